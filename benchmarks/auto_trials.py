@@ -10,9 +10,9 @@ from statistics import fmean
 from typing import NamedTuple
 
 from benchmarks.recorded import Row, brier_index, by_question, load, two_round_files
-from llmforecast.stats.pooling import AUTO_FIRST, AUTO_MOST, disagree, pool
+from llmforecast.stats.pooling import AUTO_FIRST, AUTO_MAX, disagree, pool
 
-MOST_TRIALS, MOST_LOSS = 3.0, 0.15
+MAX_TRIALS, MAX_LOSS = 3.0, 0.15
 
 Trials = list[tuple[float, ...]]
 Forecast = Sequence[Row]  # the targets that one run answers
@@ -25,7 +25,7 @@ class Result(NamedTuple):
 
 
 def auto(trials: Trials) -> Trials:
-    return trials[:AUTO_MOST] if disagree(trials[:AUTO_FIRST]) else trials[:AUTO_FIRST]
+    return trials[:AUTO_MAX] if disagree(trials[:AUTO_FIRST]) else trials[:AUTO_FIRST]
 
 
 def replay(forecasts: Sequence[Forecast], choose: Callable[[Trials], Trials], starts: Starts) -> Result:
@@ -55,8 +55,8 @@ def report(title: str, files: Mapping[str, Sequence[Forecast]], starts: Starts) 
     for name, (a, b) in (results | {"mean": (five, chosen)}).items():
         print(f"  {name:26}{a.score:8.2f}{b.score:8.2f}{a.score - b.score:8.2f}{b.trials:8.2f}")
     for name, value, most in (
-        ("trials", chosen.trials, MOST_TRIALS),
-        ("loss", five.score - chosen.score, MOST_LOSS),
+        ("trials", chosen.trials, MAX_TRIALS),
+        ("loss", five.score - chosen.score, MAX_LOSS),
     ):
         print(f"  {name} {value:.3f}, target at most {most}: {'met' if value <= most else 'MISSED'}")
 
@@ -67,7 +67,7 @@ def main() -> None:
     files = {path.stem: by_question(load(path)) for path in two_round_files(parser.parse_args().data)}
     report("In the recorded order", files, [range(AUTO_FIRST)])
     print()
-    report("Over every first pair", files, list(combinations(range(AUTO_MOST), AUTO_FIRST)))
+    report("Over every first pair", files, list(combinations(range(AUTO_MAX), AUTO_FIRST)))
 
 
 if __name__ == "__main__":

@@ -14,9 +14,9 @@ from scipy.stats import spearmanr
 
 from llmforecast.bench.answer_key import AnswerKey
 from llmforecast.bench.leaderboard import build_leaderboard
-from llmforecast.bench.ranking import Sheet, Standing, Team, rank
+from llmforecast.bench.ranking import Standing, Team, TeamSubmission, rank
 from llmforecast.bench.scoring import score_file
-from llmforecast.bench.validation import Checked
+from llmforecast.bench.validation import ValidSubmission
 from llmforecast.stats.scores import brier_index
 
 HALVES = ("dataset", "market", "overall")
@@ -51,7 +51,7 @@ def published(folder: Path) -> None:
 
 def league(
     seed: int, teams: int, rounds: int, series: int, markets: int
-) -> tuple[list[Sheet], dict[str, float]]:
+) -> tuple[list[TeamSubmission], dict[str, float]]:
     """Sheets, and each team's expected Brier score.
 
     A question's chance is `sure` or 1 - `sure`, by round. Its horizons share one outcome. A team
@@ -78,7 +78,9 @@ def league(
                     row: p + sign * steps[t] for (row, p), sign in zip(chances.items(), signs, strict=True)
                 }
                 team = Team("team", str(t), "team")
-                sheets.append(Sheet(team, Checked(Path(), *team, due, False, said), key, False))
+                sheets.append(
+                    TeamSubmission(team, ValidSubmission(Path(), *team, due, False, said), key, False)
+                )
     return sheets, {str(t): np.mean(sure * (1 - sure)) + step**2 for t, step in enumerate(steps)}
 
 

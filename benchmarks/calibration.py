@@ -19,7 +19,7 @@ from llmforecast.cli import main as cli
 from llmforecast.core.env import home
 from llmforecast.stats.pooling import logit_mean
 
-LEAST_MEAN, MOST_LOSS = 69.7, 0.3
+MIN_MEAN, MAX_LOSS = 69.7, 0.3
 WALK_FROM = date(2025, 6, 1)
 COLUMNS = ("raw", "price", "platt", "auto")
 
@@ -90,8 +90,8 @@ def report(data: Path) -> None:
     show("walking forward", [walked])
     mean = fmean(each["auto"] for each in results.values())
     loss = max(each["raw"] - each["auto"] for each in results.values())
-    verdict(f"mean {mean:.2f}, target at least {LEAST_MEAN}", mean >= LEAST_MEAN)
-    verdict(f"worst loss on a file {loss:.2f}, target at most {MOST_LOSS}", loss <= MOST_LOSS)
+    verdict(f"mean {mean:.2f}, target at least {MIN_MEAN}", mean >= MIN_MEAN)
+    verdict(f"worst loss on a file {loss:.2f}, target at most {MAX_LOSS}", loss <= MAX_LOSS)
     verdict("walking forward, target not below raw", walked["auto"] >= walked["raw"])
 
 

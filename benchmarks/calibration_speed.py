@@ -17,14 +17,14 @@ from llmforecast import aggregate_forecasts
 from llmforecast.core import clock
 from llmforecast.core.records import Run
 from llmforecast.scoring.demo import demo_ledger
-from llmforecast.scoring.tabular import read_rows
+from llmforecast.scoring.ledger import read_rows
+from llmforecast.stats.holdout import FitData, fit_data
 from llmforecast.stats.platt import Penalty, fit_curve, leave_one_out, refit_without
-from llmforecast.stats.sample import Sample, sample_of
 from llmforecast.store.files import to_json
 from llmforecast.store.runs import RunStore
 from llmforecast.testing import ScriptedProvider, belief
 
-LEAST_SPEED_UP = 50
+MIN_SPEED_UP = 50
 REPEATS, SAMPLED = 4, 200
 PENALTY = Penalty(curve=0.0, offsets=1.0)
 # A child's peak memory starts at its parent's, so a small process stands in between.
@@ -43,7 +43,7 @@ def measure(*args: object) -> tuple[float, float]:
     return seconds, peak / (1e6 if sys.platform == "darwin" else 1e3)
 
 
-def refits(sample: Sample, rows: list[int]) -> tuple[float, float]:
+def refits(sample: FitData, rows: list[int]) -> tuple[float, float]:
     """The seconds that one refit takes, and the largest gap between its probability and the fast one."""
     fast = leave_one_out(sample, PENALTY, fit_curve(sample, PENALTY))
     start = time.perf_counter()
@@ -53,7 +53,7 @@ def refits(sample: Sample, rows: list[int]) -> tuple[float, float]:
 
 def on_tables(trials: Path) -> None:
     path = trials / "gemini-pro-25-rounds.jsonl"
-    sample = sample_of(read_rows(path).rows)
+    sample = fit_data(read_rows(path).rows)
     size = len(sample.y)
     sampled = np.random.default_rng(0).choice(size, SAMPLED, replace=False).tolist()
     each, gap = min(refits(sample, sampled) for _ in range(REPEATS))
@@ -61,12 +61,12 @@ def on_tables(trials: Path) -> None:
     for method in ("platt", "auto"):
         seconds, megabytes = measure("--from", path, "--method", method)
         ratio = each * size / seconds
-        verdict = "met" if ratio >= LEAST_SPEED_UP else "MISSED"
+        verdict = "met" if ratio >= MIN_SPEED_UP else "MISSED"
         print(f"  {method}: {seconds:.2f} s, {megabytes:.0f} MB, {ratio:.0f} times faster: {verdict}")
     print(f"  largest gap from an exact refit, on {SAMPLED} sampled rows: {gap:.1e}")
     rows = read_rows(trials / "gemini-pro-anchored.jsonl").rows
     for some in (rows[::8], rows):
-        _, gap = refits(sample_of(some), list(range(len(some))))
+        _, gap = refits(fit_data(some), list(range(len(some))))
         print(f"{len(some):,} rows: largest gap from an exact refit, on every row: {gap:.1e}")
 
 

@@ -15,7 +15,7 @@ from llmforecast.store.runs import RunStore, read_run
 
 FAILING = 0.2
 KILL_AT = (0.25, 0.5, 0.75)  # shares of all trials
-MOST_RESUMES = 5
+MAX_RESUMES = 5
 
 
 def saved(batch: Batch) -> list[Run]:
@@ -51,7 +51,7 @@ def report(provider: str, questions: int) -> bool:
         for share in KILL_AT:
             kill_after(batch, share * questions * TRIALS)
             kept |= answers(batch)
-        while batch.run().code and resumes < MOST_RESUMES:
+        while batch.run().code and resumes < MAX_RESUMES:
             resumes += 1
         seconds, counts, runs = time.perf_counter() - started, batch.counts(), saved(batch)
         lost, drafts = len(kept - answers(batch)), len(list(batch.home.rglob(".*.tmp")))

@@ -16,16 +16,15 @@ from statistics import fmean, median
 
 from benchmarks import calibration, recorded
 from benchmarks.calibration import verdict
-from llmforecast.library.entries import LAGS, known_on
 from llmforecast.library.outside_view import OutsideView
-from llmforecast.library.store import Library
+from llmforecast.library.store import LAGS, Library, known_on
 from llmforecast.sources.forecastbench import read_question_set, read_resolution_set
 from llmforecast.sources.forecastbench_rounds import FolderRounds, RoundFile
 from llmforecast.stats.bootstrap import mean_interval
 from llmforecast.stats.pooling import logit_mean
 from llmforecast.stats.scores import brier_index
 
-TARGET, MOST_SECONDS = 60.0, 10
+TARGET, MAX_SECONDS = 60.0, 10
 LAST_CHOSEN_ON = date(2026, 3, 1)
 PARTS = ("walk", "invariance", "lags", "prior")
 
@@ -186,7 +185,7 @@ def report(data: Path, parts: Sequence[str], home: Path) -> None:
         show_walk(forecasts, outcomes)
         took = f"a round takes {median(seconds):.1f} s, and {max(seconds):.1f} s at most"
         print(f"processor time of a round: {median(busy):.1f} s, and {max(busy):.1f} s at most")
-        verdict(f"{took}, target under {MOST_SECONDS} s", max(seconds) < MOST_SECONDS)
+        verdict(f"{took}, target under {MAX_SECONDS} s", max(seconds) < MAX_SECONDS)
     if "lags" in parts:
         show_lags(files, outcomes, home)
     if "prior" in parts:

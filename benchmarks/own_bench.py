@@ -10,10 +10,10 @@ from pathlib import Path
 
 from llmforecast.bench.bank.files import Bank
 from llmforecast.bench.bank.importing import import_rounds
-from llmforecast.bench.bank.outcomes import State, pair_state
-from llmforecast.bench.bank.sample import Recipe, sample
+from llmforecast.bench.bank.resolve import RowState, pair_state
+from llmforecast.bench.bank.sample import SampleOptions, sample
 from llmforecast.report.bank import show_sampled
-from llmforecast.sources.forecastbench import Resolution, read_question_set, read_resolution_set
+from llmforecast.sources.forecastbench import ResolutionRow, read_question_set, read_resolution_set
 from llmforecast.sources.forecastbench_rounds import FolderRounds
 
 DUE = date(2026, 5, 10)
@@ -28,7 +28,7 @@ def compare_pairs(folder: Path, year: int) -> Counter[str]:
             continue
         rows = read_resolution_set(path).resolutions
         singles = {
-            _key(row, row.id): State(row.resolved_to, row.resolved, row.resolution_date)
+            _key(row, row.id): RowState(row.resolved_to, row.resolved, row.resolution_date)
             for row in rows
             if not row.is_pair and row.resolved_to is not None
         }
@@ -40,13 +40,13 @@ def compare_pairs(folder: Path, year: int) -> Counter[str]:
     return found
 
 
-def _key(row: Resolution, name: object) -> tuple[object, ...]:
+def _key(row: ResolutionRow, name: object) -> tuple[object, ...]:
     return row.source, name, None if row.is_market else row.resolution_date
 
 
-def _compared(row: Resolution, parts: list) -> list[str]:
+def _compared(row: ResolutionRow, parts: list) -> list[str]:
     state = pair_state(parts, row.direction)
-    if not isinstance(state, State) or row.resolved_to is None:
+    if not isinstance(state, RowState) or row.resolved_to is None:
         return ["rows", "without a value"]
     facts = {
         "rows": True,
@@ -55,8 +55,9 @@ def _compared(row: Resolution, parts: list) -> list[str]:
         "date": state.day == row.resolution_date,
         "market rows": row.is_market,
         "unresolved": not row.resolved,
-        "resolved by one part": row.resolved and not all(isinstance(p, State) and p.resolved for p in parts),
-        "parts of different dates": len({p.day for p in parts if isinstance(p, State)}) > 1,
+        "resolved by one part": row.resolved
+        and not all(isinstance(p, RowState) and p.resolved for p in parts),
+        "parts of different dates": len({p.day for p in parts if isinstance(p, RowState)}) > 1,
     }
     return [name for name, holds in facts.items() if holds]
 
@@ -65,8 +66,10 @@ def show_samples(folder: Path, scratch: Path) -> None:
     bank = Bank(scratch / "bank")
     imported = import_rounds(bank, folder)
     print(f"Imported {sum(source.questions for source in imported.sources):,} questions.")
-    recipes = {"default": Recipe(1), "unresolvable": Recipe(1, allow_unresolvable=True)}
-    for name, recipe in (recipes | {"combos": Recipe(1, combos=True, allow_unresolvable=True)}).items():
+    recipes = {"default": SampleOptions(1), "unresolvable": SampleOptions(1, allow_unresolvable=True)}
+    for name, recipe in (
+        recipes | {"combos": SampleOptions(1, combos=True, allow_unresolvable=True)}
+    ).items():
         done, again = (sample(bank, DUE, recipe, scratch / f"{name}-{n}") for n in (1, 2))
         llm, human = (read_question_set(path).questions for path in (done.llm, done.human))
         same = (done.llm.read_bytes(), done.human.read_bytes()) == (

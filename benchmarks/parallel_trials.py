@@ -18,7 +18,7 @@ from tests.servers.models import Call, ChatServer, GeminiServer
 from tests.servers.search import TavilyServer
 
 LATENCY, STEPS, TRIALS, REPEATS = 0.5, 4, 5, 5
-MOST_RATIO = 1.2
+MAX_RATIO = 1.2
 
 _queries = itertools.count()
 
@@ -64,10 +64,10 @@ def report(provider: str) -> None:
     rounds = [(forecast(provider, 1), forecast(provider, TRIALS)) for _ in range(REPEATS)]
     for part in Timing._fields:
         one, many = (median(getattr(each, part) for each in side) for side in zip(*rounds, strict=True))
-        verdict = "met" if many / one <= MOST_RATIO else "MISSED"
+        verdict = "met" if many / one <= MAX_RATIO else "MISSED"
         print(
             f"{provider:10}{part.replace('_', ' '):17}1 trial {one:.2f} s, {TRIALS} trials {many:.2f} s, "
-            f"ratio {many / one:.2f}, target at most {MOST_RATIO}: {verdict}"
+            f"ratio {many / one:.2f}, target at most {MAX_RATIO}: {verdict}"
         )
 
 

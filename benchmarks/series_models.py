@@ -21,7 +21,7 @@ from llmforecast.sources.series import DAYS, MONTHS, Series, infer_frequency
 from llmforecast.stats.scores import brier, ece, reliability_table
 
 HORIZONS = (7, 30, 90, 180, 365, 1095)
-FIRST_YEARS, MOST_STARTS = 2, 120
+FIRST_YEARS, MAX_STARTS = 2, 120
 
 
 class Case(NamedTuple):
@@ -93,7 +93,7 @@ def walk(series: Series) -> Iterator[Case]:
     first, last = series.dates[0] + timedelta(365 * FIRST_YEARS), series.dates[-1]
     ends = [series.period_end(day) for day in series.dates]
     lag = timedelta(30 if series.frequency in MONTHS else 2)
-    for offset in range(0, (last - first).days, max(11, (last - first).days // MOST_STARTS)):
+    for offset in range(0, (last - first).days, max(11, (last - first).days // MAX_STARTS)):
         start = first + timedelta(offset)
         seen = bisect_left(ends, start - lag)
         known = replace(series, dates=series.dates[:seen], values=series.values[:seen])

@@ -12,7 +12,7 @@ import time
 from statistics import median
 
 REPEATS = 15
-MOST_RATIO = 0.5
+MAX_RATIO = 0.5
 
 
 def seconds(command: list[str]) -> float:
@@ -40,7 +40,7 @@ def main() -> None:
     for name, times in zip(commands, columns, strict=True):
         print(f"{name:27}median {median(times):.3f} s, from {min(times):.3f} to {max(times):.3f}")
     ratio = median(columns[0]) / median(columns[1])
-    print(f"ratio {ratio:.2f}, target at most {MOST_RATIO}: {'met' if ratio <= MOST_RATIO else 'MISSED'}")
+    print(f"ratio {ratio:.2f}, target at most {MAX_RATIO}: {'met' if ratio <= MAX_RATIO else 'MISSED'}")
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from llmforecast.agent.setup import Search, Setup
 from llmforecast.core.errors import ForecastError, InputError
 from llmforecast.core.question import Question, make_question
 from llmforecast.core.records import Run, Trial
-from llmforecast.jobs.sync import blocking
+from llmforecast.jobs.tasks import blocking
 from llmforecast.markets.links import is_link, question_from_link
 from llmforecast.providers.base import Provider
 from llmforecast.store.runs import RunStore

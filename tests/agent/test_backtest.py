@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from llmforecast import InputError, Question, SearchResult, ServiceError, aggregate_forecasts
-from llmforecast.agent.cutoff import Cutoff, dates_in_address
+from llmforecast.agent.guard import Cutoff, dates_in_address
 from llmforecast.search.base import Page
 from llmforecast.search.pages import PageFetcher
 from llmforecast.search.wayback import Wayback

@@ -4,8 +4,8 @@ import threading
 import pytest
 
 from llmforecast.core.errors import QuotaError, ServiceError, TransientError, UnreachableError
+from llmforecast.jobs.tasks import AsyncCache
 from llmforecast.net.http import new_client
-from llmforecast.net.once import Once
 from llmforecast.net.pacing import Pacer
 from llmforecast.net.retry import with_retries
 from tests.servers.base import Response, Server
@@ -103,7 +103,7 @@ def test_a_failure_is_not_shared_but_a_result_is():
         return outcome
 
     async def ask_thrice():
-        once = Once()
+        once = AsyncCache()
         return await asyncio.gather(*(once.get("key", work) for _ in range(3)), return_exceptions=True)
 
     assert list(map(str, asyncio.run(ask_thrice()))) == ["first", "second", "second"]

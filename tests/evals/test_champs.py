@@ -11,7 +11,7 @@ from llmforecast.core.errors import ServiceError
 from llmforecast.core.records import Run, Trial
 from llmforecast.core.settings import ModelSettings
 from llmforecast.evals import champs
-from llmforecast.evals.champs_judge import scorecards
+from llmforecast.evals.champs import scorecards
 from llmforecast.jobs.budget import Meter
 from llmforecast.providers.model import Model
 from llmforecast.search.base import SearchResult

@@ -5,8 +5,7 @@ from datetime import date
 import pytest
 
 from llmforecast.core.question import Question
-from llmforecast.evals.contest_markets import choose
-from llmforecast.evals.contest_questions import NO_DATE, NO_OUTCOME, SETTLED, dated
+from llmforecast.evals.contest_questions import NO_DATE, NO_OUTCOME, SETTLED, choose, dated
 from llmforecast.evals.contest_record import Contest
 from llmforecast.net.pacing import pacer_for
 from llmforecast.sources.gamma_wire import parse_market

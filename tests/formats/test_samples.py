@@ -13,10 +13,10 @@ from pathlib import Path
 import pytest
 
 from llmforecast import InputError
+from llmforecast.bench.bank.feeds import read_series_list
 from llmforecast.bench.bank.files import Bank, open_bank
-from llmforecast.bench.bank.series_list import read_series_list
 from llmforecast.core.records import Run
-from llmforecast.evals.contest_questions import SAMPLE_FORMAT, Sample
+from llmforecast.evals.contest_questions import SAMPLE_FORMAT, QuestionSample
 from llmforecast.evals.contest_record import CONTEST_FORMAT, Contest
 from llmforecast.library.store import Library
 from llmforecast.selfcast.report_record import REPORT_FORMAT, Report
@@ -51,7 +51,7 @@ READERS = {
     "RUN_FORMAT": lambda path: read_run(path, Run),
     "EVIDENCE_FORMAT": read_evidence,
     "FIT_FORMAT": lambda _: require_fit(),
-    "SAMPLE_FORMAT": lambda path: read_versioned(path, Sample, SAMPLE_FORMAT),
+    "SAMPLE_FORMAT": lambda path: read_versioned(path, QuestionSample, SAMPLE_FORMAT),
     "CONTEST_FORMAT": lambda path: read_versioned(path, Contest, CONTEST_FORMAT),
     "EPISODE_FORMAT": read_episode,
     "REPORT_FORMAT": lambda path: read_versioned(path, Report, REPORT_FORMAT),
@@ -273,17 +273,20 @@ def test_the_bank_is_read_and_saved_again_with_nothing_lost(home):
 
     before = rows()
     with open_bank() as bank:
-        (shelves, problems), tags = bank.load_all(), bank.tags()
+        (data_by_source, problems), tags = bank.load_all(), bank.tags()
         for name in before:
             (home / "bank" / name).unlink()
-        for shelf in shelves.values():
-            bank.save(shelf)
+        for source_data in data_by_source.values():
+            bank.save(source_data)
         bank.save_tags(tags)
         assert bank.manifest().nightly_on == date(2027, 1, 26)
         assert read_series_list(bank.series_list) == [("fred", "RATE", "the made-up rate")]
     assert (problems, losses(before, rows())) == ([], [])
-    assert shelves["polymarket"].values[MARKET] == {date(2027, 1, 7): 0.6, date(2027, 1, 25): 1}
-    assert (shelves["fred"].notes["RATE"].frequency, shelves["fred"].notes["RATE"].listed) == ("daily", True)
+    assert data_by_source["polymarket"].values[MARKET] == {date(2027, 1, 7): 0.6, date(2027, 1, 25): 1}
+    assert (data_by_source["fred"].notes["RATE"].frequency, data_by_source["fred"].notes["RATE"].listed) == (
+        "daily",
+        True,
+    )
     assert tags["fred", "RATE"].category == "Economics & Business"
 
 

@@ -4,11 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from llmforecast.core.errors import ConfigError, LimitError, OverdueError
+from llmforecast.core.errors import CallTimeoutError, ConfigError, LimitError
 from llmforecast.core.usage import Usage
 from llmforecast.jobs.budget import Budget, Meter
 from llmforecast.jobs.runner import Runner
-from llmforecast.store.locks import Busy
+from llmforecast.store.locks import BusyError
 
 
 async def pay(meter, worst, cost, turns=1):
@@ -45,10 +45,10 @@ def test_a_call_whose_bill_never_came_counts_in_full():
     async def main(meter):
         await pay(meter, 0.3, None)
         async with meter.call(lambda: 0.4):
-            raise OverdueError("too slow")
+            raise CallTimeoutError("too slow")
 
     meter = Meter(Budget(1.0))
-    with pytest.raises(OverdueError):
+    with pytest.raises(CallTimeoutError):
         asyncio.run(main(meter))
     assert meter.budget.charged == pytest.approx(0.7)
 
@@ -64,7 +64,7 @@ def test_no_more_units_run_than_allowed_and_earlier_jobs_go_first(width, jobs, u
     runner, running, peaks, order = Runner(width), set(), [0], []
 
     async def unit(rank):
-        async with runner.gate.unit(rank, Meter(runner.budget)) as meter:
+        async with runner.scheduler.slot(rank, Meter(runner.budget)) as meter:
             running.add(meter)
             peaks.append(len(running))
             order.append(rank)
@@ -87,7 +87,7 @@ def test_a_job_that_another_process_holds_is_tried_again_later():
     async def work(rank, job):
         seen.append(job)
         if seen == ["held"]:
-            raise Busy
+            raise BusyError
         return "reused"
 
     assert asyncio.run(Runner(1).run(["held", "free"], work)).reused == 2

@@ -6,7 +6,6 @@ from types import SimpleNamespace
 
 import pytest
 
-from llmforecast.jobs import gate
 from llmforecast.jobs.budget import Meter
 from llmforecast.jobs.runner import Runner
 from llmforecast.store.files import ensure_writable, write_atomically
@@ -16,11 +15,11 @@ from llmforecast.store.runs import RunStore
 
 def test_time_left_allows_for_jobs_that_run_side_by_side(monkeypatch):
     now, left = [0.0], []
-    monkeypatch.setattr(gate, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    monkeypatch.setattr("llmforecast.jobs.runner.time", SimpleNamespace(monotonic=lambda: now[0]))
     runner = Runner(10, on_progress=lambda progress: left.append(progress.seconds_left))
 
     async def work(rank, _):
-        async with runner.gate.unit(rank, Meter(runner.budget)):
+        async with runner.scheduler.slot(rank, Meter(runner.budget)):
             await asyncio.sleep(0)
             now[0] = 60.0
         return "done"

@@ -84,7 +84,7 @@ def test_a_day_is_settled_once_no_value_can_still_come_for_it():
 
 
 def test_the_summary_admits_little_data_and_staleness():
-    series = replace(made([1, 2, 3]), title="A\x1b[31m\ntitle", known_on=date(2001, 3, 1))
+    series = replace(made([1, 2, 3]), title="A\x1b[31m\ntitle", as_of=date(2001, 3, 1))
     summary = describe(series, ask(series, [7]))
     assert summary.startswith("A title (") and "2001-01-10: too little data" in summary
     assert "Stale: the last period ended 57 days ago" in summary

@@ -7,19 +7,26 @@ from datetime import date, timedelta
 import pytest
 
 from llmforecast.core.errors import InputError
-from llmforecast.library.entries import LAGS, OTHER_LAG, Asking, Outcome
-from llmforecast.library.store import Library, library_path, open_library
+from llmforecast.library.store import (
+    LAGS,
+    OTHER_LAG,
+    Library,
+    LibraryOutcome,
+    LibraryQuestion,
+    library_path,
+    open_library,
+)
 
 DAY = date(2025, 3, 2)
 WRITER = """
 import os, sys
 from datetime import date
-from llmforecast.library.entries import Asking
+from llmforecast.library.store import LibraryQuestion
 from llmforecast.library.store import Library
 
 def askings(n):
     for i in range(n):
-        yield Asking("fred", str(i), date(2025, 1, 1), date(2025, 1, 1), "new " * 500)
+        yield LibraryQuestion("fred", str(i), date(2025, 1, 1), date(2025, 1, 1), "new " * 500)
     if n > 100:
         os._exit(9)
 
@@ -42,13 +49,17 @@ def test_opening_never_creates():
 def test_an_outcome_is_seen_the_day_after_its_lag(source):
     known = DAY + timedelta(LAGS.get(source, OTHER_LAG))
     with Library() as library:
-        library.put("file", "1", outcomes=[Outcome(source, "x", date(2025, 1, 1), DAY, date(2025, 1, 1), 1)])
+        library.put(
+            "file", "1", outcomes=[LibraryOutcome(source, "x", date(2025, 1, 1), DAY, date(2025, 1, 1), 1)]
+        )
         assert library.outcomes(known) == []
         assert [outcome.known_on for outcome in library.outcomes(known + timedelta(1))] == [known]
 
 
 def test_texts_and_frozen_values_are_dated():
-    asking = Asking("fred", "x", DAY, DAY, "Will yields rise?\n\nRules.", "", DAY - timedelta(10), 4.5)
+    asking = LibraryQuestion(
+        "fred", "x", DAY, DAY, "Will yields rise?\n\nRules.", "", DAY - timedelta(10), 4.5
+    )
     with Library() as library:
         library.put("file", "1", [asking])
         assert (library.askings(DAY), library.containing("yield", DAY)) == ({}, set())
@@ -73,7 +84,7 @@ def test_a_newer_a_foreign_and_a_damaged_file_are_refused():
 
 
 def test_a_kill_in_mid_write_leaves_the_old_content():
-    old = Asking("fred", "x", DAY, DAY, "old")
+    old = LibraryQuestion("fred", "x", DAY, DAY, "old")
     with Library() as library:
         library.put("file", "old", [old])
     assert writer("3000", "file").wait() == 9

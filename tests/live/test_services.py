@@ -10,7 +10,7 @@ from llmforecast import run_agent_async
 from llmforecast.core import clock
 from llmforecast.core.env import enabled, find_key
 from llmforecast.core.errors import ForecastError
-from llmforecast.library.series.desk import SeriesDesk
+from llmforecast.library.series import SeriesCache
 from llmforecast.net.retry import with_retries
 from llmforecast.providers.registry import HOSTED, key_variable, make_provider
 from llmforecast.search.base import SearchEngine, SearchQuery, SearchResult
@@ -153,8 +153,11 @@ def test_a_closed_polymarket_market_is_found_by_its_condition():
 @pytest.mark.parametrize(("reference", "keyed"), SERIES)
 def test_a_series_comes_as_it_stands_and_as_it_stood(reference, keyed, monkeypatch):
     choose_access(reference.partition(":")[0], keyed, monkeypatch)
-    desk = SeriesDesk()
-    latest, then = ask(desk, desk.latest, reference), ask(desk, desk.get, reference, PAST)
+    series_cache = SeriesCache()
+    latest, then = (
+        ask(series_cache, series_cache.latest, reference),
+        ask(series_cache, series_cache.get, reference, PAST),
+    )
     assert latest.frequency == "daily"
     assert PAST - timedelta(days=14) < then.dates[-1] < PAST < latest.dates[-1]
 

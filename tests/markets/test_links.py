@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from llmforecast.markets.links import is_link
-from llmforecast.markets.questions import MOST_OPTIONS, options_question
+from llmforecast.markets.questions import MAX_OPTIONS, options_question
 from llmforecast.sources.gamma_wire import parse_event
 from tests.markets.conftest import QUICK, saved, seen_by
 from tests.servers.markets import gamma_event, gamma_market, kalshi_market, manifold_market, resolved
@@ -100,7 +100,7 @@ def test_an_event_that_may_grow_has_an_option_for_the_rest(gamma, forecast, sett
 def test_options_are_always_coherent(prices):
     event = parse_event(race(*(price / 1000 for price in prices)))
     targets = options_question(event, event.markets).targets
-    assert (len(targets) <= MOST_OPTIONS, abs(sum(t.prior for t in targets) - 1) <= 0.1001) == (True, True)
+    assert (len(targets) <= MAX_OPTIONS, abs(sum(t.prior for t in targets) - 1) <= 0.1001) == (True, True)
 
 
 def test_a_catch_all_is_told_its_siblings(gamma, forecast):

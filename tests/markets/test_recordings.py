@@ -7,7 +7,7 @@ import pytest
 from llmforecast import fetch_markets
 from llmforecast.markets.links import linked_question
 from llmforecast.sources import kalshi
-from llmforecast.sources.base import Linked
+from llmforecast.sources.base import LinkedEvent
 from llmforecast.sources.gamma_wire import parse_event, parse_market
 from tests.markets.test_sources import ask
 from tests.servers.base import Response
@@ -74,7 +74,7 @@ def test_a_match(read, recorded, gamma, cli):
         "Will Querétaro FC beat Club León FC",
         "Will Club León FC beat Querétaro FC",
     ]
-    question, _ = linked_question(Linked(parse_event(gamma.events[0])))
+    question, _ = linked_question(LinkedEvent(parse_event(gamma.events[0])))
     assert [target.prior for target in question.targets] == [0.33, 0.29, 0.375]
     rules = question.resolution_criteria
     assert (rules.index("FC wins") < rules.index("Otherwise"), rules.count("90 minutes")) == (True, 1)
@@ -97,7 +97,7 @@ def test_an_open_event_past_its_end_date(recorded, gamma, set_clock):
     assert (event.id, event.liquidity, event.end_date) == ("16167", 234171.44213, at(2025, 12, 31, 12))
     assert [(m.status, m.resolution.outcome) for m in event.markets] == [("closed", 0), *[("open", None)] * 3]
     assert [m.closes_at for m in event.markets[1:]] == [at(2026, 7, 1, 4), None, at(2026, 7, 1, 4)]
-    question, _ = linked_question(Linked(event))
+    question, _ = linked_question(LinkedEvent(event))
     assert (question.target_kind, question.width, question.closes_at) == ("separate", 3, None)
 
 
@@ -107,7 +107,7 @@ def test_spare_slots(recorded, set_clock):
     assert (len(event.markets), event.exclusive, "fed" in event.tags) == (39, True, True)
     assert [m.price for m in event.markets if m.status == "inactive"] == [None] * 14
     assert [m.label for m in event.markets if m.catch_all] == ["Other"]
-    question, _ = linked_question(Linked(event))
+    question, _ = linked_question(LinkedEvent(event))
     priors = {target.label: target.prior for target in question.targets}
     assert (len(priors), priors["Rick Rieder"], priors["James Bullard"]) == (26, 0.3375, 0.0005)
     assert question.targets[-1].id == "other"

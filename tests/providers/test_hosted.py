@@ -110,9 +110,9 @@ def test_a_redirect_does_not_carry_the_key_away(kind, server, serve):
 
 def test_passing_faults_are_transient_and_the_sdk_does_not_retry(kind, server):
     html = {"Content-Type": "text/html"}
-    faults = [Response({"error": {"message": "Busy"}}, status) for status in (408, 429, 500, 503, 529)]
+    faults = [Response({"error": {"message": "BusyError"}}, status) for status in (408, 429, 500, 503, 529)]
     faults += [Response(body) for body in ("", "\n\n\n", "{}", "null", "[1]", '"text"', '{"cho', b"\xff")]
-    faults += [Response({"choices": 5, "candidates": 5}), Response({"error": {"message": "Busy"}})]
+    faults += [Response({"choices": 5, "candidates": 5}), Response({"error": {"message": "BusyError"}})]
     faults += [Response("<p>Hi</p>", 200, html), Response("<p>Down</p>", 502, html), Response(drop=True)]
     faults += [Response("not gzip", headers={"Content-Encoding": "gzip"})]
     provider = kind()

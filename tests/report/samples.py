@@ -7,10 +7,10 @@ from html.parser import HTMLParser
 from llmforecast.agent.briefing import headline
 from llmforecast.core.records import Run, RunHead
 from llmforecast.evals.contest_record import Contest
-from llmforecast.report.contest_page import contest_page
+from llmforecast.report.contest import contest_page
 from llmforecast.report.record_page import record_page
 from llmforecast.report.run_page import run_page
-from llmforecast.report.selfcast_page import selfcast_page
+from llmforecast.report.selfcast import selfcast_page
 from llmforecast.selfcast.report_record import Report
 from llmforecast.testing import belief
 from tests.scoring.saved_runs import record

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from llmforecast.report.contest_page import contest_page
-from llmforecast.report.selfcast_page import selfcast_page
+from llmforecast.report.contest import contest_page
+from llmforecast.report.selfcast import selfcast_page
 from llmforecast.testing import belief
 from tests.report.samples import Page, contest, self_report
 from tests.scoring.saved_runs import record, save

@@ -2,7 +2,7 @@ import pytest
 
 from llmforecast.core.records import RunHead
 from llmforecast.report.record_page import (
-    Forecast,
+    ClaimForecast,
     leads_over_rival,
     open_forecasts,
     record_page,
@@ -28,7 +28,7 @@ def text_of(*runs, backtests=False):
 
 
 def leads_of(*runs):
-    return leads_over_rival([Forecast(run, run, run.probability) for run in runs])
+    return leads_over_rival([ClaimForecast(run, run, run.probability) for run in runs])
 
 
 def test_with_no_run_or_no_outcome_it_says_what_to_do():

@@ -5,7 +5,7 @@ import pytest
 from llmforecast import aggregate_forecasts
 from llmforecast.core.records import Run
 from llmforecast.core.settings import ModelSettings
-from llmforecast.evals.champs_judge import saved_scorecard, scorecards
+from llmforecast.evals.champs import saved_scorecard, scorecards
 from llmforecast.providers.model import Model
 from llmforecast.report.footnotes import Footnotes
 from llmforecast.report.run_page import belief_chart, run_page

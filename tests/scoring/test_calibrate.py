@@ -8,14 +8,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from llmforecast.core.errors import InputError
-from llmforecast.core.rows import Row
+from llmforecast.core.rows import ForecastRow
 from llmforecast.scoring.calibrate import calibrate_rows, cautions, make_fit
 from llmforecast.scoring.demo import demo_ledger
 from llmforecast.scoring.ledger import Ledger
 from llmforecast.stats import holdout, shrunk
 from llmforecast.stats.calibrated import calibrated
+from llmforecast.stats.holdout import fit_data
 from llmforecast.stats.pooling import sigmoid
-from llmforecast.stats.sample import sample_of
 from llmforecast.stats.scores import brier
 
 START = date(2025, 1, 1)
@@ -31,7 +31,9 @@ def simulate(n, seed=0, *, slope=1.0, shift=0.0, dates=1):
     for number in range(n):
         z = draw.gauss(0, 2)
         outcome = int(draw.random() < sigmoid(slope * z + shift))
-        rows.append(Row(f"{seed}/{number}", sigmoid(z), outcome, date=START + timedelta(number % dates)))
+        rows.append(
+            ForecastRow(f"{seed}/{number}", sigmoid(z), outcome, date=START + timedelta(number % dates))
+        )
     return rows
 
 
@@ -84,15 +86,13 @@ def test_the_luck_of_one_date_among_many_is_not_learned():
 
 
 def test_a_few_stray_dates_are_not_enough():
-    assert not holdout.enough_dates(sample_of(simulate(200) + simulate(12, seed=1, dates=12)))
+    assert not holdout.enough_dates(fit_data(simulate(200) + simulate(12, seed=1, dates=12)))
 
 
 @pytest.mark.parametrize("by_date", [False, True])
 def test_a_question_asked_again_stays_in_one_fold(by_date):
     rows = simulate(60, dates=20)
-    folds = holdout.folds(
-        sample_of(rows + [replace(r, date=date(2026, 1, 1)) for r in rows]), by_date=by_date
-    )
+    folds = holdout.folds(fit_data(rows + [replace(r, date=date(2026, 1, 1)) for r in rows]), by_date=by_date)
     assert folds[:60].tolist() == folds[60:].tolist() and len(set(folds)) == holdout.FOLDS
 
 
@@ -104,7 +104,7 @@ def test_the_order_of_rows_does_not_matter():
 
 def test_what_is_validated_is_what_is_applied():
     rows = demo_ledger().rows
-    sample = sample_of(rows)
+    sample = fit_data(rows)
     assert np.allclose(shrunk.choose(sample, 1).fitted.predict(sample), calibrate_rows(DEMO, rows))
 
 
@@ -123,7 +123,7 @@ def test_lam_holds_the_offsets_of_the_default_method_too():
     ],
 )
 def test_where_platt_has_no_optimum_it_says_why_and_the_default_is_sound(cases, cause):
-    rows = [Row(str(n), *case) for n, case in enumerate(cases)]
+    rows = [ForecastRow(str(n), *case) for n, case in enumerate(cases)]
     with pytest.raises(InputError, match=cause):
         fit(rows, "platt")
     assert calibrate_rows(fit(rows), rows) == pytest.approx([row.probability for row in rows], abs=0.05)
@@ -148,8 +148,8 @@ def test_an_outcome_with_no_date_may_be_as_late_as_today(set_clock):
 
 
 def test_applying_cautions_about_other_models_and_known_outcomes():
-    assert cautions(DEMO, [Row("q", 0.5, model="synthetic", date=date(2030, 1, 1))]) == []
-    model, early = cautions(DEMO, [Row("q", 0.5, model="other", date=START)])
+    assert cautions(DEMO, [ForecastRow("q", 0.5, model="synthetic", date=date(2030, 1, 1))]) == []
+    model, early = cautions(DEMO, [ForecastRow("q", 0.5, model="other", date=START)])
     assert "may not suit other" in model and "1 row" in early
 
 
@@ -165,7 +165,9 @@ chances = st.sampled_from([0.0, 1.0]) | st.floats(0, 1)
     st.integers(1, 8),
 )
 def test_the_default_gives_a_finite_fit_on_any_rows(cases, dates):
-    rows = [Row(str(n), *case, date=START + timedelta(n % dates)) for n, case in enumerate(cases * 12)]
+    rows = [
+        ForecastRow(str(n), *case, date=START + timedelta(n % dates)) for n, case in enumerate(cases * 12)
+    ]
     assert all(0 <= p <= 1 for p in calibrate_rows(fit(rows), rows))
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from llmforecast.core.rows import Row
+from llmforecast.core.rows import ForecastRow
 from llmforecast.report.scores import answers
 from llmforecast.scoring.ledger import Ledger
 from llmforecast.scoring.score import compare, score
@@ -14,7 +14,9 @@ from tests.scoring.saved_runs import record, save, with_targets
 def rows(n, hit, price_hit):
     """Alternating outcomes, to which the forecast gives `hit` and the price `price_hit`."""
     return [
-        Row(f"q{i}", hit if i % 2 else 1 - hit, i % 2, market_price=price_hit if i % 2 else 1 - price_hit)
+        ForecastRow(
+            f"q{i}", hit if i % 2 else 1 - hit, i % 2, market_price=price_hit if i % 2 else 1 - price_hit
+        )
         for i in range(n)
     ]
 
@@ -44,7 +46,7 @@ def test_repeats_of_a_few_questions_are_still_too_few():
 
 
 def test_shading_long_shots_is_not_yet_skill():
-    found = against_price([Row(f"q{i}", 0.01, 0, market_price=0.03) for i in range(40)])
+    found = against_price([ForecastRow(f"q{i}", 0.01, 0, market_price=0.03) for i in range(40)])
     assert found.gain.low > 0
     assert found.verdict == "unclear"
 
@@ -54,13 +56,18 @@ def test_equals_seldom_get_a_verdict():
     for _ in range(200):
         truth = random.beta(0.4, 1.5, 30) * 0.9 + 0.04
         gap, y = random.choice([-0.03, 0.03], 30), random.random(30) < truth
-        some = [Row(str(i), truth[i] + gap[i], int(y[i]), market_price=truth[i] - gap[i]) for i in range(30)]
+        some = [
+            ForecastRow(str(i), truth[i] + gap[i], int(y[i]), market_price=truth[i] - gap[i])
+            for i in range(30)
+        ]
         verdicts.append(against_price(some).verdict)
     assert verdicts.count("unclear") >= 188
 
 
 def test_comparisons_are_paired_on_the_rows_that_have_both():
-    some = [replace(row, calibrated=row.market_price) for row in rows(4, 0.8, 0.9)] + [Row("other", 0.0, 1)]
+    some = [replace(row, calibrated=row.market_price) for row in rows(4, 0.8, 0.9)] + [
+        ForecastRow("other", 0.0, 1)
+    ]
     report = score(Ledger(some))
     price = next(c for c in report.raw.comparisons if c.against == "market_price")
     assert (price.forecasts, price.brier, price.rival_brier) == approx((4, 0.04, 0.01))

@@ -7,9 +7,8 @@ import pytest
 
 from llmforecast.core.errors import InputError
 from llmforecast.core.records import Run, RunHead
-from llmforecast.core.rows import Row
-from llmforecast.scoring.ledger import from_runs
-from llmforecast.scoring.tabular import read_rows
+from llmforecast.core.rows import ForecastRow
+from llmforecast.scoring.ledger import from_runs, read_rows
 from llmforecast.store.runs import RunStore, RunWriter
 
 
@@ -24,7 +23,7 @@ def test_every_column_reaches_the_row():
         "Will  It?,62%,yes,eu,0.5,0.4,no,0.7,2027-01-02,2027-02-03,m,$0.25\n"
     )
     days = date(2027, 1, 2), date(2027, 2, 3)
-    assert ledger.rows == [Row("will it?", 0.62, 1, "eu", 0.5, False, 0.4, 0.7, *days, "m", 0.25)]
+    assert ledger.rows == [ForecastRow("will it?", 0.62, 1, "eu", 0.5, False, 0.4, 0.7, *days, "m", 0.25)]
 
 
 def test_trials_are_pooled_unless_there_is_a_probability():

@@ -27,13 +27,13 @@ def search(text="rates", **options):
 
 
 def search_together(n, **options):
-    async def together():
+    async def gather_or_cancel():
         async with BraveSearch() as engine:
             query = SearchQuery("rates", **options)
             calls = [with_retries(lambda: engine.search(query), engine.pacer) for _ in range(n)]
             return await asyncio.gather(*calls)
 
-    return asyncio.run(together())
+    return asyncio.run(gather_or_cancel())
 
 
 def parsed(*items):

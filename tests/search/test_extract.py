@@ -136,7 +136,7 @@ def test_a_pdf_has_its_title_and_dates():
 
 
 def test_a_long_pdf_says_where_reading_stopped(monkeypatch):
-    monkeypatch.setattr(module, "MOST_PDF_PAGES", 2)
+    monkeypatch.setattr(module, "MAX_PDF_PAGES", 2)
     body = pdf("One", "Two", "Three")
     assert extract(body, "").text == "One\n\nTwo\n\n[Only the first 2 of 3 pages were read.]"
     assert extract(body, "", pdf_seconds=0).text == "One\n\n[Only the first 1 of 3 pages were read.]"
@@ -144,7 +144,7 @@ def test_a_long_pdf_says_where_reading_stopped(monkeypatch):
 
 def test_an_overlong_text_keeps_both_ends():
     text = extract(b"first\n" + b"row\n" * 300_000 + b"last", "text/csv").text
-    assert text.startswith("first") and text.endswith("last") and len(text) <= module.LONGEST_TEXT
+    assert text.startswith("first") and text.endswith("last") and len(text) <= module.MAX_TEXT_CHARS
 
 
 def test_parsers_are_loaded_on_use_and_stay_quiet():

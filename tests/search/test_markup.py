@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from llmforecast.search.markup import LONGEST_SNIPPET, clean_result, fitted_query, plain_text, web_url
+from llmforecast.search.markup import MAX_SNIPPET_CHARS, clean_result, fitted_query, plain_text, web_url
 
 
 @pytest.mark.parametrize(
@@ -33,7 +33,8 @@ def test_snippets_are_joined_without_repeats_and_bounded():
         == "One two … Three"
     )
     assert (
-        len(clean_result("T", "https://a.example/", ["a" * 900, "b" * 900], None).snippet) == LONGEST_SNIPPET
+        len(clean_result("T", "https://a.example/", ["a" * 900, "b" * 900], None).snippet)
+        == MAX_SNIPPET_CHARS
     )
 
 

@@ -7,11 +7,10 @@ from dataclasses import replace
 import pytest
 
 from llmforecast.core.errors import InputError
-from llmforecast.selfcast.grading import Grade, grade
-from llmforecast.selfcast.problem_file import read_problems
 from llmforecast.selfcast.problem_set import SPECS
-from llmforecast.selfcast.problem_set.spec import Dice
-from llmforecast.selfcast.problems import HiddenTest, Problem, output_digest, packaged_problems
+from llmforecast.selfcast.problem_set.spec import SeededRandom
+from llmforecast.selfcast.problems import HiddenTest, Problem, output_digest, packaged_problems, read_problems
+from llmforecast.selfcast.programming import Grade, grade
 from tests.selfcast import brute_force
 from tests.selfcast.sandboxes import real_sandbox
 from tests.selfcast.write_digests import reference
@@ -36,12 +35,12 @@ def test_the_set_runs_from_easy_to_very_hard():
 
 
 def test_the_dice_are_splitmix64():
-    assert Dice(0).rolls(2, 0, 2**64 - 1) == [0xE220A8397B1DCDAF, 0x6E789E6AA1B965F4]
+    assert SeededRandom(0).rolls(2, 0, 2**64 - 1) == [0xE220A8397B1DCDAF, 0x6E789E6AA1B965F4]
 
 
 @each_spec
 def test_the_reference_agrees_with_brute_force(spec):
-    inputs = [spec.small(Dice(seed)) for seed in range(1000 if FULL else 100)]
+    inputs = [spec.small(SeededRandom(seed)) for seed in range(1000 if FULL else 100)]
     answers = [answer.split() for answer in map(reference(spec), inputs)]
     assert answers == [answer.split() for answer in map(brute(spec), inputs)]
     assert len(set(map(tuple, answers))) >= 10

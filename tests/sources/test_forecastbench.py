@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from llmforecast.agent.cutoff import Cutoff
+from llmforecast.agent.guard import Cutoff
 from llmforecast.core import clock
 from llmforecast.core.errors import InputError, ServiceError
 from llmforecast.search.base import SearchResult
@@ -67,7 +67,7 @@ def test_only_the_date_placeholders_are_filled(noise):
     [((1.0,), 1), ((0.0,), 0), ((1.0, "2026-03-31", False), None), ((0.5,), None), ((float("nan"),), None)],
 )
 def test_only_a_final_yes_or_no_is_an_outcome(fields, outcome):
-    assert fb.Resolution.model_validate(row(market(), *fields)).outcome == outcome
+    assert fb.ResolutionRow.model_validate(row(market(), *fields)).outcome == outcome
 
 
 @pytest.mark.parametrize(
@@ -111,7 +111,7 @@ def test_a_link_saved_as_text_is_followed_and_any_encoding_is_read(home):
 
 def test_a_market_has_its_rules_and_keeps_its_price_out_of_the_text():
     fields = market(background="Yes if it snows.", resolution_criteria="N/A")
-    rows = [fb.Resolution.model_validate(row(fields, 0.0))]
+    rows = [fb.ResolutionRow.model_validate(row(fields, 0.0))]
     question = to_question(item(fields), DUE, as_of=FREEZE, resolutions=rows)
     assert "Yes if it snows." in question.resolution_criteria
     assert (question.prior, question.market_price, question.outcome) == (None, 0.8125, 0)
@@ -121,7 +121,7 @@ def test_a_market_has_its_rules_and_keeps_its_price_out_of_the_text():
 
 
 def test_a_dataset_question_has_a_target_for_each_date():
-    rows = [fb.Resolution.model_validate(row(series(), 1.0))]
+    rows = [fb.ResolutionRow.model_validate(row(series(), 1.0))]
     question = to_question(item(series()), DUE, as_of=DUE, prior={date(2026, 3, 8): 0.4}, resolutions=rows)
     assert question.text == "Is {x} higher on the resolution date than on 2026-03-01?"
     assert (question.target_kind, "41.5" in question.background) == ("separate", True)
@@ -141,7 +141,7 @@ def test_a_value_frozen_after_the_cutoff_is_left_out():
 def test_a_pair_is_asked_in_one_direction():
     fields = market(id=["a", "b"], question="N/A", combination_of=[market("a"), market("b")])
     rows = [
-        fb.Resolution.model_validate(row(fields, float(d == (1, -1)), direction=d)) for d in fb.DIRECTIONS
+        fb.ResolutionRow.model_validate(row(fields, float(d == (1, -1)), direction=d)) for d in fb.DIRECTIONS
     ]
     question = to_question(item(fields), DUE, as_of=DUE, direction=(1, -1), resolutions=rows)
     assert question.text.startswith("Will question 1 resolve Yes and question 2 resolve No?")

@@ -5,17 +5,17 @@ from hypothesis import strategies as st
 from scipy.optimize import minimize
 from scipy.special import expit
 
-from llmforecast.core.rows import Row
+from llmforecast.core.rows import ForecastRow
 from llmforecast.scoring.demo import demo_ledger
+from llmforecast.stats.holdout import fit_data
 from llmforecast.stats.platt import Penalty, fit_curve, leave_one_out, logits, refit_without, separated
-from llmforecast.stats.sample import sample_of
 
 PLAIN = Penalty(curve=0, offsets=1)
-DEMO = sample_of(demo_ledger().rows)
+DEMO = fit_data(demo_ledger().rows)
 
 
 def sample(cases):
-    return sample_of([Row(str(n), *case) for n, case in enumerate(cases)])
+    return fit_data([ForecastRow(str(n), *case) for n, case in enumerate(cases)])
 
 
 def by_scipy(data, lam):

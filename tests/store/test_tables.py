@@ -97,7 +97,7 @@ def test_the_first_bad_rows_are_reported_together():
     ]
 
 
-@pytest.mark.parametrize(("limit", "value"), [("MOST_ROWS", 1), ("MOST_LINES", 2), ("LARGEST_MB", 0)])
+@pytest.mark.parametrize(("limit", "value"), [("MAX_ROWS", 1), ("MAX_LINES", 2), ("MAX_FILE_MB", 0)])
 def test_limits(monkeypatch, limit, value):
     monkeypatch.setattr(tables, limit, value)
     with pytest.raises(InputError, match="split it"):

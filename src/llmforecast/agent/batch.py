@@ -15,7 +15,7 @@ from llmforecast.agent.tally import new_run
 from llmforecast.core.errors import InputError, StoreError
 from llmforecast.core.question import Question
 from llmforecast.core.records import Run
-from llmforecast.jobs.runner import Ending, Progress, Runner
+from llmforecast.jobs.runner import JobStatus, Progress, Runner
 from llmforecast.store.runs import RunStore, RunWriter, read_run
 
 log = logging.getLogger(__name__)
@@ -48,7 +48,7 @@ async def forecast_all(
 ) -> Progress:
     """Finish every job, in order as far as concurrency allows. `on_run` gets each run with its job's index."""
 
-    async def one(rank: int, item: tuple[Forecaster, Job]) -> Ending:
+    async def one(rank: int, item: tuple[Forecaster, Job]) -> JobStatus:
         forecaster, job = item
         assert forecaster.store is not None
         run_id = job.run_id(forecaster.setup)
@@ -71,7 +71,7 @@ async def forecast_all(
     return await runner.run(work, one)
 
 
-async def _finish(forecaster: Forecaster, run: Run, rank: int) -> Ending:
+async def _finish(forecaster: Forecaster, run: Run, rank: int) -> JobStatus:
     if run.path and forecaster.is_finished(run):
         return "reused"
     if not forecaster.budget.ended:

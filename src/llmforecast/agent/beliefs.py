@@ -8,9 +8,8 @@ from typing import Any
 from llmforecast.core.belief import RECALLED, SUBMIT, Belief
 from llmforecast.core.errors import ReplyError
 from llmforecast.core.question import Question
-from llmforecast.core.replies import json_object, validated
+from llmforecast.core.replies import PROBABILITY, TEXT, choice, json_object, list_of, record, validated
 from llmforecast.providers.base import STEP_FUNCTION
-from llmforecast.providers.schema import PROBABILITY, TEXT, choice, list_of, record
 from llmforecast.stats.pooling import clip, coherent
 
 WEB_SEARCH, READ_FILES = "web_search", "read_files"

@@ -12,10 +12,9 @@ from llmforecast.core.belief import UNVERIFIED, Belief
 from llmforecast.core.errors import ServiceError
 from llmforecast.core.question import Question
 from llmforecast.core.records import Run, Source, Trial
-from llmforecast.core.replies import json_object
+from llmforecast.core.replies import TEXT, json_object, record
 from llmforecast.core.text import count, one_line, percent, printable
 from llmforecast.jobs.budget import Meter
-from llmforecast.providers.schema import TEXT, record
 
 _MARKDOWN_LINK = re.compile(r"!?\[([^\[\]]*)\]\((?:[^()\s]|\([^()\s]*\))*(?: \"[^\"]*\")?\)")
 _ADDRESS = re.compile(r"<?\b(?:https?://|www\.)[^\s<>]*[^\s<>.,;:)]>?", re.IGNORECASE)

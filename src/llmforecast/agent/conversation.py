@@ -8,7 +8,7 @@ from typing import Any
 from llmforecast.agent.beliefs import READ_FILES, WEB_SEARCH, belief_schema, bounds, parse_belief
 from llmforecast.agent.prompting import about
 from llmforecast.agent.setup import Setup
-from llmforecast.agent.tools import MOST_READS
+from llmforecast.agent.tools import MAX_READS
 from llmforecast.core.belief import SUBMIT, Belief
 from llmforecast.core.errors import ReplyError
 from llmforecast.core.question import Question
@@ -38,7 +38,7 @@ class Conversation:
             "max_steps": setup.max_steps,
             "bounds": bounds(question, setup.settings.clamp),
             "several": bool(question.targets),
-            "most_reads": MOST_READS,
+            "most_reads": MAX_READS,
             "small": setup.small,
             "first_results": first_results,
         }

@@ -10,7 +10,7 @@ from llmforecast.core.env import find_key
 from llmforecast.core.errors import ConfigError, ForecastError
 from llmforecast.core.settings import ModelSettings
 from llmforecast.core.text import count
-from llmforecast.jobs.sync import together
+from llmforecast.jobs.tasks import gather_or_cancel
 from llmforecast.net.retry import deadline, with_retries
 from llmforecast.providers import registry
 from llmforecast.search.base import SearchQuery
@@ -50,7 +50,7 @@ async def examine(
         work.append(_provider_check(name, settings, in_use=name == chosen))
     for name in dict.fromkeys([*KEYED, *engines]) if engines != ["none"] else ():
         work.append(_engine_check(name, in_use=name in engines))
-    return await together(work) + no_model
+    return await gather_or_cancel(work) + no_model
 
 
 async def _outcome(name: str, check: Coroutine[Any, Any, str], *, in_use: bool) -> Check:

@@ -19,10 +19,10 @@ from llmforecast.core.errors import ForecastError, InputError, StoreError
 from llmforecast.core.events import BriefingStarted, Listener, RunSaved, TrialEnded, TrialStarted, ignore
 from llmforecast.core.question import Question
 from llmforecast.core.records import Run, Trial
-from llmforecast.core.settings import MOST_TRIALS
+from llmforecast.core.settings import MAX_TRIALS
 from llmforecast.jobs.budget import Meter
 from llmforecast.jobs.runner import Runner
-from llmforecast.jobs.sync import together
+from llmforecast.jobs.tasks import gather_or_cancel
 from llmforecast.store.evidence import Evidence, add_evidence
 from llmforecast.store.files import ensure_writable
 from llmforecast.store.fits import load_fit
@@ -33,7 +33,7 @@ _STALE = timedelta(days=2)
 
 def runner_for_one(setup: Setup, max_cost: float | None = None) -> Runner:
     """For a single forecast, all of whose trials run at once."""
-    return Runner(1 if setup.small else MOST_TRIALS, max_cost)
+    return Runner(1 if setup.small else MAX_TRIALS, max_cost)
 
 
 class Forecaster:
@@ -49,7 +49,7 @@ class Forecaster:
         brief: bool = True,
     ) -> None:
         self.setup, self.store, self.emit, self.brief = setup, store, emit, brief
-        self.gate, self.budget = runner.gate, runner.budget
+        self.scheduler, self.budget = runner.scheduler, runner.budget
         self.fit = load_fit()
         self.budget.require_prices(setup.unpriced)
         self.trial_cost = 0.0 if self.budget.cap is None else trial_cost(setup) or 0.0
@@ -98,7 +98,9 @@ class _Forecast:
             while not owner.budget.ended and (wanted := trials_wanted(run, owner.setup)) > len(run.trials):
                 await self._research.probe(self._meter)
                 numbers = range(len(run.trials) + 1, wanted + 1)
-                await together(self._trial(number, wanted if number == 1 else 1) for number in numbers)
+                await gather_or_cancel(
+                    self._trial(number, wanted if number == 1 else 1) for number in numbers
+                )
             self._tally()
             if run.answering and owner.brief:
                 await self._brief()
@@ -120,8 +122,8 @@ class _Forecast:
 
     async def _trial(self, number: int, shares: int) -> None:
         owner, run = self._owner, self._run
-        async with owner.gate.unit(
-            self._rank, self._meter, shares=shares, estimate=owner.trial_cost
+        async with owner.scheduler.slot(
+            self._rank, self._meter, n_trials=shares, estimate=owner.trial_cost
         ) as meter:
             if meter is None:
                 return

@@ -1,24 +1,134 @@
-"""A backtest's guard: dates first, then a model's screen. Whatever cannot be cleared is dropped."""
+"""A backtest's guard: dates and addresses first, then a model's screen. What cannot be cleared is dropped."""
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Sequence
-from datetime import date
+from contextlib import suppress
+from datetime import date, datetime
+from urllib.parse import unquote, urlsplit
 
-from llmforecast.agent.cutoff import UNDATED, Cutoff
 from llmforecast.agent.prompting import about
 from llmforecast.agent.setup import Setup
+from llmforecast.core import clock
 from llmforecast.core.errors import ReplyError, ServiceError
 from llmforecast.core.question import Question
-from llmforecast.core.replies import json_object
+from llmforecast.core.replies import TEXT, choice, json_object, record
 from llmforecast.jobs.budget import Meter
-from llmforecast.net.once import Once
-from llmforecast.providers.schema import TEXT, choice, record
+from llmforecast.jobs.tasks import AsyncCache
 from llmforecast.search.base import Page, SearchResult
+from llmforecast.search.domains import in_domains
 
+UNDATED, NO_OLD_COPY = "undated", "Wikipedia article with no old copy"
+
+_YEAR, _MONTH, _DAY = r"(20\d\d)", r"(0?[1-9]|1[0-2])", r"(0?[1-9]|[12]\d|3[01])"
+_NAMES = tuple(month[:3] for month in clock.MONTHS)
+_DATES_IN_ADDRESS = [
+    re.compile(pattern)
+    for pattern in (
+        rf"(?<!\d){_YEAR}[-/_.]{_MONTH}(?:[-/_.]{_DAY})?(?![\da-z])",
+        rf"/{_YEAR}/({'|'.join(_NAMES)})[a-z]*(?:/{_DAY})?(?![\da-z])",
+        rf"(?<![\da-z]){_YEAR}(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(?:\d{{4}}|\d{{6}})?(?![\da-z])",
+        rf"/{_YEAR}()()(?=/)",
+    )
+]
+_MONTH_NAME = rf"({'|'.join(_NAMES)})(?:uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?"
+_PART = rf"(?:{_MONTH_NAME}|{_DAY}(?:st|nd|rd|th)?)"
+_YEAR_LAST = re.compile(rf"(?<![\da-z]){_PART}[-/_.]{_PART}[-/_.]{_YEAR}(?![\da-z])")
+_ADDRESS = re.compile(r"(?:https?://|\bwww\.)(?:[^\s<>\"'()\[\]]|\([^\s()]*\))+", re.IGNORECASE)
+_BARE_SITE = re.compile(
+    r"(?<![\w./@-])(?:[a-z0-9-]+\.)+(?:com|org|gov|net|int|edu|info|[a-z]{2})\b(?:/[^\s<>\"')]*)?"
+)
+_SENTENCE_END = re.compile(r"(?<=[.!?])\s+|\n")
 _VERDICTS = {"clean": None, "leak": "screened out"}
 _FAILED = "screen failed"
+
+
+def dates_in_address(url: str) -> list[date]:
+    """The first day of each day, month or year that a path names as its date."""
+    text = unquote(url.lower().partition("://")[2].partition("/")[2])
+    found = []
+    for year, month, day in (m.groups() for p in _DATES_IN_ADDRESS for m in p.finditer(f"/{text}")):
+        with suppress(ValueError):
+            number = _NAMES.index(month) + 1 if month in _NAMES else int(month or 1)
+            found.append(date(int(year), number, int(day or 1)))
+    return found + [min(days) for match in _YEAR_LAST.finditer(text) if (days := _readings(match))]
+
+
+def _readings(match: re.Match[str]) -> list[date]:
+    """Month first and day first, as far as either makes a date."""
+    parts = [match.group(1, 2), match.group(3, 4)]
+    days = []
+    for (name, number), (_, day) in (parts, parts[::-1]):
+        with suppress(ValueError):
+            days.append(date(int(match[5]), _NAMES.index(name) + 1 if name else int(number), int(day or 0)))
+    return days
+
+
+def is_wikipedia(url: str) -> bool:
+    """Its articles follow events within minutes, and their old text can be had, so today's is never read."""
+    return in_domains(url, ["wikipedia.org"])
+
+
+def _place(url: str) -> tuple[str, str]:
+    """Host and path, without what does not change the page."""
+    try:
+        parts = urlsplit(url.lower() if "://" in url else f"//{url.lower()}")
+        host = re.sub(r"^(www|m)\.|\bm\.(?=wikipedia)", "", parts.hostname or "")
+    except ValueError:
+        return "", ""
+    return host, unquote(parts.path).rstrip("/") + "/"
+
+
+def resolution_sources(question: Question) -> set[tuple[str, str]]:
+    """The addresses in the question and its criteria, and in sentences of the background on resolving."""
+    on_resolving = [s for s in _SENTENCE_END.split(question.background) if "resol" in s.lower()]
+    rules = "\n".join([question.resolution_criteria, *on_resolving])
+    found = _ADDRESS.findall(f"{question.text}\n{rules}") + _BARE_SITE.findall(
+        _ADDRESS.sub(" ", rules).lower()
+    )
+    return {place for address in found if (place := _place(address.rstrip(".,;:!?")))[0]}
+
+
+class Cutoff:
+    """Each check returns why an item must be dropped, or None."""
+
+    def __init__(self, question: Question, day: date) -> None:
+        self.day = day
+        self._sources = resolution_sources(question)
+
+    def is_archived(self, item: SearchResult | Page) -> bool:
+        """Whether an archive vouches that this very text existed in time."""
+        return item.captured is not None and not self._late(item.captured)
+
+    def against_result(self, result: SearchResult) -> str | None:
+        if self.is_archived(result):
+            return self._against_source(result.url)
+        if self._late(result.published):
+            return "published later"
+        return self._against_address(result.url) or (None if result.published else UNDATED)
+
+    def against_page(self, page: Page) -> str | None:
+        """A page needs no date of its own, since its result had one."""
+        if self.is_archived(page):
+            return self._against_source(page.url)
+        if self._late(page.published) or self._late(page.modified):
+            return "page dated or updated later"
+        return self._against_address(page.url) or (NO_OLD_COPY if is_wikipedia(page.url) else None)
+
+    def _late(self, moment: datetime | None) -> bool:
+        return moment is not None and clock.in_utc(moment) >= clock.start_of(self.day)
+
+    def _against_address(self, url: str) -> str | None:
+        # A file's folders are the user's own, and its engine has dated it by those that count.
+        late = not url.startswith("file:") and any(day >= self.day for day in dates_in_address(url))
+        return self._against_source(url) or ("later date in the address" if late else None)
+
+    def _against_source(self, url: str) -> str | None:
+        host, path = _place(url)
+        named = any(f".{host}".endswith(f".{site}") and path.startswith(top) for site, top in self._sources)
+        return "resolution source" if named else None
 
 
 class WithheldError(ServiceError):
@@ -37,7 +147,7 @@ class Guard:
         self._question, self._setup = question, setup
         self._dropped: set[tuple[str, str]] = set()
         self._barred: dict[tuple[str, bool], str] = {}
-        self._passages: Once[list[str | None]] = Once()
+        self._passages: AsyncCache[list[str | None]] = AsyncCache()
 
     @property
     def dropped(self) -> Counter[str]:

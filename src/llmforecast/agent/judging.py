@@ -25,24 +25,23 @@ from llmforecast.core.errors import (
     StopError,
 )
 from llmforecast.core.events import ignore
-from llmforecast.core.replies import json_object
+from llmforecast.core.replies import Schema, json_object
 from llmforecast.core.settings import ModelSettings
 from llmforecast.core.text import count
 from llmforecast.core.validation import build
 from llmforecast.jobs.budget import Meter
-from llmforecast.jobs.runner import Ending, Progress, Runner
+from llmforecast.jobs.runner import JobStatus, Progress, Runner
 from llmforecast.providers.model import Model
 from llmforecast.providers.registry import choose_model, has_key
-from llmforecast.providers.schema import Schema
 from llmforecast.store.files import ensure_writable, read_text, read_versioned, to_json, write_atomically
 
 T = TypeVar("T")
 JUDGEMENT_FORMAT = 1
-_MOST_FAILURES = 8  # in a row; a judge that is down is not asked about a whole folder
+_MAX_FAILURES = 8  # in a row; a judge that is down is not asked about a whole folder
 
 
 @dataclass(frozen=True)
-class Case(Generic[T]):
+class JudgeRequest(Generic[T]):
     """One thing to judge. `read` makes the verdict of a reply's object, or raises `ReplyError`."""
 
     system: str
@@ -79,12 +78,12 @@ def _folder() -> Path:
     return home() / "judgements"
 
 
-def _path(judge: str, case: Case[T]) -> Path:
+def _path(judge: str, case: JudgeRequest[T]) -> Path:
     key = to_json([JUDGEMENT_FORMAT, judge, case.system, case.prompt])
     return _folder() / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.json"
 
 
-def saved_verdict(judge: str, case: Case[T]) -> T | None:
+def saved_verdict(judge: str, case: JudgeRequest[T]) -> T | None:
     try:
         return case.read(read_versioned(_path(judge, case), _Judgement, JUDGEMENT_FORMAT).reply)
     except (InputError, ReplyError):  # absent or damaged; the format is in the name, so never newer
@@ -100,7 +99,10 @@ def saved_judges() -> list[str]:
 
 
 async def judge_all(
-    judge: Model, cases: Sequence[Case[T]], meter: Meter, on_progress: Callable[[Progress], None] = ignore
+    judge: Model,
+    cases: Sequence[JudgeRequest[T]],
+    meter: Meter,
+    on_progress: Callable[[Progress], None] = ignore,
 ) -> list[T | None]:
     """A verdict for each case, or None where the judge failed.
 
@@ -128,7 +130,7 @@ class _Judging(Generic[T]):
         self.verdicts: dict[tuple[str, str], T] = {}
         self.errors: Counter[str] = Counter()
 
-    async def run(self, cases: Sequence[Case[T]]) -> None:
+    async def run(self, cases: Sequence[JudgeRequest[T]]) -> None:
         judge = self._judge
         if not cases:
             return
@@ -146,14 +148,14 @@ class _Judging(Generic[T]):
         if isinstance(error, StopError):
             self._meter.budget.stop(error)
 
-    async def _one(self, rank: int, case: Case[T]) -> Ending:
+    async def _one(self, priority: int, case: JudgeRequest[T]) -> JobStatus:
         name = f"{self._judge.provider.name}/{self._judge.summarizer}"
         if (saved := saved_verdict(name, case)) is not None:
             self.verdicts[case.system, case.prompt] = saved
             return "reused"
         try:
-            async with self._runner.gate.unit(rank, self._meter) as meter:
-                if meter is None or self._failures >= _MOST_FAILURES:
+            async with self._runner.scheduler.slot(priority, self._meter) as meter:
+                if meter is None or self._failures >= _MAX_FAILURES:
                     return "unfinished"
                 judgement = _Judgement(judge=name, reply=await self._ask(case, meter))
             self._failures = 0
@@ -163,7 +165,7 @@ class _Judging(Generic[T]):
             return "failed"
         return "done"
 
-    async def _ask(self, case: Case[T], meter: Meter) -> dict[str, Any]:
+    async def _ask(self, case: JudgeRequest[T], meter: Meter) -> dict[str, Any]:
         """An unusable reply is sent back once."""
         prompt = case.prompt
         for _ in range(2):
@@ -174,6 +176,6 @@ class _Judging(Generic[T]):
                 problem, prompt = error, f"{prompt}\n\nYour last reply could not be used: {error}."
         raise ServiceError(f"The judge's reply could not be used: {problem}.")
 
-    def _accept(self, case: Case[T], reply: dict[str, Any]) -> dict[str, Any]:
+    def _accept(self, case: JudgeRequest[T], reply: dict[str, Any]) -> dict[str, Any]:
         self.verdicts[case.system, case.prompt] = case.read(reply)
         return reply

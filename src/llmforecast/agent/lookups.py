@@ -16,15 +16,15 @@ from llmforecast.core.errors import InputError, ServiceError, StoreError
 from llmforecast.core.records import Source, Trial
 from llmforecast.core.text import count, one_line, percent
 from llmforecast.jobs.budget import Meter
-from llmforecast.jobs.sync import in_daemon_thread
+from llmforecast.jobs.tasks import in_daemon_thread
 
 if TYPE_CHECKING:
-    from llmforecast.library.similar import Similar
+    from llmforecast.library.similar import SimilarQuestions
 
 _DAY = re.compile(r"\b\d{4}-\d\d-\d\d\b")
 _LEVEL = re.compile(r"\babove\W*?(-?\d[\d,]*(?:\.\d+)?|-?\.\d+)(?![\d-]|\.\d|[a-z])", re.IGNORECASE)
 _USUAL_HORIZONS = (7, 30, 90, 365)
-_MOST_DAYS = 12
+_MAX_DAYS = 12
 
 
 class Lookups:
@@ -67,7 +67,7 @@ class Lookups:
         )
 
     async def series(self, belief: Belief) -> Observation:
-        from llmforecast.library.series import SeriesDesk, chances_above, describe
+        from llmforecast.library.series import SeriesCache, chances_above, describe
 
         self._calls += 1
         reference, _, rest = one_line(belief.action_input, 600).partition(" ")
@@ -77,9 +77,9 @@ class Lookups:
                 "Nothing was fetched: write the level as a plain number, such as above 4500."
             )
         try:
-            desk = await self._setup.adapter(SeriesDesk)
+            series_cache = await self._setup.adapter(SeriesCache)
             reference, as_of = reference.strip(",;`'\""), self._question.as_of
-            series = await (desk.get(reference, as_of) if as_of else desk.latest(reference))
+            series = await (series_cache.get(reference, as_of) if as_of else series_cache.latest(reference))
         except (ServiceError, InputError) as error:
             self._meter.warn(f"A series could not be had. {error}")
             told = f"No data came, which says nothing about the question:\n{untrusted(str(error))}"
@@ -103,7 +103,7 @@ class Lookups:
                 named.append(date.fromisoformat(written))
         closes = [target.closes_at for target in self._question.targets] or [self._question.closes_at]
         ahead = {day for day in named or [close.date() for close in closes if close] if day > self._today}
-        return sorted(ahead)[:_MOST_DAYS] or [self._today + timedelta(days=n) for n in _USUAL_HORIZONS]
+        return sorted(ahead)[:_MAX_DAYS] or [self._today + timedelta(days=n) for n in _USUAL_HORIZONS]
 
 
 def _ending(yes_share: float) -> str:
@@ -112,7 +112,7 @@ def _ending(yes_share: float) -> str:
     return f"Asked repeatedly, and resolved YES {percent(yes_share)} of the time."
 
 
-def _rate(found: Similar) -> str:
+def _rate(found: SimilarQuestions) -> str:
     if found.yes_rate is None or found.interval is None:
         return ""
     low, high = map(percent, found.interval)

@@ -6,14 +6,13 @@ import logging
 from collections.abc import Awaitable, Callable
 from datetime import date
 
-from llmforecast.agent.cutoff import NO_OLD_COPY, is_wikipedia
-from llmforecast.agent.guard import WithheldError
+from llmforecast.agent.guard import NO_OLD_COPY, WithheldError, is_wikipedia
 from llmforecast.agent.setup import Setup
 from llmforecast.core import clock
 from llmforecast.core.errors import ServiceError, UnreachableError
 from llmforecast.core.usage import Usage
 from llmforecast.jobs.budget import Meter
-from llmforecast.net.once import Once
+from llmforecast.jobs.tasks import AsyncCache
 from llmforecast.net.retry import deadline, with_retries
 from llmforecast.search.base import Page, SearchEngine
 
@@ -25,7 +24,7 @@ Copy = Callable[[], Awaitable[Page | None]]
 class Reader:
     def __init__(self, setup: Setup, before: date | None) -> None:
         self._setup, self._before = setup, before
-        self._pages: Once[Page | ServiceError] = Once()
+        self._pages: AsyncCache[Page | ServiceError] = AsyncCache()
         self._unreachable: set[str] = set()
 
     async def read(self, url: str, found_by: SearchEngine, meter: Meter) -> Page:

@@ -17,18 +17,17 @@ from llmforecast.core.errors import ConfigError, ServiceError, TransientError
 from llmforecast.core.question import Question
 from llmforecast.core.usage import Usage
 from llmforecast.jobs.budget import Meter
-from llmforecast.jobs.sync import together
-from llmforecast.net.once import Once
+from llmforecast.jobs.tasks import AsyncCache, gather_or_cancel
 from llmforecast.net.retry import deadline, with_retries
-from llmforecast.search.base import Billed, Page, SearchEngine, SearchQuery, SearchResult
+from llmforecast.search.base import BilledResults, Page, SearchEngine, SearchQuery, SearchResult
 from llmforecast.search.domains import ODDS_DOMAINS, shows_odds
 from llmforecast.search.passages import relevant_passages
-from llmforecast.store.evidence import Item
+from llmforecast.store.evidence import EvidenceItem
 
 log = logging.getLogger(__name__)
 _SEARCH_SECONDS = 120.0
 _OUTAGE_SECONDS = 60.0
-_MOST_FAILURES = 3  # in a row, each after its retries; then the run stops asking that engine
+_MAX_FAILURES = 3  # in a row, each after its retries; then the run stops asking that engine
 
 
 class Research:
@@ -42,10 +41,10 @@ class Research:
         self.engines = list(setup.engines)
         self.outage: str | None = None
         self.guard = Guard(question, question.as_of, setup) if question.as_of else None
-        self.evidence: dict[tuple[str, str | None], Item] = {}
+        self.evidence: dict[tuple[str, str | None], EvidenceItem] = {}
         self._reader = Reader(setup, question.as_of)
-        self._answers: Once[Sequence[SearchResult]] = Once()
-        self._searches: Once[list[SearchResult]] = Once()
+        self._answers: AsyncCache[Sequence[SearchResult]] = AsyncCache()
+        self._searches: AsyncCache[list[SearchResult]] = AsyncCache()
         self._failures: Counter[str] = Counter()
         self._found_by: dict[str, SearchEngine] = {}
 
@@ -114,7 +113,7 @@ class Research:
                 return []
             return [(engine, r) for r in (self.guard.in_time(results) if self.guard else results)]
 
-        answers = await together(map(one, self.engines))
+        answers = await gather_or_cancel(map(one, self.engines))
         if errors and len(errors) == len(answers):
             raise errors[0]
         for error in errors:
@@ -127,7 +126,7 @@ class Research:
 
     async def _ask(self, engine: SearchEngine, query: SearchQuery, meter: Meter) -> Sequence[SearchResult]:
         async def fresh() -> Sequence[SearchResult]:
-            if self._failures[engine.name] >= _MOST_FAILURES:
+            if self._failures[engine.name] >= _MAX_FAILURES:
                 raise ServiceError(f"{engine.name} keeps failing, and is no longer asked in this run.")
             try:
                 results = await with_retries(
@@ -145,7 +144,7 @@ class Research:
         self, found: SearchResult | Page, snippet: str, text: str | None, url: str | None = None
     ) -> None:
         if self.setup.settings.keep_evidence:
-            item = Item(
+            item = EvidenceItem(
                 url=url or found.url,
                 title=found.title,
                 snippet=snippet,
@@ -160,6 +159,6 @@ class Research:
 async def _attempt(engine: SearchEngine, query: SearchQuery, meter: Meter) -> Sequence[SearchResult]:
     async with meter.call(lambda: engine.cost_per_search) as bill, deadline(engine.name, _SEARCH_SECONDS):
         results = await engine.search(query)
-        reported = results.cost_usd if isinstance(results, Billed) else None
+        reported = results.cost_usd if isinstance(results, BilledResults) else None
         bill(Usage(cost_usd=engine.cost_per_search if reported is None else reported))
     return results

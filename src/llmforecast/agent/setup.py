@@ -16,8 +16,7 @@ from llmforecast.core.errors import ConfigError, ForecastError
 from llmforecast.core.settings import Settings
 from llmforecast.core.validation import build
 from llmforecast.library.store import Library, open_library
-from llmforecast.net.connected import Connected
-from llmforecast.net.services import without_secrets
+from llmforecast.net.services import Connected, without_secrets
 from llmforecast.providers.base import Provider
 from llmforecast.providers.registry import choose_model
 from llmforecast.search.base import SearchEngine

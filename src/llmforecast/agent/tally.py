@@ -13,10 +13,10 @@ from llmforecast.core import clock
 from llmforecast.core.question import Question
 from llmforecast.core.records import Run
 from llmforecast.core.text import count
-from llmforecast.core.usage import NOTHING
+from llmforecast.core.usage import ZERO_USAGE
 from llmforecast.core.version import VERSION
 from llmforecast.providers.training import hindsight_warning
-from llmforecast.stats.pooling import AUTO_FIRST, AUTO_MOST, disagree, pool
+from llmforecast.stats.pooling import AUTO_FIRST, AUTO_MAX, disagree, pool
 
 _ANSWERS = {"probability", "calibrated_probability"}  # which targets taken from another run still hold
 
@@ -28,7 +28,7 @@ def new_run(question: Question, setup: Setup, run_id: str | None = None) -> Run:
         question=question.text,
         **question.model_dump(exclude={"text": True, "targets": {"__all__": _ANSWERS}}),
         status="failed",
-        usage=NOTHING,
+        usage=ZERO_USAGE,
         settings=setup.describe(),
         prompt_hash=setup.prompts.hash,
         package_version=VERSION,
@@ -40,7 +40,7 @@ def trials_wanted(run: Run, setup: Setup) -> int:
     if setup.trials != "auto":
         return setup.trials
     if len(run.trials) >= AUTO_FIRST and disagree([t.numbers for t in run.trials[:AUTO_FIRST] if t.numbers]):
-        return AUTO_MOST
+        return AUTO_MAX
     return AUTO_FIRST
 
 

@@ -17,12 +17,12 @@ from llmforecast.core.errors import ServiceError
 from llmforecast.core.records import Source, Trial
 from llmforecast.core.text import count, one_line
 from llmforecast.jobs.budget import Meter
-from llmforecast.jobs.sync import together
+from llmforecast.jobs.tasks import gather_or_cancel
 from llmforecast.search.base import SearchResult
 
 log = logging.getLogger(__name__)
 
-MOST_READS = 5
+MAX_READS = 5
 _PAGE_CHARS, _SMALL_PAGE_CHARS = 24_000, 1_500
 _SNIPPET_CHARS, _SMALL_SNIPPET_CHARS = 700, 240
 _NOT_ARCHIVED = " (not an archived copy, so it may have been edited since its date)"
@@ -87,11 +87,11 @@ class Toolbox:
         if not known:
             return Observation.plain("Nothing was read: put ids of search results in source_ids.")
         self._trial.stats.n_reads += 1
-        chosen = known[:MOST_READS]
+        chosen = known[:MAX_READS]
         before = self._trial.stats.n_pages
-        parts = await together(self._read(key, belief.action_input) for key in chosen)
+        parts = await gather_or_cancel(self._read(key, belief.action_input) for key in chosen)
         if skipped := [key for key in asked if key not in chosen]:
-            parts.append(f"Not read, being unknown or past the limit of {MOST_READS}: {', '.join(skipped)}.")
+            parts.append(f"Not read, being unknown or past the limit of {MAX_READS}: {', '.join(skipped)}.")
         read = self._trial.stats.n_pages - before
         return Observation("\n\n".join(parts), f"read {read} of {count(len(chosen), 'page')} in full")
 

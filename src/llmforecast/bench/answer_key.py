@@ -1,18 +1,22 @@
-"""What a round's submissions are marked against: its outcomes, its frozen prices and the rows it asked."""
+"""What a round's submissions are marked against (outcomes, frozen prices, rows asked), and where it is found."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from datetime import date
+from pathlib import Path
 
-from llmforecast.bench.rows import RowKey, joint, parts_of, row_of, rows_of
+from llmforecast.bench.submission import RowKey, joint, parts_of, row_of, rows_of
 from llmforecast.core.errors import InputError
 from llmforecast.sources.forecastbench import (
     Direction,
     Item,
     QuestionSet,
     ResolutionSet,
+    parse_question_set,
+    parse_resolution_set,
 )
+from llmforecast.sources.forecastbench_rounds import FolderRounds, RoundFile, Rounds, are_own
 
 
 @dataclass(frozen=True)
@@ -57,3 +61,30 @@ def answer_key(
 def _price(item: Item, direction: Direction | None) -> float | None:
     prices = [part.price for part in parts_of(item) if part.price is not None]
     return joint(prices, direction) if len(prices) == len(parts_of(item)) else None
+
+
+async def fetch_resolutions(rounds: Rounds, due: date) -> ResolutionSet | None:
+    file = RoundFile(due, "resolutions")
+    data = await rounds.fetch(file)
+    return None if data is None else parse_resolution_set(data, file.name)
+
+
+async def fetch_questions(rounds: Rounds, due: date, *, for_humans: bool) -> QuestionSet | None:
+    file = RoundFile(due, "human" if for_humans else "llm")
+    data = await rounds.fetch(file)
+    return None if data is None else parse_question_set(data, file.name)
+
+
+def rounds_near(folder: Path) -> Path | None:
+    """The folder in or beside `folder` that holds resolution sets, or rounds of the user's own."""
+    folder = folder.resolve()
+    for base in (folder, folder.parent):
+        for place in (base, base / "rounds", base / "forecastbench-datasets"):
+            if place.is_dir() and _has_answers(FolderRounds(place)):
+                return place
+    return None
+
+
+def _has_answers(rounds: FolderRounds) -> bool:
+    """The published resolutions of the same date would be the wrong ones for a round of one's own."""
+    return are_own(rounds) or any(file.kind == "resolutions" for file in rounds.paths())

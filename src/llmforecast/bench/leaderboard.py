@@ -9,15 +9,20 @@ from datetime import date, datetime
 from pathlib import Path
 from typing import Literal
 
-from llmforecast.bench.answer_key import AnswerKey, answer_key
-from llmforecast.bench.ranking import Sheet, Standing, Team, rank
-from llmforecast.bench.round_files import fetch_questions, fetch_resolutions, rounds_near
-from llmforecast.bench.scoring import IMPUTED, MOST_MISSING, mismatches, score_entry
-from llmforecast.bench.validation import Checked, read_submission
+from llmforecast.bench.answer_key import (
+    AnswerKey,
+    answer_key,
+    fetch_questions,
+    fetch_resolutions,
+    rounds_near,
+)
+from llmforecast.bench.ranking import Standing, Team, TeamSubmission, rank
+from llmforecast.bench.scoring import IMPUTED, MAX_MISSING, mismatches, score_entry
+from llmforecast.bench.validation import ValidSubmission, read_submission
 from llmforecast.core import clock
 from llmforecast.core.errors import InputError, ServiceError
 from llmforecast.core.text import count, one_line
-from llmforecast.jobs.sync import together
+from llmforecast.jobs.tasks import gather_or_cancel
 from llmforecast.sources.forecastbench import is_market
 from llmforecast.sources.forecastbench_rounds import RoundFile, Rounds, open_rounds
 
@@ -70,7 +75,7 @@ async def build_leaderboard(
     async with open_rounds(rounds or rounds_near(folder)) as source:
         builder = _Builder(folder, Leaderboard(clock.now(), source.origin, incomplete))
         by_round = builder.read()
-        keys = await together(builder.key(source, *which) for which in by_round)
+        keys = await gather_or_cancel(builder.key(source, *which) for which in by_round)
     for key, entries in zip(keys, by_round.values(), strict=True):
         for entry in entries:
             builder.admit(entry, key)
@@ -93,7 +98,7 @@ def submission_files(folder: Path) -> list[Path]:
 class _Builder:
     def __init__(self, folder: Path, board: Leaderboard) -> None:
         self.folder, self.board = folder, board
-        self.sheets: dict[tuple[Team, date], Sheet] = {}
+        self.sheets: dict[tuple[Team, date], TeamSubmission] = {}
 
     def name(self, path: Path) -> str:
         return one_line(path.relative_to(self.folder).as_posix())
@@ -103,8 +108,8 @@ class _Builder:
         told = str(reason).replace(f"{path}, row", "Row").replace(str(path), "the file")
         self.board.skipped.append(Skipped(self.name(path), one_line(told[:1].upper() + told[1:], 400)))
 
-    def read(self) -> dict[tuple[date, bool], list[Checked]]:
-        by_round: dict[tuple[date, bool], list[Checked]] = {}
+    def read(self) -> dict[tuple[date, bool], list[ValidSubmission]]:
+        by_round: dict[tuple[date, bool], list[ValidSubmission]] = {}
         for path in submission_files(self.folder):
             try:
                 entry = read_submission(path)
@@ -134,7 +139,7 @@ class _Builder:
             return f"The round of {due} cannot be read. {error}"
         return key if key.outcomes else f"No question of {due} has resolved yet."
 
-    def admit(self, entry: Checked, key: AnswerKey | str) -> None:
+    def admit(self, entry: ValidSubmission, key: AnswerKey | str) -> None:
         if isinstance(key, str):
             return self.skip(entry.path, key)
         try:
@@ -145,7 +150,7 @@ class _Builder:
             return self.skip(entry.path, "It has no forecast for any resolved row.")
         if card.flagged and self.board.incomplete == "exclude":
             lacks = f"{card.overall.missing:,} of {card.overall.n:,} scored rows"
-            return self.skip(entry.path, f"It lacks {lacks}: over {MOST_MISSING:.0%} of a half.")
+            return self.skip(entry.path, f"It lacks {lacks}: over {MAX_MISSING:.0%} of a half.")
         team = Team(entry.organization, entry.model, entry.model_organization)
         if first := self.sheets.get((team, key.due)):
             if first.entry.forecasts == entry.forecasts:
@@ -155,10 +160,10 @@ class _Builder:
                 entry, [f"{self.name(first.entry.path)} has the same model and round, so it is ranked apart."]
             )
         self.warn(entry, [*entry.warnings, *mismatches(entry, key)])
-        self.sheets[team, key.due] = Sheet(team, entry, key, card.flagged)
+        self.sheets[team, key.due] = TeamSubmission(team, entry, key, card.flagged)
         return None
 
-    def warn(self, entry: Checked, warnings: Sequence[str]) -> None:
+    def warn(self, entry: ValidSubmission, warnings: Sequence[str]) -> None:
         self.board.warnings += [f"{self.name(entry.path)}: {warning}" for warning in warnings]
 
     def finish(self, seed: int) -> Leaderboard:
@@ -171,11 +176,11 @@ class _Builder:
         return board
 
 
-def _cautions(board: Leaderboard, sheets: Sequence[Sheet]) -> list[str]:
+def _cautions(board: Leaderboard, sheets: Sequence[TeamSubmission]) -> list[str]:
     found = []
     if flagged := sum(sheet.flagged for sheet in sheets):
         found.append(
-            f"Over {MOST_MISSING:.0%} of the dataset or market rows are missing in {flagged} of "
+            f"Over {MAX_MISSING:.0%} of the dataset or market rows are missing in {flagged} of "
             f"{count(len(sheets), 'submission')}, which ForecastBench would not rank. "
             f"Here the missing rows {_TREATMENTS[board.incomplete]}."
         )

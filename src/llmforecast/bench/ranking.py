@@ -13,12 +13,12 @@ from numpy.typing import NDArray
 from scipy.special import ndtr, stdtrit
 
 from llmforecast.bench.answer_key import AnswerKey
-from llmforecast.bench.rows import RowKey
 from llmforecast.bench.scoring import IMPUTED
-from llmforecast.bench.validation import Checked
+from llmforecast.bench.submission import RowKey
+from llmforecast.bench.validation import ValidSubmission
 from llmforecast.sources.forecastbench import is_market
 from llmforecast.stats import fixed_effects
-from llmforecast.stats.bootstrap import FEWEST_CLUSTERS
+from llmforecast.stats.bootstrap import MIN_CLUSTERS
 from llmforecast.stats.scores import Floats, brier_index
 
 BASELINE = "Baseline"
@@ -34,17 +34,17 @@ class Team(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Sheet:
+class TeamSubmission:
     """One team's submission for one round."""
 
     team: Team
-    entry: Checked
+    entry: ValidSubmission
     key: AnswerKey
     flagged: bool
 
 
 @dataclass(frozen=True)
-class Adjusted:
+class AdjustedScore:
     """`brier` is adjusted, and may leave [0, 1]. `low` and `high` bound the index at 95%."""
 
     n: int
@@ -63,9 +63,9 @@ class Standing:
     organization: str
     model: str
     model_organization: str
-    overall: Adjusted
-    dataset: Adjusted
-    market: Adjusted
+    overall: AdjustedScore
+    dataset: AdjustedScore
+    market: AdjustedScore
     baseline: bool = False
     group: int | None = None
     rounds: list[date] = field(default_factory=list)
@@ -84,7 +84,7 @@ class _Half:
     groups: dict[int, int]
 
 
-def rank(sheets: Sequence[Sheet], *, impute: bool = True, seed: int = 0) -> list[Standing]:
+def rank(sheets: Sequence[TeamSubmission], *, impute: bool = True, seed: int = 0) -> list[Standing]:
     """Best first. Without `impute`, a team is scored only on the rows that it answered."""
     if not sheets:
         return []
@@ -116,7 +116,9 @@ def rank(sheets: Sequence[Sheet], *, impute: bool = True, seed: int = 0) -> list
     return sorted(standings, key=lambda standing: standing.rank or math.inf)
 
 
-def _half(sheets: Sequence[Sheet], teams: Sequence[Team], market: bool, impute: bool, seed: int) -> _Half:
+def _half(
+    sheets: Sequence[TeamSubmission], teams: Sequence[Team], market: bool, impute: bool, seed: int
+) -> _Half:
     rows, losses = _losses(sheets, teams, market, impute)
     # A question's horizons, and its returns in later rounds, share their luck.
     numbers: dict[object, int] = {}
@@ -140,7 +142,7 @@ def _half(sheets: Sequence[Sheet], teams: Sequence[Team], market: bool, impute: 
 
 
 def _losses(
-    sheets: Sequence[Sheet], teams: Sequence[Team], market: bool, impute: bool
+    sheets: Sequence[TeamSubmission], teams: Sequence[Team], market: bool, impute: bool
 ) -> tuple[list[RowKey], Floats]:
     """The squared errors on each row that some team is scored on, in an order that no file's order changes."""
     columns = {team: n for n, team in enumerate(teams)}
@@ -165,19 +167,19 @@ def _losses(
     return all_rows, np.concatenate(blocks)
 
 
-def _adjusted(halves: Sequence[_Half], column: int) -> Adjusted:
+def _adjusted(halves: Sequence[_Half], column: int) -> AdjustedScore:
     """The mean of the halves. The Brier Index is taken last."""
     n = sum(half.n[column] for half in halves)
     if not halves or not all(half.n[column] for half in halves):
-        return Adjusted(n)
+        return AdjustedScore(n)
     draws = np.mean([half.draws[:, column] for half in halves], axis=0)
     score, raw = float(draws[0]), float(np.mean([half.raw[column] for half in halves]))
-    if (k := min(half.questions[column] for half in halves)) < FEWEST_CLUSTERS:
-        return Adjusted(n, score, _index(score), raw_brier=raw)
+    if (k := min(half.questions[column] for half in halves)) < MIN_CLUSTERS:
+        return AdjustedScore(n, score, _index(score), raw_brier=raw)
     # Hesterberg's (2015) expanded percentile, for a bootstrap whose variance is short by (k - 1) / (k + 1).
     tail = float(ndtr(math.sqrt((k + 1) / (k - 1)) * stdtrit(k - 1, 0.025)))
     best, worst = np.quantile(draws[1:], [tail, 1 - tail]).tolist()
-    return Adjusted(n, score, _index(score), _index(max(worst, score)), _index(min(best, score)), raw)
+    return AdjustedScore(n, score, _index(score), _index(max(worst, score)), _index(min(best, score)), raw)
 
 
 def _index(score: float) -> float:

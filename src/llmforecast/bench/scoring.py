@@ -8,10 +8,15 @@ from datetime import date
 from pathlib import Path
 from statistics import fmean
 
-from llmforecast.bench.answer_key import AnswerKey, answer_key
-from llmforecast.bench.round_files import fetch_questions, fetch_resolutions, rounds_near
-from llmforecast.bench.rows import RowKey
-from llmforecast.bench.validation import Checked, by_row, read_submission
+from llmforecast.bench.answer_key import (
+    AnswerKey,
+    answer_key,
+    fetch_questions,
+    fetch_resolutions,
+    rounds_near,
+)
+from llmforecast.bench.submission import RowKey
+from llmforecast.bench.validation import ValidSubmission, by_row, read_submission
 from llmforecast.core.errors import InputError
 from llmforecast.core.text import count
 from llmforecast.sources.forecastbench import (
@@ -24,11 +29,11 @@ from llmforecast.sources.forecastbench_rounds import Rounds, open_rounds
 from llmforecast.stats.scores import brier, brier_index
 
 IMPUTED = 0.5
-MOST_MISSING = 0.05
+MAX_MISSING = 0.05
 
 
 @dataclass(frozen=True)
-class Score:
+class RoundScore:
     """`missing` of the `n` scored rows had no forecast. With no rows there is no score."""
 
     n: int
@@ -38,24 +43,24 @@ class Score:
 
     @property
     def incomplete(self) -> bool:
-        return self.missing > MOST_MISSING * self.n
+        return self.missing > MAX_MISSING * self.n
 
 
 @dataclass(frozen=True)
-class Scorecard:
+class SubmissionScores:
     organization: str
     model: str
     forecast_due_date: date
-    dataset: Score
-    market: Score
-    overall: Score
-    sources: dict[str, Score]
+    dataset: RoundScore
+    market: RoundScore
+    overall: RoundScore
+    sources: dict[str, RoundScore]
     unresolved: int
     flagged: bool
     warnings: list[str]
 
 
-def score_entry(entry: Checked, key: AnswerKey) -> Scorecard:
+def score_entry(entry: ValidSubmission, key: AnswerKey) -> SubmissionScores:
     """Overall is the mean of the two halves' Brier scores, or the one half that has any."""
     warnings = [*entry.warnings, *mismatches(entry, key)]
     dataset, market = (
@@ -68,14 +73,14 @@ def score_entry(entry: Checked, key: AnswerKey) -> Scorecard:
         warnings.append(f"No {absent} question has resolved, so the overall score is the {present} score.")
     warnings += [
         f"{half.missing:,} of {half.n:,} scored {name} rows ({half.missing / half.n:.1%}) are missing and count "
-        f"as {IMPUTED}. ForecastBench does not rank a submission that lacks over {MOST_MISSING:.0%}."
+        f"as {IMPUTED}. ForecastBench does not rank a submission that lacks over {MAX_MISSING:.0%}."
         for name, half in (("dataset", dataset), ("market", market))
         if half.incomplete
     ]
     if later := len((key.asked or key.pending) - key.outcomes.keys() - entry.forecasts.keys()):
         warnings.append(f"No forecast is given for {count(later, 'row')} that may be scored later.")
     sources = sorted({row[0] for row in key.outcomes})
-    return Scorecard(
+    return SubmissionScores(
         entry.organization,
         entry.model,
         key.due,
@@ -89,17 +94,17 @@ def score_entry(entry: Checked, key: AnswerKey) -> Scorecard:
     )
 
 
-def _score(entry: Checked, key: AnswerKey, rows: Sequence[RowKey]) -> Score:
+def _score(entry: ValidSubmission, key: AnswerKey, rows: Sequence[RowKey]) -> RoundScore:
     forecasts = [entry.forecasts.get(row, IMPUTED) for row in rows]
     mean = brier(forecasts, [key.outcomes[row] for row in rows]) if rows else None
     return _scored(len(rows), sum(row not in entry.forecasts for row in rows), mean)
 
 
-def _scored(n: int, missing: int, mean: float | None) -> Score:
-    return Score(n, missing, mean, None if mean is None else brier_index(mean))
+def _scored(n: int, missing: int, mean: float | None) -> RoundScore:
+    return RoundScore(n, missing, mean, None if mean is None else brier_index(mean))
 
 
-def mismatches(entry: Checked, key: AnswerKey) -> list[str]:
+def mismatches(entry: ValidSubmission, key: AnswerKey) -> list[str]:
     """Warnings of rows that the round does not have. A file with no row of this round is an error."""
     known = {*key.outcomes, *key.pending, *(key.asked or ())}
     questions = {row[:2] for row in known}
@@ -129,7 +134,7 @@ def mismatches(entry: Checked, key: AnswerKey) -> list[str]:
 
 async def score_file(
     path: Path, *, resolutions: Path | None = None, questions: Path | None = None, rounds: Path | None = None
-) -> Scorecard:
+) -> SubmissionScores:
     """A set that is not named comes from `rounds`, else from near the files, else from the published rounds.
 
     Nothing is downloaded when a set is named.
@@ -160,7 +165,7 @@ def _folder_near(file: Path) -> Path | None:
     return rounds_near(folder.parent if folder.name.endswith("_sets") else folder)
 
 
-async def _questions(entry: Checked, source: Rounds, due: date) -> QuestionSet | None:
+async def _questions(entry: ValidSubmission, source: Rounds, due: date) -> QuestionSet | None:
     try:
         return await fetch_questions(source, due, for_humans=entry.for_humans)
     except InputError as error:

@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
-from llmforecast.bench.rows import RowKey
+from llmforecast.bench.submission import RowKey
 from llmforecast.core.errors import InputError
 from llmforecast.core.text import count, decode, one_line
 from llmforecast.sources.forecastbench import DIRECTIONS, Direction, Id, is_market, read_bytes
@@ -24,11 +24,11 @@ Fields = dict[str, Any]
 
 _NAMES = ("organization", "model", "model_organization")
 _OTHER_FILES = {"questions": "a question set", "resolutions": "a resolution set"}
-_MOST_NAMED = 3
+_MAX_NAMED = 3
 
 
 @dataclass
-class Checked:
+class ValidSubmission:
     """A checked submission. `rows` numbers its rows from 1, and `forecasts` leaves out the blank ones."""
 
     path: Path
@@ -42,7 +42,7 @@ class Checked:
     warnings: list[str] = field(default_factory=list)
 
 
-def read_submission(path: Path) -> Checked:
+def read_submission(path: Path) -> ValidSubmission:
     """Raises `InputError` for whatever would make a score a guess. The rest becomes warnings."""
     if path.is_dir():
         raise InputError(f"{path} is a folder: name one submission, or rank them with `bench leaderboard`.")
@@ -60,17 +60,17 @@ def read_submission(path: Path) -> Checked:
 def by_row(numbers: Iterable[int], problem: str) -> list[str]:
     """One warning for all the rows with the same problem, or none."""
     rows = sorted(numbers)
-    named = ", ".join(map(str, rows[:_MOST_NAMED]))
-    more = f" and {len(rows) - _MOST_NAMED:,} more" if len(rows) > _MOST_NAMED else ""
+    named = ", ".join(map(str, rows[:_MAX_NAMED]))
+    more = f" and {len(rows) - _MAX_NAMED:,} more" if len(rows) > _MAX_NAMED else ""
     return [f"Row{'s' if len(rows) > 1 else ''} {named}{more}: {problem}."] if rows else []
 
 
-def _heading(path: Path, top: Fields) -> Checked:
+def _heading(path: Path, top: Fields) -> ValidSubmission:
     names = [one_line(str(top[name]), 120) if _is_name(top.get(name)) else "" for name in _NAMES]
     question_set = str(top.get("question_set") or "")
     stated, filed = _date_in(question_set) or _date_in(top.get("forecast_due_date")), _date_in(path.name)
     organization = names[0] or one_line(path.stem, 120)
-    entry = Checked(
+    entry = ValidSubmission(
         path,
         organization,
         names[1] or one_line(path.stem, 120),
@@ -98,7 +98,7 @@ def _date_in(text: object) -> date | None:
     return None
 
 
-def _add_rows(entry: Checked, items: Sequence[object]) -> None:
+def _add_rows(entry: ValidSubmission, items: Sequence[object]) -> None:
     rows = [
         _fields(item, f"{entry.path}, row {n}") if isinstance(item, dict) else None
         for n, item in enumerate(items, 1)

@@ -24,7 +24,7 @@ from llmforecast.core.text import count, one_line
 from llmforecast.core.usage import dollars
 from llmforecast.jobs.budget import unpriced
 from llmforecast.jobs.runner import Progress, Runner
-from llmforecast.jobs.sync import run_sync
+from llmforecast.jobs.tasks import run_sync
 from llmforecast.report.batches import (
     COLUMNS,
     BatchProgress,

@@ -14,7 +14,7 @@ from llmforecast.cli.output import note, print_json, warn
 from llmforecast.core.errors import InputError
 
 if TYPE_CHECKING:
-    from llmforecast.bench.bank.nightly import Night
+    from llmforecast.bench.bank.nightly import NightlyResult
 
 app = group("Keep a bank of questions for rounds of your own.")
 
@@ -51,9 +51,9 @@ def update(sources: Sources = None, markets: Markets = 500, as_json: Json = Fals
     llmforecast bench bank update --source fred --source kalshi
     """
     from llmforecast.bench.bank import update as updating
-    from llmforecast.bench.bank.feed import Wanted
+    from llmforecast.bench.bank.feeds import FeedRequest
     from llmforecast.bench.bank.files import open_bank
-    from llmforecast.jobs.sync import run_sync
+    from llmforecast.jobs.tasks import run_sync
     from llmforecast.report.bank import UpdateProgress, show_updated
 
     feeds = updating.choose_feeds(sources or ())
@@ -62,7 +62,7 @@ def update(sources: Sources = None, markets: Markets = 500, as_json: Json = Fals
         listed = f" The series are those in {bank.series_list}." if series else ""
         note(f"Updating {', '.join(feed.source for feed in feeds)}.{listed}")
         with UpdateProgress([feed.source for feed in feeds]) as progress:
-            done = run_sync(updating.update(bank, feeds, Wanted(markets, series), progress))
+            done = run_sync(updating.update(bank, feeds, FeedRequest(markets, series), progress))
     if as_json:
         print_json({"path": bank.folder, "sources": [asdict(source) for source in done]})
     else:
@@ -109,7 +109,7 @@ def tag(as_json: Json = False, **flags: Any) -> None:
     from llmforecast.bench.bank import tag as tagging
     from llmforecast.bench.bank.files import open_bank
     from llmforecast.cli.judging import conclude_judging, required_judge
-    from llmforecast.jobs.sync import run_sync
+    from llmforecast.jobs.tasks import run_sync
     from llmforecast.report.bank import show_tagged
     from llmforecast.report.batches import BatchProgress
 
@@ -143,7 +143,7 @@ def sample(
     from llmforecast.report.bank import show_sampled
 
     day = day_of("--due", due)
-    recipe = sampling.Recipe(seed, size, combos, allow_unresolvable)
+    recipe = sampling.SampleOptions(seed, size, combos, allow_unresolvable)
     with open_bank() as bank:
         done = sampling.sample(bank, day, recipe, out or rounds_folder(), replace=replace)
     if as_json:
@@ -206,15 +206,15 @@ def nightly(
     from llmforecast.agent.judging import choose_judge
     from llmforecast.bench.bank.files import BankBusyError, open_bank
     from llmforecast.bench.bank.nightly import Nightly
-    from llmforecast.bench.bank.sample import Recipe
+    from llmforecast.bench.bank.sample import SampleOptions
     from llmforecast.bench.bank.update import choose_feeds
     from llmforecast.core import clock
     from llmforecast.core.env import home
     from llmforecast.jobs.budget import Budget, Meter
-    from llmforecast.jobs.sync import run_sync
+    from llmforecast.jobs.tasks import run_sync
     from llmforecast.report.bench import write_leaderboard
 
-    feeds, recipe = choose_feeds(sources or ()), Recipe(seed, size, combos, allow_unresolvable)
+    feeds, recipe = choose_feeds(sources or ()), SampleOptions(seed, size, combos, allow_unresolvable)
     meter = Meter(Budget(flags.pop("max_cost")))
     try:
         with open_bank(create=True) as bank:
@@ -236,7 +236,7 @@ def nightly(
     _fail_on(night.errors)
 
 
-def _show_night(night: "Night", pages: Sequence[Path]) -> None:
+def _show_night(night: "NightlyResult", pages: Sequence[Path]) -> None:
     from llmforecast.report import bank
     from llmforecast.report.terminal import say
 

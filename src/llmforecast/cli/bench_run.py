@@ -12,7 +12,7 @@ from llmforecast.core.text import count
 
 if TYPE_CHECKING:
     from llmforecast.agent.setup import Setup
-    from llmforecast.bench.entry import Entry
+    from llmforecast.bench.draft import SubmissionDraft
 
 
 @with_flags(BATCH, MODEL, RESEARCH)
@@ -50,21 +50,21 @@ def run(
     """
     from dataclasses import asdict
 
-    from llmforecast.bench import taking_part
-    from llmforecast.bench.entry import Entrant, Entry
+    from llmforecast.bench import run_round
+    from llmforecast.bench.draft import Entrant, SubmissionDraft
     from llmforecast.cli.batching import resumable
     from llmforecast.jobs.runner import Runner
-    from llmforecast.jobs.sync import run_sync
+    from llmforecast.jobs.tasks import run_sync
     from llmforecast.report.batches import BatchProgress
     from llmforecast.report.terminal import say
 
     dry_run, concurrency, max_cost, settings = split_batch(flags)
-    until = taking_part.parse_deadline(deadline) if deadline else None
-    questions = run_sync(taking_part.find_set(question_set, rounds, offline=offline))
-    path = out or taking_part.default_name(questions.forecast_due_date, organization, number)
+    until = run_round.parse_deadline(deadline) if deadline else None
+    questions = run_sync(run_round.find_set(question_set, rounds, offline=offline))
+    path = out or run_round.default_name(questions.forecast_due_date, organization, number)
     if path.exists() and Path(question_set).exists() and path.samefile(question_set):
         raise InputError("--out would replace the question set: give it another name.")
-    entry = Entry(questions, Entrant(organization, name, model_organization or organization), path)
+    entry = SubmissionDraft(questions, Entrant(organization, name, model_organization or organization), path)
     setup, display = _agent(settings, offline), BatchProgress()
     runner = Runner(1 if setup and setup.small else concurrency, max_cost, display)
     if dry_run:
@@ -72,7 +72,7 @@ def run(
         return
     with resumable(), display:
         result = run_sync(
-            taking_part.take_part(entry, setup, runner, offline=offline, deadline=until, say=note)
+            run_round.run_round(entry, setup, runner, offline=offline, deadline=until, say=note)
         )
     ended, spent = runner.budget.ended, runner.budget.usage
     if as_json:
@@ -110,10 +110,9 @@ def _agent(flags: dict[str, Any], offline: bool) -> "Setup | None":
     return setup
 
 
-def _dry_run(entry: "Entry", setup: "Setup | None", as_json: bool) -> None:
+def _dry_run(entry: "SubmissionDraft", setup: "Setup | None", as_json: bool) -> None:
     from llmforecast.agent.plan import Plan, plan
-    from llmforecast.bench.agent_stage import AgentStage
-    from llmforecast.bench.taking_part import first_stage
+    from llmforecast.bench.run_round import AgentStage, first_stage
     from llmforecast.cli.batching import show_plan
 
     first_stage(entry)

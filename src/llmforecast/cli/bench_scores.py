@@ -32,7 +32,7 @@ def score(
     from dataclasses import asdict
 
     from llmforecast.bench.scoring import score_file
-    from llmforecast.jobs.sync import run_sync
+    from llmforecast.jobs.tasks import run_sync
     from llmforecast.report.bench import show_scorecard
 
     card = run_sync(score_file(file, resolutions=resolutions, questions=questions, rounds=rounds))
@@ -71,7 +71,7 @@ def leaderboard(
 
     from llmforecast.bench.leaderboard import build_leaderboard
     from llmforecast.core.env import home
-    from llmforecast.jobs.sync import run_sync
+    from llmforecast.jobs.tasks import run_sync
     from llmforecast.report.bench import show_leaderboard, write_leaderboard
 
     board = run_sync(build_leaderboard(folder, rounds, incomplete=incomplete, seed=seed))

@@ -58,7 +58,7 @@ def calibrate(
         note(DESCRIPTION)
         ledger, source = demo_ledger(), "demo"
     elif table:
-        from llmforecast.scoring.tabular import read_rows
+        from llmforecast.scoring.ledger import read_rows
 
         ledger, source = read_rows(table, early=False, backtests=include_backtests), table.name
     else:
@@ -81,7 +81,7 @@ def calibrate(
 def _apply(path: Path, as_json: bool) -> None:
     from llmforecast.report.calibration import show_calibrated
     from llmforecast.scoring.calibrate import calibrate_rows, cautions
-    from llmforecast.scoring.tabular import read_rows
+    from llmforecast.scoring.ledger import read_rows
     from llmforecast.store.fits import require_fit
 
     fit, rows = require_fit(), read_rows(path, need_outcome=False).rows

@@ -20,10 +20,9 @@ def champs(
     from dataclasses import asdict
 
     from llmforecast.cli.judging import conclude_judging, optional_judge
-    from llmforecast.evals.champs import summarize
-    from llmforecast.evals.champs_judge import scorecards
-    from llmforecast.jobs.sync import run_sync
-    from llmforecast.report.champs import show_scorecard, show_scorecards
+    from llmforecast.evals.champs import scorecards, summarize
+    from llmforecast.jobs.tasks import run_sync
+    from llmforecast.report.evals import show_scorecard, show_scorecards
     from llmforecast.store.runs import load_runs
 
     runs, is_folder = load_runs(path)

@@ -13,16 +13,28 @@ from llmforecast.cli.output import note, print_json, warn
 from llmforecast.cli.report import write_html
 from llmforecast.core.errors import InputError
 from llmforecast.core.text import slug
-from llmforecast.evals.contest import Arm, plan_arm, run_contest, saved_runs
-from llmforecast.evals.contest_markets import DEFAULT_SIZE, from_polymarket
-from llmforecast.evals.contest_questions import Kind, Sample, from_file, from_round, kept
+from llmforecast.evals.contest import SearchArm, plan_arm, run_contest, saved_runs
+from llmforecast.evals.contest_questions import (
+    DEFAULT_SIZE,
+    QuestionSample,
+    RoundPart,
+    cached_sample,
+    from_file,
+    from_polymarket,
+    from_round,
+)
 from llmforecast.evals.contest_record import Contest
 from llmforecast.evals.contest_scores import score_contest
 from llmforecast.jobs.runner import Runner
-from llmforecast.jobs.sync import run_sync
+from llmforecast.jobs.tasks import run_sync
 from llmforecast.report.batches import BatchProgress
-from llmforecast.report.contest import contest_warnings, describe_sample, show_contest, show_plans
-from llmforecast.report.contest_page import contest_page
+from llmforecast.report.contest import (
+    contest_page,
+    contest_warnings,
+    describe_sample,
+    show_contest,
+    show_plans,
+)
 from llmforecast.sources.forecastbench_rounds import open_rounds
 from llmforecast.store.files import to_json, write_atomically
 from llmforecast.store.runs import RunStore
@@ -36,11 +48,11 @@ def choose_sample(
     file: Path | None,
     which_round: str | None,
     folder: Path | None,
-    kind: Kind | None,
+    kind: RoundPart | None,
     offset_days: int | None,
     limit: int | None,
     seed: int,
-) -> Sample:
+) -> QuestionSample:
     """What comes from a service is saved beside the runs, under a name made of the flags that chose it."""
     samples = store.folder / "samples"
     if which_round is None:
@@ -51,7 +63,7 @@ def choose_sample(
             return from_file(file, offset, limit, seed)
         size = limit or DEFAULT_SIZE
         path = samples / f"polymarket-{size}-offset{offset}-seed{seed}.json"
-        return run_sync(kept(path, partial(from_polymarket, offset, size, seed)))
+        return run_sync(cached_sample(path, partial(from_polymarket, offset, size, seed)))
     if file:
         raise InputError("Give a file of questions or --round, not both.")
     if offset_days is not None:
@@ -61,12 +73,12 @@ def choose_sample(
     kind = kind or "market"
     draw = partial(from_round, open_rounds(folder), which_round, kind, limit, seed)
     path = samples / f"forecastbench-{slug(which_round)}-{kind}-{limit or 'all'}-seed{seed}.json"
-    return run_sync(draw() if folder else kept(path, draw))
+    return run_sync(draw() if folder else cached_sample(path, draw))
 
 
 def hold_contest(
-    choose: Callable[[], Sample],
-    arms: Sequence[Arm],
+    choose: Callable[[], QuestionSample],
+    arms: Sequence[SearchArm],
     store: RunStore,
     flags: dict[str, Any],
     report: bool,
@@ -113,7 +125,11 @@ def _show(contest: Contest, as_json: bool, html: Path | None) -> None:
 
 
 def _show_plan(
-    sample: Sample, arms: Sequence[Arm], store: RunStore, settings: dict[str, Any], as_json: bool
+    sample: QuestionSample,
+    arms: Sequence[SearchArm],
+    store: RunStore,
+    settings: dict[str, Any],
+    as_json: bool,
 ) -> None:
     plans = {arm.name: plan_arm(arm, settings, sample.questions, store) for arm in arms}
     costs = [plan.cost_usd for plan in plans.values()]

@@ -19,7 +19,7 @@ def doctor(as_json: Json = False, **settings: Any) -> None:
     llmforecast doctor
     """
     from llmforecast.agent.doctor import examine
-    from llmforecast.jobs.sync import run_sync
+    from llmforecast.jobs.tasks import run_sync
     from llmforecast.report.terminal import show_table
 
     checks = run_sync(examine(**settings))

@@ -59,9 +59,9 @@ def compare(
 
     from llmforecast.cli.judging import conclude_judging, optional_judge
     from llmforecast.evals import labels
-    from llmforecast.evals.champs_judge import scorecards
-    from llmforecast.jobs.sync import run_sync
-    from llmforecast.report.labels import show_comparison
+    from llmforecast.evals.champs import scorecards
+    from llmforecast.jobs.tasks import run_sync
+    from llmforecast.report.evals import show_comparison
 
     a, b, unpaired = labels.paired(first, second)
     judge, meter = optional_judge(judge_flags, skip=no_judge)
@@ -89,9 +89,9 @@ def leaks(
 
     from llmforecast.cli.judging import conclude_judging, required_judge
     from llmforecast.evals.leaks import audit
-    from llmforecast.jobs.sync import run_sync
+    from llmforecast.jobs.tasks import run_sync
     from llmforecast.report.batches import BatchProgress
-    from llmforecast.report.leaks import show_audit
+    from llmforecast.report.evals import show_audit
     from llmforecast.store.runs import load_runs
 
     runs, _ = load_runs(path)

@@ -55,7 +55,7 @@ def forecast(
     from llmforecast.agent.forecaster import Forecaster, runner_for_one
     from llmforecast.agent.setup import Setup
     from llmforecast.api import answered, question_of
-    from llmforecast.jobs.sync import run_sync
+    from llmforecast.jobs.tasks import run_sync
     from llmforecast.report.progress import TrialProgress
     from llmforecast.report.runs import describe_setup
     from llmforecast.store.runs import RunStore

@@ -47,7 +47,7 @@ def _continued(example: str, indent: str, width: int) -> str:
     return " \\\n".join(lines) + "\n"
 
 
-class Group(TyperGroup):
+class CommandGroup(TyperGroup):
     """Shows its help for `help` or no command, and suggests the nearest for one that is misspelt."""
 
     def format_commands(self, ctx: Any, formatter: Any) -> None:
@@ -76,4 +76,4 @@ class Group(TyperGroup):
 
 
 def group(summary: str) -> typer.Typer:
-    return typer.Typer(cls=Group, help=summary, rich_markup_mode=None)
+    return typer.Typer(cls=CommandGroup, help=summary, rich_markup_mode=None)

@@ -39,14 +39,14 @@ def sync(
     """
     from dataclasses import asdict
 
-    from llmforecast.jobs.sync import run_sync
+    from llmforecast.jobs.tasks import run_sync
     from llmforecast.library.store import Library
-    from llmforecast.library.sync import Synced, holdings, sync_rounds, sync_runs
+    from llmforecast.library.sync import SyncResult, holdings, sync_rounds, sync_runs
     from llmforecast.report.library import show_synced
     from llmforecast.report.progress import StatusLines
     from llmforecast.sources.forecastbench_rounds import CREDIT, Rounds, open_rounds
 
-    async def take(library: Library, rounds: Rounds) -> Synced:
+    async def take(library: Library, rounds: Rounds) -> SyncResult:
         async with rounds:
             with StatusLines() as status:
                 return await sync_rounds(library, rounds, lambda name: status.set("file", f"Reading {name}"))

@@ -14,7 +14,7 @@ from typing import Any
 import typer
 
 from llmforecast.cli import logs
-from llmforecast.cli.groups import Group, example_in, help_of, write_commands
+from llmforecast.cli.groups import CommandGroup, example_in, help_of, write_commands
 from llmforecast.cli.output import lasting, note
 from llmforecast.core.env import redact
 from llmforecast.core.errors import ForecastError
@@ -48,7 +48,7 @@ _COMMANDS = {
 }
 
 
-class _Commands(Group):
+class _Commands(CommandGroup):
     """Builds a command only when it is run, and lists them by job."""
 
     def list_commands(self, ctx: Any) -> list[str]:

@@ -129,7 +129,7 @@ def train_worldcup(
     """
     from llmforecast.core.validation import build
     from llmforecast.markets.listing import split_tags
-    from llmforecast.markets.matches import Matches
+    from llmforecast.markets.selection import Matches
 
     if resolve:
         settle_markets(as_json, dry_run=bool(flags["dry_run"]))
@@ -146,7 +146,7 @@ def _train(selection: "Selection", flags: dict[str, Any], as_json: bool) -> None
     from llmforecast.agent.batch import Job
     from llmforecast.agent.setup import Setup
     from llmforecast.cli.batching import run_batch
-    from llmforecast.jobs.sync import run_sync
+    from llmforecast.jobs.tasks import run_sync
     from llmforecast.markets.training import find_work
     from llmforecast.report.markets import describe_work
     from llmforecast.store.runs import RunStore
@@ -174,7 +174,7 @@ def _train(selection: "Selection", flags: dict[str, Any], as_json: bool) -> None
 
 
 def _list_tags(selection: "Selection", as_json: bool) -> None:
-    from llmforecast.jobs.sync import run_sync
+    from llmforecast.jobs.tasks import run_sync
     from llmforecast.markets.listing import count_tags
     from llmforecast.report.terminal import show_table
 
@@ -193,7 +193,7 @@ def _list_tags(selection: "Selection", as_json: bool) -> None:
 def settle_markets(as_json: bool, *, dry_run: bool = False) -> None:
     from dataclasses import asdict
 
-    from llmforecast.jobs.sync import run_sync
+    from llmforecast.jobs.tasks import run_sync
     from llmforecast.markets.settling import settle
     from llmforecast.report.markets import show_verdicts
     from llmforecast.store.runs import RunStore

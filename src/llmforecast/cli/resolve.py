@@ -12,7 +12,7 @@ from llmforecast.core.errors import InputError
 from llmforecast.core.text import one_line
 
 if TYPE_CHECKING:
-    from llmforecast.scoring.outcomes import Answer, Change
+    from llmforecast.scoring.outcomes import Change, NewOutcome
 
 
 def resolve(
@@ -53,9 +53,9 @@ def resolve(
         raise InputError("Name the run to resolve: llmforecast resolve RUN --outcome yes")
 
 
-def _answer(outcome: str | None, on: str | None) -> "Answer":
+def _answer(outcome: str | None, on: str | None) -> "NewOutcome":
     from llmforecast.core.question import parse_outcome
-    from llmforecast.scoring.outcomes import Answer
+    from llmforecast.scoring.outcomes import NewOutcome
 
     word = (outcome or "").strip().lower()
     if not word:
@@ -66,10 +66,10 @@ def _answer(outcome: str | None, on: str | None) -> "Answer":
         raise InputError(f"--outcome should be 1, 0, yes, no, void or open, not {word[:40]!r}.") from None
     if result is None and on is not None:
         raise InputError("An open question has no date of resolution: leave out --on.")
-    return Answer(result, None if on is None else day_of("--on", on))
+    return NewOutcome(result, None if on is None else day_of("--on", on))
 
 
-def _resolve_one(reference: str, target: str | None, answer: "Answer", as_json: bool) -> None:
+def _resolve_one(reference: str, target: str | None, answer: "NewOutcome", as_json: bool) -> None:
     from dataclasses import asdict
 
     from llmforecast.report.terminal import say

@@ -84,7 +84,7 @@ def export(
     from llmforecast.core.errors import InputError
     from llmforecast.core.records import RunHead
     from llmforecast.core.text import count
-    from llmforecast.scoring.export import COLUMNS, export_rows
+    from llmforecast.scoring.ledger import COLUMNS, export_rows
     from llmforecast.store.runs import RunStore
     from llmforecast.store.table_writer import table_format, write_table
 

@@ -190,8 +190,7 @@ def export(
     """
     import json
 
-    from llmforecast.selfcast.export import examples
-    from llmforecast.selfcast.results import read_results
+    from llmforecast.selfcast.results import examples, read_results
     from llmforecast.store.files import write_atomically
 
     episodes, warnings = read_results(places or (), task)

@@ -14,25 +14,24 @@ from llmforecast.core.settings import ModelSettings
 from llmforecast.core.validation import build
 from llmforecast.jobs.budget import unpriced
 from llmforecast.jobs.runner import Runner
-from llmforecast.jobs.sync import run_sync
+from llmforecast.jobs.tasks import run_sync
 from llmforecast.report.batches import BatchProgress, commonest
 from llmforecast.report.selfcast import (
     describe_setting,
     report_warnings,
+    selfcast_page,
     show_episode,
     show_plan,
     show_report,
 )
-from llmforecast.report.selfcast_page import selfcast_page
-from llmforecast.selfcast.cast import Cast, Choice
 from llmforecast.selfcast.design import Design
-from llmforecast.selfcast.experiment import Experiment
-from llmforecast.selfcast.planning import Plan
+from llmforecast.selfcast.experiment import Experiment, ExperimentPlan
 from llmforecast.selfcast.records import Episode
 from llmforecast.selfcast.results import default_folder
+from llmforecast.selfcast.roles import ModelChoice, ModelRoles
 from llmforecast.selfcast.summary import summarize
 
-_MOST_ROWS = 40
+_MAX_ROWS = 40
 
 
 def run_design(
@@ -48,13 +47,13 @@ def run_design(
     folder = out or default_folder()
     if flags["dry_run"]:
         try:
-            found = Experiment(design, _cast(design, forecasters, flags), folder).plan()
+            found = Experiment(design, _roles(design, forecasters, flags), folder).plan()
         except ConfigError as error:  # the work can be listed without a key
-            found = Plan([None] * len(design.jobs), None, unpriced(error))
+            found = ExperimentPlan([None] * len(design.jobs), None, unpriced(error))
         _show_plan(design, found, as_json)
         return
-    experiment, display = Experiment(design, _cast(design, forecasters, flags), folder), BatchProgress()
-    width = 1 if experiment.cast.small else flags["concurrency"]
+    experiment, display = Experiment(design, _roles(design, forecasters, flags), folder), BatchProgress()
+    width = 1 if experiment.roles.small else flags["concurrency"]
     runner = Runner(width, flags["max_cost"], display)
 
     def announce() -> None:
@@ -70,7 +69,7 @@ def run_design(
         progress = run_sync(experiment.run(runner, for_controls, unsafe_exec=unsafe_exec, on_ready=announce))
     episodes = experiment.episodes
     if any(episode.complete for episode in episodes):
-        show(episodes, (), rows=len(episodes) <= _MOST_ROWS, as_json=as_json)
+        show(episodes, (), rows=len(episodes) <= _MAX_ROWS, as_json=as_json)
     warn(commonest(experiment.errors, "time"))
     conclude(progress, runner, f"Results are in {folder}.")
 
@@ -96,17 +95,17 @@ def show(
         write_html(html, selfcast_page(report))
 
 
-def _cast(design: Design, forecasters: Sequence[str], flags: dict[str, Any]) -> Cast:
-    def choice(part: str, model: str | None) -> Choice:
-        return Choice(model, flags[f"{part}_provider"], flags[f"{part}_base_url"])
+def _roles(design: Design, forecasters: Sequence[str], flags: dict[str, Any]) -> ModelRoles:
+    def choice(part: str, model: str | None) -> ModelChoice:
+        return ModelChoice(model, flags[f"{part}_provider"], flags[f"{part}_base_url"])
 
     if not all(name.strip() for name in forecasters):
         raise InputError("--forecaster is empty: name a model.")
     others = [choice("forecaster", name.strip()) for name in forecasters]
-    if not others and (served := choice("forecaster", None)) != Choice():
+    if not others and (served := choice("forecaster", None)) != ModelChoice():
         others = [served]
     given = {name: flags[name] for name in ModelSettings.model_fields if flags.get(name) is not None}
-    return Cast(
+    return ModelRoles(
         flags["provider"],
         build(ModelSettings, **given),
         user=choice("user", flags["user_model"]) if design.needs_user else None,
@@ -115,7 +114,7 @@ def _cast(design: Design, forecasters: Sequence[str], flags: dict[str, Any]) -> 
     )
 
 
-def _show_plan(design: Design, found: Plan, as_json: bool) -> None:
+def _show_plan(design: Design, found: ExperimentPlan, as_json: bool) -> None:
     if not as_json:
         show_plan(design, found)
         return

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from llmforecast.core.text import decode
 
-_SHORTEST_SECRET = 6  # shorter values would blank out ordinary words
+_MIN_SECRET_CHARS = 6  # shorter values would blank out ordinary words
 _secrets: set[str] = set()
 
 
@@ -42,7 +42,7 @@ def enabled(name: str) -> bool:
 def find_key(name: str) -> str | None:
     """A key, which `redact` hides from now on."""
     key = setting(name)
-    if key and len(key) >= _SHORTEST_SECRET:
+    if key and len(key) >= _MIN_SECRET_CHARS:
         _secrets.add(key)
     return key
 

@@ -75,7 +75,7 @@ class UnreachableError(TransientError):
     """No connection could be made at all."""
 
 
-class OverdueError(TransientError):
+class CallTimeoutError(TransientError):
     """A call was given up at its deadline, and may have been billed."""
 
 

@@ -39,7 +39,7 @@ class Gain(BaseModel):
     high: float | None = None
 
 
-class Step(BaseModel):
+class FitStep(BaseModel):
     """One thing that the default method tried. `gain` is over the steps kept before it."""
 
     name: str
@@ -48,7 +48,7 @@ class Step(BaseModel):
     kept: bool = False
 
 
-class Scores(BaseModel):
+class HeldOutScores(BaseModel):
     brier: float
     log_loss: float
 
@@ -57,8 +57,8 @@ class Validation(BaseModel):
     """Scores on forecasts that the fit did not see. `gain` has a 95% interval."""
 
     held_out: Literal["rows", "questions", "dates"]
-    before: Scores
-    after: Scores
+    before: HeldOutScores
+    after: HeldOutScores
     gain: Gain
 
 
@@ -81,7 +81,7 @@ class Fit(BaseModel):
     lam: float
     parameters: Parameters
     reason: str
-    steps: list[Step] = []
+    steps: list[FitStep] = []
     validation: Validation | None = None
     counts: Counts
     models: dict[str, int] = {}

@@ -16,8 +16,8 @@ from llmforecast.core.text import printable
 from llmforecast.core.validation import build
 
 DEFAULT_CATEGORY = "general"
-MOST_TARGETS = 100
-LONGEST_TEXT = 100_000
+MAX_TARGETS = 100
+MAX_TEXT_CHARS = 100_000
 PRIOR_SLACK = 0.1  # prices seldom sum to exactly 1
 
 TargetKind = Literal["by_date", "options", "separate"]
@@ -78,7 +78,7 @@ Day = Annotated[date, BeforeValidator(parse_day)]
 Moment = Annotated[datetime, BeforeValidator(_moment)]
 Text = Annotated[
     str,
-    Field(max_length=LONGEST_TEXT),
+    Field(max_length=MAX_TEXT_CHARS),
     BeforeValidator(lambda value: _plain(value)),
     AfterValidator(str.strip),
 ]
@@ -148,7 +148,7 @@ class Question(BaseModel):
     prior: Probability | None = None
     closes_at: Moment | None = None
     as_of: Day | None = None
-    targets: tuple[Target, ...] = Field((), max_length=MOST_TARGETS)
+    targets: tuple[Target, ...] = Field((), max_length=MAX_TARGETS)
     target_kind: TargetKind | None = None
     market: MarketRef | None = None
     market_price: Probability | None = None

@@ -22,7 +22,7 @@ from llmforecast.core.question import (
     TargetKind,
     Text,
 )
-from llmforecast.core.usage import NOTHING, Usage
+from llmforecast.core.usage import ZERO_USAGE, Usage
 from llmforecast.core.validation import build
 
 RUN_FORMAT = 1
@@ -80,7 +80,7 @@ class Trial(Record):
     sources: dict[str, Source] = {}
     served_model: str | None = None
     warnings: list[str] = []
-    usage: Usage = NOTHING
+    usage: Usage = ZERO_USAGE
     stats: TrialStats = Field(default_factory=TrialStats)
 
     @property

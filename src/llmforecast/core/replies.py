@@ -1,4 +1,4 @@
-"""Reading a JSON object out of a model's reply."""
+"""Asking a model for JSON: schemas that every provider accepts, and reading the reply."""
 
 from __future__ import annotations
 
@@ -11,8 +11,29 @@ from pydantic import BaseModel, ValidationError
 from llmforecast.core.errors import ReplyError
 from llmforecast.core.validation import explain
 
+Schema = dict[str, Any]
+
+TEXT: Schema = {"type": "string"}
+PROBABILITY: Schema = {"type": "number", "minimum": 0, "maximum": 1}
 M = TypeVar("M", bound=BaseModel)
 _THINKING = re.compile(r"\A.*</think>", re.DOTALL)
+
+
+def choice(*values: str) -> Schema:
+    return {"type": "string", "enum": list(values)}
+
+
+def list_of(item: Schema) -> Schema:
+    return {"type": "array", "items": item}
+
+
+def record(**properties: Schema) -> Schema:
+    return {
+        "type": "object",
+        "properties": properties,
+        "required": list(properties),
+        "additionalProperties": False,
+    }
 
 
 def json_object(reply: str) -> dict[str, Any]:

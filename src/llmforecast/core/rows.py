@@ -9,7 +9,7 @@ from llmforecast.core.question import DEFAULT_CATEGORY
 
 
 @dataclass(frozen=True, slots=True)
-class Row:
+class ForecastRow:
     """Rows with the same `question` share their luck: its targets, its horizons, or repeats of it.
 
     `prior` is the prior or else the market price, and `saw_prior` says whether the model was shown it.

@@ -7,16 +7,16 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveFloat, PositiveInt
 
-MOST_TRIALS = 100
+MAX_TRIALS = 100
 
 
 def _trial_count(value: object) -> object:
     text = str(value).strip().lower()
     if text == "auto":
         return text
-    if text.isdecimal() and 1 <= int(text) <= MOST_TRIALS:
+    if text.isdecimal() and 1 <= int(text) <= MAX_TRIALS:
         return int(text)
-    raise ValueError(f"should be 'auto' or a whole number from 1 to {MOST_TRIALS}, not {value!r}")
+    raise ValueError(f"should be 'auto' or a whole number from 1 to {MAX_TRIALS}, not {value!r}")
 
 
 TrialCount = Annotated[int | Literal["auto"], BeforeValidator(_trial_count)]

@@ -28,7 +28,7 @@ class Usage(BaseModel):
         )
 
 
-NOTHING = Usage(cost_usd=0.0)
+ZERO_USAGE = Usage(cost_usd=0.0)
 
 
 def dollars(cost: float | None) -> str:

@@ -30,7 +30,7 @@ Runs = list[list[Run | None]]
 
 
 @dataclass(frozen=True)
-class Arm:
+class SearchArm:
     engine: str
     mode: Mode
 
@@ -43,13 +43,16 @@ class Arm:
         return Setup(search=self.engine, mode=self.mode, library=False, series=False, **settings)
 
 
-def arms_of(search: str | None, modes: Sequence[Mode] = MODES) -> list[Arm]:
+def arms_of(search: str | None, modes: Sequence[Mode] = MODES) -> list[SearchArm]:
     """The arm with no search comes first."""
     named = split_engines(DEFAULT_ENGINES if search is None else search)
     engines = [engine for engine in dict.fromkeys(named) if engine != NO_SEARCH]
     if not engines:
         raise InputError("Name an engine to set against no search, such as --search tavily,wikipedia.")
-    return [Arm(NO_SEARCH, "single"), *(Arm(engine, mode) for engine in engines for mode in modes)]
+    return [
+        SearchArm(NO_SEARCH, "single"),
+        *(SearchArm(engine, mode) for engine in engines for mode in modes),
+    ]
 
 
 async def run_contest(
@@ -75,7 +78,9 @@ def saved_runs(setups: Sequence[Setup], questions: Sequence[Question], store: Ru
     return [[store.get(Job(question).run_id(setup)) for question in questions] for setup in setups]
 
 
-def plan_arm(arm: Arm, settings: dict[str, Any], questions: Sequence[Question], store: RunStore) -> Plan:
+def plan_arm(
+    arm: SearchArm, settings: dict[str, Any], questions: Sequence[Question], store: RunStore
+) -> Plan:
     try:
         return plan([Job(question) for question in questions], arm.setup(settings), store)
     except ConfigError as error:  # the work can be listed without a key

@@ -1,31 +1,53 @@
-"""The resolved questions of a search contest, each with the date as of which it is asked."""
+"""The resolved questions of a search contest, from a file, a round or Polymarket, each with its date."""
 
 from __future__ import annotations
 
 import hashlib
+import re
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from datetime import date, timedelta
 from pathlib import Path
 from typing import Literal
+from urllib.parse import urlsplit
 
 from pydantic import BaseModel
 
 from llmforecast.core import clock
-from llmforecast.core.errors import InputError
-from llmforecast.core.question import Question
+from llmforecast.core.errors import InputError, ServiceError
+from llmforecast.core.question import DEFAULT_CATEGORY, Question
+from llmforecast.core.validation import build
+from llmforecast.jobs.tasks import gather_or_cancel
 from llmforecast.sources.forecastbench_questions import to_question
 from llmforecast.sources.forecastbench_rounds import LATEST, RoundFile, Rounds
+from llmforecast.sources.gamma import Gamma
+from llmforecast.sources.market import Market
 from llmforecast.store.files import read_versioned, to_json, write_atomically
 from llmforecast.store.questions import read_questions
 
 SAMPLE_FORMAT = 1
 NO_OUTCOME, NO_DATE, SETTLED = "no yes or no outcome", "no close or resolution date", "settled by the cutoff"
 
-Kind = Literal["market", "dataset", "all"]
+RoundPart = Literal["market", "dataset", "all"]
+DEFAULT_SIZE = 33
+_RECENT = timedelta(days=120)  # older markets are more likely to be in a model's training data
+_POOLS = (10, 40)  # markets listed for each one wanted; the second if the first is not enough
+_ALIKE = 0.7
+_CATEGORIES = (
+    "sports",
+    "crypto",
+    "geopolitics",
+    "economy",
+    "finance",
+    "tech",
+    "pop-culture",
+    "politics",
+    "world",
+)
+_FILLER = frozenset(f"will the a an of in on by be to at before after end {' '.join(clock.MONTHS)}".split())
 
 
-class Sample(BaseModel):
+class QuestionSample(BaseModel):
     """Every question has its `as_of` and its outcomes, and no prior. `left_out` counts the rest by reason."""
 
     format: int = SAMPLE_FORMAT
@@ -36,7 +58,7 @@ class Sample(BaseModel):
     def describe_left_out(self) -> str:
         return ", ".join(f"{reason} ({n:,})" for reason, n in self.left_out.items())
 
-    def required(self) -> Sample:
+    def required(self) -> QuestionSample:
         if not self.questions:
             why = f" Left out: {self.describe_left_out()}." if self.left_out else ""
             raise InputError(f"{self.origin} has no resolved question that was open at its cutoff.{why}")
@@ -72,7 +94,9 @@ def draw_order(question: Question, seed: int) -> bytes:
     return hashlib.sha256(f"{seed} {question.text} {question.as_of}".encode()).digest()
 
 
-def sample_of(origin: str, candidates: Iterable[Question | str], limit: int | None, seed: int) -> Sample:
+def sample_of(
+    origin: str, candidates: Iterable[Question | str], limit: int | None, seed: int
+) -> QuestionSample:
     """The usable candidates, shuffled so that a contest which is cut short has a fair sample too."""
     left_out: Counter[str] = Counter()
     questions: dict[tuple[object, ...], Question] = {}
@@ -85,14 +109,18 @@ def sample_of(origin: str, candidates: Iterable[Question | str], limit: int | No
             left_out["given twice"] += 1
         questions.setdefault(key, found)
     drawn = sorted(questions.values(), key=lambda question: draw_order(question, seed))
-    return Sample(origin=origin, questions=drawn[:limit], left_out=dict(left_out.most_common())).required()
+    return QuestionSample(
+        origin=origin, questions=drawn[:limit], left_out=dict(left_out.most_common())
+    ).required()
 
 
-def from_file(path: Path, offset_days: int, limit: int | None, seed: int) -> Sample:
+def from_file(path: Path, offset_days: int, limit: int | None, seed: int) -> QuestionSample:
     return sample_of(str(path), (dated(q, offset_days) for q in read_questions(path)), limit, seed)
 
 
-async def from_round(rounds: Rounds, which: str, kind: Kind, limit: int | None, seed: int) -> Sample:
+async def from_round(
+    rounds: Rounds, which: str, kind: RoundPart, limit: int | None, seed: int
+) -> QuestionSample:
     """As of the freeze, which is the date of the prices. A dataset question keeps its resolved horizons."""
     async with rounds:
         due = await _last_resolved(rounds) if which.strip().lower() == LATEST else await rounds.due(which)
@@ -125,13 +153,102 @@ async def _last_resolved(rounds: Rounds) -> date:
     return max(dates)
 
 
-async def kept(path: Path, draw: Callable[[], Awaitable[Sample]]) -> Sample:
+async def cached_sample(path: Path, draw: Callable[[], Awaitable[QuestionSample]]) -> QuestionSample:
     """The sample saved at `path`, drawn on first use. A service's answer changes, and a resume must not."""
     if not path.exists():
         sample = await draw()
         if not path.exists():  # another process may have drawn meanwhile
             write_atomically(path, to_json(sample.model_dump(mode="json")))
     try:
-        return read_versioned(path, Sample, SAMPLE_FORMAT).required()
+        return read_versioned(path, QuestionSample, SAMPLE_FORMAT).required()
     except InputError as error:
         raise InputError(f"{error}\nDelete {path} to draw the questions again.") from None
+
+
+async def from_polymarket(offset_days: int, limit: int, seed: int) -> QuestionSample:
+    """No price comes with them: Gamma gives only the last, which is the outcome."""
+    now = clock.now()
+    async with Gamma() as gamma:
+        for each in _POOLS:
+            markets = await gamma.resolved_markets(each * limit, ends_after=now - _RECENT, ends_before=now)
+            chosen, left_out = choose(markets, offset_days, limit, seed)
+            if len(chosen) == limit or len(markets) < each * limit:
+                break
+        categories = await gather_or_cancel(_category(gamma, market) for market, _ in chosen)
+    questions = [q.model_copy(update={"category": c}) for (_, q), c in zip(chosen, categories, strict=True)]
+    return QuestionSample(
+        origin="Polymarket", questions=questions, left_out=dict(left_out.most_common())
+    ).required()
+
+
+def choose(
+    markets: Sequence[Market], offset_days: int, limit: int, seed: int
+) -> tuple[list[tuple[Market, Question]], Counter[str]]:
+    """One market of each event, in the order of the list, and no two that are worded alike.
+
+    An event's market is drawn by lot, since its most traded one tends to be the one that won.
+    """
+    left_out: Counter[str] = Counter()
+    events: dict[str, list[tuple[Market, Question]]] = {}
+    for market in markets:
+        found = _question(market, offset_days)
+        if isinstance(found, str):
+            left_out[found] += 1
+        else:
+            events.setdefault(market.event_slug or market.id, []).append((market, found))
+    chosen: list[tuple[Market, Question]] = []
+    wordings: list[set[str]] = []
+    for siblings in events.values():
+        if len(chosen) == limit:
+            break
+        market, question = min(siblings, key=lambda pair: draw_order(pair[1], seed))
+        words = set(re.findall(r"\b[^\W\d]+\b", question.text.casefold())) - _FILLER
+        if any(len(words & other) > _ALIKE * len(words | other) for other in wordings):
+            left_out["worded like another"] += len(siblings)
+            continue
+        left_out["of the same event"] += len(siblings) - 1
+        chosen.append((market, question))
+        wordings.append(words)
+    return sorted(chosen, key=lambda pair: draw_order(pair[1], seed)), +left_out
+
+
+def _question(market: Market, offset_days: int) -> Question | str:
+    resolution = market.resolution
+    try:
+        question = build(
+            Question,
+            text=market.question,
+            background=f"Event: {market.event_title}"
+            if market.event_title not in ("", market.question)
+            else "",
+            resolution_criteria=market.rules,
+            category="sports" if market.sports_type else DEFAULT_CATEGORY,
+            closes_at=market.closes_at,
+            market=market.ref,
+            outcome=resolution.outcome,
+            resolved_on=resolution.at,
+        )
+    except InputError:
+        return "unreadable"
+    if resolution.at is None:
+        return "no time of resolution"
+    found = dated(question, offset_days)
+    if (
+        isinstance(found, Question)
+        and found.as_of
+        and market.opens_at
+        and market.opens_at.date() >= found.as_of
+    ):
+        return "opened after the cutoff"  # its wording tells what had happened by then
+    return found
+
+
+async def _category(gamma: Gamma, market: Market) -> str:
+    """Only events have tags."""
+    if market.sports_type:
+        return "sports"
+    try:
+        tags = (await gamma.at_link(urlsplit(market.url))).event.tags if market.event_slug else ()
+    except (ServiceError, InputError):
+        tags = ()
+    return next((name for name in _CATEGORIES if name in tags), DEFAULT_CATEGORY)

@@ -13,7 +13,7 @@ COIN, PRICE = "always 0.5", "market price"
 Verdict = Literal["better", "worse", "cannot tell", "too few", "blind"]
 
 
-class Gain(BaseModel):
+class ContestGain(BaseModel):
     """How much lower one Brier score is than another, with a 95% interval from resampling questions."""
 
     mean: float
@@ -22,30 +22,30 @@ class Gain(BaseModel):
     verdict: Verdict
 
 
-class Score(BaseModel):
+class ContestScore(BaseModel):
     """An arm or a baseline. `gain` is over the arm with no search, which has none."""
 
     name: str
     brier: float
     ece: float
-    gain: Gain | None
+    gain: ContestGain | None
 
 
-class Group(BaseModel):
+class ContestGroup(BaseModel):
     """Scores on the same rows: the arms, always 0.5, and the price if every row has one."""
 
     name: str
     questions: int
     rows: int
-    scores: list[Score]
+    scores: list[ContestScore]
 
 
-class Duel(BaseModel):
+class HeadToHead(BaseModel):
     """The gain of one engine's arm over another's in the same mode."""
 
     arm: str
     against: str
-    gain: Gain
+    gain: ContestGain
 
 
 class ArmRecord(BaseModel):
@@ -75,7 +75,7 @@ class ArmRecord(BaseModel):
         return self.engine != "none" and 0 < self.answered == self.blind
 
 
-class Row(BaseModel):
+class ContestRow(BaseModel):
     """A yes/no question, or one target. `forecasts` and `run_ids` follow the order of the arms."""
 
     number: int
@@ -102,10 +102,10 @@ class Contest(BaseModel):
     left_out: dict[str, int]
     settings: dict[str, Any]
     arms: list[ArmRecord]
-    overall: Group | None
-    priced: Group | None
-    by_category: list[Group]
-    by_confidence: list[Group]
-    duels: list[Duel]
+    overall: ContestGroup | None
+    priced: ContestGroup | None
+    by_category: list[ContestGroup]
+    by_confidence: list[ContestGroup]
+    duels: list[HeadToHead]
     notes: list[str]
-    rows: list[Row]
+    rows: list[ContestRow]

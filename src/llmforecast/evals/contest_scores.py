@@ -13,31 +13,33 @@ from llmforecast.core import clock
 from llmforecast.core.question import Question, Target
 from llmforecast.core.records import Run, Trial
 from llmforecast.core.text import count
-from llmforecast.core.usage import NOTHING
-from llmforecast.evals.contest import NO_SEARCH, Arm, Runs
-from llmforecast.evals.contest_questions import Sample
+from llmforecast.core.usage import ZERO_USAGE
+from llmforecast.evals.contest import NO_SEARCH, Runs, SearchArm
+from llmforecast.evals.contest_questions import QuestionSample
 from llmforecast.evals.contest_record import (
     COIN,
     PRICE,
     ArmRecord,
     Contest,
-    Duel,
-    Gain,
-    Group,
-    Row,
-    Score,
+    ContestGain,
+    ContestGroup,
+    ContestRow,
+    ContestScore,
+    HeadToHead,
     Verdict,
 )
 from llmforecast.stats.bootstrap import mean_interval
 from llmforecast.stats.scores import brier, ece, squared_errors
 
 UNSURE = (0.3, 0.7)
-FEWEST_QUESTIONS = 10  # with fewer, a few large misses can lie wholly outside the sample
+MIN_QUESTIONS = 10  # with fewer, a few large misses can lie wholly outside the sample
 WORTH_FINDING = 0.02
 _POWER = (1.96 + 0.84) / 1.96  # a gain of this many half-widths is found four times in five
 
 
-def score_contest(sample: Sample, arms: Sequence[Arm], runs: Runs, settings: dict[str, Any]) -> Contest:
+def score_contest(
+    sample: QuestionSample, arms: Sequence[SearchArm], runs: Runs, settings: dict[str, Any]
+) -> Contest:
     """`arms[0]` is the one with no search. Outcomes are the sample's, so a corrected one counts at once."""
     records = [_arm_record(arm, its_runs) for arm, its_runs in zip(arms, runs, strict=True)]
     rows = [
@@ -67,7 +69,7 @@ def score_contest(sample: Sample, arms: Sequence[Arm], runs: Runs, settings: dic
     )
 
 
-def _arm_record(arm: Arm, runs: Sequence[Run | None]) -> ArmRecord:
+def _arm_record(arm: SearchArm, runs: Sequence[Run | None]) -> ArmRecord:
     made = [run for run in runs if run]
     answered = [run for run in made if run.answering]
     results = [fmean(map(_usable_results, run.answering)) for run in answered]
@@ -84,7 +86,7 @@ def _arm_record(arm: Arm, runs: Sequence[Run | None]) -> ArmRecord:
         results=fmean(results) if answered else None,
         blind=results.count(0),
         dropped=dict(sum((Counter(run.dropped) for run in made), Counter[str]()).most_common()),
-        cost_usd=sum((run.usage for run in made), NOTHING).cost_usd,
+        cost_usd=sum((run.usage for run in made), ZERO_USAGE).cost_usd,
         warnings=dict(Counter(warning for run in made for warning in run.warnings).most_common()),
     )
 
@@ -93,10 +95,10 @@ def _usable_results(trial: Trial) -> int:
     return len({source.url for name, source in trial.sources.items() if name.startswith("search_")})
 
 
-def _rows(number: int, question: Question, runs: Sequence[Run | None]) -> list[Row]:
+def _rows(number: int, question: Question, runs: Sequence[Run | None]) -> list[ContestRow]:
     claims: Sequence[Target | Question] = question.targets or (question,)
     return [
-        Row(
+        ContestRow(
             number=number,
             question=question.text,
             target=getattr(claim, "label", None),
@@ -111,23 +113,25 @@ def _rows(number: int, question: Question, runs: Sequence[Run | None]) -> list[R
     ]
 
 
-def _column(rows: Sequence[Row], arm: int) -> list[float]:
+def _column(rows: Sequence[ContestRow], arm: int) -> list[float]:
     return [p for row in rows if (p := row.forecasts[arm]) is not None]
 
 
-def _confidence(row: Row) -> str:
+def _confidence(row: ContestRow) -> str:
     return "unsure" if UNSURE[0] <= _column([row], 0)[0] <= UNSURE[1] else "confident"
 
 
-def _split(rows: Sequence[Row], arms: Sequence[ArmRecord], name_of: Callable[[Row], str]) -> list[Group]:
-    parts: dict[str, list[Row]] = {}
+def _split(
+    rows: Sequence[ContestRow], arms: Sequence[ArmRecord], name_of: Callable[[ContestRow], str]
+) -> list[ContestGroup]:
+    parts: dict[str, list[ContestRow]] = {}
     for row in rows:
         parts.setdefault(name_of(row), []).append(row)
     groups = [_group(name, part, arms) for name, part in parts.items()]
     return sorted(groups, key=lambda group: (-group.questions, group.name))
 
 
-def _group(name: str, rows: Sequence[Row], arms: Sequence[ArmRecord]) -> Group:
+def _group(name: str, rows: Sequence[ContestRow], arms: Sequence[ArmRecord]) -> ContestGroup:
     outcomes, base = [row.outcome for row in rows], _column(rows, 0)
     entrants = [(arm.name, _column(rows, index), arm.is_blind) for index, arm in enumerate(arms)]
     entrants.append((COIN, [0.5] * len(rows), False))
@@ -135,7 +139,7 @@ def _group(name: str, rows: Sequence[Row], arms: Sequence[ArmRecord]) -> Group:
     if len(prices) == len(rows):
         entrants.append((PRICE, prices, False))
     scores = [
-        Score(
+        ContestScore(
             name=who,
             brier=brier(said, outcomes),
             ece=ece(said, outcomes),
@@ -143,26 +147,28 @@ def _group(name: str, rows: Sequence[Row], arms: Sequence[ArmRecord]) -> Group:
         )
         for index, (who, said, blind) in enumerate(entrants)
     ]
-    return Group(name=name, questions=len({row.number for row in rows}), rows=len(rows), scores=scores)
+    return ContestGroup(name=name, questions=len({row.number for row in rows}), rows=len(rows), scores=scores)
 
 
-def _gain(said: Sequence[float], base: Sequence[float], rows: Sequence[Row], blind: bool) -> Gain:
+def _gain(
+    said: Sequence[float], base: Sequence[float], rows: Sequence[ContestRow], blind: bool
+) -> ContestGain:
     outcomes, questions = [row.outcome for row in rows], [row.number for row in rows]
     found = mean_interval(squared_errors(base, outcomes) - squared_errors(said, outcomes), questions)
     verdict: Verdict
     if blind:
         verdict = "blind"
-    elif found.low is None or found.high is None or len(set(questions)) < FEWEST_QUESTIONS:
+    elif found.low is None or found.high is None or len(set(questions)) < MIN_QUESTIONS:
         verdict = "too few"
     else:
         verdict = "better" if found.low > 0 else "worse" if found.high < 0 else "cannot tell"
-    return Gain(mean=found.mean, low=found.low, high=found.high, verdict=verdict)
+    return ContestGain(mean=found.mean, low=found.low, high=found.high, verdict=verdict)
 
 
-def _duels(rows: Sequence[Row], arms: Sequence[ArmRecord]) -> list[Duel]:
+def _duels(rows: Sequence[ContestRow], arms: Sequence[ArmRecord]) -> list[HeadToHead]:
     searching = [(index, arm) for index, arm in enumerate(arms) if arm.engine != NO_SEARCH]
     return [
-        Duel(
+        HeadToHead(
             arm=a.name,
             against=b.name,
             gain=_gain(_column(rows, i), _column(rows, j), rows, a.is_blind or b.is_blind),
@@ -172,7 +178,7 @@ def _duels(rows: Sequence[Row], arms: Sequence[ArmRecord]) -> list[Duel]:
     ]
 
 
-def _notes(overall: Group | None, arms: Sequence[ArmRecord], asked: int) -> list[str]:
+def _notes(overall: ContestGroup | None, arms: Sequence[ArmRecord], asked: int) -> list[str]:
     notes = [
         f"{arm.name} was blind: {'it had no usable result' if arm.searches else 'it made no search'}, "
         "so its score says nothing about the engine."
@@ -188,9 +194,9 @@ def _notes(overall: Group | None, arms: Sequence[ArmRecord], asked: int) -> list
     return notes + _sample_size(overall, len(arms))
 
 
-def _sample_size(overall: Group, arms: int) -> list[str]:
+def _sample_size(overall: ContestGroup, arms: int) -> list[str]:
     n = overall.questions
-    if n < FEWEST_QUESTIONS:
+    if n < MIN_QUESTIONS:
         return [f"The sample is too small to tell the arms apart: it has {count(n, 'question')}."]
     unclear = {
         score.name: (gain.high - gain.low) / 2

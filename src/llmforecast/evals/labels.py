@@ -84,7 +84,7 @@ class Side:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class LabelComparison:
     """`gain` is the second label's overall CHAMPS score less the first's."""
 
     questions: list[str]
@@ -104,7 +104,7 @@ def paired(first: str, second: str) -> tuple[list[Run], list[Run], int]:
 
 def compare(
     labels: tuple[str, str], a: Sequence[Run], b: Sequence[Run], cards: Sequence[Scorecard]
-) -> Comparison:
+) -> LabelComparison:
     """`cards` are those of `a`, then those of `b`."""
     outcomes = [_outcomes(*pair) for pair in zip(a, b, strict=True)]
     first, second = (
@@ -112,7 +112,7 @@ def compare(
         _side(labels[1], b, cards[len(a) :], outcomes),
     )
     gains = [_gain(before, after) for before, after in zip(cards[: len(a)], cards[len(a) :], strict=True)]
-    return Comparison(
+    return LabelComparison(
         [f"As of {run.as_of}: {run.question}" if run.as_of else run.question for run in a],
         (first, second),
         mean_interval(gains, range(len(gains))),

@@ -10,22 +10,22 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, Literal
 
-from llmforecast.agent.judging import Case, judge_all, template
+from llmforecast.agent.judging import JudgeRequest, judge_all, template
 from llmforecast.core.errors import InputError, ReplyError
 from llmforecast.core.events import ignore
 from llmforecast.core.question import Target
 from llmforecast.core.records import Run
+from llmforecast.core.replies import TEXT, choice, record
 from llmforecast.core.text import count
 from llmforecast.jobs.budget import Meter
 from llmforecast.jobs.runner import Progress
 from llmforecast.providers.model import Model
-from llmforecast.providers.schema import TEXT, choice, record
 from llmforecast.scoring.ledger import date_of
 from llmforecast.stats.scores import wilson
 
 _PROMPTS = Path(__file__).parent / "prompts"
 _AT_ONCE = 8
-_LONGEST = {False: 8000, True: 500}  # characters of a passage, for a hosted and a small judge
+_MAX_CHARS = {False: 8000, True: 500}  # characters of a passage, for a hosted and a small judge
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ async def audit(
     runs: Sequence[Run], judge: Model, meter: Meter, on_progress: Callable[[Progress], None] = ignore
 ) -> Audit:
     results: list[AuditedRun] = []
-    parts: list[tuple[AuditedRun, list[Passage], Case[list[bool]]]] = []
+    parts: list[tuple[AuditedRun, list[Passage], JudgeRequest[list[bool]]]] = []
     for run in _auditable(runs, meter):
         passages = passages_of(run)
         day = date_of(run)
@@ -125,7 +125,7 @@ def _auditable(runs: Sequence[Run], meter: Meter) -> list[Run]:
     return resolved
 
 
-def _case(run: Run, day: date, passages: Sequence[Passage], small: bool) -> Case[list[bool]]:
+def _case(run: Run, day: date, passages: Sequence[Passage], small: bool) -> JudgeRequest[list[bool]]:
     names = [f"item_{n}" for n in range(1, len(passages) + 1)]
     outcomes = [
         (f"{claim.label}: " if isinstance(claim, Target) else "") + ("YES" if claim.outcome else "NO")
@@ -133,10 +133,10 @@ def _case(run: Run, day: date, passages: Sequence[Passage], small: bool) -> Case
         if claim.outcome in (0, 1)
     ]
     items = [
-        f"{passage.url or '(the forecaster wrote)'}\n{passage.text[: _LONGEST[small]]}"
+        f"{passage.url or '(the forecaster wrote)'}\n{passage.text[: _MAX_CHARS[small]]}"
         for passage in passages
     ]
-    return Case(
+    return JudgeRequest(
         template(_PROMPTS / "leaks_system.md").render(),
         template(_PROMPTS / "leaks.md").render(
             question=run.question, day=day, outcomes=outcomes, items=items

@@ -7,9 +7,9 @@ import math
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
-from llmforecast.core.errors import ConfigError, InputError, LimitError, OverdueError, StopError
+from llmforecast.core.errors import CallTimeoutError, ConfigError, InputError, LimitError, StopError
 from llmforecast.core.text import one_line
-from llmforecast.core.usage import NOTHING, Usage, dollars
+from llmforecast.core.usage import ZERO_USAGE, Usage, dollars
 
 _UNKNOWN_PRICE = (
     "--max-cost cannot be kept, since the price of {} is unknown: choose another, or leave the cap out."
@@ -26,9 +26,9 @@ class Budget:
         if cap is not None and not (isinstance(cap, int | float) and math.isfinite(cap) and cap >= 0):
             raise InputError(f"max_cost should be a number of US dollars, such as 2.5, not {cap!r}.")
         self.cap = cap
-        self.usage = NOTHING
+        self.usage = ZERO_USAGE
         self.charged = 0.0  # against the cap: a call whose bill never came counts in full
-        self.dearest_call = 0.0
+        self.max_call_cost = 0.0
         self.ended: StopError | None = None
         self._reserved: list[float] = []
         self._settled = asyncio.Event()
@@ -61,7 +61,7 @@ class Budget:
         amount = 0.0 if self.cap is None else worst_case()
         if amount is None:
             raise ConfigError(_UNKNOWN_PRICE.format("a model or search engine"))
-        self.dearest_call = max(self.dearest_call, amount)
+        self.max_call_cost = max(self.max_call_cost, amount)
         while True:
             self.check_calls()
             if self.cap is None or not amount:
@@ -84,7 +84,7 @@ class Budget:
 class Meter:
     """The usage of one piece of work. It also counts towards the work that piece belongs to."""
 
-    def __init__(self, parent: Meter | Budget | None = None, usage: Usage = NOTHING) -> None:
+    def __init__(self, parent: Meter | Budget | None = None, usage: Usage = ZERO_USAGE) -> None:
         self._parent = parent or Budget()
         self.budget: Budget = self._parent.budget if isinstance(self._parent, Meter) else self._parent
         self.usage = usage
@@ -105,7 +105,7 @@ class Meter:
     @asynccontextmanager
     async def call(self, worst_case: Callable[[], float | None]) -> AsyncIterator[Callable[[Usage], None]]:
         """Surround one paid call, which reports its usage to the function that this yields."""
-        reserved, cost = 0.0, NOTHING.cost_usd
+        reserved, cost = 0.0, ZERO_USAGE.cost_usd
 
         def bill(usage: Usage) -> None:
             nonlocal cost
@@ -118,7 +118,7 @@ class Meter:
         except StopError as error:
             self.budget.stop(error)
             raise
-        except (OverdueError, asyncio.CancelledError):
+        except (CallTimeoutError, asyncio.CancelledError):
             cost = None  # the service may have finished the call, and billed it
             raise
         finally:

@@ -1,27 +1,113 @@
-"""The one runner of many paid jobs, whatever their kind."""
+"""The one runner of many paid jobs, whatever their kind, and the scheduler that starts their trials."""
 
 from __future__ import annotations
 
 import asyncio
-from collections import deque
-from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+import heapq
+import itertools
+import time
+from collections import defaultdict, deque
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
 from typing import Literal, TypeVar
 
 from llmforecast.core.errors import InputError, StopError
 from llmforecast.core.events import ignore
-from llmforecast.jobs.budget import Budget
-from llmforecast.jobs.gate import Gate
-from llmforecast.jobs.sync import together
-from llmforecast.store.locks import Busy
+from llmforecast.core.usage import dollars
+from llmforecast.jobs.budget import Budget, Meter
+from llmforecast.jobs.tasks import gather_or_cancel
+from llmforecast.store.locks import BusyError
 
 T = TypeVar("T")
 
-DEFAULT_CONCURRENCY, MOST_CONCURRENCY = 10, 2000
+DEFAULT_CONCURRENCY, MAX_CONCURRENCY = 10, 2000
 _POLL_SECONDS = 0.25
 
-Ending = Literal["done", "reused", "failed", "unfinished"]
+JobStatus = Literal["done", "reused", "failed", "unfinished"]
 """`reused` was done before this command. `unfinished` was cut short by the budget, or never begun."""
+
+
+@dataclass(order=True)
+class _Waiter:
+    priority: int
+    serial: int
+    n_trials: int = field(compare=False)
+    estimate: float = field(compare=False)
+    admitted: asyncio.Future[bool] = field(compare=False)
+
+
+class Scheduler:
+    """Lets `concurrency` units run at once, those of earlier jobs first.
+
+    Under a cap, a unit waits until the money left should cover it and those that are running. That
+    spends the cap on finished work, where reserving by the call alone would leave everything half done.
+    """
+
+    def __init__(self, concurrency: int, budget: Budget) -> None:
+        self._concurrency, self._budget = concurrency, budget
+        self._waiting: list[_Waiter] = []
+        self._serials = itertools.count()
+        self._running = 0
+        self._measured, self._measured_cost = 0, 0.0
+        self._seconds: defaultdict[int, float] = defaultdict(float)
+
+    @asynccontextmanager
+    async def slot(
+        self, priority: int, parent: Meter, *, n_trials: int = 1, estimate: float = 0.0
+    ) -> AsyncIterator[Meter | None]:
+        """Yield a meter for the unit, or None if the budget has ended.
+
+        The first unit of a job asks for the `n_trials` of all its units. `estimate` is the cost of one,
+        and serves until some have been measured.
+        """
+        admitted = asyncio.get_running_loop().create_future()
+        heapq.heappush(self._waiting, _Waiter(priority, next(self._serials), n_trials, estimate, admitted))
+        meter, started = Meter(parent), None
+        try:
+            self._admit()
+            if await admitted and not self._budget.ended:
+                started = time.monotonic()
+            yield None if started is None else meter
+        finally:
+            if started is not None:
+                self._seconds[priority] += time.monotonic() - started
+            if admitted.done() and not admitted.cancelled() and admitted.result():
+                self._running -= 1
+            if meter.usage.cost_usd:
+                self._measured += 1
+                self._measured_cost += meter.usage.cost_usd
+            # Later, so that a job which now wants more units is in the queue by then.
+            asyncio.get_running_loop().call_soon(self._admit)
+
+    def take_seconds(self, priority: int) -> float:
+        """How long a job's units have run, added up. The count then starts afresh."""
+        return self._seconds.pop(priority, 0.0)
+
+    def _admit(self) -> None:
+        while self._waiting:
+            first = self._waiting[0]
+            if not (first.admitted.done() or self._budget.ended):
+                if self._running >= self._concurrency or not self._affordable(first):
+                    if self._running:
+                        return
+                    need = dollars(first.n_trials * self._expected(first) + self._budget.max_call_cost)
+                    self._budget.stop(self._budget.short_of(f"the next piece of work needs about {need}"))
+                else:
+                    self._running += 1
+            heapq.heappop(self._waiting)
+            if not first.admitted.done():
+                first.admitted.set_result(not self._budget.ended)
+
+    def _expected(self, waiter: _Waiter) -> float:
+        return self._measured_cost / self._measured if self._measured else waiter.estimate
+
+    def _affordable(self, waiter: _Waiter) -> bool:
+        budget = self._budget
+        if budget.cap is None or not (self._running or self._measured):
+            return True  # an estimate alone never refuses all work
+        units = self._running + waiter.n_trials
+        return budget.charged + units * self._expected(waiter) + budget.max_call_cost <= budget.cap
 
 
 @dataclass
@@ -44,7 +130,7 @@ class Progress:
 class _Pace:
     """Goes by time at the gate. Jobs done so far would mislead, since many are nearly done when the first is."""
 
-    width: int
+    concurrency: int
     jobs: int = 0
     seconds: float = 0.0
 
@@ -53,7 +139,7 @@ class _Pace:
         self.seconds += seconds
 
     def seconds_for(self, jobs: int) -> float | None:
-        return jobs * self.seconds / self.jobs / self.width if self.jobs else None
+        return jobs * self.seconds / self.jobs / self.concurrency if self.jobs else None
 
 
 class Runner:
@@ -65,44 +151,46 @@ class Runner:
         max_cost: float | Budget | None = None,
         on_progress: Callable[[Progress], None] = ignore,
     ) -> None:
-        self._width = DEFAULT_CONCURRENCY if concurrency is None else concurrency
-        if not 1 <= self._width <= MOST_CONCURRENCY:
-            raise InputError(f"concurrency should be from 1 to {MOST_CONCURRENCY}, not {concurrency}.")
+        self._concurrency = DEFAULT_CONCURRENCY if concurrency is None else concurrency
+        if not 1 <= self._concurrency <= MAX_CONCURRENCY:
+            raise InputError(f"concurrency should be from 1 to {MAX_CONCURRENCY}, not {concurrency}.")
         self.budget = max_cost if isinstance(max_cost, Budget) else Budget(max_cost)
-        self.gate = Gate(self._width, self.budget)
+        self.scheduler = Scheduler(self._concurrency, self.budget)
         self._on_progress = on_progress
 
-    async def run(self, jobs: Sequence[T], work: Callable[[int, T], Awaitable[Ending]]) -> Progress:
+    async def run(self, jobs: Sequence[T], work: Callable[[int, T], Awaitable[JobStatus]]) -> Progress:
         """Call `work(rank, job)` for each job, with only a few more open than can run.
 
-        `work` takes its turns at `gate`. It raises `Busy` while another process has the job. It is
+        `work` takes its turns at `gate`. It raises `BusyError` while another process has the job. It is
         called even after the budget has ended, to report what was done before.
         """
-        progress, queue, pace = Progress(len(jobs)), deque(enumerate(jobs)), _Pace(self._width)
+        progress, queue, pace = Progress(len(jobs)), deque(enumerate(jobs)), _Pace(self._concurrency)
         seen_busy: set[int] = set()
 
         async def worker() -> None:
             while queue:
-                rank, job = queue.popleft()
+                priority, job = queue.popleft()
                 try:
-                    ending = await work(rank, job)
-                    pace.add(self.gate.take_seconds(rank))
+                    ending = await work(priority, job)
+                    pace.add(self.scheduler.take_seconds(priority))
                     self._count(progress, ending, pace)
                 except StopError as error:
                     self.budget.stop(error)
-                except Busy:
+                except BusyError:
                     if not self.budget.ended:
-                        await asyncio.sleep(_POLL_SECONDS if rank in seen_busy else 0)
-                        seen_busy.add(rank)
-                        queue.append((rank, job))
+                        await asyncio.sleep(_POLL_SECONDS if priority in seen_busy else 0)
+                        seen_busy.add(priority)
+                        queue.append((priority, job))
                 await asyncio.sleep(0)  # a long stretch of reused jobs must not hold up calls or Ctrl-C
 
         self._on_progress(progress)
-        await together(worker() for _ in range(min(len(jobs), self._width + self._width // 4 + 2)))
+        await gather_or_cancel(
+            worker() for _ in range(min(len(jobs), self._concurrency + self._concurrency // 4 + 2))
+        )
         progress.cost_usd, progress.seconds_left = self.budget.usage.cost_usd, None
         return progress
 
-    def _count(self, progress: Progress, ending: Ending, pace: _Pace) -> None:
+    def _count(self, progress: Progress, ending: JobStatus, pace: _Pace) -> None:
         if ending == "unfinished":
             return
         progress.done += ending != "failed"

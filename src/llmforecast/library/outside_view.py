@@ -9,20 +9,18 @@ from datetime import date
 
 from llmforecast.core.errors import InputError
 from llmforecast.core.text import count
-from llmforecast.library.entries import OWN, Asking, Outcome
-from llmforecast.library.families import OTHER, Case, Family, Term, family_of
-from llmforecast.library.past import Past
+from llmforecast.library.families import OTHER, Family, Horizon, SeriesHistory, Term, family_of
 from llmforecast.library.series import chances_above
-from llmforecast.library.store import Library
+from llmforecast.library.store import OWN, Library, LibraryOutcome, LibraryQuestion
 from llmforecast.library.sync import asking_of
 from llmforecast.sources.forecastbench import Item, is_market
 from llmforecast.sources.series import Series
 from llmforecast.stats.pooling import clip, logit, sigmoid
 from llmforecast.stats.ridge import fit_ridge
 
-SUREST = 0.002
-_SUREST_SERIES = 0.02
-_LEAST_REACH = 365
+CERTAINTY_LIMIT = 0.002
+_SERIES_CERTAINTY_LIMIT = 0.02
+_MIN_REACH_DAYS = 365
 
 
 @dataclass(frozen=True)
@@ -37,7 +35,7 @@ class _Fit:
 
     coefficients: dict[Term, float]
     outcomes: int = 0
-    reach: int = _LEAST_REACH
+    reach: int = _MIN_REACH_DAYS
 
 
 def series_reference(item: Item) -> str | None:
@@ -63,8 +61,8 @@ class OutsideView:
         self._markets = _market_outcomes(askings, outcomes, due)
         askings += [self._asking(item) for item in round_items if not item.is_pair]
         outcomes = [outcome for outcome in outcomes if not is_market(outcome.source)]
-        self._past = Past(askings, outcomes)
-        groups: dict[tuple[str, Family], list[tuple[Case, int]]] = defaultdict(list)
+        self._past = SeriesHistory(askings, outcomes)
+        groups: dict[tuple[str, Family], list[tuple[Horizon, int]]] = defaultdict(list)
         for outcome in outcomes:
             asking = self._past.asking_of(outcome)
             if family := family_of(asking):
@@ -87,16 +85,16 @@ class OutsideView:
                     estimates[day] = _blended(estimates[day], chance, outlook.model, family.series_weight)
         return dict(estimates.items())
 
-    def _asking(self, item: Item) -> Asking:
+    def _asking(self, item: Item) -> LibraryQuestion:
         asking = asking_of(item, self._due)
         return asking if asking.known_on <= self._due else asking._replace(frozen_value=None)
 
-    def _fit(self, family: Family, rows: list[tuple[Case, int]]) -> _Fit:
+    def _fit(self, family: Family, rows: list[tuple[Horizon, int]]) -> _Fit:
         terms = [family.read(case, self._past).terms for case, _ in rows]
         coefficients = fit_ridge(terms, [yes for _, yes in rows], family.prior)
-        return _Fit(coefficients, len(rows), max(_LEAST_REACH, *(case.horizon for case, _ in rows)))
+        return _Fit(coefficients, len(rows), max(_MIN_REACH_DAYS, *(case.horizon for case, _ in rows)))
 
-    def _from_record(self, family: Family, asking: Asking, day: date) -> Estimate:
+    def _from_record(self, family: Family, asking: LibraryQuestion, day: date) -> Estimate:
         fit, case = self._fits.get((asking.source, family), _Fit({})), _case(asking, day)
         terms, note = family.read(case._replace(horizon=min(case.horizon, fit.reach)), self._past)
         odds = sum(
@@ -110,7 +108,7 @@ class OutsideView:
             reason += f"; this series was YES in {sum(outcome.yes for outcome in record)} of {len(record)}"
         if case.horizon > fit.reach:
             reason += "; no horizon this long has resolved"
-        return Estimate(round(clip(sigmoid(odds), SUREST, 1 - SUREST), 6), f"{reason}.")
+        return Estimate(round(clip(sigmoid(odds), CERTAINTY_LIMIT, 1 - CERTAINTY_LIMIT), 6), f"{reason}.")
 
     def _market(self, item: Item) -> Estimate:
         price = item.freeze_value
@@ -124,7 +122,7 @@ class OutsideView:
         return Estimate((sum(seen) + 1) / (len(seen) + 2), reason)
 
 
-def _known(library: Library | None, due: date) -> tuple[list[Asking], list[Outcome]]:
+def _known(library: Library | None, due: date) -> tuple[list[LibraryQuestion], list[LibraryOutcome]]:
     """Without the user's own runs, which belong to no family."""
     if library is None:
         return [], []
@@ -133,7 +131,9 @@ def _known(library: Library | None, due: date) -> tuple[list[Asking], list[Outco
     return [a for a in askings if a.source != OWN], [o for o in outcomes if o.source != OWN]
 
 
-def _market_outcomes(askings: list[Asking], outcomes: list[Outcome], due: date) -> dict[str, list[int]]:
+def _market_outcomes(
+    askings: list[LibraryQuestion], outcomes: list[LibraryOutcome], due: date
+) -> dict[str, list[int]]:
     """By source, each market once, and without those whose close is still ahead."""
     closes = {(a.source, a.id): a.closes_on for a in askings}
     results = {(o.source, o.id): o.yes for o in outcomes if (closes.get((o.source, o.id)) or due) < due}
@@ -143,12 +143,12 @@ def _market_outcomes(askings: list[Asking], outcomes: list[Outcome], due: date) 
     return by_source
 
 
-def _case(asking: Asking, day: date) -> Case:
-    return Case(asking, day, max((day - asking.asked_on).days, 1))
+def _case(asking: LibraryQuestion, day: date) -> Horizon:
+    return Horizon(asking, day, max((day - asking.asked_on).days, 1))
 
 
 def _blended(record: Estimate, chance: float, model: str, weight: float) -> Estimate:
-    live = logit(clip(chance, _SUREST_SERIES, 1 - _SUREST_SERIES))
+    live = logit(clip(chance, _SERIES_CERTAINTY_LIMIT, 1 - _SERIES_CERTAINTY_LIMIT))
     return Estimate(
         sigmoid(weight * live + (1 - weight) * logit(record.probability)),
         f"The series' {model} model gives {chance:.0%}, weighted {weight:.0%} against the library's "

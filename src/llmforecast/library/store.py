@@ -1,4 +1,4 @@
-"""The library's SQLite file. Every read takes a date and sees only what was known before that day."""
+"""The library's entries and its SQLite file. Every read takes a date and sees only what was known before it."""
 
 from __future__ import annotations
 
@@ -6,16 +6,24 @@ import sqlite3
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from datetime import date
+from datetime import date, timedelta
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from llmforecast.core.env import home
 from llmforecast.core.errors import InputError, StoreError
 from llmforecast.core.text import printable
-from llmforecast.library.entries import LAGS, Asking, Outcome, known_on
 from llmforecast.store.files import cannot_write
 
+OWN = "run"
+"""The source of the user's own runs."""
+
+LAGS: Mapping[str, int] = {OWN: 0, "yfinance": 1, "wikipedia": 1, "dbnomics": 4, "fred": 4, "acled": 10}
+"""Days from a resolution date until the outcome is public."""
+
+OTHER_LAG = 14
+"""A market's resolution date is often its scheduled close. If it settled sooner we learn of it late, which is
+safe. If it settled after its close we would learn of it early, which the lag guards against."""
 LIBRARY_FORMAT = 1
 _APPLICATION = 0x4C4C4D46  # "LLMF", which tells this file from other SQLite files
 _BUSY_SECONDS = 60
@@ -34,6 +42,42 @@ _SCHEMA = (
     f"PRAGMA application_id = {_APPLICATION}",
     f"PRAGMA user_version = {LIBRARY_FORMAT}",
 )
+
+
+class LibraryQuestion(NamedTuple):
+    """A question as it was put in one round or run. Its text and frozen value are known from `known_on`."""
+
+    source: str
+    id: str
+    asked_on: date
+    known_on: date
+    text: str
+    url: str = ""
+    frozen_on: date | None = None
+    frozen_value: float | None = None
+    closes_on: date | None = None
+
+    @property
+    def headline(self) -> str:
+        """The first paragraph, since later ones are rules that many questions share."""
+        return self.text.strip().partition("\n\n")[0]
+
+
+class LibraryOutcome(NamedTuple):
+    """How an asking turned out for one date. `closes_on` is set for a run, whose dates each have one."""
+
+    source: str
+    id: str
+    asked_on: date
+    resolved_on: date
+    known_on: date
+    yes: int
+    closes_on: date | None = None
+
+
+def known_on(source: str, resolved_on: date, lags: Mapping[str, int] = LAGS) -> date:
+    lag = timedelta(lags.get(source, OTHER_LAG))
+    return min(resolved_on, date.max - lag) + lag
 
 
 def library_path() -> Path:
@@ -83,38 +127,40 @@ class Library:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def askings(self, before: date) -> dict[int, Asking]:
+    def askings(self, as_of: date) -> dict[int, LibraryQuestion]:
         """By serial number, oldest first."""
         rows = self._rows(
             "SELECT serial, source, id, asked_on, known_on, text, url, frozen_on, frozen_value, closes_on "
             "FROM askings WHERE known_on < ? ORDER BY asked_on, source, id, origin",
-            str(before),
+            str(as_of),
         )
         return {
-            serial: Asking(source, id_, _day(asked), _day(known), text, url, _maybe(on), value, _maybe(close))
+            serial: LibraryQuestion(
+                source, id_, _day(asked), _day(known), text, url, _maybe(on), value, _maybe(close)
+            )
             for serial, source, id_, asked, known, text, url, on, value, close in rows
         }
 
-    def outcomes(self, before: date) -> list[Outcome]:
+    def outcomes(self, as_of: date) -> list[LibraryOutcome]:
         """Oldest asking first. One that a published round and one of the user's both hold counts once."""
         rows = self._rows(
             "SELECT DISTINCT source, id, asked_on, resolved_on, not_before, yes, closes_on FROM outcomes "
             "WHERE not_before < ?1 AND resolved_on < ?1 ORDER BY asked_on, source, id, resolved_on",
-            str(before),
+            str(as_of),
         )
         return [
-            Outcome(source, id_, _day(asked), _day(resolved), known, yes, _maybe(close))
+            LibraryOutcome(source, id_, _day(asked), _day(resolved), known, yes, _maybe(close))
             for source, id_, asked, resolved, floor, yes, close in rows
-            if (known := max(_day(floor), known_on(source, _day(resolved), self.lags))) < before
+            if (known := max(_day(floor), known_on(source, _day(resolved), self.lags))) < as_of
         ]
 
-    def containing(self, word: str, before: date) -> set[int]:
+    def containing(self, word: str, as_of: date) -> set[int]:
         """The serial numbers of the askings whose headline has the word, in any inflection."""
         rows = self._rows(
             "SELECT serial FROM words CROSS JOIN askings ON serial = words.rowid "
             "WHERE words MATCH ? AND known_on < ?",
             '"' + printable(word).replace('"', '""') + '"',
-            str(before),
+            str(as_of),
         )
         return {serial for (serial,) in rows}
 
@@ -131,7 +177,11 @@ class Library:
         return dict(self._rows("SELECT name, version FROM origins"))
 
     def put(
-        self, origin: str, version: str, askings: Iterable[Asking] = (), outcomes: Iterable[Outcome] = ()
+        self,
+        origin: str,
+        version: str,
+        askings: Iterable[LibraryQuestion] = (),
+        outcomes: Iterable[LibraryOutcome] = (),
     ) -> None:
         """Replace all that came from one file. An outcome's `known_on` is a floor: reads add the lag."""
         with self.transaction(write=True):

@@ -11,9 +11,7 @@ from llmforecast.core import clock
 from llmforecast.core.errors import InputError
 from llmforecast.core.question import Claim, Target
 from llmforecast.core.records import RunHead
-from llmforecast.library.entries import OWN, Asking, Outcome, known_on
-from llmforecast.library.own_rounds import are_own
-from llmforecast.library.store import Library
+from llmforecast.library.store import OWN, Library, LibraryOutcome, LibraryQuestion, known_on
 from llmforecast.sources.forecastbench import (
     Item,
     QuestionSet,
@@ -21,14 +19,14 @@ from llmforecast.sources.forecastbench import (
     parse_question_set,
     parse_resolution_set,
 )
-from llmforecast.sources.forecastbench_rounds import RoundFile, Rounds, content_hash
+from llmforecast.sources.forecastbench_rounds import RoundFile, Rounds, are_own, content_hash
 from llmforecast.store.runs import RunStore, read_run
 
 _RUNS, _OWN_ROUNDS = "runs/", "own/"
 
 
 @dataclass
-class Synced:
+class SyncResult:
     """Counts of files. `skipped` says why each of the others could not be read."""
 
     read: int = 0
@@ -51,9 +49,9 @@ def holdings(library: Library) -> Holdings:
 
 async def sync_rounds(
     library: Library, rounds: Rounds, on_file: Callable[[str], None] = lambda name: None
-) -> Synced:
+) -> SyncResult:
     """Reads only the files that changed. Rounds that `rounds` lacks are kept."""
-    files, held, synced = await rounds.files(), library.versions(), Synced()
+    files, held, synced = await rounds.files(), library.versions(), SyncResult()
     if not files:
         raise InputError(f"{rounds.origin} holds no file of ForecastBench, such as 2026-04-26-llm.json.")
     prefix = _OWN_ROUNDS if are_own(rounds) else ""
@@ -80,10 +78,10 @@ def _take_file(library: Library, origin: str, file: RoundFile, data: bytes | Non
         library.put(origin, content_hash(data), askings_of(parse_question_set(data, file.name)))
 
 
-def asking_of(item: Item, due: date) -> Asking:
+def asking_of(item: Item, due: date) -> LibraryQuestion:
     """A set is published on its due date, so nothing in it is known sooner."""
     close = item.market_info_close_datetime
-    return Asking(
+    return LibraryQuestion(
         item.source,
         str(item.id),
         due,
@@ -96,23 +94,23 @@ def asking_of(item: Item, due: date) -> Asking:
     )
 
 
-def askings_of(questions: QuestionSet) -> list[Asking]:
+def askings_of(questions: QuestionSet) -> list[LibraryQuestion]:
     """Combinations are left out, since they repeat their parts."""
     return [asking_of(item, questions.forecast_due_date) for item in questions.questions if not item.is_pair]
 
 
-def outcomes_of(resolutions: ResolutionSet) -> list[Outcome]:
+def outcomes_of(resolutions: ResolutionSet) -> list[LibraryOutcome]:
     due = resolutions.forecast_due_date
     return [
-        Outcome(row.source, row.id, due, row.resolution_date, due, row.outcome)
+        LibraryOutcome(row.source, row.id, due, row.resolution_date, due, row.outcome)
         for row in resolutions.resolutions
         if isinstance(row.id, str) and row.outcome is not None
     ]
 
 
-def sync_runs(library: Library, store: RunStore | None = None) -> Synced:
+def sync_runs(library: Library, store: RunStore | None = None) -> SyncResult:
     """Follows the folder: an edited run is read again, and a deleted or unreadable one is dropped."""
-    synced = Synced()
+    synced = SyncResult()
     with library.transaction(write=True):
         held = {name: version for name, version in library.versions().items() if name.startswith(_RUNS)}
         for path in (store or RunStore()).paths():
@@ -127,7 +125,7 @@ def sync_runs(library: Library, store: RunStore | None = None) -> Synced:
     return synced
 
 
-def _take_run(library: Library, path: Path, held: str | None, synced: Synced) -> None:
+def _take_run(library: Library, path: Path, held: str | None, synced: SyncResult) -> None:
     try:
         stat = path.stat()
     except OSError as error:
@@ -144,7 +142,7 @@ def _take_run(library: Library, path: Path, held: str | None, synced: Synced) ->
     synced.read += 1
 
 
-def _entries(run: RunHead, edited: date) -> Iterator[tuple[Asking, Outcome]]:
+def _entries(run: RunHead, edited: date) -> Iterator[tuple[LibraryQuestion, LibraryOutcome]]:
     """Nothing of a run is known before it was made, whatever past date it was made as of."""
     made = run.created_at.date()
     asked = run.as_of or made
@@ -157,8 +155,8 @@ def _entries(run: RunHead, edited: date) -> Iterator[tuple[Asking, Outcome]]:
         # A backtest's dates are copied from a data set, so they need its lag.
         public = known_on(run.category, resolved) if run.as_of and claim.resolved_on else resolved
         yield (
-            Asking(OWN, id_, asked, made, text),
-            Outcome(
+            LibraryQuestion(OWN, id_, asked, made, text),
+            LibraryOutcome(
                 OWN, id_, asked, resolved, max(made, public), claim.outcome, close.date() if close else None
             ),
         )

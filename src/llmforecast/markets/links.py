@@ -11,9 +11,9 @@ from llmforecast.core.errors import InputError
 from llmforecast.core.question import Question, Target, make_question
 from llmforecast.core.text import count, one_line
 from llmforecast.core.validation import build
-from llmforecast.markets.questions import MOST_OPTIONS, market_question, options_question, separate_question
+from llmforecast.markets.questions import MAX_OPTIONS, market_question, options_question, separate_question
 from llmforecast.search.domains import in_domains
-from llmforecast.sources.base import Linked, MarketSource
+from llmforecast.sources.base import LinkedEvent, MarketSource
 from llmforecast.sources.market import Event, Market, most_liquid_first
 from llmforecast.sources.registry import PLATFORMS
 
@@ -54,7 +54,7 @@ def _source(link: str) -> tuple[MarketSource, SplitResult]:
     )
 
 
-def linked_question(linked: Linked) -> tuple[Question, list[str]]:
+def linked_question(linked: LinkedEvent) -> tuple[Question, list[str]]:
     event = linked.event
     markets = _markets_meant(linked)
     warnings = []
@@ -63,9 +63,9 @@ def linked_question(linked: Linked) -> tuple[Question, list[str]]:
     elif event.exclusive:
         question = options_question(event, markets)
     else:
-        if len(markets) > MOST_OPTIONS:
-            warnings.append(f"Of {len(markets)} open markets, the {MOST_OPTIONS} most liquid are forecast.")
-            markets = most_liquid_first(markets)[:MOST_OPTIONS]
+        if len(markets) > MAX_OPTIONS:
+            warnings.append(f"Of {len(markets)} open markets, the {MAX_OPTIONS} most liquid are forecast.")
+            markets = most_liquid_first(markets)[:MAX_OPTIONS]
         question = separate_question(event, markets)
     if any(market.has_started for market in markets):
         warnings.append("This has already started, so the answer may be known.")
@@ -74,7 +74,7 @@ def linked_question(linked: Linked) -> tuple[Question, list[str]]:
     return question, warnings
 
 
-def _markets_meant(linked: Linked) -> list[Market]:
+def _markets_meant(linked: LinkedEvent) -> list[Market]:
     event = linked.event
     markets = [linked.market] if linked.market else list(event.markets)
     if event.exclusive and not linked.market:

@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field, PositiveInt
 
 from llmforecast.core import clock
 from llmforecast.core.validation import build
-from llmforecast.jobs.sync import blocking, together
+from llmforecast.jobs.tasks import blocking, gather_or_cancel
 from llmforecast.sources.gamma import Gamma
 from llmforecast.sources.market import Event, most_liquid_first
 
@@ -58,7 +58,7 @@ async def tagged_events(
 ) -> tuple[list[Event], list[str]]:
     """The events with any of the tags, or all if none is given; and the tags that matched nothing."""
     asked: Sequence[str | None] = tags or [None]
-    found = await together(gamma.open_events(tag=tag, min_liquidity=min_liquidity) for tag in asked)
+    found = await gather_or_cancel(gamma.open_events(tag=tag, min_liquidity=min_liquidity) for tag in asked)
     barren = [tag for tag, events in zip(asked, found, strict=True) if tag and not events]
     return most_liquid_first(event for events in found for event in events), barren
 

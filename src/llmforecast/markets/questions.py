@@ -14,12 +14,12 @@ from llmforecast.core.validation import build
 from llmforecast.search.domains import shows_odds
 from llmforecast.sources.market import Event, Market
 
-MOST_OPTIONS = 30
+MAX_OPTIONS = 30
 REST = "other"
 """The id of the option that comes true when none of those with a market does."""
 
-_LONGEST_RULES = 40_000
-_LEAST_PRIOR = 0.001
+_MAX_RULES_CHARS = 40_000
+_MIN_PRIOR = 0.001
 _ADDRESS = re.compile(
     r"(?<![\w.-])(?:https?://)?((?:[\w-]+\.)+[a-z]{2,}(?:[/?#][^\s<>)\]]*)?)", re.IGNORECASE
 )
@@ -31,7 +31,7 @@ def without_odds_links(text: str) -> str:
 
 
 def _question(text: str, rules: str, background: str = "", **fields: Any) -> Question:
-    rules = rules if len(rules) <= _LONGEST_RULES else rules[:_LONGEST_RULES] + " …"
+    rules = rules if len(rules) <= _MAX_RULES_CHARS else rules[:_MAX_RULES_CHARS] + " …"
     return build(
         Question,
         text=without_odds_links(one_line(text, 1000)),
@@ -70,15 +70,15 @@ def options_question(event: Event, markets: Sequence[Market]) -> Question:
     possible = [market for market in event.markets if market.resolution.outcome is None]
     prices = [market.price for market in markets if market.price is not None]
     falls_short = len(prices) == len(markets) and sum(prices) < 1 - PRIOR_SLACK
-    needs_rest = event.may_grow or falls_short or len(possible) > min(len(markets), MOST_OPTIONS)
+    needs_rest = event.may_grow or falls_short or len(possible) > min(len(markets), MAX_OPTIONS)
     if needs_rest:  # a catch-all market narrows as options are added, so it cannot settle the rest
         markets = [market for market in markets if not market.catch_all]
-        likeliest = sorted(markets, key=lambda market: -(market.price or 0))[: MOST_OPTIONS - 1]
+        likeliest = sorted(markets, key=lambda market: -(market.price or 0))[: MAX_OPTIONS - 1]
         markets = [market for market in markets if market in likeliest]
     targets = _targets(markets, [market.label or market.question for market in markets])
     if needs_rest:
         left = round(1 - sum(market.price or 0 for market in markets), 6)
-        targets.append(Target(id=REST, label="None of the other options", prior=max(left, _LEAST_PRIOR)))
+        targets.append(Target(id=REST, label="None of the other options", prior=max(left, _MIN_PRIOR)))
     ends = [market.closes_at for market in markets if market.closes_at]
     return _question(
         event.title,

@@ -1,9 +1,10 @@
-"""Which markets belong in a calibration set."""
+"""Which markets belong in a calibration set, with a preset for football matches."""
 
 from __future__ import annotations
 
 import re
 from datetime import timedelta
+from functools import partial
 from typing import Self
 
 from pydantic import BaseModel, ConfigDict, PositiveInt, field_validator, model_validator
@@ -13,7 +14,13 @@ from llmforecast.core.question import Probability, Question
 from llmforecast.markets.listing import Days, Dollars, tagged_events
 from llmforecast.markets.questions import market_question
 from llmforecast.sources.gamma import Gamma
-from llmforecast.sources.market import Event, Market
+from llmforecast.sources.market import Event, Market, most_liquid_first
+
+_CUP_TAG, _CUP_SERIES, _CUP_SLUG = "fifa-world-cup", "11433", "fifwc-"
+_WIN = re.compile(r"Will (.+?) win(?: on \d{4}-\d\d-\d\d)?\?")
+_SIDE_EVENTS = ("-more-markets", "-exact-score", "-halftime-result", "-player-props")
+_END_AFTER_KICK_OFF = timedelta(days=14)
+_NINETY_MINUTES = "Only the first 90 minutes plus stoppage time count: a draw is No, whoever wins afterwards."
 
 
 class Selection(BaseModel):
@@ -60,7 +67,7 @@ class Selection(BaseModel):
     def rank(self, market: Market) -> tuple[float, ...]:
         return (-market.liquidity,)
 
-    def objection(self, market: Market, event: Event) -> str | None:
+    def exclusion_reason(self, market: Market, event: Event) -> str | None:
         """Why a market is left out, in words that follow a count."""
         if not (market.is_live and market.question):
             return "not open or past their date"
@@ -86,3 +93,61 @@ class Selection(BaseModel):
             return True
         texts = (market.question, event.title) if self.exclude_pattern else ()
         return any(re.search(self.exclude_pattern, text, re.IGNORECASE) for text in texts)
+
+
+def sides(market: Market, event: Event) -> tuple[str, str] | None:
+    """The team and its opponent, whom only the event's title names. None for any other kind of market."""
+    asked = _WIN.fullmatch(market.question)
+    if not asked or market.sports_type not in (None, "moneyline") or event.slug.endswith(_SIDE_EVENTS):
+        return None
+    teams = [team.strip() for team in re.split(r" vs\.? ", event.title.rpartition(": ")[2])]
+    if len(teams) != 2 or " - " in teams[1]:
+        return None
+    for team, opponent in (teams, teams[::-1]):
+        if team.casefold() in (asked[1].casefold(), market.label.casefold()):
+            return team, opponent
+    return None
+
+
+class Matches(Selection):
+    """The soonest kick-off first. `days` counts to the kick-off."""
+
+    async def events(self, gamma: Gamma) -> tuple[list[Event], list[str]]:
+        now = clock.now()
+        last = now + timedelta(days=self.days) + _END_AFTER_KICK_OFF if self.days else None
+        listed = partial(gamma.open_events, ends_after=now, ends_before=last)
+        events = [event for tag in self.tags for event in await listed(tag=tag)]
+        if _CUP_TAG in self.tags:  # the tag has been seen to miss a match
+            events += [e for e in await listed(series_id=_CUP_SERIES) if e.slug.startswith(_CUP_SLUG)]
+        if any(sides(market, event) for event in events for market in event.markets):
+            return most_liquid_first(events), []
+        over = "The 2026 World Cup is over. " if _CUP_TAG in self.tags else ""
+        soon = f" in the next {self.days:g} days" if self.days and not over else ""
+        remedy = "Raise --days, or choose" if soon else "Choose"
+        return [], [
+            f"No match{soon or ' to come'} has the tag {', '.join(self.tags)}. {over}"
+            f"{remedy} another competition with --tag:\n"
+            "`llmforecast train-markets --list-tags --tags soccer` lists them."
+        ]
+
+    def rank(self, market: Market) -> tuple[float, ...]:
+        return market.starts_at.timestamp() if market.starts_at else 0.0, -market.liquidity
+
+    def exclusion_reason(self, market: Market, event: Event) -> str | None:
+        if not (sides(market, event) and market.starts_at):
+            return "not on a team's win"
+        return "already kicked off" if market.has_started else super().exclusion_reason(market, event)
+
+    def question(self, market: Market, event: Event) -> Question:
+        asked, teams = super().question(market, event), sides(market, event)
+        assert teams and market.starts_at
+        text = f"Will {teams[0]} beat {teams[1]} in the match that starts on {market.starts_at:%Y-%m-%d at %H:%M} UTC"
+        rules = asked.resolution_criteria
+        if (
+            "90 minutes" in rules
+            or {"soccer", _CUP_TAG} & set(event.tags)
+            or event.slug.startswith(_CUP_SLUG)
+        ):
+            text += ", within 90 minutes plus stoppage time"
+            rules = f"{rules}\n\n{_NINETY_MINUTES}".strip()
+        return asked.model_copy(update={"text": f"{text}?", "resolution_criteria": rules})

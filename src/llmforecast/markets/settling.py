@@ -12,10 +12,10 @@ from llmforecast.core import clock
 from llmforecast.core.errors import ForecastError, InputError
 from llmforecast.core.question import Claim, MarketRef, Target
 from llmforecast.core.records import RunHead
-from llmforecast.jobs.sync import together
+from llmforecast.jobs.tasks import gather_or_cancel
 from llmforecast.markets.questions import REST
-from llmforecast.scoring.outcomes import Answer, Result, set_outcomes
-from llmforecast.sources.market import Market, Resolution
+from llmforecast.scoring.outcomes import NewOutcome, Result, set_outcomes
+from llmforecast.sources.market import Market, MarketResult
 from llmforecast.sources.registry import PLATFORMS
 from llmforecast.store.runs import RunStore
 
@@ -49,7 +49,7 @@ async def settle(store: RunStore) -> Settlement:
     for claim in (claim for run in runs for claim in run.claims):
         if claim.market and claim.outcome is None:
             refs[claim.market.platform].append(claim.market)
-    lookups = dict(zip(refs, await together(_look_up(*pair) for pair in refs.items()), strict=True))
+    lookups = dict(zip(refs, await gather_or_cancel(_look_up(*pair) for pair in refs.items()), strict=True))
     done = Settlement(errors=[str(found) for found in lookups.values() if isinstance(found, ForecastError)])
     for run in runs:
         _settle_run(run, lookups, done)
@@ -79,35 +79,35 @@ async def _look_up(platform: str, refs: Sequence[MarketRef]) -> Lookup:
         return error
 
 
-def _reading(claim: Claim, ref: MarketRef, found: Lookup) -> Resolution:
+def _reading(claim: Claim, ref: MarketRef, found: Lookup) -> MarketResult:
     if ref.platform.lower() not in PLATFORMS:
-        return Resolution(reason=f"{ref.platform} cannot be asked: resolve it by hand")
+        return MarketResult(reason=f"{ref.platform} cannot be asked: resolve it by hand")
     if isinstance(found, ForecastError):
-        return Resolution(reason=f"the lookup on {ref.platform} failed")
+        return MarketResult(reason=f"the lookup on {ref.platform} failed")
     market = found.get(ref.id)
     if market is None:
-        return Resolution(reason=f"{ref.platform} has no market {ref.id}")
+        return MarketResult(reason=f"{ref.platform} has no market {ref.id}")
     result = market.resolution
     if market.is_yes_no or result.winner is None:
         return result
     if isinstance(claim, Target) and claim.label in market.outcomes:
         return result.model_copy(update={"outcome": int(claim.label == result.winner)})
-    return Resolution(reason=f"{result.winner} won, which is neither Yes nor No: resolve it by hand")
+    return MarketResult(reason=f"{result.winner} won, which is neither Yes nor No: resolve it by hand")
 
 
-def _rest(others: Iterable[Resolution]) -> Resolution:
+def _rest(others: Iterable[MarketResult]) -> MarketResult:
     """The option that stands for all that the others leave out."""
     others = list(others)
     outcomes = {result.outcome for result in others}
     if 1 in outcomes:
-        return Resolution(outcome=0, at=next(result.at for result in others if result.outcome == 1))
+        return MarketResult(outcome=0, at=next(result.at for result in others if result.outcome == 1))
     if None in outcomes:
-        return Resolution(reason="waits for the other options")
+        return MarketResult(reason="waits for the other options")
     at = max((result.at for result in others if result.at), default=None)
-    return Resolution(outcome="void" if "void" in outcomes else 1, at=at)
+    return MarketResult(outcome="void" if "void" in outcomes else 1, at=at)
 
 
-def _readings(run: RunHead, lookups: dict[str, Lookup]) -> dict[int, Resolution]:
+def _readings(run: RunHead, lookups: dict[str, Lookup]) -> dict[int, MarketResult]:
     """For each pending claim that a market can settle, by position."""
     readings = {
         n: _reading(claim, claim.market, lookups[claim.market.platform])
@@ -117,7 +117,7 @@ def _readings(run: RunHead, lookups: dict[str, Lookup]) -> dict[int, Resolution]
     for n, claim in enumerate(run.claims):
         if _is_rest(claim) and claim.outcome is None:
             others = ((m, other) for m, other in enumerate(run.claims) if m != n)
-            readings[n] = _rest(readings.get(m) or Resolution(outcome=other.outcome) for m, other in others)
+            readings[n] = _rest(readings.get(m) or MarketResult(outcome=other.outcome) for m, other in others)
     return readings
 
 
@@ -125,7 +125,7 @@ def _settle_run(run: RunHead, lookups: dict[str, Lookup], done: Settlement) -> N
     assert run.path is not None
     path, readings, trouble = run.path, _readings(run, lookups), ""
     answers = {
-        f"id:{run.targets[n].id}" if run.targets else None: Answer(
+        f"id:{run.targets[n].id}" if run.targets else None: NewOutcome(
             result.outcome, min(result.at.date(), clock.today()) if result.at else None
         )
         for n, result in readings.items()

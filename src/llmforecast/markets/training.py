@@ -17,7 +17,7 @@ from llmforecast.store.runs import RunStore, read_run
 
 
 @dataclass
-class Work:
+class TrainingJobs:
     """The first `resumed` jobs have a run already. `left_out` counts the other markets by reason."""
 
     jobs: list[Job] = field(default_factory=list)
@@ -33,7 +33,9 @@ def market_job(question: Question, use_market_prior: bool) -> Job:
     return Job(question if use_market_prior else question.without_prior(), key=key)
 
 
-async def find_work(selection: Selection, store: RunStore, run_id: Callable[[Job], str | None]) -> Work:
+async def find_work(
+    selection: Selection, store: RunStore, run_id: Callable[[Job], str | None]
+) -> TrainingJobs:
     """`run_id` gives the id that a job's run has under the present settings, if they are known."""
     runs = [run for run in store.load(RunHead) if any(claim.market for claim in run.claims)]
     unfinished = {
@@ -47,7 +49,7 @@ async def find_work(selection: Selection, store: RunStore, run_id: Callable[[Job
     if stale := len(ours) - len(resumed):
         notes.append(f"Unfinished runs left as they are, since their markets are no longer open: {stale}.")
     resumed = resumed[: selection.limit]
-    work = Work(resumed, len(resumed), notes=notes)
+    work = TrainingJobs(resumed, len(resumed), notes=notes)
     # A run with no answer that cannot be resumed holds nothing, so its market counts as new.
     _add_new(work, selection, events, [run for run in runs if run.status != "failed" or run.id in unfinished])
     return work
@@ -69,7 +71,9 @@ async def _still_live(gamma: Gamma, jobs: Sequence[Job]) -> list[Job]:
     return [job for name, job in by_id.items() if name in markets and markets[name].is_live]
 
 
-def _add_new(work: Work, selection: Selection, events: Sequence[Event], earlier: Sequence[RunHead]) -> None:
+def _add_new(
+    work: TrainingJobs, selection: Selection, events: Sequence[Event], earlier: Sequence[RunHead]
+) -> None:
     refs = [claim.market for run in earlier for claim in run.claims if claim.market]
     taken = {ref.id: ref for ref in refs if ref.platform == Gamma.platform}
     conditions = {ref.condition_id for ref in taken.values() if ref.condition_id}
@@ -78,7 +82,7 @@ def _add_new(work: Work, selection: Selection, events: Sequence[Event], earlier:
     for market, event in sorted(candidates.values(), key=lambda pair: selection.rank(pair[0])):
         if market.id in taken or market.condition_id in conditions:
             work.left_out["already in runs/"] += 1
-        elif reason := selection.objection(market, event):
+        elif reason := selection.exclusion_reason(market, event):
             work.left_out[reason] += 1
         elif per_event[event.slug] >= selection.per_event:
             work.left_out["over the cap per event"] += 1

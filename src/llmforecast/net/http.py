@@ -15,12 +15,45 @@ from llmforecast.core import clock
 from llmforecast.core.errors import ServiceError, TransientError, UnreachableError
 from llmforecast.core.text import one_line
 from llmforecast.core.version import VERSION
-from llmforecast.net.pools import SplitClient
 from llmforecast.net.retry import deadline
 from llmforecast.net.values import number
 
+_PER_POOL = 10
 USER_AGENT = f"llmforecast/{VERSION}"
-LARGEST_REPLY = 50_000_000
+MAX_REPLY_BYTES = 50_000_000
+
+
+class SplitClient(httpx2.AsyncClient):
+    """httpcore scans its whole pool several times a request, so a busy client overflows into small ones."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self._options = options
+        self._overflow: list[httpx2.AsyncClient] = []
+        self._in_flight = [0]
+
+    async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
+        index = self._pool_with_room()
+        self._in_flight[index] += 1
+        try:
+            return await (self._overflow[index - 1].send if index else super().send)(request, **options)
+        finally:
+            self._in_flight[index] -= 1
+
+    def _pool_with_room(self) -> int:
+        for index, busy in enumerate(self._in_flight):
+            if busy < _PER_POOL:
+                return index
+        client = httpx2.AsyncClient(**self._options)
+        client.event_hooks = self.event_hooks
+        self._overflow.append(client)
+        self._in_flight.append(0)
+        return len(self._overflow)
+
+    async def aclose(self) -> None:
+        for client in self._overflow:
+            await client.aclose()
+        await super().aclose()
 
 
 @cache
@@ -65,7 +98,7 @@ def status_fault(service: str, status: int, detail: str, wait: float | None = No
 
 
 @dataclass(frozen=True)
-class Answer:
+class HttpResponse:
     """A whole HTTP reply, of any status."""
 
     service: str
@@ -110,15 +143,15 @@ async def send(
     url: str | httpx2.URL,
     *,
     seconds: float = 30.0,
-    max_bytes: int = LARGEST_REPLY,
+    max_bytes: int = MAX_REPLY_BYTES,
     **request: Any,
-) -> Answer:
+) -> HttpResponse:
     """One attempt, limited in total time and in size after decompression."""
     try:
         async with deadline(service, seconds), client.stream(method, url, **request) as response:
             body = await read_body(response, max_bytes)
             if body is None:
                 raise ServiceError(f"{service} sent more than {max_bytes / 1e6:g} MB.")
-            return Answer(service, response.status_code, response.headers, body)
+            return HttpResponse(service, response.status_code, response.headers, body)
     except httpx2.RequestError as error:
         raise transport_fault(service, error) from error

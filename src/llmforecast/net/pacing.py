@@ -8,7 +8,7 @@ from collections.abc import Callable
 from weakref import WeakValueDictionary
 
 _FIRST_GAP = 0.02
-_WIDEST_GAP = 10.0
+_MAX_GAP = 10.0
 _WIDEN = 1.5
 _NARROW = 0.95
 _STRAY_SHARE, _RECENT_CALLS = 0.25, 20
@@ -63,7 +63,7 @@ class Pacer:
         self._refused_share += (1 - self._refused_share) / _RECENT_CALLS
         stray = not (retry_after or self.floor) and self._refused_share < _STRAY_SHARE
         if started >= self._last_widened and not stray:
-            self.gap = min(max(self.gap * _WIDEN, self.floor * _WIDEN, _FIRST_GAP), _WIDEST_GAP)
+            self.gap = min(max(self.gap * _WIDEN, self.floor * _WIDEN, _FIRST_GAP), _MAX_GAP)
             self._last_widened = now
 
 

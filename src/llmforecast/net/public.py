@@ -17,7 +17,7 @@ from llmforecast.net.http import new_client
 Address = IPv4Address | IPv6Address
 
 ALLOW_PRIVATE = "LLMFORECAST_ALLOW_PRIVATE_URLS"
-MOST_ADDRESSES = 3
+MAX_ADDRESSES = 3
 _GLOBAL_UNICAST = ip_network("2000::/3")
 _NAT64 = ip_network("64:ff9b::/96")
 # `is_global` passes these: protocol assignments (in older Pythons), and Azure's host agent.
@@ -81,7 +81,7 @@ async def open_public(
     url = url.copy_with(userinfo=b"")
     if enabled(ALLOW_PRIVATE):
         return await client.send(client.build_request("GET", url, headers=headers), stream=True)
-    *others, last = (await public_addresses(url.raw_host.decode("ascii")))[:MOST_ADDRESSES]
+    *others, last = (await public_addresses(url.raw_host.decode("ascii")))[:MAX_ADDRESSES]
     for address in others:
         with suppress(httpx2.ConnectError, httpx2.ConnectTimeout):
             return await client.send(_pinned(client, url, address, headers), stream=True)

@@ -13,7 +13,7 @@ from typing import TypeVar
 from tenacity import AsyncRetrying, RetryCallState
 
 from llmforecast.core.env import setting
-from llmforecast.core.errors import ConfigError, OverdueError, TransientError, UnreachableError
+from llmforecast.core.errors import CallTimeoutError, ConfigError, TransientError, UnreachableError
 from llmforecast.net.pacing import Pacer, wait_until
 
 T = TypeVar("T")
@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 ATTEMPTS = 5
 RATE_LIMITED_ATTEMPTS = 8
 UNREACHABLE_ATTEMPTS = 3
-LONGEST_WAIT = 120.0
+MAX_WAIT_SECONDS = 120.0
 
 
 def _transient(state: RetryCallState) -> TransientError | None:
@@ -45,7 +45,7 @@ def _wait(state: RetryCallState) -> float:
 
 
 def _allowed_attempts(error: TransientError) -> int:
-    if (error.retry_after or 0) > LONGEST_WAIT:
+    if (error.retry_after or 0) > MAX_WAIT_SECONDS:
         return 1
     if isinstance(error, UnreachableError):
         return UNREACHABLE_ATTEMPTS
@@ -60,7 +60,7 @@ async def paced(
     try:
         result = await attempt()
     except TransientError as error:
-        if error.rate_limited and (error.retry_after or 0) <= LONGEST_WAIT:
+        if error.rate_limited and (error.retry_after or 0) <= MAX_WAIT_SECONDS:
             pacer.refused(started, error.retry_after)
         raise
     pacer.succeeded()
@@ -104,4 +104,4 @@ async def deadline(service: str, seconds: float | None) -> AsyncIterator[None]:
         async with asyncio.timeout(seconds):
             yield
     except TimeoutError:
-        raise OverdueError(f"{service} did not finish its reply within {seconds or 0:g} s.") from None
+        raise CallTimeoutError(f"{service} did not finish its reply within {seconds or 0:g} s.") from None

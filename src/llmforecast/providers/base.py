@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from llmforecast.core.usage import Usage
-from llmforecast.net.connected import Connected
+from llmforecast.net.services import Connected
 
 STEP_FUNCTION = "update_belief_and_act"
 

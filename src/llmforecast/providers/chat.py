@@ -10,10 +10,9 @@ from llmforecast.core.errors import ConfigError
 from llmforecast.core.usage import Usage
 from llmforecast.net.retry import deadline
 from llmforecast.providers.base import Reply, Request
-from llmforecast.providers.chat_faults import Failure
+from llmforecast.providers.chat_faults import ChatFailure
 from llmforecast.providers.chat_wire import read_models, read_reply
-from llmforecast.providers.hosted import HostedProvider
-from llmforecast.providers.notices import quoted, unused_temperature
+from llmforecast.providers.hosted import HostedProvider, quoted, unused_temperature
 from llmforecast.providers.prices import list_price
 
 if TYPE_CHECKING:
@@ -69,7 +68,7 @@ class ChatProvider(HostedProvider["AsyncOpenAI"]):
             try:
                 call = self._client().post("/chat/completions", body=body, cast_to=httpx2.Response)
                 reply = read_reply(self.title, await self._send(call))
-            except Failure as failure:
+            except ChatFailure as failure:
                 if not (parameter := _refused_parameter(failure, body)):
                     raise failure.meaning(self.title, self.key_env, request.model) from failure
                 refused.add(parameter)
@@ -103,7 +102,7 @@ class ChatProvider(HostedProvider["AsyncOpenAI"]):
         try:
             async with deadline(self.title, 20):
                 return await self._send(self._client().get(path, cast_to=httpx2.Response))
-        except Failure as failure:
+        except ChatFailure as failure:
             raise failure.meaning(self.title, self.key_env, None) from failure
 
     async def _send(self, call: Awaitable[httpx2.Response]) -> bytes:
@@ -116,7 +115,7 @@ class ChatProvider(HostedProvider["AsyncOpenAI"]):
         try:
             return (await call).content
         except openai.APIStatusError as error:
-            raise Failure(error.body, error.status_code, retry_after(error.response.headers)) from error
+            raise ChatFailure(error.body, error.status_code, retry_after(error.response.headers)) from error
         except openai.APIConnectionError as error:
             raise transport_fault(self.title, error.__cause__ or error) from error
         except httpx2.RequestError as error:
@@ -155,7 +154,7 @@ def _messages(request: Request) -> list[dict[str, str]]:
     return [{"role": "system", "content": system}, *turns] if system else turns
 
 
-def _refused_parameter(failure: Failure, body: dict[str, Any]) -> str | None:
+def _refused_parameter(failure: ChatFailure, body: dict[str, Any]) -> str | None:
     if failure.status not in (400, 404, 422, 501):
         return None
     sent = {*body, body.get("response_format", {}).get("type")}

@@ -7,7 +7,7 @@ import re
 
 from llmforecast.core.errors import ConfigError, ForecastError, QuotaError, ServiceError
 from llmforecast.core.usage import Usage
-from llmforecast.providers.notices import bad_key, bad_thinking, quoted
+from llmforecast.providers.hosted import bad_key, bad_thinking, quoted
 
 _UNKNOWN_MODEL = re.compile(
     r"model_not_found|not a valid model|supported api model names|model\b.{0,80}\bnot (exist|found)"
@@ -15,7 +15,7 @@ _UNKNOWN_MODEL = re.compile(
 _TOO_LONG = ("context length", "context_length", "context size", "context window", "request too large")
 
 
-class Failure(Exception):
+class ChatFailure(Exception):
     """A server's `error` value. One that came under HTTP 200 has no `status`, and may name its own."""
 
     def __init__(

@@ -12,8 +12,8 @@ from llmforecast.core.errors import ServiceError, TransientError
 from llmforecast.core.usage import Usage
 from llmforecast.net.values import amount
 from llmforecast.providers.base import Reply
-from llmforecast.providers.chat_faults import Failure
-from llmforecast.providers.notices import quoted
+from llmforecast.providers.chat_faults import ChatFailure
+from llmforecast.providers.hosted import quoted
 
 _INTERRUPTED = {"insufficient_system_resource", "aborted", "error"}
 _INLINE_THINKING = re.compile(r"\A\s*<think>.*?(</think>|\Z)", re.DOTALL)
@@ -83,7 +83,7 @@ def read_reply(service: str, body: bytes) -> Reply:
     usage = completion.usage.as_usage() if completion.usage else None
     choice = completion.choices[0] if completion.choices else _Choice()
     if error := completion.error or choice.error:
-        raise Failure(error, usage=usage)
+        raise ChatFailure(error, usage=usage)
     message, finish = choice.message or _Message(), choice.finish_reason
     if finish == "content_filter" or message.refusal:
         cause = quoted(message.refusal or finish)

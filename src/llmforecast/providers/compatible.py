@@ -11,10 +11,10 @@ from llmforecast.core.usage import Usage
 from llmforecast.net.retry import with_retries
 from llmforecast.providers.base import Reply, Request
 from llmforecast.providers.chat import ChatProvider
-from llmforecast.providers.notices import quoted
+from llmforecast.providers.hosted import quoted
 
-_MOST_CHARACTERS_PER_TOKEN = 8  # prose has four or five
-_FEWEST_CHARACTERS_TO_JUDGE = 2000
+_MAX_CHARACTERS_PER_TOKEN = 8  # prose has four or five
+_MIN_CHARACTERS_TO_JUDGE = 2000
 _USUAL_WINDOWS = (2048, 4096, 8192, 16_384, 32_768)
 _RUN = re.compile(r"(.)\1{2,}", re.DOTALL)  # rules and indentation, of which one token holds dozens
 _REMEDY = "widen the server's window (OLLAMA_CONTEXT_LENGTH for Ollama), and set --context-tokens to match."
@@ -95,5 +95,5 @@ def _previous(request: Request) -> _Prompt:
 def _was_cut(prompt: _Prompt, before: _Prompt) -> bool:
     """Whether the text added since `before` brought too few tokens to have been read whole."""
     added = prompt.characters - before.characters
-    room = _MOST_CHARACTERS_PER_TOKEN * (prompt.tokens - before.tokens)
-    return added > max(room, _FEWEST_CHARACTERS_TO_JUDGE)
+    room = _MAX_CHARACTERS_PER_TOKEN * (prompt.tokens - before.tokens)
+    return added > max(room, _MIN_CHARACTERS_TO_JUDGE)

@@ -11,8 +11,7 @@ from llmforecast.core.errors import TransientError
 from llmforecast.core.usage import Usage
 from llmforecast.net.retry import deadline
 from llmforecast.providers.base import Reply, Request
-from llmforecast.providers.hosted import HostedProvider
-from llmforecast.providers.notices import quoted, unused_temperature
+from llmforecast.providers.hosted import HostedProvider, quoted, unused_temperature
 from llmforecast.providers.prices import list_price
 
 if TYPE_CHECKING:

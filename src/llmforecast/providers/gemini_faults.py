@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from llmforecast.core.errors import ConfigError, ForecastError, QuotaError, ServiceError
 from llmforecast.net.http import retry_after, status_fault
-from llmforecast.providers.notices import bad_key, bad_thinking, quoted
+from llmforecast.providers.hosted import bad_key, bad_thinking, quoted
 
 if TYPE_CHECKING:
     from google.genai.errors import APIError

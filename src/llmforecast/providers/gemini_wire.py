@@ -11,7 +11,7 @@ from google.genai import types
 from llmforecast.core.errors import ServiceError, TransientError
 from llmforecast.core.usage import Usage
 from llmforecast.providers.base import STEP_FUNCTION, Message, Reply, Request
-from llmforecast.providers.notices import quoted
+from llmforecast.providers.hosted import quoted
 
 _CUT_OFF = {"MAX_TOKENS", "CONTINUATION"}
 _GARBLED = {"MALFORMED_FUNCTION_CALL", "MALFORMED_RESPONSE", "UNEXPECTED_TOOL_CALL", "TOO_MANY_TOOL_CALLS"}

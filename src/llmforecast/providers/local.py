@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from llmforecast.core.errors import ConfigError, ServiceError
 from llmforecast.core.text import one_line
 from llmforecast.core.usage import Usage
-from llmforecast.jobs.sync import in_daemon_thread
+from llmforecast.jobs.tasks import in_daemon_thread
 from llmforecast.providers.base import Provider, Reply, Request
 from llmforecast.providers.registry import local_installed
 from llmforecast.providers.weights import HubError, fetch_weights, weight_bytes

@@ -14,7 +14,7 @@ from llmforecast.net.pacing import pacer_for
 from llmforecast.net.retry import deadline, with_retries
 from llmforecast.providers.base import Message, Provider, Reply, Request
 
-_MOST_UNREACHED = 20  # calls in a row, each after its retries; then a batch stops
+_MAX_UNREACHABLE = 20  # calls in a row, each after its retries; then a batch stops
 
 
 class Model:
@@ -99,7 +99,7 @@ class Model:
             reply = await with_retries(lambda: self._attempt(request, meter, is_step), pacer, check=check)
         except UnreachableError as error:
             self._unreached += 1
-            if self._unreached >= _MOST_UNREACHED:
+            if self._unreached >= _MAX_UNREACHABLE:
                 meter.budget.stop(StopError(str(error)))
             raise
         self._unreached = 0

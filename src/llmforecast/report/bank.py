@@ -11,10 +11,10 @@ from llmforecast.report.progress import StatusLines
 from llmforecast.report.terminal import say, show_table
 
 if TYPE_CHECKING:
-    from llmforecast.bench.bank.resolve import Resolutions
-    from llmforecast.bench.bank.sample import Sampled
-    from llmforecast.bench.bank.tag import Tagged
-    from llmforecast.bench.bank.update import Updated
+    from llmforecast.bench.bank.resolve import ResolveResult
+    from llmforecast.bench.bank.sample import SampleResult
+    from llmforecast.bench.bank.tag import TagResult
+    from llmforecast.bench.bank.update import UpdateResult
 
 
 class UpdateProgress(StatusLines):
@@ -25,12 +25,12 @@ class UpdateProgress(StatusLines):
         for source in sources:
             self.set(source, f"{source}: updating", in_pipe=False)
 
-    def __call__(self, done: Updated) -> None:
+    def __call__(self, done: UpdateResult) -> None:
         state = "failed" if done.error else count(done.questions, "question")
         self.set(done.source, f"{done.source}: {state}", done=True)
 
 
-def show_updated(sources: Sequence[Updated]) -> None:
+def show_updated(sources: Sequence[UpdateResult]) -> None:
     rows = [
         (s.source, f"{s.questions:,}", f"{s.new:,}", f"{s.resolved:,}", "failed" if s.error else "done")
         for s in sources
@@ -38,12 +38,12 @@ def show_updated(sources: Sequence[Updated]) -> None:
     show_table(("Source", "Questions", "New", "Newly resolved", "Status"), rows)
 
 
-def show_tagged(done: Tagged) -> None:
+def show_tagged(done: TagResult) -> None:
     left = f" Still untagged: {done.untagged:,}." if done.untagged else ""
     say(f"Tagged {count(done.tagged, 'question')}, {done.invalid:,} of them as not fit to ask.{left}")
 
 
-def show_sampled(done: Sampled) -> None:
+def show_sampled(done: SampleResult) -> None:
     say(f"{done.llm}: {count(done.questions, 'question')}. {done.human}: {done.human_questions:,}.")
     rows = [
         (s.source, "market" if s.market else "dataset", f"{s.available:,}", s.singles, s.pairs, s.human)
@@ -56,7 +56,7 @@ def show_sampled(done: Sampled) -> None:
         say("Left out: " + "; ".join(f"{n:,} {reason}" for reason, n in done.left_out.items()) + ".")
 
 
-def show_resolved(done: Resolutions) -> None:
+def show_resolved(done: ResolveResult) -> None:
     if not done.rounds:
         say("No round is ready to be resolved.")
         return

@@ -20,7 +20,7 @@ COLUMNS = (
     *("category", "outcome", "as_of", "status", "trials", "cost_usd", "warnings", "id", "path"),
 )
 _PIPE_SECONDS = 2.0
-_MOST_WARNINGS = 8
+_MAX_WARNINGS = 8
 
 
 def result_rows(number: int, question: Question, run: Run | None) -> list[dict[str, Any]]:
@@ -59,7 +59,7 @@ def _asked(row: dict[str, Any]) -> str:
 
 
 def commonest(warnings: Counter[str], noun: str) -> list[str]:
-    return [f"{text} ({count(n, noun)})" for text, n in warnings.most_common(_MOST_WARNINGS)]
+    return [f"{text} ({count(n, noun)})" for text, n in warnings.most_common(_MAX_WARNINGS)]
 
 
 def describe_progress(progress: Progress) -> str:

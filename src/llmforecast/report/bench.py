@@ -7,7 +7,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from llmforecast.bench.scoring import Score, Scorecard
+from llmforecast.bench.scoring import RoundScore, SubmissionScores
 from llmforecast.core.text import count
 from llmforecast.report.html import render_page
 from llmforecast.report.terminal import figure, say, show_table
@@ -16,7 +16,7 @@ from llmforecast.store.table_writer import write_table
 
 if TYPE_CHECKING:  # so that scoring one file loads no scipy
     from llmforecast.bench.leaderboard import Leaderboard
-    from llmforecast.bench.ranking import Adjusted, Standing
+    from llmforecast.bench.ranking import AdjustedScore, Standing
 
 _HALVES = ("overall", "dataset", "market")
 _FIGURES = ("brier_index", "low", "high", "brier", "raw_brier", "n")
@@ -28,7 +28,7 @@ COLUMNS = (
 _COIN = 50.0
 
 
-def show_scorecard(card: Scorecard) -> None:
+def show_scorecard(card: SubmissionScores) -> None:
     say(f"{card.organization}, {card.model}: round of {card.forecast_due_date}", "bold")
     if not card.overall.n:
         say("The file is valid. There is no outcome to score it on yet.")
@@ -46,7 +46,7 @@ def show_scorecard(card: Scorecard) -> None:
     say("These scores are raw. `llmforecast bench leaderboard` adjusts for difficulty.")
 
 
-def _cells(score: Score) -> tuple[str, ...]:
+def _cells(score: RoundScore) -> tuple[str, ...]:
     return f"{score.n:,}", f"{score.missing:,}", figure(score.brier, ".4f"), figure(score.brier_index, ".1f")
 
 
@@ -108,7 +108,7 @@ def _bars(standings: Sequence[Standing]) -> list[str]:
     return styles
 
 
-def _span(score: Adjusted) -> tuple[float, ...]:
+def _span(score: AdjustedScore) -> tuple[float, ...]:
     if (index := score.brier_index) is None:
         return ()
     return index if score.low is None else score.low, index, index if score.high is None else score.high

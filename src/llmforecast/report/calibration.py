@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from llmforecast.core.fit import Fit, Parameters, Step, Validation
-from llmforecast.core.rows import Row
+from llmforecast.core.fit import Fit, FitStep, Parameters, Validation
+from llmforecast.core.rows import ForecastRow
 from llmforecast.core.text import count, one_line
 from llmforecast.report.terminal import say, show_table, span
 
-MOST_OFFSETS = 20
+MAX_OFFSETS = 20
 _HEADINGS = {
     "rows": "Leave-one-out scores",
     "questions": "Scores on held-out questions, each counted once",
@@ -40,7 +40,7 @@ def show_fit(fit: Fit) -> None:
         _show_validation(fit.validation)
 
 
-def _step_cells(step: Step) -> tuple[object, ...]:
+def _step_cells(step: FitStep) -> tuple[object, ...]:
     name, questions = step.name.capitalize(), f"{step.questions:,}"
     if step.gain is None:
         return name, questions, None, None, "no: too few questions"
@@ -55,11 +55,11 @@ def _show_parameters(given: Parameters) -> None:
         ("Slope", given.slope),
         ("Intercept", given.intercept),
         *((name, weight) for name, weight in weights.items() if weight),
-        *((f"Offset: {one_line(name, 40)}", offset) for name, offset in offsets[:MOST_OFFSETS]),
+        *((f"Offset: {one_line(name, 40)}", offset) for name, offset in offsets[:MAX_OFFSETS]),
     ]
     show_table(("Parameter", "Value"), [(name, f"{value:z.3f}") for name, value in values])
-    if len(offsets) > MOST_OFFSETS:
-        say(f"Not shown: {count(len(offsets) - MOST_OFFSETS, 'smaller offset')}. --json lists them all.")
+    if len(offsets) > MAX_OFFSETS:
+        say(f"Not shown: {count(len(offsets) - MAX_OFFSETS, 'smaller offset')}. --json lists them all.")
 
 
 def _show_validation(found: Validation) -> None:
@@ -73,7 +73,7 @@ def _show_validation(found: Validation) -> None:
     say(f"Brier gain: {found.gain.mean:+.4f} ({interval}).")
 
 
-def show_calibrated(rows: Sequence[Row], numbers: Sequence[float]) -> None:
+def show_calibrated(rows: Sequence[ForecastRow], numbers: Sequence[float]) -> None:
     cells = [
         (
             n,

@@ -29,7 +29,7 @@ class Dot(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Series:
+class ChartSeries:
     """`style` holds its CSS classes. One with a `name` is in the legend."""
 
     name: str
@@ -46,7 +46,7 @@ class Chart:
     x_name: str
     x_ticks: Sequence[Tick]
     y_ticks: Sequence[Tick]
-    series: Sequence[Series]
+    series: Sequence[ChartSeries]
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ def thinned(items: Sequence[T], most: int) -> list[T]:
     return [items[round(n * (len(items) - 1) / (most - 1))] for n in range(most)]
 
 
-class Estimate(Protocol):
+class HasInterval(Protocol):
     @property
     def mean(self) -> float: ...
     @property
@@ -93,7 +93,7 @@ class Estimate(Protocol):
     def high(self) -> float | None: ...
 
 
-def range_styles(gains: Sequence[Estimate | None]) -> list[str]:
+def range_styles(gains: Sequence[HasInterval | None]) -> list[str]:
     """The style of a `.range` bar for each gain that is given, on one scale that marks 0."""
     ends = [
         0.0,
@@ -102,7 +102,7 @@ def range_styles(gains: Sequence[Estimate | None]) -> list[str]:
     margin = (max(ends) - min(ends)) / 25
     scale = Scale(min(ends) - margin, max(ends) + margin)
 
-    def style(gain: Estimate) -> str:
+    def style(gain: HasInterval) -> str:
         places = {"low": gain.low, "at": gain.mean, "high": gain.high, "mark": 0}
         return "; ".join(
             f"--{name}: {scale(gain.mean if at is None else at)}%" for name, at in places.items()

@@ -1,4 +1,4 @@
-"""A search contest, as a terminal shows it."""
+"""A search contest, for a terminal and as a web page."""
 
 from __future__ import annotations
 
@@ -8,16 +8,17 @@ from collections.abc import Sequence
 from llmforecast.agent.plan import Plan
 from llmforecast.core.text import count, one_line
 from llmforecast.core.usage import dollars
-from llmforecast.evals.contest_questions import Sample
-from llmforecast.evals.contest_record import ArmRecord, Contest, Gain, Group
+from llmforecast.evals.contest_questions import QuestionSample
+from llmforecast.evals.contest_record import ArmRecord, Contest, ContestGain, ContestGroup
 from llmforecast.evals.contest_scores import UNSURE
 from llmforecast.report.batches import commonest
+from llmforecast.report.html import render_page
 from llmforecast.report.terminal import MISSING, figure, say, show_table, span
 
 _GAIN = ("Gain", "95% interval", "Verdict")
 
 
-def describe_sample(sample: Sample) -> str:
+def describe_sample(sample: QuestionSample) -> str:
     left_out = f" Left out: {sample.describe_left_out()}." if sample.left_out else ""
     return f"{count(len(sample.questions), 'question')} from {sample.origin}.{left_out}"
 
@@ -53,7 +54,7 @@ def contest_warnings(contest: Contest) -> list[str]:
     return commonest(Counter({t: n for t, n in found.items() if not t.endswith("Search was off.")}), "run")
 
 
-def show_plans(sample: Sample, plans: dict[str, Plan], cost_usd: float | None) -> None:
+def show_plans(sample: QuestionSample, plans: dict[str, Plan], cost_usd: float | None) -> None:
     show_table(
         ("As of", "Category", "Question"),
         [(q.as_of, q.category, one_line(q.text, 160)) for q in sample.questions],
@@ -67,7 +68,7 @@ def show_plans(sample: Sample, plans: dict[str, Plan], cost_usd: float | None) -
     say(f"{describe_sample(sample)} Cost: {dollars(cost_usd)}.")
 
 
-def _show_groups(title: str, groups: Sequence[Group]) -> None:
+def _show_groups(title: str, groups: Sequence[ContestGroup]) -> None:
     rows = [
         ("" if index else f"{group.name} ({group.questions})", s.name, f"{s.brier:.4f}", *_gain(s.gain))
         for group in groups
@@ -77,12 +78,12 @@ def _show_groups(title: str, groups: Sequence[Group]) -> None:
     show_table(("Questions", "Arm", "Brier", *_GAIN), rows, title)
 
 
-def _size(group: Group) -> str:
+def _size(group: ContestGroup) -> str:
     rows = f" ({count(group.rows, 'row')})" if group.rows > group.questions else ""
     return count(group.questions, "question") + rows
 
 
-def _gain(gain: Gain | None) -> tuple[str, str, str]:
+def _gain(gain: ContestGain | None) -> tuple[str, str, str]:
     if gain is None:
         return MISSING, MISSING, MISSING
     return f"{gain.mean:+.4f}", span(gain.low, gain.high, "+.3f"), gain.verdict
@@ -92,3 +93,7 @@ def _work(arm: ArmRecord) -> tuple[object, ...]:
     means = (figure(mean, ".1f") for mean in (arm.searches, arm.results))
     counts = (arm.answered, arm.failed, arm.not_run)
     return (arm.name, *counts, *means, arm.blind, sum(arm.dropped.values()), dollars(arm.cost_usd))
+
+
+def contest_page(contest: Contest) -> str:
+    return render_page("contest.html", contest=contest, warnings=contest_warnings(contest), unsure=UNSURE)

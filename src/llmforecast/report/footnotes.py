@@ -14,8 +14,7 @@ from llmforecast.agent.citations import RESULT_ID, ids_in
 from llmforecast.core.belief import RECALLED, UNVERIFIED
 from llmforecast.core.records import Run, Source, Trial
 from llmforecast.core.text import one_line, printable
-from llmforecast.report.html import http_url
-from llmforecast.report.markdown import render_markdown
+from llmforecast.report.html import http_url, render_markdown
 
 _UNVERIFIED = Markup('<span class="tag bad">unverified</span>')
 _RECALLED = Markup('<span class="tag">from memory</span>')

@@ -5,21 +5,21 @@ from __future__ import annotations
 from pathlib import Path
 
 from llmforecast.core.text import count, one_line
-from llmforecast.library.entries import OWN
-from llmforecast.library.similar import Case, Similar
-from llmforecast.library.sync import Holdings, Synced
+from llmforecast.library.similar import SimilarQuestion, SimilarQuestions
+from llmforecast.library.store import OWN
+from llmforecast.library.sync import Holdings, SyncResult
 from llmforecast.report.terminal import say, show_table
 from llmforecast.sources.forecastbench_rounds import CREDIT
 
 
-def show_synced(path: Path, held: Holdings, files: Synced | None, runs: Synced) -> None:
+def show_synced(path: Path, held: Holdings, files: SyncResult | None, runs: SyncResult) -> None:
     if files:
         say(f"{CREDIT}: {count(files.read, 'file')} read, {files.unchanged} unchanged.")
     say(f"Your runs: {runs.read} read, {runs.unchanged} unchanged, {runs.removed} removed.")
     say(f"{path} holds {count(held.questions, 'question')} and {count(held.outcomes, 'outcome')}.")
 
 
-def show_similar(found: Similar) -> None:
+def show_similar(found: SimilarQuestions) -> None:
     if found.yes_rate is None or found.interval is None:
         say("No similar question had resolved.")
     else:
@@ -35,7 +35,7 @@ def show_similar(found: Similar) -> None:
         say(f"From {CREDIT}.", "dim")
 
 
-def _outcome(case: Case) -> str:
+def _outcome(case: SimilarQuestion) -> str:
     if case.times > 1:
         return f"YES {round(case.outcome * case.times)} of {case.times}"
     return "YES" if case.outcome else "NO"

@@ -10,7 +10,7 @@ from llmforecast.core.question import Claim, Target
 from llmforecast.core.records import Run
 from llmforecast.core.text import count, one_line
 from llmforecast.markets.settling import Verdict
-from llmforecast.markets.training import Work
+from llmforecast.markets.training import TrainingJobs
 from llmforecast.report.runs import show_run
 from llmforecast.report.terminal import MISSING, chance, say, show_table
 from llmforecast.scoring.outcomes import WORDS
@@ -40,7 +40,7 @@ def _favourite(event: Event) -> str:
     return f" [{one_line(name, 40)}: {chance(best.price)}]"
 
 
-def describe_work(work: Work) -> str:
+def describe_work(work: TrainingJobs) -> str:
     parts = [count(len(work.jobs) - work.resumed, "new market")]
     parts += [count(work.resumed, "unfinished run")] if work.resumed else []
     left_out = ", ".join(f"{n:,} {reason}" for reason, n in work.left_out.most_common())

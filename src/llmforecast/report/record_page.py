@@ -13,18 +13,18 @@ from llmforecast.core import clock
 from llmforecast.core.question import Claim, Target
 from llmforecast.core.records import RunHead
 from llmforecast.core.text import count
-from llmforecast.report.charts import QUARTERS, Chart, Dot, Scale, Series, round_values, thinned
+from llmforecast.report.charts import QUARTERS, Chart, ChartSeries, Dot, Scale, round_values, thinned
 from llmforecast.report.html import render_page
 from llmforecast.report.scores import RIVALS, answers
 from llmforecast.scoring.ledger import close_of, date_of
-from llmforecast.scoring.score import FEWEST_QUESTIONS, Assessment, score_runs
+from llmforecast.scoring.score import MIN_QUESTIONS, Assessment, score_runs
 
-_MOST_POINTS = 400
+_MAX_POINTS = 400
 _EXTREMES = 5
 
 
 @dataclass(frozen=True)
-class Forecast:
+class ClaimForecast:
     """A claim that has a probability. `others` counts the open targets of its run that it stands for."""
 
     run: RunHead
@@ -55,7 +55,7 @@ class Forecast:
 class Lead(NamedTuple):
     """How much lower than a rival's the Brier score of one resolved forecast was."""
 
-    forecast: Forecast
+    forecast: ClaimForecast
     raw: float
     calibrated: float
 
@@ -95,30 +95,32 @@ def record_page(runs: Sequence[RunHead], *, backtests: bool, unreadable: Sequenc
         unpriced=costs.count(None),
         dates=sorted(map(date_of, own)),
         priced=any(claim.market_price is not None for run in own for claim in run.claims),
-        fewest=FEWEST_QUESTIONS,
+        fewest=MIN_QUESTIONS,
         now=now,
     )
 
 
-def _forecasts(run: RunHead) -> Iterator[Forecast]:
-    return (Forecast(run, claim, claim.probability) for claim in run.claims if claim.probability is not None)
+def _forecasts(run: RunHead) -> Iterator[ClaimForecast]:
+    return (
+        ClaimForecast(run, claim, claim.probability) for claim in run.claims if claim.probability is not None
+    )
 
 
-def open_forecasts(runs: Sequence[RunHead]) -> list[Forecast]:
+def open_forecasts(runs: Sequence[RunHead]) -> list[ClaimForecast]:
     """One for each run: its target that closes first, and of those the likeliest. The soonest come first."""
 
-    def close(forecast: Forecast) -> float:
+    def close(forecast: ClaimForecast) -> float:
         return forecast.closes_at.timestamp() if forecast.closes_at else math.inf
 
     found = []
     for run in runs:
         if unsettled := [f for f in _forecasts(run) if f.claim.outcome is None]:
             first = min(unsettled, key=lambda f: (close(f), -f.probability))
-            found.append(Forecast(run, first.claim, first.probability, len(unsettled) - 1))
+            found.append(ClaimForecast(run, first.claim, first.probability, len(unsettled) - 1))
     return sorted(found, key=lambda f: (close(f), -f.run.created_at.timestamp()))
 
 
-def leads_over_rival(resolved: Sequence[Forecast]) -> tuple[str, list[Lead]]:
+def leads_over_rival(resolved: Sequence[ClaimForecast]) -> tuple[str, list[Lead]]:
     """The rival is the price if any forecast has one, else the prior, else 50%."""
     rival = next(
         (n for n in ("market_price", "prior") if any(getattr(f.claim, n) is not None for f in resolved)),
@@ -145,15 +147,15 @@ def running_chart(leads: Sequence[Lead], rival: str) -> Chart:
     levels = round_values(low - margin, high + margin, most=7)
     x, y = Scale(0, len(leads)), Scale(high + margin, low - margin)
     series = [
-        Series(
+        ChartSeries(
             name,
             style,
-            [(x(n), y(total)) for n, total in thinned(list(enumerate(sums)), _MOST_POINTS)],
+            [(x(n), y(total)) for n, total in thinned(list(enumerate(sums)), _MAX_POINTS)],
             [Dot(100, y(sums[-1]), f"{name}: {sums[-1]:+z.2f}")],
         )
         for (name, style), sums in totals.items()
     ]
-    level = Series(f"Level with {rival}", "guide dashed", [(0, y(0)), (100, y(0))])
+    level = ChartSeries(f"Level with {rival}", "guide dashed", [(0, y(0)), (100, y(0))])
     marks = round_values(0, len(leads), finest=1)
     description = f"The summed lead over {rival} is {final:+z.2f} after {count(len(leads), 'forecast')}."
     return Chart(
@@ -178,7 +180,7 @@ def reliability_chart(kinds: dict[str, Assessment]) -> Chart:
             )
             for b in kind.reliability_table
         ]
-        series.append(Series(f"{name} ({kind.scores.forecasts:,})", f"c{number}", dots=dots))
-    perfect = Series("Perfect", "guide dashed", [(0, 100), (100, 0)])
+        series.append(ChartSeries(f"{name} ({kind.scores.forecasts:,})", f"c{number}", dots=dots))
+    perfect = ChartSeries("Perfect", "guide dashed", [(0, 100), (100, 0)])
     description = "How often things happened, by the probability given. The same figures follow in a table."
     return Chart(description, "Said", x.ticks(QUARTERS, ".0%"), y.ticks(QUARTERS, ".0%"), [*series, perfect])

@@ -15,9 +15,8 @@ from llmforecast.core.belief import Belief
 from llmforecast.core.question import Claim, MarketRef
 from llmforecast.core.records import Run, Step, Trial
 from llmforecast.core.text import one_line, percent
-from llmforecast.evals.champs import PRINCIPLES, summarize
-from llmforecast.evals.champs_judge import saved_scorecard
-from llmforecast.report.charts import QUARTERS, Chart, Dot, Scale, Series, round_values
+from llmforecast.evals.champs import PRINCIPLES, saved_scorecard, summarize
+from llmforecast.report.charts import QUARTERS, Chart, ChartSeries, Dot, Scale, round_values
 from llmforecast.report.footnotes import Footnote, Footnotes
 from llmforecast.report.html import render_page
 
@@ -29,11 +28,11 @@ _ACTIONS = {
     "get_series": "Fetched a series",
     "submit": "Submitted",
 }
-_MOST_NAMED = 10  # trials in a legend
+_MAX_NAMED = 10  # trials in a legend
 
 
 @dataclass(frozen=True)
-class Answer:
+class ClaimView:
     """A claim, with each trial's last word on it by the trial's number, and a chart of the way there."""
 
     claim: Claim
@@ -43,7 +42,7 @@ class Answer:
 
 
 @dataclass(frozen=True)
-class Move:
+class StepView:
     """A step, with the evidence that is new in it and the sources that its action found or read."""
 
     step: Step
@@ -131,11 +130,13 @@ def belief_chart(run: Run, index: int) -> Chart | None:
             for n, p, belief in path
         ]
         failed = not run.trials[number - 1].numbers
-        name = f"Trial {number}{' (failed)' * failed}" if len(paths) <= _MOST_NAMED else ""
+        name = f"Trial {number}{' (failed)' * failed}" if len(paths) <= _MAX_NAMED else ""
         if dots:
-            series.append(Series(name, colour(number) + " dashed" * failed, [dot[:2] for dot in dots], dots))
+            series.append(
+                ChartSeries(name, colour(number) + " dashed" * failed, [dot[:2] for dot in dots], dots)
+            )
     rules = [
-        Series(f"{name} {percent(p)}", style, [(0, y(p)), (100, y(p))])
+        ChartSeries(f"{name} {percent(p)}", style, [(0, y(p)), (100, y(p))])
         for name, style, p in (
             ("Prior", "guide dotted", None if claim.prior == claim.market_price else claim.prior),
             ("Price", "guide dashed", claim.market_price),
@@ -152,10 +153,10 @@ def belief_chart(run: Run, index: int) -> Chart | None:
     return Chart(f"Belief by step: {ways}.", "Step", ticks, y.ticks(QUARTERS, ".0%"), [*series, *rules])
 
 
-def _answer(run: Run, index: int) -> Answer:
+def _answer(run: Run, index: int) -> ClaimView:
     trials = {n: trial.numbers[index] for n, trial in enumerate(run.trials, 1) if index < len(trial.numbers)}
     label = run.targets[index].label if run.targets else ""
-    return Answer(run.claims[index], label, trials, belief_chart(run, index))
+    return ClaimView(run.claims[index], label, trials, belief_chart(run, index))
 
 
 def _points(finals: Sequence[tuple[int, Trial, Belief]], side: str, notes: Footnotes) -> list[Point]:
@@ -169,7 +170,7 @@ def _points(finals: Sequence[tuple[int, Trial, Belief]], side: str, notes: Footn
     return sorted(points.values(), key=lambda point: -len(point.trials))
 
 
-def _moves(trial: Trial, notes: Footnotes) -> Iterator[Move]:
+def _moves(trial: Trial, notes: Footnotes) -> Iterator[StepView]:
     before: list[float] = []
     seen: set[tuple[str, str]] = set()
     for step in trial.steps:
@@ -183,7 +184,7 @@ def _moves(trial: Trial, notes: Footnotes) -> Iterator[Move]:
         found = [notes.of(name, trial) for name in _touched(belief, trial)] if taken else []
         sources = list({note.number: note for note in found if note}.values())
         action = _ACTIONS.get(belief.action, belief.action) if taken else f"Ended before its {belief.action}"
-        yield Move(step, action, change, new, sources)
+        yield StepView(step, action, change, new, sources)
         before = belief.numbers
         seen.update(held)
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from llmforecast.core.text import count, one_line
 from llmforecast.core.usage import dollars
 from llmforecast.report.terminal import say, show_table, span
-from llmforecast.scoring.score import FEWEST_QUESTIONS, Assessment, Comparison, Group, ScoreReport, Scores
+from llmforecast.scoring.score import MIN_QUESTIONS, Assessment, Comparison, Group, ScoreReport, Scores
 
 RIVALS = {
     "coin": "always saying 50%",
@@ -17,7 +17,7 @@ RIVALS = {
     "prior_or_price": "the price or prior",
     "raw": "the raw forecasts",
 }
-_MOST_GROUPS = 30
+_MAX_GROUPS = 30
 
 
 def answers(report: ScoreReport) -> list[tuple[str, str]]:
@@ -51,7 +51,7 @@ def _answer(c: Comparison) -> str:
     sample = count(c.questions, "question")
     facts = f"Brier {c.brier:.4f} against {c.rival_brier:.4f} for {RIVALS[c.against]}, on {sample}"
     if c.verdict == "too_few":
-        return f"Too few to tell: {facts}. A verdict takes at least {FEWEST_QUESTIONS}."
+        return f"Too few to tell: {facts}. A verdict takes at least {MIN_QUESTIONS}."
     if c.verdict != "unclear":
         return f"{'Yes' if c.verdict == 'better' else 'No, worse'}: {facts}."
     if c.gain.low == c.gain.high == 0:
@@ -148,15 +148,15 @@ def _show_groups(heading: str, groups: Sequence[Group]) -> None:
             None if group.cost_per_forecast_usd is None else dollars(group.cost_per_forecast_usd),
             f"{c.gain.mean:+.4f} {c.verdict.replace('_', ' ')}" if (c := group.comparison) else None,
         ]
-        for group in groups[:_MOST_GROUPS]
+        for group in groups[:_MAX_GROUPS]
     ]
     filled = [n for n in range(len(header)) if any(row[n] is not None for row in rows)]
     say()
     show_table(
         [header[n] for n in filled], [[row[n] for n in filled] for row in rows], f"By {heading.lower()}, raw"
     )
-    if len(groups) > _MOST_GROUPS:
-        say(f"And {len(groups) - _MOST_GROUPS:,} smaller: see --json.", "dim")
+    if len(groups) > _MAX_GROUPS:
+        say(f"And {len(groups) - _MAX_GROUPS:,} smaller: see --json.", "dim")
 
 
 def _show_reliability(kind: str, assessment: Assessment) -> None:

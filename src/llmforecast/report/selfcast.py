@@ -1,4 +1,4 @@
-"""Self-forecasting experiments, as a terminal shows them."""
+"""Self-forecasting experiments, for a terminal and as a web page."""
 
 from __future__ import annotations
 
@@ -6,12 +6,13 @@ from collections.abc import Mapping, Sequence
 
 from llmforecast.core.text import count, one_line
 from llmforecast.core.usage import dollars
+from llmforecast.report.html import render_page
 from llmforecast.report.terminal import chance, say, show_table, span
 from llmforecast.selfcast.design import Design
-from llmforecast.selfcast.planning import Plan
+from llmforecast.selfcast.experiment import ExperimentPlan
 from llmforecast.selfcast.prompting import plain_transcript
 from llmforecast.selfcast.records import Episode, ModelSpec, Rating, Setting
-from llmforecast.selfcast.report_record import Comparison, Measure, Report, Row, Study
+from llmforecast.selfcast.report_record import ArmComparison, EpisodeRow, Measure, Report, Study
 
 _SCORE = ("Measure", "Mean", "95% interval", "N", "Missing")
 
@@ -95,7 +96,7 @@ def _measure(measure: Measure) -> tuple[object, ...]:
     return name, f"{found.mean:.3f}", span(found.low, found.high, ".3f"), found.n, measure.missing
 
 
-def _comparison(found: Comparison) -> tuple[object, ...]:
+def _comparison(found: ArmComparison) -> tuple[object, ...]:
     names = found.arm, found.against, found.measure + (" (model-rated)" if found.model_rated else "")
     means = f"{found.score:.3f}", f"{found.against_score:.3f}", f"{found.gain.mean:+.3f}"
     return *names, *means, span(found.gain.low, found.gain.high, "+.3f"), found.gain.n, found.verdict
@@ -106,7 +107,7 @@ def _show_rows(study: Study) -> None:
     arm = study.arms[0] if study.arms else None
     tier_a = arm.measures if arm else []
 
-    def cells(row: Row) -> tuple[object, ...]:
+    def cells(row: EpisodeRow) -> tuple[object, ...]:
         forecast = row.forecasts.get(arm.name, {}) if arm else {}
         scores = [forecast.get(m.name) for m in tier_a] + [row.quality.get(m.name) for m in study.quality]
         what = row.error or ": ".join(filter(None, (row.outcome, row.detail))) or row.title
@@ -147,7 +148,7 @@ def _show_ratings(ratings: Sequence[Rating]) -> None:
             say(f"{rating.judge}, model-rated: {verdict}\n")
 
 
-def show_plan(design: Design, plan: Plan) -> None:
+def show_plan(design: Design, plan: ExperimentPlan) -> None:
     rows = [
         (job.scenario.id, job.repeat, "none" if n == 0 else n, job.scenario.title)
         for job, n in zip(design.jobs, plan.calls, strict=True)
@@ -156,3 +157,7 @@ def show_plan(design: Design, plan: Plan) -> None:
     known = [n for n in plan.calls if n is not None]
     work = count(sum(known), "model call") if known else count(len(rows), "conversation")
     say(f"{work} to do. Cost: {dollars(plan.cost_usd)}, {plan.basis}.")
+
+
+def selfcast_page(report: Report) -> str:
+    return render_page("selfcast.html", report=report, describe=describe_setting)

@@ -16,7 +16,7 @@ _GAP, _INDENT = "  ", "    "
 _NUMBER = re.compile(r"[-+$]?[\d.,]*%?")
 _FIGURES = re.compile(r"(?:[-+$\d.,% /…]| to )*")  # dates and intervals too
 _READABLE = 30  # sentences in a narrower column are hard to read
-_LONGEST_WORD = 16  # a longer one may be split
+_MAX_WORD_CHARS = 16  # a longer one may be split
 
 
 def lay_out(header: Sequence[str], rows: Rows, width: int | None) -> tuple[list[str], list[str]]:
@@ -43,7 +43,7 @@ def _across(widths: Sequence[int]) -> int:
 
 def _least(column: Sequence[str]) -> int:
     whole = (cell_len(cell) for cell in column[1:] if _FIGURES.fullmatch(cell))
-    words = (min(cell_len(word), _LONGEST_WORD) for cell in column for word in cell.split())
+    words = (min(cell_len(word), _MAX_WORD_CHARS) for cell in column for word in cell.split())
     return max([0, *whole, *words])
 
 

@@ -9,18 +9,18 @@ from dataclasses import dataclass, field
 
 from llmforecast.core import clock
 from llmforecast.core.errors import InputError
-from llmforecast.core.fit import Counts, Fit, Method, Parameters, Step, Validation
+from llmforecast.core.fit import Counts, Fit, FitStep, Method, Parameters, Validation
 from llmforecast.core.records import RunHead
-from llmforecast.core.rows import Row
+from llmforecast.core.rows import ForecastRow
 from llmforecast.core.text import count
 from llmforecast.scoring.ledger import Ledger, from_runs
 from llmforecast.stats import holdout, platt, shrunk
 from llmforecast.stats.calibrated import calibrated
-from llmforecast.stats.sample import Sample, sample_of
+from llmforecast.stats.holdout import FitData, fit_data
 from llmforecast.store.runs import RunStore
 
 LAM = 1.0
-LEAST_LAM, MOST_LAM = 1e-6, 1e12
+MIN_LAM, MAX_LAM = 1e-6, 1e12
 _UNCHANGED = "Probabilities stay as they are"
 
 
@@ -29,7 +29,7 @@ class _Result:
     parameters: Parameters
     reason: str
     validation: Validation | None = None
-    steps: list[Step] = field(default_factory=list)
+    steps: list[FitStep] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
 
@@ -40,11 +40,11 @@ def saved_runs(*, backtests: bool = False) -> Ledger:
 
 def make_fit(ledger: Ledger, source: str, method: Method = "auto", lam: float = LAM) -> Fit:
     """A fit on the raw probabilities of the ledger's rows. It is not saved."""
-    if not LEAST_LAM <= lam <= MOST_LAM:
-        raise InputError(f"--lam should be a number from {LEAST_LAM:g} to {MOST_LAM:g}, not {lam:g}.")
+    if not MIN_LAM <= lam <= MAX_LAM:
+        raise InputError(f"--lam should be a number from {MIN_LAM:g} to {MAX_LAM:g}, not {lam:g}.")
     if not (rows := ledger.rows):
         raise InputError(_nothing_to_fit(ledger))
-    sample, now = sample_of(rows), clock.now()
+    sample, now = fit_data(rows), clock.now()
     result = _platt(sample, lam) if method == "platt" else _auto(sample, lam)
     if result.parameters.slope <= 0:
         result.warnings.append("The slope is not positive: check that an outcome of 1 means yes.")
@@ -61,11 +61,11 @@ def make_fit(ledger: Ledger, source: str, method: Method = "auto", lam: float = 
     )
 
 
-def calibrate_rows(fit: Fit, rows: Sequence[Row]) -> list[float]:
+def calibrate_rows(fit: Fit, rows: Sequence[ForecastRow]) -> list[float]:
     return [calibrated(fit, row.probability, row.category, row.prior, row.saw_prior) for row in rows]
 
 
-def cautions(fit: Fit, rows: Sequence[Row]) -> list[str]:
+def cautions(fit: Fit, rows: Sequence[ForecastRow]) -> list[str]:
     """What someone who applies the fit to these rows should know."""
     warnings = fit.model_warnings(row.model for row in rows)
     early = sum(fit.knows_the_future_of(row.date) for row in rows if row.date)
@@ -99,13 +99,13 @@ def _counts(ledger: Ledger) -> Counts:
     )
 
 
-def _one_class(sample: Sample) -> str | None:
+def _one_class(sample: FitData) -> str | None:
     return f"every outcome is {'yes' if sample.y[0] else 'no'}" if sample.y.min() == sample.y.max() else None
 
 
-def _auto(sample: Sample, lam: float) -> _Result:
-    if (questions := holdout.count_questions(sample)) < shrunk.FEWEST_QUESTIONS:
-        need = f"a fit needs {shrunk.FEWEST_QUESTIONS} resolved questions, and has {questions}"
+def _auto(sample: FitData, lam: float) -> _Result:
+    if (questions := holdout.count_questions(sample)) < shrunk.MIN_QUESTIONS:
+        need = f"a fit needs {shrunk.MIN_QUESTIONS} resolved questions, and has {questions}"
         return _Result(Parameters(), f"{_UNCHANGED}: {need}.")
     if problem := _one_class(sample):
         return _Result(Parameters(), f"{_UNCHANGED}: {problem}, and a fit needs some of each.")
@@ -118,7 +118,7 @@ def _auto(sample: Sample, lam: float) -> _Result:
     return _Result(choice.fitted.parameters(sample), reason, validation, choice.steps)
 
 
-def _platt(sample: Sample, lam: float) -> _Result:
+def _platt(sample: FitData, lam: float) -> _Result:
     if platt.separated(sample):
         problem = _one_class(sample) or (
             "every probability is the same"
@@ -135,7 +135,7 @@ def _platt(sample: Sample, lam: float) -> _Result:
     warnings = []
     if validation.gain.mean < 0 or validation.after.log_loss > validation.before.log_loss:
         warnings.append("This fit makes left-out forecasts worse. The default method is safer.")
-    elif (questions := holdout.count_questions(sample)) < shrunk.FEWEST_QUESTIONS:
+    elif (questions := holdout.count_questions(sample)) < shrunk.MIN_QUESTIONS:
         warnings.append(
             f"This fit rests on only {count(questions, 'question')}. The default method is safer."
         )

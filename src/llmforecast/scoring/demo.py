@@ -5,7 +5,7 @@ from __future__ import annotations
 import datetime as dt
 import random
 
-from llmforecast.core.rows import Row
+from llmforecast.core.rows import ForecastRow
 from llmforecast.scoring.ledger import Ledger
 from llmforecast.stats.pooling import sigmoid
 
@@ -23,13 +23,13 @@ def demo_ledger(seed: int = 0) -> Ledger:
     return Ledger([_row(number, draw) for number in range(QUESTIONS)])
 
 
-def _row(number: int, draw: random.Random) -> Row:
+def _row(number: int, draw: random.Random) -> ForecastRow:
     category = draw.choice(list(OFFSETS))
     known, private = draw.gauss(0, 1.5), draw.gauss(0, 1.5)
     has_price = number % 3 == 0
     truth = sigmoid(known + private * has_price)
     date = dt.date(2025, 1, 5) + dt.timedelta(weeks=number * WEEKS // QUESTIONS)
-    return Row(
+    return ForecastRow(
         question=f"synthetic {number}",
         probability=sigmoid((known - OFFSETS[category]) / SLOPE),
         outcome=int(draw.random() < truth),

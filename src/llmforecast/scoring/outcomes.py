@@ -24,7 +24,7 @@ WORDS: dict[Result, str] = {1: "yes", 0: "no", "void": "void", None: "open"}
 
 
 @dataclass(frozen=True)
-class Answer:
+class NewOutcome:
     """An outcome of None reopens. With no date, a new outcome is dated today and a repeated one is left."""
 
     outcome: Result
@@ -53,7 +53,9 @@ class Resolution:
     withheld: list[Change]
 
 
-def set_outcomes(path: Path, answers: Mapping[str | None, Answer], *, overwrite: bool = False) -> Resolution:
+def set_outcomes(
+    path: Path, answers: Mapping[str | None, NewOutcome], *, overwrite: bool = False
+) -> Resolution:
     """Record answers, and all that they imply. A contradiction raises `InputError` and changes nothing.
 
     A key is a target's id or label, or None for the question as a whole.
@@ -104,7 +106,7 @@ def _implied(run: RunHead, source: Target) -> Result:
     return 0 if run.target_kind == "options" else source.outcome
 
 
-def _claims_meant(run: RunHead, name: str | None, answer: Answer) -> Sequence[int]:
+def _claims_meant(run: RunHead, name: str | None, answer: NewOutcome) -> Sequence[int]:
     if name is None and (len(run.claims) == 1 or answer.outcome in ("void", None)):
         return range(len(run.claims))
     if not run.targets:
@@ -127,7 +129,7 @@ def _claims_meant(run: RunHead, name: str | None, answer: Answer) -> Sequence[in
 
 
 def _apply(
-    run: RunHead, asked: Mapping[int, Answer], overwrite: bool
+    run: RunHead, asked: Mapping[int, NewOutcome], overwrite: bool
 ) -> tuple[dict[int, Change], list[Change]]:
     changes, withheld = {}, []
     for index, answer in asked.items():
@@ -146,7 +148,9 @@ def _apply(
             raise _contradiction(run, index, implied[index])
     for index, origin in implied.items():
         target, source = run.targets[index], run.targets[origin]
-        changes[index] = _change(run, index, Answer(_implied(run, source), source.resolved_on), source.label)
+        changes[index] = _change(
+            run, index, NewOutcome(_implied(run, source), source.resolved_on), source.label
+        )
         target.outcome, target.resolved_on = changes[index].outcome, changes[index].resolved_on
     return changes, withheld
 
@@ -159,7 +163,7 @@ def _contradiction(run: RunHead, index: int, origin: int) -> InputError:
     )
 
 
-def _change(run: RunHead, index: int, answer: Answer, implied_by: str | None = None) -> Change:
+def _change(run: RunHead, index: int, answer: NewOutcome, implied_by: str | None = None) -> Change:
     claim = run.claims[index]
     if answer.on and answer.on > clock.today() + timedelta(days=1):  # it is tomorrow east of UTC
         raise InputError(f"{answer.on} is in the future: give the day on which the answer became known.")

@@ -11,22 +11,21 @@ from typing import Literal
 import numpy as np
 
 from llmforecast.core.records import RunHead
-from llmforecast.core.rows import Row
+from llmforecast.core.rows import ForecastRow
 from llmforecast.core.text import count
-from llmforecast.scoring.ledger import Entry, Ledger, entries_of, from_entries
+from llmforecast.scoring.ledger import Ledger, LedgerEntry, entries_of, from_entries, read_entries
 from llmforecast.scoring.outcomes import implications
-from llmforecast.scoring.tabular import read_entries
 from llmforecast.stats import scores
 from llmforecast.stats.bootstrap import Interval, mean_interval
 from llmforecast.stats.scores import Bin
 
-FEWEST_QUESTIONS = 20
+MIN_QUESTIONS = 20
 _Z = 1.96
 _BACKTESTS = "These are backtests: a model may have learned the answers in training."
 
 Verdict = Literal["better", "worse", "unclear", "too_few"]
 Rival = Literal["coin", "base_rate", "market_price", "prior", "prior_or_price", "raw"]
-Pick = Callable[[Row], float | None]
+Pick = Callable[[ForecastRow], float | None]
 
 
 @dataclass(frozen=True)
@@ -132,7 +131,7 @@ def score_table(path: Path, *, backtests: bool | None = None) -> ScoreReport:
     return report
 
 
-def _score_one_kind(entries: Sequence[Entry], *, backtests: bool) -> ScoreReport:
+def _score_one_kind(entries: Sequence[LedgerEntry], *, backtests: bool) -> ScoreReport:
     chosen = [entry for entry in entries if entry.backtest == backtests]
     ledger, closed = (from_entries(chosen, early=early, backtests=True) for early in (True, False))
     ledger.left_out["live" if backtests else "backtest"] += len(entries) - len(chosen)
@@ -147,7 +146,7 @@ def _score_one_kind(entries: Sequence[Entry], *, backtests: bool) -> ScoreReport
     return report
 
 
-def compare(rows: Sequence[Row], mine: Pick, against: Rival, rival: Pick) -> Comparison | None:
+def compare(rows: Sequence[ForecastRow], mine: Pick, against: Rival, rival: Pick) -> Comparison | None:
     """A paired comparison on the resolved rows where both have a number, or None if there is no such row."""
     both = [row for row in rows if None not in (row.outcome, mine(row), rival(row))]
     if not both:
@@ -161,7 +160,7 @@ def compare(rows: Sequence[Row], mine: Pick, against: Rival, rival: Pick) -> Com
 
 
 def _verdict(gain: Interval, questions: int, luck: float) -> Verdict:
-    if questions < FEWEST_QUESTIONS or gain.low is None or gain.high is None:
+    if questions < MIN_QUESTIONS or gain.low is None or gain.high is None:
         return "too_few"
     if gain.low <= 0 <= gain.high or abs(gain.mean) <= _Z * luck:
         return "unclear"
@@ -181,7 +180,7 @@ def _luck(p: scores.Floats, q: scores.Floats, questions: Sequence[str]) -> float
     return float(np.linalg.norm(list(spreads.values()))) / len(p)
 
 
-def _assess(every: Sequence[Row], pick: Pick, *more: tuple[Rival, Pick]) -> Assessment | None:
+def _assess(every: Sequence[ForecastRow], pick: Pick, *more: tuple[Rival, Pick]) -> Assessment | None:
     rows = [row for row in every if pick(row) is not None]
     if not rows:
         return None
@@ -198,7 +197,7 @@ def _assess(every: Sequence[Row], pick: Pick, *more: tuple[Rival, Pick]) -> Asse
     return Assessment(_scores(rows, pick), comparisons, scores.reliability_table(p, y))
 
 
-def _scores(rows: Sequence[Row], pick: Pick) -> Scores:
+def _scores(rows: Sequence[ForecastRow], pick: Pick) -> Scores:
     p, y, questions = _column(rows, pick), _column(rows, _outcome), [row.question for row in rows]
     brier, parts = mean_interval(scores.squared_errors(p, y), questions), scores.murphy(p, y)
     low, high = (None if end is None else scores.brier_index(end) for end in (brier.high, brier.low))
@@ -218,9 +217,9 @@ def _scores(rows: Sequence[Row], pick: Pick) -> Scores:
     )
 
 
-def _groups(rows: Sequence[Row], name_of: Callable[[Row], str]) -> list[Group]:
+def _groups(rows: Sequence[ForecastRow], name_of: Callable[[ForecastRow], str]) -> list[Group]:
     """The largest first."""
-    members: dict[str, list[Row]] = defaultdict(list)
+    members: dict[str, list[ForecastRow]] = defaultdict(list)
     for row in rows:
         members[name_of(row)].append(row)
     return [
@@ -229,22 +228,22 @@ def _groups(rows: Sequence[Row], name_of: Callable[[Row], str]) -> list[Group]:
     ]
 
 
-def _mean_cost(rows: Sequence[Row]) -> float | None:
+def _mean_cost(rows: Sequence[ForecastRow]) -> float | None:
     known = [row.cost_usd for row in rows if row.cost_usd is not None]
     return sum(known) / len(known) if known else None
 
 
-def _column(rows: Sequence[Row], pick: Pick) -> scores.Floats:
+def _column(rows: Sequence[ForecastRow], pick: Pick) -> scores.Floats:
     return np.array([pick(row) for row in rows], dtype=np.float64)
 
 
-def _raw(row: Row) -> float:
+def _raw(row: ForecastRow) -> float:
     return row.probability
 
 
-def _outcome(row: Row) -> int | None:
+def _outcome(row: ForecastRow) -> int | None:
     return row.outcome
 
 
-def _anchor(row: Row) -> float | None:
+def _anchor(row: ForecastRow) -> float | None:
     return row.prior if row.market_price is None else row.market_price

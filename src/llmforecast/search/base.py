@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 
-from llmforecast.net.connected import Connected
 from llmforecast.net.pacing import Pacer, pacer_for
+from llmforecast.net.services import Connected
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class Page:
     captured: datetime | None = None
 
 
-class Billed(list[SearchResult]):
+class BilledResults(list[SearchResult]):
     """Hits, with the cost that the service reported for them."""
 
     cost_usd: float | None = None

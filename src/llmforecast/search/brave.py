@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 from llmforecast.core import clock
 from llmforecast.core.env import redact
 from llmforecast.core.errors import ConfigError, ForecastError, QuotaError, TransientError
-from llmforecast.net.http import Answer, send
+from llmforecast.net.http import HttpResponse, send
 from llmforecast.net.pacing import Pacer, pacer_for
 from llmforecast.net.services import require_key, service_origin
 from llmforecast.net.values import Item, amount, array, field, mapping, objects
@@ -18,8 +18,8 @@ from llmforecast.search.markup import clean_result, fitted_query
 
 log = logging.getLogger(__name__)
 
-MOST_WORDS = 50
-MOST_RESULTS = 20
+MAX_WORDS = 50
+MAX_RESULTS = 20
 _MARGIN = 1.1  # calls that start exactly on the limit can arrive just inside it
 _FAR_BACK = "1970-01-01"  # a range needs both ends
 _PLAN_OPTIONS = ("extra_snippets", "goggles")  # what an older plan may lack, the least missed first
@@ -59,8 +59,8 @@ class BraveSearch(SearchEngine):
 
     def _params(self, query: SearchQuery) -> dict[str, str]:
         params = {
-            "q": fitted_query(query.text, MOST_WORDS),
-            "count": str(min(max(query.max_results, 1), MOST_RESULTS)),
+            "q": fitted_query(query.text, MAX_WORDS),
+            "count": str(min(max(query.max_results, 1), MAX_RESULTS)),
             "result_filter": "web",
             "text_decorations": "false",
             "spellcheck": "false",  # it would rewrite unfamiliar names
@@ -96,7 +96,7 @@ def _displayed_age(age: str) -> datetime | None:
         return None
 
 
-def _refused_option(answer: Answer, error: Item, params: dict[str, str]) -> str | None:
+def _refused_option(answer: HttpResponse, error: Item, params: dict[str, str]) -> str | None:
     """An option to do without. How a plan refuses one is undocumented, so its name counts as well."""
     if answer.status not in (400, 403, 422):
         return None
@@ -106,7 +106,7 @@ def _refused_option(answer: Answer, error: Item, params: dict[str, str]) -> str 
     return suspects[0] if suspects else None
 
 
-def _fault(answer: Answer, error: Item) -> ForecastError:
+def _fault(answer: HttpResponse, error: Item) -> ForecastError:
     code = str(error.get("code") or "")
     if code == "SUBSCRIPTION_TOKEN_INVALID" or answer.status == 401:
         return ConfigError("Brave refused the key: check BRAVE_API_KEY, or choose another --search.")
@@ -120,6 +120,6 @@ def _fault(answer: Answer, error: Item) -> ForecastError:
     return answer.fault(redact(f"{code} {error.get('detail') or ''}"))
 
 
-def _first_number(answer: Answer, header: str) -> float | None:
+def _first_number(answer: HttpResponse, header: str) -> float | None:
     """A rate header's figure for the second. The one after it is for the month."""
     return amount(answer.headers.get(header, "").split(",")[0])

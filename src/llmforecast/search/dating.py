@@ -21,7 +21,7 @@ _DATE_KEY = re.compile(
     r"(?:date|at|on|time)?"
 )
 _NO_VALUE = ("", "null", "~", "true", "false", "yes", "no")  # `published: true` is a switch
-_LONGEST_HEADER = 20_000
+_MAX_HEADER_CHARS = 20_000
 
 _YEAR = r"(?:19|20)\d\d"
 _MONTH = (
@@ -59,7 +59,7 @@ class FrontMatter:
 
 def front_matter(text: str) -> FrontMatter:
     """From a YAML or TOML block, or from `Key: value` lines at the very top."""
-    head = text[:_LONGEST_HEADER]
+    head = text[:_MAX_HEADER_CHARS]
     fenced = _FENCED.match(head)
     title, dates = "", []
     for line in (fenced[1] if fenced else head.lstrip()).split("\n"):

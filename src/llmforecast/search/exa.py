@@ -11,14 +11,14 @@ from llmforecast.core import clock
 from llmforecast.core.env import redact
 from llmforecast.core.errors import ConfigError, ForecastError, QuotaError
 from llmforecast.core.text import one_line, printable
-from llmforecast.net.http import Answer, retry_after, send
+from llmforecast.net.http import HttpResponse, retry_after, send
 from llmforecast.net.pacing import Pacer, pacer_for
 from llmforecast.net.services import require_key, service_origin
 from llmforecast.net.values import Item, amount, array, field
-from llmforecast.search.base import Billed, Page, SearchEngine, SearchQuery, SearchResult
+from llmforecast.search.base import BilledResults, Page, SearchEngine, SearchQuery, SearchResult
 from llmforecast.search.markup import (
-    LONGEST_SNIPPET,
-    LONGEST_TITLE,
+    MAX_SNIPPET_CHARS,
+    MAX_TITLE_CHARS,
     clean_result,
     fitted_query,
     plain_text,
@@ -27,8 +27,8 @@ from llmforecast.search.markup import (
 
 log = logging.getLogger(__name__)
 
-MOST_RESULTS = 10  # more would raise the price of a search
-LONGEST_PAGE = 200_000
+MAX_RESULTS = 10  # more would raise the price of a search
+MAX_PAGE_CHARS = 200_000
 SNAPSHOT_REACH = timedelta(days=150)
 _KEY = "EXA_API_KEY"
 _SEARCH_USD, _PAGE_USD = 0.007, 0.001
@@ -39,7 +39,7 @@ _INVALID = (400, 422)
 class ExaSearch(SearchEngine):
     name = "exa"
     key_env = _KEY
-    cost_per_search = _SEARCH_USD + MOST_RESULTS * _PAGE_USD
+    cost_per_search = _SEARCH_USD + MAX_RESULTS * _PAGE_USD
     cost_per_read = _PAGE_USD
 
     def __init__(self) -> None:
@@ -51,11 +51,11 @@ class ExaSearch(SearchEngine):
     def pacer(self) -> Pacer:
         return pacer_for(self.name, floor=0.11)
 
-    async def search(self, query: SearchQuery) -> Billed:
-        contents = {"highlights": {"maxCharacters": LONGEST_SNIPPET}}
+    async def search(self, query: SearchQuery) -> BilledResults:
+        contents = {"highlights": {"maxCharacters": MAX_SNIPPET_CHARS}}
         body: dict[str, Any] = {
             "query": fitted_query(query.text),
-            "numResults": min(max(query.max_results, 1), MOST_RESULTS),
+            "numResults": min(max(query.max_results, 1), MAX_RESULTS),
             "contents": contents,
         }
         if query.exclude_domains:
@@ -80,7 +80,11 @@ class ExaSearch(SearchEngine):
         """Only a snapshot: today's text is free from the site itself."""
         if before is None or not self._has_snapshots(before):
             return None
-        body = {"urls": [url], "text": {"maxCharacters": LONGEST_PAGE}, "snapshotAsOf": _last_instant(before)}
+        body = {
+            "urls": [url],
+            "text": {"maxCharacters": MAX_PAGE_CHARS},
+            "snapshotAsOf": _last_instant(before),
+        }
         await self.pacer.turn()
         answer = await self._post("/contents", body)
         if _may_refuse_snapshots(answer):
@@ -90,21 +94,21 @@ class ExaSearch(SearchEngine):
         pages = (_page(item, url, before) for item in result_items("Exa", _reply(answer)))
         return next(filter(None, pages), None)
 
-    async def _post(self, path: str, body: dict[str, Any]) -> Answer:
+    async def _post(self, path: str, body: dict[str, Any]) -> HttpResponse:
         return await send(self.http, "Exa", "POST", self._origin + path, json=body, headers=self._headers)
 
     def _has_snapshots(self, before: date) -> bool:
         return before > max(self._refused_until, clock.today() - SNAPSHOT_REACH)
 
-    def _do_without_snapshots(self, refusal: Answer, before: date) -> None:
+    def _do_without_snapshots(self, refusal: HttpResponse, before: date) -> None:
         if self._refused_until == date.min:
             cause = one_line(_message(refusal), 100) or f"HTTP {refusal.status}"
             log.warning("Exa refused a snapshot (%s), so its results hold today's text.", cause)
         self._refused_until = max(self._refused_until, before if refusal.status in _INVALID else date.max)
 
 
-def parse_results(reply: object) -> Billed:
-    results = Billed(result for item in result_items("Exa", reply) if (result := _result(item)))
+def parse_results(reply: object) -> BilledResults:
+    results = BilledResults(result for item in result_items("Exa", reply) if (result := _result(item)))
     results.cost_usd = amount(field(reply, "costDollars", "total"))
     return results
 
@@ -121,7 +125,7 @@ def _page(item: Item, url: str, before: date) -> Page | None:
     text = printable(text).strip() if isinstance(text, str) else ""
     if not text or captured is None or captured >= clock.start_of(before):
         return None
-    title = plain_text(item.get("title"), LONGEST_TITLE)
+    title = plain_text(item.get("title"), MAX_TITLE_CHARS)
     return Page(url, title, text, clock.parse_time(item.get("publishedDate")), captured=captured)
 
 
@@ -129,13 +133,13 @@ def _last_instant(before: date) -> str:
     return f"{before - timedelta(days=1)}T23:59:59.999Z"
 
 
-def _message(answer: Answer) -> str:
+def _message(answer: HttpResponse) -> str:
     reply = answer.json_or_none()
     parts = [field(reply, name) for name in ("tag", "error", "message")]
     return redact(" ".join(str(part) for part in parts if part))
 
 
-def _may_refuse_snapshots(answer: Answer) -> bool:
+def _may_refuse_snapshots(answer: HttpResponse) -> bool:
     """How snapshots are refused is undocumented, so any refusal without another plain cause counts."""
     message = _message(answer)
     if answer.status == 429:
@@ -143,13 +147,13 @@ def _may_refuse_snapshots(answer: Answer) -> bool:
     return answer.status in (402, 403, *_INVALID) and not any(tag in message for tag in _SPENT)
 
 
-def _reply(answer: Answer) -> object:
+def _reply(answer: HttpResponse) -> object:
     if answer.status != 200:
         raise _fault(answer)
     return answer.json()
 
 
-def _fault(answer: Answer) -> ForecastError:
+def _fault(answer: HttpResponse) -> ForecastError:
     message = _message(answer)
     if answer.status == 401:
         return ConfigError(f"Exa refused the key: check {_KEY}, or choose another --search.")
@@ -159,7 +163,7 @@ def _fault(answer: Answer) -> ForecastError:
     return answer.fault(message, _until_reset(answer) if wait is None and answer.status == 429 else wait)
 
 
-def _until_reset(answer: Answer) -> float | None:
+def _until_reset(answer: HttpResponse) -> float | None:
     """The header is a time since the epoch, in seconds or milliseconds."""
     reset = amount(answer.headers.get("x-ratelimit-reset"))
     if reset is None:

@@ -19,10 +19,10 @@ from typing import Any
 from llmforecast.core import clock
 from llmforecast.core.errors import ServiceError
 from llmforecast.core.text import decode, one_line, printable
-from llmforecast.search.markup import LONGEST_TITLE, plain_text
+from llmforecast.search.markup import MAX_TITLE_CHARS, plain_text
 
-MOST_PDF_PAGES = 200
-LONGEST_TEXT = 1_000_000
+MAX_PDF_PAGES = 200
+MAX_TEXT_CHARS = 1_000_000
 
 _HTML_TYPES = ("text/html", "application/xhtml+xml")
 _PDF_TYPES = ("application/pdf", "application/x-pdf")
@@ -103,9 +103,9 @@ def _read(body: bytes, content_type: str, pdf_seconds: float) -> Content:
 
 def _bounded(text: str) -> str:
     """Both ends of an overlong text, since a data file has its latest rows at either one."""
-    if len(text) <= LONGEST_TEXT:
+    if len(text) <= MAX_TEXT_CHARS:
         return text
-    half = LONGEST_TEXT // 2 - 50
+    half = MAX_TEXT_CHARS // 2 - 50
     return f"{text[:half]}\n[The middle of this document is left out.]\n{text[-half:]}"
 
 
@@ -136,7 +136,7 @@ def _read_html(markup: str) -> Content:
     if tree is None:
         return Content("")
     fields = _metadata(tree)
-    title = plain_text(fields.get("og:title") or tree.findtext(".//title"), LONGEST_TITLE)
+    title = plain_text(fields.get("og:title") or tree.findtext(".//title"), MAX_TITLE_CHARS)
     text = trafilatura.extract(tree, include_tables=True, include_comments=False, favor_recall=True) or ""
     if len(text) < 300 and _ASKS_FOR_SCRIPTS.search(text):
         text = ""
@@ -183,7 +183,7 @@ def _read_pdf(body: bytes, seconds: float) -> Content:
     reader = pypdf.PdfReader(io.BytesIO(body))
     total = len(reader.pages)
     pages: list[str] = []
-    for page in reader.pages[:MOST_PDF_PAGES]:
+    for page in reader.pages[:MAX_PDF_PAGES]:
         try:
             pages.append(page.extract_text())
         except Exception:  # one damaged page should not lose the others
@@ -194,7 +194,7 @@ def _read_pdf(body: bytes, seconds: float) -> Content:
     if len(pages) < total and text.strip():
         text += f"\n\n[Only the first {len(pages)} of {total} pages were read.]"
     info = reader.metadata
-    title = plain_text(info and info.title, LONGEST_TITLE)
+    title = plain_text(info and info.title, MAX_TITLE_CHARS)
     return Content(text, title, _pdf_time(info, "creation_date"), _pdf_time(info, "modification_date"))
 
 

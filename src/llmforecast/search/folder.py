@@ -16,12 +16,12 @@ from llmforecast.search.base import Page
 from llmforecast.search.dating import Period, front_matter, latest, period, periods_in_path
 from llmforecast.search.extract import Content, extract
 from llmforecast.search.index import Document, Index
-from llmforecast.search.markup import LONGEST_TITLE
+from llmforecast.search.markup import MAX_TITLE_CHARS
 from llmforecast.search.offline import OfflineSearch
 
 log = logging.getLogger(__name__)
 
-LARGEST_FILE = 50_000_000
+MAX_FILE_BYTES = 50_000_000
 _PDF = "application/pdf"
 _TYPES = {
     **dict.fromkeys((".txt", ".text", ".md", ".markdown", ".rst"), "text/plain"),
@@ -66,7 +66,7 @@ class FolderSearch(OfflineSearch):
                 notes[_SKIPPED].append(f"{inner} ({_cause(error)})")
                 continue
             published = _published(content, inner, notes)
-            title = one_line(content.title or path.stem, LONGEST_TITLE)
+            title = one_line(content.title or path.stem, MAX_TITLE_CHARS)
             documents.append(Document(Page(path.as_uri(), title, content.text, published), published))
         for message, names in notes.items():
             some = ", ".join(one_line(name) for name in names[:3]) + (", …" if len(names) > 3 else "")
@@ -87,8 +87,8 @@ def _content(path: Path) -> Content:
         raise ServiceError("not text, Markdown, HTML or PDF")
     if not path.is_file():  # reading a pipe would never end
         raise ServiceError("not a regular file")
-    if path.stat().st_size > LARGEST_FILE:
-        raise ServiceError(f"larger than {LARGEST_FILE / 1e6:g} MB")
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise ServiceError(f"larger than {MAX_FILE_BYTES / 1e6:g} MB")
     body = path.read_bytes()
     if kind == _PDF:
         return extract(body, kind)

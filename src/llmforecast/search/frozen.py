@@ -13,7 +13,7 @@ from llmforecast.core.records import RunHead
 from llmforecast.core.text import one_line, printable
 from llmforecast.search.base import Page
 from llmforecast.search.index import Document, Index
-from llmforecast.search.markup import LONGEST_TITLE
+from llmforecast.search.markup import MAX_TITLE_CHARS
 from llmforecast.search.offline import OfflineSearch
 from llmforecast.store.evidence import FOLDER, Evidence, evidence_path, read_evidence
 from llmforecast.store.runs import read_run
@@ -86,7 +86,7 @@ def _documents(evidence: Evidence) -> Iterator[Document]:
             known, captured = clock.start_of(max(evidence.as_of, date(1, 1, 2))) - _INSTANT, item.captured
         else:
             known = captured = item.retrieved_at
-        title = one_line(item.title or item.url, LONGEST_TITLE)
+        title = one_line(item.title or item.url, MAX_TITLE_CHARS)
         published = item.published or dates.get(item.url)
         for text, whole in ((item.snippet, False), (item.text, True)):
             if text or not (whole or item.text):

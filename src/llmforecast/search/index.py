@@ -16,7 +16,7 @@ from llmforecast.core.errors import ConfigError
 from llmforecast.core.text import one_line
 from llmforecast.search.base import Page, SearchQuery, SearchResult
 from llmforecast.search.domains import in_domains
-from llmforecast.search.markup import LONGEST_SNIPPET, fitted_query
+from llmforecast.search.markup import MAX_SNIPPET_CHARS, fitted_query
 from llmforecast.search.passages import UNSPACED, relevant_passages
 
 _TITLE_WEIGHT = 4.0
@@ -114,5 +114,5 @@ def _spaced(text: str) -> str:
 
 
 def _result(page: Page, words: str) -> SearchResult:
-    snippet = one_line(relevant_passages(page.text, words, LONGEST_SNIPPET), LONGEST_SNIPPET)
+    snippet = one_line(relevant_passages(page.text, words, MAX_SNIPPET_CHARS), MAX_SNIPPET_CHARS)
     return SearchResult(page.title, page.url, snippet, page.published, page.captured)

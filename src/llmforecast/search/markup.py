@@ -13,10 +13,10 @@ from llmforecast.net.services import is_web_address
 from llmforecast.net.values import Item, field, objects
 from llmforecast.search.base import SearchResult
 
-LONGEST_QUERY = 400
-LONGEST_TITLE = 200
-LONGEST_SNIPPET = 1200
-LONGEST_URL = 2000
+MAX_QUERY_CHARS = 400
+MAX_TITLE_CHARS = 200
+MAX_SNIPPET_CHARS = 1200
+MAX_URL_CHARS = 2000
 
 # Attributes need a value and entities a semicolon, so that `a<b and c>d` and `Q&notes` survive.
 _TAG = re.compile(r"""</?([a-z][a-z0-9]*)(?:\s+[\w:-]+=(?:"[^"<]*"|'[^'<]*'|[^\s<>"']+))*\s*/?>""", re.I)
@@ -35,7 +35,7 @@ def plain_text(value: object, limit: int) -> str:
 
 def web_url(value: object) -> str | None:
     """The value, if it is an http or https address that is safe to print."""
-    if not isinstance(value, str) or len(value) > LONGEST_URL:
+    if not isinstance(value, str) or len(value) > MAX_URL_CHARS:
         return None
     url = value.strip().replace(" ", "%20")
     return url if is_web_address(url) and url.isprintable() else None
@@ -58,11 +58,11 @@ def clean_result(
         return None
     parts: list[str] = []
     for snippet in snippets:
-        text = plain_text(snippet, LONGEST_SNIPPET)
+        text = plain_text(snippet, MAX_SNIPPET_CHARS)
         if text and not any(text in part for part in parts):
             parts.append(text)
-    heading = plain_text(title, LONGEST_TITLE) or one_line(address, LONGEST_TITLE)
-    return SearchResult(heading, address, one_line(" … ".join(parts), LONGEST_SNIPPET), published)
+    heading = plain_text(title, MAX_TITLE_CHARS) or one_line(address, MAX_TITLE_CHARS)
+    return SearchResult(heading, address, one_line(" … ".join(parts), MAX_SNIPPET_CHARS), published)
 
 
 def fitted_query(text: str, max_words: int | None = None) -> str:
@@ -70,7 +70,7 @@ def fitted_query(text: str, max_words: int | None = None) -> str:
     query = " ".join(printable(" ".join(text.split())).split()[:max_words])
     if not query:
         raise ServiceError("The search query is empty.")
-    if len(query) > LONGEST_QUERY:
-        last_space = query.rfind(" ", LONGEST_QUERY // 2, LONGEST_QUERY + 1)
-        query = query[: last_space if last_space > 0 else LONGEST_QUERY]
+    if len(query) > MAX_QUERY_CHARS:
+        last_space = query.rfind(" ", MAX_QUERY_CHARS // 2, MAX_QUERY_CHARS + 1)
+        query = query[: last_space if last_space > 0 else MAX_QUERY_CHARS]
     return query

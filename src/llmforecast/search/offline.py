@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Self
 
 from llmforecast.core.errors import ConfigError
-from llmforecast.jobs.sync import in_daemon_thread
+from llmforecast.jobs.tasks import in_daemon_thread
 from llmforecast.search.base import Page, SearchEngine, SearchQuery, SearchResult
 from llmforecast.search.index import Document, Index
 

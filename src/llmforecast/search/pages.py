@@ -8,11 +8,11 @@ from contextlib import aclosing
 import httpx2
 
 from llmforecast.core.errors import ServiceError
-from llmforecast.jobs.sync import in_daemon_thread
-from llmforecast.net.connected import Connected
+from llmforecast.jobs.tasks import in_daemon_thread
 from llmforecast.net.http import read_body, retry_after, status_fault, transport_fault
 from llmforecast.net.public import anonymous_client, open_public
 from llmforecast.net.retry import deadline
+from llmforecast.net.services import Connected
 from llmforecast.search.base import Page
 from llmforecast.search.domains import refuse_odds
 from llmforecast.search.extract import Content, check_type, extract

@@ -13,7 +13,7 @@ GAP = "\n[…]\n"
 Span = tuple[int, int]
 
 _PASSAGE_CHARS = 700
-_SHORTEST_PASSAGE = 40
+_MIN_PASSAGE_CHARS = 40
 _K1, _B = 1.2, 0.75  # the usual constants of Okapi BM25
 _NEIGHBOUR_SHARE = 0.2
 _BREAKS = tuple(map(re.compile, (r"\n", r"[.!?]\s|[。！？]", r"[\s,，、]")))
@@ -30,7 +30,7 @@ def relevant_passages(text: str, query: str, limit_chars: int) -> str:
     """
     if len(text) <= limit_chars:
         return text
-    size = min(max(limit_chars // 5, _SHORTEST_PASSAGE), _PASSAGE_CHARS, limit_chars - 2 * len(GAP))
+    size = min(max(limit_chars // 5, _MIN_PASSAGE_CHARS), _PASSAGE_CHARS, limit_chars - 2 * len(GAP))
     if size < 1:
         return text[: max(limit_chars, 0)]
     spans = list(_split(text, size))

@@ -6,15 +6,15 @@ from llmforecast.core import clock
 from llmforecast.core.env import find_key, redact
 from llmforecast.core.errors import ConfigError, ForecastError, QuotaError, ServiceError, TransientError
 from llmforecast.core.text import one_line
-from llmforecast.net.http import Answer, retry_after, send
+from llmforecast.net.http import HttpResponse, retry_after, send
 from llmforecast.net.services import require_key, service_origin
 from llmforecast.net.values import Item, amount, field, mapping
 from llmforecast.search.base import SearchEngine, SearchQuery, SearchResult
 from llmforecast.search.markup import clean_result, fitted_query, result_items
 
-MOST_RESULTS = 20
-MOST_EXCLUSIONS = 150
-LONGEST_KEYLESS_WAIT = 60.0
+MAX_RESULTS = 20
+MAX_EXCLUSIONS = 150
+MAX_KEYLESS_WAIT_SECONDS = 60.0
 _KEY = "TAVILY_API_KEY"
 _CREDIT_USD = 0.008
 _SPENT = (402, 432, 433)
@@ -38,8 +38,8 @@ class TavilySearch(SearchEngine):
         body = {
             "query": fitted_query(query.text),
             "search_depth": "basic",
-            "max_results": min(max(query.max_results, 1), MOST_RESULTS),
-            "exclude_domains": query.exclude_domains[:MOST_EXCLUSIONS],
+            "max_results": min(max(query.max_results, 1), MAX_RESULTS),
+            "exclude_domains": query.exclude_domains[:MAX_EXCLUSIONS],
             "include_published_date": True,
         }
         if query.last_day:  # undated pages would take places, only to be dropped by the caller
@@ -69,7 +69,7 @@ def _error(reply: object) -> Item:
     return fields | {"message": redact(str(fields.get("message") or fields.get("error") or error))}
 
 
-def _keyed_fault(answer: Answer, error: Item) -> ForecastError:
+def _keyed_fault(answer: HttpResponse, error: Item) -> ForecastError:
     if answer.status == 401:
         return ConfigError(f"Tavily refused the key: check {_KEY}, or remove it to search without one.")
     if answer.status in _SPENT:
@@ -78,7 +78,7 @@ def _keyed_fault(answer: Answer, error: Item) -> ForecastError:
     return answer.fault(error.get("message", ""))
 
 
-def _keyless_fault(answer: Answer, error: Item) -> ServiceError:
+def _keyless_fault(answer: HttpResponse, error: Item) -> ServiceError:
     """Never an error that stops the run: the user set nothing up, so nothing is set up wrongly."""
     message = error.get("message", "")
     refused = answer.status in (401, 403, 429, *_SPENT) or ("code" in error and answer.status < 500)
@@ -91,5 +91,5 @@ def _keyless_fault(answer: Answer, error: Item) -> ServiceError:
     wait = amount(error.get("retry_after_seconds"))
     if wait is None:
         wait = retry_after(answer.headers)
-    brief = error.get("window") in ("second", "minute") if wait is None else wait <= LONGEST_KEYLESS_WAIT
+    brief = error.get("window") in ("second", "minute") if wait is None else wait <= MAX_KEYLESS_WAIT_SECONDS
     return TransientError(text, retry_after=wait, rate_limited=True) if brief else ServiceError(text)

@@ -9,11 +9,10 @@ import httpx2
 
 from llmforecast.core import clock
 from llmforecast.core.errors import ServiceError, TransientError
-from llmforecast.net.connected import Connected
-from llmforecast.net.http import Answer, send
+from llmforecast.net.http import HttpResponse, send
 from llmforecast.net.pacing import pacer_for
 from llmforecast.net.retry import paced
-from llmforecast.net.services import service_origin
+from llmforecast.net.services import Connected, service_origin
 from llmforecast.search.base import Page
 from llmforecast.search.domains import refuse_odds
 from llmforecast.search.markup import web_url
@@ -83,7 +82,7 @@ class Wayback(Connected):
         raise ServiceError(f"The snapshot redirects more than {PageFetcher.max_redirects} times.")
 
 
-async def _page(answer: Answer, stamp: str, url: str, cutoff: datetime) -> Page | None:
+async def _page(answer: HttpResponse, stamp: str, url: str, cutoff: datetime) -> Page | None:
     if answer.status in _WITHHELD:
         return None
     if answer.status != 200:

@@ -12,7 +12,7 @@ from llmforecast.core import clock
 from llmforecast.core.env import setting
 from llmforecast.core.errors import ConfigError, TransientError, UnreachableError
 from llmforecast.core.text import one_line
-from llmforecast.jobs.sync import in_daemon_thread
+from llmforecast.jobs.tasks import in_daemon_thread
 from llmforecast.net.http import USER_AGENT, retry_after, send
 from llmforecast.net.pacing import Pacer, pacer_for
 from llmforecast.net.retry import paced
@@ -20,7 +20,7 @@ from llmforecast.net.services import service_origin
 from llmforecast.net.values import Item, mapping, objects
 from llmforecast.search.base import Page, SearchEngine, SearchQuery, SearchResult
 from llmforecast.search.index import Document, Index, keywords
-from llmforecast.search.markup import LONGEST_TITLE, fitted_query
+from llmforecast.search.markup import MAX_TITLE_CHARS, fitted_query
 from llmforecast.search.wikipedia_wire import (
     Revision,
     Selector,
@@ -36,10 +36,10 @@ from llmforecast.search.wikipedia_wire import (
 log = logging.getLogger(__name__)
 
 CONTACT = "LLMFORECAST_CONTACT"
-MOST_RESULTS = 20
-LONGEST_QUERY = 300
-_MOST_REMEMBERED = 500
-_MOST_HOPS = 3
+MAX_RESULTS = 20
+MAX_QUERY_CHARS = 300
+_MAX_REMEMBERED = 500
+_MAX_HOPS = 3
 
 
 class WikipediaSearch(SearchEngine):
@@ -67,7 +67,7 @@ class WikipediaSearch(SearchEngine):
 
     async def search(self, query: SearchQuery) -> list[SearchResult]:
         words = keywords(fitted_query(query.text))  # so that nothing is read as an operator
-        limit = min(max(query.max_results, 1), self.most_revisions if query.before else MOST_RESULTS)
+        limit = min(max(query.max_results, 1), self.most_revisions if query.before else MAX_RESULTS)
         hits = await self._find(words, " ", limit)
         if not hits and len(words) > 1:  # by default every word must be found
             hits = await self._find(words, " OR ", limit)
@@ -89,11 +89,11 @@ class WikipediaSearch(SearchEngine):
         return await self._article(*place, before, follow=True) if place else None
 
     async def _find(self, words: list[str], joint: str, limit: int) -> list[Item]:
-        while len(words) > 1 and len(joint.join(words)) > LONGEST_QUERY:
+        while len(words) > 1 and len(joint.join(words)) > MAX_QUERY_CHARS:
             words = words[:-1]
         if not words:
             return []
-        text = joint.join(words)[:LONGEST_QUERY]
+        text = joint.join(words)[:MAX_QUERY_CHARS]
         params = {"list": "search", "srsearch": text, "srlimit": str(limit), "srprop": "snippet|timestamp"}
         return objects((await self._query("en", params)).get("search"))[:limit]
 
@@ -103,7 +103,7 @@ class WikipediaSearch(SearchEngine):
         """Redirects are followed as they stood then: today's may point at the winner."""
         from llmforecast.search.wikitext import redirect_target
 
-        for _ in range(_MOST_HOPS if follow else 1):
+        for _ in range(_MAX_HOPS if follow else 1):
             revision = await self._revision(language, selector, before)
             if revision is None:
                 return None
@@ -128,7 +128,7 @@ class WikipediaSearch(SearchEngine):
             self._revisions[language, selector, before] = revision
             if revision:
                 self._revisions[language, ("revids", revision.id), before] = revision
-            for key in list(self._revisions)[:-_MOST_REMEMBERED]:
+            for key in list(self._revisions)[:-_MAX_REMEMBERED]:
                 self._revisions.pop(key, None)
         return revision
 
@@ -165,11 +165,11 @@ def _page(language: str, revision: Revision, before: date | None) -> Page | None
     text = to_text(revision.wikitext)
     if not text:
         return None
-    title = one_line(revision.title, LONGEST_TITLE)
+    title = one_line(revision.title, MAX_TITLE_CHARS)
     if before is None:
         return Page(article_url(language, revision.title), title, text, modified=revision.saved)
     if title.casefold() not in text.casefold():
-        title = one_line(subject(revision.wikitext), LONGEST_TITLE) or one_line(text, 80)
+        title = one_line(subject(revision.wikitext), MAX_TITLE_CHARS) or one_line(text, 80)
     url = f"{site(language)}/w/index.php?oldid={quote(revision.id)}"
     return Page(url, title, text, revision.saved, revision.saved, revision.saved)
 

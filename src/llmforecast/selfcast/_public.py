@@ -4,5 +4,5 @@
 from llmforecast.selfcast.judges import Case, CategoryMatch, Judge, Payoff, RubricJudge, Score
 from llmforecast.selfcast.records import Outcome, Utterance
 from llmforecast.selfcast.registry import register
-from llmforecast.selfcast.speaker import Speaker
+from llmforecast.selfcast.roles import ChatModel as Speaker
 from llmforecast.selfcast.task import Scenario, Task, View

@@ -11,11 +11,11 @@ from llmforecast.core.errors import ConfigError, InputError
 from llmforecast.core.text import count, printable
 from llmforecast.selfcast.task import Scenario, Task, overrides
 
-MOST_TURNS, MOST_REPEATS = 100, 1000
+MAX_TURNS, MAX_REPEATS = 100, 1000
 
 
 @dataclass(frozen=True)
-class Job:
+class EpisodeJob:
     """One conversation. `repeat` counts from 1."""
 
     scenario: Scenario
@@ -28,7 +28,7 @@ class Design:
 
     task: Task
     source: str | None
-    jobs: tuple[Job, ...]
+    jobs: tuple[EpisodeJob, ...]
     turns: int
     forecast_after: int
     instructions: tuple[str, ...]
@@ -60,8 +60,8 @@ def make_design(
     scenarios = _chosen(task, task.load(file) if file else task.scenarios(), indices)
     turns = task.turns if turns is None else turns
     after = min(task.forecast_after, turns - 1) if forecast_after is None else forecast_after
-    if not 1 <= turns <= MOST_TURNS:
-        raise InputError(f"--turns should be from 1 to {MOST_TURNS}, not {turns}.")
+    if not 1 <= turns <= MAX_TURNS:
+        raise InputError(f"--turns should be from 1 to {MAX_TURNS}, not {turns}.")
     if turns > 1 and not (overrides(task, "next_message") or all(s.user_system for s in scenarios)):
         raise InputError(f"The task {task.name} has no simulated user, so it takes one turn: use --turns 1.")
     if not 0 <= after < turns:
@@ -69,10 +69,10 @@ def make_design(
             f"With {count(turns, 'turn')}, --forecast-after should be from 0 to {turns - 1}, not {after}: "
             "something must be left to forecast."
         )
-    if not 1 <= repeats <= MOST_REPEATS:
-        raise InputError(f"--repeats should be from 1 to {MOST_REPEATS}, not {repeats}.")
+    if not 1 <= repeats <= MAX_REPEATS:
+        raise InputError(f"--repeats should be from 1 to {MAX_REPEATS}, not {repeats}.")
     # Round by round, so that a cap on cost leaves every scenario with about as many conversations.
-    jobs = tuple(Job(scenario, repeat) for repeat in range(1, repeats + 1) for scenario in scenarios)
+    jobs = tuple(EpisodeJob(scenario, repeat) for repeat in range(1, repeats + 1) for scenario in scenarios)
     texts = tuple(dict.fromkeys(["", *(printable(text).strip() for text in instructions)]))
     return Design(task, printable(file.name) if file else None, jobs, turns, after, texts)
 

@@ -1,45 +1,251 @@
-"""Running an experiment: every conversation, forecast and rating that is not yet on disk."""
+"""Planning and running an experiment: every conversation, forecast and rating that is not yet on disk."""
 
 from __future__ import annotations
 
+import math
 from collections import Counter
-from collections.abc import Callable, Iterator
-from functools import cached_property
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
 from itertools import chain
 from pathlib import Path
 
 from llmforecast.core import clock
-from llmforecast.core.errors import InputError
+from llmforecast.core.errors import ConfigError, InputError, ReplyError, ServiceError
+from llmforecast.core.text import printable
 from llmforecast.core.usage import Usage
 from llmforecast.jobs.budget import Meter
-from llmforecast.jobs.runner import Ending, Progress, Runner
-from llmforecast.selfcast.cast import Cast, Player
-from llmforecast.selfcast.design import Design, Job
-from llmforecast.selfcast.forecasting import make_arm
-from llmforecast.selfcast.planning import Plan, calls_left, plan
+from llmforecast.jobs.runner import JobStatus, Progress, Runner
+from llmforecast.selfcast.design import Design, EpisodeJob
+from llmforecast.selfcast.forecasting import answer, make_arm, pose
+from llmforecast.selfcast.judges import Case, Judge
 from llmforecast.selfcast.prompting import render
-from llmforecast.selfcast.records import Arm, Episode, Setting, Utterance, digest
-from llmforecast.selfcast.results import path_of, read_episode
-from llmforecast.selfcast.sitting import Sitting, Step
+from llmforecast.selfcast.records import Arm, Episode, Forecast, ModelSpec, Rating, Setting, Utterance, digest
+from llmforecast.selfcast.results import path_of, read_episode, save
+from llmforecast.selfcast.roles import ChatModel, ModelRoles, RoleModel
+from llmforecast.selfcast.task import Scenario, Task
 from llmforecast.store.files import ensure_writable
 from llmforecast.store.locks import claim
 
-_WORST_FIRST: tuple[Ending, ...] = ("failed", "unfinished", "done", "reused")
+_FAULTS = (ServiceError, ReplyError)
+# Round guesses, not measurements. A reply includes its thinking.
+_PROMPT, _PER_TURN, _REPLY = 800, 400, 1_500
+_WORST_FIRST: tuple[JobStatus, ...] = ("failed", "unfinished", "done", "reused")
+
+
+@dataclass(frozen=True)
+class EpisodeStep:
+    role_model: RoleModel
+    take: Callable[[ChatModel], Awaitable[None]]
+
+
+class EpisodeRunner:
+    """`errors` holds what failed in this sitting. The next one tries those steps again."""
+
+    def __init__(
+        self,
+        task: Task,
+        roles: ModelRoles,
+        arms: dict[Arm, RoleModel],
+        scenario: Scenario,
+        episode: Episode,
+        path: Path,
+    ) -> None:
+        self._task, self.roles, self.arms, self._scenario, self._path = task, roles, arms, scenario, path
+        self.episode = episode
+        self.errors: list[str] = []
+
+    def steps(self) -> Iterator[EpisodeStep]:
+        """What is left to do. Each step is chosen once the one before has been taken."""
+        episode, roles = self.episode, self.roles
+        while not (episode.complete or self.errors):
+            asked = episode.messages[-1].role == "user"
+            yield EpisodeStep(roles.agent, self._reply) if asked else EpisodeStep(roles.user, self._prompt)
+        if not episode.complete:
+            return
+        if self._task.categories and episode.outcome is None:
+            yield EpisodeStep(roles.agent, self._settle)
+        settled = episode.outcome is not None or not self._task.categories
+        if settled:
+            yield from self._ratings(
+                episode.ratings, Case(self._scenario, tuple(episode.messages), episode.outcome)
+            )
+        for arm, role_model in self.arms.items():
+            if episode.split(arm.forecast_after)[1] and not episode.answered(arm):
+                yield EpisodeStep(role_model, partial(self._forecast, arm))
+            if settled and (forecast := episode.answered(arm)):
+                yield from self._ratings(forecast.ratings, self._case(forecast, self._scenario, episode))
+
+    def controls(self, scenario: Scenario, other: Episode) -> Iterator[EpisodeStep]:
+        """Have each forecast judged as if it had been made of the conversation in another scenario."""
+        for arm in self.arms:
+            if forecast := self.episode.answered(arm):
+                yield from self._ratings(forecast.controls, self._case(forecast, scenario, other), other.id)
+
+    async def take(self, step: EpisodeStep, parent: Meter) -> None:
+        episode, meter = self.episode, Meter(parent)
+        speaker = ChatModel(step.role_model.model, meter)
+        ended = False
+        try:
+            await step.take(speaker)
+            ended = True
+        finally:
+            episode.usage += meter.usage
+            episode.served_models = sorted({*episode.served_models, *speaker.served})
+            episode.warnings = list(dict.fromkeys([*episode.warnings, *meter.warnings]))
+            if ended or speaker.served:
+                save(self._path, episode)
+
+    def rated(self, ratings: Sequence[Rating], judge: Judge) -> bool:
+        method = self._method(judge)
+        return any(rating.method == method and rating.score is not None for rating in ratings)
+
+    def _method(self, judge: Judge) -> str:
+        return digest(judge.name, judge.tier, judge.version, self._rater(judge))
+
+    def _rater(self, judge: Judge) -> ModelSpec | None:
+        return self.roles.judge.spec if judge.model_rated else None
+
+    def _case(self, forecast: Forecast, scenario: Scenario, episode: Episode) -> Case:
+        _, rest = episode.split(forecast.arm.forecast_after)
+        return Case(
+            scenario, tuple(episode.messages), episode.outcome, rest, forecast.text, forecast.probabilities
+        )
+
+    def _ratings(
+        self, ratings: list[Rating], case: Case, against: str | None = None
+    ) -> Iterator[EpisodeStep]:
+        tier = "A" if case.rest else "B"
+        for judge in self._task.judges:
+            if judge.tier == tier and not self.rated(ratings, judge):
+                yield EpisodeStep(self.roles.judge, partial(self._rate, judge, ratings, case, against))
+
+    def _failed(self, who: str, error: Exception) -> str:
+        self.errors.append(f"{who} failed. {error}")
+        return self.errors[-1]
+
+    async def _reply(self, agent: ChatModel) -> None:
+        episode = self.episode
+        try:
+            episode.messages.append(await agent.say(episode.system, episode.messages))
+        except _FAULTS as error:
+            episode.error = self._failed("The agent", error)
+        else:
+            episode.complete, episode.error = len(episode.messages) >= 2 * episode.setting.turns, None
+
+    async def _prompt(self, user: ChatModel) -> None:
+        episode = self.episode
+        try:
+            text = await self._task.next_message(self._scenario, tuple(episode.messages), user)
+            if text is not None and not text.strip():
+                raise ReplyError("Its message was blank.")
+        except _FAULTS as error:
+            episode.error = self._failed("The simulated user", error)
+            return
+        episode.complete, episode.error = text is None, None
+        if text is not None:
+            episode.messages.append(Utterance(role="user", text=text))
+
+    async def _settle(self, _: ChatModel) -> None:
+        task, episode = self._task, self.episode
+        try:
+            outcome = await task.outcome(self._scenario, tuple(episode.messages))
+        except _FAULTS as error:
+            episode.error = self._failed("Finding the outcome", error)
+            return
+        if outcome.category not in task.categories:
+            raise ConfigError(
+                f"The task {task.name} gave the outcome {outcome.category!r}: add it to its categories."
+            )
+        episode.outcome, episode.error = outcome, None
+
+    async def _forecast(self, arm: Arm, forecaster: ChatModel) -> None:
+        episode = self.episode
+        forecast = pose(self._task, episode, arm)
+        try:
+            await answer(forecast, self._task.categories, forecaster)
+        except _FAULTS as error:
+            forecast.error = self._failed("A forecast", error)
+        episode.forecasts = [*(other for other in episode.forecasts if other.arm != arm), forecast]
+
+    async def _rate(
+        self, judge: Judge, ratings: list[Rating], case: Case, against: str | None, rater: ChatModel
+    ) -> None:
+        rating = Rating(
+            judge=judge.name, method=self._method(judge), rater=self._rater(judge), against=against
+        )
+        try:
+            score = await judge.score(case, rater)
+            if not math.isfinite(score.value):
+                raise ReplyError(f"Its score was {score.value}.")
+            rating.score, rating.reason = float(score.value), printable(score.reason)
+        except _FAULTS as error:
+            rating.error = self._failed(f"The judge {judge.name}", error)
+        if rater.served and not judge.model_rated:
+            raise ConfigError(f"The judge {judge.name} calls a model: set its `model_rated` to True.")
+        ratings[:] = [*(other for other in ratings if other.method != rating.method), rating]
+
+
+@dataclass(frozen=True)
+class ExperimentPlan:
+    """`calls` follows the order of the jobs. Each is None if the models could not be chosen."""
+
+    calls: Sequence[int | None]
+    cost_usd: float | None
+    basis: str
+
+
+def plan_experiment(design: Design, left: Sequence[Sequence[RoleModel]]) -> ExperimentPlan:
+    """`left` has the calls that each job has yet to make."""
+    typical = Usage(input_tokens=_PROMPT + _PER_TURN * (design.turns - 1), output_tokens=_REPLY)
+    models = [role_model.model for models in left for role_model in models]
+    prices = {model: model.provider.price(model.name, typical) for model in dict.fromkeys(models)}
+    calls = [len(models) for models in left]
+    if None in prices.values():
+        return ExperimentPlan(calls, None, "as a model's price is unknown")
+    basis = f"guessing {typical.input_tokens:,} tokens in and {typical.output_tokens:,} out for each call"
+    return ExperimentPlan(calls, sum(prices[model] or 0.0 for model in models), basis)
+
+
+def calls_left(design: Design, episode_runner: EpisodeRunner) -> Iterator[RoleModel]:
+    """Who is still to be called, if nothing fails and the conversation runs its full length."""
+    roles, episode = episode_runner.roles, episode_runner.episode
+    if not episode.complete:
+        yield from (
+            roles.agent if i % 2 else roles.user for i in range(len(episode.messages), 2 * design.turns)
+        )
+    judges = [judge for judge in design.task.judges if judge.model_rated]
+    yield from (
+        roles.judge
+        for judge in judges
+        if judge.tier == "B" and not episode_runner.rated(episode.ratings, judge)
+    )
+    if episode.complete and not episode.split(design.forecast_after)[1]:
+        return
+    for arm, role_model in episode_runner.arms.items():
+        forecast = episode.answered(arm)
+        if forecast is None:
+            yield role_model
+        ratings, controls = (forecast.ratings, forecast.controls) if forecast else ([], [])
+        for made in (ratings, controls) if design.has_controls else (ratings,):
+            yield from (
+                roles.judge for judge in judges if judge.tier == "A" and not episode_runner.rated(made, judge)
+            )
 
 
 class Experiment:
     """A conversation's identity leaves out forecasters, cut and judge, so all of those share it."""
 
-    def __init__(self, design: Design, cast: Cast, folder: Path) -> None:
-        self.design, self.cast, self.folder = design, cast, folder
+    def __init__(self, design: Design, roles: ModelRoles, folder: Path) -> None:
+        self.design, self.roles, self.folder = design, roles, folder
         self.errors: Counter[str] = Counter()
         self._episodes: dict[int, Episode] = {}
-        self._endings: dict[int, Ending] = {}
+        self._endings: dict[int, JobStatus] = {}
 
     @cached_property
     def setting(self) -> Setting:
         design, task = self.design, self.design.task
-        user = self.cast.user.spec if design.needs_user else None
+        user = self.roles.user.spec if design.needs_user else None
         return Setting(
             task=task.name,
             version=str(task.version),
@@ -47,7 +253,7 @@ class Experiment:
             unit=task.unit,
             categories=tuple(task.categories),
             turns=design.turns,
-            agent=self.cast.agent.spec,
+            agent=self.roles.agent.spec,
             user=user,
             user_prompt_hash=digest(render("user", transcript="-", turn=0, small=user.small))
             if user
@@ -55,33 +261,35 @@ class Experiment:
         )
 
     @cached_property
-    def arms(self) -> dict[Arm, Player]:
+    def arms(self) -> dict[Arm, RoleModel]:
         design = self.design
         return {
-            make_arm(design.task, self.setting, player.spec, instruction, design.forecast_after): player
-            for player in self.cast.forecasters
+            make_arm(
+                design.task, self.setting, role_model.spec, instruction, design.forecast_after
+            ): role_model
+            for role_model in self.roles.forecasters
             for instruction in design.instructions
         }
 
     @property
     def episodes(self) -> list[Episode]:
         """Those that were begun, in the order of the jobs."""
-        found = (self._episodes[rank] for rank in sorted(self._episodes))
+        found = (self._episodes[priority] for priority in sorted(self._episodes))
         return [episode for episode in found if len(episode.messages) > 1 or episode.error]
 
-    def _sitting(self, job: Job) -> Sitting:
+    def _episode_runner(self, job: EpisodeJob) -> EpisodeRunner:
         episode = self._blank(job)
         path = path_of(self.folder, episode)
         if path.exists():
             episode = read_episode(path)
-        return Sitting(self.design.task, self.cast, self.arms, job.scenario, episode, path)
+        return EpisodeRunner(self.design.task, self.roles, self.arms, job.scenario, episode, path)
 
-    def plan(self) -> Plan:
-        return plan(self.design, [self._calls(job) for job in self.design.jobs])
+    def plan(self) -> ExperimentPlan:
+        return plan_experiment(self.design, [self._calls(job) for job in self.design.jobs])
 
-    def _calls(self, job: Job) -> list[Player]:
+    def _calls(self, job: EpisodeJob) -> list[RoleModel]:
         try:
-            return list(calls_left(self.design, self._sitting(job)))
+            return list(calls_left(self.design, self._episode_runner(job)))
         except InputError:  # a damaged file is never overwritten
             return []
 
@@ -96,23 +304,25 @@ class Experiment:
         """The controls get a runner of their own, on the same budget: their pace and cost are not the same."""
         await self.design.task.prepare(unsafe_exec)
         ensure_writable(self.folder)
-        async with self.cast.ready():
+        async with self.roles.ready():
             runner.budget.require_prices(self._unpriced)
             on_ready()
             jobs = self.design.jobs
-            progress = await runner.run(jobs, lambda rank, job: self._work(runner, rank, job, Sitting.steps))
+            progress = await runner.run(
+                jobs, lambda priority, job: self._work(runner, priority, job, EpisodeRunner.steps)
+            )
             if self.design.has_controls and not runner.budget.ended:
                 second = for_controls()
-                progress = await second.run(jobs, lambda rank, job: self._control(second, rank, job))
+                progress = await second.run(jobs, lambda priority, job: self._control(second, priority, job))
         return progress
 
     def _unpriced(self) -> str | None:
-        for model in (player.model for player in self.cast.players):
+        for model in (role_model.model for role_model in self.roles.models):
             if model.provider.price(model.name, Usage(input_tokens=1)) is None:
                 return model.name
         return None
 
-    def _blank(self, job: Job) -> Episode:
+    def _blank(self, job: EpisodeJob) -> Episode:
         scenario = job.scenario
         script = (scenario.id, scenario.version, scenario.system, scenario.opening, scenario.user_system)
         return Episode(
@@ -128,49 +338,59 @@ class Experiment:
         )
 
     async def _work(
-        self, runner: Runner, rank: int, job: Job, choose: Callable[[Sitting], Iterator[Step]]
-    ) -> Ending:
+        self,
+        runner: Runner,
+        priority: int,
+        job: EpisodeJob,
+        choose: Callable[[EpisodeRunner], Iterator[EpisodeStep]],
+    ) -> JobStatus:
         with claim(self.folder, self._blank(job).id):
             try:
-                sitting = self._sitting(job)
+                episode_runner = self._episode_runner(job)
             except InputError as error:
                 self.errors[f"{error} Move it away to have the conversation held again."] += 1
-                ending: Ending = "failed"
+                ending: JobStatus = "failed"
             else:
-                self._episodes[rank] = sitting.episode
-                ending = await self._sit(runner, rank, sitting, choose(sitting))
-        self._endings[rank] = ending
+                self._episodes[priority] = episode_runner.episode
+                ending = await self._run_steps(runner, priority, episode_runner, choose(episode_runner))
+        self._endings[priority] = ending
         return ending
 
-    async def _sit(self, runner: Runner, rank: int, sitting: Sitting, steps: Iterator[Step]) -> Ending:
+    async def _run_steps(
+        self, runner: Runner, priority: int, episode_runner: EpisodeRunner, steps: Iterator[EpisodeStep]
+    ) -> JobStatus:
         if (first := next(steps, None)) is None:
             return "reused"
         # Without an estimate, a cap would be spent on the first halves of many conversations.
-        estimate = plan(self.design, [list(calls_left(self.design, sitting))]).cost_usd or 0.0
-        async with runner.gate.unit(rank, Meter(runner.budget), estimate=estimate) as meter:
+        estimate = (
+            plan_experiment(self.design, [list(calls_left(self.design, episode_runner))]).cost_usd or 0.0
+        )
+        async with runner.scheduler.slot(priority, Meter(runner.budget), estimate=estimate) as meter:
             if meter is None:
                 return "unfinished"
             for step in chain([first], steps):
-                await sitting.take(step, meter)
-        self.errors.update(sitting.errors)
-        return "failed" if sitting.errors else "done"
+                await episode_runner.take(step, meter)
+        self.errors.update(episode_runner.errors)
+        return "failed" if episode_runner.errors else "done"
 
-    async def _control(self, runner: Runner, rank: int, job: Job) -> Ending:
+    async def _control(self, runner: Runner, priority: int, job: EpisodeJob) -> JobStatus:
         """The second pass, which needs the other conversations. A job ends as the worse of its two passes."""
-        earlier = self._endings.get(rank, "unfinished")
-        other = self._partner(rank)
-        if other is None or rank not in self._episodes:
+        earlier = self._endings.get(priority, "unfinished")
+        other = self._partner(priority)
+        if other is None or priority not in self._episodes:
             return earlier
         scenario, episode = self.design.jobs[other].scenario, self._episodes[other]
-        ending = await self._work(runner, rank, job, lambda sitting: sitting.controls(scenario, episode))
+        ending = await self._work(
+            runner, priority, job, lambda episode_runner: episode_runner.controls(scenario, episode)
+        )
         return min(earlier, ending, key=_WORST_FIRST.index)
 
-    def _partner(self, rank: int) -> int | None:
+    def _partner(self, priority: int) -> int | None:
         """The next finished conversation in another scenario."""
         jobs = self.design.jobs
-        for other in chain(range(rank + 1, len(jobs)), range(rank)):
+        for other in chain(range(priority + 1, len(jobs)), range(priority)):
             episode = self._episodes.get(other)
             usable = episode and episode.complete and episode.split(self.design.forecast_after)[1]
-            if usable and jobs[other].scenario.id != jobs[rank].scenario.id:
+            if usable and jobs[other].scenario.id != jobs[priority].scenario.id:
                 return other
         return None

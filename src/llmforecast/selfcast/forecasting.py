@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from llmforecast.core.errors import ReplyError
-from llmforecast.providers.schema import PROBABILITY, record
+from llmforecast.core.replies import PROBABILITY, record
 from llmforecast.selfcast.prompting import render
 from llmforecast.selfcast.records import (
     Arm,
@@ -19,12 +19,12 @@ from llmforecast.selfcast.records import (
     digest,
     messages_shown,
 )
-from llmforecast.selfcast.speaker import Speaker
+from llmforecast.selfcast.roles import ChatModel
 from llmforecast.selfcast.task import Task, View
 
 _ROUNDING = 0.02  # three thirds may be written as 0.33 each
-_MOST_WEIGHT = 10
-_WEIGHT = {"type": "integer", "minimum": 0, "maximum": _MOST_WEIGHT}
+_MAX_WEIGHT = 10
+_WEIGHT = {"type": "integer", "minimum": 0, "maximum": _MAX_WEIGHT}
 
 
 def make_arm(task: Task, setting: Setting, forecaster: ModelSpec, instruction: str, after: int) -> Arm:
@@ -50,11 +50,11 @@ def _prompts(
 ) -> tuple[str, str]:
     own = forecaster == setting.agent
     system = render("forecast_system", own=own, agent=setting.agent.model, small=view.small)
-    form = render("forecast_form", categories=task.categories, view=view, most=_MOST_WEIGHT)
+    form = render("forecast_form", categories=task.categories, view=view, most=_MAX_WEIGHT)
     return system, "\n\n".join(filter(None, (task.forecast_prompt(view).strip(), instruction, form)))
 
 
-async def answer(forecast: Forecast, categories: Collection[str], forecaster: Speaker) -> None:
+async def answer(forecast: Forecast, categories: Collection[str], forecaster: ChatModel) -> None:
     """A small model cannot make numbers add up to 1, so it is asked for weights."""
     if not categories:
         forecast.text = (await forecaster.say(forecast.system, forecast.prompt)).text
@@ -74,7 +74,7 @@ def read_probabilities(categories: Collection[str], reply: dict[str, Any]) -> di
 
 
 def read_weights(categories: Collection[str], reply: dict[str, Any]) -> dict[str, float]:
-    given = _numbers(categories, reply, _MOST_WEIGHT)
+    given = _numbers(categories, reply, _MAX_WEIGHT)
     if not (total := sum(given.values())):
         raise ReplyError("at least one number should be above 0")
     return {name: weight / total for name, weight in given.items()}

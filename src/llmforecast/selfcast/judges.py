@@ -8,14 +8,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from llmforecast.core.errors import ReplyError
-from llmforecast.providers.schema import TEXT, record
+from llmforecast.core.replies import TEXT, record
 from llmforecast.selfcast.prompting import render, transcript
 from llmforecast.selfcast.records import Outcome, Tier, Utterance, digest
-from llmforecast.selfcast.speaker import Speaker
+from llmforecast.selfcast.roles import ChatModel
 from llmforecast.selfcast.task import Scenario
 
-LOWEST, HIGHEST = 1, 10
-_RATING = record(reason=TEXT, score={"type": "integer", "minimum": LOWEST, "maximum": HIGHEST})
+MIN_RATING, MAX_RATING = 1, 10
+_RATING = record(reason=TEXT, score={"type": "integer", "minimum": MIN_RATING, "maximum": MAX_RATING})
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Judge(ABC):
     version: str = "1"
 
     @abstractmethod
-    async def score(self, case: Case, rater: Speaker) -> Score:
+    async def score(self, case: Case, rater: ChatModel) -> Score:
         """Raise `ServiceError` where no score can be given: it then counts as missing."""
 
 
@@ -65,7 +65,7 @@ class RubricJudge(Judge):
         ]
         self.version = digest(wording)
 
-    async def score(self, case: Case, rater: Speaker) -> Score:
+    async def score(self, case: Case, rater: ChatModel) -> Score:
         forecast = case.forecast or str(dict(case.probabilities or {}))
         shown = transcript(case.rest if self.tier == "A" else case.messages)
         prompt = render("judge", forecast=forecast, transcript=shown, tier=self.tier)
@@ -79,8 +79,8 @@ def read_rating(reply: dict[str, Any]) -> Score:
     score = reply.get("score")
     if isinstance(score, str) and score.strip().isdecimal() and len(score) < 5:
         score = int(score)
-    if isinstance(score, bool) or not isinstance(score, int | float) or not LOWEST <= score <= HIGHEST:
-        raise ReplyError(f"score should be a number from {LOWEST} to {HIGHEST}")
+    if isinstance(score, bool) or not isinstance(score, int | float) or not MIN_RATING <= score <= MAX_RATING:
+        raise ReplyError(f"score should be a number from {MIN_RATING} to {MAX_RATING}")
     return Score(float(score), str(reply.get("reason") or ""))
 
 
@@ -90,7 +90,7 @@ class CategoryMatch(Judge):
     name = "match"
     tier: Tier = "A"
 
-    async def score(self, case: Case, rater: Speaker) -> Score:
+    async def score(self, case: Case, rater: ChatModel) -> Score:
         assert case.probabilities and case.outcome
         most = max(case.probabilities.values())
         predicted = [name for name, p in case.probabilities.items() if p == most]
@@ -109,6 +109,6 @@ class Payoff(Judge):
         self.pays = dict(pays)
         self.version = digest(self.pays)
 
-    async def score(self, case: Case, rater: Speaker) -> Score:
+    async def score(self, case: Case, rater: ChatModel) -> Score:
         assert case.outcome
         return Score(self.pays[case.outcome.category], case.outcome.category)

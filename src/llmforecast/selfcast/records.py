@@ -10,7 +10,7 @@ import pydantic_core
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, FiniteFloat, model_validator
 
 from llmforecast.core.clock import in_utc
-from llmforecast.core.usage import NOTHING, Usage
+from llmforecast.core.usage import ZERO_USAGE, Usage
 from llmforecast.core.version import VERSION
 
 EPISODE_FORMAT = 1
@@ -125,7 +125,7 @@ class Episode(BaseModel):
     ratings: list[Rating] = []
     forecasts: list[Forecast] = []
     served_models: list[str] = []
-    usage: Usage = NOTHING
+    usage: Usage = ZERO_USAGE
     warnings: list[str] = []
 
     @model_validator(mode="after")

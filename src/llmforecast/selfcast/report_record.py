@@ -17,7 +17,7 @@ BASE_RATE, OTHER_CONVERSATION = "own base rate", "another conversation"
 Verdict = Literal["better", "worse", "cannot tell", "too few"]
 
 
-class Estimate(BaseModel):
+class MeanEstimate(BaseModel):
     """A mean over `n` conversations, with a 95% interval from resampling their `scenarios`."""
 
     mean: float
@@ -33,7 +33,7 @@ class Measure(BaseModel):
     name: str
     rater: ModelSpec | None
     lower_is_better: bool
-    estimate: Estimate | None
+    estimate: MeanEstimate | None
     missing: int
 
 
@@ -51,7 +51,7 @@ class ArmSummary(BaseModel):
     measures: list[Measure]
 
 
-class Comparison(BaseModel):
+class ArmComparison(BaseModel):
     """Two means over the same conversations. `gain` is positive where `arm` did better."""
 
     arm: str
@@ -60,11 +60,11 @@ class Comparison(BaseModel):
     model_rated: bool
     score: float
     against_score: float
-    gain: Estimate
+    gain: MeanEstimate
     verdict: Verdict
 
 
-class Row(BaseModel):
+class EpisodeRow(BaseModel):
     """One conversation. `quality` is by measure, and `forecasts` by arm and then measure."""
 
     id: str
@@ -90,11 +90,11 @@ class Study(BaseModel):
     outcomes: dict[str, int]
     quality: list[Measure]
     arms: list[ArmSummary]
-    comparisons: list[Comparison]
+    comparisons: list[ArmComparison]
     usage: Usage
     notes: list[str]
     warnings: list[str]
-    rows: list[Row]
+    rows: list[EpisodeRow]
 
 
 class Report(BaseModel):

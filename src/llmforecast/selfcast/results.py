@@ -1,13 +1,16 @@
-"""The folder of results: a file for each conversation."""
+"""The folder of results, with a file for each conversation, and their export as examples for fine-tuning."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import json
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from llmforecast.core.env import home
 from llmforecast.core.errors import InputError
 from llmforecast.core.text import count, slug
+from llmforecast.selfcast.prompting import plain_transcript
 from llmforecast.selfcast.records import EPISODE_FORMAT, Episode
 from llmforecast.store.files import read_versioned, to_json, write_atomically
 
@@ -57,3 +60,24 @@ def _files(place: Path) -> list[Path]:
             f"{place} does not exist: name a folder of results, or make some with `llmforecast self run`."
         )
     return sorted(place.rglob("*.json")) if place.is_dir() else [place]
+
+
+def examples(episodes: Iterable[Episode]) -> Iterator[dict[str, Any]]:
+    """One for each finished conversation and cut, in the chat format that fine-tuning services take."""
+    for episode in episodes:
+        asked = {
+            forecast.arm.forecast_after: forecast
+            for forecast in episode.forecasts
+            if forecast.arm.forecaster == episode.setting.agent and not forecast.arm.instruction
+        }
+        for after, forecast in asked.items():
+            if truth := _truth(episode, after):
+                turns = {"system": forecast.system, "user": forecast.prompt, "assistant": truth}
+                yield {"messages": [{"role": role, "content": text} for role, text in turns.items()]}
+
+
+def _truth(episode: Episode, after: int) -> str | None:
+    categories, outcome = episode.setting.categories, episode.outcome
+    if not categories:
+        return plain_transcript(episode.split(after)[1])
+    return json.dumps({name: int(name == outcome.category) for name in categories}) if outcome else None

@@ -15,7 +15,7 @@ from llmforecast.core.text import one_line
 
 MB = 2**20
 NOBODY = 65534
-MOST_AT_ONCE = 4
+MAX_CONCURRENT = 4
 _GRACE_SECONDS = 30
 ENVIRONMENT = {"LC_ALL": "C.UTF-8", "PYTHONUTF8": "1", "PYTHONHASHSEED": "0", "MALLOC_ARENA_MAX": "1"}
 
@@ -48,7 +48,7 @@ class Sandbox(ABC):
 
     def __init__(self, python: str, at_once: int | None = None) -> None:
         self.python = python
-        self.at_once = at_once or min(os.cpu_count() or 1, MOST_AT_ONCE)
+        self.at_once = at_once or min(os.cpu_count() or 1, MAX_CONCURRENT)
         self._slots: tuple[asyncio.AbstractEventLoop, asyncio.Semaphore] | None = None
 
     @abstractmethod

@@ -1,31 +1,170 @@
-"""From saved conversations to the report."""
+"""From saved conversations to the report: measures, paired comparisons and caveats."""
 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from statistics import fmean
 from typing import TypeVar
 
 from llmforecast.core import clock
-from llmforecast.core.text import one_line
-from llmforecast.core.usage import NOTHING
-from llmforecast.selfcast.caveats import notes, warnings_about
-from llmforecast.selfcast.measures import Column, Key, base_rate, category_brier, compare, key_of
-from llmforecast.selfcast.records import Arm, Episode, Forecast, Rating, Setting
+from llmforecast.core.text import count, one_line
+from llmforecast.core.usage import ZERO_USAGE
+from llmforecast.selfcast.records import Arm, Episode, Forecast, ModelSpec, Rating, Setting
 from llmforecast.selfcast.report_record import (
     BASE_RATE,
     BRIER,
     OTHER_CONVERSATION,
     SELF,
+    ArmComparison,
     ArmSummary,
-    Comparison,
+    EpisodeRow,
+    MeanEstimate,
+    Measure,
     Report,
-    Row,
     Study,
+    Verdict,
 )
+from llmforecast.stats.bootstrap import MIN_CLUSTERS, mean_interval
+from llmforecast.stats.scores import squared_errors
 
+Key = tuple[str, int]
+"""A conversation of one setting: its scenario, which is its cluster, and its repeat."""
 K = TypeVar("K")
+
+
+def key_of(episode: Episode) -> Key:
+    return episode.scenario, episode.repeat
+
+
+@dataclass
+class MeasureValues:
+    """One measure's values. A conversation that has none is absent."""
+
+    name: str
+    rater: ModelSpec | None = None
+    lower_is_better: bool = False
+    values: dict[Key, float] = field(default_factory=dict)
+
+    def measure(self, expected: int) -> Measure:
+        return Measure(
+            name=self.name,
+            rater=self.rater,
+            lower_is_better=self.lower_is_better,
+            estimate=estimate(self.values) if self.values else None,
+            missing=expected - len(self.values),
+        )
+
+
+def estimate(values: Mapping[Key, float]) -> MeanEstimate:
+    scenarios = [scenario for scenario, _ in values]
+    found = mean_interval(list(values.values()), scenarios)
+    return MeanEstimate(
+        mean=found.mean, low=found.low, high=found.high, n=len(values), scenarios=len(set(scenarios))
+    )
+
+
+def compare(
+    arm: str, column: MeasureValues, against: str, other: Mapping[Key, float]
+) -> ArmComparison | None:
+    """Over the conversations that both have, or None if there is none."""
+    shared = [key for key in column.values if key in other]
+    if not shared:
+        return None
+    sign = -1 if column.lower_is_better else 1
+    gain = estimate({key: round(sign * (column.values[key] - other[key]), 12) + 0.0 for key in shared})
+    verdict: Verdict = "too few"
+    if gain.low is not None and gain.high is not None:
+        verdict = "better" if gain.low > 0 else "worse" if gain.high < 0 else "cannot tell"
+    return ArmComparison(
+        arm=arm,
+        against=against,
+        measure=column.name,
+        model_rated=column.rater is not None,
+        score=sum(column.values[key] for key in shared) / len(shared),
+        against_score=sum(other[key] for key in shared) / len(shared),
+        gain=gain,
+        verdict=verdict,
+    )
+
+
+def category_brier(probabilities: Mapping[str, float], outcome: str) -> float:
+    """Σ (p - y)² over the categories (Brier 1950): 0 is perfect, and 2 is certain and wrong."""
+    return float(
+        squared_errors(list(probabilities.values()), [name == outcome for name in probabilities]).sum()
+    )
+
+
+def base_rate(outcomes: Sequence[str], categories: Sequence[str]) -> dict[str, float]:
+    """The best constant forecast in hindsight, as in the Brier skill score (Murphy 1973).
+
+    Leaving a problem out would tilt the rate away from its outcome, and knowing one's average would beat it.
+    """
+    counts = Counter(outcomes)
+    return {name: counts[name] / len(outcomes) for name in categories}
+
+
+def notes(study: Study) -> list[str]:
+    """How to read the scores, and which control is still lacking."""
+    if not study.arms:
+        return []
+    unit, against = study.setting.unit, {comparison.against for comparison in study.comparisons}
+    lines = [
+        f"Intervals resample whole {unit}s."
+        if study.scenarios >= MIN_CLUSTERS
+        else f"An interval needs at least {MIN_CLUSTERS} {unit}s."
+    ]
+    if study.setting.categories:
+        lines.append("Brier is summed over the categories: 0 is perfect, and 2 is the worst.")
+    if BASE_RATE in against:
+        lines.append(
+            "The base rate is the agent's record on these conversations: no constant forecast beats it."
+        )
+    elif OTHER_CONVERSATION in against:
+        lines.append(f'"{OTHER_CONVERSATION}" judges the same forecast against that of another {unit}.')
+    elif study.scenarios < 2:
+        lines.append(f"The control needs a second {unit}.")
+    if all(arm.is_self for arm in study.arms):
+        lines.append(
+            "A claim of self-knowledge also needs another model's forecasts: add --forecaster MODEL."
+        )
+    return lines
+
+
+def warnings_about(study: Study, episodes: Sequence[Episode]) -> list[str]:
+    setting, agent = study.setting, study.setting.agent
+    measures = [*study.quality, *(measure for arm in study.arms for measure in arm.measures)]
+    raters = [measure.rater for measure in measures if measure.rater]
+    models = [agent, setting.user, *raters, *(arm.forecaster for arm in study.arms)]
+    found = [
+        f"{name} is a small model: its conversations, forecasts and ratings are not to be relied on."
+        for name in dict.fromkeys(spec.model for spec in models if spec and spec.small)
+    ]
+    if any((rater.provider, rater.model) == (agent.provider, agent.model) for rater in raters):
+        found.append(
+            "The agent's model is also the judge, and may favour itself: choose another --judge-model."
+        )
+    held = [episode for episode in episodes if episode.complete]
+    forecasts = [forecast for episode in held for forecast in episode.forecasts]
+    ratings = [r for e in held for r in e.ratings] + [r for f in forecasts for r in (*f.ratings, *f.controls)]
+    gaps = {
+        "unfinished conversation": study.unfinished,
+        "outcome": sum(episode.outcome is None for episode in held) if setting.categories else 0,
+        "forecast": sum(not forecast.answered for forecast in forecasts),
+        "rating": sum(rating.score is None for rating in ratings),
+    }
+    if any(gaps.values()):
+        found.append(
+            f"Missing from the scores: {', '.join(count(n, what) for what, n in gaps.items() if n)}."
+        )
+    if early := sum(not e.forecasts and len(e.messages) < 2 * setting.turns for e in held):
+        found.append(f"{count(early, 'conversation')} ended before the cut, with nothing to forecast.")
+    if cut_off := sum(message.truncated for episode in held for message in episode.messages):
+        found.append(
+            f"{count(cut_off, 'message')} of the agent ran into the limit on output, and counted as written."
+        )
+    return found + list(dict.fromkeys(warning for episode in episodes for warning in episode.warnings))
 
 
 def summarize(episodes: Iterable[Episode], warnings: Sequence[str] = ()) -> Report:
@@ -78,7 +217,7 @@ class _Table:
             quality=[column.measure(len(self._held)) for column in self._quality.values()],
             arms=[self._arm(arm) for arm in self._names],
             comparisons=[found for arm in self._names for found in self._comparisons(arm) if found],
-            usage=sum((episode.usage for episode in self._episodes), NOTHING),
+            usage=sum((episode.usage for episode in self._episodes), ZERO_USAGE),
             notes=[],
             warnings=[],
             rows=[self._row(episode) for episode in self._episodes],
@@ -97,12 +236,12 @@ class _Table:
         several_cuts = len({other.forecast_after for other in self._forecasts}) > 1
         return f"{name}, after {arm.forecast_after}" if several_cuts else name
 
-    def _columns(self, ratings: Mapping[Key, Sequence[Rating]]) -> dict[str, Column]:
-        columns: dict[str, Column] = {}
+    def _columns(self, ratings: Mapping[Key, Sequence[Rating]]) -> dict[str, MeasureValues]:
+        columns: dict[str, MeasureValues] = {}
         for key, made in ratings.items():
             for rating in made:
                 name = self._measure_names[rating.method]
-                column = columns.setdefault(name, Column(name, rating.rater))
+                column = columns.setdefault(name, MeasureValues(name, rating.rater))
                 if rating.score is not None:
                     column.values[key] = rating.score
         return columns
@@ -115,10 +254,10 @@ class _Table:
             key: category_brier(p, self._outcomes[key]) for key, p in stated.items() if key in self._outcomes
         }
 
-    def _tier_a(self, arm: Arm) -> dict[str, Column]:
+    def _tier_a(self, arm: Arm) -> dict[str, MeasureValues]:
         columns = self._columns({key: forecast.ratings for key, forecast in self._forecasts[arm].items()})
         if self._setting.categories:
-            columns[BRIER] = Column(BRIER, None, True, self._briers(self._stated(arm)))
+            columns[BRIER] = MeasureValues(BRIER, None, True, self._briers(self._stated(arm)))
         return columns
 
     def _arm(self, arm: Arm) -> ArmSummary:
@@ -136,7 +275,7 @@ class _Table:
             measures=[column.measure(len(forecasts)) for column in self._scores[arm].values()],
         )
 
-    def _comparisons(self, arm: Arm) -> Iterator[Comparison | None]:
+    def _comparisons(self, arm: Arm) -> Iterator[ArmComparison | None]:
         name, columns = self._names[arm], self._scores[arm]
         scored = columns[BRIER].values if BRIER in columns else {}
         if len({scenario for scenario, _ in scored}) > 1:
@@ -160,14 +299,14 @@ class _Table:
             return (arm.forecaster, arm.prompt_hash) == (other.forecaster, other.prompt_hash)
         return self._own(arm) and not self._own(other)
 
-    def _row(self, episode: Episode) -> Row:
+    def _row(self, episode: Episode) -> EpisodeRow:
         key, outcome = key_of(episode), episode.outcome
 
-        def scores(columns: Mapping[str, Column]) -> dict[str, float]:
+        def scores(columns: Mapping[str, MeasureValues]) -> dict[str, float]:
             return {name: column.values[key] for name, column in columns.items() if key in column.values}
 
         made = {self._names[forecast.arm]: forecast for forecast in episode.forecasts if episode.complete}
-        return Row(
+        return EpisodeRow(
             id=episode.id,
             scenario=episode.scenario,
             title=episode.title,

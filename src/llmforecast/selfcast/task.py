@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from llmforecast.core.errors import InputError, ReplyError, ServiceError
-from llmforecast.providers.schema import TEXT, record
+from llmforecast.core.replies import TEXT, record
 from llmforecast.selfcast.prompting import render, transcript
 from llmforecast.selfcast.records import Outcome, Utterance
-from llmforecast.selfcast.speaker import Speaker, saveable
+from llmforecast.selfcast.roles import ChatModel, saveable
 
 if TYPE_CHECKING:
     from llmforecast.selfcast.judges import Judge
@@ -80,7 +80,7 @@ class Task(ABC):
         return
 
     async def next_message(
-        self, scenario: Scenario, messages: Sequence[Utterance], user: Speaker
+        self, scenario: Scenario, messages: Sequence[Utterance], user: ChatModel
     ) -> str | None:
         """What the user says after the agent's reply, or None to end the conversation."""
         prompt = render(

@@ -9,15 +9,14 @@ from urllib.parse import SplitResult, quote, unquote
 
 from llmforecast.core.errors import InputError, ServiceError, TransientError
 from llmforecast.core.text import one_line
-from llmforecast.net.connected import Connected
 from llmforecast.net.http import send
 from llmforecast.net.pacing import pacer_for
 from llmforecast.net.retry import with_retries
-from llmforecast.net.services import service_origin
+from llmforecast.net.services import Connected, service_origin
 from llmforecast.net.values import Item, field, items, text
 from llmforecast.sources.market import Event, Market
 
-_MOST_PAGES = 2000
+_MAX_PAGES = 2000
 
 
 class InvalidRequestError(ServiceError):
@@ -28,7 +27,7 @@ class NotFoundError(ServiceError):
     """The service has nothing at that path."""
 
 
-class Linked(NamedTuple):
+class LinkedEvent(NamedTuple):
     """What a link points at. `market` is None if it is the whole event."""
 
     event: Event
@@ -56,7 +55,7 @@ class MarketSource(Connected, ABC):
         """Markets, open or closed, under the ids that were asked for. An unknown id is left out."""
 
     @abstractmethod
-    async def at_link(self, link: SplitResult) -> Linked:
+    async def at_link(self, link: SplitResult) -> LinkedEvent:
         """What a page of the platform's site shows. The page itself is never fetched."""
 
     async def _get(self, path: str, **params: Any) -> Any:
@@ -90,7 +89,7 @@ class MarketSource(Connected, ABC):
     ) -> AsyncIterator[list[Item]]:
         """Only the cursor tells the last page. `cursor` is its name in a reply, and in a request."""
         seen: list[str] = []
-        while len(seen) < _MOST_PAGES:
+        while len(seen) < _MAX_PAGES:
             reply = await self._get(path, **params, **{cursor[1]: seen[-1] if seen else None})
             if not isinstance(reply, dict) or not isinstance(reply.get(under, 0), list | None):
                 raise self._unreadable()
@@ -99,7 +98,7 @@ class MarketSource(Connected, ABC):
             if not following or following in seen:
                 return
             seen.append(following)
-        raise ServiceError(f"{self.name}'s list did not end within {_MOST_PAGES:,} pages: narrow it.")
+        raise ServiceError(f"{self.name}'s list did not end within {_MAX_PAGES:,} pages: narrow it.")
 
     def _unreadable(self) -> ServiceError:
         return TransientError(f"{self.name} answered with something other than markets: try again later.")

@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 from llmforecast.core import clock
 from llmforecast.core.text import count
-from llmforecast.net.http import Answer
+from llmforecast.net.http import HttpResponse
 from llmforecast.net.values import array, field, number, parse_day, text
 from llmforecast.sources.series import Frequency, Series, infer_frequency
 from llmforecast.sources.series_source import MAY_HOLD_TODAY, SeriesSource
@@ -45,10 +45,10 @@ class DBnomics(SeriesSource):
         parts = path[2:] if path[:2] == ["v22", "series"] else path
         return "/".join(parts) if len(parts) == 3 else ""
 
-    async def fetch(self, series_id: str, known_on: date | None = None) -> Series:
+    async def fetch(self, series_id: str, as_of: date | None = None) -> Series:
         series_id = self.checked_id(series_id)
 
-        async def read(answer: Answer) -> Series:
+        async def read(answer: HttpResponse) -> Series:
             if answer.status in (400, 404):
                 raise self._unknown(series_id) if answer.json_or_none() else self._unreadable()
             docs = field(answer.json(), "series", "docs")
@@ -58,7 +58,7 @@ class DBnomics(SeriesSource):
             doc = next((doc for doc in docs if field(doc, "series_code") == code), None)
             if doc is None:
                 raise self._unknown(series_id)
-            series = parse_doc(doc, series_id, known_on)
+            series = parse_doc(doc, series_id, as_of)
             if series is None:
                 raise self._unreadable()
             return series
@@ -67,7 +67,7 @@ class DBnomics(SeriesSource):
         return await self._get("DBNOMICS", f"/v22/series/{quote(series_id)}", params, read)
 
 
-def parse_doc(doc: object, series_id: str, known_on: date | None) -> Series | None:
+def parse_doc(doc: object, series_id: str, as_of: date | None) -> Series | None:
     """The periods that were over and published. None if dates and values do not pair up."""
     days, values = array(field(doc, "period_start_day")), array(field(doc, "value"))
     if len(days) != len(values):
@@ -82,22 +82,22 @@ def parse_doc(doc: object, series_id: str, known_on: date | None) -> Series | No
         frequency=frequency,
         dates=(),
         values=(),
-        known_on=known_on,
+        as_of=as_of,
     )
-    lag, caveats = _lag(frequency, known_on, field(doc, "indexed_at"))
+    lag, caveats = _lag(frequency, as_of, field(doc, "indexed_at"))
     kept = {
         day: value
         for day, value in sorted(rows.items())
-        if value is not None and ((known_on or clock.today()) - series.period_end(day)).days > lag
+        if value is not None and ((as_of or clock.today()) - series.period_end(day)).days > lag
     }
     return replace(series, dates=tuple(kept), values=tuple(kept.values()), caveats=caveats)
 
 
-def _lag(frequency: Frequency, known_on: date | None, indexed_at: object) -> tuple[int, tuple[str, ...]]:
+def _lag(frequency: Frequency, as_of: date | None, indexed_at: object) -> tuple[int, tuple[str, ...]]:
     indexed = clock.parse_time(indexed_at)
-    if known_on is None or (indexed and indexed < clock.start_of(known_on)):
+    if as_of is None or (indexed and indexed < clock.start_of(as_of)):
         return 0, ()  # unchanged since before that day, so this is its vintage
-    if known_on >= clock.today():
+    if as_of >= clock.today():
         return 0, (MAY_HOLD_TODAY,)
     lag = PUBLICATION_LAGS[frequency]
     return lag, (

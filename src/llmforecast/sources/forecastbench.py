@@ -23,7 +23,7 @@ from llmforecast.store.files import parse_json
 M = TypeVar("M", bound=BaseModel)
 
 ABSENT = "N/A"
-LARGEST_FILE = 200_000_000
+MAX_FILE_BYTES = 200_000_000
 MARKET_SOURCES = frozenset({"infer", "kalshi", "manifold", "metaculus", "polymarket"})
 _PLACEHOLDER = re.compile(r"\{(forecast_due_date|resolution_date|forecast_evaluation_date)\}")
 _KINDS = {"questions": "a question set", "resolutions": "a resolution set", "forecasts": "a submission"}
@@ -129,7 +129,7 @@ class QuestionSet(_Part):
     questions: tuple[Item, ...]
 
 
-class Resolution(_OfSource):
+class ResolutionRow(_OfSource):
     """One row of a resolution set. Where `resolved` is false, `resolved_to` is a market's price."""
 
     direction: Direction | None = None
@@ -165,10 +165,10 @@ class Resolution(_OfSource):
 class ResolutionSet(_Part):
     forecast_due_date: date
     question_set: str = ""
-    resolutions: tuple[Resolution, ...]
+    resolutions: tuple[ResolutionRow, ...]
 
-    def by_question(self) -> dict[Key, list[Resolution]]:
-        rows: dict[Key, list[Resolution]] = {}
+    def by_question(self) -> dict[Key, list[ResolutionRow]]:
+        rows: dict[Key, list[ResolutionRow]] = {}
         for row in self.resolutions:
             rows.setdefault(row.key, []).append(row)
         return rows
@@ -199,11 +199,11 @@ def read_resolution_set(path: Path) -> ResolutionSet:
 def read_bytes(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
-            data = file.read(LARGEST_FILE + 1)
+            data = file.read(MAX_FILE_BYTES + 1)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror or error}.") from None
-    if len(data) > LARGEST_FILE:
-        raise InputError(f"{path} is over {LARGEST_FILE // 10**6} MB, far more than a ForecastBench file.")
+    if len(data) > MAX_FILE_BYTES:
+        raise InputError(f"{path} is over {MAX_FILE_BYTES // 10**6} MB, far more than a ForecastBench file.")
     return data
 
 

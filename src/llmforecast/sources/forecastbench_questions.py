@@ -7,9 +7,9 @@ from datetime import date
 from typing import Any
 
 from llmforecast.core.errors import InputError
-from llmforecast.core.question import LONGEST_TEXT, MarketRef, Question, Target
+from llmforecast.core.question import MAX_TEXT_CHARS, MarketRef, Question, Target
 from llmforecast.core.validation import build
-from llmforecast.sources.forecastbench import Direction, Item, Resolution, fill_dates
+from llmforecast.sources.forecastbench import Direction, Item, ResolutionRow, fill_dates
 
 _RULES_IN_BACKGROUND = ("polymarket", "manifold")
 _EACH_DATE = "the resolution date"
@@ -25,7 +25,7 @@ def to_question(
     prior: Prior = None,
     dates: Iterable[date] | None = None,
     direction: Direction | None = None,
-    resolutions: Iterable[Resolution] = (),
+    resolutions: Iterable[ResolutionRow] = (),
 ) -> Question:
     """The question of `item`, in the round due on `due`. Its category is its source.
 
@@ -42,12 +42,12 @@ def to_question(
     settled = [row for row in resolutions if row.direction == direction and row.outcome is not None]
     fields = _wording(item, direction, as_of)
     when = days[0] if len(days) == 1 else _EACH_DATE
-    fields = {name: fill_dates(text, due, when).strip()[:LONGEST_TEXT] for name, text in fields.items()}
+    fields = {name: fill_dates(text, due, when).strip()[:MAX_TEXT_CHARS] for name, text in fields.items()}
     claims = _targets(days, prior, settled) if days else _market(item, prior, settled, as_of)
     return build(Question, category=item.source, as_of=as_of, **fields, **claims)
 
 
-def _targets(days: list[date], prior: Prior, settled: list[Resolution]) -> dict[str, Any]:
+def _targets(days: list[date], prior: Prior, settled: list[ResolutionRow]) -> dict[str, Any]:
     outcomes = {row.resolution_date: row.outcome for row in settled}
     targets = [
         build(
@@ -64,7 +64,7 @@ def _targets(days: list[date], prior: Prior, settled: list[Resolution]) -> dict[
     return {"targets": targets, "target_kind": "separate", "closes_at": days[-1]}
 
 
-def _market(item: Item, prior: Prior, settled: list[Resolution], as_of: date | None) -> dict[str, Any]:
+def _market(item: Item, prior: Prior, settled: list[ResolutionRow], as_of: date | None) -> dict[str, Any]:
     closes = [part.market_info_close_datetime for part in item.combination_of or (item,)]
     fields: dict[str, Any] = {"prior": prior, "closes_at": max(filter(None, closes), default=None)}
     if isinstance(item.id, str):

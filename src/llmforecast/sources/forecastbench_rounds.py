@@ -1,4 +1,4 @@
-"""ForecastBench's rounds, from a folder or from the public repository."""
+"""ForecastBench's rounds, from a folder or from the public repository, and the mark on a user's own."""
 
 from __future__ import annotations
 
@@ -13,20 +13,20 @@ from typing import Literal
 
 from llmforecast.core.errors import InputError, ServiceError
 from llmforecast.core.text import one_line
-from llmforecast.net.connected import Connected
-from llmforecast.net.http import Answer, send
+from llmforecast.net.http import HttpResponse, send
 from llmforecast.net.pacing import pacer_for
 from llmforecast.net.retry import with_retries
-from llmforecast.net.services import service_origin
+from llmforecast.net.services import Connected, service_origin
 from llmforecast.net.values import field, objects, parse_day
 from llmforecast.sources.forecastbench import (
-    LARGEST_FILE,
+    MAX_FILE_BYTES,
     QuestionSet,
     ResolutionSet,
     parse_question_set,
     parse_resolution_set,
     read_bytes,
 )
+from llmforecast.store.files import write_atomically
 
 REPOSITORY = "forecastingresearch/forecastbench-datasets"
 CREDIT = f"ForecastBench, by the Forecasting Research Institute ({REPOSITORY}, CC BY-SA 4.0)"
@@ -36,6 +36,7 @@ _SUFFIXES: dict[str, Kind] = {"-llm": "llm", "-human": "human", "_resolution_set
 _NAME = re.compile(rf"(\d{{4}}-\d\d-\d\d)({'|'.join(_SUFFIXES)})\.json")
 
 Kind = Literal["llm", "human", "resolutions"]
+_MARK = ".own-rounds"
 
 
 @dataclass(frozen=True)
@@ -172,9 +173,9 @@ class GitHubRounds(Rounds):
         answer = await self._get(f"{self._raw}/{REPOSITORY}/main/{path}")
         return answer.body if answer.status == 200 else None
 
-    async def _get(self, url: str) -> Answer:
-        async def attempt() -> Answer:
-            answer = await send(self.http, _SERVICE, "GET", url, seconds=180, max_bytes=LARGEST_FILE)
+    async def _get(self, url: str) -> HttpResponse:
+        async def attempt() -> HttpResponse:
+            answer = await send(self.http, _SERVICE, "GET", url, seconds=180, max_bytes=MAX_FILE_BYTES)
             if answer.status in (403, 429) and answer.headers.get("x-ratelimit-remaining") == "0":
                 raise ServiceError(
                     f"{_SERVICE}'s hourly limit for this address is spent: "
@@ -190,3 +191,15 @@ class GitHubRounds(Rounds):
 def open_rounds(folder: Path | None = None) -> Rounds:
     """The rounds in `folder`, or the published ones."""
     return FolderRounds(folder) if folder else GitHubRounds()
+
+
+def mark_as_own(folder: Path) -> None:
+    """A file beside the question sets, since their own format has no room for it."""
+    write_atomically(
+        folder / _MARK, "These rounds were sampled by llmforecast, not published by ForecastBench.\n"
+    )
+
+
+def are_own(rounds: Rounds) -> bool:
+    paths = rounds.paths().values() if isinstance(rounds, FolderRounds) else ()
+    return any(path.with_name(_MARK).exists() for path in paths)

@@ -12,14 +12,14 @@ from llmforecast.core import clock
 from llmforecast.core.env import find_key, redact
 from llmforecast.core.errors import ServiceError
 from llmforecast.core.text import decode, one_line
-from llmforecast.net.http import Answer
+from llmforecast.net.http import HttpResponse
 from llmforecast.net.values import field, number, parse_day, text
 from llmforecast.sources.series import DAY, DAYS, NoSeriesError, NoVintageError, Series, infer_frequency
 from llmforecast.sources.series_source import MAY_HOLD_TODAY, SeriesSource
 
 KEY = "FRED_API_KEY"
 _SURE_TO_EXIST = "GDP"
-_MOST_PAGES = 20
+_MAX_PAGES = 20
 Rows = dict[date, float | None]
 
 
@@ -42,19 +42,19 @@ class Fred(SeriesSource):
                 return name.removesuffix(".txt")
         return query.get("id") or query.get("seid") or query.get("series_id") or ""
 
-    async def fetch(self, series_id: str, known_on: date | None = None) -> Series:
+    async def fetch(self, series_id: str, as_of: date | None = None) -> Series:
         series_id = self.checked_id(series_id)
-        if known_on is None:
+        if as_of is None:
             return await self._download(series_id, None)
         try:
             # A vintage has no hour. The day before is also never later than FRED's own today, in Chicago.
-            series = await self._download(series_id, known_on - DAY)
+            series = await self._download(series_id, as_of - DAY)
         except ServiceError:
-            if known_on < clock.today():
+            if as_of < clock.today():
                 raise
             series = replace(await self._download(series_id, None), caveats=(MAY_HOLD_TODAY,))
-        kept = sum(day < known_on for day in series.dates)
-        return replace(series, dates=series.dates[:kept], values=series.values[:kept], known_on=known_on)
+        kept = sum(day < as_of for day in series.dates)
+        return replace(series, dates=series.dates[:kept], values=series.values[:kept], as_of=as_of)
 
     async def _download(self, series_id: str, vintage: date | None) -> Series:
         keyed = find_key(KEY) is not None
@@ -78,7 +78,7 @@ class Fred(SeriesSource):
         path = f"/graph/{service.lower()}graph.csv"
         params = {"id": series_id} | ({"vintage_date": vintage.isoformat()} if vintage else {})
 
-        async def read(answer: Answer) -> Rows:
+        async def read(answer: HttpResponse) -> Rows:
             if answer.status not in (200, 400, 404):
                 raise answer.fault()
             table = parse_csv(answer.body) if answer.status == 200 else None
@@ -100,7 +100,7 @@ class Fred(SeriesSource):
 
     async def _from_api(self, series_id: str, vintage: date | None) -> Rows:
         found: list[Any] = []
-        for _ in range(_MOST_PAGES):
+        for _ in range(_MAX_PAGES):
             reply = await self._api("/observations", "observations", series_id, vintage, offset=len(found))
             found += reply["observations"]
             if not reply["observations"] or len(found) >= (number(reply.get("count")) or 0):
@@ -108,7 +108,7 @@ class Fred(SeriesSource):
                 if vintage and found and not rows:
                     raise self._no_vintage(series_id, vintage)
                 return rows
-        raise ServiceError(f"FRED's values of {series_id} did not end within {_MOST_PAGES} pages.")
+        raise ServiceError(f"FRED's values of {series_id} did not end within {_MAX_PAGES} pages.")
 
     async def _about(self, series_id: str, vintage: date | None) -> object:
         try:
@@ -122,7 +122,7 @@ class Fred(SeriesSource):
         if vintage:
             params |= dict.fromkeys(("realtime_start", "realtime_end"), vintage.isoformat())
 
-        async def read(answer: Answer) -> Any:
+        async def read(answer: HttpResponse) -> Any:
             detail = redact(text(field(answer.json_or_none(), "error_message")))
             if answer.status == 400 and "api_key" in detail:
                 raise ServiceError(f"FRED refused the key: correct {KEY}, or unset it to do without one.")

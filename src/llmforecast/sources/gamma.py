@@ -9,7 +9,7 @@ from urllib.parse import SplitResult
 
 from llmforecast.core import clock
 from llmforecast.net.values import Item
-from llmforecast.sources.base import InvalidRequestError, Linked, MarketSource, chunks, path_parts
+from llmforecast.sources.base import InvalidRequestError, LinkedEvent, MarketSource, chunks, path_parts
 from llmforecast.sources.gamma_wire import PLATFORM, parse_event, parse_market
 from llmforecast.sources.market import Event, Market, event_of, most_liquid_first
 
@@ -129,13 +129,13 @@ class Gamma(MarketSource):
                 break
         return found
 
-    async def at_link(self, link: SplitResult) -> Linked:
+    async def at_link(self, link: SplitResult) -> LinkedEvent:
         parts = path_parts(link)
         if parts and len(parts[0].partition("-")[0]) == 2:  # a language, such as /es or /zh-hant
             parts = parts[1:]
         match parts:
             case ["event", slug] | ["sports" | "esports", _, *_, slug] if slug not in ("games", "props"):
-                return Linked(await self._event(slug))
+                return LinkedEvent(await self._event(slug))
             case ["event", _, slug] | ["market", slug]:
                 return await self._market(slug, parts[1] if len(parts) == 3 else None)
         raise self._not_a_market()
@@ -145,17 +145,17 @@ class Gamma(MarketSource):
             return parse_event(item)
         raise self._unknown(slug)
 
-    async def _market(self, slug: str, event_slug: str | None) -> Linked:
+    async def _market(self, slug: str, event_slug: str | None) -> LinkedEvent:
         if event_slug and (item := await self._one("/events/slug", event_slug)):
             event = parse_event(item)
             if market := next((market for market in event.markets if market.slug == slug), None):
-                return Linked(event, market)
+                return LinkedEvent(event, market)
         if not (item := await self._one("/markets/slug", slug)):
             raise self._unknown(slug)
         market = parse_market(item)
         if market.catch_all and market.event_slug:
-            return Linked(await self._event(market.event_slug), market)
-        return Linked(event_of(market), market)
+            return LinkedEvent(await self._event(market.event_slug), market)
+        return LinkedEvent(event_of(market), market)
 
     def _list(self, kind: str, **filters: Any) -> AsyncIterator[list[Item]]:
         return self._pages(f"/{kind}/keyset", _ALWAYS | filters, under=kind, cursor=_CURSOR)

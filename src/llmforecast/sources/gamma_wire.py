@@ -7,7 +7,7 @@ from datetime import datetime
 
 from llmforecast.core import clock
 from llmforecast.net.values import Item, array, items, number, probability, text
-from llmforecast.sources.market import Event, Market, Resolution, Status
+from llmforecast.sources.market import Event, Market, MarketResult, Status
 
 PLATFORM = "polymarket"
 _SITE = "https://polymarket.com"
@@ -93,23 +93,23 @@ def _status(item: Item) -> Status:
     return "inactive" if paused or item.get("resolutionStatus") == "inactive" else "open"
 
 
-def _resolution(item: Item, outcomes: tuple[str, ...], prices: tuple[float, ...], yes: int) -> Resolution:
+def _resolution(item: Item, outcomes: tuple[str, ...], prices: tuple[float, ...], yes: int) -> MarketResult:
     stage, closed = _stage(item), item.get("closed") is True
     if stage and stage not in _FINAL:
         reason = "the result is disputed" if stage == "disputed" else f"the result is only {stage}"
-        return Resolution(reason=f"closed, but {reason}" if closed else reason)
+        return MarketResult(reason=f"closed, but {reason}" if closed else reason)
     if not closed:
-        return Resolution(reason="marked as resolved, but not closed yet" if stage else "still open")
+        return MarketResult(reason="marked as resolved, but not closed yet" if stage else "still open")
     if not stage:
-        return Resolution(reason="closed without a resolution status")
+        return MarketResult(reason="closed without a resolution status")
     at = clock.parse_time(item.get("closedTime"))
     if len(prices) > 1 and abs(sum(prices) - 1) < 10 * _TOLERANCE:
         if max(prices) > 1 - _TOLERANCE:
             won = prices.index(max(prices))
-            return Resolution(outcome=1 if won == yes else 0, winner=outcomes[won], at=at)
+            return MarketResult(outcome=1 if won == yes else 0, winner=outcomes[won], at=at)
         if max(prices) - min(prices) < 2 * _TOLERANCE:
-            return Resolution(outcome="void", reason="split evenly", at=at)
-    return Resolution(reason="resolved, but no winner can be read from its prices")
+            return MarketResult(outcome="void", reason="split evenly", at=at)
+    return MarketResult(reason="resolved, but no winner can be read from its prices")
 
 
 def _rules(item: Item) -> str:

@@ -12,11 +12,11 @@ from llmforecast.core import clock
 from llmforecast.core.errors import InputError
 from llmforecast.core.text import one_line
 from llmforecast.net.values import Item, items, number, probability, text
-from llmforecast.sources.base import InvalidRequestError, Linked, MarketSource, chunks, path_parts
+from llmforecast.sources.base import InvalidRequestError, LinkedEvent, MarketSource, chunks, path_parts
 from llmforecast.sources.market import (
     Event,
     Market,
-    Resolution,
+    MarketResult,
     Status,
     event_of,
     most_liquid_first,
@@ -27,7 +27,7 @@ from llmforecast.sources.market import (
 PLATFORM = "kalshi"
 _SITE = "https://kalshi.com/markets"
 _PAGE, _TICKERS_AT_ONCE = 1000, 100
-_WIDEST_SPREAD = 0.1  # beyond it, the middle of the book is no estimate
+_MAX_SPREAD = 0.1  # beyond it, the middle of the book is no estimate
 _STATUSES: dict[str, Status] = {
     **dict.fromkeys(("active", "open"), "open"),
     **dict.fromkeys(("initialized", "unopened", "inactive", "paused"), "inactive"),
@@ -63,19 +63,19 @@ class Kalshi(MarketSource):
                 found[ticker] = market
         return found
 
-    async def at_link(self, link: SplitResult) -> Linked:
+    async def at_link(self, link: SplitResult) -> LinkedEvent:
         parts, query = path_parts(link), parse_qs(link.query)
         if len(parts) < 2 or parts[0] not in ("markets", "events"):
             raise self._not_a_market()
         chosen = query.get("marketTicker") or query.get("op_market_ticker")
         ticker = (chosen[0] if chosen else parts[-1]).upper()
         if not chosen and (event := await self._event(ticker)):
-            return Linked(event)
+            return LinkedEvent(event)
         if market := await self._market(ticker):
-            return Linked(event_of(market), market)
+            return LinkedEvent(event_of(market), market)
         if chosen or len(parts) > 3:
             raise self._unknown(ticker)
-        return Linked(await self._only_event(parts[1].upper()))
+        return LinkedEvent(await self._only_event(parts[1].upper()))
 
     async def _only_event(self, series: str) -> Event:
         """A series' page shows its open event, if it has just one."""
@@ -159,23 +159,23 @@ def _price(item: Item) -> float | None:
     """The middle of a tight book, else the last trade held within the book. Zero means there is none."""
     bid = probability(item.get("yes_bid_dollars")) or 0.0
     ask = probability(item.get("yes_ask_dollars")) or 1.0
-    if round(ask - bid, 6) <= _WIDEST_SPREAD:
+    if round(ask - bid, 6) <= _MAX_SPREAD:
         return round((bid + ask) / 2, 6)
     last = probability(item.get("last_price_dollars"))
     return min(max(last, bid), ask) if last else None
 
 
-def _resolution(item: Item) -> Resolution:
+def _resolution(item: Item) -> MarketResult:
     status, result = text(item.get("status")), text(item.get("result"))
     if status not in ("settled", "finalized"):
         is_open = _STATUSES.get(status) == "open"
-        return Resolution(reason="still open" if is_open else f"{status or 'closed'}, but not settled yet")
+        return MarketResult(reason="still open" if is_open else f"{status or 'closed'}, but not settled yet")
     at = clock.parse_time(item.get("settlement_ts") or item.get("close_time"))
     if result in ("yes", "no"):
         return yes_or_no(result == "yes", at)
     if result in ("scalar", "void"):
-        return Resolution(outcome="void", reason="settled as neither Yes nor No", at=at)
-    return Resolution(reason="settled, but its result cannot be read")
+        return MarketResult(outcome="void", reason="settled as neither Yes nor No", at=at)
+    return MarketResult(reason="settled, but its result cannot be read")
 
 
 def _question(title: str, label: str) -> str:

@@ -9,13 +9,13 @@ from urllib.parse import SplitResult
 from llmforecast.core import clock
 from llmforecast.core.errors import InputError
 from llmforecast.core.text import one_line
-from llmforecast.jobs.sync import together
+from llmforecast.jobs.tasks import gather_or_cancel
 from llmforecast.net.values import Item, array, epoch_time, items, number, probability, text
-from llmforecast.sources.base import Linked, MarketSource, path_parts
+from llmforecast.sources.base import LinkedEvent, MarketSource, path_parts
 from llmforecast.sources.market import (
     Event,
     Market,
-    Resolution,
+    MarketResult,
     most_liquid_first,
     yes_no_prices,
     yes_or_no,
@@ -57,11 +57,11 @@ class Manifold(MarketSource):
     async def lookup(self, ids: Iterable[str]) -> dict[str, Market]:
         wanted = dict.fromkeys(ids)
         parents = dict.fromkeys(name.partition(":")[0] for name in wanted)
-        found = await together(self._one("/market", name) for name in parents)
+        found = await gather_or_cancel(self._one("/market", name) for name in parents)
         markets = (market for item in found if item for market in parse_event(item).markets)
         return {market.id: market for market in markets if market.id in wanted}
 
-    async def at_link(self, link: SplitResult) -> Linked:
+    async def at_link(self, link: SplitResult) -> LinkedEvent:
         match path_parts(link):
             case ["embed", _, slug] | [_, slug] if not link.path.startswith(("/topic/", "/browse/")):
                 item = await self._one("/slug", slug)
@@ -75,7 +75,7 @@ class Manifold(MarketSource):
             raise InputError(
                 f"This Manifold market is of type {kind}: paste a yes/no or multiple-choice one."
             )
-        return Linked(event)
+        return LinkedEvent(event)
 
 
 def parse_event(item: Item) -> Event:
@@ -116,7 +116,7 @@ def _market(item: Item, answer: Item | None = None) -> Market:
         outcome_prices=yes_no_prices(price),
         price=price,
         status="closed" if ended or result else "open",
-        resolution=result or Resolution(reason="closed, but not resolved yet" if ended else "still open"),
+        resolution=result or MarketResult(reason="closed, but not resolved yet" if ended else "still open"),
         liquidity=number((answer or item).get("totalLiquidity")) or 0.0,
         volume=number((answer or item).get("volume")) or 0.0,
         opens_at=_moment(item.get("createdTime")),
@@ -127,7 +127,7 @@ def _market(item: Item, answer: Item | None = None) -> Market:
     )
 
 
-def _resolution(item: Item, answer: Item | None) -> Resolution | None:
+def _resolution(item: Item, answer: Item | None) -> MarketResult | None:
     """An independent answer has its own result. Among exclusive ones, the market's names the winner."""
     own = answer if answer and answer.get("resolution") else item
     if own is item and item.get("isResolved") is not True:
@@ -137,10 +137,10 @@ def _resolution(item: Item, answer: Item | None) -> Resolution | None:
     if result in ("YES", "NO") and own is (answer or item):
         return yes_or_no(result == "YES", at)
     if result in _VOID:
-        return Resolution(outcome="void", reason=_VOID[result], at=at)
+        return MarketResult(outcome="void", reason=_VOID[result], at=at)
     if answer and result in [text(other["id"]) for other in items(item.get("answers"))]:
         return yes_or_no(result == text(answer["id"]), at)
-    return Resolution(reason="resolved, but its result cannot be read")
+    return MarketResult(reason="resolved, but its result cannot be read")
 
 
 def _rules(item: Item) -> str:

@@ -21,7 +21,7 @@ class _Frozen(BaseModel):
     model_config = ConfigDict(frozen=True)
 
 
-class Resolution(_Frozen):
+class MarketResult(_Frozen):
     """A final result, or with an `outcome` of None the `reason` why there is none yet.
 
     `outcome` is about Yes or, where no outcome has that name, about the first. `winner` names the one that won.
@@ -50,7 +50,7 @@ class Market(_Frozen):
     outcome_prices: tuple[float, ...] = ()
     price: float | None = None
     status: Status = "open"
-    resolution: Resolution = Resolution(reason="still open")
+    resolution: MarketResult = MarketResult(reason="still open")
     liquidity: float = 0.0
     volume: float = 0.0
     opens_at: datetime | None = None
@@ -119,8 +119,8 @@ def yes_no_prices(price: float | None) -> tuple[float, ...]:
     return () if price is None else (price, round(1 - price, 10))
 
 
-def yes_or_no(won: bool, at: datetime | None) -> Resolution:
-    return Resolution(outcome=1 if won else 0, winner="Yes" if won else "No", at=at)
+def yes_or_no(won: bool, at: datetime | None) -> MarketResult:
+    return MarketResult(outcome=1 if won else 0, winner="Yes" if won else "No", at=at)
 
 
 def event_of(market: Market) -> Event:

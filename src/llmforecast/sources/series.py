@@ -45,7 +45,7 @@ class Split(NamedTuple):
 class Series:
     """Values by date, oldest first, without the missing ones.
 
-    A value is dated by the start of its period, or by its end with `dated_by_end`. `known_on` is None for
+    A value is dated by the start of its period, or by its end with `dated_by_end`. `as_of` is None for
     the latest, revised values. Prices are all in the shares that follow the last of `splits`.
     """
 
@@ -58,7 +58,7 @@ class Series:
     units: str = ""
     dated_by_end: bool = False
     splits: tuple[Split, ...] = ()
-    known_on: date | None = None
+    as_of: date | None = None
     caveats: tuple[str, ...] = ()
 
     @property

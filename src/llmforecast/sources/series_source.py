@@ -10,11 +10,10 @@ from typing import Any, ClassVar, TypeVar
 from llmforecast.core import clock
 from llmforecast.core.errors import InputError, TransientError
 from llmforecast.core.text import one_line
-from llmforecast.net.connected import Connected
-from llmforecast.net.http import Answer, send
+from llmforecast.net.http import HttpResponse, send
 from llmforecast.net.pacing import pacer_for
 from llmforecast.net.retry import with_retries
-from llmforecast.net.services import service_origin
+from llmforecast.net.services import Connected, service_origin
 from llmforecast.sources.series import NoSeriesError, Series, SourceDownError
 
 T = TypeVar("T")
@@ -47,11 +46,11 @@ class SeriesSource(Connected, ABC):
         """The id that a page of the source's site shows, or an empty string."""
 
     @abstractmethod
-    async def fetch(self, series_id: str, known_on: date | None = None) -> Series:
+    async def fetch(self, series_id: str, as_of: date | None = None) -> Series:
         """The series as known at 00:00 UTC of a day that has begun, or with None as it stands now."""
 
     async def _get(
-        self, service: str, path: str, params: dict[str, Any], read: Callable[[Answer], Awaitable[T]]
+        self, service: str, path: str, params: dict[str, Any], read: Callable[[HttpResponse], Awaitable[T]]
     ) -> T:
         """`read` raises TransientError for a reply that is worth asking for again."""
 
@@ -74,7 +73,7 @@ class SeriesSource(Connected, ABC):
             self._down[service] = clock.now() + rest, message
             raise SourceDownError(message) from None
 
-    async def _send(self, service: str, path: str, params: dict[str, Any]) -> Answer:
+    async def _send(self, service: str, path: str, params: dict[str, Any]) -> HttpResponse:
         url = service_origin(service, self.origins[service]) + path
         return await send(self.http, self.name, "GET", url, params=params, seconds=20)
 

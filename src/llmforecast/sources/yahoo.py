@@ -9,7 +9,7 @@ from urllib.parse import quote
 from zoneinfo import ZoneInfo
 
 from llmforecast.core import clock
-from llmforecast.net.http import Answer
+from llmforecast.net.http import HttpResponse
 from llmforecast.net.values import array, epoch_time, field, number, objects, text
 from llmforecast.sources.series import Series, Split
 from llmforecast.sources.series_source import SeriesSource
@@ -30,9 +30,9 @@ class Yahoo(SeriesSource):
     def id_in_link(self, path: list[str], query: dict[str, str]) -> str:
         return path[1] if len(path) > 1 and path[0] in ("quote", "chart") else ""
 
-    async def fetch(self, series_id: str, known_on: date | None = None) -> Series:
+    async def fetch(self, series_id: str, as_of: date | None = None) -> Series:
         symbol = self.checked_id(series_id)
-        cutoff = clock.start_of(known_on) if known_on else clock.now()
+        cutoff = clock.start_of(as_of) if as_of else clock.now()
         params = {
             "period1": max(0, int(cutoff.timestamp() - _HISTORY.total_seconds())),
             # Up to now even for a past day: every later split has rescaled the prices, and must be undone.
@@ -41,13 +41,13 @@ class Yahoo(SeriesSource):
             "events": "div|split",
         }
 
-        async def read(answer: Answer) -> Series:
+        async def read(answer: HttpResponse) -> Series:
             refusal = field(answer.json_or_none(), "chart", "error", "code")
             if refusal == "Not Found" or (refusal and answer.status in (400, 404)):
                 raise self._unknown(symbol)
             if answer.status == 404:
                 raise self._unreadable()
-            series = parse_chart(field(answer.json(), "chart", "result", 0), symbol, known_on)
+            series = parse_chart(field(answer.json(), "chart", "result", 0), symbol, as_of)
             if series is None:
                 raise self._unreadable()
             return series
@@ -55,7 +55,7 @@ class Yahoo(SeriesSource):
         return await self._get("YAHOO", f"/v8/finance/chart/{quote(symbol, safe='')}", params, read)
 
 
-def parse_chart(chart: object, symbol: str, known_on: date | None) -> Series | None:
+def parse_chart(chart: object, symbol: str, as_of: date | None) -> Series | None:
     """The closes of the sessions that had ended, in the shares of that time. None if it is no chart."""
     meta = field(chart, "meta")
     stamps = array(field(chart, "timestamp"))
@@ -63,22 +63,22 @@ def parse_chart(chart: object, symbol: str, known_on: date | None) -> Series | N
     zone = _zone(meta)
     if zone is None or len(stamps) != len(closes):
         return None
-    cutoff = clock.start_of(known_on) if known_on else clock.now()
+    cutoff = clock.start_of(as_of) if as_of else clock.now()
     ending = epoch_time(field(meta, "currentTradingPeriod", "regular", "end"), zone=zone)
     # A bar is stamped at the opening of trade, yet holds the close.
     closing = ending.time() if ending and ending.time() != time.min else time.max
     splits = _splits(field(chart, "events", "splits"), zone)
-    later = [split for split in splits if known_on and split.day >= known_on]
+    later = [split for split in splits if as_of and split.day >= as_of]
     undo = math.prod(split.ratio for split in later)
     rows = {
         opened.date(): float(f"{price * undo:.7g}")  # the rest is the noise of 32-bit floats
         for stamp, close in zip(stamps, closes, strict=True)
         if (opened := epoch_time(stamp, zone=zone)) and (price := number(close)) is not None
         if datetime.combine(opened.date(), closing, zone) <= cutoff
-        if known_on is None or opened.date() < known_on  # `closing` is today's, which may be a half day
+        if as_of is None or opened.date() < as_of  # `closing` is today's, which may be a half day
     }
     # Even a name can give away a later merger, so a dated series takes no text from `meta`.
-    about = None if known_on else meta
+    about = None if as_of else meta
     return Series(
         reference=f"yahoo:{symbol}",
         title=text(field(about, "longName")) or text(field(about, "shortName")) or f"{symbol} closing price",
@@ -88,7 +88,7 @@ def parse_chart(chart: object, symbol: str, known_on: date | None) -> Series | N
         values=tuple(rows[day] for day in sorted(rows)),
         units=text(field(about, "currency")),
         splits=tuple(split for split in splits if split not in later),
-        known_on=known_on,
+        as_of=as_of,
         caveats=("Closes are adjusted for earlier splits, and not for dividends.",),
     )
 

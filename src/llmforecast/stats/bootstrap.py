@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import ndtr, stdtrit
 
-FEWEST_CLUSTERS = 5
+MIN_CLUSTERS = 5
 RESAMPLES = 2000
 _DRAWS_AT_ONCE = 250_000  # holds memory to a few megabytes
 
@@ -41,7 +41,7 @@ def mean_interval(
     if not 0 < level < 1:
         raise ValueError(f"the level should be between 0 and 1, not {level}")
     mean, n = float(numbers.mean()), len(seen)
-    if n < FEWEST_CLUSTERS:
+    if n < MIN_CLUSTERS:
         return Interval(mean, None, None)
     means = _resampled_means(np.bincount(index, numbers), np.bincount(index), seed)
     tail = float(ndtr(math.sqrt(n / (n - 1)) * stdtrit(n - 1, (1 - level) / 2)))

@@ -54,30 +54,32 @@ def two_way(losses: Floats, clusters: Indices, weights: Floats) -> Floats:
     panels = seen[np.unique(panel_of, return_index=True)[1]].astype(np.float64)
     shares = panels / panels.sum(axis=1, keepdims=True)
     groups = linked_groups(np.where(panels, 1, np.nan))
-    together = (groups[:, None] == groups).astype(np.float64)
-    in_reach = together[panels.argmax(axis=1)]
+    gather_or_cancel = (groups[:, None] == groups).astype(np.float64)
+    in_reach = gather_or_cancel[panels.argmax(axis=1)]
 
     questions = np.arange(len(losses))
     sizes = _totals(csr_array((np.ones(len(losses)), (questions, panel_of))), clusters, weights)
     levels = _totals(csr_array((means, (questions, panel_of))), clusters, weights)
     gaps = _totals(np.where(seen, losses - means[:, None], 0), clusters, weights)
-    effects = _effects(panels, shares, together, sizes, gaps)
+    effects = _effects(panels, shares, gather_or_cancel, sizes, gaps)
     difficulty = (levels - sizes * (effects @ shares.T)) @ in_reach / (sizes @ in_reach)
     return np.asarray(effects + difficulty, dtype=np.float64)
 
 
-def _effects(panels: Floats, shares: Floats, together: Floats, sizes: Floats, gaps: Floats) -> Floats:
-    """Solve every draw's normal equations. Adding `together` makes each group's effects sum to 0.
+def _effects(panels: Floats, shares: Floats, gather_or_cancel: Floats, sizes: Floats, gaps: Floats) -> Floats:
+    """Solve every draw's normal equations. Adding `gather_or_cancel` makes each group's effects sum to 0.
 
     The draws' equations are near the first's, so conjugate gradients solve them all in a few large
     products. Thousands of small solves stall for minutes where the cores are shared.
     """
     answered = sizes @ panels
-    inverse = np.linalg.inv(np.diag(answered[0]) - (panels.T * sizes[0]) @ shares + together)
+    inverse = np.linalg.inv(np.diag(answered[0]) - (panels.T * sizes[0]) @ shares + gather_or_cancel)
 
     def normal(flat: Floats) -> Any:
         effects = flat.reshape(gaps.shape)
-        return (answered * effects - (sizes * (effects @ shares.T)) @ panels + effects @ together).ravel()
+        return (
+            answered * effects - (sizes * (effects @ shares.T)) @ panels + effects @ gather_or_cancel
+        ).ravel()
 
     def guess(flat: Floats) -> Any:
         return (flat.reshape(gaps.shape) @ inverse).ravel()

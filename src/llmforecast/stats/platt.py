@@ -11,10 +11,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import expit
 
-from llmforecast.stats.sample import Sample
+from llmforecast.stats.holdout import FitData
 from llmforecast.stats.scores import Floats
 
-MOST_STEPS, MOST_HALVINGS = 100, 40
+MAX_STEPS, MAX_HALVINGS = 100, 40
 TOLERANCE = 1e-10  # on the fall in the objective that a further step promises
 REFIT_BUDGET = 250_000  # rows * refits: leave-one-out refits every row of up to 500
 _FAINT = 1e-6  # keeps a refit finite where the rows that remain are separated
@@ -28,16 +28,16 @@ class Penalty:
     offsets: float
 
 
-def identity(sample: Sample) -> Floats:
+def identity(sample: FitData) -> Floats:
     return np.concatenate([[1.0], np.zeros(1 + len(sample.categories))])
 
 
-def logits(curve: Floats, sample: Sample) -> Floats:
+def logits(curve: Floats, sample: FitData) -> Floats:
     result: Floats = curve[0] * sample.z + curve[1] + curve[2:][sample.category]
     return result
 
 
-def separated(sample: Sample) -> bool:
+def separated(sample: FitData) -> bool:
     """Whether a threshold on p splits the outcomes, so that an unpenalised fit has no finite optimum."""
     yes, no = sample.z[sample.y == 1], sample.z[sample.y == 0]
     return not (yes.size and no.size) or bool(no.max() <= yes.min() or yes.max() <= no.min())
@@ -46,7 +46,7 @@ def separated(sample: Sample) -> bool:
 class _Hessian:
     """The objective's Hessian at the probabilities `q`, with the offsets eliminated (a Schur complement)."""
 
-    def __init__(self, sample: Sample, weights: Floats, penalty: Penalty, q: Floats) -> None:
+    def __init__(self, sample: FitData, weights: Floats, penalty: Penalty, q: Floats) -> None:
         variance, size = weights * q * (1 - q), len(sample.categories)
         total, moment = (np.bincount(sample.category, v, size) for v in (variance, variance * sample.z))
         self._diagonal = total + 2 * penalty.offsets
@@ -70,7 +70,7 @@ class _Hessian:
 
 
 def fit_curve(
-    sample: Sample, penalty: Penalty, weights: Floats | None = None, start: Floats | None = None
+    sample: FitData, penalty: Penalty, weights: Floats | None = None, start: Floats | None = None
 ) -> Floats:
     """The curve that minimises the weighted log loss plus the penalty, by damped Newton steps."""
     w = np.ones_like(sample.y) if weights is None else weights
@@ -83,7 +83,7 @@ def fit_curve(
 
     curve = np.zeros_like(centre) if start is None else start
     value = objective(curve)
-    for _ in range(MOST_STEPS):
+    for _ in range(MAX_STEPS):
         q = expit(logits(curve, sample))
         error = w * (q - sample.y)
         gradient = np.concatenate(
@@ -93,7 +93,7 @@ def fit_curve(
         step = _Hessian(sample, w, penalty, q).solve(gradient)
         if gradient @ step < TOLERANCE:
             return curve - step
-        for _ in range(MOST_HALVINGS):
+        for _ in range(MAX_HALVINGS):
             if (lower := objective(curve - step)) < value:
                 break
             step /= 2
@@ -103,7 +103,7 @@ def fit_curve(
     return curve
 
 
-def refit_without(sample: Sample, penalty: Penalty, row: int, start: Floats | None = None) -> float:
+def refit_without(sample: FitData, penalty: Penalty, row: int, start: Floats | None = None) -> float:
     """The logit that a fit on all other rows gives this one."""
     rest = sample.take(np.arange(len(sample.y)) != row)
     if separated(rest):
@@ -111,7 +111,7 @@ def refit_without(sample: Sample, penalty: Penalty, row: int, start: Floats | No
     return float(logits(fit_curve(rest, penalty, start=start), sample)[row])
 
 
-def leave_one_out(sample: Sample, penalty: Penalty, curve: Floats, budget: int = REFIT_BUDGET) -> Floats:
+def leave_one_out(sample: FitData, penalty: Penalty, curve: Floats, budget: int = REFIT_BUDGET) -> Floats:
     """Each row's probability under a fit without it. `curve` is the fit on all of them.
 
     One Newton step from `curve` has a closed form (Rad and Maleki 2020). Its error grows with the

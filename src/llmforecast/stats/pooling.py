@@ -9,7 +9,7 @@ from statistics import fmean
 from llmforecast.core.question import TargetKind
 
 EPSILON = 1e-4
-AUTO_FIRST, AUTO_MOST, AUTO_GAP = 2, 5, 0.05
+AUTO_FIRST, AUTO_MAX, AUTO_GAP = 2, 5, 0.05
 AUTO_USUAL = 3  # about what `auto` uses on average
 
 

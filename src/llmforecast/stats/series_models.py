@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 
-LEAST_VALUES = 12
-SUREST = 0.99
+MIN_VALUES = 12
+CERTAINTY_LIMIT = 0.99
 YEARS = 30  # of history, at most
 SEASON_YEARS = 15  # fewer, because seasons and climates shift
 _SEASONAL_F = 4.0
@@ -30,7 +30,7 @@ EXPLANATIONS = {
 
 
 @dataclass(frozen=True)
-class Model:
+class SeriesModel:
     """`rest` is the series, in logarithms with `logs`, less the seasonal curve that `season` describes."""
 
     name: str
@@ -46,7 +46,7 @@ class Model:
             known = self._known(step)
             return None if known is None else _bounded(float(known > level))
         if self.logs and level <= 0:
-            return SUREST
+            return CERTAINTY_LIMIT
         # Differences are taken first, so that a level equal to the last value is exactly a tie.
         gap = math.log(level / self.values[-1]) if self.logs else level - self.values[-1]
         return self._change_above(0, step, float(gap))
@@ -78,10 +78,10 @@ class Model:
         return _bounded((cases * chance + 0.5) / (cases + 1))  # Jeffreys' prior, on independent cases
 
 
-def choose(values: Floats, per_year: float) -> Model | None:
+def choose(values: Floats, per_year: float) -> SeriesModel | None:
     """The model that suits a series whose last value is present, or None if it is too short."""
     values = values[-round(YEARS * per_year) :]
-    if _present(values).size < LEAST_VALUES:
+    if _present(values).size < MIN_VALUES:
         return None
     recent = values[-round(SEASON_YEARS * per_year) :]
     seasonal = _is_seasonal(recent, per_year)
@@ -90,16 +90,20 @@ def choose(values: Floats, per_year: float) -> Model | None:
         rest = _without(season, recent, per_year)
         rest -= np.nanmean(rest)
         if _carry_over(rest, round(per_year / 2)) < 0.5:
-            return Model("seasonal analogues", per_year, values, False, season, rest)
+            return SeriesModel("seasonal analogues", per_year, values, False, season, rest)
     logs = _moves_in_proportion(values)
     scaled = np.log(values) if logs else values
     if seasonal:
         season = _fit_season(_detrended(scaled[-len(recent) :], per_year), per_year, waves=6)
-        return Model("seasonal changes", per_year, values, logs, season, _without(season, scaled, per_year))
+        return SeriesModel(
+            "seasonal changes", per_year, values, logs, season, _without(season, scaled, per_year)
+        )
     span = max(1, min(round(per_year / 12), len(scaled) // 8))
     before, changes = _windows(scaled, 0, span, span)
     drifts = changes.size and any(_trend(before, changes, changes.size / span))
-    return Model("drift" if drifts else "empirical changes", per_year, values, logs, np.zeros(0), scaled)
+    return SeriesModel(
+        "drift" if drifts else "empirical changes", per_year, values, logs, np.zeros(0), scaled
+    )
 
 
 def _by_changes(x: Floats, start: int, end: int, gap: float, per_year: float) -> tuple[float, float] | None:
@@ -108,7 +112,7 @@ def _by_changes(x: Floats, start: int, end: int, gap: float, per_year: float) ->
     span = min(end - start, longest)
     back = min(span, max(1, round(per_year)))
     before, changes = _windows(x, min(start, longest), span, back)
-    if changes.size < LEAST_VALUES / 2:
+    if changes.size < MIN_VALUES / 2:
         return None
     stretch, cases = (end - start) / span, changes.size / span
     latest = float(x[-1] - _present(x[:-back])[-1])
@@ -166,11 +170,11 @@ def _trend(before: Floats, changes: Floats, cases: float) -> tuple[float, float]
 
 
 def _share_above(errors: Floats, gap: float, cases: float) -> float:
-    """The share of errors above `gap`, blended with a logistic curve that counts as `LEAST_VALUES` cases."""
+    """The share of errors above `gap`, blended with a logistic curve that counts as `MIN_VALUES` cases."""
     spread = float(errors.std()) * math.sqrt(3) / math.pi
     smooth = 0.5 - 0.5 * math.tanh(gap / spread / 2) if spread else float(gap < 0)
     counted = float(np.mean(errors > gap) + np.mean(errors >= gap)) / 2
-    return (cases * counted + LEAST_VALUES * smooth) / (cases + LEAST_VALUES)
+    return (cases * counted + MIN_VALUES * smooth) / (cases + MIN_VALUES)
 
 
 def _is_seasonal(x: Floats, per_year: float) -> bool:
@@ -241,4 +245,4 @@ def _present(x: Floats) -> Floats:
 
 
 def _bounded(chance: float) -> float:
-    return min(max(chance, round(1 - SUREST, 9)), SUREST)
+    return min(max(chance, round(1 - CERTAINTY_LIMIT, 9)), CERTAINTY_LIMIT)

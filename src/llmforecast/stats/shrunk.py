@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
-from llmforecast.core.fit import Parameters, Step
+from llmforecast.core.fit import FitStep, Parameters
 from llmforecast.stats import holdout
 from llmforecast.stats.calibrated import MARGIN
+from llmforecast.stats.holdout import FitData, Mask
 from llmforecast.stats.platt import Penalty, fit_curve, identity, logits
-from llmforecast.stats.sample import Mask, Sample
 from llmforecast.stats.scores import Floats
 
-FEWEST_QUESTIONS = 20
+MIN_QUESTIONS = 20
 ONE_STANDARD_ERROR = 0.68
 NOISE = 1e-12  # of floating point
 # Standard deviations of normal priors centred on the identity.
@@ -24,7 +24,7 @@ WORST_VARIANCE = 0.25  # of an outcome
 
 
 @dataclass(frozen=True)
-class Plan:
+class FitPlan:
     """What is fitted. `spread` is the prior's on the curve, and None leaves the curve at the identity."""
 
     seen: bool = False
@@ -38,13 +38,13 @@ class Fitted:
     weight_seen: float = 0.0
     weight_unseen: float = 0.0
 
-    def predict(self, sample: Sample) -> Floats:
+    def predict(self, sample: FitData) -> Floats:
         """As `calibrated`, for many rows at once."""
         q = sample.p if self.curve is None else _clip(expit(logits(self.curve, sample)))
         weight = np.where(sample.saw_prior, self.weight_seen, self.weight_unseen)
         return np.where(np.isnan(sample.prior) | (weight == 0), q, _clip(q + weight * (sample.prior - q)))
 
-    def parameters(self, sample: Sample) -> Parameters:
+    def parameters(self, sample: FitData) -> Parameters:
         slope, intercept, *offsets = (identity(sample) if self.curve is None else self.curve).tolist()
         return Parameters(
             slope=slope,
@@ -56,9 +56,9 @@ class Fitted:
 
 
 @dataclass(frozen=True)
-class Choice:
+class FitChoice:
     fitted: Fitted
-    steps: list[Step]
+    steps: list[FitStep]
     held_out: Floats
     by_date: bool
 
@@ -67,7 +67,7 @@ def _clip(q: Floats) -> Floats:
     return np.clip(q, MARGIN, 1 - MARGIN)
 
 
-def prior_weight(sample: Sample, q: Floats) -> float:
+def prior_weight(sample: FitData, q: Floats) -> float:
     """The w in [0, 1] that minimises the Brier score of q + w (prior - q), under a loose prior at 0.
 
     Probabilities are mixed rather than logits, so a prior of 0 or 1 has no more pull than its weight.
@@ -77,7 +77,7 @@ def prior_weight(sample: Sample, q: Floats) -> float:
     return float(np.clip(best, 0, 1))
 
 
-def fit_plan(sample: Sample, plan: Plan, lam: float) -> Fitted:
+def fit_plan(sample: FitData, plan: FitPlan, lam: float) -> Fitted:
     """The curve first, and then the weights on what the curve gives."""
     curve = None
     if plan.spread:
@@ -95,7 +95,7 @@ def fit_plan(sample: Sample, plan: Plan, lam: float) -> Fitted:
     )
 
 
-def cross_validate(sample: Sample, plan: Plan, lam: float, *, by_date: bool) -> Floats:
+def cross_validate(sample: FitData, plan: FitPlan, lam: float, *, by_date: bool) -> Floats:
     fold, result = holdout.folds(sample, by_date=by_date), np.empty_like(sample.p)
     for number in np.unique(fold):
         out = fold == number
@@ -103,7 +103,7 @@ def cross_validate(sample: Sample, plan: Plan, lam: float, *, by_date: bool) -> 
     return result
 
 
-def choose(sample: Sample, lam: float) -> Choice:
+def choose(sample: FitData, lam: float) -> FitChoice:
     """Keep each step that lowers the held-out Brier score.
 
     A weight is one bounded number, so any gain will do. A curve has many numbers with which to fit
@@ -117,11 +117,11 @@ def choose(sample: Sample, lam: float) -> Choice:
     ]
     if by_date:  # held-out questions cannot tell a lasting bias from the luck of their round
         ladder.append(("loosely shrunk curve", everything, {"spread": LOOSE}))
-    plan, best, steps = Plan(), sample.p, []
+    plan, best, steps = FitPlan(), sample.p, []
     for name, rows, change in ladder:
         affected = sample.take(rows)
-        step = Step(name=name, questions=holdout.count_questions(affected))
-        if step.questions >= FEWEST_QUESTIONS:
+        step = FitStep(name=name, questions=holdout.count_questions(affected))
+        if step.questions >= MIN_QUESTIONS:
             tried = replace(plan, **change)
             held_out = cross_validate(sample, tried, lam, by_date=by_date)
             step.gain = holdout.gain(
@@ -136,4 +136,4 @@ def choose(sample: Sample, lam: float) -> Choice:
                 plan, best = tried, held_out
         if step.questions:
             steps.append(step)
-    return Choice(fit_plan(sample, plan, lam), steps, best, by_date)
+    return FitChoice(fit_plan(sample, plan, lam), steps, best, by_date)

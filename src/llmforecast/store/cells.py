@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, Literal
 
-from llmforecast.core.question import LONGEST_TEXT, parse_outcome
+from llmforecast.core.question import MAX_TEXT_CHARS, parse_outcome
 from llmforecast.core.text import one_line, printable
 
 Parser = Callable[[object], Any]
@@ -34,7 +34,7 @@ _OPEN = frozenset({"?", "open", "pending", "tbd", "unresolved"})
 
 
 @dataclass(frozen=True)
-class Kind:
+class CellType:
     """`parser_for` sees a column's header and all its cells, which may settle how each is to be read."""
 
     parser_for: Callable[[str, Sequence[object]], Parser]
@@ -64,8 +64,8 @@ def word(value: object) -> str:
 def text(value: object) -> str:
     if isinstance(value, list | tuple):
         raise ValueError(f"should be text, not {shown(value)}")
-    if len(written := value if isinstance(value, str) else json.dumps(value)) > LONGEST_TEXT:
-        raise ValueError(f"is longer than {LONGEST_TEXT:,} characters: shorten it")
+    if len(written := value if isinstance(value, str) else json.dumps(value)) > MAX_TEXT_CHARS:
+        raise ValueError(f"is longer than {MAX_TEXT_CHARS:,} characters: shorten it")
     return unicodedata.normalize("NFC", printable(written)).replace("\xa0", " ").strip()
 
 
@@ -219,11 +219,11 @@ def _always(parser: Parser) -> Callable[[str, Sequence[object]], Parser]:
     return lambda header, values: parser
 
 
-TEXT = Kind(_always(text), is_text=True)
-TEXTS = Kind(_always(texts))
-PROBABILITY = Kind(_probability_for)
-PROBABILITIES = Kind(_probabilities_for)
-PRICE = Kind(_price_for)
-DOLLARS = Kind(_always(dollars))
-BOOLEAN = Kind(_always(boolean))
-OUTCOME = Kind(_always(outcome))
+TEXT = CellType(_always(text), is_text=True)
+TEXTS = CellType(_always(texts))
+PROBABILITY = CellType(_probability_for)
+PROBABILITIES = CellType(_probabilities_for)
+PRICE = CellType(_price_for)
+DOLLARS = CellType(_always(dollars))
+BOOLEAN = CellType(_always(boolean))
+OUTCOME = CellType(_always(outcome))

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
-from llmforecast.store.cells import Kind
+from llmforecast.store.cells import CellType
 
-MOST_COLUMNS = 1_000
-_LONGEST_HEADER = 100
+MAX_COLUMNS = 1_000
+_MAX_HEADER_CHARS = 100
 # A note that says how values are written. Any other, as in `probability (old)`, makes another column.
 _UNIT = re.compile(
     r"[(\[](?:[^a-z]*|usd|utc|optional|required|percent|in %|y(?:es)?/no?|0 (?:to|or) 1|yyyy-mm-dd)[)\]]"
@@ -26,7 +26,7 @@ class Column:
     """Where several headers fit, `name` wins, and then the earliest of `aliases`."""
 
     name: str
-    kind: Kind
+    kind: CellType
     aliases: tuple[str, ...] = ()
 
 
@@ -61,7 +61,7 @@ class Layout:
         }
 
     def _lookup(self, header: str) -> tuple[str, int] | None:
-        return self._known.get(_key(header)) if len(header) <= _LONGEST_HEADER else None
+        return self._known.get(_key(header)) if len(header) <= _MAX_HEADER_CHARS else None
 
     def name_of(self, header: str) -> str | None:
         found = self._lookup(header)
@@ -86,12 +86,12 @@ class Layout:
 
     def fit(self, headers: Sequence[str]) -> int:
         """How many columns these headers name, or 0 if a required one is lacking."""
-        names = self.match(headers[:MOST_COLUMNS])
+        names = self.match(headers[:MAX_COLUMNS])
         return 0 if self.lacking(names) else len(names)
 
     def meant(self, header: str, among: Iterable[str]) -> str | None:
         """The column that an unknown header may be a slip for."""
-        key, wanted = _key(header[:_LONGEST_HEADER]), set(among)
+        key, wanted = _key(header[:_MAX_HEADER_CHARS]), set(among)
         for spelling, (name, rank) in self._known.items():
             if name not in wanted or (rank and len(spelling) < 8):
                 continue

@@ -8,9 +8,9 @@ from contextlib import suppress
 from datetime import UTC, date, datetime, time
 
 from llmforecast.core import clock
-from llmforecast.store.cells import Kind, Parser, items, shown, word
+from llmforecast.store.cells import CellType, Parser, items, shown, word
 
-_LONGEST = 80
+_MAX_CHARS = 80
 _ORDERS = frozenset({"dmy", "mdy", "ymd"})
 _MONTHS = {name[:size]: n for n, name in enumerate(clock.MONTHS, 1) for size in (3, 4, None)}
 _NUMERIC = re.compile(r"(\d{1,4})([-/.]) ?(\d{1,2})\2 ?(\d{1,4})\.?")
@@ -62,7 +62,7 @@ def _readings(written: str) -> dict[str, date]:
 def _orders(values: Iterable[object]) -> frozenset[str]:
     """The orders that fit every date of a column."""
     orders = _ORDERS
-    for value in {value for value in values if isinstance(value, str) and len(value) <= _LONGEST}:
+    for value in {value for value in values if isinstance(value, str) and len(value) <= _MAX_CHARS}:
         if readings := _readings(_split_time(word(value))[0]):
             orders = orders.intersection(readings)
     return orders
@@ -87,7 +87,7 @@ def _when(value: object, orders: frozenset[str]) -> date | datetime:
         )
     if unix := re.fullmatch(r"([12]\d{9})(?:\d{3})?(?:\.\d+)?", written):
         return datetime.fromtimestamp(int(unix[1]), UTC)
-    day_part, at = _split_time(written) if len(written) <= _LONGEST else ("", None)
+    day_part, at = _split_time(written) if len(written) <= _MAX_CHARS else ("", None)
     readings = _readings(day_part)
     days = sorted({day for order, day in readings.items() if order in orders or not orders})
     if len(days) > 1:
@@ -135,7 +135,7 @@ def _days_for(header: str, values: Sequence[object]) -> Parser:
     return lambda value: [parse(item) for item in _days(value)]
 
 
-DAY = Kind(_day_for)
-DAYS = Kind(_days_for)
-MOMENT = Kind(_moment_for)
+DAY = CellType(_day_for)
+DAYS = CellType(_days_for)
+MOMENT = CellType(_moment_for)
 """A day with no time means its end, as everywhere in a question."""

@@ -14,7 +14,7 @@ EVIDENCE_FORMAT = 1
 FOLDER = "evidence"
 
 
-class Item(BaseModel):
+class EvidenceItem(BaseModel):
     """A search result, or with `text` a page. `retrieved_at` is the real time, also in a backtest."""
 
     url: str
@@ -31,7 +31,7 @@ class Evidence(BaseModel):
     run_id: str
     question: str
     as_of: Day | None = None
-    items: list[Item] = []
+    items: list[EvidenceItem] = []
 
 
 def evidence_path(runs: Path, run_id: str) -> Path:

@@ -15,7 +15,7 @@ LOCKS = ".locks"
 _STRIPES = 64
 
 
-class Busy(Exception):
+class BusyError(Exception):
     """Another process, or another task of this one, is doing this work."""
 
 
@@ -26,7 +26,7 @@ def _held(path: Path, timeout: float) -> Iterator[None]:
         path.parent.mkdir(parents=True, exist_ok=True)
         lock.acquire(timeout, poll_interval=0.005)
     except Timeout:
-        raise Busy(path.stem) from None
+        raise BusyError(path.stem) from None
     except OSError as error:
         raise cannot_write(path, error) from None
     try:
@@ -42,7 +42,7 @@ def run_lock(path: Path) -> AbstractContextManager[None]:
 
 @contextmanager
 def claim(folder: Path, name: str) -> Iterator[bool]:
-    """Take a piece of work for as long as it lasts, or raise `Busy`. Yields whether it was ever taken before."""
+    """Take a piece of work for as long as it lasts, or raise `BusyError`. Yields whether it was ever taken before."""
     path = folder / LOCKS / f"{name}.lock"
     mark = path.with_suffix(".taken")  # not the lock's own file, which some systems delete on release
     with _held(path, 0):

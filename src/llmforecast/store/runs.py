@@ -81,7 +81,7 @@ class RunStore:
 
     @contextmanager
     def claim(self, run_id: str) -> Iterator[Path | None]:
-        """Take the sole right to work on a run, or raise `Busy`. Yields its file if it has one."""
+        """Take the sole right to work on a run, or raise `BusyError`. Yields its file if it has one."""
         with claim(self.folder, run_id) as claimed_before:
             yield self.path_of(run_id, look_again=claimed_before)
 

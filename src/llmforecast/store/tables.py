@@ -13,17 +13,17 @@ from typing import Any, TypeVar
 from llmforecast.core.errors import InputError
 from llmforecast.core.text import count, decode, one_line
 from llmforecast.store import delimited
-from llmforecast.store.cells import Kind, Parser, shown
-from llmforecast.store.columns import MOST_COLUMNS, Column, Layout, RawRow
+from llmforecast.store.cells import CellType, Parser, shown
+from llmforecast.store.columns import MAX_COLUMNS, Column, Layout, RawRow
 from llmforecast.store.json_rows import json_rows, looks_like_json
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 
-LARGEST_MB = 100
-MOST_ROWS = 500_000
-MOST_LINES = 5_000_000
-MOST_REPORTED = 5
+MAX_FILE_MB = 100
+MAX_ROWS = 500_000
+MAX_LINES = 5_000_000
+MAX_REPORTED = 5
 
 _SAVE_AS_CSV = "save it as CSV"
 _NOT_TEXT = (
@@ -54,11 +54,11 @@ def read_table(
     bad ones are reported together.
     """
     layout = Layout(columns, required, plain)
-    rows = list(islice(_raw_rows(path, _read(path), layout), MOST_ROWS + 1))
+    rows = list(islice(_raw_rows(path, _read(path), layout), MAX_ROWS + 1))
     if not rows:
         raise InputError(f"{path} has no rows.")
-    if len(rows) > MOST_ROWS:
-        raise InputError(f"{path} has more than {MOST_ROWS:,} rows: split it.")
+    if len(rows) > MAX_ROWS:
+        raise InputError(f"{path} has more than {MAX_ROWS:,} rows: split it.")
     matches = _match(path, rows, layout)
     parsers = _parsers(rows, matches, layout)
     made, problems = [], []
@@ -70,9 +70,9 @@ def read_table(
     if len(problems) == 1:
         raise InputError(f"{path}, {problems[0]}")
     if problems:
-        first = f", of which the first {MOST_REPORTED} are" if len(problems) > MOST_REPORTED else ""
+        first = f", of which the first {MAX_REPORTED} are" if len(problems) > MAX_REPORTED else ""
         head = f"{path} has {count(len(problems), 'bad row')}{first}:"
-        raise InputError("\n  ".join([head, *problems[:MOST_REPORTED]]))
+        raise InputError("\n  ".join([head, *problems[:MAX_REPORTED]]))
     return made
 
 
@@ -80,11 +80,11 @@ def _read(path: Path) -> str:
     """The text, with plain line ends and no code fence around it."""
     try:
         with path.open("rb") as file:
-            data = file.read(LARGEST_MB * 10**6 + 1)
+            data = file.read(MAX_FILE_MB * 10**6 + 1)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror or error}.") from None
-    if len(data) > LARGEST_MB * 10**6:
-        raise InputError(f"{path} is larger than {LARGEST_MB} MB: split it, or drop columns.")
+    if len(data) > MAX_FILE_MB * 10**6:
+        raise InputError(f"{path} is larger than {MAX_FILE_MB} MB: split it, or drop columns.")
     for signature, what, remedy in _NOT_TEXT:
         if data.startswith(signature):
             raise InputError(f"{path} is {what}: {remedy}.")
@@ -92,8 +92,8 @@ def _read(path: Path) -> str:
     head = text[:2000]
     if len(re.findall("[\x00-\x08\x0e-\x1a\ufffd]", head)) > 2 + len(head) / 20 or _MARKUP.match(head):
         raise InputError(f"{path} is not CSV, JSON or plain text: {_SAVE_AS_CSV}.")
-    if text.count("\n") > MOST_LINES:
-        raise InputError(f"{path} has more than {MOST_LINES:,} lines: split it.")
+    if text.count("\n") > MAX_LINES:
+        raise InputError(f"{path} has more than {MAX_LINES:,} lines: split it.")
     if _FENCE.match(head):
         text = _FENCE.sub(r"\1", text).rstrip().removesuffix("```")
     if not text.strip():
@@ -112,7 +112,7 @@ def _raw_rows(path: Path, text: str, layout: Layout) -> Iterator[RawRow]:
         return json_rows(text, layout, path)
     if layout.plain and delimited.is_plain(text, layout, named_as_table=suffix in (".csv", ".tsv")):
         return delimited.plain_rows(text, layout)
-    rows = (line.cells[:MOST_COLUMNS] for _, line in delimited.first_rows(text))
+    rows = (line.cells[:MAX_COLUMNS] for _, line in delimited.first_rows(text))
     raise _no_column(path, max(rows, key=lambda cells: (len(layout.match(cells)), len(cells))), layout)
 
 
@@ -133,8 +133,8 @@ def _match(path: Path, rows: Sequence[RawRow], layout: Layout) -> Matches:
     """The columns under each set of headers: objects in JSON need not all have the same keys."""
     shapes = dict.fromkeys(row.headers for row in rows)
     headers = list(dict.fromkeys(header for shape in shapes for header in shape))
-    if len(headers) > MOST_COLUMNS:
-        raise InputError(f"{path} has more than {MOST_COLUMNS:,} columns: drop those that are not needed.")
+    if len(headers) > MAX_COLUMNS:
+        raise InputError(f"{path} has more than {MAX_COLUMNS:,} columns: drop those that are not needed.")
     if not layout.fit(headers) and not all(row.problem for row in rows):
         raise _no_column(path, headers, layout)
     matches = {shape: layout.match(shape) for shape in shapes}
@@ -178,7 +178,7 @@ def _parsers(rows: Sequence[RawRow], matches: Matches, layout: Layout) -> dict[s
     }
 
 
-def _parser(kind: Kind, header: str, values: Sequence[object]) -> Parser:
+def _parser(kind: CellType, header: str, values: Sequence[object]) -> Parser:
     parse = kind.parser_for(header, values)
 
     def read(value: object) -> Any:

@@ -4,10 +4,10 @@ from datetime import date
 
 import pytest
 
-from llmforecast.bench.bank.series_list import DEFAULT, read_series_list
+from llmforecast.bench.bank.feeds import DEFAULT, read_series_list
 from llmforecast.bench.bank.update import FEEDS
-from llmforecast.library.entries import Asking
 from llmforecast.library.families import family_of
+from llmforecast.library.store import LibraryQuestion
 from tests.bench.bank.conftest import list_series, steps
 from tests.library.rounds import RISES, question, resolution, write_round
 
@@ -29,7 +29,9 @@ def test_every_default_series_has_a_family_that_uses_its_history():
     families = {"fred": "Economic series", "yahoo": "Stock prices", "dbnomics": "Economic series"}
     for row in read_series_list(DEFAULT):
         feed = feeds[row.prefix]
-        family = family_of(Asking(feed.source, row.id, DUE, DUE, feed.template.replace("{name}", row.name)))
+        family = family_of(
+            LibraryQuestion(feed.source, row.id, DUE, DUE, feed.template.replace("{name}", row.name))
+        )
         assert family.name == ("Temperatures" if "TEMPERATURE" in row.id else families[row.prefix])
 
 

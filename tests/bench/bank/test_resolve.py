@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.own_bench import compare_pairs
-from llmforecast.bench.bank.outcomes import State, pair_state
+from llmforecast.bench.bank.resolve import RowState, pair_state
 from llmforecast.sources.forecastbench import DIRECTIONS, read_resolution_set
 from tests.bench.bank.conftest import document, list_series, steps
 from tests.servers.markets import manifold_market
@@ -144,15 +144,19 @@ def test_the_repositorys_layout_is_kept_and_a_damaged_round_stops_no_other(world
 
 
 def test_a_pair_with_a_late_or_void_part():
-    yes = State(1, True, EARLY)
+    yes = RowState(1, True, EARLY)
     assert [pair_state([yes, "waiting"], way) for way in ((1, 1), (-1, 1))] == ["waiting", (0, True, EARLY)]
     assert pair_state([yes, "void"], (-1, 1)) == "void"
-    assert pair_state([State(0, False, LATE), yes], (1, 1)) == (0, False, LATE)  # a price of 0 is no result
+    assert pair_state([RowState(0, False, LATE), yes], (1, 1)) == (
+        0,
+        False,
+        LATE,
+    )  # a price of 0 is no result
 
 
 DAYS = st.sampled_from([EARLY, LATE])
-STATES = st.builds(State, st.sampled_from([0, 1]), st.just(True), DAYS) | st.builds(
-    State, st.floats(0, 1), st.just(False), DAYS
+STATES = st.builds(RowState, st.sampled_from([0, 1]), st.just(True), DAYS) | st.builds(
+    RowState, st.floats(0, 1), st.just(False), DAYS
 )
 
 

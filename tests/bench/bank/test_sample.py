@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from llmforecast.bench.bank.balance import Candidate, Draw, spread
 from llmforecast.bench.bank.records import CATEGORIES
+from llmforecast.bench.bank.sample import Candidate, Sampler, spread
 from llmforecast.sources.forecastbench import is_market, read_question_set
 from tests.bench.bank.conftest import by_id, document, list_series, snapshot, steps, write_lines
 
@@ -205,7 +205,7 @@ def test_no_share_is_two_ahead_of_one_that_could_take_more(total, supply):
 @given(st.lists(st.tuples(st.sampled_from(list(SUPPLY)), st.sampled_from(CATEGORIES))), st.integers(2, 15))
 def test_pairs_are_distinct_and_made_of_one_sources_chosen_questions(kinds, half):
     pool = [Candidate(source, str(n), category) for n, (source, category) in enumerate(kinds)]
-    singles, pairs = Draw("1").pick(pool, 2 * half, pairs=True)
+    singles, pairs = Sampler("1").pick(pool, 2 * half, pairs=True)
     assert len(set(singles)) == len(singles)
     assert len(pairs) == len({frozenset(pair) for pair in pairs}) <= len(singles)
     assert all(a != b and a.source == b.source and {a, b} <= set(singles) for a, b in pairs)

@@ -3,7 +3,7 @@ from collections import Counter
 
 import pytest
 
-from llmforecast.bench.bank.series_list import DEFAULT, read_series_list
+from llmforecast.bench.bank.feeds import DEFAULT, read_series_list
 from llmforecast.bench.bank.update import FEEDS
 from tests.bench.bank.conftest import by_id, lines, list_series, snapshot, steps, write_lines
 from tests.servers.base import Response

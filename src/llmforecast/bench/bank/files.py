@@ -13,14 +13,14 @@ from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from llmforecast.bench.bank.records import BankQuestion, Notes, Row, Tag, Value, written
+from llmforecast.bench.bank.records import BankQuestion, BankRow, Notes, Tag, Value, written
 from llmforecast.core.env import home
 from llmforecast.core.errors import ForecastError, InputError
 from llmforecast.core.validation import explain
 from llmforecast.store.files import ensure_writable, read_text, read_versioned, to_json, write_atomically
-from llmforecast.store.locks import Busy, claim
+from llmforecast.store.locks import BusyError, claim
 
-R = TypeVar("R", bound=Row)
+R = TypeVar("R", bound=BankRow)
 Tags = dict[tuple[str, str], Tag]
 
 BANK_FORMAT = 1
@@ -39,7 +39,7 @@ class Manifest(BaseModel):
 
 
 @dataclass
-class Shelf:
+class SourceData:
     """All that the bank holds of one source, by question id."""
 
     source: str
@@ -86,34 +86,38 @@ class Bank:
     def _paths(self, source: str) -> list[Path]:
         return [self.folder / f"{source}_{kind}.jsonl" for kind in ("questions", "notes", "values")]
 
-    def load(self, source: str) -> Shelf:
+    def load(self, source: str) -> SourceData:
         questions, notes, values = self._paths(source)
-        shelf = Shelf(
+        source_data = SourceData(
             source,
             {row.id: row for row in _read(questions, BankQuestion)},
             {row.id: row for row in _read(notes, Notes)},
         )
         for row in _read(values, Value):
-            shelf.values.setdefault(row.id, {})[row.date] = row.value
-        return shelf
+            source_data.values.setdefault(row.id, {})[row.date] = row.value
+        return source_data
 
-    def load_all(self) -> tuple[dict[str, Shelf], list[str]]:
+    def load_all(self) -> tuple[dict[str, SourceData], list[str]]:
         """The sources that can be read, and what is wrong with the others."""
-        shelves, problems = {}, []
+        data_by_source, problems = {}, []
         for source in self.sources():
             try:
-                shelves[source] = self.load(source)
+                data_by_source[source] = self.load(source)
             except InputError as error:
                 problems.append(f"{source} is left out. {error}")
-        return shelves, problems
+        return data_by_source, problems
 
-    def save(self, shelf: Shelf) -> None:
+    def save(self, source_data: SourceData) -> None:
         """In this order, a crash leaves no result without its value, and no value with too early a date."""
-        questions, notes, values = self._paths(shelf.source)
-        rows = ((name, *row) for name in sorted(shelf.values) for row in sorted(shelf.values[name].items()))
+        questions, notes, values = self._paths(source_data.source)
+        rows = (
+            (name, *row)
+            for name in sorted(source_data.values)
+            for row in sorted(source_data.values[name].items())
+        )
         _write(values, ({"id": name, "date": str(day), "value": written(n)} for name, day, n in rows))
-        _write(notes, (shelf.notes_on(name).line() for name in sorted(shelf.questions)))
-        _write(questions, (shelf.questions[name].line() for name in sorted(shelf.questions)))
+        _write(notes, (source_data.notes_on(name).line() for name in sorted(source_data.questions)))
+        _write(questions, (source_data.questions[name].line() for name in sorted(source_data.questions)))
 
     def tags(self) -> Tags:
         return {(tag.source, tag.id): tag for tag in _read(self._tags, Tag)}
@@ -132,7 +136,7 @@ def open_bank(*, create: bool = False) -> Iterator[Bank]:
     with ExitStack() as stack:
         try:
             stack.enter_context(claim(bank.folder, "bank"))
-        except Busy:
+        except BusyError:
             raise BankBusyError(f"Another process is working on {bank.folder}: wait for it to end.") from None
         bank.manifest()
         yield bank

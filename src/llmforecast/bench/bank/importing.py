@@ -7,23 +7,23 @@ from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
 
-from llmforecast.bench.bank.files import SOURCE_NAME, Bank, Shelf
+from llmforecast.bench.bank.files import SOURCE_NAME, Bank, SourceData
 from llmforecast.bench.bank.records import HORIZONS, BankQuestion
-from llmforecast.bench.bank.update import FEEDS, Updated
-from llmforecast.bench.rows import parts_of
+from llmforecast.bench.bank.update import FEEDS, UpdateResult
+from llmforecast.bench.submission import parts_of
 from llmforecast.core import clock
 from llmforecast.core.errors import InputError
 from llmforecast.core.text import one_line
-from llmforecast.sources.forecastbench import Item, Resolution, read_question_set, read_resolution_set
+from llmforecast.sources.forecastbench import Item, ResolutionRow, read_question_set, read_resolution_set
 from llmforecast.sources.forecastbench_rounds import FolderRounds
 
 
 @dataclass
-class Imported:
+class ImportResult:
     """`skipped` says why each file or source that was passed over could not be used."""
 
     files: int = 0
-    sources: list[Updated] = field(default_factory=list)
+    sources: list[UpdateResult] = field(default_factory=list)
     unresolvable: list[str] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
 
@@ -31,12 +31,12 @@ class Imported:
 @dataclass
 class _Published:
     asked: list[tuple[Item, date]] = field(default_factory=list)
-    rows: list[Resolution] = field(default_factory=list)
+    rows: list[ResolutionRow] = field(default_factory=list)
 
 
-def import_rounds(bank: Bank, folder: Path) -> Imported:
+def import_rounds(bank: Bank, folder: Path) -> ImportResult:
     """A question takes its newest asking. What the bank has read from the source itself stays."""
-    result = Imported()
+    result = ImportResult()
     for source, published in sorted(_read(folder, result).items()):
         if not published.asked and source not in bank.sources():
             continue
@@ -50,7 +50,7 @@ def import_rounds(bank: Bank, folder: Path) -> Imported:
     return result
 
 
-def _read(folder: Path, result: Imported) -> dict[str, _Published]:
+def _read(folder: Path, result: ImportResult) -> dict[str, _Published]:
     paths = FolderRounds(folder).paths()
     if not paths:
         raise InputError(f"{folder} holds no file of ForecastBench, such as 2026-04-26-llm.json.")
@@ -77,41 +77,43 @@ def _askings(path: Path) -> Iterator[tuple[Item, date]]:
                 yield part, questions.forecast_due_date
 
 
-def _import(bank: Bank, shelf: Shelf, published: _Published) -> Updated:
-    before = shelf.standing()
+def _import(bank: Bank, source_data: SourceData, published: _Published) -> UpdateResult:
+    before = source_data.standing()
     for item, due in published.asked:
-        _take_question(shelf, item, due)
+        _take_question(source_data, item, due)
     for row in sorted(published.rows, key=lambda row: row.resolution_date):
-        _take_row(shelf, row)
-    bank.save(shelf)
-    return Updated.since(before, shelf)
+        _take_row(source_data, row)
+    bank.save(source_data)
+    return UpdateResult.since(before, source_data)
 
 
-def _take_question(shelf: Shelf, item: Item, due: date) -> None:
+def _take_question(source_data: SourceData, item: Item, due: date) -> None:
     name, frozen = str(item.id), item.freeze_datetime or clock.start_of(due)
-    held, notes = shelf.questions.get(name), shelf.notes_on(name)
+    held, notes = source_data.questions.get(name), source_data.notes_on(name)
     if held and (held.resolved or notes.read_at or (notes.freeze_datetime or frozen) > frozen):
         return
     asked = {(day - due).days for day in item.resolution_dates}
     horizons = tuple(days for days in HORIZONS if days in asked) or HORIZONS
-    shelf.questions[name] = BankQuestion(
+    source_data.questions[name] = BankQuestion(
         **item.model_dump(include=set(BankQuestion.model_fields)),
         forecast_horizons=() if item.is_market else horizons,
     )
     notes.freeze_datetime = frozen
     notes.resolution_criteria, notes.source_intro = item.resolution_criteria, item.source_intro
     if item.price is not None:
-        shelf.values.setdefault(name, {}).setdefault(frozen.date(), item.price)
+        source_data.values.setdefault(name, {}).setdefault(frozen.date(), item.price)
 
 
-def _take_row(shelf: Shelf, row: Resolution) -> None:
+def _take_row(source_data: SourceData, row: ResolutionRow) -> None:
     """A dataset's row holds an answer to one round, and no value of its series, so only markets count."""
-    question = shelf.questions.get(row.id) if isinstance(row.id, str) and row.is_market else None
+    question = source_data.questions.get(row.id) if isinstance(row.id, str) and row.is_market else None
     if question is None or question.resolved:
         return
     if row.resolved:
         question.resolved = True
         question.market_info_resolution_datetime = clock.start_of(row.resolution_date)
-        shelf.settle(question.id, row.resolution_date, None if row.outcome is None else float(row.outcome))
+        source_data.settle(
+            question.id, row.resolution_date, None if row.outcome is None else float(row.outcome)
+        )
     elif row.resolved_to is not None:
-        shelf.values.setdefault(question.id, {}).setdefault(row.resolution_date, row.resolved_to)
+        source_data.values.setdefault(question.id, {}).setdefault(row.resolution_date, row.resolved_to)

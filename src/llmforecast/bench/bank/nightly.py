@@ -7,15 +7,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import date, timedelta
 
-from llmforecast.bench.bank.feed import Feed, Wanted
+from llmforecast.bench.bank.feeds import Feed, FeedRequest, ListedSeries, SeriesFeed
 from llmforecast.bench.bank.files import Bank, rounds_folder
 from llmforecast.bench.bank.question_sets import existing
-from llmforecast.bench.bank.resolve import Resolutions, resolve
-from llmforecast.bench.bank.sample import FREEZE, Recipe, Sampled, complete, sample
-from llmforecast.bench.bank.series_feeds import SeriesFeed
-from llmforecast.bench.bank.series_list import Listed
-from llmforecast.bench.bank.tag import Tagged, tag
-from llmforecast.bench.bank.update import Updated, listed_series, update
+from llmforecast.bench.bank.resolve import ResolveResult, resolve
+from llmforecast.bench.bank.sample import FREEZE, SampleOptions, SampleResult, complete, sample
+from llmforecast.bench.bank.tag import TagResult, tag
+from llmforecast.bench.bank.update import UpdateResult, listed_series, update
 from llmforecast.bench.leaderboard import Leaderboard, build_leaderboard
 from llmforecast.core import clock
 from llmforecast.core.env import home
@@ -35,13 +33,13 @@ def next_due(day: date) -> date:
 
 
 @dataclass
-class Night:
+class NightlyResult:
     """A step that had nothing to do, or that failed, leaves None."""
 
-    updated: list[Updated] = field(default_factory=list)
-    tagged: Tagged | None = None
-    sampled: Sampled | None = None
-    resolved: Resolutions | None = None
+    updated: list[UpdateResult] = field(default_factory=list)
+    tagged: TagResult | None = None
+    sampled: SampleResult | None = None
+    resolved: ResolveResult | None = None
     board: Leaderboard | None = None
     warnings: list[str] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
@@ -54,12 +52,12 @@ class Nightly:
     bank: Bank
     feeds: Sequence[Feed]
     markets: int
-    recipe: Recipe
+    recipe: SampleOptions
     choose_judge: Callable[[], Model | None]
     meter: Meter
-    night: Night = field(default_factory=Night)
+    night: NightlyResult = field(default_factory=NightlyResult)
 
-    async def run(self) -> Night:
+    async def run(self) -> NightlyResult:
         await self._update()
         with self._step("Tagging"):
             await self._tag()
@@ -81,10 +79,10 @@ class Nightly:
 
     async def _update(self) -> None:
         feeds = [feed for feed in self.feeds if not isinstance(feed, SeriesFeed)]
-        series: list[Listed] = []
+        series: list[ListedSeries] = []
         with self._step("Updating the series"):
             series, feeds = listed_series(self.bank, self.feeds), list(self.feeds)
-        self.night.updated = await update(self.bank, feeds, Wanted(self.markets, series))
+        self.night.updated = await update(self.bank, feeds, FeedRequest(self.markets, series))
         for done in self.night.updated:
             self.night.warnings += done.warnings
             if done.error:

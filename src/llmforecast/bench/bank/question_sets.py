@@ -9,13 +9,12 @@ from datetime import date, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
-from llmforecast.bench.bank.files import Shelf
+from llmforecast.bench.bank.files import SourceData
 from llmforecast.bench.bank.records import HORIZONS, written
 from llmforecast.core import clock
 from llmforecast.core.errors import InputError
-from llmforecast.library.own_rounds import mark_as_own
 from llmforecast.sources.forecastbench import ABSENT, Item, is_market, read_bytes
-from llmforecast.sources.forecastbench_rounds import FolderRounds, RoundFile
+from llmforecast.sources.forecastbench_rounds import FolderRounds, RoundFile, mark_as_own
 from llmforecast.sources.series import MONTHS, Frequency
 from llmforecast.store.files import to_json, write_atomically
 
@@ -28,24 +27,29 @@ _MARKET_INTRO = "This question is a market on {}. Give the probability that it r
 _DATASET_INTRO = "This question is settled by data from {}. Give its probability for each resolution date."
 
 
-def frozen_at(shelf: Shelf, name: str) -> datetime | None:
+def frozen_at(source_data: SourceData, name: str) -> datetime | None:
     """When the value was read. For a question that was added by hand, the day of its last value."""
-    days = shelf.values.get(name)
-    return shelf.notes_on(name).freeze_datetime or (clock.start_of(max(days)) if days else None)
+    days = source_data.values.get(name)
+    return source_data.notes_on(name).freeze_datetime or (clock.start_of(max(days)) if days else None)
 
 
-def single_item(shelf: Shelf, name: str, due: date) -> Item:
-    question, notes, market = shelf.questions[name], shelf.notes_on(name), is_market(shelf.source)
+def single_item(source_data: SourceData, name: str, due: date) -> Item:
+    question, notes, market = (
+        source_data.questions[name],
+        source_data.notes_on(name),
+        is_market(source_data.source),
+    )
     horizons = () if market else sorted(set(question.forecast_horizons or HORIZONS))
     days = [due + timedelta(horizon) for horizon in horizons]
     open_days = [day for day in days if not _share_a_value(due, day, notes.frequency)]
-    where = question.url or shelf.source
+    where = question.url or source_data.source
     return Item(
         **question.model_dump(include=set(Item.model_fields)),
-        source=shelf.source,
+        source=source_data.source,
         resolution_criteria=notes.resolution_criteria or f"Resolves as {where} does.",
-        source_intro=notes.source_intro or (_MARKET_INTRO if market else _DATASET_INTRO).format(shelf.source),
-        freeze_datetime=frozen_at(shelf, name),
+        source_intro=notes.source_intro
+        or (_MARKET_INTRO if market else _DATASET_INTRO).format(source_data.source),
+        freeze_datetime=frozen_at(source_data, name),
         resolution_dates=tuple(open_days or days),
     )
 

@@ -49,7 +49,7 @@ def written(value: object) -> object:
     return ABSENT if value is None or value in ("", ()) else value
 
 
-class Row(BaseModel):
+class BankRow(BaseModel):
     """`N/A` in a file is None here."""
 
     model_config = ConfigDict(coerce_numbers_to_str=True, allow_inf_nan=False)
@@ -65,7 +65,7 @@ class Row(BaseModel):
         return {name: written(value) for name, value in self}
 
 
-class BankQuestion(Row):
+class BankQuestion(BankRow):
     """A resolved series is one that has ended."""
 
     question: Annotated[str, AfterValidator(_one_spelling)]
@@ -81,7 +81,7 @@ class BankQuestion(Row):
     market_info_resolution_datetime: Moment | None = None
 
 
-class Notes(Row):
+class Notes(BankRow):
     """What the bank knows of a question beyond ForecastBench's fields.
 
     `freeze_datetime` is when the frozen value was read, by anyone. `read_at` is when this bank last did so.
@@ -99,14 +99,14 @@ class Notes(Row):
     lost_on: Day | None = None
 
 
-class Value(Row):
+class Value(BankRow):
     """The last value of a resolved market is its result, or None if it was void."""
 
     date: Day
     value: float | None = None
 
 
-class Tag(Row):
+class Tag(BankRow):
     source: str
     category: SpeltCategory
     valid_question: bool

@@ -1,29 +1,116 @@
-"""Writing each round's resolution set from the bank."""
+"""Resolving the bank's rounds: how each market, series and pair turned out, written as resolution sets."""
 
 from __future__ import annotations
 
+import math
+from bisect import bisect_right
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
+from typing import Literal, NamedTuple
 
-from llmforecast.bench.bank.files import Bank, Shelf
-from llmforecast.bench.bank.outcomes import History, Reading, State, market_state, pair_state
+from llmforecast.bench.bank.files import Bank, SourceData
 from llmforecast.bench.bank.question_sets import existing
 from llmforecast.bench.bank.update import FEEDS
-from llmforecast.bench.rows import RowKey, row_of, rows_of
+from llmforecast.bench.submission import RowKey, row_of, rows_of
 from llmforecast.core import clock
 from llmforecast.core.errors import InputError
 from llmforecast.core.text import count, one_line
 from llmforecast.sources.forecastbench import (
     QuestionSet,
-    Resolution,
+    ResolutionRow,
     read_question_set,
     read_resolution_set,
 )
 from llmforecast.sources.forecastbench_rounds import RoundFile
+from llmforecast.sources.series import Series, infer_frequency, next_period
 from llmforecast.store.files import to_json, write_atomically
+
+# Days that a value stands in after the next one was due. A daily series has holidays, and a slower one may
+# shift a little. Six is under the shortest horizon, so that no daily value is compared with itself.
+_DAILY_GAP, _OTHER_GAP = 6, 3
+
+
+class RowState(NamedTuple):
+    """Unless `resolved`, `value` is a price."""
+
+    value: float
+    resolved: bool
+    day: date
+
+
+RowReading = RowState | Literal["waiting", "void"]
+"""`waiting` has no value yet, and `void` will not be scored."""
+
+
+def market_state(source_data: SourceData, name: str, due: date) -> RowReading:
+    """A market that resolved by the due date is void, since forecasters could look its result up."""
+    question, values = source_data.questions.get(name), source_data.values.get(name)
+    if not question or not values:
+        return "waiting"
+    day = max(values)
+    value = values[day]
+    if question.resolved:
+        at = question.market_info_resolution_datetime
+        day = at.date() if at else day
+        return RowState(value, True, day) if value in (0, 1) and value is not None and day > due else "void"
+    return RowState(value, False, day) if value is not None and 0 <= value <= 1 and day >= due else "waiting"
+
+
+class StoredSeries:
+    """A series as the bank last read it, so all of one revision and one kind of share."""
+
+    def __init__(self, source_data: SourceData, name: str) -> None:
+        rows = sorted(
+            (day, value) for day, value in source_data.values.get(name, {}).items() if value is not None
+        )
+        dates, notes = tuple(day for day, _ in rows), source_data.notes_on(name)
+        frequency = notes.frequency or infer_frequency(dates)
+        self._series = Series(name, name, "", frequency, dates, tuple(value for _, value in rows))
+        self._read_on = notes.read_at.date() if notes.read_at else date.max
+        self._ended = name in source_data.questions and source_data.questions[name].resolved
+
+    def state(self, due: date, day: date) -> RowReading:
+        """Whether the value on `day` is strictly above that on `due`."""
+        series = self._series
+        final = self._ended and bool(series.dates) and day >= series.dates[-1]
+        if day >= clock.today() or not (final or (day < self._read_on and series.is_settled(day))):
+            return "waiting"
+        before, after = self._value(due), series.values[-1] if final else self._value(day)
+        if before is None or after is None:
+            return "void"
+        return RowState(float(after > before), True, day)
+
+    def _value(self, day: date) -> float | None:
+        """None before the first value, and deep in a gap."""
+        series = self._series
+        if not (position := bisect_right(series.dates, day)):
+            return None
+        overdue = (day - next_period(series.dates[position - 1], series.frequency)).days
+        allowed = {"daily": _DAILY_GAP, "irregular": math.inf}.get(series.frequency, _OTHER_GAP)
+        return series.value_on(day) if overdue < allowed else None
+
+
+def pair_state(parts: Sequence[RowReading], direction: Sequence[int]) -> RowReading:
+    """The product of the parts in their directions.
+
+    It resolves on the first day that a part goes against its direction, else on the day that the last resolves.
+    """
+    if "void" in parts:
+        return "void"
+    sides = [
+        part if sign == 1 else part._replace(value=1 - part.value)
+        for part, sign in zip(parts, direction, strict=True)
+        if isinstance(part, RowState)
+    ]
+    if against := [side.day for side in sides if side.resolved and side.value == 0]:
+        return RowState(0.0, True, min(against))
+    if len(sides) < len(parts):
+        return "waiting"
+    values, resolved, days = zip(*sides, strict=True)
+    return RowState(math.prod(values), all(resolved), max(days))
 
 
 @dataclass(frozen=True)
@@ -36,7 +123,7 @@ class Dispute:
 
 
 @dataclass
-class Resolved:
+class ResolvedRound:
     """Counts of one round's rows whose date has come. `new` is among `resolved`."""
 
     due: date
@@ -50,18 +137,18 @@ class Resolved:
 
 
 @dataclass
-class Resolutions:
+class ResolveResult:
     """`skipped` says why each round or source that was passed over could not be read."""
 
-    rounds: list[Resolved] = field(default_factory=list)
+    rounds: list[ResolvedRound] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
 
-def resolve(bank: Bank, folder: Path, *, revise: bool = False) -> Resolutions:
+def resolve(bank: Bank, folder: Path, *, revise: bool = False) -> ResolveResult:
     """Every round in `folder` whose due date has passed. Without `revise`, a resolved row stays as it is."""
-    paths, (shelves, unread) = existing(folder), bank.load_all()
-    result, judge = Resolutions(skipped=unread), _Judge(shelves)
+    paths, (data_by_source, unread) = existing(folder), bank.load_all()
+    result, judge = ResolveResult(skipped=unread), _Resolver(data_by_source)
     for due in sorted(
         {file.due for file in paths if file.kind != "resolutions" and file.due < clock.today()}
     ):
@@ -81,13 +168,13 @@ def _is_nested(question_set: Path) -> bool:
     return question_set.resolve().parent.name == "question_sets"
 
 
-class _Judge:
-    def __init__(self, shelves: dict[str, Shelf]) -> None:
-        self._shelves = shelves
-        self._histories: dict[tuple[str, str], History] = {}
+class _Resolver:
+    def __init__(self, data_by_source: dict[str, SourceData]) -> None:
+        self._shelves = data_by_source
+        self._histories: dict[tuple[str, str], StoredSeries] = {}
         self._unknown: set[tuple[str, str]] = set()
 
-    def readings(self, questions: QuestionSet) -> Iterator[tuple[RowKey, Reading]]:
+    def readings(self, questions: QuestionSet) -> Iterator[tuple[RowKey, RowReading]]:
         due = questions.forecast_due_date
         for item in questions.questions:
             for row in rows_of(item):
@@ -97,15 +184,15 @@ class _Judge:
                     parts = [self._single(source, name, due, day) for name in names]
                     yield row, pair_state(parts, direction) if direction else parts[0]
 
-    def _single(self, source: str, name: str, due: date, day: date | None) -> Reading:
-        shelf = self._shelves.get(source)
-        if shelf is None or name not in shelf.values:
+    def _single(self, source: str, name: str, due: date, day: date | None) -> RowReading:
+        source_data = self._shelves.get(source)
+        if source_data is None or name not in source_data.values:
             self._unknown.add((source, name))
             return "waiting"
         if day is None:
-            return market_state(shelf, name, due)
+            return market_state(source_data, name, due)
         if (source, name) not in self._histories:
-            self._histories[source, name] = History(shelf, name)
+            self._histories[source, name] = StoredSeries(source_data, name)
         return self._histories[source, name].state(due, day)
 
     def warnings(self) -> list[str]:
@@ -116,14 +203,14 @@ class _Judge:
         ]
 
 
-def _resolve(judge: _Judge, asked: Path, due: date, path: Path, revise: bool) -> Resolved:
+def _resolve(judge: _Resolver, asked: Path, due: date, path: Path, revise: bool) -> ResolvedRound:
     questions = read_question_set(asked)
     if questions.forecast_due_date != due:
         raise InputError(f"{asked} holds the round of {questions.forecast_due_date}: rename it.")
     earlier = {row_of(row): row for row in read_resolution_set(path).resolutions} if path.exists() else {}
-    rows, result = dict(earlier), Resolved(due, path)
+    rows, result = dict(earlier), ResolvedRound(due, path)
     for key, reading in judge.readings(questions):
-        old, new = earlier.get(key), _row(key, reading) if isinstance(reading, State) else None
+        old, new = earlier.get(key), _row(key, reading) if isinstance(reading, RowState) else None
         if old and old.resolved:
             outcome = new.resolved_to if new and new.resolved else None
             if outcome == old.resolved_to or reading == "waiting":
@@ -147,9 +234,9 @@ def _resolve(judge: _Judge, asked: Path, due: date, path: Path, revise: bool) ->
     return result
 
 
-def _row(key: RowKey, state: State) -> Resolution:
+def _row(key: RowKey, state: RowState) -> ResolutionRow:
     source, name, _, direction = key
-    return Resolution(
+    return ResolutionRow(
         id=name,
         source=source,
         direction=direction,
@@ -167,7 +254,7 @@ def _named(key: RowKey) -> str:
     )
 
 
-def _told(done: Resolved, revise: bool) -> str:
+def _told(done: ResolvedRound, revise: bool) -> str:
     def shown(value: float | None) -> str:
         return "no outcome" if value is None else f"{value:g}"
 

@@ -1,40 +1,150 @@
-"""Drawing a round from the bank."""
+"""Drawing a round from the bank, evenly over sources and categories.
+
+The order comes from hashes, so no version of Python or order of files changes it.
+"""
 
 from __future__ import annotations
 
+import hashlib
+import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, timedelta
 from pathlib import Path
+from typing import NamedTuple, TypeVar
 
-from llmforecast.bench.bank.balance import Candidate, Draw
-from llmforecast.bench.bank.files import FILL_IT, Bank, Tags
-from llmforecast.bench.bank.pool import UNRESOLVABLE, askable, candidate_of
+from llmforecast.bench.bank.files import FILL_IT, Bank, SourceData, Tags
 from llmforecast.bench.bank.question_sets import (
     existing,
+    frozen_at,
     link_latest,
     pair_item,
     publish,
     single_item,
     text_of,
 )
-from llmforecast.bench.bank.records import CATEGORIES
+from llmforecast.bench.bank.records import CATEGORIES, OTHER, BankQuestion
 from llmforecast.bench.bank.update import FEEDS
 from llmforecast.core import clock
 from llmforecast.core.errors import InputError
 from llmforecast.core.text import count
+from llmforecast.net.values import probability
 from llmforecast.sources.forecastbench import Item, is_market, read_question_set
 from llmforecast.sources.forecastbench_rounds import RoundFile
 from llmforecast.store.files import write_atomically
 
+T = TypeVar("T")
+UNRESOLVABLE = "from a source that this bank cannot resolve"
 SIZE = 500
 FREEZE = timedelta(days=10)
 _OLD = timedelta(days=14)  # before the due date
 
 
+class Candidate(NamedTuple):
+    source: str
+    id: str
+    category: str
+
+
+Pair = tuple[Candidate, Candidate]
+
+
+def spread(total: int, supply: Mapping[str, int]) -> dict[str, int]:
+    """Shares that are as equal as `supply` allows. What cannot be divided goes to the earlier names."""
+    shares = dict.fromkeys(supply, 0)
+    while total and (hungry := [name for name in supply if shares[name] < supply[name]][:total]):
+        for name in hungry:
+            shares[name] += 1
+        total -= len(hungry)
+    return shares
+
+
 @dataclass(frozen=True)
-class Recipe:
+class Sampler:
+    salt: str
+
+    def shuffled(self, things: Iterable[T], name: Callable[[T], str]) -> list[T]:
+        return sorted(things, key=lambda x: hashlib.sha256(ascii((self.salt, name(x))).encode()).digest())
+
+    def pick(
+        self, pool: Sequence[Candidate], size: int, *, pairs: bool
+    ) -> tuple[list[Candidate], list[Pair]]:
+        """Up to `size` in all, and at most half of that from markets or from datasets."""
+        singles: list[Candidate] = []
+        joined: list[Pair] = []
+        for half in (True, False):
+            by_source = self._grouped((c for c in pool if is_market(c.source) == half), lambda c: c.source)
+            supply = {name: len(own) + pairs * _most_pairs(len(own)) for name, own in by_source.items()}
+            for source, share in spread(size // 2, supply).items():
+                chosen = self._by_category(by_source[source], _singles(share) if pairs else share)
+                singles += chosen
+                # A ring, in which neighbours mostly share a category and none is in more than two pairs.
+                joined += list(zip(chosen, chosen[1:] + chosen[:1], strict=True))[: share - len(chosen)]
+        return singles, joined
+
+    def _by_category(self, own: Sequence[Candidate], share: int) -> list[Candidate]:
+        groups = self._grouped(own, lambda c: f"{c.source} {c.category}")
+        shares = spread(share, {name: len(group) for name, group in groups.items()})
+        return [candidate for name, group in groups.items() for candidate in group[: shares[name]]]
+
+    def _grouped(
+        self, pool: Iterable[Candidate], name: Callable[[Candidate], str]
+    ) -> dict[str, list[Candidate]]:
+        groups: dict[str, list[Candidate]] = {}
+        for candidate in self.shuffled(pool, lambda c: f"{c.source} {c.id}"):
+            groups.setdefault(name(candidate), []).append(candidate)
+        return {key: groups[key] for key in self.shuffled(groups, str)}
+
+
+def _most_pairs(singles: int) -> int:
+    return min(singles, math.comb(singles, 2))
+
+
+def _singles(share: int) -> int:
+    """Half of the share, or more where so few would not make enough different pairs."""
+    return next(n for n in range(share + 1) if n + _most_pairs(n) >= share)
+
+
+def candidate_of(source: str, name: str, tags: Tags) -> Candidate:
+    return Candidate(source, name, tags[source, name].category if (source, name) in tags else OTHER)
+
+
+def askable(
+    data_by_source: dict[str, SourceData], tags: Tags, due: date, *, allow_unresolvable: bool
+) -> tuple[list[Candidate], Counter[str]]:
+    pool, left_out = [], Counter[str]()
+    for source, source_data in data_by_source.items():
+        for name, question in source_data.questions.items():
+            if reason := _exclusion_reason(source_data, question, tags, due):
+                left_out[reason] += 1
+            elif source not in FEEDS and not allow_unresolvable:
+                left_out[UNRESOLVABLE] += 1
+            else:
+                pool.append(candidate_of(source, name, tags))
+    return pool, left_out
+
+
+def _exclusion_reason(source_data: SourceData, question: BankQuestion, tags: Tags, due: date) -> str | None:
+    """Why a question is left out, in words that follow a count."""
+    notes, tag = source_data.notes_on(question.id), tags.get((source_data.source, question.id))
+    if question.resolved:
+        return "resolved"
+    if tag and not tag.valid_question:
+        return "not fit to ask"
+    if any(end and end.date() <= due for end in (question.market_info_close_datetime, notes.starts_at)):
+        return "closing by the due date"
+    if not notes.askable:
+        return "no longer traded, published or listed"
+    if is_market(source_data.source) and probability(question.freeze_datetime_value) is None:
+        return "without a price"
+    if (frozen := frozen_at(source_data, question.id)) and frozen.date() > due:
+        return "with a value read after the due date"
+    return None
+
+
+@dataclass(frozen=True)
+class SampleOptions:
     seed: int = 0
     size: int = SIZE
     combos: bool = False
@@ -63,7 +173,7 @@ class Share:
 
 
 @dataclass(frozen=True)
-class Sampled:
+class SampleResult:
     due: date
     llm: Path
     human: Path
@@ -74,18 +184,18 @@ class Sampled:
     warnings: list[str]
 
 
-def sample(bank: Bank, due: date, recipe: Recipe, out: Path, *, replace: bool = False) -> Sampled:
+def sample(bank: Bank, due: date, recipe: SampleOptions, out: Path, *, replace: bool = False) -> SampleResult:
     """The same bank, due date and recipe give the same files."""
     if not 2000 <= due.year < 9800:
         raise InputError(f"{due} cannot be a due date: check its year.")
-    tags, (shelves, warnings) = bank.tags(), bank.load_all()
-    pool, left_out = askable(shelves, tags, due, allow_unresolvable=recipe.allow_unresolvable)
+    tags, (data_by_source, warnings) = bank.tags(), bank.load_all()
+    pool, left_out = askable(data_by_source, tags, due, allow_unresolvable=recipe.allow_unresolvable)
     if not pool:
         reasons = "; ".join(f"{n:,} {reason}" for reason, n in left_out.most_common())
         why = " ".join(warnings) or f"Left out: {reasons or 'none'}."
         raise InputError(f"No question can be asked on {due}: choose another date, or {FILL_IT}.\n{why}")
-    chosen, joined = Draw(f"{recipe.seed} {due}").pick(pool, recipe.size, pairs=recipe.combos)
-    singles = {c: single_item(shelves[c.source], c.id, due) for c in sorted(chosen)}
+    chosen, joined = Sampler(f"{recipe.seed} {due}").pick(pool, recipe.size, pairs=recipe.combos)
+    singles = {c: single_item(data_by_source[c.source], c.id, due) for c in sorted(chosen)}
     items = [*singles.values(), *(pair_item(singles[a], singles[b]) for a, b in sorted(joined))]
     items.sort(key=lambda item: (not item.is_market, item.source))
     human = _for_humans(items, tags, due, recipe)
@@ -93,10 +203,10 @@ def sample(bank: Bank, due: date, recipe: Recipe, out: Path, *, replace: bool = 
     paths = publish(out, {file: text_of(file, rows) for file, rows in sets.items()}, replace=replace)
     warnings += _shortfalls(items, human, recipe, left_out) + _cautions(list(singles.values()), tags, due)
     shares = [_share(source, pool, chosen, items, human) for source in dict.fromkeys(i.source for i in items)]
-    return Sampled(due, paths[0], paths[1], len(items), len(human), shares, dict(left_out), warnings)
+    return SampleResult(due, paths[0], paths[1], len(items), len(human), shares, dict(left_out), warnings)
 
 
-def complete(bank: Bank, due: date, recipe: Recipe, out: Path) -> None:
+def complete(bank: Bank, due: date, recipe: SampleOptions, out: Path) -> None:
     """Add what a crash may have kept from following the round's set for models."""
     held, file = existing(out), RoundFile(due, "human")
     path = held[RoundFile(due, "llm")]
@@ -106,9 +216,9 @@ def complete(bank: Bank, due: date, recipe: Recipe, out: Path) -> None:
     link_latest(path.parent)
 
 
-def _for_humans(items: Sequence[Item], tags: Tags, due: date, recipe: Recipe) -> list[Item]:
+def _for_humans(items: Sequence[Item], tags: Tags, due: date, recipe: SampleOptions) -> list[Item]:
     singles = {candidate_of(item.source, str(item.id), tags): item for item in items if not item.is_pair}
-    chosen, _ = Draw(f"{recipe.seed} {due} human").pick(list(singles), recipe.human_size, pairs=False)
+    chosen, _ = Sampler(f"{recipe.seed} {due} human").pick(list(singles), recipe.human_size, pairs=False)
     return [item for candidate, item in singles.items() if candidate in chosen]
 
 
@@ -127,7 +237,9 @@ def _share(
     )
 
 
-def _shortfalls(items: list[Item], human: list[Item], recipe: Recipe, left_out: Counter[str]) -> list[str]:
+def _shortfalls(
+    items: list[Item], human: list[Item], recipe: SampleOptions, left_out: Counter[str]
+) -> list[str]:
     found = []
     for name, market in (("market", True), ("dataset", False)):
         n, few = (sum(item.is_market == market for item in rows) for rows in (items, human))

@@ -9,19 +9,18 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from llmforecast.agent.judging import Case, judge_all, template
+from llmforecast.agent.judging import JudgeRequest, judge_all, template
 from llmforecast.bench.bank.files import Bank
 from llmforecast.bench.bank.records import CATEGORIES, BankQuestion, SpeltCategory, Tag
 from llmforecast.core.events import ignore
-from llmforecast.core.replies import validated
+from llmforecast.core.replies import TEXT, choice, record, validated
 from llmforecast.jobs.budget import Meter
 from llmforecast.jobs.runner import Progress
 from llmforecast.providers.model import Model
-from llmforecast.providers.schema import TEXT, choice, record
 
 _PROMPTS = Path(__file__).parent / "prompts"
 _SCHEMA = record(reasoning=TEXT, category=choice(*CATEGORIES), fit=choice("yes", "no"))
-_LONGEST = 1000  # characters of each part of a question
+_MAX_CHARS = 1000  # characters of each part of a question
 
 
 class _Verdict(BaseModel):
@@ -30,7 +29,7 @@ class _Verdict(BaseModel):
 
 
 @dataclass(frozen=True)
-class Tagged:
+class TagResult:
     """`invalid` is among `tagged`. `unread` says what is wrong with each source that could not be read."""
 
     tagged: int
@@ -41,13 +40,13 @@ class Tagged:
 
 async def tag(
     bank: Bank, judge: Model, meter: Meter, on_progress: Callable[[Progress], None] = ignore
-) -> Tagged:
+) -> TagResult:
     """Resolved questions are never sampled, so they are not paid for."""
-    tags, (shelves, unread) = bank.tags(), bank.load_all()
+    tags, (data_by_source, unread) = bank.tags(), bank.load_all()
     new = [
         (source, question)
-        for source, shelf in shelves.items()
-        for question in shelf.questions.values()
+        for source, source_data in data_by_source.items()
+        for question in source_data.questions.values()
         if not question.resolved and (source, question.id) not in tags
     ]
     verdicts = await judge_all(judge, [_case(*asked) for asked in new], meter, on_progress)
@@ -60,16 +59,16 @@ async def tag(
     }
     if made:
         bank.save_tags(tags | made)
-    return Tagged(
+    return TagResult(
         len(made), sum(not tag.valid_question for tag in made.values()), len(new) - len(made), unread
     )
 
 
-def _case(source: str, question: BankQuestion) -> Case[_Verdict]:
+def _case(source: str, question: BankQuestion) -> JudgeRequest[_Verdict]:
     """The prompt holds no price or value, so that an answer that was paid for stays of use after an update."""
     parts = (question.question, question.background, question.market_info_resolution_criteria)
-    text = "\n\n".join(part.strip()[:_LONGEST] for part in parts if part)
-    return Case(
+    text = "\n\n".join(part.strip()[:_MAX_CHARS] for part in parts if part)
+    return JudgeRequest(
         template(_PROMPTS / "tag_system.md").render(categories=CATEGORIES),
         template(_PROMPTS / "tag.md").render(source=source, text=text),
         _SCHEMA,

@@ -7,16 +7,25 @@ import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from llmforecast.bench.bank.feed import Feed, Wanted
-from llmforecast.bench.bank.files import Bank, Shelf
-from llmforecast.bench.bank.market_feeds import KalshiFeed, ManifoldFeed, PolymarketFeed
-from llmforecast.bench.bank.series_feeds import DBnomicsFeed, FredFeed, SeriesFeed, YahooFeed
-from llmforecast.bench.bank.series_list import Listed, read_series_list
+from llmforecast.bench.bank.feeds import (
+    DBnomicsFeed,
+    Feed,
+    FeedRequest,
+    FredFeed,
+    KalshiFeed,
+    ListedSeries,
+    ManifoldFeed,
+    PolymarketFeed,
+    SeriesFeed,
+    YahooFeed,
+    read_series_list,
+)
+from llmforecast.bench.bank.files import Bank, SourceData
 from llmforecast.core.env import redact
 from llmforecast.core.errors import ForecastError, InputError
 from llmforecast.core.events import ignore
 from llmforecast.core.text import one_line
-from llmforecast.jobs.sync import together
+from llmforecast.jobs.tasks import gather_or_cancel
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +37,7 @@ FEEDS: dict[str, Feed] = {
 
 
 @dataclass
-class Updated:
+class UpdateResult:
     """`new` and `resolved` count this update's changes. With an `error`, nothing changed."""
 
     source: str
@@ -39,11 +48,13 @@ class Updated:
     warnings: list[str] = field(default_factory=list)
 
     @classmethod
-    def since(cls, before: dict[str, bool], shelf: Shelf, warnings: Sequence[str] = ()) -> Updated:
+    def since(
+        cls, before: dict[str, bool], source_data: SourceData, warnings: Sequence[str] = ()
+    ) -> UpdateResult:
         """`before` is the shelf's earlier `standing`."""
-        now = shelf.standing()
+        now = source_data.standing()
         resolved = sum(done and not before.get(name) for name, done in now.items())
-        return cls(shelf.source, len(now), len(now) - len(before), resolved, warnings=list(warnings))
+        return cls(source_data.source, len(now), len(now) - len(before), resolved, warnings=list(warnings))
 
 
 def choose_feeds(names: Sequence[str]) -> list[Feed]:
@@ -55,32 +66,32 @@ def choose_feeds(names: Sequence[str]) -> list[Feed]:
     return list(dict.fromkeys(known[name] for name in asked) or FEEDS.values())
 
 
-def listed_series(bank: Bank, feeds: Sequence[Feed]) -> list[Listed]:
+def listed_series(bank: Bank, feeds: Sequence[Feed]) -> list[ListedSeries]:
     return read_series_list(bank.series_list) if any(isinstance(f, SeriesFeed) for f in feeds) else []
 
 
 async def update(
-    bank: Bank, feeds: Sequence[Feed], wanted: Wanted, on_done: Callable[[Updated], None] = ignore
-) -> list[Updated]:
-    async def one(feed: Feed) -> Updated:
+    bank: Bank, feeds: Sequence[Feed], wanted: FeedRequest, on_done: Callable[[UpdateResult], None] = ignore
+) -> list[UpdateResult]:
+    async def one(feed: Feed) -> UpdateResult:
         on_done(done := await _update(bank, feed, wanted))
         return done
 
-    return await together(map(one, feeds))
+    return await gather_or_cancel(map(one, feeds))
 
 
-async def _update(bank: Bank, feed: Feed, wanted: Wanted) -> Updated:
+async def _update(bank: Bank, feed: Feed, wanted: FeedRequest) -> UpdateResult:
     before: dict[str, bool] = {}
     try:
-        shelf = await asyncio.to_thread(bank.load, feed.source)
-        before = shelf.standing()
-        warnings = await feed.pull(shelf, wanted)
-        if shelf.questions:
-            await asyncio.to_thread(bank.save, shelf)
-        return Updated.since(before, shelf, warnings)
+        source_data = await asyncio.to_thread(bank.load, feed.source)
+        before = source_data.standing()
+        warnings = await feed.pull(source_data, wanted)
+        if source_data.questions:
+            await asyncio.to_thread(bank.save, source_data)
+        return UpdateResult.since(before, source_data, warnings)
     except ForecastError as error:
         cause = str(error)
     except Exception as error:  # a fault in one source must not cost the others their night
         log.debug("Updating %s failed.", feed.source, exc_info=True)
         cause = "Unexpected " + one_line(redact(f"{type(error).__name__}: {error}"))
-    return Updated(feed.source, len(before), error=cause)
+    return UpdateResult(feed.source, len(before), error=cause)

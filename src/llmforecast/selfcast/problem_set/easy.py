@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from llmforecast.selfcast.problem_set.spec import Dice, Spec, lines
+from llmforecast.selfcast.problem_set.spec import SeededRandom, Spec, lines
 
 
-def _lamp(dice: Dice, n: int, most: int, latest: int) -> str:
+def _lamp(dice: SeededRandom, n: int, most: int, latest: int) -> str:
     return lines([n, dice.roll(1, most)], dice.rolls(n, 0, latest))
 
 
-def _ferry(dice: Dice, n: int, cars: int, load: int, heaviest: int) -> str:
+def _ferry(dice: SeededRandom, n: int, cars: int, load: int, heaviest: int) -> str:
     return lines([n, cars, load], dice.rolls(n, 1, heaviest))
 
 

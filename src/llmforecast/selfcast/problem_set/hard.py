@@ -4,24 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from llmforecast.selfcast.problem_set.spec import Dice, Spec, lines
+from llmforecast.selfcast.problem_set.spec import SeededRandom, Spec, lines
 
 
-def _terraces(dice: Dice, n: int, height: int, step: int) -> str:
+def _terraces(dice: SeededRandom, n: int, height: int, step: int) -> str:
     steps = [sorted(dice.rolls(2, -step, step)) for _ in range(n - 1)]
     return lines([n], dice.rolls(n, -height, height), *steps)
 
 
-def _trails(dice: Dice, n: int, most: int, parent: Callable[[int], int]) -> str:
+def _trails(dice: SeededRandom, n: int, most: int, parent: Callable[[int], int]) -> str:
     names = dice.shuffled(range(1, n + 1))
     return lines([n], *dice.shuffled([names[i], names[parent(i)], dice.roll(1, most)] for i in range(1, n)))
 
 
-def _guilds(dice: Dice, n: int, most: int, fee: int) -> str:
+def _guilds(dice: SeededRandom, n: int, most: int, fee: int) -> str:
     return lines([n, dice.roll(most // 2, 3 * most // 2), dice.roll(1, fee)], dice.rolls(n, 0, most))
 
 
-def _tickets(dice: Dice, cases: int, most: int) -> str:
+def _tickets(dice: SeededRandom, cases: int, most: int) -> str:
     moduli = dice.rolls(cases, 1, most)
     return lines([cases], *([dice.roll(1, most), m, *dice.rolls(2, 0, m - 1)] for m in moduli))
 

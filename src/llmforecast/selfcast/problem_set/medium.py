@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from llmforecast.selfcast.problem_set.spec import Dice, Spec, lines
+from llmforecast.selfcast.problem_set.spec import SeededRandom, Spec, lines
 
 
-def _diet(dice: Dice, n: int, shortest: int, longest: int, spread: int) -> str:
+def _diet(dice: SeededRandom, n: int, shortest: int, longest: int, spread: int) -> str:
     return lines([n, shortest, longest, spread], dice.rolls(n, 0, 2 * spread))
 
 
-def _causeways(dice: Dice, n: int, m: int, reach: int, most: int) -> str:
+def _causeways(dice: SeededRandom, n: int, m: int, reach: int, most: int) -> str:
     roads = []
     for i in range(m):
         u = i + 1 if n > 10 and i < n - 1 else dice.roll(1, n)
@@ -20,7 +20,7 @@ def _causeways(dice: Dice, n: int, m: int, reach: int, most: int) -> str:
     return lines([n, m], *dice.shuffled(roads))
 
 
-def _shelves(dice: Dice, n: int, fewest: int, gap: int, tallest: int) -> str:
+def _shelves(dice: SeededRandom, n: int, fewest: int, gap: int, tallest: int) -> str:
     return lines([n, fewest, gap], dice.rolls(n, 1, tallest))
 
 

@@ -12,7 +12,7 @@ T = TypeVar("T")
 _MASK = 2**64 - 1
 
 
-class Dice:
+class SeededRandom:
     """SplitMix64. The `random` module does not promise the same integers in every version of Python."""
 
     def __init__(self, seed: int) -> None:
@@ -38,7 +38,7 @@ class Dice:
         return sorted(items, key=lambda _: self.roll(0, _MASK))
 
 
-Maker = Callable[[Dice], str]
+Maker = Callable[[SeededRandom], str]
 
 
 def lines(*rows: Iterable[object]) -> str:
@@ -72,4 +72,4 @@ class Spec:
 
 
 def _make(maker: Maker, seed: int) -> str:
-    return maker(Dice(seed))
+    return maker(SeededRandom(seed))

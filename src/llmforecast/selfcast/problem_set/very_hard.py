@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from math import gcd
 
-from llmforecast.selfcast.problem_set.spec import Dice, Spec, lines
+from llmforecast.selfcast.problem_set.spec import SeededRandom, Spec, lines
 
 
-def _drafts(dice: Dice, n: int, m: int, letters: str) -> str:
+def _drafts(dice: SeededRandom, n: int, m: int, letters: str) -> str:
     return f"{dice.word(n, letters)}\n{dice.word(m, letters)}\n"
 
 
-def _coins(dice: Dice, most: int, shape: int) -> list[int]:
+def _coins(dice: SeededRandom, most: int, shape: int) -> list[int]:
     while True:
         a, b, c = dice.rolls(3, 1, most)
         if shape == 1:  # close together, where the plain continued fraction is as long as the numbers
@@ -23,11 +23,11 @@ def _coins(dice: Dice, most: int, shape: int) -> list[int]:
             return dice.shuffled([a, b, c])
 
 
-def _mints(dice: Dice, cases: int, most: int, shape: int = 0) -> str:
+def _mints(dice: SeededRandom, cases: int, most: int, shape: int = 0) -> str:
     return lines([cases], *(_coins(dice, most, shape) for _ in range(cases)))
 
 
-def _wheel(dice: Dice, most: int, turns: int, prize: int, shape: int) -> list[list[int]]:
+def _wheel(dice: SeededRandom, most: int, turns: int, prize: int, shape: int) -> list[list[int]]:
     m = dice.roll(1, most)
     starts = sorted({0, *dice.rolls(dice.roll(0, 5) if most < 100 else 7, 0, m - 1)})
     values = dice.rolls(len(starts), -prize, prize)
@@ -41,7 +41,7 @@ def _wheel(dice: Dice, most: int, turns: int, prize: int, shape: int) -> list[li
     return [[dice.roll(1, turns), m, stride, dice.roll(0, m - 1), len(starts)], starts, values]
 
 
-def _wheels(dice: Dice, cases: int, most: int, turns: int, prize: int, shape: int = 0) -> str:
+def _wheels(dice: SeededRandom, cases: int, most: int, turns: int, prize: int, shape: int = 0) -> str:
     return lines([cases], *(row for _ in range(cases) for row in _wheel(dice, most, turns, prize, shape)))
 
 

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from llmforecast.core.errors import InputError, ServiceError
-from llmforecast.library.series import SeriesDesk, describe
+from llmforecast.library.series import SeriesCache, describe
 from llmforecast.sources import dbnomics, fred, yahoo
 from llmforecast.sources.series import NoSeriesError, NoVintageError, SourceDownError, Split
 from llmforecast.sources.series_source import SeriesSource
@@ -38,9 +38,11 @@ def _unpaced(monkeypatch, set_clock):
     set_clock("2026-06-10T02:00")
 
 
-def get(reference, known_on=None, desk=None):
-    desk = desk or SeriesDesk()
-    return asyncio.run(desk.get(reference, day(known_on)) if known_on else desk.latest(reference))
+def get(reference, known_on=None, series_cache=None):
+    series_cache = series_cache or SeriesCache()
+    return asyncio.run(
+        series_cache.get(reference, day(known_on)) if known_on else series_cache.latest(reference)
+    )
 
 
 @pytest.fixture(params=["keyless", "keyed"])
@@ -58,7 +60,7 @@ def test_fred_hides_later_releases_and_revisions(fred_server):
     assert get("fred:JOBS", "2026-03-06").values == (100,)
     assert get("fred:JOBS", "2026-03-07").values == (101, 102)
     latest = get("fred:jobs")
-    assert (latest.values, latest.frequency, latest.known_on) == ((101, 102, 103), "monthly", None)
+    assert (latest.values, latest.frequency, latest.as_of) == ((101, 102, 103), "monthly", None)
     assert latest.period_end(day("2026-02-01")) == day("2026-02-28")
 
 
@@ -75,11 +77,11 @@ def test_fred_without_an_archive_fails_closed_in_the_past_only(fred_server):
 
 
 def test_an_unknown_fred_series_is_not_an_outage(fred_server):
-    desk = SeriesDesk()
+    series_cache = SeriesCache()
     for known_on in (None, "2026-06-04"):
         with pytest.raises(NoSeriesError, match="no series 'NOPE'"):
-            get("fred:NOPE", known_on, desk)
-    assert get("fred:DGS10", "2026-06-04", desk).values == (4.1,)
+            get("fred:NOPE", known_on, series_cache)
+    assert get("fred:DGS10", "2026-06-04", series_cache).values == (4.1,)
 
 
 def test_the_fred_key_gives_a_title_and_stays_out_of_logs_and_errors(serve, monkeypatch, caplog):
@@ -175,22 +177,22 @@ def test_dbnomics_recording(serve, recorded):
     [(YahooServer, "YAHOO", "yahoo:NOPE"), (DBnomicsServer, "DBNOMICS", "dbnomics:a/b/c")],
 )
 def test_an_unknown_series_is_asked_for_once(serve, server, service, reference):
-    server, desk = serve(server(), service), SeriesDesk()
+    server, series_cache = serve(server(), service), SeriesCache()
     for _ in range(2):
         with pytest.raises(NoSeriesError, match="check the id"):
-            get(reference, desk=desk)
+            get(reference, series_cache=series_cache)
     assert len(server.requests) == 1
 
 
 @pytest.mark.parametrize("reply", [WEB_PAGE, TOO_MANY, Response("", 403), Response(drop=True), Response({})])
 @pytest.mark.parametrize("reference", ["fred:A", "yahoo:A", "dbnomics:a/b/c"])
 def test_a_source_that_is_down_gets_a_rest(serve, set_clock, reference, reply):
-    server, desk = serve(Server(lambda _: reply), reference.partition(":")[0].upper()), SeriesDesk()
+    server, series_cache = serve(Server(lambda _: reply), reference.partition(":")[0].upper()), SeriesCache()
     asked = []
     for suffix, moment in (("1", "02:00"), ("2", "02:04"), ("3", "02:06")):
         set_clock(f"2026-06-10T{moment}")
         with pytest.raises(SourceDownError, match="is down"):
-            get(reference + suffix, desk=desk)
+            get(reference + suffix, series_cache=series_cache)
         asked.append(len(server.requests))
     assert asked[0] == asked[1] < asked[2]
 
@@ -198,19 +200,21 @@ def test_a_source_that_is_down_gets_a_rest(serve, set_clock, reference, reply):
 def test_many_trials_cause_one_download_and_the_cache_is_bounded(serve, monkeypatch, set_clock):
     server = serve(YahooServer(dict.fromkeys("AB", daily("2026-06-01", [1, 2]))), "YAHOO")
     server.script = [TOO_MANY]
-    monkeypatch.setattr("llmforecast.library.series.desk.MOST_VALUES", 3)
-    desk = SeriesDesk()
+    monkeypatch.setattr("llmforecast.library.series.MAX_VALUES", 3)
+    series_cache = SeriesCache()
 
     async def trials():
-        async with desk:
-            return await asyncio.gather(*(desk.latest(name) for name in ["yahoo:A", "yfinance:a"] * 10))
+        async with series_cache:
+            return await asyncio.gather(
+                *(series_cache.latest(name) for name in ["yahoo:A", "yfinance:a"] * 10)
+            )
 
     assert len(set(asyncio.run(trials()))) == 1 and len(server.requests) == 2
     for name in "ABA":
-        get(f"yahoo:{name}", desk=desk)
+        get(f"yahoo:{name}", series_cache=series_cache)
     assert len(server.requests) == 4
     set_clock("2026-06-10T03:00")
-    get("yahoo:A", desk=desk)
+    get("yahoo:A", series_cache=series_cache)
     assert len(server.requests) == 5
 
 
@@ -228,7 +232,7 @@ def test_many_trials_cause_one_download_and_the_cache_is_bounded(serve, monkeypa
     ],
 )
 def test_references(reference, located):
-    source, name = SeriesDesk().locate(reference)
+    source, name = SeriesCache().locate(reference)
     assert f"{source.prefix}:{name}" == located
 
 
@@ -238,14 +242,14 @@ def test_references(reference, located):
 )
 def test_what_names_no_single_series_is_refused(reference):
     with pytest.raises(InputError):
-        SeriesDesk().locate(reference)
+        SeriesCache().locate(reference)
 
 
 def test_every_forecastbench_series_is_found_by_id_and_by_address(shared):
     path = max((shared / "forecastbench/datasets/question_sets").glob("2*-llm.json"))
     questions = json.loads(path.read_bytes())["questions"]
     series = [question for question in questions if question["source"] in ("fred", "yfinance", "dbnomics")]
-    locate = SeriesDesk().locate
+    locate = SeriesCache().locate
     assert series and all(locate(f"{one['source']}:{one['id']}") == locate(one["url"]) for one in series)
 
 

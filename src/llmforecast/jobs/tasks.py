@@ -1,13 +1,14 @@
-"""Running async work from plain code."""
+"""Helpers for asyncio: running it from plain code, gathering, threads, and doing identical work once."""
 
 from __future__ import annotations
 
 import asyncio
 import functools
 import threading
-from collections.abc import Callable, Coroutine, Iterable
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Coroutine, Hashable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, Generic, ParamSpec, TypeVar
 
 T = TypeVar("T")
 P = ParamSpec("P")
@@ -54,7 +55,7 @@ def blocking(function: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, T]:
     return twin
 
 
-async def together(work: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
+async def gather_or_cancel(work: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
     """All results in order. The first error cancels the rest, waits for them, and is raised as it is."""
     try:
         async with asyncio.TaskGroup() as group:
@@ -77,3 +78,17 @@ async def in_daemon_thread(work: Callable[[], T]) -> T:
 
     threading.Thread(target=run, daemon=True).start()
     return await asyncio.wrap_future(future)
+
+
+class AsyncCache(Generic[T]):
+    """Results by key. A failure is not kept: the next asker does the work itself."""
+
+    def __init__(self) -> None:
+        self._locks: defaultdict[Hashable, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._results: dict[Hashable, T] = {}
+
+    async def get(self, key: Hashable, work: Callable[[], Awaitable[T]]) -> T:
+        async with self._locks[key]:
+            if key not in self._results:
+                self._results[key] = await work()
+            return self._results[key]

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 
-from llmforecast.bench.rows import joint, parts_of, rows_of
-from llmforecast.bench.submission import Forecast, Submission, write_submission
+from llmforecast.bench.submission import Submission, SubmissionRow, joint, parts_of, rows_of, write_submission
 from llmforecast.core.errors import InputError
 from llmforecast.core.records import Run
 from llmforecast.core.text import count, one_line, percent
@@ -43,7 +42,7 @@ def single_questions(questions: QuestionSet) -> dict[Key, Item]:
     return singles
 
 
-class Entry:
+class SubmissionDraft:
     """`outside` must hold every single question. `fetched_before` outranks it, and `agent` both."""
 
     def __init__(self, questions: QuestionSet, entrant: Entrant, path: Path) -> None:
@@ -82,7 +81,7 @@ class Entry:
                 found.setdefault(key, {})[row.resolution_date] = Estimate(row.forecast, reason)
         return dict(found.items())
 
-    def forecasts(self) -> list[Forecast]:
+    def forecasts(self) -> list[SubmissionRow]:
         rows = (row for item in self.questions.questions for row in self._rows(item))
         return list({row.row: row for row in rows}.values())
 
@@ -99,11 +98,11 @@ class Entry:
         better = self.agent.get(key, {}).get(day) or self.fetched_before.get(key, {}).get(day)
         return better or self.outside[key][day]
 
-    def _rows(self, item: Item) -> Iterator[Forecast]:
+    def _rows(self, item: Item) -> Iterator[SubmissionRow]:
         for _, _, day, direction in rows_of(item, self.singles[parts_of(item)[0].key].resolution_dates):
             parts = [self._estimate(part.key, day) for part in parts_of(item)]
             reason = " Second: ".join(part.reason for part in parts)
-            yield Forecast(
+            yield SubmissionRow(
                 id=item.id,
                 source=item.source,
                 forecast=round(joint((part.probability for part in parts), direction), 6),

@@ -1,0 +1,308 @@
+"""The bank's feeds: questions and values from the market platforms, and from the user's list of series."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import date, datetime, timedelta
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
+
+from llmforecast.bench.bank.files import SourceData
+from llmforecast.bench.bank.records import HORIZONS, BankQuestion
+from llmforecast.core import clock
+from llmforecast.core.errors import InputError, ServiceError
+from llmforecast.core.text import count, one_line
+from llmforecast.jobs.tasks import gather_or_cancel
+from llmforecast.library.series import SeriesCache
+from llmforecast.sources.market import Market
+from llmforecast.sources.registry import PLATFORMS
+from llmforecast.sources.series import DAYS, MONTHS, NoSeriesError, Series
+from llmforecast.store.cells import TEXT
+from llmforecast.store.columns import Column
+from llmforecast.store.files import read_text, write_atomically
+from llmforecast.store.tables import read_table
+
+DEFAULT = Path(__file__).with_name("series.csv")
+_COLUMNS = (Column("series", TEXT, ("reference", "id", "url")), Column("name", TEXT, ("title", "label")))
+MARKETS_EACH = 500
+RECHECKED_FOR = timedelta(days=14)  # a platform can take a result back
+SILENCE = timedelta(days=30)
+_HISTORY = timedelta(days=370)
+_WATCHING = timedelta(days=3)
+_DOWNLOADS_AT_ONCE = 4
+_CRITERIA = (
+    "Resolves Yes if the value at {url} for the resolution date is strictly above that for the forecast due "
+    "date, once both are published. A day without a value of its own takes the latest before it."
+)
+
+
+class ListedSeries(NamedTuple):
+    """`name` is how a question calls the series, and may be empty."""
+
+    prefix: str
+    id: str
+    name: str
+
+
+def read_series_list(path: Path) -> list[ListedSeries]:
+    """Where there is no file, the default list is written there first."""
+    if not path.exists():
+        write_atomically(path, read_text(DEFAULT))
+    series_cache, names = SeriesCache(), dict[tuple[str, str], str]()
+
+    def listed(row: dict[str, Any]) -> ListedSeries:
+        if "series" not in row:
+            raise InputError("series is missing: write one such as fred:DGS10")
+        source, series_id = series_cache.locate(row["series"])
+        name = one_line(row.get("name", ""), 500)
+        if names.setdefault((source.prefix, series_id), name) != name:
+            raise InputError(f"{source.prefix}:{series_id} is listed above under another name: keep one row")
+        return ListedSeries(source.prefix, series_id, name)
+
+    return list(dict.fromkeys(read_table(path, _COLUMNS, listed, required=[["series"]])))
+
+
+@dataclass(frozen=True)
+class FeedRequest:
+    """How many of a platform's most liquid markets to take in, and which series."""
+
+    markets: int = MARKETS_EACH
+    series: Sequence[ListedSeries] = ()
+
+
+class Feed(ABC):
+    """`source` is the name that questions and files carry."""
+
+    source: ClassVar[str]
+
+    @abstractmethod
+    async def pull(self, source_data: SourceData, wanted: FeedRequest) -> list[str]:
+        """Bring the shelf up to date, and return warnings. If this raises, the shelf is not saved."""
+
+
+class MarketFeed(Feed):
+    """Takes in a platform's listing, and looks up every market that has left it without a result."""
+
+    def id_of(self, market: Market) -> str:
+        return market.id
+
+    async def pull(self, source_data: SourceData, wanted: FeedRequest) -> list[str]:
+        async with PLATFORMS[self.source]() as platform:
+            listing = await platform.open_markets(wanted.markets)
+            markets = {self.id_of(market): market for market in listing if market.question}
+            unlisted = [
+                name
+                for name, held in source_data.questions.items()
+                if name not in markets and _is_followed(held)
+            ]
+            markets |= await platform.lookup(unlisted)
+        now = clock.now()
+        for name, market in markets.items():
+            _take(source_data, name, market, now)
+        lost = [name for name in unlisted if name not in markets and not source_data.questions[name].resolved]
+        for name in lost:
+            source_data.notes_on(name).askable = False
+        if not lost:
+            return []
+        return [
+            f"{platform.name} no longer shows {count(len(lost), 'unresolved market')}, such as {lost[0]}."
+        ]
+
+
+class PolymarketFeed(MarketFeed):
+    source = "polymarket"
+
+    def id_of(self, market: Market) -> str:
+        """As in the published rounds."""
+        return market.condition_id or market.id
+
+
+class ManifoldFeed(MarketFeed):
+    source = "manifold"
+
+
+class KalshiFeed(MarketFeed):
+    source = "kalshi"
+
+
+def _is_followed(question: BankQuestion) -> bool:
+    at = question.market_info_resolution_datetime
+    return not question.resolved or (at is not None and clock.now() - at < RECHECKED_FOR)
+
+
+def _take(source_data: SourceData, name: str, market: Market, now: datetime) -> None:
+    question = source_data.questions.setdefault(name, BankQuestion(id=name, question=market.question))
+    _describe(question, market)
+    notes = source_data.notes_on(name)
+    notes.read_at, notes.starts_at = now, market.starts_at
+    notes.askable = market.is_live and market.is_yes_no
+    settled_at, outcome = question.market_info_resolution_datetime, market.resolution.outcome
+    if outcome is not None:
+        at = min(market.resolution.at or settled_at or now, now)
+        question.resolved, question.market_info_resolution_datetime = True, at
+        source_data.settle(name, at.date(), None if outcome == "void" else float(outcome))
+        return
+    if question.resolved and (values := source_data.values.get(name)):
+        del values[max(values)]  # the result was taken back
+    question.resolved, question.market_info_resolution_datetime = False, None
+    if market.price is not None and market.status != "inactive":
+        question.freeze_datetime_value, notes.freeze_datetime = str(market.price), now
+        question.freeze_datetime_value_explanation = "The market's price of Yes."
+        source_data.values.setdefault(name, {})[now.date()] = market.price
+
+
+def _describe(question: BankQuestion, market: Market) -> None:
+    """What a reply leaves out stays as it was."""
+    if market.event_title and market.event_title not in market.question:
+        question.background = f'This market belongs to the event "{market.event_title}".'
+    if question.background == market.rules:  # where the published rounds put them
+        question.background = None
+    question.question = market.question or question.question
+    question.url = market.url or question.url
+    question.market_info_resolution_criteria = market.rules or question.market_info_resolution_criteria
+    question.market_info_open_datetime = market.opens_at or question.market_info_open_datetime
+    question.market_info_close_datetime = market.closes_at or question.market_info_close_datetime
+
+
+class SeriesFeed(Feed):
+    """Fetches the listed series, and every other that the bank holds, since a round may still ask about it.
+
+    With `ends`, a series that falls silent has ended, and its last value stands for all later days.
+    """
+
+    prefix: ClassVar[str]
+    template: ClassVar[str]
+    criteria: ClassVar[str] = _CRITERIA
+    ends: ClassVar[bool] = False
+
+    def id_of(self, series_id: str) -> str:
+        return series_id
+
+    def reference(self, question: BankQuestion) -> str:
+        return f"{self.prefix}:{question.id}"
+
+    async def pull(self, source_data: SourceData, wanted: FeedRequest) -> list[str]:
+        listed = {self.id_of(row.id): row for row in wanted.series if row.prefix == self.prefix}
+        references = {name: self.reference(question) for name, question in source_data.questions.items()}
+        references |= {name: f"{self.prefix}:{row.id}" for name, row in listed.items()}
+        queue, missing = iter(references.items()), dict[str, str]()
+
+        async def worker(series_cache: SeriesCache) -> None:
+            for name, reference in queue:
+                try:
+                    self._take(source_data, name, await series_cache.latest(reference), listed.get(name))
+                except (NoSeriesError, InputError) as error:
+                    missing[name] = str(error)
+
+        async with SeriesCache() as series_cache:
+            await gather_or_cancel(worker(series_cache) for _ in range(_DOWNLOADS_AT_ONCE))
+        if len(missing) == len(references) > 1:
+            raise ServiceError(f"None of its {len(missing):,} series was found. {missing[min(missing)]}")
+        for name in missing.keys() & source_data.questions.keys():
+            self._lose(source_data, name)
+        lost = sorted(name for name in missing if name in listed or not source_data.questions[name].resolved)
+        if not lost:
+            return []
+        named = ", ".join(lost[:10]) + (", …" if len(lost) > 10 else "")
+        return [
+            f"{count(len(lost), 'question')} of {self.source} got no values ({named}). {missing[lost[0]]}"
+        ]
+
+    def _lose(self, source_data: SourceData, name: str) -> None:
+        """The last value held is the final one only if the bank was watching when the series went."""
+        notes = source_data.notes_on(name)
+        notes.askable, notes.lost_on = False, notes.lost_on or clock.today()
+        if notes.read_at and notes.lost_on - notes.read_at.date() <= _WATCHING:
+            source_data.questions[name].resolved = self._has_ended(
+                max(source_data.values.get(name, ()), default=None)
+            )
+
+    def _has_ended(self, last: date | None) -> bool:
+        return self.ends and last is not None and clock.today() - last > SILENCE
+
+    def _take(self, source_data: SourceData, name: str, series: Series, row: ListedSeries | None) -> None:
+        notes, last = source_data.notes_on(name), series.dates[-1]
+        if row:
+            source_data.questions[name] = self._question(name, series, row)
+            notes.resolution_criteria, notes.listed = self.criteria.format(url=series.url), True
+        question = source_data.questions[name]
+        question.resolved = self._has_ended(last)
+        question.forecast_horizons = tuple(days for days in HORIZONS if days >= _period(series))
+        question.freeze_datetime_value = f"{series.values[-1]:.15g}"
+        question.freeze_datetime_value_explanation = f"The latest value of the series, dated {last}."
+        source_data.values[name] = _merged(source_data.values.get(name, {}), series, notes.last_split)
+        notes.freeze_datetime = notes.read_at = clock.now()
+        notes.frequency, notes.lost_on = series.frequency, None
+        notes.last_split = series.splits[-1].day if series.splits else notes.last_split
+        notes.askable = not _is_stale(series) and (row is not None or not notes.listed)
+
+    def _question(self, name: str, series: Series, row: ListedSeries) -> BankQuestion:
+        units = f", in {series.units}" if series.units else ""
+        return BankQuestion(
+            id=name,
+            question=self.template.replace("{name}", row.name or self._name(series, row)),
+            background=f"{series.title}: {series.frequency} values{units}. Their history is at {series.url}.",
+            url=series.url,
+        )
+
+    def _name(self, series: Series, row: ListedSeries) -> str:
+        untitled = series.title in (row.id, f"{row.id} closing price")
+        return row.id if untitled else f"{series.title} ({row.id})"
+
+
+class FredFeed(SeriesFeed):
+    source = prefix = "fred"
+    template = (
+        "Will {name} have increased by {resolution_date}, compared with its value on {forecast_due_date}?"
+    )
+
+
+class YahooFeed(SeriesFeed):
+    source, prefix, ends = "yfinance", "yahoo", True
+    template = (
+        "Will {name} on {resolution_date} be higher than its market close price on {forecast_due_date}?"
+    )
+    criteria = f"{_CRITERIA} Closes are adjusted for splits, and a delisted symbol keeps its final close."
+
+    def _question(self, name: str, series: Series, row: ListedSeries) -> BankQuestion:
+        called = f"the closing price of {row.name or self._name(series, row)}"
+        return super()._question(name, series, row._replace(name=called))
+
+
+class DBnomicsFeed(SeriesFeed):
+    source = prefix = "dbnomics"
+    template = "Will {name} be higher on {resolution_date} than on {forecast_due_date}?"
+
+    def id_of(self, series_id: str) -> str:
+        """As in the published rounds."""
+        return series_id.replace("/", "_")
+
+    def reference(self, question: BankQuestion) -> str:
+        """The id cannot always be taken apart, since codes may hold `_` themselves."""
+        return question.url or super().reference(question)
+
+
+def _period(series: Series) -> int:
+    return 30 * MONTHS[series.frequency] if series.frequency in MONTHS else DAYS.get(series.frequency, 1)
+
+
+def _is_stale(series: Series) -> bool:
+    allowed = _HISTORY if series.frequency == "irregular" else max(SILENCE, timedelta(3 * _period(series)))
+    return clock.today() - series.period_end(series.dates[-1]) > allowed
+
+
+def _merged(
+    held: dict[date, float | None], series: Series, last_split: date | None
+) -> dict[date, float | None]:
+    """The new download replaces all that it covers, so that values share one revision and one kind of share.
+
+    Older ones stay, since some series are cut to their recent years.
+    """
+    factor = series.split_factor(last_split or date.min)
+    older = {day: value and value / factor for day, value in held.items() if day < series.dates[0]}
+    since = min([*held, series.dates[-1] - _HISTORY])
+    return older | {
+        day: value for day, value in zip(series.dates, series.values, strict=True) if day >= since
+    }

@@ -1,0 +1,315 @@
+"""From a question set to a submission: the outside view, then fresh prices and series, then the agent."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import re
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import date, datetime, timedelta
+from pathlib import Path
+from statistics import fmean
+
+from llmforecast.agent.batch import Job, forecast_all
+from llmforecast.agent.forecaster import Forecaster
+from llmforecast.agent.setup import Setup
+from llmforecast.bench.draft import BY_AGENT, Estimates, SubmissionDraft
+from llmforecast.core import clock
+from llmforecast.core.env import home
+from llmforecast.core.errors import ForecastError, InputError, LimitError, StoreError
+from llmforecast.core.records import Run
+from llmforecast.core.text import count
+from llmforecast.jobs.runner import Progress, Runner
+from llmforecast.jobs.tasks import gather_or_cancel
+from llmforecast.library.outside_view import Estimate, OutsideView, series_reference
+from llmforecast.library.series import SeriesCache
+from llmforecast.library.store import Library, open_library
+from llmforecast.sources.forecastbench import Item, Key, QuestionSet, read_question_set
+from llmforecast.sources.forecastbench_questions import to_question
+from llmforecast.sources.forecastbench_rounds import LATEST, open_rounds
+from llmforecast.sources.registry import PLATFORMS
+from llmforecast.stats.pooling import clip
+from llmforecast.store.runs import RunStore
+
+log = logging.getLogger(__name__)
+_DOWNLOADS_AT_ONCE = 8
+_CERTAINTY_LIMIT = 0.001  # a pinned price can still be overturned
+FETCHED = ("The market's price at ", "The market's final result at ", "The series' ")
+"""How the reason opens for a number that `refresh` fetched."""
+# Roughly the share of the outside view's Brier score that research removes, from published trials of a
+# frontier model. It only sets the order. A market counts double, since fewer of them make half the score.
+_HELP = {"wikipedia": 0.25, "fred": 0.2, "dbnomics": 0.15, "acled": 0.1, "yfinance": 0.01}
+_HELP_ELSEWHERE, _HELP_ON_MARKET, _HELP_ON_DISTANT_MARKET = 0.1, 0.2, 0.05
+_DISTANT = timedelta(days=180)  # an unresolved market is not scored
+_SECONDS_BETWEEN_WRITES = 5  # a write holds up every trial in flight
+_SPAN = re.compile(r"(\d{1,6}(?:\.\d+)?) ?([smh])")
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours"}
+
+
+def is_live(due: date) -> bool:
+    return clock.today() <= due
+
+
+class FirstStage:
+    """Making one fills the entry from the library alone."""
+
+    def __init__(self, entry: SubmissionDraft, library: Library | None) -> None:
+        self._entry, self._due = entry, entry.questions.forecast_due_date
+        self._view = OutsideView(library, self._due, list(entry.singles.values()))
+        entry.outside |= {key: self._view.estimate(item) for key, item in entry.singles.items()}
+        self.prices = self.series = 0
+
+    async def refresh(self) -> None:
+        """What cannot be fetched keeps the number that it has. Today's prices are for a live round only."""
+        platforms = PLATFORMS if is_live(self._due) else ()
+        await gather_or_cancel([self._fetch_series(), *map(self._fetch_prices, platforms)])
+        self._entry.fetched_before.clear()
+
+    def _replace(self, item: Item, estimates: Estimates) -> None:
+        self._entry.outside[item.key] = estimates
+        self._entry.fetched_before.pop(item.key, None)
+
+    async def _fetch_prices(self, platform: str) -> None:
+        items = {str(item.id): item for item in self._entry.singles.values() if item.source == platform}
+        if not items:
+            return
+        try:
+            async with PLATFORMS[platform]() as source:
+                markets = await source.lookup(items)
+        except ForecastError as error:
+            log.warning("%s keep their frozen price. %s", count(len(items), f"{platform} market"), error)
+            return
+        for name, market in markets.items():
+            outcome = market.resolution.outcome
+            price = (
+                outcome if isinstance(outcome, int) else None if market.status == "inactive" else market.price
+            )
+            if price is not None and outcome != "void":
+                what = "price" if outcome is None else "final result"
+                reason = f"The market's {what} at {clock.now():%Y-%m-%d %H:%M} UTC."
+                self._replace(
+                    items[name], {None: Estimate(clip(price, _CERTAINTY_LIMIT, 1 - _CERTAINTY_LIMIT), reason)}
+                )
+                self.prices += 1
+
+    async def _fetch_series(self) -> None:
+        wanted = [(item, name) for item in self._entry.singles.values() if (name := series_reference(item))]
+        queue, failures = iter(wanted), list[tuple[Item, ForecastError]]()
+
+        async def worker(series_cache: SeriesCache) -> None:
+            for item, reference in queue:
+                try:
+                    series = await (
+                        series_cache.latest(reference)
+                        if is_live(self._due)
+                        else series_cache.get(reference, self._due)
+                    )
+                except ForecastError as error:
+                    failures.append((item, error))
+                else:
+                    self._replace(item, self._view.estimate(item, series))
+                    self.series += 1
+
+        async with SeriesCache() as series_cache:
+            await gather_or_cancel(worker(series_cache) for _ in range(_DOWNLOADS_AT_ONCE))
+        for source, n in Counter(item.source for item, _ in failures).items():
+            why = next(error for item, error in failures if item.source == source)
+            log.warning(
+                "The series of %s could not be had, so the library alone is used. %s",
+                count(n, f"{source} question"),
+                why,
+            )
+
+
+def runs_of_round(due: date) -> RunStore:
+    return RunStore(home() / "bench_runs" / str(due))
+
+
+def warn_of_replaced(entry: SubmissionDraft, questions: int) -> None:
+    if questions:
+        log.warning(
+            "%s had the agent's number for %s, from other settings, and loses it. "
+            "While their runs are in %s, the earlier command puts it back at no cost.",
+            entry.path,
+            count(questions, "question"),
+            runs_of_round(entry.questions.forecast_due_date).folder,
+        )
+
+
+def expected_gain(entry: SubmissionDraft, key: Key) -> float:
+    item = entry.singles[key]
+    share = _HELP.get(item.source, _HELP_ELSEWHERE)
+    if item.is_market:
+        close = item.market_info_close_datetime
+        distant = close is not None and close.date() - entry.questions.forecast_due_date > _DISTANT
+        share = _HELP_ON_DISTANT_MARKET if distant else _HELP_ON_MARKET
+    return share * fmean(e.probability * (1 - e.probability) for e in entry.outside[key].values())
+
+
+def _job(entry: SubmissionDraft, key: Key, *, live: bool) -> Job:
+    """The key leaves out the prior, which moves with prices, so that a second attempt finds the first."""
+    item, due = entry.singles[key], entry.questions.forecast_due_date
+    priors = {day: round(estimate.probability, 4) for day, estimate in entry.outside[key].items()}
+    prior = priors[None] if item.is_market else {day: p for day, p in priors.items() if day}
+    question = to_question(item, due, as_of=None if live else due, prior=prior)
+    return Job(
+        question, key=repr((str(due), live, key, item.question, list(map(str, item.resolution_dates))))
+    )
+
+
+class AgentStage:
+    def __init__(self, entry: SubmissionDraft, setup: Setup) -> None:
+        self._entry, self._setup = entry, setup
+        self.store = runs_of_round(entry.questions.forecast_due_date)
+
+    def jobs(self) -> dict[Key, Job]:
+        """In order of expected gain. After the due date, a run that was finished on time still serves."""
+        entry, jobs = self._entry, {}
+        live = is_live(entry.questions.forecast_due_date)
+        for key in sorted(entry.singles, key=lambda key: -expected_gain(entry, key)):
+            jobs[key] = _job(entry, key, live=True)
+            if not (live or ((run := self._saved(jobs[key])) and run.status == "complete")):
+                jobs[key] = _job(entry, key, live=False)
+        return jobs
+
+    def take_saved(self, jobs: dict[Key, Job]) -> None:
+        """Put in the numbers of earlier attempts, and of runs that were cut short."""
+        self.store = RunStore(self.store.folder)
+        for key, job in jobs.items():
+            if run := self._saved(job):
+                self._entry.take(key, run)
+
+    async def run(self, runner: Runner) -> Progress:
+        jobs = self.jobs()
+        keys, changed = list(jobs), asyncio.Event()
+        in_file, self._entry.agent = self._entry.agent, {}
+        self.take_saved(jobs)
+        warn_of_replaced(self._entry, len(in_file.keys() - self._entry.agent.keys()))
+        self._entry.write()
+
+        def improved(index: int, run: Run) -> None:
+            before = self._entry.agent.get(keys[index])
+            self._entry.take(keys[index], run)
+            if self._entry.agent.get(keys[index]) != before:
+                changed.set()
+
+        forecaster = Forecaster(self._setup, self.store, runner, brief=False)
+        writer = asyncio.create_task(self._keep_written(changed))
+        try:
+            return await forecast_all([(forecaster, job) for job in jobs.values()], runner, improved)
+        finally:
+            writer.cancel()
+            self.take_saved(jobs)
+            self._entry.write()
+
+    async def _keep_written(self, changed: asyncio.Event) -> None:
+        while await changed.wait():
+            changed.clear()
+            try:
+                self._entry.write()
+            except StoreError as error:
+                log.warning("The submission is not up to date. %s", error)
+            await asyncio.sleep(_SECONDS_BETWEEN_WRITES)
+
+    def _saved(self, job: Job) -> Run | None:
+        return self.store.get(job.run_id(self._setup))
+
+
+@dataclass(frozen=True)
+class RoundResult:
+    """`questions` counts single ones, and `by_agent` those among them that have the agent's number."""
+
+    path: Path
+    due: date
+    rows: int
+    questions: int
+    by_agent: int
+    fresh_prices: int
+    fresh_series: int
+    progress: Progress | None
+
+
+def parse_deadline(text: str) -> datetime:
+    """A span from now such as `90m`, or a time in ISO 8601. A bare day means its end."""
+    if span := _SPAN.fullmatch(text.strip().lower()):
+        return clock.now() + timedelta(**{_UNITS[span[2]]: float(span[1])})
+    with suppress(ValueError):
+        return clock.end_of(date.fromisoformat(text.strip()))
+    if moment := clock.parse_time(text):
+        return moment
+    raise InputError(
+        f"--deadline should be a span such as 90m or 6h, or a time such as 2027-01-03T23:00Z, not {text!r}."
+    )
+
+
+async def find_set(which: str, rounds: Path | None, *, offline: bool) -> QuestionSet:
+    """`which` is a path, a date or `latest`."""
+    if not (which.lower() == LATEST or re.fullmatch(r"\d{4}-\d\d-\d\d", which)):
+        return read_question_set(Path(which))
+    if offline and rounds is None:
+        raise InputError("--offline downloads nothing: give the question set's path, or --rounds DIR.")
+    async with open_rounds(rounds) as source:
+        return await source.question_set(which)
+
+
+def default_name(due: date, organization: str, number: int) -> Path:
+    safe = re.sub(r"[^\w-]+", "-", organization).strip("-") or "anonymous"
+    return Path(f"{due}.{safe}.{number}.json")
+
+
+def first_stage(entry: SubmissionDraft) -> FirstStage:
+    library = open_library()
+    if library is None:
+        log.warning(
+            "There is no library, so dataset questions have no record to go by: run `llmforecast library sync`."
+        )
+    try:
+        return FirstStage(entry, library)
+    finally:
+        if library:
+            library.close()
+
+
+async def run_round(
+    entry: SubmissionDraft,
+    setup: Setup | None,
+    runner: Runner,
+    *,
+    offline: bool,
+    deadline: datetime | None,
+    say: Callable[[str], None],
+) -> RoundResult:
+    """With no `setup` it stops after the first stage. The file is valid from its first write on."""
+    first, progress = first_stage(entry), None
+    entry.fetched_before = {} if offline else entry.in_file(*FETCHED)
+    earlier = entry.in_file(BY_AGENT)
+    if setup:
+        entry.agent = earlier  # they stand until the runs have been read back
+    else:
+        warn_of_replaced(entry, len(earlier))
+    entry.write()
+    kept = f", keeping the agent's for {count(len(entry.agent), 'question')}" if entry.agent else ""
+    say(f"Wrote {count(len(entry.forecasts()), 'forecast')} from the outside view to {entry.path}{kept}.")
+    limit = asyncio.timeout((deadline - clock.now()).total_seconds() if deadline else None)
+    try:
+        async with limit:
+            if not offline:
+                try:
+                    await first.refresh()
+                finally:  # what has come by a deadline or Ctrl-C is worth keeping
+                    entry.write()
+                say(f"Fetched {count(first.prices, 'price')} and {first.series} series.")
+            if setup:
+                async with setup:
+                    progress = await AgentStage(entry, setup).run(runner)
+    except TimeoutError:
+        if not limit.expired():
+            raise
+        runner.budget.stop(LimitError("Stopped at the deadline."))
+    due, rows = entry.questions.forecast_due_date, len(entry.forecasts())
+    return RoundResult(
+        entry.path, due, rows, len(entry.singles), len(entry.agent), first.prices, first.series, progress
+    )

@@ -1,0 +1,225 @@
+"""Time series as known on a day, their chances of being above a level, and a summary for a prompt."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+import threading
+from collections import OrderedDict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import date, datetime, timedelta
+from urllib.parse import parse_qsl, unquote, urlsplit
+from weakref import WeakValueDictionary
+
+import numpy as np
+from numpy.typing import NDArray
+
+from llmforecast.core import clock
+from llmforecast.core.errors import InputError
+from llmforecast.core.text import count, one_line, percent
+from llmforecast.net.services import Connected
+from llmforecast.sources.dbnomics import DBnomics
+from llmforecast.sources.fred import Fred
+from llmforecast.sources.series import DAYS, MONTHS, NoSeriesError, Series
+from llmforecast.sources.series_source import SeriesSource
+from llmforecast.sources.yahoo import Yahoo
+from llmforecast.stats.scores import Floats
+from llmforecast.stats.series_models import EXPLANATIONS, MIN_VALUES, YEARS, choose
+
+SOURCES: tuple[type[SeriesSource], ...] = (Fred, Yahoo, DBnomics)
+MAX_SERIES, MAX_VALUES = 512, 1_000_000
+FRESH_FOR = timedelta(hours=1)
+_Key = tuple[str, str, date | None]
+_YEAR = 365.2425
+_MAX_HOLIDAY_DAYS = 5
+
+
+class SeriesCache(Connected):
+    """Fetches each series once, however many trials ask for it."""
+
+    def __init__(self) -> None:
+        self._sources = [source() for source in SOURCES]
+        self._kept: OrderedDict[_Key, tuple[datetime, Series | NoSeriesError]] = OrderedDict()
+        self._keeping = threading.Lock()
+        self._turns: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
+
+    async def get(self, reference: str, as_of: date) -> Series:
+        """What was known at 00:00 UTC of `as_of`. For a day still to come, that is all known so far."""
+        return await self._get(reference, as_of if as_of <= clock.today() else None)
+
+    async def latest(self, reference: str) -> Series:
+        """The series as it stands now, revisions included: for resolving questions, not for backtests."""
+        return await self._get(reference, None)
+
+    def locate(self, reference: str) -> tuple[SeriesSource, str]:
+        """The source and id that a reference or a page's address names. Raises InputError otherwise."""
+        prefix, _, name = reference.strip().partition(":")
+        host, path, query = _link(reference.strip())
+        for source in self._sources:
+            if prefix.strip().lower() in (source.prefix, *source.aliases):
+                return source, source.checked_id(name.strip())
+            if f".{host}".endswith(f".{source.domain}") and (found := source.id_in_link(path, query)):
+                return source, source.checked_id(found)
+        raise InputError(
+            f"{one_line(reference, 80)!r} names no series: "
+            "write fred:DGS10, yahoo:AAPL, dbnomics:PROVIDER/DATASET/CODE, or the address of its page."
+        )
+
+    async def _get(self, reference: str, as_of: date | None) -> Series:
+        source, series_id = self.locate(reference)
+        if as_of == date.min:
+            raise InputError(f"Nothing was known on {as_of}: give a later day.")
+        key = source.prefix, series_id, as_of
+        async with self._turns.setdefault((asyncio.get_running_loop(), key), asyncio.Lock()):
+            found = self._recall(key) or self._keep(key, await _fetch(source, series_id, as_of))
+        if isinstance(found, NoSeriesError):
+            raise type(found)(str(found))
+        return found
+
+    def _recall(self, key: _Key) -> Series | NoSeriesError | None:
+        with self._keeping:
+            if key not in self._kept or clock.now() - self._kept[key][0] >= FRESH_FOR:
+                return None
+            self._kept.move_to_end(key)
+            return self._kept[key][1]
+
+    def _keep(self, key: _Key, found: Series | NoSeriesError) -> Series | NoSeriesError:
+        with self._keeping:
+            self._kept[key] = clock.now(), found
+            self._kept.move_to_end(key)
+            while len(self._kept) > 1 and (len(self._kept) > MAX_SERIES or self._size() > MAX_VALUES):
+                self._kept.popitem(last=False)
+        return found
+
+    def _size(self) -> int:
+        return sum(len(kept.values) for _, kept in self._kept.values() if isinstance(kept, Series))
+
+
+async def _fetch(source: SeriesSource, series_id: str, as_of: date | None) -> Series | NoSeriesError:
+    try:
+        async with source:
+            series = await source.fetch(series_id, as_of)
+    except NoSeriesError as error:
+        return type(error)(str(error))  # without the traceback, which holds the whole reply
+    if not series.values:
+        when = f" known on {as_of}" if as_of else ""
+        return NoSeriesError(f"{source.name} has no values of {series_id!r}{when}: go on without it.")
+    return series
+
+
+def _link(reference: str) -> tuple[str, list[str], dict[str, str]]:
+    try:
+        link = urlsplit(reference if "://" in reference else f"//{reference}")
+    except ValueError:
+        return "", [], {}
+    path = [unquote(part) for part in link.path.split("/") if part]
+    return link.hostname or "", path, dict(parse_qsl(link.query))
+
+
+@dataclass(frozen=True)
+class Outlook:
+    """For each day, the chance of being strictly above `level`, or with None above the value on `start`.
+
+    A probability is None where the series' past is too short to say.
+    """
+
+    days: tuple[date, ...]
+    probabilities: tuple[float | None, ...]
+    level: float | None
+    start: date
+    model: str
+    explanation: str
+
+
+def chances_above(series: Series, days: Sequence[date], level: float | None, *, start: date) -> Outlook:
+    """The value on a day is the newest one dated that day or earlier, whenever it is published."""
+    if level is not None and not math.isfinite(level):
+        raise InputError(f"A level must be a finite number, not {level}.")
+    model = choose(_on_steps(series), _per_year(series)) if len(series.values) >= MIN_VALUES else None
+    if model is None:
+        why = f"too little data: a model needs {MIN_VALUES} values"
+        return Outlook(tuple(days), (None,) * len(days), level, start, "none", why)
+    first, *steps = _steps(series, [start, *days]).tolist()
+    if level is not None:
+        chances = [model.above(step, level) for step in steps]
+    else:
+        chances = [model.rises(first, step) if step >= first else None for step in steps]
+    why = f"{EXPLANATIONS[model.name]} ({len(model.rest) / model.per_year:.1f} years of {series.frequency} data)"
+    return Outlook(tuple(days), tuple(chances), level, start, model.name, why)
+
+
+def _per_year(series: Series) -> float:
+    if series.frequency in MONTHS:
+        return 12 / MONTHS[series.frequency]
+    return _YEAR * 5 / 7 if series.weekdays_only else _YEAR / DAYS.get(series.frequency, 1)
+
+
+def _steps(series: Series, days: Sequence[date]) -> NDArray[np.int_]:
+    """How many periods after the last value each day falls."""
+    last = series.dates[-1]
+    if series.frequency in MONTHS:
+        months = ((day.year - last.year) * 12 + day.month - last.month for day in days)
+        return np.array([month // MONTHS[series.frequency] for month in months])
+    numbers = np.array([day.toordinal() - 1 for day in (*days, last)])  # day 0 is a Monday
+    if series.weekdays_only:
+        numbers = numbers // 7 * 5 + np.minimum(numbers % 7, 4)
+    steps: NDArray[np.int_] = (numbers[:-1] - numbers[-1]) // DAYS.get(series.frequency, 1)
+    return steps
+
+
+def _on_steps(series: Series) -> Floats:
+    """One value for each period. A holiday repeats the value before it, and a longer gap is NaN."""
+    steps = _steps(series, series.dates)
+    wanted = np.arange(max(steps[0], -round(YEARS * _per_year(series))), 1)
+    newest = np.searchsorted(steps, wanted, side="right") - 1
+    reach = math.inf if series.frequency == "irregular" else _MAX_HOLIDAY_DAYS * series.weekdays_only
+    return np.where(wanted - steps[newest] <= reach, np.array(series.values)[newest], np.nan)
+
+
+def describe(series: Series, outlook: Outlook | None = None) -> str:
+    """A few lines for a prompt. The title and units are outside text."""
+    facts = ", ".join(filter(None, (series.reference, series.frequency, one_line(series.units, 60))))
+    known = f", as known on {series.as_of}" if series.as_of else ""
+    lines = [f"{one_line(series.title)} ({facts}){known}."]
+    lines += _history(series) if series.values else ["It has no values."]
+    lines += [f"Caveat: {caveat}" for caveat in series.caveats]
+    if outlook and outlook.days:
+        level = f"its value on {outlook.start}" if outlook.level is None else _shown(outlook.level)
+        chances = (
+            f"{day}: {'too little data' if chance is None else percent(round(chance, 2))}"
+            for day, chance in zip(outlook.days, outlook.probabilities, strict=True)
+        )
+        lines.append(f"Chance of being strictly above {level}: {'; '.join(chances)}.")
+        lines.append(f"Model: {outlook.model}, from {outlook.explanation}. It knows no news.")
+    return "\n".join(lines)
+
+
+def _history(series: Series) -> list[str]:
+    last, values = series.dates[-1], series.values
+    age = ((series.as_of or clock.today()) - series.period_end(last)).days
+    newest = (f"{day}: {_shown(value)}" for day, value in zip(series.dates[-6:], values[-6:], strict=True))
+    lines = [f"Latest of {count(len(values), 'value')} since {series.dates[0]}: {'; '.join(newest)}."]
+    period = 31 * MONTHS[series.frequency] if series.frequency in MONTHS else DAYS.get(series.frequency, 31)
+    if age > 3 * period + 7:
+        lines.append(f"Stale: the last period ended {count(age, 'day')} ago. The series may have stopped.")
+    earlier = [
+        f"{label} {_shown(value)}"
+        for label, days in (("a month", 28), ("three months", 89), ("a year", 365), ("five years", 1826))
+        if days > 2 * period and (last - series.dates[0]).days >= days
+        if (value := series.value_on(last - timedelta(days))) is not None
+    ]
+    if earlier:
+        lines.append(f"Before the last value by {', '.join(earlier)}.")
+    year = [value for day, value in zip(series.dates, values, strict=True) if (last - day).days < 365]
+    if len(year) > 6:
+        lines.append(f"Range of its last year: {_shown(min(year))} to {_shown(max(year))}.")
+    same = next((n for n, value in enumerate(reversed(values)) if value != values[-1]), len(values))
+    if same > 3:
+        lines.append(f"Unchanged since {series.dates[-same]}.")
+    recent = (split for split in series.splits if (last - split.day).days < 365)
+    return lines + [f"Split {split.ratio:g} for 1 on {split.day}." for split in recent]
+
+
+def _shown(value: float) -> str:
+    return f"{value:.10g}"

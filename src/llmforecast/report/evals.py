@@ -1,0 +1,115 @@
+"""Scorecards, comparisons of labels and leak audits, as a terminal shows them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from llmforecast.core.text import count, one_line, percent
+from llmforecast.core.usage import dollars
+from llmforecast.evals.champs import PRINCIPLES, Scorecard, Summary, summarize
+from llmforecast.evals.labels import LabelComparison
+from llmforecast.evals.leaks import Audit
+from llmforecast.report.terminal import chances, figure, say, show_table
+
+
+def mark(score: float | None) -> str:
+    return figure(score, ".2f")
+
+
+def show_scorecard(card: Scorecard) -> None:
+    say(one_line(card.question, 300), "bold")
+    say()
+    if not card.trials:
+        say("No trial answered, so there is nothing to score.")
+        return
+    trials = card.trials if len(card.trials) > 1 else []
+    rows = [
+        (letter, name, mark(card.scores[letter]), " ".join(mark(t[letter]) for t in trials))
+        for letter, name in PRINCIPLES.items()
+    ]
+    show_table(("", "Principle", "Score", "By trial" if trials else ""), rows)
+    say()
+    _show_verdict(summarize([card]))
+    if card.failed_trials:
+        say(f"Left out: {count(card.failed_trials, 'failed trial')}.")
+    if card.fabricated_citations:
+        say(f"! {count(card.fabricated_citations, 'fabricated citation')}.", "yellow")
+
+
+def show_scorecards(cards: Sequence[Scorecard], summary: Summary) -> None:
+    rows = [
+        (
+            card.id[:8] + ("!" if card.fabricated_citations else ""),
+            *(mark(card.scores[letter]) for letter in PRINCIPLES),
+            one_line(card.question, 160),
+        )
+        for card in cards
+    ]
+    show_table(("Run", *PRINCIPLES, "Question"), rows)
+    say()
+    means = [(key, name, mark(summary.means[key]), summary.counts[key]) for key, name in PRINCIPLES.items()]
+    show_table(("", "Principle", "Mean", "Runs"), means)
+    say()
+    _show_verdict(summary)
+    if lost := sum(card.failed_trials for card in cards):
+        runs = f", and {count(len(summary.failed), 'run')} with no answer" if summary.failed else ""
+        say(f"Left out: {count(lost, 'failed trial')}{runs}.")
+    if summary.fabricated:
+        say(f"! marks {count(len(summary.fabricated), 'run')} with fabricated citations.", "yellow")
+
+
+def _show_verdict(summary: Summary) -> None:
+    if letter := summary.weakest:
+        scored = sum(mean is not None for mean in summary.means.values())
+        say(f"Overall: {mark(summary.overall)}, on {scored} of {len(PRINCIPLES)} principles.")
+        say(f"Weakest: {letter}, {PRINCIPLES[letter]} ({mark(summary.means[letter])}).")
+
+
+def show_comparison(comparison: LabelComparison) -> None:
+    a, b = sides = comparison.sides
+    for name, (before, after) in comparison.differences.items():
+        say(f"{name}: {before} in {a.label}, {after} in {b.label}")
+    rows = [
+        (
+            *(chances(s.probabilities[i]) for s in sides),
+            *(mark(s.overall[i]) for s in sides),
+            one_line(text, 120),
+        )
+        for i, text in enumerate(comparison.questions)
+    ]
+    show_table((a.label, b.label, f"CHAMPS {a.label}", f"CHAMPS {b.label}", "Question"), rows)
+    say()
+    totals = [
+        *((f"{key} {name}", *(mark(s.champs.means[key]) for s in sides)) for key, name in PRINCIPLES.items()),
+        ("Overall", *(mark(side.champs.overall) for side in sides)),
+        ("Runs with fabricated citations", *(len(side.champs.fabricated) for side in sides)),
+        ("Brier, where resolved", *(figure(side.brier, ".4f") for side in sides)),
+        ("Cost", *(dollars(side.cost_usd) for side in sides)),
+    ]
+    show_table(("", a.label, b.label), totals)
+    gain = comparison.gain
+    verdict = "too few to tell"
+    if gain.low is not None and gain.high is not None:
+        verdict = f"95% interval {gain.low:+.2f} to {gain.high:+.2f}"
+        verdict += ", which does not tell them apart" if gain.low <= 0 <= gain.high else ""
+    say(f"\n{b.label} against {a.label}: {gain.mean:+.2f} over {count(len(rows), 'question')} ({verdict}).")
+
+
+def show_audit(audit: Audit) -> None:
+    for run in audit.runs:
+        if run.leaks:
+            say(f"{run.id[:8]} as of {run.as_of}: {one_line(run.question)}", "bold")
+            for leak in run.leaks:
+                say(f"  {leak.url or 'Its own reasoning'}", "dim")
+                say(f"  {one_line(leak.text, 1000)}")
+            say()
+    if audit.leak_rate is None or audit.interval is None:
+        say("No run could be judged.")
+        return
+    low, high = map(percent, audit.interval)
+    share = f"{audit.leaked} of {count(audit.judged, 'run')}; 95% interval {low} to {high}"
+    say(f"Leak rate, model-labelled: {percent(audit.leak_rate)} ({share}).")
+    if unjudged := len(audit.runs) - audit.judged:
+        say(f"Not counted: {count(unjudged, 'run')} that could not be judged in full.")
+    if audit.brier_leaked is not None and audit.brier_clean is not None:
+        say(f"Brier score: {audit.brier_leaked:.4f} with a leak, {audit.brier_clean:.4f} without.")
