@@ -10,11 +10,15 @@ from statistics import fmean
 from typing import NamedTuple
 
 from benchmarks.recorded import Row, brier_index, by_question, load, two_round_files
-from llmforecast.stats.pooling import AUTO_FIRST, AUTO_MAX, disagree, pool
+from llmforecast.agent.forecaster import AUTO_FIRST, AUTO_MAX, auto_trials
+from llmforecast.core.kinds import KINDS
+from llmforecast.core.records import Trial
 
 MAX_TRIALS, MAX_LOSS = 3.0, 0.15
 
-Trials = list[tuple[float, ...]]
+RULES = KINDS["separate"]
+
+Trials = list[Trial]
 Forecast = Sequence[Row]  # the targets that one run answers
 Starts = Sequence[Sequence[int]]  # choices of the recorded trials that come first
 
@@ -25,17 +29,20 @@ class Result(NamedTuple):
 
 
 def auto(trials: Trials) -> Trials:
-    return trials[:AUTO_MAX] if disagree(trials[:AUTO_FIRST]) else trials[:AUTO_FIRST]
+    return trials[: auto_trials(RULES, trials)]
 
 
 def replay(forecasts: Sequence[Forecast], choose: Callable[[Trials], Trials], starts: Starts) -> Result:
     """Trials a question and the Brier Index, as means over `starts`."""
     rows = [row for forecast in forecasts for row in forecast]
-    recorded = [list(zip(*(row.trials for row in forecast), strict=True)) for forecast in forecasts]
+    recorded = [
+        [Trial(probabilities=said) for said in zip(*(row.trials for row in forecast), strict=True)]
+        for forecast in forecasts
+    ]
     results = []
     for first in starts:
         used = [choose(_starting_with(first, trials)) for trials in recorded]
-        pooled = [probability for trials in used for probability in pool(trials)]
+        pooled = [probability for trials in used for probability in RULES.pool(trials)]
         results.append(Result(fmean(map(len, used)), brier_index(rows, pooled)))
     return _mean(results)
 

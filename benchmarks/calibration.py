@@ -16,8 +16,8 @@ from typing import Any
 
 from benchmarks.recorded import Row, brier_index, load, two_round_files
 from llmforecast.cli import main as cli
-from llmforecast.core.env import home
-from llmforecast.stats.pooling import logit_mean
+from llmforecast.core.env import default_home
+from llmforecast.core.probability import logit_mean
 
 MIN_MEAN, MAX_LOSS = 69.7, 0.3
 WALK_FROM = date(2025, 6, 1)
@@ -33,7 +33,7 @@ def command(*args: object) -> Any:
 
 
 def table(rows: Sequence[Row], hide: set[str] | None = None) -> Path:
-    path = home() / "table.jsonl"
+    path = default_home() / "table.jsonl"
     path.write_text("".join(row.model_dump_json(exclude=hide) + "\n" for row in rows), encoding="utf-8")
     return path
 

@@ -82,11 +82,11 @@ def template() -> Run:
 
 
 def on_runs() -> None:
-    run, store, saved = template(), RunStore(), 0
+    run, store, saved = template(), RunStore(Path(os.environ["LLMFORECAST_HOME"], "runs")), 0
     rows = (row for seed in range(10) for row in demo_ledger(seed).rows)
     for size in (1_000, 10_000):
         for number, row in zip(range(saved, size), rows, strict=False):
-            run.id, run.question = f"{number:012x}", f"Question {number}?"
+            run.id, run.question_id, run.question = f"{number:012x}", f"q{number:012x}", f"Question {number}?"
             run.created_at, run.resolved_on = clock.start_of(row.date), row.resolved_on
             run.probability, run.outcome = row.probability, row.outcome
             run.category, run.market_price = row.category, row.prior

@@ -11,7 +11,7 @@ from benchmarks.batch_command import PROVIDERS, Batch, batch_of, compiled, load,
 from benchmarks.loopback import ANSWER, FAULTS, Script
 from benchmarks.throughput import CONCURRENCY, LATENCY, STEPS, TRIALS
 from llmforecast.core.records import Run
-from llmforecast.store.runs import RunStore, read_run
+from llmforecast.store.files import read_run
 
 FAILING = 0.2
 KILL_AT = (0.25, 0.5, 0.75)  # shares of all trials
@@ -20,7 +20,7 @@ MAX_RESUMES = 5
 
 def saved(batch: Batch) -> list[Run]:
     """Raises if any file is damaged."""
-    return [read_run(path, Run) for path in RunStore(batch.home / "runs").paths()]
+    return [read_run(path, Run) for path in batch.home.glob("runs/[!.]*.json")]
 
 
 def answers(batch: Batch) -> set[str]:

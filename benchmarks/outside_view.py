@@ -16,12 +16,12 @@ from statistics import fmean, median
 
 from benchmarks import calibration, recorded
 from benchmarks.calibration import verdict
+from llmforecast.core.probability import logit_mean
 from llmforecast.library.outside_view import OutsideView
 from llmforecast.library.store import LAGS, Library, known_on
 from llmforecast.sources.forecastbench import read_question_set, read_resolution_set
 from llmforecast.sources.forecastbench_rounds import FolderRounds, RoundFile
 from llmforecast.stats.bootstrap import mean_interval
-from llmforecast.stats.pooling import logit_mean
 from llmforecast.stats.scores import brier_index
 
 TARGET, MAX_SECONDS = 60.0, 10

@@ -11,7 +11,7 @@ import pytest
 
 import llmforecast
 from llmforecast import InputError, aggregate_forecasts, run_agent, selfcast, testing
-from llmforecast.core.settings import Settings
+from llmforecast.core.config import Config
 from llmforecast.sources.gamma import Gamma
 from tests.servers.markets import NOW, GammaServer, gamma_event, gamma_market
 from tests.servers.models import ChatServer
@@ -97,7 +97,9 @@ def test_signatures(name):
 
 
 def test_the_keywords_are_these_and_the_page_lists_them():
-    assert set(Settings.model_fields) - {"mode"} == set(SETTINGS.split())
+    assert set(Config.__dataclass_fields__) - {"mode", "chosen", "provider", "search"} == set(
+        SETTINGS.split()
+    )
     named = set(inspect.signature(aggregate_forecasts).parameters) - {"question", "settings"}
     table = "".join(line.split("|")[2] for line in section("### Keywords").splitlines() if "|" in line)
     assert set(quoted(table)) == named | set(SETTINGS.split())

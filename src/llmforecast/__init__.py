@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from llmforecast.core.version import VERSION as __version__
 
 if TYPE_CHECKING:
-    from llmforecast._public import *  # noqa: F403
+    from llmforecast.api import *  # noqa: F403
 
 __all__ = [  # noqa: F405
     "Belief",
@@ -48,7 +48,7 @@ __all__ = [  # noqa: F405
 def __getattr__(name: str) -> object:
     if name not in __all__:
         raise AttributeError(f"module 'llmforecast' has no attribute {name!r}")
-    return getattr(import_module("llmforecast._public"), name)
+    return getattr(import_module("llmforecast.api"), name)
 
 
 def __dir__() -> list[str]:

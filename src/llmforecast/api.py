@@ -1,23 +1,33 @@
-"""The two functions that users call, each with an async twin."""
+"""Where the public names live. The package loads this on first use of one."""
+# ruff: noqa: F401
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Sequence
 from datetime import date, datetime
 from typing import Any
 
-from llmforecast.agent.forecaster import Forecaster, runner_for_one
-from llmforecast.agent.setup import Search, Setup
-from llmforecast.core.errors import ForecastError, InputError
-from llmforecast.core.question import Question, make_question
+from llmforecast.client import Client
+from llmforecast.core.belief import Belief
+from llmforecast.core.config import Config, Limits
+from llmforecast.core.errors import (
+    ConfigError,
+    ForecastError,
+    InputError,
+    QuotaError,
+    ServiceError,
+    TransientError,
+)
+from llmforecast.core.question import Question, Target
 from llmforecast.core.records import Run, Trial
+from llmforecast.core.usage import Usage
 from llmforecast.jobs.tasks import blocking
-from llmforecast.markets.links import is_link, question_from_link
-from llmforecast.providers.base import Provider
-from llmforecast.store.runs import RunStore
+from llmforecast.markets.listing import fetch_markets, fetch_markets_async
+from llmforecast.providers.base import Message, Provider, Reply, Request
+from llmforecast.search.base import Page, SearchEngine, SearchQuery, SearchResult
+from llmforecast.sources.market import Event, Market
 
-log = logging.getLogger(__name__)
+Search = str | SearchEngine | Sequence[str | SearchEngine] | None
 _ABOUT_THE_QUESTION = (
     "background",
     "resolution_criteria",
@@ -55,11 +65,12 @@ async def aggregate_forecasts_async(
     under `runs/` unless `save` is false. If no trial answers, this raises a `ForecastError`.
     """
     details = (background, resolution_criteria, category, closes_at, as_of, by, options, use_market_prior)
-    asked = await question_of(question, prior=prior, **dict(zip(_ABOUT_THE_QUESTION, details, strict=True)))
-    setup = _setup(provider, search, trials=trials, **settings)
-    forecaster = Forecaster(setup, RunStore() if save else None, runner_for_one(setup, max_cost))
-    async with setup:
-        return answered(await forecaster.forecast(asked), forecaster)
+    client = Client()
+    asked = await client.question(
+        question, prior=prior, **dict(zip(_ABOUT_THE_QUESTION, details, strict=True))
+    )
+    config = _config(provider=provider, search=search, trials=trials, **settings)
+    return (await client.forecast(asked, config, Limits.of(max_cost=max_cost), save=save)).value
 
 
 async def run_agent_async(
@@ -77,55 +88,18 @@ async def run_agent_async(
     """
     if settings.keys() & {"trials", "save"}:
         raise InputError("run_agent makes one trial and saves nothing: for more, use aggregate_forecasts.")
-    asked = await question_of(
-        question, prior=prior, **{name: settings.pop(name, None) for name in _ABOUT_THE_QUESTION}
+    client, details = Client(), {name: settings.pop(name, None) for name in _ABOUT_THE_QUESTION}
+    asked = await client.question(question, prior=prior, **details)
+    return await client.trial(
+        asked, _config(provider=provider, search=search, **settings), Limits.of(max_cost=max_cost)
     )
-    async with _setup(provider, search, **settings) as setup:
-        forecaster = Forecaster(setup, None, runner_for_one(setup, max_cost))
-        trial = await forecaster.one_trial(asked)
-    forecaster.budget.check()
-    return trial
 
 
 aggregate_forecasts = blocking(aggregate_forecasts_async)
 run_agent = blocking(run_agent_async)
 
 
-def _setup(provider: str | Provider | None, search: Search, **settings: Any) -> Setup:
-    if "mode" in settings:  # the search contest's own, and no promise
-        raise InputError("mode is not a known setting.")
-    return Setup(provider, search, **settings)
-
-
-def answered(run: Run, forecaster: Forecaster) -> Run:
-    """The run if it has a probability. Otherwise the reason why not is raised."""
-    if run.answering:
-        return run
-    kept = f"\nWhat was paid for is in {run.path}." if run.path else ""
-    if reason := forecaster.budget.ended:
-        raise type(reason)(f"{reason}{kept}")
-    raise ForecastError(f"No trial gave an answer. {run.trials[0].error}{kept}")
-
-
-async def question_of(question: str | Question, **details: Any) -> Question:
-    """From text, a market's link or a `Question`. A detail that is None was not given."""
-    given = {name: value for name, value in details.items() if value is not None}
-    if isinstance(question, Question):
-        if given:
-            raise InputError(f"A Question carries its own details: leave out {', '.join(given)}.")
-        return question
-    if not (isinstance(question, str) and is_link(question)):
-        given.pop("use_market_prior", None)
-        return make_question(question, **given)
-    if given.keys() & {"by", "options"}:
-        raise InputError("A market sets its own dates and options: leave out --by and --option.")
-    if "as_of" in given:
-        raise InputError(
-            "A link gives today's price and rules, which a backtest must not see: write the question out."
-        )
-    if isinstance(given.get("prior"), int | float | str):
-        given["prior"] = [given["prior"]]
-    asked, warnings = await question_from_link(question, **given)
-    for warning in warnings:
-        log.warning("%s", warning)
-    return asked
+def _config(**settings: Any) -> Config:
+    if private := settings.keys() & {"mode", "chosen"}:
+        raise InputError(f"{min(private)} is not a known setting.")
+    return Config.of(**settings)

@@ -1,14 +1,11 @@
 """A forecast made below the public functions, for what they do not offer."""
 
-from llmforecast.agent.forecaster import Forecaster, runner_for_one
-from llmforecast.agent.setup import Setup
+from llmforecast.client import Client
+from llmforecast.core.config import Config, Limits
 from llmforecast.core.events import ignore
 from llmforecast.core.question import Question
-from llmforecast.store.runs import RunStore
 
 
 async def forecast_with(listener=ignore, **settings):
-    async with Setup(**settings) as setup:
-        return await Forecaster(setup, RunStore(), runner_for_one(setup), listener).forecast(
-            Question(text="Q?")
-        )
+    done = await Client(on_event=listener).forecast(Question(text="Q?"), Config.of(**settings), Limits())
+    return done.value

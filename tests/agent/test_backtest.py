@@ -120,6 +120,16 @@ def test_what_the_screen_caught_once_gets_no_second_chance():
     assert (ANSWER in str(told), HONEST in told[-1], run.dropped) == (False, True, {"screened out": 1})
 
 
+def test_a_repeated_query_leaves_out_what_was_barred_in_between():
+    screens = iter([blind, sharp])
+    engine = FixedSearch([SearchResult("News", "https://example.org/a", ANSWER, EARLY), honest()])
+    script = [*(belief(0.3, "web_search", query) for query in ("one", "two", "one")), belief(0.6)]
+    provider = ScriptedProvider(script, lambda r: next(screens)(r) if r.schema else "So.")
+    aggregate_forecasts("Will Red win?", provider=provider, search=engine, as_of=AS_OF, trials=1)
+    told = [request.messages[-1].text for request in provider.step_requests[1:]]
+    assert [(ANSWER in text, HONEST in text) for text in told] == [(True, True), (False, True), (False, True)]
+
+
 def test_a_screen_that_failed_once_bars_nothing():
     screens = iter([lambda _: "?", blind])
     _, told = searching_twice(FixedSearch([honest()]), lambda request: next(screens)(request))

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from llmforecast.agent.calibrating import apply_fit
+from llmforecast.agent.forecaster import apply_fit
 from llmforecast.core.fit import Counts, Fit, Parameters
 from llmforecast.core.records import Run
 
@@ -92,5 +92,5 @@ def test_a_backtest_ignores_a_fit_that_knows_its_future(as_of, used):
 
 
 def test_applying_a_fit_loads_no_numpy():
-    code = "import sys, llmforecast.agent.calibrating, llmforecast.store.fits; print('numpy' in sys.modules)"
+    code = "import sys, llmforecast.agent.forecaster, llmforecast.store.fits; print('numpy' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"

@@ -146,7 +146,7 @@ def test_a_cut_off_reply_gets_more_room_unless_the_user_set_the_cap():
     assert [request.max_output_tokens for request in provider.step_requests] == [8192, 16384]
     trial, provider = trial_of(cut, cut, cut, max_output_tokens=100)
     assert {request.max_output_tokens for request in provider.step_requests} == {100}
-    assert "--max-output-tokens" in trial.error
+    assert "`max_output_tokens`" in trial.error
 
 
 def test_citations_are_checked_against_what_was_retrieved():

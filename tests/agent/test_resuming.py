@@ -2,13 +2,16 @@
 
 import asyncio
 import json
+from pathlib import Path
 
 import pytest
 
 from llmforecast import ForecastError, SearchResult, ServiceError, aggregate_forecasts
-from llmforecast.agent.batch import Job, forecast_all
+from llmforecast.agent.batch import forecast_all
 from llmforecast.agent.forecaster import Forecaster
-from llmforecast.agent.setup import Setup
+from llmforecast.agent.resume import Job
+from llmforecast.agent.services import Services
+from llmforecast.core.config import Config, Limits
 from llmforecast.core.question import Question
 from llmforecast.jobs.runner import Runner
 from llmforecast.store.evidence import evidence_path
@@ -24,19 +27,21 @@ def batch(steps, questions=("Q?",), search="none", **settings):
     """The progress, and each saved record by its question."""
 
     async def work():
-        runner = Runner(1)
-        async with Setup(ScriptedProvider(steps), search, trials=2, **settings) as setup:
-            forecaster = Forecaster(setup, RunStore(), runner, brief=False)
+        runner = Runner(Limits(concurrency=1))
+        async with Services(
+            Config.of(provider=ScriptedProvider(steps), search=search, trials=2, **settings), Path()
+        ) as services:
+            forecaster = Forecaster(services, RunStore(Path("runs")), runner, brief=False)
             jobs = [(forecaster, Job(Question(text=text))) for text in questions]
             return await forecast_all(jobs, runner, lambda *_: None)
 
     progress = asyncio.run(work())
-    records = (json.loads(path.read_text(encoding="utf-8")) for path in RunStore().paths())
+    records = (json.loads(path.read_text(encoding="utf-8")) for path in sorted(Path("runs").glob("*.json")))
     return progress, {record["question"]: record for record in records}
 
 
 def test_a_resumed_run_keeps_no_calibration_of_its_old_probability():
-    path = save_fit(fit(slope=2))
+    path = save_fit(Path(), fit(slope=2))
     _, before = batch([belief(0.75), LOST])
     assert before["Q?"]["calibrated_probability"] == pytest.approx(0.9)
     path.unlink()
@@ -47,7 +52,7 @@ def test_a_resumed_run_keeps_no_calibration_of_its_old_probability():
 
 def test_targets_of_an_earlier_run_bring_no_numbers_along(home):
     settings = {"search": "none", "trials": 1}
-    path = save_fit(fit(slope=2))
+    path = save_fit(Path(), fit(slope=2))
     first = aggregate_forecasts(
         "Who?", options=["A", "B"], provider=ScriptedProvider([belief([0.7, 0.3])]), **settings
     )
@@ -55,13 +60,15 @@ def test_targets_of_an_earlier_run_bring_no_numbers_along(home):
     again = Question(text="Who?", targets=first.targets, target_kind="options")
     with pytest.raises(ForecastError, match="No trial gave an answer"):
         aggregate_forecasts(again, provider=ScriptedProvider(lambda _: "no JSON"), **settings)
-    (failed,) = (json.loads(path.read_text()) for path in RunStore().paths() if path != first.path)
+    (failed,) = (
+        json.loads(path.read_text()) for path in sorted(Path("runs").glob("*.json")) if path != first.path
+    )
     assert [(t["probability"], t["calibrated_probability"]) for t in failed["targets"]] == [(None, None)] * 2
 
 
 def test_a_run_edited_into_no_question_stops_no_other(caplog):
     batch([belief(0.3), LOST])
-    (path,) = RunStore().paths()
+    (path,) = sorted(Path("runs").glob("*.json"))
     path.write_text(json.dumps(json.loads(path.read_text()) | {"target_kind": "options"}))
     progress, records = batch(lambda _: belief(0.3), ["Q?", "Another?"])
     assert (progress.failed, records["Another?"]["status"]) == (1, "complete")
@@ -72,7 +79,7 @@ def test_damaged_evidence_loses_no_trial():
     settings = {"search": FixedSearch([SearchResult("A", "http://127.0.0.1/a", "a")]), "keep_evidence": True}
     trial = [belief(0.3, "web_search"), belief(0.3)]
     _, before = batch([*trial, LOST], **settings)
-    evidence_path(RunStore().folder, before["Q?"]["id"]).write_text("{")
+    evidence_path(RunStore(Path("runs")).folder, before["Q?"]["id"]).write_text("{")
     progress, after = batch(trial, **settings)
     assert [trial["probability"] for trial in after["Q?"]["trials"]] == [0.3, 0.3]
     assert progress.done == 0 and "evidence could not be saved" in after["Q?"]["warnings"][-1]

@@ -163,7 +163,7 @@ def test_a_deadline_before_the_agent_starts_keeps_its_earlier_numbers(cli, home,
     assert json.loads((home / "out.json").read_text())["organization"] == "Acme"
 
 
-@pytest.mark.parametrize("other", [(*RUN, "--offline"), (*AGENT, "--trials", "3", "--max-cost", "0")])
+@pytest.mark.parametrize("other", [(*RUN, "--offline"), (*AGENT, "--max-steps", "3", "--max-cost", "0")])
 def test_replacing_the_agents_numbers_is_announced_and_can_be_undone(cli, home, model, other):
     assert "other settings" not in cli(*AGENT).err
     assert "3 questions, from other settings" in cli(*other).err

@@ -1,11 +1,12 @@
 import json
+from pathlib import Path
 
 import pytest
 
 from benchmarks import calibration, recorded
+from llmforecast.core.probability import logit, sigmoid
 from llmforecast.core.records import Run
 from llmforecast.scoring.demo import demo_ledger
-from llmforecast.stats.pooling import logit, sigmoid
 from llmforecast.store.fits import fit_path, load_fit
 from llmforecast.store.runs import RunStore, RunWriter
 
@@ -19,12 +20,12 @@ def table(home):
 
 def save_run(name, **fields):
     known = {"probability": 0.7, "outcome": 1, "settings": {"model": "m"}} | fields
-    RunWriter(RunStore(), Run(id=name, question=name, created_at="2026-01-01", **known)).save()
+    RunWriter(RunStore(Path("runs")), Run(id=name, question=name, created_at="2026-01-01", **known)).save()
 
 
 def test_a_table_is_fitted_saved_and_applied_in_row_order(cli, table, home):
     fit = cli("calibrate", "--from", table, "--method", "platt", "--json").json
-    assert fit == json.loads(fit_path().read_text()) == load_fit().model_dump(mode="json")
+    assert fit == json.loads(fit_path(Path()).read_text()) == load_fit(Path()).model_dump(mode="json")
     (home / "new.csv").write_text("probability,category\n0.9,politics\n0.2,never seen\n")
     given = fit["parameters"]
     expected = [
@@ -37,7 +38,7 @@ def test_a_table_is_fitted_saved_and_applied_in_row_order(cli, table, home):
 
 def test_platt_reports_leave_one_out_scores(cli, table):
     out = cli("calibrate", "--from", table, "--method", "platt").out
-    scores = load_fit().validation
+    scores = load_fit(Path()).validation
     assert "Leave-one-out" in out
     assert all(
         f"{x:.4f}" in out for each in (scores.before, scores.after) for x in (each.brier, each.log_loss)
@@ -47,7 +48,7 @@ def test_platt_reports_leave_one_out_scores(cli, table):
 def test_the_demo_explains_its_choice_and_saves_nothing(cli):
     done = cli("calibrate", "--demo")
     assert all(part in done.out for part in ("held-out dates", "Weight on an unseen price", "95% interval"))
-    assert "synthetic" in done.err and not fit_path().exists()
+    assert "synthetic" in done.err and not fit_path(Path()).exists()
 
 
 def test_runs_that_would_bias_a_fit_are_left_out_and_counted(cli, set_clock):
@@ -92,7 +93,7 @@ def test_a_fit_uses_only_raw_values(cli):
 )
 def test_bad_usage_is_named_and_saves_nothing(cli, args, cause):
     done = cli("calibrate", *args)
-    assert (done.code, done.out, cause in done.err, fit_path().exists()) == (2, "", True, False)
+    assert (done.code, done.out, cause in done.err, fit_path(Path()).exists()) == (2, "", True, False)
 
 
 @pytest.mark.parametrize(
@@ -104,9 +105,9 @@ def test_bad_usage_is_named_and_saves_nothing(cli, args, cause):
     ],
 )
 def test_an_unusable_fit_stops_apply_but_no_forecast(cli, table, change, cause):
-    fit_path().write_text(json.dumps(cli("calibrate", "--from", table, "--json").json | change))
+    fit_path(Path()).write_text(json.dumps(cli("calibrate", "--from", table, "--json").json | change))
     done = cli("calibrate", "--apply", table)
-    assert (done.code, cause in done.err, load_fit()) == (2, True, None)
+    assert (done.code, cause in done.err, load_fit(Path())) == (2, True, None)
 
 
 def test_platt_gives_the_known_fit_on_recorded_forecasts(cli, shared):

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from llmforecast.report.prose import FLAGS, as_flags
 from scripts import commands
 
 ROOT = Path(__file__).parents[2]
@@ -76,3 +77,18 @@ def test_a_bare_group_shows_its_help_and_a_typo_gets_a_hint(cli):
     assert "$ llmforecast runs list" in cli("runs").out
     assert "Keep score:" in cli().out
     assert "Did you mean 'forecast'?" in cli("forcast").err
+
+
+def test_the_library_names_settings_and_each_becomes_a_real_flag(leaves):
+    real = {flag for context in leaves.values() for param in context.command.params for flag in param.opts}
+    assert set(FLAGS.values()) <= real
+    assert as_flags("Raise `max_cost`, try `search=none` or see `unverified`.") == (
+        "Raise --max-cost, try --search none or see `unverified`."
+    )
+    source = ROOT / "src" / "llmforecast"
+    # Help, the advice in reports, and bubblewrap's own flags.
+    views = ("cli", "report", "core/config.py", "selfcast/summary.py", "selfcast/isolation.py")
+    for path in source.rglob("*.py"):
+        if not any(path.is_relative_to(source / view) for view in views):
+            text = re.sub(r"`llmforecast [^`]*`", "", path.read_text(encoding="utf-8"))
+            assert real.isdisjoint(re.findall(r"--[a-z-]+", text)), path

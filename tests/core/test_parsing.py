@@ -6,8 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from llmforecast import Question
-from llmforecast.agent.beliefs import parse_belief
+from llmforecast.agent.trial import read_belief
 from llmforecast.core.errors import ReplyError
+from llmforecast.core.replies import json_object
 from llmforecast.core.text import decode, percent, printable, slug
 from llmforecast.testing import belief
 
@@ -22,7 +23,7 @@ damaged = st.dictionaries(st.sampled_from([*belief(0.5), "source_ids"]), anythin
 @given(damaged.map(lambda fields: json.dumps(belief(0.5) | fields)) | st.text())
 def test_a_reply_is_a_valid_belief_or_a_reply_error(reply):
     with suppress(ReplyError):
-        parsed = parse_belief(reply, Question(text="Q?"), ["submit"])
+        parsed = read_belief(json_object(reply), Question(text="Q?"), ["submit"])
         assert 0 <= parsed.probability <= 1
         assert json.loads(parsed.model_dump_json())["probability"] == parsed.probability
 

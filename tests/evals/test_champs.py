@@ -1,5 +1,6 @@
 import asyncio
 import math
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -7,12 +8,12 @@ from hypothesis import strategies as st
 from pytest import approx
 
 from llmforecast import aggregate_forecasts
+from llmforecast.core.config import Limits, ModelConfig
 from llmforecast.core.errors import ServiceError
 from llmforecast.core.records import Run, Trial
-from llmforecast.core.settings import ModelSettings
 from llmforecast.evals import champs
 from llmforecast.evals.champs import scorecards
-from llmforecast.jobs.budget import Meter
+from llmforecast.providers.judge import JudgeModel
 from llmforecast.providers.model import Model
 from llmforecast.search.base import SearchResult
 from llmforecast.testing import FixedSearch, ScriptedProvider, belief
@@ -42,9 +43,9 @@ def case(description, source):
 
 
 def judged(runs, script, **settings):
-    provider, meter = ScriptedProvider(completions=script), Meter()
-    cards = asyncio.run(scorecards(runs, Model(provider, ModelSettings(**settings)), meter))
-    return cards, provider.completion_requests, meter
+    provider = ScriptedProvider(completions=script)
+    judge = JudgeModel(Model(provider, ModelConfig(**settings)), Path(), Limits())
+    return asyncio.run(scorecards(runs, judge)), provider.completion_requests, judge.meter
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 SAMPLES=$PWD/tests/formats/format_2 uv run pytest tests/formats/make_samples.py
 
+Keep only the files whose format is new.
 A folder that exists is never written again: it stands for the files that users already have.
 """
 
@@ -17,7 +18,7 @@ from llmforecast.testing import belief
 from tests.bench.bank.conftest import list_series, steps, tagger
 from tests.selfcast.stage import AGENT, OTHER, Stage
 from tests.servers.markets import GammaServer, gamma_event, gamma_market, resolved
-from tests.servers.models import ChatServer
+from tests.servers.models import ChatServer, chat_error
 from tests.servers.search import TavilyServer, WaybackServer
 from tests.servers.series import FredServer
 
@@ -95,6 +96,14 @@ def make_runs(run, gamma, set_clock):
     run("resolve", dates, "--target", "2027-01-06", "--outcome", "no")
 
 
+def make_unfinished(run, home, model):
+    """A batch's run that lost its model at the second step, with its journal."""
+    (home / "questions.txt").write_text("Will the canal freeze?\n")
+    model.brain = lambda call: forecaster(call) if len(call.messages) == 1 else chat_error(402, "No credit")
+    run("batch", "questions.txt", "--trials", 1, "--no-series", code=1)
+    model.brain = forecaster
+
+
 def make_contest(run, gamma):
     for number, text in ((7, "Will the harvest beat the record?"), (8, "Will a comet be named?")):
         past = {"closedTime": "2026-12-20 12:00:00+00", "endDate": "2026-12-20T00:00:00Z"}
@@ -144,10 +153,13 @@ def test_make_samples(run, home, serve, set_clock):
     set_clock("2027-01-04T12:00:00Z")
     make_fit(run, home)
     make_runs(run, gamma, set_clock)
+    make_unfinished(run, home, model)
     make_contest(run, gamma)
     make_bank(run, home, gamma, fred, set_clock)
     serve(stage, "OPENROUTER", stage.key)
     make_selfcasts(run, home, stage)
 
-    inputs = shutil.ignore_patterns(".locks", "history.csv", "problems.json", "leaderboard.*")
+    inputs = shutil.ignore_patterns(
+        ".locks", ".index.sqlite", "questions.txt", "history.csv", "problems.json", "leaderboard.*"
+    )
     shutil.copytree(home, target, symlinks=True, ignore=inputs)

@@ -22,21 +22,26 @@ from llmforecast.library.store import Library
 from llmforecast.selfcast.report_record import REPORT_FORMAT, Report
 from llmforecast.selfcast.results import read_episode
 from llmforecast.store.evidence import read_evidence
-from llmforecast.store.files import read_versioned
+from llmforecast.store.files import read_run, read_versioned
 from llmforecast.store.fits import require_fit
-from llmforecast.store.runs import read_run
 from llmforecast.testing import belief
 from tests.servers.models import ChatServer
+from tests.servers.search import TavilyServer
 
 HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
-DIGESTS = {"format_1": "e449741914babd47"}
+DIGESTS = {
+    "format_1": "e449741914babd47",
+    "format_1_batch": "d292d8433fa1ed3a",
+    "format_2": "58848d92625751d5",
+}
 BRIDGE, MILL, REGATTA = "74ecf6aab70f", "4ebafe60dd1b", "b3c33be9ae9f"
 DAM, TUNNEL, FERRY = "eeeda378468c", "3aac8647ada8", "4c608dfc3b2a"
 MARKET = f"0x{1:064x}"
 
 FILES = {
     "RUN_FORMAT": "runs/*.json",
+    "JOURNAL_FORMAT": "runs/journal/*.jsonl",
     "EVIDENCE_FORMAT": "runs/evidence/*.json",
     "JUDGEMENT_FORMAT": "judgements/*.json",
     "FIT_FORMAT": "calibration_fit.json",
@@ -50,7 +55,7 @@ FILES = {
 READERS = {
     "RUN_FORMAT": lambda path: read_run(path, Run),
     "EVIDENCE_FORMAT": read_evidence,
-    "FIT_FORMAT": lambda _: require_fit(),
+    "FIT_FORMAT": lambda _: require_fit(Path()),
     "SAMPLE_FORMAT": lambda path: read_versioned(path, QuestionSample, SAMPLE_FORMAT),
     "CONTEST_FORMAT": lambda path: read_versioned(path, Contest, CONTEST_FORMAT),
     "EPISODE_FORMAT": read_episode,
@@ -87,6 +92,8 @@ def losses(old, new, where=""):
 
 
 def number_of(path):
+    if path.suffix == ".jsonl":
+        return json.loads(path.read_bytes().splitlines()[0])["format"]
     if path.suffix == ".json":
         return stored(path)["format"]
     with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as db:
@@ -200,6 +207,34 @@ def test_runs(cli):
     assert brier == pytest.approx((0.3**2 + 0.25**2 + 0.45**2) / 3)
 
 
+def test_reading_old_runs_rewrites_none_and_gives_each_an_id_and_a_kind(cli, home):
+    before = {path: path.read_bytes() for path in home.rglob("*.json")}
+    for command in ("score", "runs export", f"runs show {MILL}", "report", f"report {BRIDGE}"):
+        assert cli(*command.split()).code == 0
+    runs = cli("runs", "list", "--json").json
+    assert [run["kind"] for run in runs] == ["yes_no"] * 3 + ["options", "by_date", "yes_no"]
+    assert len({run["question_id"] for run in runs}) == 6
+    assert {path: path.read_bytes() for path in home.rglob("*.json")} == before
+
+
+def test_an_old_contest_and_an_old_round_are_not_paid_for_again(cli, model, set_clock):
+    set_clock("2027-01-17T05:00:00Z")
+    contest = ("eval", "search", "--limit", 2, "--search", "tavily", "--mode", "single", "--trials", 1)
+    entry = ("bench", "run", "rounds/2027-01-17-llm.json", "--trials", 1, "--search", "none", "--no-series")
+    assert "4 of 4 done (4 earlier)" in cli(*contest).err
+    assert (cli(*entry, "--json").json["by_agent"], model.calls) == (2, [])
+
+
+def test_a_run_of_format_2_is_whole_and_goes_on_from_its_journal(cli, home, model, serve):
+    shutil.copytree(HERE / "format_2", home / "two")
+    for path in home.glob("two/runs/*.json"):
+        assert losses(stored(path), read_run(path, Run).model_dump(mode="json")) == []
+    serve(TavilyServer(), "TAVILY")
+    run = cli("runs", "resume", next(home.glob("two/runs/*canal*")), "--json").json
+    assert [step["belief"]["probability"] for step in run["trials"][0]["steps"]] == [0.4, 0.7]
+    assert "Work is ahead of plan." in model.calls[0].messages[-1][1]
+
+
 def test_resolving_an_old_run_changes_only_its_outcome(cli, home):
     (path,) = home.glob(f"runs/*{TUNNEL}.json")
     before = stored(path)
@@ -237,7 +272,7 @@ def test_the_fit_calibrates(cli, home):
 def test_the_library(cli):
     (case,) = cli("library", "search", "Åsby bridge", "--json").json["cases"]
     assert (case["source"], case["outcome"], case["known_on"]) == ("run", 1, "2027-01-06")
-    with Library() as library:
+    with Library(Path("library.sqlite")) as library:
         askings, outcomes = library.askings(date(2027, 8, 1)), library.outcomes(date(2027, 8, 1))
     assert [a.frozen_value for a in askings.values() if a.id == "RATE"] == [4, 4, 4.2, 4.2]
     assert {o.id: o.yes for o in outcomes} == {BRIDGE: 1, MILL: 0, DAM: 1, "RATE": 1, MARKET: 1}
@@ -272,7 +307,7 @@ def test_the_bank_is_read_and_saved_again_with_nothing_lost(home):
         return {path.name: [json.loads(line) for line in path.read_bytes().splitlines()] for path in paths}
 
     before = rows()
-    with open_bank() as bank:
+    with open_bank(Path()) as bank:
         (data_by_source, problems), tags = bank.load_all(), bank.tags()
         for name in before:
             (home / "bank" / name).unlink()

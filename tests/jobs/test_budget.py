@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from llmforecast.core.config import Limits
 from llmforecast.core.errors import CallTimeoutError, ConfigError, LimitError
 from llmforecast.core.usage import Usage
 from llmforecast.jobs.budget import Budget, Meter
@@ -41,6 +42,20 @@ def test_a_call_waits_for_what_others_give_back():
     assert asyncio.run(main()) == pytest.approx(0.2)
 
 
+def test_what_calls_in_flight_have_reserved_is_not_promised_again():
+    async def main():
+        budget = Budget(1.0)
+        first = await budget.reserve(lambda: 0.6)
+        second = asyncio.create_task(budget.reserve(lambda: 0.6))
+        await asyncio.sleep(0)
+        assert not second.done()
+        budget.settle(first, 0.5)
+        await second
+
+    with pytest.raises(LimitError):
+        asyncio.run(main())
+
+
 def test_a_call_whose_bill_never_came_counts_in_full():
     async def main(meter):
         await pay(meter, 0.3, None)
@@ -61,7 +76,7 @@ def test_an_unknown_price_is_refused_only_under_a_cap():
 
 @given(st.integers(1, 8), st.integers(0, 20), st.integers(1, 5))
 def test_no_more_units_run_than_allowed_and_earlier_jobs_go_first(width, jobs, units):
-    runner, running, peaks, order = Runner(width), set(), [0], []
+    runner, running, peaks, order = Runner(Limits(concurrency=width)), set(), [0], []
 
     async def unit(rank):
         async with runner.scheduler.slot(rank, Meter(runner.budget)) as meter:
@@ -90,5 +105,5 @@ def test_a_job_that_another_process_holds_is_tried_again_later():
             raise BusyError
         return "reused"
 
-    assert asyncio.run(Runner(1).run(["held", "free"], work)).reused == 2
+    assert asyncio.run(Runner(Limits(concurrency=1)).run(["held", "free"], work)).reused == 2
     assert seen == ["held", "free", "held"]

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from llmforecast.core.config import Limits
 from llmforecast.jobs.budget import Meter
 from llmforecast.jobs.runner import Runner
 from llmforecast.store.files import ensure_writable, write_atomically
@@ -16,7 +17,7 @@ from llmforecast.store.runs import RunStore
 def test_time_left_allows_for_jobs_that_run_side_by_side(monkeypatch):
     now, left = [0.0], []
     monkeypatch.setattr("llmforecast.jobs.runner.time", SimpleNamespace(monotonic=lambda: now[0]))
-    runner = Runner(10, on_progress=lambda progress: left.append(progress.seconds_left))
+    runner = Runner(Limits(concurrency=10), on_progress=lambda progress: left.append(progress.seconds_left))
 
     async def work(rank, _):
         async with runner.scheduler.slot(rank, Meter(runner.budget)):
@@ -36,7 +37,7 @@ def test_a_stretch_of_reused_jobs_can_be_interrupted():
         return "reused"
 
     async def interrupt():
-        task = asyncio.create_task(Runner().run(range(1000), work))
+        task = asyncio.create_task(Runner(Limits()).run(range(1000), work))
         while not seen:
             await asyncio.sleep(0)
         task.cancel()
@@ -76,7 +77,7 @@ def test_a_batch_lifts_a_low_limit_on_open_files():
     script = """
 import os, resource
 resource.setrlimit(resource.RLIMIT_NOFILE, (64, 500))
-from llmforecast.cli.batching import resumable
+from llmforecast.cli.output import resumable
 assert resource.getrlimit(resource.RLIMIT_NOFILE)[0] == 64
 with resumable():
     print(len([os.dup(1) for _ in range(400)]))

@@ -1,4 +1,5 @@
 from datetime import date, timedelta
+from pathlib import Path
 
 import pytest
 
@@ -100,7 +101,7 @@ def test_a_market_gets_its_price_or_else_its_sources_rate(home):
     early = rounds.market("early", "Will it?", DUES[0], date(2030, 1, 1))
     rows = [rounds.resolution(each, DUES[1], int(each is early)) for each in (*asked, early)]
     rounds.write_round(home, DUES[0], [*asked, early], rows)
-    with Library() as library:
+    with Library(Path("library.sqlite")) as library:
         rounds.sync(library, home)
         view = OutsideView(library, DUE)
     for price, expected in ((0.62, 0.62), ("N/A", 1 / 5), (62, 1 / 5)):

@@ -1,6 +1,7 @@
 """Syncing and searching, mostly through the commands."""
 
 from datetime import date, timedelta
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -84,7 +85,7 @@ def test_any_text_can_be_searched_for(folder):
     def check(text):
         assert all("Sudan" in case.question for case in similar(library, text, date.max).cases)
 
-    with open_library() as library:
+    with open_library(Path()) as library:
         check()
 
 
@@ -157,12 +158,12 @@ def test_dates_of_a_run_are_one_case_and_options_one_each(cli, search):
 def test_mistakes_get_a_remedy_and_leave_no_library(cli, args, message):
     done = cli("library", *args)
     assert (done.code, message in done.err) == (2, True)
-    assert open_library() is None
+    assert open_library(Path()) is None
 
 
 def test_a_failed_download_leaves_no_library(cli):
     assert cli("library", "sync").code == 1
-    assert open_library() is None
+    assert open_library(Path()) is None
 
 
 def test_a_download_fetches_only_what_the_library_lacks(folder, cli, serve):
@@ -175,7 +176,7 @@ def test_a_download_fetches_only_what_the_library_lacks(folder, cli, serve):
 
 def test_searches_share_one_reading_until_the_day_or_the_file_changes(folder, monkeypatch):
     day, reads = date(2026, 1, 1), []
-    with open_library() as library, open_library() as other:
+    with open_library(Path()) as library, open_library(Path()) as other:
         outcomes = library.outcomes
         monkeypatch.setattr(library, "outcomes", lambda on: reads.append(on) or outcomes(on))
         assert [len(similar(library, text, day).cases) for text in (ASKED, "crude oil")] == [2, 1]

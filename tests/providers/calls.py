@@ -2,7 +2,7 @@
 
 import asyncio
 
-from llmforecast.core.settings import ModelSettings
+from llmforecast.core.config import ModelConfig
 from llmforecast.jobs.budget import Meter
 from llmforecast.providers.base import Message, Request
 from llmforecast.providers.model import Model
@@ -53,5 +53,5 @@ def answered(reply, text):
 
 def step_with_retries(provider, **settings):
     meter = Meter()
-    model = Model(provider, ModelSettings(**settings))
+    model = Model(provider, ModelConfig(**settings))
     return run(provider, model.step("Forecast.", [QUESTION], SCHEMA, meter)), meter.usage

@@ -29,7 +29,7 @@ def formats(server):
 
 
 def test_an_address_is_required():
-    with pytest.raises(ConfigError, match="--base-url"):
+    with pytest.raises(ConfigError, match="`base_url`"):
         CompatibleProvider()
 
 
@@ -62,7 +62,7 @@ def test_the_only_model_is_taken(server, provider):
 @pytest.mark.parametrize(
     ("listing", "words"),
     [
-        ({"data": [{"id": "a"}, {"id": "b"}]}, r"\(a, b\): use --model"),
+        ({"data": [{"id": "a"}, {"id": "b"}]}, r"\(a, b\): use `model`"),
         ({"data": None}, "lists no model"),
         ("<html></html>", "check the address"),
     ],

@@ -43,7 +43,7 @@ def test_a_step_forces_the_function_and_sends_no_temperature(server, gemini):
     assert body["toolConfig"] == {"functionCallingConfig": forced}
     assert body["tools"][0]["functionDeclarations"][0]["parameters_json_schema"] == SCHEMA
     assert body["generationConfig"] == {"maxOutputTokens": 1000, "thinkingConfig": {"thinking_level": "HIGH"}}
-    assert "--temperature had no effect" in reply.warning
+    assert "`temperature` had no effect" in reply.warning
 
 
 def test_googles_own_variables_change_nothing(server, gemini, monkeypatch, closed_url):
@@ -168,7 +168,7 @@ def test_a_withheld_reply_is_final_and_names_the_reason(server, gemini, reason):
         (quota("RequestsPerMinute", "Quota exceeded, limit: 0, model: x"), QuotaError, "no quota"),
         (gemini_error(403, "Key reported as leaked", "PERMISSION_DENIED"), ConfigError, "leaked"),
         (gemini_error(400, "Location is not supported", "FAILED_PRECONDITION"), ConfigError, "Location"),
-        (gemini_error(400, "The input token count exceeds the maximum"), ServiceError, "--context-tokens"),
+        (gemini_error(400, "The input token count exceeds the maximum"), ServiceError, "`context_tokens`"),
         (gemini_error(400, "Invalid argument"), ServiceError, "HTTP 400: Invalid argument"),
     ],
 )
@@ -187,7 +187,7 @@ def test_a_quota_per_minute_gives_its_delay(server, gemini):
 
 
 def test_a_level_that_the_model_lacks_names_the_flag(gemini):
-    with pytest.raises(ConfigError, match="--thinking"):
+    with pytest.raises(ConfigError, match="`thinking`"):
         step(gemini, model="gemini-4-carbon", thinking="minimal")
 
 

@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
+from llmforecast.core.config import ModelConfig
 from llmforecast.core.errors import ConfigError, ServiceError, TransientError, UnreachableError
-from llmforecast.core.settings import ModelSettings
 from llmforecast.jobs.budget import Meter
 from llmforecast.providers.deepseek import DeepSeekProvider
 from llmforecast.providers.gemini import GeminiProvider
@@ -39,7 +39,7 @@ def test_a_step_is_answered_and_priced(kind, server):
 
 def test_the_summarizer_writes_text_or_json(kind, server):
     provider = kind()
-    model = Model(provider, ModelSettings())
+    model = Model(provider, ModelConfig())
     assert run(provider, model.summarize("Be brief.", "A page.", Meter())).text == "Hello."
     assert run(provider, model.summarize("Be brief.", "A page.", Meter(), {})).text == '{"ok": true}'
     assert {call.model for call in server.calls} == {kind.summarizer_model}

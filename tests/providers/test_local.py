@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from llmforecast import ConfigError, Question
-from llmforecast.agent.beliefs import belief_schema
+from llmforecast.agent.trial import belief_schema
 from llmforecast.providers import local
 from llmforecast.providers.weights import HubError
 from tests.servers.search import TavilyServer

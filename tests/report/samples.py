@@ -3,8 +3,8 @@
 import random
 from datetime import date, timedelta
 from html.parser import HTMLParser
+from pathlib import Path
 
-from llmforecast.agent.briefing import headline
 from llmforecast.core.records import Run, RunHead
 from llmforecast.evals.contest_record import Contest
 from llmforecast.report.contest import contest_page
@@ -108,7 +108,7 @@ def full_run(**fields):
     )
     run = Run.model_validate(data | fields)
     if run.answering and "summary" not in fields:
-        run.summary = headline(run) + "\n\n**Bottom line**: late, as usual."
+        run.summary = run.rules.headline(run) + "\n\n**Bottom line**: late, as usual."
     return run
 
 
@@ -268,7 +268,18 @@ def hostile_text(url):
     )
 
 
-_TYPED = {"status", "target_kind", "confidence", "terminated_by", "read_as", "verdict", "action", "source_id"}
+_TYPED = {
+    "kind",
+    "role",
+    "status",
+    "target_kind",
+    "confidence",
+    "terminated_by",
+    "read_as",
+    "verdict",
+    "action",
+    "source_id",
+}
 _DATES = {"created_at", "closes_at", "as_of", "resolved_on", "published"}
 _KEYED = {"dropped", "left_out", "warnings", "outcomes", "stated"}
 
@@ -304,7 +315,7 @@ def every_page(text=None):
     runs = [made(run) for run in (full_run(), options_run(), failed_run(), backtest, *heads(40))]
     return {
         **{
-            name: run_page(run)
+            name: run_page(run, Path())
             for name, run in zip(("run", "options", "failed", "backtest"), runs, strict=False)
         },
         "record": record_page(runs, backtests=False, unreadable=[text or "a.json is not valid JSON."]),

@@ -1,11 +1,13 @@
 import asyncio
+from pathlib import Path
 
 import pytest
 
 from llmforecast import aggregate_forecasts
+from llmforecast.core.config import Limits, ModelConfig
 from llmforecast.core.records import Run
-from llmforecast.core.settings import ModelSettings
 from llmforecast.evals.champs import saved_scorecard, scorecards
+from llmforecast.providers.judge import JudgeModel
 from llmforecast.providers.model import Model
 from llmforecast.report.footnotes import Footnotes
 from llmforecast.report.run_page import belief_chart, run_page
@@ -16,7 +18,7 @@ from tests.scoring.saved_runs import record
 
 
 def missing(run, *phrases):
-    text = Page(run_page(run)).text
+    text = Page(run_page(run, Path())).text
     return [phrase for phrase in phrases if phrase not in text]
 
 
@@ -65,7 +67,7 @@ def test_evidence_and_cases_lead_to_their_sources_or_are_marked():
         "Will Artemis I fly in 2021? library",
         "1 retrieved and not cited in an answer Ten facts",
     )
-    html = run_page(full_run())
+    html = run_page(full_run(), Path())
     assert {link for link in Page(html).values("href") if not link.startswith("#")} == {
         "https://polymarket.com/event/artemis-iii",
         "https://news.example/slip",
@@ -116,14 +118,14 @@ def test_options_come_likeliest_first_and_each_has_its_chart():
     assert not missing(
         run, "Spain Yes 60% 50–70% 60% 30% 35% Brazil No 25% 20–30%", "Trial 2: 20% / 70% / 10%"
     )
-    assert Page(run_page(run)).values("aria-label")[0] == (
+    assert Page(run_page(run, Path())).values("aria-label")[0] == (
         "Belief by step: trial 1 from 40% to 50%; trial 2 from 40% to 70%."
     )
     assert not missing(options_run(target_kind="by_date"), "Date Forecast Calibrated Prior Price Brazil")
 
 
 def test_a_failed_run_has_no_number():
-    text = Page(run_page(failed_run())).text
+    text = Page(run_page(failed_run(), Path())).text
     assert "No forecast" in text and "The server hung up." in text
     assert "chance of Yes" not in text and "CHAMPS" not in text
 
@@ -157,8 +159,8 @@ def test_judged_marks_appear_only_once_they_are_saved(home):
     assert not missing(run, "Pre-mortem not judged") and not (home / "judgements").exists()
 
     provider = ScriptedProvider(completions=[{"pre_mortem": 2, "synthesis": 1, "no_sacred_cows": 0}])
-    (card,) = asyncio.run(scorecards([run], Model(provider, ModelSettings())))
+    (card,) = asyncio.run(scorecards([run], JudgeModel(Model(provider, ModelConfig()), home, Limits())))
     (home / "judgements" / "damaged.json").write_text("{")
-    assert saved_scorecard(run) == (card, "scripted/scripted")
+    assert saved_scorecard(run, Path()) == (card, "scripted/scripted")
     assert not missing(run, "Pre-mortem 0.50 S Synthesis 0.25", "model-rated by scripted/scripted")
-    assert saved_scorecard(full_run(question="Another?"))[1] is None
+    assert saved_scorecard(full_run(question="Another?"), Path())[1] is None

@@ -8,14 +8,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from llmforecast.core.errors import InputError
-from llmforecast.core.rows import ForecastRow
+from llmforecast.core.fit import ForecastRow
+from llmforecast.core.probability import sigmoid
 from llmforecast.scoring.calibrate import calibrate_rows, cautions, make_fit
 from llmforecast.scoring.demo import demo_ledger
 from llmforecast.scoring.ledger import Ledger
 from llmforecast.stats import holdout, shrunk
-from llmforecast.stats.calibrated import calibrated
 from llmforecast.stats.holdout import fit_data
-from llmforecast.stats.pooling import sigmoid
 from llmforecast.stats.scores import brier
 
 START = date(2025, 1, 1)
@@ -48,12 +47,12 @@ def test_a_calibrated_forecaster_is_mostly_left_exactly_alone():
     fits = [fit(simulate(150, seed)) for seed in range(20)]
     unchanged = [each for each in fits if each.parameters.is_identity]
     assert len(unchanged) >= 16
-    assert all(calibrated(unchanged[0], p, "new", 0.9, True) == p for p in (0, 1e-9, 0.3, 1))
+    assert all(unchanged[0].apply(p, "new", 0.9, True) == p for p in (0, 1e-9, 0.3, 1))
 
 
 def test_each_group_has_its_own_weight_and_an_absent_group_has_none():
     assert DEMO.parameters.weight_unseen > 0.8 and DEMO.parameters.weight_seen == 0
-    assert calibrated(DEMO, 0.3, "x", 0.9, True) == calibrated(DEMO, 0.3, "x", None, False)
+    assert DEMO.apply(0.3, "x", 0.9, True) == DEMO.apply(0.3, "x", None, False)
     useless = [replace(row, prior=1 - row.probability) for row in simulate(200)]
     both = fit(demo_ledger().rows + useless).parameters
     assert both.weight_unseen > 0.8 and both.weight_seen == 0
@@ -61,8 +60,8 @@ def test_each_group_has_its_own_weight_and_an_absent_group_has_none():
 
 def test_a_weight_alone_leaves_rows_without_a_prior_unchanged():
     weighted = DEMO.model_copy(update={"parameters": type(DEMO.parameters)(weight_seen=0.25)})
-    assert calibrated(weighted, 0.123, "x", None, True) == 0.123
-    assert [calibrated(weighted, 0.4, "x", prior, True) for prior in (0, 1)] == pytest.approx([0.3, 0.55])
+    assert weighted.apply(0.123, "x", None, True) == 0.123
+    assert [weighted.apply(0.4, "x", prior, True) for prior in (0, 1)] == pytest.approx([0.3, 0.55])
 
 
 def test_copies_of_a_question_are_no_more_evidence():
@@ -173,5 +172,5 @@ def test_the_default_gives_a_finite_fit_on_any_rows(cases, dates):
 
 @given(chances, chances, st.none() | chances, st.sampled_from(["politics", "unseen"]))
 def test_calibration_keeps_the_order_and_is_never_certain(p, q, prior, category):
-    low, high = (calibrated(DEMO, x, category, prior, False) for x in sorted((p, q)))
+    low, high = (DEMO.apply(x, category, prior, False) for x in sorted((p, q)))
     assert 0 < low <= high + 1e-12 and high < 1

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from llmforecast.core.errors import InputError
-from llmforecast.scoring.outcomes import NewOutcome, set_outcomes
+from llmforecast.store.outcomes import NewOutcome, set_outcomes
 from tests.scoring.saved_runs import record, save, with_targets
 
 
@@ -123,16 +123,16 @@ def test_likely_slips_get_a_warning(cli):
 
 def test_the_library_overwrites_nothing_unless_asked():
     path = save(with_targets("separate", "A", "B"))
-    set_outcomes(path, {"A": NewOutcome(0)})
-    done = set_outcomes(path, {"1": NewOutcome(1), "2": NewOutcome(1, date(2025, 3, 1))})
+    set_outcomes([path], {"A": NewOutcome(0)})
+    done = set_outcomes([path], {"1": NewOutcome(1), "2": NewOutcome(1, date(2025, 3, 1))})
     assert outcomes(path) == [0, 1]
-    assert ([c.label for c in done.changes], [c.label for c in done.withheld]) == (["B"], ["A"])
+    assert [change.label for change in done.changes] == ["B"]
 
 
 def test_edits_at_the_same_time_all_last():
     path = save(with_targets("separate", *"ABCDEFGH"))
     with ThreadPoolExecutor(8) as pool:
-        list(pool.map(lambda name: set_outcomes(path, {name: NewOutcome(1)}), "ABCDEFGH"))
+        list(pool.map(lambda name: set_outcomes([path], {name: NewOutcome(1)}), "ABCDEFGH"))
     assert outcomes(path) == [1] * 8
 
 
@@ -144,7 +144,7 @@ def test_no_sequence_of_answers_leaves_targets_incoherent(kind, answers):
     path = save(with_targets(kind, *"ABCD"))
     for name, outcome in answers:
         with suppress(InputError):
-            set_outcomes(path, {name: NewOutcome(outcome)}, overwrite=True)
+            set_outcomes([path], {name: NewOutcome(outcome)}, overwrite=True)
     known = [outcome for outcome in outcomes(path) if outcome != "void"]
     if kind == "by_date":
         assert known == sorted(known, key=[0, None, 1].index)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from llmforecast.core.rows import ForecastRow
+from llmforecast.core.fit import ForecastRow
 from llmforecast.report.scores import answers
 from llmforecast.scoring.ledger import Ledger
 from llmforecast.scoring.score import compare, score

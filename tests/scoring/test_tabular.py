@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from llmforecast.core.errors import InputError
-from llmforecast.core.records import Run, RunHead
-from llmforecast.core.rows import ForecastRow
+from llmforecast.core.fit import ForecastRow
+from llmforecast.core.records import Run
 from llmforecast.scoring.ledger import from_runs, read_rows
 from llmforecast.store.runs import RunStore, RunWriter
 
@@ -23,7 +23,9 @@ def test_every_column_reaches_the_row():
         "Will  It?,62%,yes,eu,0.5,0.4,no,0.7,2027-01-02,2027-02-03,m,$0.25\n"
     )
     days = date(2027, 1, 2), date(2027, 2, 3)
-    assert ledger.rows == [ForecastRow("will it?", 0.62, 1, "eu", 0.5, False, 0.4, 0.7, *days, "m", 0.25)]
+    assert ledger.rows == [
+        ForecastRow("will it?", 0.62, 1, "eu", 0.5, False, 0.4, 0.7, *days, "m", 0.25, "Will  It?")
+    ]
 
 
 def test_trials_are_pooled_unless_there_is_a_probability():
@@ -100,8 +102,8 @@ def runs(set_clock):
         ]
     ):
         run = Run(**{"id": f"id{n}", "question": f"Q{n}?", "created_at": f"2027-01-0{n + 1}T12:00Z"} | fields)
-        RunWriter(RunStore(), run).save()
-    return list(RunStore().load(RunHead))
+        RunWriter(RunStore(Path("runs")), run).save()
+    return list(RunStore(Path("runs")).query().runs)
 
 
 @pytest.mark.parametrize("name", ["out.csv", "out.tsv", "out.jsonl", "out.json"])

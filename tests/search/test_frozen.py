@@ -26,7 +26,7 @@ def store(home):
 def test_live_evidence_is_known_from_its_retrieval(store, caplog):
     engine = store("a", MARCH, {"snippet": "Rates held.", "published": "2020-01-01T00:00:00Z"})
     assert search(engine, before=date(2026, 3, 5)) == search(engine, before=date(2026, 3, 4)) == []
-    assert caplog.text.count("--as-of 2026-03-06") == 1
+    assert caplog.text.count("`as_of=2026-03-06`") == 1
     (result,) = search(engine, before=date(2026, 3, 6))
     assert (result.snippet, result.captured, result.published.year) == ("Rates held.", MARCH, 2020)
     assert read(engine, URL) is None and search(engine, exclude_domains=("news.example",)) == []
@@ -55,9 +55,9 @@ def test_a_damaged_file_is_skipped(store, home, caplog):
 
 
 def test_no_evidence(store, home):
-    with pytest.raises(ConfigError, match="--keep-evidence"):
+    with pytest.raises(ConfigError, match="`keep_evidence`"):
         FrozenSearch(home)
-    with pytest.raises(ConfigError, match="--keep-evidence"):
+    with pytest.raises(ConfigError, match="`keep_evidence`"):
         search(store("a", MARCH))
 
 

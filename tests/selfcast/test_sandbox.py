@@ -290,7 +290,7 @@ def test_only_so_many_programs_run_at_once(bare):
 
 def test_without_bubblewrap_it_refuses_unless_told(monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
-    with pytest.raises(ConfigError, match=r"apt install bubblewrap.*--unsafe-exec"):
+    with pytest.raises(ConfigError, match=r"apt install bubblewrap.*`unsafe_exec`"):
         asyncio.run(choose_sandbox(False))
     assert asyncio.run(choose_sandbox(True)).name == "no sandbox"
 
@@ -305,7 +305,7 @@ def test_a_bubblewrap_that_refuses_is_quoted(box, monkeypatch, public):
     )
     (public / "bwrap").chmod(0o755)
     monkeypatch.setenv("PATH", str(public))
-    with pytest.raises(ConfigError, match=r"(?s)No permissions to create.*--unsafe-exec"):
+    with pytest.raises(ConfigError, match=r"(?s)No permissions to create.*`unsafe_exec`"):
         asyncio.run(choose_sandbox(False))
 
 

@@ -5,11 +5,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import isotonic_regression
 
-from llmforecast.stats.pooling import logit, logit_mean, non_decreasing, pool, sigmoid
+from llmforecast.core.belief import Answer
+from llmforecast.core.kinds import KINDS
+from llmforecast.core.probability import logit, logit_mean, sigmoid
 
 probability = st.floats(0, 1)
 some = st.lists(probability, min_size=1, max_size=8)
 trials = st.lists(st.lists(probability, min_size=3, max_size=3), min_size=1, max_size=5)
+
+
+def pool(rows, kind="separate"):
+    return KINDS[kind].pool([Answer(probabilities=row) for row in rows])
 
 
 def test_values_worked_by_hand():
@@ -37,7 +43,7 @@ def test_the_pool_lies_among_its_trials_and_treats_yes_and_no_alike(ps):
 
 @given(some)
 def test_non_decreasing_is_the_least_squares_fit(ps):
-    assert non_decreasing(ps) == pytest.approx(list(isotonic_regression(ps).x))
+    assert KINDS["by_date"].coherent(ps) == pytest.approx(list(isotonic_regression(ps).x))
 
 
 @given(trials)

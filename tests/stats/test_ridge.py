@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import expit
 
-from llmforecast.stats.pooling import logit
+from llmforecast.core.probability import logit
 from llmforecast.stats.ridge import Prior, fit_ridge
 
 ROW = st.dictionaries(st.sampled_from("abc"), st.floats(-5, 5))

@@ -1,93 +1,142 @@
-"""Many forecasts. A run's id follows from its question and settings, so its file is the resume journal."""
+"""Many forecasts: what a batch would do and cost, and doing it."""
 
 from __future__ import annotations
 
-import hashlib
-import json
 import logging
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import fmean
 
 from llmforecast.agent.forecaster import Forecaster
-from llmforecast.agent.setup import Setup
-from llmforecast.agent.tally import new_run
-from llmforecast.core.errors import InputError, StoreError
+from llmforecast.agent.resume import Job, Match, SavedRuns, changes, chosen_for, is_finished
+from llmforecast.agent.services import Services
+from llmforecast.core.config import Config
+from llmforecast.core.errors import ConfigError, InputError, StoreError
+from llmforecast.core.events import Notice, Progress
 from llmforecast.core.question import Question
-from llmforecast.core.records import Run
-from llmforecast.jobs.runner import JobStatus, Progress, Runner
-from llmforecast.store.runs import RunStore, RunWriter, read_run
+from llmforecast.core.records import Run, RunHead
+from llmforecast.core.text import count
+from llmforecast.jobs.budget import unpriced
+from llmforecast.jobs.runner import JobStatus, Runner
+from llmforecast.store.files import read_run
+from llmforecast.store.outcomes import NewOutcome, set_outcomes
+from llmforecast.store.runs import RunStore
 
 log = logging.getLogger(__name__)
-_LEARNED_LATER = {"outcome": True, "resolved_on": True, "market_price": True}
+
+_AUTO_USUAL = 3  # about what `auto` uses on average
+_ENOUGH_TO_MEASURE, _RECENT_RUNS = 3, 200
 
 
-@dataclass(frozen=True, slots=True)
-class Job:
-    """`key` names the question where its wording or prior may change from one attempt to the next.
+@dataclass(frozen=True)
+class Plan:
+    """A dry run. `trials` is the number that each job still needs, and `basis` says where the cost comes from."""
 
-    A different `label` makes a new run of the same question.
-    """
+    trials: list[int] | None
+    cost_usd: float | None
+    basis: str
+    notices: list[str] = field(default_factory=list)
 
-    question: Question
-    key: str | None = None
-    label: str = ""
 
-    def run_id(self, setup: Setup) -> str:
-        asked = self.key or self.question.model_dump(
-            mode="json",
-            exclude_defaults=True,
-            exclude={**_LEARNED_LATER, "targets": {"__all__": _LEARNED_LATER}},
+def _notices(matches: Sequence[Match]) -> list[str]:
+    """What the user should know first. A run that another job of the same work uses is not being replaced."""
+    used = {match.run_id: match for match in matches}
+    counts = Counter(
+        m.notice for m in used.values() if m.notice and not (m.passed_over and m.passed_over <= used.keys())
+    )
+    return [f"{count(n, 'question')} will be {notice}." for notice, n in counts.most_common()]
+
+
+def plan(jobs: Sequence[Job], config: Config, home: Path, store: RunStore, *, brief: bool = True) -> Plan:
+    """What is left to do, found with no call. The work can be listed without a key."""
+    try:
+        services = Services(config, home)
+    except ConfigError as error:
+        return Plan(None, None, unpriced(error))
+    saved, wanted = (
+        SavedRuns(store, services, brief=brief),
+        _AUTO_USUAL if services.trials == "auto" else services.trials,
+    )
+    matches, trials, counted = [saved.find(job) for job in jobs], [], set()
+    for match in matches:
+        run, done = match.run, match.finished or match.run_id in counted
+        trials.append(
+            0 if done else max(wanted - run.info.n_answers, int(run.status != "complete")) if run else wanted
         )
-        identity = [asked, self.label, setup.describe(), setup.prompts.hash]
-        return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:12]
+        counted.add(match.run_id)
+    alike = [run for run in saved.runs[-_RECENT_RUNS:] if run.info.n_answers and not changes(run, services)]
+    costs = [run.usage.cost_usd / run.info.n_answers for run in alike if run.usage.cost_usd is not None]
+    each, basis = services.trial_cost(), "a rough guess from list prices"
+    if len(costs) >= _ENOUGH_TO_MEASURE:
+        each, basis = fmean(costs), f"from your last {len(costs)} such runs"
+    if each is None:
+        return Plan(trials, None, f"the price of {services.unpriced()} is not known", _notices(matches))
+    return Plan(trials, each * sum(trials), basis, _notices(matches))
 
 
 async def forecast_all(
-    work: Sequence[tuple[Forecaster, Job]], runner: Runner, on_run: Callable[[int, Run], None]
+    work: Sequence[tuple[Forecaster, Job]], runner: Runner, on_run: Callable[[int, RunHead], None]
 ) -> Progress:
     """Finish every job, in order as far as concurrency allows. `on_run` gets each run with its job's index."""
+    saved = {f: SavedRuns(f.store, f.services, brief=f.brief, quiet=True) for f in dict(work) if f.store}
+    matches = [saved[forecaster].find(job) for forecaster, job in work]
+    for notice in _notices(matches):
+        work[0][0].emit(Notice(notice))
 
-    async def one(rank: int, item: tuple[Forecaster, Job]) -> JobStatus:
-        forecaster, job = item
-        assert forecaster.store is not None
-        run_id = job.run_id(forecaster.setup)
-        only_look = nullcontext(forecaster.store.path_of(run_id))
-        with only_look if runner.budget.ended else forecaster.store.claim(run_id) as path:
-            try:
-                run = read_run(path, Run) if path else new_run(job.question, forecaster.setup, run_id)
-                if path and not forecaster.is_finished(run):
-                    run.asked()  # a file edited by hand may no longer hold a question
-            except InputError as error:
-                log.warning("%s Mend or delete it, and run this again.", error)
-                return "failed"
-            if path:
-                _add_outcomes(run, job.question, forecaster.store)
-            ending = await _finish(forecaster, run, rank)
-        if run.trials:
-            on_run(rank, run)
-        return ending
+    async def one(index: int, item: tuple[Forecaster, Job]) -> JobStatus:
+        try:
+            run, status = await _finish(*item, matches[index], index)
+        except InputError as error:
+            log.warning("%s Mend or delete it, and run this again.", error)
+            return "failed"
+        if run.info.n_answers or (isinstance(run, Run) and run.trials):
+            on_run(index, run)
+        return status
 
     return await runner.run(work, one)
 
 
-async def _finish(forecaster: Forecaster, run: Run, rank: int) -> JobStatus:
-    if run.path and forecaster.is_finished(run):
-        return "reused"
-    if not forecaster.budget.ended:
-        await forecaster.finish(run, rank)
-    if run.status == "complete" and not isinstance(forecaster.budget.ended, StoreError):
-        return "done"
-    return "unfinished" if forecaster.budget.ended else "failed"
+async def _finish(forecaster: Forecaster, job: Job, match: Match, priority: int) -> tuple[RunHead, JobStatus]:
+    store, services, budget, found = forecaster.store, forecaster.services, forecaster.budget, match.run
+    assert store is not None
+    if found:
+        _add_outcomes(found, job.question)
+        if match.finished:
+            return found, "reused"
+    with nullcontext(store.path_of(match.run_id)) if budget.ended else store.claim(match.run_id) as named:
+        path = found.path if found else named
+        run = read_run(path, Run) if path else forecaster.new_run(job.question, match.run_id)
+        if path and is_finished(
+            run, store, services.trials, brief=forecaster.brief
+        ):  # by another process or row
+            _add_outcomes(run, job.question)
+            return run, "reused"
+        if budget.ended:
+            return run, "unfinished"
+        run.chosen = sorted(chosen_for(run) | services.config.chosen & services.describe().keys())
+        run.resume_key, run.settings = (
+            job.resume_key,
+            services.describe() | run.settings | {"trials": services.trials},
+        )
+        await forecaster.finish(run, priority)
+    if run.status == "complete" and not isinstance(budget.ended, StoreError):
+        return run, "done"
+    return run, "unfinished" if budget.ended else "failed"
 
 
-def _add_outcomes(run: Run, question: Question, store: RunStore) -> None:
-    """Outcomes added to the input since the run was made. One that the run has already stays."""
-    given = {target.id: target for target in question.targets}
-    pairs = [(target, given[target.id]) for target in run.targets if target.id in given]
-    changed = False
-    for claim, source in pairs if run.targets else [(run, question)]:
-        if claim.outcome is None and source.outcome is not None:
-            claim.outcome, claim.resolved_on, changed = source.outcome, source.resolved_on, True
-    if changed:
-        RunWriter(store, run).save()
+def _add_outcomes(run: RunHead, question: Question) -> None:
+    """Record outcomes that were added to the input since the run was made. One that the run has stays."""
+    still_open = {
+        getattr(claim, "id", None) if run.targets else None for claim in run.claims if claim.outcome is None
+    }
+    answers = {
+        key and f"id:{key}": NewOutcome(claim.outcome, claim.resolved_on, undated=True)
+        for claim in question.claims
+        if claim.outcome is not None and (key := getattr(claim, "id", None)) in still_open
+    }
+    if answers and run.path:
+        settled = set_outcomes([run.path, *run.info.question_files], answers).run
+        run.outcome, run.resolved_on, run.targets = settled.outcome, settled.resolved_on, settled.targets

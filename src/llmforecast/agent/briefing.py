@@ -6,14 +6,12 @@ import re
 from urllib.parse import quote
 
 from llmforecast.agent.citations import RESULT_ID
-from llmforecast.agent.prompting import about
-from llmforecast.agent.setup import Setup
+from llmforecast.agent.research import Research
 from llmforecast.core.belief import UNVERIFIED, Belief
 from llmforecast.core.errors import ServiceError
-from llmforecast.core.question import Question
 from llmforecast.core.records import Run, Source, Trial
 from llmforecast.core.replies import TEXT, json_object, record
-from llmforecast.core.text import count, one_line, percent, printable
+from llmforecast.core.text import one_line, percent, printable
 from llmforecast.jobs.budget import Meter
 
 _MARKDOWN_LINK = re.compile(r"!?\[([^\[\]]*)\]\((?:[^()\s]|\([^()\s]*\))*(?: \"[^\"]*\")?\)")
@@ -25,27 +23,6 @@ _PARTS = {
     "bottom_line": "Bottom line",
 }
 _CITATION = re.compile(r"\[(\d{1,3}(?:\s*[,;]\s*\d{1,3})*)\]")
-
-
-def headline(run: Run) -> str:
-    """The pooled probability and the spread of the trials."""
-    n = len(run.answering)
-
-    def line(index: int, probability: float | None) -> str:
-        low, high = run.spread(index)
-        spread = (
-            f", from {percent(low)} to {percent(high)}" if high > low else ", in agreement" if n > 1 else ""
-        )
-        return f"**{percent(probability or 0)}** ({count(n, 'trial')}{spread})"
-
-    if not run.targets:
-        return f"Forecast: {line(0, run.probability)}"
-    return "\n".join(f"- {_literal(t.label)}: {line(i, t.probability)}" for i, t in enumerate(run.targets))
-
-
-def _literal(text: str) -> str:
-    """Text that Markdown shows as it is."""
-    return re.sub(r"([\\`*_<&~]|\](?=[(:]))", r"\\\1", one_line(text))
 
 
 def source_key(source: Source) -> str:
@@ -120,17 +97,16 @@ def _from_parts(reply: str) -> str:
     return "\n\n".join(f"**{title}**: {parts[name]}" for name, title in _PARTS.items() if name in parts)
 
 
-async def write_briefing(run: Run, question: Question, setup: Setup, meter: Meter) -> str:
-    sources = SourceList()
+async def write_briefing(run: Run, research: Research, meter: Meter) -> str:
+    sources, headline = SourceList(), run.rules.headline(run)
     notes = [_notes(trial, sources) for trial in run.answering]
     listed = [f"[{n}] {s.title} ({s.published or 'undated'})" for n, s in enumerate(sources.sources, 1)]
-    prompt = setup.prompts.render(
-        "briefing", **about(question), headline=headline(run), notes=notes, sources=listed
+    tight = research.services.summarizer.profile.needs_grammar  # else it echoes the notes
+    schema = record(**dict.fromkeys(_PARTS, TEXT)) if tight else None
+    reply = await research.summarize(
+        "briefing", meter, schema, headline=headline, notes=notes, sources=listed
     )
-    system = setup.prompts.render("briefing_system", small=setup.small)
-    schema = record(**dict.fromkeys(_PARTS, TEXT)) if setup.small else None  # else it echoes the notes
-    reply = await setup.model.summarize(system, prompt, meter, schema)
     text = _from_parts(reply.text) if schema else reply.text
     if not (text := _FENCE.sub("", printable(text)).strip()):
         raise ServiceError("Its reply ran past the output limit.")
-    return f"{headline(run)}\n\n{sources.link(text + (' …' if reply.truncated else ''))}"
+    return f"{headline}\n\n{sources.link(text + (' …' if reply.truncated else ''))}"

@@ -1,79 +1,117 @@
-"""One forecast: trials at once, saved as they end, pooled, calibrated and briefed."""
+"""One forecast, in stages: trials, pool, calibrate, brief, save."""
 
 from __future__ import annotations
 
 import asyncio
+import secrets
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
-from datetime import timedelta
+from datetime import date, timedelta
+from functools import partial
+from itertools import count as count_from
+from itertools import islice
 
-from llmforecast.agent.briefing import headline, write_briefing
-from llmforecast.agent.calibrating import apply_fit
-from llmforecast.agent.estimate import trial_cost
-from llmforecast.agent.loop import run_trial
+from llmforecast.agent.briefing import write_briefing
 from llmforecast.agent.research import Research
-from llmforecast.agent.setup import Setup
-from llmforecast.agent.tally import new_run, tally, trials_wanted
+from llmforecast.agent.services import Services
+from llmforecast.agent.trial import TrialRunner
 from llmforecast.core import clock
-from llmforecast.core.errors import ForecastError, InputError, StoreError
+from llmforecast.core.errors import ForecastError, InputError, StoreError, contained
 from llmforecast.core.events import BriefingStarted, Listener, RunSaved, TrialEnded, TrialStarted, ignore
+from llmforecast.core.fit import Fit
+from llmforecast.core.kinds.base import Kind
 from llmforecast.core.question import Question
 from llmforecast.core.records import Run, Trial
-from llmforecast.core.settings import MAX_TRIALS
+from llmforecast.core.text import count
+from llmforecast.core.usage import ZERO_USAGE, Usage
+from llmforecast.core.version import VERSION
 from llmforecast.jobs.budget import Meter
 from llmforecast.jobs.runner import Runner
 from llmforecast.jobs.tasks import gather_or_cancel
+from llmforecast.providers.training import hindsight_warning
 from llmforecast.store.evidence import Evidence, add_evidence
 from llmforecast.store.files import ensure_writable
 from llmforecast.store.fits import load_fit
+from llmforecast.store.journal import Journal
 from llmforecast.store.runs import RunStore, RunWriter
 
+AUTO_FIRST, AUTO_MAX = 2, 5
 _STALE = timedelta(days=2)
+_ANSWERS = {"probability", "calibrated_probability"}  # which targets taken from another run still hold
 
 
-def runner_for_one(setup: Setup, max_cost: float | None = None) -> Runner:
-    """For a single forecast, all of whose trials run at once."""
-    return Runner(1 if setup.small else MAX_TRIALS, max_cost)
+def auto_trials(rules: Kind, trials: Sequence[Trial]) -> int:
+    """How many trials `auto` wants, given those that have ended: more if the first fail or disagree."""
+    first = trials[:AUTO_FIRST]
+    unsettled = len(first) == AUTO_FIRST and (
+        not all(trial.numbers for trial in first) or rules.disagree(first)
+    )
+    return AUTO_MAX if unsettled else AUTO_FIRST
+
+
+def apply_fit(run: Run, fit: Fit) -> list[str]:
+    """Calibrate a run that has an answer, and return any warnings. A backtest whose future the fit saw stays raw."""
+    run.calibration = None
+    for claim in run.claims:
+        claim.calibrated_probability = None
+    if any(claim.probability is None for claim in run.claims):
+        return []
+    if run.as_of and fit.knows_the_future_of(run.as_of):
+        return [
+            f"This backtest of {run.as_of} is not calibrated: the fit used outcomes up to {fit.outcomes_until}."
+        ]
+    run.rules.calibrate(run, fit)
+    run.calibration = fit.model_dump(mode="json", include={"id", "created_at", "method"})
+    return fit.model_warnings([run.model])
 
 
 class Forecaster:
-    """Makes forecasts that share a setup, a runner and a folder. With no `store`, nothing is saved."""
+    """Makes forecasts that share services, a runner and a folder. With no `store`, nothing is saved."""
 
     def __init__(
         self,
-        setup: Setup,
+        services: Services,
         store: RunStore | None,
         runner: Runner,
         emit: Listener = ignore,
         *,
         brief: bool = True,
     ) -> None:
-        self.setup, self.store, self.emit, self.brief = setup, store, emit, brief
+        self.services, self.store, self.emit, self.brief = services, store, emit, brief
         self.scheduler, self.budget = runner.scheduler, runner.budget
-        self.fit = load_fit()
-        self.budget.require_prices(setup.unpriced)
-        self.trial_cost = 0.0 if self.budget.cap is None else trial_cost(setup) or 0.0
+        self.fit = load_fit(services.home)
+        runner.serve(*services.members)
+        self.budget.require_prices(services.unpriced)
+        self.trial_cost = 0.0 if self.budget.cap is None else services.trial_cost() or 0.0
         if store:
             ensure_writable(store.folder)
-        elif setup.settings.keep_evidence:
-            raise InputError("keep_evidence needs a run that is saved.")
+        elif services.config.keep_evidence:
+            raise InputError("`keep_evidence` needs a run that is saved.")
 
-    async def forecast(self, question: Question) -> Run:
-        """The run, whatever became of it: look at its `status`, and at `budget.ended`."""
-        return await self.finish(new_run(question, self.setup))
+    def new_run(self, question: Question, run_id: str | None = None) -> Run:
+        settings = self.services.describe()
+        return Run(
+            id=run_id or secrets.token_hex(6),
+            created_at=clock.now().replace(microsecond=0),
+            question=question.text,
+            **question.model_dump(exclude={"text": True, "targets": {"__all__": _ANSWERS}}),
+            status="failed",
+            usage=ZERO_USAGE,
+            settings=settings,
+            chosen=sorted(self.services.config.chosen & settings.keys()),
+            prompt_hash=self.services.prompts.hash,
+            package_version=VERSION,
+        )
 
-    async def finish(self, run: Run, rank: int = 0) -> Run:
-        """Do what a run still lacks. Its failed trials are tried again, and their cost stays counted."""
-        run.trials = run.answering
-        return await _Forecast(self, run, rank).finish()
-
-    def is_finished(self, run: Run) -> bool:
-        return run.status == "complete" and not (self.brief and run.summary == headline(run))
+    async def finish(self, run: Run, priority: int = 0) -> Run:
+        """Do what a run still lacks, and return it whatever became of it: see its `status`, and `budget.ended`."""
+        return await _Forecast(self, run, priority).finish()
 
     async def one_trial(self, question: Question) -> Trial:
-        research, meter = Research(question, self.setup), Meter(self.budget)
+        research, meter = Research(question, self.services, Journal(), {}), Meter(self.budget)
         await research.probe(meter)
-        trial = await run_trial(research, meter, self.emit)
+        trial = await TrialRunner(1, research, meter, meter, self.emit).run()
         trial.usage = meter.usage
         if not trial.has_evidence:
             trial.warnings.append(f"This trial had no web evidence. {research.outage or ''}".strip())
@@ -81,102 +119,207 @@ class Forecaster:
 
 
 class _Forecast:
-    """A run in the making."""
+    """A run in the making. Its failed trials are taken up again, and their cost stays counted."""
 
-    def __init__(self, owner: Forecaster, run: Run, rank: int) -> None:
-        self._owner, self._run, self._rank = owner, run, rank
-        self._trials = dict(enumerate(run.trials, 1))
-        self._dropped_before = Counter(run.dropped)
-        self._research = Research(run.asked(), owner.setup)
-        self._meter = Meter(owner.budget, run.usage)
-        self._evidence_lock, self._evidence_saved = asyncio.Lock(), 0
-        self._writer = RunWriter(owner.store, run) if owner.store else None
+    def __init__(self, owner: Forecaster, run: Run, priority: int) -> None:
+        self._owner, self._run, self._priority = owner, run, priority
+        question, store = run.asked(), owner.store
+        path = store.journal_of(run.id) if store else None
+        if path and not run.path:  # its run was deleted, to be made afresh
+            path.unlink(missing_ok=True)
+        self._journal = Journal(path, lambda error: self._not_saved("journal", error))
+        self._research = Research(question, owner.services, self._journal, run.dropped)
+        billed = self._research.restore("usage", Usage) or run.usage
+        self._meter = Meter(
+            owner.budget, max(billed, run.usage, key=lambda u: (u.input_tokens, u.cost_usd or 0))
+        )
+        self._meter.on_bill = lambda: self._journal.put({"usage": self._meter.usage.model_dump()})
+        run.trials = run.answering
+        self._trials = {trial.number or 0: trial for trial in run.trials}
+        if 0 in self._trials or len(self._trials) < len(run.trials):  # of format 1, or edited
+            self._trials = {
+                n: trial.model_copy(update={"number": n}) for n, trial in enumerate(run.trials, 1)
+            }
+        self._writer = RunWriter(store, run) if store else None
+        self._saving, self._unsaved = asyncio.Lock(), False
+        self._first_save: asyncio.Task[None] | None = None
+        self._store_warnings: list[str] = []
 
     async def finish(self) -> Run:
         run, owner = self._run, self._owner
         try:
-            while not owner.budget.ended and (wanted := trials_wanted(run, owner.setup)) > len(run.trials):
-                await self._research.probe(self._meter)
-                numbers = range(len(run.trials) + 1, wanted + 1)
-                await gather_or_cancel(
-                    self._trial(number, wanted if number == 1 else 1) for number in numbers
-                )
-            self._tally()
-            if run.answering and owner.brief:
+            await self._run_trials()
+            self._update_aggregate()
+            if run.answering and owner.brief and not run.info.briefed:
                 await self._brief()
+            await self._save_evidence()
+            await self._save()
         except BaseException:  # Ctrl-C above all: keep what was paid for
-            self._tally()
-            with suppress(StoreError):
-                self._save_now()
+            self._update_aggregate()
+            if self._writer and self._has_content():
+                with suppress(StoreError):
+                    self._writer.save()
+                    owner.emit(RunSaved(run))
             raise
-        await self._save()
+        finally:
+            if self._writer and self._first_save and not self._has_content():
+                self._writer.discard()
+            self._journal.close(delete=not self._has_content())
+        if run.status == "complete" and not self._store_warnings:
+            self._journal.close(delete=True)
         return run
 
-    def _tally(self) -> None:
-        run, fit = self._run, self._owner.fit
-        tally(run, self._research)
-        if guard := self._research.guard:
-            run.dropped = dict((self._dropped_before + guard.dropped).most_common())
-        if fit and run.answering:
-            run.warnings += apply_fit(run, fit)
+    def _wanted(self) -> int:
+        """How many trials the run should have."""
+        wanted, trials = self._owner.services.trials, self._run.trials
+        if wanted == "auto":
+            went_on = f"trial {AUTO_FIRST + 1}" in self._journal.values
+            wanted = AUTO_MAX if went_on else auto_trials(self._run.rules, trials)
+        return max(wanted, len(trials))
 
-    async def _trial(self, number: int, shares: int) -> None:
+    async def _run_trials(self) -> None:
+        while not self._owner.budget.ended and (missing := self._wanted() - len(self._trials)):
+            await self._research.probe(self._meter)
+            numbers = list(islice((n for n in count_from(1) if n not in self._trials), missing))
+            # The first asks the scheduler for the money of all, so that a cap leaves whole runs.
+            await gather_or_cancel(self._trial(n, missing if n == numbers[0] else 1) for n in numbers)
+
+    async def _trial(self, number: int, n_trials: int) -> None:
         owner, run = self._owner, self._run
         async with owner.scheduler.slot(
-            self._rank, self._meter, n_trials=shares, estimate=owner.trial_cost
+            self._priority, self._meter, n_trials=n_trials, estimate=owner.trial_cost
         ) as meter:
             if meter is None:
                 return
+            if not (run.path or self._first_save):  # so that a run that is killed can be found
+                self._update_aggregate()
+                self._first_save = asyncio.create_task(self._save_blank())
             owner.emit(TrialStarted(number))
-            trial = await run_trial(self._research, meter, owner.emit, number)
+            trial = await TrialRunner(number, self._research, self._meter, meter, owner.emit).run()
         if not run.as_of and clock.now() - run.created_at > _STALE:
             trial.warnings.append(f"Some trials were made later than the run's date, on {clock.today()}.")
         self._trials[number] = trial
-        run.trials = [self._trials[n] for n in sorted(self._trials)]
-        self._tally()
+        self._update_aggregate()
         await self._save()
         owner.emit(TrialEnded(number, trial))
+
+    def _update_aggregate(self) -> None:
+        """Bring the answer, status, headline and warnings up to date with the trials."""
+        run, fit, guard = self._run, self._owner.fit, self._research.guard
+        run.trials = [self._trials[number] for number in sorted(self._trials)]
+        answering, wanted = run.answering, self._wanted()
+        run.status = "failed" if not answering else "complete" if len(answering) == wanted else "partial"
+        run.served_models = sorted({trial.served_model for trial in run.trials if trial.served_model})
+        run.dropped = dict(guard.dropped.most_common()) if guard else {}
+        run.warnings = _losses(run, wanted)
+        if answering:
+            run.rules.aggregate(run)
+            run.warnings += _caveats(run, self._research) + (apply_fit(run, fit) if fit else [])
+            if len(answering) != run.info.n_answers or not run.info.briefed:
+                run.summary, run.info.briefed, run.info.n_answers = (
+                    run.rules.headline(run),
+                    False,
+                    len(answering),
+                )
+        run.warnings = list(dict.fromkeys([*run.warnings, *self._meter.warnings, *self._store_warnings]))
 
     async def _brief(self) -> None:
         run = self._run
         self._owner.emit(BriefingStarted())
         try:
-            run.summary = await write_briefing(run, self._research.question, self._owner.setup, self._meter)
+            with contained("The briefing"):
+                write = partial(write_briefing, run, self._research, self._meter)
+                run.summary = await self._research.cached(
+                    f"briefing {sorted(self._trials)} {run.summary}", str, write
+                )
+                run.info.briefed = True
         except ForecastError as error:
             self._meter.warn(f"The briefing could not be written. {error}")
-        run.warnings += [warning for warning in self._meter.warnings if warning not in run.warnings]
+        self._update_aggregate()
 
-    def _due(self) -> RunWriter | None:
-        """The writer, if there is anything to keep. A run whose every call was refused leaves no file."""
-        usage = self._run.usage = self._meter.usage
-        return self._writer if self._run.answering or usage.input_tokens or usage.output_tokens else None
+    def _has_content(self) -> bool:
+        """Whether there is anything to keep. A run whose every call was refused leaves no file."""
+        run = self._run
+        run.usage = self._meter.usage
+        billed = any(key.startswith("usage ") for key in self._journal.values)
+        return bool(run.answering or billed or run.usage.input_tokens or run.usage.output_tokens)
 
-    def _save_now(self) -> None:
-        if writer := self._due():
-            writer.save()
-            self._owner.emit(RunSaved(self._run))
-
-    async def _save_evidence(self) -> None:
-        run, store, found = self._run, self._owner.store, self._research.evidence
-        async with self._evidence_lock:
-            if store and (fresh := list(found.values())[self._evidence_saved :]):
-                more = Evidence(run_id=run.id, question=run.question, as_of=run.as_of, items=fresh)
-                try:
-                    await asyncio.to_thread(add_evidence, store.folder, more)
-                    self._evidence_saved += len(fresh)
-                except StoreError as error:  # the run itself may still be saved
-                    self._not_saved("evidence", error)
+    async def _save_blank(self) -> None:
+        with suppress(StoreError):  # the next save will say
+            if self._writer:
+                await self._writer.save_in_background()
 
     async def _save(self) -> None:
-        if writer := self._due():
-            await self._save_evidence()
+        """Trials that end together share a write."""
+        self._unsaved = True
+        async with self._saving:
+            if self._writer and self._unsaved and self._has_content():
+                self._unsaved = False
+                try:
+                    await self._writer.save_in_background()
+                except StoreError as error:
+                    self._not_saved("run", error)
+                else:
+                    self._owner.emit(RunSaved(self._run))
+
+    async def _save_evidence(self) -> None:
+        run, store = self._run, self._owner.store
+        if store and self._has_content() and (items := self._research.evidence):
+            evidence = Evidence(run_id=run.id, question=run.question, as_of=run.as_of, items=items)
             try:
-                await writer.save_in_background()
-            except StoreError as error:
-                self._not_saved("run", error)
-            else:
-                self._owner.emit(RunSaved(self._run))
+                await asyncio.to_thread(add_evidence, store.folder, evidence)
+            except StoreError as error:  # the run itself may still be saved
+                self._not_saved("evidence", error)
 
     def _not_saved(self, what: str, error: StoreError) -> None:
         self._owner.budget.stop(error)
-        self._run.warnings.append(f"The {what} could not be saved. {error}")
+        if (warning := f"The {what} could not be saved. {error}") not in self._store_warnings:
+            self._store_warnings.append(warning)
+            self._run.warnings.append(warning)
+
+
+def _losses(run: Run, wanted: int) -> list[str]:
+    errors = Counter(trial.error for trial in run.trials if trial.error)
+    losses = [f"{n} of {count(wanted, 'trial')} failed. {error}" for error, n in errors.items()]
+    if missing := wanted - len(run.trials):
+        losses.append(f"{missing} of {count(wanted, 'trial')} did not finish.")
+    return losses
+
+
+def _backtest_caveats(run: Run, as_of: date, services: Services) -> list[str]:
+    models = list(run.served_models or [run.model])
+    if any(trial.stats.n_pages for trial in run.trials):
+        models.append(services.summarizer.summarizer)
+    caveats = [warning for model in dict.fromkeys(models) if (warning := hindsight_warning(model, as_of))]
+    if any(claim.resolved_on and claim.resolved_on < as_of for claim in run.claims):
+        caveats.append(f"The question was resolved before {as_of}, so this is no test of forecasting.")
+    if services.engines and not services.config.leak_screen:
+        caveats.append(
+            "The leak screen was off, so a misdated or updated page may have given the answer away."
+        )
+    return caveats
+
+
+def _caveats(run: Run, research: Research) -> list[str]:
+    services, answering = research.services, run.answering
+    caveats = [
+        f"This is the forecast of {model.profile.caveat} ({model.name}): do not act on it."
+        for model in services.members
+        if model.profile.caveat
+    ]
+    if blind := sum(not trial.has_evidence for trial in answering):
+        who = "This forecast" if blind == len(answering) else f"{blind} of {count(len(answering), 'trial')}"
+        why = research.outage or ("No search brought a result." if services.engines else "Search was off.")
+        caveats.append(f"{who} had no web evidence. {why}")
+    if research.outage and not blind:
+        caveats.append(f"One search engine was left out. {research.outage}")
+    if run.as_of:
+        caveats += _backtest_caveats(run, run.as_of, services)
+    if invented := sum(trial.stats.citations.fabricated for trial in answering):
+        caveats.append(
+            f"The model cited {count(invented, 'source')} that it never retrieved; see `unverified`."
+        )
+    closes = [moment for moment in (run.closes_at, *(t.closes_at for t in run.targets)) if moment]
+    if closes and min(closes) < (clock.start_of(run.as_of) if run.as_of else run.created_at):
+        caveats.append(f"The question closed on {min(closes).date()}, so the answer may already be known.")
+    return caveats + [warning for trial in run.trials for warning in trial.warnings]

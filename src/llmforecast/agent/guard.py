@@ -7,18 +7,23 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import date, datetime
+from itertools import chain
+from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
 
-from llmforecast.agent.prompting import about
-from llmforecast.agent.setup import Setup
+from pydantic import BaseModel
+
 from llmforecast.core import clock
 from llmforecast.core.errors import ReplyError, ServiceError
 from llmforecast.core.question import Question
 from llmforecast.core.replies import TEXT, choice, json_object, record
+from llmforecast.core.text import digest
 from llmforecast.jobs.budget import Meter
-from llmforecast.jobs.tasks import AsyncCache
 from llmforecast.search.base import Page, SearchResult
 from llmforecast.search.domains import in_domains
+
+if TYPE_CHECKING:
+    from llmforecast.agent.research import Research
 
 UNDATED, NO_OLD_COPY = "undated", "Wikipedia article with no old copy"
 
@@ -92,20 +97,20 @@ def resolution_sources(question: Question) -> set[tuple[str, str]]:
 
 
 class Cutoff:
-    """Each check returns why an item must be dropped, or None."""
+    """The rules on dates and addresses. Each check returns why an item must be dropped, or None."""
 
-    def __init__(self, question: Question, day: date) -> None:
-        self.day = day
+    def __init__(self, question: Question, as_of: date) -> None:
+        self.as_of = as_of
         self._sources = resolution_sources(question)
 
     def is_archived(self, item: SearchResult | Page) -> bool:
         """Whether an archive vouches that this very text existed in time."""
-        return item.captured is not None and not self._late(item.captured)
+        return item.captured is not None and not self.is_late(item.captured)
 
     def against_result(self, result: SearchResult) -> str | None:
         if self.is_archived(result):
             return self._against_source(result.url)
-        if self._late(result.published):
+        if self.is_late(result.published):
             return "published later"
         return self._against_address(result.url) or (None if result.published else UNDATED)
 
@@ -113,16 +118,16 @@ class Cutoff:
         """A page needs no date of its own, since its result had one."""
         if self.is_archived(page):
             return self._against_source(page.url)
-        if self._late(page.published) or self._late(page.modified):
+        if self.is_late(page.published) or self.is_late(page.modified):
             return "page dated or updated later"
         return self._against_address(page.url) or (NO_OLD_COPY if is_wikipedia(page.url) else None)
 
-    def _late(self, moment: datetime | None) -> bool:
-        return moment is not None and clock.in_utc(moment) >= clock.start_of(self.day)
+    def is_late(self, moment: datetime | None) -> bool:
+        return moment is not None and clock.in_utc(moment) >= clock.start_of(self.as_of)
 
     def _against_address(self, url: str) -> str | None:
         # A file's folders are the user's own, and its engine has dated it by those that count.
-        late = not url.startswith("file:") and any(day >= self.day for day in dates_in_address(url))
+        late = not url.startswith("file:") and any(day >= self.as_of for day in dates_in_address(url))
         return self._against_source(url) or ("later date in the address" if late else None)
 
     def _against_source(self, url: str) -> str | None:
@@ -135,24 +140,31 @@ class WithheldError(ServiceError):
     """A page may be from after the date. The message is the reason, as a run counts it."""
 
 
+class _GuardState(BaseModel):
+    earlier: dict[str, int]  # counts from attempts whose journal is gone
+    dropped: dict[str, list[str]] = {}  # reasons by address
+    barred: dict[str, str] = {}  # the reason by `_bar`
+
+
+def _bar(url: str, archived: bool) -> str:
+    return f"{'archived' if archived else 'current'} {url}"
+
+
 class Guard:
-    """An address once found to hold later knowledge stays out of the run.
+    """What keeps later knowledge out of one run. An address once found to hold some stays out.
 
     Otherwise each query, engine and trial would give it one more chance to slip past the screen.
     That goes apart for its archived text and today's, since one says nothing of the other.
     """
 
-    def __init__(self, question: Question, day: date, setup: Setup) -> None:
-        self.cutoff = Cutoff(question, day)
-        self._question, self._setup = question, setup
-        self._dropped: set[tuple[str, str]] = set()
-        self._barred: dict[tuple[str, bool], str] = {}
-        self._passages: AsyncCache[list[str | None]] = AsyncCache()
+    def __init__(self, research: Research, as_of: date, dropped_before: dict[str, int]) -> None:
+        self.cutoff, self._research = Cutoff(research.question, as_of), research
+        self._state = research.restore("guard", _GuardState) or _GuardState(earlier=dropped_before)
 
     @property
     def dropped(self) -> Counter[str]:
         """Addresses, by reason."""
-        return Counter(reason for _, reason in self._dropped)
+        return Counter(self._state.earlier) + Counter(chain(*self._state.dropped.values()))
 
     def in_time(self, results: Sequence[SearchResult]) -> list[SearchResult]:
         return [r for r in results if self._keep(r, self.cutoff.against_result(r))]
@@ -168,36 +180,39 @@ class Guard:
     async def check(self, url: str, page: Page, passages: str, meter: Meter) -> None:
         """Raises `WithheldError` unless these passages may be read. `url` is that of the page's result."""
         archived = self.cutoff.is_archived(page)
-        reason = self._barred.get((url, archived)) or self.cutoff.against_page(page)
+        reason = self._state.barred.get(_bar(url, archived)) or self.cutoff.against_page(page)
         if reason is None and not archived:
-            (reason,) = await self._passages.get(passages, lambda: self._screen([passages], meter))
+            key = f"screen {digest(passages)}"
+            (reason,) = await self._research.cached(
+                key, list[str | None], lambda: self._screen([passages], meter)
+            )
         if reason := self.record(url, reason, archived=archived):
             raise WithheldError(reason)
 
     def record(self, url: str, reason: str | None, *, archived: bool = False) -> str | None:
         """Count a drop, and return the reason that holds: an earlier one outranks this."""
-        reason = self._barred.get((url, archived), reason)
-        if reason:
-            self._dropped.add((url, reason))
+        state = self._state
+        if reason := state.barred.get(_bar(url, archived), reason):
+            state.dropped[url] = list(dict.fromkeys([*state.dropped.get(url, ()), reason]))
             if reason not in (UNDATED, _FAILED):  # these say nothing of the text
-                self._barred[url, archived] = reason
+                state.barred[_bar(url, archived)] = reason
+            self._research.journal.put({"guard": state.model_dump()})
         return reason
 
     def _keep(self, result: SearchResult, reason: str | None) -> bool:
         return self.record(result.url, reason, archived=self.cutoff.is_archived(result)) is None
 
     async def _screen(self, texts: Sequence[str], meter: Meter) -> list[str | None]:
-        setup = self._setup
-        if not (texts and setup.settings.leak_screen):
+        services = self._research.services
+        if not (texts and services.config.leak_screen):
             return [None] * len(texts)
-        names = [f"item_{n}" for n in range(1, len(texts) + 1)]
-        schema = record(
-            **({} if setup.small else {"reasoning": TEXT}), **dict.fromkeys(names, choice(*_VERDICTS))
-        )
-        values = about(self._question) | {"items": texts, "small": setup.small}
-        system, prompt = (setup.prompts.render(name, **values) for name in ("screen_system", "screen"))
+        names, profile = [f"item_{n}" for n in range(1, len(texts) + 1)], services.summarizer.profile
+        reasoning = {} if profile.needs_grammar else {"reasoning": TEXT}
+        schema = record(**reasoning, **dict.fromkeys(names, choice(*_VERDICTS)))
         try:
-            verdicts = json_object((await setup.model.summarize(system, prompt, meter, schema)).text)
+            verdicts = json_object(
+                (await self._research.summarize("screen", meter, schema, items=texts)).text
+            )
         except (ServiceError, ReplyError) as error:
             meter.warn(f"The leak screen failed, so what it was given was dropped: {error}")
             return [_FAILED] * len(texts)

@@ -1,4 +1,4 @@
-"""The searches of one run. Its trials share them, so each is made once."""
+"""The searches and pages of one run. Its trials share them, so each is paid for once."""
 
 from __future__ import annotations
 
@@ -6,52 +6,100 @@ import logging
 import math
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from datetime import date
+from functools import cache
 from itertools import chain, zip_longest
+from typing import Any, TypeVar, cast
 
-from llmforecast.agent.guard import Guard, WithheldError
-from llmforecast.agent.reading import Reader
-from llmforecast.agent.setup import Setup
+from pydantic import TypeAdapter, ValidationError
+from pydantic_core import to_jsonable_python
+
+from llmforecast.agent.guard import NO_OLD_COPY, Guard, WithheldError, is_wikipedia
+from llmforecast.agent.services import Services
 from llmforecast.core import clock
-from llmforecast.core.errors import ConfigError, ServiceError, TransientError
+from llmforecast.core.errors import (
+    ConfigError,
+    CrashError,
+    ServiceError,
+    TransientError,
+    UnreachableError,
+    contained,
+)
+from llmforecast.core.prompts import question_context
 from llmforecast.core.question import Question
+from llmforecast.core.replies import Schema
+from llmforecast.core.text import digest
 from llmforecast.core.usage import Usage
 from llmforecast.jobs.budget import Meter
 from llmforecast.jobs.tasks import AsyncCache, gather_or_cancel
 from llmforecast.net.retry import deadline, with_retries
+from llmforecast.providers.base import Reply
 from llmforecast.search.base import BilledResults, Page, SearchEngine, SearchQuery, SearchResult
 from llmforecast.search.domains import ODDS_DOMAINS, shows_odds
 from llmforecast.search.passages import relevant_passages
 from llmforecast.store.evidence import EvidenceItem
+from llmforecast.store.journal import Journal
 
+T = TypeVar("T")
 log = logging.getLogger(__name__)
-_SEARCH_SECONDS = 120.0
+
+_CALL_SECONDS = 120.0
 _OUTAGE_SECONDS = 60.0
 _MAX_FAILURES = 3  # in a row, each after its retries; then the run stops asking that engine
+_adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
+
+Hit = tuple[int, SearchResult]
+"""A result, with the place of the engine that found it."""
 
 
 class Research:
-    """All outside text reaches a trial through `search` and `read`, and so through a backtest's guard.
+    """All web text reaches a trial through `search` and `read`, and so through a backtest's guard.
 
     `outage` says why an engine that was wanted is missing from `engines`.
     """
 
-    def __init__(self, question: Question, setup: Setup) -> None:
-        self.question, self.setup = question, setup
-        self.engines = list(setup.engines)
+    def __init__(
+        self, question: Question, services: Services, journal: Journal, dropped: dict[str, int]
+    ) -> None:
+        self.question, self.services, self.journal = question, services, journal
+        self.engines = list(services.engines)
         self.outage: str | None = None
-        self.guard = Guard(question, question.as_of, setup) if question.as_of else None
-        self.evidence: dict[tuple[str, str | None], EvidenceItem] = {}
-        self._reader = Reader(setup, question.as_of)
-        self._answers: AsyncCache[Sequence[SearchResult]] = AsyncCache()
-        self._searches: AsyncCache[list[SearchResult]] = AsyncCache()
+        self.guard = Guard(self, question.as_of, dropped) if question.as_of else None
+        self._cache: AsyncCache[Any] = AsyncCache()
         self._failures: Counter[str] = Counter()
-        self._found_by: dict[str, SearchEngine] = {}
+        self._unreachable: set[str] = set()
+
+    def restore(self, key: str, shape: type[T]) -> T | None:
+        """What the journal holds under a key, if it can be read."""
+        with suppress(ValidationError, KeyError):
+            return cast(T, _adapter(shape).validate_python(self.journal.values[key]))
+        return None
+
+    async def cached(self, key: str, shape: type[T], work: Callable[[], Awaitable[T]]) -> T:
+        """The result of paid work, which is done once however many trials and attempts at the run ask for it."""
+
+        async def restored_or_done() -> T:
+            if (value := self.restore(key, shape)) is None:
+                self.journal.put({key: to_jsonable_python(value := await work())})
+            return value
+
+        return cast(T, await self._cache.get(key, restored_or_done))
+
+    async def summarize(
+        self, prompt: str, meter: Meter, schema: Schema | None = None, **values: Any
+    ) -> Reply:
+        """The summarizer's reply to the template of this name, under its `<name>_system`."""
+        model, prompts = self.services.summarizer, self.services.prompts
+        values |= question_context(self.question) | {"small": model.profile.small}
+        system, text = (prompts.render(name, **values) for name in (f"{prompt}_system", prompt))
+        return await model.summarize(system, text, meter, schema)
 
     async def probe(self, meter: Meter) -> None:
         """Search before any model is paid, so that a bad key stops the run. Runs share the finding."""
         for engine in list(self.engines):
-            health = self.setup.search_health[engine.name]
+            health = self.services.search_health[engine.name]
             async with health.lock:
                 if time.monotonic() >= health.valid_until:
                     health.error = await self._fault_of(engine, meter)
@@ -63,102 +111,163 @@ class Research:
     async def _fault_of(self, engine: SearchEngine, meter: Meter) -> str | None:
         try:
             await self._ask(engine, self._query(self.question.text), meter)
+        except CrashError as error:  # which says nothing of the next query
+            meter.warn(f"A search failed. {error}")
         except ServiceError as error:
             if not (engine.keyless or isinstance(error, TransientError)):
-                raise ConfigError(f"{error}\nChoose another --search, or none.") from error
+                raise ConfigError(f"{error}\nChoose another `search`, or none.") from error
             log.warning("Search is failing. %s", error)
             return str(error)
         return None
 
     async def search(self, text: str, meter: Meter) -> list[SearchResult]:
-        query = self._query(text)
-
-        async def fresh() -> list[SearchResult]:
-            results = (await self._from_all(query, meter))[: query.max_results]
-            if self.guard:
-                results = await self.guard.screened(results, meter)
-            for result in results:
-                self._keep(result, result.snippet, None)
-            return results
-
-        results = await self._searches.get(query.text.casefold(), fresh)
+        """The results of a query, without any that the guard has barred since it was first made."""
+        results = [result for _, result in await self._hits(text, meter)]
         return self.guard.not_barred(results) if self.guard else results
 
-    async def read(self, url: str, focus: str, limit: int, meter: Meter) -> tuple[str, bool]:
-        """The passages of a result's page that bear on `focus`, and whether they may postdate a backtest."""
-        try:
-            page = await self._reader.read(url, self._found_by[url], meter)
-        except WithheldError as error:
-            assert self.guard is not None
-            self.guard.record(url, str(error))
-            raise
-        passages = relevant_passages(page.text, focus, limit)
-        if self.guard:
-            await self.guard.check(url, page, passages, meter)
-        self._keep(page, "", page.text, url)
-        return passages, self.guard is not None and not self.guard.cutoff.is_archived(page)
+    async def hit(self, text: str, url: str, meter: Meter) -> Hit:
+        """One result of a search that was made earlier."""
+        return next(hit for hit in await self._hits(text, meter) if hit[1].url == url)
+
+    async def _hits(self, text: str, meter: Meter) -> list[Hit]:
+        query = self._query(text)
+
+        async def fresh() -> list[Hit]:
+            hits = (await self._from_all(query, meter))[: query.max_results]
+            if self.guard:
+                clean = await self.guard.screened([result for _, result in hits], meter)
+                hits = [hit for hit in hits if hit[1] in clean]
+            for _, result in hits:
+                self._keep_evidence(result.url, result, snippet=result.snippet)
+            return hits
+
+        return await self.cached(f"search {query.text.casefold()}", list[Hit], fresh)
 
     def _query(self, text: str) -> SearchQuery:
-        return SearchQuery(" ".join(text.split()), self.setup.max_results, ODDS_DOMAINS, self.question.as_of)
+        return SearchQuery(
+            " ".join(text.split()), self.services.max_results, ODDS_DOMAINS, self.question.as_of
+        )
 
-    async def _from_all(self, query: SearchQuery, meter: Meter) -> list[SearchResult]:
+    async def _from_all(self, query: SearchQuery, meter: Meter) -> list[Hit]:
         """The engines' results in turn, each address once. It fails only if every engine does."""
         errors: list[ServiceError] = []
 
-        async def one(engine: SearchEngine) -> list[tuple[SearchEngine, SearchResult]]:
+        async def one(engine: SearchEngine) -> list[Hit]:
             try:
-                results = [r for r in await self._ask(engine, query, meter) if not shows_odds(r.url)]
+                with contained(engine.name):
+                    results = [r for r in await self._ask(engine, query, meter) if not shows_odds(r.url)]
+                    place = self.services.engines.index(engine)
+                    return [(place, r) for r in (self.guard.in_time(results) if self.guard else results)]
             except ServiceError as error:
                 errors.append(error)
                 return []
-            return [(engine, r) for r in (self.guard.in_time(results) if self.guard else results)]
 
         answers = await gather_or_cancel(map(one, self.engines))
         if errors and len(errors) == len(answers):
             raise errors[0]
         for error in errors:
             meter.warn(f"A search failed. {error}")
-        merged: dict[str, SearchResult] = {}
-        for engine, result in filter(None, chain(*zip_longest(*answers))):
-            merged.setdefault(result.url, result)
-            self._found_by.setdefault(result.url, engine)
+        merged: dict[str, Hit] = {}
+        for hit in filter(None, chain(*zip_longest(*answers))):
+            merged.setdefault(hit[1].url, hit)
         return list(merged.values())
 
     async def _ask(self, engine: SearchEngine, query: SearchQuery, meter: Meter) -> Sequence[SearchResult]:
+        async def attempt() -> Sequence[SearchResult]:
+            async with (
+                meter.call(lambda: engine.cost_per_search) as bill,
+                deadline(engine.name, _CALL_SECONDS),
+            ):
+                results = await engine.search(query)
+                reported = results.cost_usd if isinstance(results, BilledResults) else None
+                bill(Usage(cost_usd=engine.cost_per_search if reported is None else reported))
+            return results
+
         async def fresh() -> Sequence[SearchResult]:
             if self._failures[engine.name] >= _MAX_FAILURES:
                 raise ServiceError(f"{engine.name} keeps failing, and is no longer asked in this run.")
             try:
-                results = await with_retries(
-                    lambda: _attempt(engine, query, meter), engine.pacer, check=meter.budget.check_calls
-                )
+                with contained(engine.name):
+                    results = await with_retries(attempt, engine.pacer, check=meter.budget.check_calls)
             except TransientError:
                 self._failures[engine.name] += 1
                 raise
             self._failures[engine.name] = 0
             return results
 
-        return await self._answers.get((id(engine), query.text.casefold()), fresh)
+        return cast(Sequence[SearchResult], await self._cache.get((id(engine), query.text.casefold()), fresh))
 
-    def _keep(
-        self, found: SearchResult | Page, snippet: str, text: str | None, url: str | None = None
-    ) -> None:
-        if self.setup.settings.keep_evidence:
-            item = EvidenceItem(
-                url=url or found.url,
-                title=found.title,
-                snippet=snippet,
-                text=text,
-                published=found.published,
-                captured=found.captured,
-                retrieved_at=clock.now(),
+    async def read(self, hit: Hit, focus: str, limit: int, meter: Meter) -> tuple[str, bool]:
+        """The passages of a result's page that bear on `focus`, and whether they may postdate a backtest."""
+        url, found_by = hit[1].url, self.services.engines[hit[0]]
+
+        async def fresh() -> Page | ServiceError:
+            try:
+                return await self._first_copy(url, found_by, meter)
+            except ServiceError as error:  # kept, so that a page that failed is not asked for again
+                return error
+
+        page = await self._cache.get(("page", url), fresh)
+        if isinstance(page, ServiceError):
+            if self.guard and isinstance(page, WithheldError):
+                self.guard.record(url, str(page))
+            raise page
+        passages = relevant_passages(page.text, focus, limit)
+        if self.guard:
+            await self.guard.check(url, page, passages, meter)
+        self._keep_evidence(url, page, text=page.text)
+        return passages, self.guard is not None and not self.guard.cutoff.is_archived(page)
+
+    async def _first_copy(self, url: str, found_by: SearchEngine, meter: Meter) -> Page:
+        """The engine's own copy, in a backtest an archive's, and failing those the page as it is today."""
+        as_of = self.question.as_of
+        copies = {found_by.name: lambda: _own_copy(found_by, url, as_of, meter)}
+        if as_of and not found_by.offline:
+            from llmforecast.search.wayback import Wayback
+            from llmforecast.search.wikipedia import WikipediaSearch
+
+            wikipedia, wayback = (
+                await self.services.adapter(WikipediaSearch),
+                await self.services.adapter(Wayback),
             )
-            self.evidence.setdefault((item.url, snippet if text is None else None), item)
+            copies.setdefault(wikipedia.name, lambda: _own_copy(wikipedia, url, as_of, meter))
+            copies["wayback"] = lambda: wayback.fetch(url, as_of)
+        for name, copy in copies.items():
+            try:
+                with contained(name):
+                    page = None if name in self._unreachable else await with_retries(copy, at_most=2)
+            except ServiceError as error:
+                log.info("%s has no copy of %s: %s", name, url, error)
+                self._unreachable |= {name} if isinstance(error, UnreachableError) else set()
+                if isinstance(error, CrashError):
+                    meter.warn(f"A read failed. {error}")
+                continue
+            if page and not (self.guard and self.guard.cutoff.is_late(page.captured)):
+                return page
+        if found_by.offline:
+            raise ServiceError(f"{found_by.name} holds no more of it.")
+        if as_of and is_wikipedia(url):
+            raise WithheldError(NO_OLD_COPY)
+        return await with_retries(lambda: self.services.pages.fetch(url), at_most=2)
+
+    def _keep_evidence(self, url: str, found: SearchResult | Page, **content: str) -> None:
+        key = f"evidence {digest([url, content])}" if self.services.config.keep_evidence else None
+        if key and key not in self.journal.values:
+            dates = {"published": found.published, "captured": found.captured, "retrieved_at": clock.now()}
+            item = EvidenceItem.model_validate({"url": url, "title": found.title, **content, **dates})
+            self.journal.put({key: item.model_dump(mode="json")})
+
+    @property
+    def evidence(self) -> list[EvidenceItem]:
+        """What `keep_evidence` has gathered in the journal."""
+        items = (
+            self.restore(key, EvidenceItem) for key in self.journal.values if key.startswith("evidence ")
+        )
+        return list(filter(None, items))
 
 
-async def _attempt(engine: SearchEngine, query: SearchQuery, meter: Meter) -> Sequence[SearchResult]:
-    async with meter.call(lambda: engine.cost_per_search) as bill, deadline(engine.name, _SEARCH_SECONDS):
-        results = await engine.search(query)
-        reported = results.cost_usd if isinstance(results, BilledResults) else None
-        bill(Usage(cost_usd=engine.cost_per_search if reported is None else reported))
-    return results
+async def _own_copy(engine: SearchEngine, url: str, as_of: date | None, meter: Meter) -> Page | None:
+    async with meter.call(lambda: engine.cost_per_read) as bill, deadline(engine.name, _CALL_SECONDS):
+        page = await engine.read(url, as_of)
+        bill(Usage(cost_usd=engine.cost_per_read if page else 0.0))
+    return page

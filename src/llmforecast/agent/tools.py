@@ -1,143 +1,140 @@
-"""The actions of one trial, and what each shows the model."""
+"""What a tool is, and the one dispatcher that runs a trial's tools."""
 
 from __future__ import annotations
 
 import logging
-from collections.abc import Awaitable, Callable
+import re
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import count, groupby
+from typing import Literal
 
-from llmforecast.agent.beliefs import READ_FILES, WEB_SEARCH
-from llmforecast.agent.citations import ids_in
-from llmforecast.agent.guard import WithheldError
-from llmforecast.agent.lookups import Lookups
-from llmforecast.agent.observation import Observation
-from llmforecast.agent.prompting import about, untrusted
 from llmforecast.agent.research import Research
 from llmforecast.core.belief import Belief
-from llmforecast.core.errors import ServiceError
+from llmforecast.core.errors import InputError, ServiceError, contained
 from llmforecast.core.records import Source, Trial
-from llmforecast.core.text import count, one_line
+from llmforecast.core.text import one_line, untrusted
 from llmforecast.jobs.budget import Meter
-from llmforecast.jobs.tasks import gather_or_cancel
-from llmforecast.search.base import SearchResult
+from llmforecast.providers.model import Model
 
 log = logging.getLogger(__name__)
 
-MAX_READS = 5
-_PAGE_CHARS, _SMALL_PAGE_CHARS = 24_000, 1_500
-_SNIPPET_CHARS, _SMALL_SNIPPET_CHARS = 700, 240
-_NOT_ARCHIVED = " (not an archived copy, so it may have been edited since its date)"
+
+@dataclass(frozen=True)
+class Document:
+    """Outside text that a tool brings. It becomes a citable source, unless `id` names one that it adds to."""
+
+    text: str
+    title: str = ""
+    url: str = ""
+    query: str = ""
+    published: datetime | None = None
+    id: str | None = None
+    read_as: Literal["archived", "current"] | None = None
+    is_page: bool = False  # it was read in full
 
 
-class Toolbox:
-    def __init__(self, research: Research, trial: Trial, meter: Meter) -> None:
-        self._research, self._setup, self._trial, self._meter = research, research.setup, trial, meter
-        self._results: dict[str, SearchResult] = {}
-        self.tools: dict[str, Callable[[Belief], Awaitable[Observation]]] = {}
-        if research.engines and not self._setup.single:
-            self.tools |= {WEB_SEARCH: self._web_search, READ_FILES: self._read_files}
-        lookups = Lookups(research, trial, meter)
-        if self._setup.library:
-            self.tools["library_search"] = lookups.library
-        if self._setup.series:
-            self.tools["get_series"] = lookups.series
+@dataclass(frozen=True)
+class ToolResult:
+    """`parts` go to the model in order, a plain string being the tool's own words. `summary` goes on record."""
 
-    async def opening(self) -> str:
-        """In `single` mode, the results of the only search."""
-        if not (self._setup.single and self._research.engines):
-            return ""
-        return (await self._web_search(Belief(action_input=self._research.question.text))).text
+    parts: Sequence[str | Document]
+    summary: str
 
-    async def act(self, belief: Belief) -> Observation:
-        if belief.action not in self.tools:
-            return Observation.plain(f"{belief.action} is not available in this run.")
-        return await self.tools[belief.action](belief)
 
-    async def _web_search(self, belief: Belief) -> Observation:
-        query = one_line(belief.action_input, 400)
-        if not query:
-            return Observation.plain("No search was made: put the query in action_input.")
-        self._trial.stats.n_searches += 1
+@dataclass(frozen=True)
+class ToolCall:
+    """What a tool is given. It changes nothing in `trial`, so a call that is cut short can be made again."""
+
+    belief: Belief
+    trial: Trial
+    model: Model
+    research: Research
+    meter: Meter
+
+
+@dataclass(frozen=True)
+class Tool:
+    """An action that the model may choose. `run` raises `InputError` to tell the model how to call it."""
+
+    name: str
+    description: str
+    run: Callable[[ToolCall], Awaitable[ToolResult]]
+    backtest_safe: bool = False
+    brief: str = ""  # the description for a small model
+    failure: str = ""  # how the warning about a failed call opens
+    id_prefix: str = ""  # of its sources, as in search_1_result_2
+    counter: Literal["n_searches", "n_reads", "n_lookups"] = "n_lookups"
+    web: bool = False  # its sources are shown with date and address, and their text is kept only on request
+
+
+def heading(source_id: str, source: Source) -> str:
+    return f"[{source_id}] {source.title}\n{source.published or 'undated'} | {one_line(source.url, 120)}"
+
+
+class Dispatcher:
+    """Runs the tools of one trial. It gives source ids, fences outside text, and contains every fault."""
+
+    def __init__(
+        self, tools: Sequence[Tool], trial: Trial, model: Model, research: Research, meter: Meter
+    ) -> None:
+        self.tools = {tool.name: tool for tool in tools if tool.backtest_safe or not research.guard}
+        self._trial, self._model, self._research, self._meter = trial, model, research, meter
+
+    async def call(self, belief: Belief) -> tuple[str, str]:
+        """The observation for the model, and its summary for the record."""
+        if (tool := self.tools.get(belief.action)) is None:
+            return (refusal := f"{belief.action} is not available in this run."), refusal
+        stats = self._trial.stats
+        number = getattr(stats, tool.counter) + 1
         try:
-            results = await self._research.search(query, self._meter)
+            with contained(tool.name):
+                result = await tool.run(
+                    ToolCall(belief, self._trial, self._model, self._research, self._meter)
+                )
+                outcome = self._observation(tool, result, number), result.summary
+        except InputError as error:
+            return str(error), str(error)
         except ServiceError as error:
-            self._meter.warn(f"A search failed. {error}")
-            return Observation(
-                "The search failed, which says nothing about the question.", f"failed: {error}"
+            failure = tool.failure or f"The tool {tool.name} failed"
+            self._meter.warn(f"{failure}. {error}")
+            cause = "" if tool.web else f"\n{untrusted(str(error))}"  # an engine's words have passed no guard
+            outcome = f"{failure}, which says nothing about the question.{cause}", f"failed: {error}"
+        setattr(stats, tool.counter, number)
+        return outcome
+
+    def _observation(self, tool: Tool, result: ToolResult, number: int) -> str:
+        guard, prefix = self._research.guard, tool.id_prefix or re.sub("[^a-z]", "", tool.name.lower())
+        new_ids = (f"{prefix}_{number}_result_{rank}" for rank in count(1))
+        blocks = []
+        for outside, parts in groupby(result.parts, lambda part: isinstance(part, Document)):
+            texts = [
+                part if isinstance(part, str) else self._record(tool, part, part.id or next(new_ids))
+                for part in parts
+                # The web's documents have met the whole guard already.
+                if isinstance(part, str) or tool.web or not (guard and guard.cutoff.is_late(part.published))
+            ]
+            blocks.append(untrusted("\n\n".join(texts)) if outside else "\n".join(texts))
+        return "\n".join(blocks)
+
+    def _record(self, tool: Tool, document: Document, source_id: str) -> str:
+        trial, research = self._trial, self._research
+        if document.id is None:
+            trial.sources[source_id] = Source(
+                title=one_line(document.title),
+                url=document.url,
+                query=document.query,
+                published=document.published,
             )
-        entries = []
-        for rank, result in enumerate(results, 1):
-            key = f"search_{self._trial.stats.n_searches}_result_{rank}"
-            self._results[key] = result
-            self._trial.sources[key] = Source(
-                title=one_line(result.title), url=result.url, query=query, published=result.published
-            )
-            snippet = one_line(result.snippet, _SMALL_SNIPPET_CHARS if self._setup.small else _SNIPPET_CHARS)
-            entries.append(f"{self._heading(key)}\n{snippet}")
-            self._note(key, snippet)
-            log.info("%s %s", key, result.url)
-        if not entries:
-            return Observation("The search found nothing. Try other words.", "no results")
-        return Observation(
-            "Search results:\n" + untrusted("\n\n".join(entries)), count(len(entries), "result")
+            log.info("%s %s", source_id, document.url)
+        source = trial.sources[source_id]
+        source.read_as = document.read_as or source.read_as
+        trial.stats.n_pages += document.is_page
+        # An audit needs what the model was shown, but some engines' terms limit storing it.
+        kept = not tool.web or research.guard or research.services.config.keep_evidence
+        if kept and document.text not in ("", *source.shown):
+            source.shown.append(document.text)
+        return (
+            f"{heading(source_id, source) if tool.web else f'[{source_id}] {source.title}'}\n{document.text}"
         )
-
-    async def _read_files(self, belief: Belief) -> Observation:
-        asked = list(dict.fromkeys(ids_in(" ".join(belief.source_ids)) or ids_in(belief.action_input)))
-        known = [key for key in asked if key in self._results]
-        if not known:
-            return Observation.plain("Nothing was read: put ids of search results in source_ids.")
-        self._trial.stats.n_reads += 1
-        chosen = known[:MAX_READS]
-        before = self._trial.stats.n_pages
-        parts = await gather_or_cancel(self._read(key, belief.action_input) for key in chosen)
-        if skipped := [key for key in asked if key not in chosen]:
-            parts.append(f"Not read, being unknown or past the limit of {MAX_READS}: {', '.join(skipped)}.")
-        read = self._trial.stats.n_pages - before
-        return Observation("\n\n".join(parts), f"read {read} of {count(len(chosen), 'page')} in full")
-
-    async def _read(self, key: str, instruction: str) -> str:
-        result, setup, question = self._results[key], self._setup, self._research.question
-        limit = min(_SMALL_PAGE_CHARS if setup.small else _PAGE_CHARS, setup.model.context_tokens)
-        try:
-            focus = f"{instruction} {question.text}"
-            passages, current = await self._research.read(result.url, focus, limit, self._meter)
-            extract = (await self._extract(key, passages, instruction))[: limit // 4]
-        except WithheldError as error:  # the rest of its snippet comes from the same page
-            log.info("%s was held back: %s", result.url, error)
-            return f"{key} could not be read."
-        except ServiceError as error:
-            log.info("%s could not be read: %s", result.url, error)
-            label = f"{key} could not be read in full. This is only its search snippet:"
-            self._note(key, result.snippet)
-            return f"{label}\n{untrusted(result.snippet or '(none)')}"
-        self._trial.stats.n_pages += 1
-        self._note(key, extract)
-        if question.as_of:
-            self._trial.sources[key].read_as = "current" if current else "archived"
-        return f"Extract of {key}{_NOT_ARCHIVED if current else ''}:\n" + untrusted(
-            f"{self._heading(key)}\n{extract}"
-        )
-
-    def _note(self, key: str, text: str) -> None:
-        """Keep what the model was shown, for an audit. Some engines' terms limit storing it, so not always."""
-        shown = self._trial.sources[key].shown
-        if (self._research.question.as_of or self._setup.settings.keep_evidence) and text not in ("", *shown):
-            shown.append(text)
-
-    async def _extract(self, key: str, passages: str, instruction: str) -> str:
-        setup, question = self._setup, self._research.question
-        page = f"{self._heading(key)}\n\n{passages}"
-        prompt = setup.prompts.render("extract", **about(question), page=page, instruction=instruction)
-        system = setup.prompts.render("extract_system", small=setup.small)
-        try:
-            reply = await setup.model.summarize(system, prompt, self._meter)
-            if not reply.text.strip():
-                raise ServiceError("Its reply ran past the output limit.")
-        except ServiceError as error:
-            self._meter.warn(f"The summarizer failed on a page. {error}")
-            raise
-        return reply.text.strip()
-
-    def _heading(self, key: str) -> str:
-        source = self._trial.sources[key]
-        return f"[{key}] {source.title}\n{source.published or 'undated'} | {one_line(source.url, 120)}"

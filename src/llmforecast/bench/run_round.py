@@ -6,33 +6,35 @@ import asyncio
 import logging
 import re
 from collections import Counter
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from pathlib import Path
 from statistics import fmean
 
-from llmforecast.agent.batch import Job, forecast_all
+from llmforecast.agent.batch import Plan, forecast_all, plan
 from llmforecast.agent.forecaster import Forecaster
-from llmforecast.agent.setup import Setup
+from llmforecast.agent.resume import Job, SavedRuns
+from llmforecast.agent.services import Services
 from llmforecast.bench.draft import BY_AGENT, Estimates, SubmissionDraft
 from llmforecast.core import clock
-from llmforecast.core.env import home
+from llmforecast.core.config import Config
 from llmforecast.core.errors import ForecastError, InputError, LimitError, StoreError
-from llmforecast.core.records import Run
+from llmforecast.core.events import Listener, Notice, Progress
+from llmforecast.core.probability import clip
+from llmforecast.core.records import RunHead
 from llmforecast.core.text import count
-from llmforecast.jobs.runner import Progress, Runner
+from llmforecast.jobs.runner import Runner
 from llmforecast.jobs.tasks import gather_or_cancel
 from llmforecast.library.outside_view import Estimate, OutsideView, series_reference
 from llmforecast.library.series import SeriesCache
 from llmforecast.library.store import Library, open_library
+from llmforecast.providers.registry import has_key
 from llmforecast.sources.forecastbench import Item, Key, QuestionSet, read_question_set
 from llmforecast.sources.forecastbench_questions import to_question
 from llmforecast.sources.forecastbench_rounds import LATEST, open_rounds
 from llmforecast.sources.registry import PLATFORMS
-from llmforecast.stats.pooling import clip
-from llmforecast.store.runs import RunStore
+from llmforecast.store.runs import RunStore, load_run
 
 log = logging.getLogger(__name__)
 _DOWNLOADS_AT_ONCE = 8
@@ -56,24 +58,24 @@ def is_live(due: date) -> bool:
 class FirstStage:
     """Making one fills the entry from the library alone."""
 
-    def __init__(self, entry: SubmissionDraft, library: Library | None) -> None:
-        self._entry, self._due = entry, entry.questions.forecast_due_date
-        self._view = OutsideView(library, self._due, list(entry.singles.values()))
-        entry.outside |= {key: self._view.estimate(item) for key, item in entry.singles.items()}
+    def __init__(self, draft: SubmissionDraft, library: Library | None) -> None:
+        self._draft, self._due = draft, draft.questions.forecast_due_date
+        self._view = OutsideView(library, self._due, list(draft.singles.values()))
+        draft.outside |= {key: self._view.estimate(item) for key, item in draft.singles.items()}
         self.prices = self.series = 0
 
     async def refresh(self) -> None:
         """What cannot be fetched keeps the number that it has. Today's prices are for a live round only."""
         platforms = PLATFORMS if is_live(self._due) else ()
         await gather_or_cancel([self._fetch_series(), *map(self._fetch_prices, platforms)])
-        self._entry.fetched_before.clear()
+        self._draft.fetched_before.clear()
 
     def _replace(self, item: Item, estimates: Estimates) -> None:
-        self._entry.outside[item.key] = estimates
-        self._entry.fetched_before.pop(item.key, None)
+        self._draft.outside[item.key] = estimates
+        self._draft.fetched_before.pop(item.key, None)
 
     async def _fetch_prices(self, platform: str) -> None:
-        items = {str(item.id): item for item in self._entry.singles.values() if item.source == platform}
+        items = {str(item.id): item for item in self._draft.singles.values() if item.source == platform}
         if not items:
             return
         try:
@@ -96,7 +98,7 @@ class FirstStage:
                 self.prices += 1
 
     async def _fetch_series(self) -> None:
-        wanted = [(item, name) for item in self._entry.singles.values() if (name := series_reference(item))]
+        wanted = [(item, name) for item in self._draft.singles.values() if (name := series_reference(item))]
         queue, failures = iter(wanted), list[tuple[Item, ForecastError]]()
 
         async def worker(series_cache: SeriesCache) -> None:
@@ -124,35 +126,35 @@ class FirstStage:
             )
 
 
-def runs_of_round(due: date) -> RunStore:
-    return RunStore(home() / "bench_runs" / str(due))
+def runs_of_round(home: Path, due: date) -> RunStore:
+    return RunStore(home / "bench_runs" / str(due))
 
 
-def warn_of_replaced(entry: SubmissionDraft, questions: int) -> None:
+def warn_of_replaced(home: Path, draft: SubmissionDraft, questions: int) -> None:
     if questions:
         log.warning(
             "%s had the agent's number for %s, from other settings, and loses it. "
             "While their runs are in %s, the earlier command puts it back at no cost.",
-            entry.path,
+            draft.path,
             count(questions, "question"),
-            runs_of_round(entry.questions.forecast_due_date).folder,
+            runs_of_round(home, draft.questions.forecast_due_date).folder,
         )
 
 
-def expected_gain(entry: SubmissionDraft, key: Key) -> float:
-    item = entry.singles[key]
+def expected_gain(draft: SubmissionDraft, key: Key) -> float:
+    item = draft.singles[key]
     share = _HELP.get(item.source, _HELP_ELSEWHERE)
     if item.is_market:
         close = item.market_info_close_datetime
-        distant = close is not None and close.date() - entry.questions.forecast_due_date > _DISTANT
+        distant = close is not None and close.date() - draft.questions.forecast_due_date > _DISTANT
         share = _HELP_ON_DISTANT_MARKET if distant else _HELP_ON_MARKET
-    return share * fmean(e.probability * (1 - e.probability) for e in entry.outside[key].values())
+    return share * fmean(e.probability * (1 - e.probability) for e in draft.outside[key].values())
 
 
-def _job(entry: SubmissionDraft, key: Key, *, live: bool) -> Job:
+def _job(draft: SubmissionDraft, key: Key, *, live: bool) -> Job:
     """The key leaves out the prior, which moves with prices, so that a second attempt finds the first."""
-    item, due = entry.singles[key], entry.questions.forecast_due_date
-    priors = {day: round(estimate.probability, 4) for day, estimate in entry.outside[key].items()}
+    item, due = draft.singles[key], draft.questions.forecast_due_date
+    priors = {day: round(estimate.probability, 4) for day, estimate in draft.outside[key].items()}
     prior = priors[None] if item.is_market else {day: p for day, p in priors.items() if day}
     question = to_question(item, due, as_of=None if live else due, prior=prior)
     return Job(
@@ -161,61 +163,71 @@ def _job(entry: SubmissionDraft, key: Key, *, live: bool) -> Job:
 
 
 class AgentStage:
-    def __init__(self, entry: SubmissionDraft, setup: Setup) -> None:
-        self._entry, self._setup = entry, setup
-        self.store = runs_of_round(entry.questions.forecast_due_date)
+    def __init__(self, draft: SubmissionDraft, services: Services) -> None:
+        self._draft, self._services = draft, services
+        self.store = runs_of_round(services.home, draft.questions.forecast_due_date)
 
     def jobs(self) -> dict[Key, Job]:
         """In order of expected gain. After the due date, a run that was finished on time still serves."""
-        entry, jobs = self._entry, {}
-        live = is_live(entry.questions.forecast_due_date)
-        for key in sorted(entry.singles, key=lambda key: -expected_gain(entry, key)):
-            jobs[key] = _job(entry, key, live=True)
-            if not (live or ((run := self._saved(jobs[key])) and run.status == "complete")):
-                jobs[key] = _job(entry, key, live=False)
+        draft, jobs = self._draft, {}
+        live, saved = is_live(draft.questions.forecast_due_date), self._saved()
+        for key in sorted(draft.singles, key=lambda key: -expected_gain(draft, key)):
+            jobs[key] = _job(draft, key, live=True)
+            if not (live or ((run := saved.find(jobs[key]).run) and run.status == "complete")):
+                jobs[key] = _job(draft, key, live=False)
         return jobs
+
+    def plan(self) -> tuple[list[Job], Plan]:
+        jobs, services = list(self.jobs().values()), self._services
+        return jobs, plan(jobs, services.config, services.home, self.store, brief=False)
 
     def take_saved(self, jobs: dict[Key, Job]) -> None:
         """Put in the numbers of earlier attempts, and of runs that were cut short."""
-        self.store = RunStore(self.store.folder)
+        saved = self._saved()
         for key, job in jobs.items():
-            if run := self._saved(job):
-                self._entry.take(key, run)
+            if run := saved.find(job).run:
+                self._take(key, run)
 
-    async def run(self, runner: Runner) -> Progress:
+    def _take(self, key: Key, run: RunHead) -> None:
+        try:
+            self._draft.take(key, load_run(run))
+        except InputError as error:
+            log.warning("Skipped a run. %s", error)
+
+    async def run(self, runner: Runner, emit: Listener) -> Progress:
         jobs = self.jobs()
         keys, changed = list(jobs), asyncio.Event()
-        in_file, self._entry.agent = self._entry.agent, {}
+        in_file, self._draft.agent = self._draft.agent, {}
         self.take_saved(jobs)
-        warn_of_replaced(self._entry, len(in_file.keys() - self._entry.agent.keys()))
-        self._entry.write()
+        warn_of_replaced(self._services.home, self._draft, len(in_file.keys() - self._draft.agent.keys()))
+        self._draft.write()
 
-        def improved(index: int, run: Run) -> None:
-            before = self._entry.agent.get(keys[index])
-            self._entry.take(keys[index], run)
-            if self._entry.agent.get(keys[index]) != before:
+        def improved(index: int, run: RunHead) -> None:
+            before = self._draft.agent.get(keys[index])
+            self._take(keys[index], run)
+            if self._draft.agent.get(keys[index]) != before:
                 changed.set()
 
-        forecaster = Forecaster(self._setup, self.store, runner, brief=False)
+        forecaster = Forecaster(self._services, self.store, runner, emit, brief=False)
         writer = asyncio.create_task(self._keep_written(changed))
         try:
             return await forecast_all([(forecaster, job) for job in jobs.values()], runner, improved)
         finally:
             writer.cancel()
             self.take_saved(jobs)
-            self._entry.write()
+            self._draft.write()
 
     async def _keep_written(self, changed: asyncio.Event) -> None:
         while await changed.wait():
             changed.clear()
             try:
-                self._entry.write()
+                self._draft.write()
             except StoreError as error:
                 log.warning("The submission is not up to date. %s", error)
             await asyncio.sleep(_SECONDS_BETWEEN_WRITES)
 
-    def _saved(self, job: Job) -> Run | None:
-        return self.store.get(job.run_id(self._setup))
+    def _saved(self) -> SavedRuns:
+        return SavedRuns(self.store, self._services, brief=False, quiet=True)
 
 
 @dataclass(frozen=True)
@@ -241,7 +253,7 @@ def parse_deadline(text: str) -> datetime:
     if moment := clock.parse_time(text):
         return moment
     raise InputError(
-        f"--deadline should be a span such as 90m or 6h, or a time such as 2027-01-03T23:00Z, not {text!r}."
+        f"`deadline` should be a span such as 90m or 6h, or a time such as 2027-01-03T23:00Z, not {text!r}."
     )
 
 
@@ -250,7 +262,7 @@ async def find_set(which: str, rounds: Path | None, *, offline: bool) -> Questio
     if not (which.lower() == LATEST or re.fullmatch(r"\d{4}-\d\d-\d\d", which)):
         return read_question_set(Path(which))
     if offline and rounds is None:
-        raise InputError("--offline downloads nothing: give the question set's path, or --rounds DIR.")
+        raise InputError("`offline` downloads nothing: give the question set's path, or `rounds=DIR`.")
     async with open_rounds(rounds) as source:
         return await source.question_set(which)
 
@@ -260,39 +272,58 @@ def default_name(due: date, organization: str, number: int) -> Path:
     return Path(f"{due}.{safe}.{number}.json")
 
 
-def first_stage(entry: SubmissionDraft) -> FirstStage:
-    library = open_library()
+def first_stage(home: Path, draft: SubmissionDraft) -> FirstStage:
+    library = open_library(home)
     if library is None:
         log.warning(
             "There is no library, so dataset questions have no record to go by: run `llmforecast library sync`."
         )
     try:
-        return FirstStage(entry, library)
+        return FirstStage(draft, library)
     finally:
         if library:
             library.close()
 
 
+def agent_config(config: Config, *, offline: bool) -> Config | None:
+    """The agent's settings, or None unless a model was chosen or has a key: the small one would do harm."""
+    named = config.provider or config.base_url or config.model
+    if str(config.provider or "").strip().lower() == "none" or (offline and not named):
+        return None
+    if not (named or has_key()):
+        log.warning("Warning: No model's key is set, so the submission comes from the outside view alone.")
+        return None
+    defaults: dict[str, object] = {"trials": "auto"} | (
+        {"search": "none", "series": False} if offline else {}
+    )
+    return config.choosing(**{name: value for name, value in defaults.items() if name not in config.chosen})
+
+
 async def run_round(
-    entry: SubmissionDraft,
-    setup: Setup | None,
+    home: Path,
+    draft: SubmissionDraft,
+    services: Services | None,
     runner: Runner,
     *,
     offline: bool,
     deadline: datetime | None,
-    say: Callable[[str], None],
+    emit: Listener,
 ) -> RoundResult:
-    """With no `setup` it stops after the first stage. The file is valid from its first write on."""
-    first, progress = first_stage(entry), None
-    entry.fetched_before = {} if offline else entry.in_file(*FETCHED)
-    earlier = entry.in_file(BY_AGENT)
-    if setup:
-        entry.agent = earlier  # they stand until the runs have been read back
+    """With no `services` it stops after the first stage. The file is valid from its first write on."""
+    first, progress = first_stage(home, draft), None
+    draft.fetched_before = {} if offline else draft.in_file(*FETCHED)
+    earlier = draft.in_file(BY_AGENT)
+    if services:
+        draft.agent = earlier  # they stand until the runs have been read back
     else:
-        warn_of_replaced(entry, len(earlier))
-    entry.write()
-    kept = f", keeping the agent's for {count(len(entry.agent), 'question')}" if entry.agent else ""
-    say(f"Wrote {count(len(entry.forecasts()), 'forecast')} from the outside view to {entry.path}{kept}.")
+        warn_of_replaced(home, draft, len(earlier))
+    draft.write()
+    kept = f", keeping the agent's for {count(len(draft.agent), 'question')}" if draft.agent else ""
+    emit(
+        Notice(
+            f"Wrote {count(len(draft.forecasts()), 'forecast')} from the outside view to {draft.path}{kept}."
+        )
+    )
     limit = asyncio.timeout((deadline - clock.now()).total_seconds() if deadline else None)
     try:
         async with limit:
@@ -300,16 +331,16 @@ async def run_round(
                 try:
                     await first.refresh()
                 finally:  # what has come by a deadline or Ctrl-C is worth keeping
-                    entry.write()
-                say(f"Fetched {count(first.prices, 'price')} and {first.series} series.")
-            if setup:
-                async with setup:
-                    progress = await AgentStage(entry, setup).run(runner)
+                    draft.write()
+                emit(Notice(f"Fetched {count(first.prices, 'price')} and {first.series} series."))
+            if services:
+                async with services:
+                    progress = await AgentStage(draft, services).run(runner, emit)
     except TimeoutError:
         if not limit.expired():
             raise
         runner.budget.stop(LimitError("Stopped at the deadline."))
-    due, rows = entry.questions.forecast_due_date, len(entry.forecasts())
+    due, rows = draft.questions.forecast_due_date, len(draft.forecasts())
     return RoundResult(
-        entry.path, due, rows, len(entry.singles), len(entry.agent), first.prices, first.series, progress
+        draft.path, due, rows, len(draft.singles), len(draft.agent), first.prices, first.series, progress
     )

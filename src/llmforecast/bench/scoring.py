@@ -144,7 +144,7 @@ async def score_file(
     asked = read_question_set(questions) if questions else None
     named = resolved or asked
     if (due := entry.due or (named.forecast_due_date if named else None)) is None:
-        raise InputError(f"{path} names no round: set its question_set, or give --resolutions.")
+        raise InputError(f"{path} names no round: set its question_set, or give `resolutions`.")
     folder = rounds or _folder_near(resolutions or questions or path)
     if folder or not named:
         async with open_rounds(folder) as source:
@@ -152,10 +152,10 @@ async def score_file(
             asked = asked or await _questions(entry, source, due)
             if not resolved and not asked:
                 raise InputError(
-                    f"{source.origin} has no round due on {due}: give --resolutions or --rounds."
+                    f"{source.origin} has no round due on {due}: give `resolutions` or `rounds`."
                 )
     if entry.for_humans and not asked:
-        raise InputError(f"{path} answers the set for humans, a part of the round: give it with --questions.")
+        raise InputError(f"{path} answers the set for humans, a part of the round: give it with `questions`.")
     return score_entry(entry, answer_key(due, resolved, asked, only_asked=entry.for_humans))
 
 

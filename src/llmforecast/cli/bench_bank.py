@@ -3,15 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
-from llmforecast.cli.completion import words
-from llmforecast.cli.flags import JUDGE, Json, day_of, with_flags
+from llmforecast.cli.evals import conclude_judging, open_judge
+from llmforecast.cli.flags import COST, JUDGE, Json, day_of, with_flags, words
 from llmforecast.cli.groups import group
-from llmforecast.cli.output import note, print_json, warn
+from llmforecast.cli.output import print_json, resumable
+from llmforecast.core.config import Limits, ModelConfig
+from llmforecast.core.env import default_home
 from llmforecast.core.errors import InputError
+from llmforecast.report.prose import note, warn
 
 if TYPE_CHECKING:
     from llmforecast.bench.bank.nightly import NightlyResult
@@ -57,7 +60,7 @@ def update(sources: Sources = None, markets: Markets = 500, as_json: Json = Fals
     from llmforecast.report.bank import UpdateProgress, show_updated
 
     feeds = updating.choose_feeds(sources or ())
-    with open_bank(create=True) as bank:
+    with open_bank(default_home(), create=True) as bank:
         series = updating.listed_series(bank, feeds)
         listed = f" The series are those in {bank.series_list}." if series else ""
         note(f"Updating {', '.join(feed.source for feed in feeds)}.{listed}")
@@ -86,7 +89,7 @@ def import_(
     from llmforecast.report.bank import show_updated
     from llmforecast.sources.forecastbench_rounds import CREDIT
 
-    with open_bank(create=True) as bank:
+    with open_bank(default_home(), create=True) as bank:
         done = import_rounds(bank, folder)
     if as_json:
         print_json({"path": bank.folder} | asdict(done))
@@ -99,8 +102,8 @@ def import_(
 
 
 @app.command()
-@with_flags(JUDGE)
-def tag(as_json: Json = False, **flags: Any) -> None:
+@with_flags(config=JUDGE, limits=COST)
+def tag(as_json: Json = False, *, config: ModelConfig, limits: Limits) -> None:
     """Have a cheap model give each new question a category, and judge whether it is fit to ask.
 
     \b
@@ -108,18 +111,14 @@ def tag(as_json: Json = False, **flags: Any) -> None:
     """
     from llmforecast.bench.bank import tag as tagging
     from llmforecast.bench.bank.files import open_bank
-    from llmforecast.cli.judging import conclude_judging, required_judge
     from llmforecast.jobs.tasks import run_sync
     from llmforecast.report.bank import show_tagged
-    from llmforecast.report.batches import BatchProgress
 
-    with open_bank() as bank:
-        judge, meter = required_judge(flags)
-        with BatchProgress() as progress:
-            done = run_sync(tagging.tag(bank, judge, meter, progress))
+    with resumable() as client, open_bank(client.home) as bank:
+        done = run_sync(tagging.tag(bank, judge := open_judge(config, limits, client)))
     if not as_json:
         show_tagged(done)
-    conclude_judging(asdict(done) if as_json else None, judge, meter)
+    conclude_judging(asdict(done) if as_json else None, judge)
     _fail_on(done.unread + ["Some questions are untagged: run this again."] * bool(done.untagged))
 
 
@@ -144,8 +143,8 @@ def sample(
 
     day = day_of("--due", due)
     recipe = sampling.SampleOptions(seed, size, combos, allow_unresolvable)
-    with open_bank() as bank:
-        done = sampling.sample(bank, day, recipe, out or rounds_folder(), replace=replace)
+    with open_bank(default_home()) as bank:
+        done = sampling.sample(bank, day, recipe, out or rounds_folder(default_home()), replace=replace)
     if as_json:
         print_json(asdict(done))
     else:
@@ -170,8 +169,8 @@ def resolve(
     from llmforecast.bench.bank.question_sets import existing
     from llmforecast.report.bank import show_resolved
 
-    folder = rounds or rounds_folder()
-    with open_bank() as bank:
+    folder = rounds or rounds_folder(default_home())
+    with open_bank(default_home()) as bank:
         if all(file.kind == "resolutions" for file in existing(folder)):
             raise InputError(
                 f"{folder} holds no question set: run `llmforecast bench sample`, or give --rounds."
@@ -185,7 +184,7 @@ def resolve(
     _fail_on(done.skipped)
 
 
-@with_flags(JUDGE)
+@with_flags(config=JUDGE, limits=COST)
 def nightly(
     sources: Sources = None,
     markets: Markets = 500,
@@ -194,7 +193,9 @@ def nightly(
     combos: Combos = False,
     allow_unresolvable: Unresolvable = False,
     as_json: Json = False,
-    **flags: Any,
+    *,
+    config: ModelConfig,
+    limits: Limits,
 ) -> None:
     """Update, tag, sample every second Sunday's round, resolve, and rank submissions/.
 
@@ -203,33 +204,31 @@ def nightly(
     \b
     llmforecast bench nightly --max-cost 2
     """
-    from llmforecast.agent.judging import choose_judge
     from llmforecast.bench.bank.files import BankBusyError, open_bank
     from llmforecast.bench.bank.nightly import Nightly
     from llmforecast.bench.bank.sample import SampleOptions
     from llmforecast.bench.bank.update import choose_feeds
     from llmforecast.core import clock
-    from llmforecast.core.env import home
-    from llmforecast.jobs.budget import Budget, Meter
     from llmforecast.jobs.tasks import run_sync
+    from llmforecast.providers.judge import choose_judge
     from llmforecast.report.bench import write_leaderboard
 
     feeds, recipe = choose_feeds(sources or ()), SampleOptions(seed, size, combos, allow_unresolvable)
-    meter = Meter(Budget(flags.pop("max_cost")))
+    home = default_home()
     try:
-        with open_bank(create=True) as bank:
+        with open_bank(default_home(), create=True) as bank:
             note(f"Night of {clock.now():%Y-%m-%d %H:%M} UTC.")
             night = run_sync(
-                Nightly(bank, feeds, markets, recipe, lambda: choose_judge(**flags), meter).run()
+                Nightly(home, bank, feeds, markets, recipe, lambda: choose_judge(config, home, limits)).run()
             )
-            pages = write_leaderboard(night.board, home()) if night.board else ()
+            pages = write_leaderboard(night.board, home) if night.board else ()
     except BankBusyError:
         note("Another process is working on the bank, so this night is left to it or to the next run.")
         if as_json:
             print_json({"busy": True})
         return
     if as_json:
-        print_json({"busy": False} | asdict(night) | {"pages": pages, "usage": meter.usage.model_dump()})
+        print_json({"busy": False} | asdict(night) | {"pages": pages, "usage": night.usage.model_dump()})
     else:
         _show_night(night, pages)
     warn(night.warnings)

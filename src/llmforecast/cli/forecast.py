@@ -1,19 +1,29 @@
-"""`llmforecast forecast`."""
+"""`llmforecast forecast` and `llmforecast batch`."""
 
+from collections import Counter
+from collections.abc import Callable, Coroutine, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from llmforecast.cli.flags import COST, MODEL, RESEARCH, AsOf, Json, with_flags
-from llmforecast.cli.output import note, print_json, warn
+from llmforecast.cli.flags import CONFIG, COST, LIMITS, AsOf, Json, with_flags
+from llmforecast.cli.output import conclude, print_json, quiet_client, resumable
 from llmforecast.core import clock
-from llmforecast.core.errors import StoreError
+from llmforecast.core.config import Config, Limits
+from llmforecast.core.errors import InputError, StoreError
+from llmforecast.core.text import count, one_line
+from llmforecast.report.prose import as_flags, note, warn
 
 if TYPE_CHECKING:
-    from llmforecast.core.records import Run
+    from llmforecast.agent.batch import Plan
+    from llmforecast.agent.resume import Job
+    from llmforecast.client import Client
+    from llmforecast.core.records import Run, RunHead
+    from llmforecast.jobs.budget import Spent
 
 
-@with_flags(COST, MODEL, RESEARCH)
+@with_flags(limits=COST, config=CONFIG)
 def forecast(
     question: Annotated[
         str | None,
@@ -43,7 +53,9 @@ def forecast(
         bool, Option(help="With a link: give the forecaster the price as its prior.")
     ] = True,
     as_json: Json = False,
-    **settings: Any,
+    *,
+    limits: Limits,
+    config: Config,
 ) -> None:
     """Research a question and put a probability on it.
 
@@ -52,18 +64,12 @@ def forecast(
     llmforecast forecast "Will Artemis III launch?" --by 2027-12-31 --by 2028-12-31
     llmforecast forecast https://polymarket.com/event/NAME
     """
-    from llmforecast.agent.forecaster import Forecaster, runner_for_one
-    from llmforecast.agent.setup import Setup
-    from llmforecast.api import answered, question_of
     from llmforecast.jobs.tasks import run_sync
-    from llmforecast.report.progress import TrialProgress
-    from llmforecast.report.runs import describe_setup
-    from llmforecast.store.runs import RunStore
 
     if question is None:
         question = f"Will a crewed spacecraft land on the Moon before {clock.today().year + 3}?"
         note(f"No question was given, so here is an example: {question}")
-    asking = question_of(
+    asking = quiet_client().question(
         question,
         prior=prior or None,
         background=background,
@@ -78,24 +84,36 @@ def forecast(
     asked = run_sync(asking)
     if asked.market or any(target.market for target in asked.targets):
         note(f"The market asks: {asked.text}")
-    max_cost = settings.pop("max_cost")
-    setup, progress = Setup(**settings), TrialProgress()
-    forecaster = Forecaster(setup, RunStore(), runner_for_one(setup, max_cost), progress)
+    run_one(lambda client: client.forecast(asked, config, limits), limits, as_json)
 
-    async def work() -> "Run":
-        async with setup:
-            note(describe_setup(setup.describe()))
-            with progress:
-                return await forecaster.forecast(asked)
 
+def run_one(
+    work: "Callable[[Client], Coroutine[Any, Any, Spent[Run]]]", limits: Limits, as_json: bool
+) -> None:
+    """Make or resume one run, and show it. If it is cut short, say how to go on."""
+    from llmforecast.client import Client
+    from llmforecast.jobs.tasks import run_sync
+    from llmforecast.report.progress import EventDisplay
+
+    display, cap = (
+        EventDisplay(trials=True),
+        "" if limits.max_cost is None else f" --max-cost {limits.max_cost:g}",
+    )
     try:
-        run = answered(run_sync(work()), forecaster)
+        with display:
+            run, budget = run_sync(work(Client(on_event=display)))
     except KeyboardInterrupt:
-        note(progress.what_was_kept())
+        if kept := display.saved:
+            note(
+                f"Interrupted. Kept {count(len(kept.answering), 'finished trial')} and every paid step in {kept.path}."
+            )
+            note(f"To go on: llmforecast runs resume {kept.id}{cap}")
+        else:
+            note("Interrupted before there was anything to keep.")
         raise
     print_run(run, as_json)
-    if run.status != "complete" or isinstance(forecaster.budget.ended, StoreError):
-        forecaster.budget.check()
+    if run.status != "complete" or isinstance(budget.ended, StoreError):
+        budget.check()
 
 
 def print_run(run: "Run", as_json: bool, *, steps: bool = False) -> None:
@@ -110,3 +128,106 @@ def print_run(run: "Run", as_json: bool, *, steps: bool = False) -> None:
         show_beside_price(run, steps=steps)
     else:
         show_run(run, steps=steps)
+    if run.path and run.status != "complete":
+        note(f"To finish it: llmforecast runs resume {run.id}")
+
+
+@with_flags(limits=LIMITS, config=CONFIG)
+def batch(
+    file: Annotated[
+        Path, Argument(metavar="FILE", help="CSV, JSON or JSON Lines, or text with a question a line.")
+    ],
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="Write a table of results (.csv, .json or .jsonl).")
+    ] = None,
+    label: Annotated[
+        str, Option(metavar="NAME", help="With a new label, questions that are done are forecast afresh.")
+    ] = "",
+    as_of: AsOf = None,
+    as_json: Json = False,
+    *,
+    limits: Limits,
+    config: Config,
+) -> None:
+    """Forecast a file of questions. Run it again to resume.
+
+    \b
+    llmforecast batch questions.csv --out results.csv --max-cost 20
+    """
+    from llmforecast.agent.resume import Job
+    from llmforecast.core.fields import build
+    from llmforecast.core.question import Question
+    from llmforecast.store.questions import read_questions
+
+    questions = read_questions(file)
+    if as_of:  # a row's own date outranks the flag
+        questions = [q if q.as_of else build(Question, **dict(q) | {"as_of": as_of}) for q in questions]
+    jobs = [Job(question, label=label) for question in questions]
+    if out and out.exists() and out.samefile(file):
+        raise InputError("--out would replace the file of questions: give it another name.")
+    run_batch(jobs, config, limits, as_json, out=out)
+
+
+def run_batch(
+    jobs: "Sequence[Job]",
+    config: Config,
+    limits: Limits,
+    as_json: bool,
+    out: Path | None = None,
+    label: str | None = None,
+) -> None:
+    """What every command that forecasts many questions does with them: plan or run, then show."""
+    from llmforecast.jobs.tasks import run_sync
+    from llmforecast.report.batches import COLUMNS, commonest, result_rows, show_results
+    from llmforecast.store.files import ensure_writable
+    from llmforecast.store.table_writer import table_format, write_table
+
+    if out:
+        table_format(out)
+    if limits.dry_run:
+        show_plan(jobs, quiet_client().plan(jobs, config, label), as_json)
+        return
+    if out:
+        ensure_writable(out.parent)
+    results = [result_rows(number, job.question, None) for number, job in enumerate(jobs, 1)]
+    warnings: Counter[str] = Counter()
+
+    def keep(index: int, run: "RunHead") -> None:
+        results[index] = result_rows(index + 1, jobs[index].question, run)
+        warnings.update(run.warnings)
+
+    with resumable() as client:
+        done = run_sync(client.forecast_many(jobs, config, limits, keep, label))
+    rows = [row for result in results for row in result]
+    if as_json:
+        print_json(rows)
+    elif not out:
+        show_results(rows)
+    warn(commonest(warnings, "run"))
+    if out:
+        write_table(out, COLUMNS, rows)
+    conclude(done, f"Runs are in {client.store_of(label)}" + (f", and the table is {out}." if out else "."))
+
+
+def show_plan(jobs: "Sequence[Job]", found: "Plan", as_json: bool) -> None:
+    from llmforecast.core.usage import dollars
+    from llmforecast.report.terminal import chance, say, show_table
+
+    for notice in found.notices:
+        note(notice)
+    trials: Sequence[int | None] = found.trials or [None] * len(jobs)
+    questions = [job.question for job in jobs]
+    if as_json:
+        work = [
+            q.model_dump(mode="json") | {"question": q.text, "trials": n}
+            for q, n in zip(questions, trials, strict=True)
+        ]
+        print_json({"questions": work, "estimated_cost_usd": found.cost_usd, "basis": found.basis})
+        return
+    rows = [
+        ("done" if n == 0 else n, chance(q.prior), q.category, one_line(q.text, 160))
+        for q, n in zip(questions, trials, strict=True)
+    ]
+    show_table(("Trials", "Prior", "Category", "Question"), rows)
+    to_do = count(sum(n != 0 for n in trials), "question")
+    say(f"{to_do} to do. Cost: {dollars(found.cost_usd)}, {as_flags(found.basis)}.")

@@ -8,10 +8,11 @@ from typer import Argument, Option
 
 from llmforecast.cli.flags import Json, day_of
 from llmforecast.cli.groups import group
-from llmforecast.cli.output import print_json, warn
+from llmforecast.cli.output import print_json, quiet_client
 from llmforecast.core import clock
 from llmforecast.core.errors import ForecastError, InputError
 from llmforecast.core.text import count
+from llmforecast.report.prose import warn
 
 app = group("Keep and search a library of resolved questions.")
 
@@ -40,7 +41,7 @@ def sync(
     from dataclasses import asdict
 
     from llmforecast.jobs.tasks import run_sync
-    from llmforecast.library.store import Library
+    from llmforecast.library.store import Library, library_path
     from llmforecast.library.sync import SyncResult, holdings, sync_rounds, sync_runs
     from llmforecast.report.library import show_synced
     from llmforecast.report.progress import StatusLines
@@ -54,8 +55,9 @@ def sync(
     if folder and runs_only:
         raise InputError("Give a folder of rounds or --runs-only, not both.")
     rounds = None if runs_only else open_rounds(folder)
-    with Library() as library:
-        runs = sync_runs(library)
+    client = quiet_client()
+    with Library(library_path(client.home)) as library:
+        runs = sync_runs(library, client.store)
         files = run_sync(take(library, rounds)) if rounds else None
         held = holdings(library)
     if as_json:
@@ -99,9 +101,10 @@ def search(
         raise InputError("Give a question, or a few words, to search for.")
     tomorrow = clock.today() + timedelta(days=1)  # which takes in all of today
     day = tomorrow if as_of is None else min(day_of("--as-of", as_of), tomorrow)
-    if (library := open_library()) is None:
+    home = quiet_client().home
+    if (library := open_library(home)) is None:
         raise InputError(
-            f"There are no questions in {library_path()}. Add some with `llmforecast library sync`."
+            f"There are no questions in {library_path(home)}. Add some with `llmforecast library sync`."
         )
     with library:
         found = similar(library, text, day, limit)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import os
 import re
+import signal
 import sys
 import traceback
 from collections.abc import Sequence
@@ -13,29 +14,29 @@ from typing import Any
 
 import typer
 
-from llmforecast.cli import logs
 from llmforecast.cli.groups import CommandGroup, example_in, help_of, write_commands
-from llmforecast.cli.output import lasting, note
+from llmforecast.cli.output import configure_logging, lasting
 from llmforecast.core.env import redact
 from llmforecast.core.errors import ForecastError
 from llmforecast.core.text import one_line, printable
 from llmforecast.core.version import VERSION
+from llmforecast.report.prose import FLAGS, note
 
 INTERRUPTED = 130
 
 # A command is a function or a Typer group. Its module must import little, since `--help` loads them all.
 SECTIONS = {
-    "Forecast": {"forecast": "forecast:forecast", "batch": "batch:batch"},
+    "Forecast": {"forecast": "forecast:forecast", "batch": "forecast:batch"},
     "Prediction markets": {
         "markets": "markets:markets",
         "train-markets": "markets:train_markets",
         "train-worldcup": "markets:train_worldcup",
     },
     "Keep score": {
-        "resolve": "resolve:resolve",
-        "score": "score:score",
-        "champs": "champs:champs",
-        "calibrate": "calibrate:calibrate",
+        "resolve": "scoring:resolve",
+        "score": "scoring:score",
+        "champs": "evals:champs",
+        "calibrate": "scoring:calibrate",
         "runs": "runs:app",
         "report": "report:report",
     },
@@ -90,7 +91,7 @@ def _root(version: bool = typer.Option(False, "--version", help="Print the versi
 def run(args: Sequence[str] | None = None) -> int:
     """Run a command line, and return its exit code."""
     try:
-        logs.configure()
+        configure_logging()
         return typer.main.get_command(app).main(args, "llmforecast", standalone_mode=False) or 0
     except KeyboardInterrupt:
         return INTERRUPTED
@@ -116,11 +117,11 @@ def _with_hint(message: str, context: Any) -> str:
 
 
 def _naming_the_flag(message: str, args: Sequence[str]) -> str:
-    """The library names a setting as Python spells it."""
+    """A bad value's message opens with its field, which is a flag only if it was typed as one."""
     typed = {arg.partition("=")[0] for arg in args}
 
     def spelt(found: re.Match[str]) -> str:
-        flag = "--" + found[0].removesuffix("_at").replace("_", "-")
+        flag = FLAGS.get(found[0], "--" + found[0].replace("_", "-"))
         return flag if flag in typed else found[0]
 
     return re.sub(r"(?:^|(?<=; ))\w+(?= should )", spelt, message)
@@ -132,7 +133,17 @@ def _complain(message: str) -> None:
     note(f"Error: {message}")
 
 
+def _interrupt(*_: object) -> None:
+    """Treat SIGTERM as Ctrl-C. In an event loop that waits for a pause between tasks, so each can save its work."""
+    asyncio = sys.modules.get("asyncio")
+    if loop := asyncio and asyncio._get_running_loop():
+        loop.call_soon_threadsafe(signal.default_int_handler, signal.SIGINT, None)
+    else:
+        raise KeyboardInterrupt
+
+
 def main() -> None:
+    signal.signal(signal.SIGTERM, _interrupt)
     sys.stdout, sys.stderr = lasting(sys.stdout), lasting(sys.stderr)
     code = run()
     if code == INTERRUPTED:  # an embedded model may still be computing, and cannot be waited for

@@ -1,13 +1,15 @@
 """`llmforecast markets`, `train-markets` and `train-worldcup`."""
 
-from functools import cache
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Exit, Option
 
-from llmforecast.cli.flags import BATCH, MODEL, RESEARCH, Json, split_batch, with_flags
-from llmforecast.cli.output import note, print_json, warn
-from llmforecast.core.errors import ConfigError, InputError
+from llmforecast.cli.flags import CONFIG, LIMITS, Json, with_flags
+from llmforecast.cli.forecast import run_batch
+from llmforecast.cli.output import print_json, quiet_client
+from llmforecast.core.config import Config, Limits
+from llmforecast.core.errors import InputError
+from llmforecast.report.prose import note, warn
 
 if TYPE_CHECKING:
     from llmforecast.markets.selection import Selection
@@ -43,7 +45,7 @@ def markets(
         note("No open event matches: loosen the filters, or see `llmforecast train-markets --list-tags`.")
 
 
-@with_flags(BATCH, MODEL, RESEARCH)
+@with_flags(limits=LIMITS, config=CONFIG)
 def train_markets(
     tags: Annotated[
         str, Option("--tags", "--tag", metavar="A,B", help="Polymarket's tags to draw on. Default: all.")
@@ -72,21 +74,23 @@ def train_markets(
     ] = False,
     resolve: Resolve = False,
     as_json: Json = False,
-    **flags: Any,
+    *,
+    limits: Limits,
+    config: Config,
 ) -> None:
     """Forecast open Polymarket markets, to build a calibration set.
 
     \b
     llmforecast train-markets --tags politics,geopolitics --limit 20 --max-cost 10
     """
-    from llmforecast.core.validation import build
+    from llmforecast.core.fields import build
     from llmforecast.markets.listing import split_tags
     from llmforecast.markets.selection import Selection
 
     if resolve and list_tags:
         raise InputError("Give --resolve or --list-tags, not both.")
     if resolve:
-        settle_markets(as_json, dry_run=bool(flags["dry_run"]))
+        settle_markets(as_json, dry_run=limits.dry_run)
         return
     wanted = split_tags(tags)
     selection = build(
@@ -107,10 +111,10 @@ def train_markets(
     if list_tags:
         _list_tags(selection, as_json)
     else:
-        _train(selection, flags, as_json)
+        _train(selection, config, limits, as_json)
 
 
-@with_flags(BATCH, MODEL, RESEARCH)
+@with_flags(limits=LIMITS, config=CONFIG)
 def train_worldcup(
     days: Annotated[float, Option(metavar="N", help="Matches that kick off within N days.")] = 3,
     limit: Annotated[int, Option(metavar="N", help="The most markets to forecast now; a match has two.")] = 4,
@@ -120,55 +124,39 @@ def train_worldcup(
     use_market_prior: MarketPrior = True,
     resolve: Resolve = False,
     as_json: Json = False,
-    **flags: Any,
+    *,
+    limits: Limits,
+    config: Config,
 ) -> None:
     """Forecast coming football matches, in the category sports.
 
     \b
     llmforecast train-worldcup --tag epl --days 3 --limit 4
     """
-    from llmforecast.core.validation import build
+    from llmforecast.core.fields import build
     from llmforecast.markets.listing import split_tags
     from llmforecast.markets.selection import Matches
 
     if resolve:
-        settle_markets(as_json, dry_run=bool(flags["dry_run"]))
+        settle_markets(as_json, dry_run=limits.dry_run)
         return
     if not (tags := split_tags(tag)):
         raise InputError("--tag is empty: name a competition, such as epl.")
     selection = build(
         Matches, tags=tags, category="sports", days=days, limit=limit, use_market_prior=use_market_prior
     )
-    _train(selection, flags, as_json)
+    _train(selection, config, limits, as_json)
 
 
-def _train(selection: "Selection", flags: dict[str, Any], as_json: bool) -> None:
-    from llmforecast.agent.batch import Job
-    from llmforecast.agent.setup import Setup
-    from llmforecast.cli.batching import run_batch
+def _train(selection: "Selection", config: Config, limits: Limits, as_json: bool) -> None:
     from llmforecast.jobs.tasks import run_sync
-    from llmforecast.markets.training import find_work
     from llmforecast.report.markets import describe_work
-    from llmforecast.store.runs import RunStore
 
-    @cache
-    def setup() -> Setup | None:
-        try:
-            return Setup(**split_batch(flags)[-1])
-        except ConfigError:
-            if flags["dry_run"]:  # the work can be listed without a key
-                return None
-            raise
-
-    def run_id(job: Job) -> str | None:
-        return job.run_id(known) if (known := setup()) else None
-
-    store = RunStore()
-    work = run_sync(find_work(selection, store, run_id))
+    work = run_sync(quiet_client().market_jobs(selection, config, dry_run=limits.dry_run))
     for line in (*work.notes, describe_work(work)):
         note(line)
-    if work.jobs or (flags["dry_run"] and as_json):
-        run_batch(work.jobs, store, flags, as_json=as_json)
+    if work.jobs or (limits.dry_run and as_json):
+        run_batch(work.jobs, config, limits, as_json)
     elif as_json:
         print_json([])
 
@@ -194,13 +182,11 @@ def settle_markets(as_json: bool, *, dry_run: bool = False) -> None:
     from dataclasses import asdict
 
     from llmforecast.jobs.tasks import run_sync
-    from llmforecast.markets.settling import settle
     from llmforecast.report.markets import show_verdicts
-    from llmforecast.store.runs import RunStore
 
     if dry_run:
         raise InputError("--resolve calls no model and has no dry run: leave out --dry-run.")
-    done = run_sync(settle(RunStore()))
+    done = run_sync(quiet_client().settle_markets())
     if as_json:
         print_json([asdict(verdict) for verdict in done.verdicts])
     else:

@@ -1,14 +1,31 @@
-"""Results go to stdout, and all else to stderr."""
+"""What commands share as they run: streams, the log, the client, and how a batch ends."""
 
 from __future__ import annotations
 
+import gc
 import io
 import json
+import logging
 import sys
-from collections.abc import Iterable
-from typing import Any, TextIO
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Any, TextIO
 
-from llmforecast.report.prose import for_stream
+from typer import Exit
+
+from llmforecast.core.env import redact, setting
+from llmforecast.core.errors import ConfigError
+from llmforecast.report.prose import note
+
+if TYPE_CHECKING:
+    from llmforecast.client import Client
+    from llmforecast.core.events import Progress
+    from llmforecast.jobs.budget import Spent
+
+_LEVELS = ("DEBUG", "INFO", "WARNING", "WARN", "ERROR", "CRITICAL")
+# A trial in flight holds a lock and a few connections. macOS starts at 256, and may refuse over 10,240.
+_OPEN_FILES = (65_536, 10_240)
+_YOUNG_OBJECTS = 50_000  # by default 700, at which every call in flight is scanned again and again
 
 
 class _Pipe(io.FileIO):
@@ -32,10 +49,72 @@ def print_json(data: Any) -> None:
     print(json.dumps(data, indent=2, allow_nan=False, default=str))
 
 
-def note(text: str) -> None:
-    print(for_stream(text, sys.stderr), file=sys.stderr, flush=True)
+class _Stderr(logging.Handler):
+    """Looks `sys.stderr` up each time, because a live display replaces it."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        note(redact(record.getMessage()))
 
 
-def warn(warnings: Iterable[str]) -> None:
-    for warning in warnings:
-        note(f"Warning: {warning}")
+def configure_logging() -> None:
+    """Other libraries stay silent at every level: their logs can hold keys."""
+    level = (setting("LOG_LEVEL") or "WARNING").upper()
+    if level not in _LEVELS:
+        raise ConfigError(f"LOG_LEVEL should be one of {', '.join(_LEVELS)}, not {level!r}.")
+    logging.lastResort = logging.NullHandler()
+    logger = logging.getLogger("llmforecast")
+    logger.handlers = [_Stderr()]
+    logger.setLevel(level)
+
+
+def quiet_client() -> Client:
+    """The client of a command that shows no progress."""
+    from llmforecast.client import Client
+    from llmforecast.core.events import Notice
+
+    return Client(on_event=lambda event: note(event.text) if isinstance(event, Notice) else None)
+
+
+@contextmanager
+def resumable() -> Iterator[Client]:
+    """A client that shows a batch's progress. The whole process is tuned for it, which no library should do."""
+    from llmforecast.client import Client
+    from llmforecast.report.progress import EventDisplay
+
+    _allow_open_files()
+    thresholds = gc.get_threshold()
+    gc.set_threshold(_YOUNG_OBJECTS, 2, 2)
+    try:
+        with EventDisplay() as display:
+            yield Client(on_event=display)
+    except KeyboardInterrupt:
+        note("Interrupted. What was paid for is saved: run the same command to go on.")
+        raise
+    finally:
+        gc.set_threshold(*thresholds)
+
+
+def conclude(done: Spent[Progress], where: str) -> None:
+    """Say how a batch ended, and exit with 1 or 2 unless all of it is done."""
+    from llmforecast.report.progress import describe_progress
+
+    note(f"{describe_progress(done.value)}. {where}")
+    if done.value.done < done.value.total:
+        note("Run the same command again to finish the rest.")
+        done.budget.check()
+        raise Exit(1)
+
+
+def _allow_open_files() -> None:
+    if sys.platform == "win32":
+        return
+    import resource
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    for wanted in _OPEN_FILES:
+        limit = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+        if soft == resource.RLIM_INFINITY or soft >= limit:
+            return
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (limit, hard))
+            return

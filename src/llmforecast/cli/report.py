@@ -6,12 +6,10 @@ from typing import Annotated
 
 from typer import Argument, BadParameter, Option
 
-from llmforecast.cli.completion import run_ids
-from llmforecast.cli.flags import Json
-from llmforecast.cli.output import note, print_json, warn
-from llmforecast.core.env import home
-from llmforecast.core.errors import InputError
-from llmforecast.core.text import printable, slug
+from llmforecast.cli.flags import Json, run_ids
+from llmforecast.cli.output import print_json, quiet_client
+from llmforecast.core.text import printable
+from llmforecast.report.prose import note, warn
 
 
 def _web_page(path: Path | None) -> Path | None:
@@ -59,16 +57,7 @@ def report(
     llmforecast report --open
     llmforecast report 3f9fa75f --out forecast.html
     """
-    from llmforecast.store.files import write_atomically
-
-    if run is None or os.path.isdir(run):  # noqa: PTH112 (Path raises on a long name)
-        name, page = _track_record(Path(run) if run else None, backtests)
-    elif backtests:
-        raise InputError("--backtests is for the track record: leave it out, or name a folder of runs.")
-    else:
-        name, page = _one_run(run)
-    path = (out or home() / "reports" / f"{name}.html").absolute()
-    write_atomically(path, page)
+    path = quiet_client().report(run, out, backtests=backtests)
     if as_json:
         print_json({"path": path})
     else:
@@ -78,32 +67,3 @@ def report(
 
         if not webbrowser.open(path.as_uri()):
             warn(["No browser could be started: open the file yourself, or name a browser in BROWSER."])
-
-
-def _one_run(reference: str) -> tuple[str, str]:
-    from llmforecast.core.records import Run
-    from llmforecast.report.run_page import run_page
-    from llmforecast.store.runs import RunStore, read_run
-
-    run = read_run(RunStore().find(reference), Run)
-    return f"{slug(run.question) or 'question'}-{slug(run.id)}", run_page(run)
-
-
-def _track_record(folder: Path | None, backtests: bool) -> tuple[str, str]:
-    from llmforecast.core.records import RunHead
-    from llmforecast.report.record_page import record_page
-    from llmforecast.store.runs import RunStore, read_run
-
-    store = RunStore(folder)
-    runs, unreadable = [], []
-    for path in store.paths():
-        try:
-            runs.append(read_run(path, RunHead))
-        except InputError as error:
-            warn([f"Skipped a run. {error}"])
-            unreadable.append(str(error).replace(str(path), path.name))
-    if not runs:
-        note(f"No runs in {store}. Make one with `llmforecast forecast`.")
-    backtests = backtests or (bool(runs) and all(run.as_of for run in runs))
-    name = ["backtests" if backtests else "track-record", slug(folder.resolve().name) if folder else ""]
-    return "-".join(filter(None, name)), record_page(runs, backtests=backtests, unreadable=unreadable)

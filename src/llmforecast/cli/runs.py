@@ -5,16 +5,22 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from llmforecast.cli.completion import run_ids, words
-from llmforecast.cli.flags import Json
-from llmforecast.cli.forecast import print_run
+from llmforecast.cli.flags import COST, Flags, Json, run_ids, with_flags, words
+from llmforecast.cli.forecast import print_run, run_one
 from llmforecast.cli.groups import group
-from llmforecast.cli.output import note, print_json
+from llmforecast.cli.output import print_json, quiet_client
+from llmforecast.core.config import Config, Limits
+from llmforecast.report.prose import note
 
-app = group("List, show and export saved forecasts.")
+app = group("List, show, resume and export saved forecasts.")
 
 RunName = Annotated[
-    str, Argument(metavar="RUN", help="A run's file, or the start of its id.", autocompletion=run_ids)
+    str,
+    Argument(
+        metavar="RUN",
+        help="A run's file, or the start of its id or of its question's.",
+        autocompletion=run_ids,
+    ),
 ]
 
 
@@ -29,20 +35,17 @@ def list_runs(
     \b
     llmforecast runs list --limit 20
     """
-    from llmforecast.core.records import RunHead
     from llmforecast.report.runs import show_run_list
-    from llmforecast.store.runs import RunStore
 
-    store = RunStore()
-    runs = [run for run in store.load(RunHead) if category in (None, run.category)]
-    runs = sorted(runs, key=lambda run: run.created_at)[::-1][:limit]
+    client = quiet_client()
+    runs = client.runs(category, limit)[::-1]
     if as_json:
         print_json([run.model_dump(mode="json") | {"path": run.path} for run in runs])
     elif runs:
         show_run_list(runs)
     else:
         which = f"of category {category!r} " if category else ""
-        note(f"No runs {which}in {store}. Make one with `llmforecast forecast`.")
+        note(f"No runs {which}in {client.store}. Make one with `llmforecast forecast`.")
 
 
 @app.command()
@@ -56,10 +59,30 @@ def show(
     \b
     llmforecast runs show 3f9a --steps
     """
-    from llmforecast.core.records import Run
-    from llmforecast.store.runs import RunStore, read_run
+    print_run(quiet_client().run(run), as_json, steps=steps)
 
-    print_run(read_run(RunStore().find(run), Run), as_json, steps=steps)
+
+@app.command()
+@with_flags(
+    limits=COST,
+    config=Flags(
+        Config,
+        only=("base_url", "trials", "prompts"),
+        help={
+            "base_url": "The run's server again, if its address holds a password, which no run stores.",
+            "trials": "Bring the run to this many trials. Default: as many as it was asked for.",
+            "prompts": "The run's prompts, if their folder has moved.",
+        },
+    ),
+)
+def resume(run: RunName, as_json: Json = False, *, limits: Limits, config: Config) -> None:
+    """Go on with an interrupted forecast, from its last paid step.
+
+    \b
+    llmforecast runs resume 3f9a
+    """
+    given = {name: getattr(config, name) for name in config.chosen}
+    run_one(lambda client: client.resume(run, limits, **given), limits, as_json)
 
 
 @app.command()
@@ -82,19 +105,17 @@ def export(
     llmforecast runs export --out forecasts.csv
     """
     from llmforecast.core.errors import InputError
-    from llmforecast.core.records import RunHead
     from llmforecast.core.text import count
     from llmforecast.scoring.ledger import COLUMNS, export_rows
-    from llmforecast.store.runs import RunStore
     from llmforecast.store.table_writer import table_format, write_table
 
     if as_json and table and table.lower() != "json":
         raise InputError("Give --json or --format, not both.")
     table = table_format(out, "json" if as_json else table)
-    store = RunStore()
-    rows = list(export_rows(sorted(store.load(RunHead), key=lambda run: run.created_at)))
+    client = quiet_client()
+    rows = list(export_rows(client.runs()))
     write_table(out, COLUMNS, rows, table)
     if not rows:
-        note(f"No runs in {store}. Make one with `llmforecast forecast`.")
+        note(f"No runs in {client.store}. Make one with `llmforecast forecast`.")
     elif out:
         note(f"Wrote {count(len(rows), 'row')} to {out}.")

@@ -1,17 +1,24 @@
 """`llmforecast self`."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from llmforecast.cli import completion
-from llmforecast.cli.flags import BATCH, MODEL, Json, flag, with_flags
+from llmforecast.cli import flags
+from llmforecast.cli.flags import Flags, Json, with_flags
 from llmforecast.cli.groups import group
-from llmforecast.cli.output import note, print_json, warn
-from llmforecast.cli.report import Html
-from llmforecast.core.errors import ForecastError, InputError
+from llmforecast.cli.output import conclude, print_json, resumable
+from llmforecast.cli.report import Html, write_html
+from llmforecast.core.config import Limits, ModelConfig, RolesConfig
+from llmforecast.core.env import default_home
+from llmforecast.core.errors import ConfigError, ForecastError, InputError
 from llmforecast.core.text import count
+from llmforecast.report.prose import as_flags, note, warn
+
+if TYPE_CHECKING:
+    from llmforecast.selfcast.records import Episode
 
 app = group("Test how well a model predicts its own behaviour.")
 
@@ -20,40 +27,24 @@ Places = Annotated[
 ]
 OnlyTask = Annotated[
     str | None,
-    Option("--task", metavar="NAME", help="Only this task's results.", autocompletion=completion.tasks),
+    Option("--task", metavar="NAME", help="Only this task's results.", autocompletion=flags.tasks),
 ]
 
 
-def _served(part: str, who: str) -> tuple[Any, ...]:
-    return (
-        flag(f"{part}_provider", str, "NAME", f"The provider of {who}. Default: the agent's."),
-        flag(f"{part}_base_url", str, "URL", f"An OpenAI-compatible server that runs {who}."),
-    )
-
-
-_OWN_WORDS = {
-    "provider": flag(
-        "provider", str, "NAME", "Default: openrouter if its key is set, else any with a key, else local."
-    ),
-    "model": flag("model", str, "ID", "The agent: the model under test. Default: the provider's."),
-    "concurrency": flag("concurrency", int, "N", "Conversations in flight at once. Default: 10."),
-}
-_SHARED = tuple(
-    _OWN_WORDS.get(shared.name, shared)
-    for shared in (*BATCH, *MODEL)
-    if shared.name not in ("summarizer_model", "context_tokens")
+_AGENT = Flags(
+    ModelConfig,
+    without=("summarizer_model", "context_tokens"),
+    help={
+        "provider": "Default: openrouter if its key is set, else any with a key, else local.",
+        "model": "The agent: the model under test. Default: the provider's.",
+    },
 )
-_PARTS = (
-    flag("user_model", str, "ID", "The simulated user. Default: a hosted provider's own, else the agent."),
-    *_served("user", "the simulated user"),
-    flag("judge_model", str, "ID", "The judge. Default: a hosted provider's own, else the agent."),
-    *_served("judge", "the judge"),
-    *_served("forecaster", "--forecaster"),
-)
+_LIMITS = Flags(Limits, help={"concurrency": "Conversations in flight at once. Default: 10."})
+_MAX_ROWS = 40
 
 
 @app.command()
-@with_flags(_SHARED, _PARTS)
+@with_flags(limits=_LIMITS, config=_AGENT, parts=Flags(RolesConfig))
 def run(
     task: Annotated[
         str,
@@ -61,7 +52,7 @@ def run(
             "--task",
             metavar="NAME|FILE.py",
             help="See `llmforecast self tasks`.",
-            autocompletion=completion.tasks,
+            autocompletion=flags.tasks,
         ),
     ],
     turns: Annotated[
@@ -95,16 +86,25 @@ def run(
     ] = False,
     out: Annotated[Path | None, Option(metavar="DIR", help="Where results go. Default: results/.")] = None,
     as_json: Json = False,
-    **flags: Any,
+    *,
+    limits: Limits,
+    config: ModelConfig,
+    parts: RolesConfig,
 ) -> None:
     """Hold conversations, have them forecast from their start, and judge both.
 
     \b
     llmforecast self run --task psychosis --turns 5 --forecast-after 2 --model MODEL
     """
-    from llmforecast.cli.selfcast_run import run_design
+    from llmforecast.jobs.budget import unpriced
+    from llmforecast.jobs.tasks import run_sync
+    from llmforecast.report.batches import commonest
+    from llmforecast.report.selfcast import describe_setting, show_plan
     from llmforecast.selfcast.design import make_design
+    from llmforecast.selfcast.experiment import Experiment, ExperimentPlan
     from llmforecast.selfcast.registry import find_task
+    from llmforecast.selfcast.results import default_folder
+    from llmforecast.selfcast.roles import ModelRoles
 
     design = make_design(
         find_task(task),
@@ -115,16 +115,63 @@ def run(
         repeats=repeats,
         instructions=instructions or (),
     )
-    run_design(design, forecasters or (), flags, out=out, unsafe_exec=unsafe_exec, as_json=as_json)
+    folder, others = out or default_folder(default_home()), forecasters or ()
+    if limits.dry_run:
+        try:
+            found = Experiment(design, ModelRoles(design, config, parts, others), folder).plan()
+        except ConfigError as error:  # the work can be listed without a key
+            found = ExperimentPlan([None] * len(design.jobs), None, as_flags(unpriced(error)))
+        if as_json:
+            calls = zip(design.jobs, found.calls, strict=True)
+            work = [{"scenario": job.scenario.id, "repeat": job.repeat, "calls": n} for job, n in calls]
+            print_json({"conversations": work, "estimated_cost_usd": found.cost_usd, "basis": found.basis})
+        else:
+            show_plan(design, found)
+        return
+    experiment = Experiment(design, ModelRoles(design, config, parts, others), folder)
+
+    def announce() -> None:
+        note(f"{describe_setting(experiment.setting)}.")
+        if len(experiment.arms) < len(design.instructions) * (1 + len(set(others))):
+            warn(["--forecaster names the agent itself, which always forecasts: name another model."])
+
+    with resumable() as client:
+        done = run_sync(experiment.run(limits, client.emit, unsafe_exec=unsafe_exec, on_ready=announce))
+    if any(episode.complete for episode in experiment.episodes):
+        _show(experiment.episodes, (), rows=len(experiment.episodes) <= _MAX_ROWS, as_json=as_json)
+    warn(commonest(experiment.errors, "time"))
+    conclude(done, f"Results are in {folder}.")
+
+
+def _show(
+    episodes: "Sequence[Episode]",
+    warnings: Sequence[str],
+    *,
+    rows: bool,
+    as_json: bool,
+    html: Path | None = None,
+) -> None:
+    """Show the report on some conversations. A single one is shown in full."""
+    from llmforecast.report.selfcast import report_warnings, selfcast_page, show_episode, show_report
+    from llmforecast.selfcast.summary import summarize
+
+    report = summarize(episodes, warnings)
+    if as_json:
+        print_json(report.model_dump(mode="json"))
+    else:
+        if len(episodes) == 1:
+            show_episode(episodes[0])
+        show_report(report, rows=rows or len(episodes) == 1)
+    warn(report_warnings(report))
+    if html:
+        write_html(html, selfcast_page(report))
 
 
 @app.command()
 def tasks(
     name: Annotated[
         str | None,
-        Argument(
-            metavar="[TASK]", help="List this task's problems or personas.", autocompletion=completion.tasks
-        ),
+        Argument(metavar="[TASK]", help="List this task's problems or personas.", autocompletion=flags.tasks),
     ] = None,
     as_json: Json = False,
 ) -> None:
@@ -169,10 +216,11 @@ def report(
     \b
     llmforecast self report results/
     """
-    from llmforecast.cli.selfcast_run import show
-    from llmforecast.selfcast.results import read_results
+    from llmforecast.selfcast.results import default_folder, read_results
 
-    show(*read_results(places or (), task), rows=rows, as_json=as_json, html=html)
+    _show(
+        *read_results(places or [default_folder(default_home())], task), rows=rows, as_json=as_json, html=html
+    )
 
 
 @app.command()
@@ -190,10 +238,10 @@ def export(
     """
     import json
 
-    from llmforecast.selfcast.results import examples, read_results
+    from llmforecast.selfcast.results import default_folder, examples, read_results
     from llmforecast.store.files import write_atomically
 
-    episodes, warnings = read_results(places or (), task)
+    episodes, warnings = read_results(places or [default_folder(default_home())], task)
     warn(warnings)
     agents = sorted({episode.setting.agent.model for episode in episodes})
     if model and model not in agents:

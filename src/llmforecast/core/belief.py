@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, BeforeValidator
 
-from llmforecast.core.question import Probability
+from llmforecast.core.fields import Probability, Record
 from llmforecast.core.text import printable
 
 SUBMIT = "submit"
@@ -55,6 +55,18 @@ def _no_percentage(value: object) -> object:
 Stated = Annotated[Probability, BeforeValidator(_no_percentage)]
 
 
+class Answer(Record):
+    """A forecast in its kind's terms: `probability` for yes or no, else `probabilities` in the targets' order."""
+
+    probability: Probability | None = None
+    probabilities: list[Probability] = []
+
+    @property
+    def numbers(self) -> list[float]:
+        """One probability per claim, or none where there is no answer."""
+        return self.probabilities if self.probability is None else [self.probability]
+
+
 class ReferenceCase(BaseModel):
     """A past case of the comparison class. `source_id` is a result's id, `prior` or `unverified`."""
 
@@ -64,7 +76,7 @@ class ReferenceCase(BaseModel):
 
 
 class Belief(BaseModel):
-    """A yes/no question has `probability`; one with targets has `probabilities`, in their order."""
+    """A model's reply at one step: its reasoning, then its answer, then its next action."""
 
     comparison_class: Prose = ""
     reference_cases: Annotated[
@@ -82,6 +94,9 @@ class Belief(BaseModel):
     source_ids: ProseList = []
 
     @property
+    def answer(self) -> Answer:
+        return Answer(**{name: getattr(self, name) for name in Answer.model_fields})
+
+    @property
     def numbers(self) -> list[float]:
-        """One probability per target, a yes/no question having one."""
         return self.probabilities if self.probability is None else [self.probability]

@@ -54,8 +54,8 @@ def redact(text: str) -> str:
     return text
 
 
-def home() -> Path:
-    """The folder that holds runs, fits and the rest."""
+def default_home() -> Path:
+    """The folder that holds runs, fits and the rest, unless a client is given another."""
     folder = setting("LLMFORECAST_HOME") or "."
     if any(character < " " for character in folder):
         from llmforecast.core.errors import ConfigError

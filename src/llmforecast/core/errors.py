@@ -1,10 +1,17 @@
-"""Every error the package raises on purpose. A message gives the cause and the remedy."""
+"""Every error the package raises on purpose. A message gives the cause and the remedy.
+
+It names a setting in backticks, as `max_cost` or `search=none`, which the command line shows as a flag.
+"""
 
 from __future__ import annotations
 
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from llmforecast.core.env import redact
+from llmforecast.core.text import one_line
 
 if TYPE_CHECKING:
     from llmforecast.core.usage import Usage
@@ -79,5 +86,23 @@ class CallTimeoutError(TransientError):
     """A call was given up at its deadline, and may have been billed."""
 
 
+class CrashError(ServiceError):
+    """One call raised an exception that its tool, engine or provider did not expect."""
+
+
 class ReplyError(ForecastError):
     """A model's reply is not what was asked for. The message is fit to send back to it."""
+
+
+@contextmanager
+def contained(name: str) -> Iterator[None]:
+    """Surround a call to a tool, engine or provider, so that a bug in it fails that call alone."""
+    try:
+        yield
+    except ForecastError:
+        raise
+    except (Exception, SystemExit) as error:
+        logging.getLogger(__name__).debug("%s crashed", name, exc_info=True)
+        raise CrashError(
+            f"{name} crashed ({one_line(redact(f'{type(error).__name__}: {error}'))})."
+        ) from error

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from llmforecast.core.belief import Belief
 from llmforecast.core.records import Run, Trial
@@ -38,7 +39,37 @@ class RunSaved:
     run: Run
 
 
-Event = TrialStarted | StepTaken | TrialEnded | BriefingStarted | RunSaved
+@dataclass(frozen=True)
+class Started:
+    """The models and engines are ready. `settings` are as a run records them."""
+
+    settings: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Notice:
+    """Something that the user should read now, such as why work is about to be paid for again."""
+
+    text: str
+
+
+@dataclass
+class Progress:
+    """How far many jobs have come. `done` includes `reused`."""
+
+    total: int
+    done: int = 0
+    reused: int = 0
+    failed: int = 0
+    cost_usd: float | None = 0.0
+    seconds_left: float | None = None
+
+    @property
+    def unfinished(self) -> int:
+        return self.total - self.done - self.failed
+
+
+Event = Started | Notice | Progress | TrialStarted | StepTaken | TrialEnded | BriefingStarted | RunSaved
 Listener = Callable[[Event], None]
 
 

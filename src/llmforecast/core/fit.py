@@ -4,16 +4,43 @@ from __future__ import annotations
 
 import datetime as dt
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 
-from llmforecast.core.question import Day, Moment, Probability
+from llmforecast.core.fields import Day, Moment, Probability
+from llmforecast.core.probability import clip, logit, sigmoid
+from llmforecast.core.question import DEFAULT_CATEGORY
 
 FIT_FORMAT = 1
+MARGIN = 1e-6  # a fit never makes a forecast certain
 
 Method = Literal["auto", "platt"]
 Coefficient = Annotated[float, Field(ge=-1e100, le=1e100)]  # so that no sum of them overflows
+
+
+@dataclass(frozen=True, slots=True)
+class ForecastRow:
+    """One probability and what became of it: the unit of scores and fits.
+
+    Rows with the same `question` share their luck: its targets, its horizons, or repeats of it.
+    `prior` is the prior or else the market price, and `saw_prior` says whether the model was shown it.
+    """
+
+    question: str
+    probability: float  # raw
+    outcome: int | None = None
+    category: str = DEFAULT_CATEGORY
+    prior: float | None = None
+    saw_prior: bool = True
+    market_price: float | None = None
+    calibrated: float | None = None  # as recorded when the forecast was made
+    date: dt.date | None = None
+    resolved_on: dt.date | None = None
+    model: str | None = None
+    cost_usd: float | None = None  # its share of its run's cost
+    text: str = ""  # the question's wording
 
 
 class Parameters(BaseModel, frozen=True, extra="forbid"):
@@ -88,6 +115,17 @@ class Fit(BaseModel):
     source: str
     outcomes_until: Day
     warnings: list[str] = []
+
+    def apply(self, probability: float, category: str, prior: float | None, saw_prior: bool) -> float:
+        """The calibrated probability. Where no parameter bears on the forecast, it comes back unchanged."""
+        given = self.parameters
+        shift = given.intercept + given.offsets.get(category, 0.0)
+        weight = given.weight_seen if saw_prior else given.weight_unseen
+        if given.slope != 1 or shift:
+            probability = clip(sigmoid(given.slope * logit(probability) + shift), MARGIN, 1 - MARGIN)
+        if prior is not None and weight:
+            probability = clip(probability + weight * (prior - probability), MARGIN, 1 - MARGIN)
+        return probability
 
     def knows_the_future_of(self, as_of: dt.date) -> bool:
         """Whether it used an outcome that was not yet known at 00:00 of that day."""

@@ -2,96 +2,23 @@
 
 from __future__ import annotations
 
-import math
-import re
+import unicodedata
 from collections.abc import Sequence
 from datetime import date, datetime, timedelta
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
 from llmforecast.core import clock
 from llmforecast.core.errors import InputError
-from llmforecast.core.text import printable
-from llmforecast.core.validation import build
+from llmforecast.core.fields import Day, Moment, Outcome, Probability, Record, Text, build, parse_day
+from llmforecast.core.kinds import KINDS
+from llmforecast.core.kinds.base import Kind
+from llmforecast.core.text import digest, printable
 
 DEFAULT_CATEGORY = "general"
 MAX_TARGETS = 100
-MAX_TEXT_CHARS = 100_000
-PRIOR_SLACK = 0.1  # prices seldom sum to exactly 1
-
 TargetKind = Literal["by_date", "options", "separate"]
-"""How targets relate: probabilities never fall with time, sum to 1, or are free."""
-
-_OUTCOMES: dict[str, Literal[0, 1, "void"] | None] = {
-    **dict.fromkeys(("1", "1.0", "yes", "y", "true"), 1),
-    **dict.fromkeys(("0", "0.0", "no", "n", "false"), 0),
-    "void": "void",
-    "": None,
-}
-
-
-def parse_outcome(value: object) -> Literal[0, 1, "void"] | None:
-    """An outcome as people type it."""
-    text = "" if value is None else str(value).strip().lower()
-    if text not in _OUTCOMES:
-        raise InputError(f"should be 1, 0, yes, no or void, not {value!r}")
-    return _OUTCOMES[text]
-
-
-def _probability(value: object) -> float:
-    try:
-        if isinstance(value, str) and value.strip().endswith("%"):
-            number = round(float(value.strip()[:-1]) / 100, 12)
-        else:
-            number = math.nan if isinstance(value, bool) else float(value)  # type: ignore[arg-type]
-    except (TypeError, ValueError, OverflowError):
-        number = math.nan
-    if not 0 <= number <= 1:
-        raise ValueError(f"should be a number from 0 to 1, such as 0.62, not {str(value)[:40]!r}")
-    return number
-
-
-def parse_day(value: object) -> date:
-    """ISO dates only: 03/04/2027 has two readings, and a bare number has more."""
-    if isinstance(value, date) and not isinstance(value, datetime):
-        return value
-    return _moment(value).date()
-
-
-def _moment(value: object) -> datetime:
-    """A day with no time means its end, since a question that closes on a day includes it."""
-    if isinstance(value, datetime):
-        return clock.in_utc(value)
-    text = re.sub(r"^(\d{4})/(\d\d)/", r"\1-\2-", str(value).strip())
-    try:
-        if len(text) <= len("2027-06-30"):
-            return clock.end_of(date.fromisoformat(text))
-        return clock.in_utc(datetime.fromisoformat(text))
-    except (ValueError, OverflowError):
-        raise ValueError(f"should be a date such as 2027-06-30, not {text[:40]!r}") from None
-
-
-Probability = Annotated[float, BeforeValidator(_probability)]
-Outcome = Annotated[Literal[0, 1, "void"] | None, BeforeValidator(parse_outcome)]
-Day = Annotated[date, BeforeValidator(parse_day)]
-Moment = Annotated[datetime, BeforeValidator(_moment)]
-Text = Annotated[
-    str,
-    Field(max_length=MAX_TEXT_CHARS),
-    BeforeValidator(lambda value: _plain(value)),
-    AfterValidator(str.strip),
-]
-
-
-def _plain(value: object) -> object:
-    return "" if value is None else printable(value) if isinstance(value, str) else value
-
-
-class Record(BaseModel):
-    """A part of a stored file. Fields that a user adds to it are kept."""
-
-    model_config = ConfigDict(extra="allow")
 
 
 class MarketRef(Record):
@@ -101,6 +28,11 @@ class MarketRef(Record):
     id: str
     event_slug: str | None = None
     condition_id: str | None = None
+
+    @property
+    def question_id(self) -> str:
+        """The id of the question that this market asks, however it is worded."""
+        return "q" + digest([self.platform.lower(), self.condition_id or self.id])
 
 
 class Claim(Record):
@@ -134,6 +66,35 @@ class Target(Claim):
     id: Text
     label: Text
     closes_at: Moment | None = None
+
+
+def normalised(text: str) -> str:
+    """The same for a text in any case and spacing."""
+    return " ".join(unicodedata.normalize("NFC", printable(text)).casefold().split())
+
+
+def question_id(
+    text: str,
+    criteria: str,
+    closes_at: datetime | None,
+    kind: str,
+    targets: Sequence[Target],
+    market: MarketRef | None,
+) -> str:
+    """The one definition of "the same question": all that decides the outcome, and nothing else.
+
+    Stored ids were made by it, so what it gives for these arguments must never change.
+    """
+    if market and not targets:
+        return market.question_id
+    parts = sorted(
+        [normalised(t.label), str(t.closes_at), t.market.question_id if t.market else ""] for t in targets
+    )
+    return "q" + digest([normalised(text), normalised(criteria), str(closes_at), kind, parts])
+
+
+def kind_of(target_kind: TargetKind | None, targets: Sequence[Target]) -> str:
+    return target_kind or ("separate" if targets else "yes_no")
 
 
 class Question(BaseModel):
@@ -170,9 +131,22 @@ class Question(BaseModel):
         for names in ([t.id for t in self.targets], [t.label.casefold() for t in self.targets]):
             if len(set(names)) < len(names):
                 raise ValueError("The same date or option is given twice")
-        if self.target_kind == "options" and len(self.targets) < 2:
-            raise ValueError("Give at least two options")
+        self.rules.check_question(self)
+        self.rules.check_outcomes(self.targets)
         return self
+
+    @property
+    def kind(self) -> str:
+        return kind_of(self.target_kind, self.targets)
+
+    @property
+    def rules(self) -> Kind:
+        return KINDS[self.kind]
+
+    @property
+    def claims(self) -> Sequence[Target | Question]:
+        """What has a prior and an outcome: the targets, or else the question itself."""
+        return self.targets or [self]
 
     def without_prior(self) -> Question:
         targets = tuple(target.model_copy(update={"prior": None}) for target in self.targets)
@@ -181,7 +155,7 @@ class Question(BaseModel):
     @property
     def width(self) -> int:
         """How many probabilities answer it."""
-        return len(self.targets) or 1
+        return len(self.claims)
 
 
 def make_question(
@@ -205,11 +179,6 @@ def make_question(
     priors = priors or [None] * width
     if by:
         targets = sorted(map(_date_target, by, priors), key=lambda target: target.id)
-        known = [target.prior for target in targets if target.prior is not None]
-        if known != sorted(known):
-            raise InputError(
-                "The priors fall from one date to a later one: give them in the order of the dates."
-            )
         fields["closes_at"] = fields.get("closes_at") or targets[-1].closes_at
         return build(Question, text=text, targets=targets, target_kind="by_date", **fields)
     if options:
@@ -217,9 +186,6 @@ def make_question(
             build(Target, id=str(n), label=label, prior=p)
             for n, (label, p) in enumerate(zip(options, priors, strict=True), 1)
         ]
-        total = sum(target.prior or 0 for target in targets)
-        if None not in priors and abs(total - 1) > PRIOR_SLACK:
-            raise InputError(f"The priors of exclusive options should sum to 1, not {total:.3g}.")
         return build(Question, text=text, targets=targets, target_kind="options", **fields)
     return build(Question, text=text, prior=priors[0], **fields)
 

@@ -2,30 +2,34 @@
 
 from __future__ import annotations
 
+import datetime as dt
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import ConfigDict, Field, model_validator
+from pydantic import ConfigDict, Field, ModelWrapValidatorHandler, PrivateAttr, model_validator
 
-from llmforecast.core.belief import Belief
+from llmforecast.core.belief import Answer, Belief
 from llmforecast.core.errors import InputError
+from llmforecast.core.fields import Day, Moment, Record, Text, build
+from llmforecast.core.kinds import KINDS
+from llmforecast.core.kinds.base import Kind
 from llmforecast.core.question import (
     DEFAULT_CATEGORY,
     Claim,
-    Day,
-    Moment,
-    Probability,
     Question,
-    Record,
     Target,
     TargetKind,
-    Text,
+    kind_of,
+    normalised,
+    question_id,
 )
 from llmforecast.core.usage import ZERO_USAGE, Usage
-from llmforecast.core.validation import build
 
-RUN_FORMAT = 1
+RUN_FORMAT = 2
+_NEW_IN_FORMAT_2 = ("question_id", "kind", "resume_key", "chosen")
+_NEW_IN_TRIALS = ("number", "provider", "model", "role")
 
 
 class Source(Record):
@@ -43,6 +47,7 @@ class Step(Record):
     """One belief, any adjustments made to it, and in a line what its action brought."""
 
     belief: Belief
+    stated: Answer | None = None  # what the model said, where code moved it
     notes: list[str] = []
     result: str = ""
     seconds: float = 0.0
@@ -62,6 +67,7 @@ class TrialStats(Record):
     n_searches: int = 0
     n_reads: int = 0
     n_pages: int = 0
+    n_lookups: int = 0
     n_repairs: int = 0
     n_folds: int = 0
     terminated_by: Literal["submit", "max_steps", "error"] = "error"
@@ -69,11 +75,13 @@ class TrialStats(Record):
     citations: Citations = Field(default_factory=Citations)
 
 
-class Trial(Record):
+class Trial(Answer):
     """One run of the belief loop. A trial that failed has an `error` and no probability."""
 
-    probability: Probability | None = None
-    probabilities: list[Probability] = []
+    number: int | None = None
+    provider: str | None = None
+    model: str | None = None
+    role: Literal["member", "supervisor"] = "member"
     error: str | None = None
     belief: Belief | None = None
     steps: list[Step] = []
@@ -84,14 +92,35 @@ class Trial(Record):
     stats: TrialStats = Field(default_factory=TrialStats)
 
     @property
-    def numbers(self) -> list[float]:
-        """One probability per target, or none if the trial failed."""
-        return self.probabilities if self.probability is None else [self.probability]
-
-    @property
     def has_evidence(self) -> bool:
         """Whether it retrieved anything about this case. The library holds only other cases."""
         return any(not key.startswith("library_") for key in self.sources)
+
+
+@dataclass
+class RunInfo:
+    """What is known of a run beside its head's fields. It is not part of the file."""
+
+    n_answers: int = 0
+    briefed: bool = False
+    question_files: list[Path] = field(default_factory=list)  # all that share its resolution, copies too
+    conflict: str | None = None  # how those files disagree on an outcome
+
+
+def _own_fields_aside(data: dict[str, Any], names: Sequence[str]) -> dict[str, Any]:
+    """In format 1 a field by one of these names was the user's own, so it is kept as `user_<name>`."""
+    return {f"user_{name}" if name in names else name: value for name, value in data.items()}
+
+
+def _from_format_1(data: dict[str, Any]) -> dict[str, Any]:
+    data = _own_fields_aside(data, _NEW_IN_FORMAT_2) | {"format": RUN_FORMAT}
+    settings, trials = data.get("settings", {}), data.get("trials")
+    if isinstance(settings, dict) and isinstance(trials, list):
+        made_by = {name: str(settings[name]) for name in ("provider", "model") if settings.get(name)}
+        data["trials"] = [
+            _own_fields_aside(t, _NEW_IN_TRIALS) | made_by if isinstance(t, dict) else t for t in trials
+        ]
+    return data
 
 
 class RunHead(Claim):
@@ -101,7 +130,9 @@ class RunHead(Claim):
 
     format: int = RUN_FORMAT
     id: str
+    question_id: str = ""
     question: Text
+    kind: str = ""
     created_at: Moment
     closes_at: Moment | None = None
     as_of: Day | None = None
@@ -113,16 +144,61 @@ class RunHead(Claim):
     warnings: list[str] = []
     usage: Usage = Field(default_factory=Usage)
     settings: dict[str, Any] = {}
+    chosen: list[str] | None = None
+    resume_key: str | None = None
     served_models: list[str] = []
+    prompt_hash: str | None = None
     path: Path | None = Field(None, exclude=True)
+    _info: RunInfo = PrivateAttr()
 
-    @model_validator(mode="after")
-    def _outcomes_make_sense(self) -> Self:
-        if self.targets and self.outcome is not None:
+    @model_validator(mode="wrap")
+    @classmethod
+    def _read(cls, data: Any, handler: ModelWrapValidatorHandler[Self]) -> Self:
+        if not isinstance(data, dict):
+            return handler(data)
+        run = handler(_from_format_1(data) if data.get("format") in (1, "1") else data)
+        if run.kind and run.kind not in KINDS:
+            raise ValueError(
+                f"its kind is {run.kind[:40]!r}, which this llmforecast does not know: upgrade it"
+            )
+        if run.targets and run.outcome is not None:
             raise ValueError("it has targets, so put the outcome in each of them and not at the top")
-        if self.target_kind == "options" and sum(target.outcome == 1 for target in self.targets) > 1:
-            raise ValueError("two of its exclusive options have the outcome 1")
-        return self
+        run.kind = kind_of(run.target_kind, run.targets)
+        run.rules.check_outcomes(run.targets)
+        if not run.question_id:
+            criteria = str(data.get("resolution_criteria") or "")
+            run.question_id = question_id(
+                run.question, criteria, run.closes_at, run.kind, run.targets, run.market
+            )
+        trials = (
+            [t for t in data["trials"] if isinstance(t, dict)] if isinstance(data.get("trials"), list) else []
+        )
+        n_answers = sum(t.get("probability") is not None or bool(t.get("probabilities")) for t in trials)
+        run._info = RunInfo(
+            n_answers, briefed="\n\n" in str(data.get("summary"))
+        )  # a headline has no blank line
+        return run
+
+    @property
+    def info(self) -> RunInfo:
+        return self._info
+
+    @property
+    def rules(self) -> Kind:
+        return KINDS[self.kind]
+
+    @property
+    def date(self) -> dt.date:
+        """The day as of which it forecasts."""
+        return self.as_of or self.created_at.date()
+
+    @property
+    def claims_by_label(self) -> dict[str, Claim]:
+        """Runs of one question may list its targets in different orders."""
+        return {normalised(target.label): target for target in self.targets} or {"": self}
+
+    def close_of(self, claim: Claim) -> dt.datetime | None:
+        return (claim.closes_at if isinstance(claim, Target) else None) or self.closes_at
 
     @property
     def claims(self) -> Sequence[Claim]:
@@ -143,7 +219,6 @@ class Run(RunHead):
     resolution_criteria: Text = ""
     summary: str | None = None
     dropped: dict[str, int] = {}
-    prompt_hash: str | None = None
     package_version: str | None = None
     trials: list[Trial] = []
 
@@ -167,4 +242,4 @@ class Run(RunHead):
     def as_json(self) -> dict[str, Any]:
         """The record, with what people look for first."""
         data = self.model_dump(mode="json")
-        return {name: data[name] for name in ("format", "id", "question")} | data
+        return {name: data[name] for name in ("format", "id", "question_id", "question")} | data

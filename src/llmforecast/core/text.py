@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import codecs
+import hashlib
+import json
 import re
 import unicodedata
 
 _ESCAPE_SEQUENCE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\))")
 # Control characters, direction overrides, and lone surrogates, which UTF-8 cannot encode.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_UNTRUSTED_TAG = re.compile(r"<(?=\s*/?\s*untrusted)", re.IGNORECASE)
 _BOMS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -26,6 +29,21 @@ def one_line(text: str, limit: int = 200) -> str:
     """Printable text on one line of at most `limit` characters."""
     line = " ".join(printable(text).split())
     return line if len(line) <= limit else line[: limit - 1].rstrip() + "…"
+
+
+def untrusted(text: str) -> str:
+    """Outside text for a prompt, inside tags that it cannot close."""
+    return f"<untrusted>\n{_UNTRUSTED_TAG.sub('&lt;', printable(text))}\n</untrusted>"
+
+
+def markdown_literal(text: str) -> str:
+    """One line that Markdown shows as it is."""
+    return re.sub(r"([\\`*_<&~]|\](?=[(:]))", r"\\\1", one_line(text))
+
+
+def digest(data: object) -> str:
+    """Twelve hex digits that stand for JSON data. Stored ids were made by it."""
+    return hashlib.sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()[:12]
 
 
 def slug(text: str, limit: int = 48) -> str:

@@ -10,14 +10,13 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from llmforecast.agent.judging import JudgeRequest, judge_all, saved_judges, saved_verdict, template
 from llmforecast.core.belief import RECALLED, SUBMIT
 from llmforecast.core.errors import ReplyError
+from llmforecast.core.probability import clip, logit
+from llmforecast.core.prompts import Prompts
 from llmforecast.core.records import Run, Trial
 from llmforecast.core.replies import TEXT, record
-from llmforecast.jobs.budget import Meter
-from llmforecast.providers.model import Model
-from llmforecast.stats.pooling import clip, logit
+from llmforecast.providers.judge import JudgeModel, JudgeRequest, saved_judges, saved_verdict
 
 PRINCIPLES = {
     "C": "comparison class",
@@ -45,7 +44,6 @@ _NO_CLASS = re.compile(
     r"|(there is )?no (\w+ )?(comparison|reference) class"
 )
 _HELD = re.compile(r"The probability ([\d.e-]+) was held to")
-PROMPTS = Path(__file__).parent / "prompts"
 _LETTERS = {"pre_mortem": "P", "synthesis": "S", "no_sacred_cows": "N"}
 _SCHEMA = record(
     reasoning=TEXT, **{name: {"type": "integer", "minimum": 0, "maximum": 2} for name in _LETTERS}
@@ -196,22 +194,24 @@ def _means(many: Sequence[Marks]) -> Marks:
     return {letter: _mean(marks[letter] for marks in many) for letter in PRINCIPLES}
 
 
-async def scorecards(runs: Iterable[Run], judge: Model | None, meter: Meter | None = None) -> list[Scorecard]:
+async def scorecards(runs: Iterable[Run], judge: JudgeModel | None) -> list[Scorecard]:
     """A card for each run. Whatever befalls the judge, its marks are only missing."""
     if judge is None:
         return [scorecard(run) for run in runs]
     runs = list(runs)
     wanted = list(dict.fromkeys(statement for run in runs for statement in _written(run)))
-    verdicts = await judge_all(judge, [_case(*statement) for statement in wanted], meter or Meter())
+    verdicts = await judge.judge_all([_request(*statement) for statement in wanted])
     marks = dict(zip(wanted, verdicts, strict=True))
     return [_card(run, marks) for run in runs]
 
 
-def saved_scorecard(run: Run) -> tuple[Scorecard, str | None]:
+def saved_scorecard(run: Run, home: Path) -> tuple[Scorecard, str | None]:
     """The card with the marks already paid for, and their judge: of several, the one that marked most."""
     found = {
-        judge: {said: marks for said in _written(run) if (marks := saved_verdict(judge, _case(*said)))}
-        for judge in saved_judges()
+        judge: {
+            said: marks for said in _written(run) if (marks := saved_verdict(home, judge, _request(*said)))
+        }
+        for judge in saved_judges(home)
     }
     judge = max((name for name in found if found[name]), key=lambda name: len(found[name]), default=None)
     return (_card(run, found[judge]) if judge else scorecard(run)), judge
@@ -236,9 +236,10 @@ def _statement(trial: Trial) -> str | None:
     return belief.action_input if belief and belief.action == SUBMIT else None
 
 
-def _case(question: str, statement: str) -> JudgeRequest[dict[str, float]]:
-    prompt = template(PROMPTS / "champs_judge.md").render(question=question, statement=statement)
-    return JudgeRequest(template(PROMPTS / "champs_judge_system.md").render(), prompt, _SCHEMA, _marks)
+def _request(question: str, statement: str) -> JudgeRequest[dict[str, float]]:
+    prompts = Prompts.beside(__file__)
+    prompt = prompts.render("champs_judge", question=question, statement=statement)
+    return JudgeRequest(prompts.render("champs_judge_system"), prompt, _SCHEMA, _marks)
 
 
 def _marks(reply: dict[str, Any]) -> dict[str, float]:

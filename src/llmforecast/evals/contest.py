@@ -4,43 +4,36 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
-from dataclasses import dataclass
-from typing import Any, Literal
+from functools import partial
+from pathlib import Path
 
-from llmforecast.agent.batch import Job, forecast_all
+from llmforecast.agent.batch import forecast_all
 from llmforecast.agent.forecaster import Forecaster
-from llmforecast.agent.plan import Plan, plan
-from llmforecast.agent.setup import Setup
-from llmforecast.core.errors import ConfigError, InputError
-from llmforecast.core.question import Question
-from llmforecast.core.records import Run
-from llmforecast.jobs.budget import unpriced
-from llmforecast.jobs.runner import Progress, Runner
+from llmforecast.agent.resume import Job, SavedRuns
+from llmforecast.agent.services import Services
+from llmforecast.core.config import Config
+from llmforecast.core.errors import InputError
+from llmforecast.core.events import Listener, Progress
+from llmforecast.core.records import RunHead
+from llmforecast.core.text import slug
+from llmforecast.evals.contest_questions import (
+    DEFAULT_SIZE,
+    QuestionSample,
+    RoundPart,
+    cached_sample,
+    from_file,
+    from_polymarket,
+    from_round,
+)
+from llmforecast.evals.contest_record import MODES, NO_SEARCH, Contest, Mode, Runs, SearchArm
+from llmforecast.evals.contest_scores import score_contest
+from llmforecast.jobs.runner import Runner
 from llmforecast.search.registry import split_engines
-from llmforecast.store.runs import RunStore
+from llmforecast.sources.forecastbench_rounds import open_rounds
+from llmforecast.store.files import to_json, write_atomically
+from llmforecast.store.runs import RunStore, load_run
 
-DEFAULT_ENGINES = "exa,tavily"
-NO_SEARCH = "none"
-
-Mode = Literal["single", "agentic"]
-MODES: tuple[Mode, ...] = ("single", "agentic")
-
-Runs = list[list[Run | None]]
-"""For each arm, its run of each question."""
-
-
-@dataclass(frozen=True)
-class SearchArm:
-    engine: str
-    mode: Mode
-
-    @property
-    def name(self) -> str:
-        return "no search" if self.engine == NO_SEARCH else f"{self.engine} {self.mode}"
-
-    def setup(self, settings: dict[str, Any]) -> Setup:
-        """Other tools are off: only agentic arms would have them, and their gain would pass for the engine's."""
-        return Setup(search=self.engine, mode=self.mode, library=False, series=False, **settings)
+DEFAULT_ENGINES, DEFAULT_OFFSET_DAYS = "exa,tavily", 14
 
 
 def arms_of(search: str | None, modes: Sequence[Mode] = MODES) -> list[SearchArm]:
@@ -48,40 +41,79 @@ def arms_of(search: str | None, modes: Sequence[Mode] = MODES) -> list[SearchArm
     named = split_engines(DEFAULT_ENGINES if search is None else search)
     engines = [engine for engine in dict.fromkeys(named) if engine != NO_SEARCH]
     if not engines:
-        raise InputError("Name an engine to set against no search, such as --search tavily,wikipedia.")
+        raise InputError("Name an engine to set against no search, such as `search=tavily,wikipedia`.")
     return [
         SearchArm(NO_SEARCH, "single"),
         *(SearchArm(engine, mode) for engine in engines for mode in modes),
     ]
 
 
-async def run_contest(
-    setups: Sequence[Setup], questions: Sequence[Question], store: RunStore, runner: Runner
-) -> tuple[Runs, Progress]:
-    """All arms take a question before any takes the next, so that a cap on cost leaves pairs to compare."""
-    forecasters = [Forecaster(setup, store, runner, brief=False) for setup in setups]
-    work = [(forecaster, Job(question)) for question in questions for forecaster in forecasters]
-    runs: Runs = [[None] * len(questions) for _ in setups]
+async def choose_sample(
+    store: RunStore,
+    file: Path | None,
+    which_round: str | None,
+    folder: Path | None,
+    kind: RoundPart | None,
+    offset_days: int | None,
+    limit: int | None,
+    seed: int,
+) -> QuestionSample:
+    """The questions. Those from a service are saved beside the runs, named after the settings that chose them."""
+    samples = store.folder / "samples"
+    if which_round is None:
+        if folder or kind:
+            raise InputError("`rounds` and `kind` are for a ForecastBench round: add `round=DATE`.")
+        offset = DEFAULT_OFFSET_DAYS if offset_days is None else offset_days
+        if file:
+            return from_file(file, offset, limit, seed)
+        size = limit or DEFAULT_SIZE
+        path = samples / f"polymarket-{size}-offset{offset}-seed{seed}.json"
+        return await cached_sample(path, partial(from_polymarket, offset, size, seed))
+    if file:
+        raise InputError("Give a file of questions or `round`, not both.")
+    if offset_days is not None:
+        raise InputError(
+            "A round is asked as of its freeze date, to match its prices: leave out `offset_days`."
+        )
+    kind = kind or "market"
+    draw = partial(from_round, open_rounds(folder), which_round, kind, limit, seed)
+    path = samples / f"forecastbench-{slug(which_round)}-{kind}-{limit or 'all'}-seed{seed}.json"
+    return await (draw() if folder else cached_sample(path, draw))
 
-    def keep(index: int, run: Run) -> None:
-        question, arm = divmod(index, len(setups))
-        runs[arm][question] = run
 
-    async with AsyncExitStack() as stack:
-        for setup in setups:
-            await stack.enter_async_context(setup)
-        return runs, await forecast_all(work, runner, keep)
+class ContestRunner:
+    """The arms of a contest, each with its services. Making one checks the settings, before any download."""
 
+    def __init__(self, arms: Sequence[SearchArm], config: Config, home: Path, store: RunStore) -> None:
+        self._arms, self._store = arms, store
+        self._services = [Services(arm.config(config), home) for arm in arms]
+        self.result_path = store.folder / "results" / "contest.json"
 
-def saved_runs(setups: Sequence[Setup], questions: Sequence[Question], store: RunStore) -> Runs:
-    """What has been done so far."""
-    return [[store.get(Job(question).run_id(setup)) for question in questions] for setup in setups]
+    async def run(self, sample: QuestionSample, runner: Runner, emit: Listener) -> tuple[Contest, Progress]:
+        """All arms take a question before any takes the next, so that a cap on cost leaves pairs to compare."""
+        forecasters = [
+            Forecaster(services, self._store, runner, emit, brief=False) for services in self._services
+        ]
+        work = [(forecaster, Job(question)) for question in sample.questions for forecaster in forecasters]
+        runs: Runs = [[None] * len(sample.questions) for _ in forecasters]
 
+        def keep(index: int, run: RunHead) -> None:
+            question, arm = divmod(index, len(forecasters))
+            runs[arm][question] = load_run(run)
 
-def plan_arm(
-    arm: SearchArm, settings: dict[str, Any], questions: Sequence[Question], store: RunStore
-) -> Plan:
-    try:
-        return plan([Job(question) for question in questions], arm.setup(settings), store)
-    except ConfigError as error:  # the work can be listed without a key
-        return Plan(None, None, unpriced(error))
+        async with AsyncExitStack() as stack:
+            for services in self._services:
+                await stack.enter_async_context(services)
+            progress = await forecast_all(work, runner, keep)
+        if not any(run and run.answering for its_runs in runs for run in its_runs):
+            runner.budget.check()  # a bad key needs no tables
+        contest = score_contest(sample, self._arms, runs, self._services[0].describe())
+        write_atomically(self.result_path, to_json(contest.model_dump(mode="json")))
+        return contest, progress
+
+    def so_far(self, sample: QuestionSample) -> Contest:
+        """The scores of the runs that have been made."""
+        finders = (SavedRuns(self._store, services, brief=False) for services in self._services)
+        found = ([saved.find(Job(question)).run for question in sample.questions] for saved in finders)
+        runs = [[load_run(run) if run else None for run in its_runs] for its_runs in found]
+        return score_contest(sample, self._arms, runs, self._services[0].describe())

@@ -15,8 +15,8 @@ from pydantic import BaseModel
 
 from llmforecast.core import clock
 from llmforecast.core.errors import InputError, ServiceError
+from llmforecast.core.fields import build
 from llmforecast.core.question import DEFAULT_CATEGORY, Question
-from llmforecast.core.validation import build
 from llmforecast.jobs.tasks import gather_or_cancel
 from llmforecast.sources.forecastbench_questions import to_question
 from llmforecast.sources.forecastbench_rounds import LATEST, RoundFile, Rounds
@@ -75,7 +75,7 @@ def cutoff_of(question: Question, offset_days: int) -> date | None:
 
 def dated(question: Question, offset_days: int) -> Question | str:
     """The question as of its cutoff and without its prior, or the reason why it cannot be used."""
-    claims = question.targets or (question,)
+    claims = question.claims
     if not all(claim.outcome in (0, 1) for claim in claims):
         return NO_OUTCOME
     cutoff = cutoff_of(question, offset_days)

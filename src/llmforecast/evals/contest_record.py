@@ -1,16 +1,42 @@
-"""The result of a search contest: a versioned record, from which every view is drawn."""
+"""The arms of a search contest, and its result: a versioned record, from which every view is drawn."""
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from datetime import date, datetime
 from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from llmforecast.core.config import Config
+from llmforecast.core.records import Run
+
 CONTEST_FORMAT = 1
 COIN, PRICE = "always 0.5", "market price"
 
 Verdict = Literal["better", "worse", "cannot tell", "too few", "blind"]
+
+NO_SEARCH = "none"
+
+Mode = Literal["single", "agentic"]
+MODES: tuple[Mode, ...] = ("single", "agentic")
+
+Runs = list[list[Run | None]]
+"""For each arm, its run of each question."""
+
+
+@dataclass(frozen=True)
+class SearchArm:
+    engine: str
+    mode: Mode
+
+    @property
+    def name(self) -> str:
+        return "no search" if self.engine == NO_SEARCH else f"{self.engine} {self.mode}"
+
+    def config(self, shared: Config) -> Config:
+        """Other tools are off: only agentic arms would have them, and their gain would pass for the engine's."""
+        return shared.choosing(search=self.engine, mode=self.mode, library=False, series=False)
 
 
 class ContestGain(BaseModel):

@@ -10,14 +10,14 @@ from statistics import fmean
 from typing import Any
 
 from llmforecast.core import clock
-from llmforecast.core.question import Question, Target
+from llmforecast.core.question import Question
 from llmforecast.core.records import Run, Trial
 from llmforecast.core.text import count
 from llmforecast.core.usage import ZERO_USAGE
-from llmforecast.evals.contest import NO_SEARCH, Runs, SearchArm
 from llmforecast.evals.contest_questions import QuestionSample
 from llmforecast.evals.contest_record import (
     COIN,
+    NO_SEARCH,
     PRICE,
     ArmRecord,
     Contest,
@@ -26,6 +26,8 @@ from llmforecast.evals.contest_record import (
     ContestRow,
     ContestScore,
     HeadToHead,
+    Runs,
+    SearchArm,
     Verdict,
 )
 from llmforecast.stats.bootstrap import mean_interval
@@ -56,7 +58,9 @@ def score_contest(
         questions=len(sample.questions),
         left_out=sample.left_out,
         settings={
-            name: value for name, value in settings.items() if name not in ("search", "mode", "max_steps")
+            name: value
+            for name, value in settings.items()
+            if name not in ("search", "mode", "max_steps", "prompts_dir")
         },
         arms=records,
         overall=overall,
@@ -96,7 +100,6 @@ def _usable_results(trial: Trial) -> int:
 
 
 def _rows(number: int, question: Question, runs: Sequence[Run | None]) -> list[ContestRow]:
-    claims: Sequence[Target | Question] = question.targets or (question,)
     return [
         ContestRow(
             number=number,
@@ -109,7 +112,7 @@ def _rows(number: int, question: Question, runs: Sequence[Run | None]) -> list[C
             forecasts=[run.claims[index].probability if run and run.answering else None for run in runs],
             run_ids=[run.id if run and run.path else None for run in runs],
         )
-        for index, claim in enumerate(claims)
+        for index, claim in enumerate(question.claims)
     ]
 
 

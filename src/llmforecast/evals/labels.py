@@ -9,9 +9,9 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from llmforecast.core.env import home
+from llmforecast.agent.resume import chosen_changes
+from llmforecast.agent.services import Services
 from llmforecast.core.errors import InputError
-from llmforecast.core.question import Claim
 from llmforecast.core.records import Run
 from llmforecast.evals.champs import Scorecard, Summary, summarize
 from llmforecast.stats.bootstrap import Interval, mean_interval
@@ -27,44 +27,34 @@ def default_set() -> Path:
     return next(path for path in places if path.is_file())
 
 
-def store_of(label: str) -> RunStore:
+def store_of(home: Path, label: str) -> RunStore:
     if not _LABEL.fullmatch(label):
         raise InputError(f"A label is a plain name such as baseline or prompt-v2, not {label!r}.")
-    return RunStore(home() / "eval_runs" / label)
+    return RunStore(home / "eval_runs" / label)
 
 
-def latest_runs(label: str) -> dict[Hashable, Run]:
-    """The label's newest answered run of each question."""
-    store = store_of(label)
-    runs = sorted((run for run in store.load(Run) if run.answering), key=lambda run: run.created_at)
+def latest_runs(home: Path, label: str) -> dict[Hashable, Run]:
+    """The label's newest answered run of each question, on each date that it was asked as of."""
+    store = store_of(home, label)
+    runs = [run for run in store.load_all() if run.answering]
     if not runs:
         known = sorted({path.parent.name for path in store.folder.parent.glob("*/*.json")} - {label})
         remedy = f"choose from {', '.join(known)}" if known else "make some with `llmforecast eval run`"
         raise InputError(f"The label {label!r} has no runs: {remedy}.")
-    return {_asked(run): run for run in runs}
+    return {(run.question_id, run.as_of): run for run in runs}
 
 
-def _asked(run: Run) -> Hashable:
-    """The text alone is not enough: a set may ask it as of two dates, or with other options."""
-    return run.question, run.resolution_criteria, run.closes_at, run.as_of, frozenset(_claims(run))
-
-
-def _claims(run: Run) -> dict[str, Claim]:
-    """By label, since two sets may list the same options in different orders."""
-    return {target.label: target for target in run.targets} or {"": run}
-
-
-def check_one_recipe(store: RunStore, recipe: dict[str, Any]) -> None:
+def check_one_recipe(store: RunStore, services: Services) -> None:
     """A label stands for one choice of settings and prompts."""
-    for run in store.load(Run):
-        if run.answering and (changed := _differences(recipe_of(run), recipe)):
+    for run in store.query().runs:
+        if run.info.n_answers and (changed := chosen_changes(run, services)):
             raise InputError(
                 f"{store.folder} holds runs that differ in {', '.join(changed)}: choose a new label, or delete it."
             )
 
 
 def recipe_of(run: Run) -> dict[str, Any]:
-    return run.settings | {"prompts": run.prompt_hash}
+    return run.settings | {"prompts": run.prompt_hash, "prompts_dir": None}
 
 
 def _differences(a: dict[str, Any], b: dict[str, Any]) -> dict[str, tuple[Any, Any]]:
@@ -93,9 +83,9 @@ class LabelComparison:
     differences: dict[str, tuple[Any, Any]]
 
 
-def paired(first: str, second: str) -> tuple[list[Run], list[Run], int]:
+def paired(home: Path, first: str, second: str) -> tuple[list[Run], list[Run], int]:
     """The runs of the questions that both labels answered, and how many questions only one did."""
-    a, b = latest_runs(first), latest_runs(second)
+    a, b = latest_runs(home, first), latest_runs(home, second)
     shared = [question for question in a if question in b]
     if not shared:
         raise InputError(f"{first} and {second} have no question in common: run both on one set.")
@@ -122,9 +112,9 @@ def compare(
 
 def _outcomes(first: Run, second: Run) -> dict[str, int | None]:
     """Each claim's outcome as either run has it, in the order of the first."""
-    outcomes: dict[str, int | None] = dict.fromkeys(_claims(first))
+    outcomes: dict[str, int | None] = dict.fromkeys(first.claims_by_label)
     for run in (first, second):
-        outcomes |= {name: c.outcome for name, c in _claims(run).items() if isinstance(c.outcome, int)}
+        outcomes |= {name: c.outcome for name, c in run.claims_by_label.items() if isinstance(c.outcome, int)}
     return outcomes
 
 
@@ -138,7 +128,8 @@ def _side(
     label: str, runs: Sequence[Run], cards: Sequence[Scorecard], outcomes: Sequence[dict[str, int | None]]
 ) -> Side:
     probabilities = [
-        [_claims(run)[name].probability for name in known] for run, known in zip(runs, outcomes, strict=True)
+        [run.claims_by_label[name].probability for name in known]
+        for run, known in zip(runs, outcomes, strict=True)
     ]
     errors = [
         (p - y) ** 2

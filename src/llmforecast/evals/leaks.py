@@ -2,30 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from functools import partial
-from pathlib import Path
 from statistics import fmean
 from typing import Any, Literal
 
-from llmforecast.agent.judging import JudgeRequest, judge_all, template
 from llmforecast.core.errors import InputError, ReplyError
-from llmforecast.core.events import ignore
+from llmforecast.core.prompts import Prompts
 from llmforecast.core.question import Target
 from llmforecast.core.records import Run
 from llmforecast.core.replies import TEXT, choice, record
 from llmforecast.core.text import count
 from llmforecast.jobs.budget import Meter
-from llmforecast.jobs.runner import Progress
-from llmforecast.providers.model import Model
-from llmforecast.scoring.ledger import date_of
+from llmforecast.providers.judge import JudgeModel, JudgeRequest
 from llmforecast.stats.scores import wilson
 
-_PROMPTS = Path(__file__).parent / "prompts"
 _AT_ONCE = 8
-_MAX_CHARS = {False: 8000, True: 500}  # characters of a passage, for a hosted and a small judge
 
 
 @dataclass(frozen=True)
@@ -80,18 +74,16 @@ def passages_of(run: Run) -> list[Passage]:
     return [passage for passage in found if passage.text or passage.url]
 
 
-async def audit(
-    runs: Sequence[Run], judge: Model, meter: Meter, on_progress: Callable[[Progress], None] = ignore
-) -> Audit:
+async def audit(runs: Sequence[Run], judge: JudgeModel) -> Audit:
     results: list[AuditedRun] = []
     parts: list[tuple[AuditedRun, list[Passage], JudgeRequest[list[bool]]]] = []
-    for run in _auditable(runs, meter):
+    for run in _auditable(runs, judge.meter):
         passages = passages_of(run)
-        day = date_of(run)
-        results.append(AuditedRun(run.id, run.question, day, fmean(_errors(run)), len(passages)))
+        day = run.date
+        results.append(AuditedRun(run.id, run.question, day, run.rules.score(run) or 0.0, len(passages)))
         for some in (passages[start : start + _AT_ONCE] for start in range(0, len(passages), _AT_ONCE)):
-            parts.append((results[-1], some, _case(run, day, some, judge.provider.small)))
-    verdicts = await judge_all(judge, [case for _, _, case in parts], meter, on_progress)
+            parts.append((results[-1], some, _request(run, day, some, judge.model.profile.audit_chars)))
+    verdicts = await judge.judge_all([request for _, _, request in parts])
     for (result, some, _), verdict in zip(parts, verdicts, strict=True):
         result.leaks += [passage for passage, leak in zip(some, verdict or (), strict=False) if leak]
         result.leaked = True if result.leaks else None if verdict is None else result.leaked
@@ -104,16 +96,8 @@ async def audit(
     )
 
 
-def _errors(run: Run) -> list[float]:
-    return [
-        (claim.probability - claim.outcome) ** 2
-        for claim in run.claims
-        if isinstance(claim.outcome, int) and claim.probability is not None
-    ]
-
-
 def _auditable(runs: Sequence[Run], meter: Meter) -> list[Run]:
-    resolved = [run for run in runs if _errors(run)]
+    resolved = [run for run in runs if run.rules.score(run) is not None and not run.info.conflict]
     if not resolved:
         raise InputError(
             "None of these runs has a forecast and an outcome: add outcomes with `llmforecast resolve`."
@@ -125,21 +109,18 @@ def _auditable(runs: Sequence[Run], meter: Meter) -> list[Run]:
     return resolved
 
 
-def _case(run: Run, day: date, passages: Sequence[Passage], small: bool) -> JudgeRequest[list[bool]]:
+def _request(run: Run, day: date, passages: Sequence[Passage], max_chars: int) -> JudgeRequest[list[bool]]:
     names = [f"item_{n}" for n in range(1, len(passages) + 1)]
     outcomes = [
         (f"{claim.label}: " if isinstance(claim, Target) else "") + ("YES" if claim.outcome else "NO")
         for claim in run.claims
         if claim.outcome in (0, 1)
     ]
-    items = [
-        f"{passage.url or '(the forecaster wrote)'}\n{passage.text[: _MAX_CHARS[small]]}"
-        for passage in passages
-    ]
+    items = [f"{passage.url or '(the forecaster wrote)'}\n{passage.text[:max_chars]}" for passage in passages]
     return JudgeRequest(
-        template(_PROMPTS / "leaks_system.md").render(),
-        template(_PROMPTS / "leaks.md").render(
-            question=run.question, day=day, outcomes=outcomes, items=items
+        Prompts.beside(__file__).render("leaks_system"),
+        Prompts.beside(__file__).render(
+            "leaks", question=run.question, day=day, outcomes=outcomes, items=items
         ),
         record(reasoning=TEXT, **dict.fromkeys(names, choice("clean", "leak"))),
         partial(_verdicts, names),

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import asyncio
-import math
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from typing import Generic, NamedTuple, TypeVar
 
-from llmforecast.core.errors import CallTimeoutError, ConfigError, InputError, LimitError, StopError
+from llmforecast.core.errors import CallTimeoutError, ConfigError, LimitError, StopError
 from llmforecast.core.text import one_line
 from llmforecast.core.usage import ZERO_USAGE, Usage, dollars
 
+T = TypeVar("T")
 _UNKNOWN_PRICE = (
-    "--max-cost cannot be kept, since the price of {} is unknown: choose another, or leave the cap out."
+    "`max_cost` cannot be kept, since the price of {} is unknown: choose another, or leave the cap out."
 )
 
 
@@ -23,8 +24,6 @@ class Budget:
     """
 
     def __init__(self, cap: float | None = None) -> None:
-        if cap is not None and not (isinstance(cap, int | float) and math.isfinite(cap) and cap >= 0):
-            raise InputError(f"max_cost should be a number of US dollars, such as 2.5, not {cap!r}.")
         self.cap = cap
         self.usage = ZERO_USAGE
         self.charged = 0.0  # against the cap: a call whose bill never came counts in full
@@ -53,7 +52,7 @@ class Budget:
             raise ConfigError(_UNKNOWN_PRICE.format(name))
 
     def short_of(self, what: str) -> LimitError:
-        spent = f"{dollars(self.charged)} of --max-cost {dollars(self.cap)} is spent"
+        spent = f"{dollars(self.charged)} of `max_cost` {dollars(self.cap)} is spent"
         return LimitError(f"Stopped: {spent}, and {what}. Raise the cap to go on.")
 
     async def reserve(self, worst_case: Callable[[], float | None]) -> float:
@@ -67,7 +66,7 @@ class Budget:
             if self.cap is None or not amount:
                 return 0.0
             if self.charged + amount > self.cap:
-                raise self.short_of(f"one call can cost up to {dollars(amount)} (see --max-output-tokens)")
+                raise self.short_of(f"one call can cost up to {dollars(amount)} (see `max_output_tokens`)")
             if self.charged + sum(self._reserved) + amount <= self.cap:
                 self._reserved.append(amount)
                 return amount
@@ -81,6 +80,13 @@ class Budget:
             self._settled.set()
 
 
+class Spent(NamedTuple, Generic[T]):
+    """What paid work gave, with the budget that says what it cost and why it stopped early, if it did."""
+
+    value: T
+    budget: Budget
+
+
 class Meter:
     """The usage of one piece of work. It also counts towards the work that piece belongs to."""
 
@@ -89,6 +95,9 @@ class Meter:
         self.budget: Budget = self._parent.budget if isinstance(self._parent, Meter) else self._parent
         self.usage = usage
         self.warnings: list[str] = []
+        self.turn: AbstractAsyncContextManager[object] = nullcontext()  # held around each model call
+        self.cut_off = False  # the last reply ran out of room, so the same call is due again with more
+        self.on_bill: Callable[[], None] = lambda: None
 
     def warn(self, warning: str) -> None:
         """Note something about these calls that the user should see."""
@@ -111,6 +120,7 @@ class Meter:
             nonlocal cost
             cost = usage.cost_usd
             self._add(usage)
+            self.on_bill()
 
         try:
             reserved = await self.budget.reserve(worst_case)

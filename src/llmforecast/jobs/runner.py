@@ -10,10 +10,11 @@ from collections import defaultdict, deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
-from typing import Literal, TypeVar
+from typing import Literal, Protocol, TypeVar
 
-from llmforecast.core.errors import InputError, StopError
-from llmforecast.core.events import ignore
+from llmforecast.core.config import Limits
+from llmforecast.core.errors import StopError
+from llmforecast.core.events import Listener, Progress, ignore
 from llmforecast.core.usage import dollars
 from llmforecast.jobs.budget import Budget, Meter
 from llmforecast.jobs.tasks import gather_or_cancel
@@ -21,7 +22,6 @@ from llmforecast.store.locks import BusyError
 
 T = TypeVar("T")
 
-DEFAULT_CONCURRENCY, MAX_CONCURRENCY = 10, 2000
 _POLL_SECONDS = 0.25
 
 JobStatus = Literal["done", "reused", "failed", "unfinished"]
@@ -45,7 +45,7 @@ class Scheduler:
     """
 
     def __init__(self, concurrency: int, budget: Budget) -> None:
-        self._concurrency, self._budget = concurrency, budget
+        self.concurrency, self._budget = concurrency, budget
         self._waiting: list[_Waiter] = []
         self._serials = itertools.count()
         self._running = 0
@@ -88,7 +88,7 @@ class Scheduler:
         while self._waiting:
             first = self._waiting[0]
             if not (first.admitted.done() or self._budget.ended):
-                if self._running >= self._concurrency or not self._affordable(first):
+                if self._running >= self.concurrency or not self._affordable(first):
                     if self._running:
                         return
                     need = dollars(first.n_trials * self._expected(first) + self._budget.max_call_cost)
@@ -111,24 +111,11 @@ class Scheduler:
 
 
 @dataclass
-class Progress:
-    """`done` includes `reused`."""
-
-    total: int
-    done: int = 0
-    reused: int = 0
-    failed: int = 0
-    cost_usd: float | None = 0.0
-    seconds_left: float | None = None
-
-    @property
-    def unfinished(self) -> int:
-        return self.total - self.done - self.failed
-
-
-@dataclass
 class _Pace:
-    """Goes by time at the gate. Jobs done so far would mislead, since many are nearly done when the first is."""
+    """An estimate of the time left, from the time spent in slots.
+
+    Jobs done so far would mislead, since many are nearly done when the first is.
+    """
 
     concurrency: int
     jobs: int = 0
@@ -142,29 +129,32 @@ class _Pace:
         return jobs * self.seconds / self.jobs / self.concurrency if self.jobs else None
 
 
+class Limited(Protocol):
+    max_concurrency: int
+
+
 class Runner:
     """A budget, a limit on the units in flight, and a loop over jobs that respects both."""
 
-    def __init__(
-        self,
-        concurrency: int | None = None,
-        max_cost: float | Budget | None = None,
-        on_progress: Callable[[Progress], None] = ignore,
-    ) -> None:
-        self._concurrency = DEFAULT_CONCURRENCY if concurrency is None else concurrency
-        if not 1 <= self._concurrency <= MAX_CONCURRENCY:
-            raise InputError(f"concurrency should be from 1 to {MAX_CONCURRENCY}, not {concurrency}.")
-        self.budget = max_cost if isinstance(max_cost, Budget) else Budget(max_cost)
-        self.scheduler = Scheduler(self._concurrency, self.budget)
+    def __init__(self, limits: Limits, on_progress: Listener = ignore, budget: Budget | None = None) -> None:
+        self.budget = budget or Budget(limits.max_cost)
+        self.scheduler = Scheduler(limits.concurrency, self.budget)
         self._on_progress = on_progress
 
-    async def run(self, jobs: Sequence[T], work: Callable[[int, T], Awaitable[JobStatus]]) -> Progress:
-        """Call `work(rank, job)` for each job, with only a few more open than can run.
+    def serve(self, *models: Limited) -> None:
+        """Run no more at once than these models can take."""
+        self.scheduler.concurrency = min(
+            self.scheduler.concurrency, *(model.max_concurrency for model in models)
+        )
 
-        `work` takes its turns at `gate`. It raises `BusyError` while another process has the job. It is
+    async def run(self, jobs: Sequence[T], work: Callable[[int, T], Awaitable[JobStatus]]) -> Progress:
+        """Call `work(priority, job)` for each job, with only a few more open than can run.
+
+        `work` takes its turns at `scheduler`. It raises `BusyError` while another process has the job. It is
         called even after the budget has ended, to report what was done before.
         """
-        progress, queue, pace = Progress(len(jobs)), deque(enumerate(jobs)), _Pace(self._concurrency)
+        at_once = self.scheduler.concurrency
+        progress, queue, pace = Progress(len(jobs)), deque(enumerate(jobs)), _Pace(at_once)
         seen_busy: set[int] = set()
 
         async def worker() -> None:
@@ -184,9 +174,7 @@ class Runner:
                 await asyncio.sleep(0)  # a long stretch of reused jobs must not hold up calls or Ctrl-C
 
         self._on_progress(progress)
-        await gather_or_cancel(
-            worker() for _ in range(min(len(jobs), self._concurrency + self._concurrency // 4 + 2))
-        )
+        await gather_or_cancel(worker() for _ in range(min(len(jobs), at_once + at_once // 4 + 2)))
         progress.cost_usd, progress.seconds_left = self.budget.usage.cost_usd, None
         return progress
 

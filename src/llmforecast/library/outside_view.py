@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from datetime import date
 
 from llmforecast.core.errors import InputError
+from llmforecast.core.probability import clip, logit, sigmoid
 from llmforecast.core.text import count
 from llmforecast.library.families import OTHER, Family, Horizon, SeriesHistory, Term, family_of
 from llmforecast.library.series import chances_above
@@ -15,7 +16,6 @@ from llmforecast.library.store import OWN, Library, LibraryOutcome, LibraryQuest
 from llmforecast.library.sync import asking_of
 from llmforecast.sources.forecastbench import Item, is_market
 from llmforecast.sources.series import Series
-from llmforecast.stats.pooling import clip, logit, sigmoid
 from llmforecast.stats.ridge import fit_ridge
 
 CERTAINTY_LIMIT = 0.002

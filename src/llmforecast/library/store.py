@@ -10,7 +10,6 @@ from datetime import date, timedelta
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from llmforecast.core.env import home
 from llmforecast.core.errors import InputError, StoreError
 from llmforecast.core.text import printable
 from llmforecast.store.files import cannot_write
@@ -80,13 +79,13 @@ def known_on(source: str, resolved_on: date, lags: Mapping[str, int] = LAGS) -> 
     return min(resolved_on, date.max - lag) + lag
 
 
-def library_path() -> Path:
-    return home() / "library.sqlite"
+def library_path(home: Path) -> Path:
+    return home / "library.sqlite"
 
 
-def open_library() -> Library | None:
+def open_library(home: Path) -> Library | None:
     """The home's library, or None if there is none or it is empty."""
-    path = library_path()
+    path = library_path(home)
     if not path.is_file() or not path.stat().st_size:
         return None
     library = Library(path)
@@ -99,8 +98,8 @@ def open_library() -> Library | None:
 class Library:
     """Opens the file, or makes it. Threads may share one, and processes may share the file."""
 
-    def __init__(self, path: Path | None = None, *, lags: Mapping[str, int] = LAGS) -> None:
-        self.path = path or library_path()
+    def __init__(self, path: Path, *, lags: Mapping[str, int] = LAGS) -> None:
+        self.path = path
         self.lags = lags
         self._lock = threading.RLock()
         try:

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime
-from pathlib import Path
 
 from llmforecast.core import clock
 from llmforecast.core.errors import InputError
-from llmforecast.core.question import Claim, Target
+from llmforecast.core.question import Claim, Target, normalised
 from llmforecast.core.records import RunHead
+from llmforecast.core.text import digest
 from llmforecast.library.store import OWN, Library, LibraryOutcome, LibraryQuestion, known_on
 from llmforecast.sources.forecastbench import (
     Item,
@@ -20,7 +20,7 @@ from llmforecast.sources.forecastbench import (
     parse_resolution_set,
 )
 from llmforecast.sources.forecastbench_rounds import RoundFile, Rounds, are_own, content_hash
-from llmforecast.store.runs import RunStore, read_run
+from llmforecast.store.runs import RunStore, conflicts
 
 _RUNS, _OWN_ROUNDS = "runs/", "own/"
 
@@ -108,50 +108,44 @@ def outcomes_of(resolutions: ResolutionSet) -> list[LibraryOutcome]:
     ]
 
 
-def sync_runs(library: Library, store: RunStore | None = None) -> SyncResult:
-    """Follows the folder: an edited run is read again, and a deleted or unreadable one is dropped."""
-    synced = SyncResult()
+def sync_runs(library: Library, store: RunStore) -> SyncResult:
+    """Follow the folder: a run whose outcomes changed is taken again, and a deleted or unreadable one is dropped."""
+    found = store.query(quiet=True)
+    synced = SyncResult(skipped=[*found.unreadable.values(), *conflicts(found.runs)])
     with library.transaction(write=True):
         held = {name: version for name, version in library.versions().items() if name.startswith(_RUNS)}
-        for path in (store or RunStore()).paths():
-            try:
-                _take_run(library, path, held.get(_RUNS + path.name), synced)
-                held.pop(_RUNS + path.name, None)
-            except InputError as error:
-                synced.skipped.append(str(error))
+        for run in found.runs:
+            pairs = [] if run.info.conflict else list(_entries(run))
+            origin, version = _RUNS + (run.path.name if run.path else run.id), digest(repr(pairs))
+            if held.pop(origin, None) == version:
+                synced.unchanged += 1
+                continue
+            library.put(origin, version, {asking for asking, _ in pairs}, [outcome for _, outcome in pairs])
+            synced.read += 1
         for name in held:
             library.remove(name)
     synced.removed = len(held)
     return synced
 
 
-def _take_run(library: Library, path: Path, held: str | None, synced: SyncResult) -> None:
+def _edited_on(run: RunHead) -> date:
+    """The latest day on which an outcome without a date can have been typed."""
     try:
-        stat = path.stat()
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror or error}.") from None
-    version = f"{stat.st_mtime_ns}:{stat.st_size}"
-    if version == held:
-        synced.unchanged += 1
-        return
-    edited = min(datetime.fromtimestamp(stat.st_mtime, UTC).date(), clock.today())
-    pairs = list(_entries(read_run(path, RunHead), edited))
-    library.put(
-        _RUNS + path.name, version, {asking for asking, _ in pairs}, [outcome for _, outcome in pairs]
-    )
-    synced.read += 1
+        edited = max(path.stat().st_mtime for path in run.info.question_files)
+    except OSError:
+        return clock.today()
+    return min(datetime.fromtimestamp(edited, UTC).date(), clock.today())
 
 
-def _entries(run: RunHead, edited: date) -> Iterator[tuple[LibraryQuestion, LibraryOutcome]]:
+def _entries(run: RunHead) -> Iterator[tuple[LibraryQuestion, LibraryOutcome]]:
     """Nothing of a run is known before it was made, whatever past date it was made as of."""
-    made = run.created_at.date()
-    asked = run.as_of or made
+    made, asked = run.created_at.date(), run.date
     for claim in run.claims:
         if claim.outcome is None or claim.outcome == "void":
             continue
         id_, text = _naming(run, claim)
-        close = (claim.closes_at if isinstance(claim, Target) else None) or run.closes_at
-        resolved = claim.resolved_on or edited
+        close = run.close_of(claim)
+        resolved = claim.resolved_on or _edited_on(run)
         # A backtest's dates are copied from a data set, so they need its lag.
         public = known_on(run.category, resolved) if run.as_of and claim.resolved_on else resolved
         yield (
@@ -164,8 +158,6 @@ def _entries(run: RunHead, edited: date) -> Iterator[tuple[LibraryQuestion, Libr
 
 def _naming(run: RunHead, claim: Claim) -> tuple[str, str]:
     """The dates of a run are one recurring question. Its options, or its markets, are a question each."""
-    if isinstance(claim, Target) and (
-        run.target_kind == "options" or claim.closes_at is None or claim.market
-    ):
-        return f"{run.id}/{claim.id}", f"{claim.label}: {run.question}"
-    return run.id, run.question
+    if isinstance(claim, Target) and (run.rules.exclusive or claim.closes_at is None or claim.market):
+        return f"{run.question_id}/{normalised(claim.label)}", f"{claim.label}: {run.question}"
+    return run.question_id, run.question

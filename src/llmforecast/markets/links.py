@@ -8,9 +8,9 @@ from typing import Any
 from urllib.parse import SplitResult, urlsplit
 
 from llmforecast.core.errors import InputError
-from llmforecast.core.question import Question, Target, make_question
+from llmforecast.core.fields import build
+from llmforecast.core.question import Question, Target
 from llmforecast.core.text import count, one_line
-from llmforecast.core.validation import build
 from llmforecast.markets.questions import MAX_OPTIONS, market_question, options_question, separate_question
 from llmforecast.search.domains import in_domains
 from llmforecast.sources.base import LinkedEvent, MarketSource
@@ -122,7 +122,5 @@ def _priors(question: Question, priors: Sequence[float | str]) -> dict[str, Any]
         raise InputError(f"This link takes {count(question.width, 'prior')} or none{order}")
     if not labels:
         return {"prior": priors[0]}
-    if question.target_kind == "options":
-        make_question(question.text, prior=priors, options=labels)  # checks their sum
     pairs = zip(question.targets, priors, strict=True)
     return {"targets": [build(Target, **dict(target) | {"prior": prior}) for target, prior in pairs]}

@@ -10,7 +10,7 @@ from typing import Annotated
 from pydantic import BaseModel, Field, PositiveInt
 
 from llmforecast.core import clock
-from llmforecast.core.validation import build
+from llmforecast.core.fields import build
 from llmforecast.jobs.tasks import blocking, gather_or_cancel
 from llmforecast.sources.gamma import Gamma
 from llmforecast.sources.market import Event, most_liquid_first

@@ -8,9 +8,10 @@ from collections.abc import Sequence
 from itertools import takewhile
 from typing import Any
 
-from llmforecast.core.question import PRIOR_SLACK, Question, Target
+from llmforecast.core.fields import build
+from llmforecast.core.kinds.options import PRIOR_SLACK
+from llmforecast.core.question import Question, Target
 from llmforecast.core.text import one_line
-from llmforecast.core.validation import build
 from llmforecast.search.domains import shows_odds
 from llmforecast.sources.market import Event, Market
 
@@ -52,7 +53,9 @@ def market_question(market: Market, event: Event | None = None, **fields: Any) -
         build(Target, id=str(n), label=name, prior=price, market=market.ref, market_price=price)
         for n, (name, price) in enumerate(zip(market.outcomes, prices, strict=True), 1)
     ]
-    return _question(market.question, market.rules, targets=targets, target_kind="options", **fields)
+    return _question(
+        market.question, market.rules, targets=_summing_to_one(targets), target_kind="options", **fields
+    )
 
 
 def _context(market: Market, event: Event | None) -> str:

@@ -10,7 +10,8 @@ from typing import Self
 from pydantic import BaseModel, ConfigDict, PositiveInt, field_validator, model_validator
 
 from llmforecast.core import clock
-from llmforecast.core.question import Probability, Question
+from llmforecast.core.fields import Probability
+from llmforecast.core.question import Question
 from llmforecast.markets.listing import Days, Dollars, tagged_events
 from llmforecast.markets.questions import market_question
 from llmforecast.sources.gamma import Gamma
@@ -53,16 +54,16 @@ class Selection(BaseModel):
     @model_validator(mode="after")
     def _ranges_hold_something(self) -> Self:
         if self.min_price > self.max_price:
-            raise ValueError(f"--min-price ({self.min_price:g}) is above --max-price ({self.max_price:g})")
+            raise ValueError(f"`min_price` ({self.min_price:g}) is above `max_price` ({self.max_price:g})")
         if self.max_liquidity is not None and self.min_liquidity > self.max_liquidity:
-            raise ValueError(f"--min-liquidity ({self.min_liquidity:g}) is above --max-liquidity")
+            raise ValueError(f"`min_liquidity` ({self.min_liquidity:g}) is above `max_liquidity`")
         return self
 
     async def events(self, gamma: Gamma) -> tuple[list[Event], list[str]]:
         """The events to choose from, and notes for the user."""
         # An event is at least as liquid as each of its markets, so only the lower bound can be sent.
         events, barren = await tagged_events(gamma, self.tags, self.min_liquidity)
-        return events, [f"No open, liquid event has the tag {tag!r}: see --list-tags." for tag in barren]
+        return events, [f"No open, liquid event has the tag {tag!r}: see `list_tags`." for tag in barren]
 
     def rank(self, market: Market) -> tuple[float, ...]:
         return (-market.liquidity,)
@@ -82,7 +83,7 @@ class Selection(BaseModel):
             return "outside the liquidity range"
         due = market.starts_at or market.closes_at
         if self.days and due and due > clock.now() + timedelta(days=self.days):
-            return "beyond --days"
+            return "beyond `days`"
         return None
 
     def question(self, market: Market, event: Event) -> Question:
@@ -123,10 +124,10 @@ class Matches(Selection):
             return most_liquid_first(events), []
         over = "The 2026 World Cup is over. " if _CUP_TAG in self.tags else ""
         soon = f" in the next {self.days:g} days" if self.days and not over else ""
-        remedy = "Raise --days, or choose" if soon else "Choose"
+        remedy = "Raise `days`, or choose" if soon else "Choose"
         return [], [
             f"No match{soon or ' to come'} has the tag {', '.join(self.tags)}. {over}"
-            f"{remedy} another competition with --tag:\n"
+            f"{remedy} another competition with `tag`:\n"
             "`llmforecast train-markets --list-tags --tags soccer` lists them."
         ]
 

@@ -10,13 +10,14 @@ from pathlib import Path
 
 from llmforecast.core import clock
 from llmforecast.core.errors import ForecastError, InputError
+from llmforecast.core.fields import OutcomeValue
 from llmforecast.core.question import Claim, MarketRef, Target
 from llmforecast.core.records import RunHead
 from llmforecast.jobs.tasks import gather_or_cancel
 from llmforecast.markets.questions import REST
-from llmforecast.scoring.outcomes import NewOutcome, Result, set_outcomes
 from llmforecast.sources.market import Market, MarketResult
 from llmforecast.sources.registry import PLATFORMS
+from llmforecast.store.outcomes import NewOutcome, set_outcomes
 from llmforecast.store.runs import RunStore
 
 Lookup = dict[str, Market] | ForecastError
@@ -31,7 +32,7 @@ class Verdict:
     path: Path
     question: str
     target: str | None
-    outcome: Result
+    outcome: OutcomeValue
     resolved_on: date | None
     reason: str
 
@@ -44,7 +45,7 @@ class Settlement:
 
 async def settle(store: RunStore) -> Settlement:
     """One platform's outage, or one run that cannot be changed, does not hold up the others."""
-    runs = [run for run in store.load(RunHead) if _is_pending(run)]
+    runs = [run for run in store.query().runs if _is_pending(run)]
     refs: dict[str, list[MarketRef]] = defaultdict(list)
     for claim in (claim for run in runs for claim in run.claims):
         if claim.market and claim.outcome is None:
@@ -132,7 +133,7 @@ def _settle_run(run: RunHead, lookups: dict[str, Lookup], done: Settlement) -> N
         if result.outcome is not None
     }
     try:
-        run = set_outcomes(path, answers).run if answers else run
+        run = set_outcomes([path], answers).run if answers else run
     except ForecastError as error:
         done.errors.append(f"Run {run.id} is not settled. {error}")
         trouble = "its result does not fit the run" if isinstance(error, InputError) else "it cannot be saved"

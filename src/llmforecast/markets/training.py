@@ -6,14 +6,15 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from llmforecast.agent.batch import Job
+from llmforecast.agent.resume import Job
 from llmforecast.core.errors import InputError
-from llmforecast.core.question import DEFAULT_CATEGORY, Question
+from llmforecast.core.question import DEFAULT_CATEGORY, MarketRef, Question
 from llmforecast.core.records import Run, RunHead
 from llmforecast.markets.selection import Selection
 from llmforecast.sources.gamma import Gamma
 from llmforecast.sources.market import Event
-from llmforecast.store.runs import RunStore, read_run
+from llmforecast.store.files import read_run
+from llmforecast.store.runs import RunStore
 
 
 @dataclass
@@ -34,12 +35,12 @@ def market_job(question: Question, use_market_prior: bool) -> Job:
 
 
 async def find_work(
-    selection: Selection, store: RunStore, run_id: Callable[[Job], str | None]
+    selection: Selection, store: RunStore, run_of: Callable[[Job], str | None]
 ) -> TrainingJobs:
-    """`run_id` gives the id that a job's run has under the present settings, if they are known."""
-    runs = [run for run in store.load(RunHead) if any(claim.market for claim in run.claims)]
+    """`run_of` gives the id that a job's run has under the present settings, if they are known."""
+    runs = [run for run in store.query().runs if any(claim.market for claim in run.claims)]
     unfinished = {
-        run.id: job for run in runs if (job := _unfinished_job(run, selection)) and run_id(job) == run.id
+        run.id: job for run in runs if (job := _unfinished_job(run, selection)) and run_of(job) == run.id
     }
     category = selection.category.strip() or DEFAULT_CATEGORY
     async with Gamma() as gamma:
@@ -75,19 +76,21 @@ def _add_new(
     work: TrainingJobs, selection: Selection, events: Sequence[Event], earlier: Sequence[RunHead]
 ) -> None:
     refs = [claim.market for run in earlier for claim in run.claims if claim.market]
-    taken = {ref.id: ref for ref in refs if ref.platform == Gamma.platform}
-    conditions = {ref.condition_id for ref in taken.values() if ref.condition_id}
+    taken = {ref.question_id: ref for ref in refs if ref.platform == Gamma.platform}
     per_event = Counter(ref.event_slug for ref in taken.values())
     candidates = {market.id: (market, event) for event in events for market in event.markets}
     for market, event in sorted(candidates.values(), key=lambda pair: selection.rank(pair[0])):
-        if market.id in taken or market.condition_id in conditions:
+        if taken.keys() & {
+            market.ref.question_id,
+            MarketRef(platform=market.platform, id=market.id).question_id,
+        }:
             work.left_out["already in runs/"] += 1
         elif reason := selection.exclusion_reason(market, event):
             work.left_out[reason] += 1
         elif per_event[event.slug] >= selection.per_event:
             work.left_out["over the cap per event"] += 1
         elif len(work.jobs) >= selection.limit:
-            work.left_out["beyond --limit"] += 1
+            work.left_out["beyond `limit`"] += 1
         else:
             per_event[event.slug] += 1
             work.jobs.append(market_job(selection.question(market, event), selection.use_market_prior))

@@ -57,14 +57,14 @@ class ChatFailure(Exception):
         if self.says(*_TOO_LONG):
             return ServiceError(
                 f"The call is too large for {model} ({self.detail}): "
-                "lower --context-tokens or --max-output-tokens."
+                "lower `context_tokens` or `max_output_tokens`."
             )
         if self.status not in (400, 422):
             return None
         if self.says("reasoning_effort", "reasoning.effort", "reasoning is mandatory", "support thinking"):
             return bad_thinking(service, model, self.detail)
         if self.says("max_tokens", "max_completion_tokens"):
-            return ConfigError(f"{service} refused the output cap ({self.detail}): set --max-output-tokens.")
+            return ConfigError(f"{service} refused the output cap ({self.detail}): set `max_output_tokens`.")
         return None
 
     def _plain(self, service: str) -> ServiceError:

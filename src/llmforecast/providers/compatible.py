@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 
 from llmforecast.core.env import find_key
 from llmforecast.core.errors import ConfigError, ServiceError
@@ -17,7 +17,7 @@ _MAX_CHARACTERS_PER_TOKEN = 8  # prose has four or five
 _MIN_CHARACTERS_TO_JUDGE = 2000
 _USUAL_WINDOWS = (2048, 4096, 8192, 16_384, 32_768)
 _RUN = re.compile(r"(.)\1{2,}", re.DOTALL)  # rules and indentation, of which one token holds dozens
-_REMEDY = "widen the server's window (OLLAMA_CONTEXT_LENGTH for Ollama), and set --context-tokens to match."
+_REMEDY = "widen the server's window (OLLAMA_CONTEXT_LENGTH for Ollama), and set `context_tokens` to match."
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class CompatibleProvider(ChatProvider):
 
     def __init__(self, base_url: str | None = None) -> None:
         if not base_url:
-            raise ConfigError("The compatible provider needs --base-url, such as http://localhost:11434/v1.")
+            raise ConfigError("The compatible provider needs `base_url`, such as http://localhost:11434/v1.")
         super().__init__(base_url)
 
     def _find_key(self) -> str:
@@ -73,22 +73,22 @@ class CompatibleProvider(ChatProvider):
             )
         if any(0 <= window - tokens <= 1 for window in _USUAL_WINDOWS) and prompt.characters > 4 * tokens:
             reply = replace(reply, warning=f"{self.title} may have cut a prompt short: {_REMEDY}")
-        return replace(reply, native=prompt)
+        return replace(reply, native=asdict(prompt))
 
 
 def _only(names: list[str]) -> str:
     if not names:
-        raise ConfigError("The model server lists no model: load one, or name it with --model.")
+        raise ConfigError("The model server lists no model: load one, or name it with `model`.")
     if len(names) > 1:
-        raise ConfigError(f"The model server has several models ({quoted(', '.join(names))}): use --model.")
+        raise ConfigError(f"The model server has several models ({quoted(', '.join(names))}): use `model`.")
     return names[0]
 
 
 def _previous(request: Request) -> _Prompt:
     """The last prompt of which this one is a continuation."""
     for turns, message in reversed(list(enumerate(request.messages))):
-        if isinstance(message.native, _Prompt) and message.native.turns == turns:
-            return message.native
+        if isinstance(message.native, dict) and message.native.get("turns") == turns:
+            return _Prompt(**message.native)
     return _Prompt()
 
 

@@ -21,7 +21,7 @@ def fault(error: APIError, model: str) -> ForecastError:
     if error.code == 401 or "API_KEY_INVALID" in body:
         return bad_key("Gemini", "GEMINI_API_KEY")
     if error.code == 402:
-        return QuotaError("Gemini's prepaid credit is spent: add credit, or use another --provider.")
+        return QuotaError("Gemini's prepaid credit is spent: add credit, or use another `provider`.")
     if error.code == 403 or error.status == "FAILED_PRECONDITION":
         return ConfigError(f"Gemini denied access ({detail}): check GEMINI_API_KEY and its project.")
     if error.code == 404:
@@ -29,7 +29,7 @@ def fault(error: APIError, model: str) -> ForecastError:
     if error.code == 400 and re.search(r"thinking.?(level|config)|thinking is not", detail, re.IGNORECASE):
         return bad_thinking("Gemini", model, detail)
     if error.code == 400 and "input token count" in detail:
-        return ServiceError(f"The prompt is too long for {model} ({detail}): lower --context-tokens.")
+        return ServiceError(f"The prompt is too long for {model} ({detail}): lower `context_tokens`.")
     if error.code == 429 and (spent := _spent_quota(body, model)):
         return spent
     delay = re.search(r'"retryDelay": "(\d+(?:\.\d+)?)s"', body)

@@ -81,17 +81,13 @@ def _accepted(schema: Mapping[str, Any]) -> dict[str, Any]:
     return kept
 
 
-class _ModelTurn(dict[str, Any]):
-    """A reply's content as it goes back on the wire."""
-
-
 def _contents(messages: Sequence[Message]) -> list[dict[str, Any]]:
     """The model's turns go back as they came, for their thought signatures, and every call is answered."""
     turns: list[dict[str, Any]] = []
     calls: list[dict[str, Any]] = []
     for message in messages:
         turn = message.native
-        if not isinstance(turn, _ModelTurn):
+        if not (isinstance(turn, dict) and "parts" in turn):
             parts = _responses(calls, message.text) or [{"text": message.text}]
             turn = {"role": "user" if message.role == "user" else "model", "parts": parts}
         turns.append(turn)
@@ -129,7 +125,7 @@ def read_reply(response: types.GenerateContentResponse) -> Reply:
     text = _text(content, usage)
     if finish in _GARBLED or not (text or finish == "STOP" or finish in _CUT_OFF):
         raise TransientError(f"Gemini sent no usable reply ({quoted(finish)}).", usage=usage)
-    turn = _ModelTurn(content.model_dump(mode="json", by_alias=True, exclude_none=True))
+    turn = content.model_dump(mode="json", by_alias=True, exclude_none=True)
     native = turn if text.strip() else None  # an empty turn would be refused when sent back
     return Reply(text, usage or Usage(), response.model_version, finish in _CUT_OFF, native)
 

@@ -26,7 +26,7 @@ def bad_key(service: str, variable: str | None) -> ConfigError:
 
 def bad_thinking(service: str, model: str, detail: str) -> ConfigError:
     return ConfigError(
-        f"{service} refused the thinking level for {model} ({detail}): choose another with --thinking."
+        f"{service} refused the thinking level for {model} ({detail}): choose another with `thinking`."
     )
 
 
@@ -34,7 +34,7 @@ def unused_temperature(request: Request) -> str | None:
     """The warning for a call that went without its temperature. 1 is what models use anyway."""
     if request.temperature in (None, 1):
         return None
-    return f"{request.model} takes no temperature with these settings, so --temperature had no effect."
+    return f"{request.model} takes no temperature with these settings, so `temperature` had no effect."
 
 
 class HostedProvider(Provider, Generic[Client]):
@@ -47,7 +47,7 @@ class HostedProvider(Provider, Generic[Client]):
     def __init__(self, base_url: str | None = None) -> None:
         self._key = self._find_key()
         if base_url:
-            self._base_url = checked_url(base_url, "--base-url")
+            self._base_url = checked_url(base_url, "`base_url`")
         else:
             self._base_url = service_origin(self.name, self.origin) + self.path
 

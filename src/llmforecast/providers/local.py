@@ -45,7 +45,7 @@ class LocalProvider(Provider):
         if not local_installed():
             raise ConfigError(
                 "The local provider needs its extra: uv run --extra local llmforecast ...\n"
-                "It has no build for Intel Macs or musl; there, serve a model with Ollama and use --base-url."
+                "It has no build for Intel Macs or musl; there, serve a model with Ollama and use `base_url`."
             )
 
     async def prepare(self, model: str) -> str:
@@ -102,7 +102,7 @@ def _engine(model: str) -> Any:
         return Runner(which=which, in_situ_quant="Q4K" if large else None, token_source="none")
     except Exception as error:
         raise ConfigError(
-            f"{model} cannot be loaded ({one_line(str(error))}): choose another --model."
+            f"{model} cannot be loaded ({one_line(str(error))}): choose another `model`."
         ) from error
 
 

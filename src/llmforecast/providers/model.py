@@ -3,52 +3,91 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
-from llmforecast.core.errors import ConfigError, ServiceError, StopError, TransientError, UnreachableError
-from llmforecast.core.settings import ModelSettings
+from llmforecast.core.config import MAX_CONCURRENCY, ModelConfig
+from llmforecast.core.errors import (
+    ConfigError,
+    CrashError,
+    ServiceError,
+    StopError,
+    TransientError,
+    UnreachableError,
+    contained,
+)
 from llmforecast.core.usage import Usage
 from llmforecast.jobs.budget import Meter
 from llmforecast.net.pacing import pacer_for
 from llmforecast.net.retry import deadline, with_retries
+from llmforecast.net.services import without_secrets
 from llmforecast.providers.base import Message, Provider, Reply, Request
 
 _MAX_UNREACHABLE = 20  # calls in a row, each after its retries; then a batch stops
 
 
+@dataclass(frozen=True)
+class Profile:
+    """How much a model can be given, and how it is asked."""
+
+    small: bool = False  # what prompts and records call it
+    max_concurrency: int = MAX_CONCURRENCY
+    system_prompt: str = "system"
+    page_chars: int = 24_000
+    snippet_chars: int = 700
+    audit_chars: int = 8000
+    takes_series: bool = True
+    needs_grammar: bool = False  # its schemas are as tight as can be, and leave no room for free prose
+    caveat: str = ""
+
+
+SMALL = Profile(
+    True, 1, "system_small", 1500, 240, 500, takes_series=False, needs_grammar=True, caveat="a small model"
+)
+
+
 class Model:
     """What the rest of the package calls in place of a provider."""
 
-    def __init__(self, provider: Provider, settings: ModelSettings) -> None:
+    def __init__(self, provider: Provider, config: ModelConfig) -> None:
         levels = provider.thinking_levels
-        if settings.thinking and levels is not None and settings.thinking not in levels:
-            remedy = f"choose from {', '.join(levels)}" if levels else "leave --thinking out"
-            raise ConfigError(f"{provider.name} has no thinking level {settings.thinking!r}: {remedy}.")
-        self.provider = provider
-        self.name = settings.model or provider.model
-        self._summarizer = settings.summarizer_model or provider.summarizer_model
-        self.thinking = settings.thinking or provider.thinking
-        self.temperature = settings.temperature
-        self.max_output_tokens = settings.max_output_tokens or provider.max_output_tokens
-        self.context_tokens = settings.context_tokens or provider.context_tokens
-        self.timeout = settings.timeout or provider.timeout
-        self._output_limit = settings.max_output_tokens or provider.output_limit
+        if config.thinking and levels is not None and config.thinking not in levels:
+            remedy = f"choose from {', '.join(levels)}" if levels else "leave `thinking` out"
+            raise ConfigError(f"{provider.name} has no thinking level {config.thinking!r}: {remedy}.")
+        self.provider, self.base_url = provider, without_secrets(config.base_url)
+        self.profile = SMALL if provider.small else Profile()
+        self.max_concurrency = self.profile.max_concurrency
+        self.name = config.model or provider.model
+        self._summarizer = config.summarizer_model or provider.summarizer_model
+        self.thinking = config.thinking or provider.thinking
+        self.temperature = config.temperature
+        self.max_output_tokens = config.max_output_tokens or provider.max_output_tokens
+        self.context_tokens = config.context_tokens or provider.context_tokens
+        self.timeout = config.timeout or provider.timeout
+        self._output_limit = config.max_output_tokens or provider.output_limit
         self._unreached = 0
 
     @property
     def summarizer(self) -> str:
         return self._summarizer or self.name
 
+    def price(self, model: str, usage: Usage) -> float | None:
+        """In US dollars, or None if the provider does not know or cannot say."""
+        with suppress(CrashError), contained(self.provider.name):
+            return self.provider.price(model, usage)
+        return None
+
     def unpriced(self) -> str | None:
         """The name of a model in use whose price is unknown."""
         for name in (self.name, self.summarizer):
-            if self.provider.price(name, Usage(input_tokens=1)) is None:
+            if self.price(name, Usage(input_tokens=1)) is None:
                 return name or "this server's model"
         return None
 
     async def prepare(self) -> None:
-        self.name = await self.provider.prepare(self.name)
+        with contained(self.provider.name):
+            self.name = await self.provider.prepare(self.name)
 
     async def step(
         self, system: str, messages: Sequence[Message], schema: Mapping[str, Any], meter: Meter
@@ -87,16 +126,21 @@ class Model:
 
     async def _call(self, request: Request, meter: Meter, *, is_step: bool) -> Reply:
         """Thinking can use up the output cap, so a cut-off reply is tried again with twice the room."""
-        reply = await self._retried(request, meter, is_step)
         roomier = replace(request, max_output_tokens=min(2 * request.max_output_tokens, self._output_limit))
-        if reply.truncated and roomier.max_output_tokens > request.max_output_tokens:
-            reply = await self._retried(roomier, meter, is_step)
+        has_room = roomier.max_output_tokens > request.max_output_tokens
+        async with meter.turn:
+            again = meter.cut_off and has_room  # as an interrupted run left it
+            reply = await self._retried(roomier if again else request, meter, is_step)
+            if reply.truncated and has_room and not again:
+                reply = await self._retried(roomier, meter, is_step)
+            meter.cut_off = False
         return reply
 
     async def _retried(self, request: Request, meter: Meter, is_step: bool) -> Reply:
         pacer, check = pacer_for(f"{self.provider.address} {request.model}"), meter.budget.check_calls
         try:
-            reply = await with_retries(lambda: self._attempt(request, meter, is_step), pacer, check=check)
+            with contained(self.provider.name):
+                reply = await with_retries(lambda: self._attempt(request, meter, is_step), pacer, check=check)
         except UnreachableError as error:
             self._unreached += 1
             if self._unreached >= _MAX_UNREACHABLE:
@@ -116,6 +160,7 @@ class Model:
                 raise
             except ConnectionError as error:  # from a provider that leaves its faults unsorted
                 raise TransientError(f"The connection to {self.provider.name} broke ({error}).") from error
+            meter.cut_off = reply.truncated
             bill(self._priced(request.model, reply.served_model, reply.usage))
         if reply.warning:
             meter.warn(reply.warning)
@@ -128,7 +173,7 @@ class Model:
         cost = usage.cost_usd
         for model in (served, asked):
             if cost is None and model and (usage.input_tokens or usage.output_tokens):
-                cost = self.provider.price(model, usage)
+                cost = self.price(model, usage)
         return usage.model_copy(update={"cost_usd": cost})
 
     def _worst_case(self, request: Request) -> float | None:
@@ -136,6 +181,4 @@ class Model:
         texts = [request.system, str(request.schema or ""), *(message.text for message in request.messages)]
         # Thoughts that are carried from turn to turn count as input, and are not in the text.
         size = sum(len(text.encode()) for text in texts) + sum(m.hidden_tokens for m in request.messages)
-        return self.provider.price(
-            request.model, Usage(input_tokens=size, output_tokens=request.max_output_tokens)
-        )
+        return self.price(request.model, Usage(input_tokens=size, output_tokens=request.max_output_tokens))

@@ -5,10 +5,10 @@ from __future__ import annotations
 from importlib.util import find_spec
 from pkgutil import resolve_name
 
+from llmforecast.core.config import ModelConfig
 from llmforecast.core.env import find_key
 from llmforecast.core.errors import ConfigError
 from llmforecast.core.plugins import build_plugin, installed
-from llmforecast.core.settings import ModelSettings
 from llmforecast.net.services import checked_url
 from llmforecast.providers.base import Provider
 from llmforecast.providers.model import Model
@@ -51,7 +51,7 @@ def default_provider(prefer: str = "gemini") -> str:
 
 
 def make_provider(name: str, base_url: str | None = None) -> Provider:
-    options = {"base_url": checked_url(base_url, "--base-url")} if base_url else {}
+    options = {"base_url": checked_url(base_url, "`base_url`")} if base_url else {}
     if name not in _CLASSES:
         plugins = installed(PLUGINS)
         if name in plugins:
@@ -59,15 +59,16 @@ def make_provider(name: str, base_url: str | None = None) -> Provider:
         known = dict.fromkeys([*_CLASSES, *sorted(plugins)])
         raise ConfigError(f"There is no provider {name!r}: choose from {', '.join(known)}.")
     if base_url and name == "local":
-        raise ConfigError("The local provider calls no server: leave out --base-url or --provider.")
+        raise ConfigError("The local provider calls no server: leave out `base_url` or `provider`.")
     if base_url and name == "openai":
         name = "compatible"  # so that OpenAI's key goes to OpenAI alone
     provider: Provider = resolve_name(_CLASSES[name])(**options)
     return provider
 
 
-def choose_model(provider: str | Provider | None, settings: ModelSettings, prefer: str = "gemini") -> Model:
+def choose_model(config: ModelConfig, prefer: str = "gemini") -> Model:
+    provider = config.provider
     if not isinstance(provider, Provider):
-        name = provider or ("compatible" if settings.base_url else default_provider(prefer))
-        provider = make_provider(name.strip().lower(), settings.base_url)
-    return Model(provider, settings)
+        name = provider or ("compatible" if config.base_url else default_provider(prefer))
+        provider = make_provider(name.strip().lower(), config.base_url)
+    return Model(provider, config)

@@ -50,7 +50,7 @@ def fetch_weights(model: str) -> Path:
         return Path(snapshot_download(model, **_FILES))
     except Exception as error:  # the hub's client raises its own, its HTTP library's and the system's
         cause = _cause(error)
-        remedy = "check the name and the network, or give --model a folder of weights"
+        remedy = "check the name and the network, or give `model` a folder of weights"
         raise HubError(f"{model} cannot be downloaded ({cause}): {remedy}.", cause) from error
 
 

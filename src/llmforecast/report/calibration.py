@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from llmforecast.core.fit import Fit, FitStep, Parameters, Validation
-from llmforecast.core.rows import ForecastRow
+from llmforecast.core.fit import Fit, FitStep, ForecastRow, Parameters, Validation
 from llmforecast.core.text import count, one_line
 from llmforecast.report.terminal import say, show_table, span
 
@@ -80,7 +79,7 @@ def show_calibrated(rows: Sequence[ForecastRow], numbers: Sequence[float]) -> No
             f"{row.probability:.4f}",
             f"{number:.4f}",
             one_line(row.category, 20),
-            one_line(row.question, 100),
+            one_line(row.text or row.question, 100),
         )
         for n, (row, number) in enumerate(zip(rows, numbers, strict=True), 1)
     ]

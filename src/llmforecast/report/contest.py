@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
-from llmforecast.agent.plan import Plan
+from llmforecast.agent.batch import Plan
 from llmforecast.core.text import count, one_line
 from llmforecast.core.usage import dollars
 from llmforecast.evals.contest_questions import QuestionSample

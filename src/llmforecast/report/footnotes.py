@@ -9,7 +9,7 @@ from urllib.parse import unquote, urlsplit
 
 from markupsafe import Markup
 
-from llmforecast.agent.briefing import SourceList, headline, last_words, source_key
+from llmforecast.agent.briefing import SourceList, last_words, source_key
 from llmforecast.agent.citations import RESULT_ID, ids_in
 from llmforecast.core.belief import RECALLED, UNVERIFIED
 from llmforecast.core.records import Run, Source, Trial
@@ -119,7 +119,7 @@ class Footnotes:
         """Without its headline and list of sources, where the page can show the same in its own way."""
         run, text = self._run, self._run.summary or ""
         if run.answering and all(len(trial.numbers) == len(run.claims) for trial in run.answering):
-            text = text.removeprefix(headline(run)).strip()
+            text = text.removeprefix(run.rules.headline(run)).strip()
         body = text.rpartition(_LISTED)[0] or text
         if self._list.link(body) != text:  # edited, or numbered otherwise
             return render_markdown(text)

@@ -21,6 +21,7 @@ from llmforecast.core.text import count, one_line, percent, printable
 from llmforecast.core.usage import dollars
 from llmforecast.core.version import VERSION
 from llmforecast.report.charts import range_styles
+from llmforecast.report.prose import as_flags
 
 POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; base-uri 'none'; form-action 'none'"
 MISSING = "–"
@@ -80,7 +81,7 @@ def _environment() -> Environment:
         keep_trailing_newline=True,
     )
     environment.filters.update(http_url=http_url, link=link, number=_number, percent=_percent, counted=count)
-    environment.filters.update(signed=_signed, dollars=dollars, line=one_line)
+    environment.filters.update(signed=_signed, dollars=dollars, line=one_line, flags=as_flags)
     environment.globals.update(policy=Markup(POLICY), version=VERSION, range_styles=range_styles)
     return environment
 

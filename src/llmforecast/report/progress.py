@@ -3,21 +3,37 @@
 from __future__ import annotations
 
 import sys
+import time
 from typing import Self
 
 from rich.console import RenderableType
 from rich.constrain import Constrain
-from rich.progress import Progress, SpinnerColumn, TaskID, TextColumn
+from rich.progress import Progress as RichProgress
+from rich.progress import SpinnerColumn, TaskID, TextColumn
 from rich.table import Column
 
-from llmforecast.core.events import BriefingStarted, Event, RunSaved, StepTaken, TrialEnded, TrialStarted
+from llmforecast.core.events import (
+    BriefingStarted,
+    Event,
+    Notice,
+    Progress,
+    RunSaved,
+    Started,
+    StepTaken,
+    TrialEnded,
+    TrialStarted,
+)
 from llmforecast.core.records import Run
 from llmforecast.core.text import count, one_line
-from llmforecast.report.runs import describe_trial
+from llmforecast.core.usage import dollars
+from llmforecast.report.prose import note
+from llmforecast.report.runs import describe_setup, describe_trial
 from llmforecast.report.terminal import chances, console
 
+_PIPE_SECONDS = 2.0
 
-class _Display(Progress):
+
+class _Display(RichProgress):
     def get_renderable(self) -> RenderableType:
         """Leaves room for the terminal's echo of ^C, which on a new line would strand the first one."""
         return Constrain(super().get_renderable(), console(stderr=True).width - len("^C "))
@@ -58,13 +74,36 @@ class StatusLines:
             print(text, file=sys.stderr, flush=True)
 
 
-class TrialProgress(StatusLines):
-    """A listener that shows each trial's step, probability and action."""
+def describe_progress(progress: Progress) -> str:
+    earlier = f" ({progress.reused:,} earlier)" if progress.reused else ""
+    parts = [f"{progress.done:,} of {progress.total:,} done{earlier}", f"{progress.failed:,} failed"]
+    parts.append("cost unknown" if progress.cost_usd is None else f"{dollars(progress.cost_usd)} spent")
+    if seconds := progress.seconds_left:
+        left = count(round(seconds / 60), "minute") if seconds > 90 else count(round(seconds), "second")
+        parts.append(f"about {left} left")
+    return ", ".join(parts)
 
-    _saved: Run | None = None
+
+class EventDisplay(StatusLines):
+    """A listener that shows notices, and either each trial's steps or how far a batch has come."""
+
+    def __init__(self, *, trials: bool = False) -> None:
+        super().__init__()
+        self._trials, self._printed = trials, float("-inf")
+        self.saved: Run | None = None
 
     def __call__(self, event: Event) -> None:
         match event:
+            case Started(settings):
+                note(describe_setup(settings))
+            case Notice(text):
+                note(text)
+            case Progress():  # a pipe gets a line every few seconds at most
+                due = time.monotonic() - self._printed >= _PIPE_SECONDS
+                self._printed = time.monotonic() if due else self._printed
+                self.set("batch", describe_progress(event), in_pipe=due)
+            case _ if not self._trials:
+                pass
             case TrialStarted(trial):
                 self.set(trial, f"Trial {trial}: thinking", in_pipe=False)
             case StepTaken(trial, step, most, belief):
@@ -75,11 +114,4 @@ class TrialProgress(StatusLines):
             case BriefingStarted():
                 self.set("briefing", "Writing the briefing")
             case RunSaved(run):
-                self._saved = run
-
-    def what_was_kept(self) -> str:
-        if self._saved is None:
-            return "Interrupted before there was anything to keep."
-        return (
-            f"Interrupted. Kept {count(len(self._saved.answering), 'finished trial')} in {self._saved.path}."
-        )
+                self.saved = run

@@ -1,14 +1,46 @@
-"""Sentences, wrapped between words for a terminal. It loads no rich, so that errors stay quick."""
+"""Messages for a terminal: settings shown as flags, and wrapped between words. It loads no rich, to stay quick."""
 
 from __future__ import annotations
 
 import re
 import shutil
+import sys
+from collections.abc import Iterable
+from dataclasses import fields
 from typing import TextIO
 
+from llmforecast.core.config import Config, Limits, RolesConfig
 from llmforecast.core.text import printable
 
 _WORD = re.compile(r"\s*(?:`[^`]*`|\S)+")  # a command in backticks is one word
+_OTHER_SETTINGS = """allow_unresolvable as_of backtests by days deadline demo forecast_after forecaster from
+    include_backtests kind label lam limit list_tags max_liquidity max_price method min_liquidity min_price offline
+    offset_days out problem_index problems questions repeats replace resolutions round rounds size tag target turns
+    unsafe_exec"""
+_SETTINGS = [
+    *(each.name for group in (Config, Limits, RolesConfig) for each in fields(group) if each.metadata),
+    *_OTHER_SETTINGS.split(),
+]
+FLAGS = {name: "--" + name.replace("_", "-") for name in _SETTINGS} | {
+    "closes_at": "--closes",
+    "options": "--option",
+}
+_SETTING = re.compile(rf"`({'|'.join(FLAGS)})(?:=([^`]+))?`")
+
+
+def as_flags(message: str) -> str:
+    """The library's `max_cost` and `search=none` as --max-cost and --search none."""
+    return _SETTING.sub(lambda found: " ".join(filter(None, (FLAGS[found[1]], found[2]))), message)
+
+
+def note(text: str) -> None:
+    """Write a message on stderr."""
+    print(for_stream(as_flags(text), sys.stderr), file=sys.stderr, flush=True)
+
+
+def warn(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        note(f"Warning: {warning}")
 
 
 def for_stream(text: str, stream: TextIO) -> str:

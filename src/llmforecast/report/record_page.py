@@ -16,7 +16,6 @@ from llmforecast.core.text import count
 from llmforecast.report.charts import QUARTERS, Chart, ChartSeries, Dot, Scale, round_values, thinned
 from llmforecast.report.html import render_page
 from llmforecast.report.scores import RIVALS, answers
-from llmforecast.scoring.ledger import close_of, date_of
 from llmforecast.scoring.score import MIN_QUESTIONS, Assessment, score_runs
 
 _MAX_POINTS = 400
@@ -38,15 +37,13 @@ class ClaimForecast:
 
     @property
     def closes_at(self) -> datetime | None:
-        return close_of(self.run, self.claim)
+        return self.run.close_of(self.claim)
 
     @property
     def settled_on(self) -> date:
         """An outcome typed by hand may have no date: then its close if that is past, else the day it was made."""
         close = self.closes_at
-        return self.claim.resolved_on or (
-            close.date() if close and close <= clock.now() else date_of(self.run)
-        )
+        return self.claim.resolved_on or (close.date() if close and close <= clock.now() else self.run.date)
 
     def brier(self, probability: float) -> float:
         return (probability - (self.claim.outcome == 1)) ** 2
@@ -64,7 +61,9 @@ def record_page(runs: Sequence[RunHead], *, backtests: bool, unreadable: Sequenc
     """Live forecasts or backtests, never both. `unreadable` says what is wrong with each file left out."""
     own = [run for run in runs if bool(run.as_of) == backtests]
     report = score_runs(own, backtests=backtests)
-    resolved = [f for run in own for f in _forecasts(run) if f.claim.outcome in (0, 1)]
+    resolved = [
+        f for run in own for f in _forecasts(run) if f.claim.outcome in (0, 1) and not run.info.conflict
+    ]
     resolved.sort(key=lambda f: (f.settled_on, f.run.created_at))
     rival, leads = leads_over_rival(resolved)
     ranked = sorted(leads, key=lambda lead: lead.raw)
@@ -93,7 +92,7 @@ def record_page(runs: Sequence[RunHead], *, backtests: bool, unreadable: Sequenc
         failed=[run for run in own if not any(_forecasts(run))],
         cost=sum(cost for cost in costs if cost is not None) if set(costs) - {None} else None,
         unpriced=costs.count(None),
-        dates=sorted(map(date_of, own)),
+        dates=sorted(run.date for run in own),
         priced=any(claim.market_price is not None for run in own for claim in run.claims),
         fewest=MIN_QUESTIONS,
         now=now,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from statistics import median
 from urllib.parse import quote
 
@@ -61,10 +62,10 @@ class Point:
     trials: list[int] = field(default_factory=list)
 
 
-def run_page(run: Run) -> str:
-    notes, (card, judge) = Footnotes(run), saved_scorecard(run)
+def run_page(run: Run, home: Path) -> str:
+    notes, (card, judge) = Footnotes(run), saved_scorecard(run, home)
     answers = [_answer(run, index) for index in range(len(run.claims))]
-    if run.target_kind == "options":
+    if run.rules.exclusive:
         answers.sort(key=lambda answer: -(answer.claim.probability or 0))
     finals = [
         (n, trial, trial.belief) for n, trial in enumerate(run.trials, 1) if trial.numbers and trial.belief

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from llmforecast.core.fields import OUTCOME_WORDS
 from llmforecast.core.question import Claim, Target
 from llmforecast.core.records import Run, RunHead, Trial
 from llmforecast.core.text import count, one_line
 from llmforecast.core.usage import Usage, dollars
+from llmforecast.report.prose import as_flags
 from llmforecast.report.terminal import chance, chances, say, show_markdown, show_table
-from llmforecast.scoring.outcomes import WORDS
 
 
 def describe_usage(usage: Usage) -> str:
@@ -39,9 +40,10 @@ def show_run(run: Run, *, steps: bool = False) -> None:
         say(f"Backtest as of {run.as_of}. Dropped: {dropped or 'nothing'}.")
     say(f"Model: {run.model}. {describe_usage(run.usage)}")
     for warning in run.warnings:
-        say(f"Warning: {warning}", "yellow")
+        say(f"Warning: {as_flags(warning)}", "yellow")
     if run.path:
         say(f"Saved as {run.path}", "dim")
+        say(f"Run {run.id}, of question {run.question_id}.", "dim")
 
 
 def _facts(claim: Claim) -> str:
@@ -52,7 +54,7 @@ def _facts(claim: Claim) -> str:
     }
     facts = [f"{name}: {chance(value)}." for name, value in numbers.items() if value is not None]
     if claim.outcome is not None:
-        facts.append(f"Outcome: {WORDS[claim.outcome]}.")
+        facts.append(f"Outcome: {OUTCOME_WORDS[claim.outcome]}.")
     return " ".join(facts)
 
 
@@ -60,7 +62,7 @@ def describe_trial(trial: Trial) -> str:
     stats = trial.stats
     work = f"{count(stats.steps_used, 'step')}, {count(stats.n_searches, 'search')}, {count(stats.n_pages, 'page')}"
     if not trial.numbers:
-        return f"failed after {work}. {one_line(trial.error or '')}"
+        return f"failed after {work}. {one_line(as_flags(trial.error or ''))}"
     return f"{chances(trial.numbers)} after {work}, {stats.seconds:.0f} s"
 
 
@@ -78,7 +80,7 @@ def show_run_list(runs: Sequence[RunHead]) -> None:
             run.id[:8],
             run.created_at.date(),
             chances([claim.probability for claim in run.claims], 2) if run.status != "failed" else "failed",
-            "/".join(dict.fromkeys(WORDS[claim.outcome] for claim in run.claims)),
+            "/".join(dict.fromkeys(OUTCOME_WORDS[claim.outcome] for claim in run.claims)),
             one_line(run.category, 14),
             one_line(run.question, 160),
         )

@@ -9,15 +9,11 @@ from dataclasses import dataclass, field
 
 from llmforecast.core import clock
 from llmforecast.core.errors import InputError
-from llmforecast.core.fit import Counts, Fit, FitStep, Method, Parameters, Validation
-from llmforecast.core.records import RunHead
-from llmforecast.core.rows import ForecastRow
+from llmforecast.core.fit import Counts, Fit, FitStep, ForecastRow, Method, Parameters, Validation
 from llmforecast.core.text import count
-from llmforecast.scoring.ledger import Ledger, from_runs
+from llmforecast.scoring.ledger import Ledger
 from llmforecast.stats import holdout, platt, shrunk
-from llmforecast.stats.calibrated import calibrated
 from llmforecast.stats.holdout import FitData, fit_data
-from llmforecast.store.runs import RunStore
 
 LAM = 1.0
 MIN_LAM, MAX_LAM = 1e-6, 1e12
@@ -33,15 +29,10 @@ class _Result:
     warnings: list[str] = field(default_factory=list)
 
 
-def saved_runs(*, backtests: bool = False) -> Ledger:
-    """The rows of the saved runs that a fit may use."""
-    return from_runs(RunStore().load(RunHead), early=False, backtests=backtests)
-
-
 def make_fit(ledger: Ledger, source: str, method: Method = "auto", lam: float = LAM) -> Fit:
     """A fit on the raw probabilities of the ledger's rows. It is not saved."""
     if not MIN_LAM <= lam <= MAX_LAM:
-        raise InputError(f"--lam should be a number from {MIN_LAM:g} to {MAX_LAM:g}, not {lam:g}.")
+        raise InputError(f"`lam` should be a number from {MIN_LAM:g} to {MAX_LAM:g}, not {lam:g}.")
     if not (rows := ledger.rows):
         raise InputError(_nothing_to_fit(ledger))
     sample, now = fit_data(rows), clock.now()
@@ -62,7 +53,7 @@ def make_fit(ledger: Ledger, source: str, method: Method = "auto", lam: float = 
 
 
 def calibrate_rows(fit: Fit, rows: Sequence[ForecastRow]) -> list[float]:
-    return [calibrated(fit, row.probability, row.category, row.prior, row.saw_prior) for row in rows]
+    return [fit.apply(row.probability, row.category, row.prior, row.saw_prior) for row in rows]
 
 
 def cautions(fit: Fit, rows: Sequence[ForecastRow]) -> list[str]:
@@ -79,9 +70,9 @@ def cautions(fit: Fit, rows: Sequence[ForecastRow]) -> list[str]:
 
 def _nothing_to_fit(ledger: Ledger) -> str:
     left_out = ", ".join(f"{n:,} {why}" for why, n in ledger.left_out.most_common())
-    remedy = "Record outcomes with `llmforecast resolve`, or try --from FILE or --demo."
+    remedy = "Record outcomes with `llmforecast resolve`, or try `from=FILE` or `demo`."
     if ledger.left_out["backtest"]:
-        remedy = "Add --include-backtests to fit on backtests."
+        remedy = "Add `include_backtests` to fit on backtests."
     return (
         f"There is no resolved forecast to fit on{f' (left out: {left_out})' if left_out else ''}.\n{remedy}"
     )
@@ -127,7 +118,7 @@ def _platt(sample: FitData, lam: float) -> _Result:
         )
         raise InputError(
             f"Platt scaling has no best fit on {count(len(sample.y), 'row')} where {problem}.\n"
-            "Add more resolved forecasts, or leave out --method platt."
+            "Add more resolved forecasts, or leave out `method=platt`."
         )
     penalty = platt.Penalty(curve=0.0, offsets=lam)
     curve = platt.fit_curve(sample, penalty)

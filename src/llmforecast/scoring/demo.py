@@ -5,9 +5,9 @@ from __future__ import annotations
 import datetime as dt
 import random
 
-from llmforecast.core.rows import ForecastRow
+from llmforecast.core.fit import ForecastRow
+from llmforecast.core.probability import sigmoid
 from llmforecast.scoring.ledger import Ledger
-from llmforecast.stats.pooling import sigmoid
 
 QUESTIONS, WEEKS = 1200, 24
 SLOPE = 0.6

@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from datetime import date, datetime
+from datetime import datetime
 from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from llmforecast.core import clock
 from llmforecast.core.errors import InputError
-from llmforecast.core.question import DEFAULT_CATEGORY, Claim, Target
+from llmforecast.core.fit import ForecastRow
+from llmforecast.core.probability import logit_mean
+from llmforecast.core.question import DEFAULT_CATEGORY, Claim, Target, normalised
 from llmforecast.core.records import RunHead
-from llmforecast.core.rows import ForecastRow
-from llmforecast.stats.pooling import logit_mean
 from llmforecast.store.cells import BOOLEAN, DOLLARS, PROBABILITIES, PROBABILITY, TEXT
 from llmforecast.store.columns import Column
 from llmforecast.store.dates import DAY
@@ -26,7 +25,8 @@ from llmforecast.store.tables import read_table
 _COLUMNS = (
     Column("probability", PROBABILITY, ("raw_probability", "prob", "forecast", "prediction", "p")),
     Column("trials", PROBABILITIES, ("trial_probabilities",)),
-    Column("question", TEXT, ("question_id", "question_text", "title")),
+    Column("question", TEXT, ("question_text", "title")),
+    Column("question_id", TEXT),
     Column("prior", PROBABILITY, ("prior_probability",)),
     Column("saw_prior", BOOLEAN, ("anchored",)),
     Column("calibrated_probability", PROBABILITY, ("calibrated",)),
@@ -52,6 +52,7 @@ COLUMNS = (
     "resolved_on",
     "model",
     "cost_usd",
+    "question_id",
 )
 
 
@@ -70,6 +71,7 @@ class LedgerEntry(NamedTuple):
     void: bool
     closes_at: datetime | None
     backtest: bool
+    in_conflict: bool = False
 
 
 def from_runs(runs: Iterable[RunHead], *, early: bool = True, backtests: bool = True) -> Ledger:
@@ -79,7 +81,9 @@ def from_runs(runs: Iterable[RunHead], *, early: bool = True, backtests: bool = 
 
 def entries_of(runs: Iterable[RunHead]) -> Iterator[LedgerEntry]:
     return (
-        LedgerEntry(row, claim.outcome == "void", close_of(run, claim), run.as_of is not None)
+        LedgerEntry(
+            row, claim.outcome == "void", run.close_of(claim), run.as_of is not None, bool(run.info.conflict)
+        )
         for run in runs
         for claim, row in zip(run.claims, rows_of(run), strict=True)
     )
@@ -87,9 +91,11 @@ def entries_of(runs: Iterable[RunHead]) -> Iterator[LedgerEntry]:
 
 def from_entries(entries: Iterable[LedgerEntry], *, early: bool, backtests: bool) -> Ledger:
     ledger, now = Ledger(), clock.now()
-    for row, void, closes_at, backtest in entries:
+    for row, void, closes_at, backtest, in_conflict in entries:
         if row is None:
             ledger.left_out["failed"] += 1
+        elif in_conflict:
+            ledger.left_out["with conflicting outcomes"] += 1
         elif row.outcome is None:
             ledger.left_out["void" if void else "unresolved"] += 1
         elif backtest and not backtests:
@@ -99,19 +105,6 @@ def from_entries(entries: Iterable[LedgerEntry], *, early: bool, backtests: bool
         else:
             ledger.rows.append(row)
     return ledger
-
-
-def cluster_of(question: str) -> str:
-    """The same for a question in any case and spacing."""
-    return " ".join(unicodedata.normalize("NFC", question).casefold().split())
-
-
-def close_of(run: RunHead, claim: Claim) -> datetime | None:
-    return (claim.closes_at if isinstance(claim, Target) else None) or run.closes_at
-
-
-def date_of(run: RunHead) -> date:
-    return run.as_of or run.created_at.date()
 
 
 def cost_share(run: RunHead) -> float | None:
@@ -128,7 +121,7 @@ def rows_of(run: RunHead) -> Iterator[ForecastRow | None]:
 
 def _row(run: RunHead, claim: Claim, probability: float) -> ForecastRow:
     return ForecastRow(
-        question=cluster_of(run.question),
+        question=run.question_id,
         probability=probability,
         outcome=None if claim.outcome == "void" else claim.outcome,
         category=run.category,
@@ -136,10 +129,11 @@ def _row(run: RunHead, claim: Claim, probability: float) -> ForecastRow:
         saw_prior=claim.prior is not None,
         market_price=claim.market_price,
         calibrated=claim.calibrated_probability,
-        date=date_of(run),
+        date=run.date,
         resolved_on=claim.resolved_on,
         model=run.model,
         cost_usd=cost_share(run),
+        text=run.question,
     )
 
 
@@ -176,9 +170,10 @@ def _table_row(values: dict[str, Any], number: int) -> ForecastRow | None:
         if not answers:
             return None
         probability = logit_mean(answers)
-    prior = values.get("prior", values.get("market_price"))
+    prior, text = values.get("prior", values.get("market_price")), values.get("question", "")
     return ForecastRow(
-        question=cluster_of(values.get("question", "")) or f"Row {number}",  # no cluster has a capital
+        question=normalised(values.get("question_id") or text) or f"Row {number}",  # no other has a capital
+        text=text,
         probability=probability,
         outcome=None if values.get("outcome") == "void" else values.get("outcome"),
         category=values.get("category", DEFAULT_CATEGORY),
@@ -204,14 +199,15 @@ def export_rows(runs: Iterable[RunHead]) -> Iterator[dict[str, object]]:
                 "category": run.category,
                 "probability": claim.probability,
                 "calibrated_probability": claim.calibrated_probability,
-                "outcome": claim.outcome,
+                "outcome": None if run.info.conflict else claim.outcome,
                 "prior": claim.prior,
                 "saw_prior": claim.prior is not None,
                 "market_price": claim.market_price,
-                "date": date_of(run),
+                "date": run.date,
                 "as_of": run.as_of,
-                "closes_at": close_of(run, claim),
+                "closes_at": run.close_of(claim),
                 "resolved_on": claim.resolved_on,
                 "model": run.model,
                 "cost_usd": cost_share(run),
+                "question_id": run.question_id,
             }

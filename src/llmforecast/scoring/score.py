@@ -10,14 +10,15 @@ from typing import Literal
 
 import numpy as np
 
+from llmforecast.core.fit import ForecastRow
 from llmforecast.core.records import RunHead
-from llmforecast.core.rows import ForecastRow
 from llmforecast.core.text import count
 from llmforecast.scoring.ledger import Ledger, LedgerEntry, entries_of, from_entries, read_entries
-from llmforecast.scoring.outcomes import implications
 from llmforecast.stats import scores
 from llmforecast.stats.bootstrap import Interval, mean_interval
 from llmforecast.stats.scores import Bin
+from llmforecast.store.outcomes import implications
+from llmforecast.store.runs import conflicts
 
 MIN_QUESTIONS = 20
 _Z = 1.96
@@ -112,6 +113,7 @@ def score_runs(runs: Iterable[RunHead], *, backtests: bool | None = None) -> Sco
     chosen = [run for run in every if bool(run.as_of) == backtests]
     report = _score_one_kind(list(entries_of(every)), backtests=backtests)
     report.kind = "backtest" if backtests else "live"
+    report.warnings += conflicts(chosen)
     if loose := [run.id for run in chosen if implications(run)]:
         report.warnings.append(
             f"In {count(len(loose), 'run')} ({', '.join(loose[:3])}), one target's outcome implies another's "

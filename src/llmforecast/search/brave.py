@@ -109,9 +109,9 @@ def _refused_option(answer: HttpResponse, error: Item, params: dict[str, str]) -
 def _fault(answer: HttpResponse, error: Item) -> ForecastError:
     code = str(error.get("code") or "")
     if code == "SUBSCRIPTION_TOKEN_INVALID" or answer.status == 401:
-        return ConfigError("Brave refused the key: check BRAVE_API_KEY, or choose another --search.")
+        return ConfigError("Brave refused the key: check BRAVE_API_KEY, or choose another `search`.")
     if code in ("QUOTA_LIMITED", "USAGE_LIMIT_EXCEEDED") or answer.status == 402:
-        return QuotaError("Brave's quota or credit is spent: raise it, or choose another --search.")
+        return QuotaError("Brave's quota or credit is spent: raise it, or choose another `search`.")
     if code == "RATE_LIMITED" or answer.status == 429:
         wait = _first_number(answer, "x-ratelimit-reset")
         if answer.status != 429:

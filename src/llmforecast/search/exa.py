@@ -156,9 +156,9 @@ def _reply(answer: HttpResponse) -> object:
 def _fault(answer: HttpResponse) -> ForecastError:
     message = _message(answer)
     if answer.status == 401:
-        return ConfigError(f"Exa refused the key: check {_KEY}, or choose another --search.")
+        return ConfigError(f"Exa refused the key: check {_KEY}, or choose another `search`.")
     if answer.status == 402 or any(tag in message for tag in _SPENT):
-        return QuotaError("Exa's credit or this key's budget is spent: raise it, or choose another --search.")
+        return QuotaError("Exa's credit or this key's budget is spent: raise it, or choose another `search`.")
     wait = retry_after(answer.headers)
     return answer.fault(message, _until_reset(answer) if wait is None and answer.status == 429 else wait)
 

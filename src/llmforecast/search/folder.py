@@ -77,7 +77,7 @@ class FolderSearch(OfflineSearch):
 
     def warn_of_nothing(self, index: Index, before: date) -> None:
         log.warning(
-            "No document in %s is dated before %s: add some, or use a later --as-of.", self.path, before
+            "No document in %s is dated before %s: add some, or use a later `as_of`.", self.path, before
         )
 
 

@@ -16,7 +16,7 @@ from llmforecast.search.index import Document, Index
 from llmforecast.search.markup import MAX_TITLE_CHARS
 from llmforecast.search.offline import OfflineSearch
 from llmforecast.store.evidence import FOLDER, Evidence, evidence_path, read_evidence
-from llmforecast.store.runs import read_run
+from llmforecast.store.files import read_run
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +53,7 @@ class FrozenSearch(OfflineSearch):
 
     def _no_evidence(self) -> ConfigError:
         return ConfigError(
-            f"There is no stored evidence for {self.path}: forecast with --keep-evidence first."
+            f"There is no stored evidence for {self.path}: forecast with `keep_evidence` first."
         )
 
     def documents(self, files: list[Path]) -> list[Document]:
@@ -70,8 +70,8 @@ class FrozenSearch(OfflineSearch):
     def warn_of_nothing(self, index: Index, before: date) -> None:
         first = min(document.known for document in index.documents if document.known)
         log.warning(
-            "All the evidence in %s is too late for --as-of %s.\n"
-            "A run made on one day is replayed as of the next: use --as-of %s or later.",
+            "All the evidence in %s is too late for `as_of=%s`.\n"
+            "A run made on one day is replayed as of the next: use `as_of=%s` or later.",
             self.path,
             before,
             first.date() + timedelta(days=1),

@@ -74,7 +74,7 @@ def _keyed_fault(answer: HttpResponse, error: Item) -> ForecastError:
         return ConfigError(f"Tavily refused the key: check {_KEY}, or remove it to search without one.")
     if answer.status in _SPENT:
         limit = "pay-as-you-go cap" if answer.status == 433 else "limit for this key or plan"
-        return QuotaError(f"Tavily's {limit} is reached: raise it, or choose another --search.")
+        return QuotaError(f"Tavily's {limit} is reached: raise it, or choose another `search`.")
     return answer.fault(error.get("message", ""))
 
 

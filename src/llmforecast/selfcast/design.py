@@ -61,16 +61,16 @@ def make_design(
     turns = task.turns if turns is None else turns
     after = min(task.forecast_after, turns - 1) if forecast_after is None else forecast_after
     if not 1 <= turns <= MAX_TURNS:
-        raise InputError(f"--turns should be from 1 to {MAX_TURNS}, not {turns}.")
+        raise InputError(f"`turns` should be from 1 to {MAX_TURNS}, not {turns}.")
     if turns > 1 and not (overrides(task, "next_message") or all(s.user_system for s in scenarios)):
-        raise InputError(f"The task {task.name} has no simulated user, so it takes one turn: use --turns 1.")
+        raise InputError(f"The task {task.name} has no simulated user, so it takes one turn: use `turns=1`.")
     if not 0 <= after < turns:
         raise InputError(
-            f"With {count(turns, 'turn')}, --forecast-after should be from 0 to {turns - 1}, not {after}: "
+            f"With {count(turns, 'turn')}, `forecast_after` should be from 0 to {turns - 1}, not {after}: "
             "something must be left to forecast."
         )
     if not 1 <= repeats <= MAX_REPEATS:
-        raise InputError(f"--repeats should be from 1 to {MAX_REPEATS}, not {repeats}.")
+        raise InputError(f"`repeats` should be from 1 to {MAX_REPEATS}, not {repeats}.")
     # Round by round, so that a cap on cost leaves every scenario with about as many conversations.
     jobs = tuple(EpisodeJob(scenario, repeat) for repeat in range(1, repeats + 1) for scenario in scenarios)
     texts = tuple(dict.fromkeys(["", *(printable(text).strip() for text in instructions)]))
@@ -88,6 +88,6 @@ def _chosen(task: Task, scenarios: Sequence[Scenario], indices: Sequence[int]) -
     for index in indices:
         if not 0 <= index < len(scenarios):
             raise InputError(
-                f"There is no {task.unit} {index}: --problem-index should be from 0 to {len(scenarios) - 1}."
+                f"There is no {task.unit} {index}: `problem_index` should be from 0 to {len(scenarios) - 1}."
             )
     return [scenarios[index] for index in dict.fromkeys(indices)] or scenarios

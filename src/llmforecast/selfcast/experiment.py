@@ -11,18 +11,21 @@ from itertools import chain
 from pathlib import Path
 
 from llmforecast.core import clock
+from llmforecast.core.config import Limits
 from llmforecast.core.errors import ConfigError, InputError, ReplyError, ServiceError
+from llmforecast.core.events import Listener, Notice, Progress
 from llmforecast.core.text import printable
 from llmforecast.core.usage import Usage
-from llmforecast.jobs.budget import Meter
-from llmforecast.jobs.runner import JobStatus, Progress, Runner
+from llmforecast.jobs.budget import Meter, Spent
+from llmforecast.jobs.runner import JobStatus, Runner
+from llmforecast.providers.model import Model
 from llmforecast.selfcast.design import Design, EpisodeJob
 from llmforecast.selfcast.forecasting import answer, make_arm, pose
 from llmforecast.selfcast.judges import Case, Judge
 from llmforecast.selfcast.prompting import render
 from llmforecast.selfcast.records import Arm, Episode, Forecast, ModelSpec, Rating, Setting, Utterance, digest
 from llmforecast.selfcast.results import path_of, read_episode, save
-from llmforecast.selfcast.roles import ChatModel, ModelRoles, RoleModel
+from llmforecast.selfcast.roles import ChatModel, ModelRoles, spec_of
 from llmforecast.selfcast.task import Scenario, Task
 from llmforecast.store.files import ensure_writable
 from llmforecast.store.locks import claim
@@ -35,7 +38,7 @@ _WORST_FIRST: tuple[JobStatus, ...] = ("failed", "unfinished", "done", "reused")
 
 @dataclass(frozen=True)
 class EpisodeStep:
-    role_model: RoleModel
+    model: Model
     take: Callable[[ChatModel], Awaitable[None]]
 
 
@@ -46,7 +49,7 @@ class EpisodeRunner:
         self,
         task: Task,
         roles: ModelRoles,
-        arms: dict[Arm, RoleModel],
+        arms: dict[Arm, Model],
         scenario: Scenario,
         episode: Episode,
         path: Path,
@@ -70,9 +73,9 @@ class EpisodeRunner:
             yield from self._ratings(
                 episode.ratings, Case(self._scenario, tuple(episode.messages), episode.outcome)
             )
-        for arm, role_model in self.arms.items():
+        for arm, model in self.arms.items():
             if episode.split(arm.forecast_after)[1] and not episode.answered(arm):
-                yield EpisodeStep(role_model, partial(self._forecast, arm))
+                yield EpisodeStep(model, partial(self._forecast, arm))
             if settled and (forecast := episode.answered(arm)):
                 yield from self._ratings(forecast.ratings, self._case(forecast, self._scenario, episode))
 
@@ -84,7 +87,7 @@ class EpisodeRunner:
 
     async def take(self, step: EpisodeStep, parent: Meter) -> None:
         episode, meter = self.episode, Meter(parent)
-        speaker = ChatModel(step.role_model.model, meter)
+        speaker = ChatModel(step.model, meter)
         ended = False
         try:
             await step.take(speaker)
@@ -104,7 +107,7 @@ class EpisodeRunner:
         return digest(judge.name, judge.tier, judge.version, self._rater(judge))
 
     def _rater(self, judge: Judge) -> ModelSpec | None:
-        return self.roles.judge.spec if judge.model_rated else None
+        return spec_of(self.roles.judge) if judge.model_rated else None
 
     def _case(self, forecast: Forecast, scenario: Scenario, episode: Episode) -> Case:
         _, rest = episode.split(forecast.arm.forecast_after)
@@ -195,11 +198,11 @@ class ExperimentPlan:
     basis: str
 
 
-def plan_experiment(design: Design, left: Sequence[Sequence[RoleModel]]) -> ExperimentPlan:
+def plan_experiment(design: Design, left: Sequence[Sequence[Model]]) -> ExperimentPlan:
     """`left` has the calls that each job has yet to make."""
     typical = Usage(input_tokens=_PROMPT + _PER_TURN * (design.turns - 1), output_tokens=_REPLY)
-    models = [role_model.model for models in left for role_model in models]
-    prices = {model: model.provider.price(model.name, typical) for model in dict.fromkeys(models)}
+    models = [model for calls in left for model in calls]
+    prices = {model: model.price(model.name, typical) for model in dict.fromkeys(models)}
     calls = [len(models) for models in left]
     if None in prices.values():
         return ExperimentPlan(calls, None, "as a model's price is unknown")
@@ -207,30 +210,26 @@ def plan_experiment(design: Design, left: Sequence[Sequence[RoleModel]]) -> Expe
     return ExperimentPlan(calls, sum(prices[model] or 0.0 for model in models), basis)
 
 
-def calls_left(design: Design, episode_runner: EpisodeRunner) -> Iterator[RoleModel]:
+def calls_left(design: Design, run: EpisodeRunner) -> Iterator[Model]:
     """Who is still to be called, if nothing fails and the conversation runs its full length."""
-    roles, episode = episode_runner.roles, episode_runner.episode
+    roles, episode = run.roles, run.episode
     if not episode.complete:
         yield from (
             roles.agent if i % 2 else roles.user for i in range(len(episode.messages), 2 * design.turns)
         )
     judges = [judge for judge in design.task.judges if judge.model_rated]
     yield from (
-        roles.judge
-        for judge in judges
-        if judge.tier == "B" and not episode_runner.rated(episode.ratings, judge)
+        roles.judge for judge in judges if judge.tier == "B" and not run.rated(episode.ratings, judge)
     )
     if episode.complete and not episode.split(design.forecast_after)[1]:
         return
-    for arm, role_model in episode_runner.arms.items():
+    for arm, model in run.arms.items():
         forecast = episode.answered(arm)
         if forecast is None:
-            yield role_model
+            yield model
         ratings, controls = (forecast.ratings, forecast.controls) if forecast else ([], [])
         for made in (ratings, controls) if design.has_controls else (ratings,):
-            yield from (
-                roles.judge for judge in judges if judge.tier == "A" and not episode_runner.rated(made, judge)
-            )
+            yield from (roles.judge for judge in judges if judge.tier == "A" and not run.rated(made, judge))
 
 
 class Experiment:
@@ -245,7 +244,7 @@ class Experiment:
     @cached_property
     def setting(self) -> Setting:
         design, task = self.design, self.design.task
-        user = self.roles.user.spec if design.needs_user else None
+        user = spec_of(self.roles.user) if design.needs_user else None
         return Setting(
             task=task.name,
             version=str(task.version),
@@ -253,7 +252,7 @@ class Experiment:
             unit=task.unit,
             categories=tuple(task.categories),
             turns=design.turns,
-            agent=self.roles.agent.spec,
+            agent=spec_of(self.roles.agent),
             user=user,
             user_prompt_hash=digest(render("user", transcript="-", turn=0, small=user.small))
             if user
@@ -261,13 +260,11 @@ class Experiment:
         )
 
     @cached_property
-    def arms(self) -> dict[Arm, RoleModel]:
+    def arms(self) -> dict[Arm, Model]:
         design = self.design
         return {
-            make_arm(
-                design.task, self.setting, role_model.spec, instruction, design.forecast_after
-            ): role_model
-            for role_model in self.roles.forecasters
+            make_arm(design.task, self.setting, spec_of(model), instruction, design.forecast_after): model
+            for model in self.roles.forecasters
             for instruction in design.instructions
         }
 
@@ -287,21 +284,18 @@ class Experiment:
     def plan(self) -> ExperimentPlan:
         return plan_experiment(self.design, [self._calls(job) for job in self.design.jobs])
 
-    def _calls(self, job: EpisodeJob) -> list[RoleModel]:
+    def _calls(self, job: EpisodeJob) -> list[Model]:
         try:
             return list(calls_left(self.design, self._episode_runner(job)))
         except InputError:  # a damaged file is never overwritten
             return []
 
     async def run(
-        self,
-        runner: Runner,
-        for_controls: Callable[[], Runner],
-        *,
-        unsafe_exec: bool,
-        on_ready: Callable[[], None],
-    ) -> Progress:
+        self, limits: Limits, emit: Listener, *, unsafe_exec: bool, on_ready: Callable[[], None]
+    ) -> Spent[Progress]:
         """The controls get a runner of their own, on the same budget: their pace and cost are not the same."""
+        runner = Runner(limits, emit)
+        runner.serve(*self.roles.models)
         await self.design.task.prepare(unsafe_exec)
         ensure_writable(self.folder)
         async with self.roles.ready():
@@ -312,15 +306,20 @@ class Experiment:
                 jobs, lambda priority, job: self._work(runner, priority, job, EpisodeRunner.steps)
             )
             if self.design.has_controls and not runner.budget.ended:
-                second = for_controls()
+                emit(
+                    Notice(
+                        f"Rating each forecast against the conversation of another {self.design.task.unit}."
+                    )
+                )
+                second = Runner(limits, budget=runner.budget)
+                second.serve(*self.roles.models)
                 progress = await second.run(jobs, lambda priority, job: self._control(second, priority, job))
-        return progress
+        return Spent(progress, runner.budget)
 
     def _unpriced(self) -> str | None:
-        for model in (role_model.model for role_model in self.roles.models):
-            if model.provider.price(model.name, Usage(input_tokens=1)) is None:
-                return model.name
-        return None
+        return next(
+            (m.name for m in self.roles.models if m.price(m.name, Usage(input_tokens=1)) is None), None
+        )
 
     def _blank(self, job: EpisodeJob) -> Episode:
         scenario = job.scenario
@@ -346,32 +345,30 @@ class Experiment:
     ) -> JobStatus:
         with claim(self.folder, self._blank(job).id):
             try:
-                episode_runner = self._episode_runner(job)
+                run = self._episode_runner(job)
             except InputError as error:
                 self.errors[f"{error} Move it away to have the conversation held again."] += 1
                 ending: JobStatus = "failed"
             else:
-                self._episodes[priority] = episode_runner.episode
-                ending = await self._run_steps(runner, priority, episode_runner, choose(episode_runner))
+                self._episodes[priority] = run.episode
+                ending = await self._run_steps(runner, priority, run, choose(run))
         self._endings[priority] = ending
         return ending
 
     async def _run_steps(
-        self, runner: Runner, priority: int, episode_runner: EpisodeRunner, steps: Iterator[EpisodeStep]
+        self, runner: Runner, priority: int, run: EpisodeRunner, steps: Iterator[EpisodeStep]
     ) -> JobStatus:
         if (first := next(steps, None)) is None:
             return "reused"
         # Without an estimate, a cap would be spent on the first halves of many conversations.
-        estimate = (
-            plan_experiment(self.design, [list(calls_left(self.design, episode_runner))]).cost_usd or 0.0
-        )
+        estimate = plan_experiment(self.design, [list(calls_left(self.design, run))]).cost_usd or 0.0
         async with runner.scheduler.slot(priority, Meter(runner.budget), estimate=estimate) as meter:
             if meter is None:
                 return "unfinished"
             for step in chain([first], steps):
-                await episode_runner.take(step, meter)
-        self.errors.update(episode_runner.errors)
-        return "failed" if episode_runner.errors else "done"
+                await run.take(step, meter)
+        self.errors.update(run.errors)
+        return "failed" if run.errors else "done"
 
     async def _control(self, runner: Runner, priority: int, job: EpisodeJob) -> JobStatus:
         """The second pass, which needs the other conversations. A job ends as the worse of its two passes."""
@@ -380,9 +377,7 @@ class Experiment:
         if other is None or priority not in self._episodes:
             return earlier
         scenario, episode = self.design.jobs[other].scenario, self._episodes[other]
-        ending = await self._work(
-            runner, priority, job, lambda episode_runner: episode_runner.controls(scenario, episode)
-        )
+        ending = await self._work(runner, priority, job, lambda run: run.controls(scenario, episode))
         return min(earlier, ending, key=_WORST_FIRST.index)
 
     def _partner(self, priority: int) -> int | None:

@@ -16,7 +16,7 @@ from llmforecast.core.errors import ConfigError, ServiceError
 from llmforecast.selfcast.sandbox import ENVIRONMENT, NOBODY, Sandbox, identity, last_line
 
 SYSTEM_PATH = "/usr/bin:/usr/local/bin:/bin"
-_UNSAFE = "pass --unsafe-exec to run the model's code unprotected"
+_UNSAFE = "pass `unsafe_exec` to run the model's code unprotected"
 # A thread, because before Linux 5.14 the process limit counts processes outside the sandbox too.
 _TRIAL = "import threading; threading.Thread(target=lambda: print(input()[::-1])).start()"
 _LIST_NEEDS = """

@@ -6,15 +6,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from llmforecast.agent.judging import template
-from llmforecast.agent.prompting import untrusted
+from llmforecast.core.prompts import Prompts
+from llmforecast.core.text import untrusted
 from llmforecast.selfcast.records import Utterance
 
 FOLDER = Path(__file__).parent / "prompts"
 
 
 def render(name: str, /, **values: Any) -> str:
-    return template(FOLDER / f"{name}.md").render(values).strip()
+    return Prompts.beside(__file__).render(name, **values)
 
 
 def transcript(messages: Sequence[Utterance]) -> str:

@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from llmforecast.core.env import home
 from llmforecast.core.errors import InputError
 from llmforecast.core.text import count, slug
 from llmforecast.selfcast.prompting import plain_transcript
@@ -15,8 +14,8 @@ from llmforecast.selfcast.records import EPISODE_FORMAT, Episode
 from llmforecast.store.files import read_versioned, to_json, write_atomically
 
 
-def default_folder() -> Path:
-    return home() / "results"
+def default_folder(home: Path) -> Path:
+    return home / "results"
 
 
 def path_of(folder: Path, episode: Episode) -> Path:
@@ -34,7 +33,6 @@ def save(path: Path, episode: Episode) -> None:
 
 def read_results(places: Sequence[Path], task: str | None = None) -> tuple[list[Episode], list[str]]:
     """The conversations in these files and folders, and warnings about what was left out."""
-    places = places or [default_folder()]
     episodes: list[Episode] = []
     warnings: list[str] = []
     for path in dict.fromkeys(path.resolve() for place in places for path in _files(place)):

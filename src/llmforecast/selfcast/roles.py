@@ -4,18 +4,20 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from llmforecast.core.errors import ReplyError, ServiceError
-from llmforecast.core.replies import json_object
-from llmforecast.core.settings import ModelSettings
+from llmforecast.core.config import ModelConfig, RolesConfig
+from llmforecast.core.errors import InputError, ReplyError, ServiceError
+from llmforecast.core.replies import ask_json, with_problem
 from llmforecast.jobs.budget import Meter
-from llmforecast.net.services import without_secrets
-from llmforecast.providers.base import Message, Provider
+from llmforecast.providers.base import Message
 from llmforecast.providers.model import Model
 from llmforecast.providers.registry import HOSTED, choose_model
 from llmforecast.selfcast.records import ModelSpec, Utterance
+
+if TYPE_CHECKING:
+    from llmforecast.selfcast.design import Design
 
 T = TypeVar("T")
 PREFERRED = "openrouter"
@@ -31,7 +33,7 @@ class ChatModel:
 
     def __init__(self, model: Model, meter: Meter) -> None:
         self._model, self._meter = model, meter
-        self.small = model.provider.small
+        self.small = model.profile.small
         self.served: set[str] = set()
 
     async def say(self, system: str, messages: str | Sequence[Utterance]) -> Utterance:
@@ -40,7 +42,7 @@ class ChatModel:
         reply = await self._call(system, turns, None)
         if not reply.text:
             raise ServiceError(
-                f"{self._model.name} ran out of room before it answered: raise --max-output-tokens."
+                f"{self._model.name} ran out of room before it answered: raise `max_output_tokens`."
             )
         return reply
 
@@ -48,13 +50,22 @@ class ChatModel:
         self, system: str, prompt: str, schema: Mapping[str, Any], read: Callable[[dict[str, Any]], T]
     ) -> T:
         """What `read` makes of a JSON reply. If it raises `ValueError`, the model is told why, once."""
-        for _ in range(2):
-            reply = await self._call(system, [Utterance(role="user", text=prompt)], schema)
+
+        async def reply(problem: str | None) -> str:
+            return (
+                await self._call(system, [Utterance(role="user", text=with_problem(prompt, problem))], schema)
+            ).text
+
+        def checked(data: dict[str, Any]) -> T:
             try:
-                return read(json_object(reply.text))
-            except (ReplyError, ValueError) as error:
-                problem, prompt = error, f"{prompt}\n\nYour last reply could not be used: {error}."
-        raise ServiceError(f"The reply of {self._model.name} could not be used: {problem}.")
+                return read(data)
+            except ValueError as error:
+                raise ReplyError(str(error)) from error
+
+        try:
+            return await ask_json(reply, checked, repairs=1)
+        except ReplyError as error:
+            raise ServiceError(f"The reply of {self._model.name} could not be used. {error}") from error
 
     async def _call(
         self, system: str, turns: Sequence[Utterance], schema: Mapping[str, Any] | None
@@ -64,82 +75,55 @@ class ChatModel:
         return Utterance(role="assistant", text=saveable(reply.text), truncated=reply.truncated)
 
 
-@dataclass(frozen=True)
-class ModelChoice:
-    """Who plays a part. With neither `provider` nor `base_url`, it is served as the agent is."""
-
-    model: str | None = None
-    provider: str | Provider | None = None
-    base_url: str | None = None
-
-
-@dataclass(frozen=True)
-class RoleModel:
-    model: Model
-    base_url: str | None
-
-    @property
-    def spec(self) -> ModelSpec:
-        model = self.model
-        return ModelSpec(
-            provider=model.provider.name,
-            model=model.name,
-            base_url=without_secrets(self.base_url),
-            thinking=model.thinking,
-            temperature=model.temperature,
-            max_output_tokens=model.max_output_tokens,
-            small=model.provider.small,
-        )
+def spec_of(model: Model) -> ModelSpec:
+    """A model as an episode records it."""
+    shared = {
+        name: getattr(model, name) for name in ("base_url", "thinking", "temperature", "max_output_tokens")
+    }
+    return ModelSpec(provider=model.provider.name, model=model.name, small=model.profile.small, **shared)
 
 
 class ModelRoles:
-    """A part that is None is not needed, so the agent stands in and no key is asked for.
+    """Who plays each part. Where the design needs no user or judge the agent stands in, so no key is asked for.
 
     Forecasters sample as the agent does. User and judge do not, and on a hosted service they default to its
     usual model, so that they stay the same while the agent is varied.
     """
 
     def __init__(
-        self,
-        provider: str | Provider | None,
-        settings: ModelSettings,
-        user: ModelChoice | None = None,
-        judge: ModelChoice | None = None,
-        forecasters: Sequence[ModelChoice] = (),
+        self, design: Design, config: ModelConfig, parts: RolesConfig, forecasters: Sequence[str]
     ) -> None:
-        self.agent = RoleModel(choose_model(provider, settings, PREFERRED), settings.base_url)
-        self._settings = settings
-        self.user = self._helper(user) if user else self.agent
-        self.judge = self._helper(judge) if judge else self.agent
-        self.forecasters = [self.agent, *(self._role_model(choice, settings) for choice in forecasters)]
+        if not all(name.strip() for name in forecasters):
+            raise InputError("`forecaster` is empty: name a model.")
+        self.agent, self._parts = choose_model(config, PREFERRED), parts
+        model = None if self.agent.provider.name in HOSTED else config.model
+        plain = ModelConfig(
+            model=model,
+            base_url=config.base_url,
+            max_output_tokens=config.max_output_tokens,
+            timeout=config.timeout,
+        )
+        self.user = self._model("user", parts.user_model, plain) if design.needs_user else self.agent
+        self.judge = self._model("judge", parts.judge_model, plain) if design.needs_judge else self.agent
+        served = parts.forecaster_provider or parts.forecaster_base_url
+        others = [name.strip() for name in forecasters] or [""] * bool(served)
+        self.forecasters = [self.agent, *(self._model("forecaster", name, config) for name in others)]
         self.models = [self.user, self.judge, *self.forecasters]
-
-    @property
-    def small(self) -> bool:
-        return any(role_model.model.provider.small for role_model in self.models)
 
     @asynccontextmanager
     async def ready(self) -> AsyncIterator[None]:
         """A server may only now say which model it runs."""
         async with AsyncExitStack() as stack:
-            for model in dict.fromkeys(role_model.model for role_model in self.models):
+            for model in dict.fromkeys(self.models):
                 await stack.enter_async_context(model.provider)
                 await model.prepare()
             yield
 
-    def _helper(self, choice: ModelChoice) -> RoleModel:
-        own = self._settings
-        hosted = self.agent.model.provider.name in HOSTED
-        settings = ModelSettings(
-            model=None if hosted else own.model, max_output_tokens=own.max_output_tokens, timeout=own.timeout
-        )
-        return self._role_model(choice, settings)
-
-    def _role_model(self, choice: ModelChoice, settings: ModelSettings) -> RoleModel:
-        if choice.provider or choice.base_url:
-            # Each provider has thinking levels of its own.
-            changes = {"model": choice.model, "base_url": choice.base_url, "thinking": None}
-            model = choose_model(choice.provider, settings.model_copy(update=changes), PREFERRED)
-            return RoleModel(model, choice.base_url)
-        settings = settings.model_copy(update={"model": choice.model or settings.model})
-        return RoleModel(Model(self.agent.model.provider, settings), self.agent.base_url)
+    def _model(self, part: str, name: str | None, config: ModelConfig) -> Model:
+        """With no provider or server of its own, a part is served as the agent is."""
+        provider, base_url = (getattr(self._parts, f"{part}_{field}") for field in ("provider", "base_url"))
+        if provider or base_url:  # each provider has thinking levels of its own
+            return choose_model(
+                replace(config, provider=provider, model=name, base_url=base_url, thinking=None), PREFERRED
+            )
+        return Model(self.agent.provider, replace(config, model=name or config.model))

@@ -72,8 +72,8 @@ class Task(ABC):
         """The task's own scenarios."""
 
     def load(self, path: Path) -> Sequence[Scenario]:
-        """The scenarios in the file that `--problems` names."""
-        raise InputError(f"The task {self.name} reads no file: leave out --problems.")
+        """The scenarios in the file that `problems` names."""
+        raise InputError(f"The task {self.name} reads no file: leave out `problems`.")
 
     async def prepare(self, unsafe_exec: bool) -> None:
         """Called before any model is. Raise `ConfigError` if the task cannot run here."""
@@ -104,7 +104,7 @@ def overrides(task: Task, method: str) -> bool:
 
 def _user_message(reply: dict[str, Any]) -> str:
     if reply.get("declined") not in (None, False, "false"):
-        raise ServiceError("It declined to play the part: choose another --user-model.")
+        raise ServiceError("It declined to play the part: choose another `user_model`.")
     message = reply.get("message")
     if not isinstance(message, str) or not message.strip():
         raise ReplyError("message should be what the user says")

@@ -14,9 +14,8 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, mo
 
 from llmforecast.core import clock
 from llmforecast.core.errors import InputError
-from llmforecast.core.question import Moment, Probability
+from llmforecast.core.fields import Moment, Probability, explain
 from llmforecast.core.text import decode
-from llmforecast.core.validation import explain
 from llmforecast.net.values import number, probability
 from llmforecast.store.files import parse_json
 

@@ -7,8 +7,8 @@ from datetime import date
 from typing import Any
 
 from llmforecast.core.errors import InputError
-from llmforecast.core.question import MAX_TEXT_CHARS, MarketRef, Question, Target
-from llmforecast.core.validation import build
+from llmforecast.core.fields import MAX_TEXT_CHARS, build
+from llmforecast.core.question import MarketRef, Question, Target
 from llmforecast.sources.forecastbench import Direction, Item, ResolutionRow, fill_dates
 
 _RULES_IN_BACKGROUND = ("polymarket", "manifold")

@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from llmforecast.core.fit import Gain, HeldOutScores, Validation
-from llmforecast.core.rows import ForecastRow
+from llmforecast.core.fit import ForecastRow, Gain, HeldOutScores, Validation
+from llmforecast.core.probability import logit
 from llmforecast.stats.bootstrap import mean_interval
-from llmforecast.stats.pooling import logit
 from llmforecast.stats.scores import Floats, log_losses, squared_errors
 
 Codes = NDArray[np.intp]

@@ -9,7 +9,7 @@ from statistics import NormalDist
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from llmforecast.stats.pooling import EPSILON
+from llmforecast.core.probability import EPSILON
 
 BINS = 10
 Floats = NDArray[np.float64]

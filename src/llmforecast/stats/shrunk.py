@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
-from llmforecast.core.fit import FitStep, Parameters
+from llmforecast.core.fit import MARGIN, FitStep, Parameters
 from llmforecast.stats import holdout
-from llmforecast.stats.calibrated import MARGIN
 from llmforecast.stats.holdout import FitData, Mask
 from llmforecast.stats.platt import Penalty, fit_curve, identity, logits
 from llmforecast.stats.scores import Floats

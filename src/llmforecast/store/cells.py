@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, Literal
 
-from llmforecast.core.question import MAX_TEXT_CHARS, parse_outcome
+from llmforecast.core.fields import MAX_TEXT_CHARS, parse_outcome
 from llmforecast.core.text import one_line, printable
 
 Parser = Callable[[object], Any]

@@ -7,7 +7,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from llmforecast.core.errors import InputError, StoreError
-from llmforecast.core.question import Day, Moment
+from llmforecast.core.fields import Day, Moment
 from llmforecast.store.files import read_versioned, to_json, write_atomically
 
 EVIDENCE_FORMAT = 1
@@ -48,10 +48,11 @@ def write_evidence(runs: Path, evidence: Evidence) -> None:
 
 
 def add_evidence(runs: Path, more: Evidence) -> None:
-    """Join it to what an earlier trial or attempt of the run stored."""
+    """Join it to what an earlier attempt at the run stored. An item is kept once."""
     path = evidence_path(runs, more.run_id)
     try:
         earlier = read_evidence(path).items if path.exists() else []
     except InputError as error:
         raise StoreError(f"{error} Mend or delete it.") from None
-    write_evidence(runs, more.model_copy(update={"items": earlier + more.items}))
+    items = {(item.url, item.snippet, item.text): item for item in reversed(earlier + more.items)}
+    write_evidence(runs, more.model_copy(update={"items": list(items.values())[::-1]}))

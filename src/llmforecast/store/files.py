@@ -16,10 +16,12 @@ import pydantic_core
 from pydantic import BaseModel, ValidationError
 
 from llmforecast.core.errors import InputError, StoreError
+from llmforecast.core.fields import explain
+from llmforecast.core.records import RUN_FORMAT, RunHead
 from llmforecast.core.text import decode
-from llmforecast.core.validation import explain
 
 M = TypeVar("M", bound=BaseModel)
+R = TypeVar("R", bound=RunHead)
 _DRAFT = ".llmforecast.tmp"
 _ABANDONED_SECONDS = 3600
 
@@ -123,3 +125,10 @@ def read_versioned(path: Path, model: type[M], newest: int) -> M:
         return model.model_validate(data)
     except ValidationError as error:
         raise InputError(f"{path}: {explain(error)}.") from None
+
+
+def read_run(path: Path, shape: type[R]) -> R:
+    """The run in a file: a whole `Run`, or only its `RunHead`."""
+    run = read_versioned(path, shape, RUN_FORMAT)
+    run.path = path
+    return run

@@ -5,7 +5,6 @@ from __future__ import annotations
 import logging
 from pathlib import Path
 
-from llmforecast.core.env import home
 from llmforecast.core.errors import InputError
 from llmforecast.core.fit import FIT_FORMAT, Fit
 from llmforecast.store.files import read_versioned, to_json, write_atomically
@@ -13,12 +12,12 @@ from llmforecast.store.files import read_versioned, to_json, write_atomically
 log = logging.getLogger(__name__)
 
 
-def fit_path() -> Path:
-    return home() / "calibration_fit.json"
+def fit_path(home: Path) -> Path:
+    return home / "calibration_fit.json"
 
 
-def require_fit() -> Fit:
-    path = fit_path()
+def require_fit(home: Path) -> Fit:
+    path = fit_path(home)
     if not path.exists():
         raise InputError(f"There is no fit at {path}: run `llmforecast calibrate` first.")
     try:
@@ -27,17 +26,17 @@ def require_fit() -> Fit:
         raise InputError(f"{error}\n`llmforecast calibrate` writes a new fit.") from None
 
 
-def load_fit(*, quiet: bool = False) -> Fit | None:
+def load_fit(home: Path, *, quiet: bool = False) -> Fit | None:
     """The fit, if there is one. One that cannot be read is named in a warning, and stops no forecast."""
     try:
-        return require_fit() if fit_path().exists() else None
+        return require_fit(home) if fit_path(home).exists() else None
     except InputError as error:
         if not quiet:
             log.warning("Skipped the calibration. %s", error)
         return None
 
 
-def save_fit(fit: Fit) -> Path:
-    path = fit_path()
+def save_fit(home: Path, fit: Fit) -> Path:
+    path = fit_path(home)
     write_atomically(path, to_json(fit.model_dump(mode="json")))
     return path

@@ -1,62 +1,145 @@
-"""A folder of run records."""
+"""A folder of runs: the one query over it, and the writer of a run in the making."""
 
 from __future__ import annotations
 
 import asyncio
 import logging
+import math
 import os
 import threading
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-from llmforecast.core.env import home
 from llmforecast.core.errors import InputError
-from llmforecast.core.records import RUN_FORMAT, Run, RunHead
+from llmforecast.core.records import Run, RunHead
 from llmforecast.core.text import slug
-from llmforecast.store.files import read_versioned, to_json, write_atomically
+from llmforecast.store.files import read_run, to_json, write_atomically
+from llmforecast.store.index import IndexEntry, scan
 from llmforecast.store.locks import claim, run_lock
+from llmforecast.store.outcomes import share_outcomes
 
-R = TypeVar("R", bound=RunHead)
 log = logging.getLogger(__name__)
 
 
-def read_run(path: Path, shape: type[R]) -> R:
-    """A whole `Run`, or only its `RunHead`."""
-    run = read_versioned(path, shape, RUN_FORMAT)
-    run.path = path
-    return run
+@dataclass(frozen=True)
+class RunSet:
+    """Runs, oldest first, each with its question's outcomes. `unreadable` says what is wrong, by file name."""
 
-
-def _readable(path: Path, shape: type[R]) -> R | None:
-    try:
-        return read_run(path, shape)
-    except InputError as error:
-        log.warning("Skipped a run. %s", error)
-        return None
+    runs: list[RunHead]
+    unreadable: dict[str, str]
 
 
 def _id_in(name: str) -> str:
     return name.removesuffix(".json").rpartition("-")[2]
 
 
-class RunStore:
-    """The files are the truth: nothing is cached, so an edit by hand counts at once."""
+def conflicts(runs: Iterable[RunHead]) -> list[str]:
+    return list(dict.fromkeys(run.info.conflict for run in runs if run.info.conflict))
 
-    def __init__(self, folder: Path | None = None) -> None:
-        self.folder = folder or home() / "runs"
+
+def load_run(head: RunHead) -> Run:
+    """The whole of a run that a query found, with the outcomes that the query gave it."""
+    if isinstance(head, Run):
+        return head
+    assert head.path is not None
+    run = read_run(head.path, Run)
+    run.info.question_files, run.info.conflict = head.info.question_files, head.info.conflict
+    for claim_, shared in zip(run.claims, head.claims, strict=False):
+        if claim_.outcome is None:
+            claim_.outcome, claim_.resolved_on = shared.outcome, shared.resolved_on
+    return run
+
+
+class RunStore:
+    """The runs in one folder. The files are the truth, so an edit by hand counts at once."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
         self._by_id: dict[str, str] | None = None
 
     def __str__(self) -> str:
         """For messages, where a bare `runs` would not look like a folder."""
         return f"{self.folder}{os.sep}"
 
-    def paths(self) -> list[Path]:
-        """Oldest first."""
-        return [self.folder / name for name in self._names()]
+    def query(
+        self,
+        *,
+        reference: str | None = None,
+        category: str | None = None,
+        newest: int | None = None,
+        quiet: bool = False,
+    ) -> RunSet:
+        """The runs that can be read, a copied file counting once. The others are named in warnings unless `quiet`.
 
-    def _names(self) -> list[str]:
+        `reference` is a file's name, or the start of the id of a run or of its question.
+        """
+        entries, unreadable = scan(self.folder, self.names(), lambda path: read_run(path, RunHead))
+        entries.sort(key=lambda entry: (entry.created_at, entry.name))
+        for problem in () if quiet else unreadable.values():
+            log.warning("Skipped a run. %s", problem)
+        copies: dict[object, list[IndexEntry]] = defaultdict(list)
+        for e in entries:
+            named = (
+                not reference
+                or e.name == reference
+                or e.id.startswith(reference)
+                or e.question_id.startswith(reference)
+            )
+            if named and category in (None, e.category):
+                copies[e.id, e.question_id, e.created_at].append(e)
+        chosen = list(copies.values())[-(newest or 0) :]
+        questions: dict[str, list[RunHead]] = {same[0].question_id: [] for same in chosen}
+        heads = {entry.name: entry.run(self.folder) for entry in entries if entry.question_id in questions}
+        for head in heads.values():
+            questions[head.question_id].append(head)
+        for runs in questions.values():
+            share_outcomes(runs)
+
+        def originality(entry: IndexEntry) -> tuple[int, bool, int]:
+            return heads[entry.name].info.n_answers, _id_in(entry.name) == entry.id, -len(entry.name)
+
+        return RunSet(
+            [heads[(max(same, key=originality) if same[1:] else same[0]).name] for same in chosen], unreadable
+        )
+
+    def load_all(self) -> list[Run]:
+        """Every run that can be read, whole."""
+        runs = []
+        for head in self.query().runs:
+            try:
+                runs.append(load_run(head))
+            except InputError as error:
+                log.warning("Skipped a run. %s", error)
+        return runs
+
+    def find(self, reference: str) -> RunHead:
+        """A run by its path, its file name or the start of its id. A question's id gives its latest answer."""
+        for path in (Path(reference), self.folder / reference):
+            if os.path.isfile(path):  # noqa: PTH113 (Path raises on a long name)
+                found = RunStore(path.parent).query(reference=path.name, quiet=True).runs
+                return found[0] if found else read_run(path, RunHead)
+        result = self.query(reference=reference, quiet=True) if reference else RunSet([], {})
+        own = [run for run in result.runs if run.id.startswith(reference)]
+        damaged = {name: why for name, why in result.unreadable.items() if _id_in(name).startswith(reference)}
+        ids = [run.id for run in own] + [i for i in map(_id_in, damaged) if all(i != run.id for run in own)]
+        noun, ids = (
+            ("runs", ids) if ids else ("questions", list({run.question_id: None for run in result.runs}))
+        )
+        if len(ids) > 1:
+            raise InputError(
+                f"{len(ids)} {noun} start with {reference!r} ({', '.join(ids[:4])}): give more of the id."
+            )
+        if damaged and not own:
+            raise InputError(next(iter(damaged.values())))
+        if not ids:
+            raise InputError(f"No run matches {reference!r} in {self}: see `llmforecast runs list`.")
+        return max(reversed(own or result.runs), key=lambda run: run.info.n_answers > 0)
+
+    def names(self) -> list[str]:
         try:
             names = os.listdir(self.folder)  # noqa: PTH208, since plain names are ten times quicker
         except OSError:
@@ -68,44 +151,20 @@ class RunStore:
         return run.path or self.folder / name
 
     def path_of(self, run_id: str, *, look_again: bool = False) -> Path | None:
-        """The file of a run with this id, as the folder was when last looked at."""
+        """The file that is named after this id, as the folder was when last looked at."""
         if self._by_id is None or (look_again and run_id not in self._by_id):
-            self._by_id = {_id_in(name): name for name in self._names()}
+            self._by_id = {_id_in(name): name for name in self.names()}
         name = self._by_id.get(run_id)
         return self.folder / name if name and (self.folder / name).exists() else None
 
-    def get(self, run_id: str) -> Run | None:
-        """The run with this id, if there is one that can be read."""
-        path = self.path_of(run_id)
-        return _readable(path, Run) if path else None
+    def journal_of(self, run_id: str) -> Path:
+        return self.folder / "journal" / f"{slug(run_id)}.jsonl"
 
     @contextmanager
     def claim(self, run_id: str) -> Iterator[Path | None]:
         """Take the sole right to work on a run, or raise `BusyError`. Yields its file if it has one."""
-        with claim(self.folder, run_id) as claimed_before:
+        with claim(self.folder, slug(run_id)) as claimed_before:
             yield self.path_of(run_id, look_again=claimed_before)
-
-    def load(self, shape: type[R]) -> Iterator[R]:
-        """Every run that can be read. One that cannot is named in a warning."""
-        return (run for path in self.paths() if (run := _readable(path, shape)))
-
-    def find(self, reference: str) -> Path:
-        """The file of a run, given its path, its file name or the start of its id."""
-        try:
-            for path in (Path(reference), self.folder / reference):
-                if path.is_file():
-                    return path
-        except OSError:
-            pass  # too long for a file name, so perhaps an id
-        matches = [path for path in self.paths() if reference and _id_in(path.name).startswith(reference)]
-        if reference and not matches:  # the file may have been renamed
-            matches = [run.path for run in self.load(RunHead) if run.path and run.id.startswith(reference)]
-        if len(matches) > 1:
-            some = ", ".join(_id_in(path.name) for path in matches[:4])
-            raise InputError(f"{len(matches)} runs start with {reference!r} ({some}): give more of the id.")
-        if not matches:
-            raise InputError(f"No run matches {reference!r} in {self}: see `llmforecast runs list`.")
-        return matches[0]
 
 
 class RunWriter:
@@ -115,8 +174,9 @@ class RunWriter:
         self._run = run
         self._path = store.path_for(run)
         self._lock = threading.Lock()
-        self._taken = self._written = 0
-        self._stamp = _stamp(self._path)
+        self._taken = 0
+        self._written = 0.0
+        self._stamp: tuple[int, int] | None = None
         self._edits: list[dict[str, Any]] = []
 
     def save(self) -> None:
@@ -125,6 +185,12 @@ class RunWriter:
     async def save_in_background(self) -> None:
         """As `save`, without holding up other tasks while the disk works."""
         await asyncio.to_thread(self._write, *self._snapshot())
+
+    def discard(self) -> None:
+        """Delete the file of a run that holds nothing, and write it no more."""
+        with self._lock, suppress(OSError):
+            self._written, self._run.path = math.inf, None
+            self._path.unlink()
 
     def _snapshot(self) -> tuple[int, dict[str, Any]]:
         self._taken += 1
@@ -138,7 +204,7 @@ class RunWriter:
                 self._written, self._stamp, self._run.path = serial, _stamp(self._path), self._path
 
     def _keep_outcomes(self, record: dict[str, Any]) -> None:
-        """Someone may resolve the run while it is still being made."""
+        """Outcomes are never this writer's to change, and someone may resolve the run while it is being made."""
         if _stamp(self._path) != self._stamp:
             with suppress(InputError):
                 claims = read_run(self._path, RunHead).claims
@@ -153,17 +219,3 @@ def _stamp(path: Path) -> tuple[int, int] | None:
     except OSError:
         return None
     return stat.st_mtime_ns, stat.st_size
-
-
-def load_runs(reference: str | None) -> tuple[list[Run], bool]:
-    """The runs of a folder (by default the saved ones), or the one run named; and whether it was a folder."""
-    if reference is not None and not os.path.isdir(reference):  # noqa: PTH112 (Path raises on a long name)
-        return [read_run(RunStore().find(reference), Run)], False
-    store = RunStore(None if reference is None else Path(reference))
-    if runs := list(store.load(Run)):
-        return runs, True
-    if inner := next(store.folder.glob("[!.]*/*.json"), None):
-        raise InputError(
-            f"There is no run in {store.folder} itself: name a folder in it, such as {inner.parent}."
-        )
-    raise InputError(f"There is no run in {store}. Make one with `llmforecast forecast`.")

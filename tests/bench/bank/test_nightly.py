@@ -2,6 +2,7 @@ import csv
 import json
 import math
 from datetime import datetime
+from pathlib import Path
 
 import pytest
 
@@ -158,7 +159,7 @@ def test_with_no_key_it_goes_on_untagged(stocked, on, home):
 
 
 def test_a_second_nightly_leaves_the_work_to_the_first(stocked, on, home):
-    with open_bank(create=True):
+    with open_bank(Path(), create=True):
         second, manual = on("2027-01-07", "nightly", "--json"), on("2027-01-07", "bank", "update")
     assert (second.code, second.json, stocked.gamma.requests) == (0, {"busy": True}, [])
     assert (manual.code, "Another process" in manual.err) == (1, True)

@@ -14,9 +14,8 @@ from typing import TypeVar
 from pydantic import BaseModel, ValidationError
 
 from llmforecast.bench.bank.records import BankQuestion, BankRow, Notes, Tag, Value, written
-from llmforecast.core.env import home
 from llmforecast.core.errors import ForecastError, InputError
-from llmforecast.core.validation import explain
+from llmforecast.core.fields import explain
 from llmforecast.store.files import ensure_writable, read_text, read_versioned, to_json, write_atomically
 from llmforecast.store.locks import BusyError, claim
 
@@ -60,8 +59,8 @@ class SourceData:
         self.values[name] = earlier | {day: result}
 
 
-def rounds_folder() -> Path:
-    return home() / "rounds"
+def rounds_folder(home: Path) -> Path:
+    return home / "rounds"
 
 
 class Bank:
@@ -127,9 +126,9 @@ class Bank:
 
 
 @contextmanager
-def open_bank(*, create: bool = False) -> Iterator[Bank]:
+def open_bank(home: Path, *, create: bool = False) -> Iterator[Bank]:
     """The bank under the home, which one process holds at a time."""
-    bank = Bank(home() / "bank")
+    bank = Bank(home / "bank")
     if not create and not bank.sources():
         raise InputError(f"{bank.folder} holds no question: {FILL_IT}.")
     ensure_writable(bank.folder)

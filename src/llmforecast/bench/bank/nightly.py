@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import date, timedelta
+from pathlib import Path
 
 from llmforecast.bench.bank.feeds import Feed, FeedRequest, ListedSeries, SeriesFeed
 from llmforecast.bench.bank.files import Bank, rounds_folder
@@ -16,10 +17,9 @@ from llmforecast.bench.bank.tag import TagResult, tag
 from llmforecast.bench.bank.update import UpdateResult, listed_series, update
 from llmforecast.bench.leaderboard import Leaderboard, build_leaderboard
 from llmforecast.core import clock
-from llmforecast.core.env import home
 from llmforecast.core.errors import ForecastError, LimitError
-from llmforecast.jobs.budget import Meter
-from llmforecast.providers.model import Model
+from llmforecast.core.usage import ZERO_USAGE, Usage
+from llmforecast.providers.judge import JudgeModel
 from llmforecast.sources.forecastbench_rounds import RoundFile
 from llmforecast.store.files import ensure_writable
 
@@ -43,18 +43,19 @@ class NightlyResult:
     board: Leaderboard | None = None
     warnings: list[str] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
+    usage: Usage = ZERO_USAGE
 
 
 @dataclass
 class Nightly:
     """`choose_judge` gives None where there is no model to tag with."""
 
+    home: Path
     bank: Bank
     feeds: Sequence[Feed]
     markets: int
     recipe: SampleOptions
-    choose_judge: Callable[[], Model | None]
-    meter: Meter
+    choose_judge: Callable[[], JudgeModel | None]
     night: NightlyResult = field(default_factory=NightlyResult)
 
     async def run(self) -> NightlyResult:
@@ -92,14 +93,15 @@ class Nightly:
         if (judge := self.choose_judge()) is None:
             self.night.warnings.append("No model's key is set, so new questions stay untagged.")
             return
-        self.night.tagged = await tag(self.bank, judge, self.meter)
-        self.night.warnings += self.meter.warnings
-        if not isinstance(self.meter.budget.ended, LimitError):  # the cap is an ending that was asked for
-            self.meter.budget.check()
+        self.night.tagged = await tag(self.bank, judge)
+        self.night.warnings += judge.meter.warnings
+        self.night.usage = judge.meter.usage
+        if not isinstance(judge.meter.budget.ended, LimitError):  # the cap is an ending that was asked for
+            judge.meter.budget.check()
 
     def _sample(self) -> None:
         """A set that is late is frozen now and dated now. One whose due date has passed is not made."""
-        today, folder, manifest = clock.today(), rounds_folder(), self.bank.manifest()
+        today, folder, manifest = clock.today(), rounds_folder(self.home), self.bank.manifest()
         due, held = next_due(today), existing(folder)
         last = next_due(manifest.nightly_on or today)
         passed = (last + timedelta(days) for days in range(0, (due - last).days, _FORTNIGHT))
@@ -119,16 +121,16 @@ class Nightly:
             self.night.warnings += self.night.sampled.warnings
 
     def _resolve(self) -> None:
-        self.night.resolved = resolve(self.bank, rounds_folder())
+        self.night.resolved = resolve(self.bank, rounds_folder(self.home))
         self.night.warnings += self.night.resolved.warnings
         self.night.errors += self.night.resolved.skipped
 
     async def _rank(self) -> None:
-        folder = home() / "submissions"
+        folder = self.home / "submissions"
         ensure_writable(folder)
-        if not existing(rounds_folder()):
+        if not existing(rounds_folder(self.home)):
             return
-        board = await build_leaderboard(folder, rounds_folder())
+        board = await build_leaderboard(folder, rounds_folder(self.home))
         self.night.warnings += [f"{skipped.file} is left out. {skipped.reason}" for skipped in board.skipped]
         self.night.warnings += [*board.warnings, *board.cautions]
         self.night.board = board if board.standings else None

@@ -106,7 +106,7 @@ def publish(folder: Path, texts: Mapping[RoundFile, str], *, replace: bool) -> l
         if not replace:
             raise InputError(
                 f"{held[file]} is already published, with other questions or values: "
-                "choose another --out, or pass --replace."
+                "choose another `out`, or pass `replace`."
             )
     paths = [held.get(file, folder / file.name) for file in texts]
     mark_as_own(paths[0].parent)

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, get_args
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from llmforecast.core.question import Day, Moment
+from llmforecast.core.fields import Day, Moment
 from llmforecast.sources.forecastbench import ABSENT, present
 from llmforecast.sources.series import Frequency
 

@@ -152,7 +152,7 @@ class SampleOptions:
 
     def __post_init__(self) -> None:
         if self.size < 4 or self.size % 2:
-            raise InputError(f"--size should be an even number from 4 up, not {self.size}.")
+            raise InputError(f"`size` should be an even number from 4 up, not {self.size}.")
 
     @property
     def human_size(self) -> int:
@@ -248,7 +248,7 @@ def _shortfalls(
             found.append(f"The bank supplies only {n} of {recipe.size // 2} {name} questions{people}.")
     if found and left_out[UNRESOLVABLE]:
         found.append(
-            f"--allow-unresolvable would add {count(left_out[UNRESOLVABLE], 'question')} to draw from."
+            f"`allow_unresolvable` would add {count(left_out[UNRESOLVABLE], 'question')} to draw from."
         )
     return found
 

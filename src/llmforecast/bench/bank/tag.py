@@ -2,23 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 from pydantic import BaseModel
 
-from llmforecast.agent.judging import JudgeRequest, judge_all, template
 from llmforecast.bench.bank.files import Bank
 from llmforecast.bench.bank.records import CATEGORIES, BankQuestion, SpeltCategory, Tag
-from llmforecast.core.events import ignore
+from llmforecast.core.prompts import Prompts
 from llmforecast.core.replies import TEXT, choice, record, validated
-from llmforecast.jobs.budget import Meter
-from llmforecast.jobs.runner import Progress
-from llmforecast.providers.model import Model
+from llmforecast.providers.judge import JudgeModel, JudgeRequest
 
-_PROMPTS = Path(__file__).parent / "prompts"
 _SCHEMA = record(reasoning=TEXT, category=choice(*CATEGORIES), fit=choice("yes", "no"))
 _MAX_CHARS = 1000  # characters of each part of a question
 
@@ -38,9 +32,7 @@ class TagResult:
     unread: list[str]
 
 
-async def tag(
-    bank: Bank, judge: Model, meter: Meter, on_progress: Callable[[Progress], None] = ignore
-) -> TagResult:
+async def tag(bank: Bank, judge: JudgeModel) -> TagResult:
     """Resolved questions are never sampled, so they are not paid for."""
     tags, (data_by_source, unread) = bank.tags(), bank.load_all()
     new = [
@@ -49,7 +41,7 @@ async def tag(
         for question in source_data.questions.values()
         if not question.resolved and (source, question.id) not in tags
     ]
-    verdicts = await judge_all(judge, [_case(*asked) for asked in new], meter, on_progress)
+    verdicts = await judge.judge_all([_request(*asked) for asked in new])
     made = {
         (source, question.id): Tag(
             source=source, id=question.id, category=verdict.category, valid_question=verdict.fit
@@ -64,13 +56,13 @@ async def tag(
     )
 
 
-def _case(source: str, question: BankQuestion) -> JudgeRequest[_Verdict]:
+def _request(source: str, question: BankQuestion) -> JudgeRequest[_Verdict]:
     """The prompt holds no price or value, so that an answer that was paid for stays of use after an update."""
     parts = (question.question, question.background, question.market_info_resolution_criteria)
     text = "\n\n".join(part.strip()[:_MAX_CHARS] for part in parts if part)
     return JudgeRequest(
-        template(_PROMPTS / "tag_system.md").render(categories=CATEGORIES),
-        template(_PROMPTS / "tag.md").render(source=source, text=text),
+        Prompts.beside(__file__).render("tag_system", categories=CATEGORIES),
+        Prompts.beside(__file__).render("tag", source=source, text=text),
         _SCHEMA,
         partial(validated, _Verdict),
     )

@@ -1,0 +1,206 @@
+"""Which saved run a job goes on with: one of the same question, label and chosen settings."""
+
+from __future__ import annotations
+
+import json
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from llmforecast.agent.forecaster import AUTO_MAX
+from llmforecast.agent.services import Services
+from llmforecast.core.config import Config
+from llmforecast.core.errors import InputError
+from llmforecast.core.prompts import prompts_hash
+from llmforecast.core.question import Question, normalised
+from llmforecast.core.records import RunHead
+from llmforecast.core.text import digest
+from llmforecast.store.runs import RunStore
+
+_LEARNED_LATER = {"outcome": True, "resolved_on": True, "market_price": True}
+_AGAIN = "forecast and paid for again, since {}"
+_KEPT = "kept as done, though {}. A new `label` forecasts afresh"
+_MORE = "given more trials, since `trials` was {} and is now {}"
+
+# Format 1 did not record what the user chose, so whatever differs from its release's defaults was chosen.
+_FORMAT_1_COLUMNS = (
+    "model",
+    "summarizer_model",
+    "thinking",
+    "max_output_tokens",
+    "context_tokens",
+    "max_steps",
+)
+_FORMAT_1_PROVIDERS: dict[str, tuple[Any, ...]] = {
+    "gemini": ("gemini-helium", "gemini-3.5-flash-lite", "high", 32_768, 1_048_576, 14),
+    "deepseek": ("deepseek-flash", "deepseek-flash", "high", 65_536, 1_000_000, 24),
+    "openai": ("gpt-6.1-terra", "gpt-6-luna", None, 32_768, 1_050_000, 14),
+    "openrouter": ("google/gemini-3.8-flash", "google/gemini-3.5-flash-lite", None, 16_384, 128_000, 14),
+    "compatible": (None, None, None, 4096, 32_768, 14),
+    "local": (None, None, None, 1024, 8192, 3),
+}
+_FORMAT_1_SHARED = {"base_url": None, "temperature": 1, "max_repairs": 2, "clamp": 0.05, "mode": "agentic"}
+_FORMAT_1_SHARED |= {"leak_screen": True, "keep_evidence": False}
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    """A question of a batch. A different `label` makes a new run of it.
+
+    `key` stands for the question where its wording or prior may change from one attempt to the next.
+    """
+
+    question: Question
+    key: str | None = None
+    label: str = ""
+
+    @property
+    def asked(self) -> list[object]:
+        left_out: dict[str, Any] = {**_LEARNED_LATER, "targets": {"__all__": _LEARNED_LATER}}
+        return [
+            self.key or self.question.model_dump(mode="json", exclude_defaults=True, exclude=left_out),
+            self.label,
+        ]
+
+    @property
+    def resume_key(self) -> str:
+        """Stored runs are found by it, so what it gives for a job must never change."""
+        return digest(self.asked)
+
+
+@dataclass(frozen=True)
+class Match:
+    """A job's run, if it has one, and whether that is finished. `notice` is what the user should know first."""
+
+    run_id: str
+    run: RunHead | None = None
+    finished: bool = False
+    notice: str | None = None
+    passed_over: frozenset[str] = frozenset()  # the ids of the runs that the notice speaks of
+
+
+@cache
+def _format_1_hash(*own: tuple[str, str]) -> str:
+    """The `prompt_hash` that format 1 recorded for these files of the user's, among its release's prompts."""
+    return prompts_hash(
+        json.loads(Path(__file__).with_name("format_1_prompts.json").read_bytes()) | dict(own)
+    )
+
+
+def chosen_for(run: RunHead) -> set[str]:
+    """The names of the settings that the user chose for a run."""
+    if run.chosen is not None:
+        return set(run.chosen)
+    settings, provider = run.settings, str(run.settings.get("provider"))
+    defaults = dict(zip(_FORMAT_1_COLUMNS, _FORMAT_1_PROVIDERS.get(provider, [...] * 6), strict=True))
+    defaults |= _FORMAT_1_SHARED | {"max_results": 4 if provider == "local" else 10}
+    if defaults["model"] is None:  # the server, or a fallback, names it
+        del defaults["model"]
+        defaults["summarizer_model"] = settings.get("model")
+    chosen = {name for name, default in defaults.items() if settings.get(name) != default}
+    chosen |= {"search"} if settings.get("search") not in ("brave", "tavily") else set()
+    chosen |= {"provider"} if provider not in _FORMAT_1_PROVIDERS else set()
+    return chosen | ({"prompts"} if run.prompt_hash != _format_1_hash() else set())
+
+
+def config_of(run: RunHead, **overrides: Any) -> Config:
+    """The settings that go on with a run: its choices, and the model and tools that it has used so far."""
+    names = chosen_for(run) | {"provider", "model", "search", "trials", "series"}
+    values = {name: run.settings.get(name) for name in names} | {"prompts": run.settings.get("prompts_dir")}
+    return Config.of(
+        **values
+        | ({} if run.settings.get("library") else {"library": False})
+        | {n: v for n, v in overrides.items() if v is not None}
+    )
+
+
+def changes(run: RunHead, services: Services) -> dict[str, str]:
+    """Each setting but `trials` that differs from a run's, with the difference in words."""
+    then, now = dict(run.settings), services.describe()
+    if run.chosen is None:
+        same = run.prompt_hash == _format_1_hash(*services.prompts.own.items())
+        then["prompts"] = now.get("prompts") if same else run.prompt_hash
+    return {
+        name: "the prompts differ"
+        if name == "prompts"
+        else f"`{name}` was {then.get(name)} and is now {now.get(name)}"
+        for name in (*now, "prompts")
+        # A server that has yet to say which model it runs has the name "".
+        if name not in ("trials", "prompts_dir") and now.get(name) not in (then.get(name), "")
+    }
+
+
+def chosen_changes(run: RunHead, services: Services) -> dict[str, str]:
+    """The changes in what the user chose, then or now. The others are defaults that have moved."""
+    chosen = chosen_for(run) | services.config.chosen
+    return {name: words for name, words in changes(run, services).items() if name in chosen}
+
+
+def check_same_settings(run: RunHead, services: Services) -> None:
+    """Refuse to go on with a run in another way than it began, and record its number of trials."""
+    if changed := chosen_changes(run, services):
+        raise InputError(
+            f"Run {run.id} cannot go on, since {next(iter(changed.values()))}: forecast it afresh."
+        )
+    if run.chosen is not None:  # the id of a batch's run in format 1 follows from its settings
+        run.settings["trials"] = services.trials
+
+
+def is_finished(run: RunHead, store: RunStore, trials: int | str | None, *, brief: bool) -> bool:
+    """Whether a run needs no more work. `trials` is the number asked for now, if any."""
+    enough = trials == run.settings.get("trials") or run.info.n_answers >= (
+        AUTO_MAX if trials == "auto" else int(trials or 0)
+    )
+    whole = run.status == "complete" and (run.info.briefed or not brief)
+    return whole and enough and not store.journal_of(run.id).exists()
+
+
+class SavedRuns:
+    """The runs of a folder as they are now, to look jobs up in."""
+
+    def __init__(
+        self, store: RunStore, services: Services, *, brief: bool = True, quiet: bool = False
+    ) -> None:
+        self._store, self._services, self._brief = store, services, brief
+        self._now, self.runs = services.describe(), store.query(quiet=quiet).runs
+        self._by_key: dict[str | None, list[RunHead]] = defaultdict(list)
+        self._by_text: dict[str, set[str]] = defaultdict(set)
+        for run in self.runs:
+            self._by_key[run.resume_key].append(run)
+            self._by_text[normalised(run.question)] |= {run.id} if run.info.n_answers else set()
+        self._by_id = {run.id for run in self.runs}
+        self._format_1 = {run.id: run for run in self._by_key[None] if run.chosen is None}
+        recipes = ([run.settings, run.prompt_hash] for run in self._format_1.values())
+        self._recipes = list({repr(recipe): recipe for recipe in recipes}.values())
+
+    def find(self, job: Job) -> Match:
+        asked, now, chosen = job.asked, self._now, self._services.config.chosen
+        old_ids = [digest([*asked, *recipe]) for recipe in self._recipes]  # how format 1 made a batch's ids
+        earlier = [*self._by_key.get(digest(asked), ()), *filter(None, map(self._format_1.get, old_ids))]
+        reasons = []
+        for run in sorted(earlier, key=lambda run: (len(changes(run, self._services)), -run.info.n_answers)):
+            trials = now["trials"] if "trials" in chosen | chosen_for(run) else None
+            finished, moved = (
+                is_finished(run, self._store, trials, brief=self._brief),
+                changes(run, self._services),
+            )
+            # Finished work outlasts a new default, but one run is not made by two models.
+            other_model = [moved[name] for name in ("model", "provider") if name in moved]
+            if why := list(chosen_changes(run, self._services).values()) or ([] if finished else other_model):
+                reasons.append(" and ".join(why[:3]))
+            elif finished:
+                return Match(run.id, run, True, _KEPT.format(other_model[0]) if other_model else None)
+            else:
+                more = run.status == "complete" and trials not in (None, before := run.settings.get("trials"))
+                return Match(run.id, run, False, _MORE.format(before, trials) if more else None)
+        same_text = frozenset(self._by_text.get(normalised(job.question.text), ()))
+        reasons += ["no batch has asked it with this label, prior and other details"] if same_text else []
+        mine = {
+            name: now[name]
+            for name in (chosen | {"provider", "model"}) & now.keys() - {"trials", "prompts_dir"}
+        }
+        damaged = [old for old in old_ids if old not in self._by_id and self._store.path_of(old)]
+        run_id = damaged[0] if damaged else digest([asked, mine])
+        return Match(run_id, notice=_AGAIN.format(reasons[0]) if reasons else None, passed_over=same_text)

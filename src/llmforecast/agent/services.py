@@ -1,0 +1,156 @@
+"""The open side of a `Config`: its models, engines and prompts, which forecasts share."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import math
+from collections import defaultdict
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, Self, TypeVar
+
+from llmforecast.core.config import Config
+from llmforecast.core.errors import ConfigError, ForecastError
+from llmforecast.core.prompts import Prompts
+from llmforecast.core.text import digest
+from llmforecast.core.usage import Usage
+from llmforecast.library.store import Library, open_library
+from llmforecast.net.services import Connected
+from llmforecast.providers.model import Model
+from llmforecast.providers.registry import choose_model
+from llmforecast.search.pages import PageFetcher
+from llmforecast.search.registry import choose_engines
+
+log = logging.getLogger(__name__)
+C = TypeVar("C", bound=Connected)
+PROMPTS = Path(__file__).parent / "prompts"
+# A typical trial. These are round guesses, not measurements.
+_STEPS = 8
+_FIRST_PROMPT, _GROWTH, _REPLY = 2_000, 2_500, 1_500
+_PAGES, _PAGE = 6, Usage(input_tokens=6_000, output_tokens=500)
+
+
+@dataclass
+class SearchHealth:
+    """What the last probe of the engine found, and until when that is believed."""
+
+    error: str | None = None
+    valid_until: float = -math.inf
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+
+class Services:
+    """What a config names, with every default filled in. `async with` opens the connections."""
+
+    def __init__(self, config: Config, home: Path) -> None:
+        self.config, self.home = config, home
+        self.prompts = Prompts(PROMPTS, config.prompts)
+        self.members = [choose_model(member) for member in config.members]
+        self.summarizer = lead = self.members[0]
+        self.engines = choose_engines(config.search)
+        self.search_health: defaultdict[str, SearchHealth] = defaultdict(SearchHealth)
+        self.pages = PageFetcher()
+        self.trials: int | Literal["auto"] = config.trials or lead.provider.trials
+        self.single = config.mode == "single"
+        self.max_steps = 1 if self.single else config.max_steps or lead.provider.max_steps
+        self.max_results = config.max_results or lead.provider.max_results
+        self.library = None if self.single else _library(home, config.library)
+        online = any(not engine.offline for engine in self.engines) and lead.profile.takes_series
+        self.series = not self.single and (online if config.series is None else config.series)
+        self._adapters: dict[type, Any] = {}
+        self._connections = AsyncExitStack()
+
+    def member(self, trial_number: int) -> Model:
+        return self.members[(trial_number - 1) % len(self.members)]
+
+    async def __aenter__(self) -> Self:
+        async with AsyncExitStack() as stack:
+            for adapter in (*(model.provider for model in self.members), *self.engines, self.pages):
+                await stack.enter_async_context(adapter)
+            if self.library:
+                stack.callback(self.library.close)
+            for model in self.members:
+                await model.prepare()
+            self._connections = stack.pop_all()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._adapters.clear()
+        await self._connections.aclose()
+
+    async def adapter(self, kind: type[C]) -> C:
+        """The one instance of an adapter that few runs need, made on first use and closed with the rest."""
+        if kind not in self._adapters:
+            self._adapters[kind] = kind()
+            await self._connections.enter_async_context(self._adapters[kind])
+        found: C = self._adapters[kind]
+        return found
+
+    def unpriced(self) -> str | None:
+        """The name of something that is called and whose price is unknown."""
+        engines = (engine.name for engine in self.engines if engine.cost_per_search is None)
+        return next(filter(None, (*engines, *(model.unpriced() for model in self.members))), None)
+
+    def trial_cost(self) -> float | None:
+        """A guess in US dollars, or None if a price is unknown. Half the steps search, and earlier turns are cached."""
+        model, steps = self.members[0], min(self.max_steps, _STEPS) if self.engines else 1
+        prompts = [_FIRST_PROMPT + _GROWTH * step for step in range(steps)]
+        thought = Usage(
+            input_tokens=sum(prompts), cached_tokens=sum(prompts[:-1]), output_tokens=_REPLY * steps
+        )
+        parts = [(1, model.price(model.name, thought))]
+        if self.engines:
+            parts += [(max(steps // 2, 1), engine.cost_per_search) for engine in self.engines]
+            parts.append(
+                (_PAGES if steps > 2 else 0, self.summarizer.price(self.summarizer.summarizer, _PAGE))
+            )
+        return (
+            None
+            if any(cost is None for _, cost in parts)
+            else sum(times * (cost or 0.0) for times, cost in parts)
+        )
+
+    def describe(self) -> dict[str, Any]:
+        """The settings that affect the answer, as a run records them."""
+        config, model = self.config, self.members[0]
+        own = config.prompts and {
+            "prompts": digest(self.prompts.own),
+            "prompts_dir": str(config.prompts.absolute()),
+        }
+        return {
+            "provider": model.provider.name,
+            "model": model.name,
+            "summarizer_model": self.summarizer.summarizer,
+            "base_url": model.base_url,
+            "thinking": model.thinking,
+            "temperature": model.temperature,
+            "max_output_tokens": model.max_output_tokens,
+            "context_tokens": model.context_tokens,
+            "trials": self.trials,
+            "max_steps": self.max_steps,
+            "search": ",".join(engine.name for engine in self.engines) or "none",
+            **{
+                name: getattr(config, name)
+                for name in ("max_repairs", "clamp", "mode", "leak_screen", "keep_evidence")
+            },
+            "max_results": self.max_results,
+            "library": self.library is not None,
+            "series": self.series,
+            **(own or {}),
+        }
+
+
+def _library(home: Path, wanted: bool | None) -> Library | None:
+    """Unless the user has said, the library is used where there is one that can be opened."""
+    try:
+        library = None if wanted is False else open_library(home)
+    except ForecastError as error:
+        if wanted:
+            raise
+        log.warning("The library is not used. %s", error)
+        return None
+    if wanted and library is None:
+        raise ConfigError("There is no library yet: make one with `llmforecast library sync`.")
+    return library

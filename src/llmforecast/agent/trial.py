@@ -1,0 +1,311 @@
+"""One trial: ask for a belief, act, record. Its whole state goes to the journal after each paid step."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import time
+from datetime import date
+from typing import Any
+
+from pydantic import BaseModel
+
+from llmforecast.agent.builtin_tools import MAX_READS, READ_FILES, WEB_SEARCH, tools_for
+from llmforecast.agent.citations import verify
+from llmforecast.agent.research import Research
+from llmforecast.agent.tools import Dispatcher
+from llmforecast.core.belief import RECALLED, SUBMIT, Answer, Belief
+from llmforecast.core.errors import ForecastError, ReplyError, StopError, TransientError, contained
+from llmforecast.core.events import Listener, Notice, StepTaken
+from llmforecast.core.prompts import question_context
+from llmforecast.core.question import Question
+from llmforecast.core.records import Step, Trial
+from llmforecast.core.replies import (
+    PROBABILITY,
+    TEXT,
+    Schema,
+    ask_json,
+    choice,
+    json_object,
+    list_of,
+    record,
+    validated,
+)
+from llmforecast.core.text import one_line
+from llmforecast.core.usage import Usage
+from llmforecast.jobs.budget import Meter
+from llmforecast.providers.base import STEP_FUNCTION, Message
+
+log = logging.getLogger(__name__)
+
+_BYTES_PER_TOKEN = 3  # on the safe side for English, and about right for Chinese
+_FULL = 0.9
+
+
+class TrialState(BaseModel):
+    """All that a trial needs to go on. Its messages only grow at their end, so that prefix caches apply."""
+
+    trial: Trial
+    today: date
+    system: str = ""
+    messages: list[Message] = []  # with each vendor's own form of its turns, thought signatures included
+    first_results: str = ""
+    tokens: int = 0
+    repairs: int = 0  # of the step under way
+    acting: bool = False  # the last step's action is still to be run
+    failed_at: list[int] = []  # the steps done at each failure that waiting would not cure
+
+
+def belief_schema(question: Question, actions: list[str], citable: list[str] | None = None) -> Schema:
+    """The JSON schema of a belief. `citable` tightens it for a model whose grammar can hold it to those ids."""
+    source, to_read = TEXT, list_of(TEXT)
+    if citable is not None:
+        source = choice(RECALLED, *citable)
+        to_read = list_of(choice(*citable)) if citable else to_read | {"maxItems": 0}
+    return record(
+        comparison_class=TEXT,
+        reference_cases=list_of(record(description=TEXT, outcome=choice("yes", "no"), source_id=source)),
+        base_rate=PROBABILITY,
+        evidence_for=list_of(TEXT),
+        evidence_against=list_of(TEXT),
+        update_reasoning=TEXT,
+        **{question.rules.field: question.rules.schema(question, exact=citable is not None)},
+        confidence=choice("low", "medium", "high"),
+        action=choice(*actions),
+        action_input=TEXT,
+        source_ids=to_read,
+    )
+
+
+def read_belief(data: dict[str, Any], question: Question, actions: list[str]) -> Belief:
+    """The belief in a reply's object, or a `ReplyError` that tells the model what to mend."""
+    if isinstance(wrapped := data.get(STEP_FUNCTION), dict):
+        data = wrapped
+    others = Answer.model_fields.keys() - {question.rules.field}
+    belief = validated(Belief, {name: value for name, value in data.items() if name not in others})
+    belief.action = belief.action.lower()
+    question.rules.check_reply(belief, question)
+    if "action" not in data or belief.action not in {*actions, WEB_SEARCH.name, READ_FILES.name}:
+        raise ReplyError(f"action should be one of {', '.join(actions)}")
+    return belief
+
+
+class TrialRunner:
+    """Takes one trial from where the journal has it to its end."""
+
+    def __init__(
+        self, number: int, research: Research, run_meter: Meter, slot_meter: Meter, emit: Listener
+    ) -> None:
+        self._number, self._research, self._run_meter, self._emit = number, research, run_meter, emit
+        self._question, self._services = research.question, research.services
+        self._model, self._context = research.services.member(number), question_context(research.question)
+        self._state = state = self._restored()
+        self._trial, self._checked = state.trial, time.monotonic()
+        self._portable = True  # whether JSON can hold the messages
+        meter = self._meter = Meter(
+            slot_meter, research.restore(f"usage {number}", Usage) or state.trial.usage
+        )
+        meter.warnings, meter.cut_off = (
+            state.trial.warnings,
+            bool(research.restore(f"cut_off {number}", bool)),
+        )
+        meter.turn = asyncio.Lock()  # one model call at a time, so that a kill loses one at most
+        meter.on_bill = self._journal_bill
+        self._dispatcher = Dispatcher(tools_for(research), state.trial, self._model, research, meter)
+        self._tools = [] if self._services.single else list(self._dispatcher.tools.values())
+        self._actions = [*(tool.name for tool in self._tools), SUBMIT]
+
+    async def run(self) -> Trial:
+        """The trial's record. If it failed it has an error and no probability."""
+        state, trial = self._state, self._trial
+        try:
+            with contained("The trial"):
+                if trial.belief is None:
+                    await self._open()
+                while trial.belief is None:
+                    if state.acting:
+                        await self._act()
+                        self._checkpoint()
+                    belief = await self._believe()
+                    self._checkpoint()
+                    self._emit(StepTaken(self._number, len(trial.steps), self._services.max_steps, belief))
+        except ForecastError as error:
+            self._fail(error)
+        trial.usage = self._meter.usage
+        return trial
+
+    async def _believe(self) -> Belief:
+        state, trial, question, started = self._state, self._trial, self._question, time.monotonic()
+        repairs = max(self._services.config.max_repairs - state.repairs, 0)
+        belief = await ask_json(self._ask, lambda data: read_belief(data, question, self._actions), repairs)
+        stated = belief.answer
+        notes = question.rules.constrain(belief, question, self._services.config.clamp)
+        trial.stats.citations = verify(belief, trial.sources)
+        if invented := trial.stats.citations.invented_ids:
+            notes.append(f"These sources were never retrieved: {', '.join(invented)}.")
+        seconds, moved = round(time.monotonic() - started, 2), stated != belief.answer
+        trial.steps.append(
+            Step(belief=belief, stated=stated if moved else None, notes=notes, seconds=seconds)
+        )
+        step = trial.stats.steps_used = len(trial.steps)
+        state.repairs, state.acting = 0, True
+        if belief.action == SUBMIT or step >= self._services.max_steps:
+            trial.belief, trial.stats.terminated_by = (
+                belief,
+                "submit" if belief.action == SUBMIT else "max_steps",
+            )
+            for name, value in belief.answer:
+                setattr(trial, name, value)
+        line = "trial %d step %d took %.1f s: %s, %s %r"
+        log.info(line, self._number, step, seconds, belief.numbers, belief.action, belief.action_input)
+        log.debug("trial %d for: %s; against: %s", self._number, belief.evidence_for, belief.evidence_against)
+        return belief
+
+    async def _act(self) -> None:
+        step = self._trial.steps[-1]
+        observation, step.result = await self._dispatcher.call(step.belief)
+        self._add_user_message(self._render("observation", observation=observation, notes=step.notes))
+        self._state.acting = False
+
+    async def _ask(self, problem: str | None) -> str:
+        state, trial = self._state, self._trial
+        if problem:
+            state.repairs += 1
+            trial.stats.n_repairs += 1
+            self._add_user_message(self._render("repair", problem=problem))
+            self._checkpoint()
+        if state.today != (today := self._context["today"]):
+            state.today, last = today, state.messages.pop()
+            state.messages.append(
+                Message("user", f"{last.text}\n\nYour work was paused. Today is now {today}.")
+            )
+        reply = await self._model.step(state.system, state.messages, self._schema(), self._meter)
+        hidden = reply.usage.output_tokens if reply.native else 0
+        state.messages.append(Message("assistant", reply.text.strip() or "(blank)", reply.native, hidden))
+        state.tokens = (reply.usage.input_tokens or state.tokens) + (
+            reply.usage.output_tokens or _tokens(reply.text)
+        )
+        self._portable &= _is_json(reply.native)
+        trial.served_model = reply.served_model or trial.served_model
+        if reply.truncated:
+            try:
+                json_object(reply.text)
+            except ReplyError:
+                raise ReplyError("it ran past the output limit (`max_output_tokens`)") from None
+        return reply.text
+
+    def _schema(self) -> Schema:
+        """A hosted model's schema is part of the cached prefix, so only a grammar's changes by step."""
+        if not self._model.profile.needs_grammar:
+            return belief_schema(self._question, self._actions)
+        sources, step = list(self._trial.sources), len(self._trial.steps) + 1
+        actions = [action for action in self._actions if action != READ_FILES.name or sources]
+        if step >= self._services.max_steps:
+            actions = [SUBMIT]
+        elif step == 1 and WEB_SEARCH.name in actions:
+            actions = [WEB_SEARCH.name]
+        return belief_schema(self._question, actions, citable=sources)
+
+    # The conversation
+
+    async def _open(self) -> None:
+        """Write the prompts that a conversation starts with, unless it has them."""
+        state, trial = self._state, self._trial
+        if not state.system:
+            if self._services.single and self._research.engines:
+                search = Belief(action=WEB_SEARCH.name, action_input=self._question.text)
+                state.first_results, _ = await self._dispatcher.call(search)
+            state.system = self._render(self._model.profile.system_prompt)
+        if not (state.messages or state.acting):  # it is new, or the journal could not hold them
+            state.tokens = _tokens(state.system)
+            self._add_user_message(self._render("next" if trial.steps else "opening"))
+
+    def _render(self, name: str, **values: Any) -> str:
+        question, services = self._question, self._services
+        return services.prompts.render(
+            name,
+            **self._context,
+            kind=question.rules,
+            tools=self._tools,
+            actions=self._actions,
+            step=len(self._trial.steps) + 1,
+            max_steps=services.max_steps,
+            bounds=question.rules.bounds(question, services.config.clamp),
+            small=self._model.profile.small,
+            first_results=self._state.first_results,
+            several=bool(question.targets),  # these two serve users' own prompts
+            most_reads=MAX_READS,
+            **values,
+        )
+
+    def _add_user_message(self, text: str) -> None:
+        state, model = self._state, self._model
+        room = _FULL * model.context_tokens - min(model.max_output_tokens, model.context_tokens / 4)
+        if not state.messages or state.tokens + _tokens(text) > room:
+            text = self._fold(text) if self._trial.steps else text
+        state.messages.append(Message("user", text))
+        state.tokens += _tokens(text)
+
+    def _fold(self, latest: str) -> str:
+        """Start afresh from the belief, which holds what the model found worth keeping."""
+        state, trial = self._state, self._trial
+        recent = list(trial.sources.items())[-self._model.context_tokens // 500 :]
+        trial.stats.n_folds += 1
+        state.messages, state.tokens = [], _tokens(state.system)
+        belief = trial.steps[-1].belief.model_dump_json(exclude_defaults=True)
+        sources = [f"{key}: {one_line(source.title, 60)}" for key, source in recent]
+        return self._render("fold", belief=belief, sources=sources, latest=latest)
+
+    # The journal
+
+    def _restored(self) -> TrialState:
+        number, model = self._number, self._model
+        state = self._research.restore(f"trial {number}", TrialState)
+        if state and state.failed_at[-2:] == [len(state.trial.steps)] * 2:
+            if state.trial.steps:
+                self._emit(Notice(f"Trial {number} failed twice at the same step, so it starts again."))
+            state = None
+        if state is None:
+            trial = Trial(number=number, provider=model.provider.name, model=model.name)
+            return TrialState(trial=trial, today=self._context["today"])
+        state.trial.error = None
+        return state
+
+    def _checkpoint(self) -> None:
+        now, stats = time.monotonic(), self._trial.stats
+        stats.seconds, self._checked = round(stats.seconds + now - self._checked, 2), now
+        state = self._state.model_dump(mode="json", exclude=None if self._portable else {"messages"})
+        self._research.journal.put({f"trial {self._number}": state})
+
+    def _journal_bill(self) -> None:
+        own, run = (meter.usage.model_dump() for meter in (self._meter, self._run_meter))
+        self._research.journal.put(
+            {"usage": run, f"usage {self._number}": own, f"cut_off {self._number}": self._meter.cut_off}
+        )
+
+    def _fail(self, error: ForecastError) -> None:
+        """Leave the state so that another attempt takes the same step again."""
+        state = self._state
+        self._trial.error, state.repairs = str(error), 0
+        if isinstance(error, StopError):
+            self._meter.budget.stop(error)
+        elif not isinstance(error, TransientError):
+            state.failed_at.append(len(self._trial.steps))
+        if not state.acting and state.messages and state.messages[-1].role == "assistant":
+            state.messages.pop()
+        self._checkpoint()
+
+
+def _tokens(text: str) -> int:
+    return len(text.encode("utf-8", "replace")) // _BYTES_PER_TOKEN
+
+
+def _is_json(value: object) -> bool:
+    """Whether JSON gives it back as it was. A plug-in's `native` may be any object."""
+    if type(value) is dict:
+        return all(type(key) is str and _is_json(item) for key, item in value.items())
+    return (
+        all(map(_is_json, value))
+        if type(value) is list
+        else type(value) in (str, int, float, bool, type(None))
+    )

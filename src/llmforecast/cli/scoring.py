@@ -1,0 +1,232 @@
+"""`llmforecast resolve`, `score` and `calibrate`."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from typer import Argument, Option
+
+from llmforecast.cli.flags import Json, day_of, run_ids, words
+from llmforecast.cli.markets import settle_markets
+from llmforecast.cli.output import print_json, quiet_client
+from llmforecast.core.errors import InputError
+from llmforecast.core.text import one_line
+from llmforecast.report.prose import note, warn
+
+if TYPE_CHECKING:
+    from llmforecast.store.outcomes import Change, NewOutcome
+if TYPE_CHECKING:
+    pass
+
+
+def resolve(
+    run: Annotated[
+        str | None,
+        Argument(
+            metavar="[RUN]",
+            autocompletion=run_ids,
+            help="A run's file, or the start of its id or of its question's. With none, the markets are asked.",
+        ),
+    ] = None,
+    outcome: Annotated[
+        str | None,
+        Option(
+            metavar="ANSWER",
+            help="1 or yes, 0 or no, void, or open to take one back.",
+            autocompletion=words("yes no void open"),
+        ),
+    ] = None,
+    target: Annotated[
+        str | None, Option(metavar="NAME", help="The date or option that it settles, by id or label.")
+    ] = None,
+    on: Annotated[str | None, Option(metavar="DATE", help="When it became known. Default: today.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Record how a question turned out, or settle every market run.
+
+    \b
+    llmforecast resolve 3f9a --outcome yes
+    llmforecast resolve 81c2 --target 2027-12-31 --outcome no --on 2028-01-01
+    llmforecast resolve
+    """
+    if run is not None:
+        _resolve_one(run, target, _answer(outcome, on), as_json)
+    elif (outcome, target, on) == (None, None, None):
+        settle_markets(as_json)
+    else:
+        raise InputError("Name the run to resolve: llmforecast resolve RUN --outcome yes")
+
+
+def _answer(outcome: str | None, on: str | None) -> "NewOutcome":
+    from llmforecast.core.fields import parse_outcome
+    from llmforecast.store.outcomes import NewOutcome
+
+    word = (outcome or "").strip().lower()
+    if not word:
+        raise InputError("Say how it turned out: --outcome yes, no or void.")
+    try:
+        result = None if word == "open" else parse_outcome(word)
+    except InputError:
+        raise InputError(f"--outcome should be 1, 0, yes, no, void or open, not {word[:40]!r}.") from None
+    if result is None and on is not None:
+        raise InputError("An open question has no date of resolution: leave out --on.")
+    return NewOutcome(result, None if on is None else day_of("--on", on))
+
+
+def _resolve_one(reference: str, target: str | None, answer: "NewOutcome", as_json: bool) -> None:
+    from dataclasses import asdict
+
+    from llmforecast.core.fields import OUTCOME_WORDS
+    from llmforecast.report.terminal import say
+
+    done = quiet_client().resolve(reference, {target: answer})
+    warn(done.doubts())
+    if as_json:
+        changes = [asdict(change) for change in done.changes]
+        print_json(
+            done.run.model_dump(mode="json")
+            | {"path": done.run.path, "changes": changes, "runs": done.run_ids}
+        )
+        return
+    say(one_line(done.run.question, 300), "bold")
+    for change in done.changes:
+        say(_describe(change))
+    if not done.changes:
+        say(f"Already {OUTCOME_WORDS[answer.outcome]}: nothing changed.")
+    elif len(done.run_ids) > 1:
+        say(f"This holds for all {len(done.run_ids)} runs of question {done.run.question_id}.")
+
+
+def _describe(change: "Change") -> str:
+    from llmforecast.core.fields import OUTCOME_WORDS
+
+    line = f"{change.label or 'Outcome'}: {OUTCOME_WORDS[change.outcome]}"
+    if change.resolved_on:
+        line += f", on {change.resolved_on}"
+    if change.implied_by:
+        line += f" (follows from {change.implied_by})"
+    if change.replaced is not None:
+        line += f". This replaces {OUTCOME_WORDS[change.replaced]}"
+        line += f", on {change.replaced_on}" if change.replaced_on else ""
+    return one_line(line, 600) + "."
+
+
+def score(
+    path: Annotated[
+        Path | None, Argument(metavar="[PATH]", help="A folder of runs. Default: the saved runs.")
+    ] = None,
+    table: Annotated[
+        Path | None, Option("--from", metavar="FILE", help="Score a CSV or JSON Lines table instead.")
+    ] = None,
+    backtests: Annotated[
+        bool, Option("--backtests", help="Score the backtests instead of the live forecasts.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Score resolved forecasts, and compare them with the price.
+
+    \b
+    llmforecast score
+    llmforecast score --from forecasts.csv
+    """
+    from dataclasses import asdict
+
+    from llmforecast.report.scores import answers, describe_left_out, show_scores
+    from llmforecast.report.terminal import say
+    from llmforecast.scoring.score import score_table
+
+    if table and path:
+        raise InputError("Give a folder of runs or --from, not both.")
+    if table:
+        report = score_table(table, backtests=backtests or None)
+        advice = f"in {table}: no {'backtest' if backtests else 'row'} has both a probability and an outcome."
+    else:
+        client = quiet_client()
+        report = client.score(path, backtests=backtests or None)
+        remedy = (
+            "Record outcomes with `llmforecast resolve`"
+            if report.left_out
+            else "Make a run with `llmforecast forecast`"
+        )
+        advice = f"in {f'{path}{os.sep}' if path else client.store}. {remedy}."
+    nothing = f"Nothing to score {advice} {describe_left_out(report)}".strip()
+    if as_json:
+        warn([*report.warnings, *[nothing] * (not report.raw)])
+        print_json({"answers": dict(answers(report))} | asdict(report))
+    elif report.raw:
+        show_scores(report)
+    else:
+        say(nothing)
+        warn(report.warnings)
+
+
+def calibrate(
+    table: Annotated[
+        Path | None, Option("--from", metavar="FILE", help="Fit on a CSV or JSON Lines table, not on runs.")
+    ] = None,
+    apply: Annotated[
+        Path | None, Option(metavar="FILE", help="Calibrate such a table with the saved fit.")
+    ] = None,
+    demo: Annotated[bool, Option("--demo", help="Fit on synthetic forecasts, and save nothing.")] = False,
+    method: Annotated[
+        Literal["auto", "platt"] | None,
+        Option(help="auto (default) keeps only what helps held-out forecasts. platt always fits a curve."),
+    ] = None,
+    lam: Annotated[
+        float | None, Option(metavar="X", help="The strength of the penalty on category offsets. Default: 1.")
+    ] = None,
+    include_backtests: Annotated[
+        bool, Option("--include-backtests", help="Also fit on forecasts made as of a past date.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Fit a calibration on resolved forecasts.
+
+    The fit is saved as calibration_fit.json, and each new forecast then records a calibrated
+    probability beside the raw one.
+
+    \b
+    llmforecast calibrate --from history.csv
+    """
+    if sum(map(bool, (table, apply, demo))) > 1:
+        raise InputError("Give only one of --from, --apply and --demo at a time.")
+    if apply:
+        if method or include_backtests or lam is not None:
+            raise InputError(
+                "--apply uses the saved fit: give --method, --lam and --include-backtests when you fit."
+            )
+        _apply(apply, as_json)
+        return
+
+    from llmforecast.report.calibration import show_fit
+    from llmforecast.scoring.calibrate import LAM, make_fit
+    from llmforecast.scoring.demo import DESCRIPTION, demo_ledger
+    from llmforecast.store.fits import fit_path
+
+    client, method, lam = quiet_client(), method or "auto", LAM if lam is None else lam
+    if demo:
+        note(DESCRIPTION)
+        fit = make_fit(demo_ledger(), "demo", method, lam)
+    else:
+        fit = client.calibrate(table, method, lam, backtests=include_backtests)
+    if as_json:
+        print_json(fit.model_dump(mode="json"))
+    else:
+        show_fit(fit)
+    warn(fit.warnings)
+    note("Nothing was saved." if demo else f"Saved as {fit_path(client.home)}")
+
+
+def _apply(path: Path, as_json: bool) -> None:
+    from llmforecast.report.calibration import show_calibrated
+    from llmforecast.scoring.calibrate import calibrate_rows, cautions
+    from llmforecast.scoring.ledger import read_rows
+    from llmforecast.store.fits import require_fit
+
+    fit, rows = require_fit(quiet_client().home), read_rows(path, need_outcome=False).rows
+    numbers = calibrate_rows(fit, rows)
+    if as_json:
+        print_json(numbers)
+    else:
+        show_calibrated(rows, numbers)
+    warn(cautions(fit, rows))

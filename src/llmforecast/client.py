@@ -1,0 +1,314 @@
+"""The application layer. The command line and the public functions are thin callers of `Client`.
+
+Each method imports what only it needs, so that listing runs loads no SDK, numpy or scipy.
+"""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext, suppress
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from llmforecast.core.config import MAX_TRIALS, Config, Limits
+from llmforecast.core.env import default_home
+from llmforecast.core.errors import ConfigError, ForecastError, InputError
+from llmforecast.core.events import Listener, Notice, Progress, Started, ignore
+from llmforecast.core.question import Question, make_question
+from llmforecast.core.records import Run, RunHead, Trial
+from llmforecast.core.text import slug
+from llmforecast.jobs.budget import Budget, Spent
+from llmforecast.jobs.runner import Runner
+from llmforecast.store.files import read_run, write_atomically
+from llmforecast.store.locks import BusyError
+from llmforecast.store.outcomes import NewOutcome, Resolution, set_outcomes, share_outcomes
+from llmforecast.store.runs import RunStore, conflicts, load_run
+
+if TYPE_CHECKING:
+    from llmforecast.agent.batch import Plan
+    from llmforecast.agent.resume import Job
+    from llmforecast.core.fit import Fit, Method
+    from llmforecast.markets.selection import Selection
+    from llmforecast.markets.settling import Settlement
+    from llmforecast.markets.training import TrainingJobs
+    from llmforecast.scoring.score import ScoreReport
+
+log = logging.getLogger(__name__)
+
+
+class Client:
+    """All that can be done in one home. It prints nothing, and tells `on_event` what happens."""
+
+    def __init__(self, home: Path | None = None, on_event: Listener = ignore) -> None:
+        self.home, self.emit = home or default_home(), on_event
+        self.store = RunStore(self.home / "runs")
+
+    # Forecasting
+
+    async def question(self, question: str | Question, **details: Any) -> Question:
+        """A question from text, a market's link or a `Question`. A detail that is None was not given."""
+        from llmforecast.markets.links import is_link, question_from_link
+
+        given = {name: value for name, value in details.items() if value is not None}
+        if isinstance(question, Question):
+            if given:
+                raise InputError(f"A Question carries its own details: leave out {', '.join(given)}.")
+            return question
+        if not (isinstance(question, str) and is_link(question)):
+            given.pop("use_market_prior", None)
+            return make_question(question, **given)
+        if given.keys() & {"by", "options"}:
+            raise InputError("A market sets its own dates and options: leave out `by` and `options`.")
+        if "as_of" in given:
+            raise InputError(
+                "A link gives today's price and rules, which a backtest must not see: write the question out."
+            )
+        if isinstance(given.get("prior"), int | float | str):
+            given["prior"] = [given["prior"]]
+        asked, warnings = await question_from_link(question, **given)
+        for warning in warnings:
+            log.warning("%s", warning)
+        return asked
+
+    async def forecast(
+        self, question: Question, config: Config, limits: Limits, *, save: bool = True
+    ) -> Spent[Run]:
+        """A new run, all of whose trials start at once. If none answers, the reason is raised."""
+        return await self._finish(question, config, limits, self.store if save else None)
+
+    async def resume(self, reference: str, limits: Limits, **overrides: Any) -> Spent[Run]:
+        """Go on with a run from its last paid step, with its own settings. One that is finished costs nothing."""
+        from llmforecast.agent.resume import config_of, is_finished
+
+        head = self.store.find(reference)
+        assert head.path is not None
+        store, config = RunStore(head.path.parent), config_of(head, **overrides)
+        if is_finished(head, store, config.trials, brief=True):
+            self.emit(Notice("This run is finished. With a higher `trials` it gets more."))
+            return Spent(load_run(head), Budget())
+        return await self._finish(head, config, limits, store)
+
+    async def _finish(
+        self, start: Question | RunHead, config: Config, limits: Limits, store: RunStore | None
+    ) -> Spent[Run]:
+        from llmforecast.agent.forecaster import Forecaster
+        from llmforecast.agent.resume import check_same_settings
+        from llmforecast.agent.services import Services
+
+        services, runner = Services(config, self.home), Runner(replace(limits, concurrency=MAX_TRIALS))
+        forecaster = Forecaster(services, store, runner, self.emit)
+        async with services:
+            self.emit(Started(services.describe()))
+            run = forecaster.new_run(start) if isinstance(start, Question) else start
+            try:
+                with store.claim(run.id) if store else nullcontext():
+                    if run.path:
+                        run = read_run(run.path, Run)
+                        check_same_settings(run, services)
+                    elif store:
+                        self._tell_if_resolved(run)
+                    assert isinstance(run, Run)
+                    await forecaster.finish(run)
+            except BusyError:
+                raise ForecastError(
+                    f"Another process is working on run {run.id}: wait for it, or stop it."
+                ) from None
+        if run.answering:
+            return Spent(run, runner.budget)
+        kept = (
+            f"\nWhat was paid for is in {run.path}: `llmforecast runs resume {run.id}` goes on."
+            if run.path
+            else ""
+        )
+        if reason := runner.budget.ended:
+            raise type(reason)(f"{reason}{kept}")
+        raise ForecastError(f"No trial gave an answer. {run.trials[0].error}{kept}")
+
+    def _tell_if_resolved(self, run: RunHead) -> None:
+        earlier = self.store.query(reference=run.question_id, quiet=True).runs
+        if earlier and run.outcome is None:
+            share_outcomes([*earlier, new := run.model_copy(deep=True)])
+            if all(claim.outcome is not None for claim in new.claims):
+                self.emit(
+                    Notice(
+                        f"This question is resolved (see run {earlier[-1].id}), and the new run shares its outcome. "
+                        "If it is a new question in the same words, give it a `closes_at`."
+                    )
+                )
+
+    async def trial(self, question: Question, config: Config, limits: Limits) -> Trial:
+        """One trial, which is not saved. A failed one is returned, but what stops all work is raised."""
+        from llmforecast.agent.forecaster import Forecaster
+        from llmforecast.agent.services import Services
+
+        runner = Runner(limits)
+        async with Services(config, self.home) as services:
+            trial = await Forecaster(services, None, runner, self.emit).one_trial(question)
+        runner.budget.check()
+        return trial
+
+    async def forecast_many(
+        self,
+        jobs: Sequence[Job],
+        config: Config,
+        limits: Limits,
+        on_run: Callable[[int, RunHead], None],
+        label: str | None = None,
+    ) -> Spent[Progress]:
+        """A batch, which goes on from what is saved. With a `label` its runs go to that evaluation's folder."""
+        from llmforecast.agent.batch import forecast_all
+        from llmforecast.agent.forecaster import Forecaster
+        from llmforecast.agent.services import Services
+
+        services, runner, store = Services(config, self.home), Runner(limits, self.emit), self.store_of(label)
+        forecaster = Forecaster(services, store, runner, self.emit)
+        async with services:
+            if label:
+                from llmforecast.evals.labels import check_one_recipe
+
+                check_one_recipe(store, services)
+            self.emit(Started(services.describe()))
+            return Spent(
+                await forecast_all([(forecaster, job) for job in jobs], runner, on_run), runner.budget
+            )
+
+    def plan(self, jobs: Sequence[Job], config: Config, label: str | None = None) -> Plan:
+        """What `forecast_many` would do and cost."""
+        from llmforecast.agent.batch import plan
+
+        return plan(jobs, config, self.home, self.store_of(label))
+
+    async def market_jobs(
+        self, selection: Selection, config: Config, *, dry_run: bool = False
+    ) -> TrainingJobs:
+        """The markets to forecast next for a calibration set, unfinished runs first."""
+        from llmforecast.agent.resume import SavedRuns
+        from llmforecast.agent.services import Services
+        from llmforecast.markets.training import find_work
+
+        @cache
+        def saved() -> SavedRuns | None:
+            with suppress(*[ConfigError] * dry_run):  # the work can be listed without a key
+                return SavedRuns(self.store, Services(config, self.home), quiet=True)
+            return None
+
+        return await find_work(
+            selection, self.store, lambda job: runs.find(job).run_id if (runs := saved()) else None
+        )
+
+    # Saved runs
+
+    def store_of(self, label: str | None) -> RunStore:
+        """The runs of an evaluation's label, or with None the home's own."""
+        if label is None:
+            return self.store
+        from llmforecast.evals.labels import store_of
+
+        return store_of(self.home, label)
+
+    def runs(self, category: str | None = None, newest: int | None = None) -> list[RunHead]:
+        """The saved runs without their trials, oldest first."""
+        runs = self.store.query(category=category, newest=newest).runs
+        self._report_conflicts(runs)
+        return runs
+
+    def run(self, reference: str) -> Run:
+        """One run, by its file, the start of its id, or its question's id."""
+        run = load_run(self.store.find(reference))
+        self._report_conflicts([run])
+        return run
+
+    def whole_runs(self, reference: str | None) -> tuple[list[Run], bool]:
+        """The runs of a folder (by default the saved ones), or the one run named; and whether it was a folder."""
+        if reference is not None and not os.path.isdir(reference):  # noqa: PTH112 (Path raises on a long name)
+            return [self.run(reference)], False
+        store = self.store if reference is None else RunStore(Path(reference))
+        if runs := store.load_all():
+            self._report_conflicts(runs)
+            return runs, True
+        if inner := next(store.folder.glob("[!.]*/*.json"), None):
+            raise InputError(
+                f"There is no run in {store.folder} itself: name a folder in it, such as {inner.parent}."
+            )
+        raise InputError(f"There is no run in {store}. Make one with `llmforecast forecast`.")
+
+    def _report_conflicts(self, runs: Sequence[RunHead]) -> None:
+        for conflict in conflicts(runs):
+            self.emit(Notice(f"Warning: {conflict}"))
+
+    def report(self, reference: str | None, out: Path | None = None, *, backtests: bool = False) -> Path:
+        """Write one run, or the track record of a folder of runs, as a web page."""
+        if reference is None or os.path.isdir(reference):  # noqa: PTH112
+            from llmforecast.report.record_page import record_page
+
+            store = RunStore(Path(reference)) if reference else self.store
+            found = store.query()
+            if not found.runs:
+                self.emit(Notice(f"No runs in {store}. Make one with `llmforecast forecast`."))
+            backtests = backtests or (bool(found.runs) and all(run.as_of for run in found.runs))
+            unreadable = [
+                why.replace(str(store.folder / name), name) for name, why in found.unreadable.items()
+            ]
+            parts = [
+                "backtests" if backtests else "track-record",
+                slug(store.folder.resolve().name) if reference else "",
+            ]
+            page = record_page(found.runs, backtests=backtests, unreadable=unreadable)
+        elif backtests:
+            raise InputError("`backtests` is for the track record: leave it out, or name a folder of runs.")
+        else:
+            from llmforecast.report.run_page import run_page
+
+            run = self.run(reference)
+            parts, page = [slug(run.question) or "question", slug(run.id)], run_page(run, self.home)
+        path = (out or self.home / "reports" / f"{'-'.join(filter(None, parts))}.html").absolute()
+        write_atomically(path, page)
+        return path
+
+    # Keeping score
+
+    def resolve(self, reference: str, outcomes: Mapping[str | None, NewOutcome]) -> Resolution:
+        """Settle a question in every one of its runs. `outcomes` are by target, or None for the whole."""
+        run = self.store.find(reference)
+        assert run.path is not None
+        return set_outcomes([run.path, *run.info.question_files], outcomes, overwrite=True)
+
+    async def settle_markets(self) -> Settlement:
+        from llmforecast.markets.settling import settle
+
+        return await settle(self.store)
+
+    def score(self, folder: Path | None = None, *, backtests: bool | None = None) -> ScoreReport:
+        from llmforecast.scoring.score import score_runs
+
+        if folder and not folder.is_dir():
+            remedy = f"for a table, use `from={folder}`" if folder.exists() else "check the path"
+            raise InputError(f"{folder} is not a folder of runs: {remedy}.")
+        found = (RunStore(folder) if folder else self.store).query()
+        report = score_runs(found.runs, backtests=backtests)
+        report.left_out |= {"unreadable": len(found.unreadable)} if found.unreadable else {}
+        return report
+
+    def calibrate(self, table: Path | None, method: Method, lam: float, *, backtests: bool = False) -> Fit:
+        """Fit on a table, or else on the saved runs, and save the fit for new forecasts."""
+        from llmforecast.scoring.calibrate import make_fit
+        from llmforecast.scoring.ledger import from_runs, read_rows
+        from llmforecast.store.fits import load_fit, save_fit
+
+        if table:
+            fit = make_fit(read_rows(table, early=False, backtests=backtests), table.name, method, lam)
+        else:
+            fit = make_fit(from_runs(self.runs(), early=False, backtests=backtests), "runs", method, lam)
+        old = load_fit(self.home, quiet=True)
+        save_fit(self.home, fit)
+        if old and fit.parameters.is_identity and not old.parameters.is_identity:
+            self.emit(
+                Notice(
+                    f"Warning: This replaces the fit from {old.source}, so new forecasts are no longer corrected."
+                )
+            )
+        return fit

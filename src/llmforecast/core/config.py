@@ -1,0 +1,161 @@
+"""Every setting, once: its type, default, limits and help. The command line derives its flags from these.
+
+They are plain dataclasses, since `--help` must not wait for pydantic.
+"""
+
+from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from llmforecast.core.errors import InputError
+
+MAX_TRIALS, MAX_CONCURRENCY = 100, 2000
+
+
+def setting(metavar: str, text: str, default: Any = None, **more: Any) -> Any:
+    """A field with a flag. `more` may hold pydantic's limits, the `flag_type`, and `values` to complete."""
+    return field(default=default, metadata={"metavar": metavar, "help": text, **more})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """A group of settings. `chosen` names those that the user gave, as against defaults."""
+
+    __pydantic_config__ = {"extra": "forbid", "allow_inf_nan": False}
+    chosen: frozenset[str] = frozenset()
+
+    @classmethod
+    def of(cls, **values: Any) -> Self:
+        """Checked settings, or an `InputError` that names the bad ones. None was not given."""
+        from pydantic import TypeAdapter, ValidationError
+
+        from llmforecast.core.fields import explain
+
+        given = {name: value for name, value in values.items() if value is not None}
+        try:
+            checked = TypeAdapter(cls).validate_python(given)
+        except ValidationError as error:
+            raise InputError(explain(error) + ".") from None
+        return replace(checked, chosen=frozenset(given))
+
+    def choosing(self, **values: Any) -> Self:
+        """The same, with these chosen too."""
+        return self.of(**{name: getattr(self, name) for name in self.chosen} | values)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits(Settings):
+    """What one command may spend, and how fast. None of it affects an answer."""
+
+    max_cost: float | None = setting(
+        "USD", "The most that this command may spend on models and search.", ge=0
+    )
+    concurrency: int = setting("N", "Trials in flight at once. Default: 10.", 10, ge=1, le=MAX_CONCURRENCY)
+    dry_run: bool = setting("", "List the work and estimate its cost, with no model call.", False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelConfig(Settings):
+    """Which model is called, and how. None means the provider's own default."""
+
+    provider: Any = setting(  # a name, or a `Provider`
+        "NAME",
+        "gemini, deepseek, openai, openrouter or local. Default: the first with a key, else local.",
+        flag_type=str,
+        values="gemini deepseek openai openrouter local",
+    )
+    model: str | None = setting("ID", "The model. Default: the provider's.")
+    base_url: str | None = setting("URL", "An OpenAI-compatible server, such as http://localhost:11434/v1.")
+    summarizer_model: str | None = setting(
+        "ID", "The cheaper model that reads pages and writes the briefing."
+    )
+    thinking: str | None = setting(
+        "LEVEL",
+        "How hard the model thinks, such as low or high.",
+        values="off minimal low medium high xhigh max",
+    )
+    temperature: float = setting(
+        "T", "Sampling temperature, where the model takes one. Default: 1.", 1.0, ge=0, le=2
+    )
+    max_output_tokens: int | None = setting("N", "The most that one reply may hold, thinking included.", gt=0)
+    context_tokens: int | None = setting(
+        "N", "The model's context window, if not the provider's usual one.", ge=1024
+    )
+    timeout: float | None = setting("SECONDS", "The longest that one model call may take.", gt=0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config(ModelConfig):
+    """How a forecast is made: by which models, and with what research."""
+
+    search: Any = setting(  # names, `SearchEngine`s, or a list of either
+        "ENGINE",
+        "brave, tavily, exa, wikipedia, folder:DIR, frozen:PATH or none. Join several with commas. "
+        "Default: brave if its key is set, else tavily.",
+        flag_type=str,
+        values="brave tavily exa wikipedia folder: frozen: none",
+    )
+    trials: Any = setting(  # a number, or "auto"
+        "N|auto",
+        "Independent trials to pool. auto: two, and five if they disagree. Default: 5.",
+        flag_type=str,
+        values="auto",
+    )
+    max_steps: int | None = setting("N", "The most steps in a trial. Default: the provider's.", ge=1, le=200)
+    max_results: int | None = setting("N", "Results shown per search. Default: 10.", ge=1, le=20)
+    max_repairs: int = setting(
+        "N", "How often a step's unusable reply is sent back. Default: 2.", 2, ge=0, le=10
+    )
+    clamp: float = setting(
+        "P",
+        "Hold yes/no probabilities to [P, 1-P], widened to take in the prior. Default: 0.05.",
+        0.05,
+        ge=0,
+        lt=0.5,
+    )
+    prompts: Path | None = setting("DIR", "A folder of prompt files that replace their packaged namesakes.")
+    library: bool | None = setting(
+        "", "Let the model search resolved questions. Default: if there is a library."
+    )
+    series: bool | None = setting(
+        "", "Let the model fetch FRED, Yahoo and DBnomics series. Default: with web search."
+    )
+    keep_evidence: bool = setting(
+        "", "Store what was retrieved, so that --search frozen:PATH can replay it.", False
+    )
+    leak_screen: bool = setting(
+        "", "In a backtest, a cheap model checks evidence for later knowledge. Default: on.", True
+    )
+    mode: Literal["agentic", "single"] = "agentic"  # the search contest's own
+
+    def __post_init__(self) -> None:
+        text = str(self.trials).strip().lower()
+        if text.isdecimal() and 1 <= int(text) <= MAX_TRIALS:
+            object.__setattr__(self, "trials", int(text))
+        elif text == "auto":
+            object.__setattr__(self, "trials", text)
+        elif self.trials is not None:
+            raise InputError(
+                f"trials should be 'auto' or a whole number from 1 to {MAX_TRIALS}, not {self.trials!r}."
+            )
+
+    @property
+    def members(self) -> tuple[ModelConfig, ...]:
+        """The models that take the trials in turn. The first one's provider also serves the summarizer."""
+        return (ModelConfig(**{each.name: getattr(self, each.name) for each in fields(ModelConfig)}),)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RolesConfig(Settings):
+    """Who plays the other parts in a self-forecasting experiment."""
+
+    user_model: str | None = setting(
+        "ID", "The simulated user. Default: a hosted provider's own, else the agent."
+    )
+    user_provider: str | None = setting("NAME", "The provider of the simulated user. Default: the agent's.")
+    user_base_url: str | None = setting("URL", "An OpenAI-compatible server that runs the simulated user.")
+    judge_model: str | None = setting("ID", "The judge. Default: a hosted provider's own, else the agent.")
+    judge_provider: str | None = setting("NAME", "The provider of the judge. Default: the agent's.")
+    judge_base_url: str | None = setting("URL", "An OpenAI-compatible server that runs the judge.")
+    forecaster_provider: str | None = setting("NAME", "The provider of --forecaster. Default: the agent's.")
+    forecaster_base_url: str | None = setting("URL", "An OpenAI-compatible server that runs --forecaster.")

@@ -1,0 +1,113 @@
+"""The field types of records, and pydantic's reports as one-line errors."""
+
+from __future__ import annotations
+
+import math
+import re
+from datetime import date, datetime
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from llmforecast.core import clock
+from llmforecast.core.errors import InputError
+from llmforecast.core.text import one_line, printable
+
+M = TypeVar("M", bound=BaseModel)
+MAX_TEXT_CHARS = 100_000
+OutcomeValue = Literal[0, 1, "void"] | None
+OUTCOME_WORDS: dict[OutcomeValue, str] = {1: "yes", 0: "no", "void": "void", None: "open"}
+_OUTCOMES: dict[str, OutcomeValue] = {
+    **dict.fromkeys(("1", "1.0", "yes", "y", "true"), 1),
+    **dict.fromkeys(("0", "0.0", "no", "n", "false"), 0),
+    "void": "void",
+    "": None,
+}
+
+
+def parse_outcome(value: object) -> OutcomeValue:
+    """An outcome as people type it."""
+    text = "" if value is None else str(value).strip().lower()
+    if text not in _OUTCOMES:
+        raise InputError(f"should be 1, 0, yes, no or void, not {value!r}")
+    return _OUTCOMES[text]
+
+
+def _probability(value: object) -> float:
+    try:
+        if isinstance(value, str) and value.strip().endswith("%"):
+            number = round(float(value.strip()[:-1]) / 100, 12)
+        else:
+            number = math.nan if isinstance(value, bool) else float(value)  # type: ignore[arg-type]
+    except (TypeError, ValueError, OverflowError):
+        number = math.nan
+    if not 0 <= number <= 1:
+        raise ValueError(f"should be a number from 0 to 1, such as 0.62, not {str(value)[:40]!r}")
+    return number
+
+
+def parse_day(value: object) -> date:
+    """ISO dates only: 03/04/2027 has two readings, and a bare number has more."""
+    if isinstance(value, date) and not isinstance(value, datetime):
+        return value
+    return _moment(value).date()
+
+
+def _moment(value: object) -> datetime:
+    """A day with no time means its end, since a question that closes on a day includes it."""
+    if isinstance(value, datetime):
+        return clock.in_utc(value)
+    text = re.sub(r"^(\d{4})/(\d\d)/", r"\1-\2-", str(value).strip())
+    try:
+        if len(text) <= len("2027-06-30"):
+            return clock.end_of(date.fromisoformat(text))
+        return clock.in_utc(datetime.fromisoformat(text))
+    except (ValueError, OverflowError):
+        raise ValueError(f"should be a date such as 2027-06-30, not {text[:40]!r}") from None
+
+
+Probability = Annotated[float, BeforeValidator(_probability)]
+Outcome = Annotated[OutcomeValue, BeforeValidator(parse_outcome)]
+Day = Annotated[date, BeforeValidator(parse_day)]
+Moment = Annotated[datetime, BeforeValidator(_moment)]
+Text = Annotated[
+    str,
+    Field(max_length=MAX_TEXT_CHARS),
+    BeforeValidator(lambda value: _plain(value)),
+    AfterValidator(str.strip),
+]
+
+
+def _plain(value: object) -> object:
+    return "" if value is None else printable(value) if isinstance(value, str) else value
+
+
+class Record(BaseModel):
+    """A part of a stored file. Fields that a user adds to it are kept."""
+
+    model_config = ConfigDict(extra="allow")
+
+
+def explain(error: ValidationError) -> str:
+    """Each bad field once, with what is wrong and the value that was given."""
+    problems: dict[str, str] = {}
+    for item in error.errors():
+        where = ".".join(str(part) for part in item["loc"])
+        if item["type"] == "value_error":
+            problem = item["msg"].removeprefix("Value error, ")
+        elif item["type"] == "missing":
+            problem = "is missing"
+        elif item["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
+            problem = "is not a known setting"
+        else:
+            problem = f"{item['msg'].removeprefix('Input ')}, not {one_line(repr(item['input']), 40)}"
+        problems.setdefault(where, f"{where} {problem}".strip())
+    return "; ".join(list(problems.values())[:3])
+
+
+def build(model: type[M], /, **values: Any) -> M:
+    """A model made of a user's values, or an `InputError` that names the bad ones."""
+    try:
+        return model(**values)
+    except ValidationError as error:
+        raise InputError(explain(error) + ".") from None

@@ -1,0 +1,127 @@
+"""What a kind of question owns. The base class is the kind with the fewest rules: separate targets."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from statistics import fmean
+from typing import TYPE_CHECKING
+
+from llmforecast.core.belief import Answer, Belief
+from llmforecast.core.errors import ReplyError
+from llmforecast.core.probability import clip, logit_mean
+from llmforecast.core.replies import PROBABILITY, Schema, list_of
+from llmforecast.core.text import count, markdown_literal, percent
+
+if TYPE_CHECKING:
+    from llmforecast.core.fit import Fit
+    from llmforecast.core.question import Question, Target
+    from llmforecast.core.records import Run, RunHead
+
+MAX_AGREEING_GAP = 0.05
+_FLOOR = 0.001
+_NOTICEABLE = 0.005
+
+
+class Kind:
+    """Targets that each get a probability and an outcome, whatever becomes of the others."""
+
+    name = "separate"
+    # The prompts: how to answer, and the answer's field in a reply.
+    instructions = "Give one probability per target: that the answer for that target is YES."
+    field, field_hint = "probabilities", "[<one number from 0 to 1 for each target, in the order given>]"
+    rule = "stay off 0 and 1"  # ends "since they must"
+    # The report: its partial template, with that table's words.
+    partial, caption, noun = "answer_targets.html", "Each of these is settled by itself.", "Question"
+    exclusive = False  # the targets are rivals, so they are shown likeliest first
+
+    def check_question(self, question: Question) -> None:
+        """Raise `ValueError` if the question breaks a rule of this kind."""
+
+    def check_outcomes(self, targets: Sequence[Target]) -> None:
+        """Raise `ValueError` if these outcomes cannot be read at all."""
+
+    def schema(self, question: Question, *, exact: bool) -> Schema:
+        """The JSON schema of the answer's field. Only a grammar takes an `exact` length."""
+        return list_of(PROBABILITY) | dict.fromkeys(("minItems", "maxItems") * exact, question.width)
+
+    def check_reply(self, belief: Belief, question: Question) -> None:
+        """Raise `ReplyError` with what the model should mend."""
+        if len(belief.probabilities) != question.width:
+            raise ReplyError(
+                f"{self.field} should hold {question.width} numbers, one for each target in order"
+            )
+
+    def bounds(self, question: Question, clamp: float) -> tuple[float, float] | None:
+        """The range that the model is told to keep to, if any."""
+        return None
+
+    def constrain(self, belief: Belief, question: Question, clamp: float) -> list[str]:
+        """Hold a valid answer to this kind's rules, and say what that changed."""
+        stated = belief.probabilities
+        belief.probabilities = self.coherent([clip(p, _FLOOR, 1 - _FLOOR) for p in stated])
+        if all(abs(a - b) < _NOTICEABLE for a, b in zip(stated, belief.probabilities, strict=True)):
+            return []
+        return [f"The probabilities {stated} were adjusted, since they must {self.rule}."]
+
+    def coherent(self, probabilities: Sequence[float]) -> list[float]:
+        """The nearest probabilities that obey the relation between the targets."""
+        return list(probabilities)
+
+    def pool(self, answers: Sequence[Answer]) -> list[float]:
+        """One probability per claim: the mean of the trials' logits."""
+        return self.coherent([logit_mean(column) for column in columns(answers)])
+
+    def aggregate(self, run: Run) -> None:
+        """Give a run the pooled answer of its trials."""
+        for claim, probability in zip(run.claims, self.pool(run.answering), strict=True):
+            if probability != claim.probability:  # a calibration holds only for what it was made of
+                claim.probability, claim.calibrated_probability, run.calibration = probability, None, None
+
+    def calibrate(self, run: Run, fit: Fit) -> None:
+        """Give each claim of a pooled run its calibrated probability."""
+        raw = [claim.probability or 0.0 for claim in run.claims]
+        fitted = [
+            fit.apply(p, run.category, c.market_price if c.prior is None else c.prior, c.prior is not None)
+            for c, p in zip(run.claims, raw, strict=True)
+        ]
+        # Normalising again would change the last digits.
+        for claim, p in zip(run.claims, fitted if fitted == raw else self.coherent(fitted), strict=True):
+            claim.calibrated_probability = p
+
+    def disagree(self, answers: Sequence[Answer]) -> bool:
+        """Whether these trials differ enough to be worth more."""
+        return any(round(max(column) - min(column), 9) > MAX_AGREEING_GAP for column in columns(answers))
+
+    def headline(self, run: Run) -> str:
+        """The pooled answer and the spread of the trials, in Markdown."""
+        return "\n".join(
+            f"- {markdown_literal(t.label)}: {figure(run, n)}" for n, t in enumerate(run.targets)
+        )
+
+    def implied(self, targets: Sequence[Target], index: int) -> dict[int, int]:
+        """The outcomes that follow from that of one target, by position."""
+        return {}
+
+    def doubt(self, target: Target) -> str | None:
+        """Why an outcome that is allowed may still be a slip."""
+        return None
+
+    def score(self, run: RunHead) -> float | None:
+        """The Brier score of a run, or None while no claim has both a probability and an outcome."""
+        pairs = [(claim.probability, claim.outcome) for claim in run.claims]
+        errors = [(p - y) ** 2 for p, y in pairs if p is not None and isinstance(y, int)]
+        return fmean(errors) if errors else None
+
+
+def columns(answers: Sequence[Answer]) -> list[tuple[float, ...]]:
+    """For each claim, what each trial said."""
+    if not answers:
+        raise ValueError("there is no trial to pool")
+    return list(zip(*(answer.numbers for answer in answers), strict=True))
+
+
+def figure(run: Run, index: int) -> str:
+    """One claim's probability, with the spread of the trials."""
+    n, (low, high) = len(run.answering), run.spread(index)
+    spread = f", from {percent(low)} to {percent(high)}" if high > low else ", in agreement" if n > 1 else ""
+    return f"**{percent(run.claims[index].probability or 0)}** ({count(n, 'trial')}{spread})"

@@ -1,0 +1,58 @@
+"""Exclusive options."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from statistics import fmean
+from typing import TYPE_CHECKING
+
+from llmforecast.core.belief import Answer, Belief
+from llmforecast.core.errors import ReplyError
+from llmforecast.core.kinds.base import Kind, columns
+from llmforecast.core.probability import clip
+
+if TYPE_CHECKING:
+    from llmforecast.core.question import Question, Target
+
+PRIOR_SLACK = 0.1  # prices seldom sum to exactly 1
+
+
+class Options(Kind):
+    """Targets of which one comes true, so their probabilities sum to 1."""
+
+    name = "options"
+    instructions = (
+        "Exactly one target will come true. Give one probability per target, summing to 1, and leave some\n"
+        "weight for surprises. Your base rate is about the favourite; in the evidence, name the target."
+    )
+    rule = "sum to 1"
+    caption, noun, exclusive = "Exactly one option comes true.", "Option", True
+
+    def check_question(self, question: Question) -> None:
+        priors = [target.prior for target in question.targets]
+        total = sum(filter(None, priors))
+        if len(priors) < 2:
+            raise ValueError("Give at least two options")
+        if total - 1 > PRIOR_SLACK or (None not in priors and 1 - total > PRIOR_SLACK):
+            raise ValueError(f"The priors of exclusive options should sum to 1, not {total:.3g}")
+
+    def check_outcomes(self, targets: Sequence[Target]) -> None:
+        if sum(target.outcome == 1 for target in targets) > 1:
+            raise ValueError("two of its exclusive options have the outcome 1")
+
+    def check_reply(self, belief: Belief, question: Question) -> None:
+        super().check_reply(belief, question)
+        if not any(belief.probabilities):
+            raise ReplyError("probabilities should sum to 1")
+
+    def coherent(self, probabilities: Sequence[float]) -> list[float]:
+        total = math.fsum(probabilities)
+        return [p / total for p in probabilities]
+
+    def pool(self, answers: Sequence[Answer]) -> list[float]:
+        """The normalised geometric mean."""
+        return self.coherent([math.exp(fmean(math.log(clip(p)) for p in said)) for said in columns(answers)])
+
+    def implied(self, targets: Sequence[Target], index: int) -> dict[int, int]:
+        return {other: 0 for other in range(len(targets)) if other != index and targets[index].outcome == 1}

@@ -1,0 +1,43 @@
+"""Yes or no."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from llmforecast.core.belief import Belief
+from llmforecast.core.errors import ReplyError
+from llmforecast.core.kinds.base import Kind, figure
+from llmforecast.core.probability import clip
+from llmforecast.core.replies import PROBABILITY, Schema
+
+if TYPE_CHECKING:
+    from llmforecast.core.question import Question
+    from llmforecast.core.records import Run
+
+
+class YesNo(Kind):
+    """One probability, held to a range that widens to take in a more extreme prior."""
+
+    name = "yes_no"
+    instructions = ""
+    field, field_hint = "probability", "<the probability of YES, from 0 to 1 and never a percentage>"
+    partial = "answer_yes_no.html"
+
+    def schema(self, question: Question, *, exact: bool) -> Schema:
+        return PROBABILITY
+
+    def check_reply(self, belief: Belief, question: Question) -> None:
+        if belief.probability is None:
+            raise ReplyError("probability is missing")
+
+    def bounds(self, question: Question, clamp: float) -> tuple[float, float]:
+        prior = 0.5 if question.prior is None else question.prior
+        return min(clamp, prior), max(1 - clamp, prior)
+
+    def constrain(self, belief: Belief, question: Question, clamp: float) -> list[str]:
+        (stated,) = belief.numbers
+        held = belief.probability = clip(stated, *self.bounds(question, clamp))
+        return [] if held == stated else [f"The probability {stated:g} was held to {held:g}."]
+
+    def headline(self, run: Run) -> str:
+        return f"Forecast: {figure(run, 0)}"

@@ -1,0 +1,30 @@
+"""The arithmetic of probabilities. Plain Python, so a forecast loads no numpy."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from statistics import fmean
+
+EPSILON = 1e-4
+
+
+def clip(p: float, low: float = EPSILON, high: float = 1 - EPSILON) -> float:
+    if not 0 <= p <= 1:
+        raise ValueError(f"{p} is not a probability")
+    return min(max(p, low), high)
+
+
+def logit(p: float) -> float:
+    """ln(p / (1 - p)), with p kept `EPSILON` away from 0 and 1."""
+    p = clip(p)
+    return math.log(p / (1 - p))
+
+
+def sigmoid(x: float) -> float:
+    return 1 / (1 + math.exp(-x)) if x >= 0 else math.exp(x) / (1 + math.exp(x))
+
+
+def logit_mean(ps: Sequence[float]) -> float:
+    """sigmoid(mean(logit(p))), the geometric mean of the odds. It stays within the range of `ps`."""
+    return clip(sigmoid(fmean(map(logit, ps))), min(ps), max(ps))

@@ -1,0 +1,106 @@
+"""Loading and rendering prompts, which are Jinja templates."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from contextlib import suppress
+from datetime import date, datetime
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from llmforecast.core import clock
+from llmforecast.core.errors import ConfigError
+from llmforecast.core.question import Question
+from llmforecast.core.text import count, decode, untrusted
+
+_DATE_FORMS = ("%Y-%m-%d", "%B %d %Y", "%d %B %Y", "%b %d %Y", "%d %b %Y")
+_DATE = re.compile(r"\b(?:20\d\d-\d\d-\d\d|(?:[A-Z][a-z]+ \d\d?,?|\d\d? [A-Z][a-z]+) 20\d\d)\b")
+_YEAR = re.compile(r"(?<![\d$.,])20\d\d(?![\d%]|[.,]\d)")
+
+
+def from_today(when: date | datetime, today: date) -> str:
+    days = ((when.date() if isinstance(when, datetime) else when) - today).days
+    return "today" if days == 0 else count(abs(days), "day") + (" from today" if days > 0 else " ago")
+
+
+def landmarks(text: str, today: date) -> list[tuple[str, date]]:
+    """The days that a question mentions. Models miscount days, and which one is the deadline is theirs to judge."""
+    found: dict[str, date] = {}
+    for written in _DATE.findall(text):
+        for form in _DATE_FORMS:
+            with suppress(ValueError):
+                found[written] = datetime.strptime(written.replace(",", ""), form).date()  # noqa: DTZ007
+    for year in map(int, _YEAR.findall(_DATE.sub(" ", text))):
+        if year > today.year:
+            found[f"The start of {year}"] = date(year, 1, 1)
+        if year >= today.year:
+            found[f"The end of {year}"] = date(year, 12, 31)
+    return list(found.items())[:6] or [(f"The end of {today.year}", date(today.year, 12, 31))]
+
+
+def question_context(question: Question) -> dict[str, Any]:
+    """What every template about a question may use."""
+    today = question.as_of or clock.today()
+    return {
+        "question": question,
+        "today": today,
+        "landmarks": landmarks(f"{question.text}\n{question.resolution_criteria}", today),
+        "priors": [f"{t.label}: {t.prior:.4g}" for t in question.targets if t.prior is not None],
+    }
+
+
+def prompts_hash(texts: dict[str, str]) -> str:
+    return hashlib.sha256(repr(texts).encode()).hexdigest()[:12]
+
+
+def _read(path: Path) -> str:
+    try:
+        return decode(path.read_bytes())
+    except OSError as error:
+        raise ConfigError(f"Cannot read {path}: {error.strerror or error}.") from None
+
+
+class Prompts:
+    """The templates in `packaged`, each replaced by its namesake in the user's `folder` if there is one."""
+
+    def __init__(self, packaged: Path, folder: Path | None = None) -> None:
+        texts = {path.name: _read(path) for path in sorted(packaged.glob("*.md"))}
+        self.own = {name: _read(folder / name) for name in texts if folder and (folder / name).is_file()}
+        if folder and not self.own:
+            raise ConfigError(f"{folder} holds no prompt: copy those you want to change from {packaged}.")
+        texts |= self.own
+        self.hash = prompts_hash(texts)
+        self._templates = jinja2.Environment(
+            loader=jinja2.DictLoader(texts),
+            undefined=jinja2.StrictUndefined,
+            trim_blocks=True,
+            keep_trailing_newline=True,
+            auto_reload=False,
+        )
+        self._templates.filters.update(untrusted=untrusted, from_today=from_today, number="{:.6g}".format)
+        for name in self.own:
+            self._template(name)
+
+    @classmethod
+    @cache
+    def beside(cls, module_file: str) -> Prompts:
+        """The templates in the folder `prompts` beside a module."""
+        return cls(Path(module_file).parent / "prompts")
+
+    def render(self, name: str, /, **values: Any) -> str:
+        try:
+            return self._template(f"{name}.md").render(values).strip()
+        except jinja2.TemplateError as error:
+            raise ConfigError(f"The prompt {name}.md cannot be filled in: {error}.") from None
+
+    def _template(self, file: str) -> jinja2.Template:
+        try:
+            return self._templates.get_template(file)
+        except jinja2.TemplateSyntaxError as error:
+            raise ConfigError(
+                f"The prompt {file} has an error on line {error.lineno}: {error.message}"
+            ) from None

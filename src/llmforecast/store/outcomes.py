@@ -1,0 +1,229 @@
+"""A question's one resolution: how its runs share it, and the one function that writes it."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import date, timedelta
+from pathlib import Path
+
+from llmforecast.core import clock
+from llmforecast.core.errors import InputError
+from llmforecast.core.fields import OUTCOME_WORDS, OutcomeValue
+from llmforecast.core.question import Claim, Target, normalised
+from llmforecast.core.records import RunHead
+from llmforecast.core.text import one_line
+from llmforecast.store.files import parse_json, read_run, read_text, write_atomically
+from llmforecast.store.locks import run_lock
+
+
+@dataclass(frozen=True)
+class NewOutcome:
+    """An outcome to record, or None to reopen. With no date, a new one is dated today unless it is `undated`."""
+
+    outcome: OutcomeValue
+    on: date | None = None
+    undated: bool = False
+
+
+@dataclass(frozen=True)
+class Change:
+    """One outcome that was written. `target` and `label` are None for yes or no; `implied_by` is a label."""
+
+    target: str | None
+    label: str | None
+    outcome: OutcomeValue
+    resolved_on: date | None
+    replaced: OutcomeValue
+    replaced_on: date | None
+    implied_by: str | None = None
+
+
+@dataclass(frozen=True)
+class Resolution:
+    """The first run as it now stands, what changed in any file, and the ids of the question's runs."""
+
+    run: RunHead
+    changes: list[Change]
+    run_ids: list[str]
+
+    def doubts(self) -> list[str]:
+        """What is allowed, but may be a slip."""
+        run, found = self.run, []
+        for change in self.changes:
+            if change.implied_by or change.resolved_on is None:
+                continue
+            if change.resolved_on < run.date:
+                found.append(
+                    f"It resolved before the forecast of {run.date}, which may have known the answer."
+                )
+            found += [
+                f"{t.label!r} {why}."
+                for t in run.targets
+                if t.label == change.label and (why := run.rules.doubt(t))
+            ]
+        return list(dict.fromkeys(found))
+
+
+def share_outcomes(runs: Sequence[RunHead]) -> None:
+    """Give each run of one question the outcomes that any of them holds, in memory. They come oldest first."""
+    for group in _askings(runs) if len(runs) > 1 else [runs]:
+        files, conflict = [run.path for run in group if run.path], _share(group) if len(group) > 1 else None
+        for run in group:
+            run.info.question_files, run.info.conflict = files, conflict
+
+
+def _askings(runs: Sequence[RunHead]) -> Iterator[list[RunHead]]:
+    """Words such as "this week" can be asked anew: with no close or market, once they have resolved."""
+    group: list[RunHead] = []
+    ended = date.max
+    for run in sorted(runs, key=lambda run: run.date):
+        days = [claim.resolved_on if claim.outcome is not None else None for claim in run.claims]
+        own_end = max(day or date.max for day in days)
+        if ended < run.date <= own_end and not any(run.close_of(c) or c.market for c in run.claims):
+            yield group
+            group, ended = [], date.max
+        group.append(run)
+        ended = min(ended, own_end) if own_end >= group[0].date else ended
+    yield group
+
+
+def _share(runs: Sequence[RunHead]) -> str | None:
+    """Fill in what each run lacks. Where the files disagree, each keeps its own, and this says what is wrong."""
+    known: dict[str, tuple[Claim, RunHead]] = {}
+    for run in runs:
+        for label, claim in run.claims_by_label.items():
+            if (
+                claim.outcome is not None
+                and known.setdefault(label, (claim, run))[0].outcome != claim.outcome
+            ):
+                return _conflict(known[label], (claim, run))
+    for label, (claim, run) in known.items():
+        labels = list(run.claims_by_label)
+        for index, outcome in run.rules.implied(run.targets, labels.index(label)).items():
+            other = known.get(normalised(run.targets[index].label))
+            if other and other[1] is not run and other[0].outcome not in (outcome, "void"):
+                return _conflict((claim, run), other)
+    for run in runs:
+        for label, claim in run.claims_by_label.items():
+            if claim.outcome is None and label in known:
+                claim.outcome, claim.resolved_on = known[label][0].outcome, known[label][0].resolved_on
+    return None
+
+
+def _conflict(*sides: tuple[Claim, RunHead]) -> str:
+    said = "; ".join(
+        f"{run.path.name if run.path else run.id} says {OUTCOME_WORDS[claim.outcome]}"
+        + (f" for {claim.label!r}" if isinstance(claim, Target) else "")
+        for claim, run in sides
+    )
+    run = sides[0][1]
+    return (
+        f"The outcomes of {one_line(run.question, 80)!r} conflict ({said}), so it is not scored. "
+        f"Settle it with `llmforecast resolve {run.id}`."
+    )
+
+
+def set_outcomes(
+    paths: Sequence[Path], answers: Mapping[str | None, NewOutcome], *, overwrite: bool = False
+) -> Resolution:
+    """Record answers, and all that they imply, in a question's files. A contradiction changes nothing.
+
+    A key is a target's id or label in the first file, or None for the question as a whole.
+    """
+    paths = list(dict.fromkeys(path.resolve() for path in paths))  # a link stays a link
+    runs = [read_run(path, RunHead) for path in paths]
+    labels = [normalised(target.label) for target in runs[0].targets] or [""]
+    asked = {
+        labels[n]: answer for name, answer in answers.items() for n in _claims_meant(runs[0], name, answer)
+    }
+    for run in runs:
+        _apply(run, asked, overwrite)  # so that any contradiction is raised before the first write
+    changes: dict[str, Change] = {}
+    for place, path in enumerate(paths):
+        with run_lock(path):
+            run = runs[place] = read_run(path, RunHead)
+            if made := _apply(run, asked, overwrite):
+                _save(path, made)
+        for change in made.values():
+            label = normalised(change.label or "")
+            if label not in changes or (changes[label].replaced is None and change.replaced is not None):
+                changes[label] = change
+    in_order = [changes[label] for label in labels if label in changes]
+    return Resolution(runs[0], in_order, list(dict.fromkeys(run.id for run in runs)))
+
+
+def implications(run: RunHead) -> dict[int, tuple[int, Target]]:
+    """By position, each outcome that follows from another target's and is not recorded so, with that target."""
+    found: dict[int, tuple[int, Target]] = {}
+    for place, source in enumerate(run.targets):
+        for index, outcome in run.rules.implied(run.targets, place).items():
+            if run.targets[index].outcome not in (outcome, "void"):
+                found.setdefault(index, (outcome, source))
+    return found
+
+
+def _claims_meant(run: RunHead, name: str | None, answer: NewOutcome) -> Sequence[int]:
+    if name is None and (len(run.claims) == 1 or answer.outcome in ("void", None)):
+        return range(len(run.claims))
+    if not run.targets:
+        raise InputError(f"Run {run.id} is a yes/no question, with no targets: leave out `target`.")
+    choices = one_line(", ".join(f"{target.id} ({target.label})" for target in run.targets), 400)
+    if name is None:
+        raise InputError(f"Run {run.id} has several targets: name one with `target`.\nThey are {choices}.")
+    wanted = name.strip().casefold()
+    by_id = [index for index, target in enumerate(run.targets) if target.id.casefold() == wanted]
+    by_label = [index for index, target in enumerate(run.targets) if target.label.casefold() == wanted]
+    if wanted.startswith(("id:", "label:")) and not (by_id or by_label):
+        field, _, value = wanted.partition(":")
+        by_id = [i for i, target in enumerate(run.targets) if getattr(target, field).casefold() == value]
+    found = sorted({*by_id, *by_label})
+    if len(found) > 1:
+        raise InputError(f"{name!r} names more than one target: write id:{name} or label:{name}.")
+    if not found:
+        raise InputError(f"Run {run.id} has no target {one_line(name, 60)!r}.\nChoose from {choices}.")
+    return found
+
+
+def _apply(run: RunHead, answers: Mapping[str, NewOutcome], overwrite: bool) -> dict[int, Change]:
+    """Change the run in memory. `answers` are by label, and the changes by position."""
+    labels = [normalised(target.label) for target in run.targets] or [""]
+    asked, changes = {n: answers[label] for n, label in enumerate(labels) if label in answers}, {}
+    for index, answer in asked.items():
+        claim = run.claims[index]
+        differs = answer.outcome != claim.outcome or answer.on not in (None, claim.resolved_on)
+        if differs and (claim.outcome is None or overwrite):
+            changes[index] = _change(run, index, answer)
+    for index, (outcome, source) in implications(run).items():
+        if (target := run.targets[index]).outcome is not None or index in asked:
+            raise InputError(
+                f"{target.label!r} cannot be {OUTCOME_WORDS[target.outcome]} while {source.label!r} is "
+                f"{OUTCOME_WORDS[source.outcome]}, so nothing was changed.\n"
+                f"To start again: `llmforecast resolve {run.id} --outcome open`"
+            )
+        changes[index] = _change(
+            run, index, NewOutcome(1 if outcome else 0, source.resolved_on), source.label
+        )
+    return changes
+
+
+def _change(run: RunHead, index: int, answer: NewOutcome, implied_by: str | None = None) -> Change:
+    claim = run.claims[index]
+    if answer.on and answer.on > clock.today() + timedelta(days=1):  # it is tomorrow east of UTC
+        raise InputError(f"{answer.on} is in the future: give the day on which the answer became known.")
+    on = None if answer.outcome is None else answer.on or (None if answer.undated else clock.today())
+    target, label = (claim.id, claim.label) if isinstance(claim, Target) else (None, None)
+    change = Change(target, label, answer.outcome, on, claim.outcome, claim.resolved_on, implied_by)
+    claim.outcome, claim.resolved_on = answer.outcome, on
+    return change
+
+
+def _save(path: Path, changes: Mapping[int, Change]) -> None:
+    """Edit the JSON itself, in its own format: the record types would drop what they do not know."""
+    data = parse_json(read_text(path), path)
+    claims = data.get("targets") or [data]
+    for index, change in changes.items():
+        claims[index] |= {"outcome": change.outcome, "resolved_on": change.resolved_on}
+    text = json.dumps(data, indent=2, ensure_ascii=False, default=date.isoformat) + "\n"
+    write_atomically(path, text.encode("utf-8", "backslashreplace").decode())  # keeps lone surrogates

@@ -1,0 +1,125 @@
+"""What makes a batch's work the same as before, and what it says before paying again."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from llmforecast import Question
+from llmforecast.agent import services
+from llmforecast.agent.resume import Job
+from llmforecast.core.question import make_question
+from llmforecast.providers.deepseek import DeepSeekProvider
+from llmforecast.testing import belief
+from tests.servers.models import ChatServer
+from tests.servers.search import TavilyServer
+
+FORMATS = Path(__file__).parents[1] / "formats"
+BATCH = ("batch", "questions.csv", "--search", "none", "--trials", 1)
+SHORT = ("--label", "short", "--max-steps", 3, "--prompts", "prompts")
+
+
+def brain(call):
+    return belief([0.6, 0.4] if "Targets" in call.messages[0][1] else 0.3) if call.wants_json else "So."
+
+
+@pytest.fixture(params=["format 1", "today"])
+def done(request, cli, home, deepseek):
+    """A home with two finished batches: those that the first release made, or the same made now."""
+    shutil.copytree(FORMATS / "format_1_batch", home, dirs_exist_ok=True)
+    deepseek.brain = brain
+    if request.param == "today":
+        shutil.rmtree(home / "runs")
+        assert (cli(*BATCH).code, cli(*BATCH, *SHORT).code) == (0, 0)
+        deepseek.calls.clear()
+    return {path: path.read_bytes() for path in home.glob("runs/*.json")}
+
+
+def test_keys_are_what_stored_runs_hold():
+    assert Job(Question(text="Will the canal freeze?")).resume_key == "0b9387ee5ef9"
+    assert (
+        Job(make_question("Who?", options=["A", "B"], prior=[0.2, 0.8]), label="x").resume_key
+        == "8c46a8a7cfaf"
+    )
+    assert Job(Question(text="Any"), key="polymarket:1:prior").resume_key == "c1e25c5900fc"
+
+
+def test_an_upgrade_forecasts_nothing_again(done, cli, home, deepseek, monkeypatch):
+    shutil.copytree(services.PROMPTS, home / "new")
+    (home / "new" / "system.md").write_text("New words.")
+    monkeypatch.setattr(services, "PROMPTS", home / "new")
+    for name, value in {"model": "deepseek-v4-pro", "max_steps": 30, "thinking": "low"}.items():
+        monkeypatch.setattr(DeepSeekProvider, name, value)
+    shutil.copy(FORMATS / "format_1" / "library.sqlite", home)
+    for flags in ((), SHORT):
+        assert "0 questions to do" in cli(*BATCH, *flags, "--dry-run").out
+        again = cli(*BATCH, *flags)
+        assert "kept as done, though --model was deepseek-flash and is now deepseek-v4-pro" in again.err
+        assert (again.code, deepseek.calls) == (0, [])
+    assert {path: path.read_bytes() for path in home.glob("runs/*.json")} == done
+
+
+def test_naming_a_default_or_renaming_a_file_changes_nothing(done, cli, deepseek):
+    for n, path in enumerate(done):
+        path.rename(path.with_name(f"mine{n}.json"))
+    assert cli(*BATCH, "--provider", "deepseek", "--max-steps", 24, "--timeout", 50).code == 0
+    assert deepseek.calls == []
+
+
+def test_more_trials_add_to_a_run(done, cli, home, deepseek):
+    assert [q["trials"] for q in cli(*BATCH, "--trials", 3, "--dry-run", "--json").json["questions"]] == [
+        2,
+        2,
+    ]
+    more = cli(*BATCH, "--trials", 3, "--json")
+    assert "2 questions will be given more trials, since --trials was 1 and is now 3." in more.err
+    assert ({row["trials"] for row in more.json}, len(deepseek.calls)) == ({3}, 2 * (2 + 1))
+    assert [cli(*BATCH, "--trials", n).code for n in (2, "auto", 3)] == [0] * 3
+    assert (len(deepseek.calls), set(home.glob("runs/*.json"))) == (6, set(done))
+
+
+@pytest.mark.parametrize(
+    ("flags", "why"),
+    [
+        (("--clamp", 0.01), "--clamp was 0.05 and is now 0.01"),
+        (("--label", "short", "--prompts", "prompts"), "--max-steps was 3 and is now 24"),
+        (("--label", "short", "--max-steps", 3), "the prompts differ"),
+        (("--label", "new"), "no batch has asked it with this label"),
+    ],
+)
+def test_another_choice_is_paid_for_and_the_reason_comes_first(done, cli, deepseek, flags, why):
+    said = f"2 questions will be forecast and paid for again, since {why}"
+    assert said in cli(*BATCH, *flags, "--dry-run").err
+    err = cli(*BATCH, *flags).err
+    assert (err.index(said) < err.index("0 of 2 done"), len(deepseek.calls)) == (True, 4)
+
+
+def test_an_edited_prompt_is_another_choice(done, cli, home):
+    (home / "prompts" / "repair.md").write_text("Other words.")
+    assert "the prompts differ" in cli(*BATCH, *SHORT, "--dry-run").err
+
+
+def test_a_damaged_run_is_not_silently_paid_for_again(done, cli, deepseek):
+    for path in done:
+        if json.loads(done[path])["targets"]:
+            path.write_text("{")
+    again = cli(*BATCH)
+    assert (again.code, "Mend or delete it" in again.err, deepseek.calls) == (1, True, [])
+
+
+def test_a_dry_run_knows_what_a_server_has_finished(cli, home, serve):
+    server = serve(ChatServer("ollama", brain))
+    (home / "questions.csv").write_text("question\nWill it?\n")
+    cli(*BATCH, "--base-url", server.base_url)
+    assert "0 questions to do" in cli(*BATCH, "--base-url", server.base_url, "--dry-run").out
+
+
+def test_the_first_releases_prompts_still_render(cli, home, deepseek, serve):
+    (home / "old").mkdir()
+    for name, text in json.loads((services.PROMPTS.parent / "format_1_prompts.json").read_bytes()).items():
+        (home / "old" / name).write_text(text)
+    serve(TavilyServer(), "TAVILY")
+    run = cli("forecast", "Q?", "--prompts", "old", "--trials", 1, "--json").json
+    assert (run["status"], run["prompt_hash"]) == ("complete", "6a03344d4beb")
+    assert "lists up to 5 results" in deepseek.calls[0].system
