@@ -119,22 +119,22 @@ class Dispatcher:
         return "\n".join(blocks)
 
     def _record(self, tool: Tool, document: Document, source_id: str) -> str:
-        trial, research = self._trial, self._research
+        trial, research, text = self._trial, self._research, document.text
         if document.id is None:
-            trial.sources[source_id] = Source(
+            source = Source(
                 title=one_line(document.title),
                 url=document.url,
                 query=document.query,
                 published=document.published,
             )
             log.info("%s %s", source_id, document.url)
-        source = trial.sources[source_id]
-        source.read_as = document.read_as or source.read_as
-        trial.stats.n_pages += document.is_page
+        else:
+            source = trial.sources[source_id].model_copy(deep=True)
+        if document.is_page:
+            source.read_as, trial.stats.n_pages = document.read_as, trial.stats.n_pages + 1
         # An audit needs what the model was shown, but some engines' terms limit storing it.
         kept = not tool.web or research.guard or research.services.config.keep_evidence
-        if kept and document.text not in ("", *source.shown):
-            source.shown.append(document.text)
-        return (
-            f"{heading(source_id, source) if tool.web else f'[{source_id}] {source.title}'}\n{document.text}"
-        )
+        if kept and text not in ("", *source.shown):
+            source.shown.append(text)
+        trial.sources[source_id] = source
+        return (heading(source_id, source) if tool.web else f"[{source_id}] {source.title}") + f"\n{text}"

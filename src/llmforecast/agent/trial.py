@@ -19,7 +19,7 @@ from llmforecast.core.errors import ForecastError, ReplyError, StopError, Transi
 from llmforecast.core.events import Listener, Notice, StepTaken
 from llmforecast.core.prompts import question_context
 from llmforecast.core.question import Question
-from llmforecast.core.records import Step, Trial
+from llmforecast.core.records import Source, Step, Trial
 from llmforecast.core.replies import (
     PROBABILITY,
     TEXT,
@@ -101,6 +101,7 @@ class TrialRunner:
         self._model, self._context = research.services.member(number), question_context(research.question)
         self._state = state = self._restored()
         self._trial, self._checked = state.trial, time.monotonic()
+        self._dumps: dict[int, tuple[object, dict[str, Any]]] = {}
         self._portable = True  # whether JSON can hold the messages
         meter = self._meter = Meter(
             slot_meter, research.restore(f"usage {number}", Usage) or state.trial.usage
@@ -163,7 +164,8 @@ class TrialRunner:
 
     async def _act(self) -> None:
         step = self._trial.steps[-1]
-        observation, step.result = await self._dispatcher.call(step.belief)
+        observation, result = await self._dispatcher.call(step.belief)
+        self._trial.steps[-1] = step.model_copy(update={"result": result})
         self._add_user_message(self._render("observation", observation=observation, notes=step.notes))
         self._state.acting = False
 
@@ -274,8 +276,17 @@ class TrialRunner:
     def _checkpoint(self) -> None:
         now, stats = time.monotonic(), self._trial.stats
         stats.seconds, self._checked = round(stats.seconds + now - self._checked, 2), now
-        state = self._state.model_dump(mode="json", exclude=None if self._portable else {"messages"})
+        state = self._state.model_dump(mode="json", exclude={"messages": True, "trial": {"steps", "sources"}})
+        state["messages"] = list(map(vars, self._state.messages)) if self._portable else []
+        state["trial"]["steps"] = list(map(self._dumped, self._trial.steps))
+        state["trial"]["sources"] = {key: self._dumped(source) for key, source in self._trial.sources.items()}
         self._research.journal.put({f"trial {self._number}": state})
+
+    def _dumped(self, part: Step | Source) -> dict[str, Any]:
+        """These are replaced and never changed, so each is dumped once."""
+        if id(part) not in self._dumps:
+            self._dumps[id(part)] = part, part.model_dump(mode="json")
+        return self._dumps[id(part)][1]
 
     def _journal_bill(self) -> None:
         own, run = (meter.usage.model_dump() for meter in (self._meter, self._run_meter))

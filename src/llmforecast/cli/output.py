@@ -19,7 +19,7 @@ from llmforecast.report.prose import note
 
 if TYPE_CHECKING:
     from llmforecast.client import Client
-    from llmforecast.core.events import Progress
+    from llmforecast.core.events import Event, Progress
     from llmforecast.jobs.budget import Spent
 
 _LEVELS = ("DEBUG", "INFO", "WARNING", "WARN", "ERROR", "CRITICAL")
@@ -79,19 +79,26 @@ def quiet_client() -> Client:
 def resumable() -> Iterator[Client]:
     """A client that shows a batch's progress. The whole process is tuned for it, which no library should do."""
     from llmforecast.client import Client
+    from llmforecast.core.events import Started
     from llmforecast.report.progress import EventDisplay
+
+    def listen(event: Event) -> None:
+        if isinstance(event, Started):
+            gc.freeze()  # the SDK is loaded by now, and need not be scanned for garbage again
+        display(event)
 
     _allow_open_files()
     thresholds = gc.get_threshold()
     gc.set_threshold(_YOUNG_OBJECTS, 2, 2)
     try:
         with EventDisplay() as display:
-            yield Client(on_event=display)
+            yield Client(on_event=listen)
     except KeyboardInterrupt:
         note("Interrupted. What was paid for is saved: run the same command to go on.")
         raise
     finally:
         gc.set_threshold(*thresholds)
+        gc.unfreeze()
 
 
 def conclude(done: Spent[Progress], where: str) -> None:

@@ -27,7 +27,8 @@ def printable(text: str) -> str:
 
 def one_line(text: str, limit: int = 200) -> str:
     """Printable text on one line of at most `limit` characters."""
-    line = " ".join(printable(text).split())
+    plain = text.isprintable() and "  " not in text  # a plain space is the only printable one
+    line = text.strip() if plain else " ".join(printable(text).split())
     return line if len(line) <= limit else line[: limit - 1].rstrip() + "…"
 
 

@@ -8,9 +8,8 @@ import random
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import TypeVar
-
-from tenacity import AsyncRetrying, RetryCallState
 
 from llmforecast.core.env import setting
 from llmforecast.core.errors import CallTimeoutError, ConfigError, TransientError, UnreachableError
@@ -25,23 +24,12 @@ UNREACHABLE_ATTEMPTS = 3
 MAX_WAIT_SECONDS = 120.0
 
 
-def _transient(state: RetryCallState) -> TransientError | None:
-    error = state.outcome.exception() if state.outcome else None
-    return error if isinstance(error, TransientError) else None
-
-
 def _first_wait() -> float:
     value = setting("LLMFORECAST_RETRY_WAIT") or "1"
     try:
         return max(0.0, float(value))
     except ValueError:
         raise ConfigError(f"LLMFORECAST_RETRY_WAIT must be a number of seconds, not {value!r}.") from None
-
-
-def _wait(state: RetryCallState) -> float:
-    error = _transient(state)
-    backoff = min(_first_wait() * 2.0 ** (state.attempt_number - 1), 30.0) * random.uniform(0.5, 1.0)
-    return max(backoff, (error and error.retry_after) or 0.0)
 
 
 def _allowed_attempts(error: TransientError) -> int:
@@ -78,23 +66,19 @@ async def with_retries(
 
     `check` is called during every wait, and raises to give up.
     """
-
-    async def once() -> T:
-        return await (paced(attempt, pacer, check) if pacer else attempt())
-
-    def again(state: RetryCallState) -> bool:
-        error = _transient(state)
-        if error is None or state.attempt_number >= min(_allowed_attempts(error), at_most or 99):
-            return False
-        log.info("retrying after attempt %d: %s", state.attempt_number, error)
-        return True
-
-    async def sleep(seconds: float) -> None:
-        end = time.monotonic() + seconds
+    number = 0
+    while True:
+        number += 1
+        try:
+            return await (paced(attempt, pacer, check) if pacer else attempt())
+        except TransientError as error:
+            if number >= min(_allowed_attempts(error), at_most or 99):
+                raise
+            log.info("retrying after attempt %d: %s", number, error)
+            backoff = min(_first_wait() * 2.0 ** (number - 1), 30.0) * random.uniform(0.5, 1.0)
+            end = time.monotonic() + max(backoff, error.retry_after or 0.0)
         await asyncio.sleep(0)
-        await wait_until(lambda: end, check)
-
-    return await AsyncRetrying(sleep=sleep, retry=again, wait=_wait, reraise=True)(once)
+        await wait_until(partial(float, end), check)
 
 
 @asynccontextmanager

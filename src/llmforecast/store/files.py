@@ -70,11 +70,13 @@ def write_atomically(path: Path, text: str) -> None:
             draft.unlink()
 
 
-def to_json(data: Any) -> str:
+def to_json(data: Any, indent: int | None = 2) -> str:
     try:
-        return pydantic_core.to_json(data, indent=2, inf_nan_mode="null").decode() + "\n"  # far the quicker
+        return (
+            pydantic_core.to_json(data, indent=indent, inf_nan_mode="null").decode() + "\n"
+        )  # far the quicker
     except pydantic_core.PydanticSerializationError:  # a lone surrogate in outside text
-        return json.dumps(data, indent=2, allow_nan=False) + "\n"
+        return json.dumps(data, indent=indent, allow_nan=False) + "\n"
 
 
 def read_text(path: Path) -> str:

@@ -12,7 +12,7 @@ from typing import Any
 
 from llmforecast.core.errors import InputError, StoreError
 from llmforecast.core.events import ignore
-from llmforecast.store.files import cannot_write
+from llmforecast.store.files import cannot_write, to_json
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +61,7 @@ class Journal:
             self._file = path.open("ab", buffering=0)
             self._file.truncate(self._sound_bytes)
             lines = lines if self._sound_bytes else [{"format": JOURNAL_FORMAT}, changes]
-        data = "".join(json.dumps(line, separators=(",", ":")) + "\n" for line in lines).encode()
+        data = "".join(to_json(line, indent=None) for line in lines).encode()
         while data:
             data = data[self._file.write(data) :]
 
@@ -95,7 +95,10 @@ def _diff(old: Any, new: Any, place: Place) -> Iterator[tuple[Place, Any]]:
         return
     if isinstance(old, dict) and isinstance(new, dict) and old.keys() <= new.keys() and old:
         for key, value in new.items():
-            yield from _diff(old[key], value, (*place, key)) if key in old else [((*place, key), value)]
+            if key not in old:
+                yield (*place, key), value
+            elif old[key] != value:
+                yield from _diff(old[key], value, (*place, key))
     elif isinstance(old, list) and isinstance(new, list) and 0 < len(old) <= len(new):
         for n, value in enumerate(new):
             yield from _diff(old[n], value, (*place, n)) if n < len(old) else [((*place, n), value)]
