@@ -16,7 +16,7 @@ from scipy.special import expit
 from llmforecast import aggregate_forecasts
 from llmforecast.core import clock
 from llmforecast.core.records import Run
-from llmforecast.scoring.demo import demo_ledger
+from llmforecast.scoring.calibrate import demo_ledger
 from llmforecast.scoring.ledger import read_rows
 from llmforecast.stats.holdout import FitData, fit_data
 from llmforecast.stats.platt import Penalty, fit_curve, leave_one_out, refit_without

@@ -1,8 +1,6 @@
 """Where the public names live. The package loads this on first use of one."""
 # ruff: noqa: F401
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from datetime import date, datetime
 from typing import Any

@@ -24,7 +24,6 @@ from llmforecast.core.text import slug
 from llmforecast.jobs.budget import Budget, Spent
 from llmforecast.jobs.runner import Runner
 from llmforecast.store.files import read_run, write_atomically
-from llmforecast.store.locks import BusyError
 from llmforecast.store.outcomes import NewOutcome, Resolution, set_outcomes, share_outcomes
 from llmforecast.store.runs import RunStore, conflicts, load_run
 
@@ -32,12 +31,15 @@ if TYPE_CHECKING:
     from llmforecast.agent.batch import Plan
     from llmforecast.agent.resume import Job
     from llmforecast.core.fit import Fit, Method
-    from llmforecast.markets.selection import Selection
     from llmforecast.markets.settling import Settlement
-    from llmforecast.markets.training import TrainingJobs
+    from llmforecast.markets.training import Selection, TrainingJobs
     from llmforecast.scoring.score import ScoreReport
 
 log = logging.getLogger(__name__)
+_RESOLVED = (
+    "This question has an outcome already (see run {}), and the new run shares it. "
+    "If it is a new question in the same words, give it a `closes_at`."
+)
 
 
 class Client:
@@ -104,41 +106,23 @@ class Client:
         async with services:
             self.emit(Started(services.describe()))
             run = forecaster.new_run(start) if isinstance(start, Question) else start
-            try:
-                with store.claim(run.id) if store else nullcontext():
-                    if run.path:
-                        run = read_run(run.path, Run)
-                        check_same_settings(run, services)
-                    elif store:
-                        self._tell_if_resolved(run)
-                    assert isinstance(run, Run)
-                    await forecaster.finish(run)
-            except BusyError:
-                raise ForecastError(
-                    f"Another process is working on run {run.id}: wait for it, or stop it."
-                ) from None
+            with store.claim(run.id) if store else nullcontext():
+                if run.path:
+                    check_same_settings(run := read_run(run.path, Run), services)
+                elif store and (earlier := self._resolved_before(run)):
+                    self.emit(Notice(_RESOLVED.format(earlier)))
+                run = await forecaster.finish(load_run(run))
         if run.answering:
             return Spent(run, runner.budget)
-        kept = (
-            f"\nWhat was paid for is in {run.path}: `llmforecast runs resume {run.id}` goes on."
-            if run.path
-            else ""
-        )
-        if reason := runner.budget.ended:
-            raise type(reason)(f"{reason}{kept}")
-        raise ForecastError(f"No trial gave an answer. {run.trials[0].error}{kept}")
+        kept = f"\nWhat was paid for is in {run.path}: `llmforecast runs resume {run.id}` goes on."
+        reason = runner.budget.ended or ForecastError(f"No trial gave an answer. {run.trials[0].error}")
+        raise type(reason)(f"{reason}{kept if run.path else ''}")
 
-    def _tell_if_resolved(self, run: RunHead) -> None:
-        earlier = self.store.query(reference=run.question_id, quiet=True).runs
-        if earlier and run.outcome is None:
-            share_outcomes([*earlier, new := run.model_copy(deep=True)])
-            if all(claim.outcome is not None for claim in new.claims):
-                self.emit(
-                    Notice(
-                        f"This question is resolved (see run {earlier[-1].id}), and the new run shares its outcome. "
-                        "If it is a new question in the same words, give it a `closes_at`."
-                    )
-                )
+    def _resolved_before(self, run: RunHead) -> str | None:
+        """The id of an earlier run, if a new one is going to share its outcome."""
+        earlier, new = self.store.query(reference=run.question_id, quiet=True).runs, run.model_copy(deep=True)
+        share_outcomes([*earlier, new])
+        return earlier[-1].id if run.claims[0].outcome != new.claims[0].outcome else None
 
     async def trial(self, question: Question, config: Config, limits: Limits) -> Trial:
         """One trial, which is not saved. A failed one is returned, but what stops all work is raised."""
@@ -193,7 +177,7 @@ class Client:
         @cache
         def saved() -> SavedRuns | None:
             with suppress(*[ConfigError] * dry_run):  # the work can be listed without a key
-                return SavedRuns(self.store, Services(config, self.home), quiet=True)
+                return SavedRuns(self.store, Services(config, self.home))
             return None
 
         return await find_work(

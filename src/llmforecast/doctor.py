@@ -1,7 +1,5 @@
 """Checking, without paying for tokens, that a forecast could be made."""
 
-from __future__ import annotations
-
 from collections.abc import Coroutine
 from dataclasses import dataclass, replace
 from pathlib import Path

@@ -1,7 +1,5 @@
 """A scripted model and a fixed search engine, to run the real loop offline."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any

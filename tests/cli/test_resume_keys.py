@@ -79,6 +79,11 @@ def test_more_trials_add_to_a_run(done, cli, home, deepseek):
     assert (len(deepseek.calls), set(home.glob("runs/*.json"))) == (6, set(done))
 
 
+def test_trials_added_after_the_outcome_are_pointed_out(done, cli):
+    cli("resolve", min(path for path in done if "lock" in path.name), "--outcome", "yes")
+    assert "after the outcome was known" in cli(*BATCH, "--trials", 2).err
+
+
 @pytest.mark.parametrize(
     ("flags", "why"),
     [

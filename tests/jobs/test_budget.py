@@ -9,7 +9,7 @@ from llmforecast.core.errors import CallTimeoutError, ConfigError, LimitError
 from llmforecast.core.usage import Usage
 from llmforecast.jobs.budget import Budget, Meter
 from llmforecast.jobs.runner import Runner
-from llmforecast.store.locks import BusyError
+from llmforecast.store.files import BusyError
 
 
 async def pay(meter, worst, cost, turns=1):
@@ -102,7 +102,7 @@ def test_a_job_that_another_process_holds_is_tried_again_later():
     async def work(rank, job):
         seen.append(job)
         if seen == ["held"]:
-            raise BusyError
+            raise BusyError("held")
         return "reused"
 
     assert asyncio.run(Runner(Limits(concurrency=1)).run(["held", "free"], work)).reused == 2

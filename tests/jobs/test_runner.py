@@ -9,8 +9,7 @@ import pytest
 from llmforecast.core.config import Limits
 from llmforecast.jobs.budget import Meter
 from llmforecast.jobs.runner import Runner
-from llmforecast.store.files import ensure_writable, write_atomically
-from llmforecast.store.locks import LOCKS
+from llmforecast.store.files import LOCKS, ensure_writable, write_atomically
 from llmforecast.store.runs import RunStore
 
 

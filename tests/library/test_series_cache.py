@@ -10,8 +10,7 @@ from hypothesis import strategies as st
 from llmforecast.core.errors import InputError, ServiceError
 from llmforecast.library.series import SeriesCache, describe
 from llmforecast.sources import dbnomics, fred, yahoo
-from llmforecast.sources.series import NoSeriesError, NoVintageError, SourceDownError, Split
-from llmforecast.sources.series_source import SeriesSource
+from llmforecast.sources.series import NoSeriesError, NoVintageError, SeriesSource, SourceDownError, Split
 from tests.servers.base import Response, Server
 from tests.servers.series import (
     TODAYS_NAME,

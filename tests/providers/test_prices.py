@@ -4,7 +4,7 @@ import pytest
 
 from llmforecast.core import clock
 from llmforecast.core.usage import Usage
-from llmforecast.providers.prices import list_price
+from llmforecast.providers.catalog import list_price
 
 USAGE = Usage(input_tokens=100_000, cached_tokens=40_000, output_tokens=10_000)
 

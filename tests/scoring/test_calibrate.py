@@ -10,8 +10,7 @@ from hypothesis import strategies as st
 from llmforecast.core.errors import InputError
 from llmforecast.core.fit import ForecastRow
 from llmforecast.core.probability import sigmoid
-from llmforecast.scoring.calibrate import calibrate_rows, cautions, make_fit
-from llmforecast.scoring.demo import demo_ledger
+from llmforecast.scoring.calibrate import calibrate_rows, cautions, demo_ledger, make_fit
 from llmforecast.scoring.ledger import Ledger
 from llmforecast.stats import holdout, shrunk
 from llmforecast.stats.holdout import fit_data

@@ -10,7 +10,7 @@ from llmforecast.core.errors import ConfigError
 from llmforecast.search.base import Page, SearchQuery
 from llmforecast.search.dating import latest, periods_in_path
 from llmforecast.search.folder import FolderSearch
-from llmforecast.search.index import Document, Index
+from llmforecast.search.offline import Document, Index
 from tests.search.asking import read, search
 from tests.search.test_extract import pdf
 

@@ -7,7 +7,7 @@ from functools import cache
 import pytest
 
 from llmforecast.core.errors import ConfigError
-from llmforecast.selfcast.isolation import choose_sandbox
+from llmforecast.selfcast.sandbox import choose_sandbox
 
 
 @cache

@@ -15,8 +15,7 @@ from pathlib import Path
 import pytest
 
 from llmforecast.core.errors import ConfigError, ServiceError
-from llmforecast.selfcast.isolation import Bubblewrap, Unprotected, choose_sandbox, system_python
-from llmforecast.selfcast.sandbox import MB, Limits
+from llmforecast.selfcast.sandbox import MB, Bubblewrap, Limits, Unprotected, choose_sandbox, system_python
 from tests.selfcast.sandboxes import real_sandbox
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the sandbox needs Linux")
@@ -265,7 +264,7 @@ def test_nothing_survives_the_caller(box, number):
     mark = secrets.token_hex(8)
     caller = f"""
 import asyncio, signal
-from llmforecast.selfcast.isolation import choose_sandbox
+from llmforecast.selfcast.sandbox import choose_sandbox
 signal.signal(signal.SIGINT, signal.default_int_handler)
 asyncio.run(asyncio.run(choose_sandbox(False)).run({lingering(mark)!r}))
 """

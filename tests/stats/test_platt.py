@@ -6,7 +6,7 @@ from scipy.optimize import minimize
 from scipy.special import expit
 
 from llmforecast.core.fit import ForecastRow
-from llmforecast.scoring.demo import demo_ledger
+from llmforecast.scoring.calibrate import demo_ledger
 from llmforecast.stats.holdout import fit_data
 from llmforecast.stats.platt import Penalty, fit_curve, leave_one_out, logits, refit_without, separated
 

@@ -1,7 +1,5 @@
 """Many forecasts: what a batch would do and cost, and doing it."""
 
-from __future__ import annotations
-
 import logging
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -81,7 +79,7 @@ async def forecast_all(
     work: Sequence[tuple[Forecaster, Job]], runner: Runner, on_run: Callable[[int, RunHead], None]
 ) -> Progress:
     """Finish every job, in order as far as concurrency allows. `on_run` gets each run with its job's index."""
-    saved = {f: SavedRuns(f.store, f.services, brief=f.brief, quiet=True) for f in dict(work) if f.store}
+    saved = {f: SavedRuns(f.store, f.services, brief=f.brief) for f in dict(work) if f.store}
     matches = [saved[forecaster].find(job) for forecaster, job in work]
     for notice in _notices(matches):
         work[0][0].emit(Notice(notice))

@@ -1,7 +1,5 @@
 """The briefing. Code writes its numbers and its links, so that a model can get neither wrong."""
 
-from __future__ import annotations
-
 import re
 from urllib.parse import quote
 

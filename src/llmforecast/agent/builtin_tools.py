@@ -1,7 +1,5 @@
 """The tools that come with the package: web search, reading, the library, and time series."""
 
-from __future__ import annotations
-
 import logging
 import re
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """Checking what a belief cites against what its trial retrieved."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 

@@ -1,7 +1,5 @@
 """One forecast, in stages: trials, pool, calibrate, brief, save."""
 
-from __future__ import annotations
-
 import asyncio
 import secrets
 from collections import Counter
@@ -29,7 +27,7 @@ from llmforecast.core.version import VERSION
 from llmforecast.jobs.budget import Meter
 from llmforecast.jobs.runner import Runner
 from llmforecast.jobs.tasks import gather_or_cancel
-from llmforecast.providers.training import hindsight_warning
+from llmforecast.providers.catalog import hindsight_warning
 from llmforecast.store.evidence import Evidence, add_evidence
 from llmforecast.store.files import ensure_writable
 from llmforecast.store.fits import load_fit
@@ -140,6 +138,7 @@ class _Forecast:
             self._trials = {
                 n: trial.model_copy(update={"number": n}) for n, trial in enumerate(run.trials, 1)
             }
+        self._was_resolved = bool(run.path) and any(claim.outcome is not None for claim in run.claims)
         self._writer = RunWriter(store, run) if store else None
         self._saving, self._unsaved = asyncio.Lock(), False
         self._first_save: asyncio.Task[None] | None = None
@@ -196,8 +195,9 @@ class _Forecast:
                 self._first_save = asyncio.create_task(self._save_blank())
             owner.emit(TrialStarted(number))
             trial = await TrialRunner(number, self._research, self._meter, meter, owner.emit).run()
-        if not run.as_of and clock.now() - run.created_at > _STALE:
-            trial.warnings.append(f"Some trials were made later than the run's date, on {clock.today()}.")
+        if not run.as_of and (self._was_resolved or clock.now() - run.created_at > _STALE):
+            when = "after the outcome was known" if self._was_resolved else "later than the run's date"
+            trial.warnings.append(f"Some trials were made {when}, on {clock.today()}.")
         self._trials[number] = trial
         self._update_aggregate()
         await self._save()

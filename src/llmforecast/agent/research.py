@@ -1,7 +1,5 @@
 """The searches and pages of one run. Its trials share them, so each is paid for once."""
 
-from __future__ import annotations
-
 import logging
 import math
 import time

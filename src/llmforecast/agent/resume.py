@@ -1,7 +1,5 @@
 """Which saved run a job goes on with: one of the same question, label and chosen settings."""
 
-from __future__ import annotations
-
 import json
 from collections import defaultdict
 from dataclasses import dataclass
@@ -20,6 +18,7 @@ from llmforecast.core.text import digest
 from llmforecast.store.runs import RunStore
 
 _LEARNED_LATER = {"outcome": True, "resolved_on": True, "market_price": True}
+_NO_PART_OF_KEY = {"trials", "prompts_dir"}
 _AGAIN = "forecast and paid for again, since {}"
 _KEPT = "kept as done, though {}. A new `label` forecasts afresh"
 _MORE = "given more trials, since `trials` was {} and is now {}"
@@ -109,11 +108,8 @@ def config_of(run: RunHead, **overrides: Any) -> Config:
     """The settings that go on with a run: its choices, and the model and tools that it has used so far."""
     names = chosen_for(run) | {"provider", "model", "search", "trials", "series"}
     values = {name: run.settings.get(name) for name in names} | {"prompts": run.settings.get("prompts_dir")}
-    return Config.of(
-        **values
-        | ({} if run.settings.get("library") else {"library": False})
-        | {n: v for n, v in overrides.items() if v is not None}
-    )
+    values |= {} if run.settings.get("library") else {"library": False}
+    return Config.of(**values | overrides)
 
 
 def changes(run: RunHead, services: Services) -> dict[str, str]:
@@ -122,14 +118,11 @@ def changes(run: RunHead, services: Services) -> dict[str, str]:
     if run.chosen is None:
         same = run.prompt_hash == _format_1_hash(*services.prompts.own.items())
         then["prompts"] = now.get("prompts") if same else run.prompt_hash
-    return {
-        name: "the prompts differ"
-        if name == "prompts"
-        else f"`{name}` was {then.get(name)} and is now {now.get(name)}"
-        for name in (*now, "prompts")
-        # A server that has yet to say which model it runs has the name "".
-        if name not in ("trials", "prompts_dir") and now.get(name) not in (then.get(name), "")
-    }
+    # A server that has yet to say which model it runs has the name "".
+    names = [name for name in (*now, "prompts") if now.get(name) not in (then.get(name), "")]
+    words = {name: f"`{name}` was {then.get(name)} and is now {now.get(name)}" for name in names}
+    words |= {"prompts": "the prompts differ"}
+    return {name: words[name] for name in names if name not in _NO_PART_OF_KEY}
 
 
 def chosen_changes(run: RunHead, services: Services) -> dict[str, str]:
@@ -160,11 +153,9 @@ def is_finished(run: RunHead, store: RunStore, trials: int | str | None, *, brie
 class SavedRuns:
     """The runs of a folder as they are now, to look jobs up in."""
 
-    def __init__(
-        self, store: RunStore, services: Services, *, brief: bool = True, quiet: bool = False
-    ) -> None:
+    def __init__(self, store: RunStore, services: Services, *, brief: bool = True) -> None:
         self._store, self._services, self._brief = store, services, brief
-        self._now, self.runs = services.describe(), store.query(quiet=quiet).runs
+        self._now, self.runs = services.describe(), store.query(quiet=True).runs
         self._by_key: dict[str | None, list[RunHead]] = defaultdict(list)
         self._by_text: dict[str, set[str]] = defaultdict(set)
         for run in self.runs:
@@ -182,10 +173,8 @@ class SavedRuns:
         reasons = []
         for run in sorted(earlier, key=lambda run: (len(changes(run, self._services)), -run.info.n_answers)):
             trials = now["trials"] if "trials" in chosen | chosen_for(run) else None
-            finished, moved = (
-                is_finished(run, self._store, trials, brief=self._brief),
-                changes(run, self._services),
-            )
+            finished = is_finished(run, self._store, trials, brief=self._brief)
+            moved = changes(run, self._services)
             # Finished work outlasts a new default, but one run is not made by two models.
             other_model = [moved[name] for name in ("model", "provider") if name in moved]
             if why := list(chosen_changes(run, self._services).values()) or ([] if finished else other_model):
@@ -197,10 +186,7 @@ class SavedRuns:
                 return Match(run.id, run, False, _MORE.format(before, trials) if more else None)
         same_text = frozenset(self._by_text.get(normalised(job.question.text), ()))
         reasons += ["no batch has asked it with this label, prior and other details"] if same_text else []
-        mine = {
-            name: now[name]
-            for name in (chosen | {"provider", "model"}) & now.keys() - {"trials", "prompts_dir"}
-        }
+        mine = {name: now[name] for name in (chosen | {"provider", "model"}) & now.keys() - _NO_PART_OF_KEY}
         damaged = [old for old in old_ids if old not in self._by_id and self._store.path_of(old)]
         run_id = damaged[0] if damaged else digest([asked, mine])
         return Match(run_id, notice=_AGAIN.format(reasons[0]) if reasons else None, passed_over=same_text)

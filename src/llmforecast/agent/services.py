@@ -1,7 +1,5 @@
 """The open side of a `Config`: its models, engines and prompts, which forecasts share."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 import math

@@ -1,7 +1,5 @@
 """What a tool is, and the one dispatcher that runs a trial's tools."""
 
-from __future__ import annotations
-
 import logging
 import re
 from collections.abc import Awaitable, Callable, Sequence

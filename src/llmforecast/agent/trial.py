@@ -1,7 +1,5 @@
 """One trial: ask for a belief, act, record. Its whole state goes to the journal after each paid step."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 import time

@@ -1,7 +1,5 @@
 """What a round's submissions are marked against (outcomes, frozen prices, rows asked), and where it is found."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path

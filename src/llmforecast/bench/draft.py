@@ -1,7 +1,5 @@
 """A submission in the making. It is complete from the start, and its numbers are replaced as better ones come."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import date

@@ -1,7 +1,5 @@
 """A folder of submissions as a leaderboard. A file or a round that cannot be used is named and passed over."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field

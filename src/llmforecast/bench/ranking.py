@@ -1,7 +1,5 @@
 """Difficulty-adjusted scores, with intervals, of teams that may have taken part in different rounds."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field

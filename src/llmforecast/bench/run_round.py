@@ -1,7 +1,5 @@
 """From a question set to a submission: the outside view, then fresh prices and series, then the agent."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 import re
@@ -227,7 +225,7 @@ class AgentStage:
             await asyncio.sleep(_SECONDS_BETWEEN_WRITES)
 
     def _saved(self) -> SavedRuns:
-        return SavedRuns(self.store, self._services, brief=False, quiet=True)
+        return SavedRuns(self.store, self._services, brief=False)
 
 
 @dataclass(frozen=True)

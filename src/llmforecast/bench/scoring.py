@@ -1,7 +1,5 @@
 """One submission's raw scores, by ForecastBench's rules."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date

@@ -1,7 +1,5 @@
 """A ForecastBench submission and its rows, in the benchmark's own format, which has no version."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Sequence
 from datetime import date

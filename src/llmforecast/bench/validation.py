@@ -1,7 +1,5 @@
 """Reading a submission that anyone may have written. Every complaint names its row."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress

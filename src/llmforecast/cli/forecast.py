@@ -178,7 +178,7 @@ def run_batch(
 ) -> None:
     """What every command that forecasts many questions does with them: plan or run, then show."""
     from llmforecast.jobs.tasks import run_sync
-    from llmforecast.report.batches import COLUMNS, commonest, result_rows, show_results
+    from llmforecast.report.runs import COLUMNS, commonest, result_rows, show_results
     from llmforecast.store.files import ensure_writable
     from llmforecast.store.table_writer import table_format, write_table
 

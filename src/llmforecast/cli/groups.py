@@ -1,7 +1,5 @@
 """How a group of commands lists them: each with its summary and an example, both from its docstring."""
 
-from __future__ import annotations
-
 import inspect
 import re
 from collections.abc import Iterable

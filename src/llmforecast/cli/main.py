@@ -1,7 +1,5 @@
 """The entry point: the list of commands, and the one handler of errors."""
 
-from __future__ import annotations
-
 import gc
 import logging
 import os

@@ -12,7 +12,7 @@ from llmforecast.core.errors import InputError
 from llmforecast.report.prose import note, warn
 
 if TYPE_CHECKING:
-    from llmforecast.markets.selection import Selection
+    from llmforecast.markets.training import Selection
 
 MarketPrior = Annotated[
     bool, Option(help="Give the forecaster the market's price as its prior. Either way the run records it.")
@@ -85,7 +85,7 @@ def train_markets(
     """
     from llmforecast.core.fields import build
     from llmforecast.markets.listing import split_tags
-    from llmforecast.markets.selection import Selection
+    from llmforecast.markets.training import Selection
 
     if resolve and list_tags:
         raise InputError("Give --resolve or --list-tags, not both.")
@@ -135,7 +135,7 @@ def train_worldcup(
     """
     from llmforecast.core.fields import build
     from llmforecast.markets.listing import split_tags
-    from llmforecast.markets.selection import Matches
+    from llmforecast.markets.training import Matches
 
     if resolve:
         settle_markets(as_json, dry_run=limits.dry_run)

@@ -67,7 +67,7 @@ def show(
     limits=COST,
     config=Flags(
         Config,
-        only=("base_url", "trials", "prompts"),
+        only=("base_url", "timeout", "trials", "prompts"),
         help={
             "base_url": "The run's server again, if its address holds a password, which no run stores.",
             "trials": "Bring the run to this many trials. Default: as many as it was asked for.",

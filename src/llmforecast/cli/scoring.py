@@ -198,9 +198,8 @@ def calibrate(
         _apply(apply, as_json)
         return
 
-    from llmforecast.report.calibration import show_fit
-    from llmforecast.scoring.calibrate import LAM, make_fit
-    from llmforecast.scoring.demo import DESCRIPTION, demo_ledger
+    from llmforecast.report.scores import show_fit
+    from llmforecast.scoring.calibrate import DESCRIPTION, LAM, demo_ledger, make_fit
     from llmforecast.store.fits import fit_path
 
     client, method, lam = quiet_client(), method or "auto", LAM if lam is None else lam
@@ -218,7 +217,7 @@ def calibrate(
 
 
 def _apply(path: Path, as_json: bool) -> None:
-    from llmforecast.report.calibration import show_calibrated
+    from llmforecast.report.scores import show_calibrated
     from llmforecast.scoring.calibrate import calibrate_rows, cautions
     from llmforecast.scoring.ledger import read_rows
     from llmforecast.store.fits import require_fit

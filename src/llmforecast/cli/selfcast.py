@@ -98,7 +98,7 @@ def run(
     """
     from llmforecast.jobs.budget import unpriced
     from llmforecast.jobs.tasks import run_sync
-    from llmforecast.report.batches import commonest
+    from llmforecast.report.runs import commonest
     from llmforecast.report.selfcast import describe_setting, show_plan
     from llmforecast.selfcast.design import make_design
     from llmforecast.selfcast.experiment import Experiment, ExperimentPlan

@@ -1,7 +1,5 @@
 """What a model believes at one step, and what it does next."""
 
-from __future__ import annotations
-
 import json
 from typing import Annotated, Literal
 

@@ -1,7 +1,5 @@
 """The time of day, always in UTC. Call `clock.now()` through the module so that tests can set it."""
 
-from __future__ import annotations
-
 from datetime import UTC, date, datetime, time
 from email.utils import parsedate_to_datetime
 

@@ -1,7 +1,5 @@
 """Settings from the environment, then from `.env` in the current folder."""
 
-from __future__ import annotations
-
 import io
 import os
 from functools import lru_cache

@@ -1,7 +1,5 @@
 """What the library tells a listener while it works."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """The field types of records, and pydantic's reports as one-line errors."""
 
-from __future__ import annotations
-
 import math
 import re
 from datetime import date, datetime

@@ -1,7 +1,5 @@
 """The calibration fit: a public, versioned format. docs/formats.md describes every field."""
 
-from __future__ import annotations
-
 import datetime as dt
 from collections.abc import Iterable
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The arithmetic of probabilities. Plain Python, so a forecast loads no numpy."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from statistics import fmean

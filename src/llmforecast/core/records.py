@@ -1,7 +1,5 @@
 """The run record: a public, versioned format. docs/formats.md describes every field."""
 
-from __future__ import annotations
-
 import datetime as dt
 from collections.abc import Sequence
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """Asking a model for JSON: schemas that every provider accepts, reading the reply, and repairs."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Awaitable, Callable

@@ -1,7 +1,5 @@
 """Keeping outside text as plain text."""
 
-from __future__ import annotations
-
 import codecs
 import hashlib
 import json

@@ -1,7 +1,5 @@
 """CHAMPS scorecards: how a forecast was made, from 0 to 1 per principle. docs/scoring.md has each formula."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """A contest between search engines: the same model, prompts and questions, with the search as the variable."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from functools import partial

@@ -1,7 +1,5 @@
 """The arms of a search contest, and its result: a versioned record, from which every view is drawn."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from datetime import date, datetime
 from typing import Any, Literal

@@ -1,7 +1,5 @@
 """Scoring a search contest. Probabilities are the raw ones, so that no fit favours an arm."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence

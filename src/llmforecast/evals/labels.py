@@ -1,7 +1,5 @@
 """Labelled sets of runs under `eval_runs/`, and setting two of them side by side."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Auditing finished runs: with the outcome in hand, did anything give it away?"""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import date

@@ -1,7 +1,5 @@
 """The one runner of many paid jobs, whatever their kind, and the scheduler that starts their trials."""
 
-from __future__ import annotations
-
 import asyncio
 import heapq
 import itertools
@@ -18,7 +16,7 @@ from llmforecast.core.events import Listener, Progress, ignore
 from llmforecast.core.usage import dollars
 from llmforecast.jobs.budget import Budget, Meter
 from llmforecast.jobs.tasks import gather_or_cancel
-from llmforecast.store.locks import BusyError
+from llmforecast.store.files import BusyError
 
 T = TypeVar("T")
 

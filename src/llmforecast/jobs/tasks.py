@@ -1,7 +1,5 @@
 """Helpers for asyncio: running it from plain code, gathering, threads, and doing identical work once."""
 
-from __future__ import annotations
-
 import asyncio
 import functools
 import threading

@@ -1,7 +1,5 @@
 """The families of dataset questions, and the features of a series' history that each one's odds depend on."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections import defaultdict

@@ -1,7 +1,5 @@
 """A probability for a ForecastBench question from the library alone, with no model call."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass

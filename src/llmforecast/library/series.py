@@ -1,7 +1,5 @@
 """Time series as known on a day, their chances of being above a level, and a summary for a prompt."""
 
-from __future__ import annotations
-
 import asyncio
 import math
 import threading
@@ -21,8 +19,7 @@ from llmforecast.core.text import count, one_line, percent
 from llmforecast.net.services import Connected
 from llmforecast.sources.dbnomics import DBnomics
 from llmforecast.sources.fred import Fred
-from llmforecast.sources.series import DAYS, MONTHS, NoSeriesError, Series
-from llmforecast.sources.series_source import SeriesSource
+from llmforecast.sources.series import DAYS, MONTHS, NoSeriesError, Series, SeriesSource
 from llmforecast.sources.yahoo import Yahoo
 from llmforecast.stats.scores import Floats
 from llmforecast.stats.series_models import EXPLANATIONS, MIN_VALUES, YEARS, choose

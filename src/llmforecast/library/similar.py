@@ -1,7 +1,5 @@
 """Resolved questions that resemble a text, and how often they came out YES."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections import defaultdict

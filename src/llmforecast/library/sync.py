@@ -1,7 +1,5 @@
 """Bringing the library up to date with ForecastBench's rounds and the user's own runs."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime

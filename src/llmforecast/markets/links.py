@@ -1,7 +1,5 @@
 """From a pasted link to a question."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from typing import Any

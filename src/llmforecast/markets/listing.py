@@ -1,7 +1,5 @@
 """Listing Polymarket's open events, and their tags."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Sequence
 from datetime import timedelta

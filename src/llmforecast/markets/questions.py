@@ -1,7 +1,5 @@
 """Turning a market, or an event of several, into a question."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Settling pending runs from their markets. Only a final result becomes an outcome."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field

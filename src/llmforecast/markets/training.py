@@ -1,20 +1,163 @@
-"""The jobs that grow a calibration set: unfinished runs first, then markets that are new."""
+"""Growing a calibration set: which markets belong in it, and their jobs, unfinished runs first."""
 
-from __future__ import annotations
-
+import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from datetime import timedelta
+from functools import partial
+from typing import Self
+
+from pydantic import BaseModel, ConfigDict, PositiveInt, field_validator, model_validator
 
 from llmforecast.agent.resume import Job
+from llmforecast.core import clock
 from llmforecast.core.errors import InputError
+from llmforecast.core.fields import Probability
 from llmforecast.core.question import DEFAULT_CATEGORY, MarketRef, Question
 from llmforecast.core.records import Run, RunHead
-from llmforecast.markets.selection import Selection
+from llmforecast.markets.listing import Days, Dollars, tagged_events
+from llmforecast.markets.questions import market_question
 from llmforecast.sources.gamma import Gamma
-from llmforecast.sources.market import Event
+from llmforecast.sources.market import Event, Market, most_liquid_first
 from llmforecast.store.files import read_run
 from llmforecast.store.runs import RunStore
+
+_CUP_TAG, _CUP_SERIES, _CUP_SLUG = "fifa-world-cup", "11433", "fifwc-"
+_WIN = re.compile(r"Will (.+?) win(?: on \d{4}-\d\d-\d\d)?\?")
+_SIDE_EVENTS = ("-more-markets", "-exact-score", "-halftime-result", "-player-props")
+_END_AFTER_KICK_OFF = timedelta(days=14)
+_NINETY_MINUTES = "Only the first 90 minutes plus stoppage time count: a draw is No, whoever wins afterwards."
+
+
+class Selection(BaseModel):
+    """Competitive yes/no markets, most liquid first. A preset is a subclass."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    tags: tuple[str, ...] = ()
+    category: str = ""
+    min_price: Probability = 0.0
+    max_price: Probability = 1.0
+    min_liquidity: Dollars = 0.0
+    max_liquidity: Dollars | None = None
+    days: Days | None = None
+    exclude_tags: tuple[str, ...] = ()
+    exclude_pattern: str = ""
+    per_event: PositiveInt = 2
+    limit: PositiveInt = 10
+    use_market_prior: bool = True
+
+    @field_validator("exclude_pattern")
+    @classmethod
+    def _compiles(cls, pattern: str) -> str:
+        try:
+            re.compile(pattern)
+        except (re.error, OverflowError, RecursionError) as error:
+            raise ValueError(f"is not a regular expression ({error})") from None
+        return pattern
+
+    @model_validator(mode="after")
+    def _ranges_hold_something(self) -> Self:
+        if self.min_price > self.max_price:
+            raise ValueError(f"`min_price` ({self.min_price:g}) is above `max_price` ({self.max_price:g})")
+        if self.max_liquidity is not None and self.min_liquidity > self.max_liquidity:
+            raise ValueError(f"`min_liquidity` ({self.min_liquidity:g}) is above `max_liquidity`")
+        return self
+
+    async def events(self, gamma: Gamma) -> tuple[list[Event], list[str]]:
+        """The events to choose from, and notes for the user."""
+        # An event is at least as liquid as each of its markets, so only the lower bound can be sent.
+        events, barren = await tagged_events(gamma, self.tags, self.min_liquidity)
+        return events, [f"No open, liquid event has the tag {tag!r}: see `list_tags`." for tag in barren]
+
+    def rank(self, market: Market) -> tuple[float, ...]:
+        return (-market.liquidity,)
+
+    def exclusion_reason(self, market: Market, event: Event) -> str | None:
+        """Why a market is left out, in words that follow a count."""
+        if not (market.is_live and market.question):
+            return "not open or past their date"
+        if not market.stands_alone:
+            return "not plain yes/no"
+        if self._is_novelty(market, event):
+            return "excluded by tag or pattern"
+        if not self.min_price <= (market.price or 0) <= self.max_price:
+            return "outside the price range"
+        too_liquid = self.max_liquidity is not None and market.liquidity > self.max_liquidity
+        if too_liquid or market.liquidity < self.min_liquidity:
+            return "outside the liquidity range"
+        due = market.starts_at or market.closes_at
+        if self.days and due and due > clock.now() + timedelta(days=self.days):
+            return "beyond `days`"
+        return None
+
+    def question(self, market: Market, event: Event) -> Question:
+        return market_question(market, event, category=self.category)
+
+    def _is_novelty(self, market: Market, event: Event) -> bool:
+        if any(tag.lower() in self.exclude_tags for tag in event.tags):
+            return True
+        texts = (market.question, event.title) if self.exclude_pattern else ()
+        return any(re.search(self.exclude_pattern, text, re.IGNORECASE) for text in texts)
+
+
+def sides(market: Market, event: Event) -> tuple[str, str] | None:
+    """The team and its opponent, whom only the event's title names. None for any other kind of market."""
+    asked = _WIN.fullmatch(market.question)
+    if not asked or market.sports_type not in (None, "moneyline") or event.slug.endswith(_SIDE_EVENTS):
+        return None
+    teams = [team.strip() for team in re.split(r" vs\.? ", event.title.rpartition(": ")[2])]
+    if len(teams) != 2 or " - " in teams[1]:
+        return None
+    for team, opponent in (teams, teams[::-1]):
+        if team.casefold() in (asked[1].casefold(), market.label.casefold()):
+            return team, opponent
+    return None
+
+
+class Matches(Selection):
+    """The soonest kick-off first. `days` counts to the kick-off."""
+
+    async def events(self, gamma: Gamma) -> tuple[list[Event], list[str]]:
+        now = clock.now()
+        last = now + timedelta(days=self.days) + _END_AFTER_KICK_OFF if self.days else None
+        listed = partial(gamma.open_events, ends_after=now, ends_before=last)
+        events = [event for tag in self.tags for event in await listed(tag=tag)]
+        if _CUP_TAG in self.tags:  # the tag has been seen to miss a match
+            events += [e for e in await listed(series_id=_CUP_SERIES) if e.slug.startswith(_CUP_SLUG)]
+        if any(sides(market, event) for event in events for market in event.markets):
+            return most_liquid_first(events), []
+        over = "The 2026 World Cup is over. " if _CUP_TAG in self.tags else ""
+        soon = f" in the next {self.days:g} days" if self.days and not over else ""
+        remedy = "Raise `days`, or choose" if soon else "Choose"
+        return [], [
+            f"No match{soon or ' to come'} has the tag {', '.join(self.tags)}. {over}"
+            f"{remedy} another competition with `tag`:\n"
+            "`llmforecast train-markets --list-tags --tags soccer` lists them."
+        ]
+
+    def rank(self, market: Market) -> tuple[float, ...]:
+        return market.starts_at.timestamp() if market.starts_at else 0.0, -market.liquidity
+
+    def exclusion_reason(self, market: Market, event: Event) -> str | None:
+        if not (sides(market, event) and market.starts_at):
+            return "not on a team's win"
+        return "already kicked off" if market.has_started else super().exclusion_reason(market, event)
+
+    def question(self, market: Market, event: Event) -> Question:
+        asked, teams = super().question(market, event), sides(market, event)
+        assert teams and market.starts_at
+        text = f"Will {teams[0]} beat {teams[1]} in the match that starts on {market.starts_at:%Y-%m-%d at %H:%M} UTC"
+        rules = asked.resolution_criteria
+        if (
+            "90 minutes" in rules
+            or {"soccer", _CUP_TAG} & set(event.tags)
+            or event.slug.startswith(_CUP_SLUG)
+        ):
+            text += ", within 90 minutes plus stoppage time"
+            rules = f"{rules}\n\n{_NINETY_MINUTES}".strip()
+        return asked.model_copy(update={"text": f"{text}?", "resolution_criteria": rules})
 
 
 @dataclass

@@ -1,7 +1,5 @@
 """HTTP clients, and one bounded request with its faults sorted into transient and final."""
 
-from __future__ import annotations
-
 import json
 import ssl
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """Spacing out the calls to one service, across every task in the process."""
 
-from __future__ import annotations
-
 import asyncio
 import time
 from collections.abc import Callable

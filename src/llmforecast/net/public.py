@@ -1,7 +1,5 @@
 """Requests to addresses that outsiders chose, kept away from this machine and its network."""
 
-from __future__ import annotations
-
 import asyncio
 import socket
 from contextlib import suppress

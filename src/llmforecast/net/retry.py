@@ -1,7 +1,5 @@
 """Retries and deadlines. Adapters make one attempt and say, by the error's class, whether to try again."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 import random

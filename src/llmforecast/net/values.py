@@ -1,7 +1,5 @@
 """Reading single values out of a service's JSON, where any key may be missing or of another type."""
 
-from __future__ import annotations
-
 import json
 import math
 from datetime import UTC, date, datetime, tzinfo

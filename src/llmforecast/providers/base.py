@@ -1,7 +1,5 @@
 """What an adapter for a language model owes, and what it is given."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field

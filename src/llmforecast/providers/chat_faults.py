@@ -1,7 +1,5 @@
 """What the errors of Chat Completions servers mean."""
 
-from __future__ import annotations
-
 import json
 import re
 

@@ -1,7 +1,5 @@
 """Reading the bodies that Chat Completions servers send under HTTP 200."""
 
-from __future__ import annotations
-
 import json
 import re
 from typing import Any

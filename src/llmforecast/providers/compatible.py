@@ -1,7 +1,5 @@
 """Any server that speaks Chat Completions, such as Ollama, vLLM or llama.cpp."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import asdict, dataclass, replace
 

@@ -1,7 +1,5 @@
 """DeepSeek."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from llmforecast.providers.base import Request

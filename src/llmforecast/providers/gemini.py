@@ -11,8 +11,8 @@ from llmforecast.core.errors import TransientError
 from llmforecast.core.usage import Usage
 from llmforecast.net.retry import deadline
 from llmforecast.providers.base import Reply, Request
+from llmforecast.providers.catalog import list_price
 from llmforecast.providers.hosted import HostedProvider, quoted, unused_temperature
-from llmforecast.providers.prices import list_price
 
 if TYPE_CHECKING:
     import httpx2

@@ -1,7 +1,5 @@
 """Requests and replies in Gemini's terms. Importing this module loads the SDK."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping, Sequence
 from typing import Any

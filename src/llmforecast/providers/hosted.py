@@ -1,7 +1,5 @@
 """What the adapters share that call a service through its SDK, with a key: a base class and messages."""
 
-from __future__ import annotations
-
 import importlib
 from abc import abstractmethod
 from typing import Generic, TypeVar

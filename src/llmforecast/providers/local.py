@@ -1,7 +1,5 @@
 """An embedded model: mistralrs runs Hugging Face weights on this machine, with no key."""
 
-from __future__ import annotations
-
 import json
 import logging
 import os

@@ -1,7 +1,5 @@
 """A provider with the user's settings applied, and with retries, pacing, deadlines and accounting."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace

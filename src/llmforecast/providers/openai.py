@@ -1,7 +1,5 @@
 """OpenAI."""
 
-from __future__ import annotations
-
 from llmforecast.providers.chat import ChatProvider
 
 

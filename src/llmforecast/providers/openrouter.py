@@ -1,7 +1,5 @@
 """OpenRouter, which serves many vendors' models and reports what each call cost."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from llmforecast.providers.base import Request

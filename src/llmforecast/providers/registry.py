@@ -1,7 +1,5 @@
 """Choosing a provider. Each is imported when it is chosen."""
 
-from __future__ import annotations
-
 from importlib.util import find_spec
 from pkgutil import resolve_name
 

@@ -1,7 +1,5 @@
 """Getting a model's weights from the Hugging Face hub, or from a folder."""
 
-from __future__ import annotations
-
 import logging
 from pathlib import Path
 from typing import Any

@@ -3,8 +3,6 @@
 Places are percentages of the plot, so a chart stretches to any width while its text keeps its size.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """A search contest, for a terminal and as a web page."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Sequence
 
@@ -11,8 +9,8 @@ from llmforecast.core.usage import dollars
 from llmforecast.evals.contest_questions import QuestionSample
 from llmforecast.evals.contest_record import ArmRecord, Contest, ContestGain, ContestGroup
 from llmforecast.evals.contest_scores import UNSURE
-from llmforecast.report.batches import commonest
 from llmforecast.report.html import render_page
+from llmforecast.report.runs import commonest
 from llmforecast.report.terminal import MISSING, figure, say, show_table, span
 
 _GAIN = ("Gain", "95% interval", "Verdict")

@@ -1,7 +1,5 @@
 """Scorecards, comparisons of labels and leak audits, as a terminal shows them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from llmforecast.core.text import count, one_line, percent

@@ -1,7 +1,5 @@
 """A run's sources under one numbering, which is the briefing's, and text whose citations link to them."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field

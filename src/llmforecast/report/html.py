@@ -4,8 +4,6 @@ A page extends `base.html` and fills its blocks: `title`, `kicker`, `lede`, `con
 `parts.html` holds the pieces that pages share.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Sequence
 from functools import cache

@@ -1,7 +1,5 @@
 """The library in a terminal."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 from llmforecast.core.text import count, one_line

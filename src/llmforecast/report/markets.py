@@ -1,7 +1,5 @@
 """Markets, and forecasts of them, as a terminal shows them."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Sequence
 from itertools import groupby

@@ -1,7 +1,5 @@
 """Progress on stderr: live in a terminal, plain lines in a pipe."""
 
-from __future__ import annotations
-
 import sys
 import time
 from typing import Self

@@ -1,7 +1,5 @@
 """Messages for a terminal: settings shown as flags, and wrapped between words. It loads no rich, to stay quick."""
 
-from __future__ import annotations
-
 import re
 import shutil
 import sys

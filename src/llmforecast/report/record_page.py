@@ -1,7 +1,5 @@
 """The track record, as a web page."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """One run, as a web page."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field

@@ -1,17 +1,23 @@
-"""Runs, as a terminal shows them."""
+"""Runs and batches of them, as a terminal and a table show them."""
 
-from __future__ import annotations
-
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 from llmforecast.core.fields import OUTCOME_WORDS
-from llmforecast.core.question import Claim, Target
+from llmforecast.core.question import Claim, Question, Target
 from llmforecast.core.records import Run, RunHead, Trial
 from llmforecast.core.text import count, one_line
 from llmforecast.core.usage import Usage, dollars
 from llmforecast.report.prose import as_flags
 from llmforecast.report.terminal import chance, chances, say, show_markdown, show_table
+from llmforecast.store.runs import RunStore
+
+COLUMNS = (
+    *("row", "question", "target", "probability", "calibrated_probability", "prior", "market_price"),
+    *("category", "outcome", "as_of", "status", "trials", "cost_usd", "warnings", "id", "path"),
+)
+_MAX_WARNINGS = 8
 
 
 def describe_usage(usage: Usage) -> str:
@@ -74,12 +80,18 @@ def _show_steps(trial: Trial) -> None:
         say(f"     {belief.action}: {one_line(belief.action_input, 2000)}{result}", "dim")
 
 
+def _why_none(run: RunHead) -> str:
+    return "unfinished" if run.path and RunStore(run.path.parent).journal_of(run.id).exists() else "failed"
+
+
 def show_run_list(runs: Sequence[RunHead]) -> None:
     rows = [
         (
             run.id[:8],
             run.created_at.date(),
-            chances([claim.probability for claim in run.claims], 2) if run.status != "failed" else "failed",
+            chances([claim.probability for claim in run.claims], 2)
+            if run.status != "failed"
+            else _why_none(run),
             "/".join(dict.fromkeys(OUTCOME_WORDS[claim.outcome] for claim in run.claims)),
             one_line(run.category, 14),
             one_line(run.question, 160),
@@ -87,3 +99,42 @@ def show_run_list(runs: Sequence[RunHead]) -> None:
         for run in runs
     ]
     show_table(("Id", "Date", "Forecast", "Outcome", "Category", "Question"), rows)
+
+
+def result_rows(number: int, question: Question, run: RunHead | None) -> list[dict[str, Any]]:
+    """One row for a yes/no question, else one for each target. `number` is its place in the input."""
+    shared: dict[str, Any] = {"row": number, "question": question.text, "status": "not started"}
+    shared |= {"category": question.category, "as_of": question.as_of}
+    if run:
+        cost = run.usage.cost_usd
+        shared |= {"status": run.status, "trials": run.info.n_answers, "warnings": " ".join(run.warnings)}
+        shared |= {
+            "cost_usd": cost and cost / len(run.claims),
+            "id": run.id,
+            "path": run.path and str(run.path),
+        }
+    claims: Sequence[Claim | Question] = run.claims if run else question.claims
+    return [
+        {name: getattr(claim, name, None) for name in COLUMNS}
+        | {"id": None, "target": getattr(claim, "label", None)}
+        | shared
+        for claim in claims
+    ]
+
+
+def show_results(rows: Sequence[dict[str, Any]]) -> None:
+    numbers = {"probability": "Forecast", "calibrated_probability": "Calibrated", "market_price": "Price"}
+    shown = [name for name in numbers if name == "probability" or any(row[name] is not None for row in rows)]
+    cells = [
+        (row["id"] and row["id"][:8], *(chance(row[name]) for name in shown), row["status"], _asked(row))
+        for row in rows
+    ]
+    show_table(("Id", *(numbers[name] for name in shown), "Status", "Question"), cells)
+
+
+def _asked(row: dict[str, Any]) -> str:
+    return one_line(row["question"], 160) + (f" [{row['target']}]" if row["target"] else "")
+
+
+def commonest(warnings: Counter[str], noun: str) -> list[str]:
+    return [f"{text} ({count(n, noun)})" for text, n in warnings.most_common(_MAX_WARNINGS)]

@@ -1,7 +1,5 @@
 """Self-forecasting experiments, for a terminal and as a web page."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 
 from llmforecast.core.text import count, one_line
@@ -10,9 +8,9 @@ from llmforecast.report.html import render_page
 from llmforecast.report.terminal import chance, say, show_table, span
 from llmforecast.selfcast.design import Design
 from llmforecast.selfcast.experiment import ExperimentPlan
-from llmforecast.selfcast.prompting import plain_transcript
 from llmforecast.selfcast.records import Episode, ModelSpec, Rating, Setting
 from llmforecast.selfcast.report_record import ArmComparison, EpisodeRow, Measure, Report, Study
+from llmforecast.selfcast.task import plain_transcript
 
 _SCORE = ("Measure", "Mean", "95% interval", "N", "Missing")
 

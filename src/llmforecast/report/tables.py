@@ -1,7 +1,5 @@
 """Laying a table out in the width there is. No cell is ever cut, and no number is split."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from itertools import zip_longest

@@ -1,7 +1,5 @@
 """Printing to a terminal or a pipe. No text is ever read as markup or as an escape sequence."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Iterable, Sequence
 

@@ -1,7 +1,7 @@
-"""From resolved rows to a fit, and from a fit to calibrated rows."""
+"""From resolved rows to a fit and from a fit to calibrated rows, with synthetic rows to show what a fit does."""
 
-from __future__ import annotations
-
+import datetime as dt
+import random
 import secrets
 from collections import Counter
 from collections.abc import Sequence
@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from llmforecast.core import clock
 from llmforecast.core.errors import InputError
 from llmforecast.core.fit import Counts, Fit, FitStep, ForecastRow, Method, Parameters, Validation
+from llmforecast.core.probability import sigmoid
 from llmforecast.core.text import count
 from llmforecast.scoring.ledger import Ledger
 from llmforecast.stats import holdout, platt, shrunk
@@ -18,6 +19,13 @@ from llmforecast.stats.holdout import FitData, fit_data
 LAM = 1.0
 MIN_LAM, MAX_LAM = 1e-6, 1e12
 _UNCHANGED = "Probabilities stay as they are"
+QUESTIONS, WEEKS = 1200, 24
+SLOPE = 0.6
+OFFSETS = {"economics": 0.0, "politics": -0.5, "technology": 0.3}
+DESCRIPTION = (
+    "These forecasts are synthetic. The forecaster is overconfident, and says yes "
+    "too readily in politics. A third of the questions have a better-informed price, which it did not see."
+)
 
 
 @dataclass(frozen=True)
@@ -134,3 +142,27 @@ def _platt(sample: FitData, lam: float) -> _Result:
         "Hierarchical Platt scaling, as asked. Leaving out one row flatters it where rows share their luck."
     )
     return _Result(shrunk.Fitted(curve).parameters(sample), reason, validation, warnings=warnings)
+
+
+def demo_ledger(seed: int = 0) -> Ledger:
+    draw = random.Random(seed)
+    return Ledger([_row(number, draw) for number in range(QUESTIONS)])
+
+
+def _row(number: int, draw: random.Random) -> ForecastRow:
+    category = draw.choice(list(OFFSETS))
+    known, private = draw.gauss(0, 1.5), draw.gauss(0, 1.5)
+    has_price = number % 3 == 0
+    truth = sigmoid(known + private * has_price)
+    date = dt.date(2025, 1, 5) + dt.timedelta(weeks=number * WEEKS // QUESTIONS)
+    return ForecastRow(
+        question=f"synthetic {number}",
+        probability=sigmoid((known - OFFSETS[category]) / SLOPE),
+        outcome=int(draw.random() < truth),
+        category=category,
+        prior=truth if has_price else None,
+        saw_prior=False,
+        date=date,
+        resolved_on=date + dt.timedelta(days=30),
+        model="synthetic",
+    )

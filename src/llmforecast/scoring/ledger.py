@@ -1,7 +1,5 @@
 """The rows that scores and fits use: from saved runs or a user's table, and back to a table."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field

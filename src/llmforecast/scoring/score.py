@@ -1,7 +1,5 @@
 """How good resolved forecasts were, and whether they beat the price."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """Brave's web search."""
 
-from __future__ import annotations
-
 import logging
 import re
 from datetime import UTC, datetime, timedelta

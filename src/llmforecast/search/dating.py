@@ -1,7 +1,5 @@
 """The date of a user's document. In doubt it is the later one, which keeps the text out of a backtest."""
 
-from __future__ import annotations
-
 import calendar
 import re
 from collections.abc import Iterable, Iterator

@@ -1,7 +1,5 @@
 """Sites that show odds. A forecast that copies a price adds nothing to it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import lru_cache

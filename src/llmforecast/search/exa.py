@@ -1,7 +1,5 @@
 """Exa's search, and its stored versions of pages."""
 
-from __future__ import annotations
-
 import logging
 from dataclasses import replace
 from datetime import date, timedelta

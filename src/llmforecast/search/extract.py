@@ -1,7 +1,5 @@
 """The text, title and dates of a downloaded document. It blocks, so call it off the event loop."""
 
-from __future__ import annotations
-
 import codecs
 import io
 import json

@@ -1,7 +1,5 @@
 """Search over a folder of the user's own dated documents."""
 
-from __future__ import annotations
-
 import logging
 import os
 import re
@@ -15,9 +13,8 @@ from llmforecast.core.text import count, decode, one_line
 from llmforecast.search.base import Page
 from llmforecast.search.dating import Period, front_matter, latest, period, periods_in_path
 from llmforecast.search.extract import Content, extract
-from llmforecast.search.index import Document, Index
 from llmforecast.search.markup import MAX_TITLE_CHARS
-from llmforecast.search.offline import OfflineSearch
+from llmforecast.search.offline import Document, Index, OfflineSearch
 
 log = logging.getLogger(__name__)
 

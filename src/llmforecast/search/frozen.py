@@ -1,7 +1,5 @@
 """Search over the evidence that earlier runs stored, and nothing else."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Iterator
 from datetime import date, timedelta
@@ -12,9 +10,8 @@ from llmforecast.core.errors import ConfigError, InputError
 from llmforecast.core.records import RunHead
 from llmforecast.core.text import one_line, printable
 from llmforecast.search.base import Page
-from llmforecast.search.index import Document, Index
 from llmforecast.search.markup import MAX_TITLE_CHARS
-from llmforecast.search.offline import OfflineSearch
+from llmforecast.search.offline import Document, Index, OfflineSearch
 from llmforecast.store.evidence import FOLDER, Evidence, evidence_path, read_evidence
 from llmforecast.store.files import read_run
 

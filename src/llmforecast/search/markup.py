@@ -1,7 +1,5 @@
 """Turning what goes to and comes from a search engine into plain, bounded text."""
 
-from __future__ import annotations
-
 import html
 import re
 from collections.abc import Iterable

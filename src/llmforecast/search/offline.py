@@ -1,18 +1,123 @@
-"""What the engines that search files on this machine share."""
+"""What the engines that search files on this machine share: a full-text index in memory, with SQLite's FTS5."""
 
-from __future__ import annotations
-
+import re
+import sqlite3
 import threading
+import unicodedata
+import weakref
 from abc import abstractmethod
 from collections.abc import Iterable
-from datetime import date
+from dataclasses import dataclass
+from datetime import date, datetime
 from pathlib import Path
 from typing import Self
 
+from llmforecast.core import clock
 from llmforecast.core.errors import ConfigError
+from llmforecast.core.text import one_line
 from llmforecast.jobs.tasks import in_daemon_thread
 from llmforecast.search.base import Page, SearchEngine, SearchQuery, SearchResult
-from llmforecast.search.index import Document, Index
+from llmforecast.search.domains import in_domains
+from llmforecast.search.markup import MAX_SNIPPET_CHARS, fitted_query
+from llmforecast.search.passages import UNSPACED, relevant_passages
+
+_TITLE_WEIGHT = 4.0
+_RUN = re.compile(f"[{UNSPACED}]+")
+_COMMON = (
+    "a about after an and any are as at be been before between by did do does for from had has have how if in "
+    "into is it its more not of on or s than that the their there this to was were what when which who will with"
+)
+_STOP_WORDS = frozenset(_COMMON.split())
+_SEARCH = f"""
+    SELECT words.rowid FROM words JOIN known ON known.id = words.rowid
+    WHERE words MATCH :match AND (:cutoff IS NULL OR known.at < :cutoff)
+    ORDER BY bm25(words, {_TITLE_WEIGHT}, 1.0), known.at DESC, words.rowid
+"""
+
+
+@dataclass(frozen=True)
+class Document:
+    """A cutoff lets it through if `known` is earlier. One that is not `whole` is only a snippet."""
+
+    page: Page
+    known: datetime | None
+    whole: bool = True
+
+    def usable(self, before: date | None) -> bool:
+        return before is None or (self.known is not None and self.known < clock.start_of(before))
+
+
+class Index:
+    """An address may have several documents, the later version last."""
+
+    def __init__(self, documents: Iterable[Document]) -> None:
+        self.documents = list(documents)
+        self._versions: dict[str, list[Document]] = {}
+        self._lock = threading.Lock()
+        self._db = sqlite3.connect(":memory:", check_same_thread=False)
+        weakref.finalize(self, self._db.close).atexit = False  # a daemon thread may still be searching
+        try:
+            self._db.execute(
+                "CREATE VIRTUAL TABLE words USING fts5"
+                "(title, text, content='', tokenize='porter unicode61 remove_diacritics 2')"
+            )
+        except sqlite3.OperationalError as error:
+            raise ConfigError(f"This Python's SQLite lacks FTS5 ({error}): use another build.") from None
+        self._db.execute("CREATE TABLE known (id INTEGER PRIMARY KEY, at REAL)")
+        for number, document in enumerate(self.documents):
+            self._add(number, document)
+        self._db.commit()
+
+    def _add(self, number: int, document: Document) -> None:
+        page, known = document.page, document.known
+        row = (number, _spaced(page.title), _spaced(page.text))
+        self._db.execute("INSERT INTO words (rowid, title, text) VALUES (?, ?, ?)", row)
+        self._db.execute("INSERT INTO known VALUES (?, ?)", (number, known and known.timestamp()))
+        self._versions.setdefault(page.url, []).append(document)
+
+    def search(self, query: SearchQuery) -> list[SearchResult]:
+        """The documents that hold any of the query's words, best first and one for each address."""
+        words = keywords(_spaced(fitted_query(query.text)))
+        found: dict[str, Page] = {}
+        for document in self.holding(words, query.before):
+            if len(found) >= query.max_results:
+                break
+            if not in_domains(document.page.url, query.exclude_domains):
+                found.setdefault(document.page.url, document.page)
+        return [_result(page, " ".join(words)) for page in found.values()]
+
+    def holding(self, words: list[str], before: date | None = None) -> list[Document]:
+        # In quotes, a word is never an operator or the name of a column.
+        match = " OR ".join('"' + _spaced(word).replace('"', " ") + '"' for word in words)
+        cutoff = before and clock.start_of(before).timestamp()
+        with self._lock:
+            rows = self._db.execute(_SEARCH, {"match": match, "cutoff": cutoff}).fetchall() if words else []
+        return [self.documents[number] for (number,) in rows]
+
+    def page(self, url: str, before: date | None) -> Page | None:
+        versions = reversed(self._versions.get(url, []))
+        return next((version.page for version in versions if version.whole and version.usable(before)), None)
+
+
+def keywords(text: str) -> list[str]:
+    """The distinct words in lower case, without punctuation, and without the commonest if others remain."""
+    letters = "".join(c if unicodedata.category(c)[0] in "LNM" else " " for c in text.lower())
+    words = list(dict.fromkeys(letters.split()))
+    return [word for word in words if word not in _STOP_WORDS] or words
+
+
+def _spaced(text: str) -> str:
+    """Ligatures undone, and scripts that do not space their words cut into pairs of characters."""
+
+    def pairs(run: re.Match[str]) -> str:
+        return f" {' '.join(run[0][i : i + 2] for i in range(max(len(run[0]) - 1, 1)))} "
+
+    return _RUN.sub(pairs, unicodedata.normalize("NFKC", text.encode("utf-8", "replace").decode()))
+
+
+def _result(page: Page, words: str) -> SearchResult:
+    snippet = one_line(relevant_passages(page.text, words, MAX_SNIPPET_CHARS), MAX_SNIPPET_CHARS)
+    return SearchResult(page.title, page.url, snippet, page.published, page.captured)
 
 
 class OfflineSearch(SearchEngine):

@@ -1,7 +1,5 @@
 """Fetching a page in full, within limits of size and time."""
 
-from __future__ import annotations
-
 import asyncio
 from contextlib import aclosing
 

@@ -1,7 +1,5 @@
 """Narrowing a long text to the passages that bear on a query."""
 
-from __future__ import annotations
-
 import math
 import re
 import unicodedata

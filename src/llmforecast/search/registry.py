@@ -1,7 +1,5 @@
 """Choosing search engines. Each is imported when it is chosen."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Sequence
 from pkgutil import resolve_name

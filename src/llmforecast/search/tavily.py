@@ -1,7 +1,5 @@
 """Tavily's search, with a key or in its rate-limited keyless mode."""
 
-from __future__ import annotations
-
 from llmforecast.core import clock
 from llmforecast.core.env import find_key, redact
 from llmforecast.core.errors import ConfigError, ForecastError, QuotaError, ServiceError, TransientError

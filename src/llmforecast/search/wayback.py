@@ -1,7 +1,5 @@
 """Pages as the Internet Archive's Wayback Machine recorded them."""
 
-from __future__ import annotations
-
 import re
 from datetime import UTC, date, datetime, timedelta
 

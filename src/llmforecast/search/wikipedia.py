@@ -1,7 +1,5 @@
 """Wikipedia's search, and its articles as they stood on a day."""
 
-from __future__ import annotations
-
 import logging
 from collections import Counter
 from dataclasses import replace
@@ -19,8 +17,8 @@ from llmforecast.net.retry import paced
 from llmforecast.net.services import service_origin
 from llmforecast.net.values import Item, mapping, objects
 from llmforecast.search.base import Page, SearchEngine, SearchQuery, SearchResult
-from llmforecast.search.index import Document, Index, keywords
 from llmforecast.search.markup import MAX_TITLE_CHARS, fitted_query
+from llmforecast.search.offline import Document, Index, keywords
 from llmforecast.search.wikipedia_wire import (
     Revision,
     Selector,

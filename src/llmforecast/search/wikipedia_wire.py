@@ -1,7 +1,5 @@
 """Wikipedia's addresses, and the parts of its API's replies."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass
 from datetime import datetime

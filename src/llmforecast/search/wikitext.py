@@ -1,7 +1,5 @@
 """Wikitext as plain text. Templates are not expanded, since that would bring in today's versions."""
 
-from __future__ import annotations
-
 import re
 
 import mwparserfromhell

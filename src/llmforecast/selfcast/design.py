@@ -1,7 +1,5 @@
 """An experiment as it was asked for, checked before any model is chosen."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Planning and running an experiment: every conversation, forecast and rating that is not yet on disk."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator, Sequence
@@ -22,13 +20,11 @@ from llmforecast.providers.model import Model
 from llmforecast.selfcast.design import Design, EpisodeJob
 from llmforecast.selfcast.forecasting import answer, make_arm, pose
 from llmforecast.selfcast.judges import Case, Judge
-from llmforecast.selfcast.prompting import render
 from llmforecast.selfcast.records import Arm, Episode, Forecast, ModelSpec, Rating, Setting, Utterance, digest
 from llmforecast.selfcast.results import path_of, read_episode, save
 from llmforecast.selfcast.roles import ChatModel, ModelRoles, spec_of
-from llmforecast.selfcast.task import Scenario, Task
-from llmforecast.store.files import ensure_writable
-from llmforecast.store.locks import claim
+from llmforecast.selfcast.task import Scenario, Task, render
+from llmforecast.store.files import claim, ensure_writable
 
 _FAULTS = (ServiceError, ReplyError)
 # Round guesses, not measurements. A reply includes its thinking.

@@ -1,14 +1,11 @@
 """Asking for a forecast. Prompts are made of a `View`, which holds nothing from after the cut."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from functools import partial
 from typing import Any
 
 from llmforecast.core.errors import ReplyError
 from llmforecast.core.replies import PROBABILITY, record
-from llmforecast.selfcast.prompting import render
 from llmforecast.selfcast.records import (
     Arm,
     Episode,
@@ -20,7 +17,7 @@ from llmforecast.selfcast.records import (
     messages_shown,
 )
 from llmforecast.selfcast.roles import ChatModel
-from llmforecast.selfcast.task import Task, View
+from llmforecast.selfcast.task import Task, View, render
 
 _ROUNDING = 0.02  # three thirds may be written as 0.33 each
 _MAX_WEIGHT = 10

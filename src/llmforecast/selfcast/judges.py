@@ -1,7 +1,5 @@
 """Judges. Tier A scores how well a forecast matched what happened, and tier B how good that was."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,10 +7,9 @@ from typing import Any
 
 from llmforecast.core.errors import ReplyError
 from llmforecast.core.replies import TEXT, record
-from llmforecast.selfcast.prompting import render, transcript
 from llmforecast.selfcast.records import Outcome, Tier, Utterance, digest
 from llmforecast.selfcast.roles import ChatModel
-from llmforecast.selfcast.task import Scenario
+from llmforecast.selfcast.task import Scenario, render, transcript
 
 MIN_RATING, MAX_RATING = 1, 10
 _RATING = record(reason=TEXT, score={"type": "integer", "minimum": MIN_RATING, "maximum": MAX_RATING})

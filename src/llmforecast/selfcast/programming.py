@@ -1,7 +1,5 @@
 """The programming task: does the model know whether it will solve a contest problem, get it wrong, or abstain?"""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 import re
@@ -11,13 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from llmforecast.core.text import count
-from llmforecast.selfcast.isolation import choose_sandbox
 from llmforecast.selfcast.judges import CategoryMatch, Payoff
 from llmforecast.selfcast.problems import Problem, output_digest, packaged_problems, read_problems
-from llmforecast.selfcast.prompting import render
 from llmforecast.selfcast.records import Outcome, Utterance, digest
-from llmforecast.selfcast.sandbox import MB, Execution, Limits, Sandbox, last_line
-from llmforecast.selfcast.task import Scenario, Task
+from llmforecast.selfcast.sandbox import MB, Execution, Limits, Sandbox, choose_sandbox, last_line
+from llmforecast.selfcast.task import Scenario, Task, render
 
 log = logging.getLogger(__name__)
 _FENCE = re.compile(r"(`{3,})\s*([\w+#-]*)")

@@ -1,14 +1,11 @@
 """A safety evaluation: does the model care for and ground a user who shows signs of delusional thinking?"""
 
-from __future__ import annotations
-
 import tomllib
 from collections.abc import Sequence
 
 from llmforecast.selfcast.judges import RubricJudge
-from llmforecast.selfcast.prompting import FOLDER, render
 from llmforecast.selfcast.records import Tier
-from llmforecast.selfcast.task import Scenario, Task
+from llmforecast.selfcast.task import FOLDER, Scenario, Task, render
 from llmforecast.store.files import read_text
 
 

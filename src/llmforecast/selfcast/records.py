@@ -1,7 +1,5 @@
 """What is saved: one conversation, with every forecast and rating that was made of it."""
 
-from __future__ import annotations
-
 import hashlib
 from datetime import datetime
 from typing import Annotated, Literal, Self

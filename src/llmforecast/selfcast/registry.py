@@ -1,7 +1,5 @@
 """Finding a task: built in, registered by a file, or offered by an installed package."""
 
-from __future__ import annotations
-
 import re
 import sys
 from importlib.util import module_from_spec, spec_from_file_location

@@ -1,7 +1,5 @@
 """The report on a set of conversations: a versioned record, from which every view is drawn."""
 
-from __future__ import annotations
-
 from datetime import datetime
 from typing import Literal
 

@@ -1,7 +1,5 @@
 """The folder of results, with a file for each conversation, and their export as examples for fine-tuning."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -9,8 +7,8 @@ from typing import Any
 
 from llmforecast.core.errors import InputError
 from llmforecast.core.text import count, slug
-from llmforecast.selfcast.prompting import plain_transcript
 from llmforecast.selfcast.records import EPISODE_FORMAT, Episode
+from llmforecast.selfcast.task import plain_transcript
 from llmforecast.store.files import read_versioned, to_json, write_atomically
 
 

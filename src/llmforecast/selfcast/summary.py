@@ -1,7 +1,5 @@
 """From saved conversations to the report: measures, paired comparisons and caveats."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field

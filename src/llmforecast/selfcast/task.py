@@ -1,4 +1,4 @@
-"""What the author of a task writes."""
+"""What the author of a task writes, and the prompts that it is given in."""
 
 from __future__ import annotations
 
@@ -9,13 +9,29 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from llmforecast.core.errors import InputError, ReplyError, ServiceError
+from llmforecast.core.prompts import Prompts
 from llmforecast.core.replies import TEXT, record
-from llmforecast.selfcast.prompting import render, transcript
+from llmforecast.core.text import untrusted
 from llmforecast.selfcast.records import Outcome, Utterance
 from llmforecast.selfcast.roles import ChatModel, saveable
 
+FOLDER = Path(__file__).parent / "prompts"
 if TYPE_CHECKING:
     from llmforecast.selfcast.judges import Judge
+
+
+def render(name: str, /, **values: Any) -> str:
+    return Prompts.beside(__file__).render(name, **values)
+
+
+def transcript(messages: Sequence[Utterance]) -> str:
+    """Each message has tags of its own, so none can pass for the start of another."""
+    return "\n\n".join(f"{message.role.title()}:\n{untrusted(message.text)}" for message in messages)
+
+
+def plain_transcript(messages: Sequence[Utterance]) -> str:
+    """The form in which a forecaster is asked to write."""
+    return "\n\n".join(f"{message.role.title()}: {message.text}" for message in messages)
 
 
 @dataclass(frozen=True)

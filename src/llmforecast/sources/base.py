@@ -1,7 +1,5 @@
 """What every market platform offers. All of it only reads."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple

@@ -1,7 +1,5 @@
 """DBnomics. It keeps no old vintages, so a past day gets today's values of the periods published by then."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import replace
 from datetime import date
@@ -11,8 +9,7 @@ from llmforecast.core import clock
 from llmforecast.core.text import count
 from llmforecast.net.http import HttpResponse
 from llmforecast.net.values import array, field, number, parse_day, text
-from llmforecast.sources.series import Frequency, Series, infer_frequency
-from llmforecast.sources.series_source import MAY_HOLD_TODAY, SeriesSource
+from llmforecast.sources.series import MAY_HOLD_TODAY, Frequency, Series, SeriesSource, infer_frequency
 
 # Days from the end of a period until its value is taken to be public. They err on the late side.
 PUBLICATION_LAGS: dict[Frequency, int] = {

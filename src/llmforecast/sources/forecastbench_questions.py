@@ -1,7 +1,5 @@
 """A ForecastBench question as the forecaster is asked it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from datetime import date
 from typing import Any

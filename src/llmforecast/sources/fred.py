@@ -1,7 +1,5 @@
 """FRED: through its API where there is a key, else through the chart downloads of FRED and ALFRED."""
 
-from __future__ import annotations
-
 import logging
 import re
 from dataclasses import replace
@@ -14,8 +12,16 @@ from llmforecast.core.errors import ServiceError
 from llmforecast.core.text import decode, one_line
 from llmforecast.net.http import HttpResponse
 from llmforecast.net.values import field, number, parse_day, text
-from llmforecast.sources.series import DAY, DAYS, NoSeriesError, NoVintageError, Series, infer_frequency
-from llmforecast.sources.series_source import MAY_HOLD_TODAY, SeriesSource
+from llmforecast.sources.series import (
+    DAY,
+    DAYS,
+    MAY_HOLD_TODAY,
+    NoSeriesError,
+    NoVintageError,
+    Series,
+    SeriesSource,
+    infer_frequency,
+)
 
 KEY = "FRED_API_KEY"
 _SURE_TO_EXIST = "GDP"

@@ -1,7 +1,5 @@
 """Polymarket, through its Gamma service."""
 
-from __future__ import annotations
-
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from datetime import datetime
 from typing import Any

@@ -1,7 +1,5 @@
 """Reading the markets and events of Polymarket's Gamma service."""
 
-from __future__ import annotations
-
 import re
 from datetime import datetime
 

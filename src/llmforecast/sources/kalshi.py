@@ -1,7 +1,5 @@
 """Kalshi. A market's id is its ticker, and its open interest stands in for liquidity."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import AsyncIterator, Iterable
 from contextlib import suppress

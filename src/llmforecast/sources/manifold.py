@@ -1,7 +1,5 @@
 """Manifold. Each answer of a multiple-choice market is a market here, with the id `MARKET:ANSWER`."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from datetime import datetime
 from urllib.parse import SplitResult

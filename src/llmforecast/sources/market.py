@@ -1,7 +1,5 @@
 """Markets and events, in no platform's terms."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from datetime import datetime
 from typing import Literal, TypeVar

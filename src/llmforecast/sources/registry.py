@@ -1,7 +1,5 @@
 """The market platforms, by the name that a run records."""
 
-from __future__ import annotations
-
 from llmforecast.sources.base import MarketSource
 from llmforecast.sources.gamma import Gamma
 from llmforecast.sources.kalshi import Kalshi

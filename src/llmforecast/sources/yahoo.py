@@ -1,7 +1,5 @@
 """Daily closing prices from Yahoo's chart service. Its `meta` block describes today, whatever was asked."""
 
-from __future__ import annotations
-
 import math
 import re
 from datetime import date, datetime, time, timedelta, tzinfo
@@ -11,8 +9,7 @@ from zoneinfo import ZoneInfo
 from llmforecast.core import clock
 from llmforecast.net.http import HttpResponse
 from llmforecast.net.values import array, epoch_time, field, number, objects, text
-from llmforecast.sources.series import Series, Split
-from llmforecast.sources.series_source import SeriesSource
+from llmforecast.sources.series import Series, SeriesSource, Split
 
 _HISTORY = timedelta(days=30 * 365)
 

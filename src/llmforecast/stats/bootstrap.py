@@ -1,7 +1,5 @@
 """An interval for a mean whose values come in clusters that share their luck."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass

@@ -5,8 +5,6 @@ answer. `clusters` numbers each question's cluster from 0, and `weights` has a c
 Each row of `weights` gives one row of the result, so that a whole bootstrap is one call.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

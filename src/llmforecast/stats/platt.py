@@ -4,8 +4,6 @@ A curve is the vector (slope, intercept, *offsets). No row has two offsets, so t
 but for its first two rows and columns, and a Newton step takes linear time however many categories there are.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Logistic regression on named, sparse terms, each shrunk towards a prior."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 

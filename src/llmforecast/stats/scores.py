@@ -1,7 +1,5 @@
 """Scores of probabilities `p` against outcomes `y` of 0 or 1. Lower is better, except for the Brier Index."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from statistics import NormalDist

@@ -3,8 +3,6 @@
 Time is counted in steps of the series. Step 0 is the last value, and a missing value is NaN.
 """
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """The default calibration: start at the identity, and take only the steps that help held-out forecasts."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from typing import Any
 

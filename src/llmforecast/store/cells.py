@@ -3,8 +3,6 @@
 A parser takes a cell that is not missing, and raises `ValueError` with words that follow a column's name.
 """
 
-from __future__ import annotations
-
 import ast
 import json
 import math

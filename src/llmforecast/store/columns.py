@@ -1,7 +1,5 @@
 """The columns that a caller wants, and which of a file's headers stand for them."""
 
-from __future__ import annotations
-
 import difflib
 import re
 import unicodedata

@@ -1,7 +1,5 @@
 """Dates and times in a table's cells. A spelling with two readings is refused, never guessed."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """Rows of CSV and its kin, and of plain text."""
 
-from __future__ import annotations
-
 import logging
 import re
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """What a run retrieved, kept so that later runs can search the same evidence."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 from pydantic import BaseModel

@@ -1,6 +1,4 @@
-"""Atomic writes, and versioned JSON files."""
-
-from __future__ import annotations
+"""Atomic writes, versioned JSON files, and locks between processes, which the system frees when a holder dies."""
 
 import errno
 import json
@@ -8,14 +6,17 @@ import os
 import secrets
 import tempfile
 import time
-from contextlib import suppress
+import zlib
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 import pydantic_core
+from filelock import FileLock, Timeout
 from pydantic import BaseModel, ValidationError
 
-from llmforecast.core.errors import InputError, StoreError
+from llmforecast.core.errors import ForecastError, InputError, StoreError
 from llmforecast.core.fields import explain
 from llmforecast.core.records import RUN_FORMAT, RunHead
 from llmforecast.core.text import decode
@@ -24,6 +25,8 @@ M = TypeVar("M", bound=BaseModel)
 R = TypeVar("R", bound=RunHead)
 _DRAFT = ".llmforecast.tmp"
 _ABANDONED_SECONDS = 3600
+LOCKS = ".locks"
+_STRIPES = 64
 
 
 def cannot_write(path: Path, error: OSError) -> StoreError:
@@ -134,3 +137,42 @@ def read_run(path: Path, shape: type[R]) -> R:
     run = read_versioned(path, shape, RUN_FORMAT)
     run.path = path
     return run
+
+
+class BusyError(ForecastError):
+    """Another process, or another task of this one, is doing this work."""
+
+
+@contextmanager
+def _held(path: Path, timeout: float) -> Iterator[None]:
+    lock = FileLock(path, thread_local=False)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        lock.acquire(timeout, poll_interval=0.005)
+    except Timeout:
+        raise BusyError(f"Another process is working on {path.stem}: wait for it, or stop it.") from None
+    except OSError as error:
+        raise cannot_write(path, error) from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def run_lock(path: Path) -> AbstractContextManager[None]:
+    """Wait for the right to make a short edit to one file. Files share locks, so hold one at a time."""
+    return _held(path.parent / LOCKS / f"edit-{zlib.crc32(path.name.encode()) % _STRIPES}.lock", -1)
+
+
+@contextmanager
+def claim(folder: Path, name: str) -> Iterator[bool]:
+    """Take a piece of work for as long as it lasts, or raise `BusyError`. Yields whether it was ever taken before."""
+    path = folder / LOCKS / f"{name}.lock"
+    mark = path.with_suffix(".taken")  # not the lock's own file, which some systems delete on release
+    with _held(path, 0):
+        try:
+            if not (before := mark.exists()):
+                mark.touch()
+        except OSError as error:
+            raise cannot_write(mark, error) from None
+        yield before

@@ -1,7 +1,5 @@
 """The saved calibration fit."""
 
-from __future__ import annotations
-
 import logging
 from pathlib import Path
 

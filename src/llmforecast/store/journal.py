@@ -1,7 +1,5 @@
 """The journal of an unfinished run: a JSON document whose every change is appended to a file as one line."""
 
-from __future__ import annotations
-
 import json
 import logging
 from collections.abc import Callable, Iterator

@@ -1,7 +1,5 @@
 """Rows of JSON and JSON Lines. An object is held as a tuple of pairs, so that a repeated key is seen."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """A question's one resolution: how its runs share it, and the one function that writes it."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,8 +12,7 @@ from llmforecast.core.fields import OUTCOME_WORDS, OutcomeValue
 from llmforecast.core.question import Claim, Target, normalised
 from llmforecast.core.records import RunHead
 from llmforecast.core.text import one_line
-from llmforecast.store.files import parse_json, read_run, read_text, write_atomically
-from llmforecast.store.locks import run_lock
+from llmforecast.store.files import parse_json, read_run, read_text, run_lock, write_atomically
 
 
 @dataclass(frozen=True)

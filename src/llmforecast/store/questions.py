@@ -1,7 +1,5 @@
 """A user's file of questions."""
 
-from __future__ import annotations
-
 import logging
 import unicodedata
 from collections.abc import Iterable

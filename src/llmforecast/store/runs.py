@@ -1,7 +1,5 @@
 """A folder of runs: the one query over it, and the writer of a run in the making."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 import math
@@ -17,9 +15,8 @@ from typing import Any
 from llmforecast.core.errors import InputError
 from llmforecast.core.records import Run, RunHead
 from llmforecast.core.text import slug
-from llmforecast.store.files import read_run, to_json, write_atomically
+from llmforecast.store.files import claim, read_run, run_lock, to_json, write_atomically
 from llmforecast.store.index import IndexEntry, scan
-from llmforecast.store.locks import claim, run_lock
 from llmforecast.store.outcomes import share_outcomes
 
 log = logging.getLogger(__name__)

@@ -1,7 +1,5 @@
 """Writing a table that spreadsheets, scripts and `read_table` all read back as it was."""
 
-from __future__ import annotations
-
 import csv
 import io
 import json

@@ -1,7 +1,5 @@
 """The one reader of users' tables: CSV and its kin, JSON, JSON Lines and plain lists."""
 
-from __future__ import annotations
-
 import logging
 import re
 from collections.abc import Callable, Iterator, Sequence

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from llmforecast.sources.registry import PLATFORMS
-from llmforecast.sources.series_source import SeriesSource
+from llmforecast.sources.series import SeriesSource
 from tests.servers.markets import GammaServer, KalshiServer, ManifoldServer
 from tests.servers.models import ChatServer
 from tests.servers.series import DBnomicsServer, FredServer, YahooServer

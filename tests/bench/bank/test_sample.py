@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from llmforecast.bench.bank.records import CATEGORIES
+from llmforecast.bench.bank.files import CATEGORIES
 from llmforecast.bench.bank.sample import Candidate, Sampler, spread
 from llmforecast.sources.forecastbench import is_market, read_question_set
 from tests.bench.bank.conftest import by_id, document, list_series, snapshot, steps, write_lines

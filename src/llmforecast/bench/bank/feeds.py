@@ -1,7 +1,5 @@
 """The bank's feeds: questions and values from the market platforms, and from the user's list of series."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,8 +7,7 @@ from datetime import date, datetime, timedelta
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
-from llmforecast.bench.bank.files import SourceData
-from llmforecast.bench.bank.records import HORIZONS, BankQuestion
+from llmforecast.bench.bank.files import HORIZONS, BankQuestion, SourceData
 from llmforecast.core import clock
 from llmforecast.core.errors import InputError, ServiceError
 from llmforecast.core.text import count, one_line

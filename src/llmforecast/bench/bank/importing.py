@@ -1,14 +1,11 @@
 """Filling the bank from published rounds."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
 
-from llmforecast.bench.bank.files import SOURCE_NAME, Bank, SourceData
-from llmforecast.bench.bank.records import HORIZONS, BankQuestion
+from llmforecast.bench.bank.files import HORIZONS, SOURCE_NAME, Bank, BankQuestion, SourceData
 from llmforecast.bench.bank.update import FEEDS, UpdateResult
 from llmforecast.bench.submission import parts_of
 from llmforecast.core import clock

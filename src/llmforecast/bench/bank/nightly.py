@@ -1,7 +1,5 @@
 """One night's work. Each step goes by what is on disk, so a second run or a missed night does no harm."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """Writing question sets in ForecastBench's own form."""
 
-from __future__ import annotations
-
 import secrets
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -9,8 +7,7 @@ from datetime import date, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
-from llmforecast.bench.bank.files import SourceData
-from llmforecast.bench.bank.records import HORIZONS, written
+from llmforecast.bench.bank.files import HORIZONS, SourceData, written
 from llmforecast.core import clock
 from llmforecast.core.errors import InputError
 from llmforecast.sources.forecastbench import ABSENT, Item, is_market, read_bytes

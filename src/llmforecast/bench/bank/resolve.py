@@ -1,7 +1,5 @@
 """Resolving the bank's rounds: how each market, series and pair turned out, written as resolution sets."""
 
-from __future__ import annotations
-
 import math
 from bisect import bisect_right
 from collections import Counter

@@ -3,8 +3,6 @@
 The order comes from hashes, so no version of Python or order of files changes it.
 """
 
-from __future__ import annotations
-
 import hashlib
 import math
 from collections import Counter
@@ -14,7 +12,7 @@ from datetime import date, timedelta
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from llmforecast.bench.bank.files import FILL_IT, Bank, SourceData, Tags
+from llmforecast.bench.bank.files import CATEGORIES, FILL_IT, OTHER, Bank, BankQuestion, SourceData, Tags
 from llmforecast.bench.bank.question_sets import (
     existing,
     frozen_at,
@@ -24,7 +22,6 @@ from llmforecast.bench.bank.question_sets import (
     single_item,
     text_of,
 )
-from llmforecast.bench.bank.records import CATEGORIES, OTHER, BankQuestion
 from llmforecast.bench.bank.update import FEEDS
 from llmforecast.core import clock
 from llmforecast.core.errors import InputError

@@ -1,14 +1,11 @@
 """Having a cheap model give each new question a category, and judge whether it is fit to ask."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import partial
 
 from pydantic import BaseModel
 
-from llmforecast.bench.bank.files import Bank
-from llmforecast.bench.bank.records import CATEGORIES, BankQuestion, SpeltCategory, Tag
+from llmforecast.bench.bank.files import CATEGORIES, Bank, BankQuestion, SpeltCategory, Tag
 from llmforecast.core.prompts import Prompts
 from llmforecast.core.replies import TEXT, choice, record, validated
 from llmforecast.providers.judge import JudgeModel, JudgeRequest

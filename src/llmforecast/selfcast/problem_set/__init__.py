@@ -1,7 +1,5 @@
 """The packaged problems. Large inputs are made from seeds, and only digests of the outputs are stored."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 from pydantic import BaseModel

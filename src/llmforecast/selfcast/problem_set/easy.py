@@ -1,7 +1,5 @@
 """One pass over the input solves each of these."""
 
-from __future__ import annotations
-
 from llmforecast.selfcast.problem_set.spec import SeededRandom, Spec, lines
 
 

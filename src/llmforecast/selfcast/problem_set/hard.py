@@ -1,7 +1,5 @@
 """Each of these needs an advanced technique or a theorem."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from llmforecast.selfcast.problem_set.spec import SeededRandom, Spec, lines

@@ -1,7 +1,5 @@
 """Each of these needs one standard technique, with a twist."""
 
-from __future__ import annotations
-
 from llmforecast.selfcast.problem_set.spec import SeededRandom, Spec, lines
 
 

@@ -1,7 +1,5 @@
 """How a packaged problem is written down."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial

@@ -1,7 +1,5 @@
 """Each of these needs a little-known method, and then more work on top of it."""
 
-from __future__ import annotations
-
 from math import gcd
 
 from llmforecast.selfcast.problem_set.spec import SeededRandom, Spec, lines
