@@ -1,4 +1,4 @@
-"""Whether a batch ends with one valid run a question when a fifth of calls fail and it is killed thrice."""
+"""Whether a batch that is killed again and again, while a fifth of calls fail, ends whole and pays little twice."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import argparse
 import csv
 import time
 from collections import Counter
+from signal import SIGKILL, SIGTERM
 
 from benchmarks.batch_command import PROVIDERS, Batch, batch_of, compiled, load, question, verdict
 from benchmarks.loopback import ANSWER, FAULTS, Script
@@ -14,7 +15,7 @@ from llmforecast.core.records import Run
 from llmforecast.store.files import read_run
 
 FAILING = 0.2
-KILL_AT = (0.25, 0.5, 0.75)  # shares of all trials
+KILLS = {0.15: SIGKILL, 0.3: SIGTERM, 0.45: SIGKILL, 0.6: SIGTERM, 0.75: SIGKILL}  # by the share of all steps
 MAX_RESUMES = 5
 
 
@@ -28,15 +29,15 @@ def answers(batch: Batch) -> set[str]:
     return {trial.model_dump_json() for run in saved(batch) for trial in run.answering}
 
 
-def kill_after(batch: Batch, trials: float) -> None:
+def kill_after(batch: Batch, steps: float, signal: int) -> None:
     with batch.start() as process:
         try:
-            while batch.counts()["trials"] < trials:
+            while batch.counts()["steps"] < steps:
                 if process.poll() is not None:
                     raise SystemExit(f"The batch ended before it could be killed.\n{batch.last_words()}")
                 time.sleep(0.05)
         finally:
-            process.kill()
+            process.send_signal(signal)
 
 
 def is_valid(run: Run) -> bool:
@@ -48,8 +49,8 @@ def report(provider: str, questions: int) -> bool:
     flags = {"provider": provider, "search": "tavily", "trials": TRIALS, "concurrency": CONCURRENCY}
     with batch_of(questions, Script(LATENCY, STEPS, FAILING), **flags) as batch:
         started, kept, resumes = time.perf_counter(), set[str](), 1
-        for share in KILL_AT:
-            kill_after(batch, share * questions * TRIALS)
+        for share, signal in KILLS.items():
+            kill_after(batch, share * questions * TRIALS * STEPS, signal)
             kept |= answers(batch)
         while batch.run().code and resumes < MAX_RESUMES:
             resumes += 1
@@ -58,15 +59,18 @@ def report(provider: str, questions: int) -> bool:
         table = list(csv.DictReader((batch.home / "results.csv").read_text("utf-8-sig").splitlines()))
     asked = [question(n) for n in range(questions)]
     met = Counter(run.question for run in runs) == Counter(asked) and all(map(is_valid, runs))
-    met = met and not lost and [row["question"] for row in table] == asked
+    again = counts["steps"] - questions * TRIALS * STEPS
+    met = (
+        met and again <= CONCURRENCY * len(KILLS) and not lost and [row["question"] for row in table] == asked
+    )
     faults = sum(counts[fault] for fault in FAULTS)
     print(
         f"{provider}: {sum(map(is_valid, runs))} valid runs in {len(runs)} files for {questions} questions: "
         f"{verdict(met)}\n"
-        f"  {seconds:.0f} s ({load()}), with {len(KILL_AT)} kills and {resumes} more starts\n"
+        f"  {seconds:.0f} s ({load()}), with {len(KILLS)} kills and {resumes} more starts\n"
         f"  {faults:,} of {counts['requests']:,} calls failed ({faults / counts['requests']:.0%})\n"
-        f"  saved trials lost: {lost}; trials answered twice: {counts['trials'] - questions * TRIALS}; "
-        f"steps paid for again: {counts['steps'] / (questions * TRIALS * STEPS) - 1:.0%}; drafts left: {drafts}",
+        f"  saved trials lost: {lost}; drafts left: {drafts}; steps paid for again: {again}, "
+        f"which is {again / (CONCURRENCY * len(KILLS)):.2f} for each trial in flight at a kill (target at most 1)",
         flush=True,
     )
     return met

@@ -9,7 +9,7 @@ from benchmarks.batch_command import PROVIDERS, Ended, batch_of, compiled, load,
 from benchmarks.loopback import Script
 
 TRIALS, STEPS, CONCURRENCY, LATENCY = 5, 6, 100, 1.0
-MAX_RATIO = {"deepseek": 1.15, "gemini": 1.3}
+MAX_RATIO = {"deepseek": 1.15, "gemini": 1.25}
 MEMORY_SIZES = (500, 5000)
 
 

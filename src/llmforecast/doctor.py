@@ -30,7 +30,7 @@ class Check:
 
 
 async def examine(config: Config, home: Path) -> list[Check]:
-    """Every service that has a key or needs none, and those that these settings choose."""
+    """Check every service that has a key or needs none, and those that these settings choose."""
     try:
         chosen = config.provider or ("compatible" if config.base_url else registry.default_provider())
     except ConfigError as error:

@@ -28,8 +28,8 @@ def source_key(source: Source) -> str:
     return source.url or source.title
 
 
-def last_words(trial: Trial, belief: Belief) -> str:
-    """A trial that ran out of steps submitted no justification."""
+def justification(trial: Trial, belief: Belief) -> str:
+    """A trial's justification, or its last reasoning if it ran out of steps."""
     return belief.action_input if trial.stats.terminated_by == "submit" else belief.update_reasoning
 
 
@@ -85,7 +85,7 @@ def _notes(trial: Trial, sources: SourceList) -> str:
         f"Comparison class: {belief.comparison_class} (base rate {base_rate})",
         *(f"For: {item}" for item in belief.evidence_for),
         *(f"Against: {item}" for item in belief.evidence_against),
-        f"Reasoning: {last_words(trial, belief)}",
+        f"Reasoning: {justification(trial, belief)}",
     ]
     return sources.renumber("\n".join(lines), trial)
 

@@ -250,7 +250,7 @@ class _Forecast:
                 await self._writer.save_in_background()
 
     async def _save(self) -> None:
-        """Trials that end together share a write."""
+        """Write the run's file. Trials that end together share a write."""
         self._unsaved = True
         async with self._saving:
             if self._writer and self._unsaved and self._has_content():

@@ -72,7 +72,7 @@ def _readings(match: re.Match[str]) -> list[date]:
 
 
 def is_wikipedia(url: str) -> bool:
-    """Its articles follow events within minutes, and their old text can be had, so today's is never read."""
+    """Whether it is on Wikipedia, which follows events within minutes, so that only its old text is read."""
     return in_domains(url, ["wikipedia.org"])
 
 
@@ -115,7 +115,7 @@ class Cutoff:
         return self._against_address(result.url) or (None if result.published else UNDATED)
 
     def against_page(self, page: Page) -> str | None:
-        """A page needs no date of its own, since its result had one."""
+        """Why a page must be dropped. It needs no date of its own, since its result had one."""
         if self.is_archived(page):
             return self._against_source(page.url)
         if self.is_late(page.published) or self.is_late(page.modified):
@@ -173,12 +173,12 @@ class Guard:
         return [r for r in results if self._keep(r, None)]
 
     async def screened(self, results: Sequence[SearchResult], meter: Meter) -> list[SearchResult]:
-        """Archived results too: a title or an address may be newer than the text."""
+        """The results that pass the screen. Archived ones are screened too: a title may be newer than the text."""
         reasons = await self._screen([f"{r.title}\n{r.url}\n{r.snippet}" for r in results], meter)
         return [r for r, reason in zip(results, reasons, strict=True) if self._keep(r, reason)]
 
     async def check(self, url: str, page: Page, passages: str, meter: Meter) -> None:
-        """Raises `WithheldError` unless these passages may be read. `url` is that of the page's result."""
+        """Raise `WithheldError` unless these passages may be read. `url` is that of the page's result."""
         archived = self.cutoff.is_archived(page)
         reason = self._state.barred.get(_bar(url, archived)) or self.cutoff.against_page(page)
         if reason is None and not archived:

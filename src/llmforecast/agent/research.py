@@ -53,7 +53,7 @@ Hit = tuple[int, SearchResult]
 
 
 class Research:
-    """All web text reaches a trial through `search` and `read`, and so through a backtest's guard.
+    """A run's access to the web. All its text passes through `search` and `read`, and so through the guard.
 
     `outage` says why an engine that was wanted is missing from `engines`.
     """

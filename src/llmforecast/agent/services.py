@@ -141,7 +141,7 @@ class Services:
 
 
 def _library(home: Path, wanted: bool | None) -> Library | None:
-    """Unless the user has said, the library is used where there is one that can be opened."""
+    """The library to use. Unless the user has said, that is the home's, if it can be opened."""
     try:
         library = None if wanted is False else open_library(home)
     except ForecastError as error:

@@ -195,7 +195,7 @@ class TrialRunner:
         return reply.text
 
     def _schema(self) -> Schema:
-        """A hosted model's schema is part of the cached prefix, so only a grammar's changes by step."""
+        """This step's schema. A hosted model's is part of the cached prefix, so only a grammar's changes."""
         if not self._model.profile.needs_grammar:
             return belief_schema(self._question, self._actions)
         sources, step = list(self._trial.sources), len(self._trial.steps) + 1
@@ -281,7 +281,7 @@ class TrialRunner:
         self._research.journal.put({f"trial {self._number}": state})
 
     def _dumped(self, part: Step | Source) -> dict[str, Any]:
-        """These are replaced and never changed, so each is dumped once."""
+        """A step or source as JSON. They are replaced and never changed, so each is dumped once."""
         if id(part) not in self._dumps:
             self._dumps[id(part)] = part, part.model_dump(mode="json")
         return self._dumps[id(part)][1]

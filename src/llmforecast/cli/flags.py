@@ -23,7 +23,7 @@ def words(text: str) -> Callable[[], list[str]]:
 
 
 def run_ids(incomplete: str) -> list[str]:
-    """With no match, the shell offers files."""
+    """The ids of the saved runs, newest first. With no match, the shell offers files."""
     paths = sorted(default_home().glob("runs/[!.]*.json"), reverse=True)
     return [path.stem.rpartition("-")[2][: max(8, len(incomplete))] for path in paths]
 
@@ -63,7 +63,7 @@ class Flags:
     help: dict[str, str] = field(default_factory=dict)
 
     def parameters(self) -> list[inspect.Parameter]:
-        """Each defaults to None, which leaves the choice to the library."""
+        """The flags as parameters. Each defaults to None, which leaves the choice to the library."""
         found = []
         for each in fields(self.settings):
             name, about = each.name, each.metadata

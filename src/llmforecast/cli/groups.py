@@ -13,7 +13,7 @@ _NAME_WIDTH = 16
 
 
 def help_of(command: Any) -> str:
-    """Of a function, or of a Typer group, which borrows its first command's example."""
+    """The help of a function, or of a Typer group, which borrows its first command's example."""
     if not isinstance(command, typer.Typer):
         return inspect.getdoc(command) or ""
     return f"{command.info.help}\n{example_in(help_of(command.registered_commands[0].callback))}"
@@ -25,7 +25,7 @@ def example_in(text: str) -> str:
 
 
 def write_commands(formatter: Any, title: str, commands: Iterable[tuple[str, str]]) -> None:
-    """`commands` are names with their whole help."""
+    """List commands under a title. `commands` are names with their whole help."""
     with formatter.section(title):
         for name, text in commands:
             formatter.write_dl([(name.ljust(_NAME_WIDTH - 2), text.partition("\n")[0])])
@@ -34,7 +34,7 @@ def write_commands(formatter: Any, title: str, commands: Iterable[tuple[str, str
 
 
 def _continued(example: str, indent: str, width: int) -> str:
-    """Broken before a flag as a shell allows, so that it can still be pasted."""
+    """An example, broken before a flag as a shell allows, so that it can still be pasted."""
     first, *flags = re.split(r" (?=--)", example)
     lines = [f"{indent}$ {first}"]
     for flag in flags:

@@ -14,7 +14,7 @@ from typing import Any
 import typer
 
 from llmforecast.cli.groups import CommandGroup, example_in, help_of, write_commands
-from llmforecast.cli.output import configure_logging, lasting
+from llmforecast.cli.output import configure_logging, ignoring_broken_pipe
 from llmforecast.core.env import redact
 from llmforecast.core.errors import ForecastError
 from llmforecast.core.text import one_line, printable
@@ -95,14 +95,14 @@ def run(args: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return INTERRUPTED
     except typer.TyperException as error:
-        _complain(_with_hint(error.format_message(), getattr(error, "ctx", None)))
+        _print_error(_with_hint(error.format_message(), getattr(error, "ctx", None)))
         return error.exit_code
     except ForecastError as error:
-        _complain(_naming_the_flag(str(error), sys.argv if args is None else args))
+        _print_error(_naming_the_flag(str(error), sys.argv if args is None else args))
         return error.exit_code
     except Exception as error:
         cause = one_line(redact(f"{type(error).__name__}: {error}"))
-        _complain(f"Unexpected {cause}\nRun again with LOG_LEVEL=DEBUG to see where.")
+        _print_error(f"Unexpected {cause}\nRun again with LOG_LEVEL=DEBUG to see where.")
         return 1
 
 
@@ -116,7 +116,7 @@ def _with_hint(message: str, context: Any) -> str:
 
 
 def _naming_the_flag(message: str, args: Sequence[str]) -> str:
-    """A bad value's message opens with its field, which is a flag only if it was typed as one."""
+    """A bad value's message, with the field that opens it shown as a flag if it was typed as one."""
     typed = {arg.partition("=")[0] for arg in args}
 
     def spelt(found: re.Match[str]) -> str:
@@ -126,7 +126,7 @@ def _naming_the_flag(message: str, args: Sequence[str]) -> str:
     return re.sub(r"(?:^|(?<=; ))\w+(?= should )", spelt, message)
 
 
-def _complain(message: str) -> None:
+def _print_error(message: str) -> None:
     if logging.getLogger("llmforecast").isEnabledFor(logging.DEBUG):
         print(printable(redact(traceback.format_exc())), file=sys.stderr)
     note(f"Error: {message}")
@@ -143,7 +143,7 @@ def _interrupt(*_: object) -> None:
 
 def main() -> None:
     signal.signal(signal.SIGTERM, _interrupt)
-    sys.stdout, sys.stderr = lasting(sys.stdout), lasting(sys.stderr)
+    sys.stdout, sys.stderr = ignoring_broken_pipe(sys.stdout), ignoring_broken_pipe(sys.stderr)
     code = run()
     if code == INTERRUPTED:  # an embedded model may still be computing, and cannot be waited for
         sys.stdout.flush()

@@ -36,7 +36,7 @@ class _Pipe(io.FileIO):
             return len(data)
 
 
-def lasting(stream: TextIO) -> TextIO:
+def ignoring_broken_pipe(stream: TextIO) -> TextIO:
     """The stream, made to outlast its reader: `| head` must not cost trials in flight, or a file to come."""
     if stream.isatty():
         stream.reconfigure(errors="replace")  # type: ignore[attr-defined]
@@ -50,14 +50,14 @@ def print_json(data: Any) -> None:
 
 
 class _Stderr(logging.Handler):
-    """Looks `sys.stderr` up each time, because a live display replaces it."""
+    """A handler that looks `sys.stderr` up each time, because a live display replaces it."""
 
     def emit(self, record: logging.LogRecord) -> None:
         note(redact(record.getMessage()))
 
 
 def configure_logging() -> None:
-    """Other libraries stay silent at every level: their logs can hold keys."""
+    """Send the package's log to stderr. Other libraries stay silent: their logs can hold keys."""
     level = (setting("LOG_LEVEL") or "WARNING").upper()
     if level not in _LEVELS:
         raise ConfigError(f"LOG_LEVEL should be one of {', '.join(_LEVELS)}, not {level!r}.")

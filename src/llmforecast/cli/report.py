@@ -13,7 +13,7 @@ from llmforecast.report.prose import note, warn
 
 
 def _web_page(path: Path | None) -> Path | None:
-    """A browser goes by the suffix, and a slip must not replace a run or a table."""
+    """Check a page's name: a browser goes by the suffix, and a slip must not replace a run or a table."""
     if path and (path.suffix.lower() not in (".html", ".htm") or os.path.isdir(path)):  # noqa: PTH112
         raise BadParameter("give a file name that ends in .html.")
     return path

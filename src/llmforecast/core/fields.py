@@ -45,14 +45,14 @@ def _probability(value: object) -> float:
 
 
 def parse_day(value: object) -> date:
-    """ISO dates only: 03/04/2027 has two readings, and a bare number has more."""
+    """An ISO date, and no other: 03/04/2027 has two readings, and a bare number has more."""
     if isinstance(value, date) and not isinstance(value, datetime):
         return value
     return _moment(value).date()
 
 
 def _moment(value: object) -> datetime:
-    """A day with no time means its end, since a question that closes on a day includes it."""
+    """An ISO time. A day with no time means its end, since a question that closes on a day includes it."""
     if isinstance(value, datetime):
         return clock.in_utc(value)
     text = re.sub(r"^(\d{4})/(\d\d)/", r"\1-\2-", str(value).strip())

@@ -69,7 +69,7 @@ class Target(Claim):
 
 
 def normalised(text: str) -> str:
-    """The same for a text in any case and spacing."""
+    """A text without its case and spacing."""
     return " ".join(unicodedata.normalize("NFC", printable(text)).casefold().split())
 
 

@@ -106,7 +106,7 @@ class RunInfo:
 
 
 def _own_fields_aside(data: dict[str, Any], names: Sequence[str]) -> dict[str, Any]:
-    """In format 1 a field by one of these names was the user's own, so it is kept as `user_<name>`."""
+    """The data with these fields renamed to `user_<name>`, since in format 1 they were the user's own."""
     return {f"user_{name}" if name in names else name: value for name, value in data.items()}
 
 
@@ -192,7 +192,7 @@ class RunHead(Claim):
 
     @property
     def claims_by_label(self) -> dict[str, Claim]:
-        """Runs of one question may list its targets in different orders."""
+        """The claims by their normalised label, since runs of one question may list targets in any order."""
         return {normalised(target.label): target for target in self.targets} or {"": self}
 
     def close_of(self, claim: Claim) -> dt.datetime | None:

@@ -36,7 +36,7 @@ class _Waiter:
 
 
 class Scheduler:
-    """Lets `concurrency` units run at once, those of earlier jobs first.
+    """Lets `concurrency` units of work, such as trials, run at once, those of earlier jobs first.
 
     Under a cap, a unit waits until the money left should cover it and those that are running. That
     spends the cap on finished work, where reserving by the call alone would leave everything half done.

@@ -71,7 +71,7 @@ class Model:
         return self._summarizer or self.name
 
     def price(self, model: str, usage: Usage) -> float | None:
-        """In US dollars, or None if the provider does not know or cannot say."""
+        """A cost in US dollars, or None if the provider does not know or cannot say."""
         with suppress(CrashError), contained(self.provider.name):
             return self.provider.price(model, usage)
         return None
@@ -123,7 +123,7 @@ class Model:
         )
 
     async def _call(self, request: Request, meter: Meter, *, is_step: bool) -> Reply:
-        """Thinking can use up the output cap, so a cut-off reply is tried again with twice the room."""
+        """One reply. Thinking can use up the output cap, so one that is cut off is tried again with twice the room."""
         roomier = replace(request, max_output_tokens=min(2 * request.max_output_tokens, self._output_limit))
         has_room = roomier.max_output_tokens > request.max_output_tokens
         async with meter.turn:
@@ -167,7 +167,7 @@ class Model:
         return reply
 
     def _priced(self, asked: str, served: str | None, usage: Usage) -> Usage:
-        """A retired name may be answered, and billed, as another model. No token counts, no known cost."""
+        """The usage with its cost, if it has token counts. A retired name may be billed as another model."""
         cost = usage.cost_usd
         for model in (served, asked):
             if cost is None and model and (usage.input_tokens or usage.output_tokens):
@@ -175,7 +175,7 @@ class Model:
         return usage.model_copy(update={"cost_usd": cost})
 
     def _worst_case(self, request: Request) -> float | None:
-        """No token is shorter than a byte, so bytes bound the input."""
+        """The most that a call can cost. No token is shorter than a byte, so bytes bound the input."""
         texts = [request.system, str(request.schema or ""), *(message.text for message in request.messages)]
         # Thoughts that are carried from turn to turn count as input, and are not in the text.
         size = sum(len(text.encode()) for text in texts) + sum(m.hidden_tokens for m in request.messages)

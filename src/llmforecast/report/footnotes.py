@@ -7,7 +7,7 @@ from urllib.parse import unquote, urlsplit
 
 from markupsafe import Markup
 
-from llmforecast.agent.briefing import SourceList, last_words, source_key
+from llmforecast.agent.briefing import SourceList, justification, source_key
 from llmforecast.agent.citations import RESULT_ID, ids_in
 from llmforecast.core.belief import RECALLED, UNVERIFIED
 from llmforecast.core.records import Run, Source, Trial
@@ -132,7 +132,12 @@ def _briefed(trial: Trial) -> Iterable[str]:
     belief = trial.steps[-1].belief if trial.steps else trial.belief
     if belief is None:
         return ()
-    return belief.comparison_class, *belief.evidence_for, *belief.evidence_against, last_words(trial, belief)
+    return (
+        belief.comparison_class,
+        *belief.evidence_for,
+        *belief.evidence_against,
+        justification(trial, belief),
+    )
 
 
 def _behind_cases(trial: Trial) -> list[str]:

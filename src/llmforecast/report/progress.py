@@ -33,7 +33,7 @@ _PIPE_SECONDS = 2.0
 
 class _Display(RichProgress):
     def get_renderable(self) -> RenderableType:
-        """Leaves room for the terminal's echo of ^C, which on a new line would strand the first one."""
+        """The lines, with room for the terminal's echo of ^C, which on a new line would strand the first."""
         return Constrain(super().get_renderable(), console(stderr=True).width - len("^C "))
 
 

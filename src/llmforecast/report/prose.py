@@ -51,7 +51,7 @@ def for_stream(text: str, stream: TextIO) -> str:
 
 
 def wrap(line: str, width: int) -> str:
-    """Further lines keep the indent. No word is split, so that paths and commands can be copied."""
+    """A line, wrapped with its indent. No word is split, so that paths and commands can be copied."""
     indent = line[: len(line) - len(line.lstrip())]
     lines = [""]
     for word in _WORD.findall(line.rstrip()):

@@ -33,7 +33,7 @@ class Evidence(BaseModel):
 
 
 def evidence_path(runs: Path, run_id: str) -> Path:
-    """Apart from the run's own file, which stays quick to read."""
+    """A run's evidence file. It is apart from the run's own, which stays quick to read."""
     return runs / FOLDER / f"{run_id}.json"
 
 
@@ -46,7 +46,7 @@ def write_evidence(runs: Path, evidence: Evidence) -> None:
 
 
 def add_evidence(runs: Path, more: Evidence) -> None:
-    """Join it to what an earlier attempt at the run stored. An item is kept once."""
+    """Join evidence to what an earlier attempt at the run stored. An item is kept once."""
     path = evidence_path(runs, more.run_id)
     try:
         earlier = read_evidence(path).items if path.exists() else []

@@ -49,7 +49,7 @@ def ensure_writable(folder: Path) -> None:
 
 
 def _remove_abandoned_drafts(folder: Path) -> None:
-    """A killed process leaves its drafts behind. A recent one may belong to a live process."""
+    """Delete the drafts that killed processes left. A recent one may belong to a live process."""
     for draft in folder.glob(f".*{_DRAFT}"):
         with suppress(OSError):
             if time.time() - draft.stat().st_mtime > _ABANDONED_SECONDS:
@@ -57,7 +57,7 @@ def _remove_abandoned_drafts(folder: Path) -> None:
 
 
 def write_atomically(path: Path, text: str) -> None:
-    """After any crash the file holds either its old content or all of the new."""
+    """Write a file so that after any crash it holds either its old content or all of the new."""
     draft = path.with_name(f".{path.name[:100]}.{secrets.token_hex(4)}{_DRAFT}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -90,7 +90,7 @@ def read_text(path: Path) -> str:
 
 
 def _merged(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """People add `"outcome": 1` without seeing the null one below, which would silently win."""
+    """An object whose repeated keys are merged: people add `"outcome": 1` without seeing the null one below."""
     data = dict(pairs)
     if len(data) < len(pairs):
         for name, value in pairs:
@@ -102,7 +102,7 @@ def _merged(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def parse_json(text: str, origin: object) -> Any:
-    """`origin` names the text in the message of an error."""
+    """The data in JSON text. `origin` names the text in the message of an error."""
     try:
         return json.loads(text, object_pairs_hook=_merged)
     except InputError as error:

@@ -64,7 +64,7 @@ class Resolution:
 
 
 def share_outcomes(runs: Sequence[RunHead]) -> None:
-    """Give each run of one question the outcomes that any of them holds, in memory. They come oldest first."""
+    """Give each run of one question the outcomes that any of them holds, in memory."""
     for group in _askings(runs) if len(runs) > 1 else [runs]:
         files, conflict = [run.path for run in group if run.path], _share(group) if len(group) > 1 else None
         for run in group:
@@ -72,7 +72,7 @@ def share_outcomes(runs: Sequence[RunHead]) -> None:
 
 
 def _askings(runs: Sequence[RunHead]) -> Iterator[list[RunHead]]:
-    """Words such as "this week" can be asked anew: with no close or market, once they have resolved."""
+    """The runs that share a resolution. With no close or market, words can be asked anew once they resolve."""
     group: list[RunHead] = []
     ended = date.max
     for run in sorted(runs, key=lambda run: run.date):

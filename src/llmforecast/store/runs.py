@@ -201,7 +201,7 @@ class RunWriter:
                 self._written, self._stamp, self._run.path = serial, _stamp(self._path), self._path
 
     def _keep_outcomes(self, record: dict[str, Any]) -> None:
-        """Outcomes are never this writer's to change, and someone may resolve the run while it is being made."""
+        """Carry over the file's outcomes, since someone may resolve the run while it is being made."""
         if _stamp(self._path) != self._stamp:
             with suppress(InputError):
                 claims = read_run(self._path, RunHead).claims
