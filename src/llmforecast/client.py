@@ -23,7 +23,7 @@ from llmforecast.core.records import Run, RunHead, Trial
 from llmforecast.core.text import slug
 from llmforecast.jobs.budget import Budget, Spent
 from llmforecast.jobs.runner import Runner
-from llmforecast.store.files import read_run, write_atomically
+from llmforecast.store.files import write_atomically
 from llmforecast.store.outcomes import NewOutcome, Resolution, set_outcomes, share_outcomes
 from llmforecast.store.runs import RunStore, conflicts, load_run
 
@@ -108,13 +108,16 @@ class Client:
             run = forecaster.new_run(start) if isinstance(start, Question) else start
             with store.claim(run.id) if store else nullcontext():
                 if run.path:
-                    check_same_settings(run := read_run(run.path, Run), services)
+                    check_same_settings(run := load_run(run), services)
                 elif store and (earlier := self._resolved_before(run)):
                     self.emit(Notice(_RESOLVED.format(earlier)))
                 run = await forecaster.finish(load_run(run))
         if run.answering:
             return Spent(run, runner.budget)
-        kept = f"\nWhat was paid for is in {run.path}: `llmforecast runs resume {run.id}` goes on."
+        named = isinstance(config.provider, str | None)  # the command cannot load an object
+        kept = f"\nWhat was paid for is in {run.path}" + (
+            f": `llmforecast runs resume {run.id}` goes on." if named else "."
+        )
         reason = runner.budget.ended or ForecastError(f"No trial gave an answer. {run.trials[0].error}")
         raise type(reason)(f"{reason}{kept if run.path else ''}")
 
@@ -156,9 +159,8 @@ class Client:
 
                 check_one_recipe(store, services)
             self.emit(Started(services.describe()))
-            return Spent(
-                await forecast_all([(forecaster, job) for job in jobs], runner, on_run), runner.budget
-            )
+            work = [(forecaster, job) for job in jobs]
+            return Spent(await forecast_all(work, runner, on_run, one_model=bool(label)), runner.budget)
 
     def plan(self, jobs: Sequence[Job], config: Config, label: str | None = None) -> Plan:
         """What `forecast_many` would do and cost."""

@@ -4,12 +4,14 @@ import asyncio
 import itertools
 import json
 import re
+import shutil
 import signal
 import subprocess
 import sys
 import threading
 from collections import Counter
 from datetime import UTC, datetime
+from pathlib import Path
 
 import pytest
 
@@ -160,6 +162,37 @@ def test_a_trial_that_goes_on_later_is_told_the_date(set_clock):
     run = batch(provider := ScriptedProvider([DONE]))
     assert "Today is now 2027-01-09" in provider.step_requests[0].messages[-1].text
     assert "later than the run's date" in str(run.warnings)
+
+
+def test_what_the_guard_barred_stays_barred_for_trials_that_are_added():
+    question, flawed = (
+        Question(text="Will Red win?", as_of="2025-06-01"),
+        {f"item_{n}": "clean" for n in range(1, 5)},
+    )
+    for trials, screen in ((1, flawed | {"item_4": "leak"}), (2, flawed)):
+        provider = ScriptedProvider([SEARCH, DONE], lambda r, screen=screen: screen if r.schema else "So.")
+        run = batch(provider, question, trials=trials)
+        assert ("Snippet 3" in str(provider.step_requests), run.dropped) == (False, {"screened out": 1})
+
+
+def test_a_finished_run_is_marked_unfinished_before_more_trials_are_paid_for(home):
+    seen = []
+
+    class Peeking(ScriptedProvider):
+        async def step(self, request):
+            while (record := json.loads(path.read_text()))["status"] == "complete":
+                await asyncio.sleep(0.001)
+            seen.append(record["settings"]["trials"])
+            return await super().step(request)
+
+    path = batch(ScriptedProvider([DONE])).path
+    assert (batch(Peeking([DONE]), trials=2, timeout=30).status, seen) == ("complete", [2])
+
+
+def test_a_change_of_default_tools_within_a_run_is_pointed_out(home):
+    batch(ScriptedProvider([SEARCH, QuotaError("spent")]))
+    shutil.copy(Path(__file__).parents[1] / "formats/format_1/library.sqlite", home)
+    assert "`library` had changed from False to True" in str(batch(ScriptedProvider([DONE])).warnings)
 
 
 def test_a_deleted_run_is_made_afresh():

@@ -1,6 +1,7 @@
 """The dispatcher, and faults in tools, engines and providers."""
 
-from datetime import UTC, datetime
+from dataclasses import dataclass
+from datetime import UTC, date, datetime
 
 import pytest
 
@@ -32,6 +33,18 @@ def test_a_fault_in_one_search_is_one_failed_call(fault, query):
     run = aggregate_forecasts("Q?", provider=ScriptedProvider(searcher), search=Flawed())
     assert (run.status, [len(trial.sources) for trial in run.trials]) == ("complete", [1] * 5)
     assert run.trials[0].steps[0].result.startswith("failed") and "A search failed" in run.warnings[0]
+
+
+def test_a_result_may_carry_what_json_cannot_hold():
+    @dataclass(frozen=True)
+    class Rich(SearchResult):
+        raw: object = None
+
+    results = [Rich("One", "https://a.example/1", "Half a pair: \ud800", date(2025, 1, 1), raw=object())]
+    run = aggregate_forecasts(
+        "Q?", provider=ScriptedProvider(searcher), search=FixedSearch(results), trials=1
+    )
+    assert (run.warnings, len(run.trials[0].sources)) == ([], 2)
 
 
 def test_a_crashing_engine_leaves_the_others_results():

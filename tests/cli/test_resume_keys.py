@@ -128,3 +128,43 @@ def test_the_first_releases_prompts_still_render(cli, home, deepseek, serve):
     run = cli("forecast", "Q?", "--prompts", "old", "--trials", 1, "--json").json
     assert (run["status"], run["prompt_hash"]) == ("complete", "6a03344d4beb")
     assert "lists up to 5 results" in deepseek.calls[0].system
+
+
+def test_a_lone_damaged_run_is_named_before_anything_is_paid(done, cli, deepseek):
+    for path in done:
+        path.write_text("{")
+    assert (cli(*BATCH).err.count("Mend or delete it"), deepseek.calls) == (2, [])
+
+
+def test_a_summary_written_by_hand_stays(done, cli, deepseek):
+    for path in done:
+        path.write_text(json.dumps(json.loads(done[path]) | {"summary": "My own note."}))
+    assert (cli(*BATCH).code, deepseek.calls) == (0, [])
+
+
+def test_a_label_is_not_continued_by_another_default_model(cli, home, deepseek, monkeypatch):
+    deepseek.brain = brain
+    (home / "set.txt").write_text("One?\n")
+    label = ("eval", "run", "--label", "a", "--set", "set.txt", *BATCH[2:])
+    cli(*label)
+    monkeypatch.setattr(DeepSeekProvider, "model", "deepseek-v4-pro")
+    assert cli(*label).code == 0
+    (home / "set.txt").write_text("One?\nTwo?\n")
+    assert ("would mix models" in cli(*label).err, len(deepseek.calls)) == (True, 2)
+    assert cli(*label, "--model", "deepseek-flash").code == 0
+
+
+@pytest.mark.parametrize(("column", "scored"), [("background", 2), ("category", None)])
+def test_each_row_keeps_its_own_outcome(cli, home, deepseek, column, scored):
+    deepseek.brain = brain
+    for first, second in (("", ""), (1, ""), (1, 0)):
+        (home / "questions.csv").write_text(
+            f"question,{column},outcome\nHome win?,A,{first}\nHome win?,B,{second}\n"
+        )
+        rows = cli(*BATCH, "--json").json
+    report = cli("score", "--json").json
+    assert ([row["outcome"] for row in rows], report["raw"] and report["raw"]["scores"]["questions"]) == (
+        [1, 0],
+        scored,
+    )
+    assert ("conflict" in str(report["warnings"])) == (scored is None)

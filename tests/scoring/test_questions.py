@@ -180,3 +180,23 @@ def test_an_old_run_with_dates_out_of_order_is_resolved_by_date(cli):
     path = save(with_targets("by_date", "by 2024-12-31", "by 2024-06-30"))
     cli("resolve", "abc", "--target", "2", "--outcome", "yes")
     assert [target["outcome"] for target in stored(path)["targets"]] == [1, 1]
+
+
+@pytest.mark.parametrize(
+    ("field", "values"), [("background", ["A v B", "C v D"]), ("as_of", ["2024-03-01", "2024-04-01"])]
+)
+def test_old_runs_that_only_their_context_tells_apart_keep_their_outcomes(cli, field, values):
+    for name, outcome, value in zip(("a1", "b2"), (1, 0), values, strict=True):
+        save(record(name, question="Will it?", outcome=outcome, **{field: value}))
+    assert scored(cli) == (2, 1)
+    cli("resolve", "b2", "--outcome", "void")
+    assert outcomes(cli) == {"a1": 1, "b2": "void"}
+
+
+def test_a_resolution_does_not_reach_words_that_were_asked_anew_after_it(cli):
+    for name, day in (("a1", "2024-03-01"), ("b2", "2024-04-01")):
+        save(record(name, question="Rain tomorrow?", as_of=day))
+    cli("resolve", "a1", "--outcome", "yes", "--on", "2024-03-02")
+    assert outcomes(cli) == {"a1": 1, "b2": None}
+    cli("resolve", "b2", "--outcome", "no", "--on", "2024-04-02")
+    assert outcomes(cli) == {"a1": 1, "b2": 0}

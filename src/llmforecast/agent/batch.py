@@ -14,14 +14,14 @@ from llmforecast.agent.services import Services
 from llmforecast.core.config import Config
 from llmforecast.core.errors import ConfigError, InputError, StoreError
 from llmforecast.core.events import Notice, Progress
-from llmforecast.core.question import Question
+from llmforecast.core.question import Question, normalised
 from llmforecast.core.records import Run, RunHead
-from llmforecast.core.text import count
+from llmforecast.core.text import count, digest
 from llmforecast.jobs.budget import unpriced
 from llmforecast.jobs.runner import JobStatus, Runner
 from llmforecast.store.files import read_run
 from llmforecast.store.outcomes import NewOutcome, set_outcomes
-from llmforecast.store.runs import RunStore
+from llmforecast.store.runs import RunStore, load_run
 
 log = logging.getLogger(__name__)
 
@@ -76,17 +76,32 @@ def plan(jobs: Sequence[Job], config: Config, home: Path, store: RunStore, *, br
 
 
 async def forecast_all(
-    work: Sequence[tuple[Forecaster, Job]], runner: Runner, on_run: Callable[[int, RunHead], None]
+    work: Sequence[tuple[Forecaster, Job]],
+    runner: Runner,
+    on_run: Callable[[int, RunHead], None],
+    *,
+    one_model: bool = False,
 ) -> Progress:
-    """Finish every job, in order as far as concurrency allows. `on_run` gets each run with its job's index."""
+    """Finish every job, in order as far as concurrency allows. `on_run` gets each run with its job's index.
+
+    With `one_model`, as in a comparison, new runs are not set beside those that another model made.
+    """
     saved = {f: SavedRuns(f.store, f.services, brief=f.brief) for f in dict(work) if f.store}
-    matches = [saved[forecaster].find(job) for forecaster, job in work]
+    matches, own_ids = (
+        [saved[forecaster].find(job) for forecaster, job in work],
+        _own_ids([job for _, job in work]),
+    )
+    other = next(filter(None, (match.other_model for match in matches)), None)
+    if one_model and other and not all(match.finished for match in matches):
+        raise InputError(
+            f"These runs would mix models, since {other}: name the earlier one, or give a new `label`."
+        )
     for notice in _notices(matches):
         work[0][0].emit(Notice(notice))
 
     async def one(index: int, item: tuple[Forecaster, Job]) -> JobStatus:
         try:
-            run, status = await _finish(*item, matches[index], index)
+            run, status = await _finish(*item, matches[index], index, own_ids.get(index))
         except InputError as error:
             log.warning("%s Mend or delete it, and run this again.", error)
             return "failed"
@@ -97,28 +112,46 @@ async def forecast_all(
     return await runner.run(work, one)
 
 
-async def _finish(forecaster: Forecaster, job: Job, match: Match, priority: int) -> tuple[RunHead, JobStatus]:
+def _own_ids(jobs: Sequence[Job]) -> dict[int, str]:
+    """Question ids, by position, for rows that ask in the same words and differ only in their backgrounds."""
+    vague = {
+        n: (q.question_id, normalised(q.background))
+        for n, job in enumerate(jobs)
+        if not (q := job.question).resolution_criteria
+    }
+    backgrounds = Counter(question_id for question_id, _ in set(vague.values()))
+    return {n: "q" + digest(asked) for n, asked in vague.items() if backgrounds[asked[0]] > 1}
+
+
+async def _finish(
+    forecaster: Forecaster, job: Job, match: Match, priority: int, question_id: str | None
+) -> tuple[RunHead, JobStatus]:
     store, services, budget, found = forecaster.store, forecaster.services, forecaster.budget, match.run
     assert store is not None
     if found:
         _add_outcomes(found, job.question)
         if match.finished:
             return found, "reused"
-    with nullcontext(store.path_of(match.run_id)) if budget.ended else store.claim(match.run_id) as named:
-        path = found.path if found else named
-        run = read_run(path, Run) if path else forecaster.new_run(job.question, match.run_id)
-        if path and is_finished(
-            run, store, services.trials, brief=forecaster.brief
-        ):  # by another process or row
+    with nullcontext(store.path_of(match.run_id)) if budget.ended else store.claim(match.run_id) as path:
+        run = (
+            load_run(found)
+            if found
+            else read_run(path, Run)
+            if path
+            else forecaster.new_run(job.question, match.run_id)
+        )
+        if is_finished(run, store, services.trials, brief=forecaster.brief):  # by another process or row
             _add_outcomes(run, job.question)
             return run, "reused"
         if budget.ended:
             return run, "unfinished"
-        run.chosen = sorted(chosen_for(run) | services.config.chosen & services.describe().keys())
-        run.resume_key, run.settings = (
+        now = services.describe()
+        run.chosen, run.resume_key = (
+            sorted(chosen_for(run) | services.config.chosen & now.keys()),
             job.resume_key,
-            services.describe() | run.settings | {"trials": services.trials},
         )
+        run.settings = now | run.settings | {"trials": services.trials}
+        run.question_id = run.question_id if run.path else question_id or run.question_id
         await forecaster.finish(run, priority)
     if run.status == "complete" and not isinstance(budget.ended, StoreError):
         return run, "done"
@@ -126,15 +159,14 @@ async def _finish(forecaster: Forecaster, job: Job, match: Match, priority: int)
 
 
 def _add_outcomes(run: RunHead, question: Question) -> None:
-    """Record outcomes that were added to the input since the run was made. One that the run has stays."""
-    still_open = {
-        getattr(claim, "id", None) if run.targets else None for claim in run.claims if claim.outcome is None
-    }
+    """Record a row's outcomes in its own run, unless that has them. Rows that disagree so become a conflict."""
+    keys: list[str | None] = [f"id:{target.id}" for target in question.targets] or [None]
     answers = {
-        key and f"id:{key}": NewOutcome(claim.outcome, claim.resolved_on, undated=True)
-        for claim in question.claims
-        if claim.outcome is not None and (key := getattr(claim, "id", None)) in still_open
+        key: NewOutcome(claim.outcome, claim.resolved_on, undated=True)
+        for key, claim in zip(keys, question.claims, strict=True)
+        if claim.outcome is not None
     }
-    if answers and run.path:
-        settled = set_outcomes([run.path, *run.info.question_files], answers).run
+    may_lack = len(run.info.question_files) > 1 or any(claim.outcome is None for claim in run.claims)
+    if answers and may_lack and run.path:
+        settled = set_outcomes([run.path], answers).run
         run.outcome, run.resolved_on, run.targets = settled.outcome, settled.resolved_on, settled.targets

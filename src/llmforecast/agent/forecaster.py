@@ -20,7 +20,7 @@ from llmforecast.core.events import BriefingStarted, Listener, RunSaved, TrialEn
 from llmforecast.core.fit import Fit
 from llmforecast.core.kinds.base import Kind
 from llmforecast.core.question import Question
-from llmforecast.core.records import Run, Trial
+from llmforecast.core.records import GuardState, Run, Trial
 from llmforecast.core.text import count
 from llmforecast.core.usage import ZERO_USAGE, Usage
 from llmforecast.core.version import VERSION
@@ -107,7 +107,7 @@ class Forecaster:
         return await _Forecast(self, run, priority).finish()
 
     async def one_trial(self, question: Question) -> Trial:
-        research, meter = Research(question, self.services, Journal(), {}), Meter(self.budget)
+        research, meter = Research(question, self.services, Journal(), GuardState()), Meter(self.budget)
         await research.probe(meter)
         trial = await TrialRunner(1, research, meter, meter, self.emit).run()
         trial.usage = meter.usage
@@ -126,7 +126,8 @@ class _Forecast:
         if path and not run.path:  # its run was deleted, to be made afresh
             path.unlink(missing_ok=True)
         self._journal = Journal(path, lambda error: self._not_saved("journal", error))
-        self._research = Research(question, owner.services, self._journal, run.dropped)
+        guard = run.leak_guard or GuardState(earlier=run.dropped)
+        self._research = Research(question, owner.services, self._journal, guard)
         billed = self._research.restore("usage", Usage) or run.usage
         self._meter = Meter(
             owner.budget, max(billed, run.usage, key=lambda u: (u.input_tokens, u.cost_usd or 0))
@@ -138,7 +139,10 @@ class _Forecast:
             self._trials = {
                 n: trial.model_copy(update={"number": n}) for n, trial in enumerate(run.trials, 1)
             }
-        self._was_resolved = bool(run.path) and any(claim.outcome is not None for claim in run.claims)
+        self._is_new, self._late_warnings = (
+            not run.path,
+            _late_warnings(run, owner.services) if run.path else [],
+        )
         self._writer = RunWriter(store, run) if store else None
         self._saving, self._unsaved = asyncio.Lock(), False
         self._first_save: asyncio.Task[None] | None = None
@@ -161,7 +165,7 @@ class _Forecast:
                     owner.emit(RunSaved(run))
             raise
         finally:
-            if self._writer and self._first_save and not self._has_content():
+            if self._writer and self._is_new and not self._has_content():
                 self._writer.discard()
             self._journal.close(delete=not self._has_content())
         if run.status == "complete" and not self._store_warnings:
@@ -184,20 +188,18 @@ class _Forecast:
             await gather_or_cancel(self._trial(n, missing if n == numbers[0] else 1) for n in numbers)
 
     async def _trial(self, number: int, n_trials: int) -> None:
-        owner, run = self._owner, self._run
+        owner = self._owner
         async with owner.scheduler.slot(
             self._priority, self._meter, n_trials=n_trials, estimate=owner.trial_cost
         ) as meter:
             if meter is None:
                 return
-            if not (run.path or self._first_save):  # so that a run that is killed can be found
+            if not self._first_save:  # so that after a kill the run is found, and known to be unfinished
                 self._update_aggregate()
-                self._first_save = asyncio.create_task(self._save_blank())
+                self._first_save = asyncio.create_task(self._save_first())
             owner.emit(TrialStarted(number))
             trial = await TrialRunner(number, self._research, self._meter, meter, owner.emit).run()
-        if not run.as_of and (self._was_resolved or clock.now() - run.created_at > _STALE):
-            when = "after the outcome was known" if self._was_resolved else "later than the run's date"
-            trial.warnings.append(f"Some trials were made {when}, on {clock.today()}.")
+        trial.warnings += self._late_warnings
         self._trials[number] = trial
         self._update_aggregate()
         await self._save()
@@ -210,17 +212,15 @@ class _Forecast:
         answering, wanted = run.answering, self._wanted()
         run.status = "failed" if not answering else "complete" if len(answering) == wanted else "partial"
         run.served_models = sorted({trial.served_model for trial in run.trials if trial.served_model})
-        run.dropped = dict(guard.dropped.most_common()) if guard else {}
+        if guard:
+            run.dropped, run.leak_guard = dict(guard.dropped.most_common()), guard.state
         run.warnings = _losses(run, wanted)
         if answering:
             run.rules.aggregate(run)
             run.warnings += _caveats(run, self._research) + (apply_fit(run, fit) if fit else [])
             if len(answering) != run.info.n_answers or not run.info.briefed:
-                run.summary, run.info.briefed, run.info.n_answers = (
-                    run.rules.headline(run),
-                    False,
-                    len(answering),
-                )
+                run.summary, run.info.briefed = run.rules.headline(run), False
+        run.info.n_answers = len(answering)
         run.warnings = list(dict.fromkeys([*run.warnings, *self._meter.warnings, *self._store_warnings]))
 
     async def _brief(self) -> None:
@@ -244,7 +244,7 @@ class _Forecast:
         billed = any(key.startswith("usage ") for key in self._journal.values)
         return bool(run.answering or billed or run.usage.input_tokens or run.usage.output_tokens)
 
-    async def _save_blank(self) -> None:
+    async def _save_first(self) -> None:
         with suppress(StoreError):  # the next save will say
             if self._writer:
                 await self._writer.save_in_background()
@@ -276,6 +276,20 @@ class _Forecast:
         if (warning := f"The {what} could not be saved. {error}") not in self._store_warnings:
             self._store_warnings.append(warning)
             self._run.warnings.append(warning)
+
+
+def _late_warnings(run: Run, services: Services) -> list[str]:
+    """What a reader should know of the steps that are added to a saved run now."""
+    now, then = services.describe(), run.settings
+    moved = [name for name in ("search", "library", "series") if then.get(name, now[name]) != now[name]]
+    warnings = [
+        f"Some steps were made after `{name}` had changed from {then[name]} to {now[name]}." for name in moved
+    ]
+    if not run.as_of and any(claim.outcome is not None for claim in run.claims):
+        warnings.append(f"Some trials were made after the outcome was known, on {clock.today()}.")
+    elif not run.as_of and clock.now() - run.created_at > _STALE:
+        warnings.append(f"Some trials were made later than the run's date, on {clock.today()}.")
+    return warnings
 
 
 def _losses(run: Run, wanted: int) -> list[str]:

@@ -11,11 +11,10 @@ from itertools import chain
 from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
 
-from pydantic import BaseModel
-
 from llmforecast.core import clock
 from llmforecast.core.errors import ReplyError, ServiceError
 from llmforecast.core.question import Question
+from llmforecast.core.records import GuardState
 from llmforecast.core.replies import TEXT, choice, json_object, record
 from llmforecast.core.text import digest
 from llmforecast.jobs.budget import Meter
@@ -140,12 +139,6 @@ class WithheldError(ServiceError):
     """A page may be from after the date. The message is the reason, as a run counts it."""
 
 
-class _GuardState(BaseModel):
-    earlier: dict[str, int]  # counts from attempts whose journal is gone
-    dropped: dict[str, list[str]] = {}  # reasons by address
-    barred: dict[str, str] = {}  # the reason by `_bar`
-
-
 def _bar(url: str, archived: bool) -> str:
     return f"{'archived' if archived else 'current'} {url}"
 
@@ -157,14 +150,14 @@ class Guard:
     That goes apart for its archived text and today's, since one says nothing of the other.
     """
 
-    def __init__(self, research: Research, as_of: date, dropped_before: dict[str, int]) -> None:
+    def __init__(self, research: Research, as_of: date, saved: GuardState) -> None:
         self.cutoff, self._research = Cutoff(research.question, as_of), research
-        self._state = research.restore("guard", _GuardState) or _GuardState(earlier=dropped_before)
+        self.state = research.restore("guard", GuardState) or saved
 
     @property
     def dropped(self) -> Counter[str]:
         """Addresses, by reason."""
-        return Counter(self._state.earlier) + Counter(chain(*self._state.dropped.values()))
+        return Counter(self.state.earlier) + Counter(chain(*self.state.dropped.values()))
 
     def in_time(self, results: Sequence[SearchResult]) -> list[SearchResult]:
         return [r for r in results if self._keep(r, self.cutoff.against_result(r))]
@@ -180,7 +173,7 @@ class Guard:
     async def check(self, url: str, page: Page, passages: str, meter: Meter) -> None:
         """Raise `WithheldError` unless these passages may be read. `url` is that of the page's result."""
         archived = self.cutoff.is_archived(page)
-        reason = self._state.barred.get(_bar(url, archived)) or self.cutoff.against_page(page)
+        reason = self.state.barred.get(_bar(url, archived)) or self.cutoff.against_page(page)
         if reason is None and not archived:
             key = f"screen {digest(passages)}"
             (reason,) = await self._research.cached(
@@ -191,7 +184,7 @@ class Guard:
 
     def record(self, url: str, reason: str | None, *, archived: bool = False) -> str | None:
         """Count a drop, and return the reason that holds: an earlier one outranks this."""
-        state = self._state
+        state = self.state
         if reason := state.barred.get(_bar(url, archived), reason):
             state.dropped[url] = list(dict.fromkeys([*state.dropped.get(url, ()), reason]))
             if reason not in (UNDATED, _FAILED):  # these say nothing of the text

@@ -12,7 +12,7 @@ from itertools import chain, zip_longest
 from typing import Any, TypeVar, cast
 
 from pydantic import TypeAdapter, ValidationError
-from pydantic_core import to_jsonable_python
+from pydantic_core import PydanticSerializationError
 
 from llmforecast.agent.guard import NO_OLD_COPY, Guard, WithheldError, is_wikipedia
 from llmforecast.agent.services import Services
@@ -27,6 +27,7 @@ from llmforecast.core.errors import (
 )
 from llmforecast.core.prompts import question_context
 from llmforecast.core.question import Question
+from llmforecast.core.records import GuardState
 from llmforecast.core.replies import Schema
 from llmforecast.core.text import digest
 from llmforecast.core.usage import Usage
@@ -58,13 +59,11 @@ class Research:
     `outage` says why an engine that was wanted is missing from `engines`.
     """
 
-    def __init__(
-        self, question: Question, services: Services, journal: Journal, dropped: dict[str, int]
-    ) -> None:
+    def __init__(self, question: Question, services: Services, journal: Journal, guard: GuardState) -> None:
         self.question, self.services, self.journal = question, services, journal
         self.engines = list(services.engines)
         self.outage: str | None = None
-        self.guard = Guard(self, question.as_of, dropped) if question.as_of else None
+        self.guard = Guard(self, question.as_of, guard) if question.as_of else None
         self._cache: AsyncCache[Any] = AsyncCache()
         self._failures: Counter[str] = Counter()
         self._unreachable: set[str] = set()
@@ -80,7 +79,9 @@ class Research:
 
         async def restored_or_done() -> T:
             if (value := self.restore(key, shape)) is None:
-                self.journal.put({key: to_jsonable_python(value := await work())})
+                value = await work()
+                with suppress(PydanticSerializationError):  # a plug-in's odd value serves this process only
+                    self.journal.put({key: _adapter(shape).dump_python(value, mode="json", warnings=False)})
             return value
 
         return cast(T, await self._cache.get(key, restored_or_done))

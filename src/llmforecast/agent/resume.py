@@ -1,6 +1,7 @@
 """Which saved run a job goes on with: one of the same question, label and chosen settings."""
 
 import json
+import re
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cache
@@ -14,7 +15,7 @@ from llmforecast.core.errors import InputError
 from llmforecast.core.prompts import prompts_hash
 from llmforecast.core.question import Question, normalised
 from llmforecast.core.records import RunHead
-from llmforecast.core.text import digest
+from llmforecast.core.text import digest, slug
 from llmforecast.store.runs import RunStore
 
 _LEARNED_LATER = {"outcome": True, "resolved_on": True, "market_price": True}
@@ -77,6 +78,7 @@ class Match:
     run: RunHead | None = None
     finished: bool = False
     notice: str | None = None
+    other_model: str | None = None  # how the model of a run that is kept differs from today's
     passed_over: frozenset[str] = frozenset()  # the ids of the runs that the notice speaks of
 
 
@@ -135,7 +137,7 @@ def check_same_settings(run: RunHead, services: Services) -> None:
     """Refuse to go on with a run in another way than it began, and record its number of trials."""
     if changed := chosen_changes(run, services):
         raise InputError(
-            f"Run {run.id} cannot go on, since {next(iter(changed.values()))}: forecast it afresh."
+            f"Run {run.id} cannot go on, since {next(iter(changed.values()))}: give its `prompts` or `base_url` again."
         )
     if run.chosen is not None:  # the id of a batch's run in format 1 follows from its settings
         run.settings["trials"] = services.trials
@@ -155,13 +157,16 @@ class SavedRuns:
 
     def __init__(self, store: RunStore, services: Services, *, brief: bool = True) -> None:
         self._store, self._services, self._brief = store, services, brief
-        self._now, self.runs = services.describe(), store.query(quiet=True).runs
+        found = store.query(quiet=True)
+        self._now, self.runs = services.describe(), found.runs
         self._by_key: dict[str | None, list[RunHead]] = defaultdict(list)
         self._by_text: dict[str, set[str]] = defaultdict(set)
         for run in self.runs:
             self._by_key[run.resume_key].append(run)
             self._by_text[normalised(run.question)] |= {run.id} if run.info.n_answers else set()
-        self._by_id = {run.id for run in self.runs}
+        # A file that cannot be read may be a job's run, if it is named after its question.
+        names = filter(None, (re.fullmatch(r"\w+-(.+)-(\w+)\.json", name) for name in found.unreadable))
+        self._damaged = {name[1]: name[2] for name in names}
         self._format_1 = {run.id: run for run in self._by_key[None] if run.chosen is None}
         recipes = ([run.settings, run.prompt_hash] for run in self._format_1.values())
         self._recipes = list({repr(recipe): recipe for recipe in recipes}.values())
@@ -180,13 +185,14 @@ class SavedRuns:
             if why := list(chosen_changes(run, self._services).values()) or ([] if finished else other_model):
                 reasons.append(" and ".join(why[:3]))
             elif finished:
-                return Match(run.id, run, True, _KEPT.format(other_model[0]) if other_model else None)
+                other = other_model[0] if other_model else None
+                return Match(run.id, run, True, other and _KEPT.format(other), other)
             else:
                 more = run.status == "complete" and trials not in (None, before := run.settings.get("trials"))
                 return Match(run.id, run, False, _MORE.format(before, trials) if more else None)
-        same_text = frozenset(self._by_text.get(normalised(job.question.text), ()))
+        same_text = self._by_text.get(normalised(job.question.text), set())
         reasons += ["no batch has asked it with this label, prior and other details"] if same_text else []
         mine = {name: now[name] for name in (chosen | {"provider", "model"}) & now.keys() - _NO_PART_OF_KEY}
-        damaged = [old for old in old_ids if old not in self._by_id and self._store.path_of(old)]
-        run_id = damaged[0] if damaged else digest([asked, mine])
-        return Match(run_id, notice=_AGAIN.format(reasons[0]) if reasons else None, passed_over=same_text)
+        run_id = self._damaged.get(slug(job.question.text) or "question") or digest([asked, mine])
+        passed_over = frozenset(same_text | {run.id for run in earlier})
+        return Match(run_id, notice=_AGAIN.format(reasons[0]) if reasons else None, passed_over=passed_over)

@@ -135,8 +135,8 @@ class Config(ModelConfig):
         elif text == "auto":
             object.__setattr__(self, "trials", text)
         elif self.trials is not None:
-            raise InputError(
-                f"trials should be 'auto' or a whole number from 1 to {MAX_TRIALS}, not {self.trials!r}."
+            raise ValueError(
+                f"trials should be 'auto' or a whole number from 1 to {MAX_TRIALS}, not {self.trials!r}"
             )
 
     @property

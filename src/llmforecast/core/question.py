@@ -140,6 +140,12 @@ class Question(BaseModel):
         return kind_of(self.target_kind, self.targets)
 
     @property
+    def question_id(self) -> str:
+        return question_id(
+            self.text, self.resolution_criteria, self.closes_at, self.kind, self.targets, self.market
+        )
+
+    @property
     def rules(self) -> Kind:
         return KINDS[self.kind]
 

@@ -1,6 +1,7 @@
 """The run record: a public, versioned format. docs/formats.md describes every field."""
 
 import datetime as dt
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -23,10 +24,12 @@ from llmforecast.core.question import (
     normalised,
     question_id,
 )
+from llmforecast.core.text import digest
 from llmforecast.core.usage import ZERO_USAGE, Usage
 
 RUN_FORMAT = 2
-_NEW_IN_FORMAT_2 = ("question_id", "kind", "resume_key", "chosen")
+_NEW_IN_FORMAT_2 = ("question_id", "kind", "resume_key", "chosen", "leak_guard")
+_HEADLINE_END = re.compile(r"\*\* \(\d+ trials?[^()]*\)$")
 _NEW_IN_TRIALS = ("number", "provider", "model", "role")
 
 
@@ -95,12 +98,21 @@ class Trial(Answer):
         return any(not key.startswith("library_") for key in self.sources)
 
 
+class GuardState(Record):
+    """What a backtest's guard has dropped and barred, which must hold for trials that are added later."""
+
+    dropped: dict[str, list[str]] = {}  # the reasons, by address
+    barred: dict[str, str] = {}  # the reason, by "archived" or "current" and the address
+    earlier: dict[str, int] = {}  # counts from format 1, which kept no addresses
+
+
 @dataclass
 class RunInfo:
     """What is known of a run beside its head's fields. It is not part of the file."""
 
     n_answers: int = 0
-    briefed: bool = False
+    briefed: bool = False  # its summary is more than the headline
+    context: str = ""  # a hash of its background, where no criteria say what it asks
     question_files: list[Path] = field(default_factory=list)  # all that share its resolution, copies too
     conflict: str | None = None  # how those files disagree on an outcome
 
@@ -163,18 +175,20 @@ class RunHead(Claim):
             raise ValueError("it has targets, so put the outcome in each of them and not at the top")
         run.kind = kind_of(run.target_kind, run.targets)
         run.rules.check_outcomes(run.targets)
-        if not run.question_id:
-            criteria = str(data.get("resolution_criteria") or "")
-            run.question_id = question_id(
-                run.question, criteria, run.closes_at, run.kind, run.targets, run.market
-            )
-        trials = (
-            [t for t in data["trials"] if isinstance(t, dict)] if isinstance(data.get("trials"), list) else []
+        criteria, background, summary = (
+            str(data.get(name) or "") for name in ("resolution_criteria", "background", "summary")
         )
-        n_answers = sum(t.get("probability") is not None or bool(t.get("probabilities")) for t in trials)
-        run._info = RunInfo(
-            n_answers, briefed="\n\n" in str(data.get("summary"))
-        )  # a headline has no blank line
+        run.question_id = run.question_id or question_id(
+            run.question, criteria, run.closes_at, run.kind, run.targets, run.market
+        )
+        trials = data["trials"] if isinstance(data.get("trials"), list) else []
+        n_answers = sum(
+            t.get("probability") is not None or bool(t.get("probabilities"))
+            for t in trials
+            if isinstance(t, dict)
+        )
+        context = digest(normalised(background)) if background and not criteria else ""
+        run._info = RunInfo(n_answers, "\n\n" in summary or not _HEADLINE_END.search(summary), context)
         return run
 
     @property
@@ -217,6 +231,7 @@ class Run(RunHead):
     resolution_criteria: Text = ""
     summary: str | None = None
     dropped: dict[str, int] = {}
+    leak_guard: GuardState | None = None
     package_version: str | None = None
     trials: list[Trial] = []
 

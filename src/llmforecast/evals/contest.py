@@ -102,10 +102,10 @@ class ContestRunner:
         async with AsyncExitStack() as stack:
             for services in self._services:
                 await stack.enter_async_context(services)
-            progress = await forecast_all(work, runner, keep)
+            progress = await forecast_all(work, runner, keep, one_model=True)
         if not any(run and run.answering for its_runs in runs for run in its_runs):
             runner.budget.check()  # a bad key needs no tables
-        contest = score_contest(sample, self._arms, runs, self._services[0].describe())
+        contest = self._score(sample, runs)
         write_atomically(self.result_path, to_json(contest.model_dump(mode="json")))
         return contest, progress
 
@@ -114,4 +114,9 @@ class ContestRunner:
         finders = (SavedRuns(self._store, services, brief=False) for services in self._services)
         found = ([saved.find(Job(question)).run for question in sample.questions] for saved in finders)
         runs = [[load_run(run) if run else None for run in its_runs] for its_runs in found]
-        return score_contest(sample, self._arms, runs, self._services[0].describe())
+        return self._score(sample, runs)
+
+    def _score(self, sample: QuestionSample, runs: Runs) -> Contest:
+        """Score under the settings that the runs were made with, which need not be today's defaults."""
+        made = next((run.settings for run in runs[0] if run and run.answering), None)
+        return score_contest(sample, self._arms, runs, made or self._services[0].describe())

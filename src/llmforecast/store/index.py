@@ -14,14 +14,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 from llmforecast.core.errors import InputError
-from llmforecast.core.records import RunHead
+from llmforecast.core.records import RunHead, RunInfo
 from llmforecast.core.version import VERSION
 
 log = logging.getLogger(__name__)
 
 INDEX_FILE = ".index.sqlite"
 _TABLE = "runs (name TEXT PRIMARY KEY, stamp, id, question_id, created_at, category, head, checksum)"
-_SEED = zlib.crc32(repr((VERSION, list(RunHead.model_fields))).encode())  # another release's rows fail it
+_SEED = zlib.crc32(
+    repr((VERSION, list(RunHead.model_fields), list(RunInfo.__annotations__))).encode()
+)  # another release's rows fail it
 _FILES_PER_COMMIT = 500
 
 
@@ -38,16 +40,15 @@ class IndexEntry(NamedTuple):
 
     @classmethod
     def of(cls, name: str, stamp: str, run: RunHead) -> IndexEntry:
-        head = json.dumps(
-            [run.model_dump(mode="json", exclude_defaults=True), run.info.n_answers, run.info.briefed]
-        )
+        known = run.info.n_answers, run.info.briefed, run.info.context
+        head = json.dumps([run.model_dump(mode="json", exclude_defaults=True), *known])
         return cls(name, stamp, run.id, run.question_id, run.created_at.timestamp(), run.category, head)
 
     def run(self, folder: Path) -> RunHead:
-        data, n_answers, briefed = json.loads(self.head)
+        data, *known = json.loads(self.head)
         run = RunHead.model_validate(data)
         run.path, info = folder / self.name, run.info
-        info.n_answers, info.briefed = n_answers, briefed
+        info.n_answers, info.briefed, info.context = known
         return run
 
     def checksum(self) -> int:

@@ -1,6 +1,7 @@
 """A question's one resolution: how its runs share it, and the one function that writes it."""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, timedelta
@@ -66,9 +67,25 @@ class Resolution:
 def share_outcomes(runs: Sequence[RunHead]) -> None:
     """Give each run of one question the outcomes that any of them holds, in memory."""
     for group in _askings(runs) if len(runs) > 1 else [runs]:
-        files, conflict = [run.path for run in group if run.path], _share(group) if len(group) > 1 else None
-        for run in group:
-            run.info.question_files, run.info.conflict = files, conflict
+        _settle(group)
+
+
+def _settle(runs: Sequence[RunHead]) -> None:
+    conflict = _share(runs) if len(runs) > 1 else None
+    parts: dict[object, list[RunHead]] = defaultdict(list)
+    for run in runs if conflict else ():
+        parts[run.info.context, None if _is_dated(run) else run.as_of].append(run)
+    if len(parts) > 1:  # only a background or a date said what the words meant, and each has its own outcome
+        for part in parts.values():
+            _settle(part)
+        return
+    files = [run.path for run in runs if run.path]
+    for run in runs:
+        run.info.question_files, run.info.conflict = files, conflict
+
+
+def _is_dated(run: RunHead) -> bool:
+    return any(run.close_of(claim) or claim.market for claim in run.claims)
 
 
 def _askings(runs: Sequence[RunHead]) -> Iterator[list[RunHead]]:
@@ -78,7 +95,7 @@ def _askings(runs: Sequence[RunHead]) -> Iterator[list[RunHead]]:
     for run in sorted(runs, key=lambda run: run.date):
         days = [claim.resolved_on if claim.outcome is not None else None for claim in run.claims]
         own_end = max(day or date.max for day in days)
-        if ended < run.date <= own_end and not any(run.close_of(c) or c.market for c in run.claims):
+        if ended < run.date <= own_end and not _is_dated(run):
             yield group
             group, ended = [], date.max
         group.append(run)
@@ -135,7 +152,10 @@ def set_outcomes(
     asked = {
         labels[n]: answer for name, answer in answers.items() for n in _claims_meant(runs[0], name, answer)
     }
-    for run in runs:
+    _apply(first := runs[0], asked, overwrite)
+    same = {run.path for group in _askings(runs) if any(run is first for run in group) for run in group}
+    paths, runs = [path for path in paths if path in same], [run for run in runs if run.path in same]
+    for run in runs[1:]:
         _apply(run, asked, overwrite)  # so that any contradiction is raised before the first write
     changes: dict[str, Change] = {}
     for place, path in enumerate(paths):
