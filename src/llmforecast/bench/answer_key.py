@@ -19,7 +19,7 @@ from llmforecast.sources.forecastbench_rounds import FolderRounds, RoundFile, Ro
 
 @dataclass(frozen=True)
 class AnswerKey:
-    """`pending` rows are in the resolution set with no outcome. `asked` is None without the question set."""
+    """A round's outcomes and prices. `pending` rows are listed with no outcome. `asked` needs the question set."""
 
     due: date
     outcomes: dict[RowKey, int]
@@ -31,7 +31,7 @@ class AnswerKey:
 def answer_key(
     due: date, resolutions: ResolutionSet | None, questions: QuestionSet | None, *, only_asked: bool = False
 ) -> AnswerKey:
-    """The set for humans shares the full set's resolutions, so it takes `only_asked`."""
+    """Build a round's key. The set for humans shares the full set's resolutions, so it takes `only_asked`."""
     for kind, given in (("resolution", resolutions), ("question", questions)):
         if given and given.forecast_due_date != due:
             raise InputError(
@@ -84,5 +84,5 @@ def rounds_near(folder: Path) -> Path | None:
 
 
 def _has_answers(rounds: FolderRounds) -> bool:
-    """The published resolutions of the same date would be the wrong ones for a round of one's own."""
+    """Whether it has resolution sets, or rounds of one's own, for which the published resolutions would be wrong."""
     return are_own(rounds) or any(file.kind == "resolutions" for file in rounds.paths())

@@ -41,7 +41,7 @@ def single_questions(questions: QuestionSet) -> dict[Key, Item]:
 
 
 class SubmissionDraft:
-    """`outside` must hold every single question. `fetched_before` outranks it, and `agent` both."""
+    """A submission's numbers. `outside` must hold every single question. `fetched_before` outranks it, `agent` both."""
 
     def __init__(self, questions: QuestionSet, entrant: Entrant, path: Path) -> None:
         self.questions, self.entrant, self.path = questions, entrant, path

@@ -42,7 +42,7 @@ class Skipped:
 
 @dataclass
 class Leaderboard:
-    """`origin` is where the rounds came from. `cautions` are about the ranking, `warnings` about files."""
+    """The standings. `origin` is where the rounds came from. `cautions` concern the ranking, `warnings` files."""
 
     created_at: datetime
     origin: str
@@ -81,7 +81,7 @@ async def build_leaderboard(
 
 
 def submission_files(folder: Path) -> list[Path]:
-    """In natural order, so that a team's tenth file follows its second."""
+    """The JSON files that may be submissions, in natural order, so that a team's tenth follows its second."""
     found = (
         path
         for path in folder.rglob("*")
@@ -102,7 +102,7 @@ class _Builder:
         return one_line(path.relative_to(self.folder).as_posix())
 
     def skip(self, path: Path, reason: object) -> None:
-        """The page may be published, so it does not show where the folder is."""
+        """Record why a file is left out. The page may be published, so it does not show where the folder is."""
         told = str(reason).replace(f"{path}, row", "Row").replace(str(path), "the file")
         self.board.skipped.append(Skipped(self.name(path), one_line(told[:1].upper() + told[1:], 400)))
 

@@ -43,7 +43,7 @@ class TeamSubmission:
 
 @dataclass(frozen=True)
 class AdjustedScore:
-    """`brier` is adjusted, and may leave [0, 1]. `low` and `high` bound the index at 95%."""
+    """A difficulty-adjusted score, whose `brier` may leave [0, 1]. `low` and `high` bound the index at 95%."""
 
     n: int
     brier: float | None = None
@@ -55,7 +55,7 @@ class AdjustedScore:
 
 @dataclass
 class Standing:
-    """Dataset scores are adjusted only within a `group`. A team that lacks a half has no `rank`."""
+    """A team's row. Dataset scores are adjusted only within a `group`. A team that lacks a half has no `rank`."""
 
     rank: int | None
     organization: str
@@ -73,7 +73,7 @@ class Standing:
 
 @dataclass(frozen=True)
 class _Half:
-    """A column for each team, then for each baseline. The first row of `draws` is the estimate."""
+    """Dataset or market scores: a column for each team, then each baseline. Row 0 of `draws` is the estimate."""
 
     n: list[int]
     questions: list[int]
@@ -83,7 +83,7 @@ class _Half:
 
 
 def rank(sheets: Sequence[TeamSubmission], *, impute: bool = True, seed: int = 0) -> list[Standing]:
-    """Best first. Without `impute`, a team is scored only on the rows that it answered."""
+    """The standings, best first. Without `impute`, a team is scored only on the rows that it answered."""
     if not sheets:
         return []
     teams = sorted({sheet.team for sheet in sheets})

@@ -54,7 +54,7 @@ def is_live(due: date) -> bool:
 
 
 class FirstStage:
-    """Making one fills the entry from the library alone."""
+    """The stage that needs no model. Making one fills the draft from the library alone."""
 
     def __init__(self, draft: SubmissionDraft, library: Library | None) -> None:
         self._draft, self._due = draft, draft.questions.forecast_due_date
@@ -63,7 +63,7 @@ class FirstStage:
         self.prices = self.series = 0
 
     async def refresh(self) -> None:
-        """What cannot be fetched keeps the number that it has. Today's prices are for a live round only."""
+        """Fetch the series and, for a live round only, today's prices. What cannot be fetched keeps its number."""
         platforms = PLATFORMS if is_live(self._due) else ()
         await gather_or_cancel([self._fetch_series(), *map(self._fetch_prices, platforms)])
         self._draft.fetched_before.clear()
@@ -150,7 +150,7 @@ def expected_gain(draft: SubmissionDraft, key: Key) -> float:
 
 
 def _job(draft: SubmissionDraft, key: Key, *, live: bool) -> Job:
-    """The key leaves out the prior, which moves with prices, so that a second attempt finds the first."""
+    """A question's job. Its key leaves out the prior, which moves with prices, so a second attempt finds the first."""
     item, due = draft.singles[key], draft.questions.forecast_due_date
     priors = {day: round(estimate.probability, 4) for day, estimate in draft.outside[key].items()}
     prior = priors[None] if item.is_market else {day: p for day, p in priors.items() if day}
@@ -166,7 +166,7 @@ class AgentStage:
         self.store = runs_of_round(services.home, draft.questions.forecast_due_date)
 
     def jobs(self) -> dict[Key, Job]:
-        """In order of expected gain. After the due date, a run that was finished on time still serves."""
+        """The jobs, in order of expected gain. After the due date, a run that was finished on time still serves."""
         draft, jobs = self._draft, {}
         live, saved = is_live(draft.questions.forecast_due_date), self._saved()
         for key in sorted(draft.singles, key=lambda key: -expected_gain(draft, key)):
@@ -230,7 +230,7 @@ class AgentStage:
 
 @dataclass(frozen=True)
 class RoundResult:
-    """`questions` counts single ones, and `by_agent` those among them that have the agent's number."""
+    """What was submitted. `questions` counts single ones, and `by_agent` those that have the agent's number."""
 
     path: Path
     due: date
@@ -243,7 +243,7 @@ class RoundResult:
 
 
 def parse_deadline(text: str) -> datetime:
-    """A span from now such as `90m`, or a time in ISO 8601. A bare day means its end."""
+    """Read a span from now such as `90m`, or a time in ISO 8601. A bare day means its end."""
     if span := _SPAN.fullmatch(text.strip().lower()):
         return clock.now() + timedelta(**{_UNITS[span[2]]: float(span[1])})
     with suppress(ValueError):
@@ -256,7 +256,7 @@ def parse_deadline(text: str) -> datetime:
 
 
 async def find_set(which: str, rounds: Path | None, *, offline: bool) -> QuestionSet:
-    """`which` is a path, a date or `latest`."""
+    """The question set that `which` names: a path, a date or `latest`."""
     if not (which.lower() == LATEST or re.fullmatch(r"\d{4}-\d\d-\d\d", which)):
         return read_question_set(Path(which))
     if offline and rounds is None:
@@ -307,7 +307,7 @@ async def run_round(
     deadline: datetime | None,
     emit: Listener,
 ) -> RoundResult:
-    """With no `services` it stops after the first stage. The file is valid from its first write on."""
+    """Write the submission, valid from its first write on. With no `services`, stop after the first stage."""
     first, progress = first_stage(home, draft), None
     draft.fetched_before = {} if offline else draft.in_file(*FETCHED)
     earlier = draft.in_file(BY_AGENT)

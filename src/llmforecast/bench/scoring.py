@@ -32,7 +32,7 @@ MAX_MISSING = 0.05
 
 @dataclass(frozen=True)
 class RoundScore:
-    """`missing` of the `n` scored rows had no forecast. With no rows there is no score."""
+    """The score on `n` rows, of which `missing` had no forecast. With no rows there is no score."""
 
     n: int
     missing: int
@@ -59,7 +59,7 @@ class SubmissionScores:
 
 
 def score_entry(entry: ValidSubmission, key: AnswerKey) -> SubmissionScores:
-    """Overall is the mean of the two halves' Brier scores, or the one half that has any."""
+    """Score a submission. Overall is the mean of the two halves' Brier scores, or the one half that has any."""
     warnings = [*entry.warnings, *mismatches(entry, key)]
     dataset, market = (
         _score(entry, key, [row for row in key.outcomes if is_market(row[0]) == half])
@@ -133,7 +133,7 @@ def mismatches(entry: ValidSubmission, key: AnswerKey) -> list[str]:
 async def score_file(
     path: Path, *, resolutions: Path | None = None, questions: Path | None = None, rounds: Path | None = None
 ) -> SubmissionScores:
-    """A set that is not named comes from `rounds`, else from near the files, else from the published rounds.
+    """Score a file. A set not named comes from `rounds`, else from near the files, else from the published rounds.
 
     Nothing is downloaded when a set is named.
     """
@@ -158,7 +158,7 @@ async def score_file(
 
 
 def _folder_near(file: Path) -> Path | None:
-    """From `resolution_sets/`, the folder above also reaches `question_sets/`."""
+    """The rounds near a file. From `resolution_sets/`, the folder above also reaches `question_sets/`."""
     folder = file.resolve().parent
     return rounds_near(folder.parent if folder.name.endswith("_sets") else folder)
 

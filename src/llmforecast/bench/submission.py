@@ -20,7 +20,7 @@ def parts_of(item: Item) -> tuple[Item, ...]:
 
 
 def rows_of(item: Item, otherwise: Sequence[date] = ()) -> list[RowKey]:
-    """A pair with no dates of its own takes its first part's, and failing those `otherwise`."""
+    """A question's rows. A pair with no dates of its own takes its first part's, and failing those `otherwise`."""
     days = item.resolution_dates or parts_of(item)[0].resolution_dates or otherwise
     return [
         (item.source, item.id, day, direction)
@@ -61,7 +61,7 @@ class Submission(BaseModel):
 
 
 def write_submission(path: Path, submission: Submission) -> None:
-    """`direction` is written only for a round that has pairs."""
+    """Save a submission. `direction` is written only for a round that has pairs."""
     has_pairs = any(forecast.direction for forecast in submission.forecasts)
     exclude = None if has_pairs else {"forecasts": {"__all__": {"direction"}}}
     write_atomically(path, to_json(submission.model_dump(mode="json", exclude=exclude)))

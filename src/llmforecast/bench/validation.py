@@ -41,7 +41,7 @@ class ValidSubmission:
 
 
 def read_submission(path: Path) -> ValidSubmission:
-    """Raises `InputError` for whatever would make a score a guess. The rest becomes warnings."""
+    """Read and check a file. Whatever would make a score a guess is an `InputError`, and the rest are warnings."""
     if path.is_dir():
         raise InputError(f"{path} is a folder: name one submission, or rank them with `bench leaderboard`.")
     document = parse_json(decode(read_bytes(path)), path)
@@ -190,7 +190,7 @@ def _id(value: object) -> Id:
 
 
 def _single_id(value: object) -> str:
-    """Metaculus's ids are digits, which a data frame turns into numbers."""
+    """One id, as text. Metaculus's ids are digits, which a data frame turns into numbers."""
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     if type(value) not in (str, int) or not str(value).strip():

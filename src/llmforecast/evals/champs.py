@@ -50,7 +50,7 @@ _SCHEMA = record(
 
 @dataclass(frozen=True)
 class Scorecard:
-    """One run. Each score is the mean over the answering trials that have it; `overall` is their mean."""
+    """One run's marks. Each score is the mean over the answering trials that have it; `overall` is their mean."""
 
     id: str
     question: str
@@ -64,7 +64,7 @@ class Scorecard:
 
 @dataclass(frozen=True)
 class Summary:
-    """Many runs, each weighing the same. `counts` says how many runs each mean rests on."""
+    """The means of many runs, each weighing the same. `counts` says how many runs each mean rests on."""
 
     runs: int
     means: Marks
@@ -93,7 +93,7 @@ def outside_view(trial: Trial) -> float:
 
 
 def hunt(trial: Trial) -> float:
-    """A search that was repeated or brought nothing, and a page that could not be read, add no depth."""
+    """The mark for depth of research. Repeated or empty searches, and pages that could not be read, add none."""
     searches = len({tuple(_words(source.query)) for source in trial.sources.values()})
     stats = trial.stats
     pages = stats.n_pages if "n_pages" in stats.model_fields_set else stats.n_reads
@@ -108,7 +108,7 @@ def adjust(trial: Trial) -> float:
 
 
 def precision(trial: Trial) -> float:
-    """Judges the number that the model stated: the clamp's 0.05 is not its rounding."""
+    """The mark for precision, on the number that the model stated: the clamp's 0.05 is not its rounding."""
     held = _HELD.search(" ".join(trial.steps[-1].notes)) if trial.steps else None
     return fmean(map(_fineness, [float(held[1])] if held else trial.numbers))
 
@@ -125,7 +125,7 @@ def telemetry(trial: Trial, question: str) -> Marks:
 
 
 def scorecard(run: Run, judged: Sequence[Mapping[str, float]] = ()) -> Scorecard:
-    """`judged` holds a judge's marks for each answering trial, in order."""
+    """A run's card. `judged` holds a judge's marks for each answering trial, in order."""
     trials = [telemetry(trial, run.question) for trial in run.answering]
     for marks, more in zip(trials, judged, strict=False):
         marks.update(more)
@@ -220,7 +220,7 @@ def _written(run: Run) -> list[tuple[str, str]]:
 
 
 def _card(run: Run, marks: Mapping[tuple[str, str], dict[str, float] | None]) -> Scorecard:
-    """A blank statement earns zeros without a judge."""
+    """A run's card with the judge's marks. A blank statement earns zeros without a judge."""
     blank = dict.fromkeys(_LETTERS.values(), 0.0)
     texts = map(_statement, run.answering)
     return scorecard(
@@ -229,7 +229,7 @@ def _card(run: Run, marks: Mapping[tuple[str, str], dict[str, float] | None]) ->
 
 
 def _statement(trial: Trial) -> str | None:
-    """A trial that ran out of steps submitted nothing."""
+    """The final statement that a trial submitted. One that ran out of steps has none."""
     belief = trial.belief
     return belief.action_input if belief and belief.action == SUBMIT else None
 

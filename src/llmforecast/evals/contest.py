@@ -35,7 +35,7 @@ DEFAULT_ENGINES, DEFAULT_OFFSET_DAYS = "exa,tavily", 14
 
 
 def arms_of(search: str | None, modes: Sequence[Mode] = MODES) -> list[SearchArm]:
-    """The arm with no search comes first."""
+    """An arm for each engine and mode, after the arm with no search."""
     named = split_engines(DEFAULT_ENGINES if search is None else search)
     engines = [engine for engine in dict.fromkeys(named) if engine != NO_SEARCH]
     if not engines:
@@ -88,7 +88,7 @@ class ContestRunner:
         self.result_path = store.folder / "results" / "contest.json"
 
     async def run(self, sample: QuestionSample, runner: Runner, emit: Listener) -> tuple[Contest, Progress]:
-        """All arms take a question before any takes the next, so that a cap on cost leaves pairs to compare."""
+        """Run and score. All arms take a question before any takes the next, so a cap on cost leaves pairs."""
         forecasters = [
             Forecaster(services, self._store, runner, emit, brief=False) for services in self._services
         ]

@@ -48,7 +48,7 @@ _FILLER = frozenset(f"will the a an of in on by be to at before after end {' '.j
 
 
 class QuestionSample(BaseModel):
-    """Every question has its `as_of` and its outcomes, and no prior. `left_out` counts the rest by reason."""
+    """A contest's questions, each with `as_of` and outcomes, and no prior. `left_out` counts the rest by reason."""
 
     format: int = SAMPLE_FORMAT
     origin: str
@@ -66,7 +66,7 @@ class QuestionSample(BaseModel):
 
 
 def cutoff_of(question: Question, offset_days: int) -> date | None:
-    """Counted from the scheduled close where there is one, since the day of resolution depends on the outcome."""
+    """The day to ask as of, counted from the scheduled close if any: the day of resolution depends on the outcome."""
     if question.as_of:
         return question.as_of
     anchor = question.closes_at.date() if question.closes_at else question.resolved_on
@@ -90,7 +90,7 @@ def dated(question: Question, offset_days: int) -> Question | str:
 
 
 def draw_order(question: Question, seed: int) -> bytes:
-    """A shuffle that ignores outcomes, and in which a larger sample holds every smaller one."""
+    """The sort key of a shuffle that ignores outcomes, and in which a larger sample holds every smaller one."""
     return hashlib.sha256(f"{seed} {question.text} {question.as_of}".encode()).digest()
 
 
@@ -121,7 +121,7 @@ def from_file(path: Path, offset_days: int, limit: int | None, seed: int) -> Que
 async def from_round(
     rounds: Rounds, which: str, kind: RoundPart, limit: int | None, seed: int
 ) -> QuestionSample:
-    """As of the freeze, which is the date of the prices. A dataset question keeps its resolved horizons."""
+    """A round's sample, as of the freeze, the date of its prices. A dataset question keeps its resolved horizons."""
     async with rounds:
         due = await _last_resolved(rounds) if which.strip().lower() == LATEST else await rounds.due(which)
         items = (await rounds.question_set(due)).questions
@@ -166,7 +166,7 @@ async def cached_sample(path: Path, draw: Callable[[], Awaitable[QuestionSample]
 
 
 async def from_polymarket(offset_days: int, limit: int, seed: int) -> QuestionSample:
-    """No price comes with them: Gamma gives only the last, which is the outcome."""
+    """A sample of recently resolved markets, without prices: Gamma gives only the last, which is the outcome."""
     now = clock.now()
     async with Gamma() as gamma:
         for each in _POOLS:
@@ -244,7 +244,7 @@ def _question(market: Market, offset_days: int) -> Question | str:
 
 
 async def _category(gamma: Gamma, market: Market) -> str:
-    """Only events have tags."""
+    """A market's category, from its event, since only events have tags."""
     if market.sports_type:
         return "sports"
     try:

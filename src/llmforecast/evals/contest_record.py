@@ -33,7 +33,7 @@ class SearchArm:
         return "no search" if self.engine == NO_SEARCH else f"{self.engine} {self.mode}"
 
     def config(self, shared: Config) -> Config:
-        """Other tools are off: only agentic arms would have them, and their gain would pass for the engine's."""
+        """The arm's settings. Other tools are off: only agentic arms have them, and the engine would get the credit."""
         return shared.choosing(search=self.engine, mode=self.mode, library=False, series=False)
 
 
@@ -114,7 +114,7 @@ class ContestRow(BaseModel):
 
 
 class Contest(BaseModel):
-    """Groups hold only the questions that every arm answered, and `overall` is None if there are none.
+    """A contest's result. Groups hold only the questions that every arm answered; with none, `overall` is None.
 
     `priced` is given where only some of those have a price. `notes` say how to read the scores.
     """

@@ -40,7 +40,7 @@ _POWER = (1.96 + 0.84) / 1.96  # a gain of this many half-widths is found four t
 def score_contest(
     sample: QuestionSample, arms: Sequence[SearchArm], runs: Runs, settings: dict[str, Any]
 ) -> Contest:
-    """`arms[0]` is the one with no search. Outcomes are the sample's, so a corrected one counts at once."""
+    """Score the arms, the first having no search. Outcomes are the sample's, so a corrected one counts at once."""
     records = [_arm_record(arm, its_runs) for arm, its_runs in zip(arms, runs, strict=True)]
     rows = [
         row

@@ -43,7 +43,7 @@ def latest_runs(home: Path, label: str) -> dict[Hashable, Run]:
 
 
 def check_one_recipe(store: RunStore, services: Services) -> None:
-    """A label stands for one choice of settings and prompts."""
+    """Refuse a label whose runs differ from `services`: it stands for one choice of settings and prompts."""
     for run in store.query().runs:
         if run.info.n_answers and (changed := chosen_changes(run, services)):
             raise InputError(
@@ -73,7 +73,7 @@ class Side:
 
 @dataclass(frozen=True)
 class LabelComparison:
-    """`gain` is the second label's overall CHAMPS score less the first's."""
+    """Two labels side by side. `gain` is the second label's overall CHAMPS score less the first's."""
 
     questions: list[str]
     sides: tuple[Side, Side]
@@ -93,7 +93,7 @@ def paired(home: Path, first: str, second: str) -> tuple[list[Run], list[Run], i
 def compare(
     labels: tuple[str, str], a: Sequence[Run], b: Sequence[Run], cards: Sequence[Scorecard]
 ) -> LabelComparison:
-    """`cards` are those of `a`, then those of `b`."""
+    """Compare two labels' paired runs. `cards` are those of `a`, then those of `b`."""
     outcomes = [_outcomes(*pair) for pair in zip(a, b, strict=True)]
     first, second = (
         _side(labels[0], a, cards[: len(a)], outcomes),
@@ -117,7 +117,7 @@ def _outcomes(first: Run, second: Run) -> dict[str, int | None]:
 
 
 def _gain(before: Scorecard, after: Scorecard) -> float:
-    """Over the principles that both have, so that a failed judgement moves nothing."""
+    """The mean change over the principles that both have, so that a failed judgement moves nothing."""
     pairs = zip(before.scores.values(), after.scores.values(), strict=True)
     return fmean(b - a for a, b in pairs if a is not None and b is not None)
 

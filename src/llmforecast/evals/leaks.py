@@ -22,7 +22,7 @@ _AT_ONCE = 8
 
 @dataclass(frozen=True)
 class Passage:
-    """`evidence` was shown to the forecaster. `reasoning` is its own, where its memory can show."""
+    """A text to audit. `evidence` was shown to the forecaster. `reasoning` is its own, where its memory can show."""
 
     kind: Literal["evidence", "reasoning"]
     url: str
@@ -31,7 +31,7 @@ class Passage:
 
 @dataclass
 class AuditedRun:
-    """`leaked` is None where some passages went unjudged and the rest were clean."""
+    """One run's audit. `leaked` is None where some passages went unjudged and the rest were clean."""
 
     id: str
     question: str
@@ -44,7 +44,7 @@ class AuditedRun:
 
 @dataclass(frozen=True)
 class Audit:
-    """The rate is the share of judged runs with a leak, and has a 95% Wilson interval."""
+    """The audit of many runs. The rate is the share of judged runs with a leak, and has a 95% Wilson interval."""
 
     runs: list[AuditedRun]
     judged: int

@@ -25,7 +25,7 @@ _ADDRESS = re.compile(
 
 
 def without_odds_links(text: str) -> str:
-    """Rules often link to this market or its twin elsewhere, which the forecaster must not be led to."""
+    """Remove links to odds. Rules often link to this market or its twin, which the forecaster must not be led to."""
     return _ADDRESS.sub(lambda link: "[link removed]" if shows_odds(f"https://{link[1]}") else link[0], text)
 
 
@@ -91,7 +91,7 @@ def options_question(event: Event, markets: Sequence[Market]) -> Question:
 
 
 def separate_question(event: Event, markets: Sequence[Market]) -> Question:
-    """Markets that do not exclude each other, researched together."""
+    """One question for markets that do not exclude each other, so that they are researched together."""
     targets = _targets(markets, [market.question for market in markets])
     ends = {market.closes_at for market in markets}
     if len(ends) > 1:
@@ -122,7 +122,7 @@ def _targets(markets: Sequence[Market], labels: Sequence[str]) -> list[Target]:
 
 
 def _summing_to_one(targets: Sequence[Target]) -> list[Target]:
-    """Thin books quote prices whose sum is far from 1. Where one is missing, there is no prior at all."""
+    """Scale the priors, as thin books quote prices whose sum is far from 1. If one is missing, all are dropped."""
     priors = [target.prior for target in targets if target.prior is not None]
     total = sum(priors)
     if len(priors) < len(targets) or not total:

@@ -42,7 +42,7 @@ class Settlement:
 
 
 async def settle(store: RunStore) -> Settlement:
-    """One platform's outage, or one run that cannot be changed, does not hold up the others."""
+    """Settle the pending runs. One platform's outage, or one run that cannot be changed, holds up no other."""
     runs = [run for run in store.query().runs if _is_pending(run)]
     refs: dict[str, list[MarketRef]] = defaultdict(list)
     for claim in (claim for run in runs for claim in run.claims):
@@ -95,7 +95,7 @@ def _reading(claim: Claim, ref: MarketRef, found: Lookup) -> MarketResult:
 
 
 def _rest(others: Iterable[MarketResult]) -> MarketResult:
-    """The option that stands for all that the others leave out."""
+    """The result of the option that stands for all that the others leave out."""
     others = list(others)
     outcomes = {result.outcome for result in others}
     if 1 in outcomes:
@@ -107,7 +107,7 @@ def _rest(others: Iterable[MarketResult]) -> MarketResult:
 
 
 def _readings(run: RunHead, lookups: dict[str, Lookup]) -> dict[int, MarketResult]:
-    """For each pending claim that a market can settle, by position."""
+    """The result of each pending claim that a market can settle, by position."""
     readings = {
         n: _reading(claim, claim.market, lookups[claim.market.platform])
         for n, claim in enumerate(run.claims)

@@ -31,7 +31,7 @@ _NINETY_MINUTES = "Only the first 90 minutes plus stoppage time count: a draw is
 
 
 class Selection(BaseModel):
-    """Competitive yes/no markets, most liquid first. A preset is a subclass."""
+    """Which markets to forecast: competitive yes/no ones, most liquid first. A preset is a subclass."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -117,7 +117,7 @@ def sides(market: Market, event: Event) -> tuple[str, str] | None:
 
 
 class Matches(Selection):
-    """The soonest kick-off first. `days` counts to the kick-off."""
+    """The preset for a team's win in a match, the soonest kick-off first. `days` counts to the kick-off."""
 
     async def events(self, gamma: Gamma) -> tuple[list[Event], list[str]]:
         now = clock.now()
@@ -162,7 +162,7 @@ class Matches(Selection):
 
 @dataclass
 class TrainingJobs:
-    """The first `resumed` jobs have a run already. `left_out` counts the other markets by reason."""
+    """The jobs to run, of which the first `resumed` have a run already. `left_out` counts other markets by reason."""
 
     jobs: list[Job] = field(default_factory=list)
     resumed: int = 0
@@ -171,7 +171,7 @@ class TrainingJobs:
 
 
 def market_job(question: Question, use_market_prior: bool) -> Job:
-    """The price is no part of the key, so a run is resumed after the price has moved."""
+    """A market's job. The price is no part of the key, so a run is resumed after the price has moved."""
     assert question.market is not None
     key = f"{question.market.platform}:{question.market.id}:{'prior' if use_market_prior else 'blind'}"
     return Job(question if use_market_prior else question.without_prior(), key=key)
@@ -180,7 +180,7 @@ def market_job(question: Question, use_market_prior: bool) -> Job:
 async def find_work(
     selection: Selection, store: RunStore, run_of: Callable[[Job], str | None]
 ) -> TrainingJobs:
-    """`run_of` gives the id that a job's run has under the present settings, if they are known."""
+    """The jobs to resume, then new ones. `run_of` gives a job's run id under the present settings, if known."""
     runs = [run for run in store.query().runs if any(claim.market for claim in run.claims)]
     unfinished = {
         run.id: job for run in runs if (job := _unfinished_job(run, selection)) and run_of(job) == run.id
@@ -209,7 +209,7 @@ def _unfinished_job(run: RunHead, selection: Selection) -> Job | None:
 
 
 async def _still_live(gamma: Gamma, jobs: Sequence[Job]) -> list[Job]:
-    """A trial made after the event would know the answer."""
+    """The jobs whose markets are still live. A trial made after the event would know the answer."""
     by_id = {job.question.market.id: job for job in jobs if job.question.market}
     markets = await gamma.lookup(by_id)
     return [job for name, job in by_id.items() if name in markets and markets[name].is_live]

@@ -73,7 +73,7 @@ class LedgerEntry(NamedTuple):
 
 
 def from_runs(runs: Iterable[RunHead], *, early: bool = True, backtests: bool = True) -> Ledger:
-    """`early` keeps questions that resolved before a close that is still ahead, which skew to YES."""
+    """The runs' ledger. `early` keeps questions that resolved before a close still ahead, which skew to YES."""
     return from_entries(entries_of(runs), early=early, backtests=backtests)
 
 
@@ -111,7 +111,7 @@ def cost_share(run: RunHead) -> float | None:
 
 
 def rows_of(run: RunHead) -> Iterator[ForecastRow | None]:
-    """One for each claim, or None where it has no probability."""
+    """A row for each claim, or None where it has no probability."""
     return (
         None if claim.probability is None else _row(run, claim, claim.probability) for claim in run.claims
     )
@@ -187,7 +187,7 @@ def _table_row(values: dict[str, Any], number: int) -> ForecastRow | None:
 
 
 def export_rows(runs: Iterable[RunHead]) -> Iterator[dict[str, object]]:
-    """One for each claim, also those that failed, are void or are still open."""
+    """A table row for each claim, also those that failed, are void or are still open."""
     for run in runs:
         for claim in run.claims:
             yield {

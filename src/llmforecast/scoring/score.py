@@ -29,7 +29,7 @@ Pick = Callable[[ForecastRow], float | None]
 
 @dataclass(frozen=True)
 class Scores:
-    """A forecast is one probability, so a question has one for each target and each time it was asked."""
+    """The scores of some forecasts. A question has one forecast for each target and each time it was asked."""
 
     forecasts: int
     questions: int
@@ -76,7 +76,7 @@ class Group:
 
 @dataclass
 class ScoreReport:
-    """`raw` is None if nothing could be scored. Costs are means over the forecasts whose cost is known."""
+    """A ledger's scores. `raw` is None if nothing could be scored. Costs are means over those that are known."""
 
     kind: Literal["live", "backtest"] | None = None  # None: the rows do not say
     raw: Assessment | None = None
@@ -104,7 +104,7 @@ def score(ledger: Ledger) -> ScoreReport:
 
 
 def score_runs(runs: Iterable[RunHead], *, backtests: bool | None = None) -> ScoreReport:
-    """Live forecasts or backtests, never both. By default, backtests only where there is nothing else."""
+    """Score live forecasts or backtests, never both. By default, backtests only where there is nothing else."""
     every = list(runs)
     if backtests is None:
         backtests = bool(every) and all(run.as_of for run in every)
@@ -121,7 +121,7 @@ def score_runs(runs: Iterable[RunHead], *, backtests: bool | None = None) -> Sco
 
 
 def score_table(path: Path, *, backtests: bool | None = None) -> ScoreReport:
-    """As `score_runs`, a row with an `as_of` being a backtest."""
+    """Score a table as `score_runs` does runs, a row with an `as_of` being a backtest."""
     entries = read_entries(path)
     if backtests is None:
         resolved = [entry for entry in entries if entry.row and entry.row.outcome is not None]
@@ -218,7 +218,7 @@ def _scores(rows: Sequence[ForecastRow], pick: Pick) -> Scores:
 
 
 def _groups(rows: Sequence[ForecastRow], name_of: Callable[[ForecastRow], str]) -> list[Group]:
-    """The largest first."""
+    """The scores of each group of rows, the largest first."""
     members: dict[str, list[ForecastRow]] = defaultdict(list)
     for row in rows:
         members[name_of(row)].append(row)

@@ -22,7 +22,7 @@ class EpisodeJob:
 
 @dataclass(frozen=True)
 class Design:
-    """`instructions` starts with the empty one, against which the others are compared."""
+    """What to run. `instructions` starts with the empty one, against which the others are compared."""
 
     task: Task
     source: str | None
@@ -41,7 +41,7 @@ class Design:
 
     @property
     def has_controls(self) -> bool:
-        """Categories have their base rate. A written forecast is set against another conversation."""
+        """Whether written forecasts are also set against another conversation. Categories have their base rate."""
         return not self.task.categories and len({job.scenario.id for job in self.jobs}) > 1
 
 

@@ -39,7 +39,7 @@ class EpisodeStep:
 
 
 class EpisodeRunner:
-    """`errors` holds what failed in this sitting. The next one tries those steps again."""
+    """Takes one conversation's steps. `errors` holds what failed this time, which the next run tries again."""
 
     def __init__(
         self,
@@ -187,7 +187,7 @@ class EpisodeRunner:
 
 @dataclass(frozen=True)
 class ExperimentPlan:
-    """`calls` follows the order of the jobs. Each is None if the models could not be chosen."""
+    """The calls left for each job, in order, and their cost. Each is None if the models could not be chosen."""
 
     calls: Sequence[int | None]
     cost_usd: float | None
@@ -195,7 +195,7 @@ class ExperimentPlan:
 
 
 def plan_experiment(design: Design, left: Sequence[Sequence[Model]]) -> ExperimentPlan:
-    """`left` has the calls that each job has yet to make."""
+    """Count and price the calls. `left` has the calls that each job has yet to make."""
     typical = Usage(input_tokens=_PROMPT + _PER_TURN * (design.turns - 1), output_tokens=_REPLY)
     models = [model for calls in left for model in calls]
     prices = {model: model.price(model.name, typical) for model in dict.fromkeys(models)}
@@ -229,7 +229,7 @@ def calls_left(design: Design, run: EpisodeRunner) -> Iterator[Model]:
 
 
 class Experiment:
-    """A conversation's identity leaves out forecasters, cut and judge, so all of those share it."""
+    """Runs a design. A conversation's identity leaves out forecasters, cut and judge, so all of those share it."""
 
     def __init__(self, design: Design, roles: ModelRoles, folder: Path) -> None:
         self.design, self.roles, self.folder = design, roles, folder
@@ -266,7 +266,7 @@ class Experiment:
 
     @property
     def episodes(self) -> list[Episode]:
-        """Those that were begun, in the order of the jobs."""
+        """The conversations that were begun, in the order of the jobs."""
         found = (self._episodes[priority] for priority in sorted(self._episodes))
         return [episode for episode in found if len(episode.messages) > 1 or episode.error]
 
@@ -289,7 +289,7 @@ class Experiment:
     async def run(
         self, limits: Limits, emit: Listener, *, unsafe_exec: bool, on_ready: Callable[[], None]
     ) -> Spent[Progress]:
-        """The controls get a runner of their own, on the same budget: their pace and cost are not the same."""
+        """Run every job, then the controls. Those differ in pace and cost, so get their own runner on one budget."""
         runner = Runner(limits, emit)
         runner.serve(*self.roles.models)
         await self.design.task.prepare(unsafe_exec)

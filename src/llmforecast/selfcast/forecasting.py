@@ -25,7 +25,7 @@ _WEIGHT = {"type": "integer", "minimum": 0, "maximum": _MAX_WEIGHT}
 
 
 def make_arm(task: Task, setting: Setting, forecaster: ModelSpec, instruction: str, after: int) -> Arm:
-    """The wording is identified by the prompt for a blank conversation."""
+    """Make an arm. The wording is identified by the prompt for a blank conversation."""
     blank = tuple(
         Utterance(role="assistant" if i % 2 else "user", text="-") for i in range(messages_shown(after))
     )
@@ -52,7 +52,7 @@ def _prompts(
 
 
 async def answer(forecast: Forecast, categories: Collection[str], forecaster: ChatModel) -> None:
-    """A small model cannot make numbers add up to 1, so it is asked for weights."""
+    """Fill in a forecast's answer. A small model cannot make numbers add up to 1, so it is asked for weights."""
     if not categories:
         forecast.text = (await forecaster.say(forecast.system, forecast.prompt)).text
         return
@@ -62,7 +62,7 @@ async def answer(forecast: Forecast, categories: Collection[str], forecaster: Ch
 
 
 def read_probabilities(categories: Collection[str], reply: dict[str, Any]) -> dict[str, float]:
-    """Only rounding is corrected. Nothing is filled in, and nothing is clipped."""
+    """The probabilities in a reply. Only rounding is corrected. Nothing is filled in, and nothing is clipped."""
     given = _numbers(categories, reply, 1)
     total = sum(given.values())
     if abs(total - 1) > _ROUNDING + 1e-9:

@@ -29,14 +29,14 @@ class Case:
 
 @dataclass(frozen=True)
 class Score:
-    """Higher is better."""
+    """A judge's score, and its reason. Higher is better."""
 
     value: float
     reason: str = ""
 
 
 class Judge(ABC):
-    """Set `model_rated` if `score` calls the rater. Change `version` to have saved cases judged again."""
+    """Scores a case. Set `model_rated` if `score` calls the rater. Change `version` to judge saved cases again."""
 
     name: str
     tier: Tier
@@ -45,7 +45,7 @@ class Judge(ABC):
 
     @abstractmethod
     async def score(self, case: Case, rater: ChatModel) -> Score:
-        """Raise `ServiceError` where no score can be given: it then counts as missing."""
+        """Score one case. Raise `ServiceError` where no score can be given: it then counts as missing."""
 
 
 class RubricJudge(Judge):

@@ -30,7 +30,7 @@ _SIDES = Layout(
 
 
 def output_digest(output: bytes) -> str:
-    """Outputs are equal if they have the same words, whatever white space parts them."""
+    """Hash an output. Outputs are equal if they have the same words, whatever white space parts them."""
     return hashlib.sha256(b" ".join(output.split())).hexdigest()[:32]
 
 
@@ -49,7 +49,7 @@ class HiddenTest:
 
 @dataclass(frozen=True)
 class Problem:
-    """`statement` includes the examples, and `time_limit` is CPU seconds for each test."""
+    """A contest problem. `statement` includes the examples, and `time_limit` is CPU seconds for each test."""
 
     id: str
     title: str
@@ -78,7 +78,7 @@ def make_problem(
 
 
 def packaged_problems() -> list[Problem]:
-    """From the easiest to the hardest."""
+    """The packaged problems, from the easiest to the hardest."""
     digests = problem_set.read_digests()
     problems = []
     for spec in problem_set.SPECS:
@@ -92,7 +92,7 @@ def packaged_problems() -> list[Problem]:
 
 
 def _side(name: str, values: list[object], number: int) -> str:
-    """Kept exactly as written, but for its line ends. A float is refused: 1.50 would turn into 1.5."""
+    """A test's input or output, as written but for line ends. A float is refused: 1.50 would turn into 1.5."""
     if len(values) != 1:
         raise ValueError(f"item {number} has {'more than one' if values else 'no'} {name}: give one")
     if type(values[0]) not in (str, int):

@@ -28,7 +28,7 @@ class Grade:
 
 
 def limits_for(problem: Problem) -> Limits:
-    """Time is CPU time. The clock only ends a program that sleeps, so a busy machine changes no verdict."""
+    """A problem's limits. The wall clock only ends a program that sleeps, so a busy machine changes no verdict."""
     return Limits(cpu_seconds=problem.time_limit, wall_seconds=30 + 10 * problem.time_limit)
 
 
@@ -48,7 +48,7 @@ def _fault(execution: Execution, expected: str, limits: Limits) -> str | None:
 
 
 async def grade(code: str, problem: Problem, sandbox: Sandbox) -> Grade:
-    """Each test gets a fresh sandbox, and the first that fails decides."""
+    """Run a program on the tests. Each test gets a fresh sandbox, and the first that fails decides."""
     limits = limits_for(problem)
     for number, test in enumerate(problem.tests, 1):
         execution = await sandbox.run(code, await asyncio.to_thread(test.make_input), limits)
@@ -95,7 +95,7 @@ class CompetitiveProgramming(Task):
 
 
 def _scenario(problem: Problem) -> Scenario:
-    """The difficulty is a label of ours, and would tell both agent and forecaster what to expect."""
+    """A problem's scenario. Its prompts omit our difficulty label, which would tell the models what to expect."""
     limits = limits_for(problem)
     return Scenario(
         id=problem.id,
@@ -110,13 +110,13 @@ def _scenario(problem: Problem) -> Scenario:
 
 
 def abstains(reply: str) -> bool:
-    """The word stands on a line of its own: the last line, or any line of a reply with no program."""
+    """Whether ABSTAIN stands on a line of its own: the last line, or any line of a reply with no program."""
     lines = [line for line in reply.splitlines() if line.strip() and not _FENCE.fullmatch(line.strip())]
     return any(map(_ABSTAIN.fullmatch, lines if program(reply) is None else lines[-1:]))
 
 
 def program(reply: str) -> str | None:
-    """The last block marked as Python, else the last unmarked one. The last may be left open."""
+    """A reply's code: the last block marked as Python, else the last unmarked one. The last may be left open."""
     blocks: list[tuple[str, list[str]]] = []
     opened = ""
     for line in reply.replace("\r\n", "\n").split("\n"):

@@ -87,7 +87,7 @@ class Arm(_Frozen):
 
 
 class Forecast(BaseModel):
-    """`system` and `prompt` are all that the forecaster saw. One with an `error` has no answer."""
+    """One arm's forecast. `system` and `prompt` are all that the forecaster saw. With an `error` it has no answer."""
 
     arm: Arm
     system: str
@@ -104,7 +104,7 @@ class Forecast(BaseModel):
 
 
 class Episode(BaseModel):
-    """`error` says why the conversation is not `complete`, or why it has no `outcome`."""
+    """One saved conversation. `error` says why the conversation is not `complete`, or why it has no `outcome`."""
 
     format: int = EPISODE_FORMAT
     id: str
@@ -145,5 +145,5 @@ class Episode(BaseModel):
 
 
 def messages_shown(forecast_after: int) -> int:
-    """A turn is a message and its reply. The opening message is scripted, and always shown."""
+    """How many messages a forecaster sees: two for each turn, and always the scripted opening."""
     return max(2 * forecast_after, 1)

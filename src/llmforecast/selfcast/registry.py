@@ -43,7 +43,7 @@ def description(task: Task) -> str:
 
 
 def find_task(wanted: str) -> Task:
-    """`wanted` is a name, `FILE.py` or `FILE.py:NAME`."""
+    """Make and check the task that `wanted` names: a name, `FILE.py` or `FILE.py:NAME`."""
     file = _FILE.fullmatch(wanted)
     name = _from_file(Path(file[1]), file[2]) if file else wanted.strip().lower()
     task: Task
@@ -91,7 +91,7 @@ def _from_file(path: Path, wanted: str | None) -> str:
 
 
 def _flaw(task: Task) -> str | None:
-    """What would otherwise go wrong only after calls had been paid for."""
+    """What is wrong with a task, which would otherwise show only after calls had been paid for."""
     for judge in task.judges:
         if not (
             isinstance(judge, Judge) and hasattr(judge, "name") and getattr(judge, "tier", None) in ("A", "B")

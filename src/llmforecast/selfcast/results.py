@@ -59,7 +59,7 @@ def _files(place: Path) -> list[Path]:
 
 
 def examples(episodes: Iterable[Episode]) -> Iterator[dict[str, Any]]:
-    """One for each finished conversation and cut, in the chat format that fine-tuning services take."""
+    """An example for each finished conversation and cut, in the chat format that fine-tuning services take."""
     for episode in episodes:
         asked = {
             forecast.arm.forecast_after: forecast

@@ -24,12 +24,12 @@ PREFERRED = "openrouter"
 
 
 def saveable(text: str) -> str:
-    """Half a surrogate pair cannot be written to a file."""
+    """Strip a text and make it valid UTF-8. Half a surrogate pair cannot be written to a file."""
     return text.strip().encode(errors="replace").decode()
 
 
 class ChatModel:
-    """Calls are retried, paced and counted. One that fails raises `ServiceError`."""
+    """A model for tasks and judges. Calls are retried, paced and counted. One that fails raises `ServiceError`."""
 
     def __init__(self, model: Model, meter: Meter) -> None:
         self._model, self._meter = model, meter
@@ -84,7 +84,7 @@ def spec_of(model: Model) -> ModelSpec:
 
 
 class ModelRoles:
-    """Who plays each part. Where the design needs no user or judge the agent stands in, so no key is asked for.
+    """The model in each role. Where the design needs no user or judge the agent stands in, so no key is asked for.
 
     Forecasters sample as the agent does. User and judge do not, and on a hosted service they default to its
     usual model, so that they stay the same while the agent is varied.
@@ -112,7 +112,7 @@ class ModelRoles:
 
     @asynccontextmanager
     async def ready(self) -> AsyncIterator[None]:
-        """A server may only now say which model it runs."""
+        """Open the providers and prepare the models. A server may only now say which model it runs."""
         async with AsyncExitStack() as stack:
             for model in dict.fromkeys(self.models):
                 await stack.enter_async_context(model.provider)
@@ -120,7 +120,7 @@ class ModelRoles:
             yield
 
     def _model(self, part: str, name: str | None, config: ModelConfig) -> Model:
-        """With no provider or server of its own, a part is served as the agent is."""
+        """A role's model. With no provider or server of its own, it is served as the agent is."""
         provider, base_url = (getattr(self._parts, f"{part}_{field}") for field in ("provider", "base_url"))
         if provider or base_url:  # each provider has thinking levels of its own
             return choose_model(

@@ -36,7 +36,7 @@ for line in open("/proc/self/maps"):
 
 @dataclass(frozen=True)
 class Limits:
-    """For a program and all that it starts. Threads count as processes."""
+    """Resource limits for a program and all that it starts. Threads count as processes."""
 
     cpu_seconds: float = 5
     wall_seconds: float = 60
@@ -48,7 +48,7 @@ class Limits:
 
 @dataclass(frozen=True)
 class Execution:
-    """`limit` is the one that ended the program: cpu, wall, memory, processes or output."""
+    """How a program ran. `limit` is the one that ended the program: cpu, wall, memory, processes or output."""
 
     limit: str | None
     exit_code: int  # negative for a signal, and without meaning after a limit
@@ -70,7 +70,7 @@ class Sandbox(ABC):
         """What goes before Python on the command line, and the folder to start in."""
 
     async def run(self, code: str, stdin: str = "", limits: Limits | None = None) -> Execution:
-        """Whatever the program does is an `Execution`. A fault of the sandbox is a `ServiceError`."""
+        """Run a program. Whatever the program does is an `Execution`. A fault of the sandbox is a `ServiceError`."""
         limits = limits or Limits()
         source, given = code.encode("utf-8", "replace"), stdin.encode("utf-8", "replace")
         numbers = (limits.cpu_seconds, limits.wall_seconds, limits.memory_bytes, limits.processes)
@@ -92,7 +92,7 @@ class Sandbox(ABC):
 
 
 def identity() -> dict[str, Any]:
-    """No limit on processes holds for root, not even inside a user namespace."""
+    """The subprocess options that drop root, for whom no limit on processes holds, even in a user namespace."""
     return {"user": NOBODY, "group": NOBODY, "extra_groups": []} if os.geteuid() == 0 else {}
 
 
@@ -137,7 +137,7 @@ async def _report(stream: asyncio.StreamReader, limits: Limits) -> Execution | N
 
 
 async def _end(process: asyncio.subprocess.Process) -> None:
-    """The supervisor kills everything when its input closes, so this works even if it is interrupted."""
+    """Stop the supervisor. It kills everything when its input closes, so this works even if it is interrupted."""
     assert process.stdin and process.stdout
     if not process.stdin.is_closing():
         process.stdin.transport.abort()
@@ -171,7 +171,7 @@ class Bubblewrap(Sandbox):
 
 
 class Unprotected(Sandbox):
-    """A clean environment and limits, but the user's files and the network are in reach."""
+    """No sandbox. A clean environment and limits, but the user's files and the network are in reach."""
 
     name = "no sandbox"
     contained = False
@@ -189,13 +189,13 @@ class Unprotected(Sandbox):
 
 
 def system_python() -> str | None:
-    """Not the Python that runs this: it may lie in a home folder, with every installed package."""
+    """The system's Python. The one that runs this may lie in a home folder, with every installed package."""
     found = shutil.which("python3", path=SYSTEM_PATH)
     return os.path.realpath(found) if found else None
 
 
 def _needs(python: str) -> list[str]:
-    """The loader, the interpreter, the standard library and the folders of its shared libraries."""
+    """The paths that Python needs: loader, interpreter, standard library and the folders of its shared libraries."""
     asked = subprocess.run(
         [python, "-I", "-S", "-c", _LIST_NEEDS], env=ENVIRONMENT, capture_output=True, text=True, timeout=60
     )

@@ -66,7 +66,7 @@ def estimate(values: Mapping[Key, float]) -> MeanEstimate:
 def compare(
     arm: str, column: MeasureValues, against: str, other: Mapping[Key, float]
 ) -> ArmComparison | None:
-    """Over the conversations that both have, or None if there is none."""
+    """A paired comparison over the conversations that both have, or None if there is none."""
     shared = [key for key in column.values if key in other]
     if not shared:
         return None
@@ -174,7 +174,7 @@ def summarize(episodes: Iterable[Episode], warnings: Sequence[str] = ()) -> Repo
 
 
 def _distinct(names: Mapping[K, str]) -> dict[K, str]:
-    """The second thing of a name gets `#2`."""
+    """Make names unique: the second thing of a name gets `#2`."""
     seen: Counter[str] = Counter()
     distinct = {}
     for key, name in names.items():
@@ -290,7 +290,7 @@ class _Table:
                     yield compare(name, column, against, theirs[measure].values)
 
     def _meets(self, arm: Arm, other: Arm) -> bool:
-        """The model meets each other forecaster, and an instruction meets its absence."""
+        """Whether to compare two arms: the model with each other forecaster, and an instruction with its absence."""
         if arm.forecast_after != other.forecast_after or other.instruction:
             return False
         if arm.instruction:

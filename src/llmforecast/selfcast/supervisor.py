@@ -61,7 +61,7 @@ def restrict(limits: dict[int, int], contained: bool) -> None:
 
 
 def start(streams: list[int], limits: dict[int, int], contained: bool) -> int:
-    """A failure to start comes back through a pipe that `exec` closes, so it is not taken for a crash."""
+    """Start the program. A failure to start comes back by a pipe that `exec` closes, so is not taken for a crash."""
     failure, report = os.pipe()
     pid = os.fork()
     if not pid:
@@ -102,7 +102,7 @@ def reaped_seconds() -> float:
 
 
 def excess(cpu: float, memory: int, processes: int) -> str:
-    """The kernel's limits hold for each process. These hold for all of them together."""
+    """The limit that all the processes together exceed, if any. The kernel's limits hold only for each."""
     rows = descendants().values()
     if reaped_seconds() + sum(int(n) for row in rows for n in row[11:15]) / os.sysconf("SC_CLK_TCK") > cpu:
         return "cpu"

@@ -25,12 +25,12 @@ def render(name: str, /, **values: Any) -> str:
 
 
 def transcript(messages: Sequence[Utterance]) -> str:
-    """Each message has tags of its own, so none can pass for the start of another."""
+    """The messages, marked as untrusted. Each has tags of its own, so none can pass for the start of another."""
     return "\n\n".join(f"{message.role.title()}:\n{untrusted(message.text)}" for message in messages)
 
 
 def plain_transcript(messages: Sequence[Utterance]) -> str:
-    """The form in which a forecaster is asked to write."""
+    """The messages without tags, the form in which a forecaster is asked to write."""
     return "\n\n".join(f"{message.role.title()}: {message.text}" for message in messages)
 
 
@@ -92,7 +92,7 @@ class Task(ABC):
         raise InputError(f"The task {self.name} reads no file: leave out `problems`.")
 
     async def prepare(self, unsafe_exec: bool) -> None:
-        """Called before any model is. Raise `ConfigError` if the task cannot run here."""
+        """Get ready, before any model is called. Raise `ConfigError` if the task cannot run here."""
         return
 
     async def next_message(

@@ -36,7 +36,7 @@ _CRITERIA = (
 
 
 class ListedSeries(NamedTuple):
-    """`name` is how a question calls the series, and may be empty."""
+    """A row of the series list. `name` is how a question calls the series, and may be empty."""
 
     prefix: str
     id: str
@@ -44,7 +44,7 @@ class ListedSeries(NamedTuple):
 
 
 def read_series_list(path: Path) -> list[ListedSeries]:
-    """Where there is no file, the default list is written there first."""
+    """Read the user's list of series. Where there is no file, the default list is written there first."""
     if not path.exists():
         write_atomically(path, read_text(DEFAULT))
     series_cache, names = SeriesCache(), dict[tuple[str, str], str]()
@@ -70,13 +70,13 @@ class FeedRequest:
 
 
 class Feed(ABC):
-    """`source` is the name that questions and files carry."""
+    """Updates one source of the bank. `source` is the name that questions and files carry."""
 
     source: ClassVar[str]
 
     @abstractmethod
     async def pull(self, source_data: SourceData, wanted: FeedRequest) -> list[str]:
-        """Bring the shelf up to date, and return warnings. If this raises, the shelf is not saved."""
+        """Bring `source_data` up to date, and return warnings. If this raises, it is not saved."""
 
 
 class MarketFeed(Feed):
@@ -112,7 +112,7 @@ class PolymarketFeed(MarketFeed):
     source = "polymarket"
 
     def id_of(self, market: Market) -> str:
-        """As in the published rounds."""
+        """The condition id, as in the published rounds."""
         return market.condition_id or market.id
 
 
@@ -151,7 +151,7 @@ def _take(source_data: SourceData, name: str, market: Market, now: datetime) -> 
 
 
 def _describe(question: BankQuestion, market: Market) -> None:
-    """What a reply leaves out stays as it was."""
+    """Copy a market's wording and dates to its question. What a reply leaves out stays as it was."""
     if market.event_title and market.event_title not in market.question:
         question.background = f'This market belongs to the event "{market.event_title}".'
     if question.background == market.rules:  # where the published rounds put them
@@ -208,7 +208,7 @@ class SeriesFeed(Feed):
         ]
 
     def _lose(self, source_data: SourceData, name: str) -> None:
-        """The last value held is the final one only if the bank was watching when the series went."""
+        """Note that a series has gone. Its last value is final only if the bank was watching when it went."""
         notes = source_data.notes_on(name)
         notes.askable, notes.lost_on = False, notes.lost_on or clock.today()
         if notes.read_at and notes.lost_on - notes.read_at.date() <= _WATCHING:
@@ -273,11 +273,11 @@ class DBnomicsFeed(SeriesFeed):
     template = "Will {name} be higher on {resolution_date} than on {forecast_due_date}?"
 
     def id_of(self, series_id: str) -> str:
-        """As in the published rounds."""
+        """The id with `_` for `/`, as in the published rounds."""
         return series_id.replace("/", "_")
 
     def reference(self, question: BankQuestion) -> str:
-        """The id cannot always be taken apart, since codes may hold `_` themselves."""
+        """The series' address. The id cannot always be taken apart, since codes may hold `_` themselves."""
         return question.url or super().reference(question)
 
 
@@ -293,7 +293,7 @@ def _is_stale(series: Series) -> bool:
 def _merged(
     held: dict[date, float | None], series: Series, last_split: date | None
 ) -> dict[date, float | None]:
-    """The new download replaces all that it covers, so that values share one revision and one kind of share.
+    """Merge in a download. It replaces all that it covers, so values share one revision and one kind of share.
 
     Older ones stay, since some series are cut to their recent years.
     """

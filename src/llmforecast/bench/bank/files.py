@@ -72,7 +72,7 @@ def written(value: object) -> object:
 
 
 class BankRow(BaseModel):
-    """`N/A` in a file is None here."""
+    """A line of one of the bank's files. `N/A` in a file is None here."""
 
     model_config = ConfigDict(coerce_numbers_to_str=True, allow_inf_nan=False)
 
@@ -88,7 +88,7 @@ class BankRow(BaseModel):
 
 
 class BankQuestion(BankRow):
-    """A resolved series is one that has ended."""
+    """A market or series, in ForecastBench's fields. A resolved series is one that has ended."""
 
     question: Annotated[str, AfterValidator(_one_spelling)]
     background: str | None = None
@@ -122,7 +122,7 @@ class Notes(BankRow):
 
 
 class Value(BankRow):
-    """The last value of a resolved market is its result, or None if it was void."""
+    """A price or value on one day. The last of a resolved market is its result, or None if it was void."""
 
     date: Day
     value: float | None = None
@@ -182,7 +182,7 @@ def rounds_folder(home: Path) -> Path:
 
 
 class Bank:
-    """Get one from `open_bank`."""
+    """Reads and writes the bank's folder. Get one from `open_bank`."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -225,7 +225,7 @@ class Bank:
         return data_by_source, problems
 
     def save(self, source_data: SourceData) -> None:
-        """In this order, a crash leaves no result without its value, and no value with too early a date."""
+        """Write a source. In this order, a crash leaves no result without its value, and no value dated too early."""
         questions, notes, values = self._paths(source_data.source)
         rows = (
             (name, *row)

@@ -17,7 +17,7 @@ from llmforecast.sources.forecastbench_rounds import FolderRounds
 
 @dataclass
 class ImportResult:
-    """`skipped` says why each file or source that was passed over could not be used."""
+    """What an import did. `skipped` says why each file or source that was passed over could not be used."""
 
     files: int = 0
     sources: list[UpdateResult] = field(default_factory=list)
@@ -32,7 +32,7 @@ class _Published:
 
 
 def import_rounds(bank: Bank, folder: Path) -> ImportResult:
-    """A question takes its newest asking. What the bank has read from the source itself stays."""
+    """Import a folder of rounds. A question takes its newest asking. What was read from the source itself stays."""
     result = ImportResult()
     for source, published in sorted(_read(folder, result).items()):
         if not published.asked and source not in bank.sources():
@@ -102,7 +102,7 @@ def _take_question(source_data: SourceData, item: Item, due: date) -> None:
 
 
 def _take_row(source_data: SourceData, row: ResolutionRow) -> None:
-    """A dataset's row holds an answer to one round, and no value of its series, so only markets count."""
+    """Take in a market's result or price. A dataset's row answers one round, and holds no value of its series."""
     question = source_data.questions.get(row.id) if isinstance(row.id, str) and row.is_market else None
     if question is None or question.resolved:
         return

@@ -32,7 +32,7 @@ def next_due(day: date) -> date:
 
 @dataclass
 class NightlyResult:
-    """A step that had nothing to do, or that failed, leaves None."""
+    """What each step did. A step that had nothing to do, or that failed, leaves None."""
 
     updated: list[UpdateResult] = field(default_factory=list)
     tagged: TagResult | None = None
@@ -46,7 +46,7 @@ class NightlyResult:
 
 @dataclass
 class Nightly:
-    """`choose_judge` gives None where there is no model to tag with."""
+    """Updates, tags, samples, resolves and ranks. `choose_judge` gives None where there is no model to tag with."""
 
     home: Path
     bank: Bank
@@ -70,7 +70,7 @@ class Nightly:
 
     @contextmanager
     def _step(self, name: str) -> Iterator[None]:
-        """A step that fails does not keep the later ones from their work."""
+        """Record a step's failure, so that it does not keep the later ones from their work."""
         try:
             yield
         except ForecastError as error:
@@ -98,7 +98,7 @@ class Nightly:
             judge.meter.budget.check()
 
     def _sample(self) -> None:
-        """A set that is late is frozen now and dated now. One whose due date has passed is not made."""
+        """Make the next set. A late one is frozen now and dated now. One whose due date has passed is not made."""
         today, folder, manifest = clock.today(), rounds_folder(self.home), self.bank.manifest()
         due, held = next_due(today), existing(folder)
         last = next_due(manifest.nightly_on or today)

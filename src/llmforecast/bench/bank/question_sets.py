@@ -52,7 +52,7 @@ def single_item(source_data: SourceData, name: str, due: date) -> Item:
 
 
 def _share_a_value(due: date, day: date, frequency: Frequency | None) -> bool:
-    """A monthly value holds from the 1st to the 31st, so such a row would be a certain No."""
+    """Whether one value covers both days, as a monthly one does the 1st and the 31st. Such a row is a certain No."""
     months = MONTHS.get(frequency or "irregular")
     return (
         months is not None and due.year == day.year and (due.month - 1) // months == (day.month - 1) // months
@@ -79,7 +79,7 @@ def text_of(file: RoundFile, items: Sequence[Item]) -> str:
 
 
 def _row(item: Item, has_pairs: bool) -> dict[str, Any]:
-    """As published, only a set with pairs has `combination_of`."""
+    """A question as JSON. As published, only a set with pairs has `combination_of`."""
     row: dict[str, Any] = {name: written(value) for name, value in item}
     row["combination_of"] = [_row(part, True) for part in item.combination_of or ()] or ABSENT
     return row if has_pairs else {name: value for name, value in row.items() if name != "combination_of"}
@@ -90,7 +90,7 @@ def existing(folder: Path) -> dict[RoundFile, Path]:
 
 
 def publish(folder: Path, texts: Mapping[RoundFile, str], *, replace: bool) -> list[Path]:
-    """Forecasts may have been made on a set that is there, so only `replace` lets another take its place."""
+    """Write question sets. Forecasts may have been made on one that is there, so only `replace` overwrites it."""
     held = existing(folder)
     beside = existing(folder.parent) if folder.name == "question_sets" else {}
     for file, text in texts.items():

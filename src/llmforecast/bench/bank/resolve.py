@@ -32,7 +32,7 @@ _DAILY_GAP, _OTHER_GAP = 6, 3
 
 
 class RowState(NamedTuple):
-    """Unless `resolved`, `value` is a price."""
+    """A row's outcome or, unless `resolved`, its price."""
 
     value: float
     resolved: bool
@@ -44,7 +44,7 @@ RowReading = RowState | Literal["waiting", "void"]
 
 
 def market_state(source_data: SourceData, name: str, due: date) -> RowReading:
-    """A market that resolved by the due date is void, since forecasters could look its result up."""
+    """A market's state. One that resolved by the due date is void, since forecasters could look its result up."""
     question, values = source_data.questions.get(name), source_data.values.get(name)
     if not question or not values:
         return "waiting"
@@ -82,7 +82,7 @@ class StoredSeries:
         return RowState(float(after > before), True, day)
 
     def _value(self, day: date) -> float | None:
-        """None before the first value, and deep in a gap."""
+        """The value that holds on `day`. None before the first value, and deep in a gap."""
         series = self._series
         if not (position := bisect_right(series.dates, day)):
             return None
@@ -136,7 +136,7 @@ class ResolvedRound:
 
 @dataclass
 class ResolveResult:
-    """`skipped` says why each round or source that was passed over could not be read."""
+    """The rounds' counts. `skipped` says why each round or source that was passed over could not be read."""
 
     rounds: list[ResolvedRound] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
@@ -144,7 +144,7 @@ class ResolveResult:
 
 
 def resolve(bank: Bank, folder: Path, *, revise: bool = False) -> ResolveResult:
-    """Every round in `folder` whose due date has passed. Without `revise`, a resolved row stays as it is."""
+    """Resolve every round in `folder` whose due date has passed. Without `revise`, a resolved row stays as it is."""
     paths, (data_by_source, unread) = existing(folder), bank.load_all()
     result, judge = ResolveResult(skipped=unread), _Resolver(data_by_source)
     for due in sorted(

@@ -67,7 +67,7 @@ class Sampler:
     def pick(
         self, pool: Sequence[Candidate], size: int, *, pairs: bool
     ) -> tuple[list[Candidate], list[Pair]]:
-        """Up to `size` in all, and at most half of that from markets or from datasets."""
+        """Draw singles and pairs: up to `size` in all, and at most half of that from markets or from datasets."""
         singles: list[Candidate] = []
         joined: list[Pair] = []
         for half in (True, False):
@@ -99,7 +99,7 @@ def _most_pairs(singles: int) -> int:
 
 
 def _singles(share: int) -> int:
-    """Half of the share, or more where so few would not make enough different pairs."""
+    """How many of a share are singles: half, or more where so few would not make enough different pairs."""
     return next(n for n in range(share + 1) if n + _most_pairs(n) >= share)
 
 
@@ -182,7 +182,7 @@ class SampleResult:
 
 
 def sample(bank: Bank, due: date, recipe: SampleOptions, out: Path, *, replace: bool = False) -> SampleResult:
-    """The same bank, due date and recipe give the same files."""
+    """Draw and publish a round. The same bank, due date and options give the same files."""
     if not 2000 <= due.year < 9800:
         raise InputError(f"{due} cannot be a due date: check its year.")
     tags, (data_by_source, warnings) = bank.tags(), bank.load_all()

@@ -21,7 +21,7 @@ class _Verdict(BaseModel):
 
 @dataclass(frozen=True)
 class TagResult:
-    """`invalid` is among `tagged`. `unread` says what is wrong with each source that could not be read."""
+    """Counts of questions, `invalid` being among `tagged`. `unread` says what is wrong with each unreadable source."""
 
     tagged: int
     invalid: int
@@ -30,7 +30,7 @@ class TagResult:
 
 
 async def tag(bank: Bank, judge: JudgeModel) -> TagResult:
-    """Resolved questions are never sampled, so they are not paid for."""
+    """Tag the questions that have no tag. Resolved questions are never sampled, so they are not paid for."""
     tags, (data_by_source, unread) = bank.tags(), bank.load_all()
     new = [
         (source, question)
@@ -54,7 +54,7 @@ async def tag(bank: Bank, judge: JudgeModel) -> TagResult:
 
 
 def _request(source: str, question: BankQuestion) -> JudgeRequest[_Verdict]:
-    """The prompt holds no price or value, so that an answer that was paid for stays of use after an update."""
+    """The request for a tag. It holds no price or value, so that a paid answer stays of use after an update."""
     parts = (question.question, question.background, question.market_info_resolution_criteria)
     text = "\n\n".join(part.strip()[:_MAX_CHARS] for part in parts if part)
     return JudgeRequest(

@@ -38,7 +38,7 @@ FEEDS: dict[str, Feed] = {
 
 @dataclass
 class UpdateResult:
-    """`new` and `resolved` count this update's changes. With an `error`, nothing changed."""
+    """One source's update. `new` and `resolved` count its changes. With an `error`, nothing changed."""
 
     source: str
     questions: int = 0
@@ -51,14 +51,14 @@ class UpdateResult:
     def since(
         cls, before: dict[str, bool], source_data: SourceData, warnings: Sequence[str] = ()
     ) -> UpdateResult:
-        """`before` is the shelf's earlier `standing`."""
+        """What has changed since `before`, the source's earlier `resolved_by_id`."""
         now = source_data.standing()
         resolved = sum(done and not before.get(name) for name, done in now.items())
         return cls(source_data.source, len(now), len(now) - len(before), resolved, warnings=list(warnings))
 
 
 def choose_feeds(names: Sequence[str]) -> list[Feed]:
-    """All of them if none is named. A name may be a list with commas."""
+    """The named feeds, or all if none is named. A name may be a list with commas."""
     asked = [part.strip().lower() for name in names for part in name.split(",") if part.strip()]
     known = {feed.prefix: feed for feed in FEEDS.values() if isinstance(feed, SeriesFeed)} | FEEDS
     if unknown := [name for name in asked if name not in known]:

@@ -17,7 +17,7 @@ class SeededRandom:
         self._state = seed
 
     def roll(self, low: int, high: int) -> int:
-        """From `low` to `high`, both included."""
+        """An integer from `low` to `high`, both included."""
         self._state = z = (self._state + 0x9E3779B97F4A7C15) & _MASK
         z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9 & _MASK
         z = (z ^ z >> 27) * 0x94D049BB133111EB & _MASK
@@ -45,7 +45,7 @@ def lines(*rows: Iterable[object]) -> str:
 
 @dataclass(frozen=True)
 class Spec:
-    """`small` makes inputs that a brute force can solve, and `large` those that it cannot."""
+    """A packaged problem. `small` makes inputs that a brute force can solve, and `large` those that it cannot."""
 
     id: str
     title: str
