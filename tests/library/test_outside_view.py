@@ -121,7 +121,7 @@ def test_a_live_series_outweighs_the_record_unless_it_is_too_short():
     assert view.estimate(asked, series(2)) == view.estimate(asked)
 
 
-def test_series_references_are_ones_that_the_desk_takes():
+def test_series_references_are_ones_that_the_cache_takes():
     stock = "Will it on {resolution_date} be higher than its market close price on {forecast_due_date}?"
     page = "https://db.nomics.world/meteofrance/TEMPERATURE/celsius.07005.D"
     items = {

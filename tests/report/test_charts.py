@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from llmforecast.report.charts import Scale, range_styles, round_values, thinned
+from llmforecast.report.charts import Scale, downsample, range_styles, round_values
 from llmforecast.stats.bootstrap import Interval
 
 
@@ -17,7 +17,7 @@ def test_a_scale_runs_either_way_and_holds_to_the_plot():
 def test_round_values():
     assert round_values(-0.13, 0.31) == [-0.1, 0, 0.1, 0.2, 0.3]
     assert round_values(0, 3473) == [0, 1000, 2000, 3000]
-    assert round_values(1, 2, finest=1) == [1, 2]
+    assert round_values(1, 2, min_step=1) == [1, 2]
 
 
 @given(st.floats(-1e4, 0), st.floats(0, 1e4))
@@ -31,7 +31,7 @@ def test_ticks_are_few_even_and_inside_and_take_in_zero(low, high):
 
 @given(st.integers(1, 3000), st.integers(2, 400))
 def test_thinning_keeps_the_ends_and_the_order(n, most):
-    kept = thinned(range(n), most)
+    kept = downsample(range(n), most)
     assert (kept[0], kept[-1], len(kept)) == (0, n - 1, min(n, most))
     assert kept == sorted(set(kept))
 

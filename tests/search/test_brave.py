@@ -27,13 +27,13 @@ def search(text="rates", **options):
 
 
 def search_together(n, **options):
-    async def gather_or_cancel():
+    async def search_all():
         async with BraveSearch() as engine:
             query = SearchQuery("rates", **options)
             calls = [with_retries(lambda: engine.search(query), engine.pacer) for _ in range(n)]
             return await asyncio.gather(*calls)
 
-    return asyncio.run(gather_or_cancel())
+    return asyncio.run(search_all())
 
 
 def parsed(*items):

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from llmforecast.search.markup import MAX_SNIPPET_CHARS, clean_result, fitted_query, plain_text, web_url
+from llmforecast.search.markup import MAX_SNIPPET_CHARS, clean_result, plain_text, truncate_query, web_url
 
 
 @pytest.mark.parametrize(
@@ -39,6 +39,6 @@ def test_snippets_are_joined_without_repeats_and_bounded():
 
 
 @given(st.lists(st.text(max_size=30), max_size=90))
-def test_a_fitted_query_keeps_to_both_limits(words):
-    query = fitted_query(" ".join(["rates", *words]), 50)
+def test_a_truncated_query_keeps_to_both_limits(words):
+    query = truncate_query(" ".join(["rates", *words]), 50)
     assert query.startswith("rates") and len(query) <= 400 and len(query.split()) <= 50

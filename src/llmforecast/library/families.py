@@ -14,7 +14,7 @@ from llmforecast.stats.ridge import Prior
 
 HALF_LIFE = 120
 """Days after which a move of a series counts half."""
-_DOUBT = 0.5  # the weight of an imagined move that goes neither way
+_PRIOR_WEIGHT = 0.5  # the weight of an imagined move that goes neither way
 _MIN_FOR_BLANK = 10
 _COUNTED = re.compile(r"more (than ten times as many )?(.+? in .+?) for the \d+ days")
 
@@ -28,88 +28,99 @@ _STEADY_POWER = 5  # a random walk often leans one way by luck, so only a nearly
 
 
 class SeriesHistory:
-    """Answers only from what was known before an asking, so that old rows look as new ones do."""
+    """The past of each series. It gives only what was known before a question, so that old rows look as new ones do."""
 
-    def __init__(self, askings: Iterable[LibraryQuestion], outcomes: Iterable[LibraryOutcome]) -> None:
-        self._askings = {(a.source, a.id, a.asked_on): a for a in sorted(askings, key=lambda a: a.asked_on)}
-        self._texts = {(a.source, a.id): a.text for a in self._askings.values()}
+    def __init__(self, questions: Iterable[LibraryQuestion], outcomes: Iterable[LibraryOutcome]) -> None:
+        self._questions = {
+            (q.source, q.id, q.asked_on): q for q in sorted(questions, key=lambda q: q.asked_on)
+        }
+        self._texts = {(q.source, q.id): q.text for q in self._questions.values()}
         self._outcomes: dict[_Key, list[LibraryOutcome]] = defaultdict(list)
         for outcome in outcomes:
             self._outcomes[outcome.source, outcome.id].append(outcome)
         self._frozen: dict[_Key, list[LibraryQuestion]] = defaultdict(list)
-        for asking in self._askings.values():
-            self._frozen[asking.source, asking.id].append(asking)
-        self._blank = _blank_rounds(self._askings.values())
+        for question in self._questions.values():
+            self._frozen[question.source, question.id].append(question)
+        self._blank = _blank_rounds(self._questions.values())
         self._counts: dict[str, list[tuple[date, float]]] = defaultdict(list)
-        for asking in self._askings.values():
-            if (count := self._count(asking)) is not None:
-                self._counts[count[0]].append((asking.asked_on, count[1]))
+        for question in self._questions.values():
+            if (count := self._count(question)) is not None:
+                self._counts[count[0]].append((question.asked_on, count[1]))
 
-    def asking_of(self, outcome: LibraryOutcome) -> LibraryQuestion:
-        """A round whose question set is absent borrows the text of another, but not its frozen value."""
+    def question_of(self, outcome: LibraryOutcome) -> LibraryQuestion:
+        """An outcome's question. A round with no question set borrows another's text, but not its frozen value."""
         source, id_, asked_on = outcome[:3]
-        known = self._askings.get((source, id_, asked_on))
+        known = self._questions.get((source, id_, asked_on))
         return known or LibraryQuestion(source, id_, asked_on, asked_on, self._texts.get((source, id_), ""))
 
-    def record(self, asking: LibraryQuestion) -> list[LibraryOutcome]:
-        return [o for o in self._outcomes.get((asking.source, asking.id), ()) if o.known_on < asking.asked_on]
+    def record(self, question: LibraryQuestion) -> list[LibraryOutcome]:
+        """The series' outcomes that were known before the question was asked."""
+        return [
+            o
+            for o in self._outcomes.get((question.source, question.id), ())
+            if o.known_on < question.asked_on
+        ]
 
-    def frozen(self, asking: LibraryQuestion) -> list[tuple[date, float]]:
-        """The series' frozen values by date, up to the asking's own."""
+    def frozen(self, question: LibraryQuestion) -> list[tuple[date, float]]:
+        """The series' frozen values by date, up to the question's own."""
         earlier = (
-            a for a in self._frozen.get((asking.source, asking.id), ()) if a.known_on < asking.asked_on
+            q for q in self._frozen.get((question.source, question.id), ()) if q.known_on < question.asked_on
         )
-        values = {a.frozen_on or a.asked_on: a.frozen_value for a in (*earlier, asking)}
+        values = {q.frozen_on or q.asked_on: q.frozen_value for q in (*earlier, question)}
         return sorted((day, value) for day, value in values.items() if value is not None)
 
-    def steadiness(self, asking: LibraryQuestion) -> float:
-        """From -1, if the series never rises, to 1, if it always does. A tie is not a rise.
+    def steadiness(self, question: LibraryQuestion) -> float:
+        """How steadily the series rises: from -1, if it never does, to 1, if it always does. A tie is not a rise.
 
         The moves are its outcomes and the steps between its frozen values. Long ones overlap and so repeat
         each other, and count for less.
         """
-        moves = [(o.asked_on, o.resolved_on, o.yes) for o in self.record(asking)]
-        moves += [(start, end, new > old) for (start, old), (end, new) in pairwise(self.frozen(asking))]
-        balance, total = 0.0, _DOUBT
+        moves = [(o.asked_on, o.resolved_on, o.yes) for o in self.record(question)]
+        moves += [(start, end, new > old) for (start, old), (end, new) in pairwise(self.frozen(question))]
+        balance, total = 0.0, _PRIOR_WEIGHT
         for start, end, rose in moves:
-            age = max((asking.asked_on - end).days, 0)
+            age = max((question.asked_on - end).days, 0)
             weight = 0.5 ** (age / HALF_LIFE) * (7 / max((end - start).days, 7)) ** 0.5
             balance += weight if rose else -weight
             total += weight
         return balance / total
 
-    def usual_count(self, asking: LibraryQuestion) -> float | None:
+    def usual_count(self, question: LibraryQuestion) -> float | None:
         """ACLED's monthly average for the kind of event and the country, from either form of the question."""
-        if (own := self._count(asking)) is not None:
+        if (own := self._count(question)) is not None:
             return own[1]
-        match = _COUNTED.search(asking.text)
+        match = _COUNTED.search(question.text)
         counts = self._counts.get(match[2], []) if match else []
-        return next((count for day, count in reversed(counts) if day <= asking.asked_on), None)
+        return next((count for day, count in reversed(counts) if day <= question.asked_on), None)
 
-    def _count(self, asking: LibraryQuestion) -> tuple[str, float] | None:
-        return None if asking.asked_on in self._blank else _stated_count(asking)
+    def _count(self, question: LibraryQuestion) -> tuple[str, float] | None:
+        return None if question.asked_on in self._blank else _stated_count(question)
 
 
-def _stated_count(asking: LibraryQuestion) -> tuple[str, float] | None:
+def _stated_count(question: LibraryQuestion) -> tuple[str, float] | None:
     """What is counted, and its average. The tenfold form states one more than the average."""
-    if asking.source != "acled" or asking.frozen_value is None or not (match := _COUNTED.search(asking.text)):
+    if (
+        question.source != "acled"
+        or question.frozen_value is None
+        or not (match := _COUNTED.search(question.text))
+    ):
         return None
-    return match[2], max(asking.frozen_value - bool(match[1]), 0)
+    return match[2], max(question.frozen_value - bool(match[1]), 0)
 
 
-def _blank_rounds(askings: Iterable[LibraryQuestion]) -> set[date]:
-    """Some rounds give every country an average of zero, wars included, which says nothing."""
+def _blank_rounds(questions: Iterable[LibraryQuestion]) -> set[date]:
+    """The rounds that give every country an average of zero, wars included, which says nothing."""
     counts: dict[date, list[float]] = defaultdict(list)
-    for asking in askings:
-        if stated := _stated_count(asking):
-            counts[asking.asked_on].append(stated[1])
+    for question in questions:
+        if stated := _stated_count(question):
+            counts[question.asked_on].append(stated[1])
     return {day for day, found in counts.items() if len(found) >= _MIN_FOR_BLANK and not any(found)}
 
 
 class Horizon(NamedTuple):
-    """One resolution date of an asking. `horizon` is in days."""
+    """One resolution date of a question. `horizon` is in days."""
 
-    asking: LibraryQuestion
+    question: LibraryQuestion
     day: date
     horizon: int
 
@@ -121,7 +132,7 @@ class Features(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Family:
-    """`series_weight` is the say of a live series' model, in families that ask whether a series rises."""
+    """A kind of question. `series_weight` is the weight of a live series' model, where it asks whether one rises."""
 
     name: str
     read: Callable[[Horizon, SeriesHistory], Features]
@@ -132,59 +143,62 @@ class Family:
         return self.priors[term[0]]
 
 
-def _stock(case: Horizon, past: SeriesHistory) -> Features:
-    """Drift grows with time and noise with its root. A stock's own record is luck."""
+def _stock(case: Horizon, history: SeriesHistory) -> Features:
+    """Features of a stock price. Drift grows with time and noise with its root. A stock's own record is luck."""
     return Features({("drift", ""): math.sqrt(case.horizon / _YEAR)}, "the market's drift over the horizon")
 
 
-def _temperature(case: Horizon, past: SeriesHistory) -> Features:
-    """A yearly wave. A station's own size and phase turn it over in the south and flatten it in the tropics."""
+def _temperature(case: Horizon, history: SeriesHistory) -> Features:
+    """Features of a temperature: a yearly wave.
+
+    A station's own size and phase turn it over in the south and flatten it in the tropics.
+    """
     start, end = (
         2 * math.pi * (day.timetuple().tm_yday - _WARMEST_DAY) / _YEAR
-        for day in (case.asking.asked_on, case.day)
+        for day in (case.question.asked_on, case.day)
     )
     warming, shift = math.cos(end) - math.cos(start), math.sin(end) - math.sin(start)
-    station = case.asking.id
+    station = case.question.id
     terms = {("season", ""): warming, ("size", station): warming, ("phase", station): shift}
     return Features(
-        terms, f"the change of season from {case.asking.asked_on:%B} to {case.day:%B} at this station"
+        terms, f"the change of season from {case.question.asked_on:%B} to {case.day:%B} at this station"
     )
 
 
-def _economic(case: Horizon, past: SeriesHistory) -> Features:
-    """No base rate: yields and spreads move together, so a year of them is a handful of coin flips."""
-    steadiness = past.steadiness(case.asking)
+def _economic(case: Horizon, history: SeriesHistory) -> Features:
+    """Steadiness, with no base rate: yields and spreads move together, so a year of them is a few coin flips."""
+    steadiness = history.steadiness(case.question)
     way = "rises steadily" if steadiness > 0 else "seldom rises"
     note = f"a series that {way}" if abs(steadiness) > 0.6 else "a series with no steady direction on record"
     return Features({("steadiness", ""): steadiness**_STEADY_POWER}, note)
 
 
-def _conflict(case: Horizon, past: SeriesHistory) -> Features:
-    """A count seldom beats an average of zero, and beats a large one nearly half the time."""
-    usual = past.usual_count(case.asking)
+def _conflict(case: Horizon, history: SeriesHistory) -> Features:
+    """The usual count's band. A count seldom beats an average of zero, and beats a large one nearly half the time."""
+    usual = history.usual_count(case.question)
     band = "unknown" if usual is None else "none" if usual == 0 else "rare" if usual < 1 else "common"
     note = "no usable monthly average" if usual is None else f"a monthly average of {round(usual, 2):g}"
-    return Features({("base", ""): 1, (band, ""): 1, ("own", case.asking.id): 1}, note)
+    return Features({("base", ""): 1, (band, ""): 1, ("own", case.question.id): 1}, note)
 
 
-def _lasting(case: Horizon, past: SeriesHistory) -> Features:
-    """A state of affairs, which is the likelier to change the longer one waits."""
+def _lasting(case: Horizon, history: SeriesHistory) -> Features:
+    """Features of a state of affairs, which is the likelier to change the longer one waits."""
     terms = {("base", ""): 1, ("horizon", ""): math.log(case.horizon / 30)}
     return Features(terms, "the base rate at this horizon")
 
 
-def _ranking(case: Horizon, past: SeriesHistory) -> Features:
-    """Ratings lie further apart at the top, so those places change less."""
-    terms, note = _lasting(case, past)
-    frozen = past.frozen(case.asking)
+def _ranking(case: Horizon, history: SeriesHistory) -> Features:
+    """Features of a chess ranking. Ratings lie further apart at the top, so those places change less."""
+    terms, note = _lasting(case, history)
+    frozen = history.frozen(case.question)
     if not frozen or (rank := frozen[-1][1]) < 1:
         return Features(terms, note)
     return Features(terms | {("rank", ""): math.log(rank / 10)}, f"{note} for rank {rank:g}")
 
 
-def _other(case: Horizon, past: SeriesHistory) -> Features:
-    wording = " ".join(re.findall(r"\b[a-z]+\b", case.asking.headline))
-    terms = _lasting(case, past).terms | {("own", case.asking.id): 1}
+def _other(case: Horizon, history: SeriesHistory) -> Features:
+    wording = " ".join(re.findall(r"\b[a-z]+\b", case.question.headline))
+    terms = _lasting(case, history).terms | {("own", case.question.id): 1}
     return Features(
         terms | ({("wording", wording): 1} if wording else {}), "its source, wording and own record"
     )
@@ -226,11 +240,11 @@ OTHER = Family(
 )
 
 
-def family_of(asking: LibraryQuestion) -> Family | None:
-    """None if the text is unknown and the source has several families."""
+def family_of(question: LibraryQuestion) -> Family | None:
+    """A question's family. None if the text is unknown and the source has several families."""
     for source, pattern, family in _RULES:
-        if source == asking.source and re.search(pattern, asking.headline[:1000]):
+        if source == question.source and re.search(pattern, question.headline[:1000]):
             return family
-    if asking.text:
+    if question.text:
         return OTHER
-    return _TEMPERATURE if asking.source == "dbnomics" and "TEMPERATURE" in asking.id else None
+    return _TEMPERATURE if question.source == "dbnomics" and "TEMPERATURE" in question.id else None

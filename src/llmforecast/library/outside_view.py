@@ -11,14 +11,14 @@ from llmforecast.core.text import count
 from llmforecast.library.families import OTHER, Family, Horizon, SeriesHistory, Term, family_of
 from llmforecast.library.series import chances_above
 from llmforecast.library.store import OWN, Library, LibraryOutcome, LibraryQuestion
-from llmforecast.library.sync import asking_of
+from llmforecast.library.sync import question_of
 from llmforecast.sources.forecastbench import Item, is_market
 from llmforecast.sources.series import Series
 from llmforecast.stats.ridge import fit_ridge
 
 CERTAINTY_LIMIT = 0.002
 _SERIES_CERTAINTY_LIMIT = 0.02
-_MIN_REACH_DAYS = 365
+_MIN_TRUSTED_DAYS = 365
 
 
 @dataclass(frozen=True)
@@ -29,16 +29,16 @@ class Estimate:
 
 @dataclass(frozen=True)
 class _Fit:
-    """`reach` is the longest horizon that the coefficients are trusted for."""
+    """A family's fitted coefficients. `max_horizon` is the longest horizon that they are trusted for."""
 
     coefficients: dict[Term, float]
     outcomes: int = 0
-    reach: int = _MIN_REACH_DAYS
+    max_horizon: int = _MIN_TRUSTED_DAYS
 
 
 def series_reference(item: Item) -> str | None:
-    """What `SeriesDesk.get` takes for the item's series, if the item asks whether one rises."""
-    family = None if item.is_pair else family_of(asking_of(item, date.min))
+    """What `SeriesCache.get` takes for the item's series, if the item asks whether one rises."""
+    family = None if item.is_pair else family_of(question_of(item, date.min))
     if family is None or not family.series_weight:
         return None
     if item.source == "dbnomics":  # its id joins three codes with a character that codes may hold
@@ -47,7 +47,7 @@ def series_reference(item: Item) -> str | None:
 
 
 class OutsideView:
-    """Learns from what the library knew before `due`, and needs it no longer.
+    """Estimates a round's questions. It learns from what the library knew before `due`, and needs it no longer.
 
     `round_items` are the round's own questions. They name the family of series that the library knows by id
     alone, and show whether the round's frozen values can be trusted.
@@ -55,27 +55,27 @@ class OutsideView:
 
     def __init__(self, library: Library | None, due: date, round_items: Sequence[Item] = ()) -> None:
         self._due = due
-        askings, outcomes = _known(library, due)
-        self._markets = _market_outcomes(askings, outcomes, due)
-        askings += [self._asking(item) for item in round_items if not item.is_pair]
+        questions, outcomes = _known(library, due)
+        self._markets = _market_outcomes(questions, outcomes, due)
+        questions += [self._question(item) for item in round_items if not item.is_pair]
         outcomes = [outcome for outcome in outcomes if not is_market(outcome.source)]
-        self._past = SeriesHistory(askings, outcomes)
+        self._history = SeriesHistory(questions, outcomes)
         groups: dict[tuple[str, Family], list[tuple[Horizon, int]]] = defaultdict(list)
         for outcome in outcomes:
-            asking = self._past.asking_of(outcome)
-            if family := family_of(asking):
-                groups[asking.source, family].append((_case(asking, outcome.resolved_on), outcome.yes))
+            question = self._history.question_of(outcome)
+            if family := family_of(question):
+                groups[question.source, family].append((_horizon(question, outcome.resolved_on), outcome.yes))
         self._fits = {key: self._fit(key[1], rows) for key, rows in groups.items()}
 
     def estimate(self, item: Item, series: Series | None = None) -> dict[date | None, Estimate]:
-        """By resolution date, or under None for a market. `series` is the item's own, as known by `due`."""
+        """Estimates by resolution date, or under None for a market. `series` is the item's own, as known by `due`."""
         if item.is_pair:
             raise InputError(f"Question {item.id} is a combination: estimate its two parts.")
         if item.is_market or not item.resolution_dates:
             return {None: self._market(item)}
-        asking = self._asking(item)
-        family = family_of(asking) or OTHER
-        estimates = {day: self._from_record(family, asking, day) for day in item.resolution_dates}
+        question = self._question(item)
+        family = family_of(question) or OTHER
+        estimates = {day: self._from_record(family, question, day) for day in item.resolution_dates}
         if series and family.series_weight:
             outlook = chances_above(series, list(estimates), None, start=self._due)
             for day, chance in zip(outlook.days, outlook.probabilities, strict=True):
@@ -83,30 +83,30 @@ class OutsideView:
                     estimates[day] = _blended(estimates[day], chance, outlook.model, family.series_weight)
         return dict(estimates.items())
 
-    def _asking(self, item: Item) -> LibraryQuestion:
-        asking = asking_of(item, self._due)
-        return asking if asking.known_on <= self._due else asking._replace(frozen_value=None)
+    def _question(self, item: Item) -> LibraryQuestion:
+        question = question_of(item, self._due)
+        return question if question.known_on <= self._due else question._replace(frozen_value=None)
 
     def _fit(self, family: Family, rows: list[tuple[Horizon, int]]) -> _Fit:
-        terms = [family.read(case, self._past).terms for case, _ in rows]
+        terms = [family.read(case, self._history).terms for case, _ in rows]
         coefficients = fit_ridge(terms, [yes for _, yes in rows], family.prior)
-        return _Fit(coefficients, len(rows), max(_MIN_REACH_DAYS, *(case.horizon for case, _ in rows)))
+        return _Fit(coefficients, len(rows), max(_MIN_TRUSTED_DAYS, *(case.horizon for case, _ in rows)))
 
-    def _from_record(self, family: Family, asking: LibraryQuestion, day: date) -> Estimate:
-        fit, case = self._fits.get((asking.source, family), _Fit({})), _case(asking, day)
-        terms, note = family.read(case._replace(horizon=min(case.horizon, fit.reach)), self._past)
-        odds = sum(
+    def _from_record(self, family: Family, question: LibraryQuestion, day: date) -> Estimate:
+        fit, case = self._fits.get((question.source, family), _Fit({})), _horizon(question, day)
+        terms, note = family.read(case._replace(horizon=min(case.horizon, fit.max_horizon)), self._history)
+        log_odds = sum(
             value * fit.coefficients.get(term, family.prior(term).mean) for term, value in terms.items()
         )
         basis = (
             f"learned from {count(fit.outcomes, 'outcome')}" if fit.outcomes else "with no outcome on record"
         )
         reason = f"{family.name}: {note}, {basis}"
-        if record := self._past.record(asking):
+        if record := self._history.record(question):
             reason += f"; this series was YES in {sum(outcome.yes for outcome in record)} of {len(record)}"
-        if case.horizon > fit.reach:
+        if case.horizon > fit.max_horizon:
             reason += "; no horizon this long has resolved"
-        return Estimate(round(clip(sigmoid(odds), CERTAINTY_LIMIT, 1 - CERTAINTY_LIMIT), 6), f"{reason}.")
+        return Estimate(round(clip(sigmoid(log_odds), CERTAINTY_LIMIT, 1 - CERTAINTY_LIMIT), 6), f"{reason}.")
 
     def _market(self, item: Item) -> Estimate:
         price = item.freeze_value
@@ -121,19 +121,19 @@ class OutsideView:
 
 
 def _known(library: Library | None, due: date) -> tuple[list[LibraryQuestion], list[LibraryOutcome]]:
-    """Without the user's own runs, which belong to no family."""
+    """The questions and outcomes known before `due`, without the user's own runs, which belong to no family."""
     if library is None:
         return [], []
     with library.transaction():
-        askings, outcomes = library.askings(due).values(), library.outcomes(due)
-    return [a for a in askings if a.source != OWN], [o for o in outcomes if o.source != OWN]
+        questions, outcomes = library.askings(due).values(), library.outcomes(due)
+    return [q for q in questions if q.source != OWN], [o for o in outcomes if o.source != OWN]
 
 
 def _market_outcomes(
-    askings: list[LibraryQuestion], outcomes: list[LibraryOutcome], due: date
+    questions: list[LibraryQuestion], outcomes: list[LibraryOutcome], due: date
 ) -> dict[str, list[int]]:
-    """By source, each market once, and without those whose close is still ahead."""
-    closes = {(a.source, a.id): a.closes_on for a in askings}
+    """Markets' outcomes by source, each market once, and without those whose close is still ahead."""
+    closes = {(q.source, q.id): q.closes_on for q in questions}
     results = {(o.source, o.id): o.yes for o in outcomes if (closes.get((o.source, o.id)) or due) < due}
     by_source: dict[str, list[int]] = defaultdict(list)
     for (source, _), yes in results.items():
@@ -141,8 +141,8 @@ def _market_outcomes(
     return by_source
 
 
-def _case(asking: LibraryQuestion, day: date) -> Horizon:
-    return Horizon(asking, day, max((day - asking.asked_on).days, 1))
+def _horizon(question: LibraryQuestion, day: date) -> Horizon:
+    return Horizon(question, day, max((day - question.asked_on).days, 1))
 
 
 def _blended(record: Estimate, chance: float, model: str, weight: float) -> Estimate:

@@ -26,7 +26,7 @@ from llmforecast.stats.series_models import EXPLANATIONS, MIN_VALUES, YEARS, cho
 
 SOURCES: tuple[type[SeriesSource], ...] = (Fred, Yahoo, DBnomics)
 MAX_SERIES, MAX_VALUES = 512, 1_000_000
-FRESH_FOR = timedelta(hours=1)
+CACHE_TTL = timedelta(hours=1)
 _Key = tuple[str, str, date | None]
 _YEAR = 365.2425
 _MAX_HOLIDAY_DAYS = 5
@@ -37,9 +37,9 @@ class SeriesCache(Connected):
 
     def __init__(self) -> None:
         self._sources = [source() for source in SOURCES]
-        self._kept: OrderedDict[_Key, tuple[datetime, Series | NoSeriesError]] = OrderedDict()
-        self._keeping = threading.Lock()
-        self._turns: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
+        self._cache: OrderedDict[_Key, tuple[datetime, Series | NoSeriesError]] = OrderedDict()
+        self._cache_lock = threading.Lock()
+        self._fetch_locks: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
 
     async def get(self, reference: str, as_of: date) -> Series:
         """What was known at 00:00 UTC of `as_of`. For a day still to come, that is all known so far."""
@@ -68,29 +68,29 @@ class SeriesCache(Connected):
         if as_of == date.min:
             raise InputError(f"Nothing was known on {as_of}: give a later day.")
         key = source.prefix, series_id, as_of
-        async with self._turns.setdefault((asyncio.get_running_loop(), key), asyncio.Lock()):
-            found = self._recall(key) or self._keep(key, await _fetch(source, series_id, as_of))
+        async with self._fetch_locks.setdefault((asyncio.get_running_loop(), key), asyncio.Lock()):
+            found = self._cached(key) or self._store(key, await _fetch(source, series_id, as_of))
         if isinstance(found, NoSeriesError):
             raise type(found)(str(found))
         return found
 
-    def _recall(self, key: _Key) -> Series | NoSeriesError | None:
-        with self._keeping:
-            if key not in self._kept or clock.now() - self._kept[key][0] >= FRESH_FOR:
+    def _cached(self, key: _Key) -> Series | NoSeriesError | None:
+        with self._cache_lock:
+            if key not in self._cache or clock.now() - self._cache[key][0] >= CACHE_TTL:
                 return None
-            self._kept.move_to_end(key)
-            return self._kept[key][1]
+            self._cache.move_to_end(key)
+            return self._cache[key][1]
 
-    def _keep(self, key: _Key, found: Series | NoSeriesError) -> Series | NoSeriesError:
-        with self._keeping:
-            self._kept[key] = clock.now(), found
-            self._kept.move_to_end(key)
-            while len(self._kept) > 1 and (len(self._kept) > MAX_SERIES or self._size() > MAX_VALUES):
-                self._kept.popitem(last=False)
+    def _store(self, key: _Key, found: Series | NoSeriesError) -> Series | NoSeriesError:
+        with self._cache_lock:
+            self._cache[key] = clock.now(), found
+            self._cache.move_to_end(key)
+            while len(self._cache) > 1 and (len(self._cache) > MAX_SERIES or self._size() > MAX_VALUES):
+                self._cache.popitem(last=False)
         return found
 
     def _size(self) -> int:
-        return sum(len(kept.values) for _, kept in self._kept.values() if isinstance(kept, Series))
+        return sum(len(entry.values) for _, entry in self._cache.values() if isinstance(entry, Series))
 
 
 async def _fetch(source: SeriesSource, series_id: str, as_of: date | None) -> Series | NoSeriesError:
@@ -130,10 +130,10 @@ class Outlook:
 
 
 def chances_above(series: Series, days: Sequence[date], level: float | None, *, start: date) -> Outlook:
-    """The value on a day is the newest one dated that day or earlier, whenever it is published."""
+    """Each day's chance of topping `level`. Its value is the newest dated that day or earlier, whenever published."""
     if level is not None and not math.isfinite(level):
         raise InputError(f"A level must be a finite number, not {level}.")
-    model = choose(_on_steps(series), _per_year(series)) if len(series.values) >= MIN_VALUES else None
+    model = choose(_resampled(series), _per_year(series)) if len(series.values) >= MIN_VALUES else None
     if model is None:
         why = f"too little data: a model needs {MIN_VALUES} values"
         return Outlook(tuple(days), (None,) * len(days), level, start, "none", why)
@@ -165,24 +165,24 @@ def _steps(series: Series, days: Sequence[date]) -> NDArray[np.int_]:
     return steps
 
 
-def _on_steps(series: Series) -> Floats:
+def _resampled(series: Series) -> Floats:
     """One value for each period. A holiday repeats the value before it, and a longer gap is NaN."""
     steps = _steps(series, series.dates)
     wanted = np.arange(max(steps[0], -round(YEARS * _per_year(series))), 1)
     newest = np.searchsorted(steps, wanted, side="right") - 1
-    reach = math.inf if series.frequency == "irregular" else _MAX_HOLIDAY_DAYS * series.weekdays_only
-    return np.where(wanted - steps[newest] <= reach, np.array(series.values)[newest], np.nan)
+    max_gap = math.inf if series.frequency == "irregular" else _MAX_HOLIDAY_DAYS * series.weekdays_only
+    return np.where(wanted - steps[newest] <= max_gap, np.array(series.values)[newest], np.nan)
 
 
 def describe(series: Series, outlook: Outlook | None = None) -> str:
-    """A few lines for a prompt. The title and units are outside text."""
+    """A series in a few lines for a prompt. The title and units are outside text."""
     facts = ", ".join(filter(None, (series.reference, series.frequency, one_line(series.units, 60))))
     known = f", as known on {series.as_of}" if series.as_of else ""
     lines = [f"{one_line(series.title)} ({facts}){known}."]
     lines += _history(series) if series.values else ["It has no values."]
     lines += [f"Caveat: {caveat}" for caveat in series.caveats]
     if outlook and outlook.days:
-        level = f"its value on {outlook.start}" if outlook.level is None else _shown(outlook.level)
+        level = f"its value on {outlook.start}" if outlook.level is None else _formatted(outlook.level)
         chances = (
             f"{day}: {'too little data' if chance is None else percent(round(chance, 2))}"
             for day, chance in zip(outlook.days, outlook.probabilities, strict=True)
@@ -195,13 +195,15 @@ def describe(series: Series, outlook: Outlook | None = None) -> str:
 def _history(series: Series) -> list[str]:
     last, values = series.dates[-1], series.values
     age = ((series.as_of or clock.today()) - series.period_end(last)).days
-    newest = (f"{day}: {_shown(value)}" for day, value in zip(series.dates[-6:], values[-6:], strict=True))
+    newest = (
+        f"{day}: {_formatted(value)}" for day, value in zip(series.dates[-6:], values[-6:], strict=True)
+    )
     lines = [f"Latest of {count(len(values), 'value')} since {series.dates[0]}: {'; '.join(newest)}."]
     period = 31 * MONTHS[series.frequency] if series.frequency in MONTHS else DAYS.get(series.frequency, 31)
     if age > 3 * period + 7:
         lines.append(f"Stale: the last period ended {count(age, 'day')} ago. The series may have stopped.")
     earlier = [
-        f"{label} {_shown(value)}"
+        f"{label} {_formatted(value)}"
         for label, days in (("a month", 28), ("three months", 89), ("a year", 365), ("five years", 1826))
         if days > 2 * period and (last - series.dates[0]).days >= days
         if (value := series.value_on(last - timedelta(days))) is not None
@@ -210,7 +212,7 @@ def _history(series: Series) -> list[str]:
         lines.append(f"Before the last value by {', '.join(earlier)}.")
     year = [value for day, value in zip(series.dates, values, strict=True) if (last - day).days < 365]
     if len(year) > 6:
-        lines.append(f"Range of its last year: {_shown(min(year))} to {_shown(max(year))}.")
+        lines.append(f"Range of its last year: {_formatted(min(year))} to {_formatted(max(year))}.")
     same = next((n for n, value in enumerate(reversed(values)) if value != values[-1]), len(values))
     if same > 3:
         lines.append(f"Unchanged since {series.dates[-same]}.")
@@ -218,5 +220,5 @@ def _history(series: Series) -> list[str]:
     return lines + [f"Split {split.ratio:g} for 1 on {split.day}." for split in recent]
 
 
-def _shown(value: float) -> str:
+def _formatted(value: float) -> str:
     return f"{value:.10g}"

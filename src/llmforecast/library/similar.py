@@ -16,9 +16,9 @@ MIN_SHARE = 0.45
 """How much of the text's weight, in rare words, a question must share with it."""
 _MAX_WORDS = 60
 _MAX_SNAPSHOTS = 2
-_RAREST = 0.01  # a name that the library hardly knows must not outweigh what is asked about it
+_MIN_FREQUENCY = 0.01  # a name that the library hardly knows must not outweigh what is asked about it
 _DATES = re.compile(r"\{\w+\}|\d{4}-\d\d-\d\d|the resolution date")
-_FILLER = frozenset(
+_STOP_WORDS = frozenset(
     """a about above after all an and any are as at be been before being below between by can could did do does
     during each end for from had has have how if in into is it its least less more most next no not of on or
     other over per than that the their there these they this through to under until up was were what when
@@ -29,7 +29,7 @@ _FILLER = frozenset(
 
 @dataclass(frozen=True)
 class SimilarQuestion:
-    """`outcome` is 1 or 0, or the YES share of a question that resolved `times` times."""
+    """A resolved question. `outcome` is 1 or 0, or the YES share of a question that resolved `times` times."""
 
     question: str
     url: str
@@ -41,7 +41,7 @@ class SimilarQuestion:
 
 @dataclass(frozen=True)
 class SimilarQuestions:
-    """The closest cases first. The rate and its 95% interval are theirs, and None if there is no case."""
+    """Similar cases, the closest first. The rate and its 95% interval are theirs, and None if there is no case."""
 
     cases: tuple[SimilarQuestion, ...] = ()
     yes_rate: float | None = None
@@ -51,7 +51,7 @@ class SimilarQuestions:
 
 @dataclass(frozen=True)
 class _Snapshot:
-    """What was known before a day: each asking's subject by serial number, and each subject's outcomes."""
+    """What was known before a day: each question's subject by serial number, and each subject's outcomes."""
 
     subjects: dict[int, str]
     resolved: dict[str, list[tuple[LibraryQuestion, LibraryOutcome]]]
@@ -61,7 +61,7 @@ _snapshots: WeakKeyDictionary[Library, dict[object, _Snapshot]] = WeakKeyDiction
 
 
 def similar(library: Library, text: str, as_of: date, limit: int = 10) -> SimilarQuestions:
-    """Questions that resolved before a close that is still ahead are left out, since they skew to YES."""
+    """Resolved questions like `text`, except those that resolved before a close still ahead: they skew to YES."""
     with library.transaction():
         snapshot = _snapshot(library, as_of)
         shares = _shares(library, text, as_of, snapshot.subjects)
@@ -71,7 +71,7 @@ def similar(library: Library, text: str, as_of: date, limit: int = 10) -> Simila
     for subject in sorted(found, key=lambda subject: (-round(shares[subject], 9), len(subject), subject)):
         if len(cases) >= limit:
             break
-        if closed := [(a, o) for a, o in found[subject] if (o.closes_on or a.closes_on or date.min) < as_of]:
+        if closed := [(q, o) for q, o in found[subject] if (o.closes_on or q.closes_on or date.min) < as_of]:
             cases.append(_case(closed))
         else:
             early += 1
@@ -82,54 +82,54 @@ def similar(library: Library, text: str, as_of: date, limit: int = 10) -> Simila
 
 
 def _snapshot(library: Library, as_of: date) -> _Snapshot:
-    """Reading one is nearly all of a search's work, so the trials of a batch share it."""
-    kept, key = _snapshots.setdefault(library, {}), (as_of, library.revision())
-    kept[key] = kept.pop(key) if key in kept else _read_snapshot(library, as_of)
-    if len(kept) > _MAX_SNAPSHOTS:
-        del kept[next(iter(kept))]
-    return kept[key]
+    """The cached snapshot. Reading one is nearly all of a search's work, so the trials of a batch share it."""
+    cache, key = _snapshots.setdefault(library, {}), (as_of, library.revision())
+    cache[key] = cache.pop(key) if key in cache else _read_snapshot(library, as_of)
+    if len(cache) > _MAX_SNAPSHOTS:
+        del cache[next(iter(cache))]
+    return cache[key]
 
 
 def _read_snapshot(library: Library, as_of: date) -> _Snapshot:
-    askings = library.askings(as_of)
-    subjects = {serial: _subject(asking) for serial, asking in askings.items()}
-    latest = {(asking.source, asking.id): serial for serial, asking in askings.items()}
+    questions = library.askings(as_of)
+    subjects = {serial: _subject(question) for serial, question in questions.items()}
+    latest = {(question.source, question.id): serial for serial, question in questions.items()}
     resolved: dict[str, list[tuple[LibraryQuestion, LibraryOutcome]]] = defaultdict(list)
     for outcome in library.outcomes(as_of):
         if (serial := latest.get((outcome.source, outcome.id))) is not None:
-            resolved[subjects[serial]].append((askings[serial], outcome))
+            resolved[subjects[serial]].append((questions[serial], outcome))
     return _Snapshot(subjects, resolved)
 
 
-def _subject(asking: LibraryQuestion) -> str:
-    """The same for every asking of a recurring question, in a round or in a run."""
-    return " ".join(_DATES.sub("", asking.headline).casefold().split())
+def _subject(question: LibraryQuestion) -> str:
+    """A key that is the same each time a recurring question is asked, in a round or in a run."""
+    return " ".join(_DATES.sub("", question.headline).casefold().split())
 
 
 def _keywords(text: str) -> list[str]:
     words = re.findall(r"[^\W_]+", _DATES.sub(" ", text.strip().partition("\n\n")[0]).lower())
-    kept = (word for word in words if word not in _FILLER and len(word) > 1 and not word[0].isdigit())
-    return list(dict.fromkeys(kept))[:_MAX_WORDS]
+    cache = (word for word in words if word not in _STOP_WORDS and len(word) > 1 and not word[0].isdigit())
+    return list(dict.fromkeys(cache))[:_MAX_WORDS]
 
 
 def _shares(library: Library, text: str, as_of: date, subjects: dict[int, str]) -> dict[str, float]:
-    """Weights come from the questions known by then: FTS5's own ranking would count later ones too."""
-    holders = [{subjects[serial] for serial in library.containing(word, as_of)} for word in _keywords(text)]
+    """Each subject's share of the text's weight, among the questions known by then: FTS5 would count later ones."""
+    matches = [{subjects[serial] for serial in library.containing(word, as_of)} for word in _keywords(text)]
     known = len(set(subjects.values()))
-    weights = [math.log(1 + known / max(len(found), _RAREST * known, 1)) for found in holders]
+    weights = [math.log(1 + known / max(len(found), _MIN_FREQUENCY * known, 1)) for found in matches]
     shared: dict[str, list[float]] = defaultdict(list)
-    for found, weight in zip(holders, weights, strict=True):
+    for found, weight in zip(matches, weights, strict=True):
         for subject in found:
             shared[subject].append(weight)
     return {
         subject: share
         for subject, common in shared.items()
-        if len(common) >= min(2, len(holders)) and (share := sum(common) / sum(weights)) >= MIN_SHARE
+        if len(common) >= min(2, len(matches)) and (share := sum(common) / sum(weights)) >= MIN_SHARE
     }
 
 
 def _event(outcome: LibraryOutcome) -> object:
-    """A market that several rounds asked resolved once, as did a question that several runs asked."""
+    """A key for one resolution. A market or a question resolved once, however many rounds or runs asked it."""
     if is_market(outcome.source):
         return outcome.source, outcome.id
     if outcome.source == OWN:
@@ -139,8 +139,8 @@ def _event(outcome: LibraryOutcome) -> object:
 
 def _case(rows: list[tuple[LibraryQuestion, LibraryOutcome]]) -> SimilarQuestion:
     events = {_event(outcome): outcome.yes for _, outcome in rows}
-    asking, last = max(rows, key=lambda row: (row[1].known_on, row[1].asked_on))
-    question = fill_dates(asking.headline, last.asked_on, last.resolved_on)
+    question, last = max(rows, key=lambda row: (row[1].known_on, row[1].asked_on))
+    text = fill_dates(question.headline, last.asked_on, last.resolved_on)
     return SimilarQuestion(
-        question, asking.url, asking.source, fmean(events.values()), len(events), last.known_on
+        text, question.url, question.source, fmean(events.values()), len(events), last.known_on
     )

@@ -24,8 +24,8 @@ OTHER_LAG = 14
 """A market's resolution date is often its scheduled close. If it settled sooner we learn of it late, which is
 safe. If it settled after its close we would learn of it early, which the lag guards against."""
 LIBRARY_FORMAT = 1
-_APPLICATION = 0x4C4C4D46  # "LLMF", which tells this file from other SQLite files
-_BUSY_SECONDS = 60
+_APPLICATION_ID = 0x4C4C4D46  # "LLMF", which tells this file from other SQLite files
+_BUSY_TIMEOUT_SECONDS = 60
 _SCHEMA = (
     "CREATE TABLE origins (name TEXT PRIMARY KEY, version TEXT NOT NULL)",
     """CREATE TABLE askings (
@@ -38,7 +38,7 @@ _SCHEMA = (
     "CREATE INDEX askings_by_origin ON askings (origin)",
     "CREATE INDEX outcomes_by_origin ON outcomes (origin)",
     "CREATE VIRTUAL TABLE words USING fts5(text, tokenize = 'porter unicode61 remove_diacritics 2')",
-    f"PRAGMA application_id = {_APPLICATION}",
+    f"PRAGMA application_id = {_APPLICATION_ID}",
     f"PRAGMA user_version = {LIBRARY_FORMAT}",
 )
 
@@ -63,7 +63,7 @@ class LibraryQuestion(NamedTuple):
 
 
 class LibraryOutcome(NamedTuple):
-    """How an asking turned out for one date. `closes_on` is set for a run, whose dates each have one."""
+    """How a question turned out for one date. `closes_on` is set for a run, whose dates each have one."""
 
     source: str
     id: str
@@ -75,6 +75,7 @@ class LibraryOutcome(NamedTuple):
 
 
 def known_on(source: str, resolved_on: date, lags: Mapping[str, int] = LAGS) -> date:
+    """The day on which an outcome becomes public: its resolution date plus its source's lag."""
     lag = timedelta(lags.get(source, OTHER_LAG))
     return min(resolved_on, date.max - lag) + lag
 
@@ -96,7 +97,7 @@ def open_library(home: Path) -> Library | None:
 
 
 class Library:
-    """Opens the file, or makes it. Threads may share one, and processes may share the file."""
+    """The library's file, which it opens or makes. Threads may share one, and processes may share the file."""
 
     def __init__(self, path: Path, *, lags: Mapping[str, int] = LAGS) -> None:
         self.path = path
@@ -108,7 +109,7 @@ class Library:
             raise cannot_write(self.path, error) from None
         with self._guarded():
             self._db = sqlite3.connect(
-                self.path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
+                self.path, timeout=_BUSY_TIMEOUT_SECONDS, isolation_level=None, check_same_thread=False
             )
         try:
             self._prepare()
@@ -127,7 +128,7 @@ class Library:
         self.close()
 
     def askings(self, as_of: date) -> dict[int, LibraryQuestion]:
-        """By serial number, oldest first."""
+        """The questions known before `as_of`, by serial number, oldest first."""
         rows = self._rows(
             "SELECT serial, source, id, asked_on, known_on, text, url, frozen_on, frozen_value, closes_on "
             "FROM askings WHERE known_on < ? ORDER BY asked_on, source, id, origin",
@@ -135,26 +136,26 @@ class Library:
         )
         return {
             serial: LibraryQuestion(
-                source, id_, _day(asked), _day(known), text, url, _maybe(on), value, _maybe(close)
+                source, id_, _day(asked), _day(known), text, url, _day_or_none(on), value, _day_or_none(close)
             )
             for serial, source, id_, asked, known, text, url, on, value, close in rows
         }
 
     def outcomes(self, as_of: date) -> list[LibraryOutcome]:
-        """Oldest asking first. One that a published round and one of the user's both hold counts once."""
+        """Outcomes known before `as_of`, oldest question first. One in a published round and a user's counts once."""
         rows = self._rows(
             "SELECT DISTINCT source, id, asked_on, resolved_on, not_before, yes, closes_on FROM outcomes "
             "WHERE not_before < ?1 AND resolved_on < ?1 ORDER BY asked_on, source, id, resolved_on",
             str(as_of),
         )
         return [
-            LibraryOutcome(source, id_, _day(asked), _day(resolved), known, yes, _maybe(close))
+            LibraryOutcome(source, id_, _day(asked), _day(resolved), known, yes, _day_or_none(close))
             for source, id_, asked, resolved, floor, yes, close in rows
             if (known := max(_day(floor), known_on(source, _day(resolved), self.lags))) < as_of
         ]
 
     def containing(self, word: str, as_of: date) -> set[int]:
-        """The serial numbers of the askings whose headline has the word, in any inflection."""
+        """The serial numbers of the questions whose headline has the word, in any inflection."""
         rows = self._rows(
             "SELECT serial FROM words CROSS JOIN askings ON serial = words.rowid "
             "WHERE words MATCH ? AND known_on < ?",
@@ -167,7 +168,7 @@ class Library:
         return not self._rows("SELECT 1 FROM askings UNION ALL SELECT 1 FROM outcomes LIMIT 1")
 
     def revision(self) -> tuple[int, int]:
-        """Changes with every write, by this process or another."""
+        """A value that changes with every write, by this process or another."""
         with self._guarded():
             return self._rows("PRAGMA data_version")[0][0], self._db.total_changes
 
@@ -185,19 +186,19 @@ class Library:
         """Replace all that came from one file. An outcome's `known_on` is a floor: reads add the lag."""
         with self.transaction(write=True):
             self.remove(origin)
-            self._db.execute("INSERT INTO origins VALUES (?, ?)", _cells((origin, version)))
-            for asking in askings:
+            self._db.execute("INSERT INTO origins VALUES (?, ?)", _sql_values((origin, version)))
+            for question in askings:
                 added = self._db.execute(
                     "INSERT INTO askings VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-                    _cells((origin, *asking)),
+                    _sql_values((origin, *question)),
                 )
                 self._db.execute(
                     "INSERT INTO words (rowid, text) VALUES (?, ?)",
-                    _cells((added.lastrowid, asking.headline)),
+                    _sql_values((added.lastrowid, question.headline)),
                 )
             self._db.executemany(
                 "INSERT INTO outcomes VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-                (_cells((origin, *outcome)) for outcome in outcomes),
+                (_sql_values((origin, *outcome)) for outcome in outcomes),
             )
 
     def remove(self, origin: str) -> None:
@@ -208,11 +209,11 @@ class Library:
                 "DELETE FROM outcomes WHERE origin = ?",
                 "DELETE FROM origins WHERE name = ?",
             ):
-                self._db.execute(statement, _cells((origin,)))
+                self._db.execute(statement, _sql_values((origin,)))
 
     @contextmanager
     def transaction(self, *, write: bool = False) -> Iterator[None]:
-        """Reads inside it see one state of the file, and writes land together or not at all."""
+        """A transaction: reads inside it see one state of the file, and writes land together or not at all."""
         with self._guarded():
             if self._db.in_transaction:
                 yield
@@ -227,7 +228,7 @@ class Library:
                 if not self._rows("SELECT 1 FROM sqlite_master"):  # another process may have been quicker
                     for statement in _SCHEMA:
                         self._db.execute(statement)
-        if self._rows("PRAGMA application_id")[0][0] != _APPLICATION:
+        if self._rows("PRAGMA application_id")[0][0] != _APPLICATION_ID:
             raise InputError(f"{self.path} is not a library of llmforecast: move it away.")
         if (version := self._rows("PRAGMA user_version")[0][0]) > LIBRARY_FORMAT:
             raise InputError(
@@ -260,9 +261,9 @@ class Library:
 _day = date.fromisoformat
 
 
-def _maybe(text: str | None) -> date | None:
+def _day_or_none(text: str | None) -> date | None:
     return _day(text) if text else None
 
 
-def _cells(row: Sequence[object]) -> list[object]:
+def _sql_values(row: Sequence[object]) -> list[object]:
     return [printable(str(cell)) if isinstance(cell, date | str) else cell for cell in row]

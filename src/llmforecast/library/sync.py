@@ -34,50 +34,50 @@ class SyncResult:
 
 
 @dataclass(frozen=True)
-class Holdings:
+class LibrarySize:
     questions: int
     outcomes: int
 
 
-def holdings(library: Library) -> Holdings:
+def holdings(library: Library) -> LibrarySize:
     with library.transaction():
-        questions = {(asking.source, asking.id) for asking in library.askings(date.max).values()}
-        return Holdings(len(questions), len(library.outcomes(date.max)))
+        questions = {(question.source, question.id) for question in library.askings(date.max).values()}
+        return LibrarySize(len(questions), len(library.outcomes(date.max)))
 
 
 async def sync_rounds(
     library: Library, rounds: Rounds, on_file: Callable[[str], None] = lambda name: None
 ) -> SyncResult:
-    """Reads only the files that changed. Rounds that `rounds` lacks are kept."""
-    files, held, synced = await rounds.files(), library.versions(), SyncResult()
+    """Import the rounds' files that changed. Rounds that `rounds` lacks are kept."""
+    files, stored, synced = await rounds.files(), library.versions(), SyncResult()
     if not files:
         raise InputError(f"{rounds.origin} holds no file of ForecastBench, such as 2026-04-26-llm.json.")
     prefix = _OWN_ROUNDS if are_own(rounds) else ""
     for file in sorted(files, key=lambda file: file.name):
         origin = prefix + file.name
-        if held.get(origin) == files[file]:
+        if stored.get(origin) == files[file]:
             synced.unchanged += 1
             continue
         on_file(file.name)
         try:
-            _take_file(library, origin, file, await rounds.fetch(file))
+            _import_file(library, origin, file, await rounds.fetch(file))
             synced.read += 1
         except InputError as error:
             synced.skipped.append(str(error))
     return synced
 
 
-def _take_file(library: Library, origin: str, file: RoundFile, data: bytes | None) -> None:
+def _import_file(library: Library, origin: str, file: RoundFile, data: bytes | None) -> None:
     if data is None:
         raise InputError(f"{file.name} is listed but could not be fetched.")
     if file.kind == "resolutions":
         library.put(origin, content_hash(data), outcomes=outcomes_of(parse_resolution_set(data, file.name)))
     else:
-        library.put(origin, content_hash(data), askings_of(parse_question_set(data, file.name)))
+        library.put(origin, content_hash(data), questions_of(parse_question_set(data, file.name)))
 
 
-def asking_of(item: Item, due: date) -> LibraryQuestion:
-    """A set is published on its due date, so nothing in it is known sooner."""
+def question_of(item: Item, due: date) -> LibraryQuestion:
+    """An item as a library question. A set is published on its due date, so nothing in it is known sooner."""
     close = item.market_info_close_datetime
     return LibraryQuestion(
         item.source,
@@ -92,9 +92,10 @@ def asking_of(item: Item, due: date) -> LibraryQuestion:
     )
 
 
-def askings_of(questions: QuestionSet) -> list[LibraryQuestion]:
-    """Combinations are left out, since they repeat their parts."""
-    return [asking_of(item, questions.forecast_due_date) for item in questions.questions if not item.is_pair]
+def questions_of(question_set: QuestionSet) -> list[LibraryQuestion]:
+    """A set's questions. Combinations are left out, since they repeat their parts."""
+    due = question_set.forecast_due_date
+    return [question_of(item, due) for item in question_set.questions if not item.is_pair]
 
 
 def outcomes_of(resolutions: ResolutionSet) -> list[LibraryOutcome]:
@@ -107,22 +108,24 @@ def outcomes_of(resolutions: ResolutionSet) -> list[LibraryOutcome]:
 
 
 def sync_runs(library: Library, store: RunStore) -> SyncResult:
-    """Follow the folder: a run whose outcomes changed is taken again, and a deleted or unreadable one is dropped."""
+    """Import the saved runs. One whose outcomes changed is taken again, and a deleted or unreadable one is dropped."""
     found = store.query(quiet=True)
     synced = SyncResult(skipped=[*found.unreadable.values(), *conflicts(found.runs)])
     with library.transaction(write=True):
-        held = {name: version for name, version in library.versions().items() if name.startswith(_RUNS)}
+        stored = {name: version for name, version in library.versions().items() if name.startswith(_RUNS)}
         for run in found.runs:
             pairs = [] if run.info.conflict else list(_entries(run))
             origin, version = _RUNS + (run.path.name if run.path else run.id), digest(repr(pairs))
-            if held.pop(origin, None) == version:
+            if stored.pop(origin, None) == version:
                 synced.unchanged += 1
                 continue
-            library.put(origin, version, {asking for asking, _ in pairs}, [outcome for _, outcome in pairs])
+            library.put(
+                origin, version, {question for question, _ in pairs}, [outcome for _, outcome in pairs]
+            )
             synced.read += 1
-        for name in held:
+        for name in stored:
             library.remove(name)
-    synced.removed = len(held)
+    synced.removed = len(stored)
     return synced
 
 
@@ -136,12 +139,12 @@ def _edited_on(run: RunHead) -> date:
 
 
 def _entries(run: RunHead) -> Iterator[tuple[LibraryQuestion, LibraryOutcome]]:
-    """Nothing of a run is known before it was made, whatever past date it was made as of."""
+    """A run's resolved claims. Nothing of a run is known before it was made, whatever past date it was made as of."""
     made, asked = run.created_at.date(), run.date
     for claim in run.claims:
         if claim.outcome is None or claim.outcome == "void":
             continue
-        id_, text = _naming(run, claim)
+        id_, text = _id_and_text(run, claim)
         close = run.close_of(claim)
         resolved = claim.resolved_on or _edited_on(run)
         # A backtest's dates are copied from a data set, so they need its lag.
@@ -154,8 +157,8 @@ def _entries(run: RunHead) -> Iterator[tuple[LibraryQuestion, LibraryOutcome]]:
         )
 
 
-def _naming(run: RunHead, claim: Claim) -> tuple[str, str]:
-    """The dates of a run are one recurring question. Its options, or its markets, are a question each."""
+def _id_and_text(run: RunHead, claim: Claim) -> tuple[str, str]:
+    """A claim's id and text. A run's dates are one recurring question. Its options or markets are a question each."""
     if isinstance(claim, Target) and (run.rules.exclusive or claim.closes_at is None or claim.market):
         return f"{run.question_id}/{normalised(claim.label)}", f"{claim.label}: {run.question}"
     return run.question_id, run.question

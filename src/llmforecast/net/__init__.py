@@ -1,1 +1,1 @@
-"""The one place for retries, pacing, deadlines, caching and the reading of loose JSON."""
+"""The one place for retries, pacing, deadlines, connections and the reading of loose JSON."""

@@ -16,13 +16,13 @@ from llmforecast.core.version import VERSION
 from llmforecast.net.retry import deadline
 from llmforecast.net.values import number
 
-_PER_POOL = 10
+_MAX_REQUESTS_PER_POOL = 10
 USER_AGENT = f"llmforecast/{VERSION}"
 MAX_REPLY_BYTES = 50_000_000
 
 
 class SplitClient(httpx2.AsyncClient):
-    """httpcore scans its whole pool several times a request, so a busy client overflows into small ones."""
+    """A client that overflows into small pools when busy, as httpcore scans a whole pool several times a request."""
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
@@ -40,7 +40,7 @@ class SplitClient(httpx2.AsyncClient):
 
     def _pool_with_room(self) -> int:
         for index, busy in enumerate(self._in_flight):
-            if busy < _PER_POOL:
+            if busy < _MAX_REQUESTS_PER_POOL:
                 return index
         client = httpx2.AsyncClient(**self._options)
         client.event_hooks = self.event_hooks

@@ -10,7 +10,7 @@ _MAX_GAP = 10.0
 _WIDEN = 1.5
 _NARROW = 0.95
 _STRAY_SHARE, _RECENT_CALLS = 0.25, 20
-_NAP = 0.25
+_POLL_SECONDS = 0.25
 
 
 async def wait_until(moment: Callable[[], float], check: Callable[[], None] | None = None) -> float:
@@ -21,7 +21,7 @@ async def wait_until(moment: Callable[[], float], check: Callable[[], None] | No
         now, ready = time.monotonic(), moment()
         if now >= ready:
             return now
-        await asyncio.sleep(min(ready - now, _NAP))
+        await asyncio.sleep(min(ready - now, _POLL_SECONDS))
 
 
 class Pacer:

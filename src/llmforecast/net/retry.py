@@ -22,7 +22,7 @@ UNREACHABLE_ATTEMPTS = 3
 MAX_WAIT_SECONDS = 120.0
 
 
-def _first_wait() -> float:
+def _initial_backoff() -> float:
     value = setting("LLMFORECAST_RETRY_WAIT") or "1"
     try:
         return max(0.0, float(value))
@@ -73,7 +73,7 @@ async def with_retries(
             if number >= min(_allowed_attempts(error), at_most or 99):
                 raise
             log.info("retrying after attempt %d: %s", number, error)
-            backoff = min(_first_wait() * 2.0 ** (number - 1), 30.0) * random.uniform(0.5, 1.0)
+            backoff = min(_initial_backoff() * 2.0 ** (number - 1), 30.0) * random.uniform(0.5, 1.0)
             end = time.monotonic() + max(backoff, error.retry_after or 0.0)
         await asyncio.sleep(0)
         await wait_until(partial(float, end), check)

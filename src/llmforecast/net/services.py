@@ -53,10 +53,10 @@ def without_secrets(url: str | None) -> str | None:
 
 
 @dataclass
-class _OnLoop:
+class _LoopState:
     users: int = 0
     client: httpx2.AsyncClient | None = None
-    built: dict[str, Any] = field(default_factory=dict)
+    cache: dict[str, Any] = field(default_factory=dict)
 
 
 class Connected:
@@ -66,11 +66,11 @@ class Connected:
     Subclasses need not call `__init__`.
     """
 
-    def _on_loop(self) -> _OnLoop:
-        loops: dict[object, _OnLoop] = vars(self).setdefault("_loops", {})
+    def _loop_state(self) -> _LoopState:
+        loops: dict[object, _LoopState] = vars(self).setdefault("_loops", {})
         loop = asyncio.get_running_loop()
         if loop not in loops:
-            loops[loop] = _OnLoop()
+            loops[loop] = _LoopState()
         return loops[loop]
 
     def _new_client(self) -> httpx2.AsyncClient:
@@ -80,22 +80,22 @@ class Connected:
 
     @property
     def http(self) -> httpx2.AsyncClient:
-        state = self._on_loop()
+        state = self._loop_state()
         if state.client is None:
             state.client = self._new_client()
         return state.client
 
     @property
-    def _per_client(self) -> dict[str, Any]:
+    def _client_cache(self) -> dict[str, Any]:
         """A place for objects built on `http`, such as an SDK's client. It is emptied with it."""
-        return self._on_loop().built
+        return self._loop_state().cache
 
     async def __aenter__(self) -> Self:
-        self._on_loop().users += 1
+        self._loop_state().users += 1
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        state = self._on_loop()
+        state = self._loop_state()
         state.users -= 1
         if state.users == 0:
             del vars(self)["_loops"][asyncio.get_running_loop()]

@@ -62,7 +62,7 @@ def items(value: object, key: str = "id") -> list[Item]:
 
 
 def epoch_time(value: object, *, per_second: int = 1, zone: tzinfo = UTC) -> datetime | None:
-    """None also for a time beyond the year 9999, when some markets close."""
+    """A time since the epoch, or None. That includes a time beyond the year 9999, when some markets close."""
     found = number(value)
     try:
         return None if found is None else datetime.fromtimestamp(found / per_second, zone)

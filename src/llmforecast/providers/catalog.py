@@ -63,7 +63,7 @@ def _look_up(vendor: str, model: str) -> PriceCalculation | None:
 
 
 def _billed_at(vendor: str) -> datetime:
-    """DeepSeek has no peak hours on days off, but the library has. Noon UTC is always off-peak."""
+    """The time to price at. DeepSeek has no peak hours on days off, but genai-prices has. Noon UTC is off-peak."""
     now = clock.now()
     day_off = now.weekday() >= 5 or (now.month, now.day) in _CHINESE_HOLIDAYS
     return now.replace(hour=12) if vendor == "deepseek" and day_off else now

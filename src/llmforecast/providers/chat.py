@@ -40,7 +40,7 @@ _OPTIONAL = {
 
 
 class ChatProvider(HostedProvider["AsyncOpenAI"]):
-    """Subclasses declare their service's quirks. A parameter that is refused is left out from then on."""
+    """A Chat Completions adapter. Subclasses declare quirks. A refused parameter is left out from then on."""
 
     sdk = "openai"
     unsupported: frozenset[str] = frozenset()  # keys of `_OPTIONAL` that are known to be refused
@@ -70,7 +70,7 @@ class ChatProvider(HostedProvider["AsyncOpenAI"]):
                 reply = read_reply(self.title, await self._send(call))
             except ChatFailure as failure:
                 if not (parameter := _refused_parameter(failure, body)):
-                    raise failure.meaning(self.title, self.key_env, request.model) from failure
+                    raise failure.to_error(self.title, self.key_env, request.model) from failure
                 refused.add(parameter)
             else:
                 return reply if "temperature" in body else replace(reply, warning=unused_temperature(request))
@@ -103,7 +103,7 @@ class ChatProvider(HostedProvider["AsyncOpenAI"]):
             async with deadline(self.title, 20):
                 return await self._send(self._client().get(path, cast_to=httpx2.Response))
         except ChatFailure as failure:
-            raise failure.meaning(self.title, self.key_env, None) from failure
+            raise failure.to_error(self.title, self.key_env, None) from failure
 
     async def _send(self, call: Awaitable[httpx2.Response]) -> bytes:
         """The raw body. The SDK does not validate replies, so its reply types would promise too much."""
@@ -141,7 +141,7 @@ class ChatProvider(HostedProvider["AsyncOpenAI"]):
 
 
 async def _drop_foreign_headers(request: httpx2.Request) -> None:
-    """The SDK makes headers from OPENAI_* variables, whichever service it calls."""
+    """Drop the headers that the SDK makes from OPENAI_* variables, whichever service it calls."""
     for name in set(request.headers) - _OWN_HEADERS:
         del request.headers[name]
 
@@ -158,4 +158,6 @@ def _refused_parameter(failure: ChatFailure, body: dict[str, Any]) -> str | None
     if failure.status not in (400, 404, 422, 501):
         return None
     sent = {*body, body.get("response_format", {}).get("type")}
-    return next((name for name, words in _OPTIONAL.items() if name in sent and failure.says(*words)), None)
+    return next(
+        (name for name, words in _OPTIONAL.items() if name in sent and failure.mentions(*words)), None
+    )

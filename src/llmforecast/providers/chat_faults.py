@@ -28,44 +28,46 @@ class ChatFailure(Exception):
         self._text = json.dumps(error, default=str).lower()  # a router puts the real cause in `metadata`
         super().__init__(self.detail)
 
-    def says(self, *phrases: str) -> bool:
+    def mentions(self, *phrases: str) -> bool:
         return any(phrase in self._text for phrase in phrases)
 
-    def meaning(self, service: str, key_env: str, model: str | None) -> ForecastError:
+    def to_error(self, service: str, key_env: str, model: str | None) -> ForecastError:
         if self.status == 401:
             return bad_key(service, key_env)
-        if self.status == 402 or self.says("insufficient_quota", "key limit exceeded"):
+        if self.status == 402 or self.mentions("insufficient_quota", "key limit exceeded"):
             return QuotaError(f"{service} has no credit left for this key ({self.detail}): add credit.")
-        if self.status == 429 and self.says("per-day", "per day"):
+        if self.status == 429 and self.mentions("per-day", "per day"):
             return QuotaError(f"{service}'s daily quota is spent: wait a day, or use another model.")
-        if self.status == 403 and not self.says("moderation", "flagged"):
+        if self.status == 403 and not self.mentions("moderation", "flagged"):
             return ConfigError(f"{service} denied access ({self.detail}): check {key_env} and its account.")
-        if model and self.status < 500 and (error := self._about_the_request(service, model)):
+        if model and self.status < 500 and (error := self._request_error(service, model)):
             return error
         if self.status in (404, 405):
             return ConfigError(
                 f"{service} answered HTTP {self.status} ({self.detail}): "
                 "check the model and the address, which for most servers ends in /v1."
             )
-        return self._plain(service)
+        return self._status_error(service)
 
-    def _about_the_request(self, service: str, model: str) -> ForecastError | None:
+    def _request_error(self, service: str, model: str) -> ForecastError | None:
         if _UNKNOWN_MODEL.search(self._text):
             return ConfigError(f"{service} has no model {model!r} ({self.detail}): name one that it serves.")
-        if self.says(*_TOO_LONG):
+        if self.mentions(*_TOO_LONG):
             return ServiceError(
                 f"The call is too large for {model} ({self.detail}): "
                 "lower `context_tokens` or `max_output_tokens`."
             )
         if self.status not in (400, 422):
             return None
-        if self.says("reasoning_effort", "reasoning.effort", "reasoning is mandatory", "support thinking"):
+        if self.mentions(
+            "reasoning_effort", "reasoning.effort", "reasoning is mandatory", "support thinking"
+        ):
             return bad_thinking(service, model, self.detail)
-        if self.says("max_tokens", "max_completion_tokens"):
+        if self.mentions("max_tokens", "max_completion_tokens"):
             return ConfigError(f"{service} refused the output cap ({self.detail}): set `max_output_tokens`.")
         return None
 
-    def _plain(self, service: str) -> ServiceError:
+    def _status_error(self, service: str) -> ServiceError:
         from llmforecast.net.http import status_fault
 
         error = status_fault(service, self.status, self.detail, self.wait)

@@ -21,7 +21,7 @@ class _PromptDetails(BaseModel):
     cached_tokens: NonNegativeInt | None = None
 
 
-class _Counts(BaseModel):
+class _TokenCounts(BaseModel):
     prompt_tokens: NonNegativeInt | None = None
     prompt_cache_hit_tokens: NonNegativeInt | None = None
     prompt_tokens_details: _PromptDetails | None = None
@@ -60,16 +60,16 @@ class _Choice(BaseModel):
 class _Completion(BaseModel):
     model: str | None = None
     choices: list[_Choice] | None = None
-    usage: _Counts | None = None
+    usage: _TokenCounts | None = None
     error: Any = None
 
 
-class _Listed(BaseModel):
+class _ListedModel(BaseModel):
     id: str
 
 
-class _Listing(BaseModel):
-    data: list[_Listed] | None  # Ollama's is null until a model is pulled
+class _ModelList(BaseModel):
+    data: list[_ListedModel] | None  # Ollama's is null until a model is pulled
 
 
 def read_reply(service: str, body: bytes) -> Reply:
@@ -96,6 +96,6 @@ def read_reply(service: str, body: bytes) -> Reply:
 def read_models(body: bytes) -> list[str] | None:
     """The names in a list of models, or None if the body is no such list."""
     try:
-        return [model.id for model in _Listing.model_validate_json(body).data or []]
+        return [model.id for model in _ModelList.model_validate_json(body).data or []]
     except ValueError:
         return None

@@ -19,7 +19,7 @@ _REMEDY = "widen the server's window (OLLAMA_CONTEXT_LENGTH for Ollama), and set
 
 
 @dataclass(frozen=True)
-class _Prompt:
+class _PromptSize:
     """The size of a prompt as it was sent, and as the server counted it."""
 
     turns: int = 0
@@ -49,23 +49,23 @@ class CompatibleProvider(ChatProvider):
         return None
 
     async def prepare(self, model: str) -> str:
-        return await super().prepare(model or _only(await with_retries(self._models)))
+        return await super().prepare(model or _only_model(await with_retries(self._models)))
 
     async def check(self, model: str) -> str:
         names = await self._models()
         if model and model not in names:
             return f"reached, but {model} is not among the models listed ({quoted(', '.join(names))})"
-        return f"reached, {model or quoted(_only(names))} is served"
+        return f"reached, {model or quoted(_only_model(names))} is served"
 
     async def complete(self, request: Request) -> Reply:
-        """Ollama cuts a long prompt without saying so. Its count of tokens gives that away."""
+        """Complete, and check the count of tokens, which shows when Ollama has silently cut a long prompt."""
         reply = await super().complete(request)
         tokens = reply.usage.input_tokens
         if not tokens:
             return reply
         texts = [request.system, *(message.text for message in request.messages)]
-        prompt = _Prompt(len(request.messages), sum(len(_RUN.sub(r"\1", text)) for text in texts), tokens)
-        if _was_cut(prompt, _Prompt()) or _was_cut(prompt, _previous(request)):
+        prompt = _PromptSize(len(request.messages), sum(len(_RUN.sub(r"\1", text)) for text in texts), tokens)
+        if _was_truncated(prompt, _PromptSize()) or _was_truncated(prompt, _previous(request)):
             raise ServiceError(
                 f"{self.title} cut the prompt to {tokens:,} tokens: {_REMEDY}", usage=reply.usage
             )
@@ -74,7 +74,7 @@ class CompatibleProvider(ChatProvider):
         return replace(reply, native=asdict(prompt))
 
 
-def _only(names: list[str]) -> str:
+def _only_model(names: list[str]) -> str:
     if not names:
         raise ConfigError("The model server lists no model: load one, or name it with `model`.")
     if len(names) > 1:
@@ -82,16 +82,16 @@ def _only(names: list[str]) -> str:
     return names[0]
 
 
-def _previous(request: Request) -> _Prompt:
+def _previous(request: Request) -> _PromptSize:
     """The last prompt of which this one is a continuation."""
     for turns, message in reversed(list(enumerate(request.messages))):
         if isinstance(message.native, dict) and message.native.get("turns") == turns:
-            return _Prompt(**message.native)
-    return _Prompt()
+            return _PromptSize(**message.native)
+    return _PromptSize()
 
 
-def _was_cut(prompt: _Prompt, before: _Prompt) -> bool:
-    """Whether the text added since `before` brought too few tokens to have been read whole."""
-    added = prompt.characters - before.characters
-    room = _MAX_CHARACTERS_PER_TOKEN * (prompt.tokens - before.tokens)
+def _was_truncated(prompt: _PromptSize, previous: _PromptSize) -> bool:
+    """Whether the text added since `previous` brought too few tokens to have been read whole."""
+    added = prompt.characters - previous.characters
+    room = _MAX_CHARACTERS_PER_TOKEN * (prompt.tokens - previous.tokens)
     return added > max(room, _MIN_CHARACTERS_TO_JUDGE)

@@ -7,7 +7,7 @@ from llmforecast.providers.chat import ChatProvider
 
 
 class DeepSeekProvider(ChatProvider):
-    """A step uses JSON mode: schemas are refused, and so is a forced tool call while the model thinks."""
+    """DeepSeek's adapter. A step uses JSON mode: it refuses schemas, and a forced tool call while thinking."""
 
     name = "deepseek"
     title = "DeepSeek"

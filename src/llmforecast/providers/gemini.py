@@ -22,7 +22,7 @@ T = TypeVar("T")
 
 
 class GeminiProvider(HostedProvider["genai.Client"]):
-    """A step is a forced function call. Google has deprecated temperature, so none is sent."""
+    """Gemini's adapter. A step is a forced function call. Google has deprecated temperature, so none is sent."""
 
     name = "gemini"
     title = "Gemini"

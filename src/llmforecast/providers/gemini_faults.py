@@ -38,7 +38,7 @@ def fault(error: APIError, model: str) -> ForecastError:
 
 
 def _spent_quota(body: str, model: str) -> QuotaError | None:
-    """These come with a delay of under a minute too, but no such wait will help."""
+    """The error for a zero or daily quota. These too name a delay of under a minute, but no such wait will help."""
     if re.search(r"limit: 0(?!\.?\d)", body):
         return QuotaError(f"This Gemini key has no quota for {model}: turn on billing, or use another model.")
     if re.search(r'"quotaId": "[^"]*PerDay', body):

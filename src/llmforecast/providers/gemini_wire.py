@@ -11,8 +11,8 @@ from llmforecast.core.usage import Usage
 from llmforecast.providers.base import STEP_FUNCTION, Message, Reply, Request
 from llmforecast.providers.hosted import quoted
 
-_CUT_OFF = {"MAX_TOKENS", "CONTINUATION"}
-_GARBLED = {"MALFORMED_FUNCTION_CALL", "MALFORMED_RESPONSE", "UNEXPECTED_TOOL_CALL", "TOO_MANY_TOOL_CALLS"}
+_TRUNCATED = {"MAX_TOKENS", "CONTINUATION"}
+_MALFORMED = {"MALFORMED_FUNCTION_CALL", "MALFORMED_RESPONSE", "UNEXPECTED_TOOL_CALL", "TOO_MANY_TOOL_CALLS"}
 _REFUSED = {
     "SAFETY",
     "RECITATION",
@@ -45,10 +45,10 @@ def config(request: Request, *, as_call: bool) -> types.GenerateContentConfig:
     if request.thinking:
         settings.thinking_config = types.ThinkingConfig(thinking_level=types.ThinkingLevel(request.thinking))
     if request.schema is not None and as_call:
-        _force_call(settings, _accepted(request.schema))
+        _force_call(settings, _supported_schema(request.schema))
     elif request.schema is not None:
         settings.response_mime_type = "application/json"
-        settings.response_json_schema = _accepted(request.schema)
+        settings.response_json_schema = _supported_schema(request.schema)
     return settings
 
 
@@ -65,22 +65,22 @@ def _force_call(settings: types.GenerateContentConfig, schema: dict[str, Any]) -
     settings.tool_config = types.ToolConfig(function_calling_config=forced)
 
 
-def _accepted(schema: Mapping[str, Any]) -> dict[str, Any]:
+def _supported_schema(schema: Mapping[str, Any]) -> dict[str, Any]:
     kept = {keyword: value for keyword, value in schema.items() if keyword not in _RISKY_KEYWORDS}
     if "const" in schema:
         kept["enum"] = [schema["const"]]
     for keyword in kept.keys() & {"properties", "$defs"}:
-        kept[keyword] = {name: _accepted(inner) for name, inner in kept[keyword].items()}
+        kept[keyword] = {name: _supported_schema(inner) for name, inner in kept[keyword].items()}
     for keyword in kept.keys() & {"anyOf", "oneOf", "prefixItems"}:
-        kept[keyword] = [_accepted(inner) for inner in kept[keyword]]
+        kept[keyword] = [_supported_schema(inner) for inner in kept[keyword]]
     for keyword in ("items", "additionalProperties"):
         if isinstance(kept.get(keyword), Mapping):
-            kept[keyword] = _accepted(kept[keyword])
+            kept[keyword] = _supported_schema(kept[keyword])
     return kept
 
 
 def _contents(messages: Sequence[Message]) -> list[dict[str, Any]]:
-    """The model's turns go back as they came, for their thought signatures, and every call is answered."""
+    """Gemini's turns. The model's go back as they came, for their thought signatures, and every call is answered."""
     turns: list[dict[str, Any]] = []
     calls: list[dict[str, Any]] = []
     for message in messages:
@@ -121,11 +121,11 @@ def read_reply(response: types.GenerateContentResponse) -> Reply:
         raise ServiceError(f"Gemini withheld its reply ({finish}): {_REMEDY}", usage=usage)
     content = candidate.content or types.Content()
     text = _text(content, usage)
-    if finish in _GARBLED or not (text or finish == "STOP" or finish in _CUT_OFF):
+    if finish in _MALFORMED or not (text or finish == "STOP" or finish in _TRUNCATED):
         raise TransientError(f"Gemini sent no usable reply ({quoted(finish)}).", usage=usage)
     turn = content.model_dump(mode="json", by_alias=True, exclude_none=True)
     native = turn if text.strip() else None  # an empty turn would be refused when sent back
-    return Reply(text, usage or Usage(), response.model_version, finish in _CUT_OFF, native)
+    return Reply(text, usage or Usage(), response.model_version, finish in _TRUNCATED, native)
 
 
 def _candidate(response: types.GenerateContentResponse, usage: Usage | None) -> types.Candidate:

@@ -65,7 +65,7 @@ class HostedProvider(Provider, Generic[Client]):
         """The SDK's client, built on `http`."""
 
     def _client(self) -> Client:
-        if "sdk" not in self._per_client:
-            self._per_client["sdk"] = self._new_sdk_client()
-        client: Client = self._per_client["sdk"]
+        if "sdk" not in self._client_cache:
+            self._client_cache["sdk"] = self._new_sdk_client()
+        client: Client = self._client_cache["sdk"]
         return client

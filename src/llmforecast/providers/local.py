@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 DEFAULT_MODEL = "Qwen/Qwen3-1.7B"
 FALLBACK_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
-_FOUR_BITS_ABOVE = 1.5e9  # bytes of weights; smaller models fit unquantised, and read faster so
+_QUANTISE_ABOVE_BYTES = 1.5e9  # bytes of weights; smaller models fit unquantised, and read faster so
 _PROSE_TOKENS = 220
 _engine_lock = threading.Lock()
 
@@ -48,7 +48,7 @@ class LocalProvider(Provider):
 
     async def prepare(self, model: str) -> str:
         try:
-            await _alone(lambda: _engine(model))
+            await _run_locked(lambda: _engine(model))
         except HubError as error:
             if model != DEFAULT_MODEL:
                 raise
@@ -57,7 +57,7 @@ class LocalProvider(Provider):
         return model
 
     async def complete(self, request: Request) -> Reply:
-        return await _alone(lambda: _generate(request))
+        return await _run_locked(lambda: _generate(request))
 
     def price(self, model: str, usage: Usage) -> float:
         return 0.0
@@ -66,21 +66,21 @@ class LocalProvider(Provider):
         return "installed; the weights are downloaded on first use"
 
 
-def bounded(schema: Mapping[str, Any], longest: int = 200) -> dict[str, Any]:
+def bounded(schema: Mapping[str, Any], max_chars: int = 200) -> dict[str, Any]:
     """The schema with limits where it has none. Unbounded, a small model writes nothing or never stops."""
     limits: dict[str, Any] = {}
     parts: dict[str, Any] = {}
     match schema.get("type"):
         case "object":
             parts["properties"] = {
-                name: bounded(part, longest) for name, part in schema["properties"].items()
+                name: bounded(part, max_chars) for name, part in schema["properties"].items()
             }
         case "array":
             limits["maxItems"] = 1 if schema["items"].get("type") == "object" else 2
             parts["items"] = bounded(schema["items"], 120)
         case "string" if not {"enum", "pattern", "maxLength"} & schema.keys():
             limits = {
-                "pattern": f"^[A-Za-z][A-Za-z0-9 ,.;:()%$?'-]{{11,{longest}}}$"
+                "pattern": f"^[A-Za-z][A-Za-z0-9 ,.;:()%$?'-]{{11,{max_chars}}}$"
             }  # plain words, no markup
         case "number" if (schema.get("minimum"), schema.get("maximum")) == (0, 1):
             parts = {"minimum": 0.01, "maximum": 0.99, "multipleOf": 0.01}
@@ -93,7 +93,7 @@ def _engine(model: str) -> Any:
     from mistralrs import ModelDType, Runner, Which
 
     folder = fetch_weights(model)
-    large = weight_bytes(folder) > _FOUR_BITS_ABOVE
+    large = weight_bytes(folder) > _QUANTISE_ABOVE_BYTES
     log.warning("Loading %s%s.", model, ", which takes about a minute" if large else "")
     which = Which.Plain(model_id=str(folder), dtype=ModelDType.Auto if large else ModelDType.F32)
     try:
@@ -136,10 +136,10 @@ def _generate(request: Request) -> Reply:
     )
 
 
-async def _alone(work: Callable[[], T]) -> T:
-    """Calls that overlap fail, so they take turns."""
+async def _run_locked(work: Callable[[], T]) -> T:
+    """Run `work` in a thread, under the engine's lock: calls that overlap fail."""
 
-    def in_turn() -> T:
+    def locked() -> T:
         with _engine_lock:
             try:
                 return work()
@@ -148,4 +148,4 @@ async def _alone(work: Callable[[], T]) -> T:
             except BaseException as panic:  # how a panic in Rust arrives
                 raise ServiceError(f"The local model crashed: {one_line(str(panic))}") from panic
 
-    return await in_daemon_thread(in_turn)
+    return await in_daemon_thread(locked)

@@ -4,7 +4,7 @@ from llmforecast.providers.chat import ChatProvider
 
 
 class OpenAIProvider(ChatProvider):
-    """A step uses a JSON schema, since the reasoning models refuse function tools on this endpoint."""
+    """OpenAI's adapter. A step uses a JSON schema, as reasoning models refuse function tools on this endpoint."""
 
     name = "openai"
     title = "OpenAI"

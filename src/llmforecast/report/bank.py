@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class UpdateProgress(StatusLines):
-    """A line for each source, since a slow one takes minutes."""
+    """The progress of an update: a line for each source, since a slow one takes minutes."""
 
     def __init__(self, sources: Sequence[str]) -> None:
         super().__init__()

@@ -17,7 +17,7 @@ class Tick(NamedTuple):
 
 
 class Dot(NamedTuple):
-    """`whisker` holds the two ends of an upright interval."""
+    """A point on a chart. `whisker` holds the two ends of an upright interval."""
 
     x: float
     y: float
@@ -28,7 +28,7 @@ class Dot(NamedTuple):
 
 @dataclass(frozen=True)
 class ChartSeries:
-    """`style` holds its CSS classes. One with a `name` is in the legend."""
+    """A line, dots or both. `style` holds its CSS classes. One with a `name` is in the legend."""
 
     name: str
     style: str
@@ -38,7 +38,7 @@ class ChartSeries:
 
 @dataclass(frozen=True)
 class Chart:
-    """`description` stands in for the picture in a screen reader."""
+    """A chart's axes and series. `description` stands in for the picture in a screen reader."""
 
     description: str
     x_name: str
@@ -49,7 +49,7 @@ class Chart:
 
 @dataclass(frozen=True)
 class Scale:
-    """Places `start` at 0 and `end` at 100. An upright axis starts at its top."""
+    """A linear axis, which places `start` at 0 and `end` at 100. An upright one starts at its top."""
 
     start: float
     end: float
@@ -66,20 +66,20 @@ class Scale:
 QUARTERS = (0, 0.25, 0.5, 0.75, 1)
 
 
-def round_values(low: float, high: float, most: int = 5, finest: float = 1e-4) -> list[float]:
-    """Multiples of 1, 2 or 5 times a power of ten from `low` to `high`, in at most `most` steps."""
-    rough = max((high - low) / most, finest)
+def round_values(low: float, high: float, max_count: int = 5, min_step: float = 1e-4) -> list[float]:
+    """Multiples of 1, 2 or 5 times a power of ten from `low` to `high`, in at most `max_count` steps."""
+    rough = max((high - low) / max_count, min_step)
     power = 10.0 ** math.floor(math.log10(rough))
     step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough)
     first, last = math.ceil(low / step - 1e-9), math.floor(high / step + 1e-9)
     return [round(n * step, 10) for n in range(first, last + 1)]
 
 
-def thinned(items: Sequence[T], most: int) -> list[T]:
-    """At most `most` items at even distances, the first and the last among them."""
-    if len(items) <= most:
+def downsample(items: Sequence[T], max_count: int) -> list[T]:
+    """At most `max_count` items at even distances, the first and the last among them."""
+    if len(items) <= max_count:
         return list(items)
-    return [items[round(n * (len(items) - 1) / (most - 1))] for n in range(most)]
+    return [items[round(n * (len(items) - 1) / (max_count - 1))] for n in range(max_count)]
 
 
 class HasInterval(Protocol):

@@ -10,7 +10,7 @@ from llmforecast.evals.leaks import Audit
 from llmforecast.report.terminal import chances, figure, say, show_table
 
 
-def mark(score: float | None) -> str:
+def _score(score: float | None) -> str:
     return figure(score, ".2f")
 
 
@@ -22,7 +22,7 @@ def show_scorecard(card: Scorecard) -> None:
         return
     trials = card.trials if len(card.trials) > 1 else []
     rows = [
-        (letter, name, mark(card.scores[letter]), " ".join(mark(t[letter]) for t in trials))
+        (letter, name, _score(card.scores[letter]), " ".join(_score(t[letter]) for t in trials))
         for letter, name in PRINCIPLES.items()
     ]
     show_table(("", "Principle", "Score", "By trial" if trials else ""), rows)
@@ -38,14 +38,14 @@ def show_scorecards(cards: Sequence[Scorecard], summary: Summary) -> None:
     rows = [
         (
             card.id[:8] + ("!" if card.fabricated_citations else ""),
-            *(mark(card.scores[letter]) for letter in PRINCIPLES),
+            *(_score(card.scores[letter]) for letter in PRINCIPLES),
             one_line(card.question, 160),
         )
         for card in cards
     ]
     show_table(("Run", *PRINCIPLES, "Question"), rows)
     say()
-    means = [(key, name, mark(summary.means[key]), summary.counts[key]) for key, name in PRINCIPLES.items()]
+    means = [(key, name, _score(summary.means[key]), summary.counts[key]) for key, name in PRINCIPLES.items()]
     show_table(("", "Principle", "Mean", "Runs"), means)
     say()
     _show_verdict(summary)
@@ -59,8 +59,8 @@ def show_scorecards(cards: Sequence[Scorecard], summary: Summary) -> None:
 def _show_verdict(summary: Summary) -> None:
     if letter := summary.weakest:
         scored = sum(mean is not None for mean in summary.means.values())
-        say(f"Overall: {mark(summary.overall)}, on {scored} of {len(PRINCIPLES)} principles.")
-        say(f"Weakest: {letter}, {PRINCIPLES[letter]} ({mark(summary.means[letter])}).")
+        say(f"Overall: {_score(summary.overall)}, on {scored} of {len(PRINCIPLES)} principles.")
+        say(f"Weakest: {letter}, {PRINCIPLES[letter]} ({_score(summary.means[letter])}).")
 
 
 def show_comparison(comparison: LabelComparison) -> None:
@@ -70,7 +70,7 @@ def show_comparison(comparison: LabelComparison) -> None:
     rows = [
         (
             *(chances(s.probabilities[i]) for s in sides),
-            *(mark(s.overall[i]) for s in sides),
+            *(_score(s.overall[i]) for s in sides),
             one_line(text, 120),
         )
         for i, text in enumerate(comparison.questions)
@@ -78,8 +78,11 @@ def show_comparison(comparison: LabelComparison) -> None:
     show_table((a.label, b.label, f"CHAMPS {a.label}", f"CHAMPS {b.label}", "Question"), rows)
     say()
     totals = [
-        *((f"{key} {name}", *(mark(s.champs.means[key]) for s in sides)) for key, name in PRINCIPLES.items()),
-        ("Overall", *(mark(side.champs.overall) for side in sides)),
+        *(
+            (f"{key} {name}", *(_score(s.champs.means[key]) for s in sides))
+            for key, name in PRINCIPLES.items()
+        ),
+        ("Overall", *(_score(side.champs.overall) for side in sides)),
         ("Runs with fabricated citations", *(len(side.champs.fabricated) for side in sides)),
         ("Brier, where resolved", *(figure(side.brier, ".4f") for side in sides)),
         ("Cost", *(dollars(side.cost_usd) for side in sides)),

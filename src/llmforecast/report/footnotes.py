@@ -21,7 +21,7 @@ _IDS = rf"{_ONE}(?:[,; ]+{_ONE}){{0,50}}"
 # The look-behind keeps a long word from being tried at each of its letters.
 _CITED = re.compile(rf"[\[(]{_IDS}[\])]|(?<![a-z]){_ONE}(?![a-z])", re.IGNORECASE)
 _NUMBERED = re.compile(rf"\[(\d{{1,3}}|{UNVERIFIED})\]")
-_LISTED = "\n\n**Sources**\n\n"
+_SOURCES_HEADING = "\n\n**Sources**\n\n"
 
 
 @dataclass
@@ -66,19 +66,21 @@ class Footnotes:
     def __init__(self, run: Run) -> None:
         self._run, self._list = run, SourceList()
         for trial in run.answering:
-            self._list.renumber(" ".join(_briefed(trial)), trial)
+            self._list.renumber(" ".join(_briefing_texts(trial)), trial)
         for trial in run.answering:
-            self._list.renumber(" ".join(_behind_cases(trial)), trial)
+            self._list.renumber(" ".join(_case_source_ids(trial)), trial)
         for trial in run.trials:
             self._list.renumber(" ".join(trial.sources), trial)
         self._notes = {
             source_key(source): Footnote(n, source) for n, source in enumerate(self._list.sources, 1)
         }
         for number, trial in enumerate(run.trials, 1):
-            self._take_in(number, trial)
+            self._add_trial(number, trial)
 
-    def _take_in(self, number: int, trial: Trial) -> None:
-        cited = {*_behind_cases(trial), *ids_in(" ".join(_briefed(trial)))} if trial.numbers else set()
+    def _add_trial(self, number: int, trial: Trial) -> None:
+        cited = (
+            {*_case_source_ids(trial), *ids_in(" ".join(_briefing_texts(trial)))} if trial.numbers else set()
+        )
         for name, source in trial.sources.items():
             note = self._notes.setdefault(source_key(source), Footnote(len(self._notes) + 1, source))
             note.kind = name.partition("_")[0] if name.startswith(("library_", "series_")) else note.kind
@@ -114,11 +116,11 @@ class Footnotes:
         return bool(_CITED.search(text))
 
     def briefing(self) -> Markup:
-        """Without its headline and list of sources, where the page can show the same in its own way."""
+        """The briefing as HTML, less its headline and list of sources where the page shows them in its own way."""
         run, text = self._run, self._run.summary or ""
         if run.answering and all(len(trial.numbers) == len(run.claims) for trial in run.answering):
             text = text.removeprefix(run.rules.headline(run)).strip()
-        body = text.rpartition(_LISTED)[0] or text
+        body = text.rpartition(_SOURCES_HEADING)[0] or text
         if self._list.link(body) != text:  # edited, or numbered otherwise
             return render_markdown(text)
         notes = {str(note.number): note for note in self.all}
@@ -127,7 +129,7 @@ class Footnotes:
         )
 
 
-def _briefed(trial: Trial) -> Iterable[str]:
+def _briefing_texts(trial: Trial) -> Iterable[str]:
     """What the briefing is given of a trial, in the order that numbers its sources."""
     belief = trial.steps[-1].belief if trial.steps else trial.belief
     if belief is None:
@@ -140,7 +142,7 @@ def _briefed(trial: Trial) -> Iterable[str]:
     )
 
 
-def _behind_cases(trial: Trial) -> list[str]:
+def _case_source_ids(trial: Trial) -> list[str]:
     return [case.source_id for case in trial.belief.reference_cases] if trial.belief else []
 
 

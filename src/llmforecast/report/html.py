@@ -26,7 +26,7 @@ MISSING = "–"
 
 
 def render_page(template: str, /, **values: object) -> str:
-    """`template` names a file in `report/templates`."""
+    """Render a page. `template` names a file in `report/templates`."""
     return _environment().get_template(template).render(values)
 
 
@@ -61,7 +61,7 @@ def _percent(value: float | None) -> str:
     return MISSING if value is None else percent(value)
 
 
-def _shown(value: object) -> object:
+def _finalize(value: object) -> object:
     if value is None:
         return MISSING
     return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
@@ -73,7 +73,7 @@ def _environment() -> Environment:
         loader=PackageLoader("llmforecast.report"),
         autoescape=True,
         undefined=StrictUndefined,
-        finalize=_shown,
+        finalize=_finalize,
         trim_blocks=True,
         lstrip_blocks=True,
         keep_trailing_newline=True,
@@ -90,7 +90,7 @@ class _Parser(MarkdownIt):
 
 
 def render_markdown(text: str, plain: Callable[[str], Markup] = Markup.escape) -> Markup:
-    """`plain` renders each stretch of ordinary text outside a link, and must escape it."""
+    """Markdown as safe HTML. `plain` renders each stretch of ordinary text outside a link, and must escape it."""
     parser = _Parser("js-default", {"html": False}).disable("image")
     in_link = False
 

@@ -5,16 +5,16 @@ from pathlib import Path
 from llmforecast.core.text import count, one_line
 from llmforecast.library.similar import SimilarQuestion, SimilarQuestions
 from llmforecast.library.store import OWN
-from llmforecast.library.sync import Holdings, SyncResult
+from llmforecast.library.sync import LibrarySize, SyncResult
 from llmforecast.report.terminal import say, show_table
 from llmforecast.sources.forecastbench_rounds import CREDIT
 
 
-def show_synced(path: Path, held: Holdings, files: SyncResult | None, runs: SyncResult) -> None:
+def show_synced(path: Path, size: LibrarySize, files: SyncResult | None, runs: SyncResult) -> None:
     if files:
         say(f"{CREDIT}: {count(files.read, 'file')} read, {files.unchanged} unchanged.")
     say(f"Your runs: {runs.read} read, {runs.unchanged} unchanged, {runs.removed} removed.")
-    say(f"{path} holds {count(held.questions, 'question')} and {count(held.outcomes, 'outcome')}.")
+    say(f"{path} holds {count(size.questions, 'question')} and {count(size.outcomes, 'outcome')}.")
 
 
 def show_similar(found: SimilarQuestions) -> None:

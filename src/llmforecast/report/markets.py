@@ -72,7 +72,7 @@ def _gap(claim: Claim) -> str:
 
 
 def show_verdicts(verdicts: Sequence[Verdict]) -> None:
-    """A run's targets that wait for the same reason share a row."""
+    """Show how each market run settled. A run's targets that wait for the same reason share a row."""
     rows = []
     for _, of_run in groupby(verdicts, key=lambda verdict: verdict.path):
         alike: dict[object, list[Verdict]] = {}
@@ -85,10 +85,10 @@ def show_verdicts(verdicts: Sequence[Verdict]) -> None:
             rows.append((first.id[:8], state, first.resolved_on, asked, first.reason))
     if rows:
         show_table(("Id", "Outcome", "On", "Question", "Reason"), rows)
-    say(_tally(verdicts))
+    say(_summary(verdicts))
 
 
-def _tally(verdicts: Sequence[Verdict]) -> str:
+def _summary(verdicts: Sequence[Verdict]) -> str:
     if not verdicts:
         return "No market run is pending."
     pending = {verdict.path for verdict in verdicts if verdict.outcome is None}

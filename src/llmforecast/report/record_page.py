@@ -11,7 +11,7 @@ from llmforecast.core import clock
 from llmforecast.core.question import Claim, Target
 from llmforecast.core.records import RunHead
 from llmforecast.core.text import count
-from llmforecast.report.charts import QUARTERS, Chart, ChartSeries, Dot, Scale, round_values, thinned
+from llmforecast.report.charts import QUARTERS, Chart, ChartSeries, Dot, Scale, downsample, round_values
 from llmforecast.report.html import render_page
 from llmforecast.report.scores import RIVALS, answers
 from llmforecast.scoring.score import MIN_QUESTIONS, Assessment, score_runs
@@ -39,7 +39,7 @@ class ClaimForecast:
 
     @property
     def settled_on(self) -> date:
-        """An outcome typed by hand may have no date: then its close if that is past, else the day it was made."""
+        """The outcome's day. One typed by hand may have none: then its close if past, else the day it was made."""
         close = self.closes_at
         return self.claim.resolved_on or (close.date() if close and close <= clock.now() else self.run.date)
 
@@ -56,7 +56,7 @@ class Lead(NamedTuple):
 
 
 def record_page(runs: Sequence[RunHead], *, backtests: bool, unreadable: Sequence[str] = ()) -> str:
-    """Live forecasts or backtests, never both. `unreadable` says what is wrong with each file left out."""
+    """The page of live forecasts or backtests, never both. `unreadable` says why each file was left out."""
     own = [run for run in runs if bool(run.as_of) == backtests]
     report = score_runs(own, backtests=backtests)
     resolved = [
@@ -104,7 +104,7 @@ def _forecasts(run: RunHead) -> Iterator[ClaimForecast]:
 
 
 def open_forecasts(runs: Sequence[RunHead]) -> list[ClaimForecast]:
-    """One for each run: its target that closes first, and of those the likeliest. The soonest come first."""
+    """Each run's open target that closes first, and of those the likeliest. The soonest come first."""
 
     def close(forecast: ClaimForecast) -> float:
         return forecast.closes_at.timestamp() if forecast.closes_at else math.inf
@@ -118,7 +118,7 @@ def open_forecasts(runs: Sequence[RunHead]) -> list[ClaimForecast]:
 
 
 def leads_over_rival(resolved: Sequence[ClaimForecast]) -> tuple[str, list[Lead]]:
-    """The rival is the price if any forecast has one, else the prior, else 50%."""
+    """The rival and each lead over it. The rival is the price if any forecast has one, else the prior, else 50%."""
     rival = next(
         (n for n in ("market_price", "prior") if any(getattr(f.claim, n) is not None for f in resolved)),
         "coin",
@@ -141,19 +141,19 @@ def running_chart(leads: Sequence[Lead], rival: str) -> Chart:
         totals["Calibrated, where there was a fit", "c2"] = list(sums)
     low, high = min(map(min, totals.values())), max(map(max, totals.values()))
     margin = max(high - low, 0.1) / 15
-    levels = round_values(low - margin, high + margin, most=7)
+    levels = round_values(low - margin, high + margin, max_count=7)
     x, y = Scale(0, len(leads)), Scale(high + margin, low - margin)
     series = [
         ChartSeries(
             name,
             style,
-            [(x(n), y(total)) for n, total in thinned(list(enumerate(sums)), _MAX_POINTS)],
+            [(x(n), y(total)) for n, total in downsample(list(enumerate(sums)), _MAX_POINTS)],
             [Dot(100, y(sums[-1]), f"{name}: {sums[-1]:+z.2f}")],
         )
         for (name, style), sums in totals.items()
     ]
     level = ChartSeries(f"Level with {rival}", "guide dashed", [(0, y(0)), (100, y(0))])
-    marks = round_values(0, len(leads), finest=1)
+    marks = round_values(0, len(leads), min_step=1)
     description = f"The summed lead over {rival} is {final:+z.2f} after {count(len(leads), 'forecast')}."
     return Chart(
         description, "Forecasts resolved", x.ticks(marks, ",.0f"), y.ticks(levels, "z,g"), [*series, level]
@@ -161,9 +161,9 @@ def running_chart(leads: Sequence[Lead], rival: str) -> Chart:
 
 
 def reliability_chart(kinds: dict[str, Assessment]) -> Chart:
-    """A dot's area grows with its count, and its whisker is the Wilson interval."""
+    """The reliability diagram. A dot's area grows with its count, and its whisker is the Wilson interval."""
     x, y = Scale(0, 1), Scale(1, 0)
-    most = max((b.count for kind in kinds.values() for b in kind.reliability_table), default=1)
+    max_count = max((b.count for kind in kinds.values() for b in kind.reliability_table), default=1)
     series = []
     for number, (name, kind) in enumerate(kinds.items(), 1):
         dots = [
@@ -172,7 +172,7 @@ def reliability_chart(kinds: dict[str, Assessment]) -> Chart:
                 y(b.observed),
                 f"{name}: said {b.forecast:.0%}, happened {b.observed:.0%} "
                 f"({b.low:.0%} to {b.high:.0%}), {count(b.count, 'forecast')}",
-                round(2.5 + 3.5 * math.sqrt(b.count / most), 1),
+                round(2.5 + 3.5 * math.sqrt(b.count / max_count), 1),
                 (y(b.low), y(b.high)),
             )
             for b in kind.reliability_table

@@ -27,7 +27,7 @@ _ACTIONS = {
     "get_series": "Fetched a series",
     "submit": "Submitted",
 }
-_MAX_NAMED = 10  # trials in a legend
+_MAX_LEGEND_TRIALS = 10  # trials in a legend
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class StepView:
 
 
 @dataclass
-class Point:
+class EvidencePoint:
     """A piece of evidence, and the trials that ended with it."""
 
     text: Markup
@@ -62,7 +62,7 @@ class Point:
 
 def run_page(run: Run, home: Path) -> str:
     notes, (card, judge) = Footnotes(run), saved_scorecard(run, home)
-    answers = [_answer(run, index) for index in range(len(run.claims))]
+    answers = [_claim_view(run, index) for index in range(len(run.claims))]
     if run.rules.exclusive:
         answers.sort(key=lambda answer: -(answer.claim.probability or 0))
     finals = [
@@ -76,8 +76,8 @@ def run_page(run: Run, home: Path) -> str:
         notes=notes,
         finals=finals,
         base_rate=median(rates) if rates else None,
-        evidence={side: _points(finals, side, notes) for side in ("for", "against")},
-        moves=[list(_moves(trial, notes)) for trial in run.trials],
+        evidence={side: _evidence_points(finals, side, notes) for side in ("for", "against")},
+        moves=[list(_step_views(trial, notes)) for trial in run.trials],
         card=card,
         judge=judge,
         principles=PRINCIPLES,
@@ -94,7 +94,7 @@ def colour(trial_number: int) -> str:
 
 
 def market_url(market: MarketRef) -> str:
-    """Only Polymarket's addresses follow from what a run keeps."""
+    """A market's address, or an empty string. Only Polymarket's follow from what a run keeps."""
     known = market.platform == "polymarket" and market.event_slug
     return (
         f"https://polymarket.com/event/{quote(market.event_slug or '', '', errors='replace')}"
@@ -129,7 +129,7 @@ def belief_chart(run: Run, index: int) -> Chart | None:
             for n, p, belief in path
         ]
         failed = not run.trials[number - 1].numbers
-        name = f"Trial {number}{' (failed)' * failed}" if len(paths) <= _MAX_NAMED else ""
+        name = f"Trial {number}{' (failed)' * failed}" if len(paths) <= _MAX_LEGEND_TRIALS else ""
         if dots:
             series.append(
                 ChartSeries(name, colour(number) + " dashed" * failed, [dot[:2] for dot in dots], dots)
@@ -148,28 +148,30 @@ def belief_chart(run: Run, index: int) -> Chart | None:
         for number, path in paths.items()
         if path
     )
-    ticks = x.ticks(round_values(1, last, most=10, finest=1), ".0f")
+    ticks = x.ticks(round_values(1, last, max_count=10, min_step=1), ".0f")
     return Chart(f"Belief by step: {ways}.", "Step", ticks, y.ticks(QUARTERS, ".0%"), [*series, *rules])
 
 
-def _answer(run: Run, index: int) -> ClaimView:
+def _claim_view(run: Run, index: int) -> ClaimView:
     trials = {n: trial.numbers[index] for n, trial in enumerate(run.trials, 1) if index < len(trial.numbers)}
     label = run.targets[index].label if run.targets else ""
     return ClaimView(run.claims[index], label, trials, belief_chart(run, index))
 
 
-def _points(finals: Sequence[tuple[int, Trial, Belief]], side: str, notes: Footnotes) -> list[Point]:
-    """Trials that say the same of the same source share a point. The most widely held come first."""
-    points: dict[str, Point] = {}
+def _evidence_points(
+    finals: Sequence[tuple[int, Trial, Belief]], side: str, notes: Footnotes
+) -> list[EvidencePoint]:
+    """One side's evidence, the most widely held first. Trials that say the same of the same source share a point."""
+    points: dict[str, EvidencePoint] = {}
     for number, trial, belief in finals:
         for text in filter(None, getattr(belief, f"evidence_{side}")):
             shown = notes.cite(text, trial)
-            point = points.setdefault(shown, Point(shown, notes.has_citation(text)))
+            point = points.setdefault(shown, EvidencePoint(shown, notes.has_citation(text)))
             point.trials = list(dict.fromkeys([*point.trials, number]))
     return sorted(points.values(), key=lambda point: -len(point.trials))
 
 
-def _moves(trial: Trial, notes: Footnotes) -> Iterator[StepView]:
+def _step_views(trial: Trial, notes: Footnotes) -> Iterator[StepView]:
     before: list[float] = []
     seen: set[tuple[str, str]] = set()
     for step in trial.steps:
@@ -180,7 +182,7 @@ def _moves(trial: Trial, notes: Footnotes) -> Iterator[StepView]:
         new = [item for item in dict.fromkeys(held) if item[1] and item not in seen]
         change = belief.numbers[0] - before[0] if len(before) == len(belief.numbers) == 1 else None
         taken = belief.action == "submit" or bool(step.result) or step is not trial.steps[-1]
-        found = [notes.of(name, trial) for name in _touched(belief, trial)] if taken else []
+        found = [notes.of(name, trial) for name in _source_ids(belief, trial)] if taken else []
         sources = list({note.number: note for note in found if note}.values())
         action = _ACTIONS.get(belief.action, belief.action) if taken else f"Ended before its {belief.action}"
         yield StepView(step, action, change, new, sources)
@@ -188,7 +190,7 @@ def _moves(trial: Trial, notes: Footnotes) -> Iterator[StepView]:
         seen.update(held)
 
 
-def _touched(belief: Belief, trial: Trial) -> list[str]:
+def _source_ids(belief: Belief, trial: Trial) -> list[str]:
     """The ids of what an action read or found. A source keeps the query that found it."""
     if belief.action == "read_files":
         return belief.source_ids
@@ -203,5 +205,5 @@ def _touched(belief: Belief, trial: Trial) -> list[str]:
 
 
 def _without_folders(search: str) -> str:
-    """`folder:/home/ann/notes` is shown as `folder:notes`, since a report gets passed on."""
+    """The engines without their paths, since a report gets passed on: `folder:/home/ann/notes` is `folder:notes`."""
     return re.sub(r"(?<=:)[^,]*[/\\](?=[^,/\\])", "", one_line(search, 1000))

@@ -44,7 +44,7 @@ def answers(report: ScoreReport) -> list[tuple[str, str]]:
 
 
 def _skill(coin: Comparison, base_rate: Comparison | None) -> str:
-    """The base rate is the harder test. Losing to the coin settles the matter without it."""
+    """The verdict on skill. The base rate is the harder test, but losing to the coin settles it alone."""
     if coin.verdict in ("worse", "too_few"):
         return _answer(coin)
     if base_rate is None:
@@ -67,7 +67,7 @@ def _answer(c: Comparison) -> str:
 
 
 def describe_left_out(report: ScoreReport) -> str:
-    """Empty if nothing was."""
+    """A sentence on what was left out. Empty if nothing was."""
     if not report.left_out:
         return ""
     reasons = ", ".join(f"{n:,} {reason}" for reason, n in report.left_out.items())

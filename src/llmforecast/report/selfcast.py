@@ -101,7 +101,7 @@ def _comparison(found: ArmComparison) -> tuple[object, ...]:
 
 
 def _show_rows(study: Study) -> None:
-    """Tier A is that of the first forecaster, which is the model itself."""
+    """Show a row for each conversation. Tier A is that of the first forecaster, which is the model itself."""
     arm = study.arms[0] if study.arms else None
     tier_a = arm.measures if arm else []
 

@@ -13,7 +13,7 @@ Rows = Sequence[Sequence[str]]
 _GAP, _INDENT = "  ", "    "
 _NUMBER = re.compile(r"[-+$]?[\d.,]*%?")
 _FIGURES = re.compile(r"(?:[-+$\d.,% /…]| to )*")  # dates and intervals too
-_READABLE = 30  # sentences in a narrower column are hard to read
+_MIN_PROSE_WIDTH = 30  # sentences in a narrower column are hard to read
 _MAX_WORD_CHARS = 16  # a longer one may be split
 
 
@@ -21,25 +21,25 @@ def lay_out(header: Sequence[str], rows: Rows, width: int | None) -> tuple[list[
     """The lines of the head and of the body. With no `width`, as in a pipe, a row is one line."""
     columns = list(zip(header, *rows, strict=True))
     full = [max(map(cell_len, column)) for column in columns]
-    if width is None or _across(full) <= width:
+    if width is None or _total_width(full) <= width:
         return _grid(header, rows, full)
-    room = width - _across([*full[:-1], 0])
-    needed = max([_READABLE, *(cell_len(word) for cell in columns[-1] for word in cell.split())])
-    if len(full) > 1 and room < needed <= full[-1] and _across(full[:-1]) <= width:
+    room = width - _total_width([*full[:-1], 0])
+    needed = max([_MIN_PROSE_WIDTH, *(cell_len(word) for cell in columns[-1] for word in cell.split())])
+    if len(full) > 1 and room < needed <= full[-1] and _total_width(full[:-1]) <= width:
         return _last_beneath(header, rows, full[:-1], width)
-    widths, least = list(full), [_least(column) for column in columns]
-    if _across(least) > width:
+    widths, min_widths = list(full), [_min_width(column) for column in columns]
+    if _total_width(min_widths) > width:
         return [], _records(header, rows, width)
-    while _across(widths) > width:
-        widths[max(range(len(widths)), key=lambda n: widths[n] - least[n])] -= 1
+    while _total_width(widths) > width:
+        widths[max(range(len(widths)), key=lambda n: widths[n] - min_widths[n])] -= 1
     return _grid(header, rows, widths)
 
 
-def _across(widths: Sequence[int]) -> int:
+def _total_width(widths: Sequence[int]) -> int:
     return sum(widths) + len(_GAP) * (len(widths) - 1)
 
 
-def _least(column: Sequence[str]) -> int:
+def _min_width(column: Sequence[str]) -> int:
     whole = (cell_len(cell) for cell in column[1:] if _FIGURES.fullmatch(cell))
     words = (min(cell_len(word), _MAX_WORD_CHARS) for cell in column for word in cell.split())
     return max([0, *whole, *words])
@@ -74,7 +74,7 @@ def _grid(header: Sequence[str], rows: Rows, widths: Sequence[int]) -> tuple[lis
 def _last_beneath(
     header: Sequence[str], rows: Rows, widths: Sequence[int], width: int
 ) -> tuple[list[str], list[str]]:
-    """The last cell gets lines of its own. A word longer than those is a link, and stays whole."""
+    """A grid whose last cell gets lines of its own. A word longer than those is a link, and stays whole."""
     head, body = _grid(header[:-1], [row[:-1] for row in rows], widths)
     lines = []
     for line, row in zip(body, rows, strict=True):

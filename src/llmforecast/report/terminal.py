@@ -56,8 +56,8 @@ def chance(probability: float | None) -> str:
     return MISSING if probability is None else percent(probability)
 
 
-def chances(probabilities: Sequence[float | None], most: int = 4) -> str:
+def chances(probabilities: Sequence[float | None], limit: int = 4) -> str:
     return (
-        " / ".join([*map(chance, probabilities[:most]), *(["…"] if len(probabilities) > most else [])])
+        " / ".join([*map(chance, probabilities[:limit]), *(["…"] if len(probabilities) > limit else [])])
         or MISSING
     )

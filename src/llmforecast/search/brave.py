@@ -12,14 +12,14 @@ from llmforecast.net.pacing import Pacer, pacer_for
 from llmforecast.net.services import require_key, service_origin
 from llmforecast.net.values import Item, amount, array, field, mapping, objects
 from llmforecast.search.base import SearchEngine, SearchQuery, SearchResult
-from llmforecast.search.markup import clean_result, fitted_query
+from llmforecast.search.markup import clean_result, truncate_query
 
 log = logging.getLogger(__name__)
 
 MAX_WORDS = 50
 MAX_RESULTS = 20
 _MARGIN = 1.1  # calls that start exactly on the limit can arrive just inside it
-_FAR_BACK = "1970-01-01"  # a range needs both ends
+_EARLIEST_DATE = "1970-01-01"  # a range needs both ends
 _PLAN_OPTIONS = ("extra_snippets", "goggles")  # what an older plan may lack, the least missed first
 _AGO = re.compile(r"(\d{1,3}) (minute|hour|day|week|month|year)s? ago")
 _DAYS = {"minute": 1 / 1440, "hour": 1 / 24, "day": 1, "week": 7, "month": 30, "year": 365}
@@ -37,7 +37,7 @@ class BraveSearch(SearchEngine):
 
     @property
     def pacer(self) -> Pacer:
-        """One call a second, as on the slowest plan, until a reply states this key's limit."""
+        """The pacer: one call a second, as on the slowest plan, until a reply states this key's limit."""
         return pacer_for(self.name, floor=_MARGIN)
 
     async def search(self, query: SearchQuery) -> list[SearchResult]:
@@ -57,13 +57,13 @@ class BraveSearch(SearchEngine):
 
     def _params(self, query: SearchQuery) -> dict[str, str]:
         params = {
-            "q": fitted_query(query.text, MAX_WORDS),
+            "q": truncate_query(query.text, MAX_WORDS),
             "count": str(min(max(query.max_results, 1), MAX_RESULTS)),
             "result_filter": "web",
             "text_decorations": "false",
             "spellcheck": "false",  # it would rewrite unfamiliar names
             "extra_snippets": "true",
-            "freshness": f"{_FAR_BACK}to{query.last_day}" if query.last_day else "",
+            "freshness": f"{_EARLIEST_DATE}to{query.last_day}" if query.last_day else "",
             # Unlike `-site:`, these rules use up none of the query's words.
             "goggles": "\n".join(f"$discard,site={domain}" for domain in query.exclude_domains if domain),
         }

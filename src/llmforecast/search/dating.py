@@ -56,7 +56,7 @@ class FrontMatter:
 
 
 def front_matter(text: str) -> FrontMatter:
-    """From a YAML or TOML block, or from `Key: value` lines at the very top."""
+    """The title and dates in a YAML or TOML block, or in `Key: value` lines at the very top."""
     head = text[:_MAX_HEADER_CHARS]
     fenced = _FENCED.match(head)
     title, dates = "", []
@@ -94,7 +94,7 @@ def period(written: str) -> Period:
 
 
 def periods_in_path(path: PurePath) -> Iterator[Period]:
-    """Days and months anywhere in it. A bare year counts as a folder's name only: elsewhere it is a topic."""
+    """The days and months anywhere in a path. A bare year counts as a folder's name only: elsewhere it is a topic."""
     text = path.with_suffix("").as_posix().lower()
     # From every position, since `2026/03/2026-03-05` and the like hold overlapping candidates.
     for start in range(len(text)):
@@ -106,7 +106,7 @@ def periods_in_path(path: PurePath) -> Iterator[Period]:
 
 
 def latest(periods: Iterable[Period]) -> Period | None:
-    """The one that ends last. A month or year gives way to a more exact date within it."""
+    """The period that ends last. A month or year gives way to a more exact date within it."""
     found = list(periods)
 
     def holds_another(outer: Period) -> bool:

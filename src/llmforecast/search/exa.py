@@ -18,19 +18,19 @@ from llmforecast.search.markup import (
     MAX_SNIPPET_CHARS,
     MAX_TITLE_CHARS,
     clean_result,
-    fitted_query,
     plain_text,
     result_items,
+    truncate_query,
 )
 
 log = logging.getLogger(__name__)
 
 MAX_RESULTS = 10  # more would raise the price of a search
 MAX_PAGE_CHARS = 200_000
-SNAPSHOT_REACH = timedelta(days=150)
+MAX_SNAPSHOT_AGE = timedelta(days=150)
 _KEY = "EXA_API_KEY"
 _SEARCH_USD, _PAGE_USD = 0.007, 0.001
-_SPENT = ("NO_MORE_CREDITS", "API_KEY_BUDGET_EXCEEDED")
+_QUOTA_TAGS = ("NO_MORE_CREDITS", "API_KEY_BUDGET_EXCEEDED")
 _INVALID = (400, 422)
 
 
@@ -43,7 +43,7 @@ class ExaSearch(SearchEngine):
     def __init__(self) -> None:
         self._headers = {"x-api-key": require_key("Exa", _KEY)}
         self._origin = service_origin("exa", "https://api.exa.ai")
-        self._refused_until = date.min  # snapshots are refused for this cutoff and earlier ones
+        self._refused_until = date.min  # snapshots are refused for this `as_of` and earlier ones
 
     @property
     def pacer(self) -> Pacer:
@@ -52,7 +52,7 @@ class ExaSearch(SearchEngine):
     async def search(self, query: SearchQuery) -> BilledResults:
         contents = {"highlights": {"maxCharacters": MAX_SNIPPET_CHARS}}
         body: dict[str, Any] = {
-            "query": fitted_query(query.text),
+            "query": truncate_query(query.text),
             "numResults": min(max(query.max_results, 1), MAX_RESULTS),
             "contents": contents,
         }
@@ -61,13 +61,13 @@ class ExaSearch(SearchEngine):
         if query.before:
             body["endPublishedDate"] = _last_instant(query.before)
         if query.before and self._has_snapshots(query.before):
-            as_of = contents | {"snapshotAsOf": _last_instant(query.before)}
-            answer = await self._post("/search", body | {"contents": as_of})
+            snapshot = contents | {"snapshotAsOf": _last_instant(query.before)}
+            answer = await self._post("/search", body | {"contents": snapshot})
             if _may_refuse_snapshots(answer):
                 await self.pacer.turn()
                 refusal, answer = answer, await self._post("/search", body)
                 if answer.status == 200:  # so the snapshot was the trouble
-                    self._do_without_snapshots(refusal, query.before)
+                    self._disable_snapshots(refusal, query.before)
         else:
             answer = await self._post("/search", body)
         results = parse_results(_reply(answer))
@@ -75,7 +75,7 @@ class ExaSearch(SearchEngine):
         return results
 
     async def read(self, url: str, before: date | None) -> Page | None:
-        """Only a snapshot: today's text is free from the site itself."""
+        """A page's snapshot, and never today's text, which is free from the site itself."""
         if before is None or not self._has_snapshots(before):
             return None
         body = {
@@ -87,7 +87,7 @@ class ExaSearch(SearchEngine):
         answer = await self._post("/contents", body)
         if _may_refuse_snapshots(answer):
             if "snapshot" in _message(answer).lower():
-                self._do_without_snapshots(answer, before)
+                self._disable_snapshots(answer, before)
             return None
         pages = (_page(item, url, before) for item in result_items("Exa", _reply(answer)))
         return next(filter(None, pages), None)
@@ -95,14 +95,14 @@ class ExaSearch(SearchEngine):
     async def _post(self, path: str, body: dict[str, Any]) -> HttpResponse:
         return await send(self.http, "Exa", "POST", self._origin + path, json=body, headers=self._headers)
 
-    def _has_snapshots(self, before: date) -> bool:
-        return before > max(self._refused_until, clock.today() - SNAPSHOT_REACH)
+    def _has_snapshots(self, as_of: date) -> bool:
+        return as_of > max(self._refused_until, clock.today() - MAX_SNAPSHOT_AGE)
 
-    def _do_without_snapshots(self, refusal: HttpResponse, before: date) -> None:
+    def _disable_snapshots(self, refusal: HttpResponse, as_of: date) -> None:
         if self._refused_until == date.min:
             cause = one_line(_message(refusal), 100) or f"HTTP {refusal.status}"
             log.warning("Exa refused a snapshot (%s), so its results hold today's text.", cause)
-        self._refused_until = max(self._refused_until, before if refusal.status in _INVALID else date.max)
+        self._refused_until = max(self._refused_until, as_of if refusal.status in _INVALID else date.max)
 
 
 def parse_results(reply: object) -> BilledResults:
@@ -118,17 +118,17 @@ def _result(item: Item) -> SearchResult | None:
     return result and replace(result, captured=clock.parse_time(item.get("snapshotAt")))
 
 
-def _page(item: Item, url: str, before: date) -> Page | None:
+def _page(item: Item, url: str, as_of: date) -> Page | None:
     captured, text = clock.parse_time(item.get("snapshotAt")), item.get("text")
     text = printable(text).strip() if isinstance(text, str) else ""
-    if not text or captured is None or captured >= clock.start_of(before):
+    if not text or captured is None or captured >= clock.start_of(as_of):
         return None
     title = plain_text(item.get("title"), MAX_TITLE_CHARS)
     return Page(url, title, text, clock.parse_time(item.get("publishedDate")), captured=captured)
 
 
-def _last_instant(before: date) -> str:
-    return f"{before - timedelta(days=1)}T23:59:59.999Z"
+def _last_instant(as_of: date) -> str:
+    return f"{as_of - timedelta(days=1)}T23:59:59.999Z"
 
 
 def _message(answer: HttpResponse) -> str:
@@ -138,11 +138,11 @@ def _message(answer: HttpResponse) -> str:
 
 
 def _may_refuse_snapshots(answer: HttpResponse) -> bool:
-    """How snapshots are refused is undocumented, so any refusal without another plain cause counts."""
+    """Whether a reply may refuse snapshots. How is undocumented, so any refusal with no other plain cause counts."""
     message = _message(answer)
     if answer.status == 429:
         return any(word in message.lower() for word in ("snapshot", "quota"))
-    return answer.status in (402, 403, *_INVALID) and not any(tag in message for tag in _SPENT)
+    return answer.status in (402, 403, *_INVALID) and not any(tag in message for tag in _QUOTA_TAGS)
 
 
 def _reply(answer: HttpResponse) -> object:
@@ -155,14 +155,14 @@ def _fault(answer: HttpResponse) -> ForecastError:
     message = _message(answer)
     if answer.status == 401:
         return ConfigError(f"Exa refused the key: check {_KEY}, or choose another `search`.")
-    if answer.status == 402 or any(tag in message for tag in _SPENT):
+    if answer.status == 402 or any(tag in message for tag in _QUOTA_TAGS):
         return QuotaError("Exa's credit or this key's budget is spent: raise it, or choose another `search`.")
     wait = retry_after(answer.headers)
     return answer.fault(message, _until_reset(answer) if wait is None and answer.status == 429 else wait)
 
 
 def _until_reset(answer: HttpResponse) -> float | None:
-    """The header is a time since the epoch, in seconds or milliseconds."""
+    """Seconds until the rate limit resets. The header is a time since the epoch, in seconds or milliseconds."""
     reset = amount(answer.headers.get("x-ratelimit-reset"))
     if reset is None:
         return None

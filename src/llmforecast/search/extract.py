@@ -50,7 +50,7 @@ _PUBLISHED = (
 )
 _MODIFIED = ("article:modified_time", "datemodified", "og:updated_time", "dcterms.modified", "last-modified")
 
-_importing = threading.Lock()  # threads that import one package at once can see it half loaded
+_import_lock = threading.Lock()  # threads that import one package at once can see it half loaded
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ def extract(body: bytes, content_type: str, pdf_seconds: float = 10.0) -> Conten
         raise
     except Exception as error:  # parsers of damaged files raise errors of every class
         raise ServiceError(f"The page is damaged or encrypted ({type(error).__name__}).") from error
-    text = printable(re.sub(r"\r\n?|\f", "\n", _bounded(content.text))).strip()
+    text = printable(re.sub(r"\r\n?|\f", "\n", _truncated(content.text))).strip()
     if not text:
         raise ServiceError("The page has no text: it may be a scan, or need JavaScript.")
     return replace(content, text=text)
@@ -99,8 +99,8 @@ def _read(body: bytes, content_type: str, pdf_seconds: float) -> Content:
     return Content(text)
 
 
-def _bounded(text: str) -> str:
-    """Both ends of an overlong text, since a data file has its latest rows at either one."""
+def _truncated(text: str) -> str:
+    """The text, or both ends of an overlong one, since a data file has its latest rows at either one."""
     if len(text) <= MAX_TEXT_CHARS:
         return text
     half = MAX_TEXT_CHARS // 2 - 50
@@ -108,7 +108,7 @@ def _bounded(text: str) -> str:
 
 
 def _decoded(body: bytes, content_type: str) -> str:
-    """A byte order mark decides, then the header, then the document's own declaration."""
+    """The body as text. A byte order mark decides, then the header, then the document's own declaration."""
     labels = (_CHARSET.search(content_type), _OWN_CHARSET.search(body[:4096].decode("latin-1")))
     for label in () if body.startswith(_BOMS) else filter(None, labels):
         with suppress(LookupError, UnicodeError):
@@ -124,7 +124,7 @@ def _silence(*loggers: str) -> None:
 
 
 def _read_html(markup: str) -> Content:
-    with _importing:
+    with _import_lock:
         warnings.filterwarnings("ignore", message="SOCKS support in urllib3")
         _silence("trafilatura", "htmldate", "courlan")
         import trafilatura
@@ -150,21 +150,21 @@ def _metadata(tree: Any) -> dict[str, str]:
     ]
     for script in tree.xpath("//script[@type='application/ld+json']"):
         with suppress(ValueError, RecursionError):
-            pairs += _linked_fields(json.loads(script.text or "", strict=False))
+            pairs += _json_ld_fields(json.loads(script.text or "", strict=False))
     pairs += [(tag.get("itemprop"), tag.get("datetime")) for tag in tree.iter("time")]
     return {
         name.lower(): value for name, value in reversed(pairs) if name and isinstance(value, str) and value
     }
 
 
-def _linked_fields(node: object) -> Iterator[tuple[str, object]]:
-    """The fields of top-level items only: those nested deeper describe comments and other pages."""
+def _json_ld_fields(node: object) -> Iterator[tuple[str, object]]:
+    """The JSON-LD fields of top-level items only: those nested deeper describe comments and other pages."""
     if isinstance(node, list):
         for item in node:
-            yield from _linked_fields(item)
+            yield from _json_ld_fields(item)
     elif isinstance(node, dict):
         yield from node.items()
-        yield from _linked_fields(node.get("@graph"))
+        yield from _json_ld_fields(node.get("@graph"))
 
 
 def _first_time(fields: dict[str, str], names: tuple[str, ...]) -> datetime | None:
@@ -173,7 +173,7 @@ def _first_time(fields: dict[str, str], names: tuple[str, ...]) -> datetime | No
 
 
 def _read_pdf(body: bytes, seconds: float) -> Content:
-    with _importing:
+    with _import_lock:
         _silence("pypdf")
         import pypdf
 

@@ -43,7 +43,7 @@ class FolderSearch(OfflineSearch):
             raise ConfigError(f"{folder} is not a folder: give folder: the one that holds the documents.")
 
     def files(self) -> list[Path]:
-        """Hidden files and links to folders are left out."""
+        """The files under the folder. Hidden files and links to folders are left out."""
         found: list[Path] = []
         for parent, folders, names in os.walk(self.path, onerror=_warn_of_folder):
             folders[:] = [name for name in folders if not name.startswith(".")]
@@ -56,13 +56,13 @@ class FolderSearch(OfflineSearch):
         documents = []
         notes: defaultdict[str, list[str]] = defaultdict(list)
         for path in files:
-            inner = path.relative_to(self.path)
+            relative = path.relative_to(self.path)
             try:
                 content = _content(path)
             except (OSError, ServiceError) as error:
-                notes[_SKIPPED].append(f"{inner} ({_cause(error)})")
+                notes[_SKIPPED].append(f"{relative} ({_cause(error)})")
                 continue
-            published = _published(content, inner, notes)
+            published = _published(content, relative, notes)
             title = one_line(content.title or path.stem, MAX_TITLE_CHARS)
             documents.append(Document(Page(path.as_uri(), title, content.text, published), published))
         for message, names in notes.items():
@@ -72,9 +72,9 @@ class FolderSearch(OfflineSearch):
             raise ConfigError(f"No document in {self.path} can be read: choose another folder.")
         return documents
 
-    def warn_of_nothing(self, index: Index, before: date) -> None:
+    def warn_none_usable(self, index: Index, as_of: date) -> None:
         log.warning(
-            "No document in %s is dated before %s: add some, or use a later `as_of`.", self.path, before
+            "No document in %s is dated before %s: add some, or use a later `as_of`.", self.path, as_of
         )
 
 
@@ -100,17 +100,17 @@ def _content(path: Path) -> Content:
     return replace(content, title=title, stated=content.stated + front.dates)
 
 
-def _published(content: Content, inner: Path, notes: defaultdict[str, list[str]]) -> datetime | None:
-    """A stated date that cannot be read might be the latest, so it leaves the document undated."""
+def _published(content: Content, relative: Path, notes: defaultdict[str, list[str]]) -> datetime | None:
+    """A document's latest date. A stated one that cannot be read might be the latest, so it leaves it undated."""
     try:
         stated = list(map(period, content.stated))
     except ValueError as error:
-        notes[_UNDATED].append(f"{inner} ({error})")
+        notes[_UNDATED].append(f"{relative} ({error})")
         return None
     own = [Period(moment, moment) for moment in (content.published, content.modified) if moment]
-    last = latest([*stated, *own, *periods_in_path(inner)])
+    last = latest([*stated, *own, *periods_in_path(relative)])
     if last is None or last.ambiguous:
-        notes[_AMBIGUOUS if last else _UNDATED].append(str(inner))
+        notes[_AMBIGUOUS if last else _UNDATED].append(str(relative))
     return last.end if last else None
 
 

@@ -17,12 +17,12 @@ from llmforecast.store.files import read_run
 
 log = logging.getLogger(__name__)
 
-_PLACES = (FOLDER, f"runs/**/{FOLDER}", f"eval_runs/**/{FOLDER}")
+_EVIDENCE_GLOBS = (FOLDER, f"runs/**/{FOLDER}", f"eval_runs/**/{FOLDER}")
 _INSTANT = timedelta(milliseconds=1)
 
 
 class FrozenSearch(OfflineSearch):
-    """`path` is a run's file, a folder of runs or a home."""
+    """Searches stored evidence. `path` is a run's file, a folder of runs or a home."""
 
     def __init__(self, path: str | Path) -> None:
         super().__init__("frozen", path)
@@ -30,7 +30,7 @@ class FrozenSearch(OfflineSearch):
 
     def files(self) -> list[Path]:
         if self.path.is_dir():
-            folders = [folder for place in _PLACES for folder in self.path.glob(place)]
+            folders = [folder for place in _EVIDENCE_GLOBS for folder in self.path.glob(place)]
             if not folders and self.path.name == FOLDER:
                 folders = [self.path]
             found = [path for folder in folders for path in folder.glob("[!.]*.json")]
@@ -64,13 +64,13 @@ class FrozenSearch(OfflineSearch):
             raise self._no_evidence()
         return sorted(dict.fromkeys(found), key=lambda document: document.known or clock.now())
 
-    def warn_of_nothing(self, index: Index, before: date) -> None:
+    def warn_none_usable(self, index: Index, as_of: date) -> None:
         first = min(document.known for document in index.documents if document.known)
         log.warning(
             "All the evidence in %s is too late for `as_of=%s`.\n"
             "A run made on one day is replayed as of the next: use `as_of=%s` or later.",
             self.path,
-            before,
+            as_of,
             first.date() + timedelta(days=1),
         )
 

@@ -63,7 +63,7 @@ def clean_result(
     return SearchResult(heading, address, one_line(" … ".join(parts), MAX_SNIPPET_CHARS), published)
 
 
-def fitted_query(text: str, max_words: int | None = None) -> str:
+def truncate_query(text: str, max_words: int | None = None) -> str:
     """The query cut to a length that every engine takes, between words where it has any."""
     query = " ".join(printable(" ".join(text.split())).split()[:max_words])
     if not query:

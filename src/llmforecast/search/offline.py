@@ -18,7 +18,7 @@ from llmforecast.core.text import one_line
 from llmforecast.jobs.tasks import in_daemon_thread
 from llmforecast.search.base import Page, SearchEngine, SearchQuery, SearchResult
 from llmforecast.search.domains import in_domains
-from llmforecast.search.markup import MAX_SNIPPET_CHARS, fitted_query
+from llmforecast.search.markup import MAX_SNIPPET_CHARS, truncate_query
 from llmforecast.search.passages import UNSPACED, relevant_passages
 
 _TITLE_WEIGHT = 4.0
@@ -37,18 +37,18 @@ _SEARCH = f"""
 
 @dataclass(frozen=True)
 class Document:
-    """A cutoff lets it through if `known` is earlier. One that is not `whole` is only a snippet."""
+    """An indexed page, usable as of any day that begins after `known`. One that is not `whole` is only a snippet."""
 
     page: Page
     known: datetime | None
     whole: bool = True
 
-    def usable(self, before: date | None) -> bool:
-        return before is None or (self.known is not None and self.known < clock.start_of(before))
+    def usable(self, as_of: date | None) -> bool:
+        return as_of is None or (self.known is not None and self.known < clock.start_of(as_of))
 
 
 class Index:
-    """An address may have several documents, the later version last."""
+    """A full-text index of documents. An address may have several documents, the later version last."""
 
     def __init__(self, documents: Iterable[Document]) -> None:
         self.documents = list(documents)
@@ -70,33 +70,34 @@ class Index:
 
     def _add(self, number: int, document: Document) -> None:
         page, known = document.page, document.known
-        row = (number, _spaced(page.title), _spaced(page.text))
+        row = (number, _segmented(page.title), _segmented(page.text))
         self._db.execute("INSERT INTO words (rowid, title, text) VALUES (?, ?, ?)", row)
         self._db.execute("INSERT INTO known VALUES (?, ?)", (number, known and known.timestamp()))
         self._versions.setdefault(page.url, []).append(document)
 
     def search(self, query: SearchQuery) -> list[SearchResult]:
         """The documents that hold any of the query's words, best first and one for each address."""
-        words = keywords(_spaced(fitted_query(query.text)))
+        words = keywords(_segmented(truncate_query(query.text)))
         found: dict[str, Page] = {}
-        for document in self.holding(words, query.before):
+        for document in self.matching(words, query.before):
             if len(found) >= query.max_results:
                 break
             if not in_domains(document.page.url, query.exclude_domains):
                 found.setdefault(document.page.url, document.page)
         return [_result(page, " ".join(words)) for page in found.values()]
 
-    def holding(self, words: list[str], before: date | None = None) -> list[Document]:
+    def matching(self, words: list[str], as_of: date | None = None) -> list[Document]:
         # In quotes, a word is never an operator or the name of a column.
-        match = " OR ".join('"' + _spaced(word).replace('"', " ") + '"' for word in words)
-        cutoff = before and clock.start_of(before).timestamp()
+        """The documents that hold any of the words, best first."""
+        match = " OR ".join('"' + _segmented(word).replace('"', " ") + '"' for word in words)
+        cutoff = as_of and clock.start_of(as_of).timestamp()
         with self._lock:
             rows = self._db.execute(_SEARCH, {"match": match, "cutoff": cutoff}).fetchall() if words else []
         return [self.documents[number] for (number,) in rows]
 
-    def page(self, url: str, before: date | None) -> Page | None:
+    def page(self, url: str, as_of: date | None) -> Page | None:
         versions = reversed(self._versions.get(url, []))
-        return next((version.page for version in versions if version.whole and version.usable(before)), None)
+        return next((version.page for version in versions if version.whole and version.usable(as_of)), None)
 
 
 def keywords(text: str) -> list[str]:
@@ -106,8 +107,8 @@ def keywords(text: str) -> list[str]:
     return [word for word in words if word not in _STOP_WORDS] or words
 
 
-def _spaced(text: str) -> str:
-    """Ligatures undone, and scripts that do not space their words cut into pairs of characters."""
+def _segmented(text: str) -> str:
+    """The text with ligatures undone, and scripts that do not space their words cut into pairs of characters."""
 
     def pairs(run: re.Match[str]) -> str:
         return f" {' '.join(run[0][i : i + 2] for i in range(max(len(run[0]) - 1, 1)))} "
@@ -121,7 +122,7 @@ def _result(page: Page, words: str) -> SearchResult:
 
 
 class OfflineSearch(SearchEngine):
-    """The index is in memory. Each `async with` builds it again if a file has changed."""
+    """A search of local files. Each `async with` builds its in-memory index again if a file has changed."""
 
     offline = True
 
@@ -134,7 +135,7 @@ class OfflineSearch(SearchEngine):
         self.name = f"{kind}:{self.path}"
         self._lock = threading.Lock()
         self._index: Index | None = None
-        self._stamps: list[object] = []
+        self._fingerprints: list[object] = []
         self._warned = False
 
     @abstractmethod
@@ -146,8 +147,8 @@ class OfflineSearch(SearchEngine):
         """What the files hold. Raises `ConfigError` if none can be read."""
 
     @abstractmethod
-    def warn_of_nothing(self, index: Index, before: date) -> None:
-        """Say why this cutoff leaves no document, and what to do."""
+    def warn_none_usable(self, index: Index, as_of: date) -> None:
+        """Say why `as_of` leaves no document, and what to do."""
 
     async def __aenter__(self) -> Self:
         await in_daemon_thread(self._refresh)  # here, so that no search's deadline cuts it short
@@ -156,27 +157,27 @@ class OfflineSearch(SearchEngine):
     def _refresh(self) -> Index:
         with self._lock:
             files = self.files()
-            stamps = list(map(_stamp, files))
-            if self._index is None or stamps != self._stamps:
-                self._index, self._stamps = Index(self.documents(files)), stamps
+            fingerprints = list(map(_fingerprint, files))
+            if self._index is None or fingerprints != self._fingerprints:
+                self._index, self._fingerprints = Index(self.documents(files)), fingerprints
             return self._index
 
     async def index(self) -> Index:
         return self._index or await in_daemon_thread(self._refresh)
 
     async def search(self, query: SearchQuery) -> list[SearchResult]:
-        index, before = await self.index(), query.before
-        if before and not self._warned and not any(document.usable(before) for document in index.documents):
+        index, as_of = await self.index(), query.before
+        if as_of and not self._warned and not any(document.usable(as_of) for document in index.documents):
             self._warned = True
-            self.warn_of_nothing(index, before)
+            self.warn_none_usable(index, as_of)
         return await in_daemon_thread(lambda: index.search(query))
 
     async def read(self, url: str, before: date | None) -> Page | None:
-        """From the index, so an address never opens a file."""
+        """The indexed page. An address never opens a file."""
         return (await self.index()).page(url, before)
 
 
-def _stamp(path: Path) -> object:
+def _fingerprint(path: Path) -> object:
     try:
         stat = path.stat()
     except OSError:

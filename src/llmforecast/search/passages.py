@@ -72,18 +72,18 @@ def _terms(text: str) -> Iterator[str]:
 def _bm25(passages: list[str], query: str) -> list[float]:
     wanted = set(_terms(query))
     counts = [Counter(term for term in _terms(passage) if term in wanted) for passage in passages]
-    holders = Counter(term for count in counts for term in count)
-    rarity = {term: math.log(1 + (len(passages) - n + 0.5) / (n + 0.5)) for term, n in holders.items()}
+    doc_frequency = Counter(term for count in counts for term in count)
+    idf = {term: math.log(1 + (len(passages) - n + 0.5) / (n + 0.5)) for term, n in doc_frequency.items()}
     mean_length = sum(map(len, passages)) / len(passages)
     scores = []
     for passage, count in zip(passages, counts, strict=True):
         damping = _K1 * (1 - _B + _B * len(passage) / mean_length)
-        scores.append(sum(rarity[term] * n / (n + damping) for term, n in count.items()))
+        scores.append(sum(idf[term] * n / (n + damping) for term, n in count.items()))
     return scores
 
 
 def _with_neighbours(scores: list[float]) -> list[float]:
-    """The figure that answers a question often stands just beside the words that match it."""
+    """The scores, each raised by its better neighbour's: an answer often stands just beside the words that match."""
     padded = [0.0, *scores, 0.0]
     return [score + _NEIGHBOUR_SHARE * max(padded[i], padded[i + 2]) for i, score in enumerate(scores)]
 

@@ -63,6 +63,7 @@ def split_engines(text: str) -> list[str]:
 
 
 def _parts_of_first(parts: list[str]) -> int:
+    """How many of the comma-separated parts belong to the first engine."""
     if ":" not in parts[0]:
         return 1
     ends = [i for i in range(1, len(parts)) if _starts_engine(parts[i])] + [len(parts)]

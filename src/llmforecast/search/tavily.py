@@ -8,14 +8,14 @@ from llmforecast.net.http import HttpResponse, retry_after, send
 from llmforecast.net.services import require_key, service_origin
 from llmforecast.net.values import Item, amount, field, mapping
 from llmforecast.search.base import SearchEngine, SearchQuery, SearchResult
-from llmforecast.search.markup import clean_result, fitted_query, result_items
+from llmforecast.search.markup import clean_result, result_items, truncate_query
 
 MAX_RESULTS = 20
 MAX_EXCLUSIONS = 150
 MAX_KEYLESS_WAIT_SECONDS = 60.0
 _KEY = "TAVILY_API_KEY"
 _CREDIT_USD = 0.008
-_SPENT = (402, 432, 433)
+_QUOTA_STATUSES = (402, 432, 433)
 
 
 class TavilySearch(SearchEngine):
@@ -34,7 +34,7 @@ class TavilySearch(SearchEngine):
 
     async def search(self, query: SearchQuery) -> list[SearchResult]:
         body = {
-            "query": fitted_query(query.text),
+            "query": truncate_query(query.text),
             "search_depth": "basic",
             "max_results": min(max(query.max_results, 1), MAX_RESULTS),
             "exclude_domains": query.exclude_domains[:MAX_EXCLUSIONS],
@@ -70,16 +70,16 @@ def _error(reply: object) -> Item:
 def _keyed_fault(answer: HttpResponse, error: Item) -> ForecastError:
     if answer.status == 401:
         return ConfigError(f"Tavily refused the key: check {_KEY}, or remove it to search without one.")
-    if answer.status in _SPENT:
+    if answer.status in _QUOTA_STATUSES:
         limit = "pay-as-you-go cap" if answer.status == 433 else "limit for this key or plan"
         return QuotaError(f"Tavily's {limit} is reached: raise it, or choose another `search`.")
     return answer.fault(error.get("message", ""))
 
 
 def _keyless_fault(answer: HttpResponse, error: Item) -> ServiceError:
-    """Never an error that stops the run: the user set nothing up, so nothing is set up wrongly."""
+    """The error of a keyless search. It never stops the run: the user set nothing up, so nothing is set up wrongly."""
     message = error.get("message", "")
-    refused = answer.status in (401, 403, 429, *_SPENT) or ("code" in error and answer.status < 500)
+    refused = answer.status in (401, 403, 429, *_QUOTA_STATUSES) or ("code" in error and answer.status < 500)
     if not refused:
         return answer.fault(message)
     text = (

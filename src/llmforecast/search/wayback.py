@@ -24,18 +24,18 @@ _WITHHELD = (403, 404, 451)  # not archived, or kept back at the site's request
 
 
 class Wayback(Connected):
-    """`fetch` paces itself, makes one attempt, and raises `ServiceError` or `TransientError`."""
+    """Reads archived pages. `fetch` paces itself, makes one attempt, and raises `ServiceError` or `TransientError`."""
 
     seconds_apart = 1.0
 
     def __init__(self) -> None:
         self._origin = service_origin("wayback", "https://web.archive.org")
 
-    async def fetch(self, url: str, before: date) -> Page | None:
+    async def fetch(self, url: str, as_of: date) -> Page | None:
         """The latest snapshot from before that day began, or None if there is none."""
         if web_url(url) is None:
             return None
-        cutoff = clock.start_of(before)
+        cutoff = clock.start_of(as_of)
         try:
             address = str(httpx2.URL(url).copy_with(userinfo=b"", fragment=None))
             pacer = pacer_for("wayback", floor=self.seconds_apart)
@@ -45,7 +45,7 @@ class Wayback(Connected):
             raise ServiceError("The page's address is malformed.") from error
 
     async def _latest(self, url: str, cutoff: datetime) -> str | None:
-        """From the CDX index, since the simpler availability API gives the nearest on either side."""
+        """The last stamp before `cutoff`, from the CDX index: the availability API gives the nearest either side."""
         params = {
             "url": url.replace("*", "%2A"),  # a star would match other pages
             "to": (cutoff - timedelta(seconds=1)).strftime(_STAMP),
@@ -61,10 +61,10 @@ class Wayback(Connected):
         if not isinstance(rows, list):
             raise TransientError(f"{_SERVICE} answered with something other than a list of snapshots.")
         stamps = [str(row[0]) for row in rows if isinstance(row, list) and row]
-        return max((stamp for stamp in stamps if (_moment(stamp) or cutoff) < cutoff), default=None)
+        return max((stamp for stamp in stamps if (_parse_stamp(stamp) or cutoff) < cutoff), default=None)
 
     async def _replay(self, stamp: str, url: str, cutoff: datetime) -> Page | None:
-        """The archive redirects to the nearest snapshot that it can serve, which may be a later one."""
+        """Download a snapshot. The archive redirects to the nearest that it can serve, which may be a later one."""
         for _ in range(PageFetcher.max_redirects + 1):
             refuse_odds(url)
             address = f"{self._origin}/web/{stamp}id_/{url}"
@@ -86,14 +86,14 @@ async def _page(answer: HttpResponse, stamp: str, url: str, cutoff: datetime) ->
     if answer.status != 200:
         raise answer.fault()
     stated = clock.parse_time(answer.headers.get("memento-datetime"))
-    captured = max(filter(None, (_moment(stamp), stated)), default=cutoff)
+    captured = max(filter(None, (_parse_stamp(stamp), stated)), default=cutoff)
     if stated is None or captured >= cutoff:  # without that header it is a page of the archive's own
         return None
     content = await parse_page(answer.body, answer.headers.get("content-type", ""), PageFetcher.parse_seconds)
     return Page(url, content.title, content.text, content.published, content.modified, captured)
 
 
-def _moment(stamp: str) -> datetime | None:
+def _parse_stamp(stamp: str) -> datetime | None:
     try:
         return datetime.strptime(stamp, _STAMP).replace(tzinfo=UTC) if len(stamp) == 14 else None
     except ValueError:

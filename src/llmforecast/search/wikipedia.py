@@ -17,7 +17,7 @@ from llmforecast.net.retry import paced
 from llmforecast.net.services import service_origin
 from llmforecast.net.values import Item, mapping, objects
 from llmforecast.search.base import Page, SearchEngine, SearchQuery, SearchResult
-from llmforecast.search.markup import MAX_TITLE_CHARS, fitted_query
+from llmforecast.search.markup import MAX_TITLE_CHARS, truncate_query
 from llmforecast.search.offline import Document, Index, keywords
 from llmforecast.search.wikipedia_wire import (
     Revision,
@@ -36,8 +36,8 @@ log = logging.getLogger(__name__)
 CONTACT = "LLMFORECAST_CONTACT"
 MAX_RESULTS = 20
 MAX_QUERY_CHARS = 300
-_MAX_REMEMBERED = 500
-_MAX_HOPS = 3
+_MAX_CACHED = 500
+_MAX_REDIRECT_HOPS = 3
 
 
 class WikipediaSearch(SearchEngine):
@@ -50,7 +50,7 @@ class WikipediaSearch(SearchEngine):
             raise ConfigError(f"{CONTACT} should be an e-mail or web address, in ASCII on one line.")
         self._headers = {"User-Agent": f"{USER_AGENT} ({self._contact})" if self._contact else USER_AGENT}
         self.seconds_apart = 1.05 * 60 / (200 if self._contact else 10)
-        self.most_revisions = 10 if self._contact else 3  # in one search, since each takes a call
+        self.max_revisions = 10 if self._contact else 3  # in one search, since each takes a call
         self._revisions: dict[object, Revision | None] = {}
         self._warned = False
 
@@ -60,12 +60,12 @@ class WikipediaSearch(SearchEngine):
 
     @property
     def _call_pacer(self) -> Pacer:
-        """The caller paces searches, but one search can take several calls."""
+        """The pacer of single API calls. The caller paces searches, but one search can take several calls."""
         return pacer_for("wikipedia calls", floor=self.seconds_apart)
 
     async def search(self, query: SearchQuery) -> list[SearchResult]:
-        words = keywords(fitted_query(query.text))  # so that nothing is read as an operator
-        limit = min(max(query.max_results, 1), self.most_revisions if query.before else MAX_RESULTS)
+        words = keywords(truncate_query(query.text))  # so that nothing is read as an operator
+        limit = min(max(query.max_results, 1), self.max_revisions if query.before else MAX_RESULTS)
         hits = await self._find(words, " ", limit)
         if not hits and len(words) > 1:  # by default every word must be found
             hits = await self._find(words, " OR ", limit)
@@ -86,26 +86,26 @@ class WikipediaSearch(SearchEngine):
         place = locate(url)
         return await self._article(*place, before, follow=True) if place else None
 
-    async def _find(self, words: list[str], joint: str, limit: int) -> list[Item]:
-        while len(words) > 1 and len(joint.join(words)) > MAX_QUERY_CHARS:
+    async def _find(self, words: list[str], separator: str, limit: int) -> list[Item]:
+        while len(words) > 1 and len(separator.join(words)) > MAX_QUERY_CHARS:
             words = words[:-1]
         if not words:
             return []
-        text = joint.join(words)[:MAX_QUERY_CHARS]
+        text = separator.join(words)[:MAX_QUERY_CHARS]
         params = {"list": "search", "srsearch": text, "srlimit": str(limit), "srprop": "snippet|timestamp"}
         return objects((await self._query("en", params)).get("search"))[:limit]
 
     async def _article(
-        self, language: str, selector: Selector, before: date | None, *, follow: bool = False
+        self, language: str, selector: Selector, as_of: date | None, *, follow: bool = False
     ) -> Page | None:
-        """Redirects are followed as they stood then: today's may point at the winner."""
+        """An article as of a day. Redirects are followed as they stood then: today's may point at the winner."""
         from llmforecast.search.wikitext import redirect_target
 
-        for _ in range(_MAX_HOPS if follow else 1):
-            revision = await self._revision(language, selector, before)
+        for _ in range(_MAX_REDIRECT_HOPS if follow else 1):
+            revision = await self._revision(language, selector, as_of)
             if revision is None:
                 return None
-            if before and revision.saved >= clock.start_of(before):
+            if as_of and revision.saved >= clock.start_of(as_of):
                 selector = ("pageids", revision.page_id)
             elif target := redirect_target(revision.wikitext):
                 selector = ("titles", target)
@@ -113,20 +113,20 @@ class WikipediaSearch(SearchEngine):
                 break
         else:
             return None
-        return await in_daemon_thread(lambda: _page(language, revision, before))
+        return await in_daemon_thread(lambda: _page(language, revision, as_of))
 
-    async def _revision(self, language: str, selector: Selector, before: date | None) -> Revision | None:
-        if (language, selector, before) in self._revisions:
-            return self._revisions[language, selector, before]
+    async def _revision(self, language: str, selector: Selector, as_of: date | None) -> Revision | None:
+        if (language, selector, as_of) in self._revisions:
+            return self._revisions[language, selector, as_of]
         params = dict([selector], prop="revisions", rvprop="ids|timestamp|content", rvslots="main")
-        if before and selector[0] != "revids":
-            params |= {"rvlimit": "1", "rvdir": "older", "rvstart": f"{before - timedelta(days=1)}T23:59:59Z"}
+        if as_of and selector[0] != "revids":
+            params |= {"rvlimit": "1", "rvdir": "older", "rvstart": f"{as_of - timedelta(days=1)}T23:59:59Z"}
         revision = next(iter(parse_revisions(await self._query(language, params))), None)
-        if before and before <= clock.today():  # the past does not change
-            self._revisions[language, selector, before] = revision
+        if as_of and as_of <= clock.today():  # the past does not change
+            self._revisions[language, selector, as_of] = revision
             if revision:
-                self._revisions[language, ("revids", revision.id), before] = revision
-            for key in list(self._revisions)[:-_MAX_REMEMBERED]:
+                self._revisions[language, ("revids", revision.id), as_of] = revision
+            for key in list(self._revisions)[:-_MAX_CACHED]:
                 self._revisions.pop(key, None)
         return revision
 
@@ -156,15 +156,15 @@ class WikipediaSearch(SearchEngine):
         return mapping(reply.get("query"))
 
 
-def _page(language: str, revision: Revision, before: date | None) -> Page | None:
-    """With a cutoff, neither title nor address says more than the old text: articles are renamed for news."""
+def _page(language: str, revision: Revision, as_of: date | None) -> Page | None:
+    """A revision's page. With `as_of`, title and address say no more than the old text: news renames articles."""
     from llmforecast.search.wikitext import subject, to_text
 
     text = to_text(revision.wikitext)
     if not text:
         return None
     title = one_line(revision.title, MAX_TITLE_CHARS)
-    if before is None:
+    if as_of is None:
         return Page(article_url(language, revision.title), title, text, modified=revision.saved)
     if title.casefold() not in text.casefold():
         title = one_line(subject(revision.wikitext), MAX_TITLE_CHARS) or one_line(text, 80)
@@ -173,9 +173,9 @@ def _page(language: str, revision: Revision, before: date | None) -> Page | None
 
 
 def _ranked(pages: list[Page], words: list[str], query: SearchQuery) -> list[SearchResult]:
-    """By the old text alone. An article that only today's text makes a match would hint at the outcome."""
+    """Pages ranked by their old text alone. One that only today's text makes a match would hint at the outcome."""
     index = Index(Document(page, page.captured) for page in pages)
-    held = Counter(document.page.url for word in words for document in index.holding([word]))
+    word_counts = Counter(document.page.url for word in words for document in index.matching([word]))
     needed = min(len(words) // 2 + 1, 4)
     results = index.search(replace(query, max_results=len(pages)))
-    return [result for result in results if held[result.url] >= needed]
+    return [result for result in results if word_counts[result.url] >= needed]

@@ -13,7 +13,9 @@ from llmforecast.search.base import SearchResult
 from llmforecast.search.markup import clean_result, web_url
 
 _HOST = re.compile(r"(?:(?:www|m)\.|([a-z][a-z-]{1,15})\.(?:m\.)?)?wikipedia\.org\.?")
-_PASSING = re.compile(r"ratelimited|maxlag|readonly|internal_api_error.*|.*too-busy.*|.*backend-error")
+_TRANSIENT_CODES = re.compile(
+    r"ratelimited|maxlag|readonly|internal_api_error.*|.*too-busy.*|.*backend-error"
+)
 
 Selector = tuple[str, str]  # a parameter that names a page, and its value
 
@@ -43,7 +45,7 @@ def parse_revisions(found: Item) -> list[Revision]:
 def api_fault(error: Item, wait: float | None) -> ServiceError:
     code = str(error.get("code"))
     message = f"Wikipedia refused the call: {one_line(str(error.get('info') or code))}"
-    if _PASSING.fullmatch(code):
+    if _TRANSIENT_CODES.fullmatch(code):
         return TransientError(message, retry_after=wait, rate_limited=code == "ratelimited")
     return ServiceError(message)
 
@@ -57,6 +59,7 @@ def article_url(language: str, title: str) -> str:
 
 
 def locate(url: str) -> tuple[str, Selector] | None:
+    """The language and the page that an address names, or None if it is not Wikipedia's."""
     parts = urlsplit(web_url(url) or "")
     host = _HOST.fullmatch(parts.hostname or "")
     if host is None:

@@ -18,10 +18,10 @@ _NOISE = re.compile(
 _WORDS = {"ndash": "–", "snd": " – ", "mdash": "—", "nbsp": " ", "'s": "'s", "!": "|", "=": "="}
 _VERDICTS = ("yes", "no", "won", "lost", "nom", "pending", "tba", "n/a")
 _LAYOUT = re.compile(r".*(?:image|logo|map|caption|size|colou?r|width|style|align|signature).*|alt|df|mf")
-_UNSEEN_TAGS = frozenset(
+_HIDDEN_TAGS = frozenset(
     {"ref", "references", "gallery", "imagemap", "timeline", "graph", "mapframe", "score"}
 )
-_UNSEEN_LINK = re.compile(r"(?:file|image|category):|[^:]+:.*\.(?:jpe?g|png|svg|gif|webm|og[gv])$", re.I)
+_HIDDEN_LINK = re.compile(r"(?:file|image|category):|[^:]+:.*\.(?:jpe?g|png|svg|gif|webm|og[gv])$", re.I)
 
 
 def redirect_target(wikitext: str) -> str | None:
@@ -65,7 +65,7 @@ def _node(node: Node) -> str:
         case Heading():
             return f"{'#' * node.level} {_line(node.title)}"
         case Wikilink():
-            return "" if _UNSEEN_LINK.match(str(node.title).strip()) else _text(node.text or node.title)
+            return "" if _HIDDEN_LINK.match(str(node.title).strip()) else _text(node.text or node.title)
         case ExternalLink():
             return _text(node.title if node.brackets else node.url)
         case Template():
@@ -76,7 +76,7 @@ def _node(node: Node) -> str:
 
 
 def _template(template: Template) -> str:
-    """A template's values are most of what it shows. One written over several lines is a box of facts."""
+    """A template's values, which are most of what it shows. One written over several lines is a box of facts."""
     written = _line(template.name)
     name = written.lower().replace("_", " ")
     if _NOISE.fullmatch(name):
@@ -92,7 +92,7 @@ def _template(template: Template) -> str:
 
 def _tag(tag: Tag) -> str:
     name = str(tag.tag).strip().lower()
-    if name in _UNSEEN_TAGS:
+    if name in _HIDDEN_TAGS:
         return ""
     if name in ("td", "th"):
         return f"| {_line(tag.contents).removeprefix('+ ')} "

@@ -33,7 +33,7 @@ class LinkedEvent(NamedTuple):
 
 
 class MarketSource(Connected, ABC):
-    """One platform. Use it with `async with`."""
+    """The adapter of one prediction-market platform. Use it with `async with`."""
 
     platform: ClassVar[str]
     name: ClassVar[str]
@@ -70,7 +70,7 @@ class MarketSource(Connected, ABC):
 
         return await with_retries(attempt, pacer_for(self.service, self.seconds_between_calls))
 
-    async def _one(self, folder: str, name: str, **params: Any) -> Item | None:
+    async def _get_object(self, folder: str, name: str, **params: Any) -> Item | None:
         """The object at `folder/name`, or None if there is none."""
         if not name.strip("."):
             return None
@@ -83,19 +83,19 @@ class MarketSource(Connected, ABC):
         return found
 
     async def _pages(
-        self, path: str, params: Item, *, under: str, cursor: tuple[str, str], key: str = "id"
+        self, path: str, params: Item, *, list_key: str, cursor: tuple[str, str], key: str = "id"
     ) -> AsyncIterator[list[Item]]:
-        """Only the cursor tells the last page. `cursor` is its name in a reply, and in a request."""
+        """Each page of a list, until the cursor ends. `cursor` is its name in a reply, and in a request."""
         seen: list[str] = []
         while len(seen) < _MAX_PAGES:
             reply = await self._get(path, **params, **{cursor[1]: seen[-1] if seen else None})
-            if not isinstance(reply, dict) or not isinstance(reply.get(under, 0), list | None):
+            if not isinstance(reply, dict) or not isinstance(reply.get(list_key, 0), list | None):
                 raise self._unreadable()
-            yield items(reply[under], key)
-            following = text(reply.get(cursor[0]))
-            if not following or following in seen:
+            yield items(reply[list_key], key)
+            next_cursor = text(reply.get(cursor[0]))
+            if not next_cursor or next_cursor in seen:
                 return
-            seen.append(following)
+            seen.append(next_cursor)
         raise ServiceError(f"{self.name}'s list did not end within {_MAX_PAGES:,} pages: narrow it.")
 
     def _unreadable(self) -> ServiceError:

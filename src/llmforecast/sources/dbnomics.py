@@ -65,7 +65,7 @@ class DBnomics(SeriesSource):
 
 
 def parse_doc(doc: object, series_id: str, as_of: date | None) -> Series | None:
-    """The periods that were over and published. None if dates and values do not pair up."""
+    """A series of the periods that were over and published. None if dates and values do not pair up."""
     days, values = array(field(doc, "period_start_day")), array(field(doc, "value"))
     if len(days) != len(values):
         return None
@@ -91,6 +91,7 @@ def parse_doc(doc: object, series_id: str, as_of: date | None) -> Series | None:
 
 
 def _lag(frequency: Frequency, as_of: date | None, indexed_at: object) -> tuple[int, tuple[str, ...]]:
+    """The publication lag to assume, in days, and the caveats that go with it."""
     indexed = clock.parse_time(indexed_at)
     if as_of is None or (indexed and indexed < clock.start_of(as_of)):
         return 0, ()  # unchanged since before that day, so this is its vintage

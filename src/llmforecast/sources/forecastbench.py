@@ -41,7 +41,7 @@ def is_market(source: str) -> bool:
 
 
 def present(fields: dict[str, Any]) -> dict[str, Any]:
-    """Without the fields that are null or `N/A`."""
+    """The fields that are neither null nor `N/A`."""
     return {name: value for name, value in fields.items() if value not in (None, ABSENT)}
 
 
@@ -51,15 +51,15 @@ def fill_dates(text: str, due: date, resolution: date | str | None = None) -> st
 
 
 def _opening(value: object) -> object:
-    """A bare day, as Polymarket's are, opens at its start."""
+    """Parse an opening time. A bare day, as Polymarket's are, opens at its start."""
     return clock.parse_time(value) or value
 
 
-class _Part(BaseModel):
+class _Frozen(BaseModel):
     model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True)
 
 
-class _OfSource(_Part):
+class _Keyed(_Frozen):
     id: Id
     source: str
 
@@ -76,7 +76,7 @@ class _OfSource(_Part):
         return isinstance(self.id, tuple)
 
 
-class Item(_OfSource):
+class Item(_Keyed):
     """One question of a set, under the file's own field names. `N/A` is None, or empty for `resolution_dates`."""
 
     question: str
@@ -122,13 +122,13 @@ class Item(_OfSource):
         return probability(self.freeze_datetime_value) if self.is_market else None
 
 
-class QuestionSet(_Part):
+class QuestionSet(_Frozen):
     forecast_due_date: date
     question_set: str = ""
     questions: tuple[Item, ...]
 
 
-class ResolutionRow(_OfSource):
+class ResolutionRow(_Keyed):
     """One row of a resolution set. Where `resolved` is false, `resolved_to` is a market's price."""
 
     direction: Direction | None = None
@@ -161,7 +161,7 @@ class ResolutionRow(_OfSource):
         return 1 if self.resolved_to else 0
 
 
-class ResolutionSet(_Part):
+class ResolutionSet(_Frozen):
     forecast_due_date: date
     question_set: str = ""
     resolutions: tuple[ResolutionRow, ...]
@@ -174,7 +174,7 @@ class ResolutionSet(_Part):
 
 
 def parse_question_set(data: bytes, origin: object) -> QuestionSet:
-    """`origin` names the file in the message of an error."""
+    """Parse a question set's JSON. `origin` names the file in the message of an error."""
     return _parse(data, origin, QuestionSet, "questions")
 
 
@@ -183,7 +183,7 @@ def parse_resolution_set(data: bytes, origin: object) -> ResolutionSet:
 
 
 def read_question_set(path: Path) -> QuestionSet:
-    """Also follows `latest-llm.json` where a download or a checkout has made the link a line of text."""
+    """Read a question set, following `latest-llm.json` where a download or checkout made the link a line of text."""
     data = read_bytes(path)
     if link := re.fullmatch(rb"\s*(\d{4}-\d\d-\d\d-\w+\.json)\s*", data):
         path = path.with_name(link[1].decode())

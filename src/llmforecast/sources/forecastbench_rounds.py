@@ -36,7 +36,7 @@ _SUFFIXES: dict[str, Kind] = {"-llm": "llm", "-human": "human", "_resolution_set
 _NAME = re.compile(rf"(\d{{4}}-\d\d-\d\d)({'|'.join(_SUFFIXES)})\.json")
 
 Kind = Literal["llm", "human", "resolutions"]
-_MARK = ".own-rounds"
+_MARKER_FILE = ".own-rounds"
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ def content_hash(data: bytes) -> str:
 
 
 class Rounds(Connected, ABC):
-    """Use it in `async with`. A round is named by its due date, or as `latest`."""
+    """A source of rounds. Use it in `async with`. A round is named by its due date, or as `latest`."""
 
     origin: str
 
@@ -115,7 +115,7 @@ class Rounds(Connected, ABC):
 
 
 class FolderRounds(Rounds):
-    """A copy of the repository, its `datasets` folder, or one folder with all the files."""
+    """Rounds on disk: a copy of the repository, its `datasets` folder, or one folder with all the files."""
 
     def __init__(self, folder: Path) -> None:
         if not folder.is_dir():
@@ -142,7 +142,7 @@ class FolderRounds(Rounds):
 
 
 class GitHubRounds(Rounds):
-    """Only `files` calls GitHub's API, which allows few calls without a key. The rest are plain downloads."""
+    """The published rounds, as plain downloads. Only `files` calls GitHub's API, which allows few keyless calls."""
 
     origin = REPOSITORY
 
@@ -194,12 +194,12 @@ def open_rounds(folder: Path | None = None) -> Rounds:
 
 
 def mark_as_own(folder: Path) -> None:
-    """A file beside the question sets, since their own format has no room for it."""
+    """Mark a folder's rounds as the user's, with a file beside the question sets, whose format has no room for it."""
     write_atomically(
-        folder / _MARK, "These rounds were sampled by llmforecast, not published by ForecastBench.\n"
+        folder / _MARKER_FILE, "These rounds were sampled by llmforecast, not published by ForecastBench.\n"
     )
 
 
 def are_own(rounds: Rounds) -> bool:
     paths = rounds.paths().values() if isinstance(rounds, FolderRounds) else ()
-    return any(path.with_name(_MARK).exists() for path in paths)
+    return any(path.with_name(_MARKER_FILE).exists() for path in paths)

@@ -24,7 +24,7 @@ from llmforecast.sources.series import (
 )
 
 KEY = "FRED_API_KEY"
-_SURE_TO_EXIST = "GDP"
+_PROBE_SERIES = "GDP"
 _MAX_PAGES = 20
 Rows = dict[date, float | None]
 
@@ -65,17 +65,17 @@ class Fred(SeriesSource):
     async def _download(self, series_id: str, vintage: date | None) -> Series:
         keyed = find_key(KEY) is not None
         rows = await (self._from_api if keyed else self._from_chart)(series_id, vintage)
-        about = await self._about(series_id, vintage) if keyed else None
+        metadata = await self._metadata(series_id, vintage) if keyed else None
         present = {day: value for day, value in sorted(rows.items()) if value is not None}
         frequency = infer_frequency(sorted(rows))
         return Series(
             reference=f"fred:{series_id}",
-            title=text(field(about, "title")) or series_id,
+            title=text(field(metadata, "title")) or series_id,
             url=f"https://fred.stlouisfed.org/series/{series_id}",
             frequency=frequency,
             dates=tuple(present),
             values=tuple(present.values()),
-            units=text(field(about, "units")),
+            units=text(field(metadata, "units")),
             dated_by_end=frequency in DAYS,  # FRED's weeks go by their last day
         )
 
@@ -91,7 +91,7 @@ class Fred(SeriesSource):
             if table is None:
                 # An unknown id and an outage can both give a web page. A known id tells them apart.
                 if answer.status == 200:
-                    probe = await self._send(service, path, {"id": _SURE_TO_EXIST})
+                    probe = await self._send(service, path, {"id": _PROBE_SERIES})
                     if parse_csv(probe.body) is None:
                         raise self._unreadable()
                 raise self._no_vintage(series_id, vintage) if vintage else self._unknown(series_id)
@@ -116,13 +116,13 @@ class Fred(SeriesSource):
                 return rows
         raise ServiceError(f"FRED's values of {series_id} did not end within {_MAX_PAGES} pages.")
 
-    async def _about(self, series_id: str, vintage: date | None) -> object:
+    async def _metadata(self, series_id: str, vintage: date | None) -> object:
         try:
             return field(await self._api("", "seriess", series_id, vintage), "seriess", 0)
         except ServiceError:
             return None  # the values are of use without their title
 
-    async def _api(self, path: str, under: str, series_id: str, vintage: date | None, **more: int) -> Any:
+    async def _api(self, path: str, list_key: str, series_id: str, vintage: date | None, **more: int) -> Any:
         logging.getLogger("httpx2").addFilter(_hide_keys)
         params = {"series_id": series_id, "api_key": find_key(KEY), "file_type": "json", **more}
         if vintage:
@@ -138,7 +138,7 @@ class Fred(SeriesSource):
                 raise self._unknown(series_id)
             if answer.status != 200:
                 raise answer.fault(one_line(detail))
-            if not isinstance(field(reply := answer.json(), under), list):
+            if not isinstance(field(reply := answer.json(), list_key), list):
                 raise self._unreadable()
             return reply
 
@@ -152,7 +152,7 @@ class Fred(SeriesSource):
 
 
 def _hide_keys(record: logging.LogRecord) -> bool:
-    """The HTTP client logs each address, and FRED's holds the key."""
+    """A log filter that redacts keys. The HTTP client logs each address, and FRED's holds the key."""
     record.msg, record.args = redact(record.getMessage()), None
     return True
 
@@ -167,7 +167,7 @@ def parse_csv(body: bytes) -> tuple[str, Rows] | None:
 
 
 def parse_observations(observations: list[Any], vintage: date | None) -> Rows:
-    """A date has one row per revision. Take the one in force on `vintage`, or with None the newest."""
+    """The value of each date. Of a date's revisions it takes the one in force on `vintage`, or with None the newest."""
     rows: Rows = {}
     for row in sorted(observations, key=lambda row: text(field(row, "realtime_start"))):
         day, first, last = (parse_day(field(row, key)) for key in ("date", "realtime_start", "realtime_end"))

@@ -11,8 +11,8 @@ from llmforecast.sources.base import InvalidRequestError, LinkedEvent, MarketSou
 from llmforecast.sources.gamma_wire import PLATFORM, parse_event, parse_market
 from llmforecast.sources.market import Event, Market, event_of, most_liquid_first
 
-PAGE = 100
-_ALWAYS = {"limit": PAGE, "version": ["v1", "v2"]}
+PAGE_SIZE = 100
+_BASE_PARAMS = {"limit": PAGE_SIZE, "version": ["v1", "v2"]}
 _CURSOR = ("next_cursor", "after_cursor")
 
 
@@ -32,14 +32,14 @@ class Gamma(MarketSource):
         ends_before: datetime | None = None,
         limit: int | None = None,
     ) -> list[Event]:
-        """Most liquid first. An open event may hold closed and inactive markets."""
+        """The open events, most liquid first. One may hold closed and inactive markets."""
         filters = {
             "closed": False,
             "tag_slug": tag,
             "series_id": series_id,
             "liquidity_min": _amount(min_liquidity),
-            "end_date_min": _stamp(ends_after),
-            "end_date_max": _stamp(ends_before),
+            "end_date_min": _timestamp(ends_after),
+            "end_date_max": _timestamp(ends_before),
         }
         try:
             events = await self._events(filters | {"order": "liquidity", "ascending": False}, limit)
@@ -48,24 +48,24 @@ class Gamma(MarketSource):
         return most_liquid_first(event for event in events if event.liquidity >= min_liquidity)[:limit]
 
     async def _events(self, filters: Item, enough: int | None) -> list[Event]:
-        """Stops early only if the service is seen to keep the order that was asked for."""
+        """List open events, stopping early only if the service is seen to keep the order that was asked for."""
         events: list[Event] = []
         async for page in self._list("events", **filters):
             events += [parse_event(item) for item in page if item.get("closed") is not True]
-            if enough is not None and len(events) >= max(enough, PAGE // 2):
+            if enough is not None and len(events) >= max(enough, PAGE_SIZE // 2):
                 sizes = [event.liquidity for event in events]
                 if sizes == sorted(sizes, reverse=True) and sizes[0] > sizes[-1]:
                     break
         return events
 
     async def open_markets(self, limit: int, *, min_liquidity: float = 0.0) -> list[Market]:
-        found = await self._first(
+        found = await self._take_markets(
             limit,
             lambda market: market.is_live and market.stands_alone and market.liquidity >= min_liquidity,
             closed=False,
             order="liquidityNum",
             liquidity_num_min=_amount(min_liquidity),
-            end_date_min=_stamp(clock.now()),
+            end_date_min=_timestamp(clock.now()),
         )
         return most_liquid_first(found)[:limit]
 
@@ -78,18 +78,20 @@ class Gamma(MarketSource):
         min_volume: float = 0.0,
     ) -> list[Market]:
         """Yes/no markets that stand alone and resolved Yes or No, largest volume first."""
-        found = await self._first(
+        found = await self._take_markets(
             limit,
             lambda market: market.resolution.outcome in (0, 1) and market.stands_alone,
             closed=True,
             order="volumeNum",
             volume_num_min=_amount(min_volume),
-            end_date_min=_stamp(ends_after),
-            end_date_max=_stamp(ends_before),
+            end_date_min=_timestamp(ends_after),
+            end_date_max=_timestamp(ends_before),
         )
         return sorted(found, key=lambda market: -market.volume)[:limit]
 
-    async def _first(self, limit: int, wanted: Callable[[Market], bool], **filters: Any) -> list[Market]:
+    async def _take_markets(
+        self, limit: int, wanted: Callable[[Market], bool], **filters: Any
+    ) -> list[Market]:
         found: dict[str, Market] = {}
         async for page in self._list("markets", ascending=False, **filters):
             found |= {market.id: market for market in map(parse_market, page) if wanted(market)}
@@ -98,23 +100,23 @@ class Gamma(MarketSource):
         return list(found.values())
 
     async def lookup(self, ids: Iterable[str]) -> dict[str, Market]:
-        """Takes condition ids (`0x…`) as well as market ids."""
+        """Markets by id. Takes condition ids (`0x…`) as well as market ids."""
         unique = list(dict.fromkeys(ids))
         numbers = [name for name in unique if name.isascii() and name.isdecimal()]
         conditions = [name for name in unique if name.startswith("0x")]
         found: dict[str, Market] = {}
         for parameter, names in (("id", numbers), ("condition_ids", conditions)):
             for closed in (True, False):  # a list never holds both kinds
-                for chunk in chunks([name for name in names if name not in found], PAGE):
+                for chunk in chunks([name for name in names if name not in found], PAGE_SIZE):
                     found |= await self._matching(parameter, chunk, closed)
         for name in numbers:  # lists leave out inactive markets
-            item = None if name in found else await self._one("/markets", name)
+            item = None if name in found else await self._get_object("/markets", name)
             if item and (market := parse_market(item)).id == name:
                 found[name] = market
         return found
 
     async def _matching(self, parameter: str, names: Sequence[str], closed: bool) -> dict[str, Market]:
-        """A filter that the service does not know is ignored, so every answer is checked."""
+        """The markets with these ids. The service ignores a filter it does not know, so every answer is checked."""
         wanted = {name.lower(): name for name in names}
         found: dict[str, Market] = {}
         async for page in self._list("markets", closed=closed, **{parameter: list(names)}):
@@ -139,16 +141,16 @@ class Gamma(MarketSource):
         raise self._not_a_market()
 
     async def _event(self, slug: str) -> Event:
-        if item := await self._one("/events/slug", slug):
+        if item := await self._get_object("/events/slug", slug):
             return parse_event(item)
         raise self._unknown(slug)
 
     async def _market(self, slug: str, event_slug: str | None) -> LinkedEvent:
-        if event_slug and (item := await self._one("/events/slug", event_slug)):
+        if event_slug and (item := await self._get_object("/events/slug", event_slug)):
             event = parse_event(item)
             if market := next((market for market in event.markets if market.slug == slug), None):
                 return LinkedEvent(event, market)
-        if not (item := await self._one("/markets/slug", slug)):
+        if not (item := await self._get_object("/markets/slug", slug)):
             raise self._unknown(slug)
         market = parse_market(item)
         if market.catch_all and market.event_slug:
@@ -156,10 +158,10 @@ class Gamma(MarketSource):
         return LinkedEvent(event_of(market), market)
 
     def _list(self, kind: str, **filters: Any) -> AsyncIterator[list[Item]]:
-        return self._pages(f"/{kind}/keyset", _ALWAYS | filters, under=kind, cursor=_CURSOR)
+        return self._pages(f"/{kind}/keyset", _BASE_PARAMS | filters, list_key=kind, cursor=_CURSOR)
 
 
-def _stamp(moment: datetime | None) -> str | None:
+def _timestamp(moment: datetime | None) -> str | None:
     return f"{clock.in_utc(moment):%Y-%m-%dT%H:%M:%SZ}" if moment else None
 
 

@@ -35,7 +35,7 @@ def parse_event(item: Item) -> Event:
 
 
 def parse_market(item: Item, event: Item | None = None) -> Market:
-    """A market from a list of markets carries its event. One inside an event is given it."""
+    """Parse a market. One from a list of markets carries its event, and one inside an event is given it."""
     event = event or next(iter(items(item.get("events"), "slug")), {})
     outcomes = tuple(text(name) for name in array(item.get("outcomes")))
     prices = _prices(item, len(outcomes))
@@ -76,7 +76,7 @@ def _prices(item: Item, width: int) -> tuple[float, ...]:
 
 
 def _stage(item: Item) -> str:
-    """The plural `umaResolutionStatuses` is a history, and says nothing of the present."""
+    """The stage of resolution. The plural `umaResolutionStatuses` is a history, and says nothing of the present."""
     if text(item.get("resolutionStatus")).lower() == "resolved":  # protocol v2
         return "resolved"
     return text(item.get("umaResolutionStatus")).lower()
@@ -116,7 +116,7 @@ def _rules(item: Item) -> str:
 
 
 def _closes_at(item: Item, event: Item) -> datetime | None:
-    """An event's date stands in for a missing one, unless the market has outlived it."""
+    """The market's close. An event's date stands in for a missing one, unless the market has outlived it."""
     if own := clock.parse_time(item.get("endDate")):
         return own
     shared = clock.parse_time(event.get("endDate"))

@@ -24,7 +24,7 @@ from llmforecast.sources.market import (
 
 PLATFORM = "kalshi"
 _SITE = "https://kalshi.com/markets"
-_PAGE, _TICKERS_AT_ONCE = 1000, 100
+_PAGE_SIZE, _TICKER_BATCH_SIZE = 1000, 100
 _MAX_SPREAD = 0.1  # beyond it, the middle of the book is no estimate
 _STATUSES: dict[str, Status] = {
     **dict.fromkeys(("active", "open"), "open"),
@@ -40,7 +40,7 @@ class Kalshi(MarketSource):
     seconds_between_calls = 0.06
 
     async def open_markets(self, limit: int, *, min_liquidity: float = 0.0) -> list[Market]:
-        """Kalshi cannot sort, so this reads every open market."""
+        """The most liquid live markets. Kalshi cannot sort, so this reads every open market."""
         best: list[Market] = []
         async for page in self._list(status="open", mve_filter="exclude"):
             live = [market for market in page if market.is_live and market.liquidity >= min_liquidity]
@@ -50,7 +50,7 @@ class Kalshi(MarketSource):
     async def lookup(self, ids: Iterable[str]) -> dict[str, Market]:
         wanted = list(dict.fromkeys(ids))
         found: dict[str, Market] = {}
-        for chunk in chunks(wanted, _TICKERS_AT_ONCE):
+        for chunk in chunks(wanted, _TICKER_BATCH_SIZE):
             with suppress(InvalidRequestError):  # this filter may be refused, or ignored
                 async for page in self._list(tickers=",".join(chunk)):
                     found |= {market.id: market for market in page if market.id in chunk}
@@ -76,7 +76,7 @@ class Kalshi(MarketSource):
         return LinkedEvent(await self._only_event(parts[1].upper()))
 
     async def _only_event(self, series: str) -> Event:
-        """A series' page shows its open event, if it has just one."""
+        """The event that a series' page shows: its open one, if it has just one."""
         markets = [m async for page in self._list(series_ticker=series, status="open") for m in page]
         tickers = sorted({market.event_slug for market in markets if market.event_slug})
         if len(tickers) > 1:
@@ -89,28 +89,28 @@ class Kalshi(MarketSource):
         raise self._unknown(series)
 
     async def _event(self, ticker: str) -> Event | None:
-        reply = await self._one("/events", ticker, with_nested_markets=True) or {}
+        reply = await self._get_object("/events", ticker, with_nested_markets=True) or {}
         item = reply.get("event")
         return parse_event(item, reply.get("markets")) if isinstance(item, dict) else None
 
     async def _market(self, ticker: str) -> Market | None:
         for folder in ("/markets", "/historical/markets"):  # old settled markets move
-            reply = await self._one(folder, ticker) or {}
+            reply = await self._get_object(folder, ticker) or {}
             item = reply.get("market", reply)
             if isinstance(item, dict) and item.get("ticker") == ticker:
                 return parse_market(item)
         return None
 
     async def _list(self, **filters: Any) -> AsyncIterator[list[Market]]:
-        params = filters | {"limit": _PAGE}
+        params = filters | {"limit": _PAGE_SIZE}
         async for page in self._pages(
-            "/markets", params, under="markets", cursor=("cursor", "cursor"), key="ticker"
+            "/markets", params, list_key="markets", cursor=("cursor", "cursor"), key="ticker"
         ):
             yield [parse_market(item) for item in page]
 
 
 def parse_event(item: Item, beside: object = None) -> Event:
-    """Its markets are inside it, or `beside` it in the reply."""
+    """Parse an event. Its markets are inside it, or `beside` it in the reply."""
     ticker = text(item.get("event_ticker"))
     markets = tuple(map(parse_market, items(item.get("markets") or beside, "ticker")))
     return Event(
@@ -177,7 +177,7 @@ def _resolution(item: Item) -> MarketResult:
 
 
 def _question(title: str, label: str) -> str:
-    """A title such as "Miami vs Boston Winner?" holds the label, and still does not say which side is Yes."""
+    """The title with its label. "Miami vs Boston Winner?" holds the label, yet does not say which side is Yes."""
     if title.startswith("Will ") or label in ("", title):
         return _joined(title, label)
     return f"{title} ({label})"

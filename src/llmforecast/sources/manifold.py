@@ -20,7 +20,7 @@ from llmforecast.sources.market import (
 )
 
 PLATFORM = "manifold"
-_PAGE = 1000  # also the largest offset
+_PAGE_SIZE = 1000  # also the largest offset
 _VOID = {"CANCEL": "cancelled", "MKT": "resolved to a probability", "CHOOSE_MULTIPLE": "split"}
 
 
@@ -31,23 +31,23 @@ class Manifold(MarketSource):
     seconds_between_calls = 60 / 480
 
     async def open_markets(self, limit: int, *, min_liquidity: float = 0.0) -> list[Market]:
-        """At most 2,000. The list has no rules, so each market takes a request of its own."""
+        """The most liquid live markets, at most 2,000. The list has no rules, so each takes a request of its own."""
         live: list[Market] = []
-        for offset in (0, _PAGE):
+        for offset in (0, _PAGE_SIZE):
             page = await self._get(
                 "/search-markets",
                 term="",
                 filter="open",
                 contractType="BINARY",
                 sort="liquidity",
-                limit=_PAGE,
+                limit=_PAGE_SIZE,
                 offset=offset,
             )
             if not isinstance(page, list):
                 raise self._unreadable()
             listed = [market for item in items(page) for market in parse_event(item).markets]
             live += [market for market in listed if market.is_live and market.liquidity >= min_liquidity]
-            if len(live) >= limit or len(page) < _PAGE:
+            if len(live) >= limit or len(page) < _PAGE_SIZE:
                 break
         whole = await self.lookup(market.id for market in most_liquid_first(live)[:limit])
         return most_liquid_first(market for market in whole.values() if market.is_live)
@@ -55,14 +55,14 @@ class Manifold(MarketSource):
     async def lookup(self, ids: Iterable[str]) -> dict[str, Market]:
         wanted = dict.fromkeys(ids)
         parents = dict.fromkeys(name.partition(":")[0] for name in wanted)
-        found = await gather_or_cancel(self._one("/market", name) for name in parents)
+        found = await gather_or_cancel(self._get_object("/market", name) for name in parents)
         markets = (market for item in found if item for market in parse_event(item).markets)
         return {market.id: market for market in markets if market.id in wanted}
 
     async def at_link(self, link: SplitResult) -> LinkedEvent:
         match path_parts(link):
             case ["embed", _, slug] | [_, slug] if not link.path.startswith(("/topic/", "/browse/")):
-                item = await self._one("/slug", slug)
+                item = await self._get_object("/slug", slug)
             case _:
                 raise self._not_a_market()
         if not item:
@@ -77,7 +77,7 @@ class Manifold(MarketSource):
 
 
 def parse_event(item: Item) -> Event:
-    """A poll, a bounty or a numeric market has no markets in it."""
+    """Parse a Manifold market as an event. A poll, a bounty or a numeric market has no markets in it."""
     kind = item.get("outcomeType", "BINARY")
     answers = items(item.get("answers")) if kind in ("MULTIPLE_CHOICE", "FREE_RESPONSE") else []
     return Event(
@@ -88,7 +88,7 @@ def parse_event(item: Item) -> Event:
         url=text(item.get("url")),
         description=_rules(item),
         tags=tuple(map(text, array(item.get("groupSlugs")))),
-        end_date=_moment(item.get("closeTime")),
+        end_date=_from_epoch_ms(item.get("closeTime")),
         liquidity=number(item.get("totalLiquidity")) or 0.0,
         volume=number(item.get("volume")) or 0.0,
         exclusive=bool(answers) and item.get("shouldAnswersSumToOne") is not False,
@@ -100,7 +100,7 @@ def parse_event(item: Item) -> Event:
 def _market(item: Item, answer: Item | None = None) -> Market:
     title, label = text(item.get("question")), text((answer or {}).get("text"))
     price = probability((answer or item).get("probability"))
-    closes_at = _moment(item.get("closeTime"))
+    closes_at = _from_epoch_ms(item.get("closeTime"))
     ended = closes_at is not None and closes_at <= clock.now()
     result = _resolution(item, answer)
     return Market(
@@ -117,7 +117,7 @@ def _market(item: Item, answer: Item | None = None) -> Market:
         resolution=result or MarketResult(reason="closed, but not resolved yet" if ended else "still open"),
         liquidity=number((answer or item).get("totalLiquidity")) or 0.0,
         volume=number((answer or item).get("volume")) or 0.0,
-        opens_at=_moment(item.get("createdTime")),
+        opens_at=_from_epoch_ms(item.get("createdTime")),
         closes_at=closes_at,
         catch_all=(answer or {}).get("isOther") is True,
         event_slug=text(item.get("slug")) or None,
@@ -126,12 +126,12 @@ def _market(item: Item, answer: Item | None = None) -> Market:
 
 
 def _resolution(item: Item, answer: Item | None) -> MarketResult | None:
-    """An independent answer has its own result. Among exclusive ones, the market's names the winner."""
+    """The result, if any. An independent answer has its own. Among exclusive ones, the market's names the winner."""
     own = answer if answer and answer.get("resolution") else item
     if own is item and item.get("isResolved") is not True:
         return None
     result = text(own.get("resolution"))
-    at = _moment(own.get("resolutionTime") or item.get("resolutionTime"))
+    at = _from_epoch_ms(own.get("resolutionTime") or item.get("resolutionTime"))
     if result in ("YES", "NO") and own is (answer or item):
         return yes_or_no(result == "YES", at)
     if result in _VOID:
@@ -145,5 +145,5 @@ def _rules(item: Item) -> str:
     return text(item.get("textDescription")) or text(item.get("description"))
 
 
-def _moment(milliseconds: object) -> datetime | None:
+def _from_epoch_ms(milliseconds: object) -> datetime | None:
     return epoch_time(milliseconds, per_second=1000)

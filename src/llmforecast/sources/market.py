@@ -32,7 +32,7 @@ class MarketResult(_Frozen):
 
 
 class Market(_Frozen):
-    """`price` is that of Yes or, where no outcome has that name, of the first.
+    """One market. `price` is that of Yes or, where no outcome has that name, of the first.
 
     `label` is its short name within its event, and `starts_at` the kick-off of a match.
     """
@@ -72,7 +72,7 @@ class Market(_Frozen):
 
     @property
     def has_started(self) -> bool:
-        """Finished matches can stay open and take orders, so only the clock tells."""
+        """Whether its match has begun. Finished matches can stay open and take orders, so only the clock tells."""
         return self.starts_at is not None and self.starts_at <= clock.now()
 
     @property
@@ -109,7 +109,7 @@ Traded = TypeVar("Traded", Market, Event)
 
 
 def most_liquid_first(items: Iterable[Traded]) -> list[Traded]:
-    """Each item once."""
+    """The items by falling liquidity, each once."""
     return sorted({item.id: item for item in items}.values(), key=lambda item: -item.liquidity)
 
 

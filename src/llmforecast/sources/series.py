@@ -27,9 +27,9 @@ DAYS: dict[Frequency, int] = {"daily": 1, "weekly": 7, "biweekly": 14}
 MONTHS: dict[Frequency, int] = {"monthly": 1, "quarterly": 3, "semiannual": 6, "annual": 12}
 T = TypeVar("T")
 
-REST = timedelta(minutes=5)
+COOLDOWN = timedelta(minutes=5)
 MAY_HOLD_TODAY = "These are the current values, and may include a release made earlier today."
-_ATTEMPTS = 3
+_MAX_ATTEMPTS = 3
 
 
 class NoSeriesError(ServiceError):
@@ -96,7 +96,7 @@ class Series:
         return day < following
 
     def split_factor(self, since: date) -> float:
-        """Divide a price quoted on `since` by this to compare it with `values`."""
+        """The product of the later splits. Divide a price quoted on `since` by it to compare it with `values`."""
         return math.prod(split.ratio for split in self.splits if split.day > since)
 
 
@@ -111,7 +111,7 @@ def next_period(start: date, frequency: Frequency) -> date:
 
 
 def infer_frequency(dates: Sequence[date]) -> Frequency:
-    """By the usual gap between the newest dates."""
+    """The frequency that fits the usual gap between the newest dates."""
     gaps = [(later - earlier).days for earlier, later in pairwise(dates[-60:])]
     usual = median(gaps) if gaps else 0
     lengths = DAYS | {name: 30.4 * months for name, months in MONTHS.items()}
@@ -119,7 +119,7 @@ def infer_frequency(dates: Sequence[date]) -> Frequency:
 
 
 class SeriesSource(Connected, ABC):
-    """One source. Use it with `async with`. Once found down, it is left alone for `REST`."""
+    """One source of series. Use it with `async with`. Once found down, it is left alone for `COOLDOWN`."""
 
     prefix: ClassVar[str]
     aliases: ClassVar[tuple[str, ...]] = ()
@@ -130,7 +130,7 @@ class SeriesSource(Connected, ABC):
     seconds_between_calls: ClassVar[float] = 0.5
 
     def __init__(self) -> None:
-        self._down: dict[str, tuple[datetime, str]] = {}
+        self._outages: dict[str, tuple[datetime, str]] = {}
 
     @abstractmethod
     def checked_id(self, name: str) -> str:
@@ -147,11 +147,11 @@ class SeriesSource(Connected, ABC):
     async def _get(
         self, service: str, path: str, params: dict[str, Any], read: Callable[[HttpResponse], Awaitable[T]]
     ) -> T:
-        """`read` raises TransientError for a reply that is worth asking for again."""
+        """A GET with pacing and retries. `read` raises TransientError for a reply that is worth asking for again."""
 
         def check() -> None:
-            if service in self._down and clock.now() < self._down[service][0]:
-                raise SourceDownError(self._down[service][1])
+            if service in self._outages and clock.now() < self._outages[service][0]:
+                raise SourceDownError(self._outages[service][1])
 
         async def attempt() -> T:
             answer = await self._send(service, path, params)
@@ -161,11 +161,11 @@ class SeriesSource(Connected, ABC):
 
         pacer = pacer_for(service, self.seconds_between_calls)
         try:
-            return await with_retries(attempt, pacer, at_most=_ATTEMPTS, check=check)
+            return await with_retries(attempt, pacer, at_most=_MAX_ATTEMPTS, check=check)
         except TransientError as error:
             message = f"{self.name} is down or unavailable: go on without it, or try again later. {error}"
-            rest = max(REST, timedelta(seconds=min(error.retry_after or 0, 86_400)))
-            self._down[service] = clock.now() + rest, message
+            cooldown = max(COOLDOWN, timedelta(seconds=min(error.retry_after or 0, 86_400)))
+            self._outages[service] = clock.now() + cooldown, message
             raise SourceDownError(message) from None
 
     async def _send(self, service: str, path: str, params: dict[str, Any]) -> HttpResponse:

@@ -11,12 +11,12 @@ from scipy.special import ndtr, stdtrit
 
 MIN_CLUSTERS = 5
 RESAMPLES = 2000
-_DRAWS_AT_ONCE = 250_000  # holds memory to a few megabytes
+_DRAWS_PER_BATCH = 250_000  # holds memory to a few megabytes
 
 
 @dataclass(frozen=True)
 class Interval:
-    """`low` and `high` are None where there are too few clusters to say."""
+    """A mean and its interval. `low` and `high` are None where there are too few clusters to say."""
 
     mean: float
     low: float | None
@@ -51,7 +51,7 @@ def _resampled_means(sums: NDArray[Any], sizes: NDArray[Any], seed: int) -> NDAr
     order = np.lexsort((sums, sizes))  # so that the order of the rows does not change the draws
     sums, sizes = sums[order], sizes[order]
     random, n = np.random.default_rng(seed), len(sums)
-    batch = max(1, _DRAWS_AT_ONCE // n)
+    batch = max(1, _DRAWS_PER_BATCH // n)
     means = np.empty(RESAMPLES)
     for start in range(0, RESAMPLES, batch):
         drawn = random.integers(n, size=(min(batch, RESAMPLES - start), n))

@@ -52,45 +52,45 @@ def two_way(losses: Floats, clusters: Indices, weights: Floats) -> Floats:
     panels = seen[np.unique(panel_of, return_index=True)[1]].astype(np.float64)
     shares = panels / panels.sum(axis=1, keepdims=True)
     groups = linked_groups(np.where(panels, 1, np.nan))
-    gather_or_cancel = (groups[:, None] == groups).astype(np.float64)
-    in_reach = gather_or_cancel[panels.argmax(axis=1)]
+    same_group = (groups[:, None] == groups).astype(np.float64)
+    panel_group = same_group[panels.argmax(axis=1)]
 
     questions = np.arange(len(losses))
     sizes = _totals(csr_array((np.ones(len(losses)), (questions, panel_of))), clusters, weights)
     levels = _totals(csr_array((means, (questions, panel_of))), clusters, weights)
     gaps = _totals(np.where(seen, losses - means[:, None], 0), clusters, weights)
-    effects = _effects(panels, shares, gather_or_cancel, sizes, gaps)
-    difficulty = (levels - sizes * (effects @ shares.T)) @ in_reach / (sizes @ in_reach)
+    effects = _effects(panels, shares, same_group, sizes, gaps)
+    difficulty = (levels - sizes * (effects @ shares.T)) @ panel_group / (sizes @ panel_group)
     return np.asarray(effects + difficulty, dtype=np.float64)
 
 
-def _effects(panels: Floats, shares: Floats, gather_or_cancel: Floats, sizes: Floats, gaps: Floats) -> Floats:
-    """Solve every draw's normal equations. Adding `gather_or_cancel` makes each group's effects sum to 0.
+def _effects(panels: Floats, shares: Floats, same_group: Floats, sizes: Floats, gaps: Floats) -> Floats:
+    """Solve every draw's normal equations. Adding `same_group` makes each group's effects sum to 0.
 
     The draws' equations are near the first's, so conjugate gradients solve them all in a few large
     products. Thousands of small solves stall for minutes where the cores are shared.
     """
     answered = sizes @ panels
-    inverse = np.linalg.inv(np.diag(answered[0]) - (panels.T * sizes[0]) @ shares + gather_or_cancel)
+    inverse = np.linalg.inv(np.diag(answered[0]) - (panels.T * sizes[0]) @ shares + same_group)
 
     def normal(flat: Floats) -> Any:
         effects = flat.reshape(gaps.shape)
-        return (
-            answered * effects - (sizes * (effects @ shares.T)) @ panels + effects @ gather_or_cancel
-        ).ravel()
+        return (answered * effects - (sizes * (effects @ shares.T)) @ panels + effects @ same_group).ravel()
 
     def guess(flat: Floats) -> Any:
         return (flat.reshape(gaps.shape) @ inverse).ravel()
 
-    system, near = (LinearOperator((gaps.size, gaps.size), f, dtype=np.float64) for f in (normal, guess))
-    solved, unfinished = cg(system, gaps.ravel(), guess(gaps), rtol=1e-11, M=near, maxiter=100_000)
+    system, preconditioner = (
+        LinearOperator((gaps.size, gaps.size), f, dtype=np.float64) for f in (normal, guess)
+    )
+    solved, unfinished = cg(system, gaps.ravel(), guess(gaps), rtol=1e-11, M=preconditioner, maxiter=100_000)
     if unfinished:
         raise ArithmeticError("the fixed effects did not converge")
     return np.asarray(solved, dtype=np.float64).reshape(gaps.shape)
 
 
 def mean_losses(losses: Floats, clusters: Indices, weights: Floats) -> Floats:
-    """With no adjustment. NaN for a forecaster with no answer."""
+    """Each forecaster's mean loss, with no adjustment. NaN for a forecaster with no answer."""
     counts = _totals((~np.isnan(losses)).astype(np.float64), clusters, weights)
     return _totals(np.nan_to_num(losses), clusters, weights) / np.where(counts > 0, counts, np.nan)
 

@@ -17,12 +17,12 @@ from llmforecast.stats.scores import Floats, log_losses, squared_errors
 Codes = NDArray[np.intp]
 Mask = NDArray[np.bool_]
 FOLDS = 10
-ENOUGH_DATES = 5
+MIN_DATES = 5
 
 
 @dataclass(frozen=True)
 class FitData:
-    """One entry a row in each array. Codes follow the sorted values, so row order changes no fit."""
+    """Resolved rows, one entry a row in each array. Codes follow the sorted values, so row order changes no fit."""
 
     categories: list[str]
     p: Floats
@@ -82,9 +82,9 @@ def count_questions(sample: FitData) -> int:
 
 
 def enough_dates(sample: FitData) -> bool:
-    """By Kish's effective count, so that one large round and a few strays are still one date."""
+    """Whether dates can be held out, by Kish's effective count: a large round and a few strays are still one date."""
     sizes = np.unique(sample.date[_first_rows(sample)], return_counts=True)[1]
-    return bool(sizes.sum() ** 2 >= ENOUGH_DATES * (sizes**2).sum())
+    return bool(sizes.sum() ** 2 >= MIN_DATES * (sizes**2).sum())
 
 
 def folds(sample: FitData, *, by_date: bool) -> Codes:
@@ -97,15 +97,15 @@ def folds(sample: FitData, *, by_date: bool) -> Codes:
 
 def gain(sample: FitData, before: Floats, after: Floats, *, by_date: bool, level: float = 0.95) -> Gain:
     """The fall in Brier score of the mean question, with an interval from resampling questions or dates."""
-    falls = sample.shares() * (squared_errors(before, sample.y) - squared_errors(after, sample.y))
+    gains = sample.shares() * (squared_errors(before, sample.y) - squared_errors(after, sample.y))
     first = _first_rows(sample)
-    values = np.bincount(sample.question, falls)[sample.question[first]]
+    values = np.bincount(sample.question, gains)[sample.question[first]]
     found = mean_interval(values, (sample.date if by_date else sample.question)[first].tolist(), level=level)
     return Gain(mean=found.mean, low=found.low, high=found.high)
 
 
 def validate_by_group(sample: FitData, held_out: Floats, *, by_date: bool) -> Validation:
-    """Each question counts once."""
+    """The scores and the gain on held-out questions or dates. Each question counts once."""
     shares = sample.shares()
     return Validation(
         held_out="dates" if by_date else "questions",
@@ -116,9 +116,9 @@ def validate_by_group(sample: FitData, held_out: Floats, *, by_date: bool) -> Va
 
 
 def validate_by_row(sample: FitData, held_out: Floats) -> Validation:
-    """Each row counts once, and the interval resamples questions."""
-    falls = squared_errors(sample.p, sample.y) - squared_errors(held_out, sample.y)
-    found = mean_interval(falls, sample.question.tolist())
+    """The scores and the gain on held-out rows. Each row counts once, and the interval resamples questions."""
+    gains = squared_errors(sample.p, sample.y) - squared_errors(held_out, sample.y)
+    found = mean_interval(gains, sample.question.tolist())
     return Validation(
         held_out="rows",
         before=_scores(sample.p, sample.y),

@@ -15,7 +15,7 @@ from llmforecast.stats.scores import Floats
 MAX_STEPS, MAX_HALVINGS = 100, 40
 TOLERANCE = 1e-10  # on the fall in the objective that a further step promises
 REFIT_BUDGET = 250_000  # rows * refits: leave-one-out refits every row of up to 500
-_FAINT = 1e-6  # keeps a refit finite where the rows that remain are separated
+_EPSILON = 1e-6  # keeps a refit finite where the rows that remain are separated
 
 
 @dataclass(frozen=True)
@@ -105,7 +105,7 @@ def refit_without(sample: FitData, penalty: Penalty, row: int, start: Floats | N
     """The logit that a fit on all other rows gives this one."""
     rest = sample.take(np.arange(len(sample.y)) != row)
     if separated(rest):
-        penalty, start = replace(penalty, curve=max(penalty.curve, _FAINT)), None
+        penalty, start = replace(penalty, curve=max(penalty.curve, _EPSILON)), None
     return float(logits(fit_curve(rest, penalty, start=start), sample)[row])
 
 
@@ -118,7 +118,7 @@ def leave_one_out(sample: FitData, penalty: Penalty, curve: Floats, budget: int 
     x = logits(curve, sample)
     q = expit(x)
     spread = _Hessian(sample, np.ones_like(q), penalty, q).row_variances()
-    move = (q - sample.y) * spread / np.maximum(1 - q * (1 - q) * spread, _FAINT)
+    move = (q - sample.y) * spread / np.maximum(1 - q * (1 - q) * spread, _EPSILON)
     x += move
     for row in np.argsort(-np.abs(move))[: budget // len(x)]:
         x[row] = refit_without(sample, penalty, int(row), curve)

@@ -10,7 +10,7 @@ from scipy.sparse.linalg import spsolve
 from scipy.special import expit
 
 K = TypeVar("K", bound=Hashable)
-_STEPS, _HALVINGS, _SETTLED = 60, 30, 1e-7
+_MAX_STEPS, _MAX_HALVINGS, _TOLERANCE = 60, 30, 1e-7
 
 
 class Prior(NamedTuple):
@@ -38,14 +38,14 @@ def fit_ridge(
         return float(np.sum(np.logaddexp(0, z) - y * z) + np.sum(((b - mean) / sd) ** 2) / 2)
 
     b = mean
-    for _ in range(_STEPS):
+    for _ in range(_MAX_STEPS):
         p = expit(x @ b)
         hessian = x.T @ sparse.diags_array(p * (1 - p)) @ x + sparse.diags_array(sd**-2)
         step = spsolve(hessian.tocsc(), x.T @ (y - p) - (b - mean) / sd**2)
-        if np.abs(step).max() < _SETTLED:
+        if np.abs(step).max() < _TOLERANCE:
             break
         before = loss(b)
-        scale = next((0.5**n for n in range(_HALVINGS) if loss(b + step * 0.5**n) < before), 0.0)
+        scale = next((0.5**n for n in range(_MAX_HALVINGS) if loss(b + step * 0.5**n) < before), 0.0)
         if not scale:
             break
         b = b + scale * step

@@ -88,9 +88,9 @@ def reliability_table(p: ArrayLike, y: ArrayLike, bins: int = BINS) -> list[Bin]
     ps, ys = _paired(p, y)
     # The nudge keeps a forecast on an edge, such as 1 - 0.9, out of the bin below it.
     index = np.minimum((ps * bins + 1e-9).astype(np.intp), bins - 1)
-    counts, said, seen = (np.bincount(index, weights, bins).tolist() for weights in (None, ps, ys))
+    counts, p_sums, y_sums = (np.bincount(index, weights, bins).tolist() for weights in (None, ps, ys))
     return [
-        Bin(k / bins, (k + 1) / bins, n, said[k] / n, seen[k] / n, *wilson(seen[k] / n, n))
+        Bin(k / bins, (k + 1) / bins, n, p_sums[k] / n, y_sums[k] / n, *wilson(y_sums[k] / n, n))
         for k, n in enumerate(counts)
         if n
     ]

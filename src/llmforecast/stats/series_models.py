@@ -29,7 +29,10 @@ EXPLANATIONS = {
 
 @dataclass(frozen=True)
 class SeriesModel:
-    """`rest` is the series, in logarithms with `logs`, less the seasonal curve that `season` describes."""
+    """A model fitted to one series.
+
+    `rest` is the series, in logarithms with `logs`, less the seasonal curve that `season` describes.
+    """
 
     name: str
     per_year: float
@@ -61,13 +64,15 @@ class SeriesModel:
         return self._change_above(start, step, 0.0)
 
     def _known(self, step: int) -> float | None:
-        past = _present(self.values[: max(len(self.values) + step, 0)])
+        past = _drop_nan(self.values[: max(len(self.values) + step, 0)])
         return float(past[-1]) if past.size else None
 
     def _change_above(self, start: int, end: int, gap: float) -> float | None:
         if end >= len(self.rest):
             return None
-        before, after = _waves(np.array([start, end]), self.per_year, len(self.season) // 2) @ self.season
+        before, after = (
+            _fourier_terms(np.array([start, end]), self.per_year, len(self.season) // 2) @ self.season
+        )
         find = _by_analogues if self.name == "seasonal analogues" else _by_changes
         found = find(self.rest, start, end, gap - (after - before), self.per_year)
         if found is None:
@@ -79,22 +84,22 @@ class SeriesModel:
 def choose(values: Floats, per_year: float) -> SeriesModel | None:
     """The model that suits a series whose last value is present, or None if it is too short."""
     values = values[-round(YEARS * per_year) :]
-    if _present(values).size < MIN_VALUES:
+    if _drop_nan(values).size < MIN_VALUES:
         return None
     recent = values[-round(SEASON_YEARS * per_year) :]
     seasonal = _is_seasonal(recent, per_year)
     if seasonal:
         season = _fit_season(recent, per_year, waves=3)
-        rest = _without(season, recent, per_year)
+        rest = _deseasoned(season, recent, per_year)
         rest -= np.nanmean(rest)
-        if _carry_over(rest, round(per_year / 2)) < 0.5:
+        if _autocorrelation(rest, round(per_year / 2)) < 0.5:
             return SeriesModel("seasonal analogues", per_year, values, False, season, rest)
     logs = _moves_in_proportion(values)
     scaled = np.log(values) if logs else values
     if seasonal:
         season = _fit_season(_detrended(scaled[-len(recent) :], per_year), per_year, waves=6)
         return SeriesModel(
-            "seasonal changes", per_year, values, logs, season, _without(season, scaled, per_year)
+            "seasonal changes", per_year, values, logs, season, _deseasoned(season, scaled, per_year)
         )
     span = max(1, min(round(per_year / 12), len(scaled) // 8))
     before, changes = _windows(scaled, 0, span, span)
@@ -105,7 +110,10 @@ def choose(values: Floats, per_year: float) -> SeriesModel | None:
 
 
 def _by_changes(x: Floats, start: int, end: int, gap: float, per_year: float) -> tuple[float, float] | None:
-    """A longer time than the past can show is scaled up from a shorter one, as for a random walk."""
+    """The chance of a change above `gap`, from past changes, and the number of cases behind it.
+
+    A longer time than the past can show is scaled up from a shorter one, as for a random walk.
+    """
     longest = len(x) // 6
     span = min(end - start, longest)
     back = min(span, max(1, round(per_year)))
@@ -113,35 +121,38 @@ def _by_changes(x: Floats, start: int, end: int, gap: float, per_year: float) ->
     if changes.size < MIN_VALUES / 2:
         return None
     stretch, cases = (end - start) / span, changes.size / span
-    latest = float(x[-1] - _present(x[:-back])[-1])
+    latest = float(x[-1] - _drop_nan(x[:-back])[-1])
     # A series that has stood still tends to go on so, and one that has moved to move again.
     ties, alike = changes == 0, (before == 0) == (latest == 0)
     tie = ((ties[alike].sum() / span + ties.mean()) / (alike.sum() / span + 1)) ** stretch
     moved = 0.5
     if not ties.all():
         before, changes = before[~ties], changes[~ties]
-        moves = min(changes.size / span, int(np.count_nonzero(_present(np.diff(x)))))
+        moves = min(changes.size / span, int(np.count_nonzero(_drop_nan(np.diff(x)))))
         drift, momentum = _trend(before, changes, moves)
         expected = drift * stretch + momentum * (latest - before.mean())
         errors = changes - drift - momentum * (before - before.mean())
         errors *= math.sqrt(stretch * (1 + stretch / cases))  # the drift is uncertain too
         moved = _share_above(np.concatenate([errors, -errors]), gap - expected, moves)
-    return float(tie * (gap < 0) + (1 - tie) * moved), _present(x).size / (end - start)
+    return float(tie * (gap < 0) + (1 - tie) * moved), _drop_nan(x).size / (end - start)
 
 
 def _by_analogues(x: Floats, start: int, end: int, gap: float, per_year: float) -> tuple[float, float] | None:
-    """`x` is the departure from the seasonal norm, which fades."""
+    """As `_by_changes`, from this time of year in earlier years.
+
+    `x` is the departure from the seasonal norm, which fades.
+    """
     span = min(end - start, round(per_year / 2))  # by then the two ends are unrelated
-    kept = _carry_over(x, span) if span == end - start else 0.0
-    start_kept = _carry_over(x, start) if start < per_year / 2 else 0.0
+    kept = _autocorrelation(x, span) if span == end - start else 0.0
+    start_kept = _autocorrelation(x, start) if start < per_year / 2 else 0.0
     errors = x[span:] - kept * x[:-span]
     if start:  # the value at the start is unknown as well
         errors = errors - (1 - kept) * math.sqrt(1 - start_kept**2) * x[:-span]
     phase = (np.arange(1 - len(errors), 1) - end) / per_year
-    errors = _present(errors[np.abs(phase - np.round(phase)) <= _SEASON_WIDTH + 1e-9])
+    errors = _drop_nan(errors[np.abs(phase - np.round(phase)) <= _SEASON_WIDTH + 1e-9])
     if errors.size < 2:
         return None
-    cases = errors.size * (1 - _carry_over(x, 1)) / (1 + _carry_over(x, 1))
+    cases = errors.size * (1 - _autocorrelation(x, 1)) / (1 + _autocorrelation(x, 1))
     errors = (errors - errors.mean()) * math.sqrt(1 + 1 / max(cases, 1))
     return _share_above(errors, gap - (kept - 1) * start_kept * x[-1], cases), max(cases, len(x) / per_year)
 
@@ -186,8 +197,8 @@ def _is_seasonal(x: Floats, per_year: float) -> bool:
     month = (np.arange(len(x)) * parts / per_year + 1e-9).astype(np.intp)[present]
     sizes = np.bincount(month)
     changes = np.diff(np.bincount(month, x[present]) / np.where(sizes, sizes, np.nan))
-    groups = [_present(changes[part::parts]) for part in range(parts)]
-    total = _present(changes)
+    groups = [_drop_nan(changes[part::parts]) for part in range(parts)]
+    total = _drop_nan(changes)
     if min(map(len, groups)) < 1 or total.size < 1.5 * parts:
         return False
     within = sum(float(group.var()) * group.size for group in groups)
@@ -196,20 +207,20 @@ def _is_seasonal(x: Floats, per_year: float) -> bool:
     return real and between / (parts - 1) > _SEASONAL_F * within / (total.size - parts)
 
 
-def _waves(steps: NDArray[np.int_], per_year: float, count: int) -> Floats:
+def _fourier_terms(steps: NDArray[np.int_], per_year: float, count: int) -> Floats:
     angles = np.outer(steps, np.arange(1, count + 1)) * (2 * math.pi / per_year)
     return np.hstack([np.cos(angles), np.sin(angles)])
 
 
 def _fit_season(x: Floats, per_year: float, waves: int) -> Floats:
     present = ~np.isnan(x)
-    terms = _waves(np.arange(1 - len(x), 1)[present], per_year, min(waves, int(per_year / 2)))
+    terms = _fourier_terms(np.arange(1 - len(x), 1)[present], per_year, min(waves, int(per_year / 2)))
     fitted = np.linalg.lstsq(np.column_stack([terms, np.ones(len(terms))]), x[present], rcond=1e-6)[0]
     return np.asarray(fitted[:-1], dtype=np.float64)
 
 
-def _without(season: Floats, x: Floats, per_year: float) -> Floats:
-    return x - _waves(np.arange(1 - len(x), 1), per_year, len(season) // 2) @ season
+def _deseasoned(season: Floats, x: Floats, per_year: float) -> Floats:
+    return x - _fourier_terms(np.arange(1 - len(x), 1), per_year, len(season) // 2) @ season
 
 
 def _detrended(x: Floats, per_year: float) -> Floats:
@@ -221,24 +232,24 @@ def _detrended(x: Floats, per_year: float) -> Floats:
     return x - trend
 
 
-def _carry_over(x: Floats, lag: int) -> float:
+def _autocorrelation(x: Floats, lag: int) -> float:
     """The autocorrelation of a centred series, kept between 0 and 1."""
     if lag == 0:
         return 1.0
-    products, variance = _present(x[lag:] * x[:-lag]), float(np.nanmean(x * x))
+    products, variance = _drop_nan(x[lag:] * x[:-lag]), float(np.nanmean(x * x))
     return min(max(float(products.mean()) / variance, 0.0), 1.0) if products.size and variance else 0.0
 
 
 def _moves_in_proportion(x: Floats) -> bool:
     """Whether changes are more even in size as ratios than as differences."""
-    x = _present(x)
+    x = _drop_nan(x)
     if x.min() <= 0 or x.min() == x.max():
         return False
     ratios, differences = np.abs(np.diff(np.log(x))), np.abs(np.diff(x))
     return bool(ratios.std() * differences.mean() < differences.std() * ratios.mean())
 
 
-def _present(x: Floats) -> Floats:
+def _drop_nan(x: Floats) -> Floats:
     return x[~np.isnan(x)]
 
 

@@ -36,7 +36,7 @@ class Fitted:
     weight_unseen: float = 0.0
 
     def predict(self, sample: FitData) -> Floats:
-        """As `calibrated`, for many rows at once."""
+        """The calibrated probabilities: as `Fit.apply`, for many rows at once."""
         q = sample.p if self.curve is None else _clip(expit(logits(self.curve, sample)))
         weight = np.where(sample.saw_prior, self.weight_seen, self.weight_unseen)
         return np.where(np.isnan(sample.prior) | (weight == 0), q, _clip(q + weight * (sample.prior - q)))
@@ -75,7 +75,7 @@ def prior_weight(sample: FitData, q: Floats) -> float:
 
 
 def fit_plan(sample: FitData, plan: FitPlan, lam: float) -> Fitted:
-    """The curve first, and then the weights on what the curve gives."""
+    """Fit the curve first, and then the weights on what the curve gives."""
     curve = None
     if plan.spread:
         ridge = 1 / (2 * plan.spread**2)
@@ -107,15 +107,15 @@ def choose(sample: FitData, lam: float) -> FitChoice:
     luck, so its gain must be over one standard error (the rule of Breiman et al. 1984).
     """
     by_date, everything = holdout.enough_dates(sample), np.ones_like(sample.saw_prior)
-    ladder: list[tuple[str, Mask, dict[str, Any]]] = [
+    candidates: list[tuple[str, Mask, dict[str, Any]]] = [
         ("weight on a prior that the model saw", sample.with_prior(seen=True), {"seen": True}),
         ("weight on a price that the model did not see", sample.with_prior(seen=False), {"unseen": True}),
         ("tightly shrunk curve", everything, {"spread": TIGHT}),
     ]
     if by_date:  # held-out questions cannot tell a lasting bias from the luck of their round
-        ladder.append(("loosely shrunk curve", everything, {"spread": LOOSE}))
+        candidates.append(("loosely shrunk curve", everything, {"spread": LOOSE}))
     plan, best, steps = FitPlan(), sample.p, []
-    for name, rows, change in ladder:
+    for name, rows, change in candidates:
         affected = sample.take(rows)
         step = FitStep(name=name, questions=holdout.count_questions(affected))
         if step.questions >= MIN_QUESTIONS:

@@ -33,13 +33,13 @@ _OPEN = frozenset({"?", "open", "pending", "tbd", "unresolved"})
 
 @dataclass(frozen=True)
 class CellType:
-    """`parser_for` sees a column's header and all its cells, which may settle how each is to be read."""
+    """A kind of column. `parser_for` sees its header and all its cells, which may settle how each is read."""
 
     parser_for: Callable[[str, Sequence[object]], Parser]
     is_text: bool = False
 
     def is_missing(self, value: object) -> bool:
-        """In text, `N/A` and `None` are words like any other."""
+        """Whether a cell has no value. In text, `N/A` and `None` are words like any other."""
         if isinstance(value, str):
             return not value.strip() if self.is_text else value.strip().lower() in _MISSING
         return value is None or value == [] or (isinstance(value, float) and math.isnan(value))
@@ -68,7 +68,7 @@ def text(value: object) -> str:
 
 
 def _number(written: str, exponent: int = 0) -> float:
-    """NaN for what is no number. Scaling in decimal makes 7% exactly 0.07."""
+    """A number, or NaN for what is none. Scaling in decimal makes 7% exactly 0.07."""
     if len(written) > 100 or not _NUMBER.fullmatch(written):
         return math.nan
     return float(Decimal(written.replace(",", ".")).scaleb(exponent))
@@ -87,7 +87,7 @@ def probability(value: object, *, in_percent: bool = False) -> float:
     raise ValueError(f"should be from 0 to 1, such as 0.62 or 62%, not {shown(value)}")
 
 
-def _unsettled_percent(value: object) -> float:
+def _ambiguous_percent(value: object) -> float:
     if not word(value).endswith("%") and probability(value) > 0:
         raise ValueError(
             f"is {shown(value)} under a header that says percent, and no value is above 1: "
@@ -101,11 +101,11 @@ def _probability_for(header: str, values: Sequence[object]) -> Parser:
         return probability
     if any(_number(str(value).strip()) > 1 for value in values):
         return lambda value: probability(value, in_percent=True)
-    return _unsettled_percent
+    return _ambiguous_percent
 
 
 def _price_for(header: str, values: Sequence[object]) -> Parser:
-    """A share pays $1, so `$0.62` and `62¢` are probabilities."""
+    """The parser of a column of prices. A share pays $1, so `$0.62` and `62¢` are probabilities."""
     parse = _probability_for(header, values)
 
     def price(value: object) -> Any:
@@ -128,7 +128,7 @@ def dollars(value: object) -> float:
     return number
 
 
-def _truth(written: str) -> bool | None:
+def _parse_bool(written: str) -> bool | None:
     if written in _YES or written in _NO:
         return written in _YES
     number = _number(written)
@@ -136,14 +136,14 @@ def _truth(written: str) -> bool | None:
 
 
 def boolean(value: object) -> bool:
-    if (truth := _truth(word(value).removesuffix("."))) is None:
+    if (truth := _parse_bool(word(value).removesuffix("."))) is None:
         raise ValueError(f"should be true, false, yes, no, 1 or 0, not {shown(value)}")
     return truth
 
 
 def outcome(value: object) -> Literal[0, 1, "void"] | None:
     written = word(value).removesuffix(".")
-    if (truth := _truth(written)) is not None:
+    if (truth := _parse_bool(written)) is not None:
         return 1 if truth else 0
     try:
         return None if written in _OPEN else parse_outcome("void" if written in _VOID else written)
@@ -163,8 +163,10 @@ def items(value: object, split: Callable[[str], list[str]]) -> list[object]:
             return list(json.loads(written))
         if "[" not in written[1:]:
             written = written[1:-1].strip()
-    mark = next((mark for mark in "|;\n" if mark in written), None)
-    return [part.strip() for part in (written.split(mark) if mark else split(written)) if part.strip()]
+    separator = next((separator for separator in "|;\n" if separator in written), None)
+    return [
+        part.strip() for part in (written.split(separator) if separator else split(written)) if part.strip()
+    ]
 
 
 def _quoted_items(written: str) -> list[object]:
@@ -180,7 +182,7 @@ def _quoted_items(written: str) -> list[object]:
 
 
 def _split_numbers(written: str) -> list[str]:
-    """`0,62` is one number, and `0.6,0.7` and `0,6 0,7` are two."""
+    """Split a list of numbers. `0,62` is one number, and `0.6,0.7` and `0,6 0,7` are two."""
     parts = re.split(r",? ", " ".join(written.split()).replace(" %", "%"))
     return [
         n for part in parts for n in ([part] if _NUMBER.fullmatch(part.rstrip("%")) else _at_commas(part))
@@ -194,7 +196,7 @@ def _at_commas(written: str) -> list[str]:
 
 
 def probabilities(value: object) -> list[float | None]:
-    """None stands for a missing item."""
+    """A list of probabilities. None stands for a missing item."""
     return [None if PROBABILITY.is_missing(n) else probability(n) for n in items(value, _split_numbers)]
 
 
@@ -208,7 +210,7 @@ def _probabilities_for(header: str, values: Sequence[object]) -> Parser:
 
 
 def texts(value: object) -> list[str]:
-    """The comma in `1,000` separates nothing."""
+    """A list of texts. The comma in `1,000` separates nothing."""
     parts = items(value, re.compile(r"(?<!\d),|,(?!\d{3}\b)").split)
     return ["" if part is None else text(part) for part in parts]
 

@@ -21,7 +21,7 @@ _UNIT = re.compile(
 
 @dataclass(frozen=True)
 class Column:
-    """Where several headers fit, `name` wins, and then the earliest of `aliases`."""
+    """A column that a caller wants. Where several headers fit, `name` wins, and then the earliest of `aliases`."""
 
     name: str
     kind: CellType
@@ -44,7 +44,7 @@ def _key(header: str) -> str:
 
 
 class Layout:
-    """A file must have one of the columns in each group of `required`."""
+    """The columns of a table. A file must have one of the columns in each group of `required`."""
 
     def __init__(
         self, columns: Sequence[Column], required: Sequence[Sequence[str]], plain: str | None
@@ -77,7 +77,7 @@ class Layout:
                     best[name][1].append(position)
         return {name: positions for name, (_, positions) in best.items()}
 
-    def lacking(self, names: Iterable[str]) -> Sequence[str]:
+    def missing_group(self, names: Iterable[str]) -> Sequence[str]:
         """The first required group that has no column among `names`, or nothing."""
         present = set(names)
         return next((group for group in self.required if present.isdisjoint(group)), ())
@@ -85,9 +85,9 @@ class Layout:
     def fit(self, headers: Sequence[str]) -> int:
         """How many columns these headers name, or 0 if a required one is lacking."""
         names = self.match(headers[:MAX_COLUMNS])
-        return 0 if self.lacking(names) else len(names)
+        return 0 if self.missing_group(names) else len(names)
 
-    def meant(self, header: str, among: Iterable[str]) -> str | None:
+    def suggest(self, header: str, among: Iterable[str]) -> str | None:
         """The column that an unknown header may be a slip for."""
         key, wanted = _key(header[:_MAX_HEADER_CHARS]), set(among)
         for spelling, (name, rank) in self._known.items():

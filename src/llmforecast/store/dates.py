@@ -77,7 +77,7 @@ def _plain_date(written: str) -> date:
     raise ValueError("no date")
 
 
-def _when(value: object, orders: frozenset[str]) -> date | datetime:
+def _parse_date_or_time(value: object, orders: frozenset[str]) -> date | datetime:
     written = word(value)
     if re.fullmatch(r"\d{5}(?:[.,]\d+)?", written):
         raise ValueError(
@@ -111,16 +111,16 @@ def _moment(when: date | datetime) -> datetime:
 
 def _day_for(header: str, values: Sequence[object]) -> Parser:
     orders = _orders(values)
-    return lambda value: _day(_when(value, orders))
+    return lambda value: _day(_parse_date_or_time(value, orders))
 
 
 def _moment_for(header: str, values: Sequence[object]) -> Parser:
     orders = _orders(values)
-    return lambda value: _moment(_when(value, orders))
+    return lambda value: _moment(_parse_date_or_time(value, orders))
 
 
 def _days(value: object) -> list[object]:
-    """The comma in `June 30, 2027` separates nothing."""
+    """Split a list of dates. The comma in `June 30, 2027` separates nothing."""
     return items(value, re.compile(r",(?! ?\d{4} ?(?:,|$))").split)
 
 

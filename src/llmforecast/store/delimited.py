@@ -10,7 +10,7 @@ from llmforecast.store.columns import Layout, RawRow
 
 log = logging.getLogger(__name__)
 
-HEADER_WITHIN = 100
+HEADER_SEARCH_ROWS = 100
 _DELIMITERS = ",;\t|"
 _NO_DELIMITER = "\x1f"
 _SEP_LINE = re.compile(r'\s*"?sep=([^\n"])"?[,;\t ]*\n', re.IGNORECASE)
@@ -45,7 +45,7 @@ class Line(NamedTuple):
 
 
 def split(text: str, delimiter: str) -> Iterator[Line]:
-    """As `csv.reader`, which either refuses `"Dune" wins` or lets one stray quote swallow later rows."""
+    """Split text into rows. `csv.reader` either refuses `"Dune" wins` or lets one stray quote swallow later rows."""
     mark = re.escape(delimiter)
     cell = re.compile(rf' *"((?:[^"]++|"")*+)" *(?={mark}|\n|\Z)|([^{mark}\n]*)')
     start, row, line = 0, 1, 1
@@ -71,7 +71,7 @@ def first_rows(text: str) -> Iterator[tuple[str, Line]]:
     """The rows that could be the header, under each delimiter that the file could have."""
     declared = _SEP_LINE.match(text)
     for delimiter in declared[1] if declared else _DELIMITERS:
-        for line in islice(split(text[:1_000_000], delimiter), HEADER_WITHIN):
+        for line in islice(split(text[:1_000_000], delimiter), HEADER_SEARCH_ROWS):
             yield delimiter, line
 
 
@@ -83,11 +83,11 @@ def find_header(text: str, layout: Layout) -> tuple[str, Line] | None:
     if not found:
         return None
 
-    def merit(candidate: tuple[int, str, Line]) -> tuple[bool, bool, int, int]:
+    def rank(candidate: tuple[int, str, Line]) -> tuple[bool, bool, int, int]:
         fit, _, line = candidate
         return fit > 1, sum(bool(cell.strip()) for cell in line.cells) > 1, -line.line, fit
 
-    _, delimiter, header = max(found, key=merit)
+    _, delimiter, header = max(found, key=rank)
     if len(header.cells) > 1:
         return delimiter, header
     above = text.split("\n", header.line - 1)[:-1]
@@ -119,7 +119,7 @@ def _is_full(line: Line) -> bool:
 
 
 def _is_filler(first: str, cells: Sequence[str]) -> bool:
-    """A blank row, a comment, or the rule under a Markdown table's header."""
+    """Whether a row is blank, a comment, or the rule under a Markdown table's header."""
     if _COMMENT.match(first):
         return sum(bool(cell.strip()) for cell in cells) == 1
     return not first or (first.lstrip(":")[:2] in ("--", "==") and bool(_RULE.fullmatch("".join(cells))))
@@ -147,7 +147,10 @@ def _fault(line: Line, delimiter: str, headers: Sequence[str], layout: Layout) -
 
 
 def _is_cut(cells: Sequence[str], headers: Sequence[str], layout: Layout) -> bool:
-    """`Will it rain in Paris, France?` without quotes spills into the next column, unseen if that is text."""
+    """Whether a question was cut at a comma.
+
+    `Will it rain in Paris, France?` without quotes spills into the next column, unseen if that is text.
+    """
     position = layout.match(headers)[str(layout.plain)][0]
     if position >= len(cells) or cells[position].rstrip().endswith(("?", ".")):
         return False
@@ -158,7 +161,7 @@ def _is_cut(cells: Sequence[str], headers: Sequence[str], layout: Layout) -> boo
 
 
 def plain_rows(text: str, layout: Layout) -> Iterator[RawRow]:
-    """One value a line."""
+    """The rows of a plain list, one value a line."""
     headers = (str(layout.plain),)
     for number, line in enumerate(text.split("\n"), 1):
         value = line.strip()
@@ -170,7 +173,7 @@ def plain_rows(text: str, layout: Layout) -> Iterator[RawRow]:
 
 def is_plain(text: str, layout: Layout, *, named_as_table: bool) -> bool:
     """Whether a file with no header is a list. If it has cells, their meaning would be a guess."""
-    lines = [str(row.cells[0]) for row in islice(plain_rows(text, layout), HEADER_WITHIN)]
+    lines = [str(row.cells[0]) for row in islice(plain_rows(text, layout), HEADER_SEARCH_ROWS)]
     if named_as_table and not all(line.endswith("?") for line in lines):
         return False
     if lines and sum(bool(_CELLS_AFTER_QUESTION.search(line)) for line in lines) > len(lines) / 3:

@@ -10,20 +10,20 @@ from llmforecast.core.errors import InputError
 from llmforecast.store.cells import shown
 from llmforecast.store.columns import Layout, RawRow
 
-DEEPEST = 100
-_BETWEEN = re.compile(r"(?:[\s,\ufeff]++|(?://|#)[^\n]*+)*+")
+MAX_DEPTH = 100
+_SEPARATORS = re.compile(r"(?:[\s,\ufeff]++|(?://|#)[^\n]*+)*+")
 _OPENING = re.compile(r"""\{\s*(?:["'}]|//|$)|\[\s*(?:[\[{"\]]|//|$)""")
 _DECODER = json.JSONDecoder(object_pairs_hook=tuple, strict=False)
 
 
 def _skip(text: str, position: int) -> int:
-    """Past white space, commas and comments."""
-    between = _BETWEEN.match(text, position)
+    """The next position past white space, commas and comments."""
+    between = _SEPARATORS.match(text, position)
     return between.end() if between else position
 
 
 def looks_like_json(text: str) -> bool:
-    """`[Politics] Will…` does not."""
+    """Whether the text opens as JSON does. `[Politics] Will…` does not."""
     return bool(_OPENING.match(text, _skip(text, 0)))
 
 
@@ -40,7 +40,7 @@ def json_rows(text: str, layout: Layout, origin: object) -> Iterator[RawRow]:
 
 def _values(text: str, origin: object) -> Iterator[tuple[int, Any]]:
     """Each top-level value, with the line that it starts on."""
-    too_deep = InputError(f"{origin} is nested more than {DEEPEST} levels deep: give a flat table.")
+    too_deep = InputError(f"{origin} is nested more than {MAX_DEPTH} levels deep: give a flat table.")
     line, previous, start = 1, 0, _skip(text, 0)
     while start < len(text):
         line += text.count("\n", previous, start)
@@ -52,7 +52,7 @@ def _values(text: str, origin: object) -> Iterator[tuple[int, Any]]:
             raise too_deep from None
         except ValueError:
             raise InputError(f"{origin}, line {line}: a number is too long to read.") from None
-        if text.count("[", start, end) + text.count("{", start, end) > DEEPEST and _too_deep(value):
+        if text.count("[", start, end) + text.count("{", start, end) > MAX_DEPTH and _too_deep(value):
             raise too_deep
         yield line, value
         previous, start = start, _skip(text, end)
@@ -70,7 +70,7 @@ def _explain(error: json.JSONDecodeError, first_line: int) -> str:
 
 def _too_deep(value: Any) -> bool:
     level = [value] if isinstance(value, list | tuple) else []
-    for _ in range(DEEPEST):
+    for _ in range(MAX_DEPTH):
         inner = (item if type(outer) is list else item[1] for outer in level for item in outer)
         level = [item for item in inner if type(item) in (list, tuple)]
     return bool(level)

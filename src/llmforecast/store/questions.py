@@ -63,7 +63,7 @@ def _question(values: dict[str, Any]) -> Question:
 
 
 def warn_of_lookalikes(path: Path, categories: Iterable[str]) -> None:
-    """They stay apart, as they would in saved runs."""
+    """Warn of categories that are spelled nearly alike. They stay apart, as they would in saved runs."""
     seen: dict[str, str] = {}
     for category in dict.fromkeys(categories):
         other = seen.setdefault(unicodedata.normalize("NFKC", category).casefold().rstrip("."), category)

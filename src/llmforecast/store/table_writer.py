@@ -32,7 +32,7 @@ def table_format(path: Path | None, format: str | None = None) -> str:
 def write_table(
     path: Path | None, columns: Sequence[str], rows: Iterable[Mapping[str, object]], format: str | None = None
 ) -> None:
-    """To stdout if `path` is None. A column that a row lacks is blank, or null in JSON."""
+    """Write a table, to stdout if `path` is None. A column that a row lacks is blank, or null in JSON."""
     format = table_format(path, format)
     table = ([row.get(column) for column in columns] for row in rows)
     if format in ("csv", "tsv"):

@@ -100,7 +100,7 @@ def _read(path: Path) -> str:
 
 
 def _raw_rows(path: Path, text: str, layout: Layout) -> Iterator[RawRow]:
-    """The content decides the format. The suffix counts only where the content leaves it open."""
+    """The rows of a file. The content decides the format. The suffix counts only where the content leaves it open."""
     suffix = path.suffix.lower()
     if looks_like_json(text):
         return json_rows(text, layout, path)
@@ -115,10 +115,10 @@ def _raw_rows(path: Path, text: str, layout: Layout) -> Iterator[RawRow]:
 
 
 def _no_column(path: Path, headers: Sequence[str], layout: Layout) -> InputError:
-    group = layout.lacking(layout.match(headers)) or layout.required[0]
+    group = layout.missing_group(layout.match(headers)) or layout.required[0]
     lack = f"{path} has no {' or '.join(group)} column"
     for header in headers:
-        if not layout.name_of(header) and (meant := layout.meant(header, group)):
+        if not layout.name_of(header) and (meant := layout.suggest(header, group)):
             return InputError(f"{lack}: if {shown(header)} is meant, rename it to {meant}.")
     found = one_line(", ".join(header.strip() for header in headers if header.strip()), 80)
     return InputError(f"{lack}: name one in its header." + (f" Found: {found}" if found else ""))
@@ -141,14 +141,16 @@ def _match(path: Path, rows: Sequence[RawRow], layout: Layout) -> Matches:
         for header in beside.keys() & shape:
             beside[header].update(match)
     for header, names in beside.items():
-        if meant := layout.meant(header, layout.columns.keys() - names):
+        if meant := layout.suggest(header, layout.columns.keys() - names):
             log.warning("Column %s of %s is ignored. Is it meant to be %s?", shown(header), path, meant)
     for shape, match in islice(matches.items(), 1):
-        _warn_of_rivals(path, shape, match, layout)
+        _warn_of_ignored_aliases(path, shape, match, layout)
     return matches
 
 
-def _warn_of_rivals(path: Path, headers: Sequence[str], match: dict[str, list[int]], layout: Layout) -> None:
+def _warn_of_ignored_aliases(
+    path: Path, headers: Sequence[str], match: dict[str, list[int]], layout: Layout
+) -> None:
     for position, header in enumerate(headers):
         if (name := layout.name_of(header)) and position not in match[name]:
             chosen = headers[match[name][0]]
@@ -163,7 +165,7 @@ def _warn_of_rivals(path: Path, headers: Sequence[str], match: dict[str, list[in
 
 
 def _parsers(rows: Sequence[RawRow], matches: Matches, layout: Layout) -> dict[str, Parser]:
-    """One for each header that is used."""
+    """A parser for each header that is used."""
     cells: dict[str, list[object]] = {}
     for row in rows:
         for positions in matches[row.headers].values():
@@ -182,8 +184,8 @@ def _parser(kind: CellType, header: str, values: Sequence[object]) -> Parser:
     def read(value: object) -> Any:
         return None if kind.is_missing(value) else parse(value)
 
-    remembered = cache(read)  # dates, categories and round numbers recur
-    return lambda value: remembered(value) if type(value) is str else read(value)
+    cached = cache(read)  # dates, categories and round numbers recur
+    return lambda value: cached(value) if type(value) is str else read(value)
 
 
 def _values(row: RawRow, match: dict[str, list[int]], parsers: dict[str, Parser]) -> dict[str, Any]:
