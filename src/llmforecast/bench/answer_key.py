@@ -38,18 +38,10 @@ def answer_key(
                 f"The submission is for the round of {due}, but the {kind} set is for "
                 f"{given.forecast_due_date}: give that of {due}."
             )
-    asked = {
-        row: _price(item, row[3])
-        for item in (questions.questions if questions else ())
-        for row in rows_of(item)
-    }
-    rows = [
-        (row_of(resolution), resolution.outcome)
-        for resolution in sorted(
-            resolutions.resolutions if resolutions else (), key=lambda r: r.resolution_date
-        )
-        if not only_asked or not questions or row_of(resolution) in asked
-    ]
+    items = questions.questions if questions else ()
+    asked = {row: _price(item, row[3]) for item in items for row in rows_of(item)}
+    listed = sorted(resolutions.resolutions if resolutions else (), key=lambda r: r.resolution_date)
+    rows = [(row_of(r), r.outcome) for r in listed if not only_asked or not questions or row_of(r) in asked]
     outcomes: dict[RowKey, int] = {row: outcome for row, outcome in rows if outcome is not None}
     prices = {row: price for row, price in asked.items() if price is not None}
     pending = {row for row, _ in rows if row not in outcomes}
@@ -78,11 +70,10 @@ def rounds_near(folder: Path) -> Path | None:
     folder = folder.resolve()
     for base in (folder, folder.parent):
         for place in (base, base / "rounds", base / "forecastbench-datasets"):
-            if place.is_dir() and _has_answers(FolderRounds(place)):
+            if not place.is_dir():
+                continue
+            rounds = FolderRounds(place)
+            # The published resolutions of the same date would be the wrong ones for a round of one's own.
+            if are_own(rounds) or any(file.kind == "resolutions" for file in rounds.paths()):
                 return place
     return None
-
-
-def _has_answers(rounds: FolderRounds) -> bool:
-    """Whether it has resolution sets, or rounds of one's own, for which the published resolutions would be wrong."""
-    return are_own(rounds) or any(file.kind == "resolutions" for file in rounds.paths())

@@ -46,11 +46,12 @@ class SubmissionDraft:
     def __init__(self, questions: QuestionSet, entrant: Entrant, path: Path) -> None:
         self.questions, self.entrant, self.path = questions, entrant, path
         self.singles = single_questions(questions)
+        self._set_name = questions.question_set or f"{questions.forecast_due_date}-llm.json"
         self.outside: dict[Key, Estimates] = {}
         self.fetched_before: dict[Key, Estimates] = {}
         self.agent: dict[Key, Estimates] = {}
 
-    def take(self, key: Key, run: Run) -> None:
+    def add_run(self, key: Key, run: Run) -> None:
         """Use a run's numbers, if it has any."""
         found: dict[date | None, Estimate] = {}
         days: list[date | None] = [date.fromisoformat(target.id) for target in run.targets] or [None]
@@ -66,16 +67,16 @@ class SubmissionDraft:
             found[day] = Estimate(claim.probability if calibrated is None else calibrated, reason)
         self.agent[key] = found
 
-    def in_file(self, *openings: str) -> dict[Key, Estimates]:
+    def in_file(self, *prefixes: str) -> dict[Key, Estimates]:
         """The numbers that an earlier attempt at this round left in the file, by how their reasons open."""
         try:
             earlier = Submission.model_validate_json(self.path.read_bytes())
         except (OSError, ValueError):
             return {}
         found: dict[Key, dict[date | None, Estimate]] = {}
-        for row in earlier.forecasts if earlier.question_set == self._set_name() else ():
+        for row in earlier.forecasts if earlier.question_set == self._set_name else ():
             key, reason = (row.source, row.id), row.reasoning or ""
-            if key in self.singles and reason.startswith(openings):
+            if key in self.singles and reason.startswith(prefixes):
                 found.setdefault(key, {})[row.resolution_date] = Estimate(row.forecast, reason)
         return dict(found.items())
 
@@ -84,13 +85,8 @@ class SubmissionDraft:
         return list({row.row: row for row in rows}.values())
 
     def write(self) -> None:
-        submission = Submission(
-            **vars(self.entrant), question_set=self._set_name(), forecasts=self.forecasts()
-        )
+        submission = Submission(**vars(self.entrant), question_set=self._set_name, forecasts=self.forecasts())
         write_submission(self.path, submission)
-
-    def _set_name(self) -> str:
-        return self.questions.question_set or f"{self.questions.forecast_due_date}-llm.json"
 
     def _estimate(self, key: Key, day: date | None) -> Estimate:
         better = self.agent.get(key, {}).get(day) or self.fetched_before.get(key, {}).get(day)

@@ -15,7 +15,7 @@ from llmforecast.bench.answer_key import (
     rounds_near,
 )
 from llmforecast.bench.ranking import Standing, Team, TeamSubmission, rank
-from llmforecast.bench.scoring import IMPUTED, MAX_MISSING, mismatches, score_entry
+from llmforecast.bench.scoring import IMPUTED, MAX_MISSING, mismatches, score_submission
 from llmforecast.bench.validation import ValidSubmission, read_submission
 from llmforecast.core import clock
 from llmforecast.core.errors import InputError, ServiceError
@@ -74,9 +74,9 @@ async def build_leaderboard(
         builder = _Builder(folder, Leaderboard(clock.now(), source.origin, incomplete))
         by_round = builder.read()
         keys = await gather_or_cancel(builder.key(source, *which) for which in by_round)
-    for key, entries in zip(keys, by_round.values(), strict=True):
-        for entry in entries:
-            builder.admit(entry, key)
+    for key, submissions in zip(keys, by_round.values(), strict=True):
+        for submission in submissions:
+            builder.admit(submission, key)
     return builder.finish(seed)
 
 
@@ -96,26 +96,26 @@ def submission_files(folder: Path) -> list[Path]:
 class _Builder:
     def __init__(self, folder: Path, board: Leaderboard) -> None:
         self.folder, self.board = folder, board
-        self.sheets: dict[tuple[Team, date], TeamSubmission] = {}
+        self.admitted: dict[tuple[Team, date], TeamSubmission] = {}
 
     def name(self, path: Path) -> str:
         return one_line(path.relative_to(self.folder).as_posix())
 
     def skip(self, path: Path, reason: object) -> None:
         """Record why a file is left out. The page may be published, so it does not show where the folder is."""
-        told = str(reason).replace(f"{path}, row", "Row").replace(str(path), "the file")
-        self.board.skipped.append(Skipped(self.name(path), one_line(told[:1].upper() + told[1:], 400)))
+        message = str(reason).replace(f"{path}, row", "Row").replace(str(path), "the file")
+        self.board.skipped.append(Skipped(self.name(path), one_line(message[:1].upper() + message[1:], 400)))
 
     def read(self) -> dict[tuple[date, bool], list[ValidSubmission]]:
         by_round: dict[tuple[date, bool], list[ValidSubmission]] = {}
         for path in submission_files(self.folder):
             try:
-                entry = read_submission(path)
+                submission = read_submission(path)
             except InputError as error:
                 self.skip(path, error)
                 continue
-            if entry.due:
-                by_round.setdefault((entry.due, entry.for_humans), []).append(entry)
+            if submission.due:
+                by_round.setdefault((submission.due, submission.for_humans), []).append(submission)
             else:
                 self.skip(path, "It names no round: set question_set, as in 2026-04-26-llm.json.")
         return by_round
@@ -137,49 +137,48 @@ class _Builder:
             return f"The round of {due} cannot be read. {error}"
         return key if key.outcomes else f"No question of {due} has resolved yet."
 
-    def admit(self, entry: ValidSubmission, key: AnswerKey | str) -> None:
+    def admit(self, submission: ValidSubmission, key: AnswerKey | str) -> None:
         if isinstance(key, str):
-            return self.skip(entry.path, key)
+            return self.skip(submission.path, key)
         try:
-            card = score_entry(entry, key)
+            card = score_submission(submission, key)
         except InputError as error:
-            return self.skip(entry.path, error)
+            return self.skip(submission.path, error)
         if card.overall.missing == card.overall.n:
-            return self.skip(entry.path, "It has no forecast for any resolved row.")
+            return self.skip(submission.path, "It has no forecast for any resolved row.")
         if card.flagged and self.board.incomplete == "exclude":
             lacks = f"{card.overall.missing:,} of {card.overall.n:,} scored rows"
-            return self.skip(entry.path, f"It lacks {lacks}: over {MAX_MISSING:.0%} of a half.")
-        team = Team(entry.organization, entry.model, entry.model_organization)
-        if first := self.sheets.get((team, key.due)):
-            if first.entry.forecasts == entry.forecasts:
-                return self.skip(entry.path, f"It is a copy of {self.name(first.entry.path)}.")
-            team = team._replace(model=f"{team.model} ({self.name(entry.path)})")
-            self.warn(
-                entry, [f"{self.name(first.entry.path)} has the same model and round, so it is ranked apart."]
-            )
-        self.warn(entry, [*entry.warnings, *mismatches(entry, key)])
-        self.sheets[team, key.due] = TeamSubmission(team, entry, key, card.flagged)
+            return self.skip(submission.path, f"It lacks {lacks}: over {MAX_MISSING:.0%} of a half.")
+        team = Team(submission.organization, submission.model, submission.model_organization)
+        if first := self.admitted.get((team, key.due)):
+            twin = self.name(first.file.path)
+            if first.file.forecasts == submission.forecasts:
+                return self.skip(submission.path, f"It is a copy of {twin}.")
+            team = team._replace(model=f"{team.model} ({self.name(submission.path)})")
+            self.warn(submission, [f"{twin} has the same model and round, so it is ranked apart."])
+        self.warn(submission, [*submission.warnings, *mismatches(submission, key)])
+        self.admitted[team, key.due] = TeamSubmission(team, submission, key, card.flagged)
         return None
 
-    def warn(self, entry: ValidSubmission, warnings: Sequence[str]) -> None:
-        self.board.warnings += [f"{self.name(entry.path)}: {warning}" for warning in warnings]
+    def warn(self, submission: ValidSubmission, warnings: Sequence[str]) -> None:
+        self.board.warnings += [f"{self.name(submission.path)}: {warning}" for warning in warnings]
 
     def finish(self, seed: int) -> Leaderboard:
-        board, sheets = self.board, list(self.sheets.values())
-        board.standings = rank(sheets, impute=board.incomplete != "answered", seed=seed)
-        board.rounds = sorted({sheet.key.due for sheet in sheets})
-        board.submissions = len(sheets)
+        board, admitted = self.board, list(self.admitted.values())
+        board.standings = rank(admitted, impute=board.incomplete != "answered", seed=seed)
+        board.rounds = sorted({s.key.due for s in admitted})
+        board.submissions = len(admitted)
         board.skipped.sort(key=lambda skipped: skipped.file)
-        board.cautions = _cautions(board, sheets)
+        board.cautions = _cautions(board, admitted)
         return board
 
 
-def _cautions(board: Leaderboard, sheets: Sequence[TeamSubmission]) -> list[str]:
+def _cautions(board: Leaderboard, admitted: Sequence[TeamSubmission]) -> list[str]:
     found = []
-    if flagged := sum(sheet.flagged for sheet in sheets):
+    if flagged := sum(s.flagged for s in admitted):
         found.append(
             f"Over {MAX_MISSING:.0%} of the dataset or market rows are missing in {flagged} of "
-            f"{count(len(sheets), 'submission')}, which ForecastBench would not rank. "
+            f"{count(len(admitted), 'submission')}, which ForecastBench would not rank. "
             f"Here the missing rows {_TREATMENTS[board.incomplete]}."
         )
     if board.groups > 1:
@@ -189,7 +188,7 @@ def _cautions(board: Leaderboard, sheets: Sequence[TeamSubmission]) -> list[str]
         )
     unpriced = {
         (key.due, row)
-        for key in {id(sheet.key): sheet.key for sheet in sheets}.values()
+        for key in {id(s.key): s.key for s in admitted}.values()
         for row in key.outcomes
         if is_market(row[0]) and row not in key.prices
     }

@@ -36,7 +36,7 @@ class TeamSubmission:
     """One team's submission for one round."""
 
     team: Team
-    entry: ValidSubmission
+    file: ValidSubmission
     key: AnswerKey
     flagged: bool
 
@@ -82,17 +82,17 @@ class _Half:
     groups: dict[int, int]
 
 
-def rank(sheets: Sequence[TeamSubmission], *, impute: bool = True, seed: int = 0) -> list[Standing]:
+def rank(submissions: Sequence[TeamSubmission], *, impute: bool = True, seed: int = 0) -> list[Standing]:
     """The standings, best first. Without `impute`, a team is scored only on the rows that it answered."""
-    if not sheets:
+    if not submissions:
         return []
-    teams = sorted({sheet.team for sheet in sheets})
-    halves = [_half(sheets, teams, market, impute, seed) for market in (False, True)]
+    teams = sorted({s.team for s in submissions})
+    halves = [_half(submissions, teams, market, impute, seed) for market in (False, True)]
     dataset, market = halves
     names = [*teams, *(Team(BASELINE, model, BASELINE) for model in (*CONSTANTS, PRICE))]
     standings = []
     for n, team in enumerate(names):
-        own = [sheet for sheet in sheets if sheet.team == team] if n < len(teams) else []
+        own = [s for s in submissions if s.team == team] if n < len(teams) else []
         standing = Standing(
             None,
             *team,
@@ -101,9 +101,9 @@ def rank(sheets: Sequence[TeamSubmission], *, impute: bool = True, seed: int = 0
             market=_adjusted([market], n),
             baseline=not own,
             group=dataset.groups.get(n),
-            rounds=sorted({sheet.key.due for sheet in own or sheets}),
-            missing=sum(len(sheet.key.outcomes.keys() - sheet.entry.forecasts.keys()) for sheet in own),
-            flagged=any(sheet.flagged for sheet in own),
+            rounds=sorted({s.key.due for s in own or submissions}),
+            missing=sum(len(s.key.outcomes.keys() - s.file.forecasts.keys()) for s in own),
+            flagged=any(s.flagged for s in own),
         )
         if own or (standing.overall.n and (team.model != PRICE or standing.market.n)):
             standings.append(standing)
@@ -115,9 +115,9 @@ def rank(sheets: Sequence[TeamSubmission], *, impute: bool = True, seed: int = 0
 
 
 def _half(
-    sheets: Sequence[TeamSubmission], teams: Sequence[Team], market: bool, impute: bool, seed: int
+    submissions: Sequence[TeamSubmission], teams: Sequence[Team], market: bool, impute: bool, seed: int
 ) -> _Half:
-    rows, losses = _losses(sheets, teams, market, impute)
+    rows, losses = _losses(submissions, teams, market, impute)
     # A question's horizons, and its returns in later rounds, share their luck.
     numbers: dict[object, int] = {}
     clusters = np.array([numbers.setdefault(row[:2], len(numbers)) for row in rows], dtype=np.intp)
@@ -140,27 +140,27 @@ def _half(
 
 
 def _losses(
-    sheets: Sequence[TeamSubmission], teams: Sequence[Team], market: bool, impute: bool
+    submissions: Sequence[TeamSubmission], teams: Sequence[Team], market: bool, impute: bool
 ) -> tuple[list[RowKey], Floats]:
     """The squared errors on each row that some team is scored on, in an order that no file's order changes."""
     columns = {team: n for n, team in enumerate(teams)}
     all_rows, blocks = [], []
-    for due in sorted({sheet.key.due for sheet in sheets}):
-        of_round = [sheet for sheet in sheets if sheet.key.due == due]
-        keys = {id(sheet.key): sheet.key for sheet in of_round}.values()
+    for due in sorted({s.key.due for s in submissions}):
+        of_round = [s for s in submissions if s.key.due == due]
+        keys = {id(s.key): s.key for s in of_round}.values()
         outcomes = {row: y for key in keys for row, y in key.outcomes.items() if is_market(row[0]) == market}
         prices = {row: price for key in keys for row, price in key.prices.items()}
         rows = sorted(outcomes, key=str)
-        said = np.full((len(rows), len(teams) + len(CONSTANTS) + 1), np.nan)
-        for sheet in of_round:
-            forecasts, blank = sheet.entry.forecasts, IMPUTED if impute else np.nan
-            said[:, columns[sheet.team]] = [
-                forecasts.get(row, blank) if row in sheet.key.outcomes else np.nan for row in rows
+        predicted = np.full((len(rows), len(teams) + len(CONSTANTS) + 1), np.nan)
+        for s in of_round:
+            forecasts, blank = s.file.forecasts, IMPUTED if impute else np.nan
+            predicted[:, columns[s.team]] = [
+                forecasts.get(row, blank) if row in s.key.outcomes else np.nan for row in rows
             ]
-        answered = ~np.isnan(said).all(axis=1)
-        said[:, len(teams) : -1] = list(CONSTANTS.values())
-        said[:, -1] = [prices.get(row, np.nan) if market else IMPUTED for row in rows]
-        blocks.append(((said - np.array([outcomes[row] for row in rows])[:, None]) ** 2)[answered])
+        answered = ~np.isnan(predicted).all(axis=1)
+        predicted[:, len(teams) : -1] = list(CONSTANTS.values())
+        predicted[:, -1] = [prices.get(row, np.nan) if market else IMPUTED for row in rows]
+        blocks.append(((predicted - np.array([outcomes[row] for row in rows])[:, None]) ** 2)[answered])
         all_rows += [row for row, kept in zip(rows, answered, strict=True) if kept]
     return all_rows, np.concatenate(blocks)
 

@@ -35,14 +35,14 @@ from llmforecast.sources.registry import PLATFORMS
 from llmforecast.store.runs import RunStore, load_run
 
 log = logging.getLogger(__name__)
-_DOWNLOADS_AT_ONCE = 8
+_MAX_CONCURRENT_DOWNLOADS = 8
 _CERTAINTY_LIMIT = 0.001  # a pinned price can still be overturned
 FETCHED = ("The market's price at ", "The market's final result at ", "The series' ")
 """How the reason opens for a number that `refresh` fetched."""
 # Roughly the share of the outside view's Brier score that research removes, from published trials of a
 # frontier model. It only sets the order. A market counts double, since fewer of them make half the score.
-_HELP = {"wikipedia": 0.25, "fred": 0.2, "dbnomics": 0.15, "acled": 0.1, "yfinance": 0.01}
-_HELP_ELSEWHERE, _HELP_ON_MARKET, _HELP_ON_DISTANT_MARKET = 0.1, 0.2, 0.05
+_GAIN = {"wikipedia": 0.25, "fred": 0.2, "dbnomics": 0.15, "acled": 0.1, "yfinance": 0.01}
+_DEFAULT_GAIN, _MARKET_GAIN, _DISTANT_MARKET_GAIN = 0.1, 0.2, 0.05
 _DISTANT = timedelta(days=180)  # an unresolved market is not scored
 _SECONDS_BETWEEN_WRITES = 5  # a write holds up every trial in flight
 _SPAN = re.compile(r"(\d{1,6}(?:\.\d+)?) ?([smh])")
@@ -84,44 +84,36 @@ class FirstStage:
             return
         for name, market in markets.items():
             outcome = market.resolution.outcome
-            price = (
-                outcome if isinstance(outcome, int) else None if market.status == "inactive" else market.price
-            )
+            quoted = None if market.status == "inactive" else market.price
+            price = outcome if isinstance(outcome, int) else quoted
             if price is not None and outcome != "void":
                 what = "price" if outcome is None else "final result"
                 reason = f"The market's {what} at {clock.now():%Y-%m-%d %H:%M} UTC."
-                self._replace(
-                    items[name], {None: Estimate(clip(price, _CERTAINTY_LIMIT, 1 - _CERTAINTY_LIMIT), reason)}
-                )
+                probability = clip(price, _CERTAINTY_LIMIT, 1 - _CERTAINTY_LIMIT)
+                self._replace(items[name], {None: Estimate(probability, reason)})
                 self.prices += 1
 
     async def _fetch_series(self) -> None:
         wanted = [(item, name) for item in self._draft.singles.values() if (name := series_reference(item))]
         queue, failures = iter(wanted), list[tuple[Item, ForecastError]]()
 
-        async def worker(series_cache: SeriesCache) -> None:
+        async def worker(cache: SeriesCache) -> None:
             for item, reference in queue:
                 try:
-                    series = await (
-                        series_cache.latest(reference)
-                        if is_live(self._due)
-                        else series_cache.get(reference, self._due)
-                    )
+                    live = is_live(self._due)
+                    series = await (cache.latest(reference) if live else cache.get(reference, self._due))
                 except ForecastError as error:
                     failures.append((item, error))
                 else:
                     self._replace(item, self._view.estimate(item, series))
                     self.series += 1
 
-        async with SeriesCache() as series_cache:
-            await gather_or_cancel(worker(series_cache) for _ in range(_DOWNLOADS_AT_ONCE))
+        async with SeriesCache() as cache:
+            await gather_or_cancel(worker(cache) for _ in range(_MAX_CONCURRENT_DOWNLOADS))
         for source, n in Counter(item.source for item, _ in failures).items():
             why = next(error for item, error in failures if item.source == source)
-            log.warning(
-                "The series of %s could not be had, so the library alone is used. %s",
-                count(n, f"{source} question"),
-                why,
-            )
+            questions = count(n, f"{source} question")
+            log.warning("The series of %s could not be had, so the library alone is used. %s", questions, why)
 
 
 def runs_of_round(home: Path, due: date) -> RunStore:
@@ -141,11 +133,11 @@ def warn_of_replaced(home: Path, draft: SubmissionDraft, questions: int) -> None
 
 def expected_gain(draft: SubmissionDraft, key: Key) -> float:
     item = draft.singles[key]
-    share = _HELP.get(item.source, _HELP_ELSEWHERE)
+    share = _GAIN.get(item.source, _DEFAULT_GAIN)
     if item.is_market:
         close = item.market_info_close_datetime
         distant = close is not None and close.date() - draft.questions.forecast_due_date > _DISTANT
-        share = _HELP_ON_DISTANT_MARKET if distant else _HELP_ON_MARKET
+        share = _DISTANT_MARKET_GAIN if distant else _MARKET_GAIN
     return share * fmean(e.probability * (1 - e.probability) for e in draft.outside[key].values())
 
 
@@ -155,9 +147,8 @@ def _job(draft: SubmissionDraft, key: Key, *, live: bool) -> Job:
     priors = {day: round(estimate.probability, 4) for day, estimate in draft.outside[key].items()}
     prior = priors[None] if item.is_market else {day: p for day, p in priors.items() if day}
     question = to_question(item, due, as_of=None if live else due, prior=prior)
-    return Job(
-        question, key=repr((str(due), live, key, item.question, list(map(str, item.resolution_dates))))
-    )
+    identity = (str(due), live, key, item.question, list(map(str, item.resolution_dates)))
+    return Job(question, key=repr(identity))
 
 
 class AgentStage:
@@ -179,16 +170,16 @@ class AgentStage:
         jobs, services = list(self.jobs().values()), self._services
         return jobs, plan(jobs, services.config, services.home, self.store, brief=False)
 
-    def take_saved(self, jobs: dict[Key, Job]) -> None:
+    def load_saved(self, jobs: dict[Key, Job]) -> None:
         """Put in the numbers of earlier attempts, and of runs that were cut short."""
         saved = self._saved()
         for key, job in jobs.items():
             if run := saved.find(job).run:
-                self._take(key, run)
+                self._load_run(key, run)
 
-    def _take(self, key: Key, run: RunHead) -> None:
+    def _load_run(self, key: Key, run: RunHead) -> None:
         try:
-            self._draft.take(key, load_run(run))
+            self._draft.add_run(key, load_run(run))
         except InputError as error:
             log.warning("Skipped a run. %s", error)
 
@@ -196,26 +187,26 @@ class AgentStage:
         jobs = self.jobs()
         keys, changed = list(jobs), asyncio.Event()
         in_file, self._draft.agent = self._draft.agent, {}
-        self.take_saved(jobs)
+        self.load_saved(jobs)
         warn_of_replaced(self._services.home, self._draft, len(in_file.keys() - self._draft.agent.keys()))
         self._draft.write()
 
         def improved(index: int, run: RunHead) -> None:
             before = self._draft.agent.get(keys[index])
-            self._take(keys[index], run)
+            self._load_run(keys[index], run)
             if self._draft.agent.get(keys[index]) != before:
                 changed.set()
 
         forecaster = Forecaster(self._services, self.store, runner, emit, brief=False)
-        writer = asyncio.create_task(self._keep_written(changed))
+        writer = asyncio.create_task(self._autosave(changed))
         try:
             return await forecast_all([(forecaster, job) for job in jobs.values()], runner, improved)
         finally:
             writer.cancel()
-            self.take_saved(jobs)
+            self.load_saved(jobs)
             self._draft.write()
 
-    async def _keep_written(self, changed: asyncio.Event) -> None:
+    async def _autosave(self, changed: asyncio.Event) -> None:
         while await changed.wait():
             changed.clear()
             try:
@@ -291,9 +282,9 @@ def agent_config(config: Config, *, offline: bool) -> Config | None:
     if not (named or has_key()):
         log.warning("Warning: No model's key is set, so the submission comes from the outside view alone.")
         return None
-    defaults: dict[str, object] = {"trials": "auto"} | (
-        {"search": "none", "series": False} if offline else {}
-    )
+    defaults: dict[str, object] = {"trials": "auto"}
+    if offline:
+        defaults |= {"search": "none", "series": False}
     return config.choosing(**{name: value for name, value in defaults.items() if name not in config.chosen})
 
 
@@ -317,11 +308,8 @@ async def run_round(
         warn_of_replaced(home, draft, len(earlier))
     draft.write()
     kept = f", keeping the agent's for {count(len(draft.agent), 'question')}" if draft.agent else ""
-    emit(
-        Notice(
-            f"Wrote {count(len(draft.forecasts()), 'forecast')} from the outside view to {draft.path}{kept}."
-        )
-    )
+    due, rows = draft.questions.forecast_due_date, len(draft.forecasts())
+    emit(Notice(f"Wrote {count(rows, 'forecast')} from the outside view to {draft.path}{kept}."))
     limit = asyncio.timeout((deadline - clock.now()).total_seconds() if deadline else None)
     try:
         async with limit:
@@ -338,7 +326,6 @@ async def run_round(
         if not limit.expired():
             raise
         runner.budget.stop(LimitError("Stopped at the deadline."))
-    due, rows = draft.questions.forecast_due_date, len(draft.forecasts())
     return RoundResult(
         draft.path, due, rows, len(draft.singles), len(draft.agent), first.prices, first.series, progress
     )

@@ -14,15 +14,10 @@ from llmforecast.bench.answer_key import (
     rounds_near,
 )
 from llmforecast.bench.submission import RowKey
-from llmforecast.bench.validation import ValidSubmission, by_row, read_submission
+from llmforecast.bench.validation import ValidSubmission, read_submission, row_warning
 from llmforecast.core.errors import InputError
 from llmforecast.core.text import count
-from llmforecast.sources.forecastbench import (
-    QuestionSet,
-    is_market,
-    read_question_set,
-    read_resolution_set,
-)
+from llmforecast.sources.forecastbench import QuestionSet, is_market, read_question_set, read_resolution_set
 from llmforecast.sources.forecastbench_rounds import Rounds, open_rounds
 from llmforecast.stats.scores import brier, brier_index
 
@@ -58,13 +53,11 @@ class SubmissionScores:
     warnings: list[str]
 
 
-def score_entry(entry: ValidSubmission, key: AnswerKey) -> SubmissionScores:
+def score_submission(submission: ValidSubmission, key: AnswerKey) -> SubmissionScores:
     """Score a submission. Overall is the mean of the two halves' Brier scores, or the one half that has any."""
-    warnings = [*entry.warnings, *mismatches(entry, key)]
-    dataset, market = (
-        _score(entry, key, [row for row in key.outcomes if is_market(row[0]) == half])
-        for half in (False, True)
-    )
+    warnings = [*submission.warnings, *mismatches(submission, key)]
+    dataset = _score(submission, key, [row for row in key.outcomes if not is_market(row[0])])
+    market = _score(submission, key, [row for row in key.outcomes if is_market(row[0])])
     halves = [half.brier for half in (dataset, market) if half.brier is not None]
     if len(halves) == 1:
         absent, present = ("market", "dataset") if dataset.n else ("dataset", "market")
@@ -75,58 +68,55 @@ def score_entry(entry: ValidSubmission, key: AnswerKey) -> SubmissionScores:
         for name, half in (("dataset", dataset), ("market", market))
         if half.incomplete
     ]
-    if later := len((key.asked or key.pending) - key.outcomes.keys() - entry.forecasts.keys()):
+    if later := len((key.asked or key.pending) - key.outcomes.keys() - submission.forecasts.keys()):
         warnings.append(f"No forecast is given for {count(later, 'row')} that may be scored later.")
     sources = sorted({row[0] for row in key.outcomes})
     return SubmissionScores(
-        entry.organization,
-        entry.model,
+        submission.organization,
+        submission.model,
         key.due,
         dataset,
         market,
         _scored(dataset.n + market.n, dataset.missing + market.missing, fmean(halves) if halves else None),
-        {name: _score(entry, key, [row for row in key.outcomes if row[0] == name]) for name in sources},
+        {name: _score(submission, key, [row for row in key.outcomes if row[0] == name]) for name in sources},
         unresolved=len(key.pending),
         flagged=dataset.incomplete or market.incomplete,
         warnings=warnings,
     )
 
 
-def _score(entry: ValidSubmission, key: AnswerKey, rows: Sequence[RowKey]) -> RoundScore:
-    forecasts = [entry.forecasts.get(row, IMPUTED) for row in rows]
+def _score(submission: ValidSubmission, key: AnswerKey, rows: Sequence[RowKey]) -> RoundScore:
+    forecasts = [submission.forecasts.get(row, IMPUTED) for row in rows]
     mean = brier(forecasts, [key.outcomes[row] for row in rows]) if rows else None
-    return _scored(len(rows), sum(row not in entry.forecasts for row in rows), mean)
+    return _scored(len(rows), sum(row not in submission.forecasts for row in rows), mean)
 
 
 def _scored(n: int, missing: int, mean: float | None) -> RoundScore:
     return RoundScore(n, missing, mean, None if mean is None else brier_index(mean))
 
 
-def mismatches(entry: ValidSubmission, key: AnswerKey) -> list[str]:
+def mismatches(submission: ValidSubmission, key: AnswerKey) -> list[str]:
     """Warnings of rows that the round does not have. A file with no row of this round is an error."""
     known = {*key.outcomes, *key.pending, *(key.asked or ())}
     questions = {row[:2] for row in known}
     days = {row[2] for row in known if row[2]}
-    strangers = {row for row in entry.rows if row[:2] not in questions}
+    unknown = {row for row in submission.rows if row[:2] not in questions}
     # A resolution set lacks the later dates and some whole questions, so alone it proves less.
     last = date.max if key.asked else max(days, default=date.min)
     misdated = {
         row
-        for row in entry.rows.keys() - strangers - known
+        for row in submission.rows.keys() - unknown - known
         if row[2] and row[2] <= last and (key.asked or row[2] not in days)
     }
-    if known and entry.rows and len(strangers) + len(misdated) == len(entry.rows):
+    if known and submission.rows and len(unknown) + len(misdated) == len(submission.rows):
         raise InputError(
-            f"No row of {entry.path} belongs to the round of {key.due}: check its question_set, ids and dates."
+            f"No row of {submission.path} belongs to the round of {key.due}: check its question_set, ids and dates."
         )
     absent = "question set" if key.asked else "resolution set"
+    no_id, no_date = ([submission.rows[row] for row in rows] for rows in (unknown, misdated))
     return [
-        *by_row(
-            (entry.rows[row] for row in strangers), f"not scored, as the {absent} has no such source and id"
-        ),
-        *by_row(
-            (entry.rows[row] for row in misdated), "not scored, as the question has no such resolution_date"
-        ),
+        *row_warning(no_id, f"not scored, as the {absent} has no such source and id"),
+        *row_warning(no_date, "not scored, as the question has no such resolution_date"),
     ]
 
 
@@ -137,24 +127,24 @@ async def score_file(
 
     Nothing is downloaded when a set is named.
     """
-    entry = read_submission(path)
+    submission = read_submission(path)
     resolved = read_resolution_set(resolutions) if resolutions else None
     asked = read_question_set(questions) if questions else None
     named = resolved or asked
-    if (due := entry.due or (named.forecast_due_date if named else None)) is None:
+    if (due := submission.due or (named.forecast_due_date if named else None)) is None:
         raise InputError(f"{path} names no round: set its question_set, or give `resolutions`.")
     folder = rounds or _folder_near(resolutions or questions or path)
     if folder or not named:
         async with open_rounds(folder) as source:
             resolved = resolved or await fetch_resolutions(source, due)
-            asked = asked or await _questions(entry, source, due)
+            asked = asked or await _questions(submission, source, due)
             if not resolved and not asked:
                 raise InputError(
                     f"{source.origin} has no round due on {due}: give `resolutions` or `rounds`."
                 )
-    if entry.for_humans and not asked:
+    if submission.for_humans and not asked:
         raise InputError(f"{path} answers the set for humans, a part of the round: give it with `questions`.")
-    return score_entry(entry, answer_key(due, resolved, asked, only_asked=entry.for_humans))
+    return score_submission(submission, answer_key(due, resolved, asked, only_asked=submission.for_humans))
 
 
 def _folder_near(file: Path) -> Path | None:
@@ -163,9 +153,9 @@ def _folder_near(file: Path) -> Path | None:
     return rounds_near(folder.parent if folder.name.endswith("_sets") else folder)
 
 
-async def _questions(entry: ValidSubmission, source: Rounds, due: date) -> QuestionSet | None:
+async def _questions(submission: ValidSubmission, source: Rounds, due: date) -> QuestionSet | None:
     try:
-        return await fetch_questions(source, due, for_humans=entry.for_humans)
+        return await fetch_questions(source, due, for_humans=submission.for_humans)
     except InputError as error:
-        entry.warnings.append(f"The rows are not checked against the question set. {error}")
+        submission.warnings.append(f"The rows are not checked against the question set. {error}")
         return None

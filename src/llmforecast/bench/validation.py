@@ -50,12 +50,12 @@ def read_submission(path: Path) -> ValidSubmission:
         other = next((f"it is {kind}" for name, kind in _OTHER_FILES.items() if name in top), None)
         cause = other or "it should be one object with a list named 'forecasts'"
         raise InputError(f"{path} is not a ForecastBench submission: {cause}.")
-    entry = _heading(path, top)
-    _add_rows(entry, top["forecasts"])
-    return entry
+    submission = _from_header(path, top)
+    _add_rows(submission, top["forecasts"])
+    return submission
 
 
-def by_row(numbers: Iterable[int], problem: str) -> list[str]:
+def row_warning(numbers: Iterable[int], problem: str) -> list[str]:
     """One warning for all the rows with the same problem, or none."""
     rows = sorted(numbers)
     named = ", ".join(map(str, rows[:_MAX_NAMED]))
@@ -63,26 +63,22 @@ def by_row(numbers: Iterable[int], problem: str) -> list[str]:
     return [f"Row{'s' if len(rows) > 1 else ''} {named}{more}: {problem}."] if rows else []
 
 
-def _heading(path: Path, top: Fields) -> ValidSubmission:
+def _from_header(path: Path, top: Fields) -> ValidSubmission:
     names = [one_line(str(top[name]), 120) if _is_name(top.get(name)) else "" for name in _NAMES]
     question_set = str(top.get("question_set") or "")
     stated, filed = _date_in(question_set) or _date_in(top.get("forecast_due_date")), _date_in(path.name)
-    organization = names[0] or one_line(path.stem, 120)
-    entry = ValidSubmission(
-        path,
-        organization,
-        names[1] or one_line(path.stem, 120),
-        names[2] or organization,
-        due=stated or filed,
-        for_humans="-human" in question_set.lower(),
-    )
+    stem = one_line(path.stem, 120)
+    organization, model = names[0] or stem, names[1] or stem
+    due, for_humans = stated or filed, "-human" in question_set.lower()
+    submission = ValidSubmission(path, organization, model, names[2] or organization, due, for_humans)
+    warn = submission.warnings.append
     if absent := [name for name, value in zip(_NAMES, names, strict=True) if not value]:
-        entry.warnings.append(f"The file gives no {' or '.join(absent)}, which ForecastBench requires.")
+        warn(f"The file gives no {' or '.join(absent)}, which ForecastBench requires.")
     if not _date_in(question_set):
-        entry.warnings.append("question_set names no round: write it as 2026-04-26-llm.json.")
+        warn("question_set names no round: write it as 2026-04-26-llm.json.")
     elif filed and filed != stated:
-        entry.warnings.append(f"The file's name says {filed}, but question_set says {stated}, which is used.")
-    return entry
+        warn(f"The file's name says {filed}, but question_set says {stated}, which is used.")
+    return submission
 
 
 def _is_name(value: object) -> bool:
@@ -96,9 +92,9 @@ def _date_in(text: object) -> date | None:
     return None
 
 
-def _add_rows(entry: ValidSubmission, items: Sequence[object]) -> None:
+def _add_rows(submission: ValidSubmission, items: Sequence[object]) -> None:
     rows = [
-        _fields(item, f"{entry.path}, row {n}") if isinstance(item, dict) else None
+        _fields(item, f"{submission.path}, row {n}") if isinstance(item, dict) else None
         for n, item in enumerate(items, 1)
     ]
     read_day = cache(DAY.parser_for("", [row.get("resolution_date") for row in rows if row]))
@@ -108,9 +104,9 @@ def _add_rows(entry: ValidSubmission, items: Sequence[object]) -> None:
             if row is None:
                 raise ValueError("should be an object with id, source, forecast and resolution_date")
             key, value = _key(row, read_day), _optional(row, "forecast", _probability)
-            if value is not None and entry.forecasts.get(key, value) != value:
+            if value is not None and submission.forecasts.get(key, value) != value:
                 raise ValueError(
-                    f"gives {value:g} where row {entry.rows[key]} gives {entry.forecasts[key]:g} "
+                    f"gives {value:g} where row {submission.rows[key]} gives {submission.forecasts[key]:g} "
                     "for the same question: keep one"
                 )
         except ValueError as error:
@@ -119,24 +115,24 @@ def _add_rows(entry: ValidSubmission, items: Sequence[object]) -> None:
             continue
         if key[2] is None and not DAY.is_missing(row.get("resolution_date")):
             dated.append(n)
-        if key in entry.forecasts:
+        if key in submission.forecasts:
             repeated.append(n)
         elif value is None:
             blank.append(n)
-            entry.rows.setdefault(key, n)
+            submission.rows.setdefault(key, n)
         else:
-            entry.forecasts[key], entry.rows[key] = value, n
+            submission.forecasts[key], submission.rows[key] = value, n
     if errors:
         more = f"\n{count(len(errors), 'row')} cannot be read. Next, {errors[1]}." if errors[1:] else ""
-        raise InputError(f"{entry.path}, {errors[0]}.{more}")
+        raise InputError(f"{submission.path}, {errors[0]}.{more}")
     if blank and not any(row and "forecast" in row for row in rows):
         raise InputError(
-            f"{entry.path}: no row has a field named 'forecast'. Give the probability that name."
+            f"{submission.path}: no row has a field named 'forecast'. Give the probability that name."
         )
-    entry.warnings += [
-        *by_row(blank, "no forecast is given"),
-        *by_row(repeated, "an earlier row is repeated, and counts once"),
-        *by_row(dated, "a market's resolution_date should be null, and is ignored"),
+    submission.warnings += [
+        *row_warning(blank, "no forecast is given"),
+        *row_warning(repeated, "an earlier row is repeated, and counts once"),
+        *row_warning(dated, "a market's resolution_date should be null, and is ignored"),
     ]
 
 

@@ -4,8 +4,7 @@ from datetime import date
 
 import pytest
 
-from llmforecast.bench.bank.feeds import DEFAULT, read_series_list
-from llmforecast.bench.bank.update import FEEDS
+from llmforecast.bench.bank.feeds import DEFAULT_SERIES_LIST, FEEDS, read_series_list
 from llmforecast.library.families import family_of
 from llmforecast.library.store import LibraryQuestion
 from tests.bench.bank.conftest import list_series, steps
@@ -27,7 +26,7 @@ def sampled(world, on, home):
 def test_every_default_series_has_a_family_that_uses_its_history():
     feeds = {feed.prefix: feed for feed in FEEDS.values() if hasattr(feed, "prefix")}
     families = {"fred": "Economic series", "yahoo": "Stock prices", "dbnomics": "Economic series"}
-    for row in read_series_list(DEFAULT):
+    for row in read_series_list(DEFAULT_SERIES_LIST):
         feed = feeds[row.prefix]
         family = family_of(
             LibraryQuestion(feed.source, row.id, DUE, DUE, feed.template.replace("{name}", row.name))

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from llmforecast.bench.bank.files import CATEGORIES
-from llmforecast.bench.bank.sample import Candidate, Sampler, spread
+from llmforecast.bench.bank.sample import Candidate, Sampler, allocate
 from llmforecast.sources.forecastbench import is_market, read_question_set
 from tests.bench.bank.conftest import by_id, document, list_series, snapshot, steps, write_lines
 
@@ -195,7 +195,7 @@ def test_the_real_rounds_give_a_full_round_in_their_own_form(shared, on, home):
 
 @given(st.integers(0, 60), st.dictionaries(st.text(max_size=2), st.integers(0, 20)))
 def test_no_share_is_two_ahead_of_one_that_could_take_more(total, supply):
-    shares = spread(total, supply)
+    shares = allocate(total, supply)
     assert sum(shares.values()) == min(total, sum(supply.values()))
     assert all(
         n == supply[name] or max(shares.values()) - 1 <= n < supply[name] for name, n in shares.items()

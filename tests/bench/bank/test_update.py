@@ -3,8 +3,7 @@ from collections import Counter
 
 import pytest
 
-from llmforecast.bench.bank.feeds import DEFAULT, read_series_list
-from llmforecast.bench.bank.update import FEEDS
+from llmforecast.bench.bank.feeds import DEFAULT_SERIES_LIST, FEEDS, read_series_list
 from tests.bench.bank.conftest import by_id, lines, list_series, snapshot, steps, write_lines
 from tests.servers.base import Response
 from tests.servers.markets import gamma_market, kalshi_market, manifold_market, resolved
@@ -103,7 +102,7 @@ def test_series_that_are_unknown_slow_stale_or_taken_off_the_list(world, on, hom
 
 def test_the_default_list_is_written_out_and_fills_half_a_round(home):
     listed = read_series_list(home / "series.csv")
-    assert (home / "series.csv").read_bytes() == DEFAULT.read_bytes()
+    assert (home / "series.csv").read_bytes() == DEFAULT_SERIES_LIST.read_bytes()
     sources = Counter(row.prefix for row in listed)
     assert (sources.keys(), sources.total() >= 250) == ({"fred", "yahoo", "dbnomics"}, True)
 

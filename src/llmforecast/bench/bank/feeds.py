@@ -21,14 +21,14 @@ from llmforecast.store.columns import Column
 from llmforecast.store.files import read_text, write_atomically
 from llmforecast.store.tables import read_table
 
-DEFAULT = Path(__file__).with_name("series.csv")
+DEFAULT_SERIES_LIST = Path(__file__).with_name("series.csv")
 _COLUMNS = (Column("series", TEXT, ("reference", "id", "url")), Column("name", TEXT, ("title", "label")))
-MARKETS_EACH = 500
-RECHECKED_FOR = timedelta(days=14)  # a platform can take a result back
-SILENCE = timedelta(days=30)
+DEFAULT_MARKETS = 500
+RECHECK_PERIOD = timedelta(days=14)  # a platform can take a result back
+MAX_GAP = timedelta(days=30)
 _HISTORY = timedelta(days=370)
-_WATCHING = timedelta(days=3)
-_DOWNLOADS_AT_ONCE = 4
+_MAX_READ_GAP = timedelta(days=3)
+_MAX_CONCURRENT_DOWNLOADS = 4
 _CRITERIA = (
     "Resolves Yes if the value at {url} for the resolution date is strictly above that for the forecast due "
     "date, once both are published. A day without a value of its own takes the latest before it."
@@ -46,13 +46,13 @@ class ListedSeries(NamedTuple):
 def read_series_list(path: Path) -> list[ListedSeries]:
     """Read the user's list of series. Where there is no file, the default list is written there first."""
     if not path.exists():
-        write_atomically(path, read_text(DEFAULT))
-    series_cache, names = SeriesCache(), dict[tuple[str, str], str]()
+        write_atomically(path, read_text(DEFAULT_SERIES_LIST))
+    cache, names = SeriesCache(), dict[tuple[str, str], str]()
 
     def listed(row: dict[str, Any]) -> ListedSeries:
         if "series" not in row:
             raise InputError("series is missing: write one such as fred:DGS10")
-        source, series_id = series_cache.locate(row["series"])
+        source, series_id = cache.locate(row["series"])
         name = one_line(row.get("name", ""), 500)
         if names.setdefault((source.prefix, series_id), name) != name:
             raise InputError(f"{source.prefix}:{series_id} is listed above under another name: keep one row")
@@ -65,7 +65,7 @@ def read_series_list(path: Path) -> list[ListedSeries]:
 class FeedRequest:
     """How many of a platform's most liquid markets to take in, and which series."""
 
-    markets: int = MARKETS_EACH
+    markets: int = DEFAULT_MARKETS
     series: Sequence[ListedSeries] = ()
 
 
@@ -75,8 +75,8 @@ class Feed(ABC):
     source: ClassVar[str]
 
     @abstractmethod
-    async def pull(self, source_data: SourceData, wanted: FeedRequest) -> list[str]:
-        """Bring `source_data` up to date, and return warnings. If this raises, it is not saved."""
+    async def pull(self, data: SourceData, request: FeedRequest) -> list[str]:
+        """Bring `data` up to date, and return warnings. If this raises, it is not saved."""
 
 
 class MarketFeed(Feed):
@@ -85,27 +85,20 @@ class MarketFeed(Feed):
     def id_of(self, market: Market) -> str:
         return market.id
 
-    async def pull(self, source_data: SourceData, wanted: FeedRequest) -> list[str]:
+    async def pull(self, data: SourceData, request: FeedRequest) -> list[str]:
         async with PLATFORMS[self.source]() as platform:
-            listing = await platform.open_markets(wanted.markets)
+            listing = await platform.open_markets(request.markets)
             markets = {self.id_of(market): market for market in listing if market.question}
-            unlisted = [
-                name
-                for name, held in source_data.questions.items()
-                if name not in markets and _is_followed(held)
-            ]
+            unlisted = [name for name, q in data.questions.items() if name not in markets and _is_followed(q)]
             markets |= await platform.lookup(unlisted)
         now = clock.now()
         for name, market in markets.items():
-            _take(source_data, name, market, now)
-        lost = [name for name in unlisted if name not in markets and not source_data.questions[name].resolved]
+            _record(data, name, market, now)
+        lost = [name for name in unlisted if name not in markets and not data.questions[name].resolved]
         for name in lost:
-            source_data.notes_on(name).askable = False
-        if not lost:
-            return []
-        return [
-            f"{platform.name} no longer shows {count(len(lost), 'unresolved market')}, such as {lost[0]}."
-        ]
+            data.notes_on(name).askable = False
+        markets_lost = count(len(lost), "unresolved market")
+        return [f"{platform.name} no longer shows {markets_lost}, such as {lost[0]}."] if lost else []
 
 
 class PolymarketFeed(MarketFeed):
@@ -126,31 +119,31 @@ class KalshiFeed(MarketFeed):
 
 def _is_followed(question: BankQuestion) -> bool:
     at = question.market_info_resolution_datetime
-    return not question.resolved or (at is not None and clock.now() - at < RECHECKED_FOR)
+    return not question.resolved or (at is not None and clock.now() - at < RECHECK_PERIOD)
 
 
-def _take(source_data: SourceData, name: str, market: Market, now: datetime) -> None:
-    question = source_data.questions.setdefault(name, BankQuestion(id=name, question=market.question))
-    _describe(question, market)
-    notes = source_data.notes_on(name)
+def _record(data: SourceData, name: str, market: Market, now: datetime) -> None:
+    question = data.questions.setdefault(name, BankQuestion(id=name, question=market.question))
+    _copy_details(question, market)
+    notes = data.notes_on(name)
     notes.read_at, notes.starts_at = now, market.starts_at
     notes.askable = market.is_live and market.is_yes_no
     settled_at, outcome = question.market_info_resolution_datetime, market.resolution.outcome
     if outcome is not None:
         at = min(market.resolution.at or settled_at or now, now)
         question.resolved, question.market_info_resolution_datetime = True, at
-        source_data.settle(name, at.date(), None if outcome == "void" else float(outcome))
+        data.settle(name, at.date(), None if outcome == "void" else float(outcome))
         return
-    if question.resolved and (values := source_data.values.get(name)):
+    if question.resolved and (values := data.values.get(name)):
         del values[max(values)]  # the result was taken back
     question.resolved, question.market_info_resolution_datetime = False, None
     if market.price is not None and market.status != "inactive":
         question.freeze_datetime_value, notes.freeze_datetime = str(market.price), now
         question.freeze_datetime_value_explanation = "The market's price of Yes."
-        source_data.values.setdefault(name, {})[now.date()] = market.price
+        data.values.setdefault(name, {})[now.date()] = market.price
 
 
-def _describe(question: BankQuestion, market: Market) -> None:
+def _copy_details(question: BankQuestion, market: Market) -> None:
     """Copy a market's wording and dates to its question. What a reply leaves out stays as it was."""
     if market.event_title and market.event_title not in market.question:
         question.background = f'This market belongs to the event "{market.event_title}".'
@@ -180,56 +173,53 @@ class SeriesFeed(Feed):
     def reference(self, question: BankQuestion) -> str:
         return f"{self.prefix}:{question.id}"
 
-    async def pull(self, source_data: SourceData, wanted: FeedRequest) -> list[str]:
-        listed = {self.id_of(row.id): row for row in wanted.series if row.prefix == self.prefix}
-        references = {name: self.reference(question) for name, question in source_data.questions.items()}
+    async def pull(self, data: SourceData, request: FeedRequest) -> list[str]:
+        listed = {self.id_of(row.id): row for row in request.series if row.prefix == self.prefix}
+        references = {name: self.reference(question) for name, question in data.questions.items()}
         references |= {name: f"{self.prefix}:{row.id}" for name, row in listed.items()}
         queue, missing = iter(references.items()), dict[str, str]()
 
-        async def worker(series_cache: SeriesCache) -> None:
+        async def worker(cache: SeriesCache) -> None:
             for name, reference in queue:
                 try:
-                    self._take(source_data, name, await series_cache.latest(reference), listed.get(name))
+                    self._record(data, name, await cache.latest(reference), listed.get(name))
                 except (NoSeriesError, InputError) as error:
                     missing[name] = str(error)
 
-        async with SeriesCache() as series_cache:
-            await gather_or_cancel(worker(series_cache) for _ in range(_DOWNLOADS_AT_ONCE))
+        async with SeriesCache() as cache:
+            await gather_or_cancel(worker(cache) for _ in range(_MAX_CONCURRENT_DOWNLOADS))
         if len(missing) == len(references) > 1:
             raise ServiceError(f"None of its {len(missing):,} series was found. {missing[min(missing)]}")
-        for name in missing.keys() & source_data.questions.keys():
-            self._lose(source_data, name)
-        lost = sorted(name for name in missing if name in listed or not source_data.questions[name].resolved)
+        for name in missing.keys() & data.questions.keys():
+            self._mark_lost(data, name)
+        lost = sorted(name for name in missing if name in listed or not data.questions[name].resolved)
         if not lost:
             return []
         named = ", ".join(lost[:10]) + (", …" if len(lost) > 10 else "")
-        return [
-            f"{count(len(lost), 'question')} of {self.source} got no values ({named}). {missing[lost[0]]}"
-        ]
+        questions = count(len(lost), "question")
+        return [f"{questions} of {self.source} got no values ({named}). {missing[lost[0]]}"]
 
-    def _lose(self, source_data: SourceData, name: str) -> None:
+    def _mark_lost(self, data: SourceData, name: str) -> None:
         """Note that a series has gone. Its last value is final only if the bank was watching when it went."""
-        notes = source_data.notes_on(name)
+        notes = data.notes_on(name)
         notes.askable, notes.lost_on = False, notes.lost_on or clock.today()
-        if notes.read_at and notes.lost_on - notes.read_at.date() <= _WATCHING:
-            source_data.questions[name].resolved = self._has_ended(
-                max(source_data.values.get(name, ()), default=None)
-            )
+        if notes.read_at and notes.lost_on - notes.read_at.date() <= _MAX_READ_GAP:
+            data.questions[name].resolved = self._has_ended(max(data.values.get(name, ()), default=None))
 
     def _has_ended(self, last: date | None) -> bool:
-        return self.ends and last is not None and clock.today() - last > SILENCE
+        return self.ends and last is not None and clock.today() - last > MAX_GAP
 
-    def _take(self, source_data: SourceData, name: str, series: Series, row: ListedSeries | None) -> None:
-        notes, last = source_data.notes_on(name), series.dates[-1]
+    def _record(self, data: SourceData, name: str, series: Series, row: ListedSeries | None) -> None:
+        notes, last = data.notes_on(name), series.dates[-1]
         if row:
-            source_data.questions[name] = self._question(name, series, row)
+            data.questions[name] = self._question(name, series, row)
             notes.resolution_criteria, notes.listed = self.criteria.format(url=series.url), True
-        question = source_data.questions[name]
+        question = data.questions[name]
         question.resolved = self._has_ended(last)
         question.forecast_horizons = tuple(days for days in HORIZONS if days >= _period(series))
         question.freeze_datetime_value = f"{series.values[-1]:.15g}"
         question.freeze_datetime_value_explanation = f"The latest value of the series, dated {last}."
-        source_data.values[name] = _merged(source_data.values.get(name, {}), series, notes.last_split)
+        data.values[name] = _merged(data.values.get(name, {}), series, notes.last_split)
         notes.freeze_datetime = notes.read_at = clock.now()
         notes.frequency, notes.lost_on = series.frequency, None
         notes.last_split = series.splits[-1].day if series.splits else notes.last_split
@@ -281,25 +271,31 @@ class DBnomicsFeed(SeriesFeed):
         return question.url or super().reference(question)
 
 
+FEEDS: dict[str, Feed] = {
+    feed.source: feed()
+    for feed in (PolymarketFeed, ManifoldFeed, KalshiFeed, FredFeed, YahooFeed, DBnomicsFeed)
+}
+"""The sources that the bank can follow, and so resolve."""
+
+
 def _period(series: Series) -> int:
     return 30 * MONTHS[series.frequency] if series.frequency in MONTHS else DAYS.get(series.frequency, 1)
 
 
 def _is_stale(series: Series) -> bool:
-    allowed = _HISTORY if series.frequency == "irregular" else max(SILENCE, timedelta(3 * _period(series)))
+    allowed = _HISTORY if series.frequency == "irregular" else max(MAX_GAP, timedelta(3 * _period(series)))
     return clock.today() - series.period_end(series.dates[-1]) > allowed
 
 
 def _merged(
-    held: dict[date, float | None], series: Series, last_split: date | None
+    stored: dict[date, float | None], series: Series, last_split: date | None
 ) -> dict[date, float | None]:
     """Merge in a download. It replaces all that it covers, so values share one revision and one kind of share.
 
     Older ones stay, since some series are cut to their recent years.
     """
     factor = series.split_factor(last_split or date.min)
-    older = {day: value and value / factor for day, value in held.items() if day < series.dates[0]}
-    since = min([*held, series.dates[-1] - _HISTORY])
-    return older | {
-        day: value for day, value in zip(series.dates, series.values, strict=True) if day >= since
-    }
+    older = {day: value and value / factor for day, value in stored.items() if day < series.dates[0]}
+    since = min([*stored, series.dates[-1] - _HISTORY])
+    points = zip(series.dates, series.values, strict=True)
+    return older | {day: value for day, value in points if day >= since}

@@ -50,19 +50,19 @@ CATEGORIES: tuple[Category, ...] = get_args(Category)
 OTHER: Category = "Other"
 
 
-def _category(value: object) -> object:
-    written = " ".join(str(value).casefold().split()).replace(" and ", " & ").replace("defence", "defense")
-    return next((name for name in CATEGORIES if name.casefold() == written), value)
+def _parse_category(value: object) -> object:
+    spelling = " ".join(str(value).casefold().split()).replace(" and ", " & ").replace("defence", "defense")
+    return next((name for name in CATEGORIES if name.casefold() == spelling), value)
 
 
-SpeltCategory = Annotated[Category, BeforeValidator(_category)]
+LenientCategory = Annotated[Category, BeforeValidator(_parse_category)]
 
 
-def _one_spelling(template: str) -> str:
+def _normalize_template(template: str) -> str:
     return template.replace("{forecast_evaluation_date}", "{resolution_date}")
 
 
-def written(value: object) -> object:
+def serialized(value: object) -> object:
     """A value as ForecastBench's files spell it."""
     if isinstance(value, datetime):
         return value.isoformat(timespec="seconds")
@@ -84,13 +84,13 @@ class BankRow(BaseModel):
         return present(data) if isinstance(data, dict) else data
 
     def line(self) -> dict[str, object]:
-        return {name: written(value) for name, value in self}
+        return {name: serialized(value) for name, value in self}
 
 
 class BankQuestion(BankRow):
     """A market or series, in ForecastBench's fields. A resolved series is one that has ended."""
 
-    question: Annotated[str, AfterValidator(_one_spelling)]
+    question: Annotated[str, AfterValidator(_normalize_template)]
     background: str | None = None
     url: str | None = None
     resolved: bool = False
@@ -130,7 +130,7 @@ class Value(BankRow):
 
 class Tag(BankRow):
     source: str
-    category: SpeltCategory
+    category: LenientCategory
     valid_question: bool
 
     def line(self) -> dict[str, object]:
@@ -142,7 +142,7 @@ Tags = dict[tuple[str, str], Tag]
 
 BANK_FORMAT = 1
 SOURCE_NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,39}")
-FILL_IT = "run `llmforecast bench bank update` or `llmforecast bench bank import DIR`"
+FILL_HINT = "run `llmforecast bench bank update` or `llmforecast bench bank import DIR`"
 _QUESTIONS = "_questions.jsonl"
 
 
@@ -167,7 +167,7 @@ class SourceData:
     def notes_on(self, name: str) -> Notes:
         return self.notes.setdefault(name, Notes(id=name))
 
-    def standing(self) -> dict[str, bool]:
+    def resolved_by_id(self) -> dict[str, bool]:
         """Whether each question has resolved."""
         return {name: question.resolved for name, question in self.questions.items()}
 
@@ -205,14 +205,12 @@ class Bank:
 
     def load(self, source: str) -> SourceData:
         questions, notes, values = self._paths(source)
-        source_data = SourceData(
-            source,
-            {row.id: row for row in _read(questions, BankQuestion)},
-            {row.id: row for row in _read(notes, Notes)},
-        )
+        data = SourceData(source)
+        data.questions = {row.id: row for row in _read(questions, BankQuestion)}
+        data.notes = {row.id: row for row in _read(notes, Notes)}
         for row in _read(values, Value):
-            source_data.values.setdefault(row.id, {})[row.date] = row.value
-        return source_data
+            data.values.setdefault(row.id, {})[row.date] = row.value
+        return data
 
     def load_all(self) -> tuple[dict[str, SourceData], list[str]]:
         """The sources that can be read, and what is wrong with the others."""
@@ -224,17 +222,13 @@ class Bank:
                 problems.append(f"{source} is left out. {error}")
         return data_by_source, problems
 
-    def save(self, source_data: SourceData) -> None:
+    def save(self, data: SourceData) -> None:
         """Write a source. In this order, a crash leaves no result without its value, and no value dated too early."""
-        questions, notes, values = self._paths(source_data.source)
-        rows = (
-            (name, *row)
-            for name in sorted(source_data.values)
-            for row in sorted(source_data.values[name].items())
-        )
-        _write(values, ({"id": name, "date": str(day), "value": written(n)} for name, day, n in rows))
-        _write(notes, (source_data.notes_on(name).line() for name in sorted(source_data.questions)))
-        _write(questions, (source_data.questions[name].line() for name in sorted(source_data.questions)))
+        questions, notes, values = self._paths(data.source)
+        rows = ((name, *row) for name in sorted(data.values) for row in sorted(data.values[name].items()))
+        _write(values, ({"id": name, "date": str(day), "value": serialized(n)} for name, day, n in rows))
+        _write(notes, (data.notes_on(name).line() for name in sorted(data.questions)))
+        _write(questions, (data.questions[name].line() for name in sorted(data.questions)))
 
     def tags(self) -> Tags:
         return {(tag.source, tag.id): tag for tag in _read(self._tags, Tag)}
@@ -248,7 +242,7 @@ def open_bank(home: Path, *, create: bool = False) -> Iterator[Bank]:
     """The bank under the home, which one process holds at a time."""
     bank = Bank(home / "bank")
     if not create and not bank.sources():
-        raise InputError(f"{bank.folder} holds no question: {FILL_IT}.")
+        raise InputError(f"{bank.folder} holds no question: {FILL_HINT}.")
     ensure_writable(bank.folder)
     with ExitStack() as stack:
         try:

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
 
+from llmforecast.bench.bank.feeds import FEEDS
 from llmforecast.bench.bank.files import HORIZONS, SOURCE_NAME, Bank, BankQuestion, SourceData
-from llmforecast.bench.bank.update import FEEDS, UpdateResult
+from llmforecast.bench.bank.update import UpdateResult
 from llmforecast.bench.submission import parts_of
 from llmforecast.core import clock
 from llmforecast.core.errors import InputError
@@ -58,7 +59,7 @@ def _read(folder: Path, result: ImportResult) -> dict[str, _Published]:
                 for row in read_resolution_set(paths[file]).resolutions:
                     found.setdefault(row.source, _Published()).rows.append(row)
             else:
-                for item, due in _askings(paths[file]):
+                for item, due in _asked_singles(paths[file]):
                     found.setdefault(item.source, _Published()).asked.append((item, due))
             result.files += 1
         except InputError as error:
@@ -66,7 +67,7 @@ def _read(folder: Path, result: ImportResult) -> dict[str, _Published]:
     return found
 
 
-def _askings(path: Path) -> Iterator[tuple[Item, date]]:
+def _asked_singles(path: Path) -> Iterator[tuple[Item, date]]:
     questions = read_question_set(path)
     for item in questions.questions:
         for part in parts_of(item):
@@ -74,43 +75,41 @@ def _askings(path: Path) -> Iterator[tuple[Item, date]]:
                 yield part, questions.forecast_due_date
 
 
-def _import(bank: Bank, source_data: SourceData, published: _Published) -> UpdateResult:
-    before = source_data.standing()
+def _import(bank: Bank, data: SourceData, published: _Published) -> UpdateResult:
+    before = data.resolved_by_id()
     for item, due in published.asked:
-        _take_question(source_data, item, due)
+        _import_question(data, item, due)
     for row in sorted(published.rows, key=lambda row: row.resolution_date):
-        _take_row(source_data, row)
-    bank.save(source_data)
-    return UpdateResult.since(before, source_data)
+        _import_row(data, row)
+    bank.save(data)
+    return UpdateResult.since(before, data)
 
 
-def _take_question(source_data: SourceData, item: Item, due: date) -> None:
+def _import_question(data: SourceData, item: Item, due: date) -> None:
     name, frozen = str(item.id), item.freeze_datetime or clock.start_of(due)
-    held, notes = source_data.questions.get(name), source_data.notes_on(name)
-    if held and (held.resolved or notes.read_at or (notes.freeze_datetime or frozen) > frozen):
+    stored, notes = data.questions.get(name), data.notes_on(name)
+    if stored and (stored.resolved or notes.read_at or (notes.freeze_datetime or frozen) > frozen):
         return
     asked = {(day - due).days for day in item.resolution_dates}
     horizons = tuple(days for days in HORIZONS if days in asked) or HORIZONS
-    source_data.questions[name] = BankQuestion(
+    data.questions[name] = BankQuestion(
         **item.model_dump(include=set(BankQuestion.model_fields)),
         forecast_horizons=() if item.is_market else horizons,
     )
     notes.freeze_datetime = frozen
     notes.resolution_criteria, notes.source_intro = item.resolution_criteria, item.source_intro
     if item.price is not None:
-        source_data.values.setdefault(name, {}).setdefault(frozen.date(), item.price)
+        data.values.setdefault(name, {}).setdefault(frozen.date(), item.price)
 
 
-def _take_row(source_data: SourceData, row: ResolutionRow) -> None:
+def _import_row(data: SourceData, row: ResolutionRow) -> None:
     """Take in a market's result or price. A dataset's row answers one round, and holds no value of its series."""
-    question = source_data.questions.get(row.id) if isinstance(row.id, str) and row.is_market else None
+    question = data.questions.get(row.id) if isinstance(row.id, str) and row.is_market else None
     if question is None or question.resolved:
         return
     if row.resolved:
         question.resolved = True
         question.market_info_resolution_datetime = clock.start_of(row.resolution_date)
-        source_data.settle(
-            question.id, row.resolution_date, None if row.outcome is None else float(row.outcome)
-        )
+        data.settle(question.id, row.resolution_date, None if row.outcome is None else float(row.outcome))
     elif row.resolved_to is not None:
-        source_data.values.setdefault(question.id, {}).setdefault(row.resolution_date, row.resolved_to)
+        data.values.setdefault(question.id, {}).setdefault(row.resolution_date, row.resolved_to)

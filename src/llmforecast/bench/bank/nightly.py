@@ -10,7 +10,7 @@ from llmforecast.bench.bank.feeds import Feed, FeedRequest, ListedSeries, Series
 from llmforecast.bench.bank.files import Bank, rounds_folder
 from llmforecast.bench.bank.question_sets import existing
 from llmforecast.bench.bank.resolve import ResolveResult, resolve
-from llmforecast.bench.bank.sample import FREEZE, SampleOptions, SampleResult, complete, sample
+from llmforecast.bench.bank.sample import FREEZE, SampleOptions, SampleResult, finish_publishing, sample
 from llmforecast.bench.bank.tag import TagResult, tag
 from llmforecast.bench.bank.update import UpdateResult, listed_series, update
 from llmforecast.bench.leaderboard import Leaderboard, build_leaderboard
@@ -52,9 +52,9 @@ class Nightly:
     bank: Bank
     feeds: Sequence[Feed]
     markets: int
-    recipe: SampleOptions
+    options: SampleOptions
     choose_judge: Callable[[], JudgeModel | None]
-    night: NightlyResult = field(default_factory=NightlyResult)
+    result: NightlyResult = field(default_factory=NightlyResult)
 
     async def run(self) -> NightlyResult:
         await self._update()
@@ -66,7 +66,7 @@ class Nightly:
             self._resolve()
         with self._step("The leaderboard"):
             await self._rank()
-        return self.night
+        return self.result
 
     @contextmanager
     def _step(self, name: str) -> Iterator[None]:
@@ -74,54 +74,54 @@ class Nightly:
         try:
             yield
         except ForecastError as error:
-            self.night.errors.append(f"{name} failed. {error}")
+            self.result.errors.append(f"{name} failed. {error}")
 
     async def _update(self) -> None:
         feeds = [feed for feed in self.feeds if not isinstance(feed, SeriesFeed)]
         series: list[ListedSeries] = []
         with self._step("Updating the series"):
             series, feeds = listed_series(self.bank, self.feeds), list(self.feeds)
-        self.night.updated = await update(self.bank, feeds, FeedRequest(self.markets, series))
-        for done in self.night.updated:
-            self.night.warnings += done.warnings
+        self.result.updated = await update(self.bank, feeds, FeedRequest(self.markets, series))
+        for done in self.result.updated:
+            self.result.warnings += done.warnings
             if done.error:
-                self.night.errors.append(f"{done.source} keeps its old data. {done.error}")
+                self.result.errors.append(f"{done.source} keeps its old data. {done.error}")
 
     async def _tag(self) -> None:
         if (judge := self.choose_judge()) is None:
-            self.night.warnings.append("No model's key is set, so new questions stay untagged.")
+            self.result.warnings.append("No model's key is set, so new questions stay untagged.")
             return
-        self.night.tagged = await tag(self.bank, judge)
-        self.night.warnings += judge.meter.warnings
-        self.night.usage = judge.meter.usage
+        self.result.tagged = await tag(self.bank, judge)
+        self.result.warnings += judge.meter.warnings
+        self.result.usage = judge.meter.usage
         if not isinstance(judge.meter.budget.ended, LimitError):  # the cap is an ending that was asked for
             judge.meter.budget.check()
 
     def _sample(self) -> None:
         """Make the next set. A late one is frozen now and dated now. One whose due date has passed is not made."""
         today, folder, manifest = clock.today(), rounds_folder(self.home), self.bank.manifest()
-        due, held = next_due(today), existing(folder)
+        due, stored = next_due(today), existing(folder)
         last = next_due(manifest.nightly_on or today)
         passed = (last + timedelta(days) for days in range(0, (due - last).days, _FORTNIGHT))
-        if missed := [str(day) for day in passed if RoundFile(day, "llm") not in held]:
-            self.night.warnings.append(f"No set was made for {', '.join(missed)}, and it is now too late.")
+        if missed := [str(day) for day in passed if RoundFile(day, "llm") not in stored]:
+            self.result.warnings.append(f"No set was made for {', '.join(missed)}, and it is now too late.")
         self.bank.save_manifest(manifest.model_copy(update={"nightly_on": today}))
-        if RoundFile(due, "llm") in held:
-            complete(self.bank, due, self.recipe, folder)
+        if RoundFile(due, "llm") in stored:
+            finish_publishing(self.bank, due, self.options, folder)
         elif due - today > FREEZE:
             return
-        elif today < due and all(done.error for done in self.night.updated):
-            self.night.warnings.append(
+        elif today < due and all(done.error for done in self.result.updated):
+            self.result.warnings.append(
                 f"No source was updated, so the set for {due} waits for another night."
             )
         else:
-            self.night.sampled = sample(self.bank, due, self.recipe, folder)
-            self.night.warnings += self.night.sampled.warnings
+            self.result.sampled = sample(self.bank, due, self.options, folder)
+            self.result.warnings += self.result.sampled.warnings
 
     def _resolve(self) -> None:
-        self.night.resolved = resolve(self.bank, rounds_folder(self.home))
-        self.night.warnings += self.night.resolved.warnings
-        self.night.errors += self.night.resolved.skipped
+        self.result.resolved = resolve(self.bank, rounds_folder(self.home))
+        self.result.warnings += self.result.resolved.warnings
+        self.result.errors += self.result.resolved.skipped
 
     async def _rank(self) -> None:
         folder = self.home / "submissions"
@@ -129,6 +129,6 @@ class Nightly:
         if not existing(rounds_folder(self.home)):
             return
         board = await build_leaderboard(folder, rounds_folder(self.home))
-        self.night.warnings += [f"{skipped.file} is left out. {skipped.reason}" for skipped in board.skipped]
-        self.night.warnings += [*board.warnings, *board.cautions]
-        self.night.board = board if board.standings else None
+        self.result.warnings += [f"{skipped.file} is left out. {skipped.reason}" for skipped in board.skipped]
+        self.result.warnings += [*board.warnings, *board.cautions]
+        self.result.board = board if board.standings else None

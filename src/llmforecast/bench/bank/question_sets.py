@@ -7,7 +7,7 @@ from datetime import date, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
-from llmforecast.bench.bank.files import HORIZONS, SourceData, written
+from llmforecast.bench.bank.files import HORIZONS, SourceData, serialized
 from llmforecast.core import clock
 from llmforecast.core.errors import InputError
 from llmforecast.sources.forecastbench import ABSENT, Item, is_market, read_bytes
@@ -24,29 +24,24 @@ _MARKET_INTRO = "This question is a market on {}. Give the probability that it r
 _DATASET_INTRO = "This question is settled by data from {}. Give its probability for each resolution date."
 
 
-def frozen_at(source_data: SourceData, name: str) -> datetime | None:
+def frozen_at(data: SourceData, name: str) -> datetime | None:
     """When the value was read. For a question that was added by hand, the day of its last value."""
-    days = source_data.values.get(name)
-    return source_data.notes_on(name).freeze_datetime or (clock.start_of(max(days)) if days else None)
+    days = data.values.get(name)
+    return data.notes_on(name).freeze_datetime or (clock.start_of(max(days)) if days else None)
 
 
-def single_item(source_data: SourceData, name: str, due: date) -> Item:
-    question, notes, market = (
-        source_data.questions[name],
-        source_data.notes_on(name),
-        is_market(source_data.source),
-    )
+def single_item(data: SourceData, name: str, due: date) -> Item:
+    question, notes, market = data.questions[name], data.notes_on(name), is_market(data.source)
     horizons = () if market else sorted(set(question.forecast_horizons or HORIZONS))
     days = [due + timedelta(horizon) for horizon in horizons]
     open_days = [day for day in days if not _share_a_value(due, day, notes.frequency)]
-    where = question.url or source_data.source
+    where = question.url or data.source
     return Item(
         **question.model_dump(include=set(Item.model_fields)),
-        source=source_data.source,
+        source=data.source,
         resolution_criteria=notes.resolution_criteria or f"Resolves as {where} does.",
-        source_intro=notes.source_intro
-        or (_MARKET_INTRO if market else _DATASET_INTRO).format(source_data.source),
-        freeze_datetime=frozen_at(source_data, name),
+        source_intro=notes.source_intro or (_MARKET_INTRO if market else _DATASET_INTRO).format(data.source),
+        freeze_datetime=frozen_at(data, name),
         resolution_dates=tuple(open_days or days),
     )
 
@@ -54,9 +49,9 @@ def single_item(source_data: SourceData, name: str, due: date) -> Item:
 def _share_a_value(due: date, day: date, frequency: Frequency | None) -> bool:
     """Whether one value covers both days, as a monthly one does the 1st and the 31st. Such a row is a certain No."""
     months = MONTHS.get(frequency or "irregular")
-    return (
-        months is not None and due.year == day.year and (due.month - 1) // months == (day.month - 1) // months
-    )
+    if months is None or due.year != day.year:
+        return False
+    return (due.month - 1) // months == (day.month - 1) // months
 
 
 def pair_item(first: Item, second: Item) -> Item:
@@ -72,7 +67,7 @@ def pair_item(first: Item, second: Item) -> Item:
     )
 
 
-def text_of(file: RoundFile, items: Sequence[Item]) -> str:
+def set_json(file: RoundFile, items: Sequence[Item]) -> str:
     has_pairs = any(item.is_pair for item in items)
     rows = [_row(item, has_pairs) for item in items]
     return to_json({"forecast_due_date": file.due, "question_set": file.name, "questions": rows})
@@ -80,7 +75,7 @@ def text_of(file: RoundFile, items: Sequence[Item]) -> str:
 
 def _row(item: Item, has_pairs: bool) -> dict[str, Any]:
     """A question as JSON. As published, only a set with pairs has `combination_of`."""
-    row: dict[str, Any] = {name: written(value) for name, value in item}
+    row: dict[str, Any] = {name: serialized(value) for name, value in item}
     row["combination_of"] = [_row(part, True) for part in item.combination_of or ()] or ABSENT
     return row if has_pairs else {name: value for name, value in row.items() if name != "combination_of"}
 
@@ -91,21 +86,21 @@ def existing(folder: Path) -> dict[RoundFile, Path]:
 
 def publish(folder: Path, texts: Mapping[RoundFile, str], *, replace: bool) -> list[Path]:
     """Write question sets. Forecasts may have been made on one that is there, so only `replace` overwrites it."""
-    held = existing(folder)
+    stored = existing(folder)
     beside = existing(folder.parent) if folder.name == "question_sets" else {}
     for file, text in texts.items():
-        if file not in held or read_bytes(held[file]) == text.encode("utf-8", "replace"):
+        if file not in stored or read_bytes(stored[file]) == text.encode("utf-8", "replace"):
             continue
-        if resolutions := (beside | held).get(RoundFile(file.due, "resolutions")):
+        if resolutions := (beside | stored).get(RoundFile(file.due, "resolutions")):
             raise InputError(
                 f"The round of {file.due} is being resolved: to replace it, delete {resolutions}."
             )
         if not replace:
             raise InputError(
-                f"{held[file]} is already published, with other questions or values: "
+                f"{stored[file]} is already published, with other questions or values: "
                 "choose another `out`, or pass `replace`."
             )
-    paths = [held.get(file, folder / file.name) for file in texts]
+    paths = [stored.get(file, folder / file.name) for file in texts]
     mark_as_own(paths[0].parent)
     for path, text in zip(paths, texts.values(), strict=True):
         write_atomically(path, text)

@@ -9,9 +9,9 @@ from datetime import date
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from llmforecast.bench.bank.feeds import FEEDS
 from llmforecast.bench.bank.files import Bank, SourceData
 from llmforecast.bench.bank.question_sets import existing
-from llmforecast.bench.bank.update import FEEDS
 from llmforecast.bench.submission import RowKey, row_of, rows_of
 from llmforecast.core import clock
 from llmforecast.core.errors import InputError
@@ -43,9 +43,9 @@ RowReading = RowState | Literal["waiting", "void"]
 """`waiting` has no value yet, and `void` will not be scored."""
 
 
-def market_state(source_data: SourceData, name: str, due: date) -> RowReading:
+def market_state(data: SourceData, name: str, due: date) -> RowReading:
     """A market's state. One that resolved by the due date is void, since forecasters could look its result up."""
-    question, values = source_data.questions.get(name), source_data.values.get(name)
+    question, values = data.questions.get(name), data.values.get(name)
     if not question or not values:
         return "waiting"
     day = max(values)
@@ -60,15 +60,13 @@ def market_state(source_data: SourceData, name: str, due: date) -> RowReading:
 class StoredSeries:
     """A series as the bank last read it, so all of one revision and one kind of share."""
 
-    def __init__(self, source_data: SourceData, name: str) -> None:
-        rows = sorted(
-            (day, value) for day, value in source_data.values.get(name, {}).items() if value is not None
-        )
-        dates, notes = tuple(day for day, _ in rows), source_data.notes_on(name)
+    def __init__(self, data: SourceData, name: str) -> None:
+        rows = sorted((day, value) for day, value in data.values.get(name, {}).items() if value is not None)
+        dates, notes = tuple(day for day, _ in rows), data.notes_on(name)
         frequency = notes.frequency or infer_frequency(dates)
         self._series = Series(name, name, "", frequency, dates, tuple(value for _, value in rows))
         self._read_on = notes.read_at.date() if notes.read_at else date.max
-        self._ended = name in source_data.questions and source_data.questions[name].resolved
+        self._ended = name in data.questions and data.questions[name].resolved
 
     def state(self, due: date, day: date) -> RowReading:
         """Whether the value on `day` is strictly above that on `due`."""
@@ -146,30 +144,26 @@ class ResolveResult:
 def resolve(bank: Bank, folder: Path, *, revise: bool = False) -> ResolveResult:
     """Resolve every round in `folder` whose due date has passed. Without `revise`, a resolved row stays as it is."""
     paths, (data_by_source, unread) = existing(folder), bank.load_all()
-    result, judge = ResolveResult(skipped=unread), _Resolver(data_by_source)
-    for due in sorted(
-        {file.due for file in paths if file.kind != "resolutions" and file.due < clock.today()}
-    ):
+    result, resolver = ResolveResult(skipped=unread), _Resolver(data_by_source)
+    passed = {file.due for file in paths if file.kind != "resolutions" and file.due < clock.today()}
+    for due in sorted(passed):
         asked = paths.get(RoundFile(due, "llm")) or paths[RoundFile(due, "human")]
         file = RoundFile(due, "resolutions")
-        place = asked.resolve().parent.with_name("resolution_sets") if _is_nested(asked) else asked.parent
+        parent = asked.resolve().parent  # in the published repository, each kind of set has its own folder
+        place = parent.with_name("resolution_sets") if parent.name == "question_sets" else asked.parent
         try:
-            result.rounds.append(_resolve(judge, asked, due, paths.get(file, place / file.name), revise))
+            result.rounds.append(_resolve(resolver, asked, due, paths.get(file, place / file.name), revise))
         except InputError as error:
             result.skipped.append(f"The round of {due} is left as it is. {error}")
-    result.warnings = [_told(done, revise) for done in result.rounds if done.disputes] + judge.warnings()
+    result.warnings = [_dispute_warning(done, revise) for done in result.rounds if done.disputes]
+    result.warnings += resolver.warnings()
     return result
-
-
-def _is_nested(question_set: Path) -> bool:
-    """Whether it lies as in the published repository."""
-    return question_set.resolve().parent.name == "question_sets"
 
 
 class _Resolver:
     def __init__(self, data_by_source: dict[str, SourceData]) -> None:
-        self._shelves = data_by_source
-        self._histories: dict[tuple[str, str], StoredSeries] = {}
+        self._sources = data_by_source
+        self._series: dict[tuple[str, str], StoredSeries] = {}
         self._unknown: set[tuple[str, str]] = set()
 
     def readings(self, questions: QuestionSet) -> Iterator[tuple[RowKey, RowReading]]:
@@ -183,15 +177,15 @@ class _Resolver:
                     yield row, pair_state(parts, direction) if direction else parts[0]
 
     def _single(self, source: str, name: str, due: date, day: date | None) -> RowReading:
-        source_data = self._shelves.get(source)
-        if source_data is None or name not in source_data.values:
+        data = self._sources.get(source)
+        if data is None or name not in data.values:
             self._unknown.add((source, name))
             return "waiting"
         if day is None:
-            return market_state(source_data, name, due)
-        if (source, name) not in self._histories:
-            self._histories[source, name] = StoredSeries(source_data, name)
-        return self._histories[source, name].state(due, day)
+            return market_state(data, name, due)
+        if (source, name) not in self._series:
+            self._series[source, name] = StoredSeries(data, name)
+        return self._series[source, name].state(due, day)
 
     def warnings(self) -> list[str]:
         return [
@@ -201,19 +195,19 @@ class _Resolver:
         ]
 
 
-def _resolve(judge: _Resolver, asked: Path, due: date, path: Path, revise: bool) -> ResolvedRound:
+def _resolve(resolver: _Resolver, asked: Path, due: date, path: Path, revise: bool) -> ResolvedRound:
     questions = read_question_set(asked)
     if questions.forecast_due_date != due:
         raise InputError(f"{asked} holds the round of {questions.forecast_due_date}: rename it.")
     earlier = {row_of(row): row for row in read_resolution_set(path).resolutions} if path.exists() else {}
     rows, result = dict(earlier), ResolvedRound(due, path)
-    for key, reading in judge.readings(questions):
+    for key, reading in resolver.readings(questions):
         old, new = earlier.get(key), _row(key, reading) if isinstance(reading, RowState) else None
         if old and old.resolved:
             outcome = new.resolved_to if new and new.resolved else None
             if outcome == old.resolved_to or reading == "waiting":
                 continue
-            result.disputes.append(Dispute(_named(key), old.resolved_to, outcome))
+            result.disputes.append(Dispute(_row_name(key), old.resolved_to, outcome))
             if not revise:
                 continue
         if new:
@@ -244,15 +238,14 @@ def _row(key: RowKey, state: RowState) -> ResolutionRow:
     )
 
 
-def _named(key: RowKey) -> str:
+def _row_name(key: RowKey) -> str:
     source, name, day, direction = key
     names = name if isinstance(name, str) else " and ".join(name)
-    return one_line(
-        f"{source} {names}" + (f" on {day}" if day else "") + (f" {direction}" if direction else "")
-    )
+    details = (f" on {day}" if day else "") + (f" {direction}" if direction else "")
+    return one_line(f"{source} {names}{details}")
 
 
-def _told(done: ResolvedRound, revise: bool) -> str:
+def _dispute_warning(done: ResolvedRound, revise: bool) -> str:
     def shown(value: float | None) -> str:
         return "no outcome" if value is None else f"{value:g}"
 

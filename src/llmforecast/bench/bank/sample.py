@@ -12,17 +12,17 @@ from datetime import date, timedelta
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from llmforecast.bench.bank.files import CATEGORIES, FILL_IT, OTHER, Bank, BankQuestion, SourceData, Tags
+from llmforecast.bench.bank.feeds import FEEDS
+from llmforecast.bench.bank.files import CATEGORIES, FILL_HINT, OTHER, Bank, BankQuestion, SourceData, Tags
 from llmforecast.bench.bank.question_sets import (
     existing,
     frozen_at,
     link_latest,
     pair_item,
     publish,
+    set_json,
     single_item,
-    text_of,
 )
-from llmforecast.bench.bank.update import FEEDS
 from llmforecast.core import clock
 from llmforecast.core.errors import InputError
 from llmforecast.core.text import count
@@ -35,7 +35,7 @@ T = TypeVar("T")
 UNRESOLVABLE = "from a source that this bank cannot resolve"
 SIZE = 500
 FREEZE = timedelta(days=10)
-_OLD = timedelta(days=14)  # before the due date
+_MAX_AGE = timedelta(days=14)  # of a frozen value on the due date
 
 
 class Candidate(NamedTuple):
@@ -47,13 +47,13 @@ class Candidate(NamedTuple):
 Pair = tuple[Candidate, Candidate]
 
 
-def spread(total: int, supply: Mapping[str, int]) -> dict[str, int]:
+def allocate(total: int, supply: Mapping[str, int]) -> dict[str, int]:
     """Shares that are as equal as `supply` allows. What cannot be divided goes to the earlier names."""
     shares = dict.fromkeys(supply, 0)
-    while total and (hungry := [name for name in supply if shares[name] < supply[name]][:total]):
-        for name in hungry:
+    while total and (unfilled := [name for name in supply if shares[name] < supply[name]][:total]):
+        for name in unfilled:
             shares[name] += 1
-        total -= len(hungry)
+        total -= len(unfilled)
     return shares
 
 
@@ -72,9 +72,9 @@ class Sampler:
         joined: list[Pair] = []
         for half in (True, False):
             by_source = self._grouped((c for c in pool if is_market(c.source) == half), lambda c: c.source)
-            supply = {name: len(own) + pairs * _most_pairs(len(own)) for name, own in by_source.items()}
-            for source, share in spread(size // 2, supply).items():
-                chosen = self._by_category(by_source[source], _singles(share) if pairs else share)
+            supply = {name: len(own) + pairs * _max_pairs(len(own)) for name, own in by_source.items()}
+            for source, share in allocate(size // 2, supply).items():
+                chosen = self._by_category(by_source[source], _count_singles(share) if pairs else share)
                 singles += chosen
                 # A ring, in which neighbours mostly share a category and none is in more than two pairs.
                 joined += list(zip(chosen, chosen[1:] + chosen[:1], strict=True))[: share - len(chosen)]
@@ -82,7 +82,7 @@ class Sampler:
 
     def _by_category(self, own: Sequence[Candidate], share: int) -> list[Candidate]:
         groups = self._grouped(own, lambda c: f"{c.source} {c.category}")
-        shares = spread(share, {name: len(group) for name, group in groups.items()})
+        shares = allocate(share, {name: len(group) for name, group in groups.items()})
         return [candidate for name, group in groups.items() for candidate in group[: shares[name]]]
 
     def _grouped(
@@ -94,13 +94,13 @@ class Sampler:
         return {key: groups[key] for key in self.shuffled(groups, str)}
 
 
-def _most_pairs(singles: int) -> int:
+def _max_pairs(singles: int) -> int:
     return min(singles, math.comb(singles, 2))
 
 
-def _singles(share: int) -> int:
+def _count_singles(share: int) -> int:
     """How many of a share are singles: half, or more where so few would not make enough different pairs."""
-    return next(n for n in range(share + 1) if n + _most_pairs(n) >= share)
+    return next(n for n in range(share + 1) if n + _max_pairs(n) >= share)
 
 
 def candidate_of(source: str, name: str, tags: Tags) -> Candidate:
@@ -111,9 +111,9 @@ def askable(
     data_by_source: dict[str, SourceData], tags: Tags, due: date, *, allow_unresolvable: bool
 ) -> tuple[list[Candidate], Counter[str]]:
     pool, left_out = [], Counter[str]()
-    for source, source_data in data_by_source.items():
-        for name, question in source_data.questions.items():
-            if reason := _exclusion_reason(source_data, question, tags, due):
+    for source, data in data_by_source.items():
+        for name, question in data.questions.items():
+            if reason := _exclusion_reason(data, question, tags, due):
                 left_out[reason] += 1
             elif source not in FEEDS and not allow_unresolvable:
                 left_out[UNRESOLVABLE] += 1
@@ -122,9 +122,9 @@ def askable(
     return pool, left_out
 
 
-def _exclusion_reason(source_data: SourceData, question: BankQuestion, tags: Tags, due: date) -> str | None:
+def _exclusion_reason(data: SourceData, question: BankQuestion, tags: Tags, due: date) -> str | None:
     """Why a question is left out, in words that follow a count."""
-    notes, tag = source_data.notes_on(question.id), tags.get((source_data.source, question.id))
+    notes, tag = data.notes_on(question.id), tags.get((data.source, question.id))
     if question.resolved:
         return "resolved"
     if tag and not tag.valid_question:
@@ -133,9 +133,9 @@ def _exclusion_reason(source_data: SourceData, question: BankQuestion, tags: Tag
         return "closing by the due date"
     if not notes.askable:
         return "no longer traded, published or listed"
-    if is_market(source_data.source) and probability(question.freeze_datetime_value) is None:
+    if is_market(data.source) and probability(question.freeze_datetime_value) is None:
         return "without a price"
-    if (frozen := frozen_at(source_data, question.id)) and frozen.date() > due:
+    if (frozen := frozen_at(data, question.id)) and frozen.date() > due:
         return "with a value read after the due date"
     return None
 
@@ -181,41 +181,43 @@ class SampleResult:
     warnings: list[str]
 
 
-def sample(bank: Bank, due: date, recipe: SampleOptions, out: Path, *, replace: bool = False) -> SampleResult:
+def sample(
+    bank: Bank, due: date, options: SampleOptions, out: Path, *, replace: bool = False
+) -> SampleResult:
     """Draw and publish a round. The same bank, due date and options give the same files."""
     if not 2000 <= due.year < 9800:
         raise InputError(f"{due} cannot be a due date: check its year.")
     tags, (data_by_source, warnings) = bank.tags(), bank.load_all()
-    pool, left_out = askable(data_by_source, tags, due, allow_unresolvable=recipe.allow_unresolvable)
+    pool, left_out = askable(data_by_source, tags, due, allow_unresolvable=options.allow_unresolvable)
     if not pool:
         reasons = "; ".join(f"{n:,} {reason}" for reason, n in left_out.most_common())
         why = " ".join(warnings) or f"Left out: {reasons or 'none'}."
-        raise InputError(f"No question can be asked on {due}: choose another date, or {FILL_IT}.\n{why}")
-    chosen, joined = Sampler(f"{recipe.seed} {due}").pick(pool, recipe.size, pairs=recipe.combos)
+        raise InputError(f"No question can be asked on {due}: choose another date, or {FILL_HINT}.\n{why}")
+    chosen, joined = Sampler(f"{options.seed} {due}").pick(pool, options.size, pairs=options.combos)
     singles = {c: single_item(data_by_source[c.source], c.id, due) for c in sorted(chosen)}
     items = [*singles.values(), *(pair_item(singles[a], singles[b]) for a, b in sorted(joined))]
     items.sort(key=lambda item: (not item.is_market, item.source))
-    human = _for_humans(items, tags, due, recipe)
+    human = _for_humans(items, tags, due, options)
     sets = {RoundFile(due, "llm"): items, RoundFile(due, "human"): human}
-    paths = publish(out, {file: text_of(file, rows) for file, rows in sets.items()}, replace=replace)
-    warnings += _shortfalls(items, human, recipe, left_out) + _cautions(list(singles.values()), tags, due)
+    paths = publish(out, {file: set_json(file, rows) for file, rows in sets.items()}, replace=replace)
+    warnings += _shortfalls(items, human, options, left_out) + _cautions(list(singles.values()), tags, due)
     shares = [_share(source, pool, chosen, items, human) for source in dict.fromkeys(i.source for i in items)]
     return SampleResult(due, paths[0], paths[1], len(items), len(human), shares, dict(left_out), warnings)
 
 
-def complete(bank: Bank, due: date, recipe: SampleOptions, out: Path) -> None:
+def finish_publishing(bank: Bank, due: date, options: SampleOptions, out: Path) -> None:
     """Add what a crash may have kept from following the round's set for models."""
-    held, file = existing(out), RoundFile(due, "human")
-    path = held[RoundFile(due, "llm")]
-    if file not in held:
-        human = _for_humans(read_question_set(path).questions, bank.tags(), due, recipe)
-        write_atomically(path.with_name(file.name), text_of(file, human))
+    stored, file = existing(out), RoundFile(due, "human")
+    path = stored[RoundFile(due, "llm")]
+    if file not in stored:
+        human = _for_humans(read_question_set(path).questions, bank.tags(), due, options)
+        write_atomically(path.with_name(file.name), set_json(file, human))
     link_latest(path.parent)
 
 
-def _for_humans(items: Sequence[Item], tags: Tags, due: date, recipe: SampleOptions) -> list[Item]:
+def _for_humans(items: Sequence[Item], tags: Tags, due: date, options: SampleOptions) -> list[Item]:
     singles = {candidate_of(item.source, str(item.id), tags): item for item in items if not item.is_pair}
-    chosen, _ = Sampler(f"{recipe.seed} {due} human").pick(list(singles), recipe.human_size, pairs=False)
+    chosen, _ = Sampler(f"{options.seed} {due} human").pick(list(singles), options.human_size, pairs=False)
     return [item for candidate, item in singles.items() if candidate in chosen]
 
 
@@ -235,18 +237,17 @@ def _share(
 
 
 def _shortfalls(
-    items: list[Item], human: list[Item], recipe: SampleOptions, left_out: Counter[str]
+    items: list[Item], human: list[Item], options: SampleOptions, left_out: Counter[str]
 ) -> list[str]:
     found = []
     for name, market in (("market", True), ("dataset", False)):
         n, few = (sum(item.is_market == market for item in rows) for rows in (items, human))
-        if n < recipe.size // 2:
-            people = f", and {few} of {recipe.human_size // 2} for people" * (few < recipe.human_size // 2)
-            found.append(f"The bank supplies only {n} of {recipe.size // 2} {name} questions{people}.")
+        if n < options.size // 2:
+            people = f", and {few} of {options.human_size // 2} for people" * (few < options.human_size // 2)
+            found.append(f"The bank supplies only {n} of {options.size // 2} {name} questions{people}.")
     if found and left_out[UNRESOLVABLE]:
-        found.append(
-            f"`allow_unresolvable` would add {count(left_out[UNRESOLVABLE], 'question')} to draw from."
-        )
+        more = count(left_out[UNRESOLVABLE], "question")
+        found.append(f"`allow_unresolvable` would add {more} to draw from.")
     return found
 
 
@@ -257,9 +258,9 @@ def _cautions(singles: list[Item], tags: Tags, due: date) -> list[str]:
             f"Untagged, so counted as Other and not checked for fitness: {count(untagged, 'question')}. "
             "`llmforecast bench bank tag` tags them."
         )
-    if old := [item.frozen_on for item in singles if item.frozen_on and due - item.frozen_on > _OLD]:
+    if old := [item.frozen_on for item in singles if item.frozen_on and due - item.frozen_on > _MAX_AGE]:
         found.append(
-            f"Read over {_OLD.days} days before the due date, and dated so: {count(len(old), 'frozen value')}, "
+            f"Read over {_MAX_AGE.days} days before the due date, and dated so: {count(len(old), 'frozen value')}, "
             f"the oldest on {min(old)}."
         )
     if sources := sorted({item.source for item in singles} - FEEDS.keys()):

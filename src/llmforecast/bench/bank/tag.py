@@ -5,7 +5,7 @@ from functools import partial
 
 from pydantic import BaseModel
 
-from llmforecast.bench.bank.files import CATEGORIES, Bank, BankQuestion, SpeltCategory, Tag
+from llmforecast.bench.bank.files import CATEGORIES, Bank, BankQuestion, LenientCategory, Tag
 from llmforecast.core.prompts import Prompts
 from llmforecast.core.replies import TEXT, choice, record, validated
 from llmforecast.providers.judge import JudgeModel, JudgeRequest
@@ -15,7 +15,7 @@ _MAX_CHARS = 1000  # characters of each part of a question
 
 
 class _Verdict(BaseModel):
-    category: SpeltCategory
+    category: LenientCategory
     fit: bool
 
 
@@ -34,8 +34,8 @@ async def tag(bank: Bank, judge: JudgeModel) -> TagResult:
     tags, (data_by_source, unread) = bank.tags(), bank.load_all()
     new = [
         (source, question)
-        for source, source_data in data_by_source.items()
-        for question in source_data.questions.values()
+        for source, data in data_by_source.items()
+        for question in data.questions.values()
         if not question.resolved and (source, question.id) not in tags
     ]
     verdicts = await judge.judge_all([_request(*asked) for asked in new])
@@ -48,18 +48,15 @@ async def tag(bank: Bank, judge: JudgeModel) -> TagResult:
     }
     if made:
         bank.save_tags(tags | made)
-    return TagResult(
-        len(made), sum(not tag.valid_question for tag in made.values()), len(new) - len(made), unread
-    )
+    invalid = sum(not tag.valid_question for tag in made.values())
+    return TagResult(len(made), invalid, len(new) - len(made), unread)
 
 
 def _request(source: str, question: BankQuestion) -> JudgeRequest[_Verdict]:
     """The request for a tag. It holds no price or value, so that a paid answer stays of use after an update."""
     parts = (question.question, question.background, question.market_info_resolution_criteria)
     text = "\n\n".join(part.strip()[:_MAX_CHARS] for part in parts if part)
-    return JudgeRequest(
-        Prompts.beside(__file__).render("tag_system", categories=CATEGORIES),
-        Prompts.beside(__file__).render("tag", source=source, text=text),
-        _SCHEMA,
-        partial(validated, _Verdict),
-    )
+    prompts = Prompts.beside(__file__)
+    system = prompts.render("tag_system", categories=CATEGORIES)
+    prompt = prompts.render("tag", source=source, text=text)
+    return JudgeRequest(system, prompt, _SCHEMA, partial(validated, _Verdict))

@@ -7,19 +7,7 @@ import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from llmforecast.bench.bank.feeds import (
-    DBnomicsFeed,
-    Feed,
-    FeedRequest,
-    FredFeed,
-    KalshiFeed,
-    ListedSeries,
-    ManifoldFeed,
-    PolymarketFeed,
-    SeriesFeed,
-    YahooFeed,
-    read_series_list,
-)
+from llmforecast.bench.bank.feeds import FEEDS, Feed, FeedRequest, ListedSeries, SeriesFeed, read_series_list
 from llmforecast.bench.bank.files import Bank, SourceData
 from llmforecast.core.env import redact
 from llmforecast.core.errors import ForecastError, InputError
@@ -28,12 +16,6 @@ from llmforecast.core.text import one_line
 from llmforecast.jobs.tasks import gather_or_cancel
 
 log = logging.getLogger(__name__)
-
-FEEDS: dict[str, Feed] = {
-    feed.source: feed()
-    for feed in (PolymarketFeed, ManifoldFeed, KalshiFeed, FredFeed, YahooFeed, DBnomicsFeed)
-}
-"""The sources that the bank can follow, and so resolve."""
 
 
 @dataclass
@@ -48,13 +30,11 @@ class UpdateResult:
     warnings: list[str] = field(default_factory=list)
 
     @classmethod
-    def since(
-        cls, before: dict[str, bool], source_data: SourceData, warnings: Sequence[str] = ()
-    ) -> UpdateResult:
+    def since(cls, before: dict[str, bool], data: SourceData, warnings: Sequence[str] = ()) -> UpdateResult:
         """What has changed since `before`, the source's earlier `resolved_by_id`."""
-        now = source_data.standing()
+        now = data.resolved_by_id()
         resolved = sum(done and not before.get(name) for name, done in now.items())
-        return cls(source_data.source, len(now), len(now) - len(before), resolved, warnings=list(warnings))
+        return cls(data.source, len(now), len(now) - len(before), resolved, warnings=list(warnings))
 
 
 def choose_feeds(names: Sequence[str]) -> list[Feed]:
@@ -71,24 +51,24 @@ def listed_series(bank: Bank, feeds: Sequence[Feed]) -> list[ListedSeries]:
 
 
 async def update(
-    bank: Bank, feeds: Sequence[Feed], wanted: FeedRequest, on_done: Callable[[UpdateResult], None] = ignore
+    bank: Bank, feeds: Sequence[Feed], request: FeedRequest, on_done: Callable[[UpdateResult], None] = ignore
 ) -> list[UpdateResult]:
     async def one(feed: Feed) -> UpdateResult:
-        on_done(done := await _update(bank, feed, wanted))
+        on_done(done := await _update(bank, feed, request))
         return done
 
     return await gather_or_cancel(map(one, feeds))
 
 
-async def _update(bank: Bank, feed: Feed, wanted: FeedRequest) -> UpdateResult:
+async def _update(bank: Bank, feed: Feed, request: FeedRequest) -> UpdateResult:
     before: dict[str, bool] = {}
     try:
-        source_data = await asyncio.to_thread(bank.load, feed.source)
-        before = source_data.standing()
-        warnings = await feed.pull(source_data, wanted)
-        if source_data.questions:
-            await asyncio.to_thread(bank.save, source_data)
-        return UpdateResult.since(before, source_data, warnings)
+        data = await asyncio.to_thread(bank.load, feed.source)
+        before = data.resolved_by_id()
+        warnings = await feed.pull(data, request)
+        if data.questions:
+            await asyncio.to_thread(bank.save, data)
+        return UpdateResult.since(before, data, warnings)
     except ForecastError as error:
         cause = str(error)
     except Exception as error:  # a fault in one source must not cost the others their night
