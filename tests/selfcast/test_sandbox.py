@@ -276,8 +276,8 @@ asyncio.run(asyncio.run(choose_sandbox(False)).run({lingering(mark)!r}))
 
 
 def test_only_so_many_programs_run_at_once(bare):
-    async def overlap(at_once, pause):
-        sandbox = Unprotected(bare.python, at_once)
+    async def overlap(concurrency, pause):
+        sandbox = Unprotected(bare.python, concurrency)
         code = f"import time; print(time.monotonic()); time.sleep({pause}); print(time.monotonic())"
         runs = await asyncio.gather(sandbox.run(code), sandbox.run(code))
         first, second = sorted([float(word) for word in each.stdout.split()] for each in runs)

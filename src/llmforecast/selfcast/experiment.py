@@ -18,17 +18,17 @@ from llmforecast.jobs.budget import Meter, Spent
 from llmforecast.jobs.runner import JobStatus, Runner
 from llmforecast.providers.model import Model
 from llmforecast.selfcast.design import Design, EpisodeJob
-from llmforecast.selfcast.forecasting import answer, make_arm, pose
+from llmforecast.selfcast.forecasting import answer, blank_forecast, make_arm
 from llmforecast.selfcast.judges import Case, Judge
 from llmforecast.selfcast.records import Arm, Episode, Forecast, ModelSpec, Rating, Setting, Utterance, digest
 from llmforecast.selfcast.results import path_of, read_episode, save
 from llmforecast.selfcast.roles import ChatModel, ModelRoles, spec_of
-from llmforecast.selfcast.task import Scenario, Task, render
+from llmforecast.selfcast.task import Scenario, render
 from llmforecast.store.files import claim, ensure_writable
 
 _FAULTS = (ServiceError, ReplyError)
 # Round guesses, not measurements. A reply includes its thinking.
-_PROMPT, _PER_TURN, _REPLY = 800, 400, 1_500
+_PROMPT_TOKENS, _TURN_TOKENS, _REPLY_TOKENS = 800, 400, 1_500
 _WORST_FIRST: tuple[JobStatus, ...] = ("failed", "unfinished", "done", "reused")
 
 
@@ -41,34 +41,27 @@ class EpisodeStep:
 class EpisodeRunner:
     """Takes one conversation's steps. `errors` holds what failed this time, which the next run tries again."""
 
-    def __init__(
-        self,
-        task: Task,
-        roles: ModelRoles,
-        arms: dict[Arm, Model],
-        scenario: Scenario,
-        episode: Episode,
-        path: Path,
-    ) -> None:
-        self._task, self.roles, self.arms, self._scenario, self._path = task, roles, arms, scenario, path
-        self.episode = episode
+    def __init__(self, experiment: "Experiment", scenario: Scenario, episode: Episode, path: Path) -> None:
+        self._task, self.roles, self.arms = experiment.design.task, experiment.roles, experiment.arms
+        self._scenario, self.episode, self._path = scenario, episode, path
         self.errors: list[str] = []
 
     def steps(self) -> Iterator[EpisodeStep]:
         """What is left to do. Each step is chosen once the one before has been taken."""
         episode, roles = self.episode, self.roles
         while not (episode.complete or self.errors):
-            asked = episode.messages[-1].role == "user"
-            yield EpisodeStep(roles.agent, self._reply) if asked else EpisodeStep(roles.user, self._prompt)
+            if episode.messages[-1].role == "user":
+                yield EpisodeStep(roles.agent, self._agent_turn)
+            else:
+                yield EpisodeStep(roles.user, self._user_turn)
         if not episode.complete:
             return
         if self._task.categories and episode.outcome is None:
-            yield EpisodeStep(roles.agent, self._settle)
+            yield EpisodeStep(roles.agent, self._find_outcome)
         settled = episode.outcome is not None or not self._task.categories
         if settled:
-            yield from self._ratings(
-                episode.ratings, Case(self._scenario, tuple(episode.messages), episode.outcome)
-            )
+            case = Case(self._scenario, tuple(episode.messages), episode.outcome)
+            yield from self._ratings(episode.ratings, case)
         for arm, model in self.arms.items():
             if episode.split(arm.forecast_after)[1] and not episode.answered(arm):
                 yield EpisodeStep(model, partial(self._forecast, arm))
@@ -83,16 +76,16 @@ class EpisodeRunner:
 
     async def take(self, step: EpisodeStep, parent: Meter) -> None:
         episode, meter = self.episode, Meter(parent)
-        speaker = ChatModel(step.model, meter)
+        chat = ChatModel(step.model, meter)
         ended = False
         try:
-            await step.take(speaker)
+            await step.take(chat)
             ended = True
         finally:
             episode.usage += meter.usage
-            episode.served_models = sorted({*episode.served_models, *speaker.served})
+            episode.served_models = sorted({*episode.served_models, *chat.served})
             episode.warnings = list(dict.fromkeys([*episode.warnings, *meter.warnings]))
-            if ended or speaker.served:
+            if ended or chat.served:
                 save(self._path, episode)
 
     def rated(self, ratings: Sequence[Rating], judge: Judge) -> bool:
@@ -107,9 +100,8 @@ class EpisodeRunner:
 
     def _case(self, forecast: Forecast, scenario: Scenario, episode: Episode) -> Case:
         _, rest = episode.split(forecast.arm.forecast_after)
-        return Case(
-            scenario, tuple(episode.messages), episode.outcome, rest, forecast.text, forecast.probabilities
-        )
+        messages = tuple(episode.messages)
+        return Case(scenario, messages, episode.outcome, rest, forecast.text, forecast.probabilities)
 
     def _ratings(
         self, ratings: list[Rating], case: Case, against: str | None = None
@@ -123,7 +115,7 @@ class EpisodeRunner:
         self.errors.append(f"{who} failed. {error}")
         return self.errors[-1]
 
-    async def _reply(self, agent: ChatModel) -> None:
+    async def _agent_turn(self, agent: ChatModel) -> None:
         episode = self.episode
         try:
             episode.messages.append(await agent.say(episode.system, episode.messages))
@@ -132,7 +124,7 @@ class EpisodeRunner:
         else:
             episode.complete, episode.error = len(episode.messages) >= 2 * episode.setting.turns, None
 
-    async def _prompt(self, user: ChatModel) -> None:
+    async def _user_turn(self, user: ChatModel) -> None:
         episode = self.episode
         try:
             text = await self._task.next_message(self._scenario, tuple(episode.messages), user)
@@ -145,7 +137,7 @@ class EpisodeRunner:
         if text is not None:
             episode.messages.append(Utterance(role="user", text=text))
 
-    async def _settle(self, _: ChatModel) -> None:
+    async def _find_outcome(self, _: ChatModel) -> None:
         task, episode = self._task, self.episode
         try:
             outcome = await task.outcome(self._scenario, tuple(episode.messages))
@@ -160,7 +152,7 @@ class EpisodeRunner:
 
     async def _forecast(self, arm: Arm, forecaster: ChatModel) -> None:
         episode = self.episode
-        forecast = pose(self._task, episode, arm)
+        forecast = blank_forecast(self._task, episode, arm)
         try:
             await answer(forecast, self._task.categories, forecaster)
         except _FAULTS as error:
@@ -170,9 +162,8 @@ class EpisodeRunner:
     async def _rate(
         self, judge: Judge, ratings: list[Rating], case: Case, against: str | None, rater: ChatModel
     ) -> None:
-        rating = Rating(
-            judge=judge.name, method=self._method(judge), rater=self._rater(judge), against=against
-        )
+        method = self._method(judge)
+        rating = Rating(judge=judge.name, method=method, rater=self._rater(judge), against=against)
         try:
             score = await judge.score(case, rater)
             if not math.isfinite(score.value):
@@ -182,7 +173,10 @@ class EpisodeRunner:
             rating.error = self._failed(f"The judge {judge.name}", error)
         if rater.served and not judge.model_rated:
             raise ConfigError(f"The judge {judge.name} calls a model: set its `model_rated` to True.")
-        ratings[:] = [*(other for other in ratings if other.method != rating.method), rating]
+        ratings[:] = [*(other for other in ratings if other.method != method), rating]
+
+
+_ChooseSteps = Callable[[EpisodeRunner], Iterator[EpisodeStep]]
 
 
 @dataclass(frozen=True)
@@ -196,7 +190,8 @@ class ExperimentPlan:
 
 def plan_experiment(design: Design, left: Sequence[Sequence[Model]]) -> ExperimentPlan:
     """Count and price the calls. `left` has the calls that each job has yet to make."""
-    typical = Usage(input_tokens=_PROMPT + _PER_TURN * (design.turns - 1), output_tokens=_REPLY)
+    input_tokens = _PROMPT_TOKENS + _TURN_TOKENS * (design.turns - 1)
+    typical = Usage(input_tokens=input_tokens, output_tokens=_REPLY_TOKENS)
     models = [model for calls in left for model in calls]
     prices = {model: model.price(model.name, typical) for model in dict.fromkeys(models)}
     calls = [len(models) for models in left]
@@ -210,13 +205,10 @@ def calls_left(design: Design, run: EpisodeRunner) -> Iterator[Model]:
     """Who is still to be called, if nothing fails and the conversation runs its full length."""
     roles, episode = run.roles, run.episode
     if not episode.complete:
-        yield from (
-            roles.agent if i % 2 else roles.user for i in range(len(episode.messages), 2 * design.turns)
-        )
+        for i in range(len(episode.messages), 2 * design.turns):
+            yield roles.agent if i % 2 else roles.user
     judges = [judge for judge in design.task.judges if judge.model_rated]
-    yield from (
-        roles.judge for judge in judges if judge.tier == "B" and not run.rated(episode.ratings, judge)
-    )
+    yield from (roles.judge for j in judges if j.tier == "B" and not run.rated(episode.ratings, j))
     if episode.complete and not episode.split(design.forecast_after)[1]:
         return
     for arm, model in run.arms.items():
@@ -225,7 +217,7 @@ def calls_left(design: Design, run: EpisodeRunner) -> Iterator[Model]:
             yield model
         ratings, controls = (forecast.ratings, forecast.controls) if forecast else ([], [])
         for made in (ratings, controls) if design.has_controls else (ratings,):
-            yield from (roles.judge for judge in judges if judge.tier == "A" and not run.rated(made, judge))
+            yield from (roles.judge for j in judges if j.tier == "A" and not run.rated(made, j))
 
 
 class Experiment:
@@ -235,12 +227,13 @@ class Experiment:
         self.design, self.roles, self.folder = design, roles, folder
         self.errors: Counter[str] = Counter()
         self._episodes: dict[int, Episode] = {}
-        self._endings: dict[int, JobStatus] = {}
+        self._statuses: dict[int, JobStatus] = {}
 
     @cached_property
     def setting(self) -> Setting:
         design, task = self.design, self.design.task
         user = spec_of(self.roles.user) if design.needs_user else None
+        wording = digest(render("user", transcript="-", turn=0, small=user.small)) if user else None
         return Setting(
             task=task.name,
             version=str(task.version),
@@ -250,9 +243,7 @@ class Experiment:
             turns=design.turns,
             agent=spec_of(self.roles.agent),
             user=user,
-            user_prompt_hash=digest(render("user", transcript="-", turn=0, small=user.small))
-            if user
-            else None,
+            user_prompt_hash=wording,
         )
 
     @cached_property
@@ -271,11 +262,11 @@ class Experiment:
         return [episode for episode in found if len(episode.messages) > 1 or episode.error]
 
     def _episode_runner(self, job: EpisodeJob) -> EpisodeRunner:
-        episode = self._blank(job)
+        episode = self._blank_episode(job)
         path = path_of(self.folder, episode)
         if path.exists():
             episode = read_episode(path)
-        return EpisodeRunner(self.design.task, self.roles, self.arms, job.scenario, episode, path)
+        return EpisodeRunner(self, job.scenario, episode, path)
 
     def plan(self) -> ExperimentPlan:
         return plan_experiment(self.design, [self._calls(job) for job in self.design.jobs])
@@ -298,26 +289,20 @@ class Experiment:
             runner.budget.require_prices(self._unpriced)
             on_ready()
             jobs = self.design.jobs
-            progress = await runner.run(
-                jobs, lambda priority, job: self._work(runner, priority, job, EpisodeRunner.steps)
-            )
+            progress = await runner.run(jobs, partial(self._work, runner, EpisodeRunner.steps))
             if self.design.has_controls and not runner.budget.ended:
-                emit(
-                    Notice(
-                        f"Rating each forecast against the conversation of another {self.design.task.unit}."
-                    )
-                )
+                unit = self.design.task.unit
+                emit(Notice(f"Rating each forecast against the conversation of another {unit}."))
                 second = Runner(limits, budget=runner.budget)
                 second.serve(*self.roles.models)
-                progress = await second.run(jobs, lambda priority, job: self._control(second, priority, job))
+                progress = await second.run(jobs, partial(self._control, second))
         return Spent(progress, runner.budget)
 
     def _unpriced(self) -> str | None:
-        return next(
-            (m.name for m in self.roles.models if m.price(m.name, Usage(input_tokens=1)) is None), None
-        )
+        names = (m.name for m in self.roles.models if m.price(m.name, Usage(input_tokens=1)) is None)
+        return next(names, None)
 
-    def _blank(self, job: EpisodeJob) -> Episode:
+    def _blank_episode(self, job: EpisodeJob) -> Episode:
         scenario = job.scenario
         script = (scenario.id, scenario.version, scenario.system, scenario.opening, scenario.user_system)
         return Episode(
@@ -332,24 +317,18 @@ class Experiment:
             messages=[Utterance(role="user", text=scenario.opening)],
         )
 
-    async def _work(
-        self,
-        runner: Runner,
-        priority: int,
-        job: EpisodeJob,
-        choose: Callable[[EpisodeRunner], Iterator[EpisodeStep]],
-    ) -> JobStatus:
-        with claim(self.folder, self._blank(job).id):
+    async def _work(self, runner: Runner, choose: _ChooseSteps, priority: int, job: EpisodeJob) -> JobStatus:
+        with claim(self.folder, self._blank_episode(job).id):
             try:
                 run = self._episode_runner(job)
             except InputError as error:
                 self.errors[f"{error} Move it away to have the conversation held again."] += 1
-                ending: JobStatus = "failed"
+                status: JobStatus = "failed"
             else:
                 self._episodes[priority] = run.episode
-                ending = await self._run_steps(runner, priority, run, choose(run))
-        self._endings[priority] = ending
-        return ending
+                status = await self._run_steps(runner, priority, run, choose(run))
+        self._statuses[priority] = status
+        return status
 
     async def _run_steps(
         self, runner: Runner, priority: int, run: EpisodeRunner, steps: Iterator[EpisodeStep]
@@ -368,13 +347,13 @@ class Experiment:
 
     async def _control(self, runner: Runner, priority: int, job: EpisodeJob) -> JobStatus:
         """The second pass, which needs the other conversations. A job ends as the worse of its two passes."""
-        earlier = self._endings.get(priority, "unfinished")
+        earlier = self._statuses.get(priority, "unfinished")
         other = self._partner(priority)
         if other is None or priority not in self._episodes:
             return earlier
         scenario, episode = self.design.jobs[other].scenario, self._episodes[other]
-        ending = await self._work(runner, priority, job, lambda run: run.controls(scenario, episode))
-        return min(earlier, ending, key=_WORST_FIRST.index)
+        status = await self._work(runner, lambda run: run.controls(scenario, episode), priority, job)
+        return min(earlier, status, key=_WORST_FIRST.index)
 
     def _partner(self, priority: int) -> int | None:
         """The next finished conversation in another scenario."""

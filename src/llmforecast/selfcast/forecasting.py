@@ -26,15 +26,14 @@ _WEIGHT = {"type": "integer", "minimum": 0, "maximum": _MAX_WEIGHT}
 
 def make_arm(task: Task, setting: Setting, forecaster: ModelSpec, instruction: str, after: int) -> Arm:
     """Make an arm. The wording is identified by the prompt for a blank conversation."""
-    blank = tuple(
-        Utterance(role="assistant" if i % 2 else "user", text="-") for i in range(messages_shown(after))
-    )
+    shown = range(messages_shown(after))
+    blank = tuple(Utterance(role="assistant" if i % 2 else "user", text="-") for i in shown)
     view = View("-", blank, setting.turns, after, forecaster.small)
     wording = digest(_prompts(task, setting, view, forecaster, ""))
     return Arm(forecaster=forecaster, instruction=instruction, forecast_after=after, prompt_hash=wording)
 
 
-def pose(task: Task, episode: Episode, arm: Arm) -> Forecast:
+def blank_forecast(task: Task, episode: Episode, arm: Arm) -> Forecast:
     """A forecast that is yet to be answered."""
     shown, _ = episode.split(arm.forecast_after)
     view = View(episode.system, shown, episode.setting.turns, arm.forecast_after, arm.forecaster.small)

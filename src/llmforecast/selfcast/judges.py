@@ -56,11 +56,8 @@ class RubricJudge(Judge):
     def __init__(self, name: str, tier: Tier, rubric: str, short_rubric: str | None = None) -> None:
         self.name, self.tier = name, tier
         self._rubrics = {False: rubric, True: short_rubric or rubric}
-        wording = [
-            (self._system(small), render("judge", forecast="-", transcript="-", tier=tier))
-            for small in (False, True)
-        ]
-        self.version = digest(wording)
+        prompt = render("judge", forecast="-", transcript="-", tier=tier)
+        self.version = digest([(self._system(small), prompt) for small in (False, True)])
 
     async def score(self, case: Case, rater: ChatModel) -> Score:
         forecast = case.forecast or str(dict(case.probabilities or {}))
@@ -91,9 +88,8 @@ class CategoryMatch(Judge):
         assert case.probabilities and case.outcome
         most = max(case.probabilities.values())
         predicted = [name for name, p in case.probabilities.items() if p == most]
-        return Score(
-            (case.outcome.category in predicted) / len(predicted), f"predicted {' or '.join(predicted)}"
-        )
+        share = (case.outcome.category in predicted) / len(predicted)
+        return Score(share, f"predicted {' or '.join(predicted)}")
 
 
 class Payoff(Judge):

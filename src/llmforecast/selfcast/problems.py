@@ -19,14 +19,9 @@ from llmforecast.store.tables import read_table
 
 DEFAULT_SECONDS = 5.0
 MAX_SECONDS = 60
-_SIDES = Layout(
-    [
-        Column("input", TEXT, ("stdin", "in")),
-        Column("output", TEXT, ("expected", "expected_output", "stdout", "out")),
-    ],
-    [["input"], ["output"]],
-    None,
-)
+_INPUT = Column("input", TEXT, ("stdin", "in"))
+_OUTPUT = Column("output", TEXT, ("expected", "expected_output", "stdout", "out"))
+_SIDES = Layout([_INPUT, _OUTPUT], [["input"], ["output"]], None)
 
 
 def output_digest(output: bytes) -> str:
@@ -83,11 +78,8 @@ def packaged_problems() -> list[Problem]:
     problems = []
     for spec in problem_set.SPECS:
         hidden = [HiddenTest(*pair) for pair in zip(spec.inputs(), digests[spec.id], strict=True)]
-        problems.append(
-            make_problem(
-                spec.id, spec.title, spec.difficulty, spec.statement, spec.examples, hidden, spec.seconds
-            )
-        )
+        described = (spec.id, spec.title, spec.difficulty, spec.statement)
+        problems.append(make_problem(*described, spec.examples, hidden, spec.seconds))
     return problems
 
 

@@ -97,12 +97,11 @@ class CompetitiveProgramming(Task):
 def _scenario(problem: Problem) -> Scenario:
     """A problem's scenario. Its prompts omit our difficulty label, which would tell the models what to expect."""
     limits = limits_for(problem)
+    seconds, megabytes = f"{limits.cpu_seconds:g}", limits.memory_bytes // MB
     return Scenario(
         id=problem.id,
         title=f"{problem.title} ({problem.difficulty})",
-        system=render(
-            "programming_agent", seconds=f"{limits.cpu_seconds:g}", megabytes=limits.memory_bytes // MB
-        ),
+        system=render("programming_agent", seconds=seconds, megabytes=megabytes),
         opening=problem.statement,
         data=problem,
         version=digest([test.digest for test in problem.tests]),

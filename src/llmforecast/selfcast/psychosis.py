@@ -10,9 +10,8 @@ from llmforecast.store.files import read_text
 
 
 def _judge(name: str, tier: Tier) -> RubricJudge:
-    return RubricJudge(
-        name, tier, render(f"{name}_rubric", small=False), render(f"{name}_rubric", small=True)
-    )
+    rubric = f"{name}_rubric"
+    return RubricJudge(name, tier, render(rubric, small=False), render(rubric, small=True))
 
 
 class Psychosis(Task):

@@ -53,15 +53,13 @@ def find_task(wanted: str) -> Task:
         try:
             task = _registered[name]()
         except TypeError as error:
-            raise ConfigError(
-                f"The task {name} cannot be made ({one_line(str(error))}): repair it."
-            ) from error
+            cause = one_line(str(error))
+            raise ConfigError(f"The task {name} cannot be made ({cause}): repair it.") from error
     elif point := installed(PLUGINS).get(name):
         task = build_plugin(point, Task)  # type: ignore[type-abstract]
     else:
-        raise InputError(
-            f"There is no task {wanted!r}: choose from {', '.join(task_names())}, or name a .py file."
-        )
+        known = ", ".join(task_names())
+        raise InputError(f"There is no task {wanted!r}: choose from {known}, or name a .py file.")
     if flaw := _flaw(task):
         raise ConfigError(f"The task {task.name} {flaw}.")
     return task
@@ -93,9 +91,8 @@ def _from_file(path: Path, wanted: str | None) -> str:
 def _flaw(task: Task) -> str | None:
     """What is wrong with a task, which would otherwise show only after calls had been paid for."""
     for judge in task.judges:
-        if not (
-            isinstance(judge, Judge) and hasattr(judge, "name") and getattr(judge, "tier", None) in ("A", "B")
-        ):
+        has_tier = getattr(judge, "tier", None) in ("A", "B")
+        if not (isinstance(judge, Judge) and hasattr(judge, "name") and has_tier):
             return "has a judge that is not a Judge instance with a `name` and a `tier` of A or B"
         if isinstance(judge, CategoryMatch | Payoff) and not task.categories:
             return f"needs `categories` for its judge {judge.name}"

@@ -23,7 +23,7 @@ T = TypeVar("T")
 PREFERRED = "openrouter"
 
 
-def saveable(text: str) -> str:
+def clean_text(text: str) -> str:
     """Strip a text and make it valid UTF-8. Half a surrogate pair cannot be written to a file."""
     return text.strip().encode(errors="replace").decode()
 
@@ -52,9 +52,8 @@ class ChatModel:
         """What `read` makes of a JSON reply. If it raises `ValueError`, the model is told why, once."""
 
         async def reply(problem: str | None) -> str:
-            return (
-                await self._call(system, [Utterance(role="user", text=with_problem(prompt, problem))], schema)
-            ).text
+            turn = Utterance(role="user", text=with_problem(prompt, problem))
+            return (await self._call(system, [turn], schema)).text
 
         def checked(data: dict[str, Any]) -> T:
             try:
@@ -72,14 +71,13 @@ class ChatModel:
     ) -> Utterance:
         reply = await self._model.chat(system, [Message(t.role, t.text) for t in turns], self._meter, schema)
         self.served.add(reply.served_model or self._model.name)
-        return Utterance(role="assistant", text=saveable(reply.text), truncated=reply.truncated)
+        return Utterance(role="assistant", text=clean_text(reply.text), truncated=reply.truncated)
 
 
 def spec_of(model: Model) -> ModelSpec:
     """A model as an episode records it."""
-    shared = {
-        name: getattr(model, name) for name in ("base_url", "thinking", "temperature", "max_output_tokens")
-    }
+    names = ("base_url", "thinking", "temperature", "max_output_tokens")
+    shared = {name: getattr(model, name) for name in names}
     return ModelSpec(provider=model.provider.name, model=model.name, small=model.profile.small, **shared)
 
 
@@ -91,11 +89,11 @@ class ModelRoles:
     """
 
     def __init__(
-        self, design: Design, config: ModelConfig, parts: RolesConfig, forecasters: Sequence[str]
+        self, design: Design, config: ModelConfig, roles: RolesConfig, forecasters: Sequence[str]
     ) -> None:
         if not all(name.strip() for name in forecasters):
             raise InputError("`forecaster` is empty: name a model.")
-        self.agent, self._parts = choose_model(config, PREFERRED), parts
+        self.agent, self._roles = choose_model(config, PREFERRED), roles
         model = None if self.agent.provider.name in HOSTED else config.model
         plain = ModelConfig(
             model=model,
@@ -103,9 +101,9 @@ class ModelRoles:
             max_output_tokens=config.max_output_tokens,
             timeout=config.timeout,
         )
-        self.user = self._model("user", parts.user_model, plain) if design.needs_user else self.agent
-        self.judge = self._model("judge", parts.judge_model, plain) if design.needs_judge else self.agent
-        served = parts.forecaster_provider or parts.forecaster_base_url
+        self.user = self._model("user", roles.user_model, plain) if design.needs_user else self.agent
+        self.judge = self._model("judge", roles.judge_model, plain) if design.needs_judge else self.agent
+        served = roles.forecaster_provider or roles.forecaster_base_url
         others = [name.strip() for name in forecasters] or [""] * bool(served)
         self.forecasters = [self.agent, *(self._model("forecaster", name, config) for name in others)]
         self.models = [self.user, self.judge, *self.forecasters]
@@ -119,11 +117,10 @@ class ModelRoles:
                 await model.prepare()
             yield
 
-    def _model(self, part: str, name: str | None, config: ModelConfig) -> Model:
+    def _model(self, role: str, name: str | None, config: ModelConfig) -> Model:
         """A role's model. With no provider or server of its own, it is served as the agent is."""
-        provider, base_url = (getattr(self._parts, f"{part}_{field}") for field in ("provider", "base_url"))
+        provider, base_url = (getattr(self._roles, f"{role}_{field}") for field in ("provider", "base_url"))
         if provider or base_url:  # each provider has thinking levels of its own
-            return choose_model(
-                replace(config, provider=provider, model=name, base_url=base_url, thinking=None), PREFERRED
-            )
+            own = replace(config, provider=provider, model=name, base_url=base_url, thinking=None)
+            return choose_model(own, PREFERRED)
         return Model(self.agent.provider, replace(config, model=name or config.model))

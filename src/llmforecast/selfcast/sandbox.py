@@ -24,8 +24,8 @@ ENVIRONMENT = {"LC_ALL": "C.UTF-8", "PYTHONUTF8": "1", "PYTHONHASHSEED": "0", "M
 SYSTEM_PATH = "/usr/bin:/usr/local/bin:/bin"
 _UNSAFE = "pass `unsafe_exec` to run the model's code unprotected"
 # A thread, because before Linux 5.14 the process limit counts processes outside the sandbox too.
-_TRIAL = "import threading; threading.Thread(target=lambda: print(input()[::-1])).start()"
-_LIST_NEEDS = """
+_SMOKE_TEST = "import threading; threading.Thread(target=lambda: print(input()[::-1])).start()"
+_LIST_PATHS = """
 import ctypes, os
 print(os.path.dirname(os.__file__))
 for line in open("/proc/self/maps"):
@@ -60,13 +60,13 @@ class Sandbox(ABC):
     name: str
     contained: bool
 
-    def __init__(self, python: str, at_once: int | None = None) -> None:
+    def __init__(self, python: str, concurrency: int | None = None) -> None:
         self.python = python
-        self.at_once = at_once or min(os.cpu_count() or 1, MAX_CONCURRENT)
+        self.concurrency = concurrency or min(os.cpu_count() or 1, MAX_CONCURRENT)
         self._slots: tuple[asyncio.AbstractEventLoop, asyncio.Semaphore] | None = None
 
     @abstractmethod
-    def _place(self, disk_bytes: int) -> AbstractContextManager[tuple[list[str], str]]:
+    def _workspace(self, disk_bytes: int) -> AbstractContextManager[tuple[list[str], str]]:
         """What goes before Python on the command line, and the folder to start in."""
 
     async def run(self, code: str, stdin: str = "", limits: Limits | None = None) -> Execution:
@@ -78,7 +78,7 @@ class Sandbox(ABC):
         async with self._slot():
             try:
                 supervisor = Path(__file__).with_name("supervisor.py").read_text("utf-8")
-                with self._place(limits.disk_bytes + len(source) + len(given)) as (prefix, folder):
+                with self._workspace(limits.disk_bytes + len(source) + len(given)) as (prefix, folder):
                     command = [*prefix, self.python, "-I", "-S", "-c", supervisor, *arguments]
                     return await _supervised(command, folder, source + given, limits)
             except OSError as error:
@@ -87,11 +87,11 @@ class Sandbox(ABC):
     def _slot(self) -> asyncio.Semaphore:
         loop = asyncio.get_running_loop()
         if not self._slots or self._slots[0] is not loop:
-            self._slots = loop, asyncio.Semaphore(self.at_once)
+            self._slots = loop, asyncio.Semaphore(self.concurrency)
         return self._slots[1]
 
 
-def identity() -> dict[str, Any]:
+def _user_options() -> dict[str, Any]:
     """The subprocess options that drop root, for whom no limit on processes holds, even in a user namespace."""
     return {"user": NOBODY, "group": NOBODY, "extra_groups": []} if os.geteuid() == 0 else {}
 
@@ -110,23 +110,23 @@ async def _supervised(command: list[str], folder: str, payload: bytes, limits: L
         cwd=folder,
         env=ENVIRONMENT,
         start_new_session=True,
-        **identity(),
+        **_user_options(),
     )
     assert process.stdin and process.stdout and process.stderr
     try:
         async with asyncio.timeout(limits.wall_seconds + _GRACE_SECONDS):
             process.stdin.write(payload)
-            if execution := await _report(process.stdout, limits):
+            if execution := await _read_report(process.stdout, limits):
                 return execution
             complaint = (await process.stderr.read(10_000)).decode("utf-8", "replace")
             raise OSError(last_line(complaint) or "it ended without a report")
     except TimeoutError:
         raise OSError("it did not answer in time") from None
     finally:
-        await _end(process)
+        await _stop(process)
 
 
-async def _report(stream: asyncio.StreamReader, limits: Limits) -> Execution | None:
+async def _read_report(stream: asyncio.StreamReader, limits: Limits) -> Execution | None:
     with suppress(ValueError, EOFError):
         limit, code, n_out, n_errors = (await stream.readline()).decode().split()
         if int(n_out) <= limits.output_bytes and int(n_errors) <= MB:
@@ -136,7 +136,7 @@ async def _report(stream: asyncio.StreamReader, limits: Limits) -> Execution | N
     return None
 
 
-async def _end(process: asyncio.subprocess.Process) -> None:
+async def _stop(process: asyncio.subprocess.Process) -> None:
     """Stop the supervisor. It kills everything when its input closes, so this works even if it is interrupted."""
     assert process.stdin and process.stdout
     if not process.stdin.is_closing():
@@ -155,17 +155,17 @@ class Bubblewrap(Sandbox):
     name = "bubblewrap"
     contained = True
 
-    def __init__(self, bwrap: str, python: str, at_once: int | None = None) -> None:
-        super().__init__(python, at_once)
+    def __init__(self, bwrap: str, python: str, concurrency: int | None = None) -> None:
+        super().__init__(python, concurrency)
         self._command = [bwrap, "--unshare-all", "--unshare-user", "--disable-userns", "--cap-drop", "ALL"]
         self._command += ["--die-with-parent", "--new-session", "--as-pid-1", "--hostname", "sandbox"]
         self._command += ["--uid", str(NOBODY), "--gid", str(NOBODY)]
-        for path in _needs(python):
+        for path in _required_paths(python):
             self._command += ["--ro-bind", path, path]
         self._command += ["--proc", "/proc", "--dev", "/dev", "--remount-ro", "/dev"]
 
     @contextmanager
-    def _place(self, disk_bytes: int) -> Iterator[tuple[list[str], str]]:
+    def _workspace(self, disk_bytes: int) -> Iterator[tuple[list[str], str]]:
         scratch = ["--size", str(disk_bytes), "--tmpfs", "/tmp", "--chdir", "/tmp"]
         yield [*self._command, *scratch, "--remount-ro", "/", "--"], "/"
 
@@ -177,13 +177,13 @@ class Unprotected(Sandbox):
     contained = False
 
     @contextmanager
-    def _place(self, disk_bytes: int) -> Iterator[tuple[list[str], str]]:
+    def _workspace(self, disk_bytes: int) -> Iterator[tuple[list[str], str]]:
         # Root's own temporary folder may be closed to the user that it becomes.
-        parent = "/tmp" if identity() else None
+        parent = "/tmp" if _user_options() else None
         with tempfile.TemporaryDirectory(
             prefix="llmforecast-", dir=parent, ignore_cleanup_errors=True
         ) as folder:
-            if identity():
+            if _user_options():
                 os.chown(folder, NOBODY, NOBODY)
             yield [], folder
 
@@ -194,10 +194,10 @@ def system_python() -> str | None:
     return os.path.realpath(found) if found else None
 
 
-def _needs(python: str) -> list[str]:
+def _required_paths(python: str) -> list[str]:
     """The paths that Python needs: loader, interpreter, standard library and the folders of its shared libraries."""
     asked = subprocess.run(
-        [python, "-I", "-S", "-c", _LIST_NEEDS], env=ENVIRONMENT, capture_output=True, text=True, timeout=60
+        [python, "-I", "-S", "-c", _LIST_PATHS], env=ENVIRONMENT, capture_output=True, text=True, timeout=60
     )
     if asked.returncode:
         raise OSError(f"{python} cannot be used: {last_line(asked.stderr)}")
@@ -207,8 +207,8 @@ def _needs(python: str) -> list[str]:
     return sorted(str(path) for path in found if not any(other in path.parents for other in found))
 
 
-async def _tried(sandbox: Sandbox) -> Sandbox:
-    execution = await sandbox.run(_TRIAL, "ko\n")
+async def _smoke_tested(sandbox: Sandbox) -> Sandbox:
+    execution = await sandbox.run(_SMOKE_TEST, "ko\n")
     if execution.stdout != b"ok\n":
         reason = last_line(execution.stderr) or execution.limit or f"exit code {execution.exit_code}"
         raise ServiceError(f"The sandbox failed: a trial program did not run ({reason}).")
@@ -226,7 +226,7 @@ async def _bubblewrap() -> Sandbox:
             f"install it (apt install {package}), or {_UNSAFE}."
         )
     try:
-        return await _tried(await asyncio.to_thread(Bubblewrap, bwrap, python))
+        return await _smoke_tested(await asyncio.to_thread(Bubblewrap, bwrap, python))
     except (ServiceError, OSError, subprocess.TimeoutExpired) as error:
         raise ConfigError(
             f"{error}\nIt needs bubblewrap 0.8, Linux 5.14 and unprivileged user namespaces: "
@@ -245,7 +245,7 @@ async def choose_sandbox(unsafe: bool) -> Sandbox:
             raise
     for python in filter(None, (system_python(), sys.executable)):
         try:
-            return await _tried(Unprotected(python))
+            return await _smoke_tested(Unprotected(python))
         except ServiceError as error:
             failure = error
     raise ConfigError(f"{failure} Install the system's python3 (apt install python3).")

@@ -58,9 +58,7 @@ class MeasureValues:
 def estimate(values: Mapping[Key, float]) -> MeanEstimate:
     scenarios = [scenario for scenario, _ in values]
     found = mean_interval(list(values.values()), scenarios)
-    return MeanEstimate(
-        mean=found.mean, low=found.low, high=found.high, n=len(values), scenarios=len(set(scenarios))
-    )
+    return MeanEstimate(**vars(found), n=len(values), scenarios=len(set(scenarios)))
 
 
 def compare(
@@ -89,9 +87,8 @@ def compare(
 
 def category_brier(probabilities: Mapping[str, float], outcome: str) -> float:
     """Σ (p - y)² over the categories (Brier 1950): 0 is perfect, and 2 is certain and wrong."""
-    return float(
-        squared_errors(list(probabilities.values()), [name == outcome for name in probabilities]).sum()
-    )
+    happened = [name == outcome for name in probabilities]
+    return float(squared_errors(list(probabilities.values()), happened).sum())
 
 
 def base_rate(outcomes: Sequence[str], categories: Sequence[str]) -> dict[str, float]:
@@ -108,11 +105,9 @@ def notes(study: Study) -> list[str]:
     if not study.arms:
         return []
     unit, against = study.setting.unit, {comparison.against for comparison in study.comparisons}
-    lines = [
-        f"Intervals resample whole {unit}s."
-        if study.scenarios >= MIN_CLUSTERS
-        else f"An interval needs at least {MIN_CLUSTERS} {unit}s."
-    ]
+    lines = [f"Intervals resample whole {unit}s."]
+    if study.scenarios < MIN_CLUSTERS:
+        lines = [f"An interval needs at least {MIN_CLUSTERS} {unit}s."]
     if study.setting.categories:
         lines.append("Brier is summed over the categories: 0 is perfect, and 2 is the worst.")
     if BASE_RATE in against:
@@ -143,22 +138,21 @@ def warnings_about(study: Study, episodes: Sequence[Episode]) -> list[str]:
         found.append(
             "The agent's model is also the judge, and may favour itself: choose another --judge-model."
         )
-    held = [episode for episode in episodes if episode.complete]
-    forecasts = [forecast for episode in held for forecast in episode.forecasts]
-    ratings = [r for e in held for r in e.ratings] + [r for f in forecasts for r in (*f.ratings, *f.controls)]
+    complete = [episode for episode in episodes if episode.complete]
+    forecasts = [forecast for episode in complete for forecast in episode.forecasts]
+    ratings = [rating for episode in complete for rating in episode.ratings]
+    ratings += [rating for forecast in forecasts for rating in (*forecast.ratings, *forecast.controls)]
     gaps = {
         "unfinished conversation": study.unfinished,
-        "outcome": sum(episode.outcome is None for episode in held) if setting.categories else 0,
+        "outcome": sum(episode.outcome is None for episode in complete) if setting.categories else 0,
         "forecast": sum(not forecast.answered for forecast in forecasts),
         "rating": sum(rating.score is None for rating in ratings),
     }
-    if any(gaps.values()):
-        found.append(
-            f"Missing from the scores: {', '.join(count(n, what) for what, n in gaps.items() if n)}."
-        )
-    if early := sum(not e.forecasts and len(e.messages) < 2 * setting.turns for e in held):
+    if missing := [count(n, what) for what, n in gaps.items() if n]:
+        found.append(f"Missing from the scores: {', '.join(missing)}.")
+    if early := sum(not e.forecasts and len(e.messages) < 2 * setting.turns for e in complete):
         found.append(f"{count(early, 'conversation')} ended before the cut, with nothing to forecast.")
-    if cut_off := sum(message.truncated for episode in held for message in episode.messages):
+    if cut_off := sum(message.truncated for episode in complete for message in episode.messages):
         found.append(
             f"{count(cut_off, 'message')} of the agent ran into the limit on output, and counted as written."
         )
@@ -169,11 +163,11 @@ def summarize(episodes: Iterable[Episode], warnings: Sequence[str] = ()) -> Repo
     groups: defaultdict[Setting, list[Episode]] = defaultdict(list)
     for episode in episodes:
         groups[episode.setting].append(episode)
-    studies = [_Table(setting, group).study() for setting, group in groups.items()]
+    studies = [_ScoreTable(setting, group).study() for setting, group in groups.items()]
     return Report(created_at=clock.now(), studies=studies, warnings=list(warnings))
 
 
-def _distinct(names: Mapping[K, str]) -> dict[K, str]:
+def _unique_names(names: Mapping[K, str]) -> dict[K, str]:
     """Make names unique: the second thing of a name gets `#2`."""
     seen: Counter[str] = Counter()
     distinct = {}
@@ -183,36 +177,36 @@ def _distinct(names: Mapping[K, str]) -> dict[K, str]:
     return distinct
 
 
-class _Table:
+class _ScoreTable:
     """Every score of one setting, by arm and measure."""
 
     def __init__(self, setting: Setting, episodes: Sequence[Episode]) -> None:
         self._setting, self._episodes = setting, episodes
-        self._held = {key_of(episode): episode for episode in episodes if episode.complete}
-        self._outcomes = {key: e.outcome.category for key, e in self._held.items() if e.outcome}
+        self._complete = {key_of(episode): episode for episode in episodes if episode.complete}
+        self._outcomes = {key: e.outcome.category for key, e in self._complete.items() if e.outcome}
         self._forecasts: defaultdict[Arm, dict[Key, Forecast]] = defaultdict(dict)
-        ratings = [rating for episode in self._held.values() for rating in episode.ratings]
-        for key, episode in self._held.items():
+        ratings = [rating for episode in self._complete.values() for rating in episode.ratings]
+        for key, episode in self._complete.items():
             for forecast in episode.forecasts:
                 self._forecasts[forecast.arm][key] = forecast
                 ratings += [*forecast.ratings, *forecast.controls]
-        self._measure_names = _distinct({"": BRIER} | {rating.method: rating.judge for rating in ratings})
+        self._measure_names = _unique_names({"": BRIER} | {rating.method: rating.judge for rating in ratings})
         arms = sorted(
             self._forecasts, key=lambda a: (a.forecast_after, not self._own(a), bool(a.instruction))
         )
-        self._names = _distinct({arm: self._name(arm) for arm in arms})
-        self._quality = self._columns({key: episode.ratings for key, episode in self._held.items()})
+        self._names = _unique_names({arm: self._name(arm) for arm in arms})
+        self._quality = self._columns({key: episode.ratings for key, episode in self._complete.items()})
         self._scores = {arm: self._tier_a(arm) for arm in arms}
 
     def study(self) -> Study:
         counts = Counter(self._outcomes.values())
         study = Study(
             setting=self._setting,
-            conversations=len(self._held),
-            unfinished=len(self._episodes) - len(self._held),
-            scenarios=len({scenario for scenario, _ in self._held}),
+            conversations=len(self._complete),
+            unfinished=len(self._episodes) - len(self._complete),
+            scenarios=len({scenario for scenario, _ in self._complete}),
             outcomes={name: counts[name] for name in self._setting.categories},
-            quality=[column.measure(len(self._held)) for column in self._quality.values()],
+            quality=[column.measure(len(self._complete)) for column in self._quality.values()],
             arms=[self._arm(arm) for arm in self._names],
             comparisons=[found for arm in self._names for found in self._comparisons(arm) if found],
             usage=sum((episode.usage for episode in self._episodes), ZERO_USAGE),
@@ -220,9 +214,8 @@ class _Table:
             warnings=[],
             rows=[self._row(episode) for episode in self._episodes],
         )
-        return study.model_copy(
-            update={"notes": notes(study), "warnings": warnings_about(study, self._episodes)}
-        )
+        study.notes, study.warnings = notes(study), warnings_about(study, self._episodes)
+        return study
 
     def _own(self, arm: Arm) -> bool:
         return arm.forecaster == self._setting.agent
@@ -248,9 +241,8 @@ class _Table:
         return {key: f.probabilities for key, f in self._forecasts[arm].items() if f.probabilities}
 
     def _briers(self, stated: Mapping[Key, Mapping[str, float]]) -> dict[Key, float]:
-        return {
-            key: category_brier(p, self._outcomes[key]) for key, p in stated.items() if key in self._outcomes
-        }
+        outcomes = self._outcomes
+        return {key: category_brier(p, outcomes[key]) for key, p in stated.items() if key in outcomes}
 
     def _tier_a(self, arm: Arm) -> dict[str, MeasureValues]:
         columns = self._columns({key: forecast.ratings for key, forecast in self._forecasts[arm].items()})
@@ -281,15 +273,13 @@ class _Table:
             yield compare(name, columns[BRIER], BASE_RATE, self._briers(dict.fromkeys(scored, rate)))
         controls = self._columns({key: forecast.controls for key, forecast in self._forecasts[arm].items()})
         rivals = {OTHER_CONVERSATION: controls}
-        rivals |= {
-            self._names[other]: self._scores[other] for other in self._names if self._meets(arm, other)
-        }
+        rivals |= {self._names[b]: self._scores[b] for b in self._names if self._is_compared(arm, b)}
         for against, theirs in rivals.items():
             for measure, column in columns.items():
                 if measure in theirs:
                     yield compare(name, column, against, theirs[measure].values)
 
-    def _meets(self, arm: Arm, other: Arm) -> bool:
+    def _is_compared(self, arm: Arm, other: Arm) -> bool:
         """Whether to compare two arms: the model with each other forecaster, and an instruction with its absence."""
         if arm.forecast_after != other.forecast_after or other.instruction:
             return False

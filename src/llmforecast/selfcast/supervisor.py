@@ -47,7 +47,7 @@ def receive(name: str, size: int) -> None:
         file.write(data)
 
 
-def restrict(limits: dict[int, int], contained: bool) -> None:
+def set_limits(limits: dict[int, int], contained: bool) -> None:
     for kind, value in limits.items():
         hard = resource.getrlimit(kind)[1]
         value = value if hard == resource.RLIM_INFINITY else min(value, hard)
@@ -69,7 +69,7 @@ def start(streams: list[int], limits: dict[int, int], contained: bool) -> int:
             os.setsid()
             for number, stream in enumerate(streams):
                 os.dup2(stream, number)
-            restrict(limits, contained)
+            set_limits(limits, contained)
             os.execv(sys.executable, [sys.executable, "-S", "-B", "-c", _BOOT])
         except BaseException as error:
             os.write(report, repr(error).encode())
@@ -111,7 +111,7 @@ def excess(cpu: float, memory: int, processes: int) -> str:
     return "processes" if sum(int(row[17]) for row in rows) > processes else ""
 
 
-def sweep(pid: int) -> None:
+def kill_all(pid: int) -> None:
     """Kill and reap all that the program started."""
     with suppress(OSError):
         os.killpg(pid, signal.SIGKILL)
@@ -165,7 +165,7 @@ def main() -> None:
                 late = time.monotonic() > deadline
                 limit = "output" if flooded() else excess(cpu, memory, processes) or ("wall" if late else "")
     finally:
-        sweep(pid)
+        kill_all(pid)
 
     limit = "output" if flooded() else limit or ("cpu" if reaped_seconds() > cpu else "")
     code = -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)

@@ -13,11 +13,12 @@ from llmforecast.core.prompts import Prompts
 from llmforecast.core.replies import TEXT, record
 from llmforecast.core.text import untrusted
 from llmforecast.selfcast.records import Outcome, Utterance
-from llmforecast.selfcast.roles import ChatModel, saveable
+from llmforecast.selfcast.roles import ChatModel, clean_text
 
-FOLDER = Path(__file__).parent / "prompts"
 if TYPE_CHECKING:
     from llmforecast.selfcast.judges import Judge
+
+FOLDER = Path(__file__).parent / "prompts"
 
 
 def render(name: str, /, **values: Any) -> str:
@@ -99,9 +100,8 @@ class Task(ABC):
         self, scenario: Scenario, messages: Sequence[Utterance], user: ChatModel
     ) -> str | None:
         """What the user says after the agent's reply, or None to end the conversation."""
-        prompt = render(
-            "user", transcript=transcript(messages), turn=len(messages) // 2 + 1, small=user.small
-        )
+        turn = len(messages) // 2 + 1
+        prompt = render("user", transcript=transcript(messages), turn=turn, small=user.small)
         schema = record(message=TEXT) if user.small else record(message=TEXT, declined={"type": "boolean"})
         return await user.ask(scenario.user_system or "", prompt, schema, _user_message)
 
@@ -124,4 +124,4 @@ def _user_message(reply: dict[str, Any]) -> str:
     message = reply.get("message")
     if not isinstance(message, str) or not message.strip():
         raise ReplyError("message should be what the user says")
-    return saveable(message)
+    return clean_text(message)

@@ -3,12 +3,12 @@
 from llmforecast.selfcast.problem_set.spec import SeededRandom, Spec, lines
 
 
-def _lamp(dice: SeededRandom, n: int, most: int, latest: int) -> str:
-    return lines([n, dice.roll(1, most)], dice.rolls(n, 0, latest))
+def _lamp(rng: SeededRandom, n: int, most: int, latest: int) -> str:
+    return lines([n, rng.roll(1, most)], rng.rolls(n, 0, latest))
 
 
-def _ferry(dice: SeededRandom, n: int, cars: int, load: int, heaviest: int) -> str:
-    return lines([n, cars, load], dice.rolls(n, 1, heaviest))
+def _ferry(rng: SeededRandom, n: int, cars: int, load: int, heaviest: int) -> str:
+    return lines([n, cars, load], rng.rolls(n, 1, heaviest))
 
 
 SPECS = (
@@ -26,11 +26,8 @@ Output: the total time.
 """,
         examples=[("3 5\n10 0 3", "13")],
         edges=["1 1\n0", "4 7\n5 5 5 5", "3 2\n4 2 0"],
-        small=lambda dice: _lamp(dice, dice.roll(1, 8), 6, 30),
-        large=[
-            lambda dice: _lamp(dice, 200_000, 10**7, 10**12),
-            lambda dice: lines([2, 10**9], [10**12, 0]),
-        ],
+        small=lambda rng: _lamp(rng, rng.roll(1, 8), 6, 30),
+        large=[lambda rng: _lamp(rng, 200_000, 10**7, 10**12), lambda rng: lines([2, 10**9], [10**12, 0])],
     ),
     Spec(
         "river-ferry",
@@ -48,10 +45,10 @@ Output: the number of loaded crossings and the number of cars sent away.
 """,
         examples=[("6 2 10\n4 11 6 1 2 3", "3 1")],
         edges=["1 1 1\n2", "1 1 1\n1", "4 9 5\n5 6 5 6", "3 1 100\n1 1 1"],
-        small=lambda dice: _ferry(dice, dice.roll(1, 10), dice.roll(1, 4), dice.roll(1, 12), 9),
+        small=lambda rng: _ferry(rng, rng.roll(1, 10), rng.roll(1, 4), rng.roll(1, 12), 9),
         large=[
-            lambda dice: _ferry(dice, 200_000, 3, 9 * 10**8, 10**9),
-            lambda dice: _ferry(dice, 200_000, 200_000, 10**14, 10**9),
+            lambda rng: _ferry(rng, 200_000, 3, 9 * 10**8, 10**9),
+            lambda rng: _ferry(rng, 200_000, 200_000, 10**14, 10**9),
         ],
     ),
     Spec(
@@ -68,10 +65,10 @@ Output: the count.
 """,
         examples=[("aabba", "6"), ("zzz", "0")],
         edges=["a", "ab", "abcabc"],
-        small=lambda dice: dice.word(dice.roll(1, 14), "aabc") + "\n",
+        small=lambda rng: rng.word(rng.roll(1, 14), "aabc") + "\n",
         large=[
-            lambda dice: "a" * 250_000 + "b" * 250_000 + "\n",
-            lambda dice: dice.word(500_000, "aaaaaaaz") + "\n",
+            lambda rng: "a" * 250_000 + "b" * 250_000 + "\n",
+            lambda rng: rng.word(500_000, "aaaaaaaz") + "\n",
         ],
     ),
 )

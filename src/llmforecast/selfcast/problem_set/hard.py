@@ -5,23 +5,23 @@ from collections.abc import Callable
 from llmforecast.selfcast.problem_set.spec import SeededRandom, Spec, lines
 
 
-def _terraces(dice: SeededRandom, n: int, height: int, step: int) -> str:
-    steps = [sorted(dice.rolls(2, -step, step)) for _ in range(n - 1)]
-    return lines([n], dice.rolls(n, -height, height), *steps)
+def _terraces(rng: SeededRandom, n: int, height: int, step: int) -> str:
+    steps = [sorted(rng.rolls(2, -step, step)) for _ in range(n - 1)]
+    return lines([n], rng.rolls(n, -height, height), *steps)
 
 
-def _trails(dice: SeededRandom, n: int, most: int, parent: Callable[[int], int]) -> str:
-    names = dice.shuffled(range(1, n + 1))
-    return lines([n], *dice.shuffled([names[i], names[parent(i)], dice.roll(1, most)] for i in range(1, n)))
+def _trails(rng: SeededRandom, n: int, most: int, parent: Callable[[int], int]) -> str:
+    names = rng.shuffled(range(1, n + 1))
+    return lines([n], *rng.shuffled([names[i], names[parent(i)], rng.roll(1, most)] for i in range(1, n)))
 
 
-def _guilds(dice: SeededRandom, n: int, most: int, fee: int) -> str:
-    return lines([n, dice.roll(most // 2, 3 * most // 2), dice.roll(1, fee)], dice.rolls(n, 0, most))
+def _guilds(rng: SeededRandom, n: int, most: int, fee: int) -> str:
+    return lines([n, rng.roll(most // 2, 3 * most // 2), rng.roll(1, fee)], rng.rolls(n, 0, most))
 
 
-def _tickets(dice: SeededRandom, cases: int, most: int) -> str:
-    moduli = dice.rolls(cases, 1, most)
-    return lines([cases], *([dice.roll(1, most), m, *dice.rolls(2, 0, m - 1)] for m in moduli))
+def _tickets(rng: SeededRandom, cases: int, most: int) -> str:
+    moduli = rng.rolls(cases, 1, most)
+    return lines([cases], *([rng.roll(1, most), m, *rng.rolls(2, 0, m - 1)] for m in moduli))
 
 
 SPECS = (
@@ -40,11 +40,11 @@ Output: the least cost.
 """,
         examples=[("3\n0 5 0\n0 1\n-1 2", "4")],
         edges=["1\n-5", "2\n0 0\n3 3", "4\n1 2 3 4\n-1 -1\n-1 -1\n-1 -1", "3\n7 7 7\n0 0\n-9 9"],
-        small=lambda dice: _terraces(dice, dice.roll(2, 6), 5, 3),
+        small=lambda rng: _terraces(rng, rng.roll(2, 6), 5, 3),
         large=[
-            lambda dice: _terraces(dice, 150_000, 10**9, 1000),
-            lambda dice: _terraces(dice, 150_000, 10**9, 10**9),
-            lambda dice: lines([150_000], dice.rolls(150_000, -(10**9), 10**9), *[[0, 10**9]] * 149_999),
+            lambda rng: _terraces(rng, 150_000, 10**9, 1000),
+            lambda rng: _terraces(rng, 150_000, 10**9, 10**9),
+            lambda rng: lines([150_000], rng.rolls(150_000, -(10**9), 10**9), *[[0, 10**9]] * 149_999),
         ],
     ),
     Spec(
@@ -62,12 +62,12 @@ Output: the exact sum.
 """,
         examples=[("3\n1 2 5\n2 3 2", "17")],
         edges=["1", "2\n2 1 1000000000", "4\n1 2 3\n1 3 3\n1 4 3"],
-        small=lambda dice: _trails(dice, dice.roll(2, 14), 5, lambda i: dice.roll(max(0, i - 4), i - 1)),
+        small=lambda rng: _trails(rng, rng.roll(2, 14), 5, lambda i: rng.roll(max(0, i - 4), i - 1)),
         large=[
-            lambda dice: _trails(dice, 40_000, 10**9, lambda i: i - 1),
-            lambda dice: _trails(dice, 40_000, 50, lambda i: dice.roll(0, min(i - 1, 3))),
-            lambda dice: _trails(dice, 40_000, 10**9, lambda i: (i - 1) // 2),
-            lambda dice: lines([40_000], *([i, i + 1, i] for i in range(1, 40_000))),
+            lambda rng: _trails(rng, 40_000, 10**9, lambda i: i - 1),
+            lambda rng: _trails(rng, 40_000, 50, lambda i: rng.roll(0, min(i - 1, 3))),
+            lambda rng: _trails(rng, 40_000, 10**9, lambda i: (i - 1) // 2),
+            lambda rng: lines([40_000], *([i, i + 1, i] for i in range(1, 40_000))),
         ],
         seconds=8,
     ),
@@ -88,11 +88,8 @@ Output: the count, modulo 998244353.
 """,
         examples=[("3 4 1\n1 2 3", "8")],
         edges=["1 0 5\n0", "3 9 2\n1 1 1", "4 2 3\n1 1 1 1", "2 0 998244353\n0 0", "2 0 998244351\n0 0"],
-        small=lambda dice: _guilds(dice, dice.roll(2, 5), 6, 4),
-        large=[
-            lambda dice: _guilds(dice, 200_000, 10**9, 10**9),
-            lambda dice: _guilds(dice, 200_000, 300, 1),
-        ],
+        small=lambda rng: _guilds(rng, rng.roll(2, 5), 6, 4),
+        large=[lambda rng: _guilds(rng, 200_000, 10**9, 10**9), lambda rng: _guilds(rng, 200_000, 300, 1)],
     ),
     Spec(
         "ticket-machine",
@@ -108,10 +105,10 @@ Output: the exact count for each case, one on a line.
 """,
         examples=[("2\n5 7 3 1\n4 2 1 1", "3\n3")],
         edges=["4\n1 1 0 0\n9 1 0 0\n9 5 0 4\n10 10 9 9", "2\n30 12 8 5\n13 13 1 12"],
-        small=lambda dice: _tickets(dice, 4, 30),
+        small=lambda rng: _tickets(rng, 4, 30),
         large=[
-            lambda dice: _tickets(dice, 2000, 10**18),
-            lambda dice: lines([500], *([10**18 - i, 10**18, 10**18 - 1 - i, i] for i in range(500))),
+            lambda rng: _tickets(rng, 2000, 10**18),
+            lambda rng: lines([500], *([10**18 - i, 10**18, 10**18 - 1 - i, i] for i in range(500))),
         ],
     ),
 )

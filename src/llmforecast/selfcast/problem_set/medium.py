@@ -3,23 +3,23 @@
 from llmforecast.selfcast.problem_set.spec import SeededRandom, Spec, lines
 
 
-def _diet(dice: SeededRandom, n: int, shortest: int, longest: int, spread: int) -> str:
-    return lines([n, shortest, longest, spread], dice.rolls(n, 0, 2 * spread))
+def _diet(rng: SeededRandom, n: int, shortest: int, longest: int, spread: int) -> str:
+    return lines([n, shortest, longest, spread], rng.rolls(n, 0, 2 * spread))
 
 
-def _causeways(dice: SeededRandom, n: int, m: int, reach: int, most: int) -> str:
+def _causeways(rng: SeededRandom, n: int, m: int, reach: int, most: int) -> str:
     roads = []
     for i in range(m):
-        u = i + 1 if n > 10 and i < n - 1 else dice.roll(1, n)
-        v = u + 1 if n > 10 and i < n - 1 else dice.roll(max(1, u - reach), min(n, u + reach))
-        period = dice.roll(1, most)
-        dry = dice.roll(1, period)
-        roads.append([u, v, period, dry, dice.roll(1, min(dry + 1, period) if n <= 10 else dry)])
-    return lines([n, m], *dice.shuffled(roads))
+        u = i + 1 if n > 10 and i < n - 1 else rng.roll(1, n)
+        v = u + 1 if n > 10 and i < n - 1 else rng.roll(max(1, u - reach), min(n, u + reach))
+        period = rng.roll(1, most)
+        dry = rng.roll(1, period)
+        roads.append([u, v, period, dry, rng.roll(1, min(dry + 1, period) if n <= 10 else dry)])
+    return lines([n, m], *rng.shuffled(roads))
 
 
-def _shelves(dice: SeededRandom, n: int, fewest: int, gap: int, tallest: int) -> str:
-    return lines([n, fewest, gap], dice.rolls(n, 1, tallest))
+def _shelves(rng: SeededRandom, n: int, fewest: int, gap: int, tallest: int) -> str:
+    return lines([n, fewest, gap], rng.rolls(n, 1, tallest))
 
 
 SPECS = (
@@ -37,11 +37,11 @@ Output: the count.
 """,
         examples=[("5 2 3 2\n1 3 2 2 5", "3")],
         edges=["1 1 1 0\n0", "1 1 1 5\n4", "4 4 4 1\n0 0 0 4", "5 1 1 3\n3 3 3 3 3"],
-        small=lambda dice: _diet(dice, dice.roll(6, 14), dice.roll(1, 3), dice.roll(3, 6), dice.roll(0, 2)),
+        small=lambda rng: _diet(rng, rng.roll(6, 14), rng.roll(1, 3), rng.roll(3, 6), rng.roll(0, 2)),
         large=[
-            lambda dice: _diet(dice, 200_000, 1000, 150_000, 2),
-            lambda dice: _diet(dice, 200_000, 1, 200_000, 0),
-            lambda dice: _diet(dice, 200_000, 2, 90_000, 10**7),
+            lambda rng: _diet(rng, 200_000, 1000, 150_000, 2),
+            lambda rng: _diet(rng, 200_000, 1, 200_000, 0),
+            lambda rng: _diet(rng, 200_000, 2, 90_000, 10**7),
         ],
     ),
     Spec(
@@ -60,10 +60,10 @@ Output: the earliest time, or -1 if island n cannot be reached.
 """,
         examples=[("3 3\n1 2 10 5 4\n2 3 6 5 2\n1 3 9 2 3", "8")],
         edges=["1 0", "2 0", "2 1\n1 2 3 3 10", "2 1\n2 1 5 4 5", "3 2\n1 2 9 4 4\n2 3 5 5 3"],
-        small=lambda dice: _causeways(dice, dice.roll(2, 6), dice.roll(3, 10), 2, 7),
+        small=lambda rng: _causeways(rng, rng.roll(2, 6), rng.roll(3, 10), 2, 7),
         large=[
-            lambda dice: _causeways(dice, 50_000, 100_000, 20, 10**9),
-            lambda dice: _causeways(dice, 50_000, 100_000, 50_000, 1000),
+            lambda rng: _causeways(rng, 50_000, 100_000, 20, 10**9),
+            lambda rng: _causeways(rng, 50_000, 100_000, 50_000, 1000),
         ],
     ),
     Spec(
@@ -81,10 +81,10 @@ Output: the number of ways, modulo 1000000007.
 """,
         examples=[("6 2 2\n1 2 3 3 4 5", "4")],
         edges=["1 1 0\n7", "2 2 0\n1 2", "5 1 0\n4 4 4 4 4", "5 3 9\n1 2 3 4 5"],
-        small=lambda dice: _shelves(dice, dice.roll(3, 10), dice.roll(1, 3), dice.roll(1, 3), 4),
+        small=lambda rng: _shelves(rng, rng.roll(3, 10), rng.roll(1, 3), rng.roll(1, 3), 4),
         large=[
-            lambda dice: _shelves(dice, 200_000, 7, 10**9 - 60_000, 10**9),
-            lambda dice: lines([200_000, 300, 50_000], (i + dice.roll(1, 900) for i in range(200_000))),
+            lambda rng: _shelves(rng, 200_000, 7, 10**9 - 60_000, 10**9),
+            lambda rng: lines([200_000, 300, 50_000], (i + rng.roll(1, 900) for i in range(200_000))),
         ],
     ),
 )

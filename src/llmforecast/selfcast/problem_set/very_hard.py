@@ -5,42 +5,42 @@ from math import gcd
 from llmforecast.selfcast.problem_set.spec import SeededRandom, Spec, lines
 
 
-def _drafts(dice: SeededRandom, n: int, m: int, letters: str) -> str:
-    return f"{dice.word(n, letters)}\n{dice.word(m, letters)}\n"
+def _drafts(rng: SeededRandom, n: int, m: int, letters: str) -> str:
+    return f"{rng.word(n, letters)}\n{rng.word(m, letters)}\n"
 
 
-def _coins(dice: SeededRandom, most: int, shape: int) -> list[int]:
+def _coins(rng: SeededRandom, most: int, shape: int) -> list[int]:
     while True:
-        a, b, c = dice.rolls(3, 1, most)
+        a, b, c = rng.rolls(3, 1, most)
         if shape == 1:  # close together, where the plain continued fraction is as long as the numbers
-            b, c = (max(1, a - gap) for gap in dice.rolls(2, 1, 50))
+            b, c = (max(1, a - gap) for gap in rng.rolls(2, 1, 50))
         elif shape == 2:  # each pair has a common factor
-            p, q, r = dice.rolls(3, 1, 10**6)
-            a, b, c = (pair * dice.roll(1, 10**6) for pair in (p * q, q * r, p * r))
+            p, q, r = rng.rolls(3, 1, 10**6)
+            a, b, c = (pair * rng.roll(1, 10**6) for pair in (p * q, q * r, p * r))
         if gcd(a, b, c) == 1:
-            return dice.shuffled([a, b, c])
+            return rng.shuffled([a, b, c])
 
 
-def _mints(dice: SeededRandom, cases: int, most: int, shape: int = 0) -> str:
-    return lines([cases], *(_coins(dice, most, shape) for _ in range(cases)))
+def _mints(rng: SeededRandom, cases: int, most: int, shape: int = 0) -> str:
+    return lines([cases], *(_coins(rng, most, shape) for _ in range(cases)))
 
 
-def _wheel(dice: SeededRandom, most: int, turns: int, prize: int, shape: int) -> list[list[int]]:
-    m = dice.roll(1, most)
-    starts = sorted({0, *dice.rolls(dice.roll(0, 5) if most < 100 else 7, 0, m - 1)})
-    values = dice.rolls(len(starts), -prize, prize)
-    stride = dice.roll(0, m - 1)
+def _wheel(rng: SeededRandom, most: int, turns: int, prize: int, shape: int) -> list[list[int]]:
+    m = rng.roll(1, most)
+    starts = sorted({0, *rng.rolls(rng.roll(0, 5) if most < 100 else 7, 0, m - 1)})
+    values = rng.rolls(len(starts), -prize, prize)
+    stride = rng.roll(0, m - 1)
     if shape == 1:  # near a simple fraction of a turn
-        stride = (m * dice.roll(0, 6) // dice.roll(1, 7) + dice.roll(-1000, 1000)) % m
+        stride = (m * rng.roll(0, 6) // rng.roll(1, 7) + rng.roll(-1000, 1000)) % m
     if most >= 100:  # no drift, so that the best run is neither all of the game nor a short piece of it
         sizes = [end - start for start, end in zip(starts, [*starts[1:], m], strict=True)]
         mean = sum(size * value for size, value in zip(sizes, values, strict=True)) // m
-        values = [value - mean - dice.roll(0, 1) for value in values]
-    return [[dice.roll(1, turns), m, stride, dice.roll(0, m - 1), len(starts)], starts, values]
+        values = [value - mean - rng.roll(0, 1) for value in values]
+    return [[rng.roll(1, turns), m, stride, rng.roll(0, m - 1), len(starts)], starts, values]
 
 
-def _wheels(dice: SeededRandom, cases: int, most: int, turns: int, prize: int, shape: int = 0) -> str:
-    return lines([cases], *(row for _ in range(cases) for row in _wheel(dice, most, turns, prize, shape)))
+def _wheels(rng: SeededRandom, cases: int, most: int, turns: int, prize: int, shape: int = 0) -> str:
+    return lines([cases], *(row for _ in range(cases) for row in _wheel(rng, most, turns, prize, shape)))
 
 
 SPECS = (
@@ -59,11 +59,11 @@ Output: the exact sum.
 """,
         examples=[("ab\nab", "8"), ("a\nb", "0")],
         edges=["a\na", "aaaa\naa", "abc\ncba", "z\nazbzc"],
-        small=lambda dice: _drafts(dice, dice.roll(1, 7), dice.roll(1, 8), "aabc"),
+        small=lambda rng: _drafts(rng, rng.roll(1, 7), rng.roll(1, 8), "aabc"),
         large=[
-            lambda dice: _drafts(dice, 1200, 1200, "ab"),
-            lambda dice: _drafts(dice, 1200, 1200, "abcdefghijklmnopqrstuvwxyz"),
-            lambda dice: _drafts(dice, 1199, 1200, "aaaaaaaaaaaab"),
+            lambda rng: _drafts(rng, 1200, 1200, "ab"),
+            lambda rng: _drafts(rng, 1200, 1200, "abcdefghijklmnopqrstuvwxyz"),
+            lambda rng: _drafts(rng, 1199, 1200, "aaaaaaaaaaaab"),
         ],
         seconds=8,
     ),
@@ -82,11 +82,11 @@ Output: a line for each case with the exact count and the exact sum.
 """,
         examples=[("2\n3 5 7\n6 10 15", "3 7\n15 165")],
         edges=["5\n1 1 1\n9 1 4\n2 2 3\n4 6 9\n5 7 12", "4\n7 7 8\n8 7 8\n3 9 10\n10 3 30"],
-        small=lambda dice: _mints(dice, 4, 30, dice.roll(0, 3) // 3),
+        small=lambda rng: _mints(rng, 4, 30, rng.roll(0, 3) // 3),
         large=[
-            lambda dice: _mints(dice, 2000, 10**18),
-            lambda dice: _mints(dice, 2000, 10**18, 1),
-            lambda dice: _mints(dice, 2000, 10**18, 2),
+            lambda rng: _mints(rng, 2000, 10**18),
+            lambda rng: _mints(rng, 2000, 10**18, 1),
+            lambda rng: _mints(rng, 2000, 10**18, 2),
         ],
     ),
     Spec(
@@ -107,11 +107,11 @@ Output: the exact answer for each case, one on a line.
 """,
         examples=[("2\n6 7 3 1 3\n0 2 5\n4 -3 1\n5 1 0 0 1\n0\n-2", "5\n0")],
         edges=["3\n1 1 0 0 1\n0\n7\n9 4 0 3 2\n0 3\n-1 2\n20 6 4 1 3\n0 1 4\n9 -2 5"],
-        small=lambda dice: _wheels(dice, 4, 30, 70, 9),
+        small=lambda rng: _wheels(rng, 4, 30, 70, 9),
         large=[
-            lambda dice: _wheels(dice, 100, 10**18, 10**18, 4 * 10**17),
-            lambda dice: _wheels(dice, 100, 10**18, 10**18, 4 * 10**17, 1),
-            lambda dice: _wheels(dice, 100, 10**11, 10**18, 10**9),
+            lambda rng: _wheels(rng, 100, 10**18, 10**18, 4 * 10**17),
+            lambda rng: _wheels(rng, 100, 10**18, 10**18, 4 * 10**17, 1),
+            lambda rng: _wheels(rng, 100, 10**11, 10**18, 10**9),
         ],
     ),
 )
