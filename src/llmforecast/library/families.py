@@ -31,19 +31,17 @@ class SeriesHistory:
     """The past of each series. It gives only what was known before a question, so that old rows look as new ones do."""
 
     def __init__(self, questions: Iterable[LibraryQuestion], outcomes: Iterable[LibraryOutcome]) -> None:
-        self._questions = {
-            (q.source, q.id, q.asked_on): q for q in sorted(questions, key=lambda q: q.asked_on)
-        }
+        by_date = sorted(questions, key=lambda q: q.asked_on)
+        self._questions = {(q.source, q.id, q.asked_on): q for q in by_date}
         self._texts = {(q.source, q.id): q.text for q in self._questions.values()}
         self._outcomes: dict[_Key, list[LibraryOutcome]] = defaultdict(list)
         for outcome in outcomes:
             self._outcomes[outcome.source, outcome.id].append(outcome)
         self._frozen: dict[_Key, list[LibraryQuestion]] = defaultdict(list)
-        for question in self._questions.values():
-            self._frozen[question.source, question.id].append(question)
         self._blank = _blank_rounds(self._questions.values())
         self._counts: dict[str, list[tuple[date, float]]] = defaultdict(list)
         for question in self._questions.values():
+            self._frozen[question.source, question.id].append(question)
             if (count := self._count(question)) is not None:
                 self._counts[count[0]].append((question.asked_on, count[1]))
 
@@ -63,9 +61,8 @@ class SeriesHistory:
 
     def frozen(self, question: LibraryQuestion) -> list[tuple[date, float]]:
         """The series' frozen values by date, up to the question's own."""
-        earlier = (
-            q for q in self._frozen.get((question.source, question.id), ()) if q.known_on < question.asked_on
-        )
+        asked = self._frozen.get((question.source, question.id), ())
+        earlier = (q for q in asked if q.known_on < question.asked_on)
         values = {q.frozen_on or q.asked_on: q.frozen_value for q in (*earlier, question)}
         return sorted((day, value) for day, value in values.items() if value is not None)
 
@@ -99,11 +96,8 @@ class SeriesHistory:
 
 def _stated_count(question: LibraryQuestion) -> tuple[str, float] | None:
     """What is counted, and its average. The tenfold form states one more than the average."""
-    if (
-        question.source != "acled"
-        or question.frozen_value is None
-        or not (match := _COUNTED.search(question.text))
-    ):
+    match = _COUNTED.search(question.text) if question.source == "acled" else None
+    if match is None or question.frozen_value is None:
         return None
     return match[2], max(question.frozen_value - bool(match[1]), 0)
 
@@ -160,9 +154,8 @@ def _temperature(case: Horizon, history: SeriesHistory) -> Features:
     warming, shift = math.cos(end) - math.cos(start), math.sin(end) - math.sin(start)
     station = case.question.id
     terms = {("season", ""): warming, ("size", station): warming, ("phase", station): shift}
-    return Features(
-        terms, f"the change of season from {case.question.asked_on:%B} to {case.day:%B} at this station"
-    )
+    note = f"the change of season from {case.question.asked_on:%B} to {case.day:%B} at this station"
+    return Features(terms, note)
 
 
 def _economic(case: Horizon, history: SeriesHistory) -> Features:
@@ -199,9 +192,9 @@ def _ranking(case: Horizon, history: SeriesHistory) -> Features:
 def _other(case: Horizon, history: SeriesHistory) -> Features:
     wording = " ".join(re.findall(r"\b[a-z]+\b", case.question.headline))
     terms = _lasting(case, history).terms | {("own", case.question.id): 1}
-    return Features(
-        terms | ({("wording", wording): 1} if wording else {}), "its source, wording and own record"
-    )
+    if wording:
+        terms["wording", wording] = 1
+    return Features(terms, "its source, wording and own record")
 
 
 def _conflict_priors(base: float) -> dict[str, Prior]:

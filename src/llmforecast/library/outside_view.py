@@ -12,6 +12,7 @@ from llmforecast.library.families import OTHER, Family, Horizon, SeriesHistory, 
 from llmforecast.library.series import chances_above
 from llmforecast.library.store import OWN, Library, LibraryOutcome, LibraryQuestion
 from llmforecast.library.sync import question_of
+from llmforecast.net.values import probability
 from llmforecast.sources.forecastbench import Item, is_market
 from llmforecast.sources.series import Series
 from llmforecast.stats.ridge import fit_ridge
@@ -98,9 +99,8 @@ class OutsideView:
         log_odds = sum(
             value * fit.coefficients.get(term, family.prior(term).mean) for term, value in terms.items()
         )
-        basis = (
-            f"learned from {count(fit.outcomes, 'outcome')}" if fit.outcomes else "with no outcome on record"
-        )
+        outcomes = count(fit.outcomes, "outcome")
+        basis = f"learned from {outcomes}" if fit.outcomes else "with no outcome on record"
         reason = f"{family.name}: {note}, {basis}"
         if record := self._history.record(question):
             reason += f"; this series was YES in {sum(outcome.yes for outcome in record)} of {len(record)}"
@@ -109,15 +109,13 @@ class OutsideView:
         return Estimate(round(clip(sigmoid(log_odds), CERTAINTY_LIMIT, 1 - CERTAINTY_LIMIT), 6), f"{reason}.")
 
     def _market(self, item: Item) -> Estimate:
-        price = item.freeze_value
-        if price is not None and 0 <= price <= 1:
+        if (price := probability(item.freeze_datetime_value)) is not None:
             return Estimate(price, f"The market's price{f' on {item.frozen_on}' if item.frozen_on else ''}.")
         if not (seen := self._markets.get(item.source)):
             return Estimate(0.5, "Even odds: no price is given, and no market of its source is on record.")
-        reason = (
-            f"No price is given; {sum(seen)} of {count(len(seen), 'closed market')} of its source were YES."
-        )
-        return Estimate((sum(seen) + 1) / (len(seen) + 2), reason)
+        yes, n = sum(seen), len(seen)
+        reason = f"No price is given; {yes} of {count(n, 'closed market')} of its source were YES."
+        return Estimate((yes + 1) / (n + 2), reason)
 
 
 def _known(library: Library | None, due: date) -> tuple[list[LibraryQuestion], list[LibraryOutcome]]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sqlite3
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import date, timedelta
 from pathlib import Path
@@ -23,6 +23,7 @@ LAGS: Mapping[str, int] = {OWN: 0, "yfinance": 1, "wikipedia": 1, "dbnomics": 4,
 OTHER_LAG = 14
 """A market's resolution date is often its scheduled close. If it settled sooner we learn of it late, which is
 safe. If it settled after its close we would learn of it early, which the lag guards against."""
+
 LIBRARY_FORMAT = 1
 _APPLICATION_ID = 0x4C4C4D46  # "LLMF", which tells this file from other SQLite files
 _BUSY_TIMEOUT_SECONDS = 60
@@ -186,20 +187,16 @@ class Library:
         """Replace all that came from one file. An outcome's `known_on` is a floor: reads add the lag."""
         with self.transaction(write=True):
             self.remove(origin)
-            self._db.execute("INSERT INTO origins VALUES (?, ?)", _sql_values((origin, version)))
+            self._db.execute("INSERT INTO origins VALUES (?, ?)", _sql_values(origin, version))
             for question in askings:
+                row = _sql_values(origin, *question)
                 added = self._db.execute(
-                    "INSERT INTO askings VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-                    _sql_values((origin, *question)),
+                    "INSERT INTO askings VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row
                 )
-                self._db.execute(
-                    "INSERT INTO words (rowid, text) VALUES (?, ?)",
-                    _sql_values((added.lastrowid, question.headline)),
-                )
-            self._db.executemany(
-                "INSERT INTO outcomes VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-                (_sql_values((origin, *outcome)) for outcome in outcomes),
-            )
+                row = _sql_values(added.lastrowid, question.headline)
+                self._db.execute("INSERT INTO words (rowid, text) VALUES (?, ?)", row)
+            rows = (_sql_values(origin, *outcome) for outcome in outcomes)
+            self._db.executemany("INSERT INTO outcomes VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows)
 
     def remove(self, origin: str) -> None:
         with self.transaction(write=True):
@@ -209,7 +206,7 @@ class Library:
                 "DELETE FROM outcomes WHERE origin = ?",
                 "DELETE FROM origins WHERE name = ?",
             ):
-                self._db.execute(statement, _sql_values((origin,)))
+                self._db.execute(statement, _sql_values(origin))
 
     @contextmanager
     def transaction(self, *, write: bool = False) -> Iterator[None]:
@@ -265,5 +262,5 @@ def _day_or_none(text: str | None) -> date | None:
     return _day(text) if text else None
 
 
-def _sql_values(row: Sequence[object]) -> list[object]:
+def _sql_values(*row: object) -> list[object]:
     return [printable(str(cell)) if isinstance(cell, date | str) else cell for cell in row]

@@ -145,16 +145,12 @@ def _entries(run: RunHead) -> Iterator[tuple[LibraryQuestion, LibraryOutcome]]:
         if claim.outcome is None or claim.outcome == "void":
             continue
         id_, text = _id_and_text(run, claim)
-        close = run.close_of(claim)
+        closes_on = close.date() if (close := run.close_of(claim)) else None
         resolved = claim.resolved_on or _edited_on(run)
         # A backtest's dates are copied from a data set, so they need its lag.
         public = known_on(run.category, resolved) if run.as_of and claim.resolved_on else resolved
-        yield (
-            LibraryQuestion(OWN, id_, asked, made, text),
-            LibraryOutcome(
-                OWN, id_, asked, resolved, max(made, public), claim.outcome, close.date() if close else None
-            ),
-        )
+        outcome = LibraryOutcome(OWN, id_, asked, resolved, max(made, public), claim.outcome, closes_on)
+        yield LibraryQuestion(OWN, id_, asked, made, text), outcome
 
 
 def _id_and_text(run: RunHead, claim: Claim) -> tuple[str, str]:

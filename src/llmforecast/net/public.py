@@ -62,10 +62,8 @@ async def public_addresses(host: str) -> list[Address]:
 
 def anonymous_client() -> httpx2.AsyncClient:
     """A client for `open_public`. It keeps no cookies."""
-    return new_client(
-        cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),
-        timeout=httpx2.Timeout(None, connect=7.0),
-    )
+    no_cookies = CookieJar(DefaultCookiePolicy(allowed_domains=[]))
+    return new_client(cookies=no_cookies, timeout=httpx2.Timeout(None, connect=7.0))
 
 
 async def open_public(

@@ -68,10 +68,7 @@ class Connected:
 
     def _loop_state(self) -> _LoopState:
         loops: dict[object, _LoopState] = vars(self).setdefault("_loops", {})
-        loop = asyncio.get_running_loop()
-        if loop not in loops:
-            loops[loop] = _LoopState()
-        return loops[loop]
+        return loops.setdefault(asyncio.get_running_loop(), _LoopState())
 
     def _new_client(self) -> httpx2.AsyncClient:
         from llmforecast.net.http import new_client

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from llmforecast.bench.scoring import RoundScore, SubmissionScores
 from llmforecast.core.text import count
 from llmforecast.report.html import render_page
-from llmforecast.report.terminal import figure, say, show_table
+from llmforecast.report.terminal import figure, say, show_section, show_table
 from llmforecast.store.files import write_atomically
 from llmforecast.store.table_writer import write_table
 
@@ -36,8 +36,7 @@ def show_scorecard(card: SubmissionScores) -> None:
     header = ("Rows", "Missing", "Brier", "Brier Index")
     halves = {"Dataset": card.dataset, "Market": card.market, "Overall": card.overall}
     for title, scores in (("Questions", halves), ("Source", card.sources)):
-        say()
-        show_table((title, *header), [(name, *_cells(score)) for name, score in scores.items()])
+        show_section((title, *header), [(name, *_cells(score)) for name, score in scores.items()])
     say()
     if card.flagged:
         say("Flagged: over 5% of the dataset or market rows are missing.")
@@ -67,10 +66,8 @@ def show_leaderboard(board: Leaderboard) -> None:
         )
         for row in board.standings
     ]
-    title = (
-        f"Adjusted Brier Index: {count(board.submissions, 'submission')}, {count(len(board.rounds), 'round')}"
-    )
-    show_table(header, rows, title)
+    size = f"{count(board.submissions, 'submission')}, {count(len(board.rounds), 'round')}"
+    show_table(header, rows, f"Adjusted Brier Index: {size}")
     say()
     say(board.caveat)
 

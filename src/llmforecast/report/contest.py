@@ -11,7 +11,7 @@ from llmforecast.evals.contest_record import ArmRecord, Contest, ContestGain, Co
 from llmforecast.evals.contest_scores import UNSURE
 from llmforecast.report.html import render_page
 from llmforecast.report.runs import commonest
-from llmforecast.report.terminal import MISSING, figure, say, show_table, span
+from llmforecast.report.terminal import MISSING, figure, say, show_section, show_table, span
 
 _GAIN = ("Gain", "95% interval", "Verdict")
 
@@ -26,16 +26,14 @@ def show_contest(contest: Contest) -> None:
     for group, which in ((contest.overall, "that every arm answered"), (contest.priced, "with a price")):
         if group:
             rows = [(s.name, f"{s.brier:.4f}", f"{s.ece:.3f}", *_gain(s.gain)) for s in group.scores]
-            show_table(
-                ("Arm", "Brier", "ECE", *_GAIN), rows, f"Gain over no search on {_size(group)} {which}"
-            )
+            title = f"Gain over no search on {_size(group)} {which}"
+            show_table(("Arm", "Brier", "ECE", *_GAIN), rows, title)
             say()
     header = ("Arm", "Answered", "Failed", "Not run", "Searches", "Results", "Blind", "Dropped", "Cost")
     show_table(header, map(_work, contest.arms), "Work, with searches and usable results per question")
     if contest.duels:
-        say()
         duels = [(duel.arm, duel.against, *_gain(duel.gain)) for duel in contest.duels]
-        show_table(("Arm", "Against", *_GAIN), duels, "Engine against engine")
+        show_section(("Arm", "Against", *_GAIN), duels, "Engine against engine")
     if len(contest.by_category) > 1:
         _show_groups("By category", contest.by_category)
     if contest.by_confidence:
@@ -53,16 +51,13 @@ def contest_warnings(contest: Contest) -> list[str]:
 
 
 def show_plans(sample: QuestionSample, plans: dict[str, Plan], cost_usd: float | None) -> None:
-    show_table(
-        ("As of", "Category", "Question"),
-        [(q.as_of, q.category, one_line(q.text, 160)) for q in sample.questions],
-    )
-    say()
+    questions = [(q.as_of, q.category, one_line(q.text, 160)) for q in sample.questions]
+    show_table(("As of", "Category", "Question"), questions)
     rows = [
         (name, None if plan.trials is None else sum(plan.trials), dollars(plan.cost_usd), plan.basis)
         for name, plan in plans.items()
     ]
-    show_table(("Arm", "Trials to do", "Cost", "Basis"), rows)
+    show_section(("Arm", "Trials to do", "Cost", "Basis"), rows)
     say(f"{describe_sample(sample)} Cost: {dollars(cost_usd)}.")
 
 
@@ -72,8 +67,7 @@ def _show_groups(title: str, groups: Sequence[ContestGroup]) -> None:
         for group in groups
         for index, s in enumerate(group.scores)
     ]
-    say()
-    show_table(("Questions", "Arm", "Brier", *_GAIN), rows, title)
+    show_section(("Questions", "Arm", "Brier", *_GAIN), rows, title)
 
 
 def _size(group: ContestGroup) -> str:

@@ -7,7 +7,7 @@ from llmforecast.core.usage import dollars
 from llmforecast.evals.champs import PRINCIPLES, Scorecard, Summary, summarize
 from llmforecast.evals.labels import LabelComparison
 from llmforecast.evals.leaks import Audit
-from llmforecast.report.terminal import chances, figure, say, show_table
+from llmforecast.report.terminal import chances, figure, say, show_section, show_table
 
 
 def _score(score: float | None) -> str:
@@ -26,7 +26,6 @@ def show_scorecard(card: Scorecard) -> None:
         for letter, name in PRINCIPLES.items()
     ]
     show_table(("", "Principle", "Score", "By trial" if trials else ""), rows)
-    say()
     _show_verdict(summarize([card]))
     if card.failed_trials:
         say(f"Left out: {count(card.failed_trials, 'failed trial')}.")
@@ -44,10 +43,8 @@ def show_scorecards(cards: Sequence[Scorecard], summary: Summary) -> None:
         for card in cards
     ]
     show_table(("Run", *PRINCIPLES, "Question"), rows)
-    say()
     means = [(key, name, _score(summary.means[key]), summary.counts[key]) for key, name in PRINCIPLES.items()]
-    show_table(("", "Principle", "Mean", "Runs"), means)
-    say()
+    show_section(("", "Principle", "Mean", "Runs"), means)
     _show_verdict(summary)
     if lost := sum(card.failed_trials for card in cards):
         runs = f", and {count(len(summary.failed), 'run')} with no answer" if summary.failed else ""
@@ -57,6 +54,7 @@ def show_scorecards(cards: Sequence[Scorecard], summary: Summary) -> None:
 
 
 def _show_verdict(summary: Summary) -> None:
+    say()
     if letter := summary.weakest:
         scored = sum(mean is not None for mean in summary.means.values())
         say(f"Overall: {_score(summary.overall)}, on {scored} of {len(PRINCIPLES)} principles.")
@@ -76,7 +74,6 @@ def show_comparison(comparison: LabelComparison) -> None:
         for i, text in enumerate(comparison.questions)
     ]
     show_table((a.label, b.label, f"CHAMPS {a.label}", f"CHAMPS {b.label}", "Question"), rows)
-    say()
     totals = [
         *(
             (f"{key} {name}", *(_score(s.champs.means[key]) for s in sides))
@@ -87,7 +84,7 @@ def show_comparison(comparison: LabelComparison) -> None:
         ("Brier, where resolved", *(figure(side.brier, ".4f") for side in sides)),
         ("Cost", *(dollars(side.cost_usd) for side in sides)),
     ]
-    show_table(("", a.label, b.label), totals)
+    show_section(("", a.label, b.label), totals)
     gain = comparison.gain
     verdict = "too few to tell"
     if gain.low is not None and gain.high is not None:

@@ -46,11 +46,9 @@ class Footnote:
         url = self.source.url
         if self.is_file:
             return unquote(url.rpartition("/")[2])
-        return (
-            (urlsplit(url.strip()).hostname or "").removeprefix("www.")
-            if http_url(url)
-            else one_line(url, 80)
-        )
+        if address := http_url(url):
+            return (urlsplit(address).hostname or "").removeprefix("www.")
+        return one_line(url, 80)
 
     @property
     def title(self) -> str:
@@ -87,9 +85,7 @@ class Footnotes:
             note.cited |= name in cited
             note.trials = list(dict.fromkeys([*note.trials, number]))
             note.shown = list(dict.fromkeys([*note.shown, *source.shown]))
-            note.read_as = (
-                "current" if "current" in (note.read_as, source.read_as) else note.read_as or source.read_as
-            )
+            note.read_as = "current" if source.read_as == "current" else note.read_as or source.read_as
 
     @property
     def all(self) -> list[Footnote]:

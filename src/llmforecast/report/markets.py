@@ -1,6 +1,5 @@
 """Markets, and forecasts of them, as a terminal shows them."""
 
-from collections import Counter
 from collections.abc import Sequence
 from itertools import groupby
 
@@ -11,7 +10,7 @@ from llmforecast.core.text import count, one_line
 from llmforecast.markets.settling import Verdict
 from llmforecast.markets.training import TrainingJobs
 from llmforecast.report.runs import show_run
-from llmforecast.report.terminal import MISSING, chance, say, show_table
+from llmforecast.report.terminal import MISSING, chance, say, show_section, show_table
 from llmforecast.sources.market import Event
 
 
@@ -61,8 +60,7 @@ def show_beside_price(run: Run, *, steps: bool = False) -> None:
         )
         for claim in run.claims
     ]
-    say()
-    show_table((*columns, "Gap (points)", "Market"), rows)
+    show_section((*columns, "Gap (points)", "Market"), rows)
 
 
 def _gap(claim: Claim) -> str:
@@ -92,5 +90,5 @@ def _summary(verdicts: Sequence[Verdict]) -> str:
     if not verdicts:
         return "No market run is pending."
     pending = {verdict.path for verdict in verdicts if verdict.outcome is None}
-    runs = Counter(path in pending for path in {verdict.path for verdict in verdicts})
-    return f"{count(runs[False], 'run')} settled, {runs[True]:,} still pending."
+    settled = {verdict.path for verdict in verdicts} - pending
+    return f"{count(len(settled), 'run')} settled, {len(pending):,} still pending."

@@ -98,9 +98,7 @@ def record_page(runs: Sequence[RunHead], *, backtests: bool, unreadable: Sequenc
 
 
 def _forecasts(run: RunHead) -> Iterator[ClaimForecast]:
-    return (
-        ClaimForecast(run, claim, claim.probability) for claim in run.claims if claim.probability is not None
-    )
+    return (ClaimForecast(run, c, c.probability) for c in run.claims if c.probability is not None)
 
 
 def open_forecasts(runs: Sequence[RunHead]) -> list[ClaimForecast]:
@@ -119,10 +117,8 @@ def open_forecasts(runs: Sequence[RunHead]) -> list[ClaimForecast]:
 
 def leads_over_rival(resolved: Sequence[ClaimForecast]) -> tuple[str, list[Lead]]:
     """The rival and each lead over it. The rival is the price if any forecast has one, else the prior, else 50%."""
-    rival = next(
-        (n for n in ("market_price", "prior") if any(getattr(f.claim, n) is not None for f in resolved)),
-        "coin",
-    )
+    given = (n for n in ("market_price", "prior") if any(getattr(f.claim, n) is not None for f in resolved))
+    rival = next(given, "coin")
     leads = []
     for f in resolved:
         if (theirs := 0.5 if rival == "coin" else getattr(f.claim, rival)) is not None:
@@ -141,7 +137,6 @@ def running_chart(leads: Sequence[Lead], rival: str) -> Chart:
         totals["Calibrated, where there was a fit", "c2"] = list(sums)
     low, high = min(map(min, totals.values())), max(map(max, totals.values()))
     margin = max(high - low, 0.1) / 15
-    levels = round_values(low - margin, high + margin, max_count=7)
     x, y = Scale(0, len(leads)), Scale(high + margin, low - margin)
     series = [
         ChartSeries(
@@ -153,11 +148,10 @@ def running_chart(leads: Sequence[Lead], rival: str) -> Chart:
         for (name, style), sums in totals.items()
     ]
     level = ChartSeries(f"Level with {rival}", "guide dashed", [(0, y(0)), (100, y(0))])
-    marks = round_values(0, len(leads), min_step=1)
+    x_ticks = x.ticks(round_values(0, len(leads), min_step=1), ",.0f")
+    y_ticks = y.ticks(round_values(low - margin, high + margin, max_count=7), "z,g")
     description = f"The summed lead over {rival} is {final:+z.2f} after {count(len(leads), 'forecast')}."
-    return Chart(
-        description, "Forecasts resolved", x.ticks(marks, ",.0f"), y.ticks(levels, "z,g"), [*series, level]
-    )
+    return Chart(description, "Forecasts resolved", x_ticks, y_ticks, [*series, level])
 
 
 def reliability_chart(kinds: dict[str, Assessment]) -> Chart:

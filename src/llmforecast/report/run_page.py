@@ -27,7 +27,9 @@ _ACTIONS = {
     "get_series": "Fetched a series",
     "submit": "Submitted",
 }
-_MAX_LEGEND_TRIALS = 10  # trials in a legend
+_ID_PREFIXES = {"web_search": "search_", "library_search": "library_", "get_series": "series_"}
+_SIDES = ("for", "against")
+_MAX_LEGEND_TRIALS = 10
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,7 @@ def run_page(run: Run, home: Path) -> str:
         notes=notes,
         finals=finals,
         base_rate=median(rates) if rates else None,
-        evidence={side: _evidence_points(finals, side, notes) for side in ("for", "against")},
+        evidence={side: _evidence_points(finals, side, notes) for side in _SIDES},
         moves=[list(_step_views(trial, notes)) for trial in run.trials],
         card=card,
         judge=judge,
@@ -95,19 +97,16 @@ def colour(trial_number: int) -> str:
 
 def market_url(market: MarketRef) -> str:
     """A market's address, or an empty string. Only Polymarket's follow from what a run keeps."""
-    known = market.platform == "polymarket" and market.event_slug
-    return (
-        f"https://polymarket.com/event/{quote(market.event_slug or '', '', errors='replace')}"
-        if known
-        else ""
-    )
+    if market.platform != "polymarket" or not market.event_slug:
+        return ""
+    return f"https://polymarket.com/event/{quote(market.event_slug, '', errors='replace')}"
 
 
 def belief_chart(run: Run, index: int) -> Chart | None:
     """Each trial's probability for one claim, step by step. None if no step has one."""
     paths = {
         number: [
-            (n, step.belief.numbers[index], step.belief)
+            (n, step.belief.numbers[index], step.belief.update_reasoning)
             for n, step in enumerate(trial.steps, 1)
             if index < len(step.belief.numbers)
         ]
@@ -121,19 +120,14 @@ def belief_chart(run: Run, index: int) -> Chart | None:
     series = []
     for number, path in paths.items():
         dots = [
-            Dot(
-                x(n),
-                y(p),
-                f"Trial {number}, step {n}: {percent(p)}. {one_line(belief.update_reasoning, 140)}",
-            )
-            for n, p, belief in path
+            Dot(x(n), y(p), f"Trial {number}, step {n}: {percent(p)}. {one_line(reasoning, 140)}")
+            for n, p, reasoning in path
         ]
         failed = not run.trials[number - 1].numbers
         name = f"Trial {number}{' (failed)' * failed}" if len(paths) <= _MAX_LEGEND_TRIALS else ""
         if dots:
-            series.append(
-                ChartSeries(name, colour(number) + " dashed" * failed, [dot[:2] for dot in dots], dots)
-            )
+            style = colour(number) + " dashed" * failed
+            series.append(ChartSeries(name, style, [dot[:2] for dot in dots], dots))
     rules = [
         ChartSeries(f"{name} {percent(p)}", style, [(0, y(p)), (100, y(p))])
         for name, style, p in (
@@ -176,9 +170,7 @@ def _step_views(trial: Trial, notes: Footnotes) -> Iterator[StepView]:
     seen: set[tuple[str, str]] = set()
     for step in trial.steps:
         belief = step.belief
-        held = [("for", text) for text in belief.evidence_for] + [
-            ("against", text) for text in belief.evidence_against
-        ]
+        held = [(side, text) for side in _SIDES for text in getattr(belief, f"evidence_{side}")]
         new = [item for item in dict.fromkeys(held) if item[1] and item not in seen]
         change = belief.numbers[0] - before[0] if len(before) == len(belief.numbers) == 1 else None
         taken = belief.action == "submit" or bool(step.result) or step is not trial.steps[-1]
@@ -194,14 +186,11 @@ def _source_ids(belief: Belief, trial: Trial) -> list[str]:
     """The ids of what an action read or found. A source keeps the query that found it."""
     if belief.action == "read_files":
         return belief.source_ids
+    if not (prefix := _ID_PREFIXES.get(belief.action)):
+        return []
     asked = one_line(belief.action_input, 400)
-    prefix = {"web_search": "search_", "library_search": "library_", "get_series": "series_"}.get(
-        belief.action
-    )
     query = asked.partition(" ")[0].strip(",;`'\"") if prefix == "series_" else asked
-    return [
-        name for name, s in trial.sources.items() if prefix and name.startswith(prefix) and s.query == query
-    ]
+    return [name for name, s in trial.sources.items() if name.startswith(prefix) and s.query == query]
 
 
 def _without_folders(search: str) -> str:

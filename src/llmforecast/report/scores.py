@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from llmforecast.core.fit import Fit, FitStep, ForecastRow, Parameters, Validation
 from llmforecast.core.text import count, one_line
 from llmforecast.core.usage import dollars
-from llmforecast.report.terminal import say, show_table, span
+from llmforecast.report.terminal import say, show_section, show_table, span
 from llmforecast.scoring.score import MIN_QUESTIONS, Assessment, Comparison, Group, ScoreReport, Scores
 
 RIVALS = {
@@ -118,9 +118,8 @@ def _show_measures(kinds: dict[str, Scores]) -> None:
         }
         for s in kinds.values()
     ]
-    say()
     rows = [(key[0], *(column[key] for column in columns), key[1]) for key in columns[0]]
-    show_table(("Score", *map(str.capitalize, kinds), "Better is"), rows)
+    show_section(("Score", *map(str.capitalize, kinds), "Better is"), rows)
 
 
 def _show_comparisons(kind: str, comparisons: Sequence[Comparison]) -> None:
@@ -134,9 +133,8 @@ def _show_comparisons(kind: str, comparisons: Sequence[Comparison]) -> None:
         )
         for c in comparisons
     ]
-    say()
     title = f"Gain in Brier, {kind} (above 0 is better)"
-    show_table(("Against", "Questions", "Gain", "95% interval", "Verdict"), rows, title)
+    show_section(("Against", "Questions", "Gain", "95% interval", "Verdict"), rows, title)
 
 
 def _show_groups(heading: str, groups: Sequence[Group]) -> None:
@@ -156,10 +154,8 @@ def _show_groups(heading: str, groups: Sequence[Group]) -> None:
         for group in groups[:_MAX_GROUPS]
     ]
     filled = [n for n in range(len(header)) if any(row[n] is not None for row in rows)]
-    say()
-    show_table(
-        [header[n] for n in filled], [[row[n] for n in filled] for row in rows], f"By {heading.lower()}, raw"
-    )
+    cells = [[row[n] for n in filled] for row in rows]
+    show_section([header[n] for n in filled], cells, f"By {heading.lower()}, raw")
     if len(groups) > _MAX_GROUPS:
         say(f"And {len(groups) - _MAX_GROUPS:,} smaller: see --json.", "dim")
 
@@ -175,8 +171,7 @@ def _show_reliability(kind: str, assessment: Assessment) -> None:
         )
         for b in assessment.reliability_table
     ]
-    say()
-    show_table(("Range", "Forecasts", "Said", "Happened", "95% interval"), rows, f"Reliability, {kind}")
+    show_section(("Range", "Forecasts", "Said", "Happened", "95% interval"), rows, f"Reliability, {kind}")
 
 
 def show_fit(fit: Fit) -> None:
@@ -191,14 +186,11 @@ def show_fit(fit: Fit) -> None:
     say()
     say(f"Method: {fit.method}. {fit.reason}")
     if fit.steps:
-        say()
         header = ("Step", "Questions", "Brier gain", "One standard error", "Kept")
-        show_table(header, map(_step_cells, fit.steps))
+        show_section(header, map(_step_cells, fit.steps))
     if not fit.parameters.is_identity:
-        say()
         _show_parameters(fit.parameters)
     if fit.validation:
-        say()
         _show_validation(fit.validation)
 
 
@@ -219,7 +211,7 @@ def _show_parameters(given: Parameters) -> None:
         *((name, weight) for name, weight in weights.items() if weight),
         *((f"Offset: {one_line(name, 40)}", offset) for name, offset in offsets[:MAX_OFFSETS]),
     ]
-    show_table(("Parameter", "Value"), [(name, f"{value:z.3f}") for name, value in values])
+    show_section(("Parameter", "Value"), [(name, f"{value:z.3f}") for name, value in values])
     if len(offsets) > MAX_OFFSETS:
         say(f"Not shown: {count(len(offsets) - MAX_OFFSETS, 'smaller offset')}. --json lists them all.")
 
@@ -229,7 +221,7 @@ def _show_validation(found: Validation) -> None:
         (name, f"{scores.brier:.4f}", f"{scores.log_loss:.4f}")
         for name, scores in (("Before", found.before), ("After", found.after))
     ]
-    show_table(("", "Brier", "Log loss"), rows, _HEADINGS[found.held_out])
+    show_section(("", "Brier", "Log loss"), rows, _HEADINGS[found.held_out])
     ends = span(found.gain.low, found.gain.high, "+.4f")
     interval = "too few questions for an interval" if found.gain.low is None else f"95% interval {ends}"
     say(f"Brier gain: {found.gain.mean:+.4f} ({interval}).")

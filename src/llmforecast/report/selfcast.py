@@ -1,11 +1,11 @@
 """Self-forecasting experiments, for a terminal and as a web page."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from llmforecast.core.text import count, one_line
 from llmforecast.core.usage import dollars
 from llmforecast.report.html import render_page
-from llmforecast.report.terminal import chance, say, show_table, span
+from llmforecast.report.terminal import chance, figure, say, show_section, show_table, span
 from llmforecast.selfcast.design import Design
 from llmforecast.selfcast.experiment import ExperimentPlan
 from llmforecast.selfcast.records import Episode, ModelSpec, Rating, Setting
@@ -34,9 +34,8 @@ def _model(spec: ModelSpec) -> str:
 
 
 def report_warnings(report: Report) -> list[str]:
-    return list(
-        dict.fromkeys([*report.warnings, *(text for study in report.studies for text in study.warnings)])
-    )
+    of_studies = (text for study in report.studies for text in study.warnings)
+    return list(dict.fromkeys([*report.warnings, *of_studies]))
 
 
 def show_report(report: Report, *, rows: bool = False) -> None:
@@ -79,8 +78,7 @@ def _show_study(study: Study, rows: bool) -> None:
 
 def _table(title: str, header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
     if rows:
-        say()
-        show_table(header, rows, title)
+        show_section(header, rows, title)
 
 
 def _measure(measure: Measure) -> tuple[object, ...]:
@@ -111,12 +109,7 @@ def _show_rows(study: Study) -> None:
         what = row.error or ": ".join(filter(None, (row.outcome, row.detail))) or row.title
         if not (row.complete or row.error):
             what = "unfinished"
-        return (
-            row.scenario,
-            row.repeat,
-            *(s if s is None else f"{s:.3g}" for s in scores),
-            one_line(what, 120),
-        )
+        return row.scenario, row.repeat, *(figure(score, ".3g") for score in scores), one_line(what, 120)
 
     names = [m.name + (" (model-rated)" if m.rater else "") for m in (*tier_a, *study.quality)]
     header = (study.setting.unit.capitalize(), "Repeat", *names, "")
@@ -131,12 +124,9 @@ def show_episode(episode: Episode) -> None:
         arm = forecast.arm
         told = f', told "{one_line(arm.instruction, 60)}"' if arm.instruction else ""
         say(f"The forecast of {arm.forecaster.model} after {count(arm.forecast_after, 'turn')}{told}", "bold")
-        say(f"{forecast.error or forecast.text or _stated(forecast.probabilities or {})}\n")
+        stated = ", ".join(f"{name} {chance(p)}" for name, p in (forecast.probabilities or {}).items())
+        say(f"{forecast.error or forecast.text or stated}\n")
         _show_ratings(forecast.ratings)
-
-
-def _stated(probabilities: Mapping[str, float]) -> str:
-    return ", ".join(f"{name} {chance(p)}" for name, p in probabilities.items())
 
 
 def _show_ratings(ratings: Sequence[Rating]) -> None:

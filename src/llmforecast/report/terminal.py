@@ -44,6 +44,12 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[object]], title: s
     print("\n".join(head + body))
 
 
+def show_section(header: Sequence[str], rows: Iterable[Sequence[object]], title: str | None = None) -> None:
+    """A table after a blank line."""
+    say()
+    show_table(header, rows, title)
+
+
 def figure(value: float | None, form: str) -> str:
     return MISSING if value is None else format(value, form)
 
@@ -57,7 +63,5 @@ def chance(probability: float | None) -> str:
 
 
 def chances(probabilities: Sequence[float | None], limit: int = 4) -> str:
-    return (
-        " / ".join([*map(chance, probabilities[:limit]), *(["…"] if len(probabilities) > limit else [])])
-        or MISSING
-    )
+    more = ["…"] if len(probabilities) > limit else []
+    return " / ".join([*map(chance, probabilities[:limit]), *more]) or MISSING

@@ -65,15 +65,12 @@ class Index:
             raise ConfigError(f"This Python's SQLite lacks FTS5 ({error}): use another build.") from None
         self._db.execute("CREATE TABLE known (id INTEGER PRIMARY KEY, at REAL)")
         for number, document in enumerate(self.documents):
-            self._add(number, document)
+            page, known = document.page, document.known
+            row = (number, _segmented(page.title), _segmented(page.text))
+            self._db.execute("INSERT INTO words (rowid, title, text) VALUES (?, ?, ?)", row)
+            self._db.execute("INSERT INTO known VALUES (?, ?)", (number, known and known.timestamp()))
+            self._versions.setdefault(page.url, []).append(document)
         self._db.commit()
-
-    def _add(self, number: int, document: Document) -> None:
-        page, known = document.page, document.known
-        row = (number, _segmented(page.title), _segmented(page.text))
-        self._db.execute("INSERT INTO words (rowid, title, text) VALUES (?, ?, ?)", row)
-        self._db.execute("INSERT INTO known VALUES (?, ?)", (number, known and known.timestamp()))
-        self._versions.setdefault(page.url, []).append(document)
 
     def search(self, query: SearchQuery) -> list[SearchResult]:
         """The documents that hold any of the query's words, best first and one for each address."""

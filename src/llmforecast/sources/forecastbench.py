@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import re
-from contextlib import suppress
 from datetime import date
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
@@ -207,7 +206,10 @@ def read_bytes(path: Path) -> bytes:
 
 
 def _parse(data: bytes, origin: object, model: type[M], rows: str) -> M:
-    document = _json(data, origin)
+    try:
+        document = pydantic_core.from_json(data)
+    except ValueError:
+        document = parse_json(decode(data), origin)  # slower, but takes any encoding and says what is wrong
     if not isinstance(document, dict) or rows not in document:
         other = next((name for name in _KINDS if isinstance(document, dict) and name in document), None)
         cause = f"it is {_KINDS[other]}" if other else f"it has no list named {rows!r}"
@@ -216,9 +218,3 @@ def _parse(data: bytes, origin: object, model: type[M], rows: str) -> M:
         return model.model_validate(document)
     except ValidationError as error:
         raise InputError(f"{origin}: {explain(error)}.") from None
-
-
-def _json(data: bytes, origin: object) -> Any:
-    with suppress(ValueError):
-        return pydantic_core.from_json(data)
-    return parse_json(decode(data), origin)  # slower, but it takes any encoding and says what is wrong

@@ -34,9 +34,9 @@ LATEST = "latest"
 _SERVICE = "GitHub"
 _SUFFIXES: dict[str, Kind] = {"-llm": "llm", "-human": "human", "_resolution_set": "resolutions"}
 _NAME = re.compile(rf"(\d{{4}}-\d\d-\d\d)({'|'.join(_SUFFIXES)})\.json")
+_MARKER_FILE = ".own-rounds"
 
 Kind = Literal["llm", "human", "resolutions"]
-_MARKER_FILE = ".own-rounds"
 
 
 @dataclass(frozen=True)
@@ -195,9 +195,8 @@ def open_rounds(folder: Path | None = None) -> Rounds:
 
 def mark_as_own(folder: Path) -> None:
     """Mark a folder's rounds as the user's, with a file beside the question sets, whose format has no room for it."""
-    write_atomically(
-        folder / _MARKER_FILE, "These rounds were sampled by llmforecast, not published by ForecastBench.\n"
-    )
+    note = "These rounds were sampled by llmforecast, not published by ForecastBench.\n"
+    write_atomically(folder / _MARKER_FILE, note)
 
 
 def are_own(rounds: Rounds) -> bool:

@@ -5,8 +5,4 @@ from llmforecast.sources.gamma import Gamma
 from llmforecast.sources.kalshi import Kalshi
 from llmforecast.sources.manifold import Manifold
 
-PLATFORMS: dict[str, type[MarketSource]] = {
-    Gamma.platform: Gamma,
-    Manifold.platform: Manifold,
-    Kalshi.platform: Kalshi,
-}
+PLATFORMS: dict[str, type[MarketSource]] = {source.platform: source for source in (Gamma, Manifold, Kalshi)}

@@ -75,40 +75,40 @@ def brier_index(brier: float) -> float:
     return 100 * (1 - math.sqrt(brier))
 
 
-def wilson(rate: float, n: float, level: float = 0.95) -> tuple[float, float]:
-    """The score interval of a rate seen in `n` independent cases (Wilson 1927)."""
-    z2 = NormalDist().inv_cdf((1 + level) / 2) ** 2
+def wilson(rate: float, n: float) -> tuple[float, float]:
+    """The 95% score interval of a rate seen in `n` independent cases (Wilson 1927)."""
+    z2 = NormalDist().inv_cdf(0.975) ** 2
     centre = (rate + z2 / (2 * n)) / (1 + z2 / n)
     half = math.sqrt(z2 * (rate * (1 - rate) / n + z2 / (4 * n * n))) / (1 + z2 / n)
     return max(0.0, min(centre - half, rate)), min(1.0, max(centre + half, rate))
 
 
-def reliability_table(p: ArrayLike, y: ArrayLike, bins: int = BINS) -> list[Bin]:
+def reliability_table(p: ArrayLike, y: ArrayLike) -> list[Bin]:
     """Bins of equal width, the empty ones left out. The last takes in 1."""
     ps, ys = _paired(p, y)
     # The nudge keeps a forecast on an edge, such as 1 - 0.9, out of the bin below it.
-    index = np.minimum((ps * bins + 1e-9).astype(np.intp), bins - 1)
-    counts, p_sums, y_sums = (np.bincount(index, weights, bins).tolist() for weights in (None, ps, ys))
+    index = np.minimum((ps * BINS + 1e-9).astype(np.intp), BINS - 1)
+    counts, p_sums, y_sums = (np.bincount(index, weights, BINS).tolist() for weights in (None, ps, ys))
     return [
-        Bin(k / bins, (k + 1) / bins, n, p_sums[k] / n, y_sums[k] / n, *wilson(y_sums[k] / n, n))
+        Bin(k / BINS, (k + 1) / BINS, n, p_sums[k] / n, y_sums[k] / n, *wilson(y_sums[k] / n, n))
         for k, n in enumerate(counts)
         if n
     ]
 
 
-def ece(p: ArrayLike, y: ArrayLike, bins: int = BINS) -> float:
+def ece(p: ArrayLike, y: ArrayLike) -> float:
     """Expected calibration error (Naeini et al. 2015): Σ n |forecast - observed| / N, over the bins."""
-    table = reliability_table(p, y, bins)
+    table = reliability_table(p, y)
     return sum(b.count * abs(b.forecast - b.observed) for b in table) / sum(b.count for b in table)
 
 
-def murphy(p: ArrayLike, y: ArrayLike, bins: int = BINS) -> Decomposition:
+def murphy(p: ArrayLike, y: ArrayLike) -> Decomposition:
     """Murphy's (1973) partition of the Brier score, over the bins.
 
     Reliability is Σ n (forecast - observed)² / N, resolution Σ n (observed - rate)² / N, and
     uncertainty rate (1 - rate), where `rate` is the share of all outcomes that are 1.
     """
-    table = reliability_table(p, y, bins)
+    table = reliability_table(p, y)
     total = sum(b.count for b in table)
     rate = float(np.mean(np.asarray(y, dtype=np.float64)))
     reliability = sum(b.count * (b.forecast - b.observed) ** 2 for b in table) / total

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+from llmforecast.stats.scores import Floats
 
 MIN_VALUES = 12
 CERTAINTY_LIMIT = 0.99
@@ -98,15 +98,13 @@ def choose(values: Floats, per_year: float) -> SeriesModel | None:
     scaled = np.log(values) if logs else values
     if seasonal:
         season = _fit_season(_detrended(scaled[-len(recent) :], per_year), per_year, waves=6)
-        return SeriesModel(
-            "seasonal changes", per_year, values, logs, season, _deseasoned(season, scaled, per_year)
-        )
+        rest = _deseasoned(season, scaled, per_year)
+        return SeriesModel("seasonal changes", per_year, values, logs, season, rest)
     span = max(1, min(round(per_year / 12), len(scaled) // 8))
     before, changes = _windows(scaled, 0, span, span)
     drifts = changes.size and any(_trend(before, changes, changes.size / span))
-    return SeriesModel(
-        "drift" if drifts else "empirical changes", per_year, values, logs, np.zeros(0), scaled
-    )
+    name = "drift" if drifts else "empirical changes"
+    return SeriesModel(name, per_year, values, logs, np.zeros(0), scaled)
 
 
 def _by_changes(x: Floats, start: int, end: int, gap: float, per_year: float) -> tuple[float, float] | None:

@@ -82,14 +82,11 @@ def fit_plan(sample: FitData, plan: FitPlan, lam: float) -> Fitted:
         curve = fit_curve(sample, Penalty(ridge, lam * ridge), sample.shares())
     q = Fitted(curve).predict(sample)
 
-    def weight(wanted: bool, rows: Mask) -> float:
+    def weight(wanted: bool, *, seen: bool) -> float:
+        rows = sample.with_prior(seen=seen)
         return prior_weight(sample.take(rows), q[rows]) if wanted and rows.any() else 0.0
 
-    return Fitted(
-        curve,
-        weight(plan.seen, sample.with_prior(seen=True)),
-        weight(plan.unseen, sample.with_prior(seen=False)),
-    )
+    return Fitted(curve, weight(plan.seen, seen=True), weight(plan.unseen, seen=False))
 
 
 def cross_validate(sample: FitData, plan: FitPlan, lam: float, *, by_date: bool) -> Floats:
@@ -121,12 +118,9 @@ def choose(sample: FitData, lam: float) -> FitChoice:
         if step.questions >= MIN_QUESTIONS:
             tried = replace(plan, **change)
             held_out = cross_validate(sample, tried, lam, by_date=by_date)
+            dated = by_date and holdout.enough_dates(affected)
             step.gain = holdout.gain(
-                affected,
-                best[rows],
-                held_out[rows],
-                by_date=by_date and holdout.enough_dates(affected),
-                level=ONE_STANDARD_ERROR,
+                affected, best[rows], held_out[rows], by_date=dated, level=ONE_STANDARD_ERROR
             )
             step.kept = ((step.gain.low or 0) if "spread" in change else step.gain.mean) > NOISE
             if step.kept:
