@@ -41,11 +41,10 @@ _NO_CLASS = re.compile(
     r"(n a|na|none|null|unknown|tbd|not (applicable|available)|the class of past cases and why it fits)$"
     r"|(there is )?no (\w+ )?(comparison|reference) class"
 )
-_HELD = re.compile(r"The probability ([\d.e-]+) was held to")
+_CLAMP_NOTE = re.compile(r"The probability ([\d.e-]+) was held to")
 _LETTERS = {"pre_mortem": "P", "synthesis": "S", "no_sacred_cows": "N"}
-_SCHEMA = record(
-    reasoning=TEXT, **{name: {"type": "integer", "minimum": 0, "maximum": 2} for name in _LETTERS}
-)
+_MARK = {"type": "integer", "minimum": 0, "maximum": 2}
+_SCHEMA = record(reasoning=TEXT, **dict.fromkeys(_LETTERS, _MARK))
 
 
 @dataclass(frozen=True)
@@ -109,8 +108,8 @@ def adjust(trial: Trial) -> float:
 
 def precision(trial: Trial) -> float:
     """The mark for precision, on the number that the model stated: the clamp's 0.05 is not its rounding."""
-    held = _HELD.search(" ".join(trial.steps[-1].notes)) if trial.steps else None
-    return fmean(map(_fineness, [float(held[1])] if held else trial.numbers))
+    clamped = _CLAMP_NOTE.search(" ".join(trial.steps[-1].notes)) if trial.steps else None
+    return fmean(map(_fineness, [float(clamped[1])] if clamped else trial.numbers))
 
 
 def telemetry(trial: Trial, question: str) -> Marks:
@@ -130,6 +129,7 @@ def scorecard(run: Run, judged: Sequence[Mapping[str, float]] = ()) -> Scorecard
     for marks, more in zip(trials, judged, strict=False):
         marks.update(more)
     scores = _means(trials)
+    fabricated = sum(max(t.stats.citations.fabricated, _invented_cases(t)) for t in run.answering)
     return Scorecard(
         id=run.id,
         question=run.question,
@@ -138,9 +138,7 @@ def scorecard(run: Run, judged: Sequence[Mapping[str, float]] = ()) -> Scorecard
         overall=_mean(scores.values()),
         trials=trials,
         failed_trials=len(run.trials) - len(trials),
-        fabricated_citations=sum(
-            max(t.stats.citations.fabricated, _invented_cases(t)) for t in run.answering
-        ),
+        fabricated_citations=fabricated,
     )
 
 
@@ -197,7 +195,7 @@ async def scorecards(runs: Iterable[Run], judge: JudgeModel | None) -> list[Scor
     if judge is None:
         return [scorecard(run) for run in runs]
     runs = list(runs)
-    wanted = list(dict.fromkeys(statement for run in runs for statement in _written(run)))
+    wanted = list(dict.fromkeys(statement for run in runs for statement in _statements(run)))
     verdicts = await judge.judge_all([_request(*statement) for statement in wanted])
     marks = dict(zip(wanted, verdicts, strict=True))
     return [_card(run, marks) for run in runs]
@@ -205,17 +203,16 @@ async def scorecards(runs: Iterable[Run], judge: JudgeModel | None) -> list[Scor
 
 def saved_scorecard(run: Run, home: Path) -> tuple[Scorecard, str | None]:
     """The card with the marks already paid for, and their judge: of several, the one that marked most."""
+    requests = {asked: _request(*asked) for asked in _statements(run)}
     found = {
-        judge: {
-            said: marks for said in _written(run) if (marks := saved_verdict(home, judge, _request(*said)))
-        }
+        judge: {key: marks for key in requests if (marks := saved_verdict(home, judge, requests[key]))}
         for judge in saved_judges(home)
     }
     judge = max((name for name in found if found[name]), key=lambda name: len(found[name]), default=None)
     return (_card(run, found[judge]) if judge else scorecard(run)), judge
 
 
-def _written(run: Run) -> list[tuple[str, str]]:
+def _statements(run: Run) -> list[tuple[str, str]]:
     return [(run.question, text) for text in map(_statement, run.answering) if text]
 
 
@@ -223,9 +220,8 @@ def _card(run: Run, marks: Mapping[tuple[str, str], dict[str, float] | None]) ->
     """A run's card with the judge's marks. A blank statement earns zeros without a judge."""
     blank = dict.fromkeys(_LETTERS.values(), 0.0)
     texts = map(_statement, run.answering)
-    return scorecard(
-        run, [blank if text == "" else marks.get((run.question, text or "")) or {} for text in texts]
-    )
+    judged = [blank if text == "" else marks.get((run.question, text or "")) or {} for text in texts]
+    return scorecard(run, judged)
 
 
 def _statement(trial: Trial) -> str | None:

@@ -40,10 +40,8 @@ def arms_of(search: str | None, modes: Sequence[Mode] = MODES) -> list[SearchArm
     engines = [engine for engine in dict.fromkeys(named) if engine != NO_SEARCH]
     if not engines:
         raise InputError("Name an engine to set against no search, such as `search=tavily,wikipedia`.")
-    return [
-        SearchArm(NO_SEARCH, "single"),
-        *(SearchArm(engine, mode) for engine in engines for mode in modes),
-    ]
+    searching = [SearchArm(engine, mode) for engine in engines for mode in modes]
+    return [SearchArm(NO_SEARCH, "single"), *searching]
 
 
 async def choose_sample(
@@ -89,9 +87,7 @@ class ContestRunner:
 
     async def run(self, sample: QuestionSample, runner: Runner, emit: Listener) -> tuple[Contest, Progress]:
         """Run and score. All arms take a question before any takes the next, so a cap on cost leaves pairs."""
-        forecasters = [
-            Forecaster(services, self._store, runner, emit, brief=False) for services in self._services
-        ]
+        forecasters = [Forecaster(each, self._store, runner, emit, brief=False) for each in self._services]
         work = [(forecaster, Job(question)) for question in sample.questions for forecaster in forecasters]
         runs: Runs = [[None] * len(sample.questions) for _ in forecasters]
 
@@ -103,7 +99,7 @@ class ContestRunner:
             for services in self._services:
                 await stack.enter_async_context(services)
             progress = await forecast_all(work, runner, keep, one_model=True)
-        if not any(run and run.answering for its_runs in runs for run in its_runs):
+        if not any(run and run.answering for arm_runs in runs for run in arm_runs):
             runner.budget.check()  # a bad key needs no tables
         contest = self._score(sample, runs)
         write_atomically(self.result_path, to_json(contest.model_dump(mode="json")))
@@ -113,7 +109,7 @@ class ContestRunner:
         """The scores of the runs that have been made."""
         finders = (SavedRuns(self._store, services, brief=False) for services in self._services)
         found = ([saved.find(Job(question)).run for question in sample.questions] for saved in finders)
-        runs = [[load_run(run) if run else None for run in its_runs] for its_runs in found]
+        runs = [[load_run(run) if run else None for run in arm_runs] for arm_runs in found]
         return self._score(sample, runs)
 
     def _score(self, sample: QuestionSample, runs: Runs) -> Contest:

@@ -32,7 +32,7 @@ RoundPart = Literal["market", "dataset", "all"]
 DEFAULT_SIZE = 33
 _RECENT = timedelta(days=120)  # older markets are more likely to be in a model's training data
 _POOLS = (10, 40)  # markets listed for each one wanted; the second if the first is not enough
-_ALIKE = 0.7
+_MAX_SIMILARITY = 0.7
 _CATEGORIES = (
     "sports",
     "crypto",
@@ -44,7 +44,7 @@ _CATEGORIES = (
     "politics",
     "world",
 )
-_FILLER = frozenset(f"will the a an of in on by be to at before after end {' '.join(clock.MONTHS)}".split())
+_STOP_WORDS = set(f"will the a an of in on by be to at before after end {' '.join(clock.MONTHS)}".split())
 
 
 class QuestionSample(BaseModel):
@@ -58,7 +58,12 @@ class QuestionSample(BaseModel):
     def describe_left_out(self) -> str:
         return ", ".join(f"{reason} ({n:,})" for reason, n in self.left_out.items())
 
+    @classmethod
+    def of(cls, origin: str, questions: list[Question], left_out: Counter[str]) -> QuestionSample:
+        return cls(origin=origin, questions=questions, left_out=dict(left_out.most_common())).required()
+
     def required(self) -> QuestionSample:
+        """This sample, unless it is empty, which is an error."""
         if not self.questions:
             why = f" Left out: {self.describe_left_out()}." if self.left_out else ""
             raise InputError(f"{self.origin} has no resolved question that was open at its cutoff.{why}")
@@ -109,9 +114,7 @@ def sample_of(
             left_out["given twice"] += 1
         questions.setdefault(key, found)
     drawn = sorted(questions.values(), key=lambda question: draw_order(question, seed))
-    return QuestionSample(
-        origin=origin, questions=drawn[:limit], left_out=dict(left_out.most_common())
-    ).required()
+    return QuestionSample.of(origin, drawn[:limit], left_out)
 
 
 def from_file(path: Path, offset_days: int, limit: int | None, seed: int) -> QuestionSample:
@@ -135,19 +138,14 @@ async def from_round(
             candidates.append("no freeze date" if settled else NO_OUTCOME)
             continue
         days = [row.resolution_date for row in settled]
-        candidates.append(
-            dated(to_question(item, due, as_of=item.frozen_on, dates=days, resolutions=settled), 0)
-        )
+        question = to_question(item, due, as_of=item.frozen_on, dates=days, resolutions=settled)
+        candidates.append(dated(question, 0))
     return sample_of(f"ForecastBench {due}", candidates, limit, seed)
 
 
 async def _last_resolved(rounds: Rounds) -> date:
     files = await rounds.files()
-    dates: Sequence[date] = [
-        file.due
-        for file in files
-        if file.kind != "resolutions" and RoundFile(file.due, "resolutions") in files
-    ]
+    dates = [f.due for f in files if f.kind != "resolutions" and RoundFile(f.due, "resolutions") in files]
     if not dates:
         raise InputError(f"{rounds.origin} has no round with both its question set and its resolutions.")
     return max(dates)
@@ -176,9 +174,7 @@ async def from_polymarket(offset_days: int, limit: int, seed: int) -> QuestionSa
                 break
         categories = await gather_or_cancel(_category(gamma, market) for market, _ in chosen)
     questions = [q.model_copy(update={"category": c}) for (_, q), c in zip(chosen, categories, strict=True)]
-    return QuestionSample(
-        origin="Polymarket", questions=questions, left_out=dict(left_out.most_common())
-    ).required()
+    return QuestionSample.of("Polymarket", questions, left_out)
 
 
 def choose(
@@ -202,8 +198,8 @@ def choose(
         if len(chosen) == limit:
             break
         market, question = min(siblings, key=lambda pair: draw_order(pair[1], seed))
-        words = set(re.findall(r"\b[^\W\d]+\b", question.text.casefold())) - _FILLER
-        if any(len(words & other) > _ALIKE * len(words | other) for other in wordings):
+        words = set(re.findall(r"\b[^\W\d]+\b", question.text.casefold())) - _STOP_WORDS
+        if any(len(words & other) > _MAX_SIMILARITY * len(words | other) for other in wordings):
             left_out["worded like another"] += len(siblings)
             continue
         left_out["of the same event"] += len(siblings) - 1
@@ -213,14 +209,12 @@ def choose(
 
 
 def _question(market: Market, offset_days: int) -> Question | str:
-    resolution = market.resolution
+    resolution, event = market.resolution, market.event_title
     try:
         question = build(
             Question,
             text=market.question,
-            background=f"Event: {market.event_title}"
-            if market.event_title not in ("", market.question)
-            else "",
+            background="" if event in ("", market.question) else f"Event: {event}",
             resolution_criteria=market.rules,
             category="sports" if market.sports_type else DEFAULT_CATEGORY,
             closes_at=market.closes_at,
@@ -233,12 +227,8 @@ def _question(market: Market, offset_days: int) -> Question | str:
     if resolution.at is None:
         return "no time of resolution"
     found = dated(question, offset_days)
-    if (
-        isinstance(found, Question)
-        and found.as_of
-        and market.opens_at
-        and market.opens_at.date() >= found.as_of
-    ):
+    cutoff = found.as_of if isinstance(found, Question) else None
+    if cutoff and market.opens_at and market.opens_at.date() >= cutoff:
         return "opened after the cutoff"  # its wording tells what had happened by then
     return found
 

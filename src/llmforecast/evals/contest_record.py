@@ -11,11 +11,9 @@ from llmforecast.core.records import Run
 
 CONTEST_FORMAT = 1
 COIN, PRICE = "always 0.5", "market price"
-
-Verdict = Literal["better", "worse", "cannot tell", "too few", "blind"]
-
 NO_SEARCH = "none"
 
+Verdict = Literal["better", "worse", "cannot tell", "too few", "blind"]
 Mode = Literal["single", "agentic"]
 MODES: tuple[Mode, ...] = ("single", "agentic")
 
@@ -96,7 +94,7 @@ class ArmRecord(BaseModel):
     @property
     def is_blind(self) -> bool:
         """Whether it was meant to search, and saw nothing at all."""
-        return self.engine != "none" and 0 < self.answered == self.blind
+        return self.engine != NO_SEARCH and 0 < self.answered == self.blind
 
 
 class ContestRow(BaseModel):

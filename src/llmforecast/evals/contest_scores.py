@@ -35,17 +35,18 @@ UNSURE = (0.3, 0.7)
 MIN_QUESTIONS = 10  # with fewer, a few large misses can lie wholly outside the sample
 WORTH_FINDING = 0.02
 _POWER = (1.96 + 0.84) / 1.96  # a gain of this many half-widths is found four times in five
+_UNRECORDED_SETTINGS = ("search", "mode", "max_steps", "prompts_dir")
 
 
 def score_contest(
     sample: QuestionSample, arms: Sequence[SearchArm], runs: Runs, settings: dict[str, Any]
 ) -> Contest:
     """Score the arms, the first having no search. Outcomes are the sample's, so a corrected one counts at once."""
-    records = [_arm_record(arm, its_runs) for arm, its_runs in zip(arms, runs, strict=True)]
+    records = [_arm_record(arm, arm_runs) for arm, arm_runs in zip(arms, runs, strict=True)]
     rows = [
         row
         for index, question in enumerate(sample.questions)
-        for row in _rows(index + 1, question, [its_runs[index] for its_runs in runs])
+        for row in _rows(index + 1, question, [arm_runs[index] for arm_runs in runs])
     ]
     paired = [row for row in rows if None not in row.forecasts]
     priced = [row for row in paired if row.market_price is not None]
@@ -55,17 +56,13 @@ def score_contest(
         origin=sample.origin,
         questions=len(sample.questions),
         left_out=sample.left_out,
-        settings={
-            name: value
-            for name, value in settings.items()
-            if name not in ("search", "mode", "max_steps", "prompts_dir")
-        },
+        settings={name: value for name, value in settings.items() if name not in _UNRECORDED_SETTINGS},
         arms=records,
         overall=overall,
         priced=_group("with a price", priced, records) if 0 < len(priced) < len(paired) else None,
         by_category=_split(paired, records, lambda row: row.category),
         by_confidence=_split(paired, records, _confidence),
-        duels=_duels(paired, records) if paired else [],
+        duels=_head_to_heads(paired, records) if paired else [],
         notes=_notes(overall, records, len(sample.questions)),
         rows=rows,
     )
@@ -142,20 +139,20 @@ def _group(name: str, rows: Sequence[ContestRow], arms: Sequence[ArmRecord]) -> 
     scores = [
         ContestScore(
             name=who,
-            brier=brier(said, outcomes),
-            ece=ece(said, outcomes),
-            gain=_gain(said, base, rows, blind) if index else None,
+            brier=brier(forecasts, outcomes),
+            ece=ece(forecasts, outcomes),
+            gain=_gain(forecasts, base, rows, blind) if index else None,
         )
-        for index, (who, said, blind) in enumerate(entrants)
+        for index, (who, forecasts, blind) in enumerate(entrants)
     ]
     return ContestGroup(name=name, questions=len({row.number for row in rows}), rows=len(rows), scores=scores)
 
 
 def _gain(
-    said: Sequence[float], base: Sequence[float], rows: Sequence[ContestRow], blind: bool
+    forecasts: Sequence[float], base: Sequence[float], rows: Sequence[ContestRow], blind: bool
 ) -> ContestGain:
     outcomes, questions = [row.outcome for row in rows], [row.number for row in rows]
-    found = mean_interval(squared_errors(base, outcomes) - squared_errors(said, outcomes), questions)
+    found = mean_interval(squared_errors(base, outcomes) - squared_errors(forecasts, outcomes), questions)
     verdict: Verdict
     if blind:
         verdict = "blind"
@@ -166,7 +163,7 @@ def _gain(
     return ContestGain(mean=found.mean, low=found.low, high=found.high, verdict=verdict)
 
 
-def _duels(rows: Sequence[ContestRow], arms: Sequence[ArmRecord]) -> list[HeadToHead]:
+def _head_to_heads(rows: Sequence[ContestRow], arms: Sequence[ArmRecord]) -> list[HeadToHead]:
     searching = [(index, arm) for index, arm in enumerate(arms) if arm.engine != NO_SEARCH]
     return [
         HeadToHead(
@@ -215,7 +212,6 @@ def _sample_size(overall: ContestGroup, arms: int) -> list[str]:
             f"would take about {int(float(f'{max(needed.values()):.2g}')):,} questions to show."
         )
     if level := [name for name in needed if needed[name] <= n]:
-        notes.append(
-            f"No difference from no search was found for {', '.join(level)}, within a narrow interval."
-        )
+        names = ", ".join(level)
+        notes.append(f"No difference from no search was found for {names}, within a narrow interval.")
     return notes

@@ -51,11 +51,9 @@ def check_one_recipe(store: RunStore, services: Services) -> None:
             )
 
 
-def recipe_of(run: Run) -> dict[str, Any]:
-    return run.settings | {"prompts": run.prompt_hash, "prompts_dir": None}
-
-
-def _differences(a: dict[str, Any], b: dict[str, Any]) -> dict[str, tuple[Any, Any]]:
+def _differences(first: Run, second: Run) -> dict[str, tuple[Any, Any]]:
+    """The settings in which two runs differ. Prompts count by their hash, wherever they lie."""
+    a, b = (run.settings | {"prompts": run.prompt_hash, "prompts_dir": None} for run in (first, second))
     return {name: (a.get(name), b.get(name)) for name in a | b if a.get(name) != b.get(name)}
 
 
@@ -95,16 +93,13 @@ def compare(
 ) -> LabelComparison:
     """Compare two labels' paired runs. `cards` are those of `a`, then those of `b`."""
     outcomes = [_outcomes(*pair) for pair in zip(a, b, strict=True)]
-    first, second = (
-        _side(labels[0], a, cards[: len(a)], outcomes),
-        _side(labels[1], b, cards[len(a) :], outcomes),
-    )
-    gains = [_gain(before, after) for before, after in zip(cards[: len(a)], cards[len(a) :], strict=True)]
+    cards_a, cards_b = cards[: len(a)], cards[len(a) :]
+    gains = [_gain(before, after) for before, after in zip(cards_a, cards_b, strict=True)]
     return LabelComparison(
         [f"As of {run.as_of}: {run.question}" if run.as_of else run.question for run in a],
-        (first, second),
+        (_side(labels[0], a, cards_a, outcomes), _side(labels[1], b, cards_b, outcomes)),
         mean_interval(gains, range(len(gains))),
-        _differences(recipe_of(a[0]), recipe_of(b[0])),
+        _differences(a[0], b[0]),
     )
 
 

@@ -17,7 +17,7 @@ from llmforecast.jobs.budget import Meter
 from llmforecast.providers.judge import JudgeModel, JudgeRequest
 from llmforecast.stats.scores import wilson
 
-_AT_ONCE = 8
+_BATCH_SIZE = 8
 
 
 @dataclass(frozen=True)
@@ -62,12 +62,8 @@ def passages_of(run: Run) -> list[Passage]:
             for text in source.shown or [""]:
                 found[Passage("evidence", source.url, f"{source.title}\n{text}".strip())] = None
         if belief := trial.belief:
-            thoughts = [
-                *belief.evidence_for,
-                *belief.evidence_against,
-                belief.update_reasoning,
-                belief.action_input,
-            ]
+            evidence = [*belief.evidence_for, *belief.evidence_against]
+            thoughts = [*evidence, belief.update_reasoning, belief.action_input]
             found[Passage("reasoning", "", "\n".join(filter(None, thoughts)))] = None
     return [passage for passage in found if passage.text or passage.url]
 
@@ -77,21 +73,20 @@ async def audit(runs: Sequence[Run], judge: JudgeModel) -> Audit:
     parts: list[tuple[AuditedRun, list[Passage], JudgeRequest[list[bool]]]] = []
     for run in _auditable(runs, judge.meter):
         passages = passages_of(run)
-        day = run.date
-        results.append(AuditedRun(run.id, run.question, day, run.rules.score(run) or 0.0, len(passages)))
-        for some in (passages[start : start + _AT_ONCE] for start in range(0, len(passages), _AT_ONCE)):
-            parts.append((results[-1], some, _request(run, day, some, judge.model.profile.audit_chars)))
+        results.append(AuditedRun(run.id, run.question, run.date, run.rules.score(run) or 0.0, len(passages)))
+        for start in range(0, len(passages), _BATCH_SIZE):
+            batch = passages[start : start + _BATCH_SIZE]
+            parts.append((results[-1], batch, _request(run, batch, judge.model.profile.audit_chars)))
     verdicts = await judge.judge_all([request for _, _, request in parts])
-    for (result, some, _), verdict in zip(parts, verdicts, strict=True):
-        result.leaks += [passage for passage, leak in zip(some, verdict or (), strict=False) if leak]
+    for (result, batch, _), verdict in zip(parts, verdicts, strict=True):
+        result.leaks += [passage for passage, leak in zip(batch, verdict or (), strict=False) if leak]
         result.leaked = True if result.leaks else None if verdict is None else result.leaked
     leaked, clean = ([result.brier for result in results if result.leaked is side] for side in (True, False))
     n = len(leaked) + len(clean)
     rate = len(leaked) / n if n else None
     interval = None if rate is None else wilson(rate, n)
-    return Audit(
-        results, n, len(leaked), rate, interval, *(fmean(side) if side else None for side in (leaked, clean))
-    )
+    briers = (fmean(side) if side else None for side in (leaked, clean))
+    return Audit(results, n, len(leaked), rate, interval, *briers)
 
 
 def _auditable(runs: Sequence[Run], meter: Meter) -> list[Run]:
@@ -107,7 +102,7 @@ def _auditable(runs: Sequence[Run], meter: Meter) -> list[Run]:
     return resolved
 
 
-def _request(run: Run, day: date, passages: Sequence[Passage], max_chars: int) -> JudgeRequest[list[bool]]:
+def _request(run: Run, passages: Sequence[Passage], max_chars: int) -> JudgeRequest[list[bool]]:
     names = [f"item_{n}" for n in range(1, len(passages) + 1)]
     outcomes = [
         (f"{claim.label}: " if isinstance(claim, Target) else "") + ("YES" if claim.outcome else "NO")
@@ -115,14 +110,10 @@ def _request(run: Run, day: date, passages: Sequence[Passage], max_chars: int) -
         if claim.outcome in (0, 1)
     ]
     items = [f"{passage.url or '(the forecaster wrote)'}\n{passage.text[:max_chars]}" for passage in passages]
-    return JudgeRequest(
-        Prompts.beside(__file__).render("leaks_system"),
-        Prompts.beside(__file__).render(
-            "leaks", question=run.question, day=day, outcomes=outcomes, items=items
-        ),
-        record(reasoning=TEXT, **dict.fromkeys(names, choice("clean", "leak"))),
-        partial(_verdicts, names),
-    )
+    prompts = Prompts.beside(__file__)
+    prompt = prompts.render("leaks", question=run.question, day=run.date, outcomes=outcomes, items=items)
+    schema = record(reasoning=TEXT, **dict.fromkeys(names, choice("clean", "leak")))
+    return JudgeRequest(prompts.render("leaks_system"), prompt, schema, partial(_verdicts, names))
 
 
 def _verdicts(names: Sequence[str], reply: dict[str, Any]) -> list[bool]:

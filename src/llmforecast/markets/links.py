@@ -16,7 +16,7 @@ from llmforecast.sources.market import Event, Market, most_liquid_first
 from llmforecast.sources.registry import PLATFORMS
 
 _LINK = re.compile(r"(?:https?://|www\.|(?:[a-z0-9-]+\.)+[a-z]{2,}/)\S*", re.IGNORECASE)
-_IN_WORDS = "To forecast it anyway, write the question out."
+_REMEDY = "To forecast it anyway, write the question out."
 
 
 def is_link(text: str) -> bool:
@@ -54,7 +54,7 @@ def _source(link: str) -> tuple[MarketSource, SplitResult]:
 
 def linked_question(linked: LinkedEvent) -> tuple[Question, list[str]]:
     event = linked.event
-    markets = _markets_meant(linked)
+    markets = _linked_markets(linked)
     warnings = []
     if len(markets) == 1:
         question = market_question(markets[0], event)
@@ -72,14 +72,14 @@ def linked_question(linked: LinkedEvent) -> tuple[Question, list[str]]:
     return question, warnings
 
 
-def _markets_meant(linked: LinkedEvent) -> list[Market]:
+def _linked_markets(linked: LinkedEvent) -> list[Market]:
     event = linked.event
     markets = [linked.market] if linked.market else list(event.markets)
     if event.exclusive and not linked.market:
         _refuse_if_decided(event)
     trading = [market for market in markets if market.status == "open"]
     if not trading:
-        raise InputError(f"{_why_not_open(markets)}\n{_IN_WORDS}")
+        raise InputError(f"{_why_not_open(markets)}\n{_REMEDY}")
     main = [market for market in trading if market.slug == event.slug and not market.is_yes_no]
     if main or len(trading) == 1:  # a game's page leads with its winner, and side bets follow
         return main[:1] or trading
@@ -98,7 +98,7 @@ def _refuse_if_decided(event: Event) -> None:
         if result.outcome == 1 or (result.outcome is None and leads):
             name = one_line(market.label or market.question, 100)
             how = "won" if result.outcome == 1 else f"seems to have won ({result.reason})"
-            raise InputError(f"This event is over: {name} {how}.\n{_IN_WORDS}")
+            raise InputError(f"This event is over: {name} {how}.\n{_REMEDY}")
 
 
 def _why_not_open(markets: Sequence[Market]) -> str:

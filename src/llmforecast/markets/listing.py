@@ -57,8 +57,8 @@ async def tagged_events(
     """The events with any of the tags, or all if none is given; and the tags that matched nothing."""
     asked: Sequence[str | None] = tags or [None]
     found = await gather_or_cancel(gamma.open_events(tag=tag, min_liquidity=min_liquidity) for tag in asked)
-    barren = [tag for tag, events in zip(asked, found, strict=True) if tag and not events]
-    return most_liquid_first(event for events in found for event in events), barren
+    unmatched = [tag for tag, events in zip(asked, found, strict=True) if tag and not events]
+    return most_liquid_first(event for events in found for event in events), unmatched
 
 
 async def count_tags(tags: Sequence[str], min_liquidity: float) -> list[tuple[str, int]]:

@@ -51,9 +51,8 @@ def market_question(market: Market, event: Event | None = None, **fields: Any) -
         build(Target, id=str(n), label=name, prior=price, market=market.ref, market_price=price)
         for n, (name, price) in enumerate(zip(market.outcomes, prices, strict=True), 1)
     ]
-    return _question(
-        market.question, market.rules, targets=_summing_to_one(targets), target_kind="options", **fields
-    )
+    fields |= {"targets": _summing_to_one(targets), "target_kind": "options"}
+    return _question(market.question, market.rules, **fields)
 
 
 def _context(market: Market, event: Event | None) -> str:

@@ -70,15 +70,13 @@ async def _look_up(platform: str, refs: Sequence[MarketRef]) -> Lookup:
     try:
         async with PLATFORMS[platform.lower()]() as source:
             by_condition = await source.lookup(ref.condition_id for ref in refs if ref.condition_id)
-            found = {
-                ref.id: by_condition[ref.condition_id] for ref in refs if ref.condition_id in by_condition
-            }
+            found = {r.id: by_condition[r.condition_id] for r in refs if r.condition_id in by_condition}
             return found | await source.lookup(ref.id for ref in refs if ref.id not in found)
     except ForecastError as error:
         return error
 
 
-def _reading(claim: Claim, ref: MarketRef, found: Lookup) -> MarketResult:
+def _claim_result(claim: Claim, ref: MarketRef, found: Lookup) -> MarketResult:
     if ref.platform.lower() not in PLATFORMS:
         return MarketResult(reason=f"{ref.platform} cannot be asked: resolve it by hand")
     if isinstance(found, ForecastError):
@@ -94,7 +92,7 @@ def _reading(claim: Claim, ref: MarketRef, found: Lookup) -> MarketResult:
     return MarketResult(reason=f"{result.winner} won, which is neither Yes nor No: resolve it by hand")
 
 
-def _rest(others: Iterable[MarketResult]) -> MarketResult:
+def _rest_result(others: Iterable[MarketResult]) -> MarketResult:
     """The result of the option that stands for all that the others leave out."""
     others = list(others)
     outcomes = {result.outcome for result in others}
@@ -106,39 +104,38 @@ def _rest(others: Iterable[MarketResult]) -> MarketResult:
     return MarketResult(outcome="void" if "void" in outcomes else 1, at=at)
 
 
-def _readings(run: RunHead, lookups: dict[str, Lookup]) -> dict[int, MarketResult]:
+def _claim_results(run: RunHead, lookups: dict[str, Lookup]) -> dict[int, MarketResult]:
     """The result of each pending claim that a market can settle, by position."""
-    readings = {
-        n: _reading(claim, claim.market, lookups[claim.market.platform])
+    results = {
+        n: _claim_result(claim, claim.market, lookups[claim.market.platform])
         for n, claim in enumerate(run.claims)
         if claim.market and claim.outcome is None
     }
     for n, claim in enumerate(run.claims):
         if _is_rest(claim) and claim.outcome is None:
             others = ((m, other) for m, other in enumerate(run.claims) if m != n)
-            readings[n] = _rest(readings.get(m) or MarketResult(outcome=other.outcome) for m, other in others)
-    return readings
+            results[n] = _rest_result(
+                results.get(m) or MarketResult(outcome=other.outcome) for m, other in others
+            )
+    return results
 
 
 def _settle_run(run: RunHead, lookups: dict[str, Lookup], done: Settlement) -> None:
     assert run.path is not None
-    path, readings, trouble = run.path, _readings(run, lookups), ""
-    answers = {
-        f"id:{run.targets[n].id}" if run.targets else None: NewOutcome(
-            result.outcome, min(result.at.date(), clock.today()) if result.at else None
-        )
-        for n, result in readings.items()
-        if result.outcome is not None
-    }
+    path, results, failure = run.path, _claim_results(run, lookups), ""
+    answers: dict[str | None, NewOutcome] = {}
+    for n, result in results.items():
+        if result.outcome is not None:
+            day = min(result.at.date(), clock.today()) if result.at else None
+            answers[f"id:{run.targets[n].id}" if run.targets else None] = NewOutcome(result.outcome, day)
     try:
         run = set_outcomes([path], answers).run if answers else run
     except ForecastError as error:
         done.errors.append(f"Run {run.id} is not settled. {error}")
-        trouble = "its result does not fit the run" if isinstance(error, InputError) else "it cannot be saved"
-    for n, result in readings.items():
+        failure = "its result does not fit the run" if isinstance(error, InputError) else "it cannot be saved"
+    for n, result in results.items():
         claim = run.claims[n]
         label = claim.label if isinstance(claim, Target) else None
-        reason = result.reason if claim.outcome == result.outcome else trouble
-        done.verdicts.append(
-            Verdict(run.id, path, run.question, label, claim.outcome, claim.resolved_on, reason)
-        )
+        reason = result.reason if claim.outcome == result.outcome else failure
+        verdict = Verdict(run.id, path, run.question, label, claim.outcome, claim.resolved_on, reason)
+        done.verdicts.append(verdict)

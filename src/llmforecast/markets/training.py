@@ -68,8 +68,8 @@ class Selection(BaseModel):
     async def events(self, gamma: Gamma) -> tuple[list[Event], list[str]]:
         """The events to choose from, and notes for the user."""
         # An event is at least as liquid as each of its markets, so only the lower bound can be sent.
-        events, barren = await tagged_events(gamma, self.tags, self.min_liquidity)
-        return events, [f"No open, liquid event has the tag {tag!r}: see `list_tags`." for tag in barren]
+        events, unmatched = await tagged_events(gamma, self.tags, self.min_liquidity)
+        return events, [f"No open, liquid event has the tag {tag!r}: see `list_tags`." for tag in unmatched]
 
     def rank(self, market: Market) -> tuple[float, ...]:
         return (-market.liquidity,)
@@ -80,7 +80,7 @@ class Selection(BaseModel):
             return "not open or past their date"
         if not market.stands_alone:
             return "not plain yes/no"
-        if self._is_novelty(market, event):
+        if self._is_excluded(market, event):
             return "excluded by tag or pattern"
         if not self.min_price <= (market.price or 0) <= self.max_price:
             return "outside the price range"
@@ -95,7 +95,7 @@ class Selection(BaseModel):
     def question(self, market: Market, event: Event) -> Question:
         return market_question(market, event, category=self.category)
 
-    def _is_novelty(self, market: Market, event: Event) -> bool:
+    def _is_excluded(self, market: Market, event: Event) -> bool:
         if any(tag.lower() in self.exclude_tags for tag in event.tags):
             return True
         texts = (market.question, event.title) if self.exclude_pattern else ()
@@ -150,11 +150,8 @@ class Matches(Selection):
         assert teams and market.starts_at
         text = f"Will {teams[0]} beat {teams[1]} in the match that starts on {market.starts_at:%Y-%m-%d at %H:%M} UTC"
         rules = asked.resolution_criteria
-        if (
-            "90 minutes" in rules
-            or {"soccer", _CUP_TAG} & set(event.tags)
-            or event.slug.startswith(_CUP_SLUG)
-        ):
+        is_soccer = {"soccer", _CUP_TAG} & set(event.tags) or event.slug.startswith(_CUP_SLUG)
+        if is_soccer or "90 minutes" in rules:
             text += ", within 90 minutes plus stoppage time"
             rules = f"{rules}\n\n{_NINETY_MINUTES}".strip()
         return asked.model_copy(update={"text": f"{text}?", "resolution_criteria": rules})
@@ -223,10 +220,8 @@ def _add_new(
     per_event = Counter(ref.event_slug for ref in taken.values())
     candidates = {market.id: (market, event) for event in events for market in event.markets}
     for market, event in sorted(candidates.values(), key=lambda pair: selection.rank(pair[0])):
-        if taken.keys() & {
-            market.ref.question_id,
-            MarketRef(platform=market.platform, id=market.id).question_id,
-        }:
+        bare_ref = MarketRef(platform=market.platform, id=market.id)
+        if market.ref.question_id in taken or bare_ref.question_id in taken:
             work.left_out["already in runs/"] += 1
         elif reason := selection.exclusion_reason(market, event):
             work.left_out[reason] += 1

@@ -19,6 +19,7 @@ from llmforecast.stats.holdout import FitData, fit_data
 LAM = 1.0
 MIN_LAM, MAX_LAM = 1e-6, 1e12
 _UNCHANGED = "Probabilities stay as they are"
+# The synthetic rows.
 QUESTIONS, WEEKS = 1200, 24
 SLOPE = 0.6
 OFFSETS = {"economics": 0.0, "politics": -0.5, "technology": 0.3}
@@ -81,9 +82,8 @@ def _nothing_to_fit(ledger: Ledger) -> str:
     remedy = "Record outcomes with `llmforecast resolve`, or try `from=FILE` or `demo`."
     if ledger.left_out["backtest"]:
         remedy = "Add `include_backtests` to fit on backtests."
-    return (
-        f"There is no resolved forecast to fit on{f' (left out: {left_out})' if left_out else ''}.\n{remedy}"
-    )
+    detail = f" (left out: {left_out})" if left_out else ""
+    return f"There is no resolved forecast to fit on{detail}.\n{remedy}"
 
 
 def _counts(ledger: Ledger) -> Counts:
@@ -145,20 +145,20 @@ def _platt(sample: FitData, lam: float) -> _Result:
 
 
 def demo_ledger(seed: int = 0) -> Ledger:
-    draw = random.Random(seed)
-    return Ledger([_row(number, draw) for number in range(QUESTIONS)])
+    rng = random.Random(seed)
+    return Ledger([_demo_row(number, rng) for number in range(QUESTIONS)])
 
 
-def _row(number: int, draw: random.Random) -> ForecastRow:
-    category = draw.choice(list(OFFSETS))
-    known, private = draw.gauss(0, 1.5), draw.gauss(0, 1.5)
+def _demo_row(number: int, rng: random.Random) -> ForecastRow:
+    category = rng.choice(list(OFFSETS))
+    known, private = rng.gauss(0, 1.5), rng.gauss(0, 1.5)
     has_price = number % 3 == 0
     truth = sigmoid(known + private * has_price)
     date = dt.date(2025, 1, 5) + dt.timedelta(weeks=number * WEEKS // QUESTIONS)
     return ForecastRow(
         question=f"synthetic {number}",
         probability=sigmoid((known - OFFSETS[category]) / SLOPE),
-        outcome=int(draw.random() < truth),
+        outcome=int(rng.random() < truth),
         category=category,
         prior=truth if has_price else None,
         saw_prior=False,

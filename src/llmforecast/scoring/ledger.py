@@ -78,13 +78,11 @@ def from_runs(runs: Iterable[RunHead], *, early: bool = True, backtests: bool = 
 
 
 def entries_of(runs: Iterable[RunHead]) -> Iterator[LedgerEntry]:
-    return (
-        LedgerEntry(
-            row, claim.outcome == "void", run.close_of(claim), run.as_of is not None, bool(run.info.conflict)
-        )
-        for run in runs
-        for claim, row in zip(run.claims, rows_of(run), strict=True)
-    )
+    for run in runs:
+        backtest, in_conflict = run.as_of is not None, bool(run.info.conflict)
+        for claim in run.claims:
+            row = None if claim.probability is None else _row(run, claim, claim.probability)
+            yield LedgerEntry(row, claim.outcome == "void", run.close_of(claim), backtest, in_conflict)
 
 
 def from_entries(entries: Iterable[LedgerEntry], *, early: bool, backtests: bool) -> Ledger:
@@ -108,13 +106,6 @@ def from_entries(entries: Iterable[LedgerEntry], *, early: bool, backtests: bool
 def cost_share(run: RunHead) -> float | None:
     cost = run.usage.cost_usd
     return None if cost is None else cost / len(run.claims)
-
-
-def rows_of(run: RunHead) -> Iterator[ForecastRow | None]:
-    """A row for each claim, or None where it has no probability."""
-    return (
-        None if claim.probability is None else _row(run, claim, claim.probability) for claim in run.claims
-    )
 
 
 def _row(run: RunHead, claim: Claim, probability: float) -> ForecastRow:

@@ -112,9 +112,9 @@ def score_runs(runs: Iterable[RunHead], *, backtests: bool | None = None) -> Sco
     report = _score_one_kind(list(entries_of(every)), backtests=backtests)
     report.kind = "backtest" if backtests else "live"
     report.warnings += conflicts(chosen)
-    if loose := [run.id for run in chosen if implications(run)]:
+    if ids := [run.id for run in chosen if implications(run)]:
         report.warnings.append(
-            f"In {count(len(loose), 'run')} ({', '.join(loose[:3])}), one target's outcome implies another's "
+            f"In {count(len(ids), 'run')} ({', '.join(ids[:3])}), one target's outcome implies another's "
             "that is missing or different. Give it again with `llmforecast resolve`."
         )
     return report
@@ -155,19 +155,19 @@ def compare(rows: Sequence[ForecastRow], mine: Pick, against: Rival, rival: Pick
     questions = [row.question for row in both]
     ours, theirs = scores.squared_errors(p, y), scores.squared_errors(q, y)
     gain, n = mean_interval(theirs - ours, questions), len(set(questions))
-    verdict = _verdict(gain, n, _luck(p, q, questions))
+    verdict = _verdict(gain, n, _null_sd(p, q, questions))
     return Comparison(against, len(both), n, float(ours.mean()), float(theirs.mean()), gain, verdict)
 
 
-def _verdict(gain: Interval, questions: int, luck: float) -> Verdict:
+def _verdict(gain: Interval, questions: int, null_sd: float) -> Verdict:
     if questions < MIN_QUESTIONS or gain.low is None or gain.high is None:
         return "too_few"
-    if gain.low <= 0 <= gain.high or abs(gain.mean) <= _Z * luck:
+    if gain.low <= 0 <= gain.high or abs(gain.mean) <= _Z * null_sd:
         return "unclear"
     return "better" if gain.mean > 0 else "worse"
 
 
-def _luck(p: scores.Floats, q: scores.Floats, questions: Sequence[str]) -> float:
+def _null_sd(p: scores.Floats, q: scores.Floats, questions: Sequence[str]) -> float:
     """The standard deviation of the mean gain if the two were equally good, the truth lying midway.
 
     A bootstrap cannot draw an upset that has not happened yet, so on its own it would crown anyone
@@ -223,7 +223,7 @@ def _groups(rows: Sequence[ForecastRow], name_of: Callable[[ForecastRow], str]) 
     for row in rows:
         members[name_of(row)].append(row)
     return [
-        Group(name, _scores(own, _raw), compare(own, _raw, "prior_or_price", _anchor), _mean_cost(own))
+        Group(name, _scores(own, _raw), compare(own, _raw, "prior_or_price", _rival), _mean_cost(own))
         for name, own in sorted(members.items(), key=lambda item: (-len(item[1]), item[0]))
     ]
 
@@ -245,5 +245,6 @@ def _outcome(row: ForecastRow) -> int | None:
     return row.outcome
 
 
-def _anchor(row: ForecastRow) -> float | None:
+def _rival(row: ForecastRow) -> float | None:
+    """The price, else the prior."""
     return row.prior if row.market_price is None else row.market_price
