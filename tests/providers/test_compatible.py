@@ -91,10 +91,10 @@ def test_refusals_of_calls_made_together_count_once(serve):
     server = serve(ChatServer("deepseek", key="no-key"))
     provider = CompatibleProvider(server.base_url)
 
-    async def gather_or_cancel():
+    async def together():
         await asyncio.gather(*(provider.step(request(provider, model="deepseek-flash")) for _ in range(5)))
 
-    run(provider, gather_or_cancel())
+    run(provider, together())
     assert formats(server).count("json_object") == 5
 
 

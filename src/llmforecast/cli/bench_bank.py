@@ -142,9 +142,9 @@ def sample(
     from llmforecast.report.bank import show_sampled
 
     day = day_of("--due", due)
-    recipe = sampling.SampleOptions(seed, size, combos, allow_unresolvable)
+    options = sampling.SampleOptions(seed, size, combos, allow_unresolvable)
     with open_bank(default_home()) as bank:
-        done = sampling.sample(bank, day, recipe, out or rounds_folder(default_home()), replace=replace)
+        done = sampling.sample(bank, day, options, out or rounds_folder(default_home()), replace=replace)
     if as_json:
         print_json(asdict(done))
     else:
@@ -213,13 +213,13 @@ def nightly(
     from llmforecast.providers.judge import choose_judge
     from llmforecast.report.bench import write_leaderboard
 
-    feeds, recipe = choose_feeds(sources or ()), SampleOptions(seed, size, combos, allow_unresolvable)
+    feeds, options = choose_feeds(sources or ()), SampleOptions(seed, size, combos, allow_unresolvable)
     home = default_home()
     try:
         with open_bank(default_home(), create=True) as bank:
             note(f"Night of {clock.now():%Y-%m-%d %H:%M} UTC.")
             night = run_sync(
-                Nightly(home, bank, feeds, markets, recipe, lambda: choose_judge(config, home, limits)).run()
+                Nightly(home, bank, feeds, markets, options, lambda: choose_judge(config, home, limits)).run()
             )
             pages = write_leaderboard(night.board, home) if night.board else ()
     except BankBusyError:

@@ -108,8 +108,8 @@ def _subject(question: LibraryQuestion) -> str:
 
 def _keywords(text: str) -> list[str]:
     words = re.findall(r"[^\W_]+", _DATES.sub(" ", text.strip().partition("\n\n")[0]).lower())
-    cache = (word for word in words if word not in _STOP_WORDS and len(word) > 1 and not word[0].isdigit())
-    return list(dict.fromkeys(cache))[:_MAX_WORDS]
+    kept = (word for word in words if word not in _STOP_WORDS and len(word) > 1 and not word[0].isdigit())
+    return list(dict.fromkeys(kept))[:_MAX_WORDS]
 
 
 def _shares(library: Library, text: str, as_of: date, subjects: dict[int, str]) -> dict[str, float]:
