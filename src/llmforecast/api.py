@@ -64,9 +64,8 @@ async def aggregate_forecasts_async(
     """
     details = (background, resolution_criteria, category, closes_at, as_of, by, options, use_market_prior)
     client = Client()
-    asked = await client.question(
-        question, prior=prior, **dict(zip(_ABOUT_THE_QUESTION, details, strict=True))
-    )
+    about = dict(zip(_ABOUT_THE_QUESTION, details, strict=True))
+    asked = await client.question(question, prior=prior, **about)
     config = _config(provider=provider, search=search, trials=trials, **settings)
     return (await client.forecast(asked, config, Limits.of(max_cost=max_cost), save=save)).value
 
@@ -88,9 +87,8 @@ async def run_agent_async(
         raise InputError("run_agent makes one trial and saves nothing: for more, use aggregate_forecasts.")
     client, details = Client(), {name: settings.pop(name, None) for name in _ABOUT_THE_QUESTION}
     asked = await client.question(question, prior=prior, **details)
-    return await client.trial(
-        asked, _config(provider=provider, search=search, **settings), Limits.of(max_cost=max_cost)
-    )
+    config = _config(provider=provider, search=search, **settings)
+    return await client.trial(asked, config, Limits.of(max_cost=max_cost))
 
 
 aggregate_forecasts = blocking(aggregate_forecasts_async)

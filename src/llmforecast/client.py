@@ -115,9 +115,8 @@ class Client:
         if run.answering:
             return Spent(run, runner.budget)
         named = isinstance(config.provider, str | None)  # the command cannot load an object
-        kept = f"\nWhat was paid for is in {run.path}" + (
-            f": `llmforecast runs resume {run.id}` goes on." if named else "."
-        )
+        kept = f"\nWhat was paid for is in {run.path}"
+        kept += f": `llmforecast runs resume {run.id}` goes on." if named else "."
         reason = runner.budget.ended or ForecastError(f"No trial gave an answer. {run.trials[0].error}")
         raise type(reason)(f"{reason}{kept if run.path else ''}")
 
@@ -236,13 +235,9 @@ class Client:
             if not found.runs:
                 self.emit(Notice(f"No runs in {store}. Make one with `llmforecast forecast`."))
             backtests = backtests or (bool(found.runs) and all(run.as_of for run in found.runs))
-            unreadable = [
-                why.replace(str(store.folder / name), name) for name, why in found.unreadable.items()
-            ]
-            parts = [
-                "backtests" if backtests else "track-record",
-                slug(store.folder.resolve().name) if reference else "",
-            ]
+            unreadable = [why.replace(str(store.folder / n), n) for n, why in found.unreadable.items()]
+            folder = slug(store.folder.resolve().name) if reference else ""
+            parts = ["backtests" if backtests else "track-record", folder]
             page = record_page(found.runs, backtests=backtests, unreadable=unreadable)
         elif backtests:
             raise InputError("`backtests` is for the track record: leave it out, or name a folder of runs.")
@@ -292,9 +287,6 @@ class Client:
         old = load_fit(self.home, quiet=True)
         save_fit(self.home, fit)
         if old and fit.parameters.is_identity and not old.parameters.is_identity:
-            self.emit(
-                Notice(
-                    f"Warning: This replaces the fit from {old.source}, so new forecasts are no longer corrected."
-                )
-            )
+            warning = f"This replaces the fit from {old.source}, so new forecasts are no longer corrected."
+            self.emit(Notice(f"Warning: {warning}"))
         return fit

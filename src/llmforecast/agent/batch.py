@@ -54,16 +54,13 @@ def plan(jobs: Sequence[Job], config: Config, home: Path, store: RunStore, *, br
         services = Services(config, home)
     except ConfigError as error:
         return Plan(None, None, unpriced(error))
-    saved, wanted = (
-        SavedRuns(store, services, brief=brief),
-        _AUTO_USUAL if services.trials == "auto" else services.trials,
-    )
+    saved = SavedRuns(store, services, brief=brief)
+    wanted = _AUTO_USUAL if services.trials == "auto" else services.trials
     matches, trials, counted = [saved.find(job) for job in jobs], [], set()
     for match in matches:
-        run, done = match.run, match.finished or match.run_id in counted
-        trials.append(
-            0 if done else max(wanted - run.info.n_answers, int(run.status != "complete")) if run else wanted
-        )
+        run = match.run
+        needed = max(wanted - run.info.n_answers, int(run.status != "complete")) if run else wanted
+        trials.append(0 if match.finished or match.run_id in counted else needed)
         counted.add(match.run_id)
     alike = [run for run in saved.runs[-_RECENT_RUNS:] if run.info.n_answers and not changes(run, services)]
     costs = [run.usage.cost_usd / run.info.n_answers for run in alike if run.usage.cost_usd is not None]
@@ -87,10 +84,8 @@ async def forecast_all(
     With `one_model`, as in a comparison, new runs are not set beside those that another model made.
     """
     saved = {f: SavedRuns(f.store, f.services, brief=f.brief) for f in dict(work) if f.store}
-    matches, own_ids = (
-        [saved[forecaster].find(job) for forecaster, job in work],
-        _own_ids([job for _, job in work]),
-    )
+    matches = [saved[forecaster].find(job) for forecaster, job in work]
+    own_ids = _own_ids([job for _, job in work])
     other = next(filter(None, (match.other_model for match in matches)), None)
     if one_model and other and not all(match.finished for match in matches):
         raise InputError(
@@ -133,23 +128,16 @@ async def _finish(
         if match.finished:
             return found, "reused"
     with nullcontext(store.path_of(match.run_id)) if budget.ended else store.claim(match.run_id) as path:
-        run = (
-            load_run(found)
-            if found
-            else read_run(path, Run)
-            if path
-            else forecaster.new_run(job.question, match.run_id)
-        )
+        saved = load_run(found) if found else read_run(path, Run) if path else None
+        run = saved or forecaster.new_run(job.question, match.run_id)
         if is_finished(run, store, services.trials, brief=forecaster.brief):  # by another process or row
             _add_outcomes(run, job.question)
             return run, "reused"
         if budget.ended:
             return run, "unfinished"
         now = services.describe()
-        run.chosen, run.resume_key = (
-            sorted(chosen_for(run) | services.config.chosen & now.keys()),
-            job.resume_key,
-        )
+        run.chosen = sorted(chosen_for(run) | services.config.chosen & now.keys())
+        run.resume_key = job.resume_key
         run.settings = now | run.settings | {"trials": services.trials}
         run.question_id = run.question_id if run.path else question_id or run.question_id
         await forecaster.finish(run, priority)

@@ -12,6 +12,7 @@ from llmforecast.agent.tools import Document, Tool, ToolCall, ToolResult, headin
 from llmforecast.core import clock
 from llmforecast.core.errors import InputError, ServiceError, StoreError, contained
 from llmforecast.core.question import Question
+from llmforecast.core.records import ReadAs
 from llmforecast.core.text import count, digest, one_line, percent
 from llmforecast.jobs.tasks import gather_or_cancel, in_daemon_thread
 
@@ -35,16 +36,8 @@ def tools_for(research: Research) -> list[Tool]:
 async def _web_search(call: ToolCall) -> ToolResult:
     if not (query := one_line(call.belief.action_input, 400)):
         raise InputError("No search was made: put the query in action_input.")
-    documents = [
-        Document(
-            one_line(result.snippet, call.model.profile.snippet_chars),
-            result.title,
-            result.url,
-            query,
-            result.published,
-        )
-        for result in await call.research.search(query, call.meter)
-    ]
+    results, limit = await call.research.search(query, call.meter), call.model.profile.snippet_chars
+    documents = [Document(one_line(r.snippet, limit), r.title, r.url, query, r.published) for r in results]
     if not documents:
         return ToolResult(["The search found nothing. Try other words."], "no results")
     return ToolResult(["Search results:", *documents], count(len(documents), "result"))
@@ -69,9 +62,8 @@ async def _read(call: ToolCall, key: str) -> list[str | Document]:
     hit = await research.hit(source.query, source.url, call.meter)
 
     async def extract() -> Document:
-        passages, current = await research.read(
-            hit, f"{instruction} {research.question.text}", limit, call.meter
-        )
+        wanted = f"{instruction} {research.question.text}"
+        passages, current = await research.read(hit, wanted, limit, call.meter)
         page = f"{heading(key, source)}\n\n{passages}"
         try:
             reply = await research.summarize("extract", call.meter, page=page, instruction=instruction)
@@ -80,29 +72,20 @@ async def _read(call: ToolCall, key: str) -> list[str | Document]:
         except ServiceError as error:
             call.meter.warn(f"The summarizer failed on a page. {error}")
             raise
-        return Document(
-            text,
-            id=key,
-            read_as=("current" if current else "archived") if research.guard else None,
-            is_page=True,
-        )
+        read_as: ReadAs = ("current" if current else "archived") if research.guard else None
+        return Document(text, id=key, read_as=read_as, is_page=True)
 
     try:
         with contained("Reading a page"):
-            document = await research.cached(
-                f"extract {call.trial.number} {len(call.trial.steps)} {digest([key, source.url, instruction])}",
-                Document,
-                extract,
-            )
+            step = f"{call.trial.number} {len(call.trial.steps)} {digest([key, source.url, instruction])}"
+            document = await research.cached(f"extract {step}", Document, extract)
     except WithheldError as error:  # the rest of its snippet comes from the same page
         log.info("%s was held back: %s", source.url, error)
         return [f"{key} could not be read."]
     except ServiceError as error:
         log.info("%s could not be read: %s", source.url, error)
-        return [
-            f"{key} could not be read in full. This is only its search snippet:",
-            Document(hit[1].snippet, id=key),
-        ]
+        snippet = Document(hit[1].snippet, id=key)
+        return [f"{key} could not be read in full. This is only its search snippet:", snippet]
     return [f"Extract of {key}{_NOT_ARCHIVED * (document.read_as == 'current')}:", document]
 
 

@@ -129,9 +129,8 @@ class _Forecast:
         guard = run.leak_guard or GuardState(earlier=run.dropped)
         self._research = Research(question, owner.services, self._journal, guard)
         billed = self._research.restore("usage", Usage) or run.usage
-        self._meter = Meter(
-            owner.budget, max(billed, run.usage, key=lambda u: (u.input_tokens, u.cost_usd or 0))
-        )
+        spent = max(billed, run.usage, key=lambda usage: (usage.input_tokens, usage.cost_usd or 0))
+        self._meter = Meter(owner.budget, spent)
         self._meter.on_bill = lambda: self._journal.put({"usage": self._meter.usage.model_dump()})
         run.trials = run.answering
         self._trials = {trial.number or 0: trial for trial in run.trials}
@@ -139,10 +138,8 @@ class _Forecast:
             self._trials = {
                 n: trial.model_copy(update={"number": n}) for n, trial in enumerate(run.trials, 1)
             }
-        self._is_new, self._late_warnings = (
-            not run.path,
-            _late_warnings(run, owner.services) if run.path else [],
-        )
+        self._is_new = not run.path
+        self._late_warnings = _late_warnings(run, owner.services) if run.path else []
         self._writer = RunWriter(store, run) if store else None
         self._saving, self._unsaved = asyncio.Lock(), False
         self._first_save: asyncio.Task[None] | None = None
@@ -229,9 +226,8 @@ class _Forecast:
         try:
             with contained("The briefing"):
                 write = partial(write_briefing, run, self._research, self._meter)
-                run.summary = await self._research.cached(
-                    f"briefing {sorted(self._trials)} {run.summary}", str, write
-                )
+                key = f"briefing {sorted(self._trials)} {run.summary}"
+                run.summary = await self._research.cached(key, str, write)
                 run.info.briefed = True
         except ForecastError as error:
             self._meter.warn(f"The briefing could not be written. {error}")

@@ -89,9 +89,8 @@ def resolution_sources(question: Question) -> set[tuple[str, str]]:
     """The addresses in the question and its criteria, and in sentences of the background on resolving."""
     on_resolving = [s for s in _SENTENCE_END.split(question.background) if "resol" in s.lower()]
     rules = "\n".join([question.resolution_criteria, *on_resolving])
-    found = _ADDRESS.findall(f"{question.text}\n{rules}") + _BARE_SITE.findall(
-        _ADDRESS.sub(" ", rules).lower()
-    )
+    found = _ADDRESS.findall(f"{question.text}\n{rules}")
+    found += _BARE_SITE.findall(_ADDRESS.sub(" ", rules).lower())
     return {place for address in found if (place := _place(address.rstrip(".,;:!?")))[0]}
 
 
@@ -203,9 +202,8 @@ class Guard:
         reasoning = {} if profile.needs_grammar else {"reasoning": TEXT}
         schema = record(**reasoning, **dict.fromkeys(names, choice(*_VERDICTS)))
         try:
-            verdicts = json_object(
-                (await self._research.summarize("screen", meter, schema, items=texts)).text
-            )
+            reply = await self._research.summarize("screen", meter, schema, items=texts)
+            verdicts = json_object(reply.text)
         except (ServiceError, ReplyError) as error:
             meter.warn(f"The leak screen failed, so what it was given was dropped: {error}")
             return [_FAILED] * len(texts)

@@ -143,9 +143,8 @@ class Research:
         return await self.cached(f"search {query.text.casefold()}", list[Hit], fresh)
 
     def _query(self, text: str) -> SearchQuery:
-        return SearchQuery(
-            " ".join(text.split()), self.services.max_results, ODDS_DOMAINS, self.question.as_of
-        )
+        words = " ".join(text.split())
+        return SearchQuery(words, self.services.max_results, ODDS_DOMAINS, self.question.as_of)
 
     async def _from_all(self, query: SearchQuery, meter: Meter) -> list[Hit]:
         """The engines' results in turn, each address once. It fails only if every engine does."""
@@ -225,10 +224,8 @@ class Research:
             from llmforecast.search.wayback import Wayback
             from llmforecast.search.wikipedia import WikipediaSearch
 
-            wikipedia, wayback = (
-                await self.services.adapter(WikipediaSearch),
-                await self.services.adapter(Wayback),
-            )
+            wikipedia = await self.services.adapter(WikipediaSearch)
+            wayback = await self.services.adapter(Wayback)
             copies.setdefault(wikipedia.name, lambda: _own_copy(wikipedia, url, as_of, meter))
             copies["wayback"] = lambda: wayback.fetch(url, as_of)
         for name, copy in copies.items():
@@ -259,10 +256,8 @@ class Research:
     @property
     def evidence(self) -> list[EvidenceItem]:
         """What `keep_evidence` has gathered in the journal."""
-        items = (
-            self.restore(key, EvidenceItem) for key in self.journal.values if key.startswith("evidence ")
-        )
-        return list(filter(None, items))
+        keys = (key for key in self.journal.values if key.startswith("evidence "))
+        return [item for key in keys if (item := self.restore(key, EvidenceItem))]
 
 
 async def _own_copy(engine: SearchEngine, url: str, as_of: date | None, meter: Meter) -> Page | None:

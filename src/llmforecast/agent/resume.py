@@ -25,14 +25,7 @@ _KEPT = "kept as done, though {}. A new `label` forecasts afresh"
 _MORE = "given more trials, since `trials` was {} and is now {}"
 
 # Format 1 did not record what the user chose, so whatever differs from its release's defaults was chosen.
-_FORMAT_1_COLUMNS = (
-    "model",
-    "summarizer_model",
-    "thinking",
-    "max_output_tokens",
-    "context_tokens",
-    "max_steps",
-)
+_PER_PROVIDER = ("model", "summarizer_model", "thinking", "max_output_tokens", "context_tokens", "max_steps")
 _FORMAT_1_PROVIDERS: dict[str, tuple[Any, ...]] = {
     "gemini": ("gemini-helium", "gemini-3.5-flash-lite", "high", 32_768, 1_048_576, 14),
     "deepseek": ("deepseek-flash", "deepseek-flash", "high", 65_536, 1_000_000, 24),
@@ -59,10 +52,8 @@ class Job:
     @property
     def asked(self) -> list[object]:
         left_out: dict[str, Any] = {**_LEARNED_LATER, "targets": {"__all__": _LEARNED_LATER}}
-        return [
-            self.key or self.question.model_dump(mode="json", exclude_defaults=True, exclude=left_out),
-            self.label,
-        ]
+        question = self.key or self.question.model_dump(mode="json", exclude_defaults=True, exclude=left_out)
+        return [question, self.label]
 
     @property
     def resume_key(self) -> str:
@@ -85,9 +76,8 @@ class Match:
 @cache
 def _format_1_hash(*own: tuple[str, str]) -> str:
     """The `prompt_hash` that format 1 recorded for these files of the user's, among its release's prompts."""
-    return prompts_hash(
-        json.loads(Path(__file__).with_name("format_1_prompts.json").read_bytes()) | dict(own)
-    )
+    packaged = json.loads(Path(__file__).with_name("format_1_prompts.json").read_bytes())
+    return prompts_hash(packaged | dict(own))
 
 
 def chosen_for(run: RunHead) -> set[str]:
@@ -95,7 +85,7 @@ def chosen_for(run: RunHead) -> set[str]:
     if run.chosen is not None:
         return set(run.chosen)
     settings, provider = run.settings, str(run.settings.get("provider"))
-    defaults = dict(zip(_FORMAT_1_COLUMNS, _FORMAT_1_PROVIDERS.get(provider, [...] * 6), strict=True))
+    defaults = dict(zip(_PER_PROVIDER, _FORMAT_1_PROVIDERS.get(provider, [...] * 6), strict=True))
     defaults |= _FORMAT_1_SHARED | {"max_results": 4 if provider == "local" else 10}
     if defaults["model"] is None:  # the server, or a fallback, names it
         del defaults["model"]
@@ -145,9 +135,8 @@ def check_same_settings(run: RunHead, services: Services) -> None:
 
 def is_finished(run: RunHead, store: RunStore, trials: int | str | None, *, brief: bool) -> bool:
     """Whether a run needs no more work. `trials` is the number asked for now, if any."""
-    enough = trials == run.settings.get("trials") or run.info.n_answers >= (
-        AUTO_MAX if trials == "auto" else int(trials or 0)
-    )
+    wanted = AUTO_MAX if trials == "auto" else int(trials or 0)
+    enough = trials == run.settings.get("trials") or run.info.n_answers >= wanted
     whole = run.status == "complete" and (run.info.briefed or not brief)
     return whole and enough and not store.journal_of(run.id).exists()
 

@@ -24,6 +24,7 @@ from llmforecast.search.registry import choose_engines
 log = logging.getLogger(__name__)
 C = TypeVar("C", bound=Connected)
 PROMPTS = Path(__file__).parent / "prompts"
+_AS_GIVEN = ("max_repairs", "clamp", "mode", "leak_screen", "keep_evidence")
 # A typical trial. These are round guesses, not measurements.
 _STEPS = 8
 _FIRST_PROMPT, _GROWTH, _REPLY = 2_000, 2_500, 1_500
@@ -95,28 +96,19 @@ class Services:
         """A guess in US dollars, or None if a price is unknown. Half the steps search, and earlier turns are cached."""
         model, steps = self.members[0], min(self.max_steps, _STEPS) if self.engines else 1
         prompts = [_FIRST_PROMPT + _GROWTH * step for step in range(steps)]
-        thought = Usage(
-            input_tokens=sum(prompts), cached_tokens=sum(prompts[:-1]), output_tokens=_REPLY * steps
-        )
-        parts = [(1, model.price(model.name, thought))]
+        used = Usage(input_tokens=sum(prompts), cached_tokens=sum(prompts[:-1]), output_tokens=_REPLY * steps)
+        parts = [(1, model.price(model.name, used))]
         if self.engines:
             parts += [(max(steps // 2, 1), engine.cost_per_search) for engine in self.engines]
-            parts.append(
-                (_PAGES if steps > 2 else 0, self.summarizer.price(self.summarizer.summarizer, _PAGE))
-            )
-        return (
-            None
-            if any(cost is None for _, cost in parts)
-            else sum(times * (cost or 0.0) for times, cost in parts)
-        )
+            page = self.summarizer.price(self.summarizer.summarizer, _PAGE)
+            parts.append((_PAGES if steps > 2 else 0, page))
+        known = [times * cost for times, cost in parts if cost is not None]
+        return sum(known) if len(known) == len(parts) else None
 
     def describe(self) -> dict[str, Any]:
         """The settings that affect the answer, as a run records them."""
         config, model = self.config, self.members[0]
-        own = config.prompts and {
-            "prompts": digest(self.prompts.own),
-            "prompts_dir": str(config.prompts.absolute()),
-        }
+        folder = config.prompts and str(config.prompts.absolute())
         return {
             "provider": model.provider.name,
             "model": model.name,
@@ -129,14 +121,11 @@ class Services:
             "trials": self.trials,
             "max_steps": self.max_steps,
             "search": ",".join(engine.name for engine in self.engines) or "none",
-            **{
-                name: getattr(config, name)
-                for name in ("max_repairs", "clamp", "mode", "leak_screen", "keep_evidence")
-            },
+            **{name: getattr(config, name) for name in _AS_GIVEN},
             "max_results": self.max_results,
             "library": self.library is not None,
             "series": self.series,
-            **(own or {}),
+            **({"prompts": digest(self.prompts.own), "prompts_dir": folder} if folder else {}),
         }
 
 

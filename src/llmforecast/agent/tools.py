@@ -11,7 +11,7 @@ from typing import Literal
 from llmforecast.agent.research import Research
 from llmforecast.core.belief import Belief
 from llmforecast.core.errors import InputError, ServiceError, contained
-from llmforecast.core.records import Source, Trial
+from llmforecast.core.records import ReadAs, Source, Trial
 from llmforecast.core.text import one_line, untrusted
 from llmforecast.jobs.budget import Meter
 from llmforecast.providers.model import Model
@@ -29,7 +29,7 @@ class Document:
     query: str = ""
     published: datetime | None = None
     id: str | None = None
-    read_as: Literal["archived", "current"] | None = None
+    read_as: ReadAs = None
     is_page: bool = False  # it was read in full
 
 
@@ -84,19 +84,17 @@ class Dispatcher:
         """The observation for the model, and its summary for the record."""
         if (tool := self.tools.get(belief.action)) is None:
             return (refusal := f"{belief.action} is not available in this run."), refusal
-        stats = self._trial.stats
+        stats, meter = self._trial.stats, self._meter
         number = getattr(stats, tool.counter) + 1
         try:
             with contained(tool.name):
-                result = await tool.run(
-                    ToolCall(belief, self._trial, self._model, self._research, self._meter)
-                )
+                result = await tool.run(ToolCall(belief, self._trial, self._model, self._research, meter))
                 outcome = self._observation(tool, result, number), result.summary
         except InputError as error:
             return str(error), str(error)
         except ServiceError as error:
             failure = tool.failure or f"The tool {tool.name} failed"
-            self._meter.warn(f"{failure}. {error}")
+            meter.warn(f"{failure}. {error}")
             cause = "" if tool.web else f"\n{untrusted(str(error))}"  # an engine's words have passed no guard
             outcome = f"{failure}, which says nothing about the question.{cause}", f"failed: {error}"
         setattr(stats, tool.counter, number)
@@ -119,12 +117,8 @@ class Dispatcher:
     def _record(self, tool: Tool, document: Document, source_id: str) -> str:
         trial, research, text = self._trial, self._research, document.text
         if document.id is None:
-            source = Source(
-                title=one_line(document.title),
-                url=document.url,
-                query=document.query,
-                published=document.published,
-            )
+            title = one_line(document.title)
+            source = Source(title=title, url=document.url, query=document.query, published=document.published)
             log.info("%s %s", source_id, document.url)
         else:
             source = trial.sources[source_id].model_copy(deep=True)

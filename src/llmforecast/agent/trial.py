@@ -101,13 +101,10 @@ class TrialRunner:
         self._trial, self._checked = state.trial, time.monotonic()
         self._dumps: dict[int, tuple[object, dict[str, Any]]] = {}
         self._portable = True  # whether JSON can hold the messages
-        meter = self._meter = Meter(
-            slot_meter, research.restore(f"usage {number}", Usage) or state.trial.usage
-        )
-        meter.warnings, meter.cut_off = (
-            state.trial.warnings,
-            bool(research.restore(f"cut_off {number}", bool)),
-        )
+        spent = research.restore(f"usage {number}", Usage) or state.trial.usage
+        meter = self._meter = Meter(slot_meter, spent)
+        meter.warnings = state.trial.warnings
+        meter.cut_off = bool(research.restore(f"cut_off {number}", bool))
         meter.turn = asyncio.Lock()  # one model call at a time, so that a kill loses one at most
         meter.on_bill = self._journal_bill
         self._dispatcher = Dispatcher(tools_for(research), state.trial, self._model, research, meter)
@@ -149,10 +146,8 @@ class TrialRunner:
         step = trial.stats.steps_used = len(trial.steps)
         state.repairs, state.acting = 0, True
         if belief.action == SUBMIT or step >= self._services.max_steps:
-            trial.belief, trial.stats.terminated_by = (
-                belief,
-                "submit" if belief.action == SUBMIT else "max_steps",
-            )
+            trial.belief = belief
+            trial.stats.terminated_by = "submit" if belief.action == SUBMIT else "max_steps"
             for name, value in belief.answer:
                 setattr(trial, name, value)
         line = "trial %d step %d took %.1f s: %s, %s %r"
@@ -176,15 +171,13 @@ class TrialRunner:
             self._checkpoint()
         if state.today != (today := self._context["today"]):
             state.today, last = today, state.messages.pop()
-            state.messages.append(
-                Message("user", f"{last.text}\n\nYour work was paused. Today is now {today}.")
-            )
+            text = f"{last.text}\n\nYour work was paused. Today is now {today}."
+            state.messages.append(Message("user", text))
         reply = await self._model.step(state.system, state.messages, self._schema(), self._meter)
         hidden = reply.usage.output_tokens if reply.native else 0
         state.messages.append(Message("assistant", reply.text.strip() or "(blank)", reply.native, hidden))
-        state.tokens = (reply.usage.input_tokens or state.tokens) + (
-            reply.usage.output_tokens or _tokens(reply.text)
-        )
+        state.tokens = reply.usage.input_tokens or state.tokens
+        state.tokens += reply.usage.output_tokens or _tokens(reply.text)
         self._portable &= _is_json(reply.native)
         trial.served_model = reply.served_model or trial.served_model
         if reply.truncated:
@@ -313,8 +306,6 @@ def _is_json(value: object) -> bool:
     """Whether JSON gives it back as it was. A plug-in's `native` may be any object."""
     if type(value) is dict:
         return all(type(key) is str and _is_json(item) for key, item in value.items())
-    return (
-        all(map(_is_json, value))
-        if type(value) is list
-        else type(value) in (str, int, float, bool, type(None))
-    )
+    if type(value) is list:
+        return all(map(_is_json, value))
+    return type(value) in (str, int, float, bool, type(None))

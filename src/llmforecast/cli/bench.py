@@ -10,7 +10,7 @@ from llmforecast.cli import bench_bank
 from llmforecast.cli.flags import CONFIG, LIMITS, Json, with_flags
 from llmforecast.cli.forecast import show_plan
 from llmforecast.cli.groups import group
-from llmforecast.cli.output import print_json, resumable
+from llmforecast.cli.output import print_json, resumable, run_sync, show_result
 from llmforecast.core.config import Config, Limits
 from llmforecast.core.env import default_home
 from llmforecast.core.errors import InputError, LimitError
@@ -65,7 +65,6 @@ def run(
     from llmforecast.bench import run_round
     from llmforecast.bench.draft import Entrant, SubmissionDraft
     from llmforecast.jobs.runner import Runner
-    from llmforecast.jobs.tasks import run_sync
     from llmforecast.report.runs import describe_setup, describe_usage
     from llmforecast.report.terminal import say
 
@@ -81,12 +80,10 @@ def run(
         note(describe_setup(services.describe()))
     if limits.dry_run:
         run_round.first_stage(home, draft)
-        jobs, plan = (
-            run_round.AgentStage(draft, services).plan()
-            if services
-            else ([], Plan([], 0.0, "since no model is called"))
-        )
-        show_plan(jobs, plan, as_json)
+        if services:
+            show_plan(*run_round.AgentStage(draft, services).plan(), as_json)
+        else:
+            show_plan([], Plan([], 0.0, "since no model is called"), as_json)
         return
     with resumable() as client:
         runner = Runner(limits, client.emit)
@@ -127,15 +124,11 @@ def score(
     llmforecast bench score 2026-04-26.acme.1.json --resolutions 2026-04-26_resolution_set.json
     """
     from llmforecast.bench.scoring import score_file
-    from llmforecast.jobs.tasks import run_sync
     from llmforecast.report.bench import show_scorecard
 
     card = run_sync(score_file(file, resolutions=resolutions, questions=questions, rounds=rounds))
     warn(card.warnings)
-    if as_json:
-        print_json(asdict(card))
-    else:
-        show_scorecard(card)
+    show_result(card, as_json, show_scorecard)
 
 
 @app.command()
@@ -164,7 +157,6 @@ def leaderboard(
     llmforecast bench leaderboard submissions --out site
     """
     from llmforecast.bench.leaderboard import build_leaderboard
-    from llmforecast.jobs.tasks import run_sync
     from llmforecast.report.bench import show_leaderboard, write_leaderboard
 
     board = run_sync(build_leaderboard(folder, rounds, incomplete=incomplete, seed=seed))

@@ -10,7 +10,8 @@ from typer import Argument, Exit, Option
 from llmforecast.cli.evals import conclude_judging, open_judge
 from llmforecast.cli.flags import COST, JUDGE, Json, day_of, with_flags, words
 from llmforecast.cli.groups import group
-from llmforecast.cli.output import print_json, resumable
+from llmforecast.cli.output import print_json, resumable, run_sync, show_result
+from llmforecast.core import clock
 from llmforecast.core.config import Limits, ModelConfig
 from llmforecast.core.env import default_home
 from llmforecast.core.errors import InputError
@@ -56,7 +57,6 @@ def update(sources: Sources = None, markets: Markets = 500, as_json: Json = Fals
     from llmforecast.bench.bank import update as updating
     from llmforecast.bench.bank.feeds import FeedRequest
     from llmforecast.bench.bank.files import open_bank
-    from llmforecast.jobs.tasks import run_sync
     from llmforecast.report.bank import UpdateProgress, show_updated
 
     feeds = updating.choose_feeds(sources or ())
@@ -111,7 +111,6 @@ def tag(as_json: Json = False, *, config: ModelConfig, limits: Limits) -> None:
     """
     from llmforecast.bench.bank import tag as tagging
     from llmforecast.bench.bank.files import open_bank
-    from llmforecast.jobs.tasks import run_sync
     from llmforecast.report.bank import show_tagged
 
     with resumable() as client, open_bank(client.home) as bank:
@@ -145,10 +144,7 @@ def sample(
     options = sampling.SampleOptions(seed, size, combos, allow_unresolvable)
     with open_bank(default_home()) as bank:
         done = sampling.sample(bank, day, options, out or rounds_folder(default_home()), replace=replace)
-    if as_json:
-        print_json(asdict(done))
-    else:
-        show_sampled(done)
+    show_result(done, as_json, show_sampled)
     warn(done.warnings)
 
 
@@ -176,10 +172,7 @@ def resolve(
                 f"{folder} holds no question set: run `llmforecast bench sample`, or give --rounds."
             )
         done = resolving.resolve(bank, folder, revise=revise)
-    if as_json:
-        print_json(asdict(done))
-    else:
-        show_resolved(done)
+    show_result(done, as_json, show_resolved)
     warn(done.warnings)
     _fail_on(done.skipped)
 
@@ -208,15 +201,13 @@ def nightly(
     from llmforecast.bench.bank.nightly import Nightly
     from llmforecast.bench.bank.sample import SampleOptions
     from llmforecast.bench.bank.update import choose_feeds
-    from llmforecast.core import clock
-    from llmforecast.jobs.tasks import run_sync
     from llmforecast.providers.judge import choose_judge
     from llmforecast.report.bench import write_leaderboard
 
     feeds, options = choose_feeds(sources or ()), SampleOptions(seed, size, combos, allow_unresolvable)
     home = default_home()
     try:
-        with open_bank(default_home(), create=True) as bank:
+        with open_bank(home, create=True) as bank:
             note(f"Night of {clock.now():%Y-%m-%d %H:%M} UTC.")
             night = run_sync(
                 Nightly(home, bank, feeds, markets, options, lambda: choose_judge(config, home, limits)).run()

@@ -1,11 +1,9 @@
 """`llmforecast doctor`."""
 
-from dataclasses import asdict
-
 from typer import Exit
 
 from llmforecast.cli.flags import Flags, Json, with_flags
-from llmforecast.cli.output import print_json, quiet_client
+from llmforecast.cli.output import print_json, quiet_client, run_sync
 from llmforecast.core.config import Config
 from llmforecast.report.prose import as_flags
 
@@ -20,12 +18,11 @@ def doctor(as_json: Json = False, *, config: Config) -> None:
     llmforecast doctor
     """
     from llmforecast.doctor import examine
-    from llmforecast.jobs.tasks import run_sync
     from llmforecast.report.terminal import show_table
 
     checks = run_sync(examine(config, quiet_client().home))
     if as_json:
-        print_json([asdict(check) for check in checks])
+        print_json(checks)
     else:
         rows = [(c.name + (" (in use)" if c.in_use else ""), c.status, as_flags(c.detail)) for c in checks]
         show_table(("Check", "Status", "Detail"), rows)

@@ -1,6 +1,7 @@
 """`llmforecast eval` and `llmforecast champs`."""
 
 from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -10,7 +11,7 @@ from llmforecast.cli import flags
 from llmforecast.cli.flags import CONFIG, COST, JUDGE, LIMITS, Flags, Json, NoJudge, Runs, with_flags
 from llmforecast.cli.forecast import run_batch
 from llmforecast.cli.groups import group
-from llmforecast.cli.output import conclude, print_json, quiet_client, resumable
+from llmforecast.cli.output import conclude, print_json, quiet_client, resumable, run_sync, show_result
 from llmforecast.cli.report import Html, write_html
 from llmforecast.core.config import Config, Limits, ModelConfig
 from llmforecast.core.errors import ConfigError, InputError
@@ -70,11 +71,8 @@ def compare(
     \b
     llmforecast eval compare baseline shorter
     """
-    from dataclasses import asdict
-
     from llmforecast.evals import labels
     from llmforecast.evals.champs import scorecards
-    from llmforecast.jobs.tasks import run_sync
     from llmforecast.report.evals import show_comparison
 
     a, b, unpaired = labels.paired(quiet_client().home, first, second)
@@ -88,22 +86,13 @@ def compare(
 
 @app.command()
 @with_flags(config=JUDGE, limits=COST)
-def leaks(
-    path: Runs = None,
-    as_json: Json = False,
-    *,
-    config: ModelConfig,
-    limits: Limits,
-) -> None:
+def leaks(path: Runs = None, as_json: Json = False, *, config: ModelConfig, limits: Limits) -> None:
     """Audit finished runs for evidence that gave the outcome away.
 
     \b
     llmforecast eval leaks runs/
     """
-    from dataclasses import asdict
-
     from llmforecast.evals.leaks import audit
-    from llmforecast.jobs.tasks import run_sync
     from llmforecast.report.evals import show_audit
 
     with resumable() as client:
@@ -165,7 +154,6 @@ def search(
     from llmforecast.evals.contest_record import MODES
     from llmforecast.jobs.budget import Spent
     from llmforecast.jobs.runner import Runner
-    from llmforecast.jobs.tasks import run_sync
     from llmforecast.report.contest import describe_sample
 
     client = quiet_client()
@@ -176,11 +164,8 @@ def search(
     sample = run_sync(choose_sample(store, file, which_round, folder, kind, offset_days, limit, seed))
     if contest is None:
         jobs = [Job(question) for question in sample.questions]
-        _show_plans(
-            sample,
-            {arm.name: plan(jobs, arm.config(config), client.home, store, brief=False) for arm in arms},
-            as_json,
-        )
+        plans = {arm.name: plan(jobs, arm.config(config), client.home, store, brief=False) for arm in arms}
+        _show_plans(sample, plans, as_json)
         return
     note(describe_sample(sample))
     if report:
@@ -191,19 +176,14 @@ def search(
         runner = Runner(limits, client.emit)
         result, progress = run_sync(contest.run(sample, runner, client.emit))
     _show_contest(result, as_json, html)
-    conclude(
-        Spent(progress, runner.budget),
-        f"Runs are in {store.folder}, and the result is {contest.result_path}.",
-    )
+    where = f"Runs are in {store.folder}, and the result is {contest.result_path}."
+    conclude(Spent(progress, runner.budget), where)
 
 
 def _show_contest(contest: "Contest", as_json: bool, html: Path | None) -> None:
     from llmforecast.report.contest import contest_page, contest_warnings, show_contest
 
-    if as_json:
-        print_json(contest.model_dump(mode="json"))
-    else:
-        show_contest(contest)
+    show_result(contest, as_json, show_contest)
     warn(contest_warnings(contest))
     if html:
         write_html(html, contest_page(contest))
@@ -246,10 +226,7 @@ def champs(
     \b
     llmforecast champs runs/ --no-judge
     """
-    from dataclasses import asdict
-
     from llmforecast.evals.champs import scorecards, summarize
-    from llmforecast.jobs.tasks import run_sync
     from llmforecast.report.evals import show_scorecard, show_scorecards
 
     runs, is_folder = quiet_client().whole_runs(path)

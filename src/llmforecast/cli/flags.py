@@ -3,11 +3,11 @@
 It imports little, since `--help` and each key press wait for it.
 """
 
-import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from datetime import date
 from functools import wraps
+from inspect import Parameter, Signature, signature
 from itertools import chain
 from typing import Annotated, Any, get_args
 
@@ -15,6 +15,7 @@ from typer import Argument, Option
 
 from llmforecast.core.config import Config, Limits, ModelConfig, Settings
 from llmforecast.core.env import default_home
+from llmforecast.core.errors import InputError
 from llmforecast.report.prose import FLAGS
 
 
@@ -62,27 +63,22 @@ class Flags:
     without: tuple[str, ...] = ()
     help: dict[str, str] = field(default_factory=dict)
 
-    def parameters(self) -> list[inspect.Parameter]:
+    def parameters(self) -> list[Parameter]:
         """The flags as parameters. Each defaults to None, which leaves the choice to the library."""
         found = []
         for each in fields(self.settings):
             name, about = each.name, each.metadata
             if about and name in (self.only or [name]) and name not in self.without:
                 kind, flag = about.get("flag_type", each.type), FLAGS[name]
+                negatable = bool in (kind, *get_args(kind)) and each.default is not False
                 option = Option(
-                    f"{flag}/--no{flag[1:]}"
-                    if bool in (kind, *get_args(kind)) and each.default is not False
-                    else flag,
+                    f"{flag}/--no{flag[1:]}" if negatable else flag,
                     metavar=about["metavar"],
                     help=self.help.get(name, about["help"]),
                     autocompletion=words(about["values"]) if "values" in about else None,
                 )
                 annotation = Annotated[kind | None, option]  # type: ignore[valid-type]
-                found.append(
-                    inspect.Parameter(
-                        name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
-                    )
-                )
+                found.append(Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=annotation))
         return found
 
 
@@ -112,9 +108,9 @@ def with_flags(**groups: Flags) -> Callable[[Callable[..., None]], Callable[...,
             }
             command(**values, **given)
 
-        own = [p for p in inspect.signature(command).parameters.values() if p.name not in groups]
+        own = [p for p in signature(command).parameters.values() if p.name not in groups]
         parameters = [*own, *chain(*added.values())]
-        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        run.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
         run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
         return run
 
@@ -123,7 +119,6 @@ def with_flags(**groups: Flags) -> Callable[[Callable[..., None]], Callable[...,
 
 def day_of(name: str, text: str) -> date:
     """A flag's date, read as those of a question are."""
-    from llmforecast.core.errors import InputError
     from llmforecast.core.fields import parse_day
 
     try:

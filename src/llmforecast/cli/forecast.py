@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from llmforecast.cli.flags import CONFIG, COST, LIMITS, AsOf, Json, with_flags
-from llmforecast.cli.output import conclude, print_json, quiet_client, resumable
+from llmforecast.cli.output import conclude, print_json, quiet_client, resumable, run_sync
 from llmforecast.core import clock
 from llmforecast.core.config import Config, Limits
 from llmforecast.core.errors import InputError, StoreError
@@ -64,8 +64,6 @@ def forecast(
     llmforecast forecast "Will Artemis III launch?" --by 2027-12-31 --by 2028-12-31
     llmforecast forecast https://polymarket.com/event/NAME
     """
-    from llmforecast.jobs.tasks import run_sync
-
     if question is None:
         question = f"Will a crewed spacecraft land on the Moon before {clock.today().year + 3}?"
         note(f"No question was given, so here is an example: {question}")
@@ -92,13 +90,10 @@ def run_one(
 ) -> None:
     """Make or resume one run, and show it. If it is cut short, say how to go on."""
     from llmforecast.client import Client
-    from llmforecast.jobs.tasks import run_sync
     from llmforecast.report.progress import EventDisplay
 
-    display, cap = (
-        EventDisplay(trials=True),
-        "" if limits.max_cost is None else f" --max-cost {limits.max_cost:g}",
-    )
+    display = EventDisplay(trials=True)
+    cap = "" if limits.max_cost is None else f" --max-cost {limits.max_cost:g}"
     try:
         with display:
             run, budget = run_sync(work(Client(on_event=display)))
@@ -177,7 +172,6 @@ def run_batch(
     label: str | None = None,
 ) -> None:
     """What every command that forecasts many questions does with them: plan or run, then show."""
-    from llmforecast.jobs.tasks import run_sync
     from llmforecast.report.runs import COLUMNS, commonest, result_rows, show_results
     from llmforecast.store.files import ensure_writable
     from llmforecast.store.table_writer import table_format, write_table

@@ -1,5 +1,6 @@
 """`llmforecast library`."""
 
+from dataclasses import asdict
 from datetime import timedelta
 from pathlib import Path
 from typing import Annotated
@@ -8,7 +9,7 @@ from typer import Argument, Option
 
 from llmforecast.cli.flags import Json, day_of
 from llmforecast.cli.groups import group
-from llmforecast.cli.output import print_json, quiet_client
+from llmforecast.cli.output import print_json, quiet_client, run_sync, show_result
 from llmforecast.core import clock
 from llmforecast.core.errors import ForecastError, InputError
 from llmforecast.core.text import count
@@ -38,9 +39,6 @@ def sync(
     \b
     llmforecast library sync
     """
-    from dataclasses import asdict
-
-    from llmforecast.jobs.tasks import run_sync
     from llmforecast.library.store import Library, library_path
     from llmforecast.library.sync import SyncResult, holdings, sync_rounds, sync_runs
     from llmforecast.report.library import show_synced
@@ -91,8 +89,6 @@ def search(
     \b
     llmforecast library search "Will there be a ceasefire in Ukraine?"
     """
-    from dataclasses import asdict
-
     from llmforecast.library.similar import similar
     from llmforecast.library.store import library_path, open_library
     from llmforecast.report.library import show_similar
@@ -108,7 +104,4 @@ def search(
         )
     with library:
         found = similar(library, text, day, limit)
-    if as_json:
-        print_json(asdict(found))
-    else:
-        show_similar(found)
+    show_result(found, as_json, show_similar)

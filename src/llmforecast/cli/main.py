@@ -16,8 +16,8 @@ import typer
 from llmforecast.cli.groups import CommandGroup, example_in, help_of, write_commands
 from llmforecast.cli.output import configure_logging, ignoring_broken_pipe
 from llmforecast.core.env import redact
-from llmforecast.core.errors import ForecastError
-from llmforecast.core.text import one_line, printable
+from llmforecast.core.errors import ForecastError, describe_exception
+from llmforecast.core.text import printable
 from llmforecast.core.version import VERSION
 from llmforecast.report.prose import FLAGS, note
 
@@ -101,8 +101,7 @@ def run(args: Sequence[str] | None = None) -> int:
         _print_error(_naming_the_flag(str(error), sys.argv if args is None else args))
         return error.exit_code
     except Exception as error:
-        cause = one_line(redact(f"{type(error).__name__}: {error}"))
-        _print_error(f"Unexpected {cause}\nRun again with LOG_LEVEL=DEBUG to see where.")
+        _print_error(f"Unexpected {describe_exception(error)}\nRun again with LOG_LEVEL=DEBUG to see where.")
         return 1
 
 

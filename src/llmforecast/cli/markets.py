@@ -6,7 +6,7 @@ from typer import Exit, Option
 
 from llmforecast.cli.flags import CONFIG, LIMITS, Json, with_flags
 from llmforecast.cli.forecast import run_batch
-from llmforecast.cli.output import print_json, quiet_client
+from llmforecast.cli.output import print_json, quiet_client, run_sync, show_result
 from llmforecast.core.config import Config, Limits
 from llmforecast.core.errors import InputError
 from llmforecast.report.prose import note, warn
@@ -38,7 +38,7 @@ def markets(
 
     events = fetch_markets(min_liquidity, days, tag, limit=limit)
     if as_json:
-        print_json([event.model_dump(mode="json") for event in events])
+        print_json(events)
     elif events:
         show_events(events)
     if not events:
@@ -149,7 +149,6 @@ def train_worldcup(
 
 
 def _train(selection: "Selection", config: Config, limits: Limits, as_json: bool) -> None:
-    from llmforecast.jobs.tasks import run_sync
     from llmforecast.report.markets import describe_work
 
     work = run_sync(quiet_client().market_jobs(selection, config, dry_run=limits.dry_run))
@@ -162,7 +161,6 @@ def _train(selection: "Selection", config: Config, limits: Limits, as_json: bool
 
 
 def _list_tags(selection: "Selection", as_json: bool) -> None:
-    from llmforecast.jobs.tasks import run_sync
     from llmforecast.markets.listing import count_tags
     from llmforecast.report.terminal import show_table
 
@@ -179,18 +177,12 @@ def _list_tags(selection: "Selection", as_json: bool) -> None:
 
 
 def settle_markets(as_json: bool, *, dry_run: bool = False) -> None:
-    from dataclasses import asdict
-
-    from llmforecast.jobs.tasks import run_sync
     from llmforecast.report.markets import show_verdicts
 
     if dry_run:
         raise InputError("--resolve calls no model and has no dry run: leave out --dry-run.")
     done = run_sync(quiet_client().settle_markets())
-    if as_json:
-        print_json([asdict(verdict) for verdict in done.verdicts])
-    else:
-        show_verdicts(done.verdicts)
+    show_result(done.verdicts, as_json, show_verdicts)
     warn(done.errors)
     if done.errors:
         raise Exit(1)

@@ -7,9 +7,10 @@ import io
 import json
 import logging
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, Any, TextIO
+from dataclasses import asdict, is_dataclass
+from typing import TYPE_CHECKING, Any, TextIO, TypeVar
 
 from typer import Exit
 
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from llmforecast.core.events import Event, Progress
     from llmforecast.jobs.budget import Spent
 
+T = TypeVar("T")
 _LEVELS = ("DEBUG", "INFO", "WARNING", "WARN", "ERROR", "CRITICAL")
 # A trial in flight holds a lock and a few connections. macOS starts at 256, and may refuse over 10,240.
 _OPEN_FILES = (65_536, 10_240)
@@ -46,7 +48,25 @@ def ignoring_broken_pipe(stream: TextIO) -> TextIO:
 
 
 def print_json(data: Any) -> None:
-    print(json.dumps(data, indent=2, allow_nan=False, default=str))
+    print(json.dumps(_plain(data), indent=2, allow_nan=False, default=str))
+
+
+def _plain(data: Any) -> Any:
+    if isinstance(data, list):
+        return list(map(_plain, data))
+    if hasattr(data, "model_dump"):
+        return data.model_dump(mode="json")
+    return asdict(data) if is_dataclass(data) and not isinstance(data, type) else data
+
+
+def show_result(result: T, as_json: bool, show: Callable[[T], object]) -> None:
+    (print_json if as_json else show)(result)
+
+
+def run_sync(work: Coroutine[Any, Any, T]) -> T:
+    from llmforecast.jobs import tasks  # `--help` should not wait for asyncio
+
+    return tasks.run_sync(work)
 
 
 class _Stderr(logging.Handler):

@@ -4,9 +4,9 @@ import os
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, BadParameter, Option
+from typer import BadParameter, Option
 
-from llmforecast.cli.flags import Json, run_ids
+from llmforecast.cli.flags import Json, Runs
 from llmforecast.cli.output import print_json, quiet_client
 from llmforecast.core.text import printable
 from llmforecast.report.prose import note, warn
@@ -33,14 +33,7 @@ def write_html(path: Path, page: str) -> None:
 
 
 def report(
-    run: Annotated[
-        str | None,
-        Argument(
-            metavar="[RUN]",
-            help="A run's file or id, or a folder of runs. Default: the saved runs.",
-            autocompletion=run_ids,
-        ),
-    ] = None,
+    run: Runs = None,
     out: Annotated[
         Path | None,
         Option(metavar="FILE", callback=_web_page, help="Default: in reports/, in the home folder."),

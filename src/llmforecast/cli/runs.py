@@ -10,6 +10,8 @@ from llmforecast.cli.forecast import print_run, run_one
 from llmforecast.cli.groups import group
 from llmforecast.cli.output import print_json, quiet_client
 from llmforecast.core.config import Config, Limits
+from llmforecast.core.errors import InputError
+from llmforecast.core.text import count
 from llmforecast.report.prose import note
 
 app = group("List, show, resume and export saved forecasts.")
@@ -104,8 +106,6 @@ def export(
     \b
     llmforecast runs export --out forecasts.csv
     """
-    from llmforecast.core.errors import InputError
-    from llmforecast.core.text import count
     from llmforecast.scoring.ledger import COLUMNS, export_rows
     from llmforecast.store.table_writer import table_format, write_table
 

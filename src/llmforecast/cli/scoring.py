@@ -1,6 +1,7 @@
 """`llmforecast resolve`, `score` and `calibrate`."""
 
 import os
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -8,15 +9,13 @@ from typer import Argument, Option
 
 from llmforecast.cli.flags import Json, day_of, run_ids, words
 from llmforecast.cli.markets import settle_markets
-from llmforecast.cli.output import print_json, quiet_client
+from llmforecast.cli.output import print_json, quiet_client, show_result
 from llmforecast.core.errors import InputError
 from llmforecast.core.text import one_line
 from llmforecast.report.prose import note, warn
 
 if TYPE_CHECKING:
     from llmforecast.store.outcomes import Change, NewOutcome
-if TYPE_CHECKING:
-    pass
 
 
 def resolve(
@@ -74,8 +73,6 @@ def _answer(outcome: str | None, on: str | None) -> "NewOutcome":
 
 
 def _resolve_one(reference: str, target: str | None, answer: "NewOutcome", as_json: bool) -> None:
-    from dataclasses import asdict
-
     from llmforecast.core.fields import OUTCOME_WORDS
     from llmforecast.report.terminal import say
 
@@ -129,8 +126,6 @@ def score(
     llmforecast score
     llmforecast score --from forecasts.csv
     """
-    from dataclasses import asdict
-
     from llmforecast.report.scores import answers, describe_left_out, show_scores
     from llmforecast.report.terminal import say
     from llmforecast.scoring.score import score_table
@@ -208,10 +203,7 @@ def calibrate(
         fit = make_fit(demo_ledger(), "demo", method, lam)
     else:
         fit = client.calibrate(table, method, lam, backtests=include_backtests)
-    if as_json:
-        print_json(fit.model_dump(mode="json"))
-    else:
-        show_fit(fit)
+    show_result(fit, as_json, show_fit)
     warn(fit.warnings)
     note("Nothing was saved." if demo else f"Saved as {fit_path(client.home)}")
 

@@ -9,7 +9,7 @@ from typer import Argument, Option
 from llmforecast.cli import flags
 from llmforecast.cli.flags import Flags, Json, with_flags
 from llmforecast.cli.groups import group
-from llmforecast.cli.output import conclude, print_json, resumable
+from llmforecast.cli.output import conclude, print_json, resumable, run_sync
 from llmforecast.cli.report import Html, write_html
 from llmforecast.core.config import Limits, ModelConfig, RolesConfig
 from llmforecast.core.env import default_home
@@ -26,8 +26,7 @@ Places = Annotated[
     list[Path] | None, Argument(metavar="[PATH]...", help="Folders or files of results. Default: results/.")
 ]
 OnlyTask = Annotated[
-    str | None,
-    Option("--task", metavar="NAME", help="Only this task's results.", autocompletion=flags.tasks),
+    str | None, Option("--task", metavar="NAME", help="Only this task's results.", autocompletion=flags.tasks)
 ]
 
 
@@ -49,10 +48,7 @@ def run(
     task: Annotated[
         str,
         Option(
-            "--task",
-            metavar="NAME|FILE.py",
-            help="See `llmforecast self tasks`.",
-            autocompletion=flags.tasks,
+            "--task", metavar="NAME|FILE.py", help="See `llmforecast self tasks`.", autocompletion=flags.tasks
         ),
     ],
     turns: Annotated[
@@ -97,7 +93,6 @@ def run(
     llmforecast self run --task psychosis --turns 5 --forecast-after 2 --model MODEL
     """
     from llmforecast.jobs.budget import unpriced
-    from llmforecast.jobs.tasks import run_sync
     from llmforecast.report.runs import commonest
     from llmforecast.report.selfcast import describe_setting, show_plan
     from llmforecast.selfcast.design import make_design
@@ -157,7 +152,7 @@ def _show(
 
     report = summarize(episodes, warnings)
     if as_json:
-        print_json(report.model_dump(mode="json"))
+        print_json(report)
     else:
         if len(episodes) == 1:
             show_episode(episodes[0])

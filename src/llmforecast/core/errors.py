@@ -94,6 +94,11 @@ class ReplyError(ForecastError):
     """A model's reply is not what was asked for. The message is fit to send back to it."""
 
 
+def describe_exception(error: BaseException) -> str:
+    """An unexpected exception on one line. Keys go first, since one that is cut short would not be found."""
+    return one_line(redact(f"{type(error).__name__}: {error}"))
+
+
 @contextmanager
 def contained(name: str) -> Iterator[None]:
     """Surround a call to a tool, engine or provider, so that a bug in it fails that call alone."""
@@ -103,6 +108,4 @@ def contained(name: str) -> Iterator[None]:
         raise
     except (Exception, SystemExit) as error:
         logging.getLogger(__name__).debug("%s crashed", name, exc_info=True)
-        raise CrashError(
-            f"{name} crashed ({one_line(redact(f'{type(error).__name__}: {error}'))})."
-        ) from error
+        raise CrashError(f"{name} crashed ({describe_exception(error)}).") from error

@@ -5,8 +5,7 @@ from __future__ import annotations
 import logging
 from typing import TYPE_CHECKING, TypeVar
 
-from llmforecast.core.errors import ConfigError, ForecastError
-from llmforecast.core.text import one_line
+from llmforecast.core.errors import ConfigError, ForecastError, describe_exception
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
@@ -39,7 +38,7 @@ def build_plugin(point: EntryPoint, kind: type[T], *args: str, **options: str) -
     except ForecastError:
         raise
     except (Exception, SystemExit) as error:
-        cause = one_line(f"{type(error).__name__}: {error}")
+        cause = describe_exception(error)
         raise ConfigError(f"{label} failed to start ({cause}): repair it, or choose another.") from error
     if not isinstance(adapter, kind):
         raise ConfigError(f"{label} does not give a {kind.__name__}: repair it, or choose another.")

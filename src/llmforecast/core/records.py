@@ -28,6 +28,7 @@ from llmforecast.core.text import digest
 from llmforecast.core.usage import ZERO_USAGE, Usage
 
 RUN_FORMAT = 2
+ReadAs = Literal["archived", "current"] | None  # which copy of a page a backtest read
 _NEW_IN_FORMAT_2 = ("question_id", "kind", "resume_key", "chosen", "leak_guard")
 _HEADLINE_END = re.compile(r"\*\* \(\d+ trials?[^()]*\)$")
 _NEW_IN_TRIALS = ("number", "provider", "model", "role")
@@ -41,7 +42,7 @@ class Source(Record):
     query: str = ""
     published: Day | None = None
     shown: list[str] = []
-    read_as: Literal["archived", "current"] | None = None  # in a backtest
+    read_as: ReadAs = None
 
 
 class Step(Record):
@@ -182,11 +183,8 @@ class RunHead(Claim):
             run.question, criteria, run.closes_at, run.kind, run.targets, run.market
         )
         trials = data["trials"] if isinstance(data.get("trials"), list) else []
-        n_answers = sum(
-            t.get("probability") is not None or bool(t.get("probabilities"))
-            for t in trials
-            if isinstance(t, dict)
-        )
+        records = (trial for trial in trials if isinstance(trial, dict))
+        n_answers = sum(t.get("probability") is not None or bool(t.get("probabilities")) for t in records)
         context = digest(normalised(background)) if background and not criteria else ""
         run._info = RunInfo(n_answers, "\n\n" in summary or not _HEADLINE_END.search(summary), context)
         return run

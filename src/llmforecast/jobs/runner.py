@@ -141,9 +141,8 @@ class Runner:
 
     def serve(self, *models: Limited) -> None:
         """Run no more at once than these models can take."""
-        self.scheduler.concurrency = min(
-            self.scheduler.concurrency, *(model.max_concurrency for model in models)
-        )
+        limits = (model.max_concurrency for model in models)
+        self.scheduler.concurrency = min(self.scheduler.concurrency, *limits)
 
     async def run(self, jobs: Sequence[T], work: Callable[[int, T], Awaitable[JobStatus]]) -> Progress:
         """Call `work(priority, job)` for each job, with only a few more open than can run.

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Self
 
 from llmforecast.core.errors import InputError, StoreError
 from llmforecast.core.text import printable
-from llmforecast.store.files import cannot_write
+from llmforecast.store.files import cannot_write, check_format
 
 OWN = "run"
 """The source of the user's own runs."""
@@ -227,10 +227,7 @@ class Library:
                         self._db.execute(statement)
         if self._rows("PRAGMA application_id")[0][0] != _APPLICATION_ID:
             raise InputError(f"{self.path} is not a library of llmforecast: move it away.")
-        if (version := self._rows("PRAGMA user_version")[0][0]) > LIBRARY_FORMAT:
-            raise InputError(
-                f"{self.path} has format {version}, and this llmforecast reads up to {LIBRARY_FORMAT}: upgrade it."
-            )
+        check_format(self.path, self._rows("PRAGMA user_version")[0][0], LIBRARY_FORMAT)
 
     def _rows(self, query: str, *values: object) -> list[Any]:
         with self._guarded():

@@ -15,12 +15,7 @@ from typing import Any, Generic, TypeVar
 from pydantic import BaseModel
 
 from llmforecast.core.config import Limits, ModelConfig
-from llmforecast.core.errors import (
-    ForecastError,
-    InputError,
-    ReplyError,
-    StopError,
-)
+from llmforecast.core.errors import ForecastError, InputError, ReplyError, StopError
 from llmforecast.core.events import Listener, ignore
 from llmforecast.core.replies import Schema, ask_json, with_problem
 from llmforecast.core.text import count
@@ -78,9 +73,8 @@ def choose_judge(
     """The named model, else a provider's cheap one. None if no provider is named and no key is set."""
     if not (config.provider or config.base_url or has_key()):
         return None
-    return JudgeModel(
-        choose_model(config.choosing(summarizer_model=config.model), "deepseek"), home, limits, emit
-    )
+    model = choose_model(config.choosing(summarizer_model=config.model), "deepseek")
+    return JudgeModel(model, home, limits, emit)
 
 
 class JudgeModel:

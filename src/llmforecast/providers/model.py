@@ -112,15 +112,8 @@ class Model:
         return await self._call(request, meter, is_step=False)
 
     def _request(self, system: str, messages: Sequence[Message], schema: Mapping[str, Any] | None) -> Request:
-        return Request(
-            self.name,
-            system,
-            tuple(messages),
-            self.max_output_tokens,
-            schema,
-            self.temperature,
-            self.thinking,
-        )
+        limit = self.max_output_tokens
+        return Request(self.name, system, tuple(messages), limit, schema, self.temperature, self.thinking)
 
     async def _call(self, request: Request, meter: Meter, *, is_step: bool) -> Reply:
         """One reply. Thinking can use up the output cap, so one that is cut off is tried again with twice the room."""

@@ -7,7 +7,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import TypeVar
 
-from llmforecast.core.errors import ConfigError, ForecastError, InputError
+from llmforecast.core.errors import ConfigError, ForecastError, InputError, describe_exception
 from llmforecast.core.plugins import build_plugin, installed
 from llmforecast.core.text import one_line
 from llmforecast.selfcast.judges import CategoryMatch, Judge, Payoff
@@ -77,8 +77,7 @@ def _from_file(path: Path, wanted: str | None) -> str:
     except ForecastError:
         raise
     except (Exception, SystemExit) as error:
-        cause = one_line(f"{type(error).__name__}: {error}")
-        raise ConfigError(f"{path} failed to load ({cause}): repair it.") from error
+        raise ConfigError(f"{path} failed to load ({describe_exception(error)}): repair it.") from error
     names = [name for name, task in _registered.items() if before.get(name) is not task]
     if not names:
         raise ConfigError(f"{path} registers no task: put @register on its Task class.")

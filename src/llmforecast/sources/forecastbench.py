@@ -16,6 +16,7 @@ from llmforecast.core.errors import InputError
 from llmforecast.core.fields import Moment, Probability, explain
 from llmforecast.core.text import decode
 from llmforecast.net.values import number, probability
+from llmforecast.store import files
 from llmforecast.store.files import parse_json
 
 M = TypeVar("M", bound=BaseModel)
@@ -195,11 +196,7 @@ def read_resolution_set(path: Path) -> ResolutionSet:
 
 
 def read_bytes(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_FILE_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror or error}.") from None
+    data = files.read_bytes(path, MAX_FILE_BYTES + 1)
     if len(data) > MAX_FILE_BYTES:
         raise InputError(f"{path} is over {MAX_FILE_BYTES // 10**6} MB, far more than a ForecastBench file.")
     return data

@@ -74,17 +74,20 @@ def write_atomically(path: Path, text: str) -> None:
 
 
 def to_json(data: Any, indent: int | None = 2) -> str:
-    try:
-        return (
-            pydantic_core.to_json(data, indent=indent, inf_nan_mode="null").decode() + "\n"
-        )  # far the quicker
+    try:  # far quicker than `json`
+        return pydantic_core.to_json(data, indent=indent, inf_nan_mode="null").decode() + "\n"
     except pydantic_core.PydanticSerializationError:  # a lone surrogate in outside text
         return json.dumps(data, indent=indent, allow_nan=False) + "\n"
 
 
 def read_text(path: Path) -> str:
+    return decode(read_bytes(path))
+
+
+def read_bytes(path: Path, limit: int = -1) -> bytes:
     try:
-        return decode(path.read_bytes())
+        with path.open("rb") as file:
+            return file.read(limit)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror or error}.") from None
 
@@ -114,6 +117,11 @@ def parse_json(text: str, origin: object) -> Any:
         raise InputError(f"{origin} is nested too deeply, or holds a number too long, to be read.") from None
 
 
+def check_format(path: Path, found: int, newest: int) -> None:
+    if found > newest:
+        raise InputError(f"{path} has format {found}, and this llmforecast reads up to {newest}: upgrade it.")
+
+
 def read_versioned(path: Path, model: type[M], newest: int) -> M:
     """A stored record of format `newest` or older."""
     data = parse_json(read_text(path), path)
@@ -122,10 +130,7 @@ def read_versioned(path: Path, model: type[M], newest: int) -> M:
         version = int(version[:9])
     if not isinstance(version, int):
         raise InputError(f"{path} has no format number, so llmforecast did not write it.")
-    if version > newest:
-        raise InputError(
-            f"{path} has format {version}, and this llmforecast reads up to {newest}: upgrade it."
-        )
+    check_format(path, version, newest)
     try:
         return model.model_validate(data)
     except ValidationError as error:

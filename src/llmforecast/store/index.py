@@ -21,9 +21,9 @@ log = logging.getLogger(__name__)
 
 INDEX_FILE = ".index.sqlite"
 _TABLE = "runs (name TEXT PRIMARY KEY, stamp, id, question_id, created_at, category, head, checksum)"
-_SEED = zlib.crc32(
-    repr((VERSION, list(RunHead.model_fields), list(RunInfo.__annotations__))).encode()
-)  # another release's rows fail it
+_INSERT = "REPLACE INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
+# Seeds each row's checksum, so that another release's rows fail it.
+_SEED = zlib.crc32(repr((VERSION, list(RunHead.model_fields), list(RunInfo.__annotations__))).encode())
 _FILES_PER_COMMIT = 500
 
 
@@ -112,9 +112,7 @@ def _store(path: Path, fresh: Sequence[IndexEntry], gone: Sequence[str]) -> None
             db.executemany("DELETE FROM runs WHERE name = ?", zip(gone))
             for entry in fresh:
                 with suppress(UnicodeEncodeError):  # a name that is not text
-                    db.execute(
-                        "REPLACE INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?)", (*entry, entry.checksum())
-                    )
+                    db.execute(_INSERT, (*entry, entry.checksum()))
     except sqlite3.Error as error:
         _discard_if_damaged(path, error)
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from llmforecast.core.errors import InputError, StoreError
 from llmforecast.core.events import ignore
-from llmforecast.store.files import cannot_write, to_json
+from llmforecast.store.files import cannot_write, check_format, read_bytes, to_json
 
 log = logging.getLogger(__name__)
 
@@ -64,19 +64,14 @@ class Journal:
             data = data[self._file.write(data) :]
 
     def _replay(self, path: Path) -> None:
-        try:
-            *lines, _cut_short = path.read_bytes().split(b"\n")
-        except OSError as error:
-            raise InputError(f"Cannot read {path}: {error.strerror or error}.") from None
+        *lines, _cut_short = read_bytes(path).split(b"\n")
         for number, line in enumerate(lines, 1):
             try:
                 if number > 1:
                     for place, value in json.loads(line):
                         _set(self.values, place, value)
-                elif (version := json.loads(line)["format"]) > JOURNAL_FORMAT:
-                    raise InputError(
-                        f"{path} has format {version}, and this llmforecast reads up to {JOURNAL_FORMAT}: upgrade it."
-                    )
+                else:
+                    check_format(path, json.loads(line)["format"], JOURNAL_FORMAT)
             except InputError:
                 raise
             except (ValueError, TypeError, LookupError, RecursionError):

@@ -56,11 +56,8 @@ class Resolution:
                 found.append(
                     f"It resolved before the forecast of {run.date}, which may have known the answer."
                 )
-            found += [
-                f"{t.label!r} {why}."
-                for t in run.targets
-                if t.label == change.label and (why := run.rules.doubt(t))
-            ]
+            changed = (target for target in run.targets if target.label == change.label)
+            found += [f"{target.label!r} {why}." for target in changed if (why := run.rules.doubt(target))]
         return list(dict.fromkeys(found))
 
 
@@ -108,10 +105,9 @@ def _share(runs: Sequence[RunHead]) -> str | None:
     known: dict[str, tuple[Claim, RunHead]] = {}
     for run in runs:
         for label, claim in run.claims_by_label.items():
-            if (
-                claim.outcome is not None
-                and known.setdefault(label, (claim, run))[0].outcome != claim.outcome
-            ):
+            if claim.outcome is None:
+                continue
+            if known.setdefault(label, (claim, run))[0].outcome != claim.outcome:
                 return _conflict(known[label], (claim, run))
     for label, (claim, run) in known.items():
         labels = list(run.claims_by_label)
@@ -219,9 +215,8 @@ def _apply(run: RunHead, answers: Mapping[str, NewOutcome], overwrite: bool) -> 
                 f"{OUTCOME_WORDS[source.outcome]}, so nothing was changed.\n"
                 f"To start again: `llmforecast resolve {run.id} --outcome open`"
             )
-        changes[index] = _change(
-            run, index, NewOutcome(1 if outcome else 0, source.resolved_on), source.label
-        )
+        implied = NewOutcome(1 if outcome else 0, source.resolved_on)
+        changes[index] = _change(run, index, implied, source.label)
     return changes
 
 

@@ -64,8 +64,8 @@ class RunStore:
 
     def query(
         self,
+        reference: str = "",
         *,
-        reference: str | None = None,
         category: str | None = None,
         newest: int | None = None,
         quiet: bool = False,
@@ -80,12 +80,7 @@ class RunStore:
             log.warning("Skipped a run. %s", problem)
         copies: dict[object, list[IndexEntry]] = defaultdict(list)
         for e in entries:
-            named = (
-                not reference
-                or e.name == reference
-                or e.id.startswith(reference)
-                or e.question_id.startswith(reference)
-            )
+            named = e.name == reference or e.id.startswith(reference) or e.question_id.startswith(reference)
             if named and category in (None, e.category):
                 copies[e.id, e.question_id, e.created_at].append(e)
         chosen = list(copies.values())[-(newest or 0) :]
@@ -99,9 +94,8 @@ class RunStore:
         def originality(entry: IndexEntry) -> tuple[int, bool, int]:
             return heads[entry.name].info.n_answers, _id_in(entry.name) == entry.id, -len(entry.name)
 
-        return RunSet(
-            [heads[(max(same, key=originality) if same[1:] else same[0]).name] for same in chosen], unreadable
-        )
+        originals = (max(same, key=originality) if same[1:] else same[0] for same in chosen)
+        return RunSet([heads[entry.name] for entry in originals], unreadable)
 
     def load_all(self) -> list[Run]:
         """Every run that can be read, whole."""
@@ -123,9 +117,8 @@ class RunStore:
         own = [run for run in result.runs if run.id.startswith(reference)]
         damaged = {name: why for name, why in result.unreadable.items() if _id_in(name).startswith(reference)}
         ids = [run.id for run in own] + [i for i in map(_id_in, damaged) if all(i != run.id for run in own)]
-        noun, ids = (
-            ("runs", ids) if ids else ("questions", list({run.question_id: None for run in result.runs}))
-        )
+        noun = "runs" if ids else "questions"
+        ids = ids or list(dict.fromkeys(run.question_id for run in result.runs))
         if len(ids) > 1:
             raise InputError(
                 f"{len(ids)} {noun} start with {reference!r} ({', '.join(ids[:4])}): give more of the id."

@@ -13,6 +13,7 @@ from llmforecast.core.text import count, decode, one_line
 from llmforecast.store import delimited
 from llmforecast.store.cells import CellType, Parser, shown
 from llmforecast.store.columns import MAX_COLUMNS, Column, Layout, RawRow
+from llmforecast.store.files import read_bytes
 from llmforecast.store.json_rows import json_rows, looks_like_json
 
 T = TypeVar("T")
@@ -76,11 +77,7 @@ def read_table(
 
 def _read(path: Path) -> str:
     """The text, with plain line ends and no code fence around it."""
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_FILE_MB * 10**6 + 1)
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror or error}.") from None
+    data = read_bytes(path, MAX_FILE_MB * 10**6 + 1)
     if len(data) > MAX_FILE_MB * 10**6:
         raise InputError(f"{path} is larger than {MAX_FILE_MB} MB: split it, or drop columns.")
     for signature, what, remedy in _NOT_TEXT:

@@ -9,8 +9,7 @@ from dataclasses import dataclass, field
 
 from llmforecast.bench.bank.feeds import FEEDS, Feed, FeedRequest, ListedSeries, SeriesFeed, read_series_list
 from llmforecast.bench.bank.files import Bank, SourceData
-from llmforecast.core.env import redact
-from llmforecast.core.errors import ForecastError, InputError
+from llmforecast.core.errors import ForecastError, InputError, describe_exception
 from llmforecast.core.events import ignore
 from llmforecast.core.text import one_line
 from llmforecast.jobs.tasks import gather_or_cancel
@@ -73,5 +72,5 @@ async def _update(bank: Bank, feed: Feed, request: FeedRequest) -> UpdateResult:
         cause = str(error)
     except Exception as error:  # a fault in one source must not cost the others their night
         log.debug("Updating %s failed.", feed.source, exc_info=True)
-        cause = "Unexpected " + one_line(redact(f"{type(error).__name__}: {error}"))
+        cause = f"Unexpected {describe_exception(error)}"
     return UpdateResult(feed.source, len(before), error=cause)

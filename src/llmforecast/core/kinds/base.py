@@ -94,9 +94,8 @@ class Kind:
 
     def headline(self, run: Run) -> str:
         """The pooled answer and the spread of the trials, in Markdown."""
-        return "\n".join(
-            f"- {markdown_literal(t.label)}: {figure(run, n)}" for n, t in enumerate(run.targets)
-        )
+        labels = (markdown_literal(target.label) for target in run.targets)
+        return "\n".join(f"- {label}: {figure(run, n)}" for n, label in enumerate(labels))
 
     def implied(self, targets: Sequence[Target], index: int) -> dict[int, int]:
         """The outcomes that follow from that of one target, by position."""
