@@ -105,13 +105,14 @@ class Client:
         forecaster = Forecaster(services, store, runner, self.emit)
         async with services:
             self.emit(Started(services.describe()))
-            run = forecaster.new_run(start) if isinstance(start, Question) else start
-            with store.claim(run.id) if store else nullcontext():
+            head = forecaster.new_run(start) if isinstance(start, Question) else start
+            with store.claim(head.id) if store else nullcontext():
+                run = load_run(head)
                 if run.path:
-                    check_same_settings(run := load_run(run), services)
+                    check_same_settings(run, services)
                 elif store and (earlier := self._resolved_before(run)):
                     self.emit(Notice(_RESOLVED.format(earlier)))
-                run = await forecaster.finish(load_run(run))
+                run = await forecaster.finish(run)
         if run.answering:
             return Spent(run, runner.budget)
         named = isinstance(config.provider, str | None)  # the command cannot load an object

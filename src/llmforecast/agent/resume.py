@@ -163,15 +163,17 @@ class SavedRuns:
     def find(self, job: Job) -> Match:
         asked, now, chosen = job.asked, self._now, self._services.config.chosen
         old_ids = [digest([*asked, *recipe]) for recipe in self._recipes]  # how format 1 made a batch's ids
-        earlier = [*self._by_key.get(digest(asked), ()), *filter(None, map(self._format_1.get, old_ids))]
+        earlier = [*self._by_key.get(job.resume_key, ()), *filter(None, map(self._format_1.get, old_ids))]
         reasons = []
-        for run in sorted(earlier, key=lambda run: (len(changes(run, self._services)), -run.info.n_answers)):
-            trials = now["trials"] if "trials" in chosen | chosen_for(run) else None
+        compared = [(run, changes(run, self._services)) for run in earlier]
+        for run, moved in sorted(compared, key=lambda pair: (len(pair[1]), -pair[0].info.n_answers)):
+            ever_chosen = chosen | chosen_for(run)
+            trials = now["trials"] if "trials" in ever_chosen else None
             finished = is_finished(run, self._store, trials, brief=self._brief)
-            moved = changes(run, self._services)
+            by_choice = [words for name, words in moved.items() if name in ever_chosen]
             # Finished work outlasts a new default, but one run is not made by two models.
             other_model = [moved[name] for name in ("model", "provider") if name in moved]
-            if why := list(chosen_changes(run, self._services).values()) or ([] if finished else other_model):
+            if why := by_choice or ([] if finished else other_model):
                 reasons.append(" and ".join(why[:3]))
             elif finished:
                 other = other_model[0] if other_model else None

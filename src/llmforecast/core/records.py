@@ -203,9 +203,13 @@ class RunHead(Claim):
         return self.as_of or self.created_at.date()
 
     @property
+    def labels(self) -> list[str]:
+        """Each claim's normalised label. Runs of one question are matched by it, as their targets' order may differ."""
+        return [normalised(target.label) for target in self.targets] or [""]
+
+    @property
     def claims_by_label(self) -> dict[str, Claim]:
-        """The claims by their normalised label, since runs of one question may list targets in any order."""
-        return {normalised(target.label): target for target in self.targets} or {"": self}
+        return dict(zip(self.labels, self.claims, strict=True))
 
     def close_of(self, claim: Claim) -> dt.datetime | None:
         return (claim.closes_at if isinstance(claim, Target) else None) or self.closes_at

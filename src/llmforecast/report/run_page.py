@@ -9,6 +9,7 @@ from urllib.parse import quote
 
 from markupsafe import Markup
 
+from llmforecast.agent.builtin_tools import GET_SERIES, LIBRARY_SEARCH, WEB_SEARCH
 from llmforecast.core import clock
 from llmforecast.core.belief import Belief
 from llmforecast.core.question import Claim, MarketRef
@@ -27,7 +28,7 @@ _ACTIONS = {
     "get_series": "Fetched a series",
     "submit": "Submitted",
 }
-_ID_PREFIXES = {"web_search": "search_", "library_search": "library_", "get_series": "series_"}
+_ID_PREFIXES = {tool.name: f"{tool.id_prefix}_" for tool in (WEB_SEARCH, LIBRARY_SEARCH, GET_SERIES)}
 _SIDES = ("for", "against")
 _MAX_LEGEND_TRIALS = 10
 

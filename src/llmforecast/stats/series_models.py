@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from llmforecast.stats.scores import Floats
 
 MIN_VALUES = 12
-CERTAINTY_LIMIT = 0.99
+MAX_CHANCE = 0.99
 YEARS = 30  # of history, at most
 SEASON_YEARS = 15  # fewer, because seasons and climates shift
 _SEASONAL_F = 4.0
@@ -47,7 +47,7 @@ class SeriesModel:
             known = self._known(step)
             return None if known is None else _bounded(float(known > level))
         if self.logs and level <= 0:
-            return CERTAINTY_LIMIT
+            return MAX_CHANCE
         # Differences are taken first, so that a level equal to the last value is exactly a tie.
         gap = math.log(level / self.values[-1]) if self.logs else level - self.values[-1]
         return self._change_above(0, step, float(gap))
@@ -252,4 +252,4 @@ def _drop_nan(x: Floats) -> Floats:
 
 
 def _bounded(chance: float) -> float:
-    return min(max(chance, round(1 - CERTAINTY_LIMIT, 9)), CERTAINTY_LIMIT)
+    return min(max(chance, round(1 - MAX_CHANCE, 9)), MAX_CHANCE)

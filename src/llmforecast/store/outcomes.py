@@ -110,9 +110,9 @@ def _share(runs: Sequence[RunHead]) -> str | None:
             if known.setdefault(label, (claim, run))[0].outcome != claim.outcome:
                 return _conflict(known[label], (claim, run))
     for label, (claim, run) in known.items():
-        labels = list(run.claims_by_label)
+        labels = run.labels
         for index, outcome in run.rules.implied(run.targets, labels.index(label)).items():
-            other = known.get(normalised(run.targets[index].label))
+            other = known.get(labels[index])
             if other and other[1] is not run and other[0].outcome not in (outcome, "void"):
                 return _conflict((claim, run), other)
     for run in runs:
@@ -144,7 +144,7 @@ def set_outcomes(
     """
     paths = list(dict.fromkeys(path.resolve() for path in paths))  # a link stays a link
     runs = [read_run(path, RunHead) for path in paths]
-    labels = [normalised(target.label) for target in runs[0].targets] or [""]
+    labels = runs[0].labels
     asked = {
         labels[n]: answer for name, answer in answers.items() for n in _claims_meant(runs[0], name, answer)
     }
@@ -201,8 +201,7 @@ def _claims_meant(run: RunHead, name: str | None, answer: NewOutcome) -> Sequenc
 
 def _apply(run: RunHead, answers: Mapping[str, NewOutcome], overwrite: bool) -> dict[int, Change]:
     """Change the run in memory. `answers` are by label, and the changes by position."""
-    labels = [normalised(target.label) for target in run.targets] or [""]
-    asked, changes = {n: answers[label] for n, label in enumerate(labels) if label in answers}, {}
+    asked, changes = {n: answers[label] for n, label in enumerate(run.labels) if label in answers}, {}
     for index, answer in asked.items():
         claim = run.claims[index]
         differs = answer.outcome != claim.outcome or answer.on not in (None, claim.resolved_on)
