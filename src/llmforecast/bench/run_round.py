@@ -16,12 +16,13 @@ from llmforecast.agent.resume import Job, SavedRuns
 from llmforecast.agent.services import Services
 from llmforecast.bench.draft import BY_AGENT, Estimates, SubmissionDraft
 from llmforecast.core import clock
-from llmforecast.core.config import Config
+from llmforecast.core.config import Config, Limits
 from llmforecast.core.errors import ForecastError, InputError, LimitError, StoreError
 from llmforecast.core.events import Listener, Notice, Progress
 from llmforecast.core.probability import clip
 from llmforecast.core.records import RunHead
 from llmforecast.core.text import count
+from llmforecast.jobs.budget import Spent
 from llmforecast.jobs.runner import Runner
 from llmforecast.jobs.tasks import gather_or_cancel
 from llmforecast.library.outside_view import Estimate, OutsideView, series_reference
@@ -292,14 +293,14 @@ async def run_round(
     home: Path,
     draft: SubmissionDraft,
     services: Services | None,
-    runner: Runner,
+    limits: Limits,
     *,
     offline: bool,
     deadline: datetime | None,
     emit: Listener,
-) -> RoundResult:
+) -> Spent[RoundResult]:
     """Write the submission, valid from its first write on. With no `services`, stop after the first stage."""
-    first, progress = first_stage(home, draft), None
+    runner, first, progress = Runner(limits, emit), first_stage(home, draft), None
     draft.fetched_before = {} if offline else draft.in_file(*FETCHED)
     earlier = draft.in_file(BY_AGENT)
     if services:
@@ -326,6 +327,7 @@ async def run_round(
         if not limit.expired():
             raise
         runner.budget.stop(LimitError("Stopped at the deadline."))
-    return RoundResult(
+    result = RoundResult(
         draft.path, due, rows, len(draft.singles), len(draft.agent), first.prices, first.series, progress
     )
+    return Spent(result, runner.budget)

@@ -64,7 +64,6 @@ def run(
     from llmforecast.agent.services import Services
     from llmforecast.bench import run_round
     from llmforecast.bench.draft import Entrant, SubmissionDraft
-    from llmforecast.jobs.runner import Runner
     from llmforecast.report.runs import describe_setup, describe_usage
     from llmforecast.report.terminal import say
 
@@ -86,13 +85,12 @@ def run(
             show_plan([], Plan([], 0.0, "since no model is called"), as_json)
         return
     with resumable() as client:
-        runner = Runner(limits, client.emit)
-        result = run_sync(
+        result, budget = run_sync(
             run_round.run_round(
-                home, draft, services, runner, offline=offline, deadline=until, emit=client.emit
+                home, draft, services, limits, offline=offline, deadline=until, emit=client.emit
             )
         )
-    ended, spent = runner.budget.ended, runner.budget.usage
+    ended, spent = budget.ended, budget.usage
     if as_json:
         print_json(asdict(result) | {"usage": spent.model_dump(), "stopped": ended and str(ended)})
     else:
@@ -102,7 +100,7 @@ def run(
     if isinstance(ended, LimitError):  # an ending that was asked for: the submission is whole
         note(str(ended))
     else:
-        runner.budget.check()
+        budget.check()
     if result.progress and result.progress.failed:
         warn([f"{count(result.progress.failed, 'question')} lost trials: run the same command again."])
         raise Exit(1)

@@ -152,8 +152,6 @@ def search(
     from llmforecast.agent.resume import Job
     from llmforecast.evals.contest import ContestRunner, arms_of, choose_sample
     from llmforecast.evals.contest_record import MODES
-    from llmforecast.jobs.budget import Spent
-    from llmforecast.jobs.runner import Runner
     from llmforecast.report.contest import describe_sample
 
     client = quiet_client()
@@ -173,11 +171,9 @@ def search(
         return
     note(f"Arms: {', '.join(arm.name for arm in arms)}.")
     with resumable() as client:
-        runner = Runner(limits, client.emit)
-        result, progress = run_sync(contest.run(sample, runner, client.emit))
+        result, done = run_sync(contest.run(sample, limits, client.emit))
     _show_contest(result, as_json, html)
-    where = f"Runs are in {store.folder}, and the result is {contest.result_path}."
-    conclude(Spent(progress, runner.budget), where)
+    conclude(done, f"Runs are in {store.folder}, and the result is {contest.result_path}.")
 
 
 def _show_contest(contest: "Contest", as_json: bool, html: Path | None) -> None:

@@ -9,7 +9,7 @@ from llmforecast.agent.batch import forecast_all
 from llmforecast.agent.forecaster import Forecaster
 from llmforecast.agent.resume import Job, SavedRuns
 from llmforecast.agent.services import Services
-from llmforecast.core.config import Config
+from llmforecast.core.config import Config, Limits
 from llmforecast.core.errors import InputError
 from llmforecast.core.events import Listener, Progress
 from llmforecast.core.records import RunHead
@@ -25,6 +25,7 @@ from llmforecast.evals.contest_questions import (
 )
 from llmforecast.evals.contest_record import MODES, NO_SEARCH, Contest, Mode, Runs, SearchArm
 from llmforecast.evals.contest_scores import score_contest
+from llmforecast.jobs.budget import Spent
 from llmforecast.jobs.runner import Runner
 from llmforecast.search.registry import split_engines
 from llmforecast.sources.forecastbench_rounds import open_rounds
@@ -85,8 +86,11 @@ class ContestRunner:
         self._services = [Services(arm.config(config), home) for arm in arms]
         self.result_path = store.folder / "results" / "contest.json"
 
-    async def run(self, sample: QuestionSample, runner: Runner, emit: Listener) -> tuple[Contest, Progress]:
+    async def run(
+        self, sample: QuestionSample, limits: Limits, emit: Listener
+    ) -> tuple[Contest, Spent[Progress]]:
         """Run and score. All arms take a question before any takes the next, so a cap on cost leaves pairs."""
+        runner = Runner(limits, emit)
         forecasters = [Forecaster(each, self._store, runner, emit, brief=False) for each in self._services]
         work = [(forecaster, Job(question)) for question in sample.questions for forecaster in forecasters]
         runs: Runs = [[None] * len(sample.questions) for _ in forecasters]
@@ -103,7 +107,7 @@ class ContestRunner:
             runner.budget.check()  # a bad key needs no tables
         contest = self._score(sample, runs)
         write_atomically(self.result_path, to_json(contest.model_dump(mode="json")))
-        return contest, progress
+        return contest, Spent(progress, runner.budget)
 
     def so_far(self, sample: QuestionSample) -> Contest:
         """The scores of the runs that have been made."""
