@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 from llmforecast.core.config import MAX_TRIALS, Config, Limits
 from llmforecast.core.env import default_home
-from llmforecast.core.errors import ConfigError, ForecastError, InputError
+from llmforecast.core.errors import ConfigError, ForecastError, InputError, LimitError
 from llmforecast.core.events import Listener, Notice, Progress, Started, ignore
 from llmforecast.core.question import Question, make_question
 from llmforecast.core.records import Run, RunHead, Trial
@@ -119,7 +119,9 @@ class Client:
         kept = f"\nWhat was paid for is in {run.path}"
         kept += f": `llmforecast runs resume {run.id}` goes on." if named else "."
         reason = runner.budget.ended or ForecastError(f"No trial gave an answer. {run.trials[0].error}")
-        raise type(reason)(f"{reason}{kept if run.path else ''}")
+        lost = run.usage.unconfirmed_usd and not isinstance(reason, LimitError)  # which gives the sum itself
+        cost = f" With the replies that were lost, this run cost {run.usage.dollars}." if lost else ""
+        raise type(reason)(f"{reason}{cost}{kept if run.path else ''}")
 
     def _resolved_before(self, run: RunHead) -> str | None:
         """The id of an earlier run, if a new one is going to share its outcome."""

@@ -4,7 +4,14 @@ from datetime import UTC, date, datetime
 import pytest
 
 from llmforecast.core import clock
-from llmforecast.core.errors import ConfigError, QuotaError, ServiceError, TransientError, UnreachableError
+from llmforecast.core.errors import (
+    ConfigError,
+    LostReplyError,
+    QuotaError,
+    ServiceError,
+    TransientError,
+    UnreachableError,
+)
 from llmforecast.net.retry import with_retries
 from llmforecast.search.base import SearchQuery, SearchResult
 from llmforecast.search.brave import BraveSearch, parse_results
@@ -93,9 +100,9 @@ def test_a_missing_or_bad_key_is_a_configuration_error(brave, monkeypatch):
         (Response("<h1>Blocked</h1>", 403), ServiceError),
         (Response("", 302, {"Location": "/elsewhere"}), ServiceError),
         (Response("<h1>Bad gateway</h1>", 502), TransientError),
-        (Response("<h1>Sign in to this network</h1>"), TransientError),
-        (Response([]), TransientError),
-        (Response(drop=True), TransientError),
+        (Response("<h1>Sign in to this network</h1>"), LostReplyError),
+        (Response([]), LostReplyError),
+        (Response(drop=True), LostReplyError),
     ],
 )
 def test_faults(brave, response, expected):

@@ -3,7 +3,7 @@ from datetime import UTC, date, datetime
 import pytest
 
 from llmforecast.core import clock
-from llmforecast.core.errors import ConfigError, QuotaError, ServiceError, TransientError
+from llmforecast.core.errors import ConfigError, LostReplyError, QuotaError, ServiceError, TransientError
 from llmforecast.search.exa import ExaSearch
 from tests.search.asking import read, search
 from tests.servers.base import Response
@@ -78,7 +78,7 @@ def test_read_gives_an_earlier_snapshot_or_nothing():
         (exa_error(402, "NO_MORE_CREDITS"), QuotaError),
         (exa_error(400, "INVALID_REQUEST_BODY", "exa-test-key"), ServiceError),
         (Response("<html>", 503), TransientError),
-        (Response({"results": None}), TransientError),
+        (Response({"results": None}), LostReplyError),
     ],
 )
 def test_faults(exa, response, kind):

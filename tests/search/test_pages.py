@@ -8,7 +8,7 @@ from ipaddress import ip_address
 
 import pytest
 
-from llmforecast.core.errors import ServiceError, TransientError, UnreachableError
+from llmforecast.core.errors import LostReplyError, ServiceError, TransientError, UnreachableError
 from llmforecast.net import http, public
 from llmforecast.search import pages
 from llmforecast.search.pages import PageFetcher
@@ -165,7 +165,7 @@ def test_bad_addresses(names, url):
     [
         (Response("", 404), ServiceError, "404"),
         (Response("", 503), TransientError, "503"),
-        (Response(drop=True), TransientError, "broke"),
+        (Response(drop=True), LostReplyError, "broke"),
         (Response(b"\x89PNG", headers={"Content-Type": "image/png"}), ServiceError, "image/png"),
         (Response("x" * 2000, headers=TEXT), ServiceError, "larger than"),
         (
@@ -173,7 +173,7 @@ def test_bad_addresses(names, url):
             ServiceError,
             "larger",
         ),
-        (Response("plain", 200, TEXT | {"Content-Encoding": "gzip"}), TransientError, "broke"),
+        (Response("plain", 200, TEXT | {"Content-Encoding": "gzip"}), LostReplyError, "broke"),
         ("", ServiceError, "no text"),
     ],
 )

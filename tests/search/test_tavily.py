@@ -3,7 +3,14 @@ from datetime import UTC, date, datetime
 
 import pytest
 
-from llmforecast.core.errors import ConfigError, QuotaError, ServiceError, TransientError, UnreachableError
+from llmforecast.core.errors import (
+    ConfigError,
+    LostReplyError,
+    QuotaError,
+    ServiceError,
+    TransientError,
+    UnreachableError,
+)
 from llmforecast.search.base import SearchQuery, SearchResult
 from llmforecast.search.tavily import TavilySearch, parse_results
 from tests.servers.base import Response
@@ -74,9 +81,9 @@ def test_a_bad_key_is_a_configuration_error(keyed, monkeypatch):
         (tavily_error(434, "No live fetching"), ServiceError, "No live fetching"),
         (tavily_error(200, "Something broke"), ServiceError, "Something broke"),
         (Response("<h1>Down</h1>", 503), TransientError, "503"),
-        (Response("<h1>Sign in</h1>"), TransientError, "JSON"),
-        (Response({"query": "rates"}), TransientError, "search results"),
-        (Response(drop=True), TransientError, "broke"),
+        (Response("<h1>Sign in</h1>"), LostReplyError, "JSON"),
+        (Response({"query": "rates"}), LostReplyError, "search results"),
+        (Response(drop=True), LostReplyError, "broke"),
     ],
 )
 def test_faults_with_a_key(keyed, response, expected, words):

@@ -33,6 +33,7 @@ class Response:
     headers: dict = field(default_factory=dict)
     trickle: float = 0  # seconds of blank lines before the body
     drop: bool = False  # hang up without an answer
+    cut: bool = False  # hang up after the headers
 
 
 class Server:
@@ -106,6 +107,9 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_header(name, value)
         self.send_header("Content-Length", str(blanks + len(body)))
         self.end_headers()
+        if response.cut:
+            self.close_connection = True
+            return
         for _ in range(blanks):
             self.wfile.write(b"\n")
             time.sleep(0.05)

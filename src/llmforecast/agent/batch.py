@@ -63,7 +63,11 @@ def plan(jobs: Sequence[Job], config: Config, home: Path, store: RunStore, *, br
         trials.append(0 if match.finished or match.run_id in counted else needed)
         counted.add(match.run_id)
     alike = [run for run in saved.runs[-_RECENT_RUNS:] if run.info.n_answers and not changes(run, services)]
-    costs = [run.usage.cost_usd / run.info.n_answers for run in alike if run.usage.cost_usd is not None]
+    costs = [
+        (run.usage.cost_usd - run.usage.unconfirmed_usd) / run.info.n_answers
+        for run in alike
+        if run.usage.cost_usd is not None
+    ]
     each, basis = services.trial_cost(), "a rough guess from list prices"
     if len(costs) >= _ENOUGH_TO_MEASURE:
         each, basis = fmean(costs), f"from your last {len(costs)} such runs"

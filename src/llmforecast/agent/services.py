@@ -125,6 +125,7 @@ class Services:
             "max_results": self.max_results,
             "library": self.library is not None,
             "series": self.series,
+            **({"token_price": config.token_price} if config.token_price else {}),
             **({"prompts": digest(self.prompts.own), "prompts_dir": folder} if folder else {}),
         }
 

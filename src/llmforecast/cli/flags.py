@@ -85,7 +85,7 @@ class Flags:
 COST, LIMITS, CONFIG = Flags(Limits, only=("max_cost",)), Flags(Limits), Flags(Config)
 JUDGE = Flags(
     ModelConfig,
-    only=("provider", "model", "base_url"),
+    only=("provider", "model", "base_url", "token_price"),
     help={
         "provider": "The judge's provider. Default: deepseek, else any with a key.",
         "model": "The judge. Default: the provider's cheap model.",

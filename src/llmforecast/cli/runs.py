@@ -69,7 +69,7 @@ def show(
     limits=COST,
     config=Flags(
         Config,
-        only=("base_url", "timeout", "trials", "prompts"),
+        only=("base_url", "timeout", "token_price", "trials", "prompts"),
         help={
             "base_url": "The run's server again, if its address holds a password, which no run stores.",
             "trials": "Bring the run to this many trials. Default: as many as it was asked for.",

@@ -82,6 +82,31 @@ class ModelConfig(Settings):
         "N", "The model's context window, if not the provider's usual one.", ge=1024
     )
     timeout: float | None = setting("SECONDS", "The longest that one model call may take.", gt=0)
+    token_price: Any = setting(  # text, a number or a sequence, made into a list
+        "IN,OUT",
+        "The model's price in dollars per million tokens, such as 0.3,1.2, or 0 if it is free. "
+        "A third figure is for cached input. Default: the list price, if one is known.",
+        flag_type=str,
+    )
+
+    def __post_init__(self) -> None:
+        if self.token_price is not None:
+            object.__setattr__(self, "token_price", _rates(self.token_price))
+
+
+def _rates(given: Any) -> list[float]:
+    try:
+        parts = given if isinstance(given, list | tuple) else str(given).split(",")
+        rates = [float(str(part).strip().removeprefix("$")) for part in parts]
+    except ValueError:
+        rates = []
+    rates *= 2 if rates == [0] else 1
+    if len(rates) not in (2, 3) or not all(0 <= rate <= 1e6 for rate in rates):
+        raise ValueError(
+            "token_price should be the dollars per million input and output tokens, "
+            f"such as 0.3,1.2, or 0, not {str(given)[:40]!r}"
+        )
+    return rates
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -129,6 +154,7 @@ class Config(ModelConfig):
     mode: Literal["agentic", "single"] = "agentic"  # the search contest's own
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         text = str(self.trials).strip().lower()
         if text.isdecimal() and 1 <= int(text) <= MAX_TRIALS:
             object.__setattr__(self, "trials", int(text))

@@ -82,8 +82,12 @@ class UnreachableError(TransientError):
     """No connection could be made at all."""
 
 
-class CallTimeoutError(TransientError):
-    """A call was given up at its deadline, and may have been billed."""
+class LostReplyError(TransientError):
+    """A request was sent and no usable reply came. With no `usage`, it may have been billed in full."""
+
+
+class CallTimeoutError(LostReplyError):
+    """A call was given up at its deadline."""
 
 
 class CrashError(ServiceError):

@@ -60,6 +60,7 @@ class Progress:
     reused: int = 0
     failed: int = 0
     cost_usd: float | None = 0.0
+    unconfirmed_usd: float = 0.0
     seconds_left: float | None = None
 
     @property

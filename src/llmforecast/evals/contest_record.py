@@ -89,6 +89,7 @@ class ArmRecord(BaseModel):
     blind: int
     dropped: dict[str, int]
     cost_usd: float | None
+    unconfirmed_usd: float = 0.0
     warnings: dict[str, int]
 
     @property

@@ -86,6 +86,7 @@ def _arm_record(arm: SearchArm, runs: Sequence[Run | None]) -> ArmRecord:
         blind=results.count(0),
         dropped=dict(sum((Counter(run.dropped) for run in made), Counter[str]()).most_common()),
         cost_usd=sum((run.usage for run in made), ZERO_USAGE).cost_usd,
+        unconfirmed_usd=sum(run.usage.unconfirmed_usd for run in made),
         warnings=dict(Counter(warning for run in made for warning in run.warnings).most_common()),
     )
 

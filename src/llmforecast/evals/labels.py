@@ -67,6 +67,7 @@ class Side:
     champs: Summary
     brier: float | None
     cost_usd: float | None
+    unconfirmed_usd: float
 
 
 @dataclass(frozen=True)
@@ -138,4 +139,5 @@ def _side(
         summarize(cards),
         fmean(errors) if errors else None,
         None if None in costs else sum(cost or 0 for cost in costs),
+        sum(run.usage.unconfirmed_usd for run in runs),
     )

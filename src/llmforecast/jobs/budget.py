@@ -7,13 +7,14 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from typing import Generic, NamedTuple, TypeVar
 
-from llmforecast.core.errors import CallTimeoutError, ConfigError, LimitError, StopError
+from llmforecast.core.errors import ConfigError, ForecastError, LimitError, LostReplyError, StopError
 from llmforecast.core.text import one_line
 from llmforecast.core.usage import ZERO_USAGE, Usage, dollars
 
 T = TypeVar("T")
 _UNKNOWN_PRICE = (
-    "`max_cost` cannot be kept, since the price of {} is unknown: choose another, or leave the cap out."
+    "`max_cost` cannot be kept, since the price of {} is unknown: "
+    "give a model's with `token_price`, choose another, or leave the cap out."
 )
 
 
@@ -52,7 +53,9 @@ class Budget:
             raise ConfigError(_UNKNOWN_PRICE.format(name))
 
     def short_of(self, what: str) -> LimitError:
-        spent = f"{dollars(self.charged)} of `max_cost` {dollars(self.cap)} is spent"
+        lost = self.usage.unconfirmed_usd
+        spent = f"{dollars(self.charged, lost)} of `max_cost` {dollars(self.cap)} is spent"
+        spent += f" ({dollars(lost)} on calls whose replies were lost)" if lost else ""
         return LimitError(f"Stopped: {spent}, and {what}. Raise the cap to go on.")
 
     async def reserve(self, worst_case: Callable[[], float | None]) -> float:
@@ -113,12 +116,16 @@ class Meter:
 
     @asynccontextmanager
     async def call(self, worst_case: Callable[[], float | None]) -> AsyncIterator[Callable[[Usage], None]]:
-        """Surround one paid call, which reports its usage to the function that this yields."""
-        reserved, cost = 0.0, ZERO_USAGE.cost_usd
+        """Surround one paid call, which reports its usage to the function that this yields.
+
+        A call that ends with neither a bill nor a refusal counts at its worst case.
+        """
+        reserved: float | None = None
+        billed: Usage | None = None
 
         def bill(usage: Usage) -> None:
-            nonlocal cost
-            cost = usage.cost_usd
+            nonlocal billed
+            billed = usage
             self._add(usage)
             self.on_bill()
 
@@ -128,11 +135,13 @@ class Meter:
         except StopError as error:
             self.budget.stop(error)
             raise
-        except (CallTimeoutError, asyncio.CancelledError):
-            cost = None  # the service may have finished the call, and billed it
+        except BaseException as error:
+            refused = isinstance(error, ForecastError) and not isinstance(error, LostReplyError)
+            if not (refused or billed or reserved is None) and (most := reserved or worst_case()) != 0:
+                bill(Usage(cost_usd=most, unconfirmed_usd=most or 0.0))
             raise
         finally:
-            self.budget.settle(reserved, cost)
+            self.budget.settle(reserved or 0.0, billed.cost_usd if billed else 0.0)
 
 
 def unpriced(error: ConfigError) -> str:

@@ -172,7 +172,8 @@ class Runner:
 
         self._on_progress(progress)
         await gather_or_cancel(worker() for _ in range(min(len(jobs), at_once + at_once // 4 + 2)))
-        progress.cost_usd, progress.seconds_left = self.budget.usage.cost_usd, None
+        self._count_cost(progress)
+        progress.seconds_left = None
         return progress
 
     def _count(self, progress: Progress, ending: JobStatus, pace: _Pace) -> None:
@@ -181,6 +182,10 @@ class Runner:
         progress.done += ending != "failed"
         progress.reused += ending == "reused"
         progress.failed += ending == "failed"
-        progress.cost_usd = self.budget.usage.cost_usd
+        self._count_cost(progress)
         progress.seconds_left = pace.seconds_for(progress.unfinished)
         self._on_progress(progress)
+
+    def _count_cost(self, progress: Progress) -> None:
+        usage = self.budget.usage
+        progress.cost_usd, progress.unconfirmed_usd = usage.cost_usd, usage.unconfirmed_usd

@@ -10,13 +10,14 @@ from typing import Any
 import httpx2
 
 from llmforecast.core import clock
-from llmforecast.core.errors import ServiceError, TransientError, UnreachableError
+from llmforecast.core.errors import LostReplyError, ServiceError, TransientError, UnreachableError
 from llmforecast.core.text import one_line
 from llmforecast.core.version import VERSION
 from llmforecast.net.retry import deadline
 from llmforecast.net.values import number
 
 _MAX_REQUESTS_PER_POOL = 10
+_GATEWAY_TIMEOUTS = (504, 524)  # the service behind the gateway may have gone on with the call
 USER_AGENT = f"llmforecast/{VERSION}"
 MAX_REPLY_BYTES = 50_000_000
 
@@ -75,7 +76,7 @@ def transport_fault(service: str, error: BaseException) -> TransientError:
     cause = one_line(str(error), 100) or type(error).__name__
     if isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError):
         return UnreachableError(f"{service} cannot be reached ({cause}): check the network and the address.")
-    return TransientError(f"The connection to {service} broke ({cause}).")
+    return LostReplyError(f"The connection to {service} broke ({cause}).")
 
 
 def retry_after(headers: Mapping[str, str]) -> float | None:
@@ -90,6 +91,8 @@ def retry_after(headers: Mapping[str, str]) -> float | None:
 def status_fault(service: str, status: int, detail: str, wait: float | None = None) -> ServiceError:
     """The error for an HTTP status that the adapter has no more to say about."""
     message = f"{service} answered HTTP {status}" + (f": {one_line(detail)}" if detail.strip() else ".")
+    if status in _GATEWAY_TIMEOUTS:
+        return LostReplyError(message, retry_after=wait)
     if status in (408, 409, 425, 429) or status >= 500:
         return TransientError(message, retry_after=wait, rate_limited=status == 429)
     return ServiceError(message)
@@ -120,7 +123,7 @@ class HttpResponse:
             raise self.fault()
         data = self.json_or_none()
         if data is None:
-            raise TransientError(f"{self.service} answered with something other than JSON.")
+            raise LostReplyError(f"{self.service} answered with something other than JSON.")
         return data
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from datetime import date, datetime
 from functools import lru_cache
 from typing import TYPE_CHECKING
@@ -12,8 +13,7 @@ from llmforecast.core.usage import Usage
 if TYPE_CHECKING:
     from genai_prices.types import PriceCalculation
 
-# US dollars per million tokens: input, cached input, output.
-_OVERRIDES = {("google", "gemini-helium"): (1.50, 0.075, 7.50)}
+_OVERRIDES = {("google", "gemini-helium"): (1.50, 7.50, 0.075)}  # as `price_at` takes them
 # China's public holidays with a fixed date. The lunar ones are priced as working days, which errs high.
 _CHINESE_HOLIDAYS = {(1, 1), (5, 1), (5, 2), (10, 1), (10, 2), (10, 3)}
 # Release dates. Stated cutoffs are missing for most models and too early for some, and no model knows
@@ -34,19 +34,28 @@ _RELEASED = {
 }
 
 
+def price_at(rates: Sequence[float], usage: Usage) -> float:
+    """The cost at these dollars per million tokens: input, output and, if it differs, cached input."""
+    cached = min(usage.cached_tokens, usage.input_tokens)
+    tokens = (usage.input_tokens - cached, usage.output_tokens, cached)
+    return sum(number * rate for number, rate in zip(tokens, (*rates, rates[0]), strict=False)) / 1e6
+
+
 def list_price(vendor: str, model: str, usage: Usage) -> float | None:
     """The cost now in US dollars, or None if it is unknown. `vendor` is a genai-prices provider id."""
-    cached = min(usage.cached_tokens, usage.input_tokens)
     if rates := _OVERRIDES.get((vendor, model)):
-        tokens = (usage.input_tokens - cached, cached, usage.output_tokens)
-        return sum(number * rate for number, rate in zip(tokens, rates, strict=True)) / 1e6
+        return price_at(rates, usage)
     entry = _look_up(vendor, model)
     if entry is None:
         return None
     import genai_prices
 
+    cached = min(usage.cached_tokens, usage.input_tokens)
     counts = genai_prices.Usage(
-        input_tokens=usage.input_tokens, cache_read_tokens=cached, output_tokens=usage.output_tokens
+        input_tokens=usage.input_tokens,
+        cache_read_tokens=cached,
+        cache_write_tokens=min(usage.cache_write_tokens, usage.input_tokens - cached),
+        output_tokens=usage.output_tokens,
     )
     priced = entry.model.calc_price(counts, entry.provider, genai_request_timestamp=_billed_at(vendor))
     return float(priced.total_price)

@@ -3,7 +3,7 @@
 import json
 import re
 
-from llmforecast.core.errors import ConfigError, ForecastError, QuotaError, ServiceError
+from llmforecast.core.errors import ConfigError, ForecastError, LostReplyError, QuotaError, ServiceError
 from llmforecast.core.usage import Usage
 from llmforecast.providers.hosted import bad_key, bad_thinking, quoted
 
@@ -24,6 +24,7 @@ class ChatFailure(Exception):
         self.status = status or (int(code) if re.fullmatch(r"[45]\d\d", code) else 502)
         self.detail = quoted(fields.get("message") or error)
         self.wait = wait
+        self._had_begun = status is None and self.status >= 500
         self.usage = usage
         self._text = json.dumps(error, default=str).lower()  # a router puts the real cause in `metadata`
         super().__init__(self.detail)
@@ -72,4 +73,4 @@ class ChatFailure(Exception):
 
         error = status_fault(service, self.status, self.detail, self.wait)
         error.usage = self.usage
-        return error
+        return LostReplyError(str(error), usage=self.usage) if self._had_begun else error

@@ -6,9 +6,9 @@ from typing import Any
 
 from pydantic import BaseModel, NonNegativeInt
 
-from llmforecast.core.errors import ServiceError, TransientError
+from llmforecast.core.errors import LostReplyError, ServiceError
 from llmforecast.core.usage import Usage
-from llmforecast.net.values import amount
+from llmforecast.net.values import amount, field
 from llmforecast.providers.base import Reply
 from llmforecast.providers.chat_faults import ChatFailure
 from llmforecast.providers.hosted import quoted
@@ -19,6 +19,7 @@ _INLINE_THINKING = re.compile(r"\A\s*<think>.*?(</think>|\Z)", re.DOTALL)
 
 class _PromptDetails(BaseModel):
     cached_tokens: NonNegativeInt | None = None
+    cache_write_tokens: NonNegativeInt | None = None
 
 
 class _TokenCounts(BaseModel):
@@ -27,14 +28,21 @@ class _TokenCounts(BaseModel):
     prompt_tokens_details: _PromptDetails | None = None
     completion_tokens: NonNegativeInt | None = None  # reasoning included
     cost: Any = None
+    is_byok: Any = None  # on OpenRouter: the vendor bills the user's own key, and `cost` is only the fee
+    cost_details: Any = None
 
     def as_usage(self) -> Usage:
         details = self.prompt_tokens_details or _PromptDetails()
+        cost = amount(self.cost)
+        if self.is_byok is True:
+            upstream = amount(field(self.cost_details, "upstream_inference_cost"))
+            cost = None if upstream is None else upstream + (cost or 0)
         return Usage(
             input_tokens=self.prompt_tokens or 0,
             cached_tokens=self.prompt_cache_hit_tokens or details.cached_tokens or 0,
+            cache_write_tokens=details.cache_write_tokens or 0,
             output_tokens=self.completion_tokens or 0,
-            cost_usd=amount(self.cost),
+            cost_usd=cost,
         )
 
 
@@ -77,7 +85,7 @@ def read_reply(service: str, body: bytes) -> Reply:
     try:
         completion = _Completion.model_validate(json.loads(body))
     except (ValueError, RecursionError):
-        raise TransientError(f"{service}'s answer was not the JSON of a reply.") from None
+        raise LostReplyError(f"{service}'s answer was not the JSON of a reply.") from None
     usage = completion.usage.as_usage() if completion.usage else None
     choice = completion.choices[0] if completion.choices else _Choice()
     if error := completion.error or choice.error:
@@ -86,10 +94,11 @@ def read_reply(service: str, body: bytes) -> Reply:
     if finish == "content_filter" or message.refusal:
         cause = quoted(message.refusal or finish)
         raise ServiceError(
-            f"{service} withheld its reply ({cause}): reword the question or try another model.", usage=usage
+            f"{service} withheld its reply ({cause}): reword the question or try another model.",
+            usage=usage or Usage(),
         )
     if finish in _INTERRUPTED or not completion.choices:
-        raise TransientError(f"{service} gave up on its reply ({finish or 'it was empty'}).", usage=usage)
+        raise LostReplyError(f"{service} gave up on its reply ({finish or 'it was empty'}).", usage=usage)
     return Reply(message.text, usage or Usage(), completion.model, truncated=finish == "length")
 
 

@@ -7,7 +7,7 @@ from collections.abc import Awaitable
 from dataclasses import replace
 from typing import TYPE_CHECKING, TypeVar
 
-from llmforecast.core.errors import TransientError
+from llmforecast.core.errors import LostReplyError
 from llmforecast.core.usage import Usage
 from llmforecast.net.retry import deadline
 from llmforecast.providers.base import Reply, Request
@@ -80,7 +80,7 @@ class GeminiProvider(HostedProvider["genai.Client"]):
         except httpx2.RequestError as error:
             raise transport_fault("Gemini", error) from error
         except (ValueError, TypeError, AttributeError) as error:  # how the SDK trips over a strange body
-            raise TransientError("Gemini's answer was not the JSON of a reply.") from error
+            raise LostReplyError("Gemini's answer was not the JSON of a reply.") from error
 
     def _new_client(self) -> httpx2.AsyncClient:
         client = super()._new_client()

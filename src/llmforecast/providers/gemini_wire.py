@@ -6,7 +6,7 @@ from typing import Any
 
 from google.genai import types
 
-from llmforecast.core.errors import ServiceError, TransientError
+from llmforecast.core.errors import LostReplyError, ServiceError
 from llmforecast.core.usage import Usage
 from llmforecast.providers.base import STEP_FUNCTION, Message, Reply, Request
 from llmforecast.providers.hosted import quoted
@@ -122,7 +122,7 @@ def read_reply(response: types.GenerateContentResponse) -> Reply:
     content = candidate.content or types.Content()
     text = _text(content, usage)
     if finish in _MALFORMED or not (text or finish == "STOP" or finish in _TRUNCATED):
-        raise TransientError(f"Gemini sent no usable reply ({quoted(finish)}).", usage=usage)
+        raise LostReplyError(f"Gemini sent no usable reply ({quoted(finish)}).", usage=usage)
     turn = content.model_dump(mode="json", by_alias=True, exclude_none=True)
     native = turn if text.strip() else None  # an empty turn would be refused when sent back
     return Reply(text, usage or Usage(), response.model_version, finish in _TRUNCATED, native)
@@ -133,7 +133,7 @@ def _candidate(response: types.GenerateContentResponse, usage: Usage | None) -> 
         return response.candidates[0]
     if response.prompt_feedback and (reason := response.prompt_feedback.block_reason):
         raise ServiceError(f"Gemini blocked the prompt ({quoted(reason.value)}): {_REMEDY}", usage=usage)
-    raise TransientError("Gemini sent an empty reply.", usage=usage)
+    raise LostReplyError("Gemini sent an empty reply.", usage=usage)
 
 
 def _text(content: types.Content, usage: Usage | None) -> str:
@@ -141,7 +141,7 @@ def _text(content: types.Content, usage: Usage | None) -> str:
     if call := _step_call(calls):
         return json.dumps(call.args or {})
     if calls:
-        raise TransientError(f"Gemini called {quoted(calls[0].name)}, which it was not offered.", usage=usage)
+        raise LostReplyError(f"Gemini called {quoted(calls[0].name)}, which it was not offered.", usage=usage)
     return "".join(part.text or "" for part in content.parts or [] if not part.thought)
 
 

@@ -1,5 +1,6 @@
 """A provider with the user's settings applied, and with retries, pacing, deadlines and accounting."""
 
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -9,6 +10,7 @@ from llmforecast.core.config import MAX_CONCURRENCY, ModelConfig
 from llmforecast.core.errors import (
     ConfigError,
     CrashError,
+    LostReplyError,
     ServiceError,
     StopError,
     TransientError,
@@ -21,8 +23,27 @@ from llmforecast.net.pacing import pacer_for
 from llmforecast.net.retry import deadline, with_retries
 from llmforecast.net.services import without_secrets
 from llmforecast.providers.base import Message, Provider, Reply, Request
+from llmforecast.providers.catalog import price_at
 
 _MAX_UNREACHABLE = 20  # calls in a row, each after its retries; then a batch stops
+_MAX_LOST, _MAX_LOST_ROUNDS = 10, 3
+_LOST_REMEDY = "Check the network, any proxy or VPN, and `timeout`."
+
+
+@dataclass
+class _LostReplies:
+    """The replies lost since the last that came. Calls that were under way together count as one round."""
+
+    calls: int = 0
+    rounds: int = 0
+    last_round: float = float("-inf")
+
+    def add(self, started: float) -> bool:
+        """Count one more, and say whether it is time to stop paying for them."""
+        self.calls += 1
+        if started >= self.last_round:
+            self.rounds, self.last_round = self.rounds + 1, time.monotonic()
+        return self.calls >= _MAX_LOST and self.rounds >= _MAX_LOST_ROUNDS
 
 
 @dataclass(frozen=True)
@@ -64,17 +85,20 @@ class Model:
         self.context_tokens = config.context_tokens or provider.context_tokens
         self.timeout = config.timeout or provider.timeout
         self._output_limit = config.max_output_tokens or provider.output_limit
-        self._unreached = 0
+        self._token_price = config.token_price
+        self._unreached, self._lost = 0, _LostReplies()
 
     @property
     def summarizer(self) -> str:
         return self._summarizer or self.name
 
     def price(self, model: str, usage: Usage) -> float | None:
-        """A cost in US dollars, or None if the provider does not know or cannot say."""
-        with suppress(CrashError), contained(self.provider.name):
-            return self.provider.price(model, usage)
-        return None
+        """A cost in US dollars, or None if unknown. The user's price also serves a summarizer that has none."""
+        listed = None
+        if not (self._token_price and model == self.name):
+            with suppress(CrashError), contained(self.provider.name):
+                listed = self.provider.price(model, usage)
+        return price_at(self._token_price, usage) if listed is None and self._token_price else listed
 
     def unpriced(self) -> str | None:
         """The name of a model in use whose price is unknown."""
@@ -142,16 +166,17 @@ class Model:
 
     async def _attempt(self, request: Request, meter: Meter, is_step: bool) -> Reply:
         async with meter.call(lambda: self._worst_case(request)) as bill:
+            started = time.monotonic()
             try:
-                async with deadline(self.provider.name, self.timeout):
-                    reply = await (self.provider.step if is_step else self.provider.complete)(request)
+                reply = await self._send(request, is_step)
             except ServiceError as error:
                 if error.usage:
                     bill(self._priced(request.model, None, error.usage))
+                elif isinstance(error, LostReplyError) and self._lost.add(started):
+                    lost = f"{self._lost.calls} replies in a row were lost, and each may be billed"
+                    meter.budget.stop(StopError(f"Stopped: {lost}. {error}\n{_LOST_REMEDY}"))
                 raise
-            except ConnectionError as error:  # from a provider that leaves its faults unsorted
-                raise TransientError(f"The connection to {self.provider.name} broke ({error}).") from error
-            meter.cut_off = reply.truncated
+            meter.cut_off, self._lost = reply.truncated, _LostReplies()
             bill(self._priced(request.model, reply.served_model, reply.usage))
         if reply.warning:
             meter.warn(reply.warning)
@@ -159,10 +184,18 @@ class Model:
             raise TransientError(f"{self.provider.name} sent a blank reply.")
         return reply
 
+    async def _send(self, request: Request, is_step: bool) -> Reply:
+        try:
+            async with deadline(self.provider.name, self.timeout):
+                return await (self.provider.step if is_step else self.provider.complete)(request)
+        except ConnectionError as error:  # from a provider that leaves its faults unsorted
+            fault = TransientError if isinstance(error, ConnectionRefusedError) else LostReplyError
+            raise fault(f"The connection to {self.provider.name} broke ({error}).") from error
+
     def _priced(self, asked: str, served: str | None, usage: Usage) -> Usage:
         """The usage with its cost, if it has token counts. A retired name may be billed as another model."""
         cost = usage.cost_usd
-        for model in (served, asked):
+        for model in (asked,) if self._token_price else (served, asked):
             if cost is None and model and (usage.input_tokens or usage.output_tokens):
                 cost = self.price(model, usage)
         return usage.model_copy(update={"cost_usd": cost})
@@ -172,4 +205,7 @@ class Model:
         texts = [request.system, str(request.schema or ""), *(message.text for message in request.messages)]
         # Thoughts that are carried from turn to turn count as input, and are not in the text.
         size = sum(len(text.encode()) for text in texts) + sum(m.hidden_tokens for m in request.messages)
-        return self.price(request.model, Usage(input_tokens=size, output_tokens=request.max_output_tokens))
+        most = Usage(input_tokens=size, output_tokens=request.max_output_tokens)
+        plain = self.price(request.model, most)
+        written = self.price(request.model, most.model_copy(update={"cache_write_tokens": size}))
+        return None if plain is None else max(plain, written or 0.0)

@@ -84,7 +84,14 @@ def _gain(gain: ContestGain | None) -> tuple[str, str, str]:
 def _work(arm: ArmRecord) -> tuple[object, ...]:
     means = (figure(mean, ".1f") for mean in (arm.searches, arm.results))
     counts = (arm.answered, arm.failed, arm.not_run)
-    return (arm.name, *counts, *means, arm.blind, sum(arm.dropped.values()), dollars(arm.cost_usd))
+    return (
+        arm.name,
+        *counts,
+        *means,
+        arm.blind,
+        sum(arm.dropped.values()),
+        dollars(arm.cost_usd, arm.unconfirmed_usd),
+    )
 
 
 def contest_page(contest: Contest) -> str:

@@ -82,7 +82,7 @@ def show_comparison(comparison: LabelComparison) -> None:
         ("Overall", *(_score(side.champs.overall) for side in sides)),
         ("Runs with fabricated citations", *(len(side.champs.fabricated) for side in sides)),
         ("Brier, where resolved", *(figure(side.brier, ".4f") for side in sides)),
-        ("Cost", *(dollars(side.cost_usd) for side in sides)),
+        ("Cost", *(dollars(side.cost_usd, side.unconfirmed_usd) for side in sides)),
     ]
     show_section(("", a.label, b.label), totals)
     gain = comparison.gain

@@ -75,7 +75,8 @@ class StatusLines:
 def describe_progress(progress: Progress) -> str:
     earlier = f" ({progress.reused:,} earlier)" if progress.reused else ""
     parts = [f"{progress.done:,} of {progress.total:,} done{earlier}", f"{progress.failed:,} failed"]
-    parts.append("cost unknown" if progress.cost_usd is None else f"{dollars(progress.cost_usd)} spent")
+    spent = f"{dollars(progress.cost_usd, progress.unconfirmed_usd)} spent"
+    parts.append("cost unknown" if progress.cost_usd is None else spent)
     if seconds := progress.seconds_left:
         left = count(round(seconds / 60), "minute") if seconds > 90 else count(round(seconds), "second")
         parts.append(f"about {left} left")

@@ -8,7 +8,7 @@ from llmforecast.core.fields import OUTCOME_WORDS
 from llmforecast.core.question import Claim, Question, Target
 from llmforecast.core.records import Run, RunHead, Trial
 from llmforecast.core.text import count, one_line
-from llmforecast.core.usage import Usage, dollars
+from llmforecast.core.usage import Usage
 from llmforecast.report.prose import as_flags
 from llmforecast.report.terminal import chance, chances, say, show_markdown, show_table
 from llmforecast.store.runs import RunStore
@@ -16,13 +16,14 @@ from llmforecast.store.runs import RunStore
 COLUMNS = (
     *("row", "question", "target", "probability", "calibrated_probability", "prior", "market_price"),
     *("category", "outcome", "as_of", "status", "trials", "cost_usd", "warnings", "id", "path"),
+    "unconfirmed_usd",
 )
 _MAX_WARNINGS = 8
 
 
 def describe_usage(usage: Usage) -> str:
     tokens = f"{usage.input_tokens:,} in ({usage.cached_tokens:,} cached), {usage.output_tokens:,} out"
-    return f"Tokens: {tokens}. Cost: {dollars(usage.cost_usd)}."
+    return f"Tokens: {tokens}. Cost: {usage.dollars}."
 
 
 def describe_setup(settings: dict[str, Any]) -> str:
@@ -110,6 +111,7 @@ def result_rows(number: int, question: Question, run: RunHead | None) -> list[di
         shared |= {"status": run.status, "trials": run.info.n_answers, "warnings": " ".join(run.warnings)}
         shared |= {
             "cost_usd": cost and cost / len(run.claims),
+            "unconfirmed_usd": run.usage.unconfirmed_usd / len(run.claims),
             "id": run.id,
             "path": run.path and str(run.path),
         }

@@ -49,7 +49,7 @@ def _show_study(study: Study, rows: bool) -> None:
     setting = study.setting
     say(describe_setting(setting), "bold")
     size = f"{count(study.conversations, 'conversation')} over {count(study.scenarios, setting.unit)}"
-    say(f"{size}. Cost: {dollars(study.usage.cost_usd)}.")
+    say(f"{size}. Cost: {study.usage.dollars}.")
     if study.outcomes:
         say(f"Outcomes: {', '.join(f'{name} {n}' for name, n in study.outcomes.items())}.")
     if rows:

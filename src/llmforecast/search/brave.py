@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 from llmforecast.core import clock
 from llmforecast.core.env import redact
-from llmforecast.core.errors import ConfigError, ForecastError, QuotaError, TransientError
+from llmforecast.core.errors import ConfigError, ForecastError, LostReplyError, QuotaError, TransientError
 from llmforecast.net.http import HttpResponse, send
 from llmforecast.net.pacing import Pacer, pacer_for
 from llmforecast.net.services import require_key, service_origin
@@ -73,7 +73,7 @@ class BraveSearch(SearchEngine):
 def parse_results(reply: object) -> list[SearchResult]:
     """The web hits of a reply. With no hits, `web` is absent or null."""
     if not isinstance(reply, dict):
-        raise TransientError("Brave answered with something other than search results.")
+        raise LostReplyError("Brave answered with something other than search results.")
     items = objects(field(reply, "web", "results"))
     return [result for item in items if (result := _result(item))]
 

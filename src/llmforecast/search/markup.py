@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from datetime import datetime
 
-from llmforecast.core.errors import ServiceError, TransientError
+from llmforecast.core.errors import LostReplyError, ServiceError
 from llmforecast.core.text import one_line, printable
 from llmforecast.net.services import is_web_address
 from llmforecast.net.values import Item, field, objects
@@ -43,7 +43,7 @@ def result_items(service: str, reply: object) -> list[Item]:
     """The objects under a reply's `results`."""
     found = field(reply, "results")
     if not isinstance(found, list):
-        raise TransientError(f"{service} answered with something other than search results.")
+        raise LostReplyError(f"{service} answered with something other than search results.")
     return objects(found)
 
 

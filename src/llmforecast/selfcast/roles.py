@@ -100,6 +100,7 @@ class ModelRoles:
             base_url=config.base_url,
             max_output_tokens=config.max_output_tokens,
             timeout=config.timeout,
+            token_price=config.token_price if config.base_url else None,
         )
         self.user = self._model("user", roles.user_model, plain) if design.needs_user else self.agent
         self.judge = self._model("judge", roles.judge_model, plain) if design.needs_judge else self.agent
@@ -122,5 +123,6 @@ class ModelRoles:
         provider, base_url = (getattr(self._roles, f"{role}_{field}") for field in ("provider", "base_url"))
         if provider or base_url:  # each provider has thinking levels of its own
             own = replace(config, provider=provider, model=name, base_url=base_url, thinking=None)
-            return choose_model(own, PREFERRED)
-        return Model(self.agent.provider, replace(config, model=name or config.model))
+            return choose_model(own if base_url else replace(own, token_price=None), PREFERRED)
+        price = config.token_price if config.base_url or not name else None  # another model has its own
+        return Model(self.agent.provider, replace(config, model=name or config.model, token_price=price))
