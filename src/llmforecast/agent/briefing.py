@@ -1,12 +1,14 @@
-"""The briefing. Code writes its numbers and its links, so that a model can get neither wrong."""
+"""The briefing. Code writes its numbers and its links, and checks the chances that the model gives."""
 
 import re
+from contextlib import suppress
 from urllib.parse import quote
 
+from llmforecast.agent.briefing_check import wrong_sentences
 from llmforecast.agent.citations import RESULT_ID
 from llmforecast.agent.research import Research
 from llmforecast.core.belief import UNVERIFIED, Belief
-from llmforecast.core.errors import ServiceError
+from llmforecast.core.errors import ForecastError, ServiceError
 from llmforecast.core.records import Run, Source, Trial
 from llmforecast.core.replies import TEXT, json_object, record
 from llmforecast.core.text import one_line, percent, printable
@@ -15,6 +17,8 @@ from llmforecast.jobs.budget import Meter
 _MARKDOWN_LINK = re.compile(r"!?\[([^\[\]]*)\]\((?:[^()\s]|\([^()\s]*\))*(?: \"[^\"]*\")?\)")
 _ADDRESS = re.compile(r"<?\b(?:https?://|www\.)[^\s<>]*[^\s<>.,;:)]>?", re.IGNORECASE)
 _FENCE = re.compile(r"</?untrusted>")
+_ALL_BUT_LEAD = re.compile(r"([\s>#-]*(?:\*\s)?(?:\*\*[^*\d]+\*\*:?\s*)?).*")  # a bullet or heading stays
+_CUT = "(A sentence with another number than the forecast was cut.)"
 _PARTS = {
     "evidence_for": "Evidence for",
     "evidence_against": "Evidence against",
@@ -81,7 +85,7 @@ def _notes(trial: Trial, sources: SourceList) -> str:
     belief = trial.steps[-1].belief
     base_rate = "not given" if belief.base_rate is None else percent(belief.base_rate)
     lines = [
-        f"Answer: {', '.join(map(percent, trial.numbers))}",
+        f"Answer: {', '.join(map(percent, trial.said.numbers))}",
         f"Comparison class: {belief.comparison_class} (base rate {base_rate})",
         *(f"For: {item}" for item in belief.evidence_for),
         *(f"Against: {item}" for item in belief.evidence_against),
@@ -101,10 +105,25 @@ async def write_briefing(run: Run, research: Research, meter: Meter) -> str:
     listed = [f"[{n}] {s.title} ({s.published or 'undated'})" for n, s in enumerate(sources.sources, 1)]
     tight = research.services.summarizer.profile.needs_grammar  # else it echoes the notes
     schema = record(**dict.fromkeys(_PARTS, TEXT)) if tight else None
-    reply = await research.summarize(
-        "briefing", meter, schema, headline=headline, notes=notes, sources=listed
-    )
-    text = _from_parts(reply.text) if schema else reply.text
-    if not (text := _FENCE.sub("", printable(text)).strip()):
-        raise ServiceError("Its reply ran past the output limit.")
-    return f"{headline}\n\n{sources.link(text + (' …' if reply.truncated else ''))}"
+
+    async def draft(problem: str | None) -> str:
+        values = {"headline": headline, "notes": notes, "sources": listed}
+        reply = await research.summarize("briefing", meter, schema, problem, **values)
+        text = _from_parts(reply.text) if schema else reply.text
+        if not (text := _FENCE.sub("", printable(text)).strip()):
+            raise ServiceError("Its reply ran past the output limit.")
+        return text + (" …" if reply.truncated else "")
+
+    text = await draft(None)
+    if wrong := wrong_sentences(text, run):
+        with suppress(ForecastError):  # the first draft is paid for, and serves without those sentences
+            text = await draft(
+                f"the chance in {one_line(wrong[0])!r} is not the forecast: give none of your own"
+            )
+    for sentence in (wrong := wrong_sentences(text, run)):
+        text = text.replace(sentence, _ALL_BUT_LEAD.sub(rf"\1{_CUT}", sentence, 1), 1)
+    if wrong:
+        meter.warn(
+            f"The briefing gave another number than the forecast, so this was cut: {one_line(wrong[0])}"
+        )
+    return f"{headline}\n\n{sources.link(text)}"

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Mapping
 
-from llmforecast.core.belief import RECALLED, UNVERIFIED, Belief
+from llmforecast.core.belief import RECALLED, SUBMIT, UNVERIFIED, Belief
 from llmforecast.core.records import Citations, Source
 
-RESULT_ID = re.compile(r"[a-z]+_\d+_result_\d+", re.IGNORECASE)
+RESULT_ID = re.compile(r"(?<![a-z])[a-z]+_\d+_result_\d+", re.IGNORECASE)
 _FROM_MEMORY = re.compile(r"\W*(prior|memory|recall\w*|none|null|n/a|$)(\b|_|$)", re.IGNORECASE)
 
 
@@ -40,6 +40,12 @@ def verify(belief: Belief, sources: Mapping[str, Source]) -> Citations:
         invented[key] = None
         return UNVERIFIED
 
+    for case in belief.reference_cases:
+        case.description = RESULT_ID.sub(checked, case.description)
+    belief.comparison_class = RESULT_ID.sub(checked, belief.comparison_class)
+    belief.update_reasoning = RESULT_ID.sub(checked, belief.update_reasoning)
+    if belief.action == SUBMIT:  # any other action's input is no claim
+        belief.action_input = RESULT_ID.sub(checked, belief.action_input)
     belief.evidence_for = [RESULT_ID.sub(checked, item) for item in belief.evidence_for]
     belief.evidence_against = [RESULT_ID.sub(checked, item) for item in belief.evidence_against]
     counts.invented_ids = list(invented)

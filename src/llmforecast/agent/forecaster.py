@@ -317,6 +317,7 @@ def _caveats(run: Run, research: Research) -> list[str]:
         for model in services.members
         if model.profile.caveat
     ]
+    caveats += run.rules.caveats(run)
     if blind := sum(not trial.has_evidence for trial in answering):
         who = "This forecast" if blind == len(answering) else f"{blind} of {count(len(answering), 'trial')}"
         why = research.outage or ("No search brought a result." if services.engines else "Search was off.")

@@ -28,7 +28,7 @@ from llmforecast.core.errors import (
 from llmforecast.core.prompts import question_context
 from llmforecast.core.question import Question
 from llmforecast.core.records import GuardState
-from llmforecast.core.replies import Schema
+from llmforecast.core.replies import Schema, with_problem
 from llmforecast.core.text import digest
 from llmforecast.core.usage import Usage
 from llmforecast.jobs.budget import Meter
@@ -87,13 +87,18 @@ class Research:
         return cast(T, await self._cache.get(key, restored_or_done))
 
     async def summarize(
-        self, prompt: str, meter: Meter, schema: Schema | None = None, **values: Any
+        self,
+        prompt: str,
+        meter: Meter,
+        schema: Schema | None = None,
+        problem: str | None = None,
+        **values: Any,
     ) -> Reply:
         """The summarizer's reply to the template of this name, under its `<name>_system`."""
         model, prompts = self.services.summarizer, self.services.prompts
         values |= question_context(self.question) | {"small": model.profile.small}
         system, text = (prompts.render(name, **values) for name in (f"{prompt}_system", prompt))
-        return await model.summarize(system, text, meter, schema)
+        return await model.summarize(system, with_problem(text, problem), meter, schema)
 
     async def probe(self, meter: Meter) -> None:
         """Search before any model is paid, so that a bad key stops the run. Runs share the finding."""

@@ -13,7 +13,14 @@ from llmforecast.agent.citations import verify
 from llmforecast.agent.research import Research
 from llmforecast.agent.tools import Dispatcher
 from llmforecast.core.belief import RECALLED, SUBMIT, Answer, Belief
-from llmforecast.core.errors import ForecastError, ReplyError, StopError, TransientError, contained
+from llmforecast.core.errors import (
+    ForecastError,
+    ReplyError,
+    ServiceError,
+    StopError,
+    TransientError,
+    contained,
+)
 from llmforecast.core.events import Listener, Notice, StepTaken
 from llmforecast.core.prompts import question_context
 from llmforecast.core.question import Question
@@ -132,8 +139,7 @@ class TrialRunner:
 
     async def _believe(self) -> Belief:
         state, trial, question, started = self._state, self._trial, self._question, time.monotonic()
-        repairs = max(self._services.config.max_repairs - state.repairs, 0)
-        belief = await ask_json(self._ask, lambda data: read_belief(data, question, self._actions), repairs)
+        belief = await self._repaired_belief()
         stated = belief.answer
         notes = question.rules.constrain(belief, question, self._services.config.clamp)
         trial.stats.citations = verify(belief, trial.sources)
@@ -146,7 +152,7 @@ class TrialRunner:
         step = trial.stats.steps_used = len(trial.steps)
         state.repairs, state.acting = 0, True
         if belief.action == SUBMIT or step >= self._services.max_steps:
-            trial.belief = belief
+            trial.belief, trial.stated = belief, trial.steps[-1].stated
             trial.stats.terminated_by = "submit" if belief.action == SUBMIT else "max_steps"
             for name, value in belief.answer:
                 setattr(trial, name, value)
@@ -154,6 +160,29 @@ class TrialRunner:
         log.info(line, self._number, step, seconds, belief.numbers, belief.action, belief.action_input)
         log.debug("trial %d for: %s; against: %s", self._number, belief.evidence_for, belief.evidence_against)
         return belief
+
+    async def _repaired_belief(self) -> Belief:
+        """A gross slip is sent back, and serves if no better reply comes. After that only a final one goes back."""
+        state, steps, rules = self._state, self._trial.steps, self._question.rules
+        stayed = any(step.stated and rules.gross_slip(step.stated.numbers) for step in steps)
+        slipped: list[Belief] = []
+
+        def read(data: dict[str, Any]) -> Belief:
+            belief = read_belief(data, self._question, self._actions)
+            final = belief.action == SUBMIT or len(steps) + 1 >= self._services.max_steps
+            if (final or not stayed) and (slip := rules.gross_slip(belief.numbers)):
+                slipped.append(belief)
+                raise ReplyError(slip)
+            return belief
+
+        try:
+            return await ask_json(self._ask, read, max(self._services.config.max_repairs - state.repairs, 0))
+        except (ReplyError, ServiceError) as error:
+            if not slipped or isinstance(error, TransientError):
+                raise
+        if state.messages[-1].role == "user":  # the request for a repair, which got no reply
+            state.messages.pop()
+        return slipped[-1]
 
     async def _act(self) -> None:
         step = self._trial.steps[-1]
@@ -245,7 +274,8 @@ class TrialRunner:
         recent = list(trial.sources.items())[-self._model.context_tokens // 500 :]
         trial.stats.n_folds += 1
         state.messages, state.tokens = [], _tokens(state.system)
-        belief = trial.steps[-1].belief.model_dump_json(exclude_defaults=True)
+        last = trial.steps[-1]
+        belief = last.belief.model_copy(update=dict(last.stated or ())).model_dump_json(exclude_defaults=True)
         sources = [f"{key}: {one_line(source.title, 60)}" for key, source in recent]
         return self._render("fold", belief=belief, sources=sources, latest=latest)
 

@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Sequence
-from statistics import fmean
+from statistics import fmean, median
 
 EPSILON = 1e-4
+_OUTLIER_SHARE, _NEVER_AN_OUTLIER = 0.2, 0.05
 
 
 def clip(p: float, low: float = EPSILON, high: float = 1 - EPSILON) -> float:
@@ -26,3 +27,13 @@ def sigmoid(x: float) -> float:
 def logit_mean(ps: Sequence[float]) -> float:
     """sigmoid(mean(logit(p))), the geometric mean of the odds. It stays within the range of `ps`."""
     return clip(sigmoid(fmean(map(logit, ps))), min(ps), max(ps))
+
+
+def without_veto(ps: Sequence[float]) -> list[float]:
+    """Each at no less than a fifth of the median or 5%, whichever is lower, and likewise towards 1.
+
+    In log-odds, one answer near 0 or 1 would outweigh any number of others.
+    """
+    middle = median(ps)
+    low, high = (min(_OUTLIER_SHARE * side, _NEVER_AN_OUTLIER) for side in (middle, 1 - middle))
+    return [clip(p, low, 1 - high) for p in ps]

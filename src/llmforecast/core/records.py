@@ -11,7 +11,7 @@ from pydantic import ConfigDict, Field, ModelWrapValidatorHandler, PrivateAttr, 
 
 from llmforecast.core.belief import Answer, Belief
 from llmforecast.core.errors import InputError
-from llmforecast.core.fields import Day, Moment, Record, Text, build
+from llmforecast.core.fields import Day, Moment, Probability, Record, Text, build
 from llmforecast.core.kinds import KINDS
 from llmforecast.core.kinds.base import Kind
 from llmforecast.core.question import (
@@ -29,9 +29,10 @@ from llmforecast.core.usage import ZERO_USAGE, Usage
 
 RUN_FORMAT = 2
 ReadAs = Literal["archived", "current"] | None  # which copy of a page a backtest read
-_NEW_IN_FORMAT_2 = ("question_id", "kind", "resume_key", "chosen", "leak_guard")
-_HEADLINE_END = re.compile(r"\*\* \(\d+ trials?[^()]*\)$")
-_NEW_IN_TRIALS = ("number", "provider", "model", "role")
+_NEW_IN_FORMAT_2 = ("question_id", "kind", "resume_key", "chosen", "leak_guard", "stated_probability")
+HEADLINE_END = re.compile(r"\*\* \(\d+ trials?[^()]*\)$")
+_CLAMP_NOTE = re.compile(r"The probability (0|1|0\.\d+|\d(?:\.\d+)?e-\d+) was held to")
+_NEW_IN_TRIALS = ("number", "provider", "model", "role", "stated")
 
 
 class Source(Record):
@@ -56,7 +57,7 @@ class Step(Record):
 
 
 class Citations(Record):
-    """The final belief's reference cases by source. `fabricated` also counts invented ids in the evidence."""
+    """The final belief's reference cases by source. `fabricated` also counts invented ids in its prose."""
 
     grounded: int = 0
     prior: int = 0
@@ -84,6 +85,7 @@ class Trial(Answer):
     provider: str | None = None
     model: str | None = None
     role: Literal["member", "supervisor"] = "member"
+    stated: Answer | None = None  # what the model said, where code moved it
     error: str | None = None
     belief: Belief | None = None
     steps: list[Step] = []
@@ -92,6 +94,10 @@ class Trial(Answer):
     warnings: list[str] = []
     usage: Usage = ZERO_USAGE
     stats: TrialStats = Field(default_factory=TrialStats)
+
+    @property
+    def said(self) -> Answer:
+        return self.stated or self
 
     @property
     def has_evidence(self) -> bool:
@@ -151,6 +157,7 @@ class RunHead(Claim):
     status: Literal["complete", "partial", "failed"] = "complete"
     target_kind: TargetKind | None = None
     targets: list[Target] = []
+    stated_probability: Probability | None = None  # the pool of what was said, where the clamp moved it
     calibration: dict[str, Any] | None = None
     warnings: list[str] = []
     usage: Usage = Field(default_factory=Usage)
@@ -186,7 +193,7 @@ class RunHead(Claim):
         records = (trial for trial in trials if isinstance(trial, dict))
         n_answers = sum(t.get("probability") is not None or bool(t.get("probabilities")) for t in records)
         context = digest(normalised(background)) if background and not criteria else ""
-        run._info = RunInfo(n_answers, "\n\n" in summary or not _HEADLINE_END.search(summary), context)
+        run._info = RunInfo(n_answers, "\n\n" in summary or not HEADLINE_END.search(summary), context)
         return run
 
     @property
@@ -201,6 +208,13 @@ class RunHead(Claim):
     def date(self) -> dt.date:
         """The day as of which it forecasts."""
         return self.as_of or self.created_at.date()
+
+    @property
+    def or_beyond(self) -> str:
+        """The words that follow a probability which the clamp has moved."""
+        if self.stated_probability is None or self.probability is None:
+            return ""
+        return " or less" if self.stated_probability < self.probability else " or more"
 
     @property
     def labels(self) -> list[str]:
@@ -237,6 +251,17 @@ class Run(RunHead):
     package_version: str | None = None
     trials: list[Trial] = []
 
+    @model_validator(mode="after")
+    def _stated_from_notes(self) -> Self:
+        """Format 1 kept what a clamped trial said only in a note."""
+        unstated = (t for t in self.answering if t.steps and not t.stated)
+        held = [(t, note) for t in unstated if (note := _CLAMP_NOTE.search(" ".join(t.steps[-1].notes)))]
+        for trial, note in held:
+            trial.stated = Answer(probability=float(note[1]))
+        if held and all(len(trial.numbers) == 1 for trial in self.answering):
+            self.stated_probability = self.rules.stated(self)
+        return self
+
     @property
     def answering(self) -> list[Trial]:
         return [trial for trial in self.trials if trial.numbers]
@@ -248,11 +273,6 @@ class Run(RunHead):
             return build(Question, text=self.question, **fields)
         except InputError as error:
             raise InputError(f"{self.path or self.id}: {error}") from None
-
-    def spread(self, index: int = 0) -> tuple[float, float]:
-        """The lowest and the highest answer of the trials, for one target."""
-        answers = [trial.numbers[index] for trial in self.answering]
-        return min(answers), max(answers)
 
     def as_json(self) -> dict[str, Any]:
         """The record, with what people look for first."""

@@ -41,7 +41,6 @@ _NO_CLASS = re.compile(
     r"(n a|na|none|null|unknown|tbd|not (applicable|available)|the class of past cases and why it fits)$"
     r"|(there is )?no (\w+ )?(comparison|reference) class"
 )
-_CLAMP_NOTE = re.compile(r"The probability ([\d.e-]+) was held to")
 _LETTERS = {"pre_mortem": "P", "synthesis": "S", "no_sacred_cows": "N"}
 _MARK = {"type": "integer", "minimum": 0, "maximum": 2}
 _SCHEMA = record(reasoning=TEXT, **dict.fromkeys(_LETTERS, _MARK))
@@ -108,8 +107,7 @@ def adjust(trial: Trial) -> float:
 
 def precision(trial: Trial) -> float:
     """The mark for precision, on the number that the model stated: the clamp's 0.05 is not its rounding."""
-    clamped = _CLAMP_NOTE.search(" ".join(trial.steps[-1].notes)) if trial.steps else None
-    return fmean(map(_fineness, [float(clamped[1])] if clamped else trial.numbers))
+    return fmean(map(_fineness, trial.numbers if trial.probability is None else trial.said.numbers))
 
 
 def telemetry(trial: Trial, question: str) -> Marks:

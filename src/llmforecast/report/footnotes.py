@@ -10,7 +10,7 @@ from markupsafe import Markup
 from llmforecast.agent.briefing import SourceList, justification, source_key
 from llmforecast.agent.citations import RESULT_ID, ids_in
 from llmforecast.core.belief import RECALLED, UNVERIFIED
-from llmforecast.core.records import Run, Source, Trial
+from llmforecast.core.records import HEADLINE_END, Run, Source, Trial
 from llmforecast.core.text import one_line, printable
 from llmforecast.report.html import http_url, render_markdown
 
@@ -113,9 +113,10 @@ class Footnotes:
 
     def briefing(self) -> Markup:
         """The briefing as HTML, less its headline and list of sources where the page shows them in its own way."""
-        run, text = self._run, self._run.summary or ""
-        if run.answering and all(len(trial.numbers) == len(run.claims) for trial in run.answering):
-            text = text.removeprefix(run.rules.headline(run)).strip()
+        text = self._run.summary or ""
+        headline, _, rest = text.partition("\n\n")
+        if self._run.answering and all(map(HEADLINE_END.search, headline.splitlines())):
+            text = rest.strip()
         body = text.rpartition(_SOURCES_HEADING)[0] or text
         if self._list.link(body) != text:  # edited, or numbered otherwise
             return render_markdown(text)

@@ -52,6 +52,8 @@ def show_beside_price(run: Run, *, steps: bool = False) -> None:
     columns = {"Forecast": "probability", "Calibrated": "calibrated_probability", "Price": "market_price"}
     if all(claim.calibrated_probability is None for claim in run.claims):
         del columns["Calibrated"]
+    if run.stated_probability is not None:
+        columns = {"Forecast": "probability", "Trials said": "stated_probability"} | columns
     rows = [
         (
             *(chance(getattr(claim, name)) for name in columns.values()),
@@ -64,9 +66,12 @@ def show_beside_price(run: Run, *, steps: bool = False) -> None:
 
 
 def _gap(claim: Claim) -> str:
-    if claim.probability is None or claim.market_price is None:
+    """From what the trials said, so that its sign never comes from the clamp."""
+    stated = claim.stated_probability if isinstance(claim, Run) else None
+    probability = claim.probability if stated is None else stated
+    if probability is None or claim.market_price is None:
         return MISSING
-    return f"{100 * (claim.probability - claim.market_price):+z.1f}"
+    return f"{100 * (probability - claim.market_price):+z.1f}"
 
 
 def show_verdicts(verdicts: Sequence[Verdict]) -> None:

@@ -148,7 +148,8 @@ def belief_chart(run: Run, index: int) -> Chart | None:
 
 
 def _claim_view(run: Run, index: int) -> ClaimView:
-    trials = {n: trial.numbers[index] for n, trial in enumerate(run.trials, 1) if index < len(trial.numbers)}
+    answers = [(trial if run.targets else trial.said).numbers for trial in run.trials]
+    trials = {n: numbers[index] for n, numbers in enumerate(answers, 1) if index < len(numbers)}
     label = run.targets[index].label if run.targets else ""
     return ClaimView(run.claims[index], label, trials, belief_chart(run, index))
 

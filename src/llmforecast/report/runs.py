@@ -16,7 +16,7 @@ from llmforecast.store.runs import RunStore
 COLUMNS = (
     *("row", "question", "target", "probability", "calibrated_probability", "prior", "market_price"),
     *("category", "outcome", "as_of", "status", "trials", "cost_usd", "warnings", "id", "path"),
-    "unconfirmed_usd",
+    *("stated_probability", "unconfirmed_usd"),
 )
 _MAX_WARNINGS = 8
 
@@ -70,14 +70,18 @@ def describe_trial(trial: Trial) -> str:
     work = f"{count(stats.steps_used, 'step')}, {count(stats.n_searches, 'search')}, {count(stats.n_pages, 'page')}"
     if not trial.numbers:
         return f"failed after {work}. {one_line(as_flags(trial.error or ''))}"
-    return f"{chances(trial.numbers)} after {work}, {stats.seconds:.0f} s"
+    moved = chances(trial.said.numbers) != chances(trial.numbers)
+    said = f" (it said {chances(trial.said.numbers)})" if moved else ""
+    return f"{chances(trial.numbers)}{said} after {work}, {stats.seconds:.0f} s"
 
 
 def _show_steps(trial: Trial) -> None:
     for number, step in enumerate(trial.steps, 1):
         belief = step.belief
         result = f" ({step.result})" if step.result else ""
-        say(f"  {number}. {chances(belief.numbers)}: {one_line(belief.update_reasoning, 2000)}")
+        say(
+            f"  {number}. {chances((step.stated or belief).numbers)}: {one_line(belief.update_reasoning, 2000)}"
+        )
         say(f"     {belief.action}: {one_line(belief.action_input, 2000)}{result}", "dim")
 
 
@@ -90,7 +94,7 @@ def show_run_list(runs: Sequence[RunHead]) -> None:
         (
             run.id[:8],
             run.created_at.date(),
-            chances([claim.probability for claim in run.claims], 2)
+            chances([claim.probability for claim in run.claims], 2) + run.or_beyond
             if run.status != "failed"
             else _why_none(run),
             "/".join(dict.fromkeys(OUTCOME_WORDS[claim.outcome] for claim in run.claims)),
@@ -125,7 +129,8 @@ def result_rows(number: int, question: Question, run: RunHead | None) -> list[di
 
 
 def show_results(rows: Sequence[dict[str, Any]]) -> None:
-    numbers = {"probability": "Forecast", "calibrated_probability": "Calibrated", "market_price": "Price"}
+    numbers = {"probability": "Forecast", "stated_probability": "Trials said"}
+    numbers |= {"calibrated_probability": "Calibrated", "market_price": "Price"}
     shown = [name for name in numbers if name == "probability" or any(row[name] is not None for row in rows)]
     cells = [
         (row["id"] and row["id"][:8], *(chance(row[name]) for name in shown), row["status"], _asked(row))

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 from llmforecast.core.belief import Answer, Belief
 from llmforecast.core.errors import ReplyError
-from llmforecast.core.probability import clip, logit_mean
+from llmforecast.core.probability import clip, logit_mean, without_veto
 from llmforecast.core.replies import PROBABILITY, Schema, list_of
-from llmforecast.core.text import count, markdown_literal, percent
+from llmforecast.core.text import count, markdown_literal, one_line, percent
 
 if TYPE_CHECKING:
     from llmforecast.core.fit import Fit
@@ -51,8 +51,12 @@ class Kind:
                 f"{self.field} should hold {question.width} numbers, one for each target in order"
             )
 
+    def gross_slip(self, numbers: Sequence[float]) -> str | None:
+        """What is wrong with an answer that is too far from the rules to be mended in silence."""
+        return None
+
     def bounds(self, question: Question, clamp: float) -> tuple[float, float] | None:
-        """The range that the model is told to keep to, if any."""
+        """The range that an answer is held to, if any."""
         return None
 
     def constrain(self, belief: Belief, question: Question, clamp: float) -> list[str]:
@@ -69,13 +73,18 @@ class Kind:
 
     def pool(self, answers: Sequence[Answer]) -> list[float]:
         """One probability per claim: the mean of the trials' logits."""
-        return self.coherent([logit_mean(column) for column in columns(answers)])
+        return self.coherent([logit_mean(without_veto(column)) for column in columns(answers)])
 
     def aggregate(self, run: Run) -> None:
         """Give a run the pooled answer of its trials."""
         for claim, probability in zip(run.claims, self.pool(run.answering), strict=True):
             if probability != claim.probability:  # a calibration holds only for what it was made of
                 claim.probability, claim.calibrated_probability, run.calibration = probability, None, None
+        run.stated_probability = self.stated(run)
+
+    def stated(self, run: Run) -> float | None:
+        """The pool of what the trials said, where a clamp has made the answer another."""
+        return None
 
     def calibrate(self, run: Run, fit: Fit) -> None:
         """Give each claim of a pooled run its calibrated probability."""
@@ -95,7 +104,22 @@ class Kind:
     def headline(self, run: Run) -> str:
         """The pooled answer and the spread of the trials, in Markdown."""
         labels = (markdown_literal(target.label) for target in run.targets)
-        return "\n".join(f"- {label}: {figure(run, n)}" for n, label in enumerate(labels))
+        mended = any(self.gross_slip(trial.said.numbers) for trial in run.answering)
+        return "\n".join(
+            f"- {label}: **{percent(target.probability or 0)}** ({spread(column, mended=mended)})"
+            for label, target, column in zip(labels, run.targets, columns(run.answering), strict=True)
+        )
+
+    def caveats(self, run: Run) -> list[str]:
+        """Warnings about the answers that were pooled."""
+        slips = [(t.said.numbers, why) for t in run.answering if (why := self.gross_slip(t.said.numbers))]
+        if not slips:
+            return []
+        said = one_line(", ".join(map(percent, slips[0][0])), 80)
+        return [
+            f"Do not rely on these numbers: in {len(slips)} of {count(len(run.answering), 'trial')} they were far "
+            f"off and stayed so, and code adjusted them. One said {said}, but {slips[0][1]}."
+        ]
 
     def implied(self, targets: Sequence[Target], index: int) -> dict[int, int]:
         """The outcomes that follow from that of one target, by position."""
@@ -119,8 +143,11 @@ def columns(answers: Sequence[Answer]) -> list[tuple[float, ...]]:
     return list(zip(*(answer.numbers for answer in answers), strict=True))
 
 
-def figure(run: Run, index: int) -> str:
-    """One claim's probability, with the spread of the trials."""
-    n, (low, high) = len(run.answering), run.spread(index)
-    spread = f", from {percent(low)} to {percent(high)}" if high > low else ", in agreement" if n > 1 else ""
-    return f"**{percent(run.claims[index].probability or 0)}** ({count(n, 'trial')}{spread})"
+def spread(column: Sequence[float], *, mended: bool = False) -> str:
+    """How many trials answered for one claim, and how far apart."""
+    parts, low, high = [count(len(column), "trial")], min(column), max(column)
+    if high > low:
+        parts.append(f"from {percent(low)} to {percent(high)}")
+    elif len(column) > 1 and not mended:
+        parts.append("in agreement")
+    return ", ".join(parts + ["adjusted by code"] * mended)

@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
+from itertools import accumulate
 from statistics import fmean
 from typing import TYPE_CHECKING
 
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from llmforecast.core.question import Question, Target
 
 _ISO_DAY = re.compile(r"\d{4}-\d\d-\d\d")
+_SMALL_FALL, _SMALL_HALVING = 0.1, 0.02
 
 
 class ByDate(Kind):
@@ -39,6 +41,12 @@ class ByDate(Kind):
             raise ValueError(
                 "The priors fall from one date to a later one: give them in the order of the dates"
             )
+
+    def gross_slip(self, numbers: Sequence[float]) -> str | None:
+        for highest, p in zip(accumulate(numbers, max), numbers, strict=True):
+            if round(highest - p, 9) > (_SMALL_FALL if 2 * p >= highest else _SMALL_HALVING):
+                return f"each probability includes the earlier dates, so none can fall, as from {highest:g} to {p:g}"
+        return None
 
     def coherent(self, probabilities: Sequence[float]) -> list[float]:
         """The nearest sequence that never falls, by least squares (pool adjacent violators)."""

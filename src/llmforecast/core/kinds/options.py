@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING
 from llmforecast.core.belief import Answer, Belief
 from llmforecast.core.errors import ReplyError
 from llmforecast.core.kinds.base import Kind, columns
-from llmforecast.core.probability import clip
+from llmforecast.core.probability import clip, without_veto
 
 if TYPE_CHECKING:
     from llmforecast.core.question import Question, Target
 
 PRIOR_SLACK = 0.1  # prices seldom sum to exactly 1
+_SMALL_SLIP = (0.8, 1.25)  # sums that scale each option by at most a quarter
 
 
 class Options(Kind):
@@ -46,13 +47,20 @@ class Options(Kind):
         if not any(belief.probabilities):
             raise ReplyError("probabilities should sum to 1")
 
+    def gross_slip(self, numbers: Sequence[float]) -> str | None:
+        total = round(math.fsum(numbers), 9)
+        if _SMALL_SLIP[0] <= total <= _SMALL_SLIP[1]:
+            return None
+        return f"exactly one option comes true, so the probabilities should sum to 1, not {total:.3g}"
+
     def coherent(self, probabilities: Sequence[float]) -> list[float]:
         total = math.fsum(probabilities)
         return [p / total for p in probabilities]
 
     def pool(self, answers: Sequence[Answer]) -> list[float]:
         """The normalised geometric mean."""
-        return self.coherent([math.exp(fmean(math.log(clip(p)) for p in said)) for said in columns(answers)])
+        logs = [[math.log(clip(p)) for p in without_veto(column)] for column in columns(answers)]
+        return self.coherent([math.exp(fmean(column)) for column in logs])
 
     def implied(self, targets: Sequence[Target], index: int) -> dict[int, int]:
         return {other: 0 for other in range(len(targets)) if other != index and targets[index].outcome == 1}

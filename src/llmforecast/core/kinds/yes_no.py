@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING
 
 from llmforecast.core.belief import Belief
 from llmforecast.core.errors import ReplyError
-from llmforecast.core.kinds.base import Kind, figure
+from llmforecast.core.kinds.base import Kind, spread
 from llmforecast.core.probability import clip
 from llmforecast.core.replies import PROBABILITY, Schema
+from llmforecast.core.text import percent
 
 if TYPE_CHECKING:
     from llmforecast.core.question import Question
@@ -39,5 +40,13 @@ class YesNo(Kind):
         held = belief.probability = clip(stated, *self.bounds(question, clamp))
         return [] if held == stated else [f"The probability {stated:g} was held to {held:g}."]
 
+    def stated(self, run: Run) -> float | None:
+        (said,) = self.pool([trial.said for trial in run.answering])
+        return None if percent(said) == percent(run.probability or 0) else said
+
     def headline(self, run: Run) -> str:
-        return f"Forecast: {figure(run, 0)}"
+        figure, said = percent(run.probability or 0), [trial.said.numbers[0] for trial in run.answering]
+        if run.stated_probability is not None:
+            who = "the trials" if len(said) > 1 else "the trial"
+            figure += f"{run.or_beyond}; {who} said {percent(run.stated_probability)}"
+        return f"Forecast: **{figure}** ({spread(said)})"
