@@ -154,7 +154,7 @@ class Client:
         from llmforecast.agent.services import Services
 
         services, runner, store = Services(config, self.home), Runner(limits, self.emit), self.store_of(label)
-        forecaster = Forecaster(services, store, runner, self.emit)
+        forecaster = Forecaster(services, store, runner, self.emit, needs_search=True)
         async with services:
             if label:
                 from llmforecast.evals.labels import check_one_recipe

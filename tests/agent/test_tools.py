@@ -68,7 +68,7 @@ def test_a_crash_on_one_page_leaves_the_others():
         provider=ScriptedProvider([belief(0.3, "web_search"), read, belief(0.6)]),
         search=Flawed(results),
     )
-    assert trial.steps[1].result == "read 1 of 3 pages in full"
+    assert trial.steps[1].result == "read 1 of 3 pages in full: fixed holds no more of it."
 
 
 def test_a_crash_in_a_provider_fails_one_trial_and_names_the_cause():

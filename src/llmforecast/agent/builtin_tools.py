@@ -36,7 +36,13 @@ def tools_for(research: Research) -> list[Tool]:
 async def _web_search(call: ToolCall) -> ToolResult:
     if not (query := one_line(call.belief.action_input, 400)):
         raise InputError("No search was made: put the query in action_input.")
-    results, limit = await call.research.search(query, call.meter), call.model.profile.snippet_chars
+    try:
+        results = await call.research.search(query, call.meter)
+    except ServiceError:
+        if not call.trial.has_searched:
+            call.research.check_not_blind()
+        raise
+    limit = call.model.profile.snippet_chars
     documents = [Document(one_line(r.snippet, limit), r.title, r.url, query, r.published) for r in results]
     if not documents:
         return ToolResult(["The search found nothing. Try other words."], "no results")
@@ -52,7 +58,8 @@ async def _read_files(call: ToolCall) -> ToolResult:
     if skipped := [key for key in asked if key not in chosen]:
         parts.append(f"Not read, being unknown or past the limit of {MAX_READS}: {', '.join(skipped)}.")
     read = sum(isinstance(part, Document) and part.is_page for part in parts)
-    return ToolResult(parts, f"read {read} of {count(len(chosen), 'page')} in full")
+    why = next((f": {p.read_error}" for p in parts if isinstance(p, Document) and p.read_error), "")
+    return ToolResult(parts, f"read {read} of {count(len(chosen), 'page')} in full{why}")
 
 
 async def _read(call: ToolCall, key: str) -> list[str | Document]:
@@ -84,7 +91,7 @@ async def _read(call: ToolCall, key: str) -> list[str | Document]:
         return [f"{key} could not be read."]
     except ServiceError as error:
         log.info("%s could not be read: %s", source.url, error)
-        snippet = Document(hit[1].snippet, id=key)
+        snippet = Document(hit[1].snippet, id=key, read_error=one_line(str(error)))
         return [f"{key} could not be read in full. This is only its search snippet:", snippet]
     return [f"Extract of {key}{_NOT_ARCHIVED * (document.read_as == 'current')}:", document]
 

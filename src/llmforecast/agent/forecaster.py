@@ -15,7 +15,7 @@ from llmforecast.agent.research import Research
 from llmforecast.agent.services import Services
 from llmforecast.agent.trial import TrialRunner
 from llmforecast.core import clock
-from llmforecast.core.errors import ForecastError, InputError, StoreError, contained
+from llmforecast.core.errors import ForecastError, InputError, OutageError, StoreError, contained
 from llmforecast.core.events import BriefingStarted, Listener, RunSaved, TrialEnded, TrialStarted, ignore
 from llmforecast.core.fit import Fit
 from llmforecast.core.kinds.base import Kind
@@ -65,7 +65,10 @@ def apply_fit(run: Run, fit: Fit) -> list[str]:
 
 
 class Forecaster:
-    """Makes forecasts that share services, a runner and a folder. With no `store`, nothing is saved."""
+    """Makes forecasts that share services, a runner and a folder. With no `store`, nothing is saved.
+
+    With `needs_search`, an outage of search stops the work. Without, trials go on blind and their run is partial.
+    """
 
     def __init__(
         self,
@@ -75,10 +78,11 @@ class Forecaster:
         emit: Listener = ignore,
         *,
         brief: bool = True,
+        needs_search: bool = False,
     ) -> None:
         self.services, self.store, self.emit, self.brief = services, store, emit, brief
         self.scheduler, self.budget = runner.scheduler, runner.budget
-        self.fit = load_fit(services.home)
+        self.fit, self.needs_search = load_fit(services.home), needs_search
         runner.serve(*services.members)
         self.budget.require_prices(services.unpriced)
         self.trial_cost = 0.0 if self.budget.cap is None else services.trial_cost() or 0.0
@@ -113,6 +117,7 @@ class Forecaster:
         trial.usage = meter.usage
         if not trial.has_evidence:
             trial.warnings.append(f"This trial had no web evidence. {research.outage or ''}".strip())
+        trial.warnings += _unread_pages([trial])
         return trial
 
 
@@ -127,7 +132,9 @@ class _Forecast:
             path.unlink(missing_ok=True)
         self._journal = Journal(path, lambda error: self._not_saved("journal", error))
         guard = run.leak_guard or GuardState(earlier=run.dropped)
-        self._research = Research(question, owner.services, self._journal, guard)
+        self._research = Research(
+            question, owner.services, self._journal, guard, needs_search=owner.needs_search
+        )
         billed = self._research.restore("usage", Usage) or run.usage
         spent = max(billed, run.usage, key=lambda usage: (usage.input_tokens, usage.cost_usd or 0))
         self._meter = Meter(owner.budget, spent)
@@ -178,11 +185,27 @@ class _Forecast:
         return max(wanted, len(trials))
 
     async def _run_trials(self) -> None:
+        blind = [number for number, trial in self._trials.items() if trial.blind]
+        if blind and not self._owner.budget.ended and await self._may_start() and not self._research.is_down:
+            await self._run_together(blind)
         while not self._owner.budget.ended and (missing := self._wanted() - len(self._trials)):
-            await self._research.probe(self._meter)
-            numbers = list(islice((n for n in count_from(1) if n not in self._trials), missing))
-            # The first asks the scheduler for the money of all, so that a cap leaves whole runs.
-            await gather_or_cancel(self._trial(n, missing if n == numbers[0] else 1) for n in numbers)
+            if not await self._may_start():
+                return
+            await self._run_together(
+                list(islice((n for n in count_from(1) if n not in self._trials), missing))
+            )
+
+    async def _run_together(self, numbers: list[int]) -> None:
+        """The first asks the scheduler for the money of all, so that a cap leaves whole runs."""
+        await gather_or_cancel(self._trial(n, len(numbers) if n == numbers[0] else 1) for n in numbers)
+
+    async def _may_start(self) -> bool:
+        await self._research.probe(self._meter)
+        try:
+            self._research.check_not_blind()
+        except OutageError as error:
+            self._owner.budget.stop(error)
+        return not self._owner.budget.ended
 
     async def _trial(self, number: int, n_trials: int) -> None:
         owner = self._owner
@@ -197,7 +220,13 @@ class _Forecast:
             owner.emit(TrialStarted(number))
             trial = await TrialRunner(number, self._research, self._meter, meter, owner.emit).run()
         trial.warnings += self._late_warnings
-        self._trials[number] = trial
+        if (
+            trial.error and number in self._trials
+        ):  # the blind answer that it was to replace is better than none
+            self._meter.warn(f"A trial could not be made again. {trial.error}")
+        else:
+            self._trials[number] = trial
+            self._run.info.briefed &= not trial.numbers
         self._update_aggregate()
         await self._save()
         owner.emit(TrialEnded(number, trial))
@@ -207,7 +236,8 @@ class _Forecast:
         run, fit, guard = self._run, self._owner.fit, self._research.guard
         run.trials = [self._trials[number] for number in sorted(self._trials)]
         answering, wanted = run.answering, self._wanted()
-        run.status = "failed" if not answering else "complete" if len(answering) == wanted else "partial"
+        whole = sum(not trial.blind for trial in answering) == wanted
+        run.status = "failed" if not answering else "complete" if whole else "partial"
         run.served_models = sorted({trial.served_model for trial in run.trials if trial.served_model})
         if guard:
             run.dropped, run.leak_guard = dict(guard.dropped.most_common()), guard.state
@@ -226,7 +256,8 @@ class _Forecast:
         try:
             with contained("The briefing"):
                 write = partial(write_briefing, run, self._research, self._meter)
-                key = f"briefing {sorted(self._trials)} {run.summary}"
+                seen = [n for n, trial in sorted(self._trials.items()) if not trial.blind]
+                key = f"briefing {seen} {run.summary}"
                 run.summary = await self._research.cached(key, str, write)
                 run.info.briefed = True
         except ForecastError as error:
@@ -296,13 +327,21 @@ def _losses(run: Run, wanted: int) -> list[str]:
     return losses
 
 
+def _unread_pages(trials: Sequence[Trial]) -> list[str]:
+    """A warning if most of the pages that were asked for could not be read, with the commonest cause."""
+    causes = Counter(s.read_error for trial in trials for s in trial.sources.values() if s.read_error)
+    read = sum(trial.stats.n_pages for trial in trials)
+    if causes.total() <= read:
+        return []
+    which = "Most pages could not" if read else "No page could"
+    return [f"{which} be read, so snippets stood in for them. {causes.most_common(1)[0][0]}"]
+
+
 def _backtest_caveats(run: Run, as_of: date, services: Services) -> list[str]:
     models = list(run.served_models or [run.model])
     if any(trial.stats.n_pages for trial in run.trials):
         models.append(services.summarizer.summarizer)
     caveats = [warning for model in dict.fromkeys(models) if (warning := hindsight_warning(model, as_of))]
-    if any(claim.resolved_on and claim.resolved_on < as_of for claim in run.claims):
-        caveats.append(f"The question was resolved before {as_of}, so this is no test of forecasting.")
     if services.engines and not services.config.leak_screen:
         caveats.append(
             "The leak screen was off, so a misdated or updated page may have given the answer away."
@@ -324,8 +363,11 @@ def _caveats(run: Run, research: Research) -> list[str]:
         caveats.append(f"{who} had no web evidence. {why}")
     if research.outage and not blind:
         caveats.append(f"One search engine was left out. {research.outage}")
+    caveats += _unread_pages(answering)
     if run.as_of:
         caveats += _backtest_caveats(run, run.as_of, services)
+    if any(claim.resolved_on and claim.resolved_on < run.date for claim in run.claims):
+        caveats.append(f"The question was resolved before {run.date}, so this is no test of forecasting.")
     if invented := sum(trial.stats.citations.fabricated for trial in answering):
         caveats.append(
             f"The model cited {count(invented, 'source')} that it never retrieved; see `unverified`."

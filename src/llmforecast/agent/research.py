@@ -2,11 +2,8 @@
 
 import logging
 import math
-import time
-from collections import Counter
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
-from datetime import date
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
 from functools import cache
 from itertools import chain, zip_longest
 from typing import Any, TypeVar, cast
@@ -15,11 +12,13 @@ from pydantic import TypeAdapter, ValidationError
 from pydantic_core import PydanticSerializationError
 
 from llmforecast.agent.guard import NO_OLD_COPY, Guard, WithheldError, is_wikipedia
-from llmforecast.agent.services import Services
+from llmforecast.agent.services import SearchHealth, Services
 from llmforecast.core import clock
 from llmforecast.core.errors import (
     ConfigError,
     CrashError,
+    OutageError,
+    QuotaError,
     ServiceError,
     TransientError,
     UnreachableError,
@@ -45,8 +44,7 @@ T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 _CALL_SECONDS = 120.0
-_OUTAGE_SECONDS = 60.0
-_MAX_FAILURES = 3  # in a row, each after its retries; then the run stops asking that engine
+_WITHOUT_SEARCH = "Try again when search works, or forecast without it: `search=none`."
 _adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
 Hit = tuple[int, SearchResult]
@@ -57,15 +55,24 @@ class Research:
     """A run's access to the web. All its text passes through `search` and `read`, and so through the guard.
 
     `outage` says why an engine that was wanted is missing from `engines`.
+    With `needs_search`, an outage stops a trial that has found nothing yet.
     """
 
-    def __init__(self, question: Question, services: Services, journal: Journal, guard: GuardState) -> None:
+    def __init__(
+        self,
+        question: Question,
+        services: Services,
+        journal: Journal,
+        guard: GuardState,
+        *,
+        needs_search: bool = False,
+    ) -> None:
         self.question, self.services, self.journal = question, services, journal
         self.engines = list(services.engines)
         self.outage: str | None = None
+        self._needs_search = needs_search
         self.guard = Guard(self, question.as_of, guard) if question.as_of else None
         self._cache: AsyncCache[Any] = AsyncCache()
-        self._failures: Counter[str] = Counter()
         self._unreachable: set[str] = set()
 
     def restore(self, key: str, shape: type[T]) -> T | None:
@@ -103,26 +110,45 @@ class Research:
     async def probe(self, meter: Meter) -> None:
         """Search before any model is paid, so that a bad key stops the run. Runs share the finding."""
         for engine in list(self.engines):
-            health = self.services.search_health[engine.name]
+            health = self._health(engine)
             async with health.lock:
-                if time.monotonic() >= health.valid_until:
-                    health.error = await self._fault_of(engine, meter)
-                    health.valid_until = time.monotonic() + _OUTAGE_SECONDS if health.error else math.inf
-            if health.error and engine.keyless:
+                if not health.probed or (health.error and not health.outage):
+                    await self._probe(engine, meter)
+                    health.probed = True
+            if health.outage and (engine.keyless or health.is_spent):
                 self.engines.remove(engine)
                 self.outage = health.error
+        spent = all(self._health(engine).is_spent for engine in self.services.engines)
+        if self.is_down and spent and not self._needs_search:
+            raise QuotaError(f"{self.outage} {_WITHOUT_SEARCH}")
 
-    async def _fault_of(self, engine: SearchEngine, meter: Meter) -> str | None:
+    async def _probe(self, engine: SearchEngine, meter: Meter) -> None:
         try:
             await self._ask(engine, self._query(self.question.text), meter)
         except CrashError as error:  # which says nothing of the next query
             meter.warn(f"A search failed. {error}")
         except ServiceError as error:
-            if not (engine.keyless or isinstance(error, TransientError)):
+            health, cause = self._health(engine), error.__cause__
+            if not health.probed and isinstance(cause, ConfigError):
+                raise cause from None
+            if not (health.probed or health.is_spent or engine.keyless or isinstance(error, TransientError)):
                 raise ConfigError(f"{error}\nChoose another `search`, or none.") from error
             log.warning("Search is failing. %s", error)
-            return str(error)
-        return None
+            health.mark_down(str(error))
+
+    def _health(self, engine: SearchEngine) -> SearchHealth:
+        return self.services.search_health[engine.name]
+
+    @property
+    def is_down(self) -> bool:
+        engines = self.services.engines
+        return bool(engines) and all(self._health(engine).outage for engine in engines)
+
+    def check_not_blind(self) -> None:
+        """Where a forecast made blind would only have to be paid for again, stop if every engine is down."""
+        if self._needs_search and self.is_down:
+            cause = self._health(self.services.engines[0]).error
+            raise OutageError(f"Stopped, since search is down. {cause}\n{_WITHOUT_SEARCH}")
 
     async def search(self, text: str, meter: Meter) -> list[SearchResult]:
         """The results of a query, without any that the guard has barred since it was first made."""
@@ -176,29 +202,48 @@ class Research:
         return list(merged.values())
 
     async def _ask(self, engine: SearchEngine, query: SearchQuery, meter: Meter) -> Sequence[SearchResult]:
+        health = self._health(engine)
+
         async def attempt() -> Sequence[SearchResult]:
-            async with (
-                meter.call(lambda: engine.cost_per_search) as bill,
-                deadline(engine.name, _CALL_SECONDS),
-            ):
+            async with self._paid_call(engine, engine.cost_per_search, meter) as bill:
                 results = await engine.search(query)
                 reported = results.cost_usd if isinstance(results, BilledResults) else None
                 bill(Usage(cost_usd=engine.cost_per_search if reported is None else reported))
             return results
 
         async def fresh() -> Sequence[SearchResult]:
-            if self._failures[engine.name] >= _MAX_FAILURES:
-                raise ServiceError(f"{engine.name} keeps failing, and is no longer asked in this run.")
+            if health.is_skipped:
+                raise ServiceError(str(health.error))
             try:
                 with contained(engine.name):
                     results = await with_retries(attempt, engine.pacer, check=meter.budget.check_calls)
-            except TransientError:
-                self._failures[engine.name] += 1
+            except ServiceError as error:
+                health.failed(str(error))
                 raise
-            self._failures[engine.name] = 0
+            health.worked()
             return results
 
         return cast(Sequence[SearchResult], await self._cache.get((id(engine), query.text.casefold()), fresh))
+
+    @asynccontextmanager
+    async def _paid_call(
+        self, engine: SearchEngine, cost: float | None, meter: Meter
+    ) -> AsyncIterator[Callable[[Usage], None]]:
+        """Surround one call. An engine whose quota or key ends is given up, and stops nothing else."""
+        async with meter.call(lambda: cost) as bill, deadline(engine.name, _CALL_SECONDS):
+            try:
+                yield bill
+            except (QuotaError, ConfigError) as error:
+                self._health(engine).mark_down(str(error), math.inf)
+                raise ServiceError(str(error)) from error
+
+    async def _own_copy(self, engine: SearchEngine, url: str, meter: Meter) -> Page | None:
+        if self._health(engine).is_spent:
+            return None
+        async with self._paid_call(engine, engine.cost_per_read, meter) as bill:
+            page = await engine.read(url, self.question.as_of)
+            bill(Usage(cost_usd=engine.cost_per_read if page else 0.0))
+        return page
 
     async def read(self, hit: Hit, focus: str, limit: int, meter: Meter) -> tuple[str, bool]:
         """The passages of a result's page that bear on `focus`, and whether they may postdate a backtest."""
@@ -224,14 +269,14 @@ class Research:
     async def _first_copy(self, url: str, found_by: SearchEngine, meter: Meter) -> Page:
         """The engine's own copy, in a backtest an archive's, and failing those the page as it is today."""
         as_of = self.question.as_of
-        copies = {found_by.name: lambda: _own_copy(found_by, url, as_of, meter)}
+        copies = {found_by.name: lambda: self._own_copy(found_by, url, meter)}
         if as_of and not found_by.offline:
             from llmforecast.search.wayback import Wayback
             from llmforecast.search.wikipedia import WikipediaSearch
 
             wikipedia = await self.services.adapter(WikipediaSearch)
             wayback = await self.services.adapter(Wayback)
-            copies.setdefault(wikipedia.name, lambda: _own_copy(wikipedia, url, as_of, meter))
+            copies.setdefault(wikipedia.name, lambda: self._own_copy(wikipedia, url, meter))
             copies["wayback"] = lambda: wayback.fetch(url, as_of)
         for name, copy in copies.items():
             try:
@@ -263,10 +308,3 @@ class Research:
         """What `keep_evidence` has gathered in the journal."""
         keys = (key for key in self.journal.values if key.startswith("evidence "))
         return [item for key in keys if (item := self.restore(key, EvidenceItem))]
-
-
-async def _own_copy(engine: SearchEngine, url: str, as_of: date | None, meter: Meter) -> Page | None:
-    async with meter.call(lambda: engine.cost_per_read) as bill, deadline(engine.name, _CALL_SECONDS):
-        page = await engine.read(url, as_of)
-        bill(Usage(cost_usd=engine.cost_per_read if page else 0.0))
-    return page

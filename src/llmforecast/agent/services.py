@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import math
+import time
 from collections import defaultdict
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
@@ -25,6 +26,7 @@ log = logging.getLogger(__name__)
 C = TypeVar("C", bound=Connected)
 PROMPTS = Path(__file__).parent / "prompts"
 _AS_GIVEN = ("max_repairs", "clamp", "mode", "leak_screen", "keep_evidence")
+_MAX_FAILURES, _OUTAGE_SECONDS = 3, 60.0
 # A typical trial. These are round guesses, not measurements.
 _STEPS = 8
 _FIRST_PROMPT, _GROWTH, _REPLY = 2_000, 2_500, 1_500
@@ -33,11 +35,39 @@ _PAGES, _PAGE = 6, Usage(input_tokens=6_000, output_tokens=500)
 
 @dataclass
 class SearchHealth:
-    """What the last probe of the engine found, and until when that is believed."""
+    """How an engine has fared in all the runs that share it. One that is down gets another chance in a minute."""
 
     error: str | None = None
-    valid_until: float = -math.inf
+    until: float = -math.inf
+    failures: int = 0  # in a row, each after its retries
+    probed: bool = False
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+    @property
+    def outage(self) -> str | None:
+        return self.error if time.monotonic() < self.until else None
+
+    @property
+    def is_spent(self) -> bool:
+        """Whether its quota or key has ended, which no wait cures."""
+        return self.until == math.inf
+
+    @property
+    def is_skipped(self) -> bool:
+        return self.is_spent or (self.failures >= _MAX_FAILURES and self.outage is not None)
+
+    def mark_down(self, error: str, seconds: float = _OUTAGE_SECONDS) -> None:
+        if not self.is_spent:
+            self.error, self.until = error, time.monotonic() + seconds
+
+    def failed(self, error: str) -> None:
+        self.failures += 1
+        if self.failures >= _MAX_FAILURES:
+            self.mark_down(error)
+
+    def worked(self) -> None:
+        if not self.is_spent:
+            self.error, self.failures = None, 0
 
 
 class Services:

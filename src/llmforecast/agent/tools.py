@@ -31,6 +31,7 @@ class Document:
     id: str | None = None
     read_as: ReadAs = None
     is_page: bool = False  # it was read in full
+    read_error: str | None = None  # why it was not
 
 
 @dataclass(frozen=True)
@@ -93,9 +94,13 @@ class Dispatcher:
         except InputError as error:
             return str(error), str(error)
         except ServiceError as error:
+            stats.n_failed_searches += tool.counter == "n_searches"
             failure = tool.failure or f"The tool {tool.name} failed"
             meter.warn(f"{failure}. {error}")
-            cause = "" if tool.web else f"\n{untrusted(str(error))}"  # an engine's words have passed no guard
+            advice = " Search is down, so work with what you have." * self._research.is_down
+            cause = (
+                advice if tool.web else f"\n{untrusted(str(error))}"
+            )  # an engine's words have passed no guard
             outcome = f"{failure}, which says nothing about the question.{cause}", f"failed: {error}"
         setattr(stats, tool.counter, number)
         return outcome
@@ -124,6 +129,8 @@ class Dispatcher:
             source = trial.sources[source_id].model_copy(deep=True)
         if document.is_page:
             source.read_as, trial.stats.n_pages = document.read_as, trial.stats.n_pages + 1
+        if document.id:
+            source.read_error = document.read_error
         # An audit needs what the model was shown, but some engines' terms limit storing it.
         kept = not tool.web or research.guard or research.services.config.keep_evidence
         if kept and text not in ("", *source.shown):

@@ -153,6 +153,8 @@ class TrialRunner:
         state.repairs, state.acting = 0, True
         if belief.action == SUBMIT or step >= self._services.max_steps:
             trial.belief, trial.stated = belief, trial.steps[-1].stated
+            cut_off = bool(self._services.engines and not self._research.engines)
+            trial.blind = not trial.has_searched and (cut_off or trial.stats.n_failed_searches > 0)
             trial.stats.terminated_by = "submit" if belief.action == SUBMIT else "max_steps"
             for name, value in belief.answer:
                 setattr(trial, name, value)
@@ -288,7 +290,7 @@ class TrialRunner:
             if state.trial.steps:
                 self._emit(Notice(f"Trial {number} failed twice at the same step, so it starts again."))
             state = None
-        if state is None:
+        if state is None or state.trial.blind:
             trial = Trial(number=number, provider=model.provider.name, model=model.name)
             return TrialState(trial=trial, today=self._context["today"])
         state.trial.error = None

@@ -198,7 +198,7 @@ class AgentStage:
             if self._draft.agent.get(keys[index]) != before:
                 changed.set()
 
-        forecaster = Forecaster(self._services, self.store, runner, emit, brief=False)
+        forecaster = Forecaster(self._services, self.store, runner, emit, brief=False, needs_search=True)
         writer = asyncio.create_task(self._autosave(changed))
         try:
             return await forecast_all([(forecaster, job) for job in jobs.values()], runner, improved)

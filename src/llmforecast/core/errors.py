@@ -35,6 +35,8 @@ class InputError(ForecastError, ValueError):
 class StopError(ForecastError):
     """No further paid call can succeed, so all work that shares the budget stops."""
 
+    lets_work_finish = False  # trials that are under way may still make calls
+
 
 class ConfigError(StopError):
     """A key, a model name or a setting is missing or wrong."""
@@ -48,6 +50,14 @@ class QuotaError(StopError):
 
 class LimitError(StopError):
     """The user's own limit on money or time is reached."""
+
+    lets_work_finish = True
+
+
+class OutageError(StopError):
+    """No search engine works, so new forecasts would be made blind."""
+
+    lets_work_finish = True
 
 
 class StoreError(StopError):

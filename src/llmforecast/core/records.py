@@ -32,7 +32,7 @@ ReadAs = Literal["archived", "current"] | None  # which copy of a page a backtes
 _NEW_IN_FORMAT_2 = ("question_id", "kind", "resume_key", "chosen", "leak_guard", "stated_probability")
 HEADLINE_END = re.compile(r"\*\* \(\d+ trials?[^()]*\)$")
 _CLAMP_NOTE = re.compile(r"The probability (0|1|0\.\d+|\d(?:\.\d+)?e-\d+) was held to")
-_NEW_IN_TRIALS = ("number", "provider", "model", "role", "stated")
+_NEW_IN_TRIALS = ("number", "provider", "model", "role", "stated", "blind")
 
 
 class Source(Record):
@@ -44,6 +44,7 @@ class Source(Record):
     published: Day | None = None
     shown: list[str] = []
     read_as: ReadAs = None
+    read_error: str | None = None
 
 
 class Step(Record):
@@ -68,6 +69,7 @@ class Citations(Record):
 class TrialStats(Record):
     steps_used: int = 0
     n_searches: int = 0
+    n_failed_searches: int = 0
     n_reads: int = 0
     n_pages: int = 0
     n_lookups: int = 0
@@ -86,6 +88,7 @@ class Trial(Answer):
     model: str | None = None
     role: Literal["member", "supervisor"] = "member"
     stated: Answer | None = None  # what the model said, where code moved it
+    blind: bool = False  # search failed it, so it answered with no result and is due again
     error: str | None = None
     belief: Belief | None = None
     steps: list[Step] = []
@@ -98,6 +101,11 @@ class Trial(Answer):
     @property
     def said(self) -> Answer:
         return self.stated or self
+
+    @property
+    def has_searched(self) -> bool:
+        """Whether a web search brought it a result."""
+        return any(key.startswith("search_") for key in self.sources)
 
     @property
     def has_evidence(self) -> bool:

@@ -34,8 +34,8 @@ class Budget:
         self._settled = asyncio.Event()
 
     def stop(self, reason: StopError) -> None:
-        """Start no more work. Only after a `LimitError` may work that is under way still make calls."""
-        if self.ended is None or (isinstance(self.ended, LimitError) and not isinstance(reason, LimitError)):
+        """Start no more work. The first reason stands, unless a later one also stops what is under way."""
+        if self.ended is None or (self.ended.lets_work_finish and not reason.lets_work_finish):
             self.ended = reason
 
     def check(self) -> None:
@@ -44,7 +44,7 @@ class Budget:
 
     def check_calls(self) -> None:
         """Raise if not even work that is under way may make a call."""
-        if not isinstance(self.ended, LimitError):
+        if self.ended and not self.ended.lets_work_finish:
             self.check()
 
     def require_prices(self, find_unpriced: Callable[[], str | None]) -> None:
