@@ -79,6 +79,14 @@ def test_options_are_matched_by_label_and_not_by_place(cli, model, home):
     assert b["probabilities"] == [pytest.approx([0.2, 0.8])]
 
 
+def test_an_outcome_known_before_a_forecast_is_not_scored(cli, model, home):
+    for label in "ab":
+        run_set(cli, home, label, [{"question": "Q?", "outcome": 1, "resolved_on": "2020-01-01"}])
+    done = cli("eval", "compare", "a", "b", "--no-judge", "--json")
+    assert [side["brier"] for side in done.json["sides"]] == [None, None]
+    assert "leave out 1 outcome known before a forecast" in done.err
+
+
 def test_one_text_asked_as_of_two_dates_is_two_questions(cli, model, home):
     for label in "ab":
         run_set(cli, home, label, [{"question": "Q?", "as_of": day} for day in ("2025-01-01", "2025-02-01")])

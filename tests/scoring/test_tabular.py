@@ -53,9 +53,49 @@ def test_rows_are_left_out_and_counted_or_else_all_kept():
         read("probability\n0.1\n")
 
 
-def test_categories_that_look_alike_get_a_warning(caplog):
-    read("p,outcome,category\n0.1,1,Sport\n0.1,1,sport\n")
-    assert "'Sport' and 'sport'" in caplog.text
+def test_every_name_that_looks_like_another_gets_a_warning(cli):
+    rows = ["Sport,m", "sport,M", "EU.,m", "EU,m", "ＡＩ,m", "AI,m", "Art,m"]
+    read("question,p,outcome,category,model\n" + "".join(f"{n},0.1,1,{row}\n" for n, row in enumerate(rows)))
+    for command in ("score", "calibrate"):
+        categories, models = cli(command, "--from", "t.csv", "--json").json["warnings"]
+        assert "'Sport' and 'sport'; 'EU.' and 'EU'; 'ＡＩ' and 'AI' count apart" in categories
+        assert "'m' and 'M'" in models
+    assert "'Sport' and 'sport'" in cli("calibrate", "--apply", "t.csv").err
+
+
+def test_an_export_of_fatebook():
+    ledger = read(
+        "Question title,Multiple choice option,Forecast created by,Forecast (scale = 0-1),Forecast created at,"
+        "Question resolve by,Resolution,Resolved at\n"
+        "Who?,Ann,me,0.7,2025-01-02 10:00:5,2025-02-01 00:00:00,YES,2025-02-01 07:30:9\n"
+        "Who?,Bo,me,0.3,2025-01-02 10:00:5,2025-02-01 00:00:00,NO,2025-02-01 07:30:9\n"
+        "Rain?,,me,0.5,2025-01-02 10:00:15,2025-02-01 00:00:00,AMBIGUOUS,2025-02-01 07:30:9\n"
+    )
+    assert [(row.text, row.probability, row.outcome, row.model, row.date) for row in ledger.rows] == [
+        ("Who?", 0.7, 1, "me", date(2025, 1, 2)),
+        ("Who?", 0.3, 0, "me", date(2025, 1, 2)),
+    ]
+    assert (ledger.left_out, ledger.warnings) == ({"void": 1}, [])
+
+
+def test_an_export_of_metaculus():
+    (row,) = read(
+        "forecast_id,question_id,question_title,probability_yes,resolution\n1,7,Rain?,0.4,no\n"
+    ).rows
+    assert row == ForecastRow("7", 0.4, 0, saw_prior=False, text="Rain?")
+
+
+@pytest.mark.parametrize(
+    ("name", "brier", "left_out"),
+    [
+        ("history-fatebook.csv", 0.025, {"void": 1, "unresolved": 1}),
+        ("history-metaculus.csv", 0.025, {}),
+        ("hindsight.csv", 0.04, {"made after the outcome": 1}),
+    ],
+)
+def test_shared_tables(cli, shared, name, brier, left_out):
+    report = cli("score", "--from", shared / "inputs" / name, "--json").json
+    assert (report["raw"]["scores"]["brier"], report["left_out"]) == (pytest.approx(brier), left_out)
 
 
 def test_real_trials(shared):
@@ -113,6 +153,7 @@ def test_an_export_reads_back_as_the_runs_do(cli, runs, name):
     for early, backtests in product((True, False), repeat=2):
         options = {"early": early, "backtests": backtests}
         assert read_rows(Path(name), **options) == from_runs(runs, **options)
+    assert "column" not in cli("score", "--from", name).err
     assert len(from_runs(runs, early=False, backtests=False).left_out) == 5
 
 

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from llmforecast.store.cells import BOOLEAN, DOLLARS, OUTCOME, PRICE, PROBABILITIES, PROBABILITY, TEXT, TEXTS
-from llmforecast.store.dates import DAY, DAYS, MOMENT
+from llmforecast.store.dates import DAY, DAY_OR_MOMENT, DAYS, MOMENT
 
 JUNE = date(2027, 6, 30)
 
@@ -106,9 +106,16 @@ def test_printed_values_read_back_exactly(p, day):
     assert column(DAY, str(day), f"{day:%d %b %Y}", f"{day:%d/%m/%Y}", "30/06/2027")[:3] == [day] * 3
 
 
+@given(st.times().map(lambda at: at.replace(microsecond=0)))
+def test_seconds_need_no_leading_zero_and_midnight_is_no_time(at):
+    written, moment = f"{JUNE} {at:%H:%M}:{at.second}", datetime.combine(JUNE, at, UTC)
+    assert column(MOMENT, written) == [moment]
+    assert column(DAY_OR_MOMENT, written) == [JUNE if str(at) == "00:00:00" else moment]
+
+
 @given(st.text("0123456789.,;:%/-+eT []'\"", max_size=24) | st.text() | st.floats() | st.integers())
 def test_any_cell_is_a_value_or_a_value_error(cell):
-    for kind in (PROBABILITIES, TEXTS, OUTCOME, BOOLEAN, DOLLARS, DAYS, MOMENT):
+    for kind in (PROBABILITIES, TEXTS, OUTCOME, BOOLEAN, DOLLARS, DAYS, MOMENT, DAY_OR_MOMENT):
         with suppress(ValueError):
             column(kind, cell)
     with suppress(ValueError):

@@ -94,3 +94,112 @@ def test_every_column_reaches_the_question():
 def test_a_doubtful_file_is_refused_whole(content, name, message):
     with pytest.raises(InputError, match=message):
         read(content, name)
+
+
+@pytest.mark.parametrize("head", ["", "question\n", "question,prior\n"])
+def test_a_hash_drops_no_question_quietly(head, caplog):
+    found = read(f"{head}Rain?\n# of storms over 3?\n# Weather\n# Snow?\n")
+    assert [question.text for question in found] == ["Rain?", "# of storms over 3?"]
+    (warning,) = caplog.messages
+    assert f" {4 + bool(head)} of q.csv as a comment" in warning
+
+
+def test_a_day_of_resolution_that_is_still_ahead_is_the_close(set_clock):
+    set_clock("2027-03-01T12:00Z")
+    found = read(
+        "question,resolution_date,outcome,closes_at,options\n"
+        "A?,2027-03-01\nB?,2027-05-01 18:00\nC?,2027-05-01,,2027-04-01\nD?,2027-02-01\nE?,2027-02-01,yes\n"
+        "F?,2027-05-01,,,a|b\n"
+    )
+    assert found == [
+        make_question("A?", closes_at="2027-03-01"),
+        make_question("B?", closes_at="2027-05-01T18:00Z"),
+        make_question("C?", closes_at="2027-04-01"),
+        make_question("D?", resolved_on="2027-02-01"),
+        make_question("E?", resolved_on="2027-02-01", outcome=1),
+        make_question("F?", closes_at="2027-05-01", options=["a", "b"]),
+    ]
+
+
+def test_fine_print_joins_the_criteria():
+    found = read("question,criteria,Fine print\nA?,Any rain.,Not dew.\nB?,,Not hail.\n")
+    assert [question.resolution_criteria for question in found] == ["Any rain.\n\nNot dew.", "Not hail."]
+
+
+@pytest.mark.parametrize(
+    ("row", "sign"),
+    [
+        ({"question": "Rainfall in May?", "lower_bound": 0, "resolution": "41.5"}, "it has bounds"),
+        ({"question": "Rainfall in May?", "unit": "mm", "prior": 40}, "it has a unit"),
+        ({"question": "First frost?", "Question type": "Date"}, "its type is date"),
+        ({"question": "Wettest town?", "type": "multiple_choice", "options": []}, "type is multiple_choice"),
+        ({"question": "How many storms will there be?"}, "it asks 'how many'"),
+        ({"question": "When will it thaw?"}, "it asks 'when will'"),
+    ],
+)
+def test_a_row_that_is_not_yes_or_no_is_skipped_and_named(row, sign, caplog):
+    assert read(json.dumps([{"question": "Rain?"}, row])) == [make_question("Rain?")]
+    assert "Skipped item 2" in caplog.text and sign in caplog.text
+    with pytest.raises(InputError, match=f"no row that can be used. See item 1: .*{sign}"):
+        read(json.dumps([row]))
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"question": "Will sales double?", "unit": "Retail", "min": [1]},
+        {"question": "In May, will it top 40?", "unit": "mm"},
+        {"question": "Over 40 in May", "unit": "mm", "type": "binary"},
+        {"question": "Rain in May", "type": "weather", "unit": "", "lower_bound": None},
+        {"question": "How much of a chance has Ann?"},
+        {"question": "Who will win?", "criteria": "Yes if Ann does."},
+        {"question": "How many?", "type": "discrete", "options": ["1", "more"]},
+    ],
+)
+def test_a_row_that_can_be_forecast_is_kept(row, caplog):
+    assert [question.text for question in read(json.dumps([row]))] == [row["question"]]
+    assert not caplog.messages
+
+
+LINKS = ["https://polymarket.com/event/rain?tid=1", "manifold.markets/ann/snow"]
+
+
+@pytest.mark.parametrize("name", ["q.txt", "q.csv"])
+@pytest.mark.parametrize(
+    "content",
+    [
+        "{}\n{}",
+        "question\n{}\n{}",
+        "URL\n{}\n{}",
+        "market,prior\n{},0.1\n{},",
+        '[{{"link": "{}"}}, {{"link": "{}"}}]',
+    ],
+)
+def test_a_link_arrives_as_the_text(content, name, caplog):
+    assert [question.text for question in read(content.format(*LINKS), name)] == LINKS
+    assert not caplog.messages
+
+
+def test_a_column_of_links_stands_in_only_for_a_missing_question(caplog):
+    assert read(f"URL,{LINKS[1]}\nquestion,url\nRain?,{LINKS[0]}\n") == [make_question("Rain?")]
+    assert caplog.messages == ["Ignored 1 column of q.csv: 'url'."]
+    with pytest.raises(InputError, match="row 2: market should be a market's link, not 'Kalshi'"):
+        read("asked,market\nRain?,Kalshi\n")
+
+
+def test_both_outcomes_for_one_question_are_named(caplog):
+    with pytest.raises(InputError, match=r"both outcomes \(yes in row 4 and no in row 2\)"):
+        read("question,outcome\nRain?,no\nSnow?,no\nrain?,yes\n")
+    assert len(read("question,outcome,resolved_on\nRain?,1,2025-01-01\nRain?,0,2025-02-01\n")) == 2
+    assert "yes in row 2 and no in row 3" in caplog.text
+
+
+@pytest.mark.parametrize("column", ["closes_at", "as_of", "background", "criteria"])
+def test_the_same_words_may_ask_two_questions(column, caplog):
+    found = read(f"question,outcome,{column}\nRain?,1,2025-01-01\nRain?,0,2025-02-01\n")
+    assert ([question.outcome for question in found], caplog.messages) == ([1, 0], [])
+
+
+def test_categories_that_look_alike_get_a_warning(caplog):
+    read("question,category\nA?,Sport\nB?,sport\n")
+    assert "'Sport' and 'sport'" in caplog.text

@@ -104,10 +104,70 @@ def test_limits(monkeypatch, limit, value):
         read(CSV)
 
 
-def test_only_a_column_that_seems_meant_gets_a_warning(caplog):
-    assert read("odds,p,catgory,notes\n0.1,0.2,a,b\n") == [{"chance": 0.1}]
-    slip, rival = caplog.messages
+def test_each_ignored_column_is_named_once(caplog):
+    assert read("odds,p,catgory,notes,,by\n0.1,0.2,a,b,,c\n") == [{"chance": 0.1}]
+    rival, slip, rest = caplog.messages
     assert "'catgory'" in slip and "be category?" in slip and "'p' is ignored" in rival
+    assert rest == "Ignored 2 columns of t.csv: 'notes', 'by'."
+    caplog.clear()
+    read('{"chance": 1, "a": 1}\n{"b": 1, "chance": 1, "a": 2}\n{"chance": 1, "p": 0}')
+    assert caplog.messages == ["Ignored 3 columns of t.csv: 'a', 'b', 'p'."]
+
+
+@pytest.mark.parametrize("header", ["chance_id", "Chance ID", "chanceId", "chance_no", "chance_url"])
+def test_no_hint_points_at_an_id(header):
+    with pytest.raises(InputError, match="name one in its header"):
+        read(f"{header},name\n17,a\n")
+    with pytest.raises(InputError, match="if 'chanse' is meant"):
+        read(f"{header},chanse\n17,0.1\n")
+
+
+def test_a_row_of_dashes_is_no_row():
+    assert read("name,chance,category\n,-,-\na,0.1,b\n") == [{"name": "a", "chance": 0.1, "category": "b"}]
+
+
+WESTERN = [
+    "A eleição de São João não é já",
+    "L’été a-t-il été créé « à Nîmes »… œuvre à 5 €",
+    "„Größe“ – Übermäßig süß",
+    "¿Ganará él? ¡Sí! 1º, 20 °C, 3 m², 4 m³, ½ £",
+    "Päättääkö hääyö Åland",
+    "Það þýðir óþægilegt",
+    "CAFÉ’S",
+]
+
+
+@pytest.mark.parametrize("name", WESTERN)
+def test_western_text_is_read_in_windows_1252_and_the_guess_is_shown(name, caplog):
+    rows = read(f'name,chance\nZoë,1\n"{name}",0\n'.encode("cp1252"))
+    assert [row["name"] for row in rows] == ["Zoë", name.replace("\xa0", " ")]
+    assert "Line 2 of t.csv is not UTF-8" in caplog.text and "Zoë" in caplog.text
+
+
+@given(st.lists(st.tuples(st.sampled_from(WESTERN[:-1]), st.sampled_from(["utf-8", "cp1252"])), min_size=1))
+def test_each_line_may_have_its_own_encoding(lines):
+    content = b"name;chance\r\n" + b"".join(f"{name};1\r\n".encode(encoding) for name, encoding in lines)
+    assert [row["name"] for row in read(content)] == [name for name, _ in lines]
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "Пойдёт ли снег".encode("cp1251"),
+        "Will Мир fly".encode("koi8-r"),
+        "Θα βρέξει αύριο".encode("cp1253"),
+        "האם ירד גשם".encode("cp1255"),
+        "Czy może padać".encode("cp1250"),
+        "明日は雪が降りますか".encode("cp932"),
+        "明天会下雪吗".encode("gbk"),
+        "내일 눈이 올까요".encode("cp949"),
+        "Will the café open".encode("mac-roman"),
+        "Köln or ".encode() + "Nîmes".encode("cp1252"),
+    ],
+)
+def test_other_encodings_are_refused_by_line(name):
+    with pytest.raises(InputError, match=r"t.csv, line 3: .*Save the file as UTF-8"):
+        read(b"name,chance\na,1\n" + name + b",0\n")
 
 
 @given(st.lists(st.lists(st.text('a ,;"\n', max_size=5), min_size=2, max_size=3)), st.sampled_from(",;\t|"))

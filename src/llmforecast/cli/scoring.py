@@ -128,6 +128,7 @@ def score(
     """
     from llmforecast.report.scores import answers, describe_left_out, show_scores
     from llmforecast.report.terminal import say
+    from llmforecast.scoring.ledger import HINDSIGHT
     from llmforecast.scoring.score import score_table
 
     if table and path:
@@ -144,6 +145,8 @@ def score(
             else "Make a run with `llmforecast forecast`"
         )
         advice = f"in {f'{path}{os.sep}' if path else client.store}. {remedy}."
+    if report.left_out.keys() & {HINDSIGHT, "with conflicting outcomes"}:
+        advice = f"in {table or path or client.store}: no resolved forecast counts."
     nothing = f"Nothing to score {advice} {describe_left_out(report)}".strip()
     if as_json:
         warn([*report.warnings, *[nothing] * (not report.raw)])

@@ -5,11 +5,15 @@ import hashlib
 import json
 import re
 import unicodedata
+from collections.abc import Callable
+from contextlib import suppress
 
 _ESCAPE_SEQUENCE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\))")
 # Control characters, direction overrides, and lone surrogates, which UTF-8 cannot encode.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _UNTRUSTED_TAG = re.compile(r"<(?=\s*/?\s*untrusted)", re.IGNORECASE)
+# Windows-1252 such as É or ß before a curly quote is valid UTF-8 by chance, for phonetic signs or rare scripts.
+_CHANCE_UTF_8 = re.compile("[\u0240-\u02af\u0700-\u07ff]")
 _BOMS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -66,8 +70,11 @@ def percent(probability: float) -> str:
     return shown.rstrip("0").rstrip(".") + "%"
 
 
-def decode(data: bytes) -> str:
-    """The text of a file as editors save it: UTF-8, UTF-16 or UTF-32, else Windows-1252."""
+def decode(data: bytes, on_guess: Callable[[int, str], object] = lambda number, line: None) -> str:
+    """The text of a file as editors save it: UTF-8, UTF-16 or UTF-32.
+
+    A line that is not UTF-8 is guessed to be Windows-1252, and `on_guess` gets its number and its text.
+    """
     for bom, encoding in _BOMS:
         if data.startswith(bom):
             return data.decode(encoding, "replace")
@@ -75,7 +82,12 @@ def decode(data: bytes) -> str:
     for zeros, encoding in ((head[1::2], "utf-16-le"), (head[::2], "utf-16-be")):
         if zeros.count(0) > len(zeros) / 2:
             return data.decode(encoding, "replace")
-    try:
+    with suppress(UnicodeDecodeError):
         return data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return data.removeprefix(codecs.BOM_UTF8).decode("cp1252", "replace")
+    lines = []
+    for number, raw in enumerate(data.removeprefix(codecs.BOM_UTF8).splitlines(keepends=True), 1):
+        line = raw.decode("utf-8", "replace")
+        if line.encode() != raw or _CHANCE_UTF_8.search(line):
+            on_guess(number, line := raw.decode("cp1252", "replace"))
+        lines.append(line)
+    return "".join(lines)

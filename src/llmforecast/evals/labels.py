@@ -1,5 +1,6 @@
 """Labelled sets of runs under `eval_runs/`, and setting two of them side by side."""
 
+import logging
 import re
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
@@ -11,9 +12,13 @@ from llmforecast.agent.resume import chosen_changes
 from llmforecast.agent.services import Services
 from llmforecast.core.errors import InputError
 from llmforecast.core.records import Run
+from llmforecast.core.text import count
 from llmforecast.evals.champs import Scorecard, Summary, summarize
+from llmforecast.scoring.ledger import in_hindsight
 from llmforecast.stats.bootstrap import Interval, mean_interval
 from llmforecast.store.runs import RunStore
+
+log = logging.getLogger(__name__)
 
 _SET = "champs_eval.json"
 _LABEL = re.compile(r"\w[\w.+ -]{0,79}(?<![. ])")
@@ -93,6 +98,11 @@ def compare(
 ) -> LabelComparison:
     """Compare two labels' paired runs. `cards` are those of `a`, then those of `b`."""
     outcomes = [_outcomes(*pair) for pair in zip(a, b, strict=True)]
+    late = [(known, name) for known, *pair in zip(outcomes, a, b, strict=True) for name in _known_to(*pair)]
+    for known, name in late:
+        known[name] = None
+    if late:
+        log.warning("The Brier scores leave out %s known before a forecast.", count(len(late), "outcome"))
     cards_a, cards_b = cards[: len(a)], cards[len(a) :]
     gains = [_gain(before, after) for before, after in zip(cards_a, cards_b, strict=True)]
     return LabelComparison(
@@ -109,6 +119,13 @@ def _outcomes(first: Run, second: Run) -> dict[str, int | None]:
     for run in (first, second):
         outcomes |= {name: c.outcome for name, c in run.claims_by_label.items() if isinstance(c.outcome, int)}
     return outcomes
+
+
+def _known_to(first: Run, second: Run) -> set[str]:
+    """The claims that had resolved before one of the two runs was made."""
+    made = max(first.date, second.date)
+    claims = (*first.claims_by_label.items(), *second.claims_by_label.items())
+    return {name for name, c in claims if c.outcome in (0, 1) and in_hindsight(made, c.resolved_on)}
 
 
 def _gain(before: Scorecard, after: Scorecard) -> float:

@@ -14,6 +14,7 @@ from llmforecast.core.text import count
 from llmforecast.report.charts import QUARTERS, Chart, ChartSeries, Dot, Scale, downsample, round_values
 from llmforecast.report.html import render_page
 from llmforecast.report.scores import RIVALS, answers
+from llmforecast.scoring.ledger import HINDSIGHT, dated_claims, in_hindsight
 from llmforecast.scoring.score import MIN_QUESTIONS, Assessment, score_runs
 
 _MAX_POINTS = 400
@@ -58,9 +59,12 @@ class Lead(NamedTuple):
 def record_page(runs: Sequence[RunHead], *, backtests: bool, unreadable: Sequence[str] = ()) -> str:
     """The page of live forecasts or backtests, never both. `unreadable` says why each file was left out."""
     own = [run for run in runs if bool(run.as_of) == backtests]
-    report = score_runs(own, backtests=backtests)
+    report = score_runs(runs, backtests=backtests)
     resolved = [
-        f for run in own for f in _forecasts(run) if f.claim.outcome in (0, 1) and not run.info.conflict
+        ClaimForecast(run, claim, claim.probability)
+        for run, claim, resolved_on in dated_claims(runs)
+        if bool(run.as_of) == backtests and claim.probability is not None and claim.outcome in (0, 1)
+        if not (run.info.conflict or in_hindsight(run.date, resolved_on))
     ]
     resolved.sort(key=lambda f: (f.settled_on, f.run.created_at))
     rival, leads = leads_over_rival(resolved)
@@ -74,6 +78,7 @@ def record_page(runs: Sequence[RunHead], *, backtests: bool, unreadable: Sequenc
         backtests=backtests,
         others=len(runs) - len(own),
         unreadable=unreadable,
+        hindsight=report.left_out.get(HINDSIGHT),
         report=report,
         kinds=kinds,
         answers=answers(report),

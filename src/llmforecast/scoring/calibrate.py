@@ -12,9 +12,10 @@ from llmforecast.core.errors import InputError
 from llmforecast.core.fit import Counts, Fit, FitStep, ForecastRow, Method, Parameters, Validation
 from llmforecast.core.probability import sigmoid
 from llmforecast.core.text import count
-from llmforecast.scoring.ledger import Ledger
+from llmforecast.scoring.ledger import HINDSIGHT, Ledger
 from llmforecast.stats import holdout, platt, shrunk
 from llmforecast.stats.holdout import FitData, fit_data
+from llmforecast.store.questions import lookalikes
 
 LAM = 1.0
 MIN_LAM, MAX_LAM = 1e-6, 1e12
@@ -48,6 +49,7 @@ def make_fit(ledger: Ledger, source: str, method: Method = "auto", lam: float = 
     result = _platt(sample, lam) if method == "platt" else _auto(sample, lam)
     if result.parameters.slope <= 0:
         result.warnings.append("The slope is not positive: check that an outcome of 1 means yes.")
+    result.warnings.extend(ledger.warnings)
     return Fit(
         id=secrets.token_hex(6),
         created_at=now,
@@ -68,6 +70,7 @@ def calibrate_rows(fit: Fit, rows: Sequence[ForecastRow]) -> list[float]:
 def cautions(fit: Fit, rows: Sequence[ForecastRow]) -> list[str]:
     """What someone who applies the fit to these rows should know."""
     warnings = fit.model_warnings(row.model for row in rows)
+    warnings += lookalikes([*fit.parameters.offsets, *(row.category for row in rows)])
     early = sum(fit.knows_the_future_of(row.date) for row in rows if row.date)
     if early and not fit.parameters.is_identity:
         warnings.append(
@@ -82,6 +85,10 @@ def _nothing_to_fit(ledger: Ledger) -> str:
     remedy = "Record outcomes with `llmforecast resolve`, or try `from=FILE` or `demo`."
     if ledger.left_out["backtest"]:
         remedy = "Add `include_backtests` to fit on backtests."
+    elif ledger.warnings:
+        remedy = ledger.warnings[0]
+    elif ledger.left_out[HINDSIGHT]:
+        remedy = "A forecast counts only if it was made by its resolved_on: check the dates."
     detail = f" (left out: {left_out})" if left_out else ""
     return f"There is no resolved forecast to fit on{detail}.\n{remedy}"
 

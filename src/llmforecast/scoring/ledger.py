@@ -1,12 +1,12 @@
 """The rows that scores and fits use: from saved runs or a user's table, and back to a table."""
 
+import itertools
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
-from itertools import count
+from datetime import date, datetime
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from llmforecast.core import clock
 from llmforecast.core.errors import InputError
@@ -14,22 +14,31 @@ from llmforecast.core.fit import ForecastRow
 from llmforecast.core.probability import logit_mean
 from llmforecast.core.question import DEFAULT_CATEGORY, Claim, Target, normalised
 from llmforecast.core.records import RunHead
-from llmforecast.store.cells import BOOLEAN, DOLLARS, PROBABILITIES, PROBABILITY, TEXT
+from llmforecast.core.text import count
+from llmforecast.store.cells import BOOLEAN, DOLLARS, LABEL, PROBABILITIES, PROBABILITY, TEXT
 from llmforecast.store.columns import Column
-from llmforecast.store.dates import DAY
-from llmforecast.store.questions import SHARED_COLUMNS, warn_of_lookalikes
-from llmforecast.store.tables import read_table
+from llmforecast.store.dates import DAY_OR_MOMENT, day_of
+from llmforecast.store.questions import SHARED_COLUMNS, lookalikes
+from llmforecast.store.tables import Values, listed, read_table
+
+HINDSIGHT = "made after the outcome"
 
 _COLUMNS = (
-    Column("probability", PROBABILITY, ("raw_probability", "prob", "forecast", "prediction", "p")),
+    Column(
+        "probability",
+        PROBABILITY,
+        ("raw_probability", "prob", "forecast", "prediction", "p", "probability_yes"),
+    ),
     Column("trials", PROBABILITIES, ("trial_probabilities",)),
-    Column("question", TEXT, ("question_text", "title")),
+    Column("question", TEXT, ("question_text", "title", "question_title")),
     Column("question_id", TEXT),
+    Column("target", LABEL, ("option", "multiple_choice_option")),
+    Column("horizon", LABEL),
     Column("prior", PROBABILITY, ("prior_probability",)),
     Column("saw_prior", BOOLEAN, ("anchored",)),
     Column("calibrated_probability", PROBABILITY, ("calibrated",)),
-    Column("date", DAY, ("forecast_date", "forecast_on", "created_at")),
-    Column("model", TEXT, ("forecaster",)),
+    Column("date", DAY_OR_MOMENT, ("forecast_date", "forecast_on", "created_at", "forecast_created_at")),
+    Column("model", TEXT, ("forecaster", "forecast_created_by")),
     Column("cost_usd", DOLLARS, ("cost",)),
     *SHARED_COLUMNS,
 )
@@ -60,6 +69,7 @@ class Ledger:
 
     rows: list[ForecastRow] = field(default_factory=list)
     left_out: Counter[str] = field(default_factory=Counter)
+    warnings: list[str] = field(default_factory=list)
 
 
 class LedgerEntry(NamedTuple):
@@ -69,7 +79,37 @@ class LedgerEntry(NamedTuple):
     void: bool
     closes_at: datetime | None
     backtest: bool
+    hindsight: bool | None  # as `in_hindsight` gives it
     in_conflict: bool = False
+    has_question: bool = True
+    warning: str = ""
+
+
+def in_hindsight(made: date | None, resolved: date | None) -> bool | None:
+    """Whether a forecast was made after its outcome. None on the same day, unless both have a time."""
+    if made is None or resolved is None:
+        return False
+    if isinstance(made, datetime) and isinstance(resolved, datetime):
+        return made > resolved
+    return None if day_of(made) == day_of(resolved) else day_of(made) > day_of(resolved)
+
+
+def dated_claims(runs: Iterable[RunHead]) -> Iterator[tuple[RunHead, Claim, date | None]]:
+    """Each claim, with the day that it resolved.
+
+    The runs of a question may each hold a day of their own. One from before a run was made outranks the run's.
+    """
+    claims = [
+        (run, claim, (next(iter(run.info.question_files), run.id), label))
+        for run in runs
+        for label, claim in zip(run.labels, run.claims, strict=True)
+    ]
+    first: dict[object, date] = {}
+    for _, claim, key in claims:
+        if claim.resolved_on and claim.outcome is not None:
+            first[key] = min(claim.resolved_on, first.get(key, date.max))
+    for run, claim, key in claims:
+        yield run, claim, first[key] if first.get(key, date.max) < run.date else claim.resolved_on
 
 
 def from_runs(runs: Iterable[RunHead], *, early: bool = True, backtests: bool = True) -> Ledger:
@@ -78,28 +118,52 @@ def from_runs(runs: Iterable[RunHead], *, early: bool = True, backtests: bool = 
 
 
 def entries_of(runs: Iterable[RunHead]) -> Iterator[LedgerEntry]:
-    for run in runs:
-        backtest, in_conflict = run.as_of is not None, bool(run.info.conflict)
-        for claim in run.claims:
-            row = None if claim.probability is None else _row(run, claim, claim.probability)
-            yield LedgerEntry(row, claim.outcome == "void", run.close_of(claim), backtest, in_conflict)
+    for run, claim, resolved_on in dated_claims(runs):
+        yield LedgerEntry(
+            None if claim.probability is None else _row(run, claim, claim.probability, resolved_on),
+            void=claim.outcome == "void",
+            closes_at=run.close_of(claim),
+            backtest=run.as_of is not None,
+            hindsight=in_hindsight(run.date, resolved_on),
+            in_conflict=bool(run.info.conflict),
+        )
 
 
 def from_entries(entries: Iterable[LedgerEntry], *, early: bool, backtests: bool) -> Ledger:
-    ledger, now = Ledger(), clock.now()
-    for row, void, closes_at, backtest, in_conflict in entries:
+    ledger, now, doubtful, unnamed = Ledger(), clock.now(), 0, 0
+    for entry in entries:
+        row, closes_at = entry.row, entry.closes_at
+        if entry.warning and entry.warning not in ledger.warnings:
+            ledger.warnings.append(entry.warning)
         if row is None:
             ledger.left_out["failed"] += 1
-        elif in_conflict:
+        elif entry.in_conflict:
             ledger.left_out["with conflicting outcomes"] += 1
         elif row.outcome is None:
-            ledger.left_out["void" if void else "unresolved"] += 1
-        elif backtest and not backtests:
+            ledger.left_out["void" if entry.void else "unresolved"] += 1
+        elif entry.backtest and not backtests:
             ledger.left_out["backtest"] += 1
+        elif entry.hindsight:
+            ledger.left_out[HINDSIGHT] += 1
         elif closes_at and closes_at > now and not early:
             ledger.left_out["resolved before a close that is still ahead"] += 1
         else:
             ledger.rows.append(row)
+            same_day = entry.hindsight is None and not entry.backtest  # a backtest sees nothing of its day
+            doubtful += same_day or bool(in_hindsight(row.date, closes_at))
+            unnamed += not entry.has_question
+    if doubtful:
+        ledger.warnings.append(
+            f"This takes in {count(doubtful, 'forecast')} made after the close or on the day of the outcome, "
+            "when the answer may have been known. An earlier resolved_on leaves such a forecast out."
+        )
+    if unnamed > 1:
+        ledger.warnings.append(
+            f"{unnamed:,} rows name no question, so the intervals assume that they are independent. "
+            "If some share a question, the intervals are too narrow: add a question or question_id column."
+        )
+    ledger.warnings += lookalikes(row.category for row in ledger.rows)
+    ledger.warnings += lookalikes((row.model for row in ledger.rows if row.model), "models")
     return ledger
 
 
@@ -108,7 +172,7 @@ def cost_share(run: RunHead) -> float | None:
     return None if cost is None else cost / len(run.claims)
 
 
-def _row(run: RunHead, claim: Claim, probability: float) -> ForecastRow:
+def _row(run: RunHead, claim: Claim, probability: float, resolved_on: date | None) -> ForecastRow:
     return ForecastRow(
         question=run.question_id,
         probability=probability,
@@ -119,7 +183,7 @@ def _row(run: RunHead, claim: Claim, probability: float) -> ForecastRow:
         market_price=claim.market_price,
         calibrated=claim.calibrated_probability,
         date=run.date,
-        resolved_on=claim.resolved_on,
+        resolved_on=resolved_on,
         model=run.model,
         cost_usd=cost_share(run),
         text=run.question,
@@ -138,31 +202,106 @@ def read_rows(path: Path, need_outcome: bool = True, *, early: bool = True, back
 
 
 def read_entries(path: Path, need_outcome: bool = True) -> list[LedgerEntry]:
-    numbers = count(1)
+    numbers = itertools.count(1)
 
-    def entry(values: dict[str, Any]) -> LedgerEntry:
+    def read(values: Values) -> tuple[LedgerEntry, Values]:
         row = _table_row(values, next(numbers))
         if row is None and not need_outcome:
             raise InputError("there is no probability: give one, or delete the row")
-        return LedgerEntry(row, values.get("outcome") == "void", values.get("closes_at"), "as_of" in values)
+        entry = LedgerEntry(
+            row,
+            void=values.get("outcome") == "void",
+            closes_at=values.get("closes_at"),
+            backtest="as_of" in values,
+            hindsight=in_hindsight(_made(values), values.get("resolved_on")),
+            has_question="question" in values or "question_id" in values,
+        )
+        return entry, values
 
     required = [("probability", "trials"), *([("outcome",)] if need_outcome else [])]
-    entries = read_table(path, _COLUMNS, entry, required=required)
-    warn_of_lookalikes(path, (entry.row.category for entry in entries if entry.row))
+    rows = read_table(path, _COLUMNS, read, required=required, exported=COLUMNS)
+    entries = [entry for entry, _ in rows]
+    _mark_conflicts(entries, [values for _, values in rows])
     return entries
 
 
-def _table_row(values: dict[str, Any], number: int) -> ForecastRow | None:
+def _mark_conflicts(entries: list[LedgerEntry], rows: Sequence[Values]) -> None:
+    """Mark the rows that give one question both outcomes.
+
+    They are in conflict, unless some other cell may make them different questions. Then they only get a warning.
+    """
+    found: dict[bool, list[list[int]]] = {}
+    for group in _with_both_outcomes(rows):
+        parts = _split(group, [_context(rows[n]) for n in group])
+        certain = [part for part in parts if _disagree(part, rows)]
+        found.setdefault(bool(certain), []).extend(certain or [group])
+    for in_conflict, groups in found.items():
+        places = []
+        for group in groups:
+            yes, no = (next(rows[n].where for n in group if rows[n]["outcome"] == y) for y in (1, 0))
+            places.append(f"yes in {yes} and no in {no}")
+        rows_of = "Their rows are left out" if in_conflict else "They count, since their other cells differ"
+        warning = (
+            f"The outcomes of {count(len(groups), 'question')} conflict ({listed(places, separator='; ')}). "
+            f"{rows_of}: correct them, or tell them apart by a target, horizon or closes_at column."
+        )
+        for n in itertools.chain.from_iterable(groups):
+            entries[n] = entries[n]._replace(in_conflict=in_conflict, warning=warning)
+
+
+def _with_both_outcomes(rows: Sequence[Values]) -> Iterator[list[int]]:
+    """The positions of each set of rows that have one question, target and horizon, and disagree."""
+    settled = [n for n, row in enumerate(rows) if row.get("outcome") in (0, 1) and _question_of(row)]
+    keys = [(_question_of(rows[n]), rows[n].get("target"), rows[n].get("horizon")) for n in settled]
+    for group in _split(settled, keys):
+        if _disagree(group, rows):
+            names = [name for name in ("closes_at", "resolved_on") if all(name in rows[n] for n in group)]
+            names += [] if "closes_at" in names else ["as_of"]
+            horizons = [tuple(rows[n].get(name) for name in names) for n in group]
+            yield from (part for part in _split(group, horizons) if _disagree(part, rows))
+
+
+def _context(values: Values) -> tuple[object, ...]:
+    """What else may say which question a row means. Words with no date of their own can be asked anew."""
+    asked_on = None if values.keys() & {"closes_at", "resolved_on"} else _day(_made(values))
+    return normalised(values.get("question", "")), values.get("category"), asked_on, repr(values.ignored())
+
+
+def _split(positions: Sequence[int], keys: Sequence[object]) -> Iterable[list[int]]:
+    parts: dict[object, list[int]] = {}
+    for position, key in zip(positions, keys, strict=True):
+        parts.setdefault(key, []).append(position)
+    return parts.values()
+
+
+def _disagree(positions: Sequence[int], rows: Sequence[Values]) -> bool:
+    return len({rows[n]["outcome"] for n in positions}) > 1
+
+
+def _question_of(values: Values) -> str:
+    return normalised(values.get("question_id") or values.get("question", ""))
+
+
+def _made(values: Values) -> date | None:
+    """When a row's forecast counts as made, which for a backtest is its `as_of`."""
+    return values.get("as_of") or values.get("date")
+
+
+def _day(when: date | None) -> date | None:
+    return when and day_of(when)
+
+
+def _table_row(values: Values, number: int) -> ForecastRow | None:
     probability = values.get("probability")
     if probability is None:
         answers = [trial for trial in values.get("trials", ()) if trial is not None]
         if not answers:
             return None
         probability = logit_mean(answers)
-    prior, text = values.get("prior", values.get("market_price")), values.get("question", "")
+    prior = values.get("prior", values.get("market_price"))
     return ForecastRow(
-        question=normalised(values.get("question_id") or text) or f"Row {number}",  # no other has a capital
-        text=text,
+        question=_question_of(values) or f"Row {number}",  # no other has a capital
+        text=values.get("question", ""),
         probability=probability,
         outcome=None if values.get("outcome") == "void" else values.get("outcome"),
         category=values.get("category", DEFAULT_CATEGORY),
@@ -170,8 +309,8 @@ def _table_row(values: dict[str, Any], number: int) -> ForecastRow | None:
         saw_prior=prior is not None and values.get("saw_prior", "prior" in values),
         market_price=values.get("market_price"),
         calibrated=values.get("calibrated_probability"),
-        date=values.get("date", values.get("as_of")),
-        resolved_on=values.get("resolved_on"),
+        date=_day(_made(values)),
+        resolved_on=_day(values.get("resolved_on")),
         model=values.get("model"),
         cost_usd=values.get("cost_usd"),
     )
@@ -179,24 +318,23 @@ def _table_row(values: dict[str, Any], number: int) -> ForecastRow | None:
 
 def export_rows(runs: Iterable[RunHead]) -> Iterator[dict[str, object]]:
     """A table row for each claim, also those that failed, are void or are still open."""
-    for run in runs:
-        for claim in run.claims:
-            yield {
-                "id": run.id,
-                "target": claim.label if isinstance(claim, Target) else None,
-                "question": run.question,
-                "category": run.category,
-                "probability": claim.probability,
-                "calibrated_probability": claim.calibrated_probability,
-                "outcome": None if run.info.conflict else claim.outcome,
-                "prior": claim.prior,
-                "saw_prior": claim.prior is not None,
-                "market_price": claim.market_price,
-                "date": run.date,
-                "as_of": run.as_of,
-                "closes_at": run.close_of(claim),
-                "resolved_on": claim.resolved_on,
-                "model": run.model,
-                "cost_usd": cost_share(run),
-                "question_id": run.question_id,
-            }
+    for run, claim, resolved_on in dated_claims(runs):
+        yield {
+            "id": run.id,
+            "target": claim.label if isinstance(claim, Target) else None,
+            "question": run.question,
+            "category": run.category,
+            "probability": claim.probability,
+            "calibrated_probability": claim.calibrated_probability,
+            "outcome": None if run.info.conflict else claim.outcome,
+            "prior": claim.prior,
+            "saw_prior": claim.prior is not None,
+            "market_price": claim.market_price,
+            "date": run.date,
+            "as_of": run.as_of,
+            "closes_at": run.close_of(claim),
+            "resolved_on": resolved_on,
+            "model": run.model,
+            "cost_usd": cost_share(run),
+            "question_id": run.question_id,
+        }

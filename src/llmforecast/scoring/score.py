@@ -143,6 +143,7 @@ def _score_one_kind(entries: Sequence[LedgerEntry], *, backtests: bool) -> Score
             f"This takes in {count(early, 'forecast')} resolved before a close that is still ahead. "
             "Those skew to YES until the rest close."
         )
+    report.warnings += ledger.warnings
     return report
 
 

@@ -27,7 +27,7 @@ _PERCENT_HEADER = re.compile(r"%|percent|pct", re.IGNORECASE)
 # Spreadsheets translate TRUE and FALSE when they save.
 _YES = frozenset({"yes", "y", "true", "t", "wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar"})
 _NO = frozenset({"no", "n", "false", "f", "falsch", "faux", "falso", "onwaar"})
-_VOID = frozenset({"annulled", "canceled", "cancelled", "voided"})
+_VOID = frozenset({"ambiguous", "annulled", "cancel", "canceled", "cancelled", "voided"})
 _OPEN = frozenset({"?", "open", "pending", "tbd", "unresolved"})
 
 
@@ -65,6 +65,11 @@ def text(value: object) -> str:
     if len(written := value if isinstance(value, str) else json.dumps(value)) > MAX_TEXT_CHARS:
         raise ValueError(f"is longer than {MAX_TEXT_CHARS:,} characters: shorten it")
     return unicodedata.normalize("NFC", printable(written)).replace("\xa0", " ").strip()
+
+
+def label(value: object) -> str:
+    """Any cell as text in lower case, for a column that only tells rows apart and so refuses nothing."""
+    return " ".join(word(str(value)).split())
 
 
 def _number(written: str, exponent: int = 0) -> float:
@@ -220,6 +225,7 @@ def _always(parser: Parser) -> Callable[[str, Sequence[object]], Parser]:
 
 
 TEXT = CellType(_always(text), is_text=True)
+LABEL = CellType(_always(label))
 TEXTS = CellType(_always(texts))
 PROBABILITY = CellType(_probability_for)
 PROBABILITIES = CellType(_probabilities_for)

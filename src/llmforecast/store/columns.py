@@ -14,9 +14,11 @@ MAX_COLUMNS = 1_000
 _MAX_HEADER_CHARS = 100
 # A note that says how values are written. Any other, as in `probability (old)`, makes another column.
 _UNIT = re.compile(
-    r"[(\[](?:[^a-z]*|usd|utc|optional|required|percent|in %|y(?:es)?/no?|0 (?:to|or) 1|yyyy-mm-dd)[)\]]"
-    r"|[ _](?:pct|percent)$"
+    r"[(\[](?:(?:scale)?[^a-z]*|usd|utc|optional|required|percent|in %|y(?:es)?/no?|0 (?:to|or) 1|yyyy-mm-dd)"
+    r"[)\]]|[ _](?:pct|percent)$"
 )
+# `forecast_id` is no slip for `forecast`: it says which one, and holds none.
+_IDENTIFIER = re.compile(r"(?:ids?|idx|index|key|no|nr|num|number|code|ref|slug|url|link)$")
 
 
 @dataclass(frozen=True)
@@ -92,6 +94,8 @@ class Layout:
         key, wanted = _key(header[:_MAX_HEADER_CHARS]), set(among)
         for spelling, (name, rank) in self._known.items():
             if name not in wanted or (rank and len(spelling) < 8):
+                continue
+            if bool(_IDENTIFIER.search(key)) != bool(_IDENTIFIER.search(spelling)):
                 continue
             extended = not rank and len(spelling) > 4 and key.startswith(spelling)
             if (

@@ -23,8 +23,8 @@ _NAMED = [
 ]
 _WEEKDAY = re.compile(r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*[.,]* ")
 _TIME = re.compile(
-    r"(?:,? (?:at )?|t)(?P<hour>\d{1,2})(?P<rest>:\d\d(?::\d\d(?:[.,]\d+)?)?) ?(?P<half>[ap]m)?"
-    r" ?(?:z|utc|gmt)? ?(?P<offset>[+-]\d\d(?::?\d\d)?)?$"
+    r"(?:,? (?:at )?|t)(?P<hour>\d{1,2}):(?P<minute>\d\d)(?::(?P<second>\d\d?)(?P<part>[.,]\d+)?)?"
+    r" ?(?P<half>[ap]m)? ?(?:z|utc|gmt)? ?(?P<offset>[+-]\d\d(?::?\d\d)?)?$"
 )
 
 
@@ -38,7 +38,8 @@ def _time(at: re.Match[str]) -> time:
     hour = int(at["hour"])
     if at["half"] and hour <= 12:
         hour = hour % 12 + (12 if at["half"] == "pm" else 0)
-    return time.fromisoformat(f"{hour:02}{at['rest']}{at['offset'] or ''}")
+    second = f"{int(at['second'] or 0):02}{at['part'] or ''}"
+    return time.fromisoformat(f"{hour:02}:{at['minute']}:{second}{at['offset'] or ''}")
 
 
 def _date(y: str, m: str | int, d: str) -> date:
@@ -101,7 +102,7 @@ def _parse_date_or_time(value: object, orders: frozenset[str]) -> date | datetim
         ) from None
 
 
-def _day(when: date | datetime) -> date:
+def day_of(when: date | datetime) -> date:
     return when.date() if isinstance(when, datetime) else when
 
 
@@ -111,12 +112,22 @@ def _moment(when: date | datetime) -> datetime:
 
 def _day_for(header: str, values: Sequence[object]) -> Parser:
     orders = _orders(values)
-    return lambda value: _day(_parse_date_or_time(value, orders))
+    return lambda value: day_of(_parse_date_or_time(value, orders))
 
 
 def _moment_for(header: str, values: Sequence[object]) -> Parser:
     orders = _orders(values)
     return lambda value: _moment(_parse_date_or_time(value, orders))
+
+
+def _day_or_moment_for(header: str, values: Sequence[object]) -> Parser:
+    orders = _orders(values)
+
+    def parse(value: object) -> date | datetime:
+        when = _parse_date_or_time(value, orders)
+        return day_of(when) if when == clock.start_of(day_of(when)) else when
+
+    return parse
 
 
 def _days(value: object) -> list[object]:
@@ -135,5 +146,7 @@ def _days_for(header: str, values: Sequence[object]) -> Parser:
 
 DAY = CellType(_day_for)
 DAYS = CellType(_days_for)
+DAY_OR_MOMENT = CellType(_day_or_moment_for)
+"""Midnight counts as no time, since exports write a bare day so."""
 MOMENT = CellType(_moment_for)
 """A day with no time means its end, as everywhere in a question."""

@@ -14,7 +14,8 @@ HEADER_SEARCH_ROWS = 100
 _DELIMITERS = ",;\t|"
 _NO_DELIMITER = "\x1f"
 _SEP_LINE = re.compile(r'\s*"?sep=([^\n"])"?[,;\t ]*\n', re.IGNORECASE)
-_COMMENT = re.compile(r"#+(?: |$)")
+_COMMENT = re.compile(r"(?!# of )#+(?: |$)", re.IGNORECASE)  # `# of` is "number of"
+LINK = re.compile(r"<?(?:https?://|www\.|(?:[a-z0-9-]+\.)+[a-z]{2,}/)\S*", re.IGNORECASE)
 _RULE = re.compile(r"[-:=+| ]*")
 _TOTAL = re.compile(r"(?:grand |sub)?totals?:?|sum:?|average:?|mean:?", re.IGNORECASE)
 _FORMULA = re.compile(r"'*\s*[-=+@]")
@@ -102,9 +103,11 @@ def delimited_rows(
     headers = tuple(header.cells)
     for line in split(text, delimiter):
         first = next((cell.strip() for cell in line.cells if cell.strip()), "")
-        if line.line <= header.line or _is_filler(first, line.cells):
+        if line.line <= header.line:
             continue
-        if _is_header(first, line.cells, headers, layout):  # of a second table, pasted below the first
+        if _is_filler(first, line.cells):
+            _warn_of_question(first, line.where, layout, origin)
+        elif _is_header(first, line.cells, headers, layout):  # of a second table, pasted below the first
             headers = tuple(line.cells)
         elif _TOTAL.fullmatch(first) and not _is_full(line):
             log.warning("Skipped %s of %s, which holds totals.", line.where, origin)
@@ -119,10 +122,16 @@ def _is_full(line: Line) -> bool:
 
 
 def _is_filler(first: str, cells: Sequence[str]) -> bool:
-    """Whether a row is blank, a comment, or the rule under a Markdown table's header."""
+    """Whether a row is blank, a comment, or only dashes, as under a Markdown table's header."""
     if _COMMENT.match(first):
         return sum(bool(cell.strip()) for cell in cells) == 1
-    return not first or (first.lstrip(":")[:2] in ("--", "==") and bool(_RULE.fullmatch("".join(cells))))
+    dashes = first.lstrip(":")[:2] in ("--", "==") or (first == "-" and len(cells) > 1)
+    return not first or (dashes and bool(_RULE.fullmatch("".join(cells))))
+
+
+def _warn_of_question(filler: str, where: str, layout: Layout, origin: object) -> None:
+    if layout.plain and "?" in filler:
+        log.warning("Skipped %s of %s as a comment. If it is a question, take out its #.", where, origin)
 
 
 def _is_header(first: str, cells: Sequence[str], headers: Sequence[str], layout: Layout) -> bool:
@@ -160,12 +169,15 @@ def _is_cut(cells: Sequence[str], headers: Sequence[str], layout: Layout) -> boo
     )
 
 
-def plain_rows(text: str, layout: Layout) -> Iterator[RawRow]:
-    """The rows of a plain list, one value a line."""
+def plain_rows(text: str, layout: Layout, origin: object = None) -> Iterator[RawRow]:
+    """The rows of a plain list, one value a line. With no `origin` nothing is logged."""
     headers = (str(layout.plain),)
     for number, line in enumerate(text.split("\n"), 1):
         value = line.strip()
-        if not _is_filler(value, [value]) and layout.name_of(value) != layout.plain:
+        if _is_filler(value, [value]):
+            if origin:
+                _warn_of_question(value, f"line {number}", layout, origin)
+        elif layout.name_of(value) != layout.plain:
             if whole := re.fullmatch(r'"((?:[^"]++|"")*+)"', value):
                 value = whole[1].replace('""', '"')
             yield RawRow(f"line {number}", headers, [_BULLET.sub("", value)])
@@ -174,7 +186,8 @@ def plain_rows(text: str, layout: Layout) -> Iterator[RawRow]:
 def is_plain(text: str, layout: Layout, *, named_as_table: bool) -> bool:
     """Whether a file with no header is a list. If it has cells, their meaning would be a guess."""
     lines = [str(row.cells[0]) for row in islice(plain_rows(text, layout), HEADER_SEARCH_ROWS)]
-    if named_as_table and not all(line.endswith("?") for line in lines):
+    links = {line for line in lines if LINK.fullmatch(line) and not re.search("[,;|]", line)}
+    if named_as_table and not all(line.endswith("?") or line in links for line in lines):
         return False
     if lines and sum(bool(_CELLS_AFTER_QUESTION.search(line)) for line in lines) > len(lines) / 3:
         return False

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from llmforecast.core.errors import InputError
 from llmforecast.core.text import count, decode, one_line
 from llmforecast.store import delimited
-from llmforecast.store.cells import CellType, Parser, shown
+from llmforecast.store.cells import LABEL, CellType, Parser, label, shown
 from llmforecast.store.columns import MAX_COLUMNS, Column, Layout, RawRow
 from llmforecast.store.files import read_bytes
 from llmforecast.store.json_rows import json_rows, looks_like_json
@@ -23,6 +23,7 @@ MAX_FILE_MB = 100
 MAX_ROWS = 500_000
 MAX_LINES = 5_000_000
 MAX_REPORTED = 5
+MAX_NAMED = 40
 
 _SAVE_AS_CSV = "save it as CSV"
 _NOT_TEXT = (
@@ -36,21 +37,50 @@ _NOT_TEXT = (
 )
 _MARKUP = re.compile(r"\s*<(?:\?xml|!doctype|html|table)", re.IGNORECASE)
 _FENCE = re.compile(r"\A(\s*+)```[\w-]*+ *+(?=\n)")
+_ACCENTED = "À-ÖØ-öø-ÿ"
+# Signs that a line which was read as Windows-1252 is in another encoding.
+_NOT_WESTERN = re.compile(
+    "\ufffd|[ÂÃ][\xa1-\xbf]|â€"  # a byte with no meaning, or UTF-8 in part of the line
+    f"|(?<![A-Za-z{_ACCENTED}])[{_ACCENTED}]{{3}}(?![A-Za-z])"  # a word with no plain letter, as in Cyrillic
+    "|[^\x00-\x7f\xa0«»‹›‘’“”„…–—•·¡¿€£°]{5}"
+    f"|[a-z{_ACCENTED}][ƒ‚ˆ¤¦¨¬¯³¶¸¹¾¿][a-z{_ACCENTED}]|[a-z][ŽŸÕ]"  # a sign or capital within a word
+)
+
+
+class MissingColumnError(InputError):
+    """A table lacks a column that is required."""
+
+
+class Values(dict[str, Any]):
+    """A row's values by name, without the missing ones."""
+
+    def __init__(self, row: RawRow, match: dict[str, list[int]]) -> None:
+        self.where, self._cells, self._match = row.where, row.cells, match
+
+    def ignored(self) -> list[object]:
+        """Its cells in the columns that are not read."""
+        used = {position for positions in self._match.values() for position in positions}
+        return [cell for position, cell in enumerate(self._cells) if position not in used and cell != ""]
 
 
 def read_table(
     path: Path,
     columns: Sequence[Column],
-    make: Callable[[dict[str, Any]], T],
+    make: Callable[[Values], T],
     *,
     required: Sequence[Sequence[str]],
     plain: str | None = None,
+    skip: Callable[[dict[str, str]], str | None] | None = None,
+    exported: Sequence[str] = (),
 ) -> list[T]:
-    """What `make` gives for each row, in order. It gets the row's values by name, without the missing ones.
+    """What `make` gives for each row, in order.
 
     The file needs a column from each group of `required`. With `plain`, it may instead list that column's
     values, one a line. Every row is checked, by `make` too if it raises `InputError`, and the first few
     bad ones are reported together.
+
+    `skip` sees a row's cells as labels, before they are parsed, and may say why it is left out with a warning.
+    Columns that are not read are named in a warning, unless the headers are the `exported` ones.
     """
     layout = Layout(columns, required, plain)
     rows = list(islice(_raw_rows(path, _read(path), layout), MAX_ROWS + 1))
@@ -59,6 +89,10 @@ def read_table(
     if len(rows) > MAX_ROWS:
         raise InputError(f"{path} has more than {MAX_ROWS:,} rows: split it.")
     matches = _match(path, rows, layout)
+    if list(matches) != [tuple(exported)]:
+        _warn_of_ignored(path, matches, layout)
+    if skip:
+        rows = _without_skipped(path, rows, matches, skip)
     parsers = _parsers(rows, matches, layout)
     made, problems = [], []
     for row in rows:
@@ -83,8 +117,12 @@ def _read(path: Path) -> str:
     for signature, what, remedy in _NOT_TEXT:
         if data.startswith(signature):
             raise InputError(f"{path} is {what}: {remedy}.")
-    text = decode(data).replace("\r\n", "\n").replace("\r", "\n").lstrip("\ufeff").rstrip("\x00\x1a")
+    guessed: dict[int, str] = {}
+    text = decode(data, guessed.__setitem__)
+    text = text.replace("\r\n", "\n").replace("\r", "\n").lstrip("\ufeff").rstrip("\x00\x1a")
     head = text[:2000]
+    if guessed and head.count("\x00") < 3 and not re.search("[\x01-\x08]", head):
+        _check_guesses(path, guessed)
     if len(re.findall("[\x00-\x08\x0e-\x1a\ufffd]", head)) > 2 + len(head) / 20 or _MARKUP.match(head):
         raise InputError(f"{path} is not CSV, JSON or plain text: {_SAVE_AS_CSV}.")
     if text.count("\n") > MAX_LINES:
@@ -94,6 +132,23 @@ def _read(path: Path) -> str:
     if not text.strip():
         raise InputError(f"{path} is empty.")
     return text
+
+
+def _check_guesses(path: Path, lines: dict[int, str]) -> None:
+    """Refuse lines that cannot be Windows-1252. Its neighbours can pass for it, so show how the rest is read."""
+    for number, line in lines.items():
+        if _NOT_WESTERN.search(line):
+            raise InputError(
+                f"{path}, line {number}: this is neither UTF-8 nor Western text (Windows-1252). "
+                'Save the file as UTF-8, which a spreadsheet calls "CSV UTF-8".'
+            )
+    words = (word for line in lines.values() for word in re.split(r'[\s,;|"]', line) if not word.isascii())
+    log.warning(
+        "Line %d of %s is not UTF-8, so such lines are read as Windows-1252 (%s). If that is wrong, save it as UTF-8.",
+        min(lines),
+        path,
+        one_line(" ".join(dict.fromkeys(islice(words, 100))), 60),
+    )
 
 
 def _raw_rows(path: Path, text: str, layout: Layout) -> Iterator[RawRow]:
@@ -106,7 +161,7 @@ def _raw_rows(path: Path, text: str, layout: Layout) -> Iterator[RawRow]:
     if suffix in (".json", ".jsonl", ".ndjson"):
         return json_rows(text, layout, path)
     if layout.plain and delimited.is_plain(text, layout, named_as_table=suffix in (".csv", ".tsv")):
-        return delimited.plain_rows(text, layout)
+        return delimited.plain_rows(text, layout, path)
     rows = (line.cells[:MAX_COLUMNS] for _, line in delimited.first_rows(text))
     raise _no_column(path, max(rows, key=lambda cells: (len(layout.match(cells)), len(cells))), layout)
 
@@ -116,9 +171,9 @@ def _no_column(path: Path, headers: Sequence[str], layout: Layout) -> InputError
     lack = f"{path} has no {' or '.join(group)} column"
     for header in headers:
         if not layout.name_of(header) and (meant := layout.suggest(header, group)):
-            return InputError(f"{lack}: if {shown(header)} is meant, rename it to {meant}.")
+            return MissingColumnError(f"{lack}: if {shown(header)} is meant, rename it to {meant}.")
     found = one_line(", ".join(header.strip() for header in headers if header.strip()), 80)
-    return InputError(f"{lack}: name one in its header." + (f" Found: {found}" if found else ""))
+    return MissingColumnError(f"{lack}: name one in its header." + (f" Found: {found}" if found else ""))
 
 
 Matches = dict[tuple[str, ...], dict[str, list[int]]]
@@ -132,33 +187,56 @@ def _match(path: Path, rows: Sequence[RawRow], layout: Layout) -> Matches:
         raise InputError(f"{path} has more than {MAX_COLUMNS:,} columns: drop those that are not needed.")
     if not layout.fit(headers) and not all(row.problem for row in rows):
         raise _no_column(path, headers, layout)
-    matches = {shape: layout.match(shape) for shape in shapes}
-    beside: dict[str, set[str]] = {header: set() for header in headers if not layout.name_of(header)}
+    return {shape: layout.match(shape) for shape in shapes}
+
+
+def _warn_of_ignored(path: Path, matches: Matches, layout: Layout) -> None:
+    """Name each column that is not read, once. One that may be meant gets a line of its own."""
+    beside: dict[str, dict[str, str]] = {}  # by ignored header, the headers that are read in its rows
     for shape, match in matches.items():
-        for header in beside.keys() & shape:
-            beside[header].update(match)
-    for header, names in beside.items():
-        if meant := layout.suggest(header, layout.columns.keys() - names):
+        read = {name: shape[positions[0]] for name, positions in match.items()}
+        used = {position for positions in match.values() for position in positions}
+        for position, header in enumerate(shape):
+            if position not in used and header.strip():
+                beside.setdefault(header, {}).update(read)
+    others = []
+    for header, read in beside.items():
+        name = layout.name_of(header)
+        if name and read[name].strip().lower().replace(" ", "_") != name:
+            chosen = shown(read[name])
+            log.warning(
+                "Column %s of %s is read as %s, and %s is ignored.", chosen, path, name, shown(header)
+            )
+        elif not name and (meant := layout.suggest(header, layout.columns.keys() - read.keys())):
             log.warning("Column %s of %s is ignored. Is it meant to be %s?", shown(header), path, meant)
-    for shape, match in islice(matches.items(), 1):
-        _warn_of_ignored_aliases(path, shape, match, layout)
-    return matches
+        else:
+            others.append(shown(header.strip()))
+    if others:
+        log.warning("Ignored %s of %s: %s.", count(len(others), "column"), path, listed(others, MAX_NAMED))
 
 
-def _warn_of_ignored_aliases(
-    path: Path, headers: Sequence[str], match: dict[str, list[int]], layout: Layout
-) -> None:
-    for position, header in enumerate(headers):
-        if (name := layout.name_of(header)) and position not in match[name]:
-            chosen = headers[match[name][0]]
-            if chosen.strip().lower().replace(" ", "_") != name:
-                log.warning(
-                    "Column %s of %s is read as %s, and %s is ignored.",
-                    shown(chosen),
-                    path,
-                    name,
-                    shown(header),
-                )
+def listed(names: Sequence[str], limit: int = MAX_REPORTED, separator: str = ", ") -> str:
+    """The first few names, and how many more there are."""
+    return separator.join(names[:limit]) + (f" and {len(names) - limit:,} more" if len(names) > limit else "")
+
+
+def _without_skipped(
+    path: Path, rows: Sequence[RawRow], matches: Matches, skip: Callable[[dict[str, str]], str | None]
+) -> list[RawRow]:
+    kept: list[RawRow] = []
+    skipped: dict[str, list[str]] = {}
+    for row in rows:
+        cells = {name: row.cells[n] for name, (n, *_) in matches[row.headers].items() if n < len(row.cells)}
+        labels = {name: label(cell) for name, cell in cells.items() if not LABEL.is_missing(cell)}
+        if why := None if row.problem else skip(labels):
+            skipped.setdefault(why, []).append(row.where)
+        else:
+            kept.append(row)
+    for why, places in skipped.items():
+        if not kept:
+            raise InputError(f"{path} has no row that can be used. See {listed(places)}: {why}.")
+        log.warning("Skipped %s of %s: %s.", listed(places, MAX_NAMED), path, why)
+    return kept
 
 
 def _parsers(rows: Sequence[RawRow], matches: Matches, layout: Layout) -> dict[str, Parser]:
@@ -185,10 +263,10 @@ def _parser(kind: CellType, header: str, values: Sequence[object]) -> Parser:
     return lambda value: cached(value) if type(value) is str else read(value)
 
 
-def _values(row: RawRow, match: dict[str, list[int]], parsers: dict[str, Parser]) -> dict[str, Any]:
+def _values(row: RawRow, match: dict[str, list[int]], parsers: dict[str, Parser]) -> Values:
     if row.problem:
         raise InputError(row.problem)
-    values: dict[str, Any] = {}
+    values = Values(row, match)
     for name, positions in match.items():
         for position in positions:
             if position >= len(row.cells):
