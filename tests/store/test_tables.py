@@ -131,7 +131,7 @@ WESTERN = [
     "L’été a-t-il été créé « à Nîmes »… œuvre à 5 €",
     "„Größe“ – Übermäßig süß",
     "¿Ganará él? ¡Sí! 1º, 20 °C, 3 m², 4 m³, ½ £",
-    "Päättääkö hääyö Åland",
+    "Päättääkö hääyö Åland ÅÅÅÅ-MM",
     "Það þýðir óþægilegt",
     "CAFÉ’S",
 ]

@@ -41,7 +41,7 @@ _ACCENTED = "À-ÖØ-öø-ÿ"
 # Signs that a line which was read as Windows-1252 is in another encoding.
 _NOT_WESTERN = re.compile(
     "\ufffd|[ÂÃ][\xa1-\xbf]|â€"  # a byte with no meaning, or UTF-8 in part of the line
-    f"|(?<![A-Za-z{_ACCENTED}])[{_ACCENTED}]{{3}}(?![A-Za-z])"  # a word with no plain letter, as in Cyrillic
+    f"|(?<![A-Za-z{_ACCENTED}])(?!ÅÅ)[{_ACCENTED}]{{3}}(?![A-Za-z])"  # a word with no plain letter, but ÅÅÅÅ (YYYY)
     "|[^\x00-\x7f\xa0«»‹›‘’“”„…–—•·¡¿€£°]{5}"
     f"|[a-z{_ACCENTED}][ƒ‚ˆ¤¦¨¬¯³¶¸¹¾¿][a-z{_ACCENTED}]|[a-z][ŽŸÕ]"  # a sign or capital within a word
 )
