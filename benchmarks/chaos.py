@@ -1,9 +1,13 @@
-"""Whether a batch that is killed again and again, while a fifth of calls fail, ends whole and pays little twice."""
+"""Whether a batch that is killed again and again, while a fifth of calls fail, ends whole and pays little twice.
+
+And whether the server's own bill stays within the cap when replies are cut after billing.
+"""
 
 from __future__ import annotations
 
 import argparse
 import csv
+import re
 import time
 from collections import Counter
 from signal import SIGKILL, SIGTERM
@@ -17,6 +21,7 @@ from llmforecast.store.files import read_run
 FAILING = 0.2
 KILLS = {0.15: SIGKILL, 0.3: SIGTERM, 0.45: SIGKILL, 0.6: SIGTERM, 0.75: SIGKILL}  # by the share of all steps
 MAX_RESUMES = 5
+CUTS = ((1.0, 0.5), (1.0, None), (0.05, 20.0), (0.3, 20.0))  # the share of replies that are cut, and the cap
 
 
 def saved(batch: Batch) -> list[Run]:
@@ -76,13 +81,34 @@ def report(provider: str, questions: int) -> bool:
     return met
 
 
+def report_bill(provider: str, questions: int, cut: float, cap: float | None) -> bool:
+    flags = {"provider": provider, "search": "tavily", "trials": TRIALS, "concurrency": CONCURRENCY}
+    flags |= {} if cap is None else {"max-cost": cap}
+    with batch_of(questions, Script(LATENCY, STEPS, FAILING, cut), **flags) as batch:
+        batch.run()
+        counts, (*_, shown) = (
+            batch.counts(),
+            re.findall(r"((?:up to )?\$([\d,.]+)) spent", batch.last_words()),
+        )
+    bill = counts["microdollars"] / 1e6
+    met = bill <= float(shown[1].replace(",", "")) + 0.005 and (cap is None or bill <= cap)
+    print(
+        f"{provider}, {cut:.0%} cut, cap {cap}: the server billed ${bill:.2f}, and the command showed {shown[0]}: "
+        f"{verdict(met)}\n  {counts['cut']:,} of {counts['model calls']:,} model calls were cut",
+        flush=True,
+    )
+    return met
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--providers", nargs="+", choices=PROVIDERS, default=list(PROVIDERS))
     parser.add_argument("--questions", type=int, default=200)
+    parser.add_argument("--only-bills", action="store_true", help="leave out the kills")
     args = parser.parse_args()
     with compiled(args.providers):
-        met = [report(provider, args.questions) for provider in args.providers]
+        met = [report(provider, args.questions) for provider in args.providers if not args.only_bills]
+        met += [report_bill(provider, args.questions, *cut) for provider in args.providers for cut in CUTS]
     raise SystemExit(not all(met))
 
 

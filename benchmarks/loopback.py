@@ -9,6 +9,7 @@ import asyncio
 import json
 import multiprocessing
 import random
+import re
 import socket
 from collections import Counter
 from collections.abc import Iterator
@@ -16,21 +17,29 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
+from llmforecast.core.usage import Usage
+from llmforecast.providers.catalog import list_price
 from llmforecast.testing import belief
 
 FAULTS = ("429", "500", "drop", "junk")
 ANSWER, BRIEFING = 0.6, "Bottom line: likely [1]."
+_OUTPUT_TOKENS, _SEARCH_MICRODOLLARS = 300, 8000
+_OUTPUT_CAP = re.compile(rb'"(?:max_tokens|maxOutputTokens)": ?(\d+)')
 _MARK = "one more step"  # in every belief, so that a request shows how many steps came before it
 _SENTENCE = "The report gives figures for the last three years, and says how they were gathered. "
 
 
 @dataclass(frozen=True)
 class Script:
-    """`failing` is the share of calls that meet one of `FAULTS`."""
+    """`failing` is the share of calls that meet one of `FAULTS`.
+
+    `cut` is the share of the other model calls that are billed for all the output they allow, and cut after the headers.
+    """
 
     latency: float = 1.0
     steps: int = 6
     failing: float = 0.0
+    cut: float = 0.0
 
 
 class Services:
@@ -45,13 +54,14 @@ class Services:
                 head = (await reader.readuntil(b"\r\n\r\n")).decode().lower()
                 length = head.partition("content-length:")[2].partition("\r")[0]
                 status, body = await self._answer(head.split()[1], await reader.readexactly(int(length or 0)))
-                lines = (
-                    f"HTTP/1.1 {status} -\r\nContent-Type: application/json\r\nContent-Length: {len(body)}"
-                )
-                writer.write(f"{lines}\r\n\r\n{body}".encode())
+                length = str(1000 if body is None else len(body))
+                lines = f"HTTP/1.1 {status} -\r\nContent-Type: application/json\r\nContent-Length: {length}"
+                writer.write(f"{lines}\r\n\r\n{body or ''}".encode())
+                if body is None:
+                    break
         writer.close()
 
-    async def _answer(self, path: str, body: bytes) -> tuple[int, str]:
+    async def _answer(self, path: str, body: bytes) -> tuple[int, str | None]:
         if path == "/counts":
             return 200, json.dumps(self._counts)
         self._counts["requests"] += 1
@@ -62,11 +72,25 @@ class Services:
             return self._fail(fault)
         if path == "/search":
             self._counts["searches"] += 1
+            self._counts["microdollars"] += _SEARCH_MICRODOLLARS
             return 200, json.dumps(_results(self._counts["searches"]))
         self._counts["model calls"] += 1
+        if self._script.cut and self._random.random() < self._script.cut:
+            self._counts["cut"] += 1
+            self._bill(path, body, int(_OUTPUT_CAP.findall(body)[0]))
+            return 200, None
+        self._bill(path, body, _OUTPUT_TOKENS)
         is_step = b"functionDeclarations" in body or b"response_format" in body
         answer = self._belief(body.count(_MARK.encode()) + 1) if is_step else BRIEFING
         return 200, json.dumps((_gemini if "gemini" in path else _chat)(path, answer, len(body) // 4))
+
+    def _bill(self, path: str, body: bytes, output_tokens: int) -> None:
+        model = path.rpartition("/")[2].partition(":")[0] if "gemini" in path else "deepseek-flash"
+        usage = Usage(input_tokens=len(body) // 4, output_tokens=output_tokens)
+        cost = (
+            list_price("google" if "gemini" in path else "deepseek", model, usage) if self._script.cut else 0
+        )
+        self._counts["microdollars"] += round(1e6 * cost)
 
     def _fail(self, fault: str) -> tuple[int, str]:
         self._counts[fault] += 1
@@ -104,7 +128,7 @@ def _chat(_: str, answer: dict[str, Any] | str, tokens: int) -> dict[str, Any]:
     return {
         "model": "deepseek-flash",
         "choices": [{"index": 0, "finish_reason": "stop", "message": message}],
-        "usage": {"prompt_tokens": tokens, "completion_tokens": 300},
+        "usage": {"prompt_tokens": tokens, "completion_tokens": _OUTPUT_TOKENS},
     }
 
 
@@ -117,7 +141,7 @@ def _gemini(path: str, answer: dict[str, Any] | str, tokens: int) -> dict[str, A
     return {
         "modelVersion": path.rpartition("/")[2].partition(":")[0],
         "candidates": [{"finishReason": "STOP", "content": {"role": "model", "parts": [part]}}],
-        "usageMetadata": {"promptTokenCount": tokens, "candidatesTokenCount": 300},
+        "usageMetadata": {"promptTokenCount": tokens, "candidatesTokenCount": _OUTPUT_TOKENS},
     }
 
 

@@ -20,7 +20,7 @@ from llmforecast.core.errors import ConfigError, ForecastError, InputError, Limi
 from llmforecast.core.events import Listener, Notice, Progress, Started, ignore
 from llmforecast.core.question import Question, make_question
 from llmforecast.core.records import Run, RunHead, Trial
-from llmforecast.core.text import slug
+from llmforecast.core.text import digest, is_link, one_line, slug
 from llmforecast.jobs.budget import Budget, Spent
 from llmforecast.jobs.runner import Runner
 from llmforecast.store.files import write_atomically
@@ -29,7 +29,7 @@ from llmforecast.store.runs import RunStore, conflicts, load_run
 
 if TYPE_CHECKING:
     from llmforecast.agent.batch import Plan
-    from llmforecast.agent.resume import Job
+    from llmforecast.agent.resume import Job, SavedRuns
     from llmforecast.core.fit import Fit, Method
     from llmforecast.markets.settling import Settlement
     from llmforecast.markets.training import Selection, TrainingJobs
@@ -53,7 +53,7 @@ class Client:
 
     async def question(self, question: str | Question, **details: Any) -> Question:
         """A question from text, a market's link or a `Question`. A detail that is None was not given."""
-        from llmforecast.markets.links import is_link, question_from_link
+        from llmforecast.markets.links import question_from_link
 
         given = {name: value for name, value in details.items() if value is not None}
         if isinstance(question, Question):
@@ -73,7 +73,7 @@ class Client:
             given["prior"] = [given["prior"]]
         asked, warnings = await question_from_link(question, **given)
         for warning in warnings:
-            log.warning("%s", warning)
+            log.warning("%s: %s", one_line(asked.text, 80), warning)
         return asked
 
     async def forecast(
@@ -164,6 +164,46 @@ class Client:
             work = [(forecaster, job) for job in jobs]
             return Spent(await forecast_all(work, runner, on_run, one_model=bool(label)), runner.budget)
 
+    async def jobs(self, questions: Sequence[Question], config: Config, label: str = "") -> list[Job]:
+        """A batch's jobs. A link is looked up unless it has a run, which so outlasts the market's price and close."""
+        from llmforecast.agent.resume import Job
+        from llmforecast.store.tables import listed
+
+        saved, jobs, problems = self._saved_runs(config, lenient=True), [], []
+        for row in questions:
+            job = Job(row, label=label)
+            if is_link(row.text):
+                job = replace(job, key=f"link {digest(job.asked)}")
+                try:
+                    run = runs.find(job).run if (runs := saved()) else None
+                    job = replace(job, question=await self._linked(row, run))
+                except InputError as error:
+                    problems.append(f"{one_line(row.text, 100)}: {one_line(str(error), 300)}")
+            jobs.append(job)
+        if problems:
+            raise InputError(listed(problems, separator="\n"))
+        return jobs
+
+    async def _linked(self, row: Question, run: RunHead | None) -> Question:
+        if run:
+            outcome = {} if run.targets else {"outcome": row.outcome, "resolved_on": row.resolved_on}
+            return load_run(run).asked().model_copy(update=outcome)
+        details = row.model_dump(exclude_defaults=True, exclude={"text", "targets", "target_kind"})
+        return await self.question(row.text, options=row.targets or None, **details)
+
+    def _saved_runs(self, config: Config, *, lenient: bool) -> Callable[[], SavedRuns | None]:
+        """The home's runs, read on first use. If `lenient`, settings that lack a key give None."""
+        from llmforecast.agent.resume import SavedRuns
+        from llmforecast.agent.services import Services
+
+        @cache
+        def saved() -> SavedRuns | None:
+            with suppress(*[ConfigError] * lenient):
+                return SavedRuns(self.store, Services(config, self.home))
+            return None
+
+        return saved
+
     def plan(self, jobs: Sequence[Job], config: Config, label: str | None = None) -> Plan:
         """What `forecast_many` would do and cost."""
         from llmforecast.agent.batch import plan
@@ -174,16 +214,9 @@ class Client:
         self, selection: Selection, config: Config, *, dry_run: bool = False
     ) -> TrainingJobs:
         """The markets to forecast next for a calibration set, unfinished runs first."""
-        from llmforecast.agent.resume import SavedRuns
-        from llmforecast.agent.services import Services
         from llmforecast.markets.training import find_work
 
-        @cache
-        def saved() -> SavedRuns | None:
-            with suppress(*[ConfigError] * dry_run):  # the work can be listed without a key
-                return SavedRuns(self.store, Services(config, self.home))
-            return None
-
+        saved = self._saved_runs(config, lenient=dry_run)  # the work can be listed without a key
         return await find_work(
             selection, self.store, lambda job: runs.find(job).run_id if (runs := saved()) else None
         )

@@ -58,7 +58,7 @@ def test_a_bad_row_is_refused_by_number(score, home, change, message):
     rows = forecasts(MAY, [0.9, 0.2])
     rows[1] |= change
     done = score(submit(home, "a", MAY, forecasts=rows))
-    assert (done.code, done.out) == (2, "")
+    assert done.code == done.json["exit_code"] == 2 and message in done.json["error"]
     assert "row 2" in done.err and message in done.err
 
 

@@ -185,3 +185,42 @@ def test_two_processes_share_the_work(deepseek, home):
     deepseek.latency = 0.1
     assert [process.wait(60) for process in [start("--concurrency", "1") for _ in range(2)]] == [0, 0]
     assert (steps(deepseek), len(saved(home))) == (dict.fromkeys(range(6), 2), 6)
+
+
+def test_a_batch_warns_of_known_outcomes_before_it_pays(cli, home, deepseek):
+    rows = [
+        "Will 1 happen?,yes,2026-01-05,",
+        "Will 2 happen?,no,,",
+        "Will 3 happen?,no,2026-01-05,2026-01-02",
+    ]
+    (home / "questions.txt").write_text("\n".join(["question,outcome,resolved_on,as_of", *rows]))
+    assert "2 questions will be forecast after the outcome" in cli(*BATCH, "--dry-run").err
+    done = cli(*BATCH, "--out", "out.csv")
+    assert done.err.index("after the outcome was known") < done.err.index("of 3 done")
+    assert "will be forecast" not in cli(*BATCH).err
+    for source in ((), ("--from", "out.csv")):
+        assert cli("score", *source, "--json").json["left_out"]["made after the outcome"] == 1
+
+
+def test_a_corrected_outcome_reaches_every_run_of_its_question(cli, home, deepseek):
+    file = home / "questions.txt"
+    file.write_text("question,outcome,closes_at\nWill 1 happen?,yes,2031-01-01\n")
+    cli(*BATCH, "--label", "earlier")
+    cli(*BATCH)
+    calls = len(deepseek.calls)
+    file.write_text(file.read_text().replace("yes", "no"))
+    done = cli(*BATCH, "--json")
+    assert "The outcome of 'Will 1 happen?' was yes, and is now no" in done.err
+    assert [run["outcome"] for run in saved(home)] == [0, 0] and done.json[0]["outcome"] == 0
+    assert "The outcome" not in cli(*BATCH).err and len(deepseek.calls) == calls
+
+
+@pytest.mark.parametrize("due", ["2031-06-30", "2031-06-30 12:00"])
+def test_a_row_keeps_its_run_when_its_date_of_resolution_passes(cli, home, deepseek, set_clock, due):
+    (home / "questions.txt").write_text(f"question,resolution_date,outcome\nWill 1 happen?,{due},\n")
+    cli(*BATCH)
+    assert "closes on 2031-06-30" in deepseek.calls[0].messages[0][1]
+    set_clock("2031-07-05T00:00Z")
+    (home / "questions.txt").write_text(f"question,resolution_date,outcome\nWill 1 happen?,{due},yes\n")
+    assert "(1 earlier)" in cli(*BATCH).err
+    assert [(run["outcome"], run["resolved_on"]) for run in saved(home)] == [(1, "2031-06-30")]

@@ -94,6 +94,13 @@ def test_the_fred_key_gives_a_title_and_stays_out_of_logs_and_errors(serve, monk
         get("fred:JOBS")
 
 
+def test_keyless_fred_gets_a_fuller_user_agent_and_its_outage_names_the_key(serve):
+    server = serve(Server(lambda _: Response(drop=True)), "FRED")
+    with pytest.raises(SourceDownError, match="set FRED_API_KEY"):
+        get("fred:JOBS")
+    assert " python-httpx2/" in server.requests[0].headers["user-agent"]
+
+
 def test_fred_csv_is_read_by_position():
     rows = {day("2020-01-01"): None, day("2020-01-02"): 1.5}
     assert fred.parse_csv(b"\xef\xbb\xbfDATE,X\r\n2020-01-01,.\r\n2020-01-02,1.5\r\n") == ("X", rows)

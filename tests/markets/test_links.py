@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from llmforecast.markets.links import is_link
+from llmforecast.core.text import is_link
 from llmforecast.markets.questions import MAX_OPTIONS, options_question
 from llmforecast.sources.gamma_wire import parse_event
 from tests.markets.conftest import QUICK, saved, seen_by
@@ -235,3 +235,34 @@ def test_python_follows_a_link_too_but_not_in_a_backtest(serve):
 def test_a_kalshi_question_says_which_side_is_yes(kalshi, forecast, title, label, asked):
     kalshi.markets = [kalshi_market("G-1-A", title=title, yes_sub_title=label)]
     assert forecast("https://kalshi.com/markets/g/game/g-1-a")["question"] == asked
+
+
+def test_a_batch_looks_its_links_up_and_resumes_after_the_market_has_moved_on(gamma, model, cli, home):
+    gamma.events = [gamma_event("e", gamma_market(1))]
+    (home / "q.csv").write_text(f"question,category\n{EVENT},news\nWill it rain?,weather\n")
+    batch = ("batch", "q.csv", *QUICK, "--json")
+    assert cli(*batch, "--dry-run").json["questions"][0]["question"] == "Will 1 happen?"
+    row = cli(*batch).json[0]
+    assert (row["question"], row["category"], row["prior"]) == ("Will 1 happen?", "news", 0.4)
+    assert "polymarket.com" not in seen_by(model)
+    calls, gamma.events = len(model.calls), []
+    (home / "q.csv").write_text(f"question,category,outcome\n{EVENT},news,no\n")
+    again = cli(*batch)
+    assert (again.code, again.json[0]["id"], again.json[0]["outcome"]) == (0, row["id"], 0)
+    assert len(model.calls) == calls
+
+
+@pytest.mark.parametrize(
+    ("row", "said"),
+    [
+        ("https://news.example/story,,", "not a Polymarket, Manifold or Kalshi market"),
+        ("https://polymarket.com/event/gone,,", "event/gone: Polymarket has no"),
+        (f"{EVENT},2026-01-01,", "which a backtest must not see"),
+        (f"{EVENT},,yes", "takes no outcome"),
+    ],
+)
+def test_a_link_that_cannot_be_used_stops_a_batch_before_it_pays(gamma, model, cli, home, row, said):
+    gamma.events = [race(0.5, 0.5)]
+    (home / "q.csv").write_text(f"question,as_of,outcome\nWill it rain?,,\n{row}\n")
+    done = cli("batch", "q.csv", *QUICK)
+    assert done.code == 2 and said in done.err and not model.calls

@@ -62,6 +62,15 @@ def test_what_is_chosen(gamma, cli):
     assert "2 excluded by tag or pattern" in cli(*both, "--dry-run").err
 
 
+@pytest.mark.parametrize(("pattern", "code"), [(r"(\w+\s?)+insult", 0), (r"(\w|\w\w|\W)+\d\d", 2)])
+def test_a_pattern_that_backtracks_ends(gamma, cli, monkeypatch, pattern, code):
+    monkeypatch.setattr("llmforecast.markets.training._PATTERN_SECONDS", 0.3)
+    asked = "Will the international harbour commission reconsider its extraordinary recommendation this year?"
+    gamma.events = [gamma_event("e", gamma_market(1, question=asked))]
+    done = cli("train-markets", "--tags", "politics", "--dry-run", "--exclude-pattern", pattern)
+    assert done.code == code and ("--exclude-pattern takes too long" in done.err) == bool(code)
+
+
 def test_tags_are_counted(gamma, cli):
     tagged = (["politics", "us"], ["politics", "us", "fed"], ["sports"])
     gamma.events = [gamma_event(str(n), gamma_market(n), tags=tags) for n, tags in enumerate(tagged)]

@@ -62,7 +62,6 @@ def test_blank_lines_before_a_reply_are_harmless(start):
         ("      ", ""),
         (None, ""),
         ('{"ok": ', '{"ok":'),
-        ("<think>Use {braces}.</think>\n{}", "{}"),
         ([{"type": "thinking", "text": "Hmm"}, {"type": "text", "text": "{}"}], "{}"),
         ("half \ud83d", "half ?"),
     ],
@@ -112,16 +111,22 @@ def test_openrouters_own_cost_is_preferred(start):
     assert (usage.cost_usd, usage.cached_tokens) == (0.25, 30)
 
 
+NO_ROUTE = chat_error(404, "No endpoints found that can handle the requested parameters.", code=404)
+
+
+def test_openrouter_drops_the_temperature_before_the_guarantee(start):
+    provider, server = start(OpenRouterProvider, NO_ROUTE)
+    assert step(provider).warning is None
+    assert "temperature" not in server.requests[1].json
+    assert server.requests[1].json["provider"] == {"require_parameters": True}
+
+
 def test_openrouter_settles_for_any_route_when_none_takes_every_parameter(start):
-    refusal = chat_error(404, "No endpoints found that can handle the requested parameters.", code=404)
-    provider, server = start(OpenRouterProvider, refusal)
-    step(provider, thinking="low")
+    provider, server = start(OpenRouterProvider, NO_ROUTE, NO_ROUTE)
+    assert "guarantees the reply's schema" in step(provider, thinking="low").warning
     step(provider)
-    assert [seen.json.get("provider") for seen in server.requests] == [
-        {"require_parameters": True},
-        None,
-        None,
-    ]
+    sent = [("provider" in seen.json, "temperature" in seen.json) for seen in server.requests]
+    assert sent == [(True, True), (True, False), (False, True), (False, True)]
     assert server.requests[0].json["reasoning"] == {"effort": "low"}
 
 

@@ -5,6 +5,7 @@ import ssl
 import subprocess
 import threading
 from ipaddress import ip_address
+from pathlib import Path
 
 import pytest
 
@@ -105,6 +106,7 @@ def test_a_proxy_is_given_the_checked_address(server, site, serve, monkeypatch):
     monkeypatch.setattr(handler, "log_request", lambda self, *_: targets.append(self.path))
     monkeypatch.setenv("http_proxy", proxy.url)
     monkeypatch.setenv("no_proxy", "")
+    monkeypatch.setattr(http, "_LOOPBACK", ())  # which stands for a public address here
     assert fetch(site + "/").text == "By proxy."
     assert targets == [server.url + "/"]
 
@@ -119,7 +121,7 @@ def test_each_host_at_an_address_must_match_the_certificate(server, names, monke
     context.load_cert_chain("cert.pem", "key.pem")
     accept = server._httpd.socket.accept
     server._httpd.get_request = lambda: (context.wrap_socket(accept()[0], server_side=True), ("", 0))
-    monkeypatch.setattr(http, "_tls", lambda: ssl.create_default_context(cafile="cert.pem"))
+    monkeypatch.setenv("SSL_CERT_FILE", str(Path("cert.pem").absolute()))
     with pytest.raises(UnreachableError, match="CERTIFICATE_VERIFY_FAILED"):
         fetch(f"https://news.example:{server.port}/", f"https://other.example:{server.port}/")
     assert len(server.requests) == 1

@@ -176,7 +176,9 @@ LINKS = ["https://polymarket.com/event/rain?tid=1", "manifold.markets/ann/snow"]
     ],
 )
 def test_a_link_arrives_as_the_text(content, name, caplog):
-    assert [question.text for question in read(content.format(*LINKS), name)] == LINKS
+    with pytest.raises(InputError, match="has a link in"):
+        read(content.format(*LINKS), name)
+    assert [question.text for question in read_questions(Path(name), links=True)] == LINKS
     assert not caplog.messages
 
 

@@ -2,21 +2,24 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from contextlib import nullcontext
 from dataclasses import dataclass, field
+from datetime import date
 from pathlib import Path
 from statistics import fmean
 
 from llmforecast.agent.forecaster import Forecaster
 from llmforecast.agent.resume import Job, Match, SavedRuns, changes, chosen_for, is_finished
 from llmforecast.agent.services import Services
+from llmforecast.core import clock
 from llmforecast.core.config import Config
 from llmforecast.core.errors import ConfigError, InputError, StoreError
-from llmforecast.core.events import Notice, Progress
+from llmforecast.core.events import Listener, Notice, Progress
+from llmforecast.core.fields import OUTCOME_WORDS, OutcomeValue
 from llmforecast.core.question import Question, normalised
 from llmforecast.core.records import Run, RunHead
-from llmforecast.core.text import count, digest
+from llmforecast.core.text import count, digest, one_line
 from llmforecast.jobs.budget import unpriced
 from llmforecast.jobs.runner import JobStatus, Runner
 from llmforecast.store.files import read_run
@@ -27,6 +30,10 @@ log = logging.getLogger(__name__)
 
 _AUTO_USUAL = 3  # about what `auto` uses on average
 _ENOUGH_TO_MEASURE, _RECENT_RUNS = 3, 200
+_LATE = (
+    "Warning: {} will be forecast after the outcome was known, which tests no skill. Scores and fits leave out "
+    "a forecast made after its resolved_on. For a backtest, give an earlier `as_of`."
+)
 
 
 @dataclass(frozen=True)
@@ -39,13 +46,26 @@ class Plan:
     notices: list[str] = field(default_factory=list)
 
 
-def _notices(matches: Sequence[Match]) -> list[str]:
+def _notices(jobs: Sequence[Job], matches: Sequence[Match]) -> list[str]:
     """What the user should know first. A run that another job of the same work uses is not being replaced."""
     used = {match.run_id: match for match in matches}
     counts = Counter(
         m.notice for m in used.values() if m.notice and not (m.passed_over and m.passed_over <= used.keys())
     )
-    return [f"{count(n, 'question')} will be {notice}." for notice, n in counts.most_common()]
+    notices = [f"{count(n, 'question')} will be {notice}." for notice, n in counts.most_common()]
+    late = {
+        m.run_id for job, m in zip(jobs, matches, strict=True) if not m.finished and _is_late(job.question)
+    }
+    return notices + [_LATE.format(count(len(late), "question"))] * bool(late)
+
+
+def _is_late(question: Question) -> bool:
+    """Whether its outcome is known by the day as of which it would be forecast."""
+    day = question.as_of or clock.today()
+    return any(
+        claim.resolved_on < day if claim.resolved_on else claim.outcome is not None and not question.as_of
+        for claim in question.claims
+    )
 
 
 def plan(jobs: Sequence[Job], config: Config, home: Path, store: RunStore, *, brief: bool = True) -> Plan:
@@ -72,8 +92,8 @@ def plan(jobs: Sequence[Job], config: Config, home: Path, store: RunStore, *, br
     if len(costs) >= _ENOUGH_TO_MEASURE:
         each, basis = fmean(costs), f"from your last {len(costs)} such runs"
     if each is None:
-        return Plan(trials, None, f"the price of {services.unpriced()} is not known", _notices(matches))
-    return Plan(trials, each * sum(trials), basis, _notices(matches))
+        return Plan(trials, None, f"the price of {services.unpriced()} is not known", _notices(jobs, matches))
+    return Plan(trials, each * sum(trials), basis, _notices(jobs, matches))
 
 
 async def forecast_all(
@@ -89,18 +109,21 @@ async def forecast_all(
     """
     saved = {f: SavedRuns(f.store, f.services, brief=f.brief) for f in dict(work) if f.store}
     matches = [saved[forecaster].find(job) for forecaster, job in work]
-    own_ids = _own_ids([job for _, job in work])
+    jobs = [job for _, job in work]
+    own_ids = _own_ids(jobs)
+    with_outcome = (m.run for job, m in zip(jobs, matches, strict=True) if _has_outcome(job.question))
+    of_rows = {run.path for run in with_outcome if run}
     other = next(filter(None, (match.other_model for match in matches)), None)
     if one_model and other and not all(match.finished for match in matches):
         raise InputError(
             f"These runs would mix models, since {other}: name the earlier one, or give a new `label`."
         )
-    for notice in _notices(matches):
+    for notice in _notices(jobs, matches):
         work[0][0].emit(Notice(notice))
 
     async def one(index: int, item: tuple[Forecaster, Job]) -> JobStatus:
         try:
-            run, status = await _finish(*item, matches[index], index, own_ids.get(index))
+            run, status = await _finish(*item, matches[index], index, own_ids.get(index), of_rows)
         except InputError as error:
             log.warning("%s Mend or delete it, and run this again.", error)
             return "failed"
@@ -109,6 +132,10 @@ async def forecast_all(
         return status
 
     return await runner.run(work, one)
+
+
+def _has_outcome(question: Question) -> bool:
+    return any(claim.outcome is not None for claim in question.claims)
 
 
 def _own_ids(jobs: Sequence[Job]) -> dict[int, str]:
@@ -123,19 +150,24 @@ def _own_ids(jobs: Sequence[Job]) -> dict[int, str]:
 
 
 async def _finish(
-    forecaster: Forecaster, job: Job, match: Match, priority: int, question_id: str | None
+    forecaster: Forecaster,
+    job: Job,
+    match: Match,
+    priority: int,
+    question_id: str | None,
+    of_rows: Set[Path | None],
 ) -> tuple[RunHead, JobStatus]:
     store, services, budget, found = forecaster.store, forecaster.services, forecaster.budget, match.run
     assert store is not None
     if found:
-        _add_outcomes(found, job.question)
+        _record_outcomes(found, job.question, of_rows, forecaster.emit)
         if match.finished:
             return found, "reused"
     with nullcontext(store.path_of(match.run_id)) if budget.ended else store.claim(match.run_id) as path:
         saved = load_run(found) if found else read_run(path, Run) if path else None
         run = saved or forecaster.new_run(job.question, match.run_id)
         if is_finished(run, store, services.trials, brief=forecaster.brief):  # by another process or row
-            _add_outcomes(run, job.question)
+            _record_outcomes(run, job.question, of_rows, forecaster.emit)
             return run, "reused"
         if budget.ended:
             return run, "unfinished"
@@ -150,15 +182,37 @@ async def _finish(
     return run, "unfinished" if budget.ended else "failed"
 
 
-def _add_outcomes(run: RunHead, question: Question) -> None:
-    """Record a row's outcomes in its own run, unless that has them. Rows that disagree so become a conflict."""
+def _record_outcomes(run: RunHead, question: Question, of_rows: Set[Path | None], emit: Listener) -> None:
+    """Record a row's outcomes in its own run. One that corrects the run goes to the question's other runs too.
+
+    Runs that have rows of their own are left to those, so rows that disagree become a conflict.
+    """
     keys: list[str | None] = [f"id:{target.id}" for target in question.targets] or [None]
-    answers = {
-        key: NewOutcome(claim.outcome, claim.resolved_on, undated=True)
-        for key, claim in zip(keys, question.claims, strict=True)
-        if claim.outcome is not None
-    }
-    may_lack = len(run.info.question_files) > 1 or any(claim.outcome is None for claim in run.claims)
-    if answers and may_lack and run.path:
-        settled = set_outcomes([run.path], answers).run
-        run.outcome, run.resolved_on, run.targets = settled.outcome, settled.resolved_on, settled.targets
+    answers, differs = {}, False
+    for key, given, held in zip(keys, question.claims, run.claims, strict=True):
+        if given.outcome is not None:
+            on = given.resolved_on or (held.resolved_on if held.outcome is not None else None)
+            answers[key] = NewOutcome(given.outcome, on, undated=True)
+            differs |= (given.outcome, on) != (held.outcome, held.resolved_on)
+    if not (run.path and answers and (differs or len(run.info.question_files) > 1)):
+        return
+    settled = set_outcomes([run.path], answers, overwrite=True)
+    if corrected := [change for change in settled.changes if change.replaced is not None]:
+        others = [path for path in run.info.question_files if path not in of_rows]
+        set_outcomes([run.path, *others], answers, overwrite=True)
+    for change in corrected:
+        was, now = (
+            _in_words(change.replaced, change.replaced_on),
+            _in_words(change.outcome, change.resolved_on),
+        )
+        asked = one_line(f"{run.question} {change.label or ''}", 80)
+        emit(Notice(f"The outcome of {asked!r} was {was}, and is now {now}, as its row says."))
+    run.outcome, run.resolved_on, run.targets = (
+        settled.run.outcome,
+        settled.run.resolved_on,
+        settled.run.targets,
+    )
+
+
+def _in_words(outcome: OutcomeValue, on: date | None) -> str:
+    return OUTCOME_WORDS[outcome] + (f" on {on}" if on else "")

@@ -3,7 +3,8 @@
 import json
 import re
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import datetime
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -150,7 +151,9 @@ class SavedRuns:
         self._now, self.runs = services.describe(), found.runs
         self._by_key: dict[str | None, list[RunHead]] = defaultdict(list)
         self._by_text: dict[str, set[str]] = defaultdict(set)
+        self._closes: dict[str, set[datetime]] = defaultdict(set)
         for run in self.runs:
+            self._closes[run.question] |= {run.closes_at} if run.closes_at else set()
             self._by_key[run.resume_key].append(run)
             self._by_text[normalised(run.question)] |= {run.id} if run.info.n_answers else set()
         # A file that cannot be read may be a job's run, if it is named after its question.
@@ -160,10 +163,21 @@ class SavedRuns:
         recipes = ([run.settings, run.prompt_hash] for run in self._format_1.values())
         self._recipes = list({repr(recipe): recipe for recipe in recipes}.values())
 
+    def _keys_while_open(self, job: Job) -> list[str]:
+        """The keys that a row may have had while its date of resolution was ahead, and so was its close."""
+        question = job.question
+        closes = () if question.closes_at else self._closes.get(question.text, ())
+        return [
+            replace(job, question=question.model_copy(update={"closes_at": close})).resume_key
+            for close in closes
+            if close.date() == question.resolved_on
+        ]
+
     def find(self, job: Job) -> Match:
         asked, now, chosen = job.asked, self._now, self._services.config.chosen
         old_ids = [digest([*asked, *recipe]) for recipe in self._recipes]  # how format 1 made a batch's ids
         earlier = [*self._by_key.get(job.resume_key, ()), *filter(None, map(self._format_1.get, old_ids))]
+        earlier += [run for key in self._keys_while_open(job) for run in self._by_key.get(key, ())]
         reasons = []
         compared = [(run, changes(run, self._services)) for run in earlier]
         for run, moved in sorted(compared, key=lambda pair: (len(pair[1]), -pair[0].info.n_answers)):

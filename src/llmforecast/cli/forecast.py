@@ -130,7 +130,8 @@ def print_run(run: "Run", as_json: bool, *, steps: bool = False) -> None:
 @with_flags(limits=LIMITS, config=CONFIG)
 def batch(
     file: Annotated[
-        Path, Argument(metavar="FILE", help="CSV, JSON or JSON Lines, or text with a question a line.")
+        Path,
+        Argument(metavar="FILE", help="CSV, JSON or JSON Lines, or text with a question or link a line."),
     ],
     out: Annotated[
         Path | None, Option(metavar="FILE", help="Write a table of results (.csv, .json or .jsonl).")
@@ -149,18 +150,16 @@ def batch(
     \b
     llmforecast batch questions.csv --out results.csv --max-cost 20
     """
-    from llmforecast.agent.resume import Job
     from llmforecast.core.fields import build
     from llmforecast.core.question import Question
     from llmforecast.store.questions import read_questions
 
-    questions = read_questions(file)
+    questions = read_questions(file, links=True)
     if as_of:  # a row's own date outranks the flag
         questions = [q if q.as_of else build(Question, **dict(q) | {"as_of": as_of}) for q in questions]
-    jobs = [Job(question, label=label) for question in questions]
     if out and out.exists() and out.samefile(file):
         raise InputError("--out would replace the file of questions: give it another name.")
-    run_batch(jobs, config, limits, as_json, out=out)
+    run_batch(run_sync(quiet_client().jobs(questions, config, label)), config, limits, as_json, out=out)
 
 
 def run_batch(

@@ -2,12 +2,16 @@
 
 import inspect
 import re
+from collections import Counter
 from collections.abc import Iterable
 from difflib import get_close_matches
 from typing import Any
 
 import typer
 from typer.core import TyperGroup
+
+from llmforecast.core.text import one_line
+from llmforecast.report.prose import warn
 
 _NAME_WIDTH = 16
 
@@ -70,7 +74,23 @@ class CommandGroup(TyperGroup):
             and (near := get_close_matches(args[0], names, 1))
         ):
             ctx.fail(f"No such command {args[0]!r}. Did you mean {near[0]!r}?")
-        return super().resolve_command(ctx, args)
+        name, command, rest = super().resolve_command(ctx, args)
+        if command and not (ctx.resilient_parsing or isinstance(command, TyperGroup)):
+            _warn_of_repeats(command, rest)
+        return name, command, rest
+
+
+def _warn_of_repeats(command: Any, args: list[str]) -> None:
+    """Name each flag that takes one value and was given several, since only the last counts."""
+    try:
+        values, _, order = command.make_parser(command.context_class(command)).parse_args(list(args))
+    except typer.TyperException:  # the command's own parsing says what is wrong
+        return
+    for option, times in Counter(order).items():
+        if times > 1 and not option.multiple and (option.secondary_opts or not option.is_flag):
+            flag, last = option.opts[0], one_line(str(values[option.name]), 60)
+            remedy = " To use several, join them with commas." if flag == "--search" else ""
+            warn([f"{flag} is given {times} times, and only the last counts ({last}).{remedy}"])
 
 
 def group(summary: str) -> typer.Typer:

@@ -8,18 +8,19 @@ import signal
 import sys
 import traceback
 from collections.abc import Sequence
+from itertools import takewhile
 from pkgutil import resolve_name
 from typing import Any
 
 import typer
 
 from llmforecast.cli.groups import CommandGroup, example_in, help_of, write_commands
-from llmforecast.cli.output import configure_logging, ignoring_broken_pipe
+from llmforecast.cli.output import STDOUT, configure_logging, never_failing, print_json
 from llmforecast.core.env import redact
 from llmforecast.core.errors import ForecastError, describe_exception
 from llmforecast.core.text import printable
 from llmforecast.core.version import VERSION
-from llmforecast.report.prose import FLAGS, note
+from llmforecast.report.prose import FLAGS, as_flags, note
 
 INTERRUPTED = 130
 
@@ -88,21 +89,30 @@ def _root(version: bool = typer.Option(False, "--version", help="Print the versi
 
 
 def run(args: Sequence[str] | None = None) -> int:
-    """Run a command line, and return its exit code."""
+    """Run a command line, and return its exit code. With --json a failure prints JSON too, unless a result has."""
+    typed, STDOUT.has_json = sys.argv[1:] if args is None else args, False
     try:
         configure_logging()
-        return typer.main.get_command(app).main(args, "llmforecast", standalone_mode=False) or 0
+        code = typer.main.get_command(app).main(args, "llmforecast", standalone_mode=False) or 0
+        message = "Interrupted." if code == INTERRUPTED else "It did not finish: see stderr."
     except KeyboardInterrupt:
-        return INTERRUPTED
-    except typer.TyperException as error:
-        _print_error(_with_hint(error.format_message(), getattr(error, "ctx", None)))
-        return error.exit_code
-    except ForecastError as error:
-        _print_error(_naming_the_flag(str(error), sys.argv if args is None else args))
-        return error.exit_code
+        code, message = INTERRUPTED, "Interrupted."
     except Exception as error:
-        _print_error(f"Unexpected {describe_exception(error)}\nRun again with LOG_LEVEL=DEBUG to see where.")
-        return 1
+        code, message = _failure(error, typed)
+        if logging.getLogger("llmforecast").isEnabledFor(logging.DEBUG):
+            print(printable(redact(traceback.format_exc())), file=sys.stderr)
+        note(f"Error: {message}")
+    if code and "--json" in takewhile("--".__ne__, typed) and not STDOUT.has_json:
+        print_json({"error": as_flags(message), "exit_code": code})
+    return code
+
+
+def _failure(error: Exception, args: Sequence[str]) -> tuple[int, str]:
+    if isinstance(error, typer.TyperException):
+        return error.exit_code, _with_hint(error.format_message(), getattr(error, "ctx", None))
+    if isinstance(error, ForecastError):
+        return error.exit_code, _naming_the_flag(str(error), args)
+    return 1, f"Unexpected {describe_exception(error)}\nRun again with LOG_LEVEL=DEBUG to see where."
 
 
 def _with_hint(message: str, context: Any) -> str:
@@ -125,12 +135,6 @@ def _naming_the_flag(message: str, args: Sequence[str]) -> str:
     return re.sub(r"(?:^|(?<=; ))\w+(?= should )", spelt, message)
 
 
-def _print_error(message: str) -> None:
-    if logging.getLogger("llmforecast").isEnabledFor(logging.DEBUG):
-        print(printable(redact(traceback.format_exc())), file=sys.stderr)
-    note(f"Error: {message}")
-
-
 def _interrupt(*_: object) -> None:
     """Treat SIGTERM as Ctrl-C. In an event loop that waits for a pause between tasks, so each can save its work."""
     asyncio = sys.modules.get("asyncio")
@@ -142,10 +146,15 @@ def _interrupt(*_: object) -> None:
 
 def main() -> None:
     signal.signal(signal.SIGTERM, _interrupt)
-    sys.stdout, sys.stderr = ignoring_broken_pipe(sys.stdout), ignoring_broken_pipe(sys.stderr)
+    sys.stdout, sys.stderr = never_failing(sys.stdout, 1), never_failing(sys.stderr, 2)
     code = run()
+    sys.stdout.flush()
+    if STDOUT.fault:
+        note(
+            f"Error: The result could not be written to stdout ({STDOUT.fault.strerror}): send it elsewhere."
+        )
+        code = code or 1
     if code == INTERRUPTED:  # an embedded model may still be computing, and cannot be waited for
-        sys.stdout.flush()
         sys.stderr.flush()
         os._exit(code)
     gc.freeze()  # else the exit spends a second on collecting what the SDKs loaded

@@ -6,6 +6,7 @@ import gc
 import io
 import json
 import logging
+import os
 import sys
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager, suppress
@@ -30,25 +31,40 @@ _OPEN_FILES = (65_536, 10_240)
 _YOUNG_OBJECTS = 50_000  # by default 700, at which every call in flight is scanned again and again
 
 
+class _Stdout:
+    """What has become of this command's result."""
+
+    has_json = False
+    fault: OSError | None = None
+
+
+STDOUT = _Stdout()
+
+
 class _Pipe(io.FileIO):
     def write(self, data: Any) -> int:
         try:
             return super().write(data)
-        except BrokenPipeError:
+        except OSError as error:
+            if self.fileno() == 1 and not isinstance(error, BrokenPipeError):
+                STDOUT.fault = error
             return len(data)
 
 
-def ignoring_broken_pipe(stream: TextIO) -> TextIO:
-    """The stream, made to outlast its reader: `| head` must not cost trials in flight, or a file to come."""
-    if stream.isatty():
+def never_failing(stream: TextIO | None, number: int) -> TextIO:
+    """A standard stream that outlasts its reader or its disk: `| head` must not cost trials, or a file to come."""
+    if stream is None:  # it is closed, and its number must not go to a file of ours. Writes to this one fail.
+        os.dup2(os.open(os.devnull, os.O_RDONLY), number)
+    elif stream.isatty():
         stream.reconfigure(errors="replace")  # type: ignore[attr-defined]
         return stream
-    raw = io.BufferedWriter(_Pipe(stream.fileno(), "w", closefd=False))
-    return io.TextIOWrapper(raw, stream.encoding, "replace", line_buffering=True)
+    raw = io.BufferedWriter(_Pipe(number, "w", closefd=False))
+    return io.TextIOWrapper(raw, stream.encoding if stream else "utf-8", "replace", line_buffering=True)
 
 
 def print_json(data: Any) -> None:
     print(json.dumps(_plain(data), indent=2, allow_nan=False, default=str))
+    STDOUT.has_json = True
 
 
 def _plain(data: Any) -> Any:

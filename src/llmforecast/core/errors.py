@@ -16,6 +16,9 @@ from llmforecast.core.text import one_line
 if TYPE_CHECKING:
     from llmforecast.core.usage import Usage
 
+# Every module loads this one. With no handler at all, Python would print the package's warnings on stderr.
+logging.getLogger("llmforecast").addHandler(logging.NullHandler())
+
 
 class ForecastError(Exception):
     """The base class. Keys are removed from the message."""

@@ -95,6 +95,9 @@ def explain(error: ValidationError) -> str:
             problem = item["msg"].removeprefix("Value error, ")
         elif item["type"] == "missing":
             problem = "is missing"
+        elif item["type"] in ("string_too_long", "too_long"):
+            unit = "characters" if isinstance(item["input"], str) else "items"
+            problem = f"should have at most {item['ctx']['max_length']:,} {unit}, not {len(item['input']):,}"
         elif item["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
             problem = "is not a known setting"
         else:

@@ -39,6 +39,7 @@ class ForecastRow:
     model: str | None = None
     cost_usd: float | None = None  # its share of its run's cost
     text: str = ""  # the question's wording
+    unconfirmed_usd: float = 0.0  # the part of `cost_usd` that is only an upper bound
 
 
 class Parameters(BaseModel, frozen=True, extra="forbid"):

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from datetime import date, datetime, timedelta
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, model_validator
 
 from llmforecast.core import clock
 from llmforecast.core.errors import InputError
@@ -109,7 +109,7 @@ class Question(BaseModel):
     prior: Probability | None = None
     closes_at: Moment | None = None
     as_of: Day | None = None
-    targets: tuple[Target, ...] = Field((), max_length=MAX_TARGETS)
+    targets: tuple[Target, ...] = ()
     target_kind: TargetKind | None = None
     market: MarketRef | None = None
     market_price: Probability | None = None
@@ -122,6 +122,10 @@ class Question(BaseModel):
             raise ValueError("The question is empty")
         if self.as_of and self.as_of > clock.today() + timedelta(days=1):  # tomorrow takes in all of today
             raise ValueError(f"as_of {self.as_of} is in the future: a backtest needs a past date")
+        if len(self.targets) > MAX_TARGETS:
+            raise ValueError(
+                f"A question takes at most {MAX_TARGETS} options or dates, not {len(self.targets):,}: group the rest"
+            )
         if bool(self.targets) != bool(self.target_kind):
             raise ValueError("Give targets and target_kind together")
         if self.targets and self.prior is not None:

@@ -1,8 +1,10 @@
-"""Asking a model for JSON: schemas that every provider accepts, reading the reply, and repairs."""
+"""Asking a model for JSON: schemas that every provider accepts, reading the reply less any reasoning, and repairs."""
 
 import json
 import re
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from itertools import islice
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
@@ -17,7 +19,22 @@ TEXT: Schema = {"type": "string"}
 PROBABILITY: Schema = {"type": "number", "minimum": 0, "maximum": 1}
 T = TypeVar("T")
 M = TypeVar("M", bound=BaseModel)
-_THINKING = re.compile(r"\A.*</think>", re.DOTALL)
+_MAX_OBJECTS = 200
+# How the families of open models open and close their reasoning, and wrap what follows.
+_TAGS = r"(?:\w+:)?think(?:ing)?|thought|reasoning"
+_OPENS = re.compile(
+    rf"<(?:{_TAGS})>|\[THINK\]|◁think▷|<\|START_THINKING\|>|<\|begin_of_thought\|>|<\|channel>"
+    r"|(?:<\|start\|>assistant)?<\|channel\|> ?(?:analysis|commentary)"
+)
+_CLOSES = re.compile(
+    r"</(?:\w+:)?think>|\[/THINK\]|◁/think▷|<\|END_THINKING\|>|<\|end_of_thought\|>|<channel\|>|assistantfinal"
+    r"|<\|channel\|> ?final(?:[^\n{]{0,40}?<\|message\|>)?|\[BEGIN FINAL RESPONSE\]"
+)
+_CLOSES_IF_OPENED = re.compile(rf"{_CLOSES.pattern}|</(?:{_TAGS})>")  # these are words that prose may use
+_WRAPPERS = re.compile(
+    r"<\|(?:return|end|(?:START|END)_RESPONSE|(?:begin|end)_of_(?:box|solution))\|>|\[END FINAL RESPONSE\]"
+    r"|\A\s*<answer>|</answer>\s*\Z"
+)
 
 
 def choice(*values: str) -> Schema:
@@ -37,13 +54,39 @@ def record(**properties: Schema) -> Schema:
     }
 
 
+def without_reasoning(reply: str) -> str:
+    """A reply less the reasoning that a server left in it. The opening mark may have been part of the prompt."""
+    text = reply.strip()
+    opened = _OPENS.match(text)
+    for close in (_CLOSES_IF_OPENED if opened else _CLOSES).finditer(reply):
+        answer = _unfenced(text)
+        if answer.startswith("{") and final_object(answer) == answer:  # it quotes a mark
+            break
+        text, opened = reply[close.end() :].strip(), None
+    if opened or _OPENS.match(text):  # it was cut off while reasoning
+        return ""
+    return reply if text == reply.strip() and not _WRAPPERS.search(text) else _WRAPPERS.sub("", text).strip()
+
+
+def _unfenced(text: str) -> str:
+    return text.strip().removeprefix("```json").strip("`").strip()
+
+
+def final_object(text: str) -> str | None:
+    """The JSON object that a text ends with, if it ends with one."""
+    text, decoder = _unfenced(text), json.JSONDecoder(strict=False)
+    for start in islice(re.finditer(r'\{\s*"', text), _MAX_OBJECTS if text.endswith("}") else 0):
+        with suppress(ValueError, RecursionError):
+            if decoder.raw_decode(text, start.start())[1] == len(text):
+                return text[start.start() :]
+    return None
+
+
 def json_object(reply: str) -> dict[str, Any]:
     """The one object in a reply, which may stand in a code fence or after a preamble."""
     text = reply.strip()
     if not text:
         raise ReplyError("the reply was blank")
-    if not text.startswith("{"):
-        text = _THINKING.sub("", text)
     body = text[text.find("{") : text.rfind("}") + 1]
     try:
         found: dict[str, Any] = json.loads(body, strict=False)

@@ -14,6 +14,11 @@ _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u206
 _UNTRUSTED_TAG = re.compile(r"<(?=\s*/?\s*untrusted)", re.IGNORECASE)
 # Windows-1252 such as É or ß before a curly quote is valid UTF-8 by chance, for phonetic signs or rare scripts.
 _CHANCE_UTF_8 = re.compile("[\u0240-\u02af\u0700-\u07ff]")
+_LINK = re.compile(r"(?:https?://|www\.|(?:[a-z0-9-]+\.)+[a-z]{2,}/)\S*", re.IGNORECASE)
+# Marks that can open or close something. `<2%`, `R&D` and `~5` cannot.
+_MARKDOWN = re.compile(
+    r"([\\`*]|(?<![^\W_])_|_(?![^\W_])|<(?=[a-zA-Z/!?]|\S+@)|&(?=#?\w+;)|~(?=~)|\](?=[(:]))"
+)
 _BOMS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -41,7 +46,21 @@ def untrusted(text: str) -> str:
 
 def markdown_literal(text: str) -> str:
     """One line that Markdown shows as it is."""
-    return re.sub(r"([\\`*_<&~]|\](?=[(:]))", r"\\\1", one_line(text))
+    return _MARKDOWN.sub(r"\\\1", one_line(text))
+
+
+def without_escapes(markdown: str) -> str:
+    """Markdown for a reader who sees it unrendered."""
+    return re.sub(r"\\([\\`*_<&~\]])", r"\1", markdown)
+
+
+def bare_link(text: str) -> str:
+    return text.strip().strip("<>\"'")
+
+
+def is_link(text: str) -> bool:
+    """Whether the text is nothing but an address."""
+    return bool(_LINK.fullmatch(bare_link(text)))
 
 
 def digest(data: object) -> str:

@@ -1,6 +1,5 @@
 """From a pasted link to a question."""
 
-import re
 from collections.abc import Sequence
 from typing import Any
 from urllib.parse import SplitResult, urlsplit
@@ -8,20 +7,14 @@ from urllib.parse import SplitResult, urlsplit
 from llmforecast.core.errors import InputError
 from llmforecast.core.fields import build
 from llmforecast.core.question import Question, Target
-from llmforecast.core.text import count, one_line
+from llmforecast.core.text import bare_link, count, one_line
 from llmforecast.markets.questions import MAX_OPTIONS, market_question, options_question, separate_question
 from llmforecast.search.domains import in_domains
 from llmforecast.sources.base import LinkedEvent, MarketSource
 from llmforecast.sources.market import Event, Market, most_liquid_first
 from llmforecast.sources.registry import PLATFORMS
 
-_LINK = re.compile(r"(?:https?://|www\.|(?:[a-z0-9-]+\.)+[a-z]{2,}/)\S*", re.IGNORECASE)
 _REMEDY = "To forecast it anyway, write the question out."
-
-
-def is_link(text: str) -> bool:
-    """Whether the text is nothing but an address."""
-    return bool(_LINK.fullmatch(_bare(text)))
 
 
 async def question_from_link(
@@ -33,16 +26,18 @@ async def question_from_link(
         question, warnings = linked_question(await source.at_link(address))
     if not use_market_prior:
         question = question.without_prior()
-    given = {name: value for name, value in fields.items() if value} | _priors(question, prior or ())
+    if question.targets and fields.keys() & {"outcome", "market_price"}:
+        raise InputError(
+            "This link has several markets, so it takes no outcome or price: link to one of them."
+        )
+    given = {name: value for name, value in fields.items() if value not in (None, "")} | _priors(
+        question, prior or ()
+    )
     return build(Question, **dict(question) | given), warnings
 
 
-def _bare(text: str) -> str:
-    return text.strip().strip("<>\"'")
-
-
 def _source(link: str) -> tuple[MarketSource, SplitResult]:
-    link = _bare(link)
+    link = bare_link(link)
     link = link if link.lower().startswith(("http://", "https://")) else f"https://{link}"
     for source in PLATFORMS.values():
         if in_domains(link, [source.domain]):

@@ -8,6 +8,7 @@ from datetime import timedelta
 from functools import partial
 from typing import Self
 
+import regex
 from pydantic import BaseModel, ConfigDict, PositiveInt, field_validator, model_validator
 
 from llmforecast.agent.resume import Job
@@ -16,6 +17,7 @@ from llmforecast.core.errors import InputError
 from llmforecast.core.fields import Probability
 from llmforecast.core.question import DEFAULT_CATEGORY, MarketRef, Question
 from llmforecast.core.records import Run, RunHead
+from llmforecast.core.text import one_line
 from llmforecast.markets.listing import Days, Dollars, tagged_events
 from llmforecast.markets.questions import market_question
 from llmforecast.sources.gamma import Gamma
@@ -24,6 +26,7 @@ from llmforecast.store.files import read_run
 from llmforecast.store.runs import RunStore
 
 _CUP_TAG, _CUP_SERIES, _CUP_SLUG = "fifa-world-cup", "11433", "fifwc-"
+_PATTERN_SECONDS = 1.0
 _WIN = re.compile(r"Will (.+?) win(?: on \d{4}-\d\d-\d\d)?\?")
 _SIDE_EVENTS = ("-more-markets", "-exact-score", "-halftime-result", "-player-props")
 _END_AFTER_KICK_OFF = timedelta(days=14)
@@ -52,8 +55,8 @@ class Selection(BaseModel):
     @classmethod
     def _compiles(cls, pattern: str) -> str:
         try:
-            re.compile(pattern)
-        except (re.error, OverflowError, RecursionError) as error:
+            regex.compile(pattern)
+        except (regex.error, OverflowError, RecursionError) as error:
             raise ValueError(f"is not a regular expression ({error})") from None
         return pattern
 
@@ -99,7 +102,15 @@ class Selection(BaseModel):
         if any(tag.lower() in self.exclude_tags for tag in event.tags):
             return True
         texts = (market.question, event.title) if self.exclude_pattern else ()
-        return any(re.search(self.exclude_pattern, text, re.IGNORECASE) for text in texts)
+        try:
+            return any(
+                regex.search(self.exclude_pattern, t, regex.I, timeout=_PATTERN_SECONDS) for t in texts
+            )
+        except TimeoutError:
+            raise InputError(
+                f"`exclude_pattern` takes too long on {one_line(market.question, 60)!r}: "
+                "simplify it, above all a repeat within a repeat such as (a+)+."
+            ) from None
 
 
 def sides(market: Market, event: Event) -> tuple[str, str] | None:

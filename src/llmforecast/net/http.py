@@ -1,16 +1,28 @@
 """HTTP clients, and one bounded request with its faults sorted into transient and final."""
 
 import json
+import os
+import re
 import ssl
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
+from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
 
 import httpx2
+from socksio import SOCKSError
 
 from llmforecast.core import clock
-from llmforecast.core.errors import LostReplyError, ServiceError, TransientError, UnreachableError
+from llmforecast.core.errors import (
+    ConfigError,
+    LostReplyError,
+    ServiceError,
+    TransientError,
+    UnreachableError,
+)
 from llmforecast.core.text import one_line
 from llmforecast.core.version import VERSION
 from llmforecast.net.retry import deadline
@@ -19,6 +31,9 @@ from llmforecast.net.values import number
 _MAX_REQUESTS_PER_POOL = 10
 _GATEWAY_TIMEOUTS = (504, 524)  # the service behind the gateway may have gone on with the call
 USER_AGENT = f"llmforecast/{VERSION}"
+LIBRARY_USER_AGENT = f"{USER_AGENT} python-httpx2/{httpx2.__version__}"
+_LOOPBACK = ("localhost", "*.localhost", "127.0.0.0/8", "[::1]", "0.0.0.0")
+_IS_LOOPBACK = re.compile(r"(.*\.)?localhost|127(\.\d+){3}|::1|0\.0\.0\.0")
 MAX_REPLY_BYTES = 50_000_000
 
 
@@ -36,6 +51,8 @@ class SplitClient(httpx2.AsyncClient):
         self._in_flight[index] += 1
         try:
             return await (self._overflow[index - 1].send if index else super().send)(request, **options)
+        except SOCKSError as error:  # which httpcore lets through
+            raise httpx2.ProxyError(f"the proxy speaks no SOCKS5: {error}", request=request) from error
         finally:
             self._in_flight[index] -= 1
 
@@ -56,27 +73,89 @@ class SplitClient(httpx2.AsyncClient):
 
 
 @cache
-def _tls() -> ssl.SSLContext:
-    return httpx2.create_ssl_context()  # slow to build, so all clients share it
+def _tls(file: str | None, folder: str | None) -> ssl.SSLContext:
+    """The context for these values of SSL_CERT_FILE and SSL_CERT_DIR. It is slow to build, so clients share it."""
+    try:
+        return httpx2.create_ssl_context()
+    except OSError as error:
+        name, why = "SSL_CERT_FILE" if file else "SSL_CERT_DIR", error.strerror or error
+        why = "it holds no certificate" if isinstance(error, ssl.SSLError) else why
+        raise ConfigError(
+            f"{name} ({file or folder}) cannot be used ({why}): name a PEM file, or unset it."
+        ) from None
+
+
+def _proxy_variable(kind: str) -> str:
+    name = f"{kind}_proxy"
+    return name if os.environ.get(name) else name.upper()
+
+
+def _check_proxies() -> None:
+    """Name a proxy that cannot be used. Its address may hold a password, and is not shown."""
+    for kind, address in getproxies().items():
+        try:
+            if kind in ("http", "https", "all"):
+                httpx2.Proxy(address if "://" in address else f"http://{address}")
+        except (ValueError, httpx2.InvalidURL):
+            raise ConfigError(
+                f"{_proxy_variable(kind)} is not a proxy that can be used: write it as http://HOST:PORT or "
+                "socks5://HOST:PORT, or unset it."
+            ) from None
+
+
+def proxy_hint(url: str) -> str:
+    """A sentence to follow an error, if calls to this address go through a proxy."""
+    parts, proxies = urlsplit(url), getproxies()
+    kind, host = next((k for k in (parts.scheme, "all") if proxies.get(k)), None), parts.hostname or ""
+    if kind is None or _IS_LOOPBACK.fullmatch(host) or proxy_bypass(host):
+        return ""
+    return (
+        f" The call went through the proxy in {_proxy_variable(kind)}: check it, or add the host to NO_PROXY."
+    )
 
 
 def new_client(**options: Any) -> httpx2.AsyncClient:
-    """A client that follows no redirect, so that a key in a header stays with its own service."""
+    """A client that follows no redirect, so that a key in a header stays with its own service.
+
+    It uses no proxy for this machine's own addresses, which mean another machine there.
+    """
     defaults: dict[str, Any] = {
         "headers": {"User-Agent": USER_AGENT},
         "timeout": httpx2.Timeout(None, connect=10.0),
         "limits": httpx2.Limits(max_connections=None, max_keepalive_connections=256),
-        "verify": _tls(),
+        "verify": _tls(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR")),
+        "mounts": {f"all://{host}": None for host in _LOOPBACK},
     }
-    return SplitClient(**defaults | options)
+    try:
+        return SplitClient(**defaults | options)
+    except (ValueError, httpx2.InvalidURL):
+        _check_proxies()
+        raise
+
+
+def _is_untrusted(error: BaseException | None) -> bool:
+    while error and not isinstance(error, ssl.SSLCertVerificationError):
+        error = error.__cause__ or error.__context__
+    return error is not None
 
 
 def transport_fault(service: str, error: BaseException) -> TransientError:
     """The error to raise for a failed or broken connection."""
     cause = one_line(str(error), 100) or type(error).__name__
+    if _is_untrusted(error):
+        why = re.sub(r"certificate verify failed: | \(_ssl.*", "", one_line(str(error)))
+        return UnreachableError(
+            f"The certificate of {service} is not trusted ({why}). If a proxy or your own server signs it, "
+            "set SSL_CERT_FILE to a PEM file that holds that authority's certificate."
+        )
+    hint = ""
+    with suppress(RuntimeError):  # not every error knows its request
+        hint = proxy_hint(str(error.request.url)) if isinstance(error, httpx2.RequestError) else ""
     if isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError):
-        return UnreachableError(f"{service} cannot be reached ({cause}): check the network and the address.")
-    return LostReplyError(f"The connection to {service} broke ({cause}).")
+        return UnreachableError(
+            f"{service} cannot be reached ({cause}): check the network and the address.{hint}"
+        )
+    return LostReplyError(f"The connection to {service} broke ({cause}).{hint}")
 
 
 def retry_after(headers: Mapping[str, str]) -> float | None:

@@ -6,7 +6,7 @@ from collections.abc import Awaitable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from llmforecast.core.errors import ConfigError
+from llmforecast.core.errors import ConfigError, ForecastError
 from llmforecast.core.usage import Usage
 from llmforecast.net.retry import deadline
 from llmforecast.providers.base import Reply, Request
@@ -29,14 +29,15 @@ _OWN_HEADERS = {
     "host",
     "user-agent",
 }
-# What a call can go without, and the words by which a server refuses it.
+# What a call can go without, the least missed first, and the words by which a server refuses it.
 _OPTIONAL = {
-    "temperature": ("temperature",),
+    "temperature": ("temperature", "requested parameters"),
     "max_tokens": ("unsupported parameter: 'max_tokens'",),
     "json_schema": ("json_schema", "response_format", "response format", "structured output", "grammar"),
     "json_object": ("json_object", "response_format", "response format", "json mode"),
     "provider": ("requested parameters",),
 }
+_NO_GUARANTEE = "{} has no route to {} that guarantees the reply's schema, so more replies may need repair."
 
 
 class ChatProvider(HostedProvider["AsyncOpenAI"]):
@@ -70,10 +71,24 @@ class ChatProvider(HostedProvider["AsyncOpenAI"]):
                 reply = read_reply(self.title, await self._send(call))
             except ChatFailure as failure:
                 if not (parameter := _refused_parameter(failure, body)):
-                    raise failure.to_error(self.title, self.key_env, request.model) from failure
+                    raise self._error(failure, request.model) from failure
                 refused.add(parameter)
+                if parameter == "provider":  # so the temperature was not to blame
+                    refused.discard("temperature")
             else:
-                return reply if "temperature" in body else replace(reply, warning=unused_temperature(request))
+                warning = None if "temperature" in body else unused_temperature(request)
+                if request.schema is not None and "provider" in refused:
+                    warning = _NO_GUARANTEE.format(self.title, request.model)
+                return replace(reply, warning=warning)
+
+    def _error(self, failure: ChatFailure, model: str | None) -> ForecastError:
+        """Over plain HTTP a proxy's own refusal looks like the server's."""
+        from llmforecast.net.http import proxy_hint
+
+        error = failure.to_error(self.title, self.key_env, model)
+        if self._base_url.lower().startswith("http:"):
+            error.args = (f"{error}{proxy_hint(self._base_url)}",)
+        return error
 
     def _body(self, request: Request, refused: set[str]) -> dict[str, Any]:
         body: dict[str, Any] = {"model": request.model, "messages": _messages(request)}
@@ -103,7 +118,7 @@ class ChatProvider(HostedProvider["AsyncOpenAI"]):
             async with deadline(self.title, 20):
                 return await self._send(self._client().get(path, cast_to=httpx2.Response))
         except ChatFailure as failure:
-            raise failure.to_error(self.title, self.key_env, None) from failure
+            raise self._error(failure, None) from failure
 
     async def _send(self, call: Awaitable[httpx2.Response]) -> bytes:
         """The raw body. The SDK does not validate replies, so its reply types would promise too much."""

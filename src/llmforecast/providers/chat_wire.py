@@ -1,12 +1,12 @@
 """Reading the bodies that Chat Completions servers send under HTTP 200."""
 
 import json
-import re
 from typing import Any
 
 from pydantic import BaseModel, NonNegativeInt
 
 from llmforecast.core.errors import LostReplyError, ServiceError
+from llmforecast.core.replies import final_object
 from llmforecast.core.usage import Usage
 from llmforecast.net.values import amount, field
 from llmforecast.providers.base import Reply
@@ -14,7 +14,6 @@ from llmforecast.providers.chat_faults import ChatFailure
 from llmforecast.providers.hosted import quoted
 
 _INTERRUPTED = {"insufficient_system_resource", "aborted", "error"}
-_INLINE_THINKING = re.compile(r"\A\s*<think>.*?(</think>|\Z)", re.DOTALL)
 
 
 class _PromptDetails(BaseModel):
@@ -49,14 +48,18 @@ class _TokenCounts(BaseModel):
 class _Message(BaseModel):
     content: str | list[dict[str, Any]] | None = None
     refusal: str | None = None
+    reasoning_content: Any = None
+    reasoning: Any = None
 
-    @property
-    def text(self) -> str:
+    def text(self, *, finished: bool) -> str:
+        """The content. Under a schema some servers leave that empty, and file the answer as reasoning."""
         content = self.content or ""
         if isinstance(content, list):
             content = "".join(str(part.get("text", "")) for part in content if part.get("type") == "text")
+        if finished and not content.strip():
+            content = final_object(str(self.reasoning_content or self.reasoning)) or ""
         # Half of a surrogate pair is valid JSON, but could not be sent back or saved.
-        return _INLINE_THINKING.sub("", content).strip().encode(errors="replace").decode()
+        return content.strip().encode(errors="replace").decode()
 
 
 class _Choice(BaseModel):
@@ -99,7 +102,12 @@ def read_reply(service: str, body: bytes) -> Reply:
         )
     if finish in _INTERRUPTED or not completion.choices:
         raise LostReplyError(f"{service} gave up on its reply ({finish or 'it was empty'}).", usage=usage)
-    return Reply(message.text, usage or Usage(), completion.model, truncated=finish == "length")
+    return Reply(
+        message.text(finished=finish != "length"),
+        usage or Usage(),
+        completion.model,
+        truncated=finish == "length",
+    )
 
 
 def read_models(body: bytes) -> list[str] | None:

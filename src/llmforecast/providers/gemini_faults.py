@@ -25,7 +25,11 @@ def fault(error: APIError, model: str) -> ForecastError:
     if error.code == 403 or error.status == "FAILED_PRECONDITION":
         return ConfigError(f"Gemini denied access ({detail}): check GEMINI_API_KEY and its project.")
     if error.code == 404:
-        return ConfigError(f"Gemini has no model {model!r}: name a current one, such as gemini-helium.")
+        other = "gemini-4-carbon" if model.removeprefix("models/") == "gemini-helium" else "gemini-helium"
+        return ConfigError(
+            f"Gemini has no model {model!r}: name a current one, such as {other}. "
+            "If you set `base_url` or LLMFORECAST_GEMINI_URL, check that too."
+        )
     if error.code == 400 and re.search(r"thinking.?(level|config)|thinking is not", detail, re.IGNORECASE):
         return bad_thinking("Gemini", model, detail)
     if error.code == 400 and "input token count" in detail:

@@ -17,6 +17,7 @@ from llmforecast.core.errors import (
     UnreachableError,
     contained,
 )
+from llmforecast.core.replies import without_reasoning
 from llmforecast.core.usage import Usage
 from llmforecast.jobs.budget import Meter
 from llmforecast.net.pacing import pacer_for
@@ -178,6 +179,7 @@ class Model:
                 raise
             meter.cut_off, self._lost = reply.truncated, _LostReplies()
             bill(self._priced(request.model, reply.served_model, reply.usage))
+        reply = replace(reply, text=without_reasoning(reply.text))
         if reply.warning:
             meter.warn(reply.warning)
         if not (is_step or reply.truncated or reply.text.strip()):

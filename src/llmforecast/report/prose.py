@@ -11,7 +11,8 @@ from llmforecast.core.config import Config, Limits, RolesConfig
 from llmforecast.core.text import printable
 
 _WORD = re.compile(r"\s*(?:`[^`]*`|\S)+")  # a command in backticks is one word
-_OTHER_SETTINGS = """allow_unresolvable as_of backtests by days deadline demo forecast_after forecaster from
+_OTHER_SETTINGS = """allow_unresolvable as_of backtests by days deadline demo exclude_pattern
+    forecast_after forecaster from
     include_backtests kind label lam limit list_tags max_liquidity max_price method mode min_liquidity min_price offline
     offset_days out problem_index problems questions repeats replace resolutions round rounds size tag target turns
     unsafe_exec"""

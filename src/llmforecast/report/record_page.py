@@ -94,6 +94,7 @@ def record_page(runs: Sequence[RunHead], *, backtests: bool, unreadable: Sequenc
         due=sum(f.closes_at is not None and f.closes_at <= now for f in waiting),
         failed=[run for run in own if not any(_forecasts(run))],
         cost=sum(cost for cost in costs if cost is not None) if set(costs) - {None} else None,
+        unconfirmed=sum(run.usage.unconfirmed_usd for run in own),
         unpriced=costs.count(None),
         dates=sorted(run.date for run in own),
         priced=any(claim.market_price is not None for run in own for claim in run.claims),

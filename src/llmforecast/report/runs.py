@@ -16,7 +16,7 @@ from llmforecast.store.runs import RunStore
 COLUMNS = (
     *("row", "question", "target", "probability", "calibrated_probability", "prior", "market_price"),
     *("category", "outcome", "as_of", "status", "trials", "cost_usd", "warnings", "id", "path"),
-    *("stated_probability", "unconfirmed_usd"),
+    *("stated_probability", "unconfirmed_usd", "date", "closes_at", "resolved_on", "question_id"),
 )
 _MAX_WARNINGS = 8
 
@@ -116,13 +116,16 @@ def result_rows(number: int, question: Question, run: RunHead | None) -> list[di
         shared |= {
             "cost_usd": cost and cost / len(run.claims),
             "unconfirmed_usd": run.usage.unconfirmed_usd / len(run.claims),
+            "date": run.date,
+            "question_id": run.question_id,
             "id": run.id,
             "path": run.path and str(run.path),
         }
     claims: Sequence[Claim | Question] = run.claims if run else question.claims
     return [
         {name: getattr(claim, name, None) for name in COLUMNS}
-        | {"id": None, "target": getattr(claim, "label", None)}
+        | {"id": None, "question_id": None, "target": getattr(claim, "label", None)}
+        | {"closes_at": getattr(claim, "closes_at", None) or question.closes_at}
         | shared
         for claim in claims
     ]

@@ -97,7 +97,7 @@ def show_scores(report: ScoreReport) -> None:
     say()
     unknown = report.forecasts_of_unknown_cost if report.cost_per_forecast_usd is not None else 0
     aside = f", leaving out {unknown:,} of unknown cost" if unknown else ""
-    say(f"Cost per forecast: {dollars(report.cost_per_forecast_usd)}{aside}.")
+    say(f"Cost per forecast: {dollars(report.cost_per_forecast_usd, report.cost_is_upper_bound)}{aside}.")
     for warning in report.warnings:
         say(f"Warning: {warning}", "yellow")
 
@@ -148,7 +148,9 @@ def _show_groups(heading: str, groups: Sequence[Group]) -> None:
             f"{group.scores.brier:.4f}",
             f"{group.scores.brier_index:.2f}",
             f"{group.scores.log_loss:.4f}",
-            None if group.cost_per_forecast_usd is None else dollars(group.cost_per_forecast_usd),
+            None
+            if group.cost_per_forecast_usd is None
+            else dollars(group.cost_per_forecast_usd, group.cost_is_upper_bound),
             f"{c.gain.mean:+.4f} {c.verdict.replace('_', ' ')}" if (c := group.comparison) else None,
         ]
         for group in groups[:_MAX_GROUPS]

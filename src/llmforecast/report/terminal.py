@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from rich.cells import cell_len
 from rich.console import Console
 
-from llmforecast.core.text import one_line, percent, printable
+from llmforecast.core.text import one_line, percent, printable, without_escapes
 from llmforecast.report.prose import for_stream
 from llmforecast.report.tables import lay_out
 
@@ -25,7 +25,7 @@ def say(text: str = "", style: str | None = None) -> None:
 
 def show_markdown(text: str) -> None:
     if not sys.stdout.isatty():
-        say(text)
+        say(without_escapes(text))
         return
     from rich.markdown import Markdown
 

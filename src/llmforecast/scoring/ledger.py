@@ -15,7 +15,7 @@ from llmforecast.core.probability import logit_mean
 from llmforecast.core.question import DEFAULT_CATEGORY, Claim, Target, normalised
 from llmforecast.core.records import RunHead
 from llmforecast.core.text import count
-from llmforecast.store.cells import BOOLEAN, DOLLARS, LABEL, PROBABILITIES, PROBABILITY, TEXT
+from llmforecast.store.cells import BOOLEAN, DOLLARS, LABEL, PROBABILITY, TEXT, TRIALS
 from llmforecast.store.columns import Column
 from llmforecast.store.dates import DAY_OR_MOMENT, day_of
 from llmforecast.store.questions import SHARED_COLUMNS, lookalikes
@@ -29,7 +29,7 @@ _COLUMNS = (
         PROBABILITY,
         ("raw_probability", "prob", "forecast", "prediction", "p", "probability_yes"),
     ),
-    Column("trials", PROBABILITIES, ("trial_probabilities",)),
+    Column("trials", TRIALS, ("trial_probabilities",)),
     Column("question", TEXT, ("question_text", "title", "question_title")),
     Column("question_id", TEXT),
     Column("target", LABEL, ("option", "multiple_choice_option")),
@@ -40,6 +40,7 @@ _COLUMNS = (
     Column("date", DAY_OR_MOMENT, ("forecast_date", "forecast_on", "created_at", "forecast_created_at")),
     Column("model", TEXT, ("forecaster", "forecast_created_by")),
     Column("cost_usd", DOLLARS, ("cost",)),
+    Column("unconfirmed_usd", DOLLARS),
     *SHARED_COLUMNS,
 )
 COLUMNS = (
@@ -60,6 +61,7 @@ COLUMNS = (
     "model",
     "cost_usd",
     "question_id",
+    "unconfirmed_usd",
 )
 
 
@@ -186,6 +188,7 @@ def _row(run: RunHead, claim: Claim, probability: float, resolved_on: date | Non
         resolved_on=resolved_on,
         model=run.model,
         cost_usd=cost_share(run),
+        unconfirmed_usd=run.usage.unconfirmed_usd / len(run.claims),
         text=run.question,
     )
 
@@ -313,6 +316,7 @@ def _table_row(values: Values, number: int) -> ForecastRow | None:
         resolved_on=_day(values.get("resolved_on")),
         model=values.get("model"),
         cost_usd=values.get("cost_usd"),
+        unconfirmed_usd=values.get("unconfirmed_usd", 0.0),
     )
 
 
@@ -337,4 +341,5 @@ def export_rows(runs: Iterable[RunHead]) -> Iterator[dict[str, object]]:
             "model": run.model,
             "cost_usd": cost_share(run),
             "question_id": run.question_id,
+            "unconfirmed_usd": run.usage.unconfirmed_usd / len(run.claims),
         }

@@ -72,6 +72,7 @@ class Group:
     scores: Scores
     comparison: Comparison | None
     cost_per_forecast_usd: float | None
+    cost_is_upper_bound: bool = False
 
 
 @dataclass
@@ -85,6 +86,7 @@ class ScoreReport:
     by_model: list[Group] = field(default_factory=list)
     cost_per_forecast_usd: float | None = None
     forecasts_of_unknown_cost: int = 0
+    cost_is_upper_bound: bool = False
     left_out: dict[str, int] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
 
@@ -98,6 +100,7 @@ def score(ledger: Ledger) -> ScoreReport:
         by_category=_groups(rows, lambda row: row.category),
         by_model=_groups(rows, lambda row: row.model or "unknown") if any(r.model for r in rows) else [],
         cost_per_forecast_usd=_mean_cost(rows),
+        cost_is_upper_bound=_has_unconfirmed(rows),
         forecasts_of_unknown_cost=sum(row.cost_usd is None for row in rows),
         left_out=dict(left_out),
     )
@@ -224,9 +227,19 @@ def _groups(rows: Sequence[ForecastRow], name_of: Callable[[ForecastRow], str]) 
     for row in rows:
         members[name_of(row)].append(row)
     return [
-        Group(name, _scores(own, _raw), compare(own, _raw, "prior_or_price", _rival), _mean_cost(own))
+        Group(
+            name,
+            _scores(own, _raw),
+            compare(own, _raw, "prior_or_price", _rival),
+            _mean_cost(own),
+            _has_unconfirmed(own),
+        )
         for name, own in sorted(members.items(), key=lambda item: (-len(item[1]), item[0]))
     ]
+
+
+def _has_unconfirmed(rows: Sequence[ForecastRow]) -> bool:
+    return any(row.unconfirmed_usd for row in rows)
 
 
 def _mean_cost(rows: Sequence[ForecastRow]) -> float | None:

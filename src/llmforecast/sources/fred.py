@@ -10,7 +10,7 @@ from llmforecast.core import clock
 from llmforecast.core.env import find_key, redact
 from llmforecast.core.errors import ServiceError
 from llmforecast.core.text import decode, one_line
-from llmforecast.net.http import HttpResponse
+from llmforecast.net.http import LIBRARY_USER_AGENT, HttpResponse
 from llmforecast.net.values import field, number, parse_day, text
 from llmforecast.sources.series import (
     DAY,
@@ -36,6 +36,8 @@ class Fred(SeriesSource):
         "ALFRED": "https://alfred.stlouisfed.org",
         "FRED_API": "https://api.stlouisfed.org",
     }
+    headers = {"User-Agent": LIBRARY_USER_AGENT}  # the chart downloads are reported to stall on a bare name
+    remedies = dict.fromkeys(("FRED", "ALFRED"), f"set {KEY} (it is free) to use its API, ")
 
     def checked_id(self, name: str) -> str:
         if not re.fullmatch(r"[A-Za-z0-9_]{1,64}", name):

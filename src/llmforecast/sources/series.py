@@ -128,6 +128,8 @@ class SeriesSource(Connected, ABC):
     example: ClassVar[str]
     origins: ClassVar[dict[str, str]]
     seconds_between_calls: ClassVar[float] = 0.5
+    headers: ClassVar[dict[str, str]] = {}
+    remedies: ClassVar[dict[str, str]] = {}  # by service, another way on when it is down
 
     def __init__(self) -> None:
         self._outages: dict[str, tuple[datetime, str]] = {}
@@ -163,14 +165,15 @@ class SeriesSource(Connected, ABC):
         try:
             return await with_retries(attempt, pacer, at_most=_MAX_ATTEMPTS, check=check)
         except TransientError as error:
-            message = f"{self.name} is down or unavailable: go on without it, or try again later. {error}"
+            remedy = f"{self.remedies.get(service, '')}go on without it, or try again later"
+            message = f"{self.name} is down or unavailable: {remedy}. {error}"
             cooldown = max(COOLDOWN, timedelta(seconds=min(error.retry_after or 0, 86_400)))
             self._outages[service] = clock.now() + cooldown, message
             raise SourceDownError(message) from None
 
     async def _send(self, service: str, path: str, params: dict[str, Any]) -> HttpResponse:
         url = service_origin(service, self.origins[service]) + path
-        return await send(self.http, self.name, "GET", url, params=params, seconds=20)
+        return await send(self.http, self.name, "GET", url, params=params, headers=self.headers, seconds=20)
 
     def _unreadable(self) -> TransientError:
         return TransientError("It answered with something other than a series.")

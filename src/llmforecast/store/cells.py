@@ -214,6 +214,12 @@ def _probabilities_for(header: str, values: Sequence[object]) -> Parser:
     ]
 
 
+def _trials_for(header: str, values: Sequence[object]) -> Parser:
+    """A column of whole numbers, as `batch` writes, counts trials and holds no probability."""
+    is_count = all(str(value).strip().isdecimal() for value in values) and not _PERCENT_HEADER.search(header)
+    return (lambda _: []) if is_count else _probabilities_for(header, values)
+
+
 def texts(value: object) -> list[str]:
     """A list of texts. The comma in `1,000` separates nothing."""
     parts = items(value, re.compile(r"(?<!\d),|,(?!\d{3}\b)").split)
@@ -228,6 +234,7 @@ TEXT = CellType(_always(text), is_text=True)
 LABEL = CellType(_always(label))
 TEXTS = CellType(_always(texts))
 PROBABILITY = CellType(_probability_for)
+TRIALS = CellType(_trials_for)
 PROBABILITIES = CellType(_probabilities_for)
 PRICE = CellType(_price_for)
 DOLLARS = CellType(_always(dollars))

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
+from llmforecast.core.text import is_link
 from llmforecast.store.columns import Layout, RawRow
 
 log = logging.getLogger(__name__)
@@ -15,7 +16,6 @@ _DELIMITERS = ",;\t|"
 _NO_DELIMITER = "\x1f"
 _SEP_LINE = re.compile(r'\s*"?sep=([^\n"])"?[,;\t ]*\n', re.IGNORECASE)
 _COMMENT = re.compile(r"(?!# of )#+(?: |$)", re.IGNORECASE)  # `# of` is "number of"
-LINK = re.compile(r"<?(?:https?://|www\.|(?:[a-z0-9-]+\.)+[a-z]{2,}/)\S*", re.IGNORECASE)
 _RULE = re.compile(r"[-:=+| ]*")
 _TOTAL = re.compile(r"(?:grand |sub)?totals?:?|sum:?|average:?|mean:?", re.IGNORECASE)
 _FORMULA = re.compile(r"'*\s*[-=+@]")
@@ -186,7 +186,7 @@ def plain_rows(text: str, layout: Layout, origin: object = None) -> Iterator[Raw
 def is_plain(text: str, layout: Layout, *, named_as_table: bool) -> bool:
     """Whether a file with no header is a list. If it has cells, their meaning would be a guess."""
     lines = [str(row.cells[0]) for row in islice(plain_rows(text, layout), HEADER_SEARCH_ROWS)]
-    links = {line for line in lines if LINK.fullmatch(line) and not re.search("[,;|]", line)}
+    links = {line for line in lines if is_link(line) and not re.search("[,;|]", line)}
     if named_as_table and not all(line.endswith("?") or line in links for line in lines):
         return False
     if lines and sum(bool(_CELLS_AFTER_QUESTION.search(line)) for line in lines) > len(lines) / 3:

@@ -11,10 +11,10 @@ from pathlib import Path
 from llmforecast.core import clock
 from llmforecast.core.errors import InputError
 from llmforecast.core.question import Question, make_question, normalised
+from llmforecast.core.text import is_link
 from llmforecast.store.cells import LABEL, OUTCOME, PRICE, PROBABILITIES, TEXT, TEXTS, CellType, shown, text
 from llmforecast.store.columns import Column
 from llmforecast.store.dates import DAY, DAY_OR_MOMENT, DAYS, MOMENT, day_of
-from llmforecast.store.delimited import LINK
 from llmforecast.store.tables import MissingColumnError, Values, listed, read_table
 
 log = logging.getLogger(__name__)
@@ -65,10 +65,11 @@ _OPEN_WORDS = re.compile(r"how (?:many|much)|(?:when|where|who|what|which) will"
 _CHANCE_WORDS = re.compile(r"\b(?:yes|likel|chance|probab|odds)")
 
 
-def read_questions(path: Path) -> list[Question]:
+def read_questions(path: Path, *, links: bool = False) -> list[Question]:
     """The questions of a table, or of plain text with one a line, in order.
 
     Any bad row refuses the file. A row that asks for a number, a date or a name is skipped with a warning.
+    A link is refused, unless the caller looks `links` up.
     """
     try:
         rows = _read(path, _QUESTION)
@@ -80,11 +81,15 @@ def read_questions(path: Path) -> list[Question]:
             raise error from None
     if len(rows) > 1 and rows[0][1].text.lower() in _LINK_HEADERS:  # the heading of a plain list
         del rows[0]
+    if not links and (linked := [where for where, question in rows if is_link(question.text)]):
+        raise InputError(
+            f"{path} has a link in {listed(linked)}: write the question out, or use `llmforecast batch`."
+        )
     _check_outcomes(path, rows)
     first, *rest = questions = [question for _, question in rows]
     for warning in lookalikes(question.category for question in questions):
         log.warning("%s", warning)
-    is_title = "?" not in first.text and not LINK.fullmatch(first.text)
+    is_title = "?" not in first.text and not is_link(first.text)
     if is_title and len(rest) > 1 and all("?" in question.text for question in rest):
         log.warning("%s is read as a question. If it is a title, take it out of %s.", shown(first.text), path)
     return questions
@@ -102,7 +107,7 @@ def _read(path: Path, asked: Column) -> list[tuple[str, Question]]:
 
 
 def _link(value: object) -> str:
-    if not LINK.fullmatch(written := text(value)) and not written.endswith("?"):
+    if not is_link(written := text(value)) and not written.endswith("?"):
         raise ValueError(f"should be a market's link, not {shown(value)}: or add a column named question")
     return written
 
@@ -110,7 +115,7 @@ def _link(value: object) -> str:
 def _why_not_yes_no(cells: dict[str, str]) -> str | None:
     """The sign, if any, that a row which would be forecast as yes or no asks for something else."""
     asked, kind = cells.get("question", ""), cells.get("type", "")
-    if cells.keys() & {"options", "by"} or _YES_NO_TYPE.fullmatch(kind) or LINK.fullmatch(asked):
+    if cells.keys() & {"options", "by"} or _YES_NO_TYPE.fullmatch(kind) or is_link(asked):
         return None
     if _OTHER_TYPE.fullmatch(kind) and not _YES_NO_WORDS.match(asked):
         sign = f"its type is {kind}"

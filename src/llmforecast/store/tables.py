@@ -80,7 +80,7 @@ def read_table(
     bad ones are reported together.
 
     `skip` sees a row's cells as labels, before they are parsed, and may say why it is left out with a warning.
-    Columns that are not read are named in a warning, unless the headers are the `exported` ones.
+    Columns that are not read are named in a warning, unless all the headers are `exported` ones.
     """
     layout = Layout(columns, required, plain)
     rows = list(islice(_raw_rows(path, _read(path), layout), MAX_ROWS + 1))
@@ -89,7 +89,7 @@ def read_table(
     if len(rows) > MAX_ROWS:
         raise InputError(f"{path} has more than {MAX_ROWS:,} rows: split it.")
     matches = _match(path, rows, layout)
-    if list(matches) != [tuple(exported)]:
+    if not all(set(headers) <= set(exported) for headers in matches):
         _warn_of_ignored(path, matches, layout)
     if skip:
         rows = _without_skipped(path, rows, matches, skip)
