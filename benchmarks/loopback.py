@@ -33,7 +33,7 @@ _SENTENCE = "The report gives figures for the last three years, and says how the
 class Script:
     """`failing` is the share of calls that meet one of `FAULTS`.
 
-    `cut` is the share of the other model calls that are billed for all the output they allow, and cut after the headers.
+    `cut` is the share of the other model calls that are billed at their output cap, and cut after the headers.
     """
 
     latency: float = 1.0

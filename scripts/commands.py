@@ -12,8 +12,10 @@ _HEAD = """# Commands
 This page is made from `--help` by `uv run python -m scripts.commands`.
 
 Results go to stdout and progress to stderr. The exit code is 0 when done, 1 when failed or incomplete, 2 for
-bad usage, input or configuration, and 130 when interrupted. With `llmforecast` on your PATH, as after
-`uv tool install .`, `llmforecast --install-completion` sets up bash, zsh, fish or PowerShell.
+bad usage, input or configuration, and 130 when interrupted. With `--json`, a command that fails before it has a result
+prints `{"error": "...", "exit_code": 2}`. Of a repeated flag that takes one value the last counts, with a warning.
+
+With `llmforecast` on your PATH, as after `uv tool install .`, `llmforecast --install-completion` sets up bash, zsh, fish or PowerShell.
 """
 
 
