@@ -15,7 +15,8 @@ Results go to stdout and progress to stderr. The exit code is 0 when done, 1 whe
 bad usage, input or configuration, and 130 when interrupted. With `--json`, a command that fails before it has a result
 prints `{"error": "...", "exit_code": 2}`. Of a repeated flag that takes one value the last counts, with a warning.
 
-With `llmforecast` on your PATH, as after `uv tool install .`, `llmforecast --install-completion` sets up bash, zsh, fish or PowerShell.
+With `llmforecast` on your PATH, as after `uv tool install .`,
+`llmforecast --install-completion` sets up bash, zsh, fish or PowerShell.
 """
 
 
