@@ -166,6 +166,9 @@ def test_citations_are_checked_against_what_was_retrieved():
         "prior": 2,
         "fabricated": 3,
         "invented_ids": ["search_4_result_1", "Reuters", "search_1_result_10"],
+        "quotes_found": 0,
+        "quotes_missing": 0,
+        "quotes": [],
     }
 
 
@@ -220,7 +223,10 @@ def test_a_small_model_is_held_to_real_ids_and_made_to_search_then_submit():
 def test_other_prompts_replace_their_namesakes(home):
     (home / "system.md").write_text("Be brief. Use {{ actions | join(', ') }}.")
     _, provider = trial_of(belief(0.3), prompts=home)
-    assert provider.step_requests[0].system == "Be brief. Use web_search, read_files, get_series, submit."
+    assert (
+        provider.step_requests[0].system
+        == "Be brief. Use web_search, read_files, open_url, get_series, submit."
+    )
 
 
 @pytest.mark.parametrize(

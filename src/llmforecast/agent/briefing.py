@@ -5,10 +5,10 @@ from contextlib import suppress
 from urllib.parse import quote
 
 from llmforecast.agent.briefing_check import wrong_sentences
-from llmforecast.agent.citations import RESULT_ID
 from llmforecast.agent.research import Research
-from llmforecast.core.belief import UNVERIFIED, Belief
+from llmforecast.core.belief import RESULT_ID, UNVERIFIED, Belief
 from llmforecast.core.errors import ForecastError, ServiceError
+from llmforecast.core.quotes import mark_quotes
 from llmforecast.core.records import Run, Source, Trial
 from llmforecast.core.replies import TEXT, json_object, record
 from llmforecast.core.text import one_line, percent, printable
@@ -25,11 +25,6 @@ _PARTS = {
     "bottom_line": "Bottom line",
 }
 _CITATION = re.compile(r"\[(\d{1,3}(?:\s*[,;]\s*\d{1,3})*)\]")
-
-
-def source_key(source: Source) -> str:
-    """What makes two trials' sources the same one."""
-    return source.url or source.title
 
 
 def justification(trial: Trial, belief: Belief) -> str:
@@ -49,7 +44,7 @@ class SourceList:
             source = trial.sources.get(match[0].lower())
             if source is None:
                 return f"[{UNVERIFIED}]"
-            key = source_key(source)
+            key = source.key
             if key not in self._numbers:
                 self.sources.append(source)
                 self._numbers[key] = len(self.sources)
@@ -126,4 +121,7 @@ async def write_briefing(run: Run, research: Research, meter: Meter) -> str:
         meter.warn(
             f"The briefing gave another number than the forecast, so this was cut: {one_line(wrong[0])}"
         )
+    quotable = [q.text for trial in run.answering for q in trial.stats.citations.quotes if q.found]
+    quotable += [run.question, run.resolution_criteria, run.background, *(s.title for s in sources.sources)]
+    text, _ = mark_quotes(text, [*quotable, *(target.label for target in run.targets)])
     return f"{headline}\n\n{sources.link(text)}"

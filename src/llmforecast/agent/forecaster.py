@@ -11,6 +11,7 @@ from itertools import count as count_from
 from itertools import islice
 
 from llmforecast.agent.briefing import write_briefing
+from llmforecast.agent.citations import citation_warnings
 from llmforecast.agent.research import Research
 from llmforecast.agent.services import Services
 from llmforecast.agent.trial import TrialRunner
@@ -356,7 +357,7 @@ def _caveats(run: Run, research: Research) -> list[str]:
         for model in services.members
         if model.profile.caveat
     ]
-    caveats += run.rules.caveats(run)
+    caveats += run.rules.doubts(run).values()
     if blind := sum(not trial.has_evidence for trial in answering):
         who = "This forecast" if blind == len(answering) else f"{blind} of {count(len(answering), 'trial')}"
         why = research.outage or ("No search brought a result." if services.engines else "Search was off.")
@@ -368,10 +369,7 @@ def _caveats(run: Run, research: Research) -> list[str]:
         caveats += _backtest_caveats(run, run.as_of, services)
     if any(claim.resolved_on and claim.resolved_on < run.date for claim in run.claims):
         caveats.append(f"The question was resolved before {run.date}, so this is no test of forecasting.")
-    if invented := sum(trial.stats.citations.fabricated for trial in answering):
-        caveats.append(
-            f"The model cited {count(invented, 'source')} that it never retrieved; see `unverified`."
-        )
+    caveats += citation_warnings(answering)
     closes = [moment for moment in (run.closes_at, *(t.closes_at for t in run.targets)) if moment]
     if closes and min(closes) < (clock.start_of(run.as_of) if run.as_of else run.created_at):
         caveats.append(f"The question closed on {min(closes).date()}, so the answer may already be known.")

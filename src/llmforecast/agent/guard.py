@@ -11,6 +11,7 @@ from itertools import chain
 from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
 
+from llmforecast.agent.addresses import addresses_in
 from llmforecast.core import clock
 from llmforecast.core.errors import ReplyError, ServiceError
 from llmforecast.core.question import Question
@@ -40,10 +41,6 @@ _DATES_IN_ADDRESS = [
 _MONTH_NAME = rf"({'|'.join(_NAMES)})(?:uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?"
 _PART = rf"(?:{_MONTH_NAME}|{_DAY}(?:st|nd|rd|th)?)"
 _YEAR_LAST = re.compile(rf"(?<![\da-z]){_PART}[-/_.]{_PART}[-/_.]{_YEAR}(?![\da-z])")
-_ADDRESS = re.compile(r"(?:https?://|\bwww\.)(?:[^\s<>\"'()\[\]]|\([^\s()]*\))+", re.IGNORECASE)
-_BARE_SITE = re.compile(
-    r"(?<![\w./@-])(?:[a-z0-9-]+\.)+(?:com|org|gov|net|int|edu|info|[a-z]{2})\b(?:/[^\s<>\"')]*)?"
-)
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|\n")
 _VERDICTS = {"clean": None, "leak": "screened out"}
 _FAILED = "screen failed"
@@ -89,9 +86,8 @@ def resolution_sources(question: Question) -> set[tuple[str, str]]:
     """The addresses in the question and its criteria, and in sentences of the background on resolving."""
     on_resolving = [s for s in _SENTENCE_END.split(question.background) if "resol" in s.lower()]
     rules = "\n".join([question.resolution_criteria, *on_resolving])
-    found = _ADDRESS.findall(f"{question.text}\n{rules}")
-    found += _BARE_SITE.findall(_ADDRESS.sub(" ", rules).lower())
-    return {place for address in found if (place := _place(address.rstrip(".,;:!?")))[0]}
+    found = [*addresses_in(question.text, bare=False), *addresses_in(rules)]
+    return {place for address in found if (place := _place(address))[0]}
 
 
 class Cutoff:
@@ -107,15 +103,17 @@ class Cutoff:
 
     def against_result(self, result: SearchResult) -> str | None:
         if self.is_archived(result):
-            return self._against_source(result.url)
+            return self.against_source(result.url)
         if self.is_late(result.published):
             return "published later"
         return self._against_address(result.url) or (None if result.published else UNDATED)
 
-    def against_page(self, page: Page) -> str | None:
-        """Why a page must be dropped. It needs no date of its own, since its result had one."""
+    def against_page(self, page: Page, opened: str | None = None) -> str | None:
+        """Why a page must be dropped. It needs a date of its own only if it was `opened` by that address."""
         if self.is_archived(page):
-            return self._against_source(page.url)
+            return self.against_source(page.url)
+        if opened and (reason := self._against_address(opened) or (None if page.published else UNDATED)):
+            return reason
         if self.is_late(page.published) or self.is_late(page.modified):
             return "page dated or updated later"
         return self._against_address(page.url) or (NO_OLD_COPY if is_wikipedia(page.url) else None)
@@ -126,9 +124,9 @@ class Cutoff:
     def _against_address(self, url: str) -> str | None:
         # A file's folders are the user's own, and its engine has dated it by those that count.
         late = not url.startswith("file:") and any(day >= self.as_of for day in dates_in_address(url))
-        return self._against_source(url) or ("later date in the address" if late else None)
+        return self.against_source(url) or ("later date in the address" if late else None)
 
-    def _against_source(self, url: str) -> str | None:
+    def against_source(self, url: str) -> str | None:
         host, path = _place(url)
         named = any(f".{host}".endswith(f".{site}") and path.startswith(top) for site, top in self._sources)
         return "resolution source" if named else None
@@ -169,10 +167,15 @@ class Guard:
         reasons = await self._screen([f"{r.title}\n{r.url}\n{r.snippet}" for r in results], meter)
         return [r for r, reason in zip(results, reasons, strict=True) if self._keep(r, reason)]
 
-    async def check(self, url: str, page: Page, passages: str, meter: Meter) -> None:
-        """Raise `WithheldError` unless these passages may be read. `url` is that of the page's result."""
-        archived = self.cutoff.is_archived(page)
-        reason = self.state.barred.get(_bar(url, archived)) or self.cutoff.against_page(page)
+    async def check(self, url: str, page: Page, meter: Meter, *, opened: bool) -> None:
+        """Raise `WithheldError` unless this text may be read. `url` is that of the page's result, or was `opened`."""
+        archived, passages = (
+            self.cutoff.is_archived(page),
+            f"{page.title}\n{page.text}" if opened else page.text,
+        )
+        reason = self.state.barred.get(_bar(url, archived)) or self.cutoff.against_page(
+            page, url if opened else None
+        )
         if reason is None and not archived:
             key = f"screen {digest(passages)}"
             (reason,) = await self._research.cached(

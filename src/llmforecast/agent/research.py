@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import chain, zip_longest
 from typing import Any, TypeVar, cast
@@ -26,7 +27,7 @@ from llmforecast.core.errors import (
 )
 from llmforecast.core.prompts import question_context
 from llmforecast.core.question import Question
-from llmforecast.core.records import GuardState
+from llmforecast.core.records import GuardState, Source, Trial
 from llmforecast.core.replies import Schema, with_problem
 from llmforecast.core.text import digest
 from llmforecast.core.usage import Usage
@@ -35,7 +36,7 @@ from llmforecast.jobs.tasks import AsyncCache, gather_or_cancel
 from llmforecast.net.retry import deadline, with_retries
 from llmforecast.providers.base import Reply
 from llmforecast.search.base import BilledResults, Page, SearchEngine, SearchQuery, SearchResult
-from llmforecast.search.domains import ODDS_DOMAINS, shows_odds
+from llmforecast.search.domains import ODDS_DOMAINS, refuse_odds, shows_odds
 from llmforecast.search.passages import relevant_passages
 from llmforecast.store.evidence import EvidenceItem
 from llmforecast.store.journal import Journal
@@ -49,6 +50,23 @@ _adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
 Hit = tuple[int, SearchResult]
 """A result, with the place of the engine that found it."""
+WEB_IDS = ("search_", "page_")
+
+
+@dataclass(frozen=True)
+class Retrieved:
+    texts: list[str]
+    links: list[str] = field(default_factory=list)
+    private: bool = False  # it is one of the user's own documents
+
+
+def is_local(engine: SearchEngine) -> bool:
+    """Whether a query to it stays with the user."""
+    return engine.offline or engine.private
+
+
+def _search_key(query: SearchQuery, local_only: bool) -> str:
+    return f"{'local ' * local_only}search {query.text.casefold()}"
 
 
 class Research:
@@ -73,6 +91,7 @@ class Research:
         self._needs_search = needs_search
         self.guard = Guard(self, question.as_of, guard) if question.as_of else None
         self._cache: AsyncCache[Any] = AsyncCache()
+        self._searched: set[str] = set()
         self._unreachable: set[str] = set()
 
     def restore(self, key: str, shape: type[T]) -> T | None:
@@ -150,20 +169,41 @@ class Research:
             cause = self._health(self.services.engines[0]).error
             raise OutageError(f"Stopped, since search is down. {cause}\n{_WITHOUT_SEARCH}")
 
-    async def search(self, text: str, meter: Meter) -> list[SearchResult]:
+    async def search(self, text: str, meter: Meter, *, local_only: bool = False) -> list[SearchResult]:
         """The results of a query, without any that the guard has barred since it was first made."""
-        results = [result for _, result in await self._hits(text, meter)]
+        results = [result for _, result in await self._hits(text, meter, local_only)]
         return self.guard.not_barred(results) if self.guard else results
 
-    async def hit(self, text: str, url: str, meter: Meter) -> Hit:
-        """One result of a search that was made earlier."""
-        return next(hit for hit in await self._hits(text, meter) if hit[1].url == url)
+    async def hit(self, source: Source, meter: Meter) -> Hit | None:
+        """The result of an earlier search that a source is, or None for a page that was opened."""
+        for local_only in (True, False):
+            key = _search_key(self._query(source.query), local_only)
+            if key in self._searched or key in self.journal.values:
+                hits = await self._hits(source.query, meter, local_only)
+                if found := next((hit for hit in hits if hit[1].url == source.url), None):
+                    return found
+        return None
 
-    async def _hits(self, text: str, meter: Meter) -> list[Hit]:
+    async def retrieved(self, trial: Trial, source_id: str, meter: Meter) -> Retrieved:
+        """What a trial was given under an id, in the source's own words: no extract is among it."""
+        source = trial.sources[source_id]
+        if not source_id.startswith(WEB_IDS):
+            return Retrieved([*source.shown, source.title])
+        hit, prefix = await self.hit(source, meter), f"extract {trial.number} "
+        extracts = (value for key, value in self.journal.values.items() if key.startswith(prefix))
+        reads = [extract for extract in extracts if extract["url"] == source.url]
+        return Retrieved(
+            [*(read["passages"] for read in reads), hit[1].snippet if hit else "", source.title],
+            [link for read in reads for link in read["links"]],
+            source.url.startswith("file:") or bool(hit and self.services.engines[hit[0]].private),
+        )
+
+    async def _hits(self, text: str, meter: Meter, local_only: bool) -> list[Hit]:
         query = self._query(text)
+        engines = [engine for engine in self.engines if is_local(engine) or not local_only]
 
         async def fresh() -> list[Hit]:
-            hits = (await self._from_all(query, meter))[: query.max_results]
+            hits = (await self._from_all(engines, query, meter))[: query.max_results]
             if self.guard:
                 clean = await self.guard.screened([result for _, result in hits], meter)
                 hits = [hit for hit in hits if hit[1] in clean]
@@ -171,13 +211,15 @@ class Research:
                 self._keep_evidence(result.url, result, snippet=result.snippet)
             return hits
 
-        return await self.cached(f"search {query.text.casefold()}", list[Hit], fresh)
+        hits = await self.cached(key := _search_key(query, local_only), list[Hit], fresh)
+        self._searched.add(key)
+        return hits
 
     def _query(self, text: str) -> SearchQuery:
         words = " ".join(text.split())
         return SearchQuery(words, self.services.max_results, ODDS_DOMAINS, self.question.as_of)
 
-    async def _from_all(self, query: SearchQuery, meter: Meter) -> list[Hit]:
+    async def _from_all(self, engines: Sequence[SearchEngine], query: SearchQuery, meter: Meter) -> list[Hit]:
         """The engines' results in turn, each address once. It fails only if every engine does."""
         errors: list[ServiceError] = []
 
@@ -191,7 +233,7 @@ class Research:
                 errors.append(error)
                 return []
 
-        answers = await gather_or_cancel(map(one, self.engines))
+        answers = await gather_or_cancel(map(one, engines))
         if errors and len(errors) == len(answers):
             raise errors[0]
         for error in errors:
@@ -245,13 +287,16 @@ class Research:
             bill(Usage(cost_usd=engine.cost_per_read if page else 0.0))
         return page
 
-    async def read(self, hit: Hit, focus: str, limit: int, meter: Meter) -> tuple[str, bool]:
-        """The passages of a result's page that bear on `focus`, and whether they may postdate a backtest."""
-        url, found_by = hit[1].url, self.services.engines[hit[0]]
+    async def read(self, source: Source, focus: str, limit: int, meter: Meter) -> tuple[Page, bool]:
+        """A source's page, narrowed to the passages that bear on `focus`, and whether it may postdate a backtest."""
+        url, hit = source.url, await self.hit(source, meter)
 
         async def fresh() -> Page | ServiceError:
             try:
-                return await self._first_copy(url, found_by, meter)
+                refuse_odds(url)
+                if self.guard and not hit and (reason := self.guard.cutoff.against_source(url)):
+                    raise WithheldError(reason)
+                return await self._first_copy(url, self.services.engines[hit[0]] if hit else None, meter)
             except ServiceError as error:  # kept, so that a page that failed is not asked for again
                 return error
 
@@ -260,17 +305,17 @@ class Research:
             if self.guard and isinstance(page, WithheldError):
                 self.guard.record(url, str(page))
             raise page
-        passages = relevant_passages(page.text, focus, limit)
+        narrowed = replace(page, text=relevant_passages(page.text, focus, limit))
         if self.guard:
-            await self.guard.check(url, page, passages, meter)
+            await self.guard.check(url, narrowed, meter, opened=not hit)
         self._keep_evidence(url, page, text=page.text)
-        return passages, self.guard is not None and not self.guard.cutoff.is_archived(page)
+        return narrowed, self.guard is not None and not self.guard.cutoff.is_archived(page)
 
-    async def _first_copy(self, url: str, found_by: SearchEngine, meter: Meter) -> Page:
+    async def _first_copy(self, url: str, found_by: SearchEngine | None, meter: Meter) -> Page:
         """The engine's own copy, in a backtest an archive's, and failing those the page as it is today."""
         as_of = self.question.as_of
-        copies = {found_by.name: lambda: self._own_copy(found_by, url, meter)}
-        if as_of and not found_by.offline:
+        copies = {found_by.name: lambda: self._own_copy(found_by, url, meter)} if found_by else {}
+        if as_of and not (found_by and found_by.offline):
             from llmforecast.search.wayback import Wayback
             from llmforecast.search.wikipedia import WikipediaSearch
 
@@ -290,7 +335,7 @@ class Research:
                 continue
             if page and not (self.guard and self.guard.cutoff.is_late(page.captured)):
                 return page
-        if found_by.offline:
+        if found_by and found_by.offline:
             raise ServiceError(f"{found_by.name} holds no more of it.")
         if as_of and is_wikipedia(url):
             raise WithheldError(NO_OLD_COPY)

@@ -112,7 +112,11 @@ def changes(run: RunHead, services: Services) -> dict[str, str]:
         same = run.prompt_hash == _format_1_hash(*services.prompts.own.items())
         then["prompts"] = now.get("prompts") if same else run.prompt_hash
     # A server that has yet to say which model it runs has the name "".
-    names = [name for name in (*now, "prompts") if now.get(name) not in (then.get(name), "")]
+    names = [
+        name
+        for name in (*now, "prompts", "allow_private_queries")
+        if now.get(name) not in (then.get(name), "")
+    ]
     words = {name: f"`{name}` was {then.get(name)} and is now {now.get(name)}" for name in names}
     words |= {"prompts": "the prompts differ"}
     return {name: words[name] for name in names if name not in _NO_PART_OF_KEY}

@@ -88,6 +88,7 @@ class Services:
         self.library = None if self.single else _library(home, config.library)
         online = any(not engine.offline for engine in self.engines) and lead.profile.takes_series
         self.series = not self.single and (online if config.series is None else config.series)
+        self.opens_addresses = online and not self.single
         self._adapters: dict[type, Any] = {}
         self._connections = AsyncExitStack()
 
@@ -155,6 +156,7 @@ class Services:
             "max_results": self.max_results,
             "library": self.library is not None,
             "series": self.series,
+            **({"allow_private_queries": True} if config.allow_private_queries else {}),
             **({"token_price": config.token_price} if config.token_price else {}),
             **({"prompts": digest(self.prompts.own), "prompts_dir": folder} if folder else {}),
         }

@@ -14,9 +14,12 @@ from llmforecast.core.errors import InputError, ServiceError, contained
 from llmforecast.core.records import ReadAs, Source, Trial
 from llmforecast.core.text import one_line, untrusted
 from llmforecast.jobs.budget import Meter
+from llmforecast.jobs.tasks import gather_or_cancel
 from llmforecast.providers.model import Model
 
 log = logging.getLogger(__name__)
+
+_BULLET = re.compile(r"^(?:[-*•]|\d[.)])\s+")
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,10 @@ class Document:
     read_as: ReadAs = None
     is_page: bool = False  # it was read in full
     read_error: str | None = None  # why it was not
+    # Where the text is an extract: the page's own words and addresses, and what the extract gives that they lack.
+    passages: str = ""
+    links: tuple[str, ...] = ()
+    unverified: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -66,10 +73,16 @@ class Tool:
     id_prefix: str = ""  # of its sources, as in search_1_result_2
     counter: Literal["n_searches", "n_reads", "n_lookups"] = "n_lookups"
     web: bool = False  # its sources are shown with date and address, and their text is kept only on request
+    max_lines: int = 1  # with more, each line of its input is a call of its own
 
 
 def heading(source_id: str, source: Source) -> str:
     return f"[{source_id}] {source.title}\n{source.published or 'undated'} | {one_line(source.url, 120)}"
+
+
+def input_lines(belief: Belief) -> list[str]:
+    lines = (_BULLET.sub("", line.strip()) for line in belief.action_input.splitlines())
+    return list(dict.fromkeys(filter(None, lines)))
 
 
 class Dispatcher:
@@ -85,25 +98,42 @@ class Dispatcher:
         """The observation for the model, and its summary for the record."""
         if (tool := self.tools.get(belief.action)) is None:
             return (refusal := f"{belief.action} is not available in this run."), refusal
-        stats, meter = self._trial.stats, self._meter
-        number = getattr(stats, tool.counter) + 1
+        inputs = input_lines(belief) if tool.max_lines > 1 else []
+        if len(inputs) < 2:
+            return self._outcome(tool, await self._run(tool, belief))
+        made, left = inputs[: tool.max_lines], inputs[tool.max_lines :]
+        runs = (self._run(tool, belief.model_copy(update={"action_input": line})) for line in made)
+        outcomes = [self._outcome(tool, result) for result in await gather_or_cancel(runs)]
+        texts = [f"For line {n}:\n{text}" for n, (text, _) in enumerate(outcomes, 1)]
+        texts += [f"Only the first {tool.max_lines} lines were used."] * bool(left)
+        return "\n\n".join(texts), "; ".join(summary for _, summary in outcomes)
+
+    async def _run(self, tool: Tool, belief: Belief) -> ToolResult | InputError | ServiceError:
         try:
             with contained(tool.name):
-                result = await tool.run(ToolCall(belief, self._trial, self._model, self._research, meter))
-                outcome = self._observation(tool, result, number), result.summary
-        except InputError as error:
-            return str(error), str(error)
+                return await tool.run(ToolCall(belief, self._trial, self._model, self._research, self._meter))
+        except (InputError, ServiceError) as error:
+            return error
+
+    def _outcome(self, tool: Tool, result: ToolResult | InputError | ServiceError) -> tuple[str, str]:
+        if isinstance(result, InputError):
+            return str(result), str(result)
+        stats = self._trial.stats
+        setattr(stats, tool.counter, number := getattr(stats, tool.counter) + 1)
+        try:
+            if isinstance(result, ServiceError):
+                raise result
+            with contained(tool.name):
+                return self._observation(tool, result, number), result.summary
         except ServiceError as error:
             stats.n_failed_searches += tool.counter == "n_searches"
             failure = tool.failure or f"The tool {tool.name} failed"
-            meter.warn(f"{failure}. {error}")
+            self._meter.warn(f"{failure}. {error}")
             advice = " Search is down, so work with what you have." * self._research.is_down
             cause = (
                 advice if tool.web else f"\n{untrusted(str(error))}"
             )  # an engine's words have passed no guard
-            outcome = f"{failure}, which says nothing about the question.{cause}", f"failed: {error}"
-        setattr(stats, tool.counter, number)
-        return outcome
+            return f"{failure}, which says nothing about the question.{cause}", f"failed: {error}"
 
     def _observation(self, tool: Tool, result: ToolResult, number: int) -> str:
         guard, prefix = self._research.guard, tool.id_prefix or re.sub("[^a-z]", "", tool.name.lower())
@@ -129,6 +159,10 @@ class Dispatcher:
             source = trial.sources[source_id].model_copy(deep=True)
         if document.is_page:
             source.read_as, trial.stats.n_pages = document.read_as, trial.stats.n_pages + 1
+            source.read, source.unverified = (
+                True,
+                list(dict.fromkeys([*source.unverified, *document.unverified])),
+            )
         if document.id:
             source.read_error = document.read_error
         # An audit needs what the model was shown, but some engines' terms limit storing it.

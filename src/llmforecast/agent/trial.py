@@ -3,16 +3,18 @@
 import asyncio
 import logging
 import time
+from contextlib import suppress
 from datetime import date
 from typing import Any
 
 from pydantic import BaseModel
 
-from llmforecast.agent.builtin_tools import MAX_READS, READ_FILES, WEB_SEARCH, tools_for
+from llmforecast.agent.builtin_tools import tools_for
 from llmforecast.agent.citations import verify
 from llmforecast.agent.research import Research
 from llmforecast.agent.tools import Dispatcher
-from llmforecast.core.belief import RECALLED, SUBMIT, Answer, Belief
+from llmforecast.agent.web_tools import MAX_READS, OPEN_URL, READ_FILES, WEB_SEARCH
+from llmforecast.core.belief import RECALLED, SUBMIT, Answer, Belief, ids_in
 from llmforecast.core.errors import (
     ForecastError,
     ReplyError,
@@ -22,6 +24,7 @@ from llmforecast.core.errors import (
     contained,
 )
 from llmforecast.core.events import Listener, Notice, StepTaken
+from llmforecast.core.leaps import leap, unread
 from llmforecast.core.prompts import question_context
 from llmforecast.core.question import Question
 from llmforecast.core.records import Source, Step, Trial
@@ -45,6 +48,10 @@ log = logging.getLogger(__name__)
 
 _BYTES_PER_TOKEN = 3  # on the safe side for English, and about right for Chinese
 _FULL = 0.9
+_READ_IT = (
+    "You moved {} on search snippets alone. Snippets are often cut short, stale or false: "
+    "read {} with read_files, and look for a second source, before you rely on it."
+)
 
 
 class TrialState(BaseModel):
@@ -58,6 +65,7 @@ class TrialState(BaseModel):
     tokens: int = 0
     repairs: int = 0  # of the step under way
     acting: bool = False  # the last step's action is still to be run
+    sent_back: bool = False  # a submission that leapt on a snippet has been
     failed_at: list[int] = []  # the steps done at each failure that waiting would not cure
 
 
@@ -90,7 +98,12 @@ def read_belief(data: dict[str, Any], question: Question, actions: list[str]) ->
     belief = validated(Belief, {name: value for name, value in data.items() if name not in others})
     belief.action = belief.action.lower()
     question.rules.check_reply(belief, question)
-    if "action" not in data or belief.action not in {*actions, WEB_SEARCH.name, READ_FILES.name}:
+    if "action" not in data or belief.action not in {
+        *actions,
+        WEB_SEARCH.name,
+        READ_FILES.name,
+        OPEN_URL.name,
+    }:
         raise ReplyError(f"action should be one of {', '.join(actions)}")
     return belief
 
@@ -140,11 +153,13 @@ class TrialRunner:
     async def _believe(self) -> Belief:
         state, trial, question, started = self._state, self._trial, self._question, time.monotonic()
         belief = await self._repaired_belief()
+        if belief.action == SUBMIT and not state.sent_back and (advice := self._advice_to_read(belief)):
+            belief = await self._reconsidered(belief, advice)
         stated = belief.answer
         notes = question.rules.constrain(belief, question, self._services.config.clamp)
-        trial.stats.citations = verify(belief, trial.sources)
-        if invented := trial.stats.citations.invented_ids:
-            notes.append(f"These sources were never retrieved: {', '.join(invented)}.")
+        notes += await self._check_citations(belief)
+        if belief.action != SUBMIT and (advice := self._advice_to_read(belief)):
+            notes.append(advice)
         seconds, moved = round(time.monotonic() - started, 2), stated != belief.answer
         trial.steps.append(
             Step(belief=belief, stated=stated if moved else None, notes=notes, seconds=seconds)
@@ -162,6 +177,49 @@ class TrialRunner:
         log.info(line, self._number, step, seconds, belief.numbers, belief.action, belief.action_input)
         log.debug("trial %d for: %s; against: %s", self._number, belief.evidence_for, belief.evidence_against)
         return belief
+
+    async def _check_citations(self, belief: Belief) -> list[str]:
+        """Mark and count what is not in the sources, and return what the model should be told."""
+        trial, notes = self._trial, []
+
+        async def texts(source_id: str) -> list[str]:
+            return (await self._research.retrieved(trial, source_id, self._meter)).texts
+
+        counts = trial.stats.citations = await verify(belief, trial.sources, texts, trial.stats.citations)
+        if counts.invented_ids:
+            notes.append(f"These sources were never retrieved: {', '.join(counts.invented_ids)}.")
+        if missing := [f'"{one_line(q.text, 80)}" [{q.source_id}]' for q in counts.quotes if not q.found]:
+            notes.append(
+                f"These quotes are not in the cited source: {'; '.join(missing[:10])}. "
+                "Copy its exact words, or give the point as your own and trust it less."
+            )
+        return notes
+
+    def _advice_to_read(self, belief: Belief) -> str | None:
+        """What to tell a trial that has just leapt on snippets which it could still read."""
+        trial, steps = self._trial, self._trial.steps
+        can_read = READ_FILES.name in self._actions and len(steps) + 1 < self._services.max_steps
+        if not (steps and can_read and (move := leap(steps[-1].belief, belief))):
+            return None
+        earlier = ids_in(steps[-1].belief.model_dump_json())
+        cited = [key for key in move.cited if key in trial.sources]
+        cited = [key for key in cited if key not in earlier] or cited
+        if not cited and belief.action == WEB_SEARCH.name == steps[-1].belief.action and trial.has_searched:
+            return _READ_IT.format(move, "the results that moved you")
+        to_read = [key for key in unread(cited, trial.sources) if not trial.sources[key].read_error]
+        reading = belief.action == READ_FILES.name and set(to_read) & set(ids_in(str(belief.source_ids)))
+        if not to_read or reading or len(unread(cited, trial.sources)) < len(cited):
+            return None
+        return _READ_IT.format(move, ", ".join(to_read))
+
+    async def _reconsidered(self, submitted: Belief, advice: str) -> Belief:
+        """The belief that follows the advice. The submission stands if no other can be had."""
+        self._state.sent_back = True
+        self._add_user_message(self._render("observation", observation="Not submitted yet.", notes=[advice]))
+        self._checkpoint()
+        with suppress(ForecastError):
+            return await self._repaired_belief()
+        return submitted
 
     async def _repaired_belief(self) -> Belief:
         """A gross slip is sent back, and serves if no better reply comes. After that only a final one goes back."""
@@ -237,7 +295,7 @@ class TrialRunner:
         state, trial = self._state, self._trial
         if not state.system:
             if self._services.single and self._research.engines:
-                search = Belief(action=WEB_SEARCH.name, action_input=self._question.text)
+                search = Belief(action=WEB_SEARCH.name, action_input=one_line(self._question.text, 400))
                 state.first_results, _ = await self._dispatcher.call(search)
             state.system = self._render(self._model.profile.system_prompt)
         if not (state.messages or state.acting):  # it is new, or the journal could not hold them

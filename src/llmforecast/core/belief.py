@@ -1,6 +1,7 @@
 """What a model believes at one step, and what it does next."""
 
 import json
+import re
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, BeforeValidator
@@ -11,6 +12,11 @@ from llmforecast.core.text import printable
 SUBMIT = "submit"
 RECALLED = "prior"
 UNVERIFIED = "unverified"
+RESULT_ID = re.compile(r"(?<![a-z])[a-z]+_\d+_result_\d+", re.IGNORECASE)
+
+
+def ids_in(text: str) -> list[str]:
+    return [found.lower() for found in RESULT_ID.findall(text)]
 
 
 def _as_text(value: object) -> str:

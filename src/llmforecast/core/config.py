@@ -151,6 +151,9 @@ class Config(ModelConfig):
     leak_screen: bool = setting(
         "", "In a backtest, a cheap model checks evidence for later knowledge. Default: on.", True
     )
+    allow_private_queries: bool = setting(
+        "", "Let queries that hold distinctive words from your folder: go to outside engines.", False
+    )
     mode: Literal["agentic", "single"] = "agentic"  # the search contest's own
 
     def __post_init__(self) -> None:

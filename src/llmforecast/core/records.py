@@ -44,7 +44,14 @@ class Source(Record):
     published: Day | None = None
     shown: list[str] = []
     read_as: ReadAs = None
+    read: bool = False
     read_error: str | None = None
+    unverified: list[str] = []  # the quotes and figures of its extracts that are not on the page
+
+    @property
+    def key(self) -> str:
+        """What makes two trials' sources the same one."""
+        return self.url or self.title
 
 
 class Step(Record):
@@ -57,6 +64,15 @@ class Step(Record):
     seconds: float = 0.0
 
 
+class Quote(Record):
+    """Words that a belief quotes. `anchor` is how the source spells them, or their longest part."""
+
+    text: str
+    source_id: str
+    found: bool = False
+    anchor: str = ""
+
+
 class Citations(Record):
     """The final belief's reference cases by source. `fabricated` also counts invented ids in its prose."""
 
@@ -64,6 +80,9 @@ class Citations(Record):
     prior: int = 0
     fabricated: int = 0
     invented_ids: list[str] = []
+    quotes_found: int = 0
+    quotes_missing: int = 0
+    quotes: list[Quote] = []
 
 
 class TrialStats(Record):

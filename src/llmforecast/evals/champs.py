@@ -58,6 +58,8 @@ class Scorecard:
     trials: list[Marks]
     failed_trials: int
     fabricated_citations: int
+    quotes_found: int
+    quotes_missing: int
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,7 @@ class Summary:
     weakest: str | None
     fabricated: list[str]  # ids of runs
     failed: list[str]
+    misquoted: list[str]
 
 
 def comparison_class(trial: Trial, question: str) -> float:
@@ -91,11 +94,18 @@ def outside_view(trial: Trial) -> float:
 
 
 def hunt(trial: Trial) -> float:
-    """The mark for depth of research. Repeated or empty searches, and pages that could not be read, add none."""
-    searches = len({tuple(_words(source.query)) for source in trial.sources.values()})
+    """The mark for depth of research. Repeated or empty searches and unread pages add none, and false quotes cost."""
+    searches = len(
+        {tuple(_words(s.query)) for key, s in trial.sources.items() if not key.startswith("page_")}
+    )
     stats = trial.stats
     pages = stats.n_pages if "n_pages" in stats.model_fields_set else stats.n_reads
-    return (_share(searches, SEARCHES) + _share(pages, PAGES)) / 2
+    found, missing = stats.citations.quotes_found, stats.citations.quotes_missing
+    return (
+        (_share(searches, SEARCHES) + _share(pages, PAGES))
+        / 2
+        * (found / (found + missing) if missing else 1)
+    )
 
 
 def adjust(trial: Trial) -> float:
@@ -137,6 +147,8 @@ def scorecard(run: Run, judged: Sequence[Mapping[str, float]] = ()) -> Scorecard
         trials=trials,
         failed_trials=len(run.trials) - len(trials),
         fabricated_citations=fabricated,
+        quotes_found=sum(trial.stats.citations.quotes_found for trial in run.answering),
+        quotes_missing=sum(trial.stats.citations.quotes_missing for trial in run.answering),
     )
 
 
@@ -151,6 +163,7 @@ def summarize(cards: Sequence[Scorecard]) -> Summary:
         weakest=min(known, key=known.__getitem__, default=None),
         fabricated=[card.id for card in cards if card.fabricated_citations],
         failed=[card.id for card in cards if not card.trials],
+        misquoted=[card.id for card in cards if card.quotes_missing],
     )
 
 

@@ -31,12 +31,22 @@ def show_scorecard(card: Scorecard) -> None:
         say(f"Left out: {count(card.failed_trials, 'failed trial')}.")
     if card.fabricated_citations:
         say(f"! {count(card.fabricated_citations, 'fabricated citation')}.", "yellow")
+    _show_quotes([card])
+
+
+def _show_quotes(cards: Sequence[Scorecard]) -> None:
+    found, missing = sum(c.quotes_found for c in cards), sum(c.quotes_missing for c in cards)
+    if found or missing:
+        say(
+            f"Quotes: {found:,} of {found + missing:,} found in the cited source.",
+            "yellow" if missing else None,
+        )
 
 
 def show_scorecards(cards: Sequence[Scorecard], summary: Summary) -> None:
     rows = [
         (
-            card.id[:8] + ("!" if card.fabricated_citations else ""),
+            card.id[:8] + ("!" if card.fabricated_citations or card.quotes_missing else ""),
             *(_score(card.scores[letter]) for letter in PRINCIPLES),
             one_line(card.question, 160),
         )
@@ -49,8 +59,9 @@ def show_scorecards(cards: Sequence[Scorecard], summary: Summary) -> None:
     if lost := sum(card.failed_trials for card in cards):
         runs = f", and {count(len(summary.failed), 'run')} with no answer" if summary.failed else ""
         say(f"Left out: {count(lost, 'failed trial')}{runs}.")
-    if summary.fabricated:
-        say(f"! marks {count(len(summary.fabricated), 'run')} with fabricated citations.", "yellow")
+    if marked := {*summary.fabricated, *summary.misquoted}:
+        say(f"! marks {count(len(marked), 'run')} with fabricated citations or quotes.", "yellow")
+    _show_quotes(cards)
 
 
 def _show_verdict(summary: Summary) -> None:
@@ -80,6 +91,7 @@ def show_comparison(comparison: LabelComparison) -> None:
             for key, name in PRINCIPLES.items()
         ),
         ("Overall", *(_score(side.champs.overall) for side in sides)),
+        ("Runs with quotes not found", *(len(side.champs.misquoted) for side in sides)),
         ("Runs with fabricated citations", *(len(side.champs.fabricated) for side in sides)),
         ("Brier, where resolved", *(figure(side.brier, ".4f") for side in sides)),
         ("Cost", *(dollars(side.cost_usd, side.unconfirmed_usd) for side in sides)),

@@ -1,20 +1,24 @@
 """A run's sources under one numbering, which is the briefing's, and text whose citations link to them."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from urllib.parse import quote as percent_encode
 from urllib.parse import unquote, urlsplit
 
 from markupsafe import Markup
 
-from llmforecast.agent.briefing import SourceList, justification, source_key
-from llmforecast.agent.citations import RESULT_ID, ids_in
-from llmforecast.core.belief import RECALLED, UNVERIFIED
-from llmforecast.core.records import HEADLINE_END, Run, Source, Trial
+from llmforecast.agent.briefing import SourceList, justification
+from llmforecast.core.belief import RECALLED, RESULT_ID, UNVERIFIED, ids_in
+from llmforecast.core.quotes import MISSING_QUOTE, quoted_spans
+from llmforecast.core.records import HEADLINE_END, Quote, Run, Source, Trial
 from llmforecast.core.text import one_line, printable
-from llmforecast.report.html import http_url, render_markdown
+from llmforecast.report.html import http_url, link, render_markdown
 
 _UNVERIFIED = Markup('<span class="tag bad">unverified</span>')
+_NOT_FOUND = Markup('<span class="tag bad">quote not found</span>')
+_FOUND = Markup('<span class="quote" title="These words are in the source">{}</span>')
+_ANCHOR_WORDS = 4
 _RECALLED = Markup('<span class="tag">from memory</span>')
 _ONE = rf"(?:{RESULT_ID.pattern}|{UNVERIFIED})"
 _IDS = rf"{_ONE}(?:[,; ]+{_ONE}){{0,50}}"
@@ -32,6 +36,7 @@ class Footnote:
     source: Source
     kind: str = "search"
     cited: bool = False
+    read: bool = False
     trials: list[int] = field(default_factory=list)
     shown: list[str] = field(default_factory=list)
     read_as: str | None = None
@@ -69,9 +74,7 @@ class Footnotes:
             self._list.renumber(" ".join(_case_source_ids(trial)), trial)
         for trial in run.trials:
             self._list.renumber(" ".join(trial.sources), trial)
-        self._notes = {
-            source_key(source): Footnote(n, source) for n, source in enumerate(self._list.sources, 1)
-        }
+        self._notes = {source.key: Footnote(n, source) for n, source in enumerate(self._list.sources, 1)}
         for number, trial in enumerate(run.trials, 1):
             self._add_trial(number, trial)
 
@@ -80,12 +83,18 @@ class Footnotes:
             {*_case_source_ids(trial), *ids_in(" ".join(_briefing_texts(trial)))} if trial.numbers else set()
         )
         for name, source in trial.sources.items():
-            note = self._notes.setdefault(source_key(source), Footnote(len(self._notes) + 1, source))
+            note = self._notes.setdefault(source.key, Footnote(len(self._notes) + 1, source))
             note.kind = name.partition("_")[0] if name.startswith(("library_", "series_")) else note.kind
             note.cited |= name in cited
+            note.read |= source.read
             note.trials = list(dict.fromkeys([*note.trials, number]))
             note.shown = list(dict.fromkeys([*note.shown, *source.shown]))
             note.read_as = "current" if source.read_as == "current" else note.read_as or source.read_as
+
+    @property
+    def knows_reads(self) -> bool:
+        """Whether the run says which sources were read. Format 1 only counted them."""
+        return all(any(s.read for s in t.sources.values()) or not t.stats.n_pages for t in self._run.trials)
 
     @property
     def all(self) -> list[Footnote]:
@@ -93,7 +102,7 @@ class Footnotes:
 
     def of(self, name: str, trial: Trial) -> Footnote | None:
         source = trial.sources.get(name) or trial.sources.get(name.lower())
-        return None if source is None else self._notes[source_key(source)]
+        return None if source is None else self._notes[source.key]
 
     def marker(self, name: str, trial: Trial) -> Markup:
         """What stands for one source id."""
@@ -106,7 +115,10 @@ class Footnotes:
             names = re.findall(_ONE, match[0], re.IGNORECASE)
             return Markup("").join(self.marker(name, trial) for name in names)
 
-        return _replace(_CITED, markers, printable(text))
+        found = [
+            (quote, self.of(quote.source_id, trial)) for quote in trial.stats.citations.quotes if quote.found
+        ]
+        return _with_quotes(printable(text), found, lambda plain: _replace(_CITED, markers, plain))
 
     def has_citation(self, text: str) -> bool:
         return bool(_CITED.search(text))
@@ -121,9 +133,44 @@ class Footnotes:
         if self._list.link(body) != text:  # edited, or numbered otherwise
             return render_markdown(text)
         notes = {str(note.number): note for note in self.all}
-        return render_markdown(
-            body, lambda plain: _replace(_NUMBERED, lambda match: _marker(notes.get(match[1])), plain)
-        )
+        found = [
+            (quote, self.of(quote.source_id, trial))
+            for trial in self._run.answering
+            for quote in trial.stats.citations.quotes
+            if quote.found
+        ]
+
+        def numbered(plain: str) -> Markup:
+            return _replace(_NUMBERED, lambda match: _marker(notes.get(match[1])), plain)
+
+        return render_markdown(body, lambda plain: _with_quotes(plain, found, numbered))
+
+
+def _with_quotes(
+    text: str, found: Sequence[tuple[Quote, Footnote | None]], rest: Callable[[str], Markup]
+) -> Markup:
+    """The text with each found quote linked to its place, and each missing one tagged. `rest` renders all else."""
+    parts, done = [], 0
+    for start, end in quoted_spans(text):
+        words = text[start:end]
+        if text.startswith(MISSING_QUOTE, end):
+            parts += [rest(text[done:start]), Markup.escape(words), Markup(" "), _NOT_FOUND]
+            done = end + len(MISSING_QUOTE)
+        elif match := next(((q, note) for q, note in found if note and q.text == words[1:-1]), None):
+            shown = link(quote_address(match[1].source.url, match[0].anchor), words)
+            parts += [rest(text[done:start]), _FOUND.format(shown)]
+            done = end
+    return Markup("").join([*parts, rest(text[done:])])
+
+
+def quote_address(url: str, anchor: str) -> str:
+    """A page's address with a text fragment, at which browsers scroll to those words and highlight them."""
+    words = anchor.split()
+    ends = [words] if len(words) <= 2 * _ANCHOR_WORDS else [words[:_ANCHOR_WORDS], words[-_ANCHOR_WORDS:]]
+    fragment = ",".join(
+        percent_encode(" ".join(part), safe="", errors="replace").replace("-", "%2D") for part in ends
+    )
+    return f"{url.partition('#')[0]}#:~:text={fragment}"
 
 
 def _briefing_texts(trial: Trial) -> Iterable[str]:

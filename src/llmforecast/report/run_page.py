@@ -9,7 +9,10 @@ from urllib.parse import quote
 
 from markupsafe import Markup
 
-from llmforecast.agent.builtin_tools import GET_SERIES, LIBRARY_SEARCH, WEB_SEARCH
+from llmforecast.agent.addresses import known_address
+from llmforecast.agent.builtin_tools import GET_SERIES, LIBRARY_SEARCH
+from llmforecast.agent.tools import input_lines
+from llmforecast.agent.web_tools import WEB_SEARCH
 from llmforecast.core import clock
 from llmforecast.core.belief import Belief
 from llmforecast.core.question import Claim, MarketRef
@@ -24,6 +27,7 @@ COLOURS = 6
 _ACTIONS = {
     "web_search": "Searched",
     "read_files": "Read",
+    "open_url": "Opened",
     "library_search": "Searched the library",
     "get_series": "Fetched a series",
     "submit": "Submitted",
@@ -188,11 +192,15 @@ def _source_ids(belief: Belief, trial: Trial) -> list[str]:
     """The ids of what an action read or found. A source keeps the query that found it."""
     if belief.action == "read_files":
         return belief.source_ids
+    if belief.action == "open_url":
+        address = "".join(belief.action_input.split()[:1])
+        return [name for name, s in trial.sources.items() if s.read and known_address(address, [s.url])]
     if not (prefix := _ID_PREFIXES.get(belief.action)):
         return []
     asked = one_line(belief.action_input, 400)
     query = asked.partition(" ")[0].strip(",;`'\"") if prefix == "series_" else asked
-    return [name for name, s in trial.sources.items() if name.startswith(prefix) and s.query == query]
+    queries = {query, *(one_line(line, 400) for line in input_lines(belief))}
+    return [name for name, s in trial.sources.items() if name.startswith(prefix) and s.query in queries]
 
 
 def _without_folders(search: str) -> str:

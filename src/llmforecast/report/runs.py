@@ -42,6 +42,9 @@ def show_run(run: Run, *, steps: bool = False) -> None:
         say(f"Trial {number}: {describe_trial(trial)}")
         if steps:
             _show_steps(trial)
+    citations = [trial.stats.citations for trial in run.answering]
+    if quotes := sum(len(each.quotes) for each in citations):
+        say(f"Quotes: {sum(each.quotes_found for each in citations)} of {quotes} found in the cited source.")
     if run.as_of:
         dropped = ", ".join(f"{n} {reason}" for reason, n in run.dropped.items())
         say(f"Backtest as of {run.as_of}. Dropped: {dropped or 'nothing'}.")

@@ -51,6 +51,7 @@ class Page:
     published: datetime | None = None
     modified: datetime | None = None
     captured: datetime | None = None
+    links: tuple[tuple[str, str], ...] = ()
 
 
 class BilledResults(list[SearchResult]):
@@ -71,6 +72,7 @@ class SearchEngine(Connected, ABC):
     cost_per_search: float | None = 0.0  # US dollars, at most; None if unknown
     cost_per_read: float = 0.0  # when `read` returns a page
     offline: bool = False  # its results are read with `read` alone, never from the web
+    private: bool = False  # distinctive words of its results are kept from other services
     keyless: bool = False  # if such an engine cannot be reached, the run goes on without search
 
     @abstractmethod

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from statistics import fmean
 from typing import TYPE_CHECKING
 
 from llmforecast.core.belief import Answer, Belief
 from llmforecast.core.errors import ReplyError
+from llmforecast.core.leaps import thin_support
 from llmforecast.core.probability import clip, logit_mean, without_veto
 from llmforecast.core.replies import PROBABILITY, Schema, list_of
 from llmforecast.core.text import count, markdown_literal, one_line, percent
@@ -104,22 +105,23 @@ class Kind:
     def headline(self, run: Run) -> str:
         """The pooled answer and the spread of the trials, in Markdown."""
         labels = (markdown_literal(target.label) for target in run.targets)
-        mended = any(self.gross_slip(trial.said.numbers) for trial in run.answering)
+        doubts = self.doubts(run)
         return "\n".join(
-            f"- {label}: **{percent(target.probability or 0)}** ({spread(column, mended=mended)})"
+            f"- {label}: **{percent(target.probability or 0)}** ({spread(column, doubts)})"
             for label, target, column in zip(labels, run.targets, columns(run.answering), strict=True)
         )
 
-    def caveats(self, run: Run) -> list[str]:
-        """Warnings about the answers that were pooled."""
+    def doubts(self, run: Run) -> dict[str, str]:
+        """What speaks against the pooled answers: the words for the headline, each with its warning."""
+        doubts = thin_support(run.answering)
         slips = [(t.said.numbers, why) for t in run.answering if (why := self.gross_slip(t.said.numbers))]
-        if not slips:
-            return []
-        said = one_line(", ".join(map(percent, slips[0][0])), 80)
-        return [
-            f"Do not rely on these numbers: in {len(slips)} of {count(len(run.answering), 'trial')} they were far "
-            f"off and stayed so, and code adjusted them. One said {said}, but {slips[0][1]}."
-        ]
+        if slips:
+            said = one_line(", ".join(map(percent, slips[0][0])), 80)
+            doubts["adjusted by code"] = (
+                f"Do not rely on these numbers: in {len(slips)} of {count(len(run.answering), 'trial')} they were "
+                f"far off and stayed so, and code adjusted them. One said {said}, but {slips[0][1]}."
+            )
+        return doubts
 
     def implied(self, targets: Sequence[Target], index: int) -> dict[int, int]:
         """The outcomes that follow from that of one target, by position."""
@@ -143,11 +145,11 @@ def columns(answers: Sequence[Answer]) -> list[tuple[float, ...]]:
     return list(zip(*(answer.numbers for answer in answers), strict=True))
 
 
-def spread(column: Sequence[float], *, mended: bool = False) -> str:
+def spread(column: Sequence[float], doubts: Collection[str]) -> str:
     """How many trials answered for one claim, and how far apart."""
     parts, low, high = [count(len(column), "trial")], min(column), max(column)
     if high > low:
         parts.append(f"from {percent(low)} to {percent(high)}")
-    elif len(column) > 1 and not mended:
+    elif len(column) > 1 and not doubts:
         parts.append("in agreement")
-    return ", ".join(parts + ["adjusted by code"] * mended)
+    return ", ".join([*parts, *doubts])

@@ -49,4 +49,4 @@ class YesNo(Kind):
         if run.stated_probability is not None:
             who = "the trials" if len(said) > 1 else "the trial"
             figure += f"{run.or_beyond}; {who} said {percent(run.stated_probability)}"
-        return f"Forecast: **{figure}** ({spread(said)})"
+        return f"Forecast: **{figure}** ({spread(said, self.doubts(run))})"

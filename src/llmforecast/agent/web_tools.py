@@ -1,0 +1,214 @@
+"""The tools that search, read a result, and open an address."""
+
+import logging
+import re
+from dataclasses import replace
+from functools import partial
+
+from llmforecast.agent.addresses import addresses_in, known_address
+from llmforecast.agent.guard import WithheldError
+from llmforecast.agent.privacy import private_words
+from llmforecast.agent.research import WEB_IDS, is_local
+from llmforecast.agent.tools import Document, Tool, ToolCall, ToolResult, heading
+from llmforecast.core import clock
+from llmforecast.core.belief import ids_in
+from llmforecast.core.errors import InputError, ServiceError, contained
+from llmforecast.core.quotes import mark_figures, mark_quotes
+from llmforecast.core.records import ReadAs, Source
+from llmforecast.core.text import count, digest, one_line
+from llmforecast.jobs.tasks import gather_or_cancel
+from llmforecast.search.domains import shows_odds
+from llmforecast.search.offline import keywords
+
+log = logging.getLogger(__name__)
+
+MAX_READS, MAX_QUERIES, _MAX_LINKS = 5, 3, 8
+_NOT_ARCHIVED = " (not an archived copy, so it may have been edited since its date)"
+_HELD_BACK = "only the user's private documents hold {}, and such words may not go to an outside service"
+
+
+def _question_texts(call: ToolCall) -> list[str]:
+    question = call.research.question
+    labels = [target.label for target in question.targets]
+    return [question.text, question.resolution_criteria, question.background, *labels]
+
+
+async def held_back(call: ToolCall, text: str) -> str | None:
+    """Why a text may not go to an outside service, if it may not."""
+    research, trial = call.research, call.trial
+    engines = research.services.engines
+    if research.services.config.allow_private_queries or not any(map(is_local, engines)):
+        return None
+    private: list[str] = []
+    public = _question_texts(call)
+    for key, source in trial.sources.items():
+        found = await research.retrieved(trial, key, call.meter)
+        (private if found.private else public).extend([*found.texts, source.url.rpartition("/")[2]])
+    # The model's first belief, with the queries that it led to, comes before any document.
+    public += [step.belief.model_dump_json() for step in trial.steps[:1]]
+    if not (private and (words := private_words(text, private, public))):
+        return None
+    call.meter.warn(
+        "Some queries were kept from outside services, since they held words from your own documents. "
+        "`allow_private_queries` lets them go."
+    )
+    return _HELD_BACK.format(", ".join(words[:10]))
+
+
+async def _web_search(call: ToolCall) -> ToolResult:
+    research = call.research
+    if not (query := one_line(call.belief.action_input, 400)):
+        raise InputError("No search was made: put the query in action_input.")
+    why = await held_back(call, query) if not all(map(is_local, research.engines)) else None
+    try:
+        results = await research.search(query, call.meter, local_only=bool(why))
+    except ServiceError:
+        if not call.trial.has_searched:
+            research.check_not_blind()
+        raise
+    limit = call.model.profile.snippet_chars
+    documents = [Document(one_line(r.snippet, limit), r.title, r.url, query, r.published) for r in results]
+    lead = "Search results:" if documents else "The search found nothing. Try other words."
+    summary = count(len(documents), "result") if documents else "no results"
+    if why:
+        note = f"This query was held back from the web, as {why}. To search the web, ask in general terms."
+        return ToolResult([note, lead, *documents], f"{summary}; held back from the web")
+    return ToolResult([lead, *documents], summary)
+
+
+async def _read_files(call: ToolCall) -> ToolResult:
+    asked = list(dict.fromkeys(ids_in(" ".join(call.belief.source_ids)) or ids_in(call.belief.action_input)))
+    pages = (key for key in asked if key in call.trial.sources and key.startswith(WEB_IDS))
+    if not (chosen := list(pages)[:MAX_READS]):
+        raise InputError("Nothing was read: put ids of search results in source_ids.")
+    reads = (_read(call, key, call.trial.sources[key], call.belief.action_input) for key in chosen)
+    parts = [part for page in await gather_or_cancel(reads) for part in page]
+    if skipped := [key for key in asked if key not in chosen]:
+        parts.append(f"Not read, being unknown or past the limit of {MAX_READS}: {', '.join(skipped)}.")
+    return ToolResult(parts, _summary(parts, len(chosen)))
+
+
+def _summary(parts: list[str | Document], asked: int) -> str:
+    documents = [part for part in parts if isinstance(part, Document)]
+    summary = f"read {sum(document.is_page for document in documents)} of {count(asked, 'page')} in full"
+    if unverified := sum(len(document.unverified) for document in documents):
+        summary += f"; {unverified} of the extracts' quotes and figures are not on the page"
+    return summary + next((f": {d.read_error}" for d in documents if d.read_error), "")
+
+
+async def _open_url(call: ToolCall) -> ToolResult:
+    research, trial = call.research, call.trial
+    asked, _, instruction = one_line(call.belief.action_input, 3000).partition(" ")
+    asked = re.sub(r"^\[.*\]\((.*)\)$", r"\1", asked).strip("<>\"'`,")
+    known = [address for text in _question_texts(call) for address in addresses_in(text)]
+    for key, source in trial.sources.items():
+        found = await research.retrieved(trial, key, call.meter)
+        known += [source.url, *found.links, *(a for text in found.texts for a in addresses_in(text))]
+    if not (url := known_address(asked, known)):
+        raise InputError(
+            "Nothing was opened: begin action_input with an address exactly as it stands in the question or in "
+            "something that you retrieved. To find another page, search for it."
+        )
+    if research.guard and (why := await held_back(call, url)):  # archives would be asked for it
+        raise InputError(f"Nothing was opened, as {why}.")
+    seen = next((key for key, s in trial.sources.items() if s.url == url and key.startswith(WEB_IDS)), None)
+    parts = await _read(call, seen, trial.sources[seen] if seen else Source(url=url), instruction)
+    if not (seen or any(isinstance(part, Document) for part in parts)):
+        return ToolResult(parts, str(parts[0]))
+    return ToolResult(parts, _summary(parts, 1))
+
+
+async def _read(call: ToolCall, key: str | None, source: Source, instruction: str) -> list[str | Document]:
+    """A page's extract, or what stands in for it. With no `key` it becomes a new source."""
+    research, name = call.research, key or "The page"
+    hit = await research.hit(source, call.meter)
+    try:
+        with contained("Reading a page"):
+            step = f"{call.trial.number} {len(call.trial.steps)} {digest([key, source.url, instruction])}"
+            extract = partial(_extract, call, key, source, instruction)
+            document = await research.cached(f"extract {step}", Document, extract)
+    except WithheldError as error:  # the rest of its snippet comes from the same page
+        log.info("%s was held back: %s", source.url, error)
+        return [f"{name} could not be read."]
+    except ServiceError as error:
+        log.info("%s could not be read: %s", source.url, error)
+        if hit is None:
+            call.meter.warn(f"{one_line(source.url)} could not be opened. {error}")
+            return [f"{name} could not be read."]
+        snippet = Document(hit[1].snippet, id=key, read_error=one_line(str(error)))
+        return [f"{key} could not be read in full. This is only its search snippet:", snippet]
+    return [f"Extract of {key or 'the page'}{_NOT_ARCHIVED * (document.read_as == 'current')}:", document]
+
+
+async def _extract(call: ToolCall, key: str | None, source: Source, instruction: str) -> Document:
+    research, summarizer = call.research, call.research.services.summarizer
+    limit = min(summarizer.profile.page_chars, summarizer.context_tokens)
+    wanted = f"{instruction} {research.question.text}"
+    page, current = await research.read(source, wanted, limit, call.meter)
+    if key is None:
+        source = Source(title=one_line(page.title or source.url), url=source.url, published=page.published)
+    shown = f"{heading(key or 'page', source)}\n\n{page.text}"
+    try:
+        reply = await research.summarize("extract", call.meter, page=shown, instruction=instruction)
+        if not (text := reply.text.strip()[: limit // 4]):
+            raise ServiceError("Its reply ran past the output limit.")
+    except ServiceError as error:
+        call.meter.warn(f"The summarizer failed on a page. {error}")
+        raise
+    today = research.question.as_of or clock.today()
+    text, figures = mark_figures(text, f"{source.title} {source.published} {today.year}\n{page.text}")
+    text, quotes = mark_quotes(text, [page.text, source.title])
+    read_as: ReadAs = ("current" if current else "archived") if research.guard else None
+    document = Document(text, source.title, source.url, published=page.published, id=key, read_as=read_as)
+    links = [] if current else [link for link in page.links if not shows_odds(link[1])]  # no screen saw them
+    return replace(
+        document,
+        text=text + (_links_worth_opening(links, wanted) if research.services.opens_addresses else ""),
+        is_page=True,
+        unverified=tuple(quotes + figures),
+        passages=page.text,
+        links=tuple(address for _, address in links),
+    )
+
+
+def _links_worth_opening(links: list[tuple[str, str]], wanted: str) -> str:
+    words = set(keywords(wanted))
+    scored = [(len(words.intersection(keywords(f"{text} {url}"))), text, url) for text, url in links]
+    best = sorted((link for link in scored if link[0] and len(link[2]) <= 300), key=lambda link: -link[0])
+    lines = [f"\n{one_line(text, 80)}: {url}" for _, text, url in best[:_MAX_LINKS]]
+    return "\nLinks on the page:" + "".join(lines) if lines else ""
+
+
+WEB_SEARCH = Tool(
+    "web_search",
+    f"`action_input` is up to {MAX_QUERIES} short, specific queries, a line each. You get results as ids, "
+    "titles, dates and snippets.",
+    _web_search,
+    backtest_safe=True,
+    brief="action_input is a short query",
+    failure="A search failed",
+    id_prefix="search",
+    counter="n_searches",
+    web=True,
+    max_lines=MAX_QUERIES,
+)
+READ_FILES = Tool(
+    "read_files",
+    f"`source_ids` lists up to {MAX_READS} results to read in full, and `action_input` says what to extract "
+    "from them. Read the sources that your forecast will rest on: snippets mislead.",
+    _read_files,
+    backtest_safe=True,
+    brief="source_ids are results to read",
+    counter="n_reads",
+    web=True,
+)
+OPEN_URL = Tool(
+    "open_url",
+    "`action_input` is an address, then what to extract from its page. The address must stand in the question "
+    "or in something that you retrieved.",
+    _open_url,
+    backtest_safe=True,
+    id_prefix="page",
+    counter="n_reads",
+    web=True,
+)

@@ -1,0 +1,71 @@
+"""Large moves of belief, and what they rest on. Trials share their searches, so they can all be misled alike."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from llmforecast.core.belief import Belief, ids_in
+from llmforecast.core.probability import clip, logit
+from llmforecast.core.text import count, one_line, percent
+
+if TYPE_CHECKING:
+    from llmforecast.core.records import Source, Trial
+
+_LEAP, _LEAP_IN_LOGITS, _TAIL = 0.35, 2.0, 0.02
+
+
+@dataclass(frozen=True)
+class Leap:
+    """A move on the claim that moved most, with the ids that the later belief cites for it."""
+
+    start: float
+    end: float
+    cited: list[str]
+
+    def __str__(self) -> str:
+        return f"from {percent(self.start)} to {percent(self.end)}"
+
+
+def leap(before: Belief, after: Belief) -> Leap | None:
+    """The move between two beliefs, if it is large."""
+
+    def size(pair: tuple[float, float]) -> float:
+        start, end = (logit(clip(p, _TAIL, 1 - _TAIL)) for p in pair)
+        return max(abs(pair[1] - pair[0]) / _LEAP, abs(end - start) / _LEAP_IN_LOGITS)
+
+    start, end = largest = max(zip(before.numbers, after.numbers, strict=False), key=size, default=(0, 0))
+    if size(largest) < 1:
+        return None
+    sides = (after.evidence_for, after.evidence_against)
+    points = sides[end < start] if after.probability is not None else [*sides[0], *sides[1]]
+    cited = ids_in(" ".join(points)) or ids_in(f"{after.update_reasoning} {after.action_input}")
+    return Leap(start, end, list(dict.fromkeys(cited)))
+
+
+def unread(ids: Sequence[str], sources: Mapping[str, Source]) -> list[str]:
+    """Those of the ids that the trial knows only by a search's snippet."""
+    read = {source.url for source in sources.values() if source.read}
+    return [key for key in ids if key.startswith("search_") and sources[key].url not in read]
+
+
+def thin_support(trials: Sequence[Trial]) -> dict[str, str]:
+    """A label and its warning, if half of the trials or more moved far on one source or on unread ones."""
+    moves = [(t, move) for t in trials if t.steps and (move := leap(t.steps[0].belief, t.steps[-1].belief))]
+    support: dict[str, Source] = {}
+    any_read = False
+    for trial, move in moves:
+        ids = [key for key in move.cited if key in trial.sources] or list(trial.sources)
+        support |= {trial.sources[key].key: trial.sources[key] for key in ids}
+        any_read |= len(unread(ids, trial.sources)) < len(ids)
+    if not support or 2 * len(moves) < len(trials) or (any_read and len(support) > 1):
+        return {}
+    who = "The trial" if len(trials) == 1 else f"{len(moves)} of {count(len(trials), 'trial')}"
+    moved = f"{who} moved far, {'' if len(moves) == 1 else 'one '}{moves[0][1]},"
+    if len(support) > 1:
+        return {"on unread snippets": f"{moved} on search snippets whose pages were not read."}
+    (source,) = support.values()
+    which = f"one source{'' if any_read else ', of which only a snippet was read'}"
+    named = f"{one_line(source.title, 80)} {one_line(source.url, 200)}".strip()
+    return {"on one source" if any_read else "on one unread source": f"{moved} on {which}. Check it: {named}"}

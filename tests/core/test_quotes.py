@@ -1,0 +1,125 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from llmforecast.core.quotes import locate, mark_figures, mark_quotes, quoted_spans
+
+PAGE = """Rates and the Quay
+
+Prices rose 3.5% in March, to $1,200 a ton, while wages fell to -0.4%.[12]
+The council did not approve the deal,
+which the mayor’s “well-known” adviser in Zürich had drafted. Training took 10^26 operations and cost 5 million.
+The board, the Federal Reserve said, isn't able to meet. It will never vote. See [the report](https://a.example/r) for more.
+委员会没有批准该协议。"""
+
+
+@pytest.mark.parametrize(
+    "quote",
+    [
+        "PRICES  rose 3.5 % in\nMarch",
+        "to $1200 a ton",
+        "wages fell to −0.4%. The council",
+        "the mayor's 'well known' adviser in Zurich",
+        "…did not approve the deal...",
+        "The council did not approve [...] had drafted.",
+        "Prices rose 3.5% . . . while wages fell",
+        "[T]he council did not approve",
+        "The board, [the Fed] said, isn't able",
+        "See the report for more",
+        "took 10²⁶ operations",
+        "没有批准该协议",
+    ],
+)
+def test_a_retyped_quote_is_found(quote):
+    assert locate(quote, PAGE)
+
+
+@pytest.mark.parametrize(
+    "quote",
+    [
+        "Prices rose 3.6% in March",
+        "Prices rose 35% in March",
+        "Prices rose 3,5% in March",
+        "5% in March",
+        "Prices rose 3",
+        "Prices rose 3.5 in March",
+        "to €1,200 a ton",
+        "wages fell to 0.4%",
+        "took 1026 operations",
+        "Training took 10",
+        "operations and cost 5",
+        "Prices rose ... $1,200 a ton",
+        "The council did approve the deal",
+        "The council did ... approve the deal",
+        "The council did [indeed] approve the deal",
+        "approve the deal",
+        "Prices [did not] rose 3.5%",
+        "said, is able to meet",
+        "to meet. It will",
+        "adviser in Geneva",
+        "adviser in [Geneva] had drafted",
+        "had drafted ... The council",
+        "ouncil did not",
+        "委员会批准该协议",
+        "...",
+    ],
+)
+def test_a_changed_quote_is_not(quote):
+    assert locate(quote, PAGE) is None
+
+
+def test_the_anchor_is_the_sources_own_spelling():
+    assert locate("Mayor's well known adviser ... drafted", PAGE) == "mayor’s “well-known” adviser"
+
+
+WORDS = st.lists(
+    st.sampled_from(["rates", "rose", "Bank", "42", "3.5", "café", "l’eau", "fell", "%"]), min_size=1
+)
+
+
+@given(WORDS, WORDS, WORDS)
+def test_any_stretch_of_words_is_found_and_none_with_a_word_put_in(before, words, after):
+    page = " ".join([*before, *words, *after])
+    assert locate("  ".join(words).upper(), page)
+    for extra in ("not", "7"):
+        assert locate(" ".join([words[0], extra, *words[1:]]), page) is None
+
+
+@given(st.text(), st.text())
+def test_nothing_breaks_it(quote, page):
+    assert (locate(quote, page) or "") in page
+    assert all(0 <= start < end <= len(page) for start, end in quoted_spans(page))
+    assert set(mark_figures(page, page)[1]) <= {""} or not page.isascii()
+
+
+@pytest.mark.parametrize(
+    ("text", "quotes"),
+    [
+        ('A 5" pipe, "he said "no" to it" and “more”.', ['"he said "no" to it"', "“more”"]),
+        ("Er sagte „nein“, «non».", ["„nein“", "«non»"]),
+        ("It's 'the bank's view' [search_1_result_2], or 'this'.", ["'the bank's view'"]),
+    ],
+)
+def test_where_the_quotes_stand(text, quotes):
+    assert [text[start:end] for start, end in quoted_spans(text)] == quotes
+
+
+def test_an_extracts_quotes_are_marked_and_its_terms_are_not():
+    text = 'A "soft landing": "The council did approve the deal", "Prices rose 3.5% in March".'
+    marked, missing = mark_quotes(text, [PAGE])
+    assert missing == ["The council did approve the deal"]
+    assert marked == text.replace('deal"', 'deal" [unverified quote]')
+
+
+@pytest.mark.parametrize(
+    ("extract", "missing"),
+    [
+        ("1. On 2027-03-04 at 14:30, 1.2 million voted, 3.5% more, in 3 towns and 12000 booths [7].", []),
+        ("1,200,000 voted, 3.50 percent more.", []),
+        ("1.2 billion voted, 35% more, on 6 March 2026.", ["1.2 billion", "35%", "6", "2026"]),
+    ],
+)
+def test_an_extracts_figures_are_looked_up_in_any_usual_form(extract, missing):
+    page = "On 4 March 2027 at 14:30, 1,200,000 people voted, 3,5 % more, in three towns and 12 000 booths."
+    marked, found = mark_figures(extract, page)
+    assert found == missing and all(f"{figure} [not on the page]" in marked for figure in missing)
