@@ -6,7 +6,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 DISTRIBUTIONS = {"dotenv": "python-dotenv", "google": "google-genai", "markdown_it": "markdown-it-py"}
-DISTRIBUTIONS |= {"zoneinfo": "tzdata"}
+DISTRIBUTIONS |= {"zoneinfo": "tzdata", "spellchecker": "pyspellchecker"}
 
 
 def imported_modules():

@@ -10,6 +10,7 @@ from llmforecast import Question, Run, Target, TransientError, aggregate_forecas
 from llmforecast.core.belief import Answer
 from llmforecast.core.kinds import KINDS
 from llmforecast.core.probability import logit_mean, without_veto
+from llmforecast.core.records import RunHead
 from llmforecast.report.markets import show_beside_price
 from llmforecast.report.run_page import run_page
 from llmforecast.testing import ScriptedProvider, belief
@@ -54,7 +55,7 @@ def test_a_run_of_format_1_gets_what_was_said_from_its_notes():
     del data["stated_probability"]
     for trial in data["trials"]:
         del trial["stated"], trial["steps"][0]["stated"]
-    assert Run.model_validate(data).stated_probability == 0.00002
+    assert {kind.model_validate(data).stated_probability for kind in (Run, RunHead)} == {0.00002}
 
 
 @pytest.mark.parametrize(("said", "price", "gap"), [(0.002, 0.01, "-0.8"), (0.999, 0.98, "+1.9")])
@@ -165,6 +166,11 @@ def briefed(*drafts):
         "There is a less than 10% chance.",
         "Rain is likely (75%).",
         "Rain is 30% likely.",
+        "The forecast of 60% reflects the clouds.",
+        "The probability of rain by March 18 is close to 60%.",
+        "The forecast rises from the 30% base rate to 65%.",
+        "Overall, rain is 70% likely, and not a sure thing.",
+        "We would put it at 80%.",
     ],
 )
 def test_a_briefing_with_another_number_is_written_again_and_else_cut(sentence):
@@ -191,7 +197,13 @@ def test_a_briefing_with_another_number_is_written_again_and_else_cut(sentence):
         "The central bank's forecast is 2.4% growth.",
         "The chance that inflation stays above 4% is small.",
         "If the front stalls, the chance would be at 90%.",
-        "A stalled front would raise it to a 90% chance.",
+        "A stalled front would make rain 90% likely.",
+        "Should the front stall, the chance is about 90%.",
+        "**Bottom line**: the office's 70% odds of a storm pull the forecast up.",
+        "The reference class suggests a 30% chance.",
+        "The probability of rain is low with humidity at 12%.",
+        "The chances depend on whether humidity is below 12%.",
+        "A cut, most likely 0.25%, would be faster than the 1.8% estimate.",
     ],
 )
 def test_other_figures_pass(sentence):

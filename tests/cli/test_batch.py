@@ -198,6 +198,7 @@ def test_a_batch_warns_of_known_outcomes_before_it_pays(cli, home, deepseek):
     done = cli(*BATCH, "--out", "out.csv")
     assert done.err.index("after the outcome was known") < done.err.index("of 3 done")
     assert "will be forecast" not in cli(*BATCH).err
+    assert "1 forecast made after the close, on the day of the outcome, or with" in cli("score", "--json").err
     for source in ((), ("--from", "out.csv")):
         assert cli("score", *source, "--json").json["left_out"]["made after the outcome"] == 1
 
@@ -212,15 +213,16 @@ def test_a_corrected_outcome_reaches_every_run_of_its_question(cli, home, deepse
     done = cli(*BATCH, "--json")
     assert "The outcome of 'Will 1 happen?' was yes, and is now no" in done.err
     assert [run["outcome"] for run in saved(home)] == [0, 0] and done.json[0]["outcome"] == 0
-    assert "The outcome" not in cli(*BATCH).err and len(deepseek.calls) == calls
+    assert "The outcome of" not in cli(*BATCH).err and len(deepseek.calls) == calls
 
 
+@pytest.mark.parametrize("on", ["2031-06-30", "2031-06-02", "2031-07-05"])
 @pytest.mark.parametrize("due", ["2031-06-30", "2031-06-30 12:00"])
-def test_a_row_keeps_its_run_when_its_date_of_resolution_passes(cli, home, deepseek, set_clock, due):
+def test_a_row_keeps_its_run_when_its_date_of_resolution_passes(cli, home, deepseek, set_clock, due, on):
     (home / "questions.txt").write_text(f"question,resolution_date,outcome\nWill 1 happen?,{due},\n")
     cli(*BATCH)
     assert "closes on 2031-06-30" in deepseek.calls[0].messages[0][1]
     set_clock("2031-07-05T00:00Z")
-    (home / "questions.txt").write_text(f"question,resolution_date,outcome\nWill 1 happen?,{due},yes\n")
+    (home / "questions.txt").write_text(f"question,resolution_date,outcome\nWill 1 happen?,{on},yes\n")
     assert "(1 earlier)" in cli(*BATCH).err
-    assert [(run["outcome"], run["resolved_on"]) for run in saved(home)] == [(1, "2031-06-30")]
+    assert [(run["outcome"], run["resolved_on"]) for run in saved(home)] == [(1, on)]

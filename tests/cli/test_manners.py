@@ -142,6 +142,10 @@ def test_a_failure_after_a_result_prints_no_second_document(cli, deepseek, home)
             "--provider is given 2 times, and only the last counts (deepseek).",
         ),
         ("--model a --model deepseek-flash", "--model is given 2 times"),
+        (
+            "--base-url x --base-url http://me:secret@127.0.0.1:1/v1 --timeout 0",
+            "counts (http://127.0.0.1:1/v1)",
+        ),
         ("--search brave", "join them with commas"),
         ("--option A --option B --json --json", None),
     ],

@@ -141,3 +141,18 @@ def test_the_cause_is_printed_and_saved_when_no_page_can_be_read(cli, home, deep
     trial = saved(home)[0]["trials"][0]
     assert "not a public address" in trial["sources"]["search_1_result_1"]["read_error"]
     assert "not a public address" in trial["steps"][1]["result"]
+
+
+def test_refused_queries_are_no_outage(cli, deepseek, brave):
+    deepseek.brain, working, brave.hits = searching(4), brave.handle, []
+    refused = brave_error(422, "VALIDATION")
+    brave.handle = lambda request: (
+        refused if re.search(r"\? [123]$", request.param("q")) else working(request)
+    )
+    assert cli(*BATCH).code == 0
+
+
+def test_an_engine_that_comes_to_refuse_everything_is_one(cli, brave):
+    fail_after(brave, 2, brave_error(403, "FORBIDDEN"))
+    done = cli(*BATCH)
+    assert done.code == 1 and "search is down" in done.err and done.json[-1]["status"] == "not started"

@@ -8,8 +8,10 @@ PAGE = """Rates and the Quay
 
 Prices rose 3.5% in March, to $1,200 a ton, while wages fell to -0.4%.[12]
 The council did not approve the deal,
-which the mayor’s “well-known” adviser in Zürich had drafted. Training took 10^26 operations and cost 5 million.
-The board, the Federal Reserve said, isn't able to meet. It will never vote. See [the report](https://a.example/r) for more.
+which the mayor’s “well-known” adviser in Zürich had drafted.
+Training took 10^26 operations and cost 5 million.
+The board, the Federal Reserve said, isn't able to meet. It will never vote.
+See [the report](https://a.example/r) for more.
 委员会没有批准该协议。"""
 
 

@@ -79,3 +79,9 @@ def test_an_answer_filed_as_reasoning_is_taken_and_a_draft_is_not(serve, field, 
     misfiled.body["choices"][0]["message"][field] = json.dumps(belief(0.3)) + after
     server.script = [None, misfiled]
     assert forecast(server).probability == found
+
+
+@pytest.mark.parametrize("lead", ["", "<think>Hmm.</think>"])
+@pytest.mark.parametrize("prose", ["It closes with `</think>`, as R1 did.", "It prints </think> too early."])
+def test_prose_may_mention_a_mark(lead, prose):
+    assert without_reasoning(lead + prose) == prose

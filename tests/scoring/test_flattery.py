@@ -131,3 +131,13 @@ def test_rows_with_no_question_are_said_to_count_as_independent(cli, command):
     assert said in cli(command, "--from", "t.csv", "--json").json["warnings"][0]
     read("question_id,p,outcome", "1,0.9,1", "2,0.2,0")
     assert cli(command, "--from", "t.csv", "--json").json["warnings"] == []
+
+
+def test_a_row_is_as_late_as_its_questions_other_rows_show(cli, home):
+    rows = [
+        "question_id,probability,outcome,date,resolved_on",
+        "a,0.9,1,2026-03-05,",
+        "a,0.6,1,2026-01-01,2026-02-01",
+    ]
+    (home / "t.csv").write_text("\n".join(rows))
+    assert cli("score", "--from", "t.csv", "--json").json["left_out"] == {"made after the outcome": 1}

@@ -31,8 +31,8 @@ log = logging.getLogger(__name__)
 _AUTO_USUAL = 3  # about what `auto` uses on average
 _ENOUGH_TO_MEASURE, _RECENT_RUNS = 3, 200
 _LATE = (
-    "Warning: {} will be forecast after the outcome was known, which tests no skill. Scores and fits leave out "
-    "a forecast made after its resolved_on. For a backtest, give an earlier `as_of`."
+    "Warning: {} will be forecast after the outcome was known, which tests no skill. Give each its resolved_on, "
+    "and scores and fits will leave it out. For a backtest, give an earlier `as_of`."
 )
 
 

@@ -115,11 +115,10 @@ async def write_briefing(run: Run, research: Research, meter: Meter) -> str:
             text = await draft(
                 f"the chance in {one_line(wrong[0])!r} is not the forecast: give none of your own"
             )
-    for sentence in (wrong := wrong_sentences(text, run)):
+    for sentence in wrong_sentences(text, run):
         text = text.replace(sentence, _ALL_BUT_LEAD.sub(rf"\1{_CUT}", sentence, 1), 1)
-    if wrong:
         meter.warn(
-            f"The briefing gave another number than the forecast, so this was cut: {one_line(wrong[0])}"
+            f"This was cut from the briefing, as its chance is not the forecast: {one_line(sentence, 400)}"
         )
     quotable = [q.text for trial in run.answering for q in trial.stats.citations.quotes if q.found]
     quotable += [run.question, run.resolution_criteria, run.background, *(s.title for s in sources.sources)]

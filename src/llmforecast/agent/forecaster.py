@@ -16,7 +16,14 @@ from llmforecast.agent.research import Research
 from llmforecast.agent.services import Services
 from llmforecast.agent.trial import TrialRunner
 from llmforecast.core import clock
-from llmforecast.core.errors import ForecastError, InputError, OutageError, StoreError, contained
+from llmforecast.core.errors import (
+    ForecastError,
+    InputError,
+    OutageError,
+    SearchQuotaError,
+    StoreError,
+    contained,
+)
 from llmforecast.core.events import BriefingStarted, Listener, RunSaved, TrialEnded, TrialStarted, ignore
 from llmforecast.core.fit import Fit
 from llmforecast.core.kinds.base import Kind
@@ -100,6 +107,7 @@ class Forecaster:
             question=question.text,
             **question.model_dump(exclude={"text": True, "targets": {"__all__": _ANSWERS}}),
             status="failed",
+            outcome_known=not question.as_of and any(claim.outcome is not None for claim in question.claims),
             usage=ZERO_USAGE,
             settings=settings,
             chosen=sorted(self.services.config.chosen & settings.keys()),
@@ -201,10 +209,10 @@ class _Forecast:
         await gather_or_cancel(self._trial(n, len(numbers) if n == numbers[0] else 1) for n in numbers)
 
     async def _may_start(self) -> bool:
-        await self._research.probe(self._meter)
         try:
+            await self._research.probe(self._meter)
             self._research.check_not_blind()
-        except OutageError as error:
+        except (OutageError, SearchQuotaError) as error:
             self._owner.budget.stop(error)
         return not self._owner.budget.ended
 
@@ -369,6 +377,8 @@ def _caveats(run: Run, research: Research) -> list[str]:
         caveats += _backtest_caveats(run, run.as_of, services)
     if any(claim.resolved_on and claim.resolved_on < run.date for claim in run.claims):
         caveats.append(f"The question was resolved before {run.date}, so this is no test of forecasting.")
+    elif run.outcome_known:
+        caveats.append("The outcome was known when this was forecast, so it is no test of forecasting.")
     caveats += citation_warnings(answering)
     closes = [moment for moment in (run.closes_at, *(t.closes_at for t in run.targets)) if moment]
     if closes and min(closes) < (clock.start_of(run.as_of) if run.as_of else run.created_at):

@@ -20,6 +20,7 @@ from llmforecast.core.errors import (
     CrashError,
     OutageError,
     QuotaError,
+    SearchQuotaError,
     ServiceError,
     TransientError,
     UnreachableError,
@@ -137,9 +138,8 @@ class Research:
             if health.outage and (engine.keyless or health.is_spent):
                 self.engines.remove(engine)
                 self.outage = health.error
-        spent = all(self._health(engine).is_spent for engine in self.services.engines)
-        if self.is_down and spent and not self._needs_search:
-            raise QuotaError(f"{self.outage} {_WITHOUT_SEARCH}")
+        if self.is_down and all(self._health(engine).is_spent for engine in self.services.engines):
+            raise SearchQuotaError(f"Stopped, since search is down. {self.outage}\n{_WITHOUT_SEARCH}")
 
     async def _probe(self, engine: SearchEngine, meter: Meter) -> None:
         try:
@@ -260,7 +260,7 @@ class Research:
                 with contained(engine.name):
                     results = await with_retries(attempt, engine.pacer, check=meter.budget.check_calls)
             except ServiceError as error:
-                health.failed(str(error))
+                health.failed(str(error), of_query=not (engine.keyless or isinstance(error, TransientError)))
                 raise
             health.worked()
             return results

@@ -167,21 +167,27 @@ class SavedRuns:
         recipes = ([run.settings, run.prompt_hash] for run in self._format_1.values())
         self._recipes = list({repr(recipe): recipe for recipe in recipes}.values())
 
-    def _keys_while_open(self, job: Job) -> list[str]:
-        """The keys that a row may have had while its date of resolution was ahead, and so was its close."""
+    def _with_due_date(self, job: Job) -> list[RunHead]:
+        """The runs of a row from when its date of resolution was ahead, and so stood for its close."""
         question = job.question
-        closes = () if question.closes_at else self._closes.get(question.text, ())
-        return [
-            replace(job, question=question.model_copy(update={"closes_at": close})).resume_key
-            for close in closes
-            if close.date() == question.resolved_on
-        ]
+        if question.closes_at:  # format 1 kept that date as `resolved_on`
+            then = self._of_format_1(replace(job, question=question.model_copy(update={"closes_at": None})))
+            return [run for run in then if run.resolved_on == question.closes_at.date()]
+        if (day := question.resolved_on) is None:
+            return []
+        for close in sorted(self._closes.get(question.text, ()), key=lambda close: abs(close.date() - day)):
+            then_job = replace(job, question=question.model_copy(update={"closes_at": close}))
+            if then := [run for run in self._by_key.get(then_job.resume_key, ()) if run.date <= day]:
+                return then
+        return []
+
+    def _of_format_1(self, job: Job) -> list[RunHead]:
+        ids = [digest([*job.asked, *recipe]) for recipe in self._recipes]  # how it made a batch's ids
+        return list(filter(None, map(self._format_1.get, ids)))
 
     def find(self, job: Job) -> Match:
         asked, now, chosen = job.asked, self._now, self._services.config.chosen
-        old_ids = [digest([*asked, *recipe]) for recipe in self._recipes]  # how format 1 made a batch's ids
-        earlier = [*self._by_key.get(job.resume_key, ()), *filter(None, map(self._format_1.get, old_ids))]
-        earlier += [run for key in self._keys_while_open(job) for run in self._by_key.get(key, ())]
+        earlier = [*self._by_key.get(job.resume_key, ()), *self._of_format_1(job)] or self._with_due_date(job)
         reasons = []
         compared = [(run, changes(run, self._services)) for run in earlier]
         for run, moved in sorted(compared, key=lambda pair: (len(pair[1]), -pair[0].info.n_answers)):
@@ -200,7 +206,11 @@ class SavedRuns:
                 more = run.status == "complete" and trials not in (None, before := run.settings.get("trials"))
                 return Match(run.id, run, False, _MORE.format(before, trials) if more else None)
         same_text = self._by_text.get(normalised(job.question.text), set())
-        reasons += ["no batch has asked it with this label, prior and other details"] if same_text else []
+        reasons += (
+            ["no batch has asked it with this label, prior, fine print and other details"]
+            if same_text
+            else []
+        )
         mine = {name: now[name] for name in (chosen | {"provider", "model"}) & now.keys() - _NO_PART_OF_KEY}
         run_id = self._damaged.get(slug(job.question.text) or "question") or digest([asked, mine])
         passed_over = frozenset(same_text | {run.id for run in earlier})

@@ -60,10 +60,11 @@ class SearchHealth:
         if not self.is_spent:
             self.error, self.until = error, time.monotonic() + seconds
 
-    def failed(self, error: str) -> None:
+    def failed(self, error: str, *, of_query: bool) -> None:
+        """Count a failure. If the queries may be to blame, a run of them only has the engine probed again."""
         self.failures += 1
         if self.failures >= _MAX_FAILURES:
-            self.mark_down(error)
+            self.mark_down(error, 0 if of_query else _OUTAGE_SECONDS)
 
     def worked(self) -> None:
         if not self.is_spent:

@@ -169,7 +169,9 @@ class TrialRunner:
         if belief.action == SUBMIT or step >= self._services.max_steps:
             trial.belief, trial.stated = belief, trial.steps[-1].stated
             cut_off = bool(self._services.engines and not self._research.engines)
-            trial.blind = not trial.has_searched and (cut_off or trial.stats.n_failed_searches > 0)
+            trial.blind = not trial.has_searched and (
+                cut_off or 0 < trial.stats.n_searches == trial.stats.n_failed_searches
+            )
             trial.stats.terminated_by = "submit" if belief.action == SUBMIT else "max_steps"
             for name, value in belief.answer:
                 setattr(trial, name, value)

@@ -88,7 +88,10 @@ def _warn_of_repeats(command: Any, args: list[str]) -> None:
         return
     for option, times in Counter(order).items():
         if times > 1 and not option.multiple and (option.secondary_opts or not option.is_flag):
-            flag, last = option.opts[0], one_line(str(values[option.name]), 60)
+            flag, last = (
+                option.opts[0],
+                one_line(re.sub(r"(?<=//)[^/]*@|\?.*", "", str(values[option.name])), 60),
+            )
             remedy = " To use several, join them with commas." if flag == "--search" else ""
             warn([f"{flag} is given {times} times, and only the last counts ({last}).{remedy}"])
 

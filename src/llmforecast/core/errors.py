@@ -51,6 +51,12 @@ class QuotaError(StopError):
     """Credit or a daily quota is spent."""
 
 
+class SearchQuotaError(QuotaError):
+    """The quota of every search engine is spent."""
+
+    lets_work_finish = True
+
+
 class LimitError(StopError):
     """The user's own limit on money or time is reached."""
 

@@ -3,6 +3,7 @@
 import datetime as dt
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -29,7 +30,15 @@ from llmforecast.core.usage import ZERO_USAGE, Usage
 
 RUN_FORMAT = 2
 ReadAs = Literal["archived", "current"] | None  # which copy of a page a backtest read
-_NEW_IN_FORMAT_2 = ("question_id", "kind", "resume_key", "chosen", "leak_guard", "stated_probability")
+_NEW_IN_FORMAT_2 = (
+    "question_id",
+    "kind",
+    "resume_key",
+    "chosen",
+    "leak_guard",
+    "stated_probability",
+    "outcome_known",
+)
 HEADLINE_END = re.compile(r"\*\* \(\d+ trials?[^()]*\)$")
 _CLAMP_NOTE = re.compile(r"The probability (0|1|0\.\d+|\d(?:\.\d+)?e-\d+) was held to")
 _NEW_IN_TRIALS = ("number", "provider", "model", "role", "stated", "blind")
@@ -164,7 +173,20 @@ def _from_format_1(data: dict[str, Any]) -> dict[str, Any]:
         data["trials"] = [
             _own_fields_aside(t, _NEW_IN_TRIALS) | made_by if isinstance(t, dict) else t for t in trials
         ]
+        with suppress(LookupError, TypeError, ValueError):  # an edited file is judged by its record type
+            _add_what_was_stated(data)
     return data
+
+
+def _add_what_was_stated(data: dict[str, Any]) -> None:
+    """Format 1 kept what a clamped trial said only in a note."""
+    answering = [trial for trial in data["trials"] if trial["probability"] is not None]
+    for trial in answering:
+        if trial["steps"] and (note := _CLAMP_NOTE.search(" ".join(trial["steps"][-1]["notes"]))):
+            trial["stated"] = {"probability": float(note[1])}
+    if any("stated" in trial for trial in answering):
+        said = [Answer(probability=trial.get("stated", trial)["probability"]) for trial in answering]
+        data["stated_probability"] = KINDS["yes_no"].stated(said, data["probability"])
 
 
 class RunHead(Claim):
@@ -185,6 +207,7 @@ class RunHead(Claim):
     target_kind: TargetKind | None = None
     targets: list[Target] = []
     stated_probability: Probability | None = None  # the pool of what was said, where the clamp moved it
+    outcome_known: bool = False  # a live run's outcome was given with its question
     calibration: dict[str, Any] | None = None
     warnings: list[str] = []
     usage: Usage = Field(default_factory=Usage)
@@ -278,17 +301,6 @@ class Run(RunHead):
     package_version: str | None = None
     trials: list[Trial] = []
 
-    @model_validator(mode="after")
-    def _stated_from_notes(self) -> Self:
-        """Format 1 kept what a clamped trial said only in a note."""
-        unstated = (t for t in self.answering if t.steps and not t.stated)
-        held = [(t, note) for t in unstated if (note := _CLAMP_NOTE.search(" ".join(t.steps[-1].notes)))]
-        for trial, note in held:
-            trial.stated = Answer(probability=float(note[1]))
-        if held and all(len(trial.numbers) == 1 for trial in self.answering):
-            self.stated_probability = self.rules.stated(self)
-        return self
-
     @property
     def answering(self) -> list[Trial]:
         return [trial for trial in self.trials if trial.numbers]
@@ -300,6 +312,11 @@ class Run(RunHead):
             return build(Question, text=self.question, **fields)
         except InputError as error:
             raise InputError(f"{self.path or self.id}: {error}") from None
+
+    def spread(self, index: int = 0) -> tuple[float, float]:
+        """The lowest and the highest answer of the trials, for one target."""
+        answers = [trial.numbers[index] for trial in self.answering]
+        return min(answers), max(answers)
 
     def as_json(self) -> dict[str, Any]:
         """The record, with what people look for first."""

@@ -19,7 +19,7 @@ TEXT: Schema = {"type": "string"}
 PROBABILITY: Schema = {"type": "number", "minimum": 0, "maximum": 1}
 T = TypeVar("T")
 M = TypeVar("M", bound=BaseModel)
-_MAX_OBJECTS = 200
+_MAX_OBJECTS, _MAX_BLOCKS = 200, 10
 # How the families of open models open and close their reasoning, and wrap what follows.
 _TAGS = r"(?:\w+:)?think(?:ing)?|thought|reasoning"
 _OPENS = re.compile(
@@ -57,19 +57,24 @@ def record(**properties: Schema) -> Schema:
 def without_reasoning(reply: str) -> str:
     """A reply less the reasoning that a server left in it. The opening mark may have been part of the prompt."""
     text = reply.strip()
-    opened = _OPENS.match(text)
-    for close in (_CLOSES_IF_OPENED if opened else _CLOSES).finditer(reply):
-        answer = _unfenced(text)
-        if answer.startswith("{") and final_object(answer) == answer:  # it quotes a mark
-            break
-        text, opened = reply[close.end() :].strip(), None
-    if opened or _OPENS.match(text):  # it was cut off while reasoning
-        return ""
+    if not _OPENS.match(text) and (close := _CLOSES.search(text)) and not _is_mentioned(text, close):
+        text = text[close.end() :].strip()
+    for _ in range(_MAX_BLOCKS):
+        if _OPENS.match(text):  # with no end, it was cut off while reasoning
+            text = text[close.end() :].strip() if (close := _CLOSES_IF_OPENED.search(text)) else ""
     return reply if text == reply.strip() and not _WRAPPERS.search(text) else _WRAPPERS.sub("", text).strip()
 
 
+def _is_mentioned(text: str, mark: re.Match[str]) -> bool:
+    """Whether a closing mark stands within a sentence or a JSON object, and so is being talked about."""
+    in_sentence = re.match(r"[`'\".,;:)]| [a-z]", text[mark.end() : mark.end() + 2])
+    answer = final_object(text)
+    in_object = answer is not None and text.rfind(answer) < mark.start()
+    return bool((in_sentence and not text.startswith("```", mark.end()) and mark.start()) or in_object)
+
+
 def _unfenced(text: str) -> str:
-    return text.strip().removeprefix("```json").strip("`").strip()
+    return text.strip().rstrip("`").strip()
 
 
 def final_object(text: str) -> str | None:

@@ -54,7 +54,8 @@ class Budget:
 
     def short_of(self, what: str) -> LimitError:
         lost = self.usage.unconfirmed_usd
-        spent = f"{dollars(self.charged, lost)} of `max_cost` {dollars(self.cap)} is spent"
+        charged = dollars(self.charged, lost or self.usage.cost_usd is None)
+        spent = f"{charged} of `max_cost` {dollars(self.cap)} is spent"
         spent += f" ({dollars(lost)} on calls whose replies were lost)" if lost else ""
         return LimitError(f"Stopped: {spent}, and {what}. Raise the cap to go on.")
 

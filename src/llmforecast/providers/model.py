@@ -178,7 +178,14 @@ class Model:
                     meter.budget.stop(StopError(f"Stopped: {lost}. {error}\n{_LOST_REMEDY}"))
                 raise
             meter.cut_off, self._lost = reply.truncated, _LostReplies()
-            bill(self._priced(request.model, reply.served_model, reply.usage))
+            usage = self._priced(request.model, reply.served_model, reply.usage)
+            if (
+                usage.cost_usd is None
+                and self._token_price
+                and (most := self._worst_case(request)) is not None
+            ):
+                usage = Usage(cost_usd=most, unconfirmed_usd=most)  # the server counts no tokens
+            bill(usage)
         reply = replace(reply, text=without_reasoning(reply.text))
         if reply.warning:
             meter.warn(reply.warning)

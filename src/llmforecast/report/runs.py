@@ -35,6 +35,12 @@ def show_run(run: Run, *, steps: bool = False) -> None:
     say()
     show_markdown(run.summary or f"Forecast: {chances([claim.probability for claim in run.claims])}")
     say()
+    if (
+        run.or_beyond and run.or_beyond not in (run.summary or "").partition("\n")[0]
+    ):  # a headline of format 1
+        say(
+            f"That is {chance(run.probability)}{run.or_beyond}: the trials said {chance(run.stated_probability)}."
+        )
     for claim in run.claims:
         if facts := _facts(claim):
             say(f"{claim.label}. {facts}" if isinstance(claim, Target) else facts)

@@ -121,12 +121,13 @@ def from_runs(runs: Iterable[RunHead], *, early: bool = True, backtests: bool = 
 
 def entries_of(runs: Iterable[RunHead]) -> Iterator[LedgerEntry]:
     for run, claim, resolved_on in dated_claims(runs):
+        late = in_hindsight(run.date, resolved_on)
         yield LedgerEntry(
             None if claim.probability is None else _row(run, claim, claim.probability, resolved_on),
             void=claim.outcome == "void",
             closes_at=run.close_of(claim),
             backtest=run.as_of is not None,
-            hindsight=in_hindsight(run.date, resolved_on),
+            hindsight=late or (None if run.outcome_known else late),
             in_conflict=bool(run.info.conflict),
         )
 
@@ -156,8 +157,9 @@ def from_entries(entries: Iterable[LedgerEntry], *, early: bool, backtests: bool
             unnamed += not entry.has_question
     if doubtful:
         ledger.warnings.append(
-            f"This takes in {count(doubtful, 'forecast')} made after the close or on the day of the outcome, "
-            "when the answer may have been known. An earlier resolved_on leaves such a forecast out."
+            f"This takes in {count(doubtful, 'forecast')} made after the close, on the day of the outcome, "
+            "or with the outcome already in their file. The answer may have been known, so they may show no skill. "
+            "An earlier resolved_on leaves such a forecast out."
         )
     if unnamed > 1:
         ledger.warnings.append(
@@ -225,7 +227,20 @@ def read_entries(path: Path, need_outcome: bool = True) -> list[LedgerEntry]:
     rows = read_table(path, _COLUMNS, read, required=required, exported=COLUMNS)
     entries = [entry for entry, _ in rows]
     _mark_conflicts(entries, [values for _, values in rows])
+    _share_resolutions(entries, [values for _, values in rows])
     return entries
+
+
+def _share_resolutions(entries: list[LedgerEntry], rows: Sequence[Values]) -> None:
+    """A row with no resolved_on is as late as its question's other rows show. Words alone can be asked anew."""
+    named = [
+        n for n, row in enumerate(rows) if _question_of(row) and row.keys() & {"question_id", "closes_at"}
+    ]
+    keys = [(_question_of(rows[n]), *map(rows[n].get, ("target", "horizon", "closes_at"))) for n in named]
+    for group in _split(named, keys):
+        if days := [day_of(rows[n]["resolved_on"]) for n in group if "resolved_on" in rows[n]]:
+            for n in (n for n in group if "resolved_on" not in rows[n]):
+                entries[n] = entries[n]._replace(hindsight=in_hindsight(_day(_made(rows[n])), max(days)))
 
 
 def _mark_conflicts(entries: list[LedgerEntry], rows: Sequence[Values]) -> None:

@@ -61,7 +61,8 @@ _DETAILS = (
 _YES_NO_TYPE = re.compile(r"binary|bool(?:ean)?|yes.?no")
 _OTHER_TYPE = re.compile(r"(?:pseudo.)?numeric(?:al)?|number|continuous|discrete|date|multiple.?choice")
 _YES_NO_WORDS = re.compile(r"(?:^|[,:\]] )(?:will|would|is|are|was|were|do|does|did|has|have|can)\b")
-_OPEN_WORDS = re.compile(r"how (?:many|much)|(?:when|where|who|what|which) will")
+_OPEN_WORDS = re.compile(r"how (?:many|much)|(?:when|where|who|what) will|what (?:is|are)\b|which\b")
+_THRESHOLD = re.compile(r"(?:\b(?:above|below|over|under|exceeds?|than|reach\w*|hits?)|[<>]) ?\W?\d")
 _CHANCE_WORDS = re.compile(r"\b(?:yes|likel|chance|probab|odds)")
 
 
@@ -121,7 +122,7 @@ def _why_not_yes_no(cells: dict[str, str]) -> str | None:
         sign = f"its type is {kind}"
     elif _YES_NO_WORDS.search(asked) and not _OPEN_WORDS.match(asked):
         return None
-    elif cells.keys() & {"lower_bound", "upper_bound", "unit"}:
+    elif cells.keys() & {"lower_bound", "upper_bound"} or ("unit" in cells and not _THRESHOLD.search(asked)):
         sign = "it has a unit" if "unit" in cells else "it has bounds"
     elif (opening := _OPEN_WORDS.match(asked)) and not (
         cells.keys() & {"prior", "market_price"}

@@ -81,9 +81,9 @@ class Kind:
         for claim, probability in zip(run.claims, self.pool(run.answering), strict=True):
             if probability != claim.probability:  # a calibration holds only for what it was made of
                 claim.probability, claim.calibrated_probability, run.calibration = probability, None, None
-        run.stated_probability = self.stated(run)
+        run.stated_probability = self.stated([trial.said for trial in run.answering], run.probability)
 
-    def stated(self, run: Run) -> float | None:
+    def stated(self, said: Sequence[Answer], answer: float | None) -> float | None:
         """The pool of what the trials said, where a clamp has made the answer another."""
         return None
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from llmforecast.core.belief import Belief
+from llmforecast.core.belief import Answer, Belief
 from llmforecast.core.errors import ReplyError
 from llmforecast.core.kinds.base import Kind, spread
 from llmforecast.core.probability import clip
@@ -40,9 +41,9 @@ class YesNo(Kind):
         held = belief.probability = clip(stated, *self.bounds(question, clamp))
         return [] if held == stated else [f"The probability {stated:g} was held to {held:g}."]
 
-    def stated(self, run: Run) -> float | None:
-        (said,) = self.pool([trial.said for trial in run.answering])
-        return None if percent(said) == percent(run.probability or 0) else said
+    def stated(self, said: Sequence[Answer], answer: float | None) -> float | None:
+        (pooled,) = self.pool(said)
+        return None if percent(pooled) == percent(answer or 0) else pooled
 
     def headline(self, run: Run) -> str:
         figure, said = percent(run.probability or 0), [trial.said.numbers[0] for trial in run.answering]
