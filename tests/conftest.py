@@ -21,6 +21,7 @@ from llmforecast.cli import main
 from llmforecast.core import clock
 from llmforecast.core.text import decode
 from llmforecast.net import pacing
+from llmforecast.search import asknews
 
 SHARED = Path(__file__).parents[2] / "shared"
 SERVICES = (
@@ -31,6 +32,7 @@ SERVICES = (
     "BRAVE",
     "TAVILY",
     "EXA",
+    "ASKNEWS",
     "WIKIPEDIA",
     "WAYBACK",
     "FORECASTBENCH",
@@ -80,6 +82,7 @@ def home(request, tmp_path, monkeypatch, closed_url):
     for name, value in (offline if kept is None else kept).items():
         monkeypatch.setenv(name, value)
     monkeypatch.setattr(pacing, "_pacers", {})
+    asknews.account_pacer.cache_clear()
     monkeypatch.chdir(tmp_path)
     return tmp_path
 

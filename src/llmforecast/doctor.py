@@ -1,7 +1,8 @@
 """Checking, without paying for tokens, that a forecast could be made."""
 
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,6 +13,7 @@ from llmforecast.core.text import count
 from llmforecast.jobs.tasks import gather_or_cancel
 from llmforecast.net.retry import deadline, with_retries
 from llmforecast.providers import registry
+from llmforecast.search.asknews import AskNewsSearch
 from llmforecast.search.base import SearchQuery
 from llmforecast.search.offline import OfflineSearch
 from llmforecast.search.registry import KEYED, choose_engines, default_engine, split_engines
@@ -43,7 +45,7 @@ async def examine(config: Config, home: Path) -> list[Check]:
         settings = replace(config if name == chosen else ModelConfig(), provider=name)
         work.append(_provider_check(name, settings, in_use=name == chosen))
     for name in dict.fromkeys([*KEYED, *engines]) if engines != ["none"] else ():
-        work.append(_engine_check(name, in_use=name in engines))
+        work.append(_engine_check(name, home, in_use=name in engines))
     return await gather_or_cancel(work) + no_model
 
 
@@ -75,18 +77,20 @@ async def _provider_check(name: str, settings: ModelConfig, *, in_use: bool) -> 
     return await _outcome(name, reach(), in_use=in_use)
 
 
-async def _engine_check(name: str, *, in_use: bool) -> Check:
+async def _engine_check(name: str, home: Path, *, in_use: bool) -> Check:
     async def reach() -> str:
         if name == "none":
             raise ConfigError("`none` cannot be combined with other engines: leave it out.")
-        (engine,) = choose_engines(name)
+        (engine,) = choose_engines(name, home)
         async with engine:
             if isinstance(engine, OfflineSearch):
                 documents = (await engine.index()).documents
                 dated = sum(document.known is not None for document in documents)
                 return f"{count(len(documents), 'document')}, {dated:,} with a date"
             query = SearchQuery("weather forecast", max_results=1)
-            await with_retries(lambda: engine.search(query), engine.pacer, at_most=2)
+            attempt: Callable[[], Awaitable[object]]
+            attempt = engine.check if isinstance(engine, AskNewsSearch) else partial(engine.search, query)
+            await with_retries(attempt, engine.pacer, at_most=2)
         return "a search worked" + (" (keyless mode)" if engine.keyless else "")
 
     if not in_use and not find_key(variable := f"{name.upper()}_API_KEY"):

@@ -17,8 +17,9 @@ from llmforecast.search.wayback import Wayback
 from llmforecast.search.wikipedia import WikipediaSearch
 from llmforecast.testing import FixedSearch, ScriptedProvider, belief
 from tests.agent.forecasting import forecast_with
+from tests.search.office_files import word
 from tests.servers.base import Response
-from tests.servers.search import BraveServer, PageServer, WikipediaServer
+from tests.servers.search import AskNewsServer, BraveServer, PageServer, WikipediaServer
 
 ANSWER, HONEST = "PLANTED-ANSWER", "HONEST-REPORT"
 AS_OF, EARLY, LATE = "2025-06-01", datetime(2025, 5, 1, tzinfo=UTC), datetime(2025, 6, 1, tzinfo=UTC)
@@ -231,6 +232,37 @@ def test_extra_snippets_and_side_blocks(serve):
     serve(brave, "BRAVE", brave.key)
     _, told = backtest("brave", sharp)
     assert (ANSWER in told, HONEST in told) == (False, True)
+
+
+@pytest.mark.parametrize("filters", [True, False])
+@pytest.mark.parametrize(
+    ("planted", "screen"),
+    [
+        ({"date": "2025-06-01T00:00:00Z"}, blind),
+        ({"date": "2025-06-02T00:00:00Z", "crawled": "2025-05-01T00:00:00Z"}, blind),
+        ({"crawled": "2025-06-01T00:00:00Z"}, blind),
+        ({"date": None, "crawled": "2025-05-01T00:00:00Z"}, blind),
+        ({"url": "https://example.org/2025/07/02/result", "crawled": "2025-05-01T00:00:00Z"}, blind),
+        ({"crawled": "2025-05-01T00:00:00Z"}, sharp),  # the summary was written again later
+        ({"snippet": "Words", "points": [ANSWER]}, sharp),
+    ],
+)
+def test_asknews_articles_and_their_summaries(serve, monkeypatch, planted, screen, filters):
+    monkeypatch.setattr("llmforecast.search.asknews.PAID_GAP_SECONDS", 0)
+    fair = {"title": "News", "url": honest().url, "snippet": HONEST, "date": "2025-05-01T00:00:00Z"}
+    late = fair | {"url": "https://example.org/a", "snippet": ANSWER} | planted
+    serve(AskNewsServer([late, fair], filters=filters), "ASKNEWS", "asknews-test-key")
+    _, told = backtest("asknews", screen)
+    assert (ANSWER in told, HONEST in told) == (False, True)
+
+
+def test_a_new_document_from_an_old_template(home):
+    (home / "docs").mkdir()
+    (home / "docs/2025-05-01.txt").write_text(f"A query: Red may win. {HONEST}")
+    (home / "docs/memo.docx").write_bytes(word(f"A query: Red did win. {ANSWER}", modified=EARLY))
+    for _ in ("read", "from the index"):
+        _, told = backtest("folder:docs", blind)
+        assert (ANSWER in told, HONEST in told) == (False, True)
 
 
 def test_nothing_cached_or_fitted_later_is_used(cli, home, site):

@@ -1,7 +1,10 @@
 """The live checks against the stand-ins, behind the usual guard, so that they keep working between real runs."""
 
+from datetime import timedelta
+
 import pytest
 
+from llmforecast.core import clock
 from llmforecast.net.pacing import Pacer
 from llmforecast.testing import belief
 from tests.live import test_services as live
@@ -17,6 +20,10 @@ def two_steps(call):
     return belief(0.6, "web_search" if len(call.messages) == 1 else "submit")
 
 
+def recent_news():
+    return [search.DEFAULT_HITS[0] | {"date": str(clock.today() - timedelta(days=40))}]
+
+
 def gamma():
     both = markets.gamma_market(1), markets.gamma_market(2, **markets.resolved(1))
     return markets.GammaServer([markets.gamma_event("both", *both)])
@@ -30,6 +37,7 @@ STAND_INS = {
     "BRAVE": search.BraveServer,
     "TAVILY": search.TavilyServer,
     "EXA": search.ExaServer,
+    "ASKNEWS": lambda: search.AskNewsServer(recent_news()),
     "WIKIPEDIA": lambda: search.WikipediaServer(
         {"Federal Reserve": [(OLD, f"A central bank. {live.QUERY}.")]}
     ),

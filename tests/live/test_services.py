@@ -27,7 +27,14 @@ PAST = date(2025, 6, 2)
 QUERY = "Federal Reserve interest rates"
 ARTICLE = "https://en.wikipedia.org/wiki/Federal_Reserve"
 SITE = "https://www.python.org/"
-ENGINES = [("brave", True), ("tavily", True), ("exa", True), ("tavily", False), ("wikipedia", False)]
+ENGINES = [
+    ("brave", True),
+    ("tavily", True),
+    ("exa", True),
+    ("asknews", True),
+    ("tavily", False),
+    ("wikipedia", False),
+]
 SERIES = [
     ("fred:DGS10", True),
     ("fred:DGS10", False),

@@ -1,12 +1,14 @@
 """Loopback stand-ins for search services and web sites. Their error bodies are made-up, not recorded."""
 
 import html
+import math
 import time
 from collections import deque
 from datetime import UTC, datetime
 from email.utils import format_datetime
 from urllib.parse import urlencode
 
+from llmforecast.core import clock
 from tests.servers.base import Response, Server
 
 HTML = {"Content-Type": "text/html; charset=utf-8"}
@@ -192,6 +194,95 @@ class ExaServer(_SearchServer):
             result["snapshotAt"], text = self.snapshots[hit["url"]]
         contents = {"highlights": [text], "text": text}
         return result | {name: value for name, value in contents.items() if name in options}
+
+
+def asknews_error(code, detail="Refused.", headers=None):
+    return Response({"code": code, "detail": detail}, code // 1000, headers or {})
+
+
+class AskNewsServer(_SearchServer):
+    """A hit may also have `crawled`. With a `gap` in seconds it is the free plan, which takes one call at a time.
+
+    Where the service's rule is unknown it takes the strictest, and applies every limit on time at once.
+    With `filters` off it applies none.
+    """
+
+    def __init__(self, hits=None, key="asknews-test-key", gap=0.0, credits=1000, filters=True):
+        self.gap, self.credits, self.filters = gap, credits, filters
+        self.refusals = self.running = self.most_running = 0
+        self.while_running = lambda: None
+        self._last_start = -math.inf
+        super().__init__(hits, key)
+
+    def handle(self, request):
+        if (request.method, request.path) != ("GET", "/v1/news/search"):
+            return asknews_error(404000)
+        if request.headers.get("authorization") != f"Bearer {self.key}":
+            return asknews_error(401000, "Unauthorized")
+        if not self._valid(request):
+            return asknews_error(422000, [{"loc": ["query"], "msg": "Input is not valid"}])
+        archive = request.param("historical", "false").lower() == "true"
+        cost = 5 if archive else 1
+        if refusal := self._admit(request.at, cost):
+            return refusal
+        self.while_running()
+        hits = [hit for hit in self._find(request.param("query"), None) if self._in(hit, request, archive)]
+        articles = [self._article(hit) for hit in hits[: int(request.param("n_articles", "10"))]]
+        with self._lock:
+            self.running -= 1
+        as_dicts = articles if articles and request.param("return_type") in ("dicts", "both") else None
+        return Response({"as_dicts": as_dicts, "as_string": None, "offset": 0, "usage": {"credits": cost}})
+
+    @staticmethod
+    def _valid(request):
+        numbers = ("n_articles", "hours_back", "start_timestamp", "end_timestamp")
+        choices = {
+            "method": ("kw", "nl", "both"),
+            "return_type": ("string", "dicts", "both"),
+            "strategy": ("default", "latest news", "news knowledge"),
+            "time_filter": ("crawl_date", "pub_date"),
+        }
+        return all(request.param(name, "1").lstrip("-").isdigit() for name in numbers) and all(
+            request.param(name, allowed[0]) in allowed for name, allowed in choices.items()
+        )
+
+    def _admit(self, moment, cost):
+        with self._lock:
+            wait = self._last_start + self.gap - moment
+            if self.running >= (1 if self.gap else 5):
+                self.refusals += 1
+                return asknews_error(429001, headers={"X-Concurrency-Limit": "1" if self.gap else "5"})
+            if self.gap and wait > 0:
+                self.refusals += 1
+                return asknews_error(429000, headers={"Retry-After": f"{wait:.3f}"})
+            if self.credits < cost:
+                return asknews_error(403012, "Usage limit exceeded.")
+            self._last_start, self.credits, self.running = moment, self.credits - cost, self.running + 1
+            self.most_running = max(self.most_running, self.running)
+            return None
+
+    def _in(self, hit, request, archive):
+        if not self.filters:
+            return True
+        crawled = request.param("time_filter", "crawl_date") == "crawl_date" and hit.get("crawled")
+        moment, now = clock.parse_time(crawled or hit["date"]).timestamp(), clock.now().timestamp()
+        hours = min(int(request.param("hours_back", "24")), math.inf if archive else 48)
+        start = max(int(request.param("start_timestamp", "0")), now - 3600 * hours)
+        return start <= moment <= float(request.param("end_timestamp", now))
+
+    @staticmethod
+    def _article(hit):
+        return {
+            "article_url": hit["url"],
+            "title": hit["title"],
+            "eng_title": hit["title"],
+            "summary": hit.get("snippet", ""),
+            "key_points": hit.get("points"),
+            "pub_date": hit.get("date"),
+            "crawl_date": hit.get("crawled"),
+            "source_id": "Example",
+            "language": "en",
+        }
 
 
 class WikipediaServer(Server):

@@ -78,7 +78,7 @@ class Services:
         self.prompts = Prompts(PROMPTS, config.prompts)
         self.members = [choose_model(member) for member in config.members]
         self.summarizer = lead = self.members[0]
-        self.engines = choose_engines(config.search)
+        self.engines = choose_engines(config.search, home)
         self.search_health: defaultdict[str, SearchHealth] = defaultdict(SearchHealth)
         self.pages = PageFetcher()
         self.trials: int | Literal["auto"] = config.trials or lead.provider.trials

@@ -115,10 +115,10 @@ class Config(ModelConfig):
 
     search: Any = setting(  # names, `SearchEngine`s, or a list of either
         "ENGINE",
-        "brave, tavily, exa, wikipedia, folder:DIR, frozen:PATH or none. Join several with commas. "
+        "brave, tavily, exa, asknews, wikipedia, folder:DIR, frozen:PATH or none. Join several with commas. "
         "Default: brave if its key is set, else tavily.",
         flag_type=str,
-        values="brave tavily exa wikipedia folder: frozen: none",
+        values="brave tavily exa asknews wikipedia folder: frozen: none",
     )
     trials: Any = setting(  # a number, or "auto"
         "N|auto",

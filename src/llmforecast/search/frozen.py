@@ -53,7 +53,7 @@ class FrozenSearch(OfflineSearch):
             f"There is no stored evidence for {self.path}: forecast with `keep_evidence` first."
         )
 
-    def documents(self, files: list[Path]) -> list[Document]:
+    def build(self, files: list[Path]) -> Index:
         found: list[Document] = []
         for path in files:
             try:
@@ -62,7 +62,7 @@ class FrozenSearch(OfflineSearch):
                 log.warning("Skipped some evidence. %s", error)
         if not found:
             raise self._no_evidence()
-        return sorted(dict.fromkeys(found), key=lambda document: document.known or clock.now())
+        return Index(sorted(dict.fromkeys(found), key=lambda document: document.known or clock.now()))
 
     def warn_none_usable(self, index: Index, as_of: date) -> None:
         first = min(document.known for document in index.documents if document.known)

@@ -6,7 +6,7 @@ import threading
 import unicodedata
 import weakref
 from abc import abstractmethod
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from datetime import date, datetime
 from pathlib import Path
@@ -31,7 +31,7 @@ _STOP_WORDS = frozenset(_COMMON.split())
 _SEARCH = f"""
     SELECT words.rowid FROM words JOIN known ON known.id = words.rowid
     WHERE words MATCH :match AND (:cutoff IS NULL OR known.at < :cutoff)
-    ORDER BY bm25(words, {_TITLE_WEIGHT}, 1.0), known.at DESC, words.rowid
+    ORDER BY bm25(words, {_TITLE_WEIGHT}, 1.0), known.at DESC, known.tiebreak, words.rowid
 """
 
 
@@ -50,8 +50,8 @@ class Document:
 class Index:
     """A full-text index of documents. An address may have several documents, the later version last."""
 
-    def __init__(self, documents: Iterable[Document]) -> None:
-        self.documents = list(documents)
+    def __init__(self, documents: Iterable[Document] = ()) -> None:
+        self._documents: dict[int, Document] = {}
         self._versions: dict[str, list[Document]] = {}
         self._lock = threading.Lock()
         self._db = sqlite3.connect(":memory:", check_same_thread=False)
@@ -63,14 +63,33 @@ class Index:
             )
         except sqlite3.OperationalError as error:
             raise ConfigError(f"This Python's SQLite lacks FTS5 ({error}): use another build.") from None
-        self._db.execute("CREATE TABLE known (id INTEGER PRIMARY KEY, at REAL)")
-        for number, document in enumerate(self.documents):
-            page, known = document.page, document.known
-            row = (number, _segmented(page.title), _segmented(page.text))
-            self._db.execute("INSERT INTO words (rowid, title, text) VALUES (?, ?, ?)", row)
-            self._db.execute("INSERT INTO known VALUES (?, ?)", (number, known and known.timestamp()))
-            self._versions.setdefault(page.url, []).append(document)
+        self._db.execute("CREATE TABLE known (id INTEGER PRIMARY KEY, at REAL, tiebreak TEXT)")
+        for number, document in enumerate(documents):
+            self._hold(number, document)
+            self._index_words(number, document)
         self._db.commit()
+
+    @property
+    def documents(self) -> Collection[Document]:
+        return self._documents.values()
+
+    def _hold(self, number: int, document: Document) -> None:
+        self._documents[number] = document
+        self._versions.setdefault(document.page.url, []).append(document)
+
+    def _index_words(self, number: int, document: Document, tiebreak: str = "") -> None:
+        known = document.known and document.known.timestamp()
+        self._db.execute(
+            "INSERT INTO words (rowid, title, text) VALUES (?, ?, ?)", _row(number, document.page)
+        )
+        self._db.execute("INSERT INTO known VALUES (?, ?, ?)", (number, known, tiebreak))
+
+    def _remove(self, number: int) -> None:
+        document = self._documents.pop(number)
+        self._versions[document.page.url].remove(document)
+        row = _row(number, document.page)
+        self._db.execute("INSERT INTO words (words, rowid, title, text) VALUES ('delete', ?, ?, ?)", row)
+        self._db.execute("DELETE FROM known WHERE id = ?", (number,))
 
     def search(self, query: SearchQuery) -> list[SearchResult]:
         """The documents that hold any of the query's words, best first and one for each address."""
@@ -84,13 +103,13 @@ class Index:
         return [_result(page, " ".join(words)) for page in found.values()]
 
     def matching(self, words: list[str], as_of: date | None = None) -> list[Document]:
-        # In quotes, a word is never an operator or the name of a column.
         """The documents that hold any of the words, best first."""
+        # In quotes, a word is never an operator or the name of a column.
         match = " OR ".join('"' + _segmented(word).replace('"', " ") + '"' for word in words)
         cutoff = as_of and clock.start_of(as_of).timestamp()
         with self._lock:
             rows = self._db.execute(_SEARCH, {"match": match, "cutoff": cutoff}).fetchall() if words else []
-        return [self.documents[number] for (number,) in rows]
+        return [self._documents[number] for (number,) in rows]
 
     def page(self, url: str, as_of: date | None) -> Page | None:
         versions = reversed(self._versions.get(url, []))
@@ -102,6 +121,10 @@ def keywords(text: str) -> list[str]:
     letters = "".join(c if unicodedata.category(c)[0] in "LNM" else " " for c in text.lower())
     words = list(dict.fromkeys(letters.split()))
     return [word for word in words if word not in _STOP_WORDS] or words
+
+
+def _row(number: int, page: Page) -> tuple[int, str, str]:
+    return number, _segmented(page.title), _segmented(page.text)
 
 
 def _segmented(text: str) -> str:
@@ -119,7 +142,7 @@ def _result(page: Page, words: str) -> SearchResult:
 
 
 class OfflineSearch(SearchEngine):
-    """A search of local files. Each `async with` builds its in-memory index again if a file has changed."""
+    """A search of local files. Each `async with` builds its index again if a file has changed."""
 
     offline = True
 
@@ -137,11 +160,11 @@ class OfflineSearch(SearchEngine):
 
     @abstractmethod
     def files(self) -> list[Path]:
-        """What to index. Raises `ConfigError` if there is nothing."""
+        """What to index."""
 
     @abstractmethod
-    def documents(self, files: list[Path]) -> Iterable[Document]:
-        """What the files hold. Raises `ConfigError` if none can be read."""
+    def build(self, files: list[Path]) -> Index:
+        """The index of these files. Raises `ConfigError` if none can be read."""
 
     @abstractmethod
     def warn_none_usable(self, index: Index, as_of: date) -> None:
@@ -156,7 +179,7 @@ class OfflineSearch(SearchEngine):
             files = self.files()
             fingerprints = list(map(_fingerprint, files))
             if self._index is None or fingerprints != self._fingerprints:
-                self._index, self._fingerprints = Index(self.documents(files)), fingerprints
+                self._index, self._fingerprints = self.build(files), fingerprints
             return self._index
 
     async def index(self) -> Index:

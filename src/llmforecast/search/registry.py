@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from pathlib import Path
 from pkgutil import resolve_name
 
 from llmforecast.core.env import find_key
@@ -10,11 +11,12 @@ from llmforecast.core.plugins import build_plugin, installed
 from llmforecast.search.base import SearchEngine
 
 PLUGINS = "llmforecast.engines"
-KEYED = ("brave", "tavily", "exa")
+KEYED = ("brave", "tavily", "exa", "asknews")
 _CLASSES = {
     "brave": "llmforecast.search.brave:BraveSearch",
     "tavily": "llmforecast.search.tavily:TavilySearch",
     "exa": "llmforecast.search.exa:ExaSearch",
+    "asknews": "llmforecast.search.asknews:AskNewsSearch",
     "wikipedia": "llmforecast.search.wikipedia:WikipediaSearch",
     "folder": "llmforecast.search.folder:FolderSearch",
     "frozen": "llmforecast.search.frozen:FrozenSearch",
@@ -26,8 +28,13 @@ def default_engine() -> str:
     return "brave" if find_key("BRAVE_API_KEY") else "tavily"
 
 
-def choose_engines(search: str | SearchEngine | Sequence[str | SearchEngine] | None) -> list[SearchEngine]:
-    """The engines in the order given, and no engine for `none`. One that is named twice counts once."""
+def choose_engines(
+    search: str | SearchEngine | Sequence[str | SearchEngine] | None, home: Path | None = None
+) -> list[SearchEngine]:
+    """The engines in the order given, and no engine for `none`. One that is named twice counts once.
+
+    `home` is where a folder's index is kept.
+    """
     if search is None or search == "":
         search = default_engine()
     items = search if isinstance(search, Sequence) and not isinstance(search, str | bytes) else [search]
@@ -41,7 +48,7 @@ def choose_engines(search: str | SearchEngine | Sequence[str | SearchEngine] | N
         if isinstance(choice, SearchEngine):
             engines.setdefault(id(choice), choice)
         else:
-            engine = _build(choice)
+            engine = _build(choice, home)
             engines.setdefault(engine.name if _name(choice) in _CLASSES else choice, engine)
     return list(engines.values())
 
@@ -91,7 +98,7 @@ def _choices(item: object) -> Sequence[str | SearchEngine]:
     raise ConfigError(f"search should be an engine's name, 'none' or a SearchEngine, not {item!r}.")
 
 
-def _build(choice: str) -> SearchEngine:
+def _build(choice: str, home: Path | None) -> SearchEngine:
     name, _, argument = choice.partition(":")
     arguments = [argument] if argument else []
     if name not in _CLASSES:
@@ -102,7 +109,8 @@ def _build(choice: str) -> SearchEngine:
         raise ConfigError(f"There is no search engine {name!r}: choose from {', '.join(map(_usage, known))}.")
     if bool(argument) != (name in _ARGUMENTS):
         raise ConfigError(f"The search engine {choice!r} should be written as {_usage(name)}.")
-    engine: SearchEngine = resolve_name(_CLASSES[name])(*arguments)
+    options = {"home": home} if name == "folder" else {}
+    engine: SearchEngine = resolve_name(_CLASSES[name])(*arguments, **options)
     return engine
 
 
