@@ -62,7 +62,7 @@ def scan(
     cached, entries, unreadable = _load(folder / INDEX_FILE), [], {}
     stale = []
     for name in names:
-        entry, stamp = cached.pop(name, None), _stamp(f"{folder}{os.sep}{name}")
+        entry, stamp = cached.pop(name, None), file_stamp(f"{folder}{os.sep}{name}")
         if entry and stamp and entry.stamp == stamp:
             entries.append(entry)
         else:
@@ -82,7 +82,7 @@ def scan(
     return entries, unreadable
 
 
-def _stamp(path: str) -> str:
+def file_stamp(path: str) -> str:
     """What changes with every edit. Empty for a file so new that a second edit could get the same time."""
     try:
         stat = os.stat(path)  # noqa: PTH116, since a Path for each of many files is slow
