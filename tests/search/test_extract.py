@@ -118,12 +118,11 @@ def test_kinds_of_document(body, kind, text):
             "text/html",
             "no text",
         ),
-        (html("<p>Please enable JavaScript to go on.</p>").encode(), "text/html", "JavaScript"),
         (pdf(""), "application/pdf", "scan"),
         (pdf("Held.")[:200], "application/pdf", "damaged"),
         (pdf("Held.", password="secret"), "application/pdf", "encrypted"),
     ],
-    ids=range(8),
+    ids=range(7),
 )
 def test_documents_without_text_are_refused(body, kind, reason):
     with pytest.raises(ServiceError, match=reason):
@@ -159,3 +158,36 @@ for body in (b"<html></html>", b"%PDF-1.4 broken"):
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
+
+
+@pytest.mark.parametrize(
+    ("text", "encodings"),
+    [
+        ("Центральный банк сохранил ставку на прежнем уровне, сообщили в пятницу.", "cp1251 koi8_r"),
+        ("日本銀行は金曜日の会合で、政策金利を据え置くことを決めました。", "cp932 euc_jp"),
+        ("中国人民银行周五宣布，贷款市场报价利率维持不变，符合市场的预期。", "gb18030"),
+        ("中央銀行週五宣布，利率維持不變，這個決定符合市場的預期。", "big5"),
+        ("한국은행은 금요일 회의에서 기준금리를 그대로 유지하기로 결정했다.", "cp949"),
+        ("Η κεντρική τράπεζα διατήρησε τα επιτόκια αμετάβλητα την Παρασκευή.", "cp1253"),
+        ("أبقى البنك المركزي على أسعار الفائدة دون تغيير يوم الجمعة.", "cp1256"),
+        ("הבנק המרכזי הותיר את הריבית ללא שינוי ביום שישי האחרון.", "cp1255"),
+        ("Rada Polityki Pieniężnej utrzymała stopy, choć część członków żądała obniżki.", "cp1250 iso8859_2"),
+        ("Česká národní banka ve čtvrtek ponechala sazby beze změny, řekl její mluvčí.", "cp1250"),
+        ("Merkez Bankası perşembe günü faizi değiştirmedi, açıklamada artış olmadığı yazıldı.", "cp1254"),
+        ("La deuxième réunion s’achève à Genève, où le taux reste très élevé.", "cp1252"),
+        ("Sentralbanken holdt renten uendret, og første økning kommer før høsten på året.", "cp1252"),
+        ("Die Bank in Zürich erhöht den Zins für größere Beträge.", "cp1252"),
+        ("El señor Muñoz pagó £5 y subió más el año pasado.", "cp1252"),
+        ("The bank’s rate — 4½% — held.", "cp1252"),
+    ],
+    ids=lambda value: value[:16] if value.isascii() else "",
+)
+@pytest.mark.parametrize("header", ["", "; charset=utf-8"])
+def test_an_unlabelled_or_mislabelled_encoding_is_found(text, encodings, header):
+    for encoding in encodings.split():
+        assert extract(html(f"<p>{text}</p>").encode(encoding), "text/html" + header).text == text
+
+
+def test_too_few_bytes_to_tell_the_encoding_are_refused():
+    with pytest.raises(ServiceError, match="encoding"):
+        extract("Ставка 4".encode("cp1251"), "text/plain")

@@ -203,3 +203,15 @@ def test_a_stuck_parser_is_left_behind(site, monkeypatch):
     with pytest.raises(ServiceError, match="could not be read within"):
         fetch(site, parse_seconds=0.05)
     release.set()
+
+
+def test_the_links_of_the_main_text(site, server):
+    many = "".join(f"<li><a href='/n/{n}'>Note {n}</a>" for n in range(300))
+    server.pages["/a/b"] = (
+        "<html><body><nav><a href='/home'>Home</a></nav><main><p>See <a href='c#top'>the <b>poll</b></a>, "
+        "<a href='c'>again</a>, <a href='#n'>below</a>, <a href='mailto:a@b.example'>us</a>, <a href='//['>it</a>."
+        f"<table><tr><td><a href='https://x.example/d'>Acme</a><td>4</table><ul>{many}</ul></main></body></html>"
+    )
+    page = fetch(f"{site}/a/b")
+    assert page.links[:2] == (("the poll", f"{site}/a/c"), ("Acme", "https://x.example/d"))
+    assert len(page.links) == 200 and "http" not in page.text

@@ -80,3 +80,14 @@ def test_a_fault_gets_one_attempt(archive, response):
     with pytest.raises(TransientError):
         fetch()
     assert len(archive.requests) == 1
+
+
+def test_links_lead_from_the_original_address(archive):
+    archive.snapshots[URL][LAST] = "<html><body><p>See <a href='/poll'>the poll</a>.</p></body></html>"
+    assert fetch().links == (("the poll", "https://news.example/poll"),)
+
+
+def test_an_archived_bot_check_is_refused(archive):
+    archive.snapshots[URL][LAST] = "<html><body><p>Please verify that you are human.</p></body></html>"
+    with pytest.raises(ServiceError, match="bot check"):
+        fetch()

@@ -8,6 +8,8 @@ from datetime import date, datetime, timedelta
 from llmforecast.net.pacing import Pacer, pacer_for
 from llmforecast.net.services import Connected
 
+Links = tuple[tuple[str, str], ...]  # anchor text and address
+
 
 @dataclass(frozen=True)
 class SearchQuery:
@@ -51,6 +53,19 @@ class Page:
     published: datetime | None = None
     modified: datetime | None = None
     captured: datetime | None = None
+    links: Links = ()  # in the main text of a web page or a feed, with absolute addresses
+
+
+@dataclass(frozen=True)
+class Content:
+    """What a document says, wherever it came from."""
+
+    text: str
+    title: str = ""
+    published: datetime | None = None
+    modified: datetime | None = None
+    stated: tuple[str, ...] = ()  # every date in an HTML page's metadata, as written
+    links: Links = ()  # from `extract` they may be relative; `parse_page` makes them absolute
 
 
 class BilledResults(list[SearchResult]):

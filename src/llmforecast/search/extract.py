@@ -1,23 +1,23 @@
 """The text, title and dates of a downloaded document. It blocks, so call it off the event loop."""
 
-import codecs
 import io
-import json
 import logging
+import math
 import re
 import threading
 import time
 import warnings
-from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import datetime
-from typing import Any
 
 from llmforecast.core import clock
 from llmforecast.core.errors import ServiceError
-from llmforecast.core.text import decode, one_line, printable
+from llmforecast.core.text import one_line, printable
+from llmforecast.search.base import Content
+from llmforecast.search.charset import decoded
 from llmforecast.search.markup import MAX_TITLE_CHARS, plain_text
+
+__all__ = ["Content", "check_type", "extract", "is_html"]
 
 MAX_PDF_PAGES = 200
 MAX_TEXT_CHARS = 1_000_000
@@ -27,53 +27,26 @@ _PDF_TYPES = ("application/pdf", "application/x-pdf")
 _TEXT_TYPES = ("text/plain", "text/csv", "text/markdown", "text/tab-separated-values", "application/csv")
 _UNLABELLED = ("", "application/octet-stream", "binary/octet-stream", "application/download")
 _LOOKS_LIKE_HTML = re.compile(r"<(?:!doctype html|html|head|body)\b", re.I)
-_ASKS_FOR_SCRIPTS = re.compile(
-    r"(?:enable|turn on|requires?) (?:javascript|js)\b|javascript is (?:dis|req)", re.I
-)
-
-_CHARSET = re.compile(r"""charset\s*=\s*["']?([\w-]+)""", re.I)
-_OWN_CHARSET = re.compile(r"""<(?:meta[^<>]*charset|\?xml[^<>]*encoding)\s*=\s*["']?([\w-]+)""", re.I)
-_BOMS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-# Browsers read these labels as larger character sets, and pages rely on it.
-_SUPERSETS = {"gb2312": "gb18030", "gbk": "gb18030", "shift_jis": "cp932", "euc_kr": "cp949"}
-
-_PUBLISHED = (
-    "article:published_time",
-    "datepublished",
-    "citation_publication_date",
-    "dcterms.issued",
-    "dc.date.issued",
-    "pubdate",
-    "publishdate",
-    "dc.date",
-    "date",
-)
-_MODIFIED = ("article:modified_time", "datemodified", "og:updated_time", "dcterms.modified", "last-modified")
+_STARTS_AS_HTML = re.compile(r"(?:<\?xml[^<>]*>\s*)?<(?:!doctype html|html)\b", re.I)
+_LOOKS_LIKE_JSON = re.compile(r"""\s*[\[{]\s*["{\[]""")
+_LOOKS_LIKE_FEED = re.compile(r"\s*(?:<\?[^<>]*>\s*)*<(?:rss|feed)\b")
 
 _import_lock = threading.Lock()  # threads that import one package at once can see it half loaded
-
-
-@dataclass(frozen=True)
-class Content:
-    text: str
-    title: str = ""
-    published: datetime | None = None
-    modified: datetime | None = None
-    stated: tuple[str, ...] = ()  # every date in an HTML page's metadata, as written
 
 
 def check_type(content_type: str) -> str:
     """The media type, if it is one that may hold readable text."""
     kind = content_type.partition(";")[0].strip().lower()
-    if kind not in _HTML_TYPES + _PDF_TYPES + _TEXT_TYPES + _UNLABELLED and not kind.endswith("json"):
+    is_data = kind.endswith(("json", "/xml", "+xml")) and not kind.startswith("image/")
+    if kind not in _HTML_TYPES + _PDF_TYPES + _TEXT_TYPES + _UNLABELLED and not is_data:
         raise ServiceError(f"The page is of a type that cannot be read ({one_line(kind, 60)}).")
     return kind
 
 
-def extract(body: bytes, content_type: str, pdf_seconds: float = 10.0) -> Content:
-    """What a document says. Raises `ServiceError` if that is nothing."""
+def extract(body: bytes, content_type: str, pdf_seconds: float = 10.0, seconds: float = math.inf) -> Content:
+    """What a document says. Raises `ServiceError` if that is nothing, or if reading outlasts `seconds`."""
     try:
-        content = _read(body, content_type, pdf_seconds)
+        content = _read(body, content_type, pdf_seconds, time.monotonic() + seconds)
     except ServiceError:
         raise
     except Exception as error:  # parsers of damaged files raise errors of every class
@@ -84,18 +57,35 @@ def extract(body: bytes, content_type: str, pdf_seconds: float = 10.0) -> Conten
     return replace(content, text=text)
 
 
-def _read(body: bytes, content_type: str, pdf_seconds: float) -> Content:
+def is_html(body: bytes, content_type: str) -> bool:
+    """Whether it is a web page. An error page is often served under the type of the file that was asked for."""
+    start = body[:1024].replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe").decode("latin-1").lstrip()
     kind = check_type(content_type)
-    if body[:1024].lstrip().startswith(b"%PDF-"):
+    if start.startswith("%PDF-") or _LOOKS_LIKE_FEED.match(start):
+        return False
+    if kind in _HTML_TYPES or kind in _UNLABELLED + _PDF_TYPES:
+        return kind in _HTML_TYPES or bool(_LOOKS_LIKE_HTML.search(start))
+    return kind not in ("text/plain", "text/markdown") and bool(_STARTS_AS_HTML.match(start))
+
+
+def _read(body: bytes, content_type: str, pdf_seconds: float, stop: float) -> Content:
+    kind = check_type(content_type)
+    if is_html(body, content_type):
+        with _import_lock:
+            warnings.filterwarnings("ignore", message="SOCKS support in urllib3")
+            _silence("trafilatura", "htmldate", "courlan")
+            from llmforecast.search.article import read_html
+        return read_html(decoded(body, content_type), stop)
+    if kind in _PDF_TYPES or body[:1024].lstrip().startswith(b"%PDF-"):
         return _read_pdf(body, pdf_seconds)
-    text = _decoded(body, content_type)
-    # An error page is often served under the type of the file that was asked for.
-    if kind in _HTML_TYPES or (kind in _UNLABELLED + _PDF_TYPES and _LOOKS_LIKE_HTML.search(text[:1024])):
-        return _read_html(text)
-    if kind in _PDF_TYPES:
-        return _read_pdf(body, pdf_seconds)
+    text = decoded(body, content_type).removeprefix("\ufeff")
     if "\0" in text[:4096]:
         raise ServiceError("The page is a binary file.")
+    is_xml = kind.endswith("xml") or _LOOKS_LIKE_FEED.match(text[:1024])
+    if is_xml or kind.endswith("json") or _LOOKS_LIKE_JSON.match(text[:1024]):
+        with _import_lock:
+            from llmforecast.search.datafiles import read_json, read_xml
+        return read_xml(text, stop) if is_xml else read_json(text, stop)
     return Content(text)
 
 
@@ -104,72 +94,17 @@ def _truncated(text: str) -> str:
     if len(text) <= MAX_TEXT_CHARS:
         return text
     half = MAX_TEXT_CHARS // 2 - 50
-    return f"{text[:half]}\n[The middle of this document is left out.]\n{text[-half:]}"
-
-
-def _decoded(body: bytes, content_type: str) -> str:
-    """The body as text. A byte order mark decides, then the header, then the document's own declaration."""
-    labels = (_CHARSET.search(content_type), _OWN_CHARSET.search(body[:4096].decode("latin-1")))
-    for label in () if body.startswith(_BOMS) else filter(None, labels):
-        with suppress(LookupError, UnicodeError):
-            name = codecs.lookup(label[1]).name
-            if name not in ("ascii", "iso8859-1"):  # servers' defaults, which say nothing
-                return body.decode(_SUPERSETS.get(name, name), "replace")
-    return decode(body)
+    head, tail = text[:half], text[-half:]
+    # A cut falls between lines, or else between words, so that no figure loses digits.
+    cut = next((mark for mark in "\n\r ," if mark in head[-10_000:] and mark in tail[:10_000]), None)
+    if cut:
+        head, tail = head.rpartition(cut)[0].rstrip(), tail.partition(cut)[2]
+    return f"{head}\n[The middle of this document is left out.]\n{tail}"
 
 
 def _silence(*loggers: str) -> None:
     for name in loggers:
         logging.getLogger(name).setLevel(logging.CRITICAL)
-
-
-def _read_html(markup: str) -> Content:
-    with _import_lock:
-        warnings.filterwarnings("ignore", message="SOCKS support in urllib3")
-        _silence("trafilatura", "htmldate", "courlan")
-        import trafilatura
-
-    markup = re.sub(r"\A\s*<\?xml[^>]*>", "", markup)
-    tree = trafilatura.load_html(markup if "<html" in markup[:4096].lower() else f"<html>{markup}</html>")
-    if tree is None:
-        return Content("")
-    fields = _metadata(tree)
-    title = plain_text(fields.get("og:title") or tree.findtext(".//title"), MAX_TITLE_CHARS)
-    text = trafilatura.extract(tree, include_tables=True, include_comments=False, favor_recall=True) or ""
-    if len(text) < 300 and _ASKS_FOR_SCRIPTS.search(text):
-        text = ""
-    stated = tuple(fields[name] for name in _PUBLISHED + _MODIFIED if name in fields)
-    return Content(text, title, _first_time(fields, _PUBLISHED), _first_time(fields, _MODIFIED), stated)
-
-
-def _metadata(tree: Any) -> dict[str, str]:
-    """The first value of each meta tag or JSON-LD field, by lower-case name."""
-    pairs = [
-        (tag.get("property") or tag.get("name") or tag.get("itemprop"), tag.get("content"))
-        for tag in tree.iter("meta")
-    ]
-    for script in tree.xpath("//script[@type='application/ld+json']"):
-        with suppress(ValueError, RecursionError):
-            pairs += _json_ld_fields(json.loads(script.text or "", strict=False))
-    pairs += [(tag.get("itemprop"), tag.get("datetime")) for tag in tree.iter("time")]
-    return {
-        name.lower(): value for name, value in reversed(pairs) if name and isinstance(value, str) and value
-    }
-
-
-def _json_ld_fields(node: object) -> Iterator[tuple[str, object]]:
-    """The JSON-LD fields of top-level items only: those nested deeper describe comments and other pages."""
-    if isinstance(node, list):
-        for item in node:
-            yield from _json_ld_fields(item)
-    elif isinstance(node, dict):
-        yield from node.items()
-        yield from _json_ld_fields(node.get("@graph"))
-
-
-def _first_time(fields: dict[str, str], names: tuple[str, ...]) -> datetime | None:
-    times = (clock.parse_time(fields.get(name, "").replace("/", "-")) for name in names)
-    return next(filter(None, times), None)
 
 
 def _read_pdf(body: bytes, seconds: float) -> Content:

@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import aclosing
+from dataclasses import replace
 
 import httpx2
 
@@ -13,7 +14,9 @@ from llmforecast.net.retry import deadline
 from llmforecast.net.services import Connected
 from llmforecast.search.base import Page
 from llmforecast.search.domains import refuse_odds
-from llmforecast.search.extract import Content, check_type, extract
+from llmforecast.search.extract import Content, check_type, extract, is_html
+from llmforecast.search.markup import web_links
+from llmforecast.search.walls import refuse_wall
 
 _SITE = "The site"
 _HEADERS = {"Accept": "text/html,application/xhtml+xml,application/pdf,text/*;q=0.9,*/*;q=0.5"}
@@ -38,8 +41,9 @@ class PageFetcher(Connected):
             raise transport_fault("the site", error) from error
         except (httpx2.InvalidURL, ValueError) as error:
             raise ServiceError("The page's address is malformed.") from error
-        content = await parse_page(body, content_type, self.parse_seconds)
-        return Page(str(final), content.title, content.text, content.published, content.modified)
+        content = await parse_page(body, content_type, self.parse_seconds, str(final))
+        dates = content.published, content.modified
+        return Page(str(final), content.title, content.text, *dates, links=content.links)
 
     async def _download(self, url: httpx2.URL) -> tuple[httpx2.URL, str, bytes]:
         for _ in range(self.max_redirects + 1):
@@ -60,11 +64,19 @@ class PageFetcher(Connected):
         return body
 
 
-async def parse_page(body: bytes, content_type: str, seconds: float) -> Content:
+async def parse_page(body: bytes, content_type: str, seconds: float, url: str = "") -> Content:
+    """What the page at `url` says. Raises `ServiceError` for a bot check, a consent wall or an empty shell."""
+
+    def read() -> Content:
+        # A long PDF stops at half time, so that the pages read by then are not lost.
+        content = extract(body, content_type, seconds / 2, seconds)
+        if is_html(body, content_type):
+            refuse_wall(content)
+        return replace(content, links=web_links(url, content.links))
+
     try:
         async with asyncio.timeout(seconds):
-            # A long PDF stops at half time, so that the pages read by then are not lost.
-            return await in_daemon_thread(lambda: extract(body, content_type, seconds / 2))
+            return await in_daemon_thread(read)
     except TimeoutError:
         raise ServiceError(f"The page could not be read within {seconds:g} s.") from None
 

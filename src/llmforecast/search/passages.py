@@ -4,54 +4,126 @@ import math
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import chain, zip_longest
+
+from llmforecast.search.rows import Span, Table, newest_first, tables
 
 GAP = "\n[…]\n"
-
-Span = tuple[int, int]
 
 _PASSAGE_CHARS = 700
 _MIN_PASSAGE_CHARS = 40
 _K1, _B = 1.2, 0.75  # the usual constants of Okapi BM25
 _NEIGHBOUR_SHARE = 0.2
+_NEWEST_SHARE = 0.4  # of the limit, kept for the newest rows of long tables
+_MAX_NEWEST_TABLES = 3
 _BREAKS = tuple(map(re.compile, (r"\n", r"[.!?]\s|[。！？]", r"[\s,，、]")))
 UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"  # Thai, Lao, kana, Han, Hangul
 _WORD = re.compile(rf"([{UNSPACED}]+)|([^\W_{UNSPACED}]+)")
 _ENDING = re.compile(r"(?<=[a-z]{3})(?:ing|ed|es|e|(?<!s)s)$")
-_TABLE = re.compile(r"^(\|.*\n)(?:\|.*\n?)+", re.M)
 
 
 def relevant_passages(text: str, query: str, limit_chars: int) -> str:
     """The text if it fits, else its best passages in their own order, with `GAP` for what is left out.
 
-    Rows come with their table's heading. Where nothing matches, the text is read from the top.
+    Rows come with their table's heading, and a long table always shows its newest rows.
+    Where nothing matches, prose is read from the top.
     """
     if len(text) <= limit_chars:
         return text
     size = min(max(limit_chars // 5, _MIN_PASSAGE_CHARS), _PASSAGE_CHARS, limit_chars - 2 * len(GAP))
     if size < 1:
         return text[: max(limit_chars, 0)]
-    spans = list(_split(text, size))
-    scores = _with_neighbours(_bm25([text[start:end] for start, end in spans], query))
-    headings = _headings(text, size)
-    chosen: list[Span] = []
-    for index in sorted(range(len(spans)), key=lambda index: -scores[index]):
-        span = spans[index]
-        heading = [row for row, end in headings if row[0] < span[0] < end][-1:]
-        options = (_merged([*chosen, *heading, span]), _merged([*chosen, span]))
-        fitting = next((option for option in options if _length(option, len(text)) <= limit_chars), None)
-        if fitting is None:
-            break
-        chosen = fitting
-    return _joined(text, chosen)
+    found = list(tables(text))
+    row_size = max(size, limit_chars // 3)
+    spans = list(_passages(text, found, size, row_size))
+    first_piece = {span[0]: span for span in spans}
+    headings = {row[0]: first_piece[table.heading[0]] for table in found for row in table.rows}
+    scores = _scores(text, spans, headings, query)
+    long = [table for table in found if _chars(table) > min(limit_chars / 2, len(text) / 10)]
+    long.sort(
+        key=lambda table: (-max(scores[row[0]] for row in [table.heading, *table.rows]), -_chars(table))
+    )
+    queues = list(filter(None, (_by_recency(text, table) for table in long)))[:_MAX_NEWEST_TABLES]
+    newest = [first_piece[row[0]] for row in _in_turn(queues)]
+    age = {span: rank for rank, span in enumerate(newest)}
+
+    selection = _Selection(len(text), headings, spans[0] if spans[0][1] == text.find("\n") + 1 else None)
+    selection.fill(newest[:1], limit_chars * 0.8)
+    selection.fill(newest, limit_chars * _NEWEST_SHARE)
+    selection.fill(sorted(spans, key=lambda span: (-scores[span[0]], age.get(span, -1))), limit_chars)
+    return _joined(text, _merged(selection.spans))
 
 
-def _split(text: str, size: int) -> Iterator[Span]:
-    """Spans of at most `size` that cover the text, ending at a line, else a sentence, else a word."""
-    start = 0
-    while start < len(text):
-        end = min(start + size, len(text))
-        for pattern in _BREAKS if end < len(text) else ():
+class _Selection:
+    """The spans chosen so far, and the length of the text that they make."""
+
+    def __init__(self, total: int, headings: dict[int, Span], title: Span | None) -> None:
+        self.spans: set[Span] = set()
+        self._headings, self._title = headings, title
+        self._starts, self._ends = {total}, {0}
+        self._length = len(GAP)
+
+    def fill(self, spans: Iterable[Span], limit: float) -> None:
+        """Add spans, each after its heading or the text's first line, until one does not fit."""
+        for span in spans:
+            heading = self._headings.get(span[0], self._title)
+            if (
+                heading
+                and heading not in self.spans
+                and self._cost(heading) + self._cost(span) <= limit - self._length
+            ):
+                self._add(heading)
+            if span not in self.spans:
+                if self._length + self._cost(span) > limit:
+                    return
+                self._add(span)
+
+    def _cost(self, span: Span) -> int:
+        start, end = span
+        return end - start + len(GAP) * (1 - (start in self._ends) - (end in self._starts))
+
+    def _add(self, span: Span) -> None:
+        self._length += self._cost(span)
+        self.spans.add(span)
+        self._starts.add(span[0])
+        self._ends.add(span[1])
+
+
+def _chars(table: Table) -> int:
+    return table.rows[-1][1] - table.heading[0] if table.rows else 0
+
+
+def _by_recency(text: str, table: Table) -> list[Span]:
+    """A table's rows, newest first. A data file without dates may have its newest at either end."""
+    if dated := newest_first(text, table.rows):
+        return dated
+    is_data = 2 * _chars(table) > len(text)
+    return list(dict.fromkeys(_in_turn([table.rows[::-1], table.rows]))) if is_data else []
+
+
+def _in_turn(queues: list[list[Span]]) -> Iterator[Span]:
+    return filter(None, chain.from_iterable(zip_longest(*queues)))
+
+
+def _passages(text: str, found: list[Table], size: int, row_size: int) -> Iterator[Span]:
+    """Spans that cover the text: one for the first line and for each row, and passages of the rest."""
+    lines = {line for table in found for line in (table.heading, *table.rows)}
+    if 0 < (title_end := text.find("\n") + 1) <= size:
+        lines.add((0, title_end))
+    position = 0
+    for start, end in sorted(lines):
+        yield from _split(text, position, start, size)
+        yield from _split(text, start, end, row_size)
+        position = end
+    yield from _split(text, position, len(text), size)
+
+
+def _split(text: str, start: int, stop: int, size: int) -> Iterator[Span]:
+    """Spans of at most `size`, ending at a line, else a sentence, else a word."""
+    while start < stop:
+        end = min(start + size, stop)
+        for pattern in _BREAKS if end < stop else ():
             if breaks := list(pattern.finditer(text, start + size // 3, end)):
                 end = breaks[-1].end()
                 break
@@ -63,39 +135,41 @@ def _terms(text: str) -> Iterator[str]:
     """Roughly stemmed words, and pairs of characters in scripts that do not space their words."""
     for run, word in _WORD.findall(unicodedata.normalize("NFKC", text).casefold()):
         if word:
-            yield _ENDING.sub("", word)
+            yield word if word.isdigit() else _ENDING.sub("", word)
         else:
             yield from run
             yield from (run[i : i + 2] for i in range(len(run) - 1))
 
 
-def _bm25(passages: list[str], query: str) -> list[float]:
+def _scores(text: str, spans: list[Span], headings: dict[int, Span], query: str) -> dict[int, float]:
+    """Each span's BM25 score, by its start. Rows that match alike score alike, so that their age can decide.
+
+    A passage gains from its better neighbour, since an answer often stands just beside the words that match.
+    A row gains from its heading instead.
+    """
     wanted = set(_terms(query))
-    counts = [Counter(term for term in _terms(passage) if term in wanted) for passage in passages]
-    doc_frequency = Counter(term for count in counts for term in count)
-    idf = {term: math.log(1 + (len(passages) - n + 0.5) / (n + 0.5)) for term, n in doc_frequency.items()}
-    mean_length = sum(map(len, passages)) / len(passages)
-    scores = []
-    for passage, count in zip(passages, counts, strict=True):
-        damping = _K1 * (1 - _B + _B * len(passage) / mean_length)
-        scores.append(sum(idf[term] * n / (n + damping) for term, n in count.items()))
-    return scores
+    matches = ([term for term in _terms(text[start:end]) if term in wanted] for start, end in spans)
+    counts = {span: Counter(terms) for span, terms in zip(spans, matches, strict=True) if terms}
+    doc_frequency = Counter(term for count in counts.values() for term in count)
+    idf = {term: math.log(1 + (len(spans) - n + 0.5) / (n + 0.5)) for term, n in doc_frequency.items()}
+    prose = [end - start for start, end in spans if start not in headings]
+    mean_length = sum(prose) / len(prose)
+    own = dict.fromkeys(spans, 0.0)
+    for (start, end), count in counts.items():
+        if start in headings:
+            own[start, end] = sum(idf[term] for term in sorted(count)) / (1 + _K1)
+        else:
+            damping = _K1 * (1 - _B + _B * (end - start) / mean_length)
+            own[start, end] = sum(idf[term] * n / (n + damping) for term, n in count.items())
+    padded = [0.0, *own.values(), 0.0]
+    beside = (
+        own[headings[start]] if start in headings else max(padded[i], padded[i + 2])
+        for i, (start, _) in enumerate(spans)
+    )
+    return {span[0]: own[span] + _NEIGHBOUR_SHARE * near for span, near in zip(spans, beside, strict=True)}
 
 
-def _with_neighbours(scores: list[float]) -> list[float]:
-    """The scores, each raised by its better neighbour's: an answer often stands just beside the words that match."""
-    padded = [0.0, *scores, 0.0]
-    return [score + _NEIGHBOUR_SHARE * max(padded[i], padded[i + 2]) for i, score in enumerate(scores)]
-
-
-def _headings(text: str, size: int) -> list[tuple[Span, int]]:
-    """Each heading row, with the end of what it heads. The first line is a title, or a CSV file's heading."""
-    rows = [((0, text.find("\n") + 1), len(text))]
-    rows += [(table.span(1), table.end()) for table in _TABLE.finditer(text)]
-    return [(row, end) for row, end in rows if 0 < row[1] - row[0] <= size]
-
-
-def _merged(spans: list[Span]) -> list[Span]:
+def _merged(spans: set[Span]) -> list[Span]:
     merged: list[Span] = []
     for start, end in sorted(spans):
         if merged and start <= merged[-1][1]:
@@ -105,12 +179,9 @@ def _merged(spans: list[Span]) -> list[Span]:
     return merged
 
 
-def _length(spans: list[Span], total: int) -> int:
-    gaps = len(spans) - 1 + (spans[0][0] > 0) + (spans[-1][1] < total)
-    return sum(end - start for start, end in spans) + gaps * len(GAP)
-
-
 def _joined(text: str, spans: list[Span]) -> str:
+    if not spans:
+        return GAP
     before = GAP if spans[0][0] > 0 else ""
     after = GAP if spans[-1][1] < len(text) else ""
     return before + GAP.join(text[start:end].strip() for start, end in spans) + after

@@ -89,8 +89,11 @@ async def _page(answer: HttpResponse, stamp: str, url: str, cutoff: datetime) ->
     captured = max(filter(None, (_parse_stamp(stamp), stated)), default=cutoff)
     if stated is None or captured >= cutoff:  # without that header it is a page of the archive's own
         return None
-    content = await parse_page(answer.body, answer.headers.get("content-type", ""), PageFetcher.parse_seconds)
-    return Page(url, content.title, content.text, content.published, content.modified, captured)
+    content_type = answer.headers.get("content-type", "")
+    content = await parse_page(answer.body, content_type, PageFetcher.parse_seconds, url)
+    return Page(
+        url, content.title, content.text, content.published, content.modified, captured, content.links
+    )
 
 
 def _parse_stamp(stamp: str) -> datetime | None:

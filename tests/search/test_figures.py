@@ -1,0 +1,185 @@
+"""Numbers, dates and tables keep their meaning, in pages, snippets and wikitext."""
+
+import pytest
+from hypothesis import given, seed
+from hypothesis import strategies as st
+
+from llmforecast.core.errors import ServiceError
+from llmforecast.search import tree
+from llmforecast.search.extract import extract
+from llmforecast.search.markup import plain_text
+from llmforecast.search.wikitext import to_text
+from tests.search.test_extract import PROSE, html
+
+EVERYWHERE = [
+    ("3×10<sup>25</sup> FLOP", "3×10^25 FLOP"),
+    ("10<sup>−3</sup>, 2<sup>n+1</sup>, 5 km<sup>2</sup>", "10^−3, 2^(n+1), 5 km^2"),
+    ("2<sup>2<sup>3</sup></sup>", "2^(2^3)"),
+    ("10<sup>2</sup>5", "10^2 5"),
+    ("the 21<sup>st</sup> of 7.5<sup>*</sup>", "the 21st of 7.5*"),
+    ("CO<sub>2</sub> and 101<sub>2</sub>", "CO2 and 101_2"),
+    ("5<sup>1</sup>/<sub>4</sub>%", "5 1/4%"),
+    ("<del>310</del><ins>325</ins> seats", "[struck out: 310] 325 seats"),
+    ("<s>May</s> June", "[struck out: May] June"),
+    ('<span style="text-decoration: line-through">$9</span> $7', "[struck out: $9] $7"),
+    ("<span>52</span><span>48</span>", "52 48"),
+    ("<b>52</b><b>-4</b>", "52 -4"),
+    ("<b>20</b>31 and <span>4</span>.<span>5</span>", "2031 and 4.5"),
+    ('<span style="display:none">0007</span>7', "7"),
+    ('<span class="sortkey">0007</span>7', "7"),
+    ("It is <em>not</em> un<b>likely</b>.", "It is not unlikely."),
+]
+IN_HTML = [
+    ('6.3<sup><a href="#n4">4</a></sup> percent', "6.3[4] percent"),
+    ('6.3<a href="#n4"><sup>4</sup></a> percent', "6.3[4] percent"),
+    ('10<span style="vertical-align: super">9</span>', "10^9"),
+    ('due <time datetime="2031-08-02">2 August 2031</time>.', "due 2 August 2031."),
+    ('due <time datetime="2031-08-02">tomorrow</time>.', "due tomorrow [2031-08-02]."),
+    ('due <time datetime="2031-08-02"></time>.', "due [2031-08-02]."),
+    ('<data value="1200">many</data> <data value="9">12</data>', "many [1200] 12"),
+    ('<abbr title="2 May 2031">Fri</abbr> <abbr title="Union">EU</abbr>', "Fri [2 May 2031] EU"),
+    ('full: <meter value="62" max="80"></meter>', "full: [62 of 80]"),
+    ("<math><msup><mn>10</mn><mn>24</mn></msup></math>", "10^24"),
+    ("<math><mn>2</mn><mfrac><mn>1</mn><mn>3</mn></mfrac></math>", "2 1/3"),
+    ("<math><semantics><msqrt><mn>2</mn></msqrt><annotation>x</annotation></semantics></math>", "√2"),
+]
+
+
+def read(body):
+    return extract(html(body).encode(), "text/html").text
+
+
+def in_article(markup):
+    prose = read(PROSE)
+    return read(f"<article>{PROSE}{markup}</article>").removeprefix(prose + "\n")
+
+
+@pytest.mark.parametrize(("markup", "text"), EVERYWHERE + IN_HTML)
+def test_figures_in_pages_and_snippets(markup, text):
+    assert in_article(f"<p>{markup}</p>") == text
+    assert plain_text(markup, 200) == text
+
+
+@pytest.mark.parametrize(
+    ("markup", "text"), [("10<sup>2", "10^2"), ("The <s> and <script> tags", "The and tags")]
+)
+def test_unclosed_tags_in_a_snippet(markup, text):
+    assert plain_text(markup, 200) == text
+
+
+@pytest.mark.parametrize(
+    ("markup", "text"),
+    [
+        ("<dl><dt>Seats</dt><dd>12</dd><dd>13</dd></dl>", "Seats\n12\n13"),
+        ('<figure><img alt="Up 4%"><figcaption>To 2031</figcaption></figure>', "[image: Up 4%]\nTo 2031"),
+        ("<details><summary>Sample</summary>1,004 adults</details>", "Sample\n1,004 adults"),
+        ('<ul><li><a href="/a">Elm 31%</a><li><a href="/b">Oak 29%</a></ul>', "- Elm 31%\n- Oak 29%"),
+        ('<ol start="4"><li><p>Elm<li value="9">Oak<li>Yew</ol>', "4. Elm\n9. Oak\n10. Yew"),
+        ("<del><p>It opens in May.</p></del>", "[struck out: It opens in May.]"),
+        ('<div role="progressbar" aria-valuenow="35"></div>', "[35 of 100]"),
+        ("<aside>Turnout was 61%.</aside>", "Turnout was 61%."),
+        ("<pre>a  1\nb  2<sup>8</sup></pre>", "a  1\nb  2^(8)"),
+        ("<p>Rose<svg><text>10</text><text>20</text></svg></p>", "Rose 10 20"),
+        ("<div hidden>Error 500</div><div hidden role='tabpanel'>Up 3%</div>", "Up 3%"),
+        (
+            "<table><caption>Polls</caption><tr><th rowspan=2>Firm<th colspan=2>Share<tr><th>Elm<th>Oak"
+            "<tr><td rowspan=2><a href='/p'>Acme</a><td>4<br>5<td><tr><td colspan=2>9</table>",
+            "Polls\n| Firm | Share / Elm | Share / Oak |\n| Acme | 4 5 |  |\n| Acme | 9 | (same cell) |",
+        ),
+        (
+            "<div role=table><div role=rowgroup><div role=row><i role=cell>1</i><i role=cell>2</i></div></div></div>",
+            "| 1 | 2 |",
+        ),
+        ("<table><tr><td>Menu<td><table><tr><td>1<td>2|3</table></table>", "Menu\n| 1 | 2¦3 |"),
+        ("<table><tr><td>1<td>2</table><table><tr><td>3<td>4</table>", "| 1 | 2 |\n\n| 3 | 4 |"),
+        ("<div>" * 300 + "Up 7%" + "</div>" * 300, "Up 7%"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_blocks(markup, text):
+    assert in_article(markup) == text
+
+
+def test_a_table_outside_the_article_stays_and_furniture_goes():
+    text = read(
+        "<header><a href='/'>Daily 24</a></header><div class='cookie-bar'>We have 812 partners</div>"
+        f"<div class='has-sidebar'><article>{PROSE}<ul class='related'><li><a href='/x'>Top 10</a></ul></article>"
+        "<h2>Results</h2><table><tr><td>Elm<td>31</table><aside><a href='/y'>5 winners</a></aside></div>"
+        "<div id='comments'><p>I say that it will be 99 by the summer.</p></div><footer>© 2031</footer>"
+    )
+    assert text == read(PROSE) + "\nResults\n| Elm | 31 |"
+
+
+@pytest.mark.parametrize(
+    ("source", "text"),
+    [
+        *EVERYWHERE,
+        ("{{frac|5|1|4}}, 2{{frac|3}}, {{sfrac|3|8}}", "5 1/4, 2 1/3, 3/8"),
+        ("3{{e|25}}, {{10^|9}}, 10{{sup|6}}, {{val|1.5|e=9|u=kg}}", "3×10^25, 10^9, 10^6, 1.5×10^9 kg"),
+        (
+            "{{convert|12|km|mi|0}}, {{cvt|3|to|5|m|ft}}, {{convert|6|ft|2|in|m}}",
+            "12 km, 3 to 5 m, 6 ft 2 in",
+        ),
+        ("{{convert|12|km|0|abbr=on}}", "12 km"),
+        ("{{start date|2031|8|2|df=y}}. {{As of|2031|8}}", "2031-08-02. As of 2031-08"),
+        ("{{sort|007|7}} {{hs|008}}8 {{formatnum:12000}} {{US$|5}}", "7 8 12000 US$5"),
+        ("{{decrease}}2.1 {{s|May}} {{percentage|1|8}}", "(decrease) 2.1 [struck out: May] 1 of 8"),
+        ("{{Referendum results|for=120|against=80}}", "for: 120 against: 80"),
+        (
+            '{|\n|+ Polls\n! Firm !! colspan="2" | Share\n|-\n| rowspan=2 | Acme || 4 || 5\n|-\n| 6 || 7\n|}',
+            "Polls\n| Firm | Share | Share\n| Acme | 4 | 5\n| Acme | 6 | 7",
+        ),
+        ("{|\n|-\n| +4 || 5\n|}", "| +4 | 5"),
+    ],
+)
+def test_figures_in_wikitext(source, text):
+    assert to_text(source) == text
+
+
+TAGS = ["span", "sup", "sub", "del", "p", "td", "li", "div", "time", "a", "table", "tr", "dd", "ol", "math"]
+
+
+@seed(14)
+@given(st.lists(st.sampled_from(TAGS), min_size=1, max_size=12), st.booleans())
+def test_numbers_in_any_elements_stay_whole_and_apart(tags, nested):
+    opened = [f"<{tag}>{700 + n}" for n, tag in enumerate(tags)]
+    closed = [f"</{tag}>" for tag in tags]
+    markup = "".join(opened + closed[::-1] if nested else map(str.__add__, opened, closed))
+    words = "".join(c if c.isdigit() else " " for c in in_article(markup)).split()
+    assert [word for word in words if len(word) > 2] == [str(700 + n) for n in range(len(tags))]
+
+
+@seed(14)
+@given(st.lists(st.sampled_from([f"<{end}{t}>" for t in TAGS for end in ("", "/")] + ["1", "\x03", "&#5;"])))
+def test_any_snippet_gives_one_printable_line(parts):
+    assert plain_text("".join(parts), 300).isprintable()
+
+
+@pytest.mark.parametrize("row", ["<tr><td>{}<td>x", "<tr><td>{}<td>x</tr>\n"])
+def test_a_huge_table_keeps_both_ends_and_says_so(monkeypatch, row):
+    monkeypatch.setattr(tree, "MAX_ELEMENTS", 900)
+    monkeypatch.setattr(tree, "_CHUNK_CHARS", 2000)
+    text = read(
+        f"<table><tr><th>N<th>X{''.join(map(row.format, range(3000)))}</table><p>Source: us, 2031</p>"
+    )
+    head, tail = (part.strip().split("\n") for part in text.split(tree.GAP_NOTE))
+    assert head == ["| N | X |", *(f"| {n} | x |" for n in range(len(head) - 1))]
+    assert tail == [*(f"| {n} | x |" for n in range(3001 - len(tail), 3000)), "Source: us, 2031"]
+    assert 100 < len(head) + len(tail) < 400
+
+
+@pytest.mark.parametrize("body", [("<div>" + "<p>1</p>" * 50 + "</div>") * 90, "<div>1" * 3000], ids=range(2))
+def test_a_page_that_cannot_be_thinned_says_where_it_ends(monkeypatch, body):
+    monkeypatch.setattr(tree, "MAX_ELEMENTS", 2500)
+    monkeypatch.setattr(tree, "_CHUNK_CHARS", 2000)
+    assert read(body).endswith(tree.GAP_NOTE)
+
+
+@pytest.mark.parametrize(
+    ("body", "kind"),
+    [(PROSE, "text/html"), ("<a>1</a>", "text/xml"), (str([1] * 900), "application/json")],
+    ids=range(3),
+)
+def test_reading_stops_at_the_deadline(body, kind):
+    with pytest.raises(ServiceError, match="time allowed"):
+        extract(body.encode(), kind, seconds=-1)
