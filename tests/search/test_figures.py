@@ -183,3 +183,11 @@ def test_a_page_that_cannot_be_thinned_says_where_it_ends(monkeypatch, body):
 def test_reading_stops_at_the_deadline(body, kind):
     with pytest.raises(ServiceError, match="time allowed"):
         extract(body.encode(), kind, seconds=-1)
+
+
+@pytest.mark.parametrize("story", ["<main><article>{}</article>{}</main>", "<div class='story'>{}</div>{}"])
+def test_figures_beside_the_story_stay_and_other_headlines_go(story):
+    beside = (
+        "<div><a href='/e'>Elm 31%</a></div><div><a href='/x'>The new bridge was opened on 5 May</a></div>"
+    )
+    assert read(story.format(PROSE * 3, beside)) == read(PROSE * 3) + "\nElm 31%"

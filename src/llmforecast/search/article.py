@@ -22,6 +22,8 @@ from llmforecast.search.tree import GAP_NOTE, Element, check_time, parse
 _MAX_JUDGED_ELEMENTS = 10_000  # trafilatura cannot be stopped, so it gets no more than this
 _MAX_JUDGED_CHARS = 500_000
 _CORE_SHARE = 0.9
+_MAX_LABEL_WORDS = 4  # a link with more is a headline
+_MARKED = "ancestor-or-self::*[self::main or self::article or @role='main']"
 
 _NEVER_TEXT = re.compile("nav|navigation|menu|menubar|search|contentinfo")  # tags and roles
 _BESIDE_TEXT = re.compile("aside|footer|dialog|alertdialog|noscript|banner|complementary")
@@ -80,12 +82,16 @@ def _main_lines(root: Element, lines: list[Line], stop: float) -> list[Line]:
     is_prose = [_is_among(line.text, chosen) for line in lines]
     core = _core(root, [line for line, prose in zip(lines, is_prose, strict=True) if prose] or lines)
     places = _places(root, core, stop)
-    marked = core.tag in ("main", "article") or core.get("role") == "main"
+    marked = core.xpath(_MARKED)
+    near = set((marked[0] if marked else root).iter())
     kept = []
     for index, (line, prose) in enumerate(zip(lines, is_prose, strict=True)):
+        check_time(stop)
         place = places[line.block]
         heads_table = index + 1 < len(lines) and lines[index + 1].is_row
-        is_fact = line.is_row or heads_table or line.block.tag == "h1" or (not marked and _has_figure(line))
+        is_fact = (
+            line.is_row or heads_table or line.block.tag == "h1" or (line.block in near and _has_figure(line))
+        )
         wanted = place == "core" or (place == "rest" and is_fact) or (place == "aside" and line.is_row)
         if wanted or (prose and place != "never") or line.text == GAP_NOTE:
             kept.append(line)
@@ -93,7 +99,11 @@ def _main_lines(root: Element, lines: list[Line], stop: float) -> list[Line]:
 
 
 def _has_figure(line: Line) -> bool:
-    return bool(_DIGIT.search(line.text))
+    """Whether it has a digit, and is not the headline of another story."""
+    in_card = line.block.xpath("boolean(ancestor-or-self::a)")
+    is_link = in_card or 2 * sum(len(text) for text, _ in line.links) > len(line.text)
+    is_headline = is_link and len(_WORD.findall(line.text)) > _MAX_LABEL_WORDS
+    return bool(_DIGIT.search(line.text)) and not is_headline
 
 
 def _prose_phrases(root: Element) -> set[tuple[str, ...]]:
@@ -123,8 +133,8 @@ def _core(root: Element, prose: list[Line]) -> Element:
     enough = _CORE_SHARE * sizes.total()
     for node in reversed(list(root.iter())):
         if sizes[node] >= enough > 0:
-            around = node.xpath("ancestor-or-self::*[self::main or self::article or @role='main']")
-            return around[0] if around else node.getparent() if node.tag == "p" else node
+            around = node.xpath(_MARKED)
+            return around[-1] if around else node.getparent() if node.tag == "p" else node
         sizes[node.getparent()] += sizes[node]
     return root
 

@@ -29,6 +29,7 @@ _SAMPLE_BYTES = 20_000
 _MIN_EVIDENCE_BYTES = 30
 _ASCII = bytes(range(128))
 _KANA = re.compile("[\u3041-\u30ff]")
+_STRAY_SIGN = re.compile(r"[\x80-\x9f\ufffd]|(?<=[^\W\d])[¡-¬¯-³¶¸¹¼-¿ˇ˘˛](?=[^\W\d])")  # inside a word
 _UNKNOWN = "The page does not name its character encoding, and it cannot be told."
 
 
@@ -61,10 +62,14 @@ def _guess(body: bytes) -> str:
         if len(sample) > _SAMPLE_BYTES:
             break
     n_high = len(sample.translate(None, _ASCII))
-    if (
-        4 * sum(map(len, re.findall(rb"[\x80-\xff]{3,}", sample))) <= n_high
-    ):  # accents stand among plain letters
-        return min(_ALPHABETS, key=lambda name: _misfits(sample, name))
+    in_runs = sum(map(len, re.findall(rb"[\x80-\xff]{3,}", sample)))
+    if 4 * in_runs <= n_high:  # accents stand among plain letters
+        encoding = min(_ALPHABETS, key=lambda name: _misfits(sample, name))
+        if (
+            10 * n_high > len(sample) and 8 * _misfits(sample, encoding) > n_high
+        ):  # an encoding not listed here
+            raise ServiceError(_UNKNOWN)
+        return encoding
     if n_high < _MIN_EVIDENCE_BYTES:
         raise ServiceError(_UNKNOWN)
     from charset_normalizer import from_bytes
@@ -86,8 +91,6 @@ def _misfits(sample: bytes, encoding: str) -> float:
         sum(n for letter, n in letters.items() if letter not in alphabet + alphabet.upper())
         for alphabet in _ALPHABETS[encoding].split()
     )
-    signs = len(
-        re.findall("[\x80-\x9f\ufffd]|(?<=[a-z])[¡-¬¯-³¶¸¹¼-¿ˇ˘˛](?=[a-z])|(?<=[a-z])[±¹¶](?![0-9])", text)
-    )
+    signs = len(_STRAY_SIGN.findall(text))
     # English pages name people and places of many languages.
     return (foreign + signs) / 2 - 1 if encoding == "cp1252" and not signs else foreign + signs
