@@ -189,7 +189,7 @@ def test_addresses_on_a_page_can_be_opened_but_not_those_that_its_extract_makes_
     site.pages["/c"] = article("Decided")
     steps = [
         SEARCH,
-        READ,
+        READ | {"action_input": "What was the decision?"},
         *map(opening, (f"{site.url}/{path}" for path in ("d?q=secret", "b", "c"))),
         belief(0.1),
     ]

@@ -125,3 +125,18 @@ def test_an_extracts_figures_are_looked_up_in_any_usual_form(extract, missing):
     page = "On 4 March 2027 at 14:30, 1,200,000 people voted, 3,5 % more, in three towns and 12 000 booths."
     marked, found = mark_figures(extract, page)
     assert found == missing and all(f"{figure} [not on the page]" in marked for figure in missing)
+
+
+def test_what_a_reader_adds_is_forgiven_and_what_was_struck_out_is_not_current():
+    page = "The vote is on [struck out: 12 January] 9 June. It opens tomorrow [2031-08-02] at noon."
+    assert locate("The vote is on 9 June", page)
+    assert locate("is on [struck out: 12 January] 9 June", page)
+    assert locate("It opens tomorrow at noon", page) == "It opens tomorrow at noon"
+    assert locate("tomorrow [2031-08-02] at noon", page)
+    assert not locate("12 January", page)
+    assert not locate("is on [struck out: 13 January] 9 June", page)
+
+
+def test_an_exponent_does_not_join_its_base():
+    assert mark_figures("It took 1026 steps.", "It took 10²⁶ steps.")[1] == ["1026"]
+    assert mark_figures("It took 10^26 steps.", "It took 10²⁶ steps.")[1] == []

@@ -33,7 +33,7 @@ from llmforecast.core.replies import Schema, with_problem
 from llmforecast.core.text import digest
 from llmforecast.core.usage import Usage
 from llmforecast.jobs.budget import Meter
-from llmforecast.jobs.tasks import AsyncCache, gather_or_cancel
+from llmforecast.jobs.tasks import AsyncCache, gather_or_cancel, in_daemon_thread
 from llmforecast.net.retry import deadline, with_retries
 from llmforecast.providers.base import Reply
 from llmforecast.search.base import BilledResults, Page, SearchEngine, SearchQuery, SearchResult
@@ -305,7 +305,8 @@ class Research:
             if self.guard and isinstance(page, WithheldError):
                 self.guard.record(url, str(page))
             raise page
-        narrowed = replace(page, text=relevant_passages(page.text, focus, limit))
+        text = page.text
+        narrowed = replace(page, text=await in_daemon_thread(lambda: relevant_passages(text, focus, limit)))
         if self.guard:
             await self.guard.check(url, narrowed, meter, opened=not hit)
         self._keep_evidence(url, page, text=page.text)

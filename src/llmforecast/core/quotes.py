@@ -41,6 +41,9 @@ _SCALES = {
 }
 _ELLIPSIS = re.compile(r"\[?\(?(?:\.\s?\.\s?\.|…)\)?\]?")
 _INSERTION = re.compile(r"\[[^\[\]\d]{2,40}\]")
+# What a page's reader writes into its sentences (`search.notation`).
+_STRUCK = re.compile(r"\[struck out: (?:[^\[\]]|\[[^\[\]]*\])*\] ?")
+_STATED_DATE = re.compile(r" \[\d{4}-\d\d[^\[\]]{0,30}\]")
 _SENTENCE_END = re.compile(r"[.!?。][\"”’)]*\s|\n\n")
 _SHORT_PART, _SHORT_GAP, _MAX_TRIES = 3, 40, 50  # in tokens; and places tried for each part of a quote
 
@@ -124,6 +127,12 @@ _tokens = lru_cache(maxsize=32)(_Tokens)
 
 def locate(quote: str, source: str) -> str | None:
     """The source's own spelling of a quote, or of its longest part between ellipses. None if it is not there."""
+    current = source if _STRUCK.search(quote) else _STRUCK.sub("", source)
+    versions = dict.fromkeys([_STATED_DATE.sub("", current), current])
+    return next(filter(None, (_locate(quote, version) for version in versions)), None)
+
+
+def _locate(quote: str, source: str) -> str | None:
     text, wordings = _tokens(source), [quote]
     inserted = _Tokens(" ".join(_INSERTION.findall(quote))).items
     if inserted and all(not t.is_negation and (len(t.key) < 4 or t.key in text.joined) for t in inserted):
@@ -253,7 +262,7 @@ def _readings(number: str, unit: str | None) -> set[Decimal | str]:
 
 
 def _values_in(source: str) -> set[Decimal | str]:
-    text = unicodedata.normalize("NFKC", source).lower()
+    text = unicodedata.normalize("NFKC", re.sub("[²³¹⁰-⁹]+|[¼-¾⅐-⅞]", r" \g<0>", source)).lower()
     values: set[Decimal | str] = set()
     spaced = re.sub(r"(?<=\d) (?=\d{3}\b)", "", text)
     for number, unit in re.findall(rf"({_NUMBER})(\s?(?:{'|'.join(_SCALES)})\b)?", f"{text}\n{spaced}"):

@@ -32,7 +32,7 @@ SAVE_EVERY_SECONDS = 30.0
 MANY_FILES = 500
 _LOCK_SECONDS = 60.0
 _CHECKSUM_BYTES = 4  # they follow the database's last page
-_LIBRARIES = ("trafilatura", "pypdf", "python-docx", "openpyxl")
+_LIBRARIES = ("trafilatura", "lxml", "pypdf", "python-docx", "openpyxl")
 _TABLE = "files (id INTEGER PRIMARY KEY, name BLOB, stamp, url, published, title, text, problem, detail)"
 
 
