@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Callable, Mapping, Sequence
+from datetime import UTC, datetime
 from itertools import combinations
 from pathlib import Path
 from statistics import fmean
@@ -11,12 +12,12 @@ from typing import NamedTuple
 
 from benchmarks.recorded import Row, brier_index, by_question, load, two_round_files
 from llmforecast.agent.forecaster import AUTO_FIRST, AUTO_MAX, auto_trials
-from llmforecast.core.kinds import KINDS
-from llmforecast.core.records import Trial
+from llmforecast.core.records import RunHead, Trial
 
 MAX_TRIALS, MAX_LOSS = 3.0, 0.15
 
-RULES = KINDS["separate"]
+ASKED = RunHead.model_construct(id="", question="", created_at=datetime.now(UTC), kind="separate")
+RULES = ASKED.rules
 
 Trials = list[Trial]
 Forecast = Sequence[Row]  # the targets that one run answers
@@ -29,7 +30,7 @@ class Result(NamedTuple):
 
 
 def auto(trials: Trials) -> Trials:
-    return trials[: auto_trials(RULES, trials)]
+    return trials[: auto_trials(ASKED, trials)]
 
 
 def replay(forecasts: Sequence[Forecast], choose: Callable[[Trials], Trials], starts: Starts) -> Result:

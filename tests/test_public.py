@@ -22,7 +22,7 @@ EXAMPLES = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
 
 NAMES = {
     llmforecast: """__version__ aggregate_forecasts aggregate_forecasts_async run_agent run_agent_async
-        fetch_markets fetch_markets_async Question Target Belief Trial Run Usage Event Market
+        fetch_markets fetch_markets_async Question Target Belief Trial Run Distribution Usage Event Market
         Provider Request Message Reply SearchEngine SearchQuery SearchResult Page
         ForecastError InputError ConfigError QuotaError ServiceError TransientError""",
     testing: "FixedSearch ScriptedProvider belief",
@@ -32,7 +32,8 @@ NAMES = {
 SIGNATURES = {
     "aggregate_forecasts": (
         "(question, *, prior=None, background=None, resolution_criteria=None, category=None, closes_at=None, "
-        "as_of=None, by=None, options=None, use_market_prior=None, trials=None, provider=None, search=None, "
+        "as_of=None, by=None, options=None, use_market_prior=None, number=None, date=None, unit=None, min=None, "
+        "max=None, integer=None, given=None, yes_no=None, trials=None, provider=None, search=None, "
         "max_cost=None, save=True, **settings)"
     ),
     "run_agent": "(question, *, prior=None, provider=None, search=None, max_cost=None, **settings)",

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 __all__ = [  # noqa: F405
     "Belief",
     "ConfigError",
+    "Distribution",
     "Event",
     "ForecastError",
     "InputError",

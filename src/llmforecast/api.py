@@ -1,13 +1,15 @@
 """Where the public names live. The package loads this on first use of one."""
 # ruff: noqa: F401
 
+import datetime as dt
 from collections.abc import Sequence
-from datetime import date, datetime
 from typing import Any
 
 from llmforecast.client import Client
+from llmforecast.core.asking import KIND_KEYWORDS
 from llmforecast.core.belief import Belief
 from llmforecast.core.config import Config, Limits
+from llmforecast.core.distribution import Distribution
 from llmforecast.core.errors import (
     ConfigError,
     ForecastError,
@@ -35,6 +37,7 @@ _ABOUT_THE_QUESTION = (
     "by",
     "options",
     "use_market_prior",
+    *KIND_KEYWORDS,
 )
 
 
@@ -45,11 +48,19 @@ async def aggregate_forecasts_async(
     background: str | None = None,
     resolution_criteria: str | None = None,
     category: str | None = None,
-    closes_at: datetime | date | str | None = None,
-    as_of: date | str | None = None,
-    by: Sequence[date | str] | None = None,
+    closes_at: dt.datetime | dt.date | str | None = None,
+    as_of: dt.date | str | None = None,
+    by: Sequence[dt.date | str] | None = None,
     options: Sequence[str] | None = None,
     use_market_prior: bool | None = None,
+    number: bool | None = None,
+    date: bool | None = None,
+    unit: str | None = None,
+    min: float | dt.date | str | None = None,
+    max: float | dt.date | str | None = None,
+    integer: bool | None = None,
+    given: str | None = None,
+    yes_no: bool | None = None,
     trials: int | str | None = None,
     provider: str | Provider | None = None,
     search: Search = None,
@@ -57,14 +68,18 @@ async def aggregate_forecasts_async(
     save: bool = True,
     **settings: Any,
 ) -> Run:
-    """Forecast a question with several trials, and return the run: see `.probability` and `.summary`.
+    """Forecast a question with several trials, and return the run, with its `.probability` or `.distribution`.
 
     `settings` are the command line's other flags, such as `model` or `max_steps`. The run is saved
     under `runs/` unless `save` is false. If no trial answers, this raises a `ForecastError`.
     """
     details = (background, resolution_criteria, category, closes_at, as_of, by, options, use_market_prior)
     client = Client()
-    about = dict(zip(_ABOUT_THE_QUESTION, details, strict=True))
+    about = dict(
+        zip(
+            _ABOUT_THE_QUESTION, (*details, number, date, unit, min, max, integer, given, yes_no), strict=True
+        )
+    )
     asked = await client.question(question, prior=prior, **about)
     config = _config(provider=provider, search=search, trials=trials, **settings)
     return (await client.forecast(asked, config, Limits.of(max_cost=max_cost), save=save)).value

@@ -14,11 +14,12 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from llmforecast.core.asking import KIND_KEYWORDS, make_question
 from llmforecast.core.config import MAX_TRIALS, Config, Limits
 from llmforecast.core.env import default_home
 from llmforecast.core.errors import ConfigError, ForecastError, InputError, LimitError
 from llmforecast.core.events import Listener, Notice, Progress, Started, ignore
-from llmforecast.core.question import Question, make_question
+from llmforecast.core.question import Question
 from llmforecast.core.records import Run, RunHead, Trial
 from llmforecast.core.text import digest, is_link, one_line, slug
 from llmforecast.jobs.budget import Budget, Spent
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
     from llmforecast.scoring.score import ScoreReport
 
 log = logging.getLogger(__name__)
+_BY_WORDING = "This reads as asking for a {0}, and is forecast as with `{0}`. `yes_no` forces yes or no."
 _RESOLVED = (
     "This question has an outcome already (see run {}), and the new run shares it. "
     "If it is a new question in the same words, give it a `closes_at`."
@@ -62,9 +64,14 @@ class Client:
             return question
         if not (isinstance(question, str) and is_link(question)):
             given.pop("use_market_prior", None)
-            return make_question(question, **given)
+            asked = make_question(question, **given)
+            if asked.quantity and not given.keys() & {"number", "date"}:
+                self.emit(Notice(_BY_WORDING.format(asked.quantity.type)))
+            return asked
         if given.keys() & {"by", "options"}:
             raise InputError("A market sets its own dates and options: leave out `by` and `options`.")
+        if own := [name for name in KIND_KEYWORDS if name in given]:
+            raise InputError(f"A market sets its own kind of question: leave out `{own[0]}`.")
         if "as_of" in given:
             raise InputError(
                 "A link gives today's price and rules, which a backtest must not see: write the question out."
@@ -188,7 +195,9 @@ class Client:
         if run:
             outcome = {} if run.targets else {"outcome": row.outcome, "resolved_on": row.resolved_on}
             return load_run(run).asked().model_copy(update=outcome)
-        details = row.model_dump(exclude_defaults=True, exclude={"text", "targets", "target_kind"})
+        details = row.model_dump(
+            exclude_defaults=True, exclude={"text", "targets", "target_kind", "quantity"}
+        )
         return await self.question(row.text, options=row.targets or None, **details)
 
     def _saved_runs(self, config: Config, *, lenient: bool) -> Callable[[], SavedRuns | None]:
@@ -321,6 +330,9 @@ class Client:
         else:
             fit = make_fit(from_runs(self.runs(), early=False, backtests=backtests), "runs", method, lam)
         old = load_fit(self.home, quiet=True)
+        if old:  # what the new rows say nothing of stays as it was fitted
+            renewed = {"id": fit.id, "created_at": fit.created_at, "widths": old.widths | fit.widths}
+            fit = (fit if fit.counts.rows else old).model_copy(update=renewed)
         save_fit(self.home, fit)
         if old and fit.parameters.is_identity and not old.parameters.is_identity:
             warning = f"This replaces the fit from {old.source}, so new forecasts are no longer corrected."

@@ -18,7 +18,13 @@ Script = Iterable[Line] | Callable[[Request], Line]
 def belief(
     probability: Any, action: str = "submit", action_input: str = "a query", **fields: Any
 ) -> dict[str, Any]:
-    """A belief for a script. A list of probabilities answers a question with targets."""
+    """A belief for a script. A list of probabilities answers a question with targets.
+
+    A dict such as {5: 2.0, 50: 3.1, 95: 4.5} gives percentiles.
+    """
+    field = "probabilities" if isinstance(probability, list) else "probability"
+    if isinstance(probability, dict):
+        field, probability = "percentiles", [{"percentile": p, "value": v} for p, v in probability.items()]
     return {
         "comparison_class": "similar past cases",
         "reference_cases": [],
@@ -26,7 +32,7 @@ def belief(
         "evidence_for": [],
         "evidence_against": [],
         "update_reasoning": "scripted",
-        "probabilities" if isinstance(probability, list) else "probability": probability,
+        field: probability,
         "confidence": "medium",
         "action": action,
         "action_input": action_input,

@@ -5,10 +5,22 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from llmforecast.store.cells import BOOLEAN, DOLLARS, OUTCOME, PRICE, PROBABILITIES, PROBABILITY, TEXT, TEXTS
+from llmforecast.store.cells import (
+    BOOLEAN,
+    DOLLARS,
+    PRICE,
+    PROBABILITIES,
+    PROBABILITY,
+    TEXT,
+    TEXTS,
+    CellType,
+    outcome,
+)
 from llmforecast.store.dates import DAY, DAY_OR_MOMENT, DAYS, MOMENT
 
 JUNE = date(2027, 6, 30)
+
+OUTCOME = CellType(lambda *_: outcome)
 
 
 def column(kind, *values, header="x"):

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from llmforecast.core.asking import make_question
 from llmforecast.core.errors import InputError
-from llmforecast.core.question import make_question
 from llmforecast.store.questions import read_questions
 
 TEXTS = ["[EU] Will it rain in Paris, France?", '"Dune" wins; or not?', '#1 is "Why?", by 1,000 votes?']
@@ -127,21 +127,49 @@ def test_fine_print_joins_the_criteria():
 
 
 @pytest.mark.parametrize(
-    ("row", "sign"),
+    "row", [{"question": "Wettest town?", "type": "multiple_choice"}, {"question": "Who wins?"}]
+)
+def test_a_row_that_lacks_its_options_is_skipped_and_named(row, caplog):
+    assert read(json.dumps([{"question": "Rain?"}, row])) == [make_question("Rain?")]
+    assert "Skipped item 2" in caplog.text
+    with pytest.raises(InputError, match=r"no row that can be used. See item 1: .*Give it options"):
+        read(json.dumps([row]))
+
+
+@pytest.mark.parametrize(
+    ("row", "fields", "guessed"),
     [
-        ({"question": "Rainfall in May?", "lower_bound": 0, "resolution": "41.5"}, "it has bounds"),
-        ({"question": "Rainfall in May?", "unit": "mm", "prior": 40}, "it has a unit"),
-        ({"question": "First frost?", "Question type": "Date"}, "its type is date"),
-        ({"question": "Wettest town?", "type": "multiple_choice", "options": []}, "type is multiple_choice"),
-        ({"question": "How many storms will there be?"}, "it asks 'how many'"),
-        ({"question": "When will it thaw?"}, "it asks 'when will'"),
+        ({"lower_bound": 0, "resolution": "41,5"}, {"min": 0, "outcome": 41.5}, True),
+        ({"unit": "mm", "outcome": 1}, {"unit": "mm", "outcome": 1.0}, True),
+        ({"type": "discrete", "max": "9"}, {"max": 9, "integer": True}, False),
+        ({"Question type": "Date", "outcome": "3 Nov 2025"}, {"date": True, "outcome": "2025-11-03"}, False),
+        (
+            {"max": "2030-01-01", "outcome": "Never"},
+            {"date": True, "max": "2030-01-01", "outcome": "never"},
+            True,
+        ),
+        ({"question": "How many storms will there be?"}, {"number": True}, True),
+        (
+            {"question": "When will it thaw?", "given": "It is mild"},
+            {"date": True, "given": "It is mild"},
+            True,
+        ),
+        ({"question": "When will it thaw?", "type": "binary"}, {"yes_no": True}, False),
     ],
 )
-def test_a_row_that_is_not_yes_or_no_is_skipped_and_named(row, sign, caplog):
-    assert read(json.dumps([{"question": "Rain?"}, row])) == [make_question("Rain?")]
-    assert "Skipped item 2" in caplog.text and sign in caplog.text
-    with pytest.raises(InputError, match=f"no row that can be used. See item 1: .*{sign}"):
-        read(json.dumps([row]))
+def test_a_row_of_another_kind_is_read_as_that_kind(row, fields, guessed, caplog):
+    row = {"question": "Rainfall in May?"} | row
+    assert read(json.dumps([row])) == [make_question(row["question"], **fields)]
+    assert ("is forecast for item 1" in caplog.text) == guessed
+
+
+@pytest.mark.parametrize(
+    ("outcome", "problem"),
+    [("yes", "not yes or no"), ("1,200", "two readings"), ("40 million", "plain number")],
+)
+def test_a_numbers_outcome_is_never_guessed(outcome, problem):
+    with pytest.raises(InputError, match=problem):
+        read(json.dumps([{"question": "Sales?", "type": "number", "outcome": outcome}]))
 
 
 @pytest.mark.parametrize(

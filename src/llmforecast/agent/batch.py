@@ -16,7 +16,7 @@ from llmforecast.core import clock
 from llmforecast.core.config import Config
 from llmforecast.core.errors import ConfigError, InputError, StoreError
 from llmforecast.core.events import Listener, Notice, Progress
-from llmforecast.core.fields import OUTCOME_WORDS, OutcomeValue
+from llmforecast.core.fields import OutcomeValue, outcome_in_words
 from llmforecast.core.question import Question, normalised
 from llmforecast.core.records import Run, RunHead
 from llmforecast.core.text import count, digest, one_line
@@ -215,4 +215,4 @@ def _record_outcomes(run: RunHead, question: Question, of_rows: Set[Path | None]
 
 
 def _in_words(outcome: OutcomeValue, on: date | None) -> str:
-    return OUTCOME_WORDS[outcome] + (f" on {on}" if on else "")
+    return outcome_in_words(outcome) + (f" on {on}" if on else "")

@@ -78,10 +78,10 @@ def _markdown_link(source: Source) -> str:
 
 def _notes(trial: Trial, sources: SourceList) -> str:
     belief = trial.steps[-1].belief
-    base_rate = "not given" if belief.base_rate is None else percent(belief.base_rate)
+    base_rate = "" if belief.base_rate is None else f" (base rate {percent(belief.base_rate)})"
     lines = [
-        f"Answer: {', '.join(map(percent, trial.said.numbers))}",
-        f"Comparison class: {belief.comparison_class} (base rate {base_rate})",
+        f"Answer: {trial.said.in_words(1000)}",
+        f"Comparison class: {belief.comparison_class}{base_rate}",
         *(f"For: {item}" for item in belief.evidence_for),
         *(f"Against: {item}" for item in belief.evidence_against),
         f"Reasoning: {justification(trial, belief)}",
@@ -96,7 +96,7 @@ def _from_parts(reply: str) -> str:
 
 async def write_briefing(run: Run, research: Research, meter: Meter) -> str:
     sources, headline = SourceList(), run.rules.headline(run)
-    notes = [_notes(trial, sources) for trial in run.answering]
+    notes = [_notes(trial, sources) for trial in run.pooled]
     listed = [f"[{n}] {s.title} ({s.published or 'undated'})" for n, s in enumerate(sources.sources, 1)]
     tight = research.services.summarizer.profile.needs_grammar  # else it echoes the notes
     schema = record(**dict.fromkeys(_PARTS, TEXT)) if tight else None

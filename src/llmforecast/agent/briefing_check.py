@@ -27,6 +27,11 @@ _CHANCE_BEFORE = re.compile(
     re.IGNORECASE,
 )
 _CHANCE_AFTER = re.compile(rf"\s{_CHANCE}\b", re.IGNORECASE)
+_OUR_MEDIAN = re.compile(
+    rf"\b(?:(?:our|the pooled|the forecast's) median|{_OURS})(?: of| is|:)\s{_ABOUT}[$€£]?(-?\d[\d,]*(?:\.\d+)?)"
+    r"(?![\d.,]*\d|[a-z]|\s(?:thousand|[mb]illion|trillion))",
+    re.IGNORECASE,
+)
 _A_RATE = re.compile(r"\s(?:of|growth|inflation|higher|lower|above|below)\b", re.IGNORECASE)
 _BOUND = re.compile(r"\b(?:(under|below|less than|at most)|over|above|more than|at least)\s(?:an?\s)?$", re.I)
 _OF_TRIALS = re.compile(r"\b(?:forecasters?|trials?|ranged?|spread|disagree\w*)\b", re.IGNORECASE)
@@ -42,9 +47,11 @@ _OF_ANOTHER_CASE = re.compile(r"\b(?:if|unless|should|could|(?<!we )(?<!\bI )wou
 
 def wrong_sentences(text: str, run: Run) -> list[str]:
     """The sentences that state a chance which is neither the run's, nor said to be another's, nor in the notes."""
+    if run.quantity:
+        return [sentence for sentence in _SENTENCE.findall(text) if _has_wrong_median(sentence, run)]
     beliefs = [trial.steps[-1].belief for trial in run.answering]
     own = [
-        run.stated_probability,
+        *(run.stated_probability, run.probability, *run.overall.values()),
         *(p for c in run.claims for p in (c.probability, c.calibrated_probability)),
     ]
     of_trials = [p for trial in run.answering for p in (*trial.numbers, *trial.said.numbers)]
@@ -66,6 +73,16 @@ def wrong_sentences(text: str, run: Run) -> list[str]:
         return not all(is_right(sentence, *chance) for chance in stated)
 
     return [s for s in _SENTENCE.findall(text) if is_wrong(re.sub(r"[*_]", "", s[:_MAX_SENTENCE_CHARS]))]
+
+
+def _has_wrong_median(sentence: str, run: Run) -> bool:
+    """Whether it gives as our median a number that lies outside the middle fifth of each distribution."""
+    found = _OUR_MEDIAN.search(re.sub(r"[*_]", "", sentence[:_MAX_SENTENCE_CHARS]))
+    pooled = [claim.distribution for claim in (run, *run.targets) if claim.distribution]
+    if not found or pooled[0].is_date or _OF_ANOTHER_CASE.search(sentence):
+        return False
+    value, slack = float(found[1].replace(",", "")), 0.5 * 10 ** -len(found[1].partition(".")[2])
+    return not any(each.point(0.4) - slack <= value <= each.point(0.6) + slack for each in pooled)
 
 
 def _values(texts: Iterable[str]) -> list[float]:

@@ -57,7 +57,13 @@ def _ending(yes_share: float) -> str:
 
 
 async def _get_series(call: ToolCall) -> ToolResult:
-    from llmforecast.library.series import SeriesCache, chances_above, describe
+    from llmforecast.library.series import (
+        SeriesCache,
+        chances_above,
+        describe,
+        describe_percentiles,
+        percentiles_on,
+    )
 
     question, today = call.research.question, call.research.question.as_of or clock.today()
     reference, _, rest = one_line(call.belief.action_input, 600).partition(" ")
@@ -75,6 +81,10 @@ async def _get_series(call: ToolCall) -> ToolResult:
     summary = await in_daemon_thread(
         lambda: describe(series, chances_above(series, days, above, start=today))
     )
+    if question.quantity and series.values:
+        summary += "\n" + describe_percentiles(
+            await in_daemon_thread(lambda: percentiles_on(series, days[:4]))
+        )
     return ToolResult([Document(summary, series.title, series.url, reference)], one_line(series.title))
 
 
@@ -104,7 +114,8 @@ GET_SERIES = Tool(
     "get_series",
     "`action_input` is `fred:ID`, `yahoo:SYMBOL` or `dbnomics:provider/dataset/code`, then optionally "
     "`above LEVEL` and ISO dates, as in `fred:DGS10 above 4.5 YYYY-MM-DD`. You get recent values and a "
-    "statistical model's chance of being above that level (by default today's) on each date. Use it whenever "
+    "statistical model's chance of being above that level (by default today's) on each date, and for a question "
+    "about a number its percentiles. Use it whenever "
     "the question turns on such a series. The model knows nothing of news or scheduled events.",
     _get_series,
     backtest_safe=True,

@@ -57,7 +57,7 @@ def citation_warnings(trials: Sequence[Trial]) -> list[str]:
     if missing := sum(each.quotes_missing for each in counts):
         total = count(missing + sum(each.quotes_found for each in counts), "quote")
         warnings.append(
-            f"{missing} of {total} could not be found in the cited source; see `unverified quote`."
+            f"{missing} of {total} could not be found in the cited source, and each such quote is marked."
         )
     repeated = {
         figure: None

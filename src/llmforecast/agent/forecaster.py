@@ -26,9 +26,8 @@ from llmforecast.core.errors import (
 )
 from llmforecast.core.events import BriefingStarted, Listener, RunSaved, TrialEnded, TrialStarted, ignore
 from llmforecast.core.fit import Fit
-from llmforecast.core.kinds.base import Kind
 from llmforecast.core.question import Question
-from llmforecast.core.records import GuardState, Run, Trial
+from llmforecast.core.records import GuardState, Run, RunHead, Trial
 from llmforecast.core.text import count
 from llmforecast.core.usage import ZERO_USAGE, Usage
 from llmforecast.core.version import VERSION
@@ -44,14 +43,19 @@ from llmforecast.store.runs import RunStore, RunWriter
 
 AUTO_FIRST, AUTO_MAX = 2, 5
 _STALE = timedelta(days=2)
-_ANSWERS = {"probability", "calibrated_probability"}  # which targets taken from another run still hold
+_ANSWERS = {
+    "probability",
+    "calibrated_probability",
+    "distribution",
+    "calibrated_distribution",
+}  # which targets taken from another run still hold
 
 
-def auto_trials(rules: Kind, trials: Sequence[Trial]) -> int:
+def auto_trials(asked: RunHead, trials: Sequence[Trial]) -> int:
     """How many trials `auto` wants, given those that have ended: more if the first fail or disagree."""
     first = trials[:AUTO_FIRST]
     unsettled = len(first) == AUTO_FIRST and (
-        not all(trial.numbers for trial in first) or rules.disagree(first)
+        not all(trial.answered for trial in first) or asked.rules.disagree(first, asked)
     )
     return AUTO_MAX if unsettled else AUTO_FIRST
 
@@ -60,14 +64,18 @@ def apply_fit(run: Run, fit: Fit) -> list[str]:
     """Calibrate a run that has an answer, and return any warnings. A backtest whose future the fit saw stays raw."""
     run.calibration = None
     for claim in run.claims:
-        claim.calibrated_probability = None
-    if any(claim.probability is None for claim in run.claims):
+        claim.calibrated_probability = claim.calibrated_distribution = None
+    if not all(claim.answered for claim in run.claims):
         return []
-    if run.as_of and fit.knows_the_future_of(run.as_of):
+    if not (fit.counts.rows or run.quantity):  # it was fitted on distributions alone
+        return []
+    if run.as_of and not run.quantity and fit.knows_the_future_of(run.as_of):
         return [
             f"This backtest of {run.as_of} is not calibrated: the fit used outcomes up to {fit.outcomes_until}."
         ]
     run.rules.calibrate(run, fit)
+    if all(c.calibrated_probability is None and c.calibrated_distribution is None for c in run.claims):
+        return []
     run.calibration = fit.model_dump(mode="json", include={"id", "created_at", "method"})
     return fit.model_warnings([run.model])
 
@@ -190,7 +198,7 @@ class _Forecast:
         wanted, trials = self._owner.services.trials, self._run.trials
         if wanted == "auto":
             went_on = f"trial {AUTO_FIRST + 1}" in self._journal.values
-            wanted = AUTO_MAX if went_on else auto_trials(self._run.rules, trials)
+            wanted = AUTO_MAX if went_on else auto_trials(self._run, trials)
         return max(wanted, len(trials))
 
     async def _run_trials(self) -> None:
@@ -235,7 +243,7 @@ class _Forecast:
             self._meter.warn(f"A trial could not be made again. {trial.error}")
         else:
             self._trials[number] = trial
-            self._run.info.briefed &= not trial.numbers
+            self._run.info.briefed &= not trial.answered
         self._update_aggregate()
         await self._save()
         owner.emit(TrialEnded(number, trial))

@@ -75,14 +75,18 @@ def belief_schema(question: Question, actions: list[str], citable: list[str] | N
     if citable is not None:
         source = choice(RECALLED, *citable)
         to_read = list_of(choice(*citable)) if citable else to_read | {"maxItems": 0}
+    rules = question.rules
+    outcome, base_rate = (
+        (TEXT, {}) if rules.of_quantity else (choice("yes", "no"), {"base_rate": PROBABILITY})
+    )
     return record(
         comparison_class=TEXT,
-        reference_cases=list_of(record(description=TEXT, outcome=choice("yes", "no"), source_id=source)),
-        base_rate=PROBABILITY,
+        reference_cases=list_of(record(description=TEXT, outcome=outcome, source_id=source)),
+        **base_rate,
         evidence_for=list_of(TEXT),
         evidence_against=list_of(TEXT),
         update_reasoning=TEXT,
-        **{question.rules.field: question.rules.schema(question, exact=citable is not None)},
+        **rules.schema(question, exact=citable is not None),
         confidence=choice("low", "medium", "high"),
         action=choice(*actions),
         action_input=TEXT,
@@ -94,7 +98,9 @@ def read_belief(data: dict[str, Any], question: Question, actions: list[str]) ->
     """The belief in a reply's object, or a `ReplyError` that tells the model what to mend."""
     if isinstance(wrapped := data.get(STEP_FUNCTION), dict):
         data = wrapped
-    others = Answer.model_fields.keys() - {question.rules.field}
+    others = Answer.model_fields.keys() - question.rules.hints.keys() | (
+        {"base_rate"} if question.quantity else set()
+    )
     belief = validated(Belief, {name: value for name, value in data.items() if name not in others})
     belief.action = belief.action.lower()
     question.rules.check_reply(belief, question)
@@ -176,7 +182,9 @@ class TrialRunner:
             for name, value in belief.answer:
                 setattr(trial, name, value)
         line = "trial %d step %d took %.1f s: %s, %s %r"
-        log.info(line, self._number, step, seconds, belief.numbers, belief.action, belief.action_input)
+        log.info(
+            line, self._number, step, seconds, belief.answer.in_words(100), belief.action, belief.action_input
+        )
         log.debug("trial %d for: %s; against: %s", self._number, belief.evidence_for, belief.evidence_against)
         return belief
 
@@ -299,7 +307,9 @@ class TrialRunner:
             if self._services.single and self._research.engines:
                 search = Belief(action=WEB_SEARCH.name, action_input=one_line(self._question.text, 400))
                 state.first_results, _ = await self._dispatcher.call(search)
-            state.system = self._render(self._model.profile.system_prompt)
+            state.system = self._render(
+                self._model.profile.system_prompt + "_quantity" * bool(self._question.quantity)
+            )
         if not (state.messages or state.acting):  # it is new, or the journal could not hold them
             state.tokens = _tokens(state.system)
             self._add_user_message(self._render("next" if trial.steps else "opening"))

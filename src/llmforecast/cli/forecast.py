@@ -48,6 +48,28 @@ def forecast(
     option: Annotated[
         list[str] | None, Option(metavar="TEXT", help="One exclusive option; repeat for each.")
     ] = None,
+    number: Annotated[bool, Option("--number", help="The answer is a number.")] = False,
+    date: Annotated[bool, Option("--date", help="The answer is a date, which may never come.")] = False,
+    unit: Annotated[str | None, Option(metavar="TEXT", help="The number's unit.")] = None,
+    least: Annotated[
+        str | None, Option("--min", metavar="X", help="The least that the answer can be.")
+    ] = None,
+    most: Annotated[
+        str | None,
+        Option(
+            "--max",
+            metavar="X",
+            help='The most that a number can be. After such a date comes "later, or never".',
+        ),
+    ] = None,
+    integer: Annotated[bool, Option("--integer", help="The number is a whole one.")] = False,
+    given: Annotated[
+        str | None,
+        Option(metavar="TEXT", help="A condition: forecast it, and the answer with and without it."),
+    ] = None,
+    yes_no: Annotated[
+        bool, Option("--yes-no", help="The answer is yes or no, whatever the wording.")
+    ] = False,
     as_of: AsOf = None,
     use_market_prior: Annotated[
         bool, Option(help="With a link: give the forecaster the price as its prior.")
@@ -62,6 +84,8 @@ def forecast(
     \b
     llmforecast forecast "Will the Fed cut rates in 2027?" --prior 0.6
     llmforecast forecast "Will Artemis III launch?" --by 2027-12-31 --by 2028-12-31
+    llmforecast forecast "What will US inflation be in March 2027?" --number --unit "% year on year"
+    llmforecast forecast "Will the Fed cut in June?" --given "March CPI is above 3%"
     llmforecast forecast https://polymarket.com/event/NAME
     """
     if question is None:
@@ -78,6 +102,14 @@ def forecast(
         by=by or None,
         options=option or None,
         use_market_prior=use_market_prior,
+        number=number or None,
+        date=date or None,
+        unit=unit,
+        min=least,
+        max=most,
+        integer=integer or None,
+        given=given,
+        yes_no=yes_no or None,
     )
     asked = run_sync(asking)
     if asked.market or any(target.market for target in asked.targets):

@@ -31,12 +31,13 @@ def resolve(
         str | None,
         Option(
             metavar="ANSWER",
-            help="1 or yes, 0 or no, void, or open to take one back.",
+            help="1 or yes, 0 or no, a number, a date or never, void, or open to take one back.",
             autocompletion=words("yes no void open"),
         ),
     ] = None,
     target: Annotated[
-        str | None, Option(metavar="NAME", help="The date or option that it settles, by id or label.")
+        str | None,
+        Option(metavar="NAME", help="The date or option that it settles, by id or label, or `condition`."),
     ] = None,
     on: Annotated[str | None, Option(metavar="DATE", help="When it became known. Default: today.")] = None,
     as_json: Json = False,
@@ -46,6 +47,7 @@ def resolve(
     \b
     llmforecast resolve 3f9a --outcome yes
     llmforecast resolve 81c2 --target 2027-12-31 --outcome no --on 2028-01-01
+    llmforecast resolve 5d07 --outcome 3.1
     llmforecast resolve
     """
     if run is not None:
@@ -57,23 +59,19 @@ def resolve(
 
 
 def _answer(outcome: str | None, on: str | None) -> "NewOutcome":
-    from llmforecast.core.fields import parse_outcome
     from llmforecast.store.outcomes import NewOutcome
 
     word = (outcome or "").strip().lower()
     if not word:
-        raise InputError("Say how it turned out: --outcome yes, no or void.")
-    try:
-        result = None if word == "open" else parse_outcome(word)
-    except InputError:
-        raise InputError(f"--outcome should be 1, 0, yes, no, void or open, not {word[:40]!r}.") from None
+        raise InputError("Say how it turned out: --outcome yes, no, a number, a date or void.")
+    result = None if word == "open" else word
     if result is None and on is not None:
         raise InputError("An open question has no date of resolution: leave out --on.")
     return NewOutcome(result, None if on is None else day_of("--on", on))
 
 
 def _resolve_one(reference: str, target: str | None, answer: "NewOutcome", as_json: bool) -> None:
-    from llmforecast.core.fields import OUTCOME_WORDS
+    from llmforecast.core.fields import outcome_in_words
     from llmforecast.report.terminal import say
 
     done = quiet_client().resolve(reference, {target: answer})
@@ -89,21 +87,22 @@ def _resolve_one(reference: str, target: str | None, answer: "NewOutcome", as_js
     for change in done.changes:
         say(_describe(change))
     if not done.changes:
-        say(f"Already {OUTCOME_WORDS[answer.outcome]}: nothing changed.")
+        said = {"1": "yes", "0": "no"}.get(str(answer.outcome)) if not done.run.quantity else None
+        say(f"Already {said or outcome_in_words(answer.outcome)}: nothing changed.")
     elif len(done.run_ids) > 1:
         say(f"This holds for all {len(done.run_ids)} runs of question {done.run.question_id}.")
 
 
 def _describe(change: "Change") -> str:
-    from llmforecast.core.fields import OUTCOME_WORDS
+    from llmforecast.core.fields import outcome_in_words
 
-    line = f"{change.label or 'Outcome'}: {OUTCOME_WORDS[change.outcome]}"
+    line = f"{change.label or 'Outcome'}: {outcome_in_words(change.outcome)}"
     if change.resolved_on:
         line += f", on {change.resolved_on}"
     if change.implied_by:
         line += f" (follows from {change.implied_by})"
     if change.replaced is not None:
-        line += f". This replaces {OUTCOME_WORDS[change.replaced]}"
+        line += f". This replaces {outcome_in_words(change.replaced)}"
         line += f", on {change.replaced_on}" if change.replaced_on else ""
     return one_line(line, 600) + "."
 
@@ -135,7 +134,7 @@ def score(
         raise InputError("Give a folder of runs or --from, not both.")
     if table:
         report = score_table(table, backtests=backtests or None)
-        advice = f"in {table}: no {'backtest' if backtests else 'row'} has both a probability and an outcome."
+        advice = f"in {table}: no {'backtest' if backtests else 'row'} has both a forecast and an outcome."
     else:
         client = quiet_client()
         report = client.score(path, backtests=backtests or None)
@@ -149,9 +148,9 @@ def score(
         advice = f"in {table or path or client.store}: no resolved forecast counts."
     nothing = f"Nothing to score {advice} {describe_left_out(report)}".strip()
     if as_json:
-        warn([*report.warnings, *[nothing] * (not report.raw)])
+        warn([*report.warnings, *[nothing] * (not (report.raw or report.by_kind))])
         print_json({"answers": dict(answers(report))} | asdict(report))
-    elif report.raw:
+    elif report.raw or report.by_kind:
         show_scores(report)
     else:
         say(nothing)

@@ -7,7 +7,8 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, BeforeValidator
 
 from llmforecast.core.fields import Probability, Record
-from llmforecast.core.text import printable
+from llmforecast.core.quantity import Percentile, as_percentiles, summary
+from llmforecast.core.text import percent, printable
 
 SUBMIT = "submit"
 RECALLED = "prior"
@@ -59,16 +60,35 @@ def _no_percentage(value: object) -> object:
 Stated = Annotated[Probability, BeforeValidator(_no_percentage)]
 
 
+Percentiles = Annotated[list[Percentile], BeforeValidator(as_percentiles)]
+
+
 class Answer(Record):
-    """A forecast in its kind's terms: `probability` for yes or no, else `probabilities` in the targets' order."""
+    """A forecast: `probability` for yes or no, `probabilities` in the targets' order, or `percentiles`.
+
+    Under a condition, a quantity has the condition's `probability` and `percentiles_otherwise` too.
+    """
 
     probability: Probability | None = None
     probabilities: list[Probability] = []
+    percentiles: Percentiles = []
+    percentiles_otherwise: Percentiles = []
 
     @property
     def numbers(self) -> list[float]:
-        """One probability per claim, or none where there is no answer."""
+        """One probability for each claim that has one."""
         return self.probabilities if self.probability is None else [self.probability]
+
+    @property
+    def answered(self) -> bool:
+        return bool(self.numbers or self.percentiles)
+
+    def in_words(self, limit: int = 4) -> str:
+        parts = [
+            *map(percent, self.numbers),
+            *map(summary, filter(None, (self.percentiles, self.percentiles_otherwise))),
+        ]
+        return " / ".join(parts[:limit] + ["…"] * (len(parts) > limit))
 
 
 class ReferenceCase(BaseModel):
@@ -92,6 +112,8 @@ class Belief(BaseModel):
     update_reasoning: Prose = ""
     probability: Stated | None = None
     probabilities: Annotated[list[Stated], BeforeValidator(_as_list)] = []
+    percentiles: Percentiles = []
+    percentiles_otherwise: Percentiles = []
     confidence: Annotated[Literal["low", "medium", "high"] | None, BeforeValidator(_as_level)] = None
     action: Prose = SUBMIT
     action_input: Prose = ""

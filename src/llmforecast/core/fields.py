@@ -13,9 +13,10 @@ from llmforecast.core.text import one_line, printable
 
 M = TypeVar("M", bound=BaseModel)
 MAX_TEXT_CHARS = 100_000
-OutcomeValue = Literal[0, 1, "void"] | None
-OUTCOME_WORDS: dict[OutcomeValue, str] = {1: "yes", 0: "no", "void": "void", None: "open"}
-_OUTCOMES: dict[str, OutcomeValue] = {
+YesOrNo = Literal[0, 1, "void"] | None
+OutcomeValue = int | float | str | None
+"""1 or 0, a number as a float, an ISO date or never, void, or None while it is open."""
+_OUTCOMES: dict[str, YesOrNo] = {
     **dict.fromkeys(("1", "1.0", "yes", "y", "true"), 1),
     **dict.fromkeys(("0", "0.0", "no", "n", "false"), 0),
     "void": "void",
@@ -23,8 +24,14 @@ _OUTCOMES: dict[str, OutcomeValue] = {
 }
 
 
-def parse_outcome(value: object) -> OutcomeValue:
-    """An outcome as people type it."""
+def outcome_in_words(outcome: OutcomeValue) -> str:
+    if isinstance(outcome, float):
+        return f"{outcome:,.15g}"
+    return "open" if outcome is None else outcome if isinstance(outcome, str) else "yes" if outcome else "no"
+
+
+def parse_outcome(value: object) -> YesOrNo:
+    """The outcome of a yes/no claim as people type it."""
     text = "" if value is None else str(value).strip().lower()
     if text not in _OUTCOMES:
         raise InputError(f"should be 1, 0, yes, no or void, not {value!r}")
@@ -65,7 +72,8 @@ def _moment(value: object) -> datetime:
 
 
 Probability = Annotated[float, BeforeValidator(_probability)]
-Outcome = Annotated[OutcomeValue, BeforeValidator(parse_outcome)]
+Outcome = Annotated[OutcomeValue, BeforeValidator(lambda value: _any_outcome(value))]
+"""As it was given. The question's kind reads it."""
 Day = Annotated[date, BeforeValidator(parse_day)]
 Moment = Annotated[datetime, BeforeValidator(_moment)]
 Text = Annotated[
@@ -74,6 +82,13 @@ Text = Annotated[
     BeforeValidator(lambda value: _plain(value)),
     AfterValidator(str.strip),
 ]
+
+
+def _any_outcome(value: object) -> object:
+    """Yes, no and void in their stored form, which a kind with numbers for outcomes does not mistake."""
+    if isinstance(value, str | bool) and (word := str(value).strip().lower()) in _OUTCOMES:
+        return _OUTCOMES[word]
+    return value.isoformat() if isinstance(value, date) else value
 
 
 def _plain(value: object) -> object:

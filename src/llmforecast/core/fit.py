@@ -1,12 +1,14 @@
 """The calibration fit: a public, versioned format. docs/formats.md describes every field."""
 
 import datetime as dt
+import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 
+from llmforecast.core.distribution import Distribution
 from llmforecast.core.fields import Day, Moment, Probability
 from llmforecast.core.probability import clip, logit, sigmoid
 from llmforecast.core.question import DEFAULT_CATEGORY
@@ -40,6 +42,30 @@ class ForecastRow:
     cost_usd: float | None = None  # its share of its run's cost
     text: str = ""  # the question's wording
     unconfirmed_usd: float = 0.0  # the part of `cost_usd` that is only an upper bound
+    kind: str = "yes_no"
+    forecast: str = field(default="", compare=False)  # what the rows of one forecast's targets share
+
+
+@dataclass(frozen=True, slots=True)
+class QuantityRow:
+    """One distribution and what became of it. A date is its ordinal, and never is infinite."""
+
+    question: str
+    distribution: Distribution
+    outcome: float | None = None
+    calibrated: Distribution | None = None
+    unit: str = ""
+    horizon: float = math.inf  # where a date's CRPS ends
+    category: str = DEFAULT_CATEGORY
+    date: dt.date | None = None
+    resolved_on: dt.date | None = None
+    model: str | None = None
+    cost_usd: float | None = None
+    unconfirmed_usd: float = 0.0
+
+    @property
+    def kind(self) -> str:
+        return "date" if self.distribution.is_date else "number"
 
 
 class Parameters(BaseModel, frozen=True, extra="forbid"):
@@ -97,6 +123,17 @@ class Counts(BaseModel):
     left_out: dict[str, int] = {}
 
 
+class Width(BaseModel):
+    """How far the distributions of one kind are stretched about their medians. `gain` is in held-out log score."""
+
+    factor: Annotated[float, Field(ge=0.1, le=10)] = 1.0
+    reason: str
+    questions: int
+    gain: Gain | None = None
+    source: str
+    outcomes_until: Day
+
+
 class Fit(BaseModel):
     """A map from raw to calibrated probabilities, and where it came from."""
 
@@ -114,6 +151,7 @@ class Fit(BaseModel):
     source: str
     outcomes_until: Day
     warnings: list[str] = []
+    widths: dict[str, Width] = {}  # for number and date
 
     def apply(self, probability: float, category: str, prior: float | None, saw_prior: bool) -> float:
         """The calibrated probability. Where no parameter bears on the forecast, it comes back unchanged."""
@@ -125,6 +163,11 @@ class Fit(BaseModel):
         if prior is not None and weight:
             probability = clip(probability + weight * (prior - probability), MARGIN, 1 - MARGIN)
         return probability
+
+    def width_for(self, kind: str, as_of: dt.date | None) -> float:
+        """The factor for a new forecast. A backtest gets none that its future chose."""
+        width = self.widths.get(kind)
+        return width.factor if width and not (as_of and width.outcomes_until >= as_of) else 1.0
 
     def knows_the_future_of(self, as_of: dt.date) -> bool:
         """Whether it used an outcome that was not yet known at 00:00 of that day."""

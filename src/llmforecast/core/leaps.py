@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from llmforecast.core.belief import Belief, ids_in
 from llmforecast.core.probability import clip, logit
+from llmforecast.core.quantity import nearest, summary, value_of
 from llmforecast.core.text import count, one_line, percent
 
 if TYPE_CHECKING:
@@ -20,12 +21,12 @@ _LEAP, _LEAP_IN_LOGITS, _TAIL = 0.35, 2.0, 0.02
 class Leap:
     """A move on the claim that moved most, with the ids that the later belief cites for it."""
 
-    start: float
-    end: float
+    start: str
+    end: str
     cited: list[str]
 
     def __str__(self) -> str:
-        return f"from {percent(self.start)} to {percent(self.end)}"
+        return f"from {self.start} to {self.end}"
 
 
 def leap(before: Belief, after: Belief) -> Leap | None:
@@ -36,12 +37,28 @@ def leap(before: Belief, after: Belief) -> Leap | None:
         return max(abs(pair[1] - pair[0]) / _LEAP, abs(end - start) / _LEAP_IN_LOGITS)
 
     start, end = largest = max(zip(before.numbers, after.numbers, strict=False), key=size, default=(0, 0))
-    if size(largest) < 1:
-        return None
     sides = (after.evidence_for, after.evidence_against)
-    points = sides[end < start] if after.probability is not None else [*sides[0], *sides[1]]
+    points = (
+        sides[end < start]
+        if after.probability is not None and not after.percentiles
+        else [*sides[0], *sides[1]]
+    )
+    if size(largest) >= 1:
+        ends = percent(start), percent(end)
+    elif _has_left_its_range(before, after):
+        ends = summary(before.percentiles), summary(after.percentiles)
+    else:
+        return None
     cited = ids_in(" ".join(points)) or ids_in(f"{after.update_reasoning} {after.action_input}")
-    return Leap(start, end, list(dict.fromkeys(cited)))
+    return Leap(*ends, list(dict.fromkeys(cited)))
+
+
+def _has_left_its_range(before: Belief, after: Belief) -> bool:
+    """Whether the median now lies beyond every percentile that was given."""
+    if not (before.percentiles and after.percentiles):
+        return False
+    low, high = (value_of(before.percentiles[n].value) for n in (0, -1))
+    return not low <= value_of(nearest(after.percentiles, 50)) <= high
 
 
 def unread(ids: Sequence[str], sources: Mapping[str, Source]) -> list[str]:

@@ -14,6 +14,7 @@ import jinja2
 
 from llmforecast.core import clock
 from llmforecast.core.errors import ConfigError
+from llmforecast.core.quantity import show
 from llmforecast.core.question import Question
 from llmforecast.core.text import count, decode, untrusted
 
@@ -81,7 +82,9 @@ class Prompts:
             keep_trailing_newline=True,
             auto_reload=False,
         )
-        self._templates.filters.update(untrusted=untrusted, from_today=from_today, number="{:.6g}".format)
+        self._templates.filters.update(
+            untrusted=untrusted, from_today=from_today, number="{:.6g}".format, value=show
+        )
         for name in self.own:
             self._template(name)
 

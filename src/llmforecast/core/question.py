@@ -2,23 +2,36 @@
 
 from __future__ import annotations
 
+import datetime as dt
 import unicodedata
 from collections.abc import Sequence
-from datetime import date, datetime, timedelta
+from datetime import datetime, timedelta
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, model_validator
 
 from llmforecast.core import clock
+from llmforecast.core.distribution import Distribution
 from llmforecast.core.errors import InputError
-from llmforecast.core.fields import Day, Moment, Outcome, Probability, Record, Text, build, parse_day
+from llmforecast.core.fields import Day, Moment, Outcome, OutcomeValue, Probability, Record, Text
 from llmforecast.core.kinds import KINDS
 from llmforecast.core.kinds.base import Kind
+from llmforecast.core.kinds.given import BRANCHES
+from llmforecast.core.quantity import Quantity
 from llmforecast.core.text import digest, printable
 
 DEFAULT_CATEGORY = "general"
 MAX_TARGETS = 100
-TargetKind = Literal["by_date", "options", "separate"]
+TargetKind = Literal[
+    "by_date",
+    "options",
+    "separate",
+    "given_yes_no",
+    "given_options",
+    "given_by_date",
+    "given_number",
+    "given_date",
+]
 
 
 class MarketRef(Record):
@@ -36,15 +49,21 @@ class MarketRef(Record):
 
 
 class Claim(Record):
-    """Something that turns out true or false: a yes/no question, or one target of a larger one."""
+    """Something that gets a forecast and an outcome: a question, or one target of a larger one."""
 
     prior: Probability | None = None
     probability: Probability | None = None
     calibrated_probability: Probability | None = None
+    distribution: Distribution | None = None
+    calibrated_distribution: Distribution | None = None
     outcome: Outcome = None
     resolved_on: Day | None = None
     market: MarketRef | None = None
     market_price: Probability | None = None
+
+    @property
+    def answered(self) -> bool:
+        return self.probability is not None or self.distribution is not None
 
     @model_validator(mode="before")
     @classmethod
@@ -67,6 +86,28 @@ class Target(Claim):
     label: Text
     closes_at: Moment | None = None
 
+    @model_validator(mode="after")
+    def _yes_or_no(self) -> Self:
+        if self.id not in BRANCHES:  # a branch's outcome may be a number or a date
+            self.outcome = _outcome(KINDS["separate"], self.outcome, 0, None)
+        return self
+
+
+def _outcome(rules: Kind, value: object, index: int, quantity: Quantity | None) -> OutcomeValue:
+    try:
+        return rules.read_outcome(value, index, quantity)
+    except InputError as error:
+        raise ValueError(f"outcome {error}") from None
+
+
+def read_outcomes(claims: Sequence[Claim | Question], rules: Kind, quantity: Quantity | None) -> None:
+    """Put each outcome in its kind's own form, or raise `ValueError`."""
+    if rules.of_quantity != bool(quantity):
+        raise ValueError("its kind and its quantity do not fit")
+    for index, claim in enumerate(claims):
+        if claim.outcome is not None:
+            object.__setattr__(claim, "outcome", _outcome(rules, claim.outcome, index, quantity))
+
 
 def normalised(text: str) -> str:
     """A text without its case and spacing."""
@@ -80,6 +121,7 @@ def question_id(
     kind: str,
     targets: Sequence[Target],
     market: MarketRef | None,
+    quantity: Quantity | None = None,
 ) -> str:
     """The one definition of "the same question": all that decides the outcome, and nothing else.
 
@@ -90,11 +132,12 @@ def question_id(
     parts = sorted(
         [normalised(t.label), str(t.closes_at), t.market.question_id if t.market else ""] for t in targets
     )
-    return "q" + digest([normalised(text), normalised(criteria), str(closes_at), kind, parts])
+    unit = [normalised(quantity.unit)] if quantity else []
+    return "q" + digest([normalised(text), normalised(criteria), str(closes_at), kind, parts, *unit])
 
 
-def kind_of(target_kind: TargetKind | None, targets: Sequence[Target]) -> str:
-    return target_kind or ("separate" if targets else "yes_no")
+def kind_of(target_kind: TargetKind | None, targets: Sequence[Target], quantity: Quantity | None) -> str:
+    return target_kind or ("separate" if targets else quantity.type if quantity else "yes_no")
 
 
 class Question(BaseModel):
@@ -111,6 +154,7 @@ class Question(BaseModel):
     as_of: Day | None = None
     targets: tuple[Target, ...] = ()
     target_kind: TargetKind | None = None
+    quantity: Quantity | None = None
     market: MarketRef | None = None
     market_price: Probability | None = None
     outcome: Outcome = None
@@ -135,19 +179,33 @@ class Question(BaseModel):
         for names in ([t.id for t in self.targets], [t.label.casefold() for t in self.targets]):
             if len(set(names)) < len(names):
                 raise ValueError("The same date or option is given twice")
+        if self.quantity and self.prior is not None:
+            raise ValueError("A number or a date takes no `prior`: put what you expect in its background")
+        read_outcomes(self.claims, self.rules, self.quantity)
         self.rules.check_question(self)
         self.rules.check_outcomes(self.targets)
         return self
 
     @property
     def kind(self) -> str:
-        return kind_of(self.target_kind, self.targets)
+        return kind_of(self.target_kind, self.targets, self.quantity)
 
     @property
     def question_id(self) -> str:
         return question_id(
-            self.text, self.resolution_criteria, self.closes_at, self.kind, self.targets, self.market
+            self.text,
+            self.resolution_criteria,
+            self.closes_at,
+            self.kind,
+            self.targets,
+            self.market,
+            self.quantity,
         )
+
+    @property
+    def date(self) -> dt.date:
+        """The day as of which it is asked."""
+        return self.as_of or clock.today()
 
     @property
     def rules(self) -> Kind:
@@ -166,43 +224,3 @@ class Question(BaseModel):
     def width(self) -> int:
         """How many probabilities answer it."""
         return len(self.claims)
-
-
-def make_question(
-    text: str,
-    *,
-    prior: float | Sequence[float | str] | None = None,
-    by: Sequence[date | str] = (),
-    options: Sequence[str] = (),
-    **fields: Any,
-) -> Question:
-    """A question from plain values. With dates or options, `prior` has one number for each, in order."""
-    if by and options:
-        raise InputError("Give dates or options, not both.")
-    if isinstance(by, str | date) or isinstance(options, str):
-        raise InputError("Give dates or options as a list.")
-    several = isinstance(prior, Sequence) and not isinstance(prior, str)
-    priors: list[Any] = list(prior) if several else [] if prior is None else [prior]  # type: ignore[arg-type]
-    width = len(by or options) or 1
-    if len(priors) not in (0, width):
-        raise InputError(f"Give one prior for each date or option ({width} in all), or none.")
-    priors = priors or [None] * width
-    if by:
-        targets = sorted(map(_date_target, by, priors), key=lambda target: target.id)
-        fields["closes_at"] = fields.get("closes_at") or targets[-1].closes_at
-        return build(Question, text=text, targets=targets, target_kind="by_date", **fields)
-    if options:
-        targets = [
-            build(Target, id=str(n), label=label, prior=p)
-            for n, (label, p) in enumerate(zip(options, priors, strict=True), 1)
-        ]
-        return build(Question, text=text, targets=targets, target_kind="options", **fields)
-    return build(Question, text=text, prior=priors[0], **fields)
-
-
-def _date_target(value: date | str, prior: float | None) -> Target:
-    try:
-        day = parse_day(value)
-    except ValueError as error:
-        raise InputError(f"by {error}.") from None
-    return build(Target, id=str(day), label=f"by {day}", closes_at=day, prior=prior)

@@ -12,9 +12,10 @@ from pydantic import ConfigDict, Field, ModelWrapValidatorHandler, PrivateAttr, 
 
 from llmforecast.core.belief import Answer, Belief
 from llmforecast.core.errors import InputError
-from llmforecast.core.fields import Day, Moment, Probability, Record, Text, build
+from llmforecast.core.fields import Day, Moment, OutcomeValue, Probability, Record, Text, build
 from llmforecast.core.kinds import KINDS
 from llmforecast.core.kinds.base import Kind
+from llmforecast.core.quantity import Quantity
 from llmforecast.core.question import (
     DEFAULT_CATEGORY,
     Claim,
@@ -24,6 +25,7 @@ from llmforecast.core.question import (
     kind_of,
     normalised,
     question_id,
+    read_outcomes,
 )
 from llmforecast.core.text import digest
 from llmforecast.core.usage import ZERO_USAGE, Usage
@@ -38,10 +40,11 @@ _NEW_IN_FORMAT_2 = (
     "leak_guard",
     "stated_probability",
     "outcome_known",
+    *("quantity", "distribution", "calibrated_distribution", "overall"),
 )
-HEADLINE_END = re.compile(r"\*\* \(\d+ trials?[^()]*\)$")
+HEADLINE_END = re.compile(r"\*\*[^*]* \(\d+ trials?[^()]*\)$")
 _CLAMP_NOTE = re.compile(r"The probability (0|1|0\.\d+|\d(?:\.\d+)?e-\d+) was held to")
-_NEW_IN_TRIALS = ("number", "provider", "model", "role", "stated", "blind")
+_NEW_IN_TRIALS = ("number", "provider", "model", "role", "stated", "blind", "left_out", "percentiles")
 
 
 class Source(Record):
@@ -117,6 +120,7 @@ class Trial(Answer):
     role: Literal["member", "supervisor"] = "member"
     stated: Answer | None = None  # what the model said, where code moved it
     blind: bool = False  # search failed it, so it answered with no result and is due again
+    left_out: str | None = None  # why its answer is not in the pool
     error: str | None = None
     belief: Belief | None = None
     steps: list[Step] = []
@@ -206,6 +210,8 @@ class RunHead(Claim):
     status: Literal["complete", "partial", "failed"] = "complete"
     target_kind: TargetKind | None = None
     targets: list[Target] = []
+    quantity: Quantity | None = None
+    overall: dict[str, Probability] = {}  # under a condition, what its branches imply for each date or option
     stated_probability: Probability | None = None  # the pool of what was said, where the clamp moved it
     outcome_known: bool = False  # a live run's outcome was given with its question
     calibration: dict[str, Any] | None = None
@@ -231,17 +237,21 @@ class RunHead(Claim):
             )
         if run.targets and run.outcome is not None:
             raise ValueError("it has targets, so put the outcome in each of them and not at the top")
-        run.kind = kind_of(run.target_kind, run.targets)
+        run.kind = kind_of(run.target_kind, run.targets, run.quantity)
+        read_outcomes(run.claims, run.rules, run.quantity)
         run.rules.check_outcomes(run.targets)
         criteria, background, summary = (
             str(data.get(name) or "") for name in ("resolution_criteria", "background", "summary")
         )
         run.question_id = run.question_id or question_id(
-            run.question, criteria, run.closes_at, run.kind, run.targets, run.market
+            run.question, criteria, run.closes_at, run.kind, run.targets, run.market, run.quantity
         )
         trials = data["trials"] if isinstance(data.get("trials"), list) else []
         records = (trial for trial in trials if isinstance(trial, dict))
-        n_answers = sum(t.get("probability") is not None or bool(t.get("probabilities")) for t in records)
+        n_answers = sum(
+            t.get("probability") is not None or bool(t.get("probabilities") or t.get("percentiles"))
+            for t in records
+        )
         context = digest(normalised(background)) if background and not criteria else ""
         run._info = RunInfo(n_answers, "\n\n" in summary or not HEADLINE_END.search(summary), context)
         return run
@@ -278,6 +288,14 @@ class RunHead(Claim):
     def close_of(self, claim: Claim) -> dt.datetime | None:
         return (claim.closes_at if isinstance(claim, Target) else None) or self.closes_at
 
+    def kind_of(self, claim: object) -> str:
+        """The kind that a claim is scored as. A condition is a yes/no question."""
+        return "yes_no" if self.rules.has_condition and claim is self.targets[0] else self.rules.base
+
+    def outcome_of(self, claim: Claim) -> OutcomeValue:
+        """A claim's outcome, which for a branch counts only once the condition is settled."""
+        return None if self.rules.has_condition and self.targets[0].outcome is None else claim.outcome
+
     @property
     def claims(self) -> Sequence[Claim]:
         """What has a probability and an outcome: the targets, or else the run itself."""
@@ -303,7 +321,11 @@ class Run(RunHead):
 
     @property
     def answering(self) -> list[Trial]:
-        return [trial for trial in self.trials if trial.numbers]
+        return [trial for trial in self.trials if trial.answered]
+
+    @property
+    def pooled(self) -> list[Trial]:
+        return [trial for trial in self.answering if not trial.left_out]
 
     def asked(self) -> Question:
         """The question as it was put, or an `InputError` if edits to the file have left none."""

@@ -90,7 +90,7 @@ def outside_view(trial: Trial) -> float:
     grounded = len({tuple(_words(c.description)) for c in cases if c.source_id in trial.sources} - {()})
     invented = _invented_cases(trial)
     sourced = _share(grounded, CASES) * grounded / (grounded + invented) if grounded else 0.0
-    return ((trial.belief.base_rate is not None) + sourced) / 2
+    return sourced if trial.percentiles else ((trial.belief.base_rate is not None) + sourced) / 2
 
 
 def hunt(trial: Trial) -> float:
@@ -108,20 +108,24 @@ def hunt(trial: Trial) -> float:
     )
 
 
-def adjust(trial: Trial) -> float:
+def adjust(trial: Trial) -> float | None:
+    if trial.percentiles:
+        return None
     path = [step.belief.numbers for step in trial.steps if step.belief.numbers]
     updates = sum(move >= MIN_UPDATE for move in _moves(path))
     longest = max(_moves([[clip(p, _TAIL, 1 - _TAIL) for p in numbers] for numbers in path]), default=0.0)
     return _share(updates, UPDATES) * _share(LURCH - longest, LURCH - GENTLE)
 
 
-def precision(trial: Trial) -> float:
+def precision(trial: Trial) -> float | None:
     """The mark for precision, on the number that the model stated: the clamp's 0.05 is not its rounding."""
+    if trial.percentiles:
+        return None
     return fmean(map(_fineness, trial.numbers if trial.probability is None else trial.said.numbers))
 
 
 def telemetry(trial: Trial, question: str) -> Marks:
-    """The marks of an answering trial, those that need a judge being missing."""
+    """The marks of an answering trial, less those that need a judge or, for percentiles, a probability."""
     return dict.fromkeys(PRINCIPLES) | {
         "C": comparison_class(trial, question),
         "H": hunt(trial),

@@ -81,7 +81,7 @@ def cutoff_of(question: Question, offset_days: int) -> date | None:
 def dated(question: Question, offset_days: int) -> Question | str:
     """The question as of its cutoff and without its prior, or the reason why it cannot be used."""
     claims = question.claims
-    if not all(claim.outcome in (0, 1) for claim in claims):
+    if not all(isinstance(claim.outcome, int) for claim in claims):
         return NO_OUTCOME
     cutoff = cutoff_of(question, offset_days)
     if cutoff is None:

@@ -8,6 +8,7 @@ from statistics import fmean
 from typing import Any, Literal
 
 from llmforecast.core.errors import InputError, ReplyError
+from llmforecast.core.fields import outcome_in_words
 from llmforecast.core.prompts import Prompts
 from llmforecast.core.question import Target
 from llmforecast.core.records import Run
@@ -105,9 +106,9 @@ def _auditable(runs: Sequence[Run], meter: Meter) -> list[Run]:
 def _request(run: Run, passages: Sequence[Passage], max_chars: int) -> JudgeRequest[list[bool]]:
     names = [f"item_{n}" for n in range(1, len(passages) + 1)]
     outcomes = [
-        (f"{claim.label}: " if isinstance(claim, Target) else "") + ("YES" if claim.outcome else "NO")
+        (f"{claim.label}: " if isinstance(claim, Target) else "") + outcome_in_words(claim.outcome).upper()
         for claim in run.claims
-        if claim.outcome in (0, 1)
+        if claim.outcome not in (None, "void")
     ]
     items = [f"{passage.url or '(the forecaster wrote)'}\n{passage.text[:max_chars]}" for passage in passages]
     prompts = Prompts.beside(__file__)

@@ -28,6 +28,7 @@ SOURCES: tuple[type[SeriesSource], ...] = (Fred, Yahoo, DBnomics)
 MAX_SERIES, MAX_VALUES = 512, 1_000_000
 CACHE_TTL = timedelta(hours=1)
 _Key = tuple[str, str, date | None]
+_PERCENTILES = (5, 10, 25, 50, 75, 90, 95)
 _YEAR = 365.2425
 _MAX_HOLIDAY_DAYS = 5
 
@@ -144,6 +145,24 @@ def chances_above(series: Series, days: Sequence[date], level: float | None, *, 
         chances = [model.rises(first, step) if step >= first else None for step in steps]
     why = f"{EXPLANATIONS[model.name]} ({len(model.rest) / model.per_year:.1f} years of {series.frequency} data)"
     return Outlook(tuple(days), tuple(chances), level, start, model.name, why)
+
+
+def percentiles_on(series: Series, days: Sequence[date]) -> dict[date, dict[int, float]]:
+    """The model's percentiles of each day's value, as far out as the series' past can say."""
+    model = choose(_resampled(series), _per_year(series)) if len(series.values) >= MIN_VALUES else None
+    found = {}
+    for day, step in zip(days, _steps(series, days).tolist(), strict=True):
+        values = {p: model.quantile(step, p / 100) for p in _PERCENTILES} if model and step > 0 else {}
+        found[day] = {p: value for p, value in values.items() if value is not None}
+    return found
+
+
+def describe_percentiles(found: dict[date, dict[int, float]]) -> str:
+    lines = [
+        f"{day}: " + (", ".join(f"{p}th {value:.5g}" for p, value in values.items()) or "none can be given")
+        for day, values in found.items()
+    ]
+    return f"Its percentiles, in the series' own unit: {'; '.join(lines)}."
 
 
 def _per_year(series: Series) -> float:

@@ -142,7 +142,7 @@ def _entries(run: RunHead) -> Iterator[tuple[LibraryQuestion, LibraryOutcome]]:
     """A run's resolved claims. Nothing of a run is known before it was made, whatever past date it was made as of."""
     made, asked = run.created_at.date(), run.date
     for claim in run.claims:
-        if claim.outcome is None or claim.outcome == "void":
+        if not isinstance(claim.outcome, int):  # open or void, or a number or a date
             continue
         id_, text = _id_and_text(run, claim)
         closes_on = close.date() if (close := run.close_of(claim)) else None

@@ -80,7 +80,7 @@ class Footnotes:
 
     def _add_trial(self, number: int, trial: Trial) -> None:
         cited = (
-            {*_case_source_ids(trial), *ids_in(" ".join(_briefing_texts(trial)))} if trial.numbers else set()
+            {*_case_source_ids(trial), *ids_in(" ".join(_briefing_texts(trial)))} if trial.answered else set()
         )
         for name, source in trial.sources.items():
             note = self._notes.setdefault(source.key, Footnote(len(self._notes) + 1, source))
@@ -165,7 +165,7 @@ def _with_quotes(
 
 def quote_address(url: str, anchor: str) -> str:
     """A page's address with a text fragment, at which browsers scroll to those words and highlight them."""
-    words = anchor.split()
+    words = max(re.split(r"\^\S*|\[[^\]]*\]", anchor), key=len).split()  # the page does not show our notation
     ends = [words] if len(words) <= 2 * _ANCHOR_WORDS else [words[:_ANCHOR_WORDS], words[-_ANCHOR_WORDS:]]
     fragment = ",".join(
         percent_encode(" ".join(part), safe="", errors="replace").replace("-", "%2D") for part in ends

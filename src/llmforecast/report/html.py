@@ -15,6 +15,7 @@ from markdown_it import MarkdownIt
 from markdown_it.token import Token
 from markupsafe import Markup
 
+from llmforecast.core.fields import outcome_in_words
 from llmforecast.core.text import count, one_line, percent, printable
 from llmforecast.core.usage import dollars
 from llmforecast.core.version import VERSION
@@ -80,6 +81,7 @@ def _environment() -> Environment:
     )
     environment.filters.update(http_url=http_url, link=link, number=_number, percent=_percent, counted=count)
     environment.filters.update(signed=_signed, dollars=dollars, line=one_line, flags=as_flags)
+    environment.filters["outcome"] = lambda value: outcome_in_words(value).capitalize()
     environment.globals.update(policy=Markup(POLICY), version=VERSION, range_styles=range_styles)
     return environment
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from itertools import groupby
 
-from llmforecast.core.fields import OUTCOME_WORDS
+from llmforecast.core.fields import outcome_in_words
 from llmforecast.core.question import Claim, Target
 from llmforecast.core.records import Run
 from llmforecast.core.text import count, one_line
@@ -84,7 +84,7 @@ def show_verdicts(verdicts: Sequence[Verdict]) -> None:
         for first, *rest in alike.values():
             target = count(len(rest) + 1, "target") if rest else first.target
             asked = one_line(first.question, 120) + (f" [{target}]" if target else "")
-            state = "pending" if first.outcome is None else OUTCOME_WORDS[first.outcome]
+            state = "pending" if first.outcome is None else outcome_in_words(first.outcome)
             rows.append((first.id[:8], state, first.resolved_on, asked, first.reason))
     if rows:
         show_table(("Id", "Outcome", "On", "Question", "Reason"), rows)

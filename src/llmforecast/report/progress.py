@@ -26,7 +26,7 @@ from llmforecast.core.text import count, one_line
 from llmforecast.core.usage import dollars
 from llmforecast.report.prose import note
 from llmforecast.report.runs import describe_setup, describe_trial
-from llmforecast.report.terminal import chances, console
+from llmforecast.report.terminal import console
 
 _PIPE_SECONDS = 2.0
 
@@ -107,7 +107,7 @@ class EventDisplay(StatusLines):
                 self.set(trial, f"Trial {trial}: thinking", in_pipe=False)
             case StepTaken(trial, step, most, belief):
                 doing = f"{belief.action} {one_line(belief.action_input, 80)}"
-                self.set(trial, f"Trial {trial}, step {step}/{most}: {chances(belief.numbers)}, {doing}")
+                self.set(trial, f"Trial {trial}, step {step}/{most}: {belief.answer.in_words()}, {doing}")
             case TrialEnded(trial, result):
                 self.set(trial, f"Trial {trial}: {describe_trial(result)}", done=True)
             case BriefingStarted():

@@ -8,12 +8,13 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from llmforecast.core import clock
+from llmforecast.core.kinds.quantity import brief
 from llmforecast.core.question import Claim, Target
 from llmforecast.core.records import RunHead
 from llmforecast.core.text import count
 from llmforecast.report.charts import QUARTERS, Chart, ChartSeries, Dot, Scale, downsample, round_values
 from llmforecast.report.html import render_page
-from llmforecast.report.scores import RIVALS, answers
+from llmforecast.report.scores import OPTIONS_AS_ROWS, RIVALS, answers, kind_tables
 from llmforecast.scoring.ledger import HINDSIGHT, dated_claims, in_hindsight
 from llmforecast.scoring.score import MIN_QUESTIONS, Assessment, score_runs
 
@@ -23,12 +24,15 @@ _EXTREMES = 5
 
 @dataclass(frozen=True)
 class ClaimForecast:
-    """A claim that has a probability. `others` counts the open targets of its run that it stands for."""
+    """A claim that has a forecast. `others` counts the open targets of its run that it stands for."""
 
     run: RunHead
     claim: Claim
-    probability: float
     others: int = 0
+
+    @property
+    def probability(self) -> float:
+        return self.claim.probability or 0.0
 
     @property
     def label(self) -> str:
@@ -61,13 +65,13 @@ def record_page(runs: Sequence[RunHead], *, backtests: bool, unreadable: Sequenc
     own = [run for run in runs if bool(run.as_of) == backtests]
     report = score_runs(runs, backtests=backtests)
     resolved = [
-        ClaimForecast(run, claim, claim.probability)
+        ClaimForecast(run, claim)
         for run, claim, resolved_on in dated_claims(runs)
-        if bool(run.as_of) == backtests and claim.probability is not None and claim.outcome in (0, 1)
+        if bool(run.as_of) == backtests and claim.answered and run.outcome_of(claim) not in (None, "void")
         if not (run.info.conflict or in_hindsight(run.date, resolved_on))
     ]
     resolved.sort(key=lambda f: (f.settled_on, f.run.created_at))
-    rival, leads = leads_over_rival(resolved)
+    rival, leads = leads_over_rival([f for f in resolved if not f.claim.distribution])
     ranked = sorted(leads, key=lambda lead: lead.raw)
     waiting, costs = open_forecasts(own), [run.usage.cost_usd for run in own]
     kinds = {name: kind for name, kind in (("Raw", report.raw), ("Calibrated", report.calibrated)) if kind}
@@ -83,6 +87,9 @@ def record_page(runs: Sequence[RunHead], *, backtests: bool, unreadable: Sequenc
         kinds=kinds,
         answers=answers(report),
         rivals=RIVALS,
+        kind_tables=kind_tables(report),
+        options_as_rows=OPTIONS_AS_ROWS,
+        brief=brief,
         rival=RIVALS[rival],
         reliability=reliability_chart(kinds),
         running=running_chart(leads, RIVALS[rival]) if leads else None,
@@ -104,7 +111,7 @@ def record_page(runs: Sequence[RunHead], *, backtests: bool, unreadable: Sequenc
 
 
 def _forecasts(run: RunHead) -> Iterator[ClaimForecast]:
-    return (ClaimForecast(run, c, c.probability) for c in run.claims if c.probability is not None)
+    return (ClaimForecast(run, c) for c in run.claims if c.answered)
 
 
 def open_forecasts(runs: Sequence[RunHead]) -> list[ClaimForecast]:
@@ -117,7 +124,7 @@ def open_forecasts(runs: Sequence[RunHead]) -> list[ClaimForecast]:
     for run in runs:
         if unsettled := [f for f in _forecasts(run) if f.claim.outcome is None]:
             first = min(unsettled, key=lambda f: (close(f), -f.probability))
-            found.append(ClaimForecast(run, first.claim, first.probability, len(unsettled) - 1))
+            found.append(ClaimForecast(run, first.claim, len(unsettled) - 1))
     return sorted(found, key=lambda f: (close(f), -f.run.created_at.timestamp()))
 
 

@@ -15,11 +15,13 @@ from llmforecast.agent.tools import input_lines
 from llmforecast.agent.web_tools import WEB_SEARCH
 from llmforecast.core import clock
 from llmforecast.core.belief import Belief
+from llmforecast.core.kinds.quantity import QuantityKind, brief, distribution_of, in_words, late_words
 from llmforecast.core.question import Claim, MarketRef
 from llmforecast.core.records import Run, Step, Trial
 from llmforecast.core.text import one_line, percent
 from llmforecast.evals.champs import PRINCIPLES, saved_scorecard, summarize
 from llmforecast.report.charts import QUARTERS, Chart, ChartSeries, Dot, Scale, round_values
+from llmforecast.report.density import density_chart
 from llmforecast.report.footnotes import Footnote, Footnotes
 from llmforecast.report.html import render_page
 
@@ -73,13 +75,17 @@ def run_page(run: Run, home: Path) -> str:
     if run.rules.exclusive:
         answers.sort(key=lambda answer: -(answer.claim.probability or 0))
     finals = [
-        (n, trial, trial.belief) for n, trial in enumerate(run.trials, 1) if trial.numbers and trial.belief
+        (n, trial, trial.belief) for n, trial in enumerate(run.trials, 1) if trial.answered and trial.belief
     ]
     rates = [belief.base_rate for _, _, belief in finals if belief.base_rate is not None]
     return render_page(
         "run.html",
         run=run,
         answers=answers,
+        densities=_densities(run),
+        brief=brief,
+        late_words=late_words,
+        in_words=in_words,
         notes=notes,
         finals=finals,
         base_rate=median(rates) if rates else None,
@@ -128,7 +134,7 @@ def belief_chart(run: Run, index: int) -> Chart | None:
             Dot(x(n), y(p), f"Trial {number}, step {n}: {percent(p)}. {one_line(reasoning, 140)}")
             for n, p, reasoning in path
         ]
-        failed = not run.trials[number - 1].numbers
+        failed = not run.trials[number - 1].answered
         name = f"Trial {number}{' (failed)' * failed}" if len(paths) <= _MAX_LEGEND_TRIALS else ""
         if dots:
             style = colour(number) + " dashed" * failed
@@ -149,6 +155,24 @@ def belief_chart(run: Run, index: int) -> Chart | None:
     )
     ticks = x.ticks(round_values(1, last, max_count=10, min_step=1), ".0f")
     return Chart(f"Belief by step: {ways}.", "Step", ticks, y.ticks(QUARTERS, ".0%"), [*series, *rules])
+
+
+def _densities(run: Run) -> list[tuple[str, Claim, Chart | None]]:
+    """Each claim that has a distribution, with its label and its chart. Under a condition the overall one leads."""
+    if not (isinstance(run.rules, QuantityKind) and run.quantity and run.distribution):
+        return []
+    cases: list[tuple[str, Claim, str]] = [("", run, "" if run.targets else "percentiles")]
+    cases += [(t.label, t, name) for t, name in zip(run.targets[1:], run.rules.branches, strict=False)]
+    found = []
+    for label, claim, name in cases:
+        own = [
+            (n, getattr(t, name))
+            for n, t in enumerate(run.trials, 1)
+            if name and t.answered and not t.left_out
+        ]
+        trials = [(f"Trial {n}", colour(n), distribution_of([said], run)) for n, said in own if len(own) > 1]
+        found.append((label, claim, density_chart(claim, trials, run.quantity.unit)))
+    return found
 
 
 def _claim_view(run: Run, index: int) -> ClaimView:

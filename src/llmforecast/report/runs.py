@@ -4,19 +4,24 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from llmforecast.core.fields import OUTCOME_WORDS
+from llmforecast.core.distribution import Distribution
+from llmforecast.core.fields import outcome_in_words
+from llmforecast.core.kinds.quantity import brief
 from llmforecast.core.question import Claim, Question, Target
 from llmforecast.core.records import Run, RunHead, Trial
 from llmforecast.core.text import count, one_line
 from llmforecast.core.usage import Usage
+from llmforecast.report.density import text_plot
 from llmforecast.report.prose import as_flags
 from llmforecast.report.terminal import chance, chances, say, show_markdown, show_table
+from llmforecast.store.quantities import EXPORTED, exported
 from llmforecast.store.runs import RunStore
 
 COLUMNS = (
     *("row", "question", "target", "probability", "calibrated_probability", "prior", "market_price"),
     *("category", "outcome", "as_of", "status", "trials", "cost_usd", "warnings", "id", "path"),
     *("stated_probability", "unconfirmed_usd", "date", "closes_at", "resolved_on", "question_id"),
+    *EXPORTED,
 )
 _MAX_WARNINGS = 8
 
@@ -30,11 +35,19 @@ def describe_setup(settings: dict[str, Any]) -> str:
     return "Model: {model} ({provider}). Search: {search}. Trials: {trials}.".format_map(settings)
 
 
+def forecast_of(run: RunHead, limit: int) -> str:
+    return (
+        brief(run.distribution) if run.distribution else chances([c.probability for c in run.claims], limit)
+    )
+
+
 def show_run(run: Run, *, steps: bool = False) -> None:
     say(run.question, "bold")
     say()
-    show_markdown(run.summary or f"Forecast: {chances([claim.probability for claim in run.claims])}")
+    show_markdown(run.summary or f"Forecast: {forecast_of(run, 4)}")
     say()
+    if run.distribution and (plot := text_plot(run.distribution)):
+        say(f"{plot}\n")
     if (
         run.or_beyond and run.or_beyond not in (run.summary or "").partition("\n")[0]
     ):  # a headline of format 1
@@ -69,19 +82,22 @@ def _facts(claim: Claim) -> str:
         "Market price": claim.market_price,
     }
     facts = [f"{name}: {chance(value)}." for name, value in numbers.items() if value is not None]
+    if claim.calibrated_distribution:
+        facts.append(f"Calibrated: {brief(claim.calibrated_distribution)}.")
     if claim.outcome is not None:
-        facts.append(f"Outcome: {OUTCOME_WORDS[claim.outcome]}.")
+        facts.append(f"Outcome: {outcome_in_words(claim.outcome)}.")
     return " ".join(facts)
 
 
 def describe_trial(trial: Trial) -> str:
     stats = trial.stats
     work = f"{count(stats.steps_used, 'step')}, {count(stats.n_searches, 'search')}, {count(stats.n_pages, 'page')}"
-    if not trial.numbers:
+    if not trial.answered:
         return f"failed after {work}. {one_line(as_flags(trial.error or ''))}"
-    moved = chances(trial.said.numbers) != chances(trial.numbers)
-    said = f" (it said {chances(trial.said.numbers)})" if moved else ""
-    return f"{chances(trial.numbers)}{said} after {work}, {stats.seconds:.0f} s"
+    said = f" (it said {trial.said.in_words()})" if trial.said.in_words() != trial.in_words() else ""
+    return (
+        f"{trial.in_words()}{said} after {work}, {stats.seconds:.0f} s{', left out' * bool(trial.left_out)}"
+    )
 
 
 def _show_steps(trial: Trial) -> None:
@@ -89,7 +105,7 @@ def _show_steps(trial: Trial) -> None:
         belief = step.belief
         result = f" ({step.result})" if step.result else ""
         say(
-            f"  {number}. {chances((step.stated or belief).numbers)}: {one_line(belief.update_reasoning, 2000)}"
+            f"  {number}. {(step.stated or belief.answer).in_words()}: {one_line(belief.update_reasoning, 2000)}"
         )
         say(f"     {belief.action}: {one_line(belief.action_input, 2000)}{result}", "dim")
 
@@ -103,10 +119,8 @@ def show_run_list(runs: Sequence[RunHead]) -> None:
         (
             run.id[:8],
             run.created_at.date(),
-            chances([claim.probability for claim in run.claims], 2) + run.or_beyond
-            if run.status != "failed"
-            else _why_none(run),
-            "/".join(dict.fromkeys(OUTCOME_WORDS[claim.outcome] for claim in run.claims)),
+            forecast_of(run, 2) + run.or_beyond if run.status != "failed" else _why_none(run),
+            "/".join(dict.fromkeys(outcome_in_words(claim.outcome) for claim in run.claims)),
             one_line(run.category, 14),
             one_line(run.question, 160),
         )
@@ -135,6 +149,8 @@ def result_rows(number: int, question: Question, run: RunHead | None) -> list[di
         {name: getattr(claim, name, None) for name in COLUMNS}
         | {"id": None, "question_id": None, "target": getattr(claim, "label", None)}
         | {"closes_at": getattr(claim, "closes_at", None) or question.closes_at}
+        | exported(run.kind_of(claim) if run else question.rules.base, question.quantity, claim)
+        | ({"outcome": run.outcome_of(claim)} if run and isinstance(claim, Claim) else {})
         | shared
         for claim in claims
     ]
@@ -145,10 +161,15 @@ def show_results(rows: Sequence[dict[str, Any]]) -> None:
     numbers |= {"calibrated_probability": "Calibrated", "market_price": "Price"}
     shown = [name for name in numbers if name == "probability" or any(row[name] is not None for row in rows)]
     cells = [
-        (row["id"] and row["id"][:8], *(chance(row[name]) for name in shown), row["status"], _asked(row))
+        (row["id"] and row["id"][:8], *(_figure(row, name) for name in shown), row["status"], _asked(row))
         for row in rows
     ]
     show_table(("Id", *(numbers[name] for name in shown), "Status", "Question"), cells)
+
+
+def _figure(row: dict[str, Any], name: str) -> str:
+    found = row.get(name.replace("probability", "distribution")) if "probability" in name else None
+    return brief(Distribution.model_validate(found)) if found else chance(row[name])
 
 
 def _asked(row: dict[str, Any]) -> str:

@@ -1,12 +1,16 @@
 """Scores and calibration fits, as a terminal shows them."""
 
+import math
 from collections.abc import Sequence
 
 from llmforecast.core.fit import Fit, FitStep, ForecastRow, Parameters, Validation
+from llmforecast.core.quantity import show
 from llmforecast.core.text import count, one_line
 from llmforecast.core.usage import dollars
 from llmforecast.report.terminal import say, show_section, show_table, span
+from llmforecast.scoring.kinds import KindScores
 from llmforecast.scoring.score import MIN_QUESTIONS, Assessment, Comparison, Group, ScoreReport, Scores
+from llmforecast.store.tables import listed
 
 RIVALS = {
     "coin": "always saying 50%",
@@ -16,6 +20,19 @@ RIVALS = {
     "prior_or_price": "the price or prior",
     "raw": "the raw forecasts",
 }
+KIND_NAMES = {
+    "yes_no": "Yes or no",
+    "options": "Options",
+    "by_date": "By date",
+    "separate": "Separate targets",
+    "number": "Numbers",
+    "date": "Dates",
+}
+OPTIONS_AS_ROWS = (
+    "Below, each option counts as a yes/no row. Most are easy, so these figures flatter: "
+    "use them for reliability, and against the price."
+)
+_MAX_UNITS = 3
 _MAX_GROUPS = 30
 MAX_OFFSETS = 20
 _HEADINGS = {
@@ -27,10 +44,17 @@ _HEADINGS = {
 
 def answers(report: ScoreReport) -> list[tuple[str, str]]:
     """The questions that a user has, each with its answer in plain words."""
+    found, skill = [], {comparison.against: comparison for comparison in report.skill}
+    if skill:
+        found.append(("Any good?", _skill(skill["coin"], skill.get("base_rate"))))
+    for scores in report.by_kind:
+        if scores.kind == "options":
+            found.append(("Any good at options?" if skill else "Any good?", _skill_at_options(scores)))
+        elif scores.coverage_90 is not None:
+            found.append((f"Do the intervals of {KIND_NAMES[scores.kind].lower()} hold?", _coverage(scores)))
     if report.raw is None:
-        return []
+        return found
     raw = {comparison.against: comparison for comparison in report.raw.comparisons}
-    found = [("Any good?", _skill(raw["coin"], raw.get("base_rate")))]
     if "market_price" in raw:
         found.append(("Beat the price?", _answer(raw["market_price"])))
     if "prior" in raw:
@@ -50,6 +74,56 @@ def _skill(coin: Comparison, base_rate: Comparison | None) -> str:
     if base_rate is None:
         return "Cannot tell yet: every outcome so far is the same."
     return _answer(base_rate)
+
+
+def _skill_at_options(scores: KindScores) -> str:
+    assert scores.brier
+    assert scores.gain
+    sample, low, high = count(scores.questions, "question"), scores.gain.low or 0, scores.gain.high or 0
+    facts = f"multi-class Brier {scores.brier.mean:.4f} against {scores.guess_brier:.4f} for an even guess, on {sample}"
+    if scores.questions < MIN_QUESTIONS:
+        return f"Too few to tell: {facts}. A verdict takes at least {MIN_QUESTIONS}."
+    if low <= 1e-9 and high >= -1e-9:
+        return f"Cannot tell yet: {facts}. Luck could explain any gap."
+    return f"{'Yes' if low > 0 else 'No, worse'}: {facts}."
+
+
+def _coverage(scores: KindScores) -> str:
+    share, n = scores.coverage_90 or 0.0, scores.questions
+    facts = f"the 90% interval held {share:.0%} of the outcomes, on {count(n, 'question')}"
+    if n < MIN_QUESTIONS:
+        return f"Too few to tell: {facts}. A verdict takes at least {MIN_QUESTIONS}."
+    if abs(share - 0.9) <= 1.96 * math.sqrt(0.09 / n):
+        return f"Yes: {facts}, which is within luck."
+    return f"No, too {'narrow' if share < 0.9 else 'wide'}: {facts}. `llmforecast calibrate` may mend that."
+
+
+def kind_tables(report: ScoreReport) -> list[tuple[tuple[str, ...], list[tuple[str, ...]]]]:
+    """The heading and rows of the scores by kind. None where every question is one of yes or no."""
+    if all(scores.kind == "yes_no" for scores in report.by_kind):
+        return []
+    chances: list[tuple[str, ...]] = []
+    quantities: list[tuple[str, ...]] = []
+    for s in report.by_kind:
+        name, n = KIND_NAMES[s.kind], f"{s.questions:,}"
+        if s.brier:
+            figures = s.brier.mean, s.guess_brier, s.log_score.mean, s.guess_log_score
+            chances.append((name, n, *(f"{figure:.4f}" for figure in figures)))
+            continue
+        for label, own in ((name, s), (f"{name}, calibrated", s.calibrated)):
+            if own:
+                crps = [
+                    f"{show(float(f'{x:.4g}'))} {one_line(unit, 20)}".strip() for unit, x in own.crps.items()
+                ]
+                covered = f"{own.coverage_50:.0%}", f"{own.coverage_90:.0%}"
+                quantities.append(
+                    (label, n, f"{own.log_score.mean:.4f}", listed(crps, _MAX_UNITS, "; "), *covered)
+                )
+    tables: list[tuple[tuple[str, ...], list[tuple[str, ...]]]] = [
+        (("Kind", "Questions", "Brier", "Even guess", "Log score", "Even guess"), chances),
+        (("Kind", "Questions", "Log score", "CRPS", "In 50% interval", "In 90% interval"), quantities),
+    ]
+    return [table for table in tables if table[1]]
 
 
 def _answer(c: Comparison) -> str:
@@ -76,24 +150,25 @@ def describe_left_out(report: ScoreReport) -> str:
 
 
 def show_scores(report: ScoreReport) -> None:
-    if report.raw is None:
-        return
-    scores = report.raw.scores
     noun = f"{report.kind} forecast" if report.kind else "forecast"
-    say(f"Scored {count(scores.forecasts, noun)} on {count(scores.questions, 'question')}.", "bold")
+    counted: list[KindScores | Scores] = [s for s in report.by_kind if s.brier is None]
+    counted += [report.raw.scores] if report.raw else []
+    forecasts, questions = (sum(getattr(s, name) for s in counted) for name in ("forecasts", "questions"))
+    say(f"Scored {count(forecasts, noun)} on {count(questions, 'question')}.", "bold")
     if report.left_out:
         say(describe_left_out(report))
+    for header, rows in (tables := kind_tables(report)):
+        show_section(header, rows)
+    if tables:
+        say(
+            "Each question counts once. Lower is better for Brier and CRPS, and higher for the log score.",
+            "dim",
+        )
     say()
     for question, answer in answers(report):
         say(f"{question} {answer}")
-    kinds = {"raw": report.raw} | ({"calibrated": report.calibrated} if report.calibrated else {})
-    _show_measures({name: kind.scores for name, kind in kinds.items()})
-    for name, kind in kinds.items():
-        _show_comparisons(name, kind.comparisons)
-    _show_groups("Category", report.by_category)
-    _show_groups("Model", report.by_model)
-    for name, kind in kinds.items():
-        _show_reliability(name, kind)
+    if report.raw:
+        _show_rows(report, report.raw)
     say()
     unknown = report.forecasts_of_unknown_cost if report.cost_per_forecast_usd is not None else 0
     aside = f", leaving out {unknown:,} of unknown cost" if unknown else ""
@@ -102,7 +177,23 @@ def show_scores(report: ScoreReport) -> None:
         say(f"Warning: {warning}", "yellow")
 
 
-def _show_measures(kinds: dict[str, Scores]) -> None:
+def _show_rows(report: ScoreReport, raw: Assessment) -> None:
+    kinds = {"raw": raw} | ({"calibrated": report.calibrated} if report.calibrated else {})
+    if report.has_options:
+        say(f"\n{OPTIONS_AS_ROWS}")
+    _show_measures({name: kind.scores for name, kind in kinds.items()}, index=not report.has_options)
+    for name, kind in kinds.items():
+        if fair := [
+            c for c in kind.comparisons if not (report.has_options and c.against in ("coin", "base_rate"))
+        ]:
+            _show_comparisons(name, fair)
+    _show_groups("Category", report.by_category, index=not report.has_options)
+    _show_groups("Model", report.by_model, index=not report.has_options)
+    for name, kind in kinds.items():
+        _show_reliability(name, kind)
+
+
+def _show_measures(kinds: dict[str, Scores], *, index: bool) -> None:
     columns = [
         {
             ("Forecasts", ""): f"{s.forecasts:,}",
@@ -118,7 +209,11 @@ def _show_measures(kinds: dict[str, Scores]) -> None:
         }
         for s in kinds.values()
     ]
-    rows = [(key[0], *(column[key] for column in columns), key[1]) for key in columns[0]]
+    rows = [
+        (key[0], *(column[key] for column in columns), key[1])
+        for key in columns[0]
+        if index or "Index" not in key[0]
+    ]
     show_section(("Score", *map(str.capitalize, kinds), "Better is"), rows)
 
 
@@ -137,7 +232,7 @@ def _show_comparisons(kind: str, comparisons: Sequence[Comparison]) -> None:
     show_section(("Against", "Questions", "Gain", "95% interval", "Verdict"), rows, title)
 
 
-def _show_groups(heading: str, groups: Sequence[Group]) -> None:
+def _show_groups(heading: str, groups: Sequence[Group], *, index: bool) -> None:
     if not groups:
         return
     header = [heading, "Forecasts", "Brier", "Index", "Log loss", "Cost", "Gain on price or prior"]
@@ -146,7 +241,7 @@ def _show_groups(heading: str, groups: Sequence[Group]) -> None:
             one_line(group.name, 40),
             f"{group.scores.forecasts:,}",
             f"{group.scores.brier:.4f}",
-            f"{group.scores.brier_index:.2f}",
+            f"{group.scores.brier_index:.2f}" if index else None,
             f"{group.scores.log_loss:.4f}",
             None
             if group.cost_per_forecast_usd is None
@@ -177,6 +272,22 @@ def _show_reliability(kind: str, assessment: Assessment) -> None:
 
 
 def show_fit(fit: Fit) -> None:
+    for kind, width in fit.widths.items():
+        say(
+            f"{KIND_NAMES.get(kind, kind)}, on {count(width.questions, 'question')} from {width.source}",
+            "bold",
+        )
+        say(width.reason)
+        if gain := width.gain:
+            say(
+                f"Held-out gain in log score: {gain.mean:+.4f} (90% interval {span(gain.low, gain.high, '+.4f')})."
+            )
+        say()
+    if fit.counts.rows:
+        _show_curve(fit)
+
+
+def _show_curve(fit: Fit) -> None:
     counts = fit.counts
     dates = f" from {count(counts.dates, 'date')}" if counts.dates else ""
     say(f"Calibration on {count(counts.rows, 'row')} of {count(counts.questions, 'question')}{dates}", "bold")

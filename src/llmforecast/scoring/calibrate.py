@@ -15,6 +15,7 @@ from llmforecast.core.text import count
 from llmforecast.scoring.ledger import HINDSIGHT, Ledger
 from llmforecast.stats import holdout, platt, shrunk
 from llmforecast.stats.holdout import FitData, fit_data
+from llmforecast.stats.widths import fit_width
 from llmforecast.store.questions import lookalikes
 
 LAM = 1.0
@@ -40,13 +41,16 @@ class _Result:
 
 
 def make_fit(ledger: Ledger, source: str, method: Method = "auto", lam: float = LAM) -> Fit:
-    """A fit on the raw probabilities of the ledger's rows. It is not saved."""
+    """A fit on the raw forecasts of the ledger's rows. It is not saved."""
     if not MIN_LAM <= lam <= MAX_LAM:
         raise InputError(f"`lam` should be a number from {MIN_LAM:g} to {MAX_LAM:g}, not {lam:g}.")
-    if not (rows := ledger.rows):
+    if not ledger.every:
         raise InputError(_nothing_to_fit(ledger))
-    sample, now = fit_data(rows), clock.now()
-    result = _platt(sample, lam) if method == "platt" else _auto(sample, lam)
+    rows, now = ledger.rows, clock.now()
+    result = _Result(Parameters(), f"{_UNCHANGED}: none has resolved.")
+    if rows:
+        result = (_platt if method == "platt" else _auto)(fit_data(rows), lam)
+    kinds = sorted({row.kind for row in ledger.quantities})
     if result.parameters.slope <= 0:
         result.warnings.append("The slope is not positive: check that an outcome of 1 means yes.")
     result.warnings.extend(ledger.warnings)
@@ -58,7 +62,8 @@ def make_fit(ledger: Ledger, source: str, method: Method = "auto", lam: float = 
         counts=_counts(ledger),
         models=dict(Counter(row.model for row in rows if row.model).most_common()),
         source=source,
-        outcomes_until=max(row.resolved_on or now.date() for row in rows),
+        outcomes_until=max(row.resolved_on or now.date() for row in rows or ledger.quantities),
+        widths={kind: fit_width([r for r in ledger.quantities if r.kind == kind], source) for kind in kinds},
         **vars(result),
     )
 

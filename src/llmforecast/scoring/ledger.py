@@ -1,20 +1,24 @@
 """The rows that scores and fits use: from saved runs or a user's table, and back to a table."""
 
 import itertools
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date, datetime
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from llmforecast.core import clock
 from llmforecast.core.errors import InputError
-from llmforecast.core.fit import ForecastRow
+from llmforecast.core.fields import OutcomeValue, outcome_in_words
+from llmforecast.core.fit import ForecastRow, QuantityRow
 from llmforecast.core.probability import logit_mean
+from llmforecast.core.quantity import Quantity, value_of
 from llmforecast.core.question import DEFAULT_CATEGORY, Claim, Target, normalised
 from llmforecast.core.records import RunHead
 from llmforecast.core.text import count
+from llmforecast.store import quantities
 from llmforecast.store.cells import BOOLEAN, DOLLARS, LABEL, PROBABILITY, TEXT, TRIALS
 from llmforecast.store.columns import Column
 from llmforecast.store.dates import DAY_OR_MOMENT, day_of
@@ -22,6 +26,7 @@ from llmforecast.store.questions import SHARED_COLUMNS, lookalikes
 from llmforecast.store.tables import Values, listed, read_table
 
 HINDSIGHT = "made after the outcome"
+_HORIZON_DAYS = 3653
 
 _COLUMNS = (
     Column(
@@ -42,6 +47,8 @@ _COLUMNS = (
     Column("cost_usd", DOLLARS, ("cost",)),
     Column("unconfirmed_usd", DOLLARS),
     *SHARED_COLUMNS,
+    *quantities.QUANTITY_COLUMNS,
+    *quantities.PERCENTILE_COLUMNS,
 )
 COLUMNS = (
     "id",
@@ -62,6 +69,7 @@ COLUMNS = (
     "cost_usd",
     "question_id",
     "unconfirmed_usd",
+    *quantities.EXPORTED,
 )
 
 
@@ -72,12 +80,17 @@ class Ledger:
     rows: list[ForecastRow] = field(default_factory=list)
     left_out: Counter[str] = field(default_factory=Counter)
     warnings: list[str] = field(default_factory=list)
+    quantities: list[QuantityRow] = field(default_factory=list)
+
+    @property
+    def every(self) -> list[ForecastRow | QuantityRow]:
+        return [*self.rows, *self.quantities]
 
 
 class LedgerEntry(NamedTuple):
-    """A row, or None where there is no probability, with what decides whether it counts."""
+    """A row, or None where there is no forecast, with what decides whether it counts."""
 
-    row: ForecastRow | None
+    row: ForecastRow | QuantityRow | None
     void: bool
     closes_at: datetime | None
     backtest: bool
@@ -123,7 +136,7 @@ def entries_of(runs: Iterable[RunHead]) -> Iterator[LedgerEntry]:
     for run, claim, resolved_on in dated_claims(runs):
         late = in_hindsight(run.date, resolved_on)
         yield LedgerEntry(
-            None if claim.probability is None else _row(run, claim, claim.probability, resolved_on),
+            _row(run, claim, resolved_on),
             void=claim.outcome == "void",
             closes_at=run.close_of(claim),
             backtest=run.as_of is not None,
@@ -151,7 +164,10 @@ def from_entries(entries: Iterable[LedgerEntry], *, early: bool, backtests: bool
         elif closes_at and closes_at > now and not early:
             ledger.left_out["resolved before a close that is still ahead"] += 1
         else:
-            ledger.rows.append(row)
+            if isinstance(row, QuantityRow):
+                ledger.quantities.append(row)
+            else:
+                ledger.rows.append(row)
             same_day = entry.hindsight is None and not entry.backtest  # a backtest sees nothing of its day
             doubtful += same_day or bool(in_hindsight(row.date, closes_at))
             unnamed += not entry.has_question
@@ -176,23 +192,46 @@ def cost_share(run: RunHead) -> float | None:
     return None if cost is None else cost / len(run.claims)
 
 
-def _row(run: RunHead, claim: Claim, probability: float, resolved_on: date | None) -> ForecastRow:
+def _row(run: RunHead, claim: Claim, resolved_on: date | None) -> ForecastRow | QuantityRow | None:
+    outcome = run.outcome_of(claim)
+    shared: dict[str, Any] = {
+        "question": run.question_id,
+        "category": run.category,
+        "date": run.date,
+        "resolved_on": resolved_on,
+        "model": run.model,
+        "cost_usd": cost_share(run),
+        "unconfirmed_usd": run.usage.unconfirmed_usd / len(run.claims),
+    }
+    if claim.distribution and run.quantity:
+        measures = _measures(run.quantity, outcome, run.date)
+        return QuantityRow(
+            distribution=claim.distribution, calibrated=claim.calibrated_distribution, **measures, **shared
+        )
+    if claim.probability is None:
+        return None
     return ForecastRow(
-        question=run.question_id,
-        probability=probability,
-        outcome=None if claim.outcome == "void" else claim.outcome,
-        category=run.category,
+        probability=claim.probability,
+        outcome=outcome if isinstance(outcome, int) else None,
         prior=claim.market_price if claim.prior is None else claim.prior,
         saw_prior=claim.prior is not None,
         market_price=claim.market_price,
         calibrated=claim.calibrated_probability,
-        date=run.date,
-        resolved_on=resolved_on,
-        model=run.model,
-        cost_usd=cost_share(run),
-        unconfirmed_usd=run.usage.unconfirmed_usd / len(run.claims),
         text=run.question,
+        kind=run.kind_of(claim),
+        forecast=run.id,
+        **shared,
     )
+
+
+def _measures(quantity: Quantity, outcome: OutcomeValue, made: date | None) -> dict[str, Any]:
+    """A date's CRPS ends at its `max`, or else ten years after the forecast."""
+    horizon = value_of(quantity.max) if quantity.max else (made or clock.today()).toordinal() + _HORIZON_DAYS
+    return {
+        "outcome": None if outcome is None or outcome == "void" else value_of(outcome),
+        "unit": quantity.unit,
+        "horizon": horizon if quantity.is_date else math.inf,
+    }
 
 
 def read_rows(path: Path, need_outcome: bool = True, *, early: bool = True, backtests: bool = True) -> Ledger:
@@ -203,7 +242,7 @@ def read_rows(path: Path, need_outcome: bool = True, *, early: bool = True, back
     entries = read_entries(path, need_outcome)
     if need_outcome:
         return from_entries(entries, early=early, backtests=backtests)
-    return Ledger([entry.row for entry in entries if entry.row])
+    return Ledger([entry.row for entry in entries if isinstance(entry.row, ForecastRow)])
 
 
 def read_entries(path: Path, need_outcome: bool = True) -> list[LedgerEntry]:
@@ -211,7 +250,7 @@ def read_entries(path: Path, need_outcome: bool = True) -> list[LedgerEntry]:
 
     def read(values: Values) -> tuple[LedgerEntry, Values]:
         row = _table_row(values, next(numbers))
-        if row is None and not need_outcome:
+        if not (need_outcome or isinstance(row, ForecastRow)):
             raise InputError("there is no probability: give one, or delete the row")
         entry = LedgerEntry(
             row,
@@ -223,12 +262,38 @@ def read_entries(path: Path, need_outcome: bool = True) -> list[LedgerEntry]:
         )
         return entry, values
 
-    required = [("probability", "trials"), *([("outcome",)] if need_outcome else [])]
+    required = [
+        ("probability", "trials", *["percentiles", "p50"] * need_outcome),
+        *([("outcome",)] if need_outcome else []),
+    ]
     rows = read_table(path, _COLUMNS, read, required=required, exported=COLUMNS)
     entries = [entry for entry, _ in rows]
     _mark_conflicts(entries, [values for _, values in rows])
     _share_resolutions(entries, [values for _, values in rows])
+    _group_targets(entries, [values for _, values in rows])
     return entries
+
+
+def _group_targets(entries: list[LedgerEntry], rows: Sequence[Values]) -> None:
+    """Say which rows make one forecast. With no type, targets whose probabilities sum to 1 are options."""
+    found = {
+        n: e.row for n, e in enumerate(entries) if isinstance(e.row, ForecastRow) and "target" in rows[n]
+    }
+    seen, keys = Counter[object](), []
+    for n, row in found.items():
+        named = quantities.kind_named(rows[n].get("type", ""))
+        key = row.question, row.date, row.model, rows[n].get("horizon"), named
+        seen[key, rows[n]["target"]] += 1  # a target that comes again belongs to another forecast
+        keys.append((key, seen[key, rows[n]["target"]], named == "options" and entries[n].void))
+    for group in _split(list(found), keys):
+        own = [found[n] for n in group]
+        rivals = abs(sum(row.probability for row in own) - 1) <= 0.02 and sum(r.outcome == 1 for r in own) < 2
+        dated = all(rows[n]["target"].startswith("by ") for n in group)
+        kind = quantities.kind_named(rows[group[0]].get("type", ""))
+        if kind in (None, "number", "date"):
+            kind = "by_date" if dated else "options" if rivals and len(own) > 1 else "separate"
+        for n in group:
+            entries[n] = entries[n]._replace(row=replace(found[n], kind=str(kind), forecast=str(group[0])))
 
 
 def _share_resolutions(entries: list[LedgerEntry], rows: Sequence[Values]) -> None:
@@ -256,8 +321,8 @@ def _mark_conflicts(entries: list[LedgerEntry], rows: Sequence[Values]) -> None:
     for in_conflict, groups in found.items():
         places = []
         for group in groups:
-            yes, no = (next(rows[n].where for n in group if rows[n]["outcome"] == y) for y in (1, 0))
-            places.append(f"yes in {yes} and no in {no}")
+            first = {outcome_in_words(rows[n]["outcome"]): rows[n].where for n in reversed(group)}
+            places.append(" and ".join(f"{y} in {first[y]}" for y in sorted(first, reverse=True)[:2]))
         rows_of = "Their rows are left out" if in_conflict else "They count, since their other cells differ"
         warning = (
             f"The outcomes of {count(len(groups), 'question')} conflict ({listed(places, separator='; ')}). "
@@ -269,7 +334,7 @@ def _mark_conflicts(entries: list[LedgerEntry], rows: Sequence[Values]) -> None:
 
 def _with_both_outcomes(rows: Sequence[Values]) -> Iterator[list[int]]:
     """The positions of each set of rows that have one question, target and horizon, and disagree."""
-    settled = [n for n, row in enumerate(rows) if row.get("outcome") in (0, 1) and _question_of(row)]
+    settled = [n for n, row in enumerate(rows) if row.get("outcome", "void") != "void" and _question_of(row)]
     keys = [(_question_of(rows[n]), rows[n].get("target"), rows[n].get("horizon")) for n in settled]
     for group in _split(settled, keys):
         if _disagree(group, rows):
@@ -309,29 +374,37 @@ def _day(when: date | None) -> date | None:
     return when and day_of(when)
 
 
-def _table_row(values: Values, number: int) -> ForecastRow | None:
+def _table_row(values: Values, number: int) -> ForecastRow | QuantityRow | None:
+    shared: dict[str, Any] = {
+        "question": _question_of(values) or f"Row {number}",  # no other has a capital
+        "category": values.get("category", DEFAULT_CATEGORY),
+        "date": _day(_made(values)),
+        "resolved_on": _day(values.get("resolved_on")),
+        "model": values.get("model"),
+        "cost_usd": values.get("cost_usd"),
+        "unconfirmed_usd": values.get("unconfirmed_usd", 0.0),
+    }
     probability = values.get("probability")
-    if probability is None:
-        answers = [trial for trial in values.get("trials", ()) if trial is not None]
-        if not answers:
-            return None
-        probability = logit_mean(answers)
+    if probability is None and (stated := quantities.distributions_of(values)):
+        quantity, raw, calibrated = stated
+        quantities.read_outcome(values, quantity.type)
+        measures = _measures(quantity, values.get("outcome"), shared["date"])
+        return QuantityRow(distribution=raw, calibrated=calibrated, **measures, **shared)
+    answers = [trial for trial in values.get("trials", ()) if trial is not None]
+    if probability is None and not answers:
+        quantities.read_outcome(values, quantities.kind_named(values.get("type", "")) or "yes_no")
+        return None
+    quantities.read_outcome(values, "yes_no")
     prior = values.get("prior", values.get("market_price"))
     return ForecastRow(
-        question=_question_of(values) or f"Row {number}",  # no other has a capital
         text=values.get("question", ""),
-        probability=probability,
+        probability=logit_mean(answers) if probability is None else probability,
         outcome=None if values.get("outcome") == "void" else values.get("outcome"),
-        category=values.get("category", DEFAULT_CATEGORY),
         prior=prior,
         saw_prior=prior is not None and values.get("saw_prior", "prior" in values),
         market_price=values.get("market_price"),
         calibrated=values.get("calibrated_probability"),
-        date=_day(_made(values)),
-        resolved_on=_day(values.get("resolved_on")),
-        model=values.get("model"),
-        cost_usd=values.get("cost_usd"),
-        unconfirmed_usd=values.get("unconfirmed_usd", 0.0),
+        **shared,
     )
 
 
@@ -345,7 +418,7 @@ def export_rows(runs: Iterable[RunHead]) -> Iterator[dict[str, object]]:
             "category": run.category,
             "probability": claim.probability,
             "calibrated_probability": claim.calibrated_probability,
-            "outcome": None if run.info.conflict else claim.outcome,
+            "outcome": None if run.info.conflict else run.outcome_of(claim),
             "prior": claim.prior,
             "saw_prior": claim.prior is not None,
             "market_price": claim.market_price,
@@ -357,4 +430,4 @@ def export_rows(runs: Iterable[RunHead]) -> Iterator[dict[str, object]]:
             "cost_usd": cost_share(run),
             "question_id": run.question_id,
             "unconfirmed_usd": run.usage.unconfirmed_usd / len(run.claims),
-        }
+        } | quantities.exported(run.kind_of(claim), run.quantity, claim)

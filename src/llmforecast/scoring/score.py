@@ -8,9 +8,10 @@ from typing import Literal
 
 import numpy as np
 
-from llmforecast.core.fit import ForecastRow
+from llmforecast.core.fit import ForecastRow, QuantityRow
 from llmforecast.core.records import RunHead
 from llmforecast.core.text import count
+from llmforecast.scoring.kinds import KindScores, by_kind
 from llmforecast.scoring.ledger import Ledger, LedgerEntry, entries_of, from_entries, read_entries
 from llmforecast.stats import scores
 from llmforecast.stats.bootstrap import Interval, mean_interval
@@ -77,7 +78,11 @@ class Group:
 
 @dataclass
 class ScoreReport:
-    """A ledger's scores. `raw` is None if nothing could be scored. Costs are means over those that are known."""
+    """A ledger's scores. Costs are means over those that are known.
+
+    `by_kind` counts each question once. `raw` takes each probability as a yes/no row, and is None if there is none.
+    `skill` compares the rows that are no options with the coin and the base rate.
+    """
 
     kind: Literal["live", "backtest"] | None = None  # None: the rows do not say
     raw: Assessment | None = None
@@ -89,19 +94,28 @@ class ScoreReport:
     cost_is_upper_bound: bool = False
     left_out: dict[str, int] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    by_kind: list[KindScores] = field(default_factory=list)
+    skill: list[Comparison] = field(default_factory=list)
+    has_options: bool = False
 
 
 def score(ledger: Ledger) -> ScoreReport:
     rows = [row for row in ledger.rows if row.outcome is not None]
     left_out = ledger.left_out + Counter(unresolved=len(ledger.rows) - len(rows))
+    raw, every = _assess(rows, _raw), Ledger(rows, quantities=ledger.quantities).every
+    plain = [row for row in rows if row.kind != "options"]
+    skill = raw if len(plain) == len(rows) else _assess(plain, _raw)
     return ScoreReport(
-        raw=_assess(rows, _raw),
+        by_kind=by_kind(ledger),
+        skill=[c for c in skill.comparisons if c.against in ("coin", "base_rate")] if skill else [],
+        has_options=len(plain) < len(rows),
+        raw=raw,
         calibrated=_assess(rows, lambda row: row.calibrated, ("raw", _raw)),
         by_category=_groups(rows, lambda row: row.category),
         by_model=_groups(rows, lambda row: row.model or "unknown") if any(r.model for r in rows) else [],
-        cost_per_forecast_usd=_mean_cost(rows),
-        cost_is_upper_bound=_has_unconfirmed(rows),
-        forecasts_of_unknown_cost=sum(row.cost_usd is None for row in rows),
+        cost_per_forecast_usd=_mean_cost(every),
+        cost_is_upper_bound=_has_unconfirmed(every),
+        forecasts_of_unknown_cost=sum(row.cost_usd is None for row in every),
         left_out=dict(left_out),
     )
 
@@ -139,9 +153,9 @@ def _score_one_kind(entries: Sequence[LedgerEntry], *, backtests: bool) -> Score
     ledger, closed = (from_entries(chosen, early=early, backtests=True) for early in (True, False))
     ledger.left_out["live" if backtests else "backtest"] += len(entries) - len(chosen)
     report = score(ledger)
-    if backtests and ledger.rows:
+    if backtests and ledger.every:
         report.warnings.append(_BACKTESTS)
-    if early := len(ledger.rows) - len(closed.rows):
+    if early := len(ledger.every) - len(closed.every):
         report.warnings.append(
             f"This takes in {count(early, 'forecast')} resolved before a close that is still ahead. "
             "Those skew to YES until the rest close."
@@ -238,11 +252,11 @@ def _groups(rows: Sequence[ForecastRow], name_of: Callable[[ForecastRow], str]) 
     ]
 
 
-def _has_unconfirmed(rows: Sequence[ForecastRow]) -> bool:
+def _has_unconfirmed(rows: Sequence[ForecastRow | QuantityRow]) -> bool:
     return any(row.unconfirmed_usd for row in rows)
 
 
-def _mean_cost(rows: Sequence[ForecastRow]) -> float | None:
+def _mean_cost(rows: Sequence[ForecastRow | QuantityRow]) -> float | None:
     known = [row.cost_usd for row in rows if row.cost_usd is not None]
     return sum(known) / len(known) if known else None
 

@@ -52,6 +52,19 @@ class SeriesModel:
         gap = math.log(level / self.values[-1]) if self.logs else level - self.values[-1]
         return self._change_above(0, step, float(gap))
 
+    def quantile(self, step: int, level: float) -> float | None:
+        """The value that the one at `step` stays at or below with this chance. None for too few cases."""
+        last = float(self.values[-1])
+        reach = 4 * float(np.nanmax(self.values) - np.nanmin(self.values)) or 1.0
+        low, high = 0.0 if self.logs else last - reach, last + reach
+        ends = self.above(step, low), self.above(step, high)
+        if ends[0] is None or ends[1] is None or not ends[1] < 1 - level < ends[0]:
+            return None
+        for _ in range(26):
+            middle = (low + high) / 2
+            low, high = (middle, high) if (self.above(step, middle) or 0) > 1 - level else (low, middle)
+        return last if low <= last <= high else high
+
     def rises(self, start: int, step: int) -> float | None:
         """P(the value at `step` > the value at `start`)."""
         if step == start:

@@ -122,15 +122,24 @@ def _price_for(header: str, values: Sequence[object]) -> Parser:
     return price
 
 
-def dollars(value: object) -> float:
-    written = re.sub(r"^(?:us\$|\$|usd) ?| ?(?:\$|usd)$", "", word(value))
-    if re.fullmatch(r"[1-9]\d{0,2},\d{3}", written):
+def _amount(written: str) -> float:
+    if re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", written):
         raise ValueError(f"is {written}, whose comma has two readings: use a decimal point or no comma")
-    if re.fullmatch(r"\d{1,3}(?:,\d{3})+\.\d+", written):
-        written = written.replace(",", "")
-    if not 0 <= (number := _number(written)) < math.inf:
+    grouped = re.fullmatch(r"-?[1-9]\d{0,2}(?:,\d{3})+(?:\.\d+)?", written)
+    return _number(written.replace(",", "") if grouped else written)
+
+
+def number(value: object) -> float:
+    if not math.isfinite(amount := _amount(word(value).replace("−", "-"))):
+        raise ValueError(f"should be a plain number such as 3.1 or 40000000, not {shown(value)}")
+    return amount
+
+
+def dollars(value: object) -> float:
+    amount = _amount(re.sub(r"^(?:us\$|\$|usd) ?| ?(?:\$|usd)$", "", word(value)))
+    if not 0 <= amount < math.inf:
         raise ValueError(f"should be an amount in US dollars, such as 0.04, not {shown(value)}")
-    return number
+    return amount
 
 
 def _parse_bool(written: str) -> bool | None:
@@ -239,4 +248,3 @@ PROBABILITIES = CellType(_probabilities_for)
 PRICE = CellType(_price_for)
 DOLLARS = CellType(_always(dollars))
 BOOLEAN = CellType(_always(boolean))
-OUTCOME = CellType(_always(outcome))

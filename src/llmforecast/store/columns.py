@@ -42,7 +42,8 @@ class RawRow(NamedTuple):
 @lru_cache(maxsize=4096)
 def _key(header: str) -> str:
     plain = unicodedata.normalize("NFKC", header).casefold().strip()
-    return "".join(filter(str.isalnum, _UNIT.sub("", plain)))
+    plain = re.sub(r"(?<=\d)[.,](?=\d)", "d", _UNIT.sub("", plain))  # p2.5 is not p25
+    return "".join(filter(str.isalnum, plain))
 
 
 class Layout:

@@ -1,19 +1,23 @@
 """A question's one resolution: how its runs share it, and the one function that writes it."""
 
 import json
+import logging
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date, timedelta
 from pathlib import Path
 
 from llmforecast.core import clock
 from llmforecast.core.errors import InputError
-from llmforecast.core.fields import OUTCOME_WORDS, OutcomeValue
+from llmforecast.core.fields import OutcomeValue, outcome_in_words
+from llmforecast.core.quantity import NEVER
 from llmforecast.core.question import Claim, Target, normalised
 from llmforecast.core.records import RunHead
 from llmforecast.core.text import one_line
 from llmforecast.store.files import parse_json, read_run, read_text, run_lock, write_atomically
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -124,7 +128,7 @@ def _share(runs: Sequence[RunHead]) -> str | None:
 
 def _conflict(*sides: tuple[Claim, RunHead]) -> str:
     said = "; ".join(
-        f"{run.path.name if run.path else run.id} says {OUTCOME_WORDS[claim.outcome]}"
+        f"{run.path.name if run.path else run.id} says {outcome_in_words(claim.outcome)}"
         + (f" for {claim.label!r}" if isinstance(claim, Target) else "")
         for claim, run in sides
     )
@@ -146,7 +150,9 @@ def set_outcomes(
     runs = [read_run(path, RunHead) for path in paths]
     labels = runs[0].labels
     asked = {
-        labels[n]: answer for name, answer in answers.items() for n in _claims_meant(runs[0], name, answer)
+        labels[n]: _read(runs[0], n, answer)
+        for name, answer in answers.items()
+        for n in _claims_meant(runs[0], name, answer)
     }
     _apply(first := runs[0], asked, overwrite)
     same = {run.path for group in _askings(runs) if any(run is first for run in group) for run in group}
@@ -167,9 +173,30 @@ def set_outcomes(
     return Resolution(runs[0], in_order, list(dict.fromkeys(run.id for run in runs)))
 
 
-def implications(run: RunHead) -> dict[int, tuple[int, Target]]:
+def _read(run: RunHead, index: int, answer: NewOutcome) -> NewOutcome:
+    """The answer in the form of the run's kind. A date that has come is known from that day."""
+    try:
+        outcome = run.rules.read_outcome(answer.outcome, index, run.quantity)
+    except InputError as error:
+        raise InputError(
+            f"outcome {str(error).replace('yes, no or void', 'yes, no, void or open')}."
+        ) from None
+    if run.quantity and isinstance(outcome, float | str) and outcome != "void":
+        if problem := run.quantity.problem_with(outcome):
+            log.warning("Warning: %s, so the forecast gave it no chance. Check its unit.", problem)
+        if isinstance(outcome, str) and outcome != NEVER:
+            day = date.fromisoformat(outcome)
+            if day > clock.today() + timedelta(days=1) and answer.on is None and not answer.undated:
+                raise InputError(
+                    f"{day} is still ahead. If it is certain already, say when it became so with `on`."
+                )
+            answer = replace(answer, on=answer.on or (day if day <= clock.today() else None))
+    return replace(answer, outcome=outcome)
+
+
+def implications(run: RunHead) -> dict[int, tuple[OutcomeValue, Target]]:
     """By position, each outcome that follows from another target's and is not recorded so, with that target."""
-    found: dict[int, tuple[int, Target]] = {}
+    found: dict[int, tuple[OutcomeValue, Target]] = {}
     for place, source in enumerate(run.targets):
         for index, outcome in run.rules.implied(run.targets, place).items():
             if run.targets[index].outcome not in (outcome, "void"):
@@ -181,7 +208,11 @@ def _claims_meant(run: RunHead, name: str | None, answer: NewOutcome) -> Sequenc
     if name is None and (len(run.claims) == 1 or answer.outcome in ("void", None)):
         return range(len(run.claims))
     if not run.targets:
-        raise InputError(f"Run {run.id} is a yes/no question, with no targets: leave out `target`.")
+        raise InputError(
+            f"Run {run.id} is a {run.kind.replace('_', '/')} question, with no targets: leave out `target`."
+        )
+    if meant := run.rules.meant(run.targets, name):
+        return meant
     choices = one_line(", ".join(f"{target.id} ({target.label})" for target in run.targets), 400)
     if name is None:
         raise InputError(f"Run {run.id} has several targets: name one with `target`.\nThey are {choices}.")
@@ -206,15 +237,18 @@ def _apply(run: RunHead, answers: Mapping[str, NewOutcome], overwrite: bool) -> 
         claim = run.claims[index]
         differs = answer.outcome != claim.outcome or answer.on not in (None, claim.resolved_on)
         if differs and (claim.outcome is None or overwrite):
+            if len(asked) < len(run.claims):
+                run.rules.check_change(run.targets, index, answer.outcome)
             changes[index] = _change(run, index, answer)
     for index, (outcome, source) in implications(run).items():
-        if (target := run.targets[index]).outcome is not None or index in asked:
+        target = run.targets[index]
+        if outcome != "void" and (target.outcome is not None or index in asked):
             raise InputError(
-                f"{target.label!r} cannot be {OUTCOME_WORDS[target.outcome]} while {source.label!r} is "
-                f"{OUTCOME_WORDS[source.outcome]}, so nothing was changed.\n"
+                f"{target.label!r} cannot be {outcome_in_words(target.outcome)} while {source.label!r} is "
+                f"{outcome_in_words(source.outcome)}, so nothing was changed.\n"
                 f"To start again: `llmforecast resolve {run.id} --outcome open`"
             )
-        implied = NewOutcome(1 if outcome else 0, source.resolved_on)
+        implied = NewOutcome(outcome, source.resolved_on)
         changes[index] = _change(run, index, implied, source.label)
     return changes
 

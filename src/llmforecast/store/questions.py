@@ -7,14 +7,26 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from llmforecast.core import clock
+from llmforecast.core.asking import make_question
 from llmforecast.core.errors import InputError
-from llmforecast.core.question import Question, make_question, normalised
+from llmforecast.core.fields import outcome_in_words
+from llmforecast.core.question import Question, normalised
 from llmforecast.core.text import is_link
-from llmforecast.store.cells import LABEL, OUTCOME, PRICE, PROBABILITIES, TEXT, TEXTS, CellType, shown, text
+from llmforecast.core.wording import asks_for
+from llmforecast.store.cells import PRICE, PROBABILITIES, TEXT, TEXTS, CellType, shown, text
 from llmforecast.store.columns import Column
 from llmforecast.store.dates import DAY, DAY_OR_MOMENT, DAYS, MOMENT, day_of
+from llmforecast.store.quantities import (
+    OUTCOME,
+    QUANTITY_COLUMNS,
+    details_of,
+    kind_named,
+    looks_like_date,
+    read_outcome,
+)
 from llmforecast.store.tables import MissingColumnError, Values, listed, read_table
 
 log = logging.getLogger(__name__)
@@ -41,13 +53,6 @@ SHARED_COLUMNS = (
 )
 _QUESTION = Column("question", TEXT, ("question_text", "questions", "title", "text", "question_title"))
 _LINK_HEADERS = ("market_url", "market_link", "url", "link", "market")
-# These only show that a row is not a yes/no question.
-_SIGNS = (
-    Column("type", LABEL, ("question_type", "kind")),
-    Column("lower_bound", LABEL, ("range_min", "min", "minimum")),
-    Column("upper_bound", LABEL, ("range_max", "max", "maximum")),
-    Column("unit", LABEL, ("units", "unit_of_measure")),
-)
 _DETAILS = (
     Column("prior", PROBABILITIES, ("priors", "prior_probability")),
     Column("background", TEXT, ("context", "description", "background_info")),
@@ -56,28 +61,29 @@ _DETAILS = (
     Column("by", DAYS, ("by_dates", "by_date")),
     Column("options", TEXTS, ("choices",)),
     *SHARED_COLUMNS,
-    *_SIGNS,
+    *QUANTITY_COLUMNS,
+    Column("given", TEXT),
 )
-_YES_NO_TYPE = re.compile(r"binary|bool(?:ean)?|yes.?no")
-_OTHER_TYPE = re.compile(r"(?:pseudo.)?numeric(?:al)?|number|continuous|discrete|date|multiple.?choice")
 _YES_NO_WORDS = re.compile(r"(?:^|[,:\]] )(?:will|would|is|are|was|were|do|does|did|has|have|can)\b")
-_OPEN_WORDS = re.compile(r"how (?:many|much)|(?:when|where|who|what) will|what (?:is|are)\b|which\b")
 _THRESHOLD = re.compile(r"(?:\b(?:above|below|over|under|exceeds?|than|reach\w*|hits?)|[<>]) ?\W?\d")
-_CHANCE_WORDS = re.compile(r"\b(?:yes|likel|chance|probab|odds)")
+_FITS_ONLY_YES_NO = frozenset({"prior", "market_price"})
 
 
 def read_questions(path: Path, *, links: bool = False) -> list[Question]:
     """The questions of a table, or of plain text with one a line, in order.
 
-    Any bad row refuses the file. A row that asks for a number, a date or a name is skipped with a warning.
+    Any bad row refuses the file. A row that asks for a name and has no options is skipped with a warning.
     A link is refused, unless the caller looks `links` up.
     """
+    untyped: set[str] = set()
     try:
-        rows = _read(path, _QUESTION)
+        rows = _read(path, _QUESTION, untyped)
     except MissingColumnError as error:
         rows = []
         with suppress(MissingColumnError):
-            rows = _read(path, replace(_QUESTION, kind=CellType(lambda *_: _link), aliases=_LINK_HEADERS))
+            rows = _read(
+                path, replace(_QUESTION, kind=CellType(lambda *_: _link), aliases=_LINK_HEADERS), untyped
+            )
         if not rows:
             raise error from None
     if len(rows) > 1 and rows[0][1].text.lower() in _LINK_HEADERS:  # the heading of a plain list
@@ -87,6 +93,11 @@ def read_questions(path: Path, *, links: bool = False) -> list[Question]:
             f"{path} has a link in {listed(linked)}: write the question out, or use `llmforecast batch`."
         )
     _check_outcomes(path, rows)
+    for kind in ("number", "date"):
+        if places := [where for where, q in rows if q.rules.base == kind and where in untyped]:
+            log.warning(
+                "A %s is forecast for %s of %s. The type binary forces yes or no.", kind, listed(places), path
+            )
     first, *rest = questions = [question for _, question in rows]
     for warning in lookalikes(question.category for question in questions):
         log.warning("%s", warning)
@@ -96,14 +107,13 @@ def read_questions(path: Path, *, links: bool = False) -> list[Question]:
     return questions
 
 
-def _read(path: Path, asked: Column) -> list[tuple[str, Question]]:
+def _read(path: Path, asked: Column, untyped: set[str]) -> list[tuple[str, Question]]:
+    def make(values: Values) -> tuple[str, Question]:
+        untyped.update(() if kind_named(values.get("type", "")) else [values.where])
+        return values.where, _question(values)
+
     return read_table(
-        path,
-        (asked, *_DETAILS),
-        lambda values: (values.where, _question(values)),
-        required=[("question",)],
-        plain="question",
-        skip=_why_not_yes_no,
+        path, (asked, *_DETAILS), make, required=[("question",)], plain="question", skip=_why_skipped
     )
 
 
@@ -113,30 +123,43 @@ def _link(value: object) -> str:
     return written
 
 
-def _why_not_yes_no(cells: dict[str, str]) -> str | None:
-    """The sign, if any, that a row which would be forecast as yes or no asks for something else."""
-    asked, kind = cells.get("question", ""), cells.get("type", "")
-    if cells.keys() & {"options", "by"} or _YES_NO_TYPE.fullmatch(kind) or is_link(asked):
+def _kind_of(cells: dict[str, Any]) -> str | None:
+    """A row's kind by its type, else its wording, else its unit or bounds. None if it has targets or is a link."""
+    text, named = str(cells.get("question", "")), kind_named(cells.get("type", ""))
+    asked = text.lower()
+    if cells.keys() & {"options", "by"} or is_link(text):
         return None
-    if _OTHER_TYPE.fullmatch(kind) and not _YES_NO_WORDS.match(asked):
-        sign = f"its type is {kind}"
-    elif _YES_NO_WORDS.search(asked) and not _OPEN_WORDS.match(asked):
-        return None
-    elif cells.keys() & {"lower_bound", "upper_bound"} or ("unit" in cells and not _THRESHOLD.search(asked)):
-        sign = "it has a unit" if "unit" in cells else "it has bounds"
-    elif (opening := _OPEN_WORDS.match(asked)) and not (
-        cells.keys() & {"prior", "market_price"}
-        or _CHANCE_WORDS.search(f"{asked} {cells.get('resolution_criteria')} {cells.get('outcome')}")
+    if named in ("yes_no", "number", "date", "options") and not _YES_NO_WORDS.match(asked):
+        return named
+    if cells.keys() & _FITS_ONLY_YES_NO or str(cells.get("outcome")).lower() in (
+        "yes",
+        "no",
+        "true",
+        "false",
     ):
-        sign = f"it asks {opening[0]!r}"
-    else:
+        return "yes_no"
+    worded = asks_for(text, str(cells.get("resolution_criteria", "")))
+    if worded in ("number", "date") or (_YES_NO_WORDS.search(asked) and not worded):
+        return worded or "yes_no"
+    if cells.keys() & {"min", "max"} or ("unit" in cells and not _THRESHOLD.search(asked)):
+        return "date" if looks_like_date(cells, "min", "max") else "number"
+    return worded or "yes_no"
+
+
+def _why_skipped(cells: dict[str, str]) -> str | None:
+    if _kind_of(cells) != "options":
         return None
-    return f"{sign}, so it is not a yes/no question. Give it options or by dates, or else the type binary"
+    return "it is not a yes/no question. Give it options, or else the type number, date or binary"
 
 
 def _question(values: Values) -> Question:
-    for sign in _SIGNS:
-        values.pop(sign.name, None)
+    kind = _kind_of(values)
+    details = details_of(values, kind) if kind in ("number", "date") else {}
+    read_outcome(values, kind or "yes_no")
+    for column in QUANTITY_COLUMNS:
+        values.pop(column.name, None)
+    if not values.keys() & {"by", "options"}:
+        values.update(details | {kind or "yes_no": True})
     if fine_print := values.pop("fine_print", ""):
         values["resolution_criteria"] = f"{values.get('resolution_criteria', '')}\n\n{fine_print}"
     priors = values.pop("prior", [])
@@ -144,7 +167,7 @@ def _question(values: Values) -> Question:
         priors = []
     if None in priors:
         raise InputError("prior has a gap: give one for each date or option, or none")
-    has_targets = "by" in values or "options" in values
+    has_targets = bool(values.keys() & {"by", "options", "given"})
     if when := values.pop("resolved_on", None):
         if "outcome" not in values and (has_targets or day_of(when) >= clock.today()):
             values.setdefault("closes_at", when)  # nothing has resolved, so this is when it is due to
@@ -153,7 +176,9 @@ def _question(values: Values) -> Question:
     if has_targets:
         for name in ("outcome", "market_price"):
             if name in values:
-                raise InputError(f"{name} is for yes/no questions: leave it blank beside dates or options")
+                raise InputError(
+                    f"{name} is for yes/no questions: leave it blank beside dates, options or a condition"
+                )
     elif len(priors) > 1:
         raise InputError(f"prior has {len(priors)} numbers: give one, or add options or by")
     return make_question(values.pop("question", ""), prior=priors or None, **values)
@@ -161,20 +186,23 @@ def _question(values: Values) -> Question:
 
 def _check_outcomes(path: Path, rows: Sequence[tuple[str, Question]]) -> None:
     """Name rows that give one question both outcomes, and refuse those that differ in nothing else."""
-    seen: dict[tuple[object, ...], dict[object, tuple[str, Question]]] = {}
+    seen: dict[tuple[object, ...], dict[Any, tuple[str, Question]]] = {}
     for where, q in rows:
-        if q.outcome in (0, 1):
+        if q.outcome not in (None, "void"):
             context = "" if q.resolution_criteria else normalised(q.background)
             key = q.question_id, context, None if q.closes_at else q.as_of
             seen.setdefault(key, {}).setdefault(q.outcome, (where, q))
-    both = [(sides[1], sides[0]) for sides in seen.values() if len(sides) > 1]
+    both = [[sides[y] for y in sorted(sides, reverse=True)[:2]] for sides in seen.values() if len(sides) > 1]
     if not both:
         return
-    places = listed([f"yes in {yes[0]} and no in {no[0]}" for yes, no in both], separator="; ")
+    pairs = [" and ".join(f"{outcome_in_words(q.outcome)} in {where}" for where, q in two) for two in both]
+    places = listed(pairs, separator="; ")
     message = (
         f"{path} gives one question both outcomes ({places}): correct one, or give each its own closes_at."
     )
-    if any(yes == no.model_copy(update={"outcome": 1, "text": yes.text}) for (_, yes), (_, no) in both):
+    if any(
+        yes == no.model_copy(update={"outcome": yes.outcome, "text": yes.text}) for (_, yes), (_, no) in both
+    ):
         raise InputError(message)
     log.warning("%s", message)
 

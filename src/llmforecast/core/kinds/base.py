@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING
 
 from llmforecast.core.belief import Answer, Belief
 from llmforecast.core.errors import ReplyError
+from llmforecast.core.fields import OutcomeValue, parse_outcome
 from llmforecast.core.leaps import thin_support
 from llmforecast.core.probability import clip, logit_mean, without_veto
+from llmforecast.core.quantity import Quantity
 from llmforecast.core.replies import PROBABILITY, Schema, list_of
 from llmforecast.core.text import count, markdown_literal, one_line, percent
 
@@ -26,10 +28,11 @@ _NOTICEABLE = 0.005
 class Kind:
     """Targets that each get a probability and an outcome, whatever becomes of the others."""
 
-    name = "separate"
-    # The prompts: how to answer, and the answer's field in a reply.
+    name = base = "separate"  # `base` is its name without any condition
+    of_quantity = has_condition = False
+    # The prompts: how to answer, and the answer's fields in a reply.
     instructions = "Give one probability per target: that the answer for that target is YES."
-    field, field_hint = "probabilities", "[<one number from 0 to 1 for each target, in the order given>]"
+    hints = {"probabilities": "[<one number from 0 to 1 for each target, in the order given>]"}
     rule = "stay off 0 and 1"  # ends "since they must"
     # The report: its partial template, with that table's words.
     partial, caption, noun = "answer_targets.html", "Each of these is settled by itself.", "Question"
@@ -41,15 +44,16 @@ class Kind:
     def check_outcomes(self, targets: Sequence[Target]) -> None:
         """Raise `ValueError` if these outcomes cannot be read at all."""
 
-    def schema(self, question: Question, *, exact: bool) -> Schema:
-        """The JSON schema of the answer's field. Only a grammar takes an `exact` length."""
-        return list_of(PROBABILITY) | dict.fromkeys(("minItems", "maxItems") * exact, question.width)
+    def schema(self, question: Question, *, exact: bool) -> dict[str, Schema]:
+        """The JSON schema of each of the answer's fields. Only a grammar takes an `exact` length."""
+        length = dict.fromkeys(("minItems", "maxItems") * exact, question.width)
+        return {"probabilities": list_of(PROBABILITY) | length}
 
     def check_reply(self, belief: Belief, question: Question) -> None:
         """Raise `ReplyError` with what the model should mend."""
         if len(belief.probabilities) != question.width:
             raise ReplyError(
-                f"{self.field} should hold {question.width} numbers, one for each target in order"
+                f"probabilities should hold {question.width} numbers, one for each target in order"
             )
 
     def gross_slip(self, numbers: Sequence[float]) -> str | None:
@@ -98,7 +102,7 @@ class Kind:
         for claim, p in zip(run.claims, fitted if fitted == raw else self.coherent(fitted), strict=True):
             claim.calibrated_probability = p
 
-    def disagree(self, answers: Sequence[Answer]) -> bool:
+    def disagree(self, answers: Sequence[Answer], asked: Question | RunHead | None = None) -> bool:
         """Whether these trials differ enough to be worth more."""
         return any(round(max(column) - min(column), 9) > MAX_AGREEING_GAP for column in columns(answers))
 
@@ -113,7 +117,7 @@ class Kind:
 
     def doubts(self, run: Run) -> dict[str, str]:
         """What speaks against the pooled answers: the words for the headline, each with its warning."""
-        doubts = thin_support(run.answering)
+        doubts = thin_support(run.pooled)
         slips = [(t.said.numbers, why) for t in run.answering if (why := self.gross_slip(t.said.numbers))]
         if slips:
             said = one_line(", ".join(map(percent, slips[0][0])), 80)
@@ -123,7 +127,18 @@ class Kind:
             )
         return doubts
 
-    def implied(self, targets: Sequence[Target], index: int) -> dict[int, int]:
+    def read_outcome(self, value: object, index: int, quantity: Quantity | None) -> OutcomeValue:
+        """One claim's outcome as people type it, or an `InputError` that follows the word outcome."""
+        return parse_outcome(value)
+
+    def meant(self, targets: Sequence[Target], name: str | None) -> list[int]:
+        """The positions that a name stands for, where it is no one target's."""
+        return []
+
+    def check_change(self, targets: Sequence[Target], index: int, outcome: OutcomeValue) -> None:
+        """Raise `InputError` if this one outcome cannot be replaced by itself."""
+
+    def implied(self, targets: Sequence[Target], index: int) -> dict[int, OutcomeValue]:
         """The outcomes that follow from that of one target, by position."""
         return {}
 

@@ -11,7 +11,7 @@ from statistics import fmean
 from typing import TYPE_CHECKING
 
 from llmforecast.core import clock
-from llmforecast.core.fields import parse_day
+from llmforecast.core.fields import OutcomeValue, parse_day
 from llmforecast.core.kinds.base import Kind
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ _SMALL_FALL, _SMALL_HALVING = 0.1, 0.02
 class ByDate(Kind):
     """Targets in the order of their dates, whose probabilities never fall."""
 
-    name = "by_date"
+    name = base = "by_date"
     instructions = (
         "Give one probability per target: that the event has happened by the end of that day. They cannot\n"
         "fall from one date to the next. Your base rate and evidence are about the last date."
@@ -57,7 +57,7 @@ class ByDate(Kind):
                 blocks[-2:] = [blocks[-2] + blocks[-1]]
         return [fmean(block) for block in blocks for _ in block]
 
-    def implied(self, targets: Sequence[Target], index: int) -> dict[int, int]:
+    def implied(self, targets: Sequence[Target], index: int) -> dict[int, OutcomeValue]:
         order, outcome = list(range(len(targets))), targets[index].outcome
         if all(deadlines := list(map(_deadline, targets))):  # a run of format 1 may list them in any order
             order.sort(key=lambda n: str(deadlines[n]))

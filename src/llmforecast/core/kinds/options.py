@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from llmforecast.core.belief import Answer, Belief
 from llmforecast.core.errors import ReplyError
+from llmforecast.core.fields import OutcomeValue
 from llmforecast.core.kinds.base import Kind, columns
 from llmforecast.core.probability import clip, without_veto
 
@@ -22,7 +23,7 @@ _SMALL_SLIP = (0.8, 1.25)  # sums that scale each option by at most a quarter
 class Options(Kind):
     """Targets of which one comes true, so their probabilities sum to 1."""
 
-    name = "options"
+    name = base = "options"
     instructions = (
         "Exactly one target will come true. Give one probability per target, summing to 1, and leave some\n"
         "weight for surprises. Your base rate is about the favourite; in the evidence, name the target."
@@ -62,5 +63,5 @@ class Options(Kind):
         logs = [[math.log(clip(p)) for p in without_veto(column)] for column in columns(answers)]
         return self.coherent([math.exp(fmean(column)) for column in logs])
 
-    def implied(self, targets: Sequence[Target], index: int) -> dict[int, int]:
+    def implied(self, targets: Sequence[Target], index: int) -> dict[int, OutcomeValue]:
         return {other: 0 for other in range(len(targets)) if other != index and targets[index].outcome == 1}

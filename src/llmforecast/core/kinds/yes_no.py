@@ -20,13 +20,13 @@ if TYPE_CHECKING:
 class YesNo(Kind):
     """One probability, held to a range that widens to take in a more extreme prior."""
 
-    name = "yes_no"
+    name = base = "yes_no"
     instructions = ""
-    field, field_hint = "probability", "<the probability of YES, from 0 to 1 and never a percentage>"
+    hints = {"probability": "<the probability of YES, from 0 to 1 and never a percentage>"}
     partial = "answer_yes_no.html"
 
-    def schema(self, question: Question, *, exact: bool) -> Schema:
-        return PROBABILITY
+    def schema(self, question: Question, *, exact: bool) -> dict[str, Schema]:
+        return {"probability": PROBABILITY}
 
     def check_reply(self, belief: Belief, question: Question) -> None:
         if belief.probability is None:

@@ -1,0 +1,229 @@
+"""The forecast of a number or a date: the mean of the trials' CDFs, and its scores."""
+
+import math
+from collections.abc import Iterator, Sequence
+from datetime import date
+from functools import cached_property
+from itertools import pairwise
+from typing import Annotated, Self
+
+from pydantic import BaseModel, Field, model_validator
+
+from llmforecast.core.curve import Curve
+from llmforecast.core.errors import InputError
+from llmforecast.core.quantity import LAST_DAY, NEVER, Percentile, Quantity, Value, value_of
+
+LEVELS = (1, 5, 10, 25, 50, 75, 90, 95, 99)
+_LEAST_MASS = 1e-12
+_WINDOW = 1e-4  # of the outcome: the width over which a density is taken, so that a point mass has one
+_EXACT_SPAN = 3000  # whole numbers; beyond it they are summed as if they were continuous
+_GAUSS = ((0.0694318442, 0.1739274226), (0.3300094782, 0.3260725774))
+_NODES = (*_GAUSS, *((1 - at, weight) for at, weight in _GAUSS))  # Gauss-Legendre's four, on [0, 1]
+
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class Component(BaseModel, frozen=True, allow_inf_nan=False):
+    """One trial's percentiles. A date is its ordinal, and `levels` are shares of the weight that is not on `never`."""
+
+    levels: list[Annotated[float, Field(gt=0, lt=1)]]
+    values: list[float]
+    never: Share = 0.0
+    weight: Share = 1.0
+
+    @model_validator(mode="after")
+    def _in_order(self) -> Self:
+        rising = all(a < b for a, b in pairwise(self.levels)) and self.values == sorted(self.values)
+        if not rising or len(self.levels) != len(self.values) or not (self.values or self.never == 1):
+            raise ValueError("should have a value for each level, both in order")
+        return self
+
+    @classmethod
+    def of(cls, percentiles: Sequence[Percentile], start: float | None = None) -> Self:
+        """From checked percentiles. The first that says never gives the chance that it ever happens."""
+        finite = [(p.percentile / 100, value_of(p.value)) for p in percentiles if p.value != NEVER]
+        ever = (
+            min((p.percentile / 100 for p in percentiles if p.value == NEVER), default=1.0) if finite else 0.0
+        )
+        if len(finite) == 1 and start is not None and start < finite[0][1]:  # one date gives no width
+            finite.insert(0, (finite[0][0] / 10, start + (finite[0][1] - start) / 10))
+        levels, values = [level / ever for level, _ in finite], [value for _, value in finite]
+        return cls(levels=levels, values=values, never=round(1 - ever, 12))
+
+
+class Distribution(BaseModel, allow_inf_nan=False):
+    """What a number or a date may turn out to be. `never` is the chance that the date does not come at all."""
+
+    percentiles: list[Percentile] = []
+    never: Share = 0.0
+    is_date: bool = False
+    integer: bool = False
+    min: float | None = None
+    max: float | None = None
+    components: Annotated[list[Component], Field(min_length=1)]
+
+    @classmethod
+    def of(
+        cls, trials: Sequence[Sequence[Percentile]], quantity: Quantity, today: date | None = None
+    ) -> Self:
+        """The pool of checked percentiles. A date comes no earlier than today, unless some trial says that it has."""
+        low, high = (None if bound is None else value_of(bound) for bound in (quantity.min, quantity.max))
+        if (
+            quantity.is_date
+            and today
+            and all(value_of(trial[0].value) >= today.toordinal() for trial in trials)
+        ):
+            low = max(low or 0, today.toordinal())
+        return cls(
+            is_date=quantity.is_date,
+            integer=quantity.integer or quantity.is_date,
+            min=low,
+            max=None if quantity.is_date else high,
+            components=[Component.of(trial, low) for trial in trials],
+        ).summarised()
+
+    def summarised(self) -> Self:
+        self.never = round(sum(share * part.never for share, part in self._shares()), 12)
+        self.percentiles = [Percentile(percentile=p, value=self.value(self.point(p / 100))) for p in LEVELS]
+        return self
+
+    def with_components(self, components: list[Component]) -> Self:
+        shape = self.model_dump(include={"is_date", "integer", "min", "max"})
+        return type(self)(**shape, components=components)
+
+    # What users ask
+
+    def quantile(self, level: float) -> float | date | None:
+        """The value that the outcome stays at or below with this chance. None is a date that never comes."""
+        if not 0 < level < 1:
+            raise InputError(f"A quantile's level should be between 0 and 1, such as 0.9, not {level!r}.")
+        value = self.value(self.point(level))
+        return value if not isinstance(value, str) else None if value == NEVER else date.fromisoformat(value)
+
+    def cdf(self, value: float | date | str) -> float:
+        """The chance of this value or less; for a date, of that day or an earlier one."""
+        return self.below(value_of(Quantity(type="date" if self.is_date else "number").read(value)))
+
+    def chance_above(self, value: float | date | str) -> float:
+        """The chance of more than this value; for a date, of a later day or never."""
+        return 1 - self.cdf(value)
+
+    # The mathematics, in which a date is its ordinal
+
+    def _shares(self) -> Iterator[tuple[float, Component]]:
+        total = sum(part.weight for part in self.components) or 1.0
+        return ((part.weight / total, part) for part in self.components)
+
+    @cached_property
+    def curves(self) -> list[tuple[float, Curve]]:
+        low, high = -math.inf if self.min is None else self.min, math.inf if self.max is None else self.max
+
+        def curve(part: Component) -> Curve:
+            scale = 30.0 if self.is_date else max(abs(part.values[0]) / 10, self.integer) or 1.0
+            return Curve(part.values, part.levels, low, high, scale)
+
+        return [(share * (1 - part.never), curve(part)) for share, part in self._shares() if part.values]
+
+    @cached_property
+    def knots(self) -> list[float]:
+        return sorted({value for part in self.components for value in part.values})
+
+    def smooth(self, x: float) -> float:
+        """The CDF before any rounding to whole numbers."""
+        return min(sum(share * curve(x) for share, curve in self.curves), 1.0)
+
+    def below(self, x: float) -> float:
+        return self.smooth(math.floor(x) + 0.5 if self.integer and math.isfinite(x) else x)
+
+    def point(self, level: float) -> float:
+        """The least x whose CDF reaches the level."""
+        if level >= sum(share for share, _ in self.curves) - 1e-12:
+            return math.inf
+        low, high = self.knots[0], self.knots[-1]
+        step = high - low or abs(low) or 1.0
+        while self.smooth(low) >= level - 1e-12 and math.isfinite(step):
+            low, step = low - step, 2 * step
+        while self.smooth(high) < level - 1e-12 and math.isfinite(step):
+            high, step = high + step, 2 * step
+        for _ in range(60):
+            middle = (low + high) / 2
+            low, high = (low, middle) if self.smooth(middle) >= level - 1e-12 else (middle, high)
+        if self.integer:
+            return math.ceil(high - 0.5 - 1e-9)
+        slack = 1e-9 * (self.knots[-1] - self.knots[0] or abs(high) or 1.0)
+        return next((knot for knot in self.knots if abs(knot - high) <= slack), high)
+
+    def value(self, x: float) -> Value:
+        if self.is_date:
+            return NEVER if x > LAST_DAY else date.fromordinal(max(round(x), 1)).isoformat()
+        return float(x) if self.integer else float(f"{x:.10g}")
+
+    def at(self, percentile: int) -> Value:
+        """One of the stored percentiles."""
+        found = (p.value for p in self.percentiles if p.percentile == percentile)
+        return value if (value := next(found, None)) is not None else self.value(self.point(percentile / 100))
+
+    def stretched(self, factor: float) -> Self:
+        """Wider or narrower about the median, within the bounds. The weight on never stays."""
+        if not self.knots:
+            return self
+        centre = self.point(sum(share for share, _ in self.curves) / 2)
+
+        def moved(x: float) -> float:
+            bound = self.min if x < centre else self.max
+            if bound is None or bound == centre or x == centre:
+                return centre + (x - centre) * factor
+            return bound + (centre - bound) * math.pow(max((x - bound) / (centre - bound), 0), factor)
+
+        parts = [
+            part.model_copy(update={"values": sorted(map(moved, part.values))}) for part in self.components
+        ]
+        return self.with_components(parts)
+
+    def distance(self, other: Self) -> float:
+        """The most by which the two differ on the chance of any "at most x" (Kolmogorov's distance)."""
+        knots = sorted({*self.knots, *other.knots})
+        places = [*knots, *((a + b) / 2 for a, b in pairwise(knots)), math.inf]
+        return max(abs(self.below(x) - other.below(x)) for x in places)
+
+    def log_score(self, outcome: float) -> float:
+        """ln of the chance of a whole number or a day, or else of the density at the outcome. Higher is better."""
+        if outcome == math.inf:
+            return math.log(max(self.never, _LEAST_MASS))
+        if self.integer:
+            return math.log(max(self.below(outcome) - self.below(outcome - 1), _LEAST_MASS))
+        half = _WINDOW * (abs(outcome) or 1.0) / 2
+        return math.log(
+            max(self.smooth(outcome + half) - self.smooth(outcome - half), _LEAST_MASS) / (2 * half)
+        )
+
+    def crps(self, outcome: float, horizon: float = math.inf) -> float:
+        """The integral of (F(x) - [outcome <= x])² up to the horizon (Matheson and Winkler 1976). Lower is better."""
+        marks = sorted(
+            x for x in {*self.knots, outcome, self.min, self.max} if x is not None and x < math.inf
+        )
+        if not marks:
+            return 0.0
+        width = (self.knots[-1] - self.knots[0] if self.knots else 0) or abs(marks[0]) / 10 or 1.0
+        steps = [width * 2.0**n for n in range(-5, 12)]
+        ends = (self.knots or marks)[0], (self.knots or marks)[-1]
+        edges = {*marks, *(ends[0] - step for step in steps), *(ends[1] + step for step in steps)}
+        edges = {x for x in edges if x < horizon} | ({horizon} if horizon < math.inf else set())
+        whole = self.integer and width <= _EXACT_SPAN
+        total = 0.0
+        for a, b in pairwise(sorted(set(map(float, map(round, edges))) if whole else edges)):
+            if whole and b - a <= _EXACT_SPAN / 30:
+                total += sum((self.below(x) - (outcome <= x)) ** 2 for x in range(round(a), round(b)))
+            else:
+                total += (b - a) * sum(
+                    w * (self.smooth(a + (b - a) * t) - (outcome <= a)) ** 2 for t, w in _NODES
+                )
+        return total
+
+    def covers(self, outcome: float, share: float) -> bool:
+        """Whether the outcome lies in the central interval that holds this share, ends included."""
+        return self.point((1 - share) / 2) <= outcome <= self.point((1 + share) / 2)
+
+    def densities(self, edges: Sequence[float]) -> list[float]:
+        """The mean density between each two edges."""
+        return [(self.smooth(b) - self.smooth(a)) / (b - a) if b > a else 0.0 for a, b in pairwise(edges)]

@@ -1,0 +1,189 @@
+"""Numbers, dates and percentiles in a table. How such a cell reads depends on the kind of its row."""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from llmforecast.core.distribution import Distribution
+from llmforecast.core.errors import InputError
+from llmforecast.core.fields import build
+from llmforecast.core.quantity import NEVER, Percentile, Quantity, as_percentiles
+from llmforecast.core.text import one_line
+from llmforecast.store import cells
+from llmforecast.store.cells import BOOLEAN, LABEL, TEXT, CellType, Parser
+from llmforecast.store.columns import Column
+from llmforecast.store.dates import DAY
+
+_LEVELS = (1, 2.5, *range(5, 100, 5), 97.5, 99)
+_SHOWN = (5, 25, 50, 75, 95)
+EXPORTED = (
+    "kind",
+    "unit",
+    *(f"p{level}" for level in _SHOWN),
+    "max",
+    "distribution",
+    "calibrated_distribution",
+)
+_KINDS = {
+    "yes_no": r"binary|bool(?:ean)?|yes.?no",
+    "number": r"(?:pseudo.)?numeric(?:al)?|number|continuous|discrete",
+    "date": "date",
+    "options": r"options|multiple.?choice",
+    "by_date": "by_date",
+    "separate": "separate",
+}
+
+
+@dataclass(frozen=True)
+class _Unread:
+    cell: object
+    header: str = field(compare=False)
+    day: Parser = field(compare=False)
+
+    def read(self, kind: str) -> object:
+        try:
+            if kind == "date":
+                return NEVER if cells.word(self.cell) == NEVER else self.day(self.cell).isoformat()
+            return cells.number(self.cell) if kind == "number" else cells.outcome(self.cell)
+        except ValueError as error:
+            raise InputError(f"{one_line(self.header)} {error}") from None
+
+
+def _value_for(header: str, values: Sequence[object]) -> Parser:
+    day = DAY.parser_for(header, values)
+    return lambda value: _Unread(value, header, day)
+
+
+def _outcome_for(header: str, values: Sequence[object]) -> Parser:
+    unread = _value_for(header, values)
+
+    def parse(value: object) -> object:
+        try:
+            outcome = cells.outcome(value)
+        except ValueError:
+            return unread(value)
+        return bool(outcome) if outcome in (0, 1) and not str(value).strip()[0].isdigit() else outcome
+
+    return parse
+
+
+def _plain(value: Any) -> Any:
+    """A cell's JSON, or the reader's pairs, as lists and dictionaries."""
+    if isinstance(value, tuple):
+        return {key: _plain(inner) for key, inner in value}
+    return list(map(_plain, value)) if isinstance(value, list) else value
+
+
+def _nested(value: object) -> object:
+    try:
+        return json.loads(value) if isinstance(value, str) else _plain(value)
+    except (ValueError, RecursionError):  # it matters only in a row that is read as percentiles
+        return value
+
+
+OUTCOME, _VALUE, _NESTED = CellType(_outcome_for), CellType(_value_for), CellType(lambda *_: _nested)
+QUANTITY_COLUMNS = (
+    Column("type", LABEL, ("question_type", "kind")),
+    Column("min", _VALUE, ("lower_bound", "range_min", "minimum")),
+    Column("max", _VALUE, ("upper_bound", "range_max", "maximum")),
+    Column("unit", TEXT, ("units", "unit_of_measure")),
+    Column("integer", BOOLEAN),
+)
+PERCENTILE_COLUMNS = (
+    Column("percentiles", _NESTED, ("distribution", "quantiles")),
+    Column("calibrated_distribution", _NESTED),
+    Column("levels", _NESTED, ("quantile_levels",)),
+    *(
+        Column(f"p{n}", _VALUE, (f"p{n:02}", f"q{n}", f"q{n:02}", f"q{n / 100:g}", *["median"] * (n == 50)))
+        for n in _LEVELS
+    ),
+)
+_STATES_PERCENTILES = frozenset({"percentiles", *(f"p{level}" for level in _LEVELS)})
+
+
+def kind_named(label: str) -> str | None:
+    return next((kind for kind, names in _KINDS.items() if re.fullmatch(names, label)), None)
+
+
+def read_outcome(values: dict[str, Any], kind: str) -> None:
+    """Put a row's outcome in the form of its kind: `number`, `date` or any other."""
+    outcome = values.get("outcome")
+    if isinstance(outcome, _Unread):
+        values["outcome"] = outcome.read(kind)
+    elif isinstance(outcome, int):
+        if kind == "date" or (kind == "number" and isinstance(outcome, bool)):
+            raise InputError(f"outcome should be a {kind}, not yes or no")
+        values["outcome"] = float(outcome) if kind == "number" else int(outcome)
+
+
+def looks_like_date(values: dict[str, Any], *names: str) -> bool:
+    found = (value.cell if isinstance(value, _Unread) else value for value in map(values.get, names))
+    return any(
+        re.search(rf"\d[-/.]\d\d?[-/.]\d|\d ?[a-z]{{3}}.*\d{{4}}|^[a-z]{{3,9}} \d|{NEVER}", str(cell).lower())
+        for cell in found
+    )
+
+
+def details_of(values: dict[str, Any], kind: str) -> dict[str, Any]:
+    """What a row says of its quantity, as the keywords of one."""
+    details: dict[str, Any] = {name: values[name].read(kind) for name in ("min", "max") if name in values}
+    if kind == "number":
+        integer = values.get(
+            "integer", values.get("type") == "discrete" and not any(n % 1 for n in details.values())
+        )
+        details |= {"unit": values.get("unit", ""), "integer": integer}
+    return details
+
+
+def distributions_of(values: dict[str, Any]) -> tuple[Quantity, Distribution, Distribution | None] | None:
+    """What a row of forecasts states in percentiles, raw and calibrated, if anything."""
+    if _STATES_PERCENTILES.isdisjoint(values):
+        return None
+    given = values.get("percentiles")
+    if not isinstance(given, dict | list | None):
+        raise InputError('percentiles should be JSON such as {"5": 2.4, "50": 3.1, "95": 3.9}')
+    if isinstance(given, dict) and "components" in given:  # as exported
+        calibrated = values.get("calibrated_distribution")
+        found = build(Distribution, **given)
+        quantity = build(Quantity, type="date" if found.is_date else "number")
+        quantity = build(Quantity, type=quantity.type, **details_of(values, quantity.type))
+        return quantity, found, build(Distribution, **calibrated) if isinstance(calibrated, dict) else None
+    named = kind_named(values.get("type", ""))
+    is_date = named == "date" or (named != "number" and looks_like_date(values, *_STATES_PERCENTILES))
+    kind = "date" if is_date else "number"
+    quantity = build(Quantity, type=kind, **details_of(values, kind))
+    if given is None:
+        given = {level: values[name].read(kind) for level in _LEVELS if (name := f"p{level}") in values}
+    elif isinstance(given, list) and not all(isinstance(item, dict) for item in given):
+        levels = values.get("levels")
+        if not isinstance(levels, list) or len(levels) != len(given):
+            raise InputError("a list of quantiles needs a levels column, with a level for each")
+        given = [{"percentile": level, "value": value} for level, value in zip(levels, given, strict=True)]
+    try:
+        return quantity, Distribution.of([quantity.checked(_percentiles(given))], quantity), None
+    except InputError as error:
+        raise InputError(f"percentiles {error}") from None
+
+
+def _percentiles(given: Any) -> list[Percentile]:
+    """Levels that are all below 1 are shares, as quantiles have them."""
+    try:
+        found = [Percentile.model_validate(entry) for entry in as_percentiles(given)]
+    except (ValueError, TypeError):
+        raise InputError("should each have a percentile between 0 and 100, and a value") from None
+    if all(entry.percentile < 1 for entry in found):
+        return [Percentile(percentile=round(100 * p.percentile, 9), value=p.value) for p in found]
+    return found
+
+
+def exported(kind: str, quantity: Quantity | None, claim: object) -> dict[str, object]:
+    """The cells of `EXPORTED` for one claim."""
+    row: dict[str, object] = dict.fromkeys(EXPORTED) | {"kind": kind}
+    for name in ("distribution", "calibrated_distribution"):
+        if found := getattr(claim, name, None):
+            row[name] = found.model_dump(mode="json", exclude={"percentiles"}, exclude_defaults=True)
+    if quantity and (found := getattr(claim, "distribution", None)):
+        row |= {"unit": quantity.unit or None, "max": quantity.max} | {f"p{n}": found.at(n) for n in _SHOWN}
+    return row
