@@ -32,6 +32,7 @@ FILES = {
         lambda rows: "River gauge\n\nday;level\n" + each("{:%d.%m.%Y};{}\n", rows),
     ),
     "american": ("text/csv", lambda rows: "site,day,level\n" + each("Old Mill,{:%m/%d/%Y},{}\n", rows)),
+    "from excel": ("application/vnd.ms-excel", lambda rows: "day,level\n" + each("{:%d-%b-%y},{}\n", rows)),
     "columns": ("text/plain", lambda rows: "day  level\n" + each("  {:%Y%m%d}  {}\n", rows)),
     "json": ("application/json", records),
     "indented json": ("text/plain", lambda rows: records(rows, indent=2)),
@@ -86,6 +87,11 @@ def test_rows_without_dates_are_shown_from_both_ends():
     text = extract(json.dumps({"close": [n + 0.25 for n in range(900)]}).encode(), "application/json").text
     shown = relevant_passages(text, "price", 500)
     assert "| 0 | 0.25 |" in shown and "| 899 | 899.25 |" in shown
+
+
+def test_a_date_that_every_row_has_does_not_order_them():
+    text = "fetched,day,level\n" + each("2031-01-01,{},{}\n", ROWS[::-1])
+    assert NEWEST in relevant_passages(text, "level", 500)
 
 
 def test_json_too_large_to_load_still_has_a_record_a_line(monkeypatch):

@@ -24,14 +24,17 @@ _MAX_JUDGED_CHARS = 500_000
 _CORE_SHARE = 0.9
 _MAX_LABEL_WORDS = 4  # a link with more is a headline
 _MARKED = "ancestor-or-self::*[self::main or self::article or @role='main']"
+_UNLINKED_TEXT = ".//text()[not(ancestor::a or ancestor::button)]"
 
 _NEVER_TEXT = re.compile("nav|navigation|menu|menubar|search|contentinfo")  # tags and roles
 _BESIDE_TEXT = re.compile("aside|footer|dialog|alertdialog|noscript|banner|complementary")
 _BESIDE_NAMES = re.compile(
-    r"(?<![a-z])(?:nav(?:bar|box|igation|header|footer)?|(?:main)?menu|sidebar|footer|breadcrumbs?|share|"
+    r"(?<![a-z])(?<!has-)(?<!with-)(?<!no-)"
+    r"(?:nav(?:bar|box|igation|header|footer)?|(?:main)?menu|sidebar|footer|breadcrumbs?|share|"
     r"sharing|social|related|recommended|trending|popular|most-?read|more-?stories|promo|advert\w*|ads?|"
     r"newsletter|cookies?|consent|modal|popup|comments|comment-?list|outbrain|taboola)(?![a-z])"
 )
+_ALSO_OF_FIGURES = {"share", "social", "popular"}  # as in `share-price` and `popular-vote`
 _WORD = re.compile(r"[^\W\d_]+")
 _DIGIT = re.compile(r"\d")
 
@@ -167,9 +170,11 @@ def _is_named_furniture(node: Element) -> bool:
         return False
     names, own_id = node.get("class", ""), node.get("id", "")
     names = f"{names} {own_id if _BESIDE_NAMES.fullmatch(own_id) or node.tag == 'div' else ''}".lower()
-    found = _BESIDE_NAMES.search(names)
-    if found is None:
+    found = _BESIDE_NAMES.findall(names)
+    if not found:
         return False
+    if _ALSO_OF_FIGURES.issuperset(found) and _DIGIT.search("".join(node.xpath(_UNLINKED_TEXT))):
+        return any(len(_WORD.findall(" ".join(a.itertext()))) > _MAX_LABEL_WORDS for a in node.iter("a"))
     return (
         found[0].startswith(("nav", "comment")) or not node.xpath("boolean(.//td)") or _is_mostly_links(node)
     )

@@ -24,7 +24,14 @@ MAX_TEXT_CHARS = 1_000_000
 
 _HTML_TYPES = ("text/html", "application/xhtml+xml")
 _PDF_TYPES = ("application/pdf", "application/x-pdf")
-_TEXT_TYPES = ("text/plain", "text/csv", "text/markdown", "text/tab-separated-values", "application/csv")
+_TEXT_TYPES: tuple[str, ...] = (
+    "text/plain",
+    "text/csv",
+    "text/markdown",
+    "text/tab-separated-values",
+    "application/csv",
+)
+_TEXT_TYPES += ("text/x-csv", "text/comma-separated-values", "application/vnd.ms-excel")  # CSV's other labels
 _UNLABELLED = ("", "application/octet-stream", "binary/octet-stream", "application/download")
 _LOOKS_LIKE_HTML = re.compile(r"<(?:!doctype html|html|head|body)\b", re.I)
 _STARTS_AS_HTML = re.compile(r"(?:<\?xml[^<>]*>\s*)?<(?:!doctype html|html)\b", re.I)

@@ -23,6 +23,7 @@ _TABLE_ROLES = ("table", "grid", "treegrid")
 _CELL_ROLES = ("cell", "gridcell", "columnheader", "rowheader")
 _RAISED = re.compile(r"vertical-align\s*:\s*(super|sub)")
 _DIGIT = re.compile(r"\d")
+_DIRECTION = re.compile(r"(?:\w+ )?(?:in|de)crease|up|down", re.I)  # an arrow that stands for a sign
 _FULL_DATE = re.compile(r"(?<!\d)\d{4}(?!\d)")
 _FORMULAS = {
     "msup": "{}^{}",
@@ -242,7 +243,8 @@ def _replacement(node: Element) -> str | None:
             return _formula(node, 0)
         case "img":
             alt = node.get("alt", "")
-            return f"[image: {alt}]" if _DIGIT.search(alt) and node.get("aria-hidden") != "true" else ""
+            is_fact = _DIGIT.search(alt) or _DIRECTION.fullmatch(alt)
+            return f"[image: {alt}]" if is_fact and node.get("aria-hidden") != "true" else ""
         case "input":
             shown = node.get("type", "text") in ("text", "number", "date", "month", "range")
             return node.get("value", "") if shown else ""

@@ -26,6 +26,7 @@ _DATES = tuple(
         rf"{_MONTH}[ -]{_YEAR}",
         rf"{_YEAR}(?:[-/ ]?[MQW]|[-/])(?P<m>\d\d?)",
         r"(?P<m>\d\d?)/(?P<d>\d\d?)/(?P<y>\d\d)",
+        rf"(?P<d>\d\d?)[ -]{_MONTH}[ -](?P<y>\d\d)(?![:.]\d)",
         r"(?P<y>1\d{9})(?:\d{3})?",  # Unix time
         rf"{_YEAR}(?!\.\d)",
     )
@@ -90,6 +91,8 @@ def newest_first(text: str, rows: list[Span]) -> list[Span] | None:
     if "d" in form.groupindex and any(month > 12 for _, month, _ in dates.values()):  # the day stands first
         dates = {row: (year, day, month) for row, (year, month, day) in dates.items()}
     in_order = list(dates.values())
+    if len(set(in_order)) == 1:  # such as the day of the download
+        return None
     ordered = rows if in_order[0] > in_order[-1] else rows[::-1]
     return sorted(ordered, key=lambda row: dates.get(row, (0, 0, 0)), reverse=True)
 
