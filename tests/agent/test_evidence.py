@@ -3,6 +3,7 @@
 import pytest
 
 from llmforecast import ForecastError, SearchResult, ServiceError, aggregate_forecasts
+from llmforecast.agent.addresses import addresses_in
 from llmforecast.agent.privacy import private_words
 from llmforecast.client import Client
 from llmforecast.core.config import Limits
@@ -178,6 +179,28 @@ def test_the_resolution_source_can_be_opened_and_quoted(site, field):
     assert [request.path for request in site.requests] == ["/a"]
 
 
+@pytest.mark.parametrize(
+    ("written", "asked"),
+    [
+        (r"/Ship_\(2\)?a=1\&b=2", "/Ship_(2)?a=1&b=2"),
+        (r"/Ship_\(2\)?a=1\&b=2", r"/Ship_\(2\)?a=1\&b=2"),
+        ("/Ship_(2)?a=1&amp;b=2", "/Ship_(2)?a=1&b=2"),
+    ],
+)
+def test_an_escaped_address_is_opened_without_its_escapes(site, written, asked):
+    site.pages["/Ship_(2)"] = article(SENTENCE)
+    run, _ = forecast(site, [opening(site.url + asked), belief(0.1)], background=f"[It]({site.url}{written})")
+    assert [source.url for source in run.trials[0].sources.values()] == [f"{site.url}/Ship_(2)?a=1&b=2"]
+
+
+def test_where_an_address_ends():
+    text = (
+        "'https://a.example/Côte_d'Ivoire', ‘https://b.example/x’ 见https://c.example/y。 https://d.example's"
+    )
+    ends = [address.rpartition("/")[2] for address in addresses_in(text)]
+    assert ends == ["Côte_d'Ivoire", "x", "y", "d.example"]
+
+
 @pytest.mark.parametrize("address", ["/secret", "/a?note=secret", "/a/secret", ".example/a"])
 def test_an_address_of_the_models_own_is_not_opened(site, address):
     _, told = forecast(site, [opening(site.url + address), belief(0.1)], background=f"See {site.url}/a")
@@ -294,6 +317,11 @@ def test_which_words_are_distinctive(query, held):
     assert private_words(query, [NOTE], []) == held
 
 
+@pytest.mark.parametrize(("query", "note"), [("$487m bid", "487 million"), ("487 million bid", "$487M")])
+def test_a_figure_is_private_with_or_without_its_scale(query, note):
+    assert private_words(query, [note], []) == ["487"]
+
+
 def test_a_word_that_the_question_or_the_web_supplied_is_not_private():
     assert private_words("Falcon Lindqvist", [NOTE], ["Will Falcon open?"]) == ["Lindqvist"]
 
@@ -314,6 +342,14 @@ def test_a_query_with_a_codename_goes_only_to_the_folder(site, with_note):
     assert "held back from the web, as only the user's private documents hold Falcon" in told[2]
     assert "Nothing was fetched, as only" in told[3] and run.trials[0].stats.citations.quotes_found == 1
     assert any("allow_private_queries" in warning for warning in run.warnings)
+
+
+def test_a_codename_in_a_files_path_is_private_too(site, home, with_note):
+    (home / "docs" / "Kittiwake").mkdir()
+    (home / "docs" / "Kittiwake" / "Plan Zorblat.md").write_text("# Memo\nThe quay is late.")
+    steps = [belief(0.1, "web_search", query) for query in ("quay", "Kittiwake\nZorblat")]
+    forecast(site, [*steps, belief(0.1)], **with_note)
+    assert [query.text for query in site.engine.queries[1:]] == ["quay"]
 
 
 def test_a_flag_lets_it_go(site, with_note):

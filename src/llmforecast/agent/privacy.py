@@ -14,7 +14,7 @@ from llmforecast.search.passages import UNSPACED
 _EVERYDAY, _COMMON, _RARE, _OBSCURE = 2_000, 3_000, 20_000, 60_000
 _CALENDAR = {*MONTHS, *(month[:3] for month in MONTHS), "q1", "q2", "q3", "q4"}
 _CALENDAR |= {f"{day}day" for day in ("mon", "tues", "wednes", "thurs", "fri", "satur", "sun")}
-_WORD = re.compile(rf"(?=([{UNSPACED}]{{2}}))|(\d+(?:[.,]\d+)+|[^\W_{UNSPACED}]+)")
+_WORD = re.compile(rf"(?=([{UNSPACED}]{{2}}))|(\d+(?:[.,]\d+)+|\d+(?=(?i:k|mn?|bn?)\b)|[^\W_{UNSPACED}]+)")
 _OPENS_SENTENCE = re.compile(r"(?:\A|[.!?\n…|#*>•])[^\w]*\Z")
 
 

@@ -2,8 +2,10 @@
 
 import logging
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from urllib.parse import unquote
 
 from llmforecast.agent.addresses import addresses_in, known_address
 from llmforecast.agent.guard import WithheldError
@@ -17,8 +19,9 @@ from llmforecast.core.quotes import mark_figures, mark_quotes
 from llmforecast.core.records import ReadAs, Source
 from llmforecast.core.text import count, digest, one_line
 from llmforecast.jobs.tasks import gather_or_cancel
+from llmforecast.search.base import SearchEngine
 from llmforecast.search.domains import shows_odds
-from llmforecast.search.offline import keywords
+from llmforecast.search.offline import OfflineSearch, keywords
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +36,12 @@ def _question_texts(call: ToolCall) -> list[str]:
     return [question.text, question.resolution_criteria, question.background, *labels]
 
 
+def _name(url: str, engines: Sequence[SearchEngine]) -> str:
+    """A file's path below the folder that is searched, or else the last part of an address."""
+    folders = (f"{engine.path.as_uri()}/" for engine in engines if isinstance(engine, OfflineSearch))
+    return unquote(url.removeprefix(next(filter(url.startswith, folders), url.rpartition("/")[0])))
+
+
 async def held_back(call: ToolCall, text: str) -> str | None:
     """Why a text may not go to an outside service, if it may not."""
     research, trial = call.research, call.trial
@@ -43,7 +52,7 @@ async def held_back(call: ToolCall, text: str) -> str | None:
     public = _question_texts(call)
     for key, source in trial.sources.items():
         found = await research.retrieved(trial, key, call.meter)
-        (private if found.private else public).extend([*found.texts, source.url.rpartition("/")[2]])
+        (private if found.private else public).extend([*found.texts, _name(source.url, engines)])
     # The model's first belief, with the queries that it led to, comes before any document.
     public += [step.belief.model_dump_json() for step in trial.steps[:1]]
     if not (private and (words := private_words(text, private, public))):
