@@ -140,3 +140,35 @@ def test_what_a_reader_adds_is_forgiven_and_what_was_struck_out_is_not_current()
 def test_an_exponent_does_not_join_its_base():
     assert mark_figures("It took 1026 steps.", "It took 10²⁶ steps.")[1] == ["1026"]
     assert mark_figures("It took 10^26 steps.", "It took 10²⁶ steps.")[1] == []
+
+
+@pytest.mark.parametrize(
+    ("quote", "page", "found"),
+    [
+        ("approve the deal", "It did not formally approve the deal", False),
+        ("approve the deal", "It did not only approve the deal", True),
+        ("to pass this year", "It is unlikely to pass this year", False),
+        ("binding vote is due", "A non-binding vote is due", False),
+        ("It was [un]popular", "It was popular", False),
+        ("It is worth $5", "It is worth $5bn", False),
+        ("It is worth $5", "It is worth $5m", False),
+        ("It cost ₹500", "It cost ₩500", False),
+        ("It grew by \u20110.4%", "It grew by 0.4%", False),
+        ("It grew by \u20110.4%", "It grew by -0.4%", True),
+        ("a 52\u201148 vote", "a 52-48 vote", True),
+        ("Prices rose", "- Prices rose\n- not much else", True),
+    ],
+)
+def test_negations_scales_and_signs_at_a_quotes_edges(quote, page, found):
+    assert bool(locate(quote, page)) == found
+
+
+@pytest.mark.parametrize("around", ["**", "_", "|"])
+def test_a_quote_in_markdown_is_checked(around):
+    assert mark_quotes(f'{around}"The council did approve"{around}', [PAGE])[1] == ["The council did approve"]
+
+
+def test_a_tables_scale_and_a_lists_numbers_are_not_marked():
+    page = "As of Sept. 5 debt was $1.2tn.\n| Sales ($ millions) | 7.5 |"
+    extract = "**1.** Sales: $7.5 million on 9/5\n  2. Debt: $1.2 trillion\n### 3. Not $7.5 billion"
+    assert mark_figures(extract, page)[1] == ["7.5 billion"]

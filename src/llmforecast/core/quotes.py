@@ -18,16 +18,16 @@ MISSING_QUOTE, MISSING_FIGURE = " [unverified quote]", " [not on the page]"
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"
 _LETTER = rf"(?:[^\W\d_{_UNSPACED}²³¹⁰-⁹¼-¾⅐-⅞]|[\u0300-\u036f])"
 _NUMBER = r"(?:\d+|(?<![\w.])(?=\.\d))(?:[.,:]\d+)*"
+_CURRENCY, _MINUS = "$€£¥₹₩₽", "−–‐‑"
 _TOKEN = re.compile(
     r"(?P<skip>\[\d{1,3}\]|(?<=\])\(https?://[^\s()]*\))"  # footnote marks and Markdown's addresses
-    rf"|(?P<number>(?:(?<![\w%)\]/–—-])[-−–](?=[$€£¥]?\.?\d))?[$€£¥]?\s?{_NUMBER}|[²³¹⁰-⁹]+|[¼-¾⅐-⅞])"
-    rf"|(?P<word>{_LETTER}+(?:['’ʼ`´]{_LETTER}+)*|[{_UNSPACED}%$€£¥<>≤≥=^±])"
+    rf"|(?P<number>(?:(?<![\w%)\]/–—‐‑-])[-{_MINUS}](?=[{_CURRENCY}]?\.?\d))?[{_CURRENCY}]?\s?{_NUMBER}"
+    r"|[²³¹⁰-⁹]+|[¼-¾⅐-⅞])"
+    rf"|(?P<word>{_LETTER}+(?:['’ʼ`´]{_LETTER}+)*|[{_UNSPACED}%{_CURRENCY}<>≤≥=^±])"
 )
 _THOUSANDS = re.compile(r"(?<![\d.,])\d{1,3}(?:,\d{3})+(?![\d,])")
 _NEGATION = re.compile(r"not|no|never|cannot|neither|nor|none|without|unable|unlikely|\w+n't|[不没未非]")
-_FILLER = frozenset(
-    ["a", "an", "the", "be", "been", "yet", "to", "have", "ever", "even", "longer", "going", "expected"]
-)
+_FILLER = re.compile(r"an?|the|be|been|yet|to|have|ever|even|longer|going|expected|(?!only|unlikely)\w+ly")
 _SCALES = {
     "thousand": 3,
     "k": 3,
@@ -38,9 +38,10 @@ _SCALES = {
     "bn": 9,
     "b": 9,
     "trillion": 12,
+    "tn": 12,
 }
 _ELLIPSIS = re.compile(r"\[?\(?(?:\.\s?\.\s?\.|…)\)?\]?")
-_INSERTION = re.compile(r"\[[^\[\]\d]{2,40}\]")
+_INSERTION = re.compile(r"\[[^\[\]\d]{2,40}\](?![a-z])")  # not the "[un]" of "[un]popular"
 # What a page's reader writes into its sentences (`search.notation`).
 _STRUCK = re.compile(r"\[struck out: (?:[^\[\]]|\[[^\[\]]*\])*\] ?")
 _STATED_DATE = re.compile(r" \[\d{4}-\d\d[^\[\]]{0,30}\]")
@@ -101,9 +102,8 @@ class _Tokens:
         if not 0 <= left < len(self.items) - 1:
             return False
         space = self.between(left, left + 1)
-        return not (
-            space.strip(" \xa0\n-") or ("\n" in space and self.text[self.items[left + 1].start].isupper())
-        )
+        opens_line = "\n" in space and self.text[self.items[left + 1].start].isupper()
+        return not (space.removeprefix("-").strip(" \xa0\n") or opens_line)
 
 
 def _token(found: re.Match[str]) -> _Token:
@@ -114,7 +114,9 @@ def _token(found: re.Match[str]) -> _Token:
     key = written.casefold()
     is_negation = not is_number and bool(_NEGATION.fullmatch(key))
     if is_number:
-        key = _THOUSANDS.sub(lambda n: n[0].replace(",", ""), re.sub("[−–]", "-", "".join(key.split())))
+        key = _THOUSANDS.sub(
+            lambda n: n[0].replace(",", ""), re.sub(f"[{_MINUS}]", "-", "".join(key.split()))
+        )
     else:
         key = re.sub("['`]", "", key)
     if is_number or is_negation:  # fenced, so that "3 5" is not "35", and "not able" is not "notable"
@@ -167,9 +169,9 @@ def _match(
 def _is_fair_start(text: _Tokens, first: int) -> bool:
     """Not "approve the deal" out of "did not approve the deal"."""
     before = first - 1
-    while text.adjoin(before) and text.items[before].key in _FILLER:
+    while text.adjoin(before) and _FILLER.fullmatch(text.items[before].key):
         before -= 1
-    return not (text.adjoin(before) and text.items[before].is_negation)
+    return not (text.adjoin(before) and (text.items[before].is_negation or text.items[before].key == "non"))
 
 
 def _is_fair_end(text: _Tokens, end: int) -> bool:
@@ -177,7 +179,8 @@ def _is_fair_end(text: _Tokens, end: int) -> bool:
     if not text.adjoin(end - 1):
         return True
     last, after = text.items[end - 1], text.items[end].key
-    scaled = last.is_number and (after.startswith("^") or (after in _SCALES and len(after) > 2))
+    is_scale = after in _SCALES and (len(after) > 1 or not text.between(end - 1, end))
+    scaled = last.is_number and (after.startswith("^") or is_scale)
     return not scaled and after not in ("|not|", "|never|")
 
 
@@ -204,7 +207,7 @@ def quoted_spans(text: str) -> list[tuple[int, int]]:
         at = mark.start()
         before, after = text[at - 1 : at], text[at + 1 : at + 2]
         opens = before in " \t\n([—–-:/" and not after.isspace() if mark[0] in '"“' else mark[0] in "„«「"
-        if opens or (mark[0] == "“" and not opened) or (mark[0] == '"' and not opened and before == ","):
+        if opens or (mark[0] == "“" and not opened) or (mark[0] == '"' and not opened and before in ",*_|"):
             opened.append(at)
         elif opened:
             start = opened.pop()
@@ -235,7 +238,8 @@ def mark_figures(text: str, source: str) -> tuple[str, list[str]]:
     known, missing = _values_in(source), []
 
     def marked(figure: re.Match[str]) -> str:
-        numbers_a_list = re.match(r"[.)]\s", text[figure.end() :][:2]) and text[: figure.start()][-1:] in "\n"
+        opens_line = not text[: figure.start()].rpartition("\n")[2].strip(" \t#*")
+        numbers_a_list = opens_line and re.match(r"[.)][\s*]", text[figure.end() :][:2])
         if numbers_a_list or all(known & _readings(part, figure[2]) for part in figure[1].split(":")):
             return figure[0]
         missing.append(figure[0])
@@ -265,11 +269,14 @@ def _values_in(source: str) -> set[Decimal | str]:
     text = unicodedata.normalize("NFKC", re.sub("[²³¹⁰-⁹]+|[¼-¾⅐-⅞]", r" \g<0>", source)).lower()
     values: set[Decimal | str] = set()
     spaced = re.sub(r"(?<=\d) (?=\d{3}\b)", "", text)
+    # A table gives its scale once, as in "($ millions)".
+    scales = set(re.findall(r"(?:\bin |[($€£] ?)(thousand|[mb]illion|trillion)", text))
     for number, unit in re.findall(rf"({_NUMBER})(\s?(?:{'|'.join(_SCALES)})\b)?", f"{text}\n{spaced}"):
         # Commas and colons also separate cells and times, and points the parts of a date.
         parts = [number, *re.split("[,:]", number), *(number.split(".") if number.count(".") > 1 else ())]
         values.update(_readings(number, unit), *(_readings(part, None) for part in parts if part))
+        values.update(*(_readings(number, scale) for scale in scales if not unit))
     words = set(re.findall("[a-z]+", text))
     named = [n for n, word in enumerate(_NUMBER_WORDS) if word in words]
-    named += [n for n, month in enumerate(MONTHS, 1) if words & {month, month[:3]}]
+    named += [n for n, month in enumerate(MONTHS, 1) if words & {month, month[:3], month[:4]}]
     return values | set(map(Decimal, named))
