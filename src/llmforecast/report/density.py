@@ -83,6 +83,6 @@ def density_chart(claim: Claim, trials: Sequence[tuple[str, str, Distribution]],
 def _ticks(found: Distribution, x: Scale) -> list[Tick]:
     if not found.is_date:
         least = 1 if found.integer else (x.end - x.start) / 100
-        return [Tick(x(at), show(at)) for at in round_values(x.start, x.end, 4, least)]
+        return [Tick(x(at), show(at)) for at in round_values(x.start, x.end, 6, least)]
     days = (min(max(round(x.start + (x.end - x.start) * share), 1), LAST_DAY) for share in (0.1, 0.5, 0.9))
     return [Tick(x(day), str(date.fromordinal(day))) for day in sorted(set(days))]

@@ -143,7 +143,7 @@ class Given(Kind):
 
 
 def branch_label(condition: str, holds: bool, label: str = "") -> str:
-    return f"If {condition}{'' if holds else ' is false'}" + (f": {label}" if label else "")
+    return f"If {'true' if holds else 'false'} ({condition})" + (f": {label}" if label else "")
 
 
 def own_label(targets: Sequence[Target], target: Target) -> str:
