@@ -11,7 +11,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from benchmarks.recorded import Row, brier_index, by_question, load, two_round_files
-from llmforecast.agent.forecaster import AUTO_FIRST, AUTO_MAX, auto_trials
+from llmforecast.agent.members import AUTO_FIRST, AUTO_LATER, auto_trials
 from llmforecast.core.records import RunHead, Trial
 
 MAX_TRIALS, MAX_LOSS = 3.0, 0.15
@@ -75,7 +75,7 @@ def main() -> None:
     files = {path.stem: by_question(load(path)) for path in two_round_files(parser.parse_args().data)}
     report("In the recorded order", files, [range(AUTO_FIRST)])
     print()
-    report("Over every first pair", files, list(combinations(range(AUTO_MAX), AUTO_FIRST)))
+    report("Over every first pair", files, list(combinations(range(AUTO_FIRST + AUTO_LATER), AUTO_FIRST)))
 
 
 if __name__ == "__main__":

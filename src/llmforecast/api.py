@@ -94,11 +94,11 @@ async def run_agent_async(
     max_cost: float | None = None,
     **settings: Any,
 ) -> Trial:
-    """Run one trial and save nothing. It takes the keywords of `aggregate_forecasts` but `trials` and `save`.
+    """Run one trial and save nothing. It takes the keywords of `aggregate_forecasts` that suit one trial.
 
     A trial that fails has an `error` and no probability. A bad key or a spent quota raises.
     """
-    if settings.keys() & {"trials", "save"}:
+    if settings.keys() & {"trials", "save", "ensemble", "escalate", "supervise"}:
         raise InputError("run_agent makes one trial and saves nothing: for more, use aggregate_forecasts.")
     client, details = Client(), {name: settings.pop(name, None) for name in _ABOUT_THE_QUESTION}
     asked = await client.question(question, prior=prior, **details)

@@ -122,7 +122,8 @@ class Client:
                 run = await forecaster.finish(run)
         if run.answering:
             return Spent(run, runner.budget)
-        named = isinstance(config.provider, str | None)  # the command cannot load an object
+        members = [*config.members, *filter(None, [config.escalation])]
+        named = all(isinstance(m.provider, str | None) for m in members)  # the command cannot load an object
         kept = f"\nWhat was paid for is in {run.path}"
         kept += f": `llmforecast runs resume {run.id}` goes on." if named else "."
         reason = runner.budget.ended or ForecastError(f"No trial gave an answer. {run.trials[0].error}")

@@ -85,7 +85,10 @@ def test_a_condition_gives_both_branches_and_voids_one(cli):
     assert "Overall: **50%**" in run.summary
     cli("resolve", run.id, "--outcome", "yes")
     assert not scores(cli)
-    assert "If true (Prices rise): void" in cli("resolve", run.id, "--target", "condition", "--outcome", "no").out
+    assert (
+        "If true (Prices rise): void"
+        in cli("resolve", run.id, "--target", "condition", "--outcome", "no").out
+    )
     own = scores(cli)["yes_no"]
     assert (own["questions"], own["brier"]["mean"]) == (1, pytest.approx((0.25**2 + 0.4**2) / 2))
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from statistics import fmean
 
 from llmforecast.agent.forecaster import Forecaster
+from llmforecast.agent.members import NO_PRIOR, lacks_prior
 from llmforecast.agent.resume import Job, Match, SavedRuns, changes, chosen_for, is_finished
 from llmforecast.agent.services import Services
 from llmforecast.core import clock
@@ -28,7 +29,6 @@ from llmforecast.store.runs import RunStore, load_run
 
 log = logging.getLogger(__name__)
 
-_AUTO_USUAL = 3  # about what `auto` uses on average
 _ENOUGH_TO_MEASURE, _RECENT_RUNS = 3, 200
 _LATE = (
     "Warning: {} will be forecast after the outcome was known, which tests no skill. Give each its resolved_on, "
@@ -75,7 +75,7 @@ def plan(jobs: Sequence[Job], config: Config, home: Path, store: RunStore, *, br
     except ConfigError as error:
         return Plan(None, None, unpriced(error))
     saved = SavedRuns(store, services, brief=brief)
-    wanted = _AUTO_USUAL if services.trials == "auto" else services.trials
+    wanted = services.usual_trials
     matches, trials, counted = [saved.find(job) for job in jobs], [], set()
     for match in matches:
         run = match.run
@@ -120,6 +120,9 @@ async def forecast_all(
         )
     for notice in _notices(jobs, matches):
         work[0][0].emit(Notice(notice))
+    due = (item for item, match in zip(work, matches, strict=True) if not match.finished)
+    if any(lacks_prior(job.question.claims, forecaster.services.config) for forecaster, job in due):
+        work[0][0].emit(Notice(f"Warning: {NO_PRIOR}"))
 
     async def one(index: int, item: tuple[Forecaster, Job]) -> JobStatus:
         try:

@@ -76,7 +76,7 @@ def _markdown_link(source: Source) -> str:
     return f"[{title}]({quote(source.url, safe='%/:=&?~#+!$,;@*')})"
 
 
-def _notes(trial: Trial, sources: SourceList) -> str:
+def notes_of(trial: Trial) -> str:
     belief = trial.steps[-1].belief
     base_rate = "" if belief.base_rate is None else f" (base rate {percent(belief.base_rate)})"
     lines = [
@@ -86,7 +86,7 @@ def _notes(trial: Trial, sources: SourceList) -> str:
         *(f"Against: {item}" for item in belief.evidence_against),
         f"Reasoning: {justification(trial, belief)}",
     ]
-    return sources.renumber("\n".join(lines), trial)
+    return "\n".join(lines)
 
 
 def _from_parts(reply: str) -> str:
@@ -96,7 +96,7 @@ def _from_parts(reply: str) -> str:
 
 async def write_briefing(run: Run, research: Research, meter: Meter) -> str:
     sources, headline = SourceList(), run.rules.headline(run)
-    notes = [_notes(trial, sources) for trial in run.pooled]
+    notes = [sources.renumber(notes_of(trial), trial) for trial in run.pooled]
     listed = [f"[{n}] {s.title} ({s.published or 'undated'})" for n, s in enumerate(sources.sources, 1)]
     tight = research.services.summarizer.profile.needs_grammar  # else it echoes the notes
     schema = record(**dict.fromkeys(_PARTS, TEXT)) if tight else None
@@ -120,7 +120,7 @@ async def write_briefing(run: Run, research: Research, meter: Meter) -> str:
         meter.warn(
             f"This was cut from the briefing, as its chance is not the forecast: {one_line(sentence, 400)}"
         )
-    quotable = [q.text for trial in run.answering for q in trial.stats.citations.quotes if q.found]
+    quotable = [q.text for trial in run.pooled for q in trial.stats.citations.quotes if q.found]
     quotable += [run.question, run.resolution_criteria, run.background, *(s.title for s in sources.sources)]
     text, _ = mark_quotes(text, [*quotable, *(target.label for target in run.targets)])
     return f"{headline}\n\n{sources.link(text)}"

@@ -49,7 +49,7 @@ def wrong_sentences(text: str, run: Run) -> list[str]:
     """The sentences that state a chance which is neither the run's, nor said to be another's, nor in the notes."""
     if run.quantity:
         return [sentence for sentence in _SENTENCE.findall(text) if _has_wrong_median(sentence, run)]
-    beliefs = [trial.steps[-1].belief for trial in run.answering]
+    beliefs = [trial.steps[-1].belief for trial in run.pooled]
     own = [
         *(run.stated_probability, run.probability, *run.overall.values()),
         *(p for c in run.claims for p in (c.probability, c.calibrated_probability)),

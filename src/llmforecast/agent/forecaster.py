@@ -12,9 +12,11 @@ from itertools import islice
 
 from llmforecast.agent.briefing import write_briefing
 from llmforecast.agent.citations import citation_warnings
+from llmforecast.agent.members import AUTO_LATER, NO_PRIOR, auto_trials, lacks_prior
 from llmforecast.agent.research import Research
 from llmforecast.agent.services import Services
-from llmforecast.agent.trial import TrialRunner
+from llmforecast.agent.supervisor import notes_for_supervisor, why_not_followed
+from llmforecast.agent.trial import TrialRunner, TrialState
 from llmforecast.core import clock
 from llmforecast.core.errors import (
     ForecastError,
@@ -27,7 +29,7 @@ from llmforecast.core.errors import (
 from llmforecast.core.events import BriefingStarted, Listener, RunSaved, TrialEnded, TrialStarted, ignore
 from llmforecast.core.fit import Fit
 from llmforecast.core.question import Question
-from llmforecast.core.records import GuardState, Run, RunHead, Trial
+from llmforecast.core.records import GuardState, Run, Trial
 from llmforecast.core.text import count
 from llmforecast.core.usage import ZERO_USAGE, Usage
 from llmforecast.core.version import VERSION
@@ -35,13 +37,13 @@ from llmforecast.jobs.budget import Meter
 from llmforecast.jobs.runner import Runner
 from llmforecast.jobs.tasks import gather_or_cancel
 from llmforecast.providers.catalog import hindsight_warning
+from llmforecast.providers.model import Model
 from llmforecast.store.evidence import Evidence, add_evidence
 from llmforecast.store.files import ensure_writable
 from llmforecast.store.fits import load_fit
 from llmforecast.store.journal import Journal
 from llmforecast.store.runs import RunStore, RunWriter
 
-AUTO_FIRST, AUTO_MAX = 2, 5
 _STALE = timedelta(days=2)
 _ANSWERS = {
     "probability",
@@ -49,15 +51,6 @@ _ANSWERS = {
     "distribution",
     "calibrated_distribution",
 }  # which targets taken from another run still hold
-
-
-def auto_trials(asked: RunHead, trials: Sequence[Trial]) -> int:
-    """How many trials `auto` wants, given those that have ended: more if the first fail or disagree."""
-    first = trials[:AUTO_FIRST]
-    unsettled = len(first) == AUTO_FIRST and (
-        not all(trial.answered for trial in first) or asked.rules.disagree(first, asked)
-    )
-    return AUTO_MAX if unsettled else AUTO_FIRST
 
 
 def apply_fit(run: Run, fit: Fit) -> list[str]:
@@ -99,7 +92,7 @@ class Forecaster:
         self.services, self.store, self.emit, self.brief = services, store, emit, brief
         self.scheduler, self.budget = runner.scheduler, runner.budget
         self.fit, self.needs_search = load_fit(services.home), needs_search
-        runner.serve(*services.members)
+        runner.serve(*services.members.models)
         self.budget.require_prices(services.unpriced)
         self.trial_cost = 0.0 if self.budget.cap is None else services.trial_cost() or 0.0
         if store:
@@ -130,7 +123,7 @@ class Forecaster:
     async def one_trial(self, question: Question) -> Trial:
         research, meter = Research(question, self.services, Journal(), GuardState()), Meter(self.budget)
         await research.probe(meter)
-        trial = await TrialRunner(1, research, meter, meter, self.emit).run()
+        trial = await TrialRunner(1, self.services.members.lead, research, meter, meter, self.emit).run()
         trial.usage = meter.usage
         if not trial.has_evidence:
             trial.warnings.append(f"This trial had no web evidence. {research.outage or ''}".strip())
@@ -156,6 +149,7 @@ class _Forecast:
         spent = max(billed, run.usage, key=lambda usage: (usage.input_tokens, usage.cost_usd or 0))
         self._meter = Meter(owner.budget, spent)
         self._meter.on_bill = lambda: self._journal.put({"usage": self._meter.usage.model_dump()})
+        self._supervisor = run.supervisor if run.supervisor and run.supervisor.answered else None
         run.trials = run.answering
         self._trials = {trial.number or 0: trial for trial in run.trials}
         if 0 in self._trials or len(self._trials) < len(run.trials):  # of format 1, or edited
@@ -174,6 +168,8 @@ class _Forecast:
         try:
             await self._run_trials()
             self._update_aggregate()
+            if self._wants_supervisor() and not self._supervisor and await self._may_start():
+                await self._trial(len(self._trials) + 1, 1, supervises=True)
             if run.answering and owner.brief and not run.info.briefed:
                 await self._brief()
             await self._save_evidence()
@@ -195,11 +191,24 @@ class _Forecast:
 
     def _wanted(self) -> int:
         """How many trials the run should have."""
-        wanted, trials = self._owner.services.trials, self._run.trials
+        wanted, trials = self._owner.services.trials, [self._trials[n] for n in sorted(self._trials)]
         if wanted == "auto":
-            went_on = f"trial {AUTO_FIRST + 1}" in self._journal.values
-            wanted = AUTO_MAX if went_on else auto_trials(self._run, trials)
+            first = self._owner.services.members.auto_first
+            later = self._journal.values.get(f"trial {first + 1}")
+            went_on = later and later.get("trial", {}).get("role") != "supervisor"
+            wanted = first + AUTO_LATER if went_on else auto_trials(self._run, trials, first)
         return max(wanted, len(trials))
+
+    def _wants_supervisor(self) -> bool:
+        """Whether all trials have answered and disagree. One that cannot search would do harm."""
+        run, services = self._run, self._owner.services
+        if not (services.config.supervise and sum(not t.blind for t in run.answering) == self._wanted()):
+            return False
+        divided = run.rules.disagree([trial for trial in run.answering if not trial.left_out], run)
+        if divided and (services.single or not services.engines):
+            self._meter.warn("The trials disagree, but no supervisor was called, since it could not search.")
+            return False
+        return divided
 
     async def _run_trials(self) -> None:
         blind = [number for number, trial in self._trials.items() if trial.blind]
@@ -224,7 +233,7 @@ class _Forecast:
             self._owner.budget.stop(error)
         return not self._owner.budget.ended
 
-    async def _trial(self, number: int, n_trials: int) -> None:
+    async def _trial(self, number: int, n_trials: int, *, supervises: bool = False) -> None:
         owner = self._owner
         async with owner.scheduler.slot(
             self._priority, self._meter, n_trials=n_trials, estimate=owner.trial_cost
@@ -235,35 +244,68 @@ class _Forecast:
                 self._update_aggregate()
                 self._first_save = asyncio.create_task(self._save_first())
             owner.emit(TrialStarted(number))
-            trial = await TrialRunner(number, self._research, self._meter, meter, owner.emit).run()
+            trial = await self._by_any_member(number, meter, supervises)
         trial.warnings += self._late_warnings
-        if (
+        if supervises:
+            trial.left_out = why_not_followed(trial) if trial.answered else None
+            self._supervisor = trial
+            self._run.info.briefed &= not trial.answered
+        elif (
             trial.error and number in self._trials
         ):  # the blind answer that it was to replace is better than none
             self._meter.warn(f"A trial could not be made again. {trial.error}")
         else:
             self._trials[number] = trial
             self._run.info.briefed &= not trial.answered
+            self._supervisor = None if trial.answered else self._supervisor  # it has not seen this one
         self._update_aggregate()
         await self._save()
         owner.emit(TrialEnded(number, trial))
+
+    async def _by_any_member(self, number: int, meter: Meter, supervises: bool) -> Trial:
+        """A trial by the model that began it or is dealt it, or else by one whose vendor works."""
+        members, research, run = self._owner.services.members, self._research, self._run
+        dealt = (members.escalation or members.lead) if supervises else members.dealt(number)
+        begun = research.restore(f"trial {number}", TrialState)
+        first = (members.named(begun.trial) if begun and begun.trial.steps else None) or dealt
+        supervision: dict[str, object] | None = None
+        if supervises:
+            research.supervised = run.pooled
+            supervision = {"notes": notes_for_supervisor(run.pooled), "pooled": run.rules.headline(run)}
+        tried: list[Model] = []
+        while model := next((m for m in members.stand_ins(first, number) if m not in tried), None):
+            tried.append(model)
+            runner = TrialRunner(number, model, research, self._meter, meter, self._owner.emit, supervision)
+            trial = await runner.run()
+            if not runner.vendor_failed or self._owner.budget.ended:
+                break
+        if trial.answered and not dealt.made(trial):
+            trial.warnings.append(
+                f"{dealt.id} was down, so other members took its trials. {dealt.fault}".strip()
+            )
+        return trial
 
     def _update_aggregate(self) -> None:
         """Bring the answer, status, headline and warnings up to date with the trials."""
         run, fit, guard = self._run, self._owner.fit, self._research.guard
         run.trials = [self._trials[number] for number in sorted(self._trials)]
         answering, wanted = run.answering, self._wanted()
+        run.warnings = _losses(run, wanted)
+        run.trials += [self._supervisor] if self._supervisor else []
         whole = sum(not trial.blind for trial in answering) == wanted
-        run.status = "failed" if not answering else "complete" if whole else "partial"
         run.served_models = sorted({trial.served_model for trial in run.trials if trial.served_model})
         if guard:
             run.dropped, run.leak_guard = dict(guard.dropped.most_common()), guard.state
-        run.warnings = _losses(run, wanted)
         if answering:
             run.rules.aggregate(run)
+            run.unsupervised = run.pool_of(answering).answer if self._supervisor else None
+            if not (self._supervisor and self._supervisor.answered) and self._wants_supervisor():
+                whole, why = False, self._supervisor.error if self._supervisor else ""
+                run.warnings.append(f"The trials disagree, and the supervisor did not finish. {why}".strip())
             run.warnings += _caveats(run, self._research) + (apply_fit(run, fit) if fit else [])
             if len(answering) != run.info.n_answers or not run.info.briefed:
                 run.summary, run.info.briefed = run.rules.headline(run), False
+        run.status = "failed" if not answering else "complete" if whole else "partial"
         run.info.n_answers = len(answering)
         run.warnings = list(dict.fromkeys([*run.warnings, *self._meter.warnings, *self._store_warnings]))
 
@@ -355,7 +397,7 @@ def _unread_pages(trials: Sequence[Trial]) -> list[str]:
 
 
 def _backtest_caveats(run: Run, as_of: date, services: Services) -> list[str]:
-    models = list(run.served_models or [run.model])
+    models = list(run.served_models or filter(None, (trial.model for trial in run.answering)))
     if any(trial.stats.n_pages for trial in run.trials):
         models.append(services.summarizer.summarizer)
     caveats = [warning for model in dict.fromkeys(models) if (warning := hindsight_warning(model, as_of))]
@@ -370,10 +412,11 @@ def _caveats(run: Run, research: Research) -> list[str]:
     services, answering = research.services, run.answering
     caveats = [
         f"This is the forecast of {model.profile.caveat} ({model.name}): do not act on it."
-        for model in services.members
+        for model in services.members.models
         if model.profile.caveat
     ]
     caveats += run.rules.doubts(run).values()
+    caveats += [NO_PRIOR] if lacks_prior(run.claims, services.config) else []
     if blind := sum(not trial.has_evidence for trial in answering):
         who = "This forecast" if blind == len(answering) else f"{blind} of {count(len(answering), 'trial')}"
         why = research.outage or ("No search brought a result." if services.engines else "Search was off.")
@@ -387,7 +430,7 @@ def _caveats(run: Run, research: Research) -> list[str]:
         caveats.append(f"The question was resolved before {run.date}, so this is no test of forecasting.")
     elif run.outcome_known:
         caveats.append("The outcome was known when this was forecast, so it is no test of forecasting.")
-    caveats += citation_warnings(answering)
+    caveats += citation_warnings([trial for trial in run.trials if trial.answered])
     closes = [moment for moment in (run.closes_at, *(t.closes_at for t in run.targets)) if moment]
     if closes and min(closes) < (clock.start_of(run.as_of) if run.as_of else run.created_at):
         caveats.append(f"The question closed on {min(closes).date()}, so the answer may already be known.")

@@ -36,6 +36,7 @@ from llmforecast.jobs.budget import Meter
 from llmforecast.jobs.tasks import AsyncCache, gather_or_cancel, in_daemon_thread
 from llmforecast.net.retry import deadline, with_retries
 from llmforecast.providers.base import Reply
+from llmforecast.providers.model import Model
 from llmforecast.search.base import BilledResults, Page, SearchEngine, SearchQuery, SearchResult
 from llmforecast.search.domains import ODDS_DOMAINS, refuse_odds, shows_odds
 from llmforecast.search.passages import relevant_passages
@@ -93,6 +94,7 @@ class Research:
         self.guard = Guard(self, question.as_of, guard) if question.as_of else None
         self._cache: AsyncCache[Any] = AsyncCache()
         self._searched: set[str] = set()
+        self.supervised: Sequence[Trial] = ()  # the trials whose notes the supervisor is shown
         self._unreachable: set[str] = set()
 
     def restore(self, key: str, shape: type[T]) -> T | None:
@@ -122,10 +124,24 @@ class Research:
         **values: Any,
     ) -> Reply:
         """The summarizer's reply to the template of this name, under its `<name>_system`."""
-        model, prompts = self.services.summarizer, self.services.prompts
-        values |= question_context(self.question) | {"small": model.profile.small}
-        system, text = (prompts.render(name, **values) for name in (f"{prompt}_system", prompt))
-        return await model.summarize(system, with_problem(text, problem), meter, schema)
+        members, prompts = self.services.members, self.services.prompts
+
+        async def by(model: Model) -> Reply:
+            given = values | question_context(self.question) | {"small": model.profile.small}
+            system, text = (prompts.render(name, **given) for name in (f"{prompt}_system", prompt))
+            reply = await model.summarize(system, with_problem(text, problem), meter, schema)
+            if model is not members.lead:
+                meter.warn(f"{model.summarizer} stood in as the summarizer. {members.lead.fault}")
+            return reply
+
+        *earlier, last = members.stand_ins(members.lead)
+        for model in earlier:
+            try:
+                return await by(model)
+            except ServiceError as error:
+                if not (model.ended or isinstance(error, TransientError)):
+                    raise
+        return await by(last)
 
     async def probe(self, meter: Meter) -> None:
         """Search before any model is paid, so that a bad key stops the run. Runs share the finding."""

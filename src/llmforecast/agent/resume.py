@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from llmforecast.agent.forecaster import AUTO_MAX
+from llmforecast.agent.members import AUTO_FIRST, AUTO_LATER
 from llmforecast.agent.services import Services
 from llmforecast.core.config import Config
 from llmforecast.core.errors import InputError
@@ -100,6 +100,7 @@ def chosen_for(run: RunHead) -> set[str]:
 def config_of(run: RunHead, **overrides: Any) -> Config:
     """The settings that go on with a run: its choices, and the model and tools that it has used so far."""
     names = chosen_for(run) | {"provider", "model", "search", "trials", "series"}
+    names -= {"provider", "model"} if run.settings.get("ensemble") else set()
     values = {name: run.settings.get(name) for name in names} | {"prompts": run.settings.get("prompts_dir")}
     values |= {} if run.settings.get("library") else {"library": False}
     return Config.of(**values | overrides)
@@ -114,7 +115,7 @@ def changes(run: RunHead, services: Services) -> dict[str, str]:
     # A server that has yet to say which model it runs has the name "".
     names = [
         name
-        for name in (*now, "prompts", "allow_private_queries")
+        for name in (*now, "prompts", "allow_private_queries", "ensemble", "escalate", "supervise")
         if now.get(name) not in (then.get(name), "")
     ]
     words = {name: f"`{name}` was {then.get(name)} and is now {now.get(name)}" for name in names}
@@ -140,7 +141,7 @@ def check_same_settings(run: RunHead, services: Services) -> None:
 
 def is_finished(run: RunHead, store: RunStore, trials: int | str | None, *, brief: bool) -> bool:
     """Whether a run needs no more work. `trials` is the number asked for now, if any."""
-    wanted = AUTO_MAX if trials == "auto" else int(trials or 0)
+    wanted = AUTO_FIRST + AUTO_LATER if trials == "auto" else int(trials or 0)
     enough = trials == run.settings.get("trials") or run.info.n_answers >= wanted
     whole = run.status == "complete" and (run.info.briefed or not brief)
     return whole and enough and not store.journal_of(run.id).exists()
@@ -196,7 +197,7 @@ class SavedRuns:
             finished = is_finished(run, self._store, trials, brief=self._brief)
             by_choice = [words for name, words in moved.items() if name in ever_chosen]
             # Finished work outlasts a new default, but one run is not made by two models.
-            other_model = [moved[name] for name in ("model", "provider") if name in moved]
+            other_model = [moved[name] for name in ("models", "model", "provider") if name in moved]
             if why := by_choice or ([] if finished else other_model):
                 reasons.append(" and ".join(why[:3]))
             elif finished:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Self, TypeVar
 
+from llmforecast.agent.members import Members
 from llmforecast.core.config import Config
 from llmforecast.core.errors import ConfigError, ForecastError
 from llmforecast.core.prompts import Prompts
@@ -18,7 +19,6 @@ from llmforecast.core.usage import Usage
 from llmforecast.library.store import Library, open_library
 from llmforecast.net.services import Connected
 from llmforecast.providers.model import Model
-from llmforecast.providers.registry import choose_model
 from llmforecast.search.pages import PageFetcher
 from llmforecast.search.registry import choose_engines
 
@@ -77,14 +77,16 @@ class Services:
     def __init__(self, config: Config, home: Path) -> None:
         self.config, self.home = config, home
         self.prompts = Prompts(PROMPTS, config.prompts)
-        self.members = [choose_model(member) for member in config.members]
-        self.summarizer = lead = self.members[0]
+        self.members = Members(config)
+        lead = self.members.lead
         self.engines = choose_engines(config.search, home)
         self.search_health: defaultdict[str, SearchHealth] = defaultdict(SearchHealth)
         self.pages = PageFetcher()
-        self.trials: int | Literal["auto"] = config.trials or lead.provider.trials
+        trials: Any = config.trials or (
+            "auto" if config.escalate else max(m.provider.trials for m in self.members.models)
+        )
+        self.trials: int | Literal["auto"] = trials if trials == "auto" else max(trials, len(config.members))
         self.single = config.mode == "single"
-        self.max_steps = 1 if self.single else config.max_steps or lead.provider.max_steps
         self.max_results = config.max_results or lead.provider.max_results
         self.library = None if self.single else _library(home, config.library)
         online = any(not engine.offline for engine in self.engines) and lead.profile.takes_series
@@ -93,17 +95,24 @@ class Services:
         self._adapters: dict[type, Any] = {}
         self._connections = AsyncExitStack()
 
-    def member(self, trial_number: int) -> Model:
-        return self.members[(trial_number - 1) % len(self.members)]
+    @property
+    def summarizer(self) -> Model:
+        return self.members.stand_ins(self.members.lead)[0]
+
+    def max_steps(self, model: Model) -> int:
+        return 1 if self.single else self.config.max_steps or model.provider.max_steps
 
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as stack:
-            for adapter in (*(model.provider for model in self.members), *self.engines, self.pages):
+            for adapter in (
+                *{id(m.provider): m.provider for m in self.members.models}.values(),
+                *self.engines,
+                self.pages,
+            ):
                 await stack.enter_async_context(adapter)
             if self.library:
                 stack.callback(self.library.close)
-            for model in self.members:
-                await model.prepare()
+            await self.members.prepare()
             self._connections = stack.pop_all()
         return self
 
@@ -122,11 +131,20 @@ class Services:
     def unpriced(self) -> str | None:
         """The name of something that is called and whose price is unknown."""
         engines = (engine.name for engine in self.engines if engine.cost_per_search is None)
-        return next(filter(None, (*engines, *(model.unpriced() for model in self.members))), None)
+        return next(filter(None, (*engines, *(model.unpriced() for model in self.members.models))), None)
 
     def trial_cost(self) -> float | None:
-        """A guess in US dollars, or None if a price is unknown. Half the steps search, and earlier turns are cached."""
-        model, steps = self.members[0], min(self.max_steps, _STEPS) if self.engines else 1
+        """A guess at the mean trial in US dollars, or None if a price is unknown."""
+        costs = [self._trial_cost(self.members.dealt(n + 1)) for n in range(self.usual_trials)]
+        return None if None in costs else sum(cost or 0 for cost in costs) / len(costs)
+
+    @property
+    def usual_trials(self) -> int:
+        return self.members.auto_first + 1 if self.trials == "auto" else self.trials
+
+    def _trial_cost(self, model: Model) -> float | None:
+        """Half the steps search, and earlier turns are cached."""
+        steps = min(self.max_steps(model), _STEPS) if self.engines else 1
         prompts = [_FIRST_PROMPT + _GROWTH * step for step in range(steps)]
         used = Usage(input_tokens=sum(prompts), cached_tokens=sum(prompts[:-1]), output_tokens=_REPLY * steps)
         parts = [(1, model.price(model.name, used))]
@@ -139,19 +157,26 @@ class Services:
 
     def describe(self) -> dict[str, Any]:
         """The settings that affect the answer, as a run records them."""
-        config, model = self.config, self.members[0]
+        config, model = self.config, self.members.lead
         folder = config.prompts and str(config.prompts.absolute())
-        return {
+        several: dict[str, Any] = {
+            name: ",".join(each if isinstance(each, str) else f"{each.name}:{each.model}" for each in given)
+            for name in ("ensemble", "escalate")
+            if (given := getattr(config, name))
+        }
+        several |= {"supervise": True} if config.supervise else {}
+        several |= {"models": self.members.label + ", supervised" * config.supervise} if several else {}
+        return several | {
             "provider": model.provider.name,
             "model": model.name,
-            "summarizer_model": self.summarizer.summarizer,
-            "base_url": model.base_url,
+            "summarizer_model": model.summarizer,
+            "base_url": next(filter(None, (each.base_url for each in self.members.models)), None),
             "thinking": model.thinking,
             "temperature": model.temperature,
             "max_output_tokens": model.max_output_tokens,
             "context_tokens": model.context_tokens,
             "trials": self.trials,
-            "max_steps": self.max_steps,
+            "max_steps": self.max_steps(model),
             "search": ",".join(engine.name for engine in self.engines) or "none",
             **{name: getattr(config, name) for name in _AS_GIVEN},
             "max_results": self.max_results,

@@ -40,9 +40,10 @@ from llmforecast.core.replies import (
     validated,
 )
 from llmforecast.core.text import one_line
-from llmforecast.core.usage import Usage
+from llmforecast.core.usage import ZERO_USAGE, Usage
 from llmforecast.jobs.budget import Meter
 from llmforecast.providers.base import STEP_FUNCTION, Message
+from llmforecast.providers.model import Model
 
 log = logging.getLogger(__name__)
 
@@ -118,11 +119,20 @@ class TrialRunner:
     """Takes one trial from where the journal has it to its end."""
 
     def __init__(
-        self, number: int, research: Research, run_meter: Meter, slot_meter: Meter, emit: Listener
+        self,
+        number: int,
+        model: Model,
+        research: Research,
+        run_meter: Meter,
+        slot_meter: Meter,
+        emit: Listener,
+        supervision: dict[str, object] | None = None,  # what a supervisor's prompt is filled in with
     ) -> None:
         self._number, self._research, self._run_meter, self._emit = number, research, run_meter, emit
         self._question, self._services = research.question, research.services
-        self._model, self._context = research.services.member(number), question_context(research.question)
+        self._model, self._context = model, question_context(research.question)
+        self._supervision, self._max_steps = supervision, research.services.max_steps(model)
+        self.vendor_failed = False  # so that another model may do better
         self._state = state = self._restored()
         self._trial, self._checked = state.trial, time.monotonic()
         self._dumps: dict[int, tuple[object, dict[str, Any]]] = {}
@@ -150,7 +160,7 @@ class TrialRunner:
                         self._checkpoint()
                     belief = await self._believe()
                     self._checkpoint()
-                    self._emit(StepTaken(self._number, len(trial.steps), self._services.max_steps, belief))
+                    self._emit(StepTaken(self._number, len(trial.steps), self._max_steps, belief))
         except ForecastError as error:
             self._fail(error)
         trial.usage = self._meter.usage
@@ -172,7 +182,7 @@ class TrialRunner:
         )
         step = trial.stats.steps_used = len(trial.steps)
         state.repairs, state.acting = 0, True
-        if belief.action == SUBMIT or step >= self._services.max_steps:
+        if belief.action == SUBMIT or step >= self._max_steps:
             trial.belief, trial.stated = belief, trial.steps[-1].stated
             cut_off = bool(self._services.engines and not self._research.engines)
             trial.blind = not trial.has_searched and (
@@ -208,7 +218,7 @@ class TrialRunner:
     def _advice_to_read(self, belief: Belief) -> str | None:
         """What to tell a trial that has just leapt on snippets which it could still read."""
         trial, steps = self._trial, self._trial.steps
-        can_read = READ_FILES.name in self._actions and len(steps) + 1 < self._services.max_steps
+        can_read = READ_FILES.name in self._actions and len(steps) + 1 < self._max_steps
         if not (steps and can_read and (move := leap(steps[-1].belief, belief))):
             return None
         earlier = ids_in(steps[-1].belief.model_dump_json())
@@ -239,7 +249,7 @@ class TrialRunner:
 
         def read(data: dict[str, Any]) -> Belief:
             belief = read_belief(data, self._question, self._actions)
-            final = belief.action == SUBMIT or len(steps) + 1 >= self._services.max_steps
+            final = belief.action == SUBMIT or len(steps) + 1 >= self._max_steps
             if (final or not stayed) and (slip := rules.gross_slip(belief.numbers)):
                 slipped.append(belief)
                 raise ReplyError(slip)
@@ -292,7 +302,7 @@ class TrialRunner:
             return belief_schema(self._question, self._actions)
         sources, step = list(self._trial.sources), len(self._trial.steps) + 1
         actions = [action for action in self._actions if action != READ_FILES.name or sources]
-        if step >= self._services.max_steps:
+        if step >= self._max_steps:
             actions = [SUBMIT]
         elif step == 1 and WEB_SEARCH.name in actions:
             actions = [WEB_SEARCH.name]
@@ -312,7 +322,8 @@ class TrialRunner:
             )
         if not (state.messages or state.acting):  # it is new, or the journal could not hold them
             state.tokens = _tokens(state.system)
-            self._add_user_message(self._render("next" if trial.steps else "opening"))
+            name = "next" if trial.steps else "supervisor" if self._supervision else "opening"
+            self._add_user_message(self._render(name, **self._supervision or {}))
 
     def _render(self, name: str, **values: Any) -> str:
         question, services = self._question, self._services
@@ -323,7 +334,7 @@ class TrialRunner:
             tools=self._tools,
             actions=self._actions,
             step=len(self._trial.steps) + 1,
-            max_steps=services.max_steps,
+            max_steps=self._max_steps,
             bounds=question.rules.bounds(question, services.config.clamp),
             small=self._model.profile.small,
             first_results=self._state.first_results,
@@ -356,12 +367,18 @@ class TrialRunner:
     def _restored(self) -> TrialState:
         number, model = self._number, self._model
         state = self._research.restore(f"trial {number}", TrialState)
+        trial = Trial(number=number, provider=model.provider.name, model=model.name)
+        trial.role = "supervisor" if self._supervision else "member"
+        if state and not (model.made(state.trial) and state.trial.role == trial.role):
+            state = None  # its cost stays the run's, and is not this model's
+            self._research.journal.put(
+                {f"usage {number}": ZERO_USAGE.model_dump(), f"cut_off {number}": False}
+            )
         if state and state.failed_at[-2:] == [len(state.trial.steps)] * 2:
             if state.trial.steps:
                 self._emit(Notice(f"Trial {number} failed twice at the same step, so it starts again."))
             state = None
         if state is None or state.trial.blind:
-            trial = Trial(number=number, provider=model.provider.name, model=model.name)
             return TrialState(trial=trial, today=self._context["today"])
         state.trial.error = None
         return state
@@ -391,9 +408,12 @@ class TrialRunner:
         """Leave the state so that another attempt takes the same step again."""
         state = self._state
         self._trial.error, state.repairs = str(error), 0
+        self.vendor_failed = isinstance(error, ServiceError) and (
+            self._model.ended or isinstance(error, TransientError)
+        )
         if isinstance(error, StopError):
             self._meter.budget.stop(error)
-        elif not isinstance(error, TransientError):
+        elif not self.vendor_failed:
             state.failed_at.append(len(self._trial.steps))
         if not state.acting and state.messages and state.messages[-1].role == "assistant":
             state.messages.pop()

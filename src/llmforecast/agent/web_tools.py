@@ -8,6 +8,7 @@ from functools import partial
 from urllib.parse import unquote
 
 from llmforecast.agent.addresses import addresses_in, known_address
+from llmforecast.agent.briefing import notes_of
 from llmforecast.agent.guard import WithheldError
 from llmforecast.agent.privacy import private_words
 from llmforecast.agent.research import WEB_IDS, is_local
@@ -50,11 +51,14 @@ async def held_back(call: ToolCall, text: str) -> str | None:
         return None
     private: list[str] = []
     public = _question_texts(call)
-    for key, source in trial.sources.items():
-        found = await research.retrieved(trial, key, call.meter)
-        (private if found.private else public).extend([*found.texts, _name(source.url, engines)])
-    # The model's first belief, with the queries that it led to, comes before any document.
-    public += [step.belief.model_dump_json() for step in trial.steps[:1]]
+    shown = research.supervised if trial.role == "supervisor" else ()
+    for each in (trial, *shown):
+        for key, source in each.sources.items():
+            found = await research.retrieved(each, key, call.meter)
+            (private if found.private else public).extend([*found.texts, _name(source.url, engines)])
+    private += map(notes_of, shown) if private else ()
+    # A member's first belief, with the queries that it led to, comes before any document.
+    public += [step.belief.model_dump_json() for each in shown or [trial] for step in each.steps[:1]]
     if not (private and (words := private_words(text, private, public))):
         return None
     call.meter.warn(

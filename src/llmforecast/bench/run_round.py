@@ -277,7 +277,7 @@ def first_stage(home: Path, draft: SubmissionDraft) -> FirstStage:
 
 def agent_config(config: Config, *, offline: bool) -> Config | None:
     """The agent's settings, or None unless a model was chosen or has a key: the small one would do harm."""
-    named = config.provider or config.base_url or config.model
+    named = config.provider or config.base_url or config.model or config.ensemble
     if str(config.provider or "").strip().lower() == "none" or (offline and not named):
         return None
     if not (named or has_key()):

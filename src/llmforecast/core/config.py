@@ -60,9 +60,9 @@ class ModelConfig(Settings):
 
     provider: Any = setting(  # a name, or a `Provider`
         "NAME",
-        "gemini, deepseek, openai, openrouter or local. Default: the first with a key, else local.",
+        "gemini, deepseek, openai, openrouter, anthropic or local. Default: the first with a key, else local.",
         flag_type=str,
-        values="gemini deepseek openai openrouter local",
+        values="gemini deepseek openai openrouter anthropic local",
     )
     model: str | None = setting("ID", "The model. Default: the provider's.")
     base_url: str | None = setting("URL", "An OpenAI-compatible server, such as http://localhost:11434/v1.")
@@ -126,6 +126,15 @@ class Config(ModelConfig):
         flag_type=str,
         values="auto",
     )
+    ensemble: Any = setting(  # text, or a list of members, each of which may be a `Provider`
+        "A,B",
+        "Deal the trials among these members in turn. Each is PROVIDER or PROVIDER:MODEL.",
+        flag_type=str,
+    )
+    escalate: Any = setting(
+        "MEMBER", "Who makes the later trials of --trials auto, which this implies.", flag_type=str
+    )
+    supervise: bool = setting("", "Where trials disagree, one more researches what divides them.", False)
     max_steps: int | None = setting("N", "The most steps in a trial. Default: the provider's.", ge=1, le=200)
     max_results: int | None = setting("N", "Results shown per search. Default: 10.", ge=1, le=20)
     max_repairs: int = setting(
@@ -167,11 +176,61 @@ class Config(ModelConfig):
             raise ValueError(
                 f"trials should be 'auto' or a whole number from 1 to {MAX_TRIALS}, not {self.trials!r}"
             )
+        for name in ("ensemble", "escalate"):
+            if getattr(self, name) is not None:
+                object.__setattr__(self, name, _members(name, getattr(self, name)))
+        if self.escalate and (len(self.escalate) > 1 or self.trials not in (None, "auto")):
+            raise ValueError(
+                "`escalate` names one member, for the later trials of `trials=auto`: give no number"
+            )
+        if self.ensemble and (self.provider or self.model):
+            raise ValueError(
+                "`ensemble` names its own models, as PROVIDER:MODEL: leave out `provider` and `model`"
+            )
+        served = any(map(_is_served, (*(self.ensemble or ()), *(self.escalate or ()))))
+        if self.ensemble and (self.base_url or self.token_price) and not served:
+            raise ValueError(
+                "In an `ensemble`, `base_url` and `token_price` are for a member compatible:MODEL"
+            )
 
     @property
     def members(self) -> tuple[ModelConfig, ...]:
         """The models that take the trials in turn. The first one's provider also serves the summarizer."""
-        return (ModelConfig(**{each.name: getattr(self, each.name) for each in fields(ModelConfig)}),)
+        own = ModelConfig(**{each.name: getattr(self, each.name) for each in fields(ModelConfig)})
+        return tuple(self._member(named) for named in self.ensemble) if self.ensemble else (own,)
+
+    @property
+    def escalation(self) -> ModelConfig | None:
+        return self._member(self.escalate[0]) if self.escalate else None
+
+    def _member(self, named: Any) -> ModelConfig:
+        provider, _, model = named.partition(":") if isinstance(named, str) else (named, "", "")
+        values: dict[str, Any] = {each.name: getattr(self, each.name) for each in fields(ModelConfig)}
+        values |= {} if _is_served(named) else {"base_url": None, "token_price": None}
+        values |= {} if self.ensemble and named == self.ensemble[0] else {"summarizer_model": None}
+        values.update(provider=provider, model=model or None)
+        return ModelConfig(**values)
+
+
+def _members(setting: str, given: Any) -> list[Any]:
+    parts = (
+        given.split(",") if isinstance(given, str) else given if isinstance(given, list | tuple) else [given]
+    )
+    found = []
+    for part in parts:
+        if isinstance(part, str):
+            provider, _, model = map(str.strip, part.partition(":"))
+            part = provider and provider.lower() + (f":{model}" if model else "")
+        found.append(part if isinstance(part, str) or hasattr(part, "step") else "")
+    if not (0 < len(found) <= MAX_TRIALS and all(found)):
+        raise ValueError(
+            f"{setting} should name members such as gemini or deepseek:MODEL, not {str(given)[:60]!r}"
+        )
+    return found
+
+
+def _is_served(member: Any) -> bool:
+    return isinstance(member, str) and member.partition(":")[0] == "compatible"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -40,7 +40,7 @@ _NEW_IN_FORMAT_2 = (
     "leak_guard",
     "stated_probability",
     "outcome_known",
-    *("quantity", "distribution", "calibrated_distribution", "overall"),
+    *("quantity", "distribution", "calibrated_distribution", "overall", "unsupervised"),
 )
 HEADLINE_END = re.compile(r"\*\*[^*]* \(\d+ trials?[^()]*\)$")
 _CLAMP_NOTE = re.compile(r"The probability (0|1|0\.\d+|\d(?:\.\d+)?e-\d+) was held to")
@@ -247,7 +247,7 @@ class RunHead(Claim):
             run.question, criteria, run.closes_at, run.kind, run.targets, run.market, run.quantity
         )
         trials = data["trials"] if isinstance(data.get("trials"), list) else []
-        records = (trial for trial in trials if isinstance(trial, dict))
+        records = (trial for trial in trials if isinstance(trial, dict) and trial.get("role") != "supervisor")
         n_answers = sum(
             t.get("probability") is not None or bool(t.get("probabilities") or t.get("percentiles"))
             for t in records
@@ -303,7 +303,7 @@ class RunHead(Claim):
 
     @property
     def model(self) -> str:
-        return str(self.settings.get("model") or "unknown")
+        return str(self.settings.get("models") or self.settings.get("model") or "unknown")
 
 
 class Run(RunHead):
@@ -314,6 +314,7 @@ class Run(RunHead):
     background: Text = ""
     resolution_criteria: Text = ""
     summary: str | None = None
+    unsupervised: Answer | None = None  # the pool of the members, where a supervisor was called
     dropped: dict[str, int] = {}
     leak_guard: GuardState | None = None
     package_version: str | None = None
@@ -321,11 +322,35 @@ class Run(RunHead):
 
     @property
     def answering(self) -> list[Trial]:
-        return [trial for trial in self.trials if trial.answered]
+        return [trial for trial in self.trials if trial.answered and trial.role == "member"]
+
+    @property
+    def supervisor(self) -> Trial | None:
+        return next((trial for trial in self.trials if trial.role == "supervisor"), None)
 
     @property
     def pooled(self) -> list[Trial]:
+        """The trials that the answer is made of: the supervisor alone, if it is followed."""
+        if (supervisor := self.supervisor) and supervisor.answered and not supervisor.left_out:
+            return [supervisor]
         return [trial for trial in self.answering if not trial.left_out]
+
+    def pool_of(self, trials: Sequence[Trial]) -> Self:
+        """A copy whose answer is what these trials alone would have given."""
+        members = [trial.model_copy(update={"role": "member", "left_out": None}) for trial in trials]
+        run = self.model_copy(update={"trials": members, "targets": [t.model_copy() for t in self.targets]})
+        self.rules.aggregate(run)
+        return run
+
+    @property
+    def answer(self) -> Answer:
+        """The pooled answer, as a trial would state it. Under a condition it has no overall figure."""
+        chances = [claim.probability for claim in self.claims if claim.probability is not None]
+        found = [claim.distribution.percentiles for claim in self.claims if claim.distribution]
+        percentiles = dict(zip(("percentiles", "percentiles_otherwise"), found, strict=False))
+        is_single = len(chances) == 1 and (found or not self.targets)
+        numbers = {"probability": chances[0]} if is_single else {"probabilities": chances}
+        return Answer.model_validate({**numbers, **percentiles})
 
     def asked(self) -> Question:
         """The question as it was put, or an `InputError` if edits to the file have left none."""

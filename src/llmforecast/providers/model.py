@@ -1,15 +1,18 @@
 """A provider with the user's settings applied, and with retries, pacing, deadlines and accounting."""
 
+import math
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from llmforecast.core.config import MAX_CONCURRENCY, ModelConfig
 from llmforecast.core.errors import (
     ConfigError,
     CrashError,
+    ForecastError,
     LostReplyError,
     ServiceError,
     StopError,
@@ -17,6 +20,7 @@ from llmforecast.core.errors import (
     UnreachableError,
     contained,
 )
+from llmforecast.core.records import Trial
 from llmforecast.core.replies import without_reasoning
 from llmforecast.core.usage import Usage
 from llmforecast.jobs.budget import Meter
@@ -27,6 +31,7 @@ from llmforecast.providers.base import Message, Provider, Reply, Request
 from llmforecast.providers.catalog import price_at
 
 _MAX_UNREACHABLE = 20  # calls in a row, each after its retries; then a batch stops
+_MAX_FAILURES, _OUTAGE_SECONDS = 3, 60.0
 _MAX_LOST, _MAX_LOST_ROUNDS = 10, 3
 _LOST_REMEDY = "Check the network, any proxy or VPN, and `timeout`."
 
@@ -88,6 +93,38 @@ class Model:
         self._output_limit = config.max_output_tokens or provider.output_limit
         self._token_price = config.token_price
         self._unreached, self._lost = 0, _LostReplies()
+        self.others: Sequence[Model] = ()  # those that can go on without it
+        self.ended = False
+        self.fault = ""  # why its last call failed
+        self._has_answered, self._failures, self._down_until = False, 0, -math.inf
+
+    @property
+    def id(self) -> str:
+        return f"{self.provider.name}:{self.name}"
+
+    def made(self, trial: Trial) -> bool:
+        return (trial.provider, trial.model) == (self.provider.name, self.name)
+
+    @property
+    def is_down(self) -> bool:
+        """Whether new work should go to another. After an outage it gets another chance in a minute."""
+        return self.ended or time.monotonic() < self._down_until
+
+    def give_up(self, error: ForecastError) -> bool:
+        """End this model alone, if others can go on. A wrong key or name is the user's to mend before any work."""
+        is_mistake = isinstance(error, ConfigError) and not self._has_answered
+        if not self.ended and not is_mistake and not all(other.ended for other in self.others):
+            self.ended, self.fault = True, str(error).removeprefix("Stopped: ")
+        return self.ended
+
+    def _stop(self, error: StopError, meter: Meter) -> None:
+        if not self.give_up(error):
+            meter.budget.stop(error)
+
+    def _check(self, meter: Meter) -> None:
+        meter.budget.check_calls()
+        if self.ended:
+            raise ServiceError(self.fault)
 
     @property
     def summarizer(self) -> str:
@@ -153,16 +190,20 @@ class Model:
         return reply
 
     async def _retried(self, request: Request, meter: Meter, is_step: bool) -> Reply:
-        pacer, check = pacer_for(f"{self.provider.address} {request.model}"), meter.budget.check_calls
+        pacer, check = pacer_for(f"{self.provider.address} {request.model}"), partial(self._check, meter)
         try:
+            check()
             with contained(self.provider.name):
                 reply = await with_retries(lambda: self._attempt(request, meter, is_step), pacer, check=check)
-        except UnreachableError as error:
-            self._unreached += 1
+        except TransientError as error:
+            self._unreached += isinstance(error, UnreachableError)
+            self._failures, self.fault = self._failures + 1, self.fault if self.ended else str(error)
             if self._unreached >= _MAX_UNREACHABLE:
-                meter.budget.stop(StopError(str(error)))
+                self._stop(StopError(str(error)), meter)
+            elif self._failures >= _MAX_FAILURES:
+                self._down_until = time.monotonic() + _OUTAGE_SECONDS
             raise
-        self._unreached = 0
+        self._has_answered, self._unreached, self._failures = True, 0, 0
         return reply
 
     async def _attempt(self, request: Request, meter: Meter, is_step: bool) -> Reply:
@@ -175,7 +216,7 @@ class Model:
                     bill(self._priced(request.model, None, error.usage))
                 elif isinstance(error, LostReplyError) and self._lost.add(started):
                     lost = f"{self._lost.calls} replies in a row were lost, and each may be billed"
-                    meter.budget.stop(StopError(f"Stopped: {lost}. {error}\n{_LOST_REMEDY}"))
+                    self._stop(StopError(f"Stopped: {lost}. {error}\n{_LOST_REMEDY}"), meter)
                 raise
             meter.cut_off, self._lost = reply.truncated, _LostReplies()
             usage = self._priced(request.model, reply.served_model, reply.usage)
@@ -197,6 +238,10 @@ class Model:
         try:
             async with deadline(self.provider.name, self.timeout):
                 return await (self.provider.step if is_step else self.provider.complete)(request)
+        except StopError as error:
+            if self.give_up(error):
+                raise ServiceError(self.fault) from error
+            raise
         except ConnectionError as error:  # from a provider that leaves its faults unsorted
             fault = TransientError if isinstance(error, ConnectionRefusedError) else LostReplyError
             raise fault(f"The connection to {self.provider.name} broke ({error}).") from error

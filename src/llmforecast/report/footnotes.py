@@ -68,7 +68,7 @@ class Footnote:
 class Footnotes:
     def __init__(self, run: Run) -> None:
         self._run, self._list = run, SourceList()
-        for trial in run.answering:
+        for trial in (*run.pooled, *run.answering):
             self._list.renumber(" ".join(_briefing_texts(trial)), trial)
         for trial in run.answering:
             self._list.renumber(" ".join(_case_source_ids(trial)), trial)
@@ -135,7 +135,7 @@ class Footnotes:
         notes = {str(note.number): note for note in self.all}
         found = [
             (quote, self.of(quote.source_id, trial))
-            for trial in self._run.answering
+            for trial in self._run.pooled
             for quote in trial.stats.citations.quotes
             if quote.found
         ]

@@ -14,7 +14,15 @@ from llmforecast.core.records import RunHead
 from llmforecast.core.text import count
 from llmforecast.report.charts import QUARTERS, Chart, ChartSeries, Dot, Scale, downsample, round_values
 from llmforecast.report.html import render_page
-from llmforecast.report.scores import OPTIONS_AS_ROWS, RIVALS, answers, kind_tables
+from llmforecast.report.scores import (
+    MEMBER_HEADER,
+    MEMBER_NOTE,
+    OPTIONS_AS_ROWS,
+    RIVALS,
+    answers,
+    kind_tables,
+    member_rows,
+)
 from llmforecast.scoring.ledger import HINDSIGHT, dated_claims, in_hindsight
 from llmforecast.scoring.score import MIN_QUESTIONS, Assessment, score_runs
 
@@ -88,6 +96,7 @@ def record_page(runs: Sequence[RunHead], *, backtests: bool, unreadable: Sequenc
         answers=answers(report),
         rivals=RIVALS,
         kind_tables=kind_tables(report),
+        members=(MEMBER_HEADER, member_rows(report), MEMBER_NOTE),
         options_as_rows=OPTIONS_AS_ROWS,
         brief=brief,
         rival=RIVALS[rival],

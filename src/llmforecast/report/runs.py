@@ -32,7 +32,8 @@ def describe_usage(usage: Usage) -> str:
 
 
 def describe_setup(settings: dict[str, Any]) -> str:
-    return "Model: {model} ({provider}). Search: {search}. Trials: {trials}.".format_map(settings)
+    who = "Models: {models}" if "models" in settings else "Model: {model} ({provider})"
+    return (who + ". Search: {search}. Trials: {trials}.").format_map(settings)
 
 
 def forecast_of(run: RunHead, limit: int) -> str:
@@ -58,7 +59,8 @@ def show_run(run: Run, *, steps: bool = False) -> None:
         if facts := _facts(claim):
             say(f"{claim.label}. {facts}" if isinstance(claim, Target) else facts)
     for number, trial in enumerate(run.trials, 1):
-        say(f"Trial {number}: {describe_trial(trial)}")
+        who = "Supervisor" if trial.role == "supervisor" else f"Trial {number}"
+        say(f"{who}{f' ({trial.model})' if 'models' in run.settings else ''}: {describe_trial(trial)}")
         if steps:
             _show_steps(trial)
     citations = [trial.stats.citations for trial in run.answering]
@@ -95,9 +97,8 @@ def describe_trial(trial: Trial) -> str:
     if not trial.answered:
         return f"failed after {work}. {one_line(as_flags(trial.error or ''))}"
     said = f" (it said {trial.said.in_words()})" if trial.said.in_words() != trial.in_words() else ""
-    return (
-        f"{trial.in_words()}{said} after {work}, {stats.seconds:.0f} s{', left out' * bool(trial.left_out)}"
-    )
+    left_out = f". Left out, since {trial.left_out}." if trial.left_out else ""
+    return f"{trial.in_words()}{said} after {work}, {stats.seconds:.0f} s{left_out}"
 
 
 def _show_steps(trial: Trial) -> None:

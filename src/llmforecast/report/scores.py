@@ -7,7 +7,7 @@ from llmforecast.core.fit import Fit, FitStep, ForecastRow, Parameters, Validati
 from llmforecast.core.quantity import show
 from llmforecast.core.text import count, one_line
 from llmforecast.core.usage import dollars
-from llmforecast.report.terminal import say, show_section, show_table, span
+from llmforecast.report.terminal import MISSING, figure, say, show_section, show_table, span
 from llmforecast.scoring.kinds import KindScores
 from llmforecast.scoring.score import MIN_QUESTIONS, Assessment, Comparison, Group, ScoreReport, Scores
 from llmforecast.store.tables import listed
@@ -31,6 +31,11 @@ KIND_NAMES = {
 OPTIONS_AS_ROWS = (
     "Below, each option counts as a yes/no row. Most are easy, so these figures flatter: "
     "use them for reliability, and against the price."
+)
+MEMBER_HEADER = ("Member", "Questions", "A trial", "Alone", "Pool with it", "Without", "Gain, 95% interval")
+MEMBER_NOTE = (
+    "These are Brier scores, or log scores for numbers and dates. A gain above 0 means that the member "
+    "helped the pool, on the questions where others had trials too."
 )
 _MAX_UNITS = 3
 _MAX_GROUPS = 30
@@ -126,6 +131,20 @@ def kind_tables(report: ScoreReport) -> list[tuple[tuple[str, ...], list[tuple[s
     return [table for table in tables if table[1]]
 
 
+def member_rows(report: ScoreReport) -> list[tuple[str, ...]]:
+    several = len({member.kind for member in report.by_member}) > 1
+    return [
+        (
+            one_line(m.name, 50) + f", {KIND_NAMES[m.kind].lower()}" * several,
+            f"{m.questions:,}",
+            dollars(m.cost_per_trial_usd),
+            *(figure(value, ".4f") for value in (m.alone, m.pool_with, m.pool_without)),
+            f"{m.gain.mean:+.4f} ({span(m.gain.low, m.gain.high, '+.4f')})" if m.gain else MISSING,
+        )
+        for m in report.by_member
+    ]
+
+
 def _answer(c: Comparison) -> str:
     sample = count(c.questions, "question")
     facts = f"Brier {c.brier:.4f} against {c.rival_brier:.4f} for {RIVALS[c.against]}, on {sample}"
@@ -167,6 +186,9 @@ def show_scores(report: ScoreReport) -> None:
     say()
     for question, answer in answers(report):
         say(f"{question} {answer}")
+    if members := member_rows(report):
+        show_section(MEMBER_HEADER, members, "By member")
+        say(MEMBER_NOTE, "dim")
     if report.raw:
         _show_rows(report, report.raw)
     say()

@@ -13,6 +13,7 @@ from llmforecast.core.records import RunHead
 from llmforecast.core.text import count
 from llmforecast.scoring.kinds import KindScores, by_kind
 from llmforecast.scoring.ledger import Ledger, LedgerEntry, entries_of, from_entries, read_entries
+from llmforecast.scoring.members import MemberScores, by_member
 from llmforecast.stats import scores
 from llmforecast.stats.bootstrap import Interval, mean_interval
 from llmforecast.stats.scores import Bin
@@ -97,6 +98,7 @@ class ScoreReport:
     by_kind: list[KindScores] = field(default_factory=list)
     skill: list[Comparison] = field(default_factory=list)
     has_options: bool = False
+    by_member: list[MemberScores] = field(default_factory=list)
 
 
 def score(ledger: Ledger) -> ScoreReport:
@@ -128,6 +130,7 @@ def score_runs(runs: Iterable[RunHead], *, backtests: bool | None = None) -> Sco
     chosen = [run for run in every if bool(run.as_of) == backtests]
     report = _score_one_kind(list(entries_of(every)), backtests=backtests)
     report.kind = "backtest" if backtests else "live"
+    report.by_member = by_member(every, backtests=backtests)
     report.warnings += conflicts(chosen)
     if ids := [run.id for run in chosen if implications(run)]:
         report.warnings.append(

@@ -82,10 +82,10 @@ class Kind:
 
     def aggregate(self, run: Run) -> None:
         """Give a run the pooled answer of its trials."""
-        for claim, probability in zip(run.claims, self.pool(run.answering), strict=True):
+        for claim, probability in zip(run.claims, self.pool(run.pooled), strict=True):
             if probability != claim.probability:  # a calibration holds only for what it was made of
                 claim.probability, claim.calibrated_probability, run.calibration = probability, None, None
-        run.stated_probability = self.stated([trial.said for trial in run.answering], run.probability)
+        run.stated_probability = self.stated([trial.said for trial in run.pooled], run.probability)
 
     def stated(self, said: Sequence[Answer], answer: float | None) -> float | None:
         """The pool of what the trials said, where a clamp has made the answer another."""
@@ -112,18 +112,23 @@ class Kind:
         doubts = self.doubts(run)
         return "\n".join(
             f"- {label}: **{percent(target.probability or 0)}** ({spread(column, doubts)})"
-            for label, target, column in zip(labels, run.targets, columns(run.answering), strict=True)
+            for label, target, column in zip(labels, run.targets, columns(run.pooled), strict=True)
         )
 
     def doubts(self, run: Run) -> dict[str, str]:
         """What speaks against the pooled answers: the words for the headline, each with its warning."""
         doubts = thin_support(run.pooled)
-        slips = [(t.said.numbers, why) for t in run.answering if (why := self.gross_slip(t.said.numbers))]
+        slips = [(t.said.numbers, why) for t in run.pooled if (why := self.gross_slip(t.said.numbers))]
         if slips:
             said = one_line(", ".join(map(percent, slips[0][0])), 80)
             doubts["adjusted by code"] = (
                 f"Do not rely on these numbers: in {len(slips)} of {count(len(run.answering), 'trial')} they were "
                 f"far off and stayed so, and code adjusted them. One said {said}, but {slips[0][1]}."
+            )
+        if run.unsupervised and run.pooled[0].role == "supervisor":
+            doubts["by the supervisor"] = (
+                f"The supervisor's answer replaces that of {count(len(run.answering), 'trial')}, "
+                f"which was {run.unsupervised.in_words()}."
             )
         return doubts
 

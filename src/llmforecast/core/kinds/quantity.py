@@ -81,6 +81,10 @@ class QuantityKind(Kind):
             factor = None if _quantity(run).is_date else _unit_slip(trial.percentiles, others)
             why = f"it seems to be in other units than the rest, by a factor of {factor or 0:,.0f}"
             trial.left_out = why if factor else None
+        if (own := run.supervisor) and own.answered and not _quantity(run).is_date:
+            own.left_out = (
+                "it seems to be in other units" if _unit_slip(own.percentiles, trials) else own.left_out
+            )
         for name, claim in self._claims(run):
             pooled = distribution_of([getattr(trial, name) for trial in run.pooled], run)
             if pooled != claim.distribution:

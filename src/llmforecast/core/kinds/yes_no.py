@@ -46,7 +46,7 @@ class YesNo(Kind):
         return None if percent(pooled) == percent(answer or 0) else pooled
 
     def headline(self, run: Run) -> str:
-        figure, said = percent(run.probability or 0), [trial.said.numbers[0] for trial in run.answering]
+        figure, said = percent(run.probability or 0), [trial.said.numbers[0] for trial in run.pooled]
         if run.stated_probability is not None:
             who = "the trials" if len(said) > 1 else "the trial"
             figure += f"{run.or_beyond}; {who} said {percent(run.stated_probability)}"
