@@ -85,7 +85,10 @@ def test_a_condition_gives_both_branches_and_voids_one(cli):
     assert "Overall: **50%**" in run.summary
     cli("resolve", run.id, "--outcome", "yes")
     assert not scores(cli)
-    assert "If true (Prices rise): void" in cli("resolve", run.id, "--target", "condition", "--outcome", "no").out
+    assert (
+        "If true (Prices rise): void"
+        in cli("resolve", run.id, "--target", "condition", "--outcome", "no").out
+    )
     own = scores(cli)["yes_no"]
     assert (own["questions"], own["brier"]["mean"]) == (1, pytest.approx((0.25**2 + 0.4**2) / 2))
 
@@ -137,6 +140,26 @@ def test_a_table_gives_percentiles_in_any_usual_form(cli, home, row):
     (home / "t.json").write_text(json.dumps([row | {"outcome": 1.2}]))
     own = scores(cli, "--from", "t.json")["number"]
     assert (own["coverage_50"], own["coverage_90"]) == (0, 0)  # with p2.5 read as p25, both would hold it
+
+
+@pytest.mark.parametrize(
+    ("row", "problem"),
+    [
+        ("1.200;1.300;1.400;1.250", "p5 is 1.200 among decimal commas"),
+        ("about 2;3;4;3", "p5 should be a plain"),
+    ],
+)
+def test_a_doubtful_percentile_is_refused(cli, home, row, problem):
+    table = write(home / "t.csv", f"p5;p50;p95;outcome\n2,1;3,1;4,2;3,3\n{row}")
+    assert problem in cli("score", "--from", table).err
+
+
+@pytest.mark.parametrize("is_open", [True, False])
+def test_an_outcome_beyond_a_bound_is_named_unless_the_bound_is_open(cli, home, is_open):
+    table = write(home / "t.csv", f"p5,p50,p95,range_max,open_upper_bound,outcome\n1,5,9,10,{is_open},11")
+    found = cli("score", "--json", "--from", table).json
+    assert ("rule out the outcome" in str(found["warnings"])) != is_open
+    assert (found["by_kind"][0]["log_score"]["mean"] > -10) == is_open
 
 
 @pytest.mark.parametrize(("noise", "widened"), [(4.0, True), (1.25, False)])

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy import integrate, stats
 
 from llmforecast import Distribution, InputError
-from llmforecast.core.quantity import Percentile, Quantity
+from llmforecast.core.quantity import Percentile, Quantity, show
 from llmforecast.core.wording import asks_for
 
 LEVELS = (5, 25, 50, 75, 95)
@@ -118,7 +118,30 @@ def test_bad_percentiles_are_refused(values, problem):
         ("When the vote is held, will Elm win?", None),
         ("What are the chances of rain?", None),
         ("Will we know who won?", None),
+        ("What will be the best-selling car in 2027?", "options"),
+        ("What game will be Game of the Year?", "options"),
+        ("What will happen to TikTok by the end of 2027?", "options"),
+        ("What state will have the highest turnout?", "options"),
+        ("Which day of the week will the vote be held?", "options"),
+        ("Who is most likely to win the cup?", "options"),
+        ("2028 election: who will win?", "options"),
+        ("What will be the U.S. unemployment rate in June?", "number"),
+        ("What will the company's revenue be in 2027?", "number"),
+        ("What year-on-year inflation will the UK report in May?", "number"),
+        ("On Dec 31, 2027, what will the gold price be?", "number"),
+        ("What will the release date of the game be?", "date"),
+        ("If Elm wins, when will the tariffs end?", "date"),
+        ("Health: WHO declares a pandemic in 2027?", None),
+        ("Will this win an Emmy: What We Do in the Shadows?", None),
     ],
 )
 def test_the_wording_says_what_is_asked(text, kind):
     assert asks_for(text) == kind
+
+
+@pytest.mark.parametrize(
+    ("value", "spread", "shown"),
+    [(3, 5000, "3"), (3.2817, 5000, "3.3"), (3.625, 0.5, "3.625"), (3.14159, 2, "3.14"), (1e-12, 2, "0")],
+)
+def test_a_value_is_shown_with_the_digits_that_matter(value, spread, shown):
+    assert show(value, spread) == shown

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from llmforecast.core.errors import InputError
-from llmforecast.library.series import chances_above, describe
+from llmforecast.library.series import chances_above, describe, describe_percentiles, percentiles_on
 from llmforecast.sources.series import Series, next_period
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -108,3 +108,20 @@ def test_chances_are_never_certain_and_fall_as_the_level_rises(values, frequency
     low, high, rise = (ask(series, [1, 7, 90, 1095], level, wait).probabilities for level in (*levels, None))
     assert all(chance is None or 0.01 <= chance <= 0.99 for chance in low + high + rise)
     assert all(a is None or b is None or a >= b for a, b in zip(low, high, strict=True))
+
+
+def test_a_random_walks_percentiles_match_the_normal_law():
+    walk = made(noise(9000).cumsum())
+    (found,) = percentiles_on(walk, [walk.dates[-1] + timedelta(25)]).values()
+    law = NormalDist(walk.values[-1], 5)
+    assert found == pytest.approx({p: law.inv_cdf(p / 100) for p in (5, 10, 25, 50, 75, 90, 95)}, abs=1)
+
+
+def test_a_percentile_beyond_what_the_past_can_say_is_left_out():
+    pegged = made(7.8 + (noise(600) / 1000).cumsum())
+    (found,) = percentiles_on(pegged, [pegged.dates[-1] + timedelta(365)]).values()
+    assert 50 in found and 5 not in found and min(found.values()) > 7
+
+
+def test_percentiles_keep_the_digits_of_a_large_series():
+    assert "5th 159483," in describe_percentiles({date(2027, 1, 1): {5: 159483.0, 50: 159610.0}})

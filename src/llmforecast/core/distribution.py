@@ -220,6 +220,9 @@ class Distribution(BaseModel, allow_inf_nan=False):
                 )
         return total
 
+    def allows(self, outcome: float) -> bool:
+        return (self.min is None or self.min <= outcome) and (self.max is None or outcome <= self.max)
+
     def covers(self, outcome: float, share: float) -> bool:
         """Whether the outcome lies in the central interval that holds this share, ends included."""
         return self.point((1 - share) / 2) <= outcome <= self.point((1 + share) / 2)

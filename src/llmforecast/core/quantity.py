@@ -133,11 +133,18 @@ def _read(value: object, is_date: bool, *, never: bool) -> Value:
 
 
 def show(value: Value, spread: float | None = None) -> str:
-    """A value in full, or with the digits that a spread of this size leaves meaningful."""
+    """A value in full, or with the digits that a spread of this size leaves meaningful.
+
+    A short value such as 3.625 stays whole, and a long tail does not round a small one to 0.
+    """
     if isinstance(value, str):
         return value
-    if (spread and value % 1) or (spread or 0) >= 1000:
-        value = round(value, 2 - math.floor(math.log10(2 * (spread or 0))))
+    if value and spread and (value % 1 or spread >= 1000):
+        digits, own = 2 - math.floor(math.log10(2 * spread)), 1 - math.floor(math.log10(abs(value)))
+        if own > digits + 6:  # a search's error about 0
+            value = 0.0
+        elif float(f"{value:.4g}") != value:
+            value = round(value, max(digits, own))
     return (
         f"{value:z,.12g}" if abs(value) < 1e12 else f"{value:,.0f}" if abs(value) < 1e18 else f"{value:.6g}"
     )

@@ -159,7 +159,7 @@ def percentiles_on(series: Series, days: Sequence[date]) -> dict[date, dict[int,
 
 def describe_percentiles(found: dict[date, dict[int, float]]) -> str:
     lines = [
-        f"{day}: " + (", ".join(f"{p}th {value:.5g}" for p, value in values.items()) or "none can be given")
+        f"{day}: " + (", ".join(f"{p}th {value:.7g}" for p, value in values.items()) or "none can be given")
         for day, values in found.items()
     ]
     return f"Its percentiles, in the series' own unit: {'; '.join(lines)}."

@@ -177,6 +177,11 @@ def from_entries(entries: Iterable[LedgerEntry], *, early: bool, backtests: bool
             "or with the outcome already in their file. The answer may have been known, so they may show no skill. "
             "An earlier resolved_on leaves such a forecast out."
         )
+    if beyond := sum(not row.distribution.allows(row.outcome or 0.0) for row in ledger.quantities):
+        ledger.warnings.append(
+            f"This takes in {count(beyond, 'forecast')} whose bounds rule out the outcome, which gets the "
+            "worst log score. Check the unit, and give only true limits."
+        )
     if unnamed > 1:
         ledger.warnings.append(
             f"{unnamed:,} rows name no question, so the intervals assume that they are independent. "

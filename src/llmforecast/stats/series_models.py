@@ -56,7 +56,7 @@ class SeriesModel:
         """The value that the one at `step` stays at or below with this chance. None for too few cases."""
         last = float(self.values[-1])
         reach = 4 * float(np.nanmax(self.values) - np.nanmin(self.values)) or 1.0
-        low, high = 0.0 if self.logs else last - reach, last + reach
+        low, high = last / 1000 if self.logs else last - reach, last + reach
         ends = self.above(step, low), self.above(step, high)
         if ends[0] is None or ends[1] is None or not ends[1] < 1 - level < ends[0]:
             return None

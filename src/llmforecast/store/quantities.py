@@ -26,6 +26,9 @@ EXPORTED = (
     "distribution",
     "calibrated_distribution",
 )
+_OF_A_DATE = re.compile(
+    rf"\d[-/.]\d\d?[-/.]\d|\d ?[a-z]{{3}}.*\d{{4}}|^(?:jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec)\w* \d|{NEVER}"
+)
 _KINDS = {
     "yes_no": r"binary|bool(?:ean)?|yes.?no",
     "number": r"(?:pseudo.)?numeric(?:al)?|number|continuous|discrete",
@@ -41,11 +44,18 @@ class _Unread:
     cell: object
     header: str = field(compare=False)
     day: Parser = field(compare=False)
+    decimal_commas: bool = field(compare=False)
 
     def read(self, kind: str) -> object:
         try:
             if kind == "date":
                 return NEVER if cells.word(self.cell) == NEVER else self.day(self.cell).isoformat()
+            if self.decimal_commas and re.fullmatch(
+                r"-?[1-9]\d{0,2}\.\d{3}", written := cells.word(self.cell)
+            ):
+                raise ValueError(
+                    f"is {written} among decimal commas, so it has two readings: leave the point out"
+                )
             return cells.number(self.cell) if kind == "number" else cells.outcome(self.cell)
         except ValueError as error:
             raise InputError(f"{one_line(self.header)} {error}") from None
@@ -53,7 +63,8 @@ class _Unread:
 
 def _value_for(header: str, values: Sequence[object]) -> Parser:
     day = DAY.parser_for(header, values)
-    return lambda value: _Unread(value, header, day)
+    commas = any(isinstance(v, str) and re.fullmatch(r"-?\d+,\d\d?", v.strip()) for v in values)
+    return lambda value: _Unread(value, header, day, commas)
 
 
 def _outcome_for(header: str, values: Sequence[object]) -> Parser:
@@ -90,6 +101,8 @@ QUANTITY_COLUMNS = (
     Column("max", _VALUE, ("upper_bound", "range_max", "maximum")),
     Column("unit", TEXT, ("units", "unit_of_measure")),
     Column("integer", BOOLEAN),
+    Column("open_lower_bound", BOOLEAN),
+    Column("open_upper_bound", BOOLEAN),
 )
 PERCENTILE_COLUMNS = (
     Column("percentiles", _NESTED, ("distribution", "quantiles")),
@@ -120,10 +133,7 @@ def read_outcome(values: dict[str, Any], kind: str) -> None:
 
 def looks_like_date(values: dict[str, Any], *names: str) -> bool:
     found = (value.cell if isinstance(value, _Unread) else value for value in map(values.get, names))
-    return any(
-        re.search(rf"\d[-/.]\d\d?[-/.]\d|\d ?[a-z]{{3}}.*\d{{4}}|^[a-z]{{3,9}} \d|{NEVER}", str(cell).lower())
-        for cell in found
-    )
+    return any(_OF_A_DATE.search(str(cell).lower()) for cell in found)
 
 
 def details_of(values: dict[str, Any], kind: str) -> dict[str, Any]:
@@ -134,6 +144,10 @@ def details_of(values: dict[str, Any], kind: str) -> dict[str, Any]:
             "integer", values.get("type") == "discrete" and not any(n % 1 for n in details.values())
         )
         details |= {"unit": values.get("unit", ""), "integer": integer}
+    if values.get("open_lower_bound"):  # Metaculus's range is then that of its chart, and no limit
+        details.pop("min", None)
+    if values.get("open_upper_bound") and kind == "number":
+        details.pop("max", None)
     return details
 
 
