@@ -29,6 +29,7 @@ SERVICES = (
     "DEEPSEEK",
     "OPENAI",
     "OPENROUTER",
+    "ANTHROPIC",
     "BRAVE",
     "TAVILY",
     "EXA",
@@ -75,7 +76,9 @@ def _live_settings(request):
 def home(request, tmp_path, monkeypatch, closed_url):
     kept = _live_settings(request) if request.node.get_closest_marker("live") else None
     for name in list(os.environ):
-        if name.endswith("_API_KEY") or name.startswith(("LLMFORECAST_", "OPENAI_", "GOOGLE_", "LOG_LEVEL")):
+        if name.endswith("_API_KEY") or name.startswith(
+            ("LLMFORECAST_", "OPENAI_", "ANTHROPIC_", "GOOGLE_", "LOG_LEVEL")
+        ):
             monkeypatch.delenv(name)
     offline = {f"LLMFORECAST_{service}_URL": closed_url for service in SERVICES}
     offline |= {"LLMFORECAST_RETRY_WAIT": "0.001", "no_proxy": "127.0.0.1,localhost"}

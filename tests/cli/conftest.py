@@ -1,6 +1,7 @@
 import pytest
 
 from llmforecast.testing import belief
+from tests.servers.anthropic import AnthropicServer
 from tests.servers.models import ChatServer, GeminiServer
 
 
@@ -17,6 +18,12 @@ def researcher(call):
 def deepseek(serve):
     server = ChatServer("deepseek", researcher)
     return serve(server, "DEEPSEEK", server.key)
+
+
+@pytest.fixture
+def anthropic(serve):
+    server = AnthropicServer(researcher)
+    return serve(server, "ANTHROPIC", server.key)
 
 
 @pytest.fixture

@@ -34,13 +34,15 @@ def ollama(serve):
     return serve(ChatServer("ollama", researcher))
 
 
-@pytest.mark.parametrize("provider", ["deepseek", "gemini"])
+@pytest.mark.parametrize("provider", ["deepseek", "gemini", "anthropic"])
 @pytest.mark.parametrize("response", LOST.values(), ids=LOST)
 def test_lost_replies_count_against_the_cap_in_full(cli, batch, request, provider, response):
     server = request.getfixturevalue(provider)
     server.brain = lambda _: response
     done = cli(*batch, "--max-cost", "0.5")
-    dearest_reply = {"deepseek": 65_536 * 0.6e-6, "gemini": 32_768 * 7.5e-6}[provider]
+    dearest_reply = {"deepseek": 65_536 * 0.6e-6, "gemini": 32_768 * 7.5e-6, "anthropic": 32_000 * 10e-6}[
+        provider
+    ]
     spent = float(re.findall(r"up to \$([\d.]+) spent", done.err)[-1])
     assert done.code == 1 and "lost" in done.err
     assert 0 < len(server.calls) * dearest_reply <= spent <= 0.5

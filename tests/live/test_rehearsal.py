@@ -9,6 +9,7 @@ from llmforecast.net.pacing import Pacer
 from llmforecast.testing import belief
 from tests.live import test_services as live
 from tests.servers import markets, search, series
+from tests.servers.anthropic import AnthropicServer
 from tests.servers.models import ChatServer, GeminiServer
 from tests.sources.forecastbench_files import RepositoryServer, market, round_files, row
 
@@ -34,6 +35,7 @@ STAND_INS = {
     "DEEPSEEK": lambda: ChatServer("deepseek", two_steps),
     "OPENAI": lambda: ChatServer("openai", two_steps),
     "OPENROUTER": lambda: ChatServer("openrouter", two_steps),
+    "ANTHROPIC": lambda: AnthropicServer(two_steps),
     "BRAVE": search.BraveServer,
     "TAVILY": search.TavilyServer,
     "EXA": search.ExaServer,

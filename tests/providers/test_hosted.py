@@ -9,24 +9,29 @@ import pytest
 from llmforecast.core.config import ModelConfig
 from llmforecast.core.errors import ConfigError, ServiceError, TransientError, UnreachableError
 from llmforecast.jobs.budget import Meter
+from llmforecast.providers.anthropic import AnthropicProvider
 from llmforecast.providers.deepseek import DeepSeekProvider
 from llmforecast.providers.gemini import GeminiProvider
 from llmforecast.providers.model import Model
 from llmforecast.providers.openai import OpenAIProvider
 from llmforecast.providers.openrouter import OpenRouterProvider
 from tests.providers.calls import answered, run, step, step_with_retries
+from tests.servers.anthropic import AnthropicServer
 from tests.servers.base import Response, Server
 from tests.servers.models import ChatServer, GeminiServer
 
 
-@pytest.fixture(params=[GeminiProvider, DeepSeekProvider, OpenAIProvider, OpenRouterProvider])
+@pytest.fixture(
+    params=[GeminiProvider, DeepSeekProvider, OpenAIProvider, OpenRouterProvider, AnthropicProvider]
+)
 def kind(request):
     return request.param
 
 
 @pytest.fixture
 def server(kind, serve):
-    server = GeminiServer() if kind is GeminiProvider else ChatServer(kind.name)
+    own = {"gemini": GeminiServer, "anthropic": AnthropicServer}.get(kind.name)
+    server = own() if own else ChatServer(kind.name)
     return serve(server, kind.name.upper(), server.key)
 
 
@@ -91,7 +96,8 @@ def test_an_explicit_address_is_the_whole_base(kind, server, serve):
     proxy = serve(Server())
     with pytest.raises(ConfigError):
         step(kind(proxy.url + "/proxy/"))
-    path = "/models/gemini-helium:generateContent" if kind is GeminiProvider else "/chat/completions"
+    paths = {"gemini": "/models/gemini-helium:generateContent", "anthropic": "/messages"}
+    path = paths.get(kind.name, "/chat/completions")
     assert [seen.path for seen in proxy.requests] == ["/proxy" + path]
 
 
@@ -153,7 +159,7 @@ def test_only_connecting_has_a_timeout_of_its_own(kind, server):
 
 def test_importing_the_adapters_loads_no_sdk():
     code = (
-        "import sys; from llmforecast.providers import compatible, deepseek, gemini, openai, openrouter;"
-        "print({'openai', 'google.genai', 'genai_prices', 'httpx2'} & set(sys.modules))"
+        "import sys; from llmforecast.providers import anthropic, compatible, deepseek, gemini, openai, openrouter;"
+        "print({'anthropic', 'openai', 'google.genai', 'genai_prices', 'httpx2'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

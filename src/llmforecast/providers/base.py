@@ -65,6 +65,7 @@ class Provider(Connected, ABC):
     output_limit: int = 65_536  # the most that a cut-off reply may be given on a second try
     context_tokens: int = 128_000
     timeout: float | None = 300.0
+    cache_write_factor: float = 1.0  # of the input price, where the user states that price
     trials: int = 5
     max_results: int = 10
     small: bool = False  # gets short prompts and one trial at a time, and its forecasts are labelled

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from genai_prices.types import PriceCalculation
 
 _OVERRIDES = {("google", "gemini-helium"): (1.50, 7.50, 0.075)}  # as `price_at` takes them
+# Models that genai-prices may lack, and the ones that cost the same.
+_PRICED_AS = {"claude-opus-5-6": "claude-opus-5-5", "claude-sonnet-5-6": "claude-sonnet-5-5"}
 # China's public holidays with a fixed date. The lunar ones are priced as working days, which errs high.
 _CHINESE_HOLIDAYS = {(1, 1), (5, 1), (5, 2), (10, 1), (10, 2), (10, 3)}
 # Release dates. Stated cutoffs are missing for most models and too early for some, and no model knows
@@ -27,6 +29,8 @@ _RELEASED = {
     "gemini-3.5-flash-lite": date(2026, 7, 21),
     "gemini-3.1-pro-preview": date(2026, 2, 19),
     "deepseek-v4-pro": date(2026, 8, 13),  # deepseek-flash is left out: its weights change under one name
+    "claude-opus-5-6": date(2026, 12, 21),
+    "claude-sonnet-5-6": date(2026, 12, 21),
     "qwen3-1.7b": date(2025, 4, 29),
     "smollm2-1.7b-instruct": date(2024, 11, 30),
     "smollm2-360m-instruct": date(2024, 11, 30),
@@ -34,10 +38,11 @@ _RELEASED = {
 }
 
 
-def price_at(rates: Sequence[float], usage: Usage) -> float:
+def price_at(rates: Sequence[float], usage: Usage, cache_write_factor: float = 1.0) -> float:
     """The cost at these dollars per million tokens: input, output and, if it differs, cached input."""
     cached = min(usage.cached_tokens, usage.input_tokens)
-    tokens = (usage.input_tokens - cached, usage.output_tokens, cached)
+    surcharge = (cache_write_factor - 1) * usage.cache_write_tokens
+    tokens = (usage.input_tokens - cached + surcharge, usage.output_tokens, cached)
     return sum(number * rate for number, rate in zip(tokens, (*rates, rates[0]), strict=False)) / 1e6
 
 
@@ -45,7 +50,7 @@ def list_price(vendor: str, model: str, usage: Usage) -> float | None:
     """The cost now in US dollars, or None if it is unknown. `vendor` is a genai-prices provider id."""
     if rates := _OVERRIDES.get((vendor, model)):
         return price_at(rates, usage)
-    entry = _look_up(vendor, model)
+    entry = _look_up(vendor, model) or _look_up(vendor, _PRICED_AS.get(model, model))
     if entry is None:
         return None
     import genai_prices

@@ -99,7 +99,9 @@ class Model:
         if not (self._token_price and model == self.name):
             with suppress(CrashError), contained(self.provider.name):
                 listed = self.provider.price(model, usage)
-        return price_at(self._token_price, usage) if listed is None and self._token_price else listed
+        if listed is None and self._token_price:
+            return price_at(self._token_price, usage, self.provider.cache_write_factor)
+        return listed
 
     def unpriced(self) -> str | None:
         """The name of a model in use whose price is unknown."""

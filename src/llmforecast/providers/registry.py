@@ -12,12 +12,13 @@ from llmforecast.providers.base import Provider
 from llmforecast.providers.model import Model
 
 PLUGINS = "llmforecast.providers"
-HOSTED = ("gemini", "deepseek", "openai", "openrouter")
+HOSTED = ("gemini", "deepseek", "openai", "openrouter", "anthropic")
 _CLASSES = {
     "gemini": "llmforecast.providers.gemini:GeminiProvider",
     "deepseek": "llmforecast.providers.deepseek:DeepSeekProvider",
     "openai": "llmforecast.providers.openai:OpenAIProvider",
     "openrouter": "llmforecast.providers.openrouter:OpenRouterProvider",
+    "anthropic": "llmforecast.providers.anthropic:AnthropicProvider",
     "compatible": "llmforecast.providers.compatible:CompatibleProvider",
     "local": "llmforecast.providers.local:LocalProvider",
 }
