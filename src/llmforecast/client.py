@@ -22,6 +22,7 @@ from llmforecast.core.events import Listener, Notice, Progress, Started, ignore
 from llmforecast.core.question import Question
 from llmforecast.core.records import Run, RunHead, Trial
 from llmforecast.core.text import digest, is_link, one_line, slug
+from llmforecast.core.wording import asks_for
 from llmforecast.jobs.budget import Budget, Spent
 from llmforecast.jobs.runner import Runner
 from llmforecast.store.files import write_atomically
@@ -65,7 +66,7 @@ class Client:
         if not (isinstance(question, str) and is_link(question)):
             given.pop("use_market_prior", None)
             asked = make_question(question, **given)
-            if asked.quantity and not given.keys() & {"number", "date"}:
+            if asked.quantity and not given.keys() & {"number", "date"} and asks_for(asked.text):
                 self.emit(Notice(_BY_WORDING.format(asked.quantity.type)))
             return asked
         if given.keys() & {"by", "options"}:

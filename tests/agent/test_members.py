@@ -7,7 +7,7 @@ import pytest
 from llmforecast import ConfigError, InputError, QuotaError, SearchResult, TransientError, aggregate_forecasts
 from llmforecast.search.base import Page
 from llmforecast.testing import FixedSearch, ScriptedProvider, belief
-from tests.servers.models import KEY, ChatServer
+from tests.servers.models import ChatServer
 
 FIRST = "search_1_result_1"
 
@@ -152,7 +152,9 @@ def test_a_batch_resumes_with_its_ensemble_and_a_fit_names_it(cli, home, serve):
     def brain(call):
         return json.dumps(belief(0.3))
 
-    servers = [serve(ChatServer(name, brain), name.upper(), KEY) for name in ("deepseek", "openai")]
+    servers = [ChatServer(name, brain) for name in ("deepseek", "openai")]
+    for server, name in zip(servers, ("DEEPSEEK", "OPENAI"), strict=True):
+        serve(server, name, server.key)
     (home / "q.csv").write_text("question\nWill it?\n")
     command = (
         "batch",

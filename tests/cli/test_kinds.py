@@ -71,6 +71,7 @@ def test_a_trial_in_other_units_is_left_out_and_honest_disagreement_is_kept():
     assert run.distribution.quantile(0.5) == pytest.approx(41e6)
     assert any("other units" in warning for warning in run.warnings)
     assert not any(t.left_out for t in forecast("How many?", around(40), around(42), around(400)).trials)
+    assert forecast("How much?", around(1, 0.6), around(1.1, 0.6), around(0.01, 0.006)).trials[2].left_out
     assert "perhaps in different units" in forecast("How many?", around(40e6, 2e6), around(40, 2)).summary
 
 
@@ -178,3 +179,10 @@ def test_calibration_widens_only_where_that_gains(cli, home, noise, widened):
 def write(path, text):
     path.write_text(text)
     return path
+
+
+def test_dates_that_have_come_are_scored_with_a_warning_while_others_are_open(cli):
+    answer = belief({5: "2090-01-01", 50: "2091-01-01", 80: "never"})
+    first, _ = (forecast(text, answer, max="2095-01-01") for text in ("Launch day?", "Landing day?"))
+    cli("resolve", first.id, "--outcome", "never")
+    assert "1 forecast of a date still open" in cli("score").out

@@ -1,6 +1,7 @@
 """Making a question from plain values, as flags, keywords and columns give them."""
 
 import datetime as dt
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -76,7 +77,8 @@ _KINDS = ("by", "options", "number", "date", "yes_no")
 def _kind_from(text: str, details: dict[str, Any], prior: object, fields: dict[str, Any]) -> str:
     asked = asks_for(text, str(fields.get("resolution_criteria") or "")) if isinstance(text, str) else None
     if details:
-        return "date" if asked == "date" and not details.keys() & {"unit", "integer"} else "number"
+        is_date = asked == "date" or any(re.match(r"\d{4}-\d\d-", str(bound)) for bound in details.values())
+        return "date" if is_date and not details.keys() & {"unit", "integer"} else "number"
     if asked == "options":
         raise InputError(
             NOT_YES_NO.format("name the possible answers with `options`, ask for a `number` or a `date`")

@@ -90,8 +90,12 @@ async def audit(runs: Sequence[Run], judge: JudgeModel) -> Audit:
     return Audit(results, n, len(leaked), rate, interval, *briers)
 
 
+def _has_resolved(run: Run) -> bool:
+    return any(claim.answered and claim.outcome not in (None, "void") for claim in run.claims)
+
+
 def _auditable(runs: Sequence[Run], meter: Meter) -> list[Run]:
-    resolved = [run for run in runs if run.rules.score(run) is not None and not run.info.conflict]
+    resolved = [run for run in runs if _has_resolved(run) and not run.info.conflict]
     if not resolved:
         raise InputError(
             "None of these runs has a forecast and an outcome: add outcomes with `llmforecast resolve`."

@@ -146,7 +146,7 @@ def entries_of(runs: Iterable[RunHead]) -> Iterator[LedgerEntry]:
 
 
 def from_entries(entries: Iterable[LedgerEntry], *, early: bool, backtests: bool) -> Ledger:
-    ledger, now, doubtful, unnamed = Ledger(), clock.now(), 0, 0
+    ledger, now, doubtful, unnamed, open_dates = Ledger(), clock.now(), 0, 0, 0
     for entry in entries:
         row, closes_at = entry.row, entry.closes_at
         if entry.warning and entry.warning not in ledger.warnings:
@@ -157,6 +157,7 @@ def from_entries(entries: Iterable[LedgerEntry], *, early: bool, backtests: bool
             ledger.left_out["with conflicting outcomes"] += 1
         elif row.outcome is None:
             ledger.left_out["void" if entry.void else "unresolved"] += 1
+            open_dates += row.kind == "date" and not entry.void
         elif entry.backtest and not backtests:
             ledger.left_out["backtest"] += 1
         elif entry.hindsight:
@@ -176,6 +177,11 @@ def from_entries(entries: Iterable[LedgerEntry], *, early: bool, backtests: bool
             f"This takes in {count(doubtful, 'forecast')} made after the close, on the day of the outcome, "
             "or with the outcome already in their file. The answer may have been known, so they may show no skill. "
             "An earlier resolved_on leaves such a forecast out."
+        )
+    if open_dates and any(row.kind == "date" for row in ledger.quantities):
+        ledger.warnings.append(
+            f"With {count(open_dates, 'forecast')} of a date still open, those that count are the ones that came "
+            "early. Their scores and widths skew that way."
         )
     if beyond := sum(not row.distribution.allows(row.outcome or 0.0) for row in ledger.quantities):
         ledger.warnings.append(
@@ -231,7 +237,8 @@ def _row(run: RunHead, claim: Claim, resolved_on: date | None) -> ForecastRow | 
 
 def _measures(quantity: Quantity, outcome: OutcomeValue, made: date | None) -> dict[str, Any]:
     """A date's CRPS ends at its `max`, or else ten years after the forecast."""
-    horizon = value_of(quantity.max) if quantity.max else (made or clock.today()).toordinal() + _HORIZON_DAYS
+    start, limit = (made or clock.today()).toordinal(), value_of(quantity.max or 0.0)
+    horizon = limit if limit > start or (limit and not made) else start + _HORIZON_DAYS
     return {
         "outcome": None if outcome is None or outcome == "void" else value_of(outcome),
         "unit": quantity.unit,

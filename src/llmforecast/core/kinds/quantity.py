@@ -180,14 +180,24 @@ def _middle(percentiles: Sequence[Percentile]) -> float:
 
 
 def _factor(own: Sequence[Percentile], others: Sequence[Answer]) -> float | None:
-    """The change of unit, if any, that would bring an answer from wholly outside the others' range into it."""
+    """The change of unit, if any, that would make an answer like the others, from which it stands apart."""
     low = min(value_of(other.percentiles[0].value) for other in others)
     high = max(value_of(other.percentiles[-1].value) for other in others)
-    usual, middle = median(_middle(other.percentiles) for other in others), _middle(own)
-    if usual * middle <= 0 or (value_of(own[0].value) <= high and value_of(own[-1].value) >= low):
+    usual, mine = median(_middle(other.percentiles) for other in others), _middle(own)
+    ends = value_of(own[0].value), value_of(own[-1].value)
+    if ends[0] <= high and ends[1] >= low:
+        if min(low, ends[0]) >= 0 or max(high, ends[1]) <= 0:
+            return None
+        # A range across 0 meets itself in every unit, so the widths must tell.
+        usual, mine = median(_width(other.percentiles) for other in others), _width(own)
+    if usual * mine <= 0:
         return None
-    ratio = max(usual / middle, middle / usual)
+    ratio = max(usual / mine, mine / usual)
     return next((factor for factor in _UNIT_FACTORS if abs(math.log(ratio / factor)) < math.log(3)), None)
+
+
+def _width(percentiles: Sequence[Percentile]) -> float:
+    return value_of(percentiles[-1].value) - value_of(percentiles[0].value)
 
 
 def _unit_slip(own: Sequence[Percentile], trials: Sequence[Answer]) -> float | None:
