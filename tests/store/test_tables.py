@@ -196,9 +196,9 @@ def test_what_is_written_reads_back(text, suffix):
 
 
 def test_cells_are_never_formulas(capsys):
-    row = {"a": "=1+1", "b": " @x", "c": "\x1b[0m-1", "d": -1, "e": date(2027, 6, 30), "f": [0.5], "g": True}
+    row = {"a": "=1+1", "b": " @x", "c": "\x1b[0m-a", "d": -1, "e": date(2027, 6, 30), "f": [0.5], "g": True}
     write_table(None, "abcdefgh", [row])
-    assert capsys.readouterr().out == "a,b,c,d,e,f,g,h\n'=1+1,' @x,'-1,-1,2027-06-30,[0.5],true,\n"
+    assert capsys.readouterr().out == "a,b,c,d,e,f,g,h\n'=1+1,' @x,'-a,-1,2027-06-30,[0.5],true,\n"
 
 
 def test_a_format_that_cannot_be_written_is_refused(home):

@@ -1,7 +1,7 @@
 """`llmforecast forecast` and `llmforecast batch`."""
 
 from collections import Counter
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -184,14 +184,16 @@ def batch(
     """
     from llmforecast.core.fields import build
     from llmforecast.core.question import Question
-    from llmforecast.store.questions import read_questions
+    from llmforecast.store.questions import read_rows
 
-    questions = read_questions(file, links=True)
+    rows = read_rows(file, links=True)
+    questions = [row.question for row in rows]
     if as_of:  # a row's own date outranks the flag
         questions = [q if q.as_of else build(Question, **dict(q) | {"as_of": as_of}) for q in questions]
     if out and out.exists() and out.samefile(file):
         raise InputError("--out would replace the file of questions: give it another name.")
-    run_batch(run_sync(quiet_client().jobs(questions, config, label)), config, limits, as_json, out=out)
+    jobs = run_sync(quiet_client().jobs(questions, config, label))
+    run_batch(jobs, config, limits, as_json, out=out, cells=[row.cells for row in rows])
 
 
 def run_batch(
@@ -201,11 +203,15 @@ def run_batch(
     as_json: bool,
     out: Path | None = None,
     label: str | None = None,
+    cells: Sequence[Mapping[str, object]] = (),
 ) -> None:
-    """What every command that forecasts many questions does with them: plan or run, then show."""
+    """What every command that forecasts many questions does with them: plan or run, then show.
+
+    `cells` has the user's own cells for each job, which `out` keeps.
+    """
     from llmforecast.report.runs import COLUMNS, commonest, result_rows, show_results
     from llmforecast.store.files import ensure_writable
-    from llmforecast.store.table_writer import table_format, write_table
+    from llmforecast.store.table_writer import table_format, with_own_columns, write_table
 
     if out:
         table_format(out)
@@ -230,7 +236,8 @@ def run_batch(
         show_results(rows)
     warn(commonest(warnings, "run"))
     if out:
-        write_table(out, COLUMNS, rows)
+        own: list[Mapping[str, object]] = [cells[row["row"] - 1] if cells else {} for row in rows]
+        write_table(out, *with_own_columns(COLUMNS, rows, own))
     conclude(done, f"Runs are in {client.store_of(label)}" + (f", and the table is {out}." if out else "."))
 
 

@@ -52,6 +52,15 @@ def shown(value: object) -> str:
     return repr(one_line(value, 40)) if isinstance(value, str) else one_line(json.dumps(value), 40)
 
 
+def plain_json(value: Any) -> Any:
+    """A cell with the reader's pairs as dictionaries, and None for the numbers that JSON lacks."""
+    if isinstance(value, tuple):
+        return {key: plain_json(inner) for key, inner in value}
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    return list(map(plain_json, value)) if isinstance(value, list) else value
+
+
 def word(value: object) -> str:
     """A cell in lower case, with full-width characters and odd spaces made plain."""
     if isinstance(value, list | tuple):

@@ -80,16 +80,9 @@ def _outcome_for(header: str, values: Sequence[object]) -> Parser:
     return parse
 
 
-def _plain(value: Any) -> Any:
-    """A cell's JSON, or the reader's pairs, as lists and dictionaries."""
-    if isinstance(value, tuple):
-        return {key: _plain(inner) for key, inner in value}
-    return list(map(_plain, value)) if isinstance(value, list) else value
-
-
 def _nested(value: object) -> object:
     try:
-        return json.loads(value) if isinstance(value, str) else _plain(value)
+        return json.loads(value) if isinstance(value, str) else cells.plain_json(value)
     except (ValueError, RecursionError):  # it matters only in a row that is read as percentiles
         return value
 

@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +16,25 @@ from llmforecast.core.fields import outcome_in_words
 from llmforecast.core.question import Question, normalised
 from llmforecast.core.text import is_link
 from llmforecast.core.wording import asks_for
-from llmforecast.store.cells import PRICE, PROBABILITIES, TEXT, TEXTS, CellType, shown, text
+from llmforecast.store.cells import (
+    BOOLEAN,
+    DOLLARS,
+    LABEL,
+    PRICE,
+    PROBABILITIES,
+    PROBABILITY,
+    TEXT,
+    TEXTS,
+    TRIALS,
+    CellType,
+    shown,
+    text,
+)
 from llmforecast.store.columns import Column
 from llmforecast.store.dates import DAY, DAY_OR_MOMENT, DAYS, MOMENT, day_of
 from llmforecast.store.quantities import (
     OUTCOME,
+    PERCENTILE_COLUMNS,
     QUANTITY_COLUMNS,
     details_of,
     kind_named,
@@ -51,6 +65,29 @@ SHARED_COLUMNS = (
     ),
     Column("as_of", DAY, ("as_of_date",)),
 )
+FORECAST_COLUMNS = (
+    Column(
+        "probability",
+        PROBABILITY,
+        ("raw_probability", "prob", "forecast", "prediction", "p", "probability_yes"),
+    ),
+    Column("trials", TRIALS, ("trial_probabilities",)),
+    Column("question", TEXT, ("question_text", "title", "question_title")),
+    Column("question_id", TEXT),
+    Column("target", LABEL, ("option", "multiple_choice_option")),
+    Column("horizon", LABEL),
+    Column("prior", PROBABILITY, ("prior_probability",)),
+    Column("saw_prior", BOOLEAN, ("anchored",)),
+    Column("calibrated_probability", PROBABILITY, ("calibrated",)),
+    Column("date", DAY_OR_MOMENT, ("forecast_date", "forecast_on", "created_at", "forecast_created_at")),
+    Column("model", TEXT, ("forecaster", "forecast_created_by")),
+    Column("cost_usd", DOLLARS, ("cost",)),
+    Column("unconfirmed_usd", DOLLARS),
+    *SHARED_COLUMNS,
+    *QUANTITY_COLUMNS,
+    *PERCENTILE_COLUMNS,
+)
+_ID = Column("id", TEXT, ("question_id",))
 _QUESTION = Column("question", TEXT, ("question_text", "questions", "title", "text", "question_title"))
 _LINK_HEADERS = ("market_url", "market_link", "url", "link", "market")
 _DETAILS = (
@@ -69,25 +106,39 @@ _THRESHOLD = re.compile(r"(?:\b(?:above|below|over|under|exceeds?|than|reach\w*|
 _FITS_ONLY_YES_NO = frozenset({"prior", "market_price"})
 
 
+@dataclass(frozen=True)
+class QuestionRow:
+    """A question, the id that the user gave it, and all its row's cells under the user's own headers."""
+
+    question: Question
+    id: str | None
+    cells: dict[str, object]
+
+
 def read_questions(path: Path, *, links: bool = False) -> list[Question]:
+    return [row.question for row in read_rows(path, links=links)]
+
+
+def read_rows(path: Path, *, links: bool = False, ids: bool = False) -> list[QuestionRow]:
     """The questions of a table, or of plain text with one a line, in order.
 
     Any bad row refuses the file. A row that asks for a name and has no options is skipped with a warning.
-    A link is refused, unless the caller looks `links` up.
+    A link is refused, unless the caller looks `links` up. A column of ids is read only with `ids`.
     """
     untyped: set[str] = set()
     try:
-        rows = _read(path, _QUESTION, untyped)
+        found = _read(path, _QUESTION, untyped, ids)
     except MissingColumnError as error:
-        rows = []
+        found = []
         with suppress(MissingColumnError):
-            rows = _read(
-                path, replace(_QUESTION, kind=CellType(lambda *_: _link), aliases=_LINK_HEADERS), untyped
+            found = _read(
+                path, replace(_QUESTION, kind=CellType(lambda *_: _link), aliases=_LINK_HEADERS), untyped, ids
             )
-        if not rows:
+        if not found:
             raise error from None
-    if len(rows) > 1 and rows[0][1].text.lower() in _LINK_HEADERS:  # the heading of a plain list
-        del rows[0]
+    if len(found) > 1 and found[0][1].question.text.lower() in _LINK_HEADERS:  # the heading of a plain list
+        del found[0]
+    rows = [(where, row.question) for where, row in found]
     if not links and (linked := [where for where, question in rows if is_link(question.text)]):
         raise InputError(
             f"{path} has a link in {listed(linked)}: write the question out, or use `llmforecast batch`."
@@ -104,17 +155,20 @@ def read_questions(path: Path, *, links: bool = False) -> list[Question]:
     is_title = "?" not in first.text and not is_link(first.text)
     if is_title and len(rest) > 1 and all("?" in question.text for question in rest):
         log.warning("%s is read as a question. If it is a title, take it out of %s.", shown(first.text), path)
-    return questions
+    return [row for _, row in found]
 
 
-def _read(path: Path, asked: Column, untyped: set[str]) -> list[tuple[str, Question]]:
-    def make(values: Values) -> tuple[str, Question]:
+def _read(path: Path, asked: Column, untyped: set[str], ids: bool) -> list[tuple[str, QuestionRow]]:
+    places: dict[str, str] = {}
+
+    def make(values: Values) -> tuple[str, QuestionRow]:
         untyped.update(() if kind_named(values.get("type", "")) else [values.where])
-        return values.where, _question(values)
+        if (id := values.pop("id", None)) and places.setdefault(id, values.where) != values.where:
+            raise InputError(f"{places[id]} also has the id {shown(id)}: give each question its own")
+        return values.where, QuestionRow(_question(values), id, values.by_header())
 
-    return read_table(
-        path, (asked, *_DETAILS), make, required=[("question",)], plain="question", skip=_why_skipped
-    )
+    columns = (asked, *_DETAILS, *[_ID] * ids)
+    return read_table(path, columns, make, required=[("question",)], plain="question", skip=_why_skipped)
 
 
 def _link(value: object) -> str:

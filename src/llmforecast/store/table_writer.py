@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import date
@@ -10,11 +11,15 @@ from pathlib import Path
 
 from llmforecast.core.errors import InputError
 from llmforecast.core.text import printable
+from llmforecast.store.cells import TEXT
+from llmforecast.store.columns import Column, Layout
 from llmforecast.store.delimited import guard
 from llmforecast.store.files import write_atomically
+from llmforecast.store.questions import FORECAST_COLUMNS
 
 FORMATS = ("csv", "tsv", "jsonl", "json")
 _SPREADSHEETS = ("xlsx", "xls", "xlsm", "ods", "numbers", "parquet")
+_NEGATIVE = re.compile(r"-\d[\d.,]*%?")
 
 
 def table_format(path: Path | None, format: str | None = None) -> str:
@@ -54,6 +59,39 @@ def write_table(
         sys.stdout.write(text)
 
 
+def with_own_columns(
+    columns: Sequence[str], rows: Sequence[Mapping[str, object]], cells: Sequence[Mapping[str, object]]
+) -> tuple[list[str], list[dict[str, object]]]:
+    """A table with the user's columns after ours. `cells` has the user's cells for each of `rows`.
+
+    A header that could be taken for one of ours, or for any in a table of forecasts, gets `user_` before it.
+    A column that only repeats ours of the same name is left out.
+    """
+    ours = Layout([Column(name, TEXT) for name in columns], (), None)
+    scored = Layout(FORECAST_COLUMNS, (), None)
+    pairs = list(zip(rows, cells, strict=True))
+    headers = dict.fromkeys(header for own in cells for header in own)
+    names: dict[str, str] = {}
+    for header in headers:
+        if (same := ours.name_of(header)) and all(
+            own.get(header) is None or _cell(own[header]).split() == _cell(row.get(same)).split()
+            for row, own in pairs
+        ):
+            continue
+        name = header
+        while (
+            ours.name_of(name)
+            or scored.name_of(name)
+            or name in names
+            or (name != header and name in headers)
+        ):
+            name = f"user_{name}"
+        names[name] = header
+    return [*columns, *names], [
+        {**row, **{name: own.get(header) for name, header in names.items()}} for row, own in pairs
+    ]
+
+
 def _as_text(value: object) -> str:
     return value.isoformat() if isinstance(value, date) else str(value)
 
@@ -67,7 +105,8 @@ def _cell(value: object) -> str:
         return ""
     if isinstance(value, int | float):
         return _json(value)
-    return guard(printable(_json(value) if isinstance(value, list | tuple | dict) else _as_text(value)))
+    text = printable(_json(value) if isinstance(value, list | tuple | dict) else _as_text(value))
+    return text if _NEGATIVE.fullmatch(text) else guard(text)
 
 
 def _delimited(columns: Sequence[str], table: Iterable[Sequence[object]], delimiter: str) -> str:

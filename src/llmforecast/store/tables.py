@@ -4,14 +4,14 @@ import logging
 import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
-from itertools import islice
+from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Any, TypeVar
 
 from llmforecast.core.errors import InputError
 from llmforecast.core.text import count, decode, one_line
 from llmforecast.store import delimited
-from llmforecast.store.cells import LABEL, CellType, Parser, label, shown
+from llmforecast.store.cells import LABEL, CellType, Parser, label, plain_json, shown
 from llmforecast.store.columns import MAX_COLUMNS, Column, Layout, RawRow
 from llmforecast.store.files import read_bytes
 from llmforecast.store.json_rows import json_rows, looks_like_json
@@ -55,12 +55,23 @@ class Values(dict[str, Any]):
     """A row's values by name, without the missing ones."""
 
     def __init__(self, row: RawRow, match: dict[str, list[int]]) -> None:
-        self.where, self._cells, self._match = row.where, row.cells, match
+        self.where, self._row, self._match = row.where, row, match
 
     def ignored(self) -> list[object]:
         """Its cells in the columns that are not read."""
         used = {position for positions in self._match.values() for position in positions}
-        return [cell for position, cell in enumerate(self._cells) if position not in used and cell != ""]
+        return [cell for position, cell in enumerate(self._row.cells) if position not in used and cell != ""]
+
+    def by_header(self) -> dict[str, object]:
+        """All its cells as the file has them, with None for a blank. A blank or repeated header is numbered."""
+        found: dict[str, object] = {}
+        for number, (header, cell) in enumerate(zip_longest(self._row.headers, self._row.cells), 1):
+            value = None if cell == "" else plain_json(cell)
+            if (name := (header or "").strip()) or value is not None:
+                while not name or name in found:
+                    name = f"{name} column {number}".strip()
+                found[name] = value
+        return found
 
 
 def read_table(
