@@ -10,10 +10,12 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import replace
+from datetime import timedelta
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from llmforecast.core import clock
 from llmforecast.core.asking import KIND_KEYWORDS, make_question
 from llmforecast.core.config import MAX_TRIALS, Config, Limits
 from llmforecast.core.env import default_home
@@ -36,6 +38,7 @@ if TYPE_CHECKING:
     from llmforecast.markets.settling import Settlement
     from llmforecast.markets.training import Selection, TrainingJobs
     from llmforecast.scoring.score import ScoreReport
+    from llmforecast.watch.update import Standing, Wishes
 
 log = logging.getLogger(__name__)
 _BY_WORDING = "This reads as asking for a {0}, and is forecast as with `{0}`. `yes_no` forces yes or no."
@@ -232,6 +235,107 @@ class Client:
             selection, self.store, lambda job: runs.find(job).run_id if (runs := saved()) else None
         )
 
+    # Standing questions
+
+    def names_a_run(self, text: str) -> bool:
+        """Whether an argument is an id or a run's file, and not a table."""
+        if os.path.isfile(text):  # noqa: PTH113
+            return Path(text).resolve().parent == self.store.folder.resolve() and text.endswith(".json")
+        return text.isalnum()
+
+    async def standing(
+        self,
+        asked: Sequence[str] | Sequence[tuple[Question, str | None]] | None,
+        wishes: Wishes,
+        file: str = "",
+    ) -> list[Standing]:
+        """What `update` would do with some ids, with rows and their own ids, or with None every open question."""
+        from llmforecast.watch import history, update
+
+        if rows := [each for each in asked or () if not isinstance(each, str)]:
+            found = await update.from_rows(rows, file, self.store, self.emit)
+        else:
+            known = history.histories(self.runs())
+            keys = [self.store.find(str(each)).question_id for each in asked or ()]
+            if any(key not in known for key in keys):
+                raise InputError(
+                    "A backtest cannot be updated: `llmforecast forecast` asks its question today."
+                )
+            if asked is None:
+                keys = [k for k, runs in known.items() if not history.is_resolved(runs[-1])]
+            if not keys:
+                raise InputError(f"There is no open question in {self.store}. Give a file of questions.")
+            found = [update.from_history(known[key]) for key in dict.fromkeys(keys)]
+        await update.decide(found, wishes, self.emit)
+        if wishes.note and (done := next((each for each in found if each.action not in update.DUE), None)):
+            self.emit(
+                Notice(
+                    f"Warning: {one_line(done.question.text, 80)!r} is {done.action}, so it takes no note."
+                )
+            )
+        return found
+
+    def plan_updates(
+        self, standings: Sequence[Standing], wishes: Wishes, config: Config
+    ) -> tuple[list[Job], Plan]:
+        """The least that `update` would do: an update whose first trial moves takes more."""
+        from llmforecast.agent.batch import Plan
+        from llmforecast.agent.resume import Job
+        from llmforecast.agent.services import Services
+        from llmforecast.watch.update import DUE
+
+        services = Services(config, self.home)
+        whole = [s.action == "new" or s.starts_over or wishes.fresh for s in standings]
+        trials = [
+            (services.usual_trials if w else 1) * (s.action in DUE)
+            for s, w in zip(standings, whole, strict=True)
+        ]
+        each = services.trial_cost()
+        basis = (
+            "a rough guess from list prices, if nothing moves"
+            if each is not None
+            else "as a price is not known"
+        )
+        return [Job(s.question) for s in standings], Plan(trials, each and each * sum(trials), basis)
+
+    async def update(
+        self, standings: Sequence[Standing], wishes: Wishes, config: Config, limits: Limits
+    ) -> Spent[Progress]:
+        """Make the runs that are due, and add each to its question's history."""
+        from llmforecast.agent.forecaster import Forecaster
+        from llmforecast.agent.services import Services
+        from llmforecast.watch.update import record_rows, update_all
+
+        services, runner = Services(config, self.home), Runner(limits, self.emit)
+        forecaster = Forecaster(services, self.store, runner, self.emit, needs_search=True)
+        record_rows(standings, self.emit)
+        async with services:
+            self.emit(Started(services.describe()))
+            return Spent(await update_all(standings, wishes, forecaster, runner), runner.budget)
+
+    def history(self, reference: str) -> list[RunHead]:
+        """The forecasts of a run's question, oldest first."""
+        from llmforecast.watch.history import answered
+
+        run = self.store.find(reference)
+        runs = (
+            RunStore(run.path.parent if run.path else self.store.folder)
+            .query(run.question_id, quiet=True)
+            .runs
+        )
+        found = answered(sorted(runs, key=lambda r: (r.date, r.created_at, r.update_number)))
+        return [each for each in found if bool(each.as_of) == bool(run.as_of) and each.kind == run.kind]
+
+    def report_changes(self, span: timedelta, out: Path | None = None, folder: Path | None = None) -> Path:
+        """Write what has changed as a web page, or as Markdown if `out` ends in .md."""
+        from llmforecast.report.watch import changes_markdown, changes_page
+        from llmforecast.watch.history import changes
+
+        found = changes((RunStore(folder) if folder else self.store).query().runs, span)
+        path = (out or self.home / "reports" / f"changes-{clock.today()}.html").absolute()
+        write_atomically(path, (changes_markdown if path.suffix.lower() == ".md" else changes_page)(found))
+        return path
+
     # Saved runs
 
     def store_of(self, label: str | None) -> RunStore:
@@ -292,7 +396,10 @@ class Client:
             from llmforecast.report.run_page import run_page
 
             run = self.run(reference)
-            parts, page = [slug(run.question) or "question", slug(run.id)], run_page(run, self.home)
+            parts, page = (
+                [slug(run.question) or "question", slug(run.id)],
+                run_page(run, self.home, self.history(reference)),
+            )
         path = (out or self.home / "reports" / f"{'-'.join(filter(None, parts))}.html").absolute()
         write_atomically(path, page)
         return path

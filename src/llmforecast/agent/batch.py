@@ -110,7 +110,7 @@ async def forecast_all(
     saved = {f: SavedRuns(f.store, f.services, brief=f.brief) for f in dict(work) if f.store}
     matches = [saved[forecaster].find(job) for forecaster, job in work]
     jobs = [job for _, job in work]
-    own_ids = _own_ids(jobs)
+    ids = own_ids(jobs)
     with_outcome = (m.run for job, m in zip(jobs, matches, strict=True) if _has_outcome(job.question))
     of_rows = {run.path for run in with_outcome if run}
     other = next(filter(None, (match.other_model for match in matches)), None)
@@ -126,7 +126,7 @@ async def forecast_all(
 
     async def one(index: int, item: tuple[Forecaster, Job]) -> JobStatus:
         try:
-            run, status = await _finish(*item, matches[index], index, own_ids.get(index), of_rows)
+            run, status = await _finish(*item, matches[index], index, ids.get(index), of_rows)
         except InputError as error:
             log.warning("%s Mend or delete it, and run this again.", error)
             return "failed"
@@ -141,7 +141,7 @@ def _has_outcome(question: Question) -> bool:
     return any(claim.outcome is not None for claim in question.claims)
 
 
-def _own_ids(jobs: Sequence[Job]) -> dict[int, str]:
+def own_ids(jobs: Sequence[Job]) -> dict[int, str]:
     """Question ids, by position, for rows that ask in the same words and differ only in their backgrounds."""
     vague = {
         n: (q.question_id, normalised(q.background))
@@ -163,14 +163,14 @@ async def _finish(
     store, services, budget, found = forecaster.store, forecaster.services, forecaster.budget, match.run
     assert store is not None
     if found:
-        _record_outcomes(found, job.question, of_rows, forecaster.emit)
+        record_outcomes(found, job.question, of_rows, forecaster.emit)
         if match.finished:
             return found, "reused"
     with nullcontext(store.path_of(match.run_id)) if budget.ended else store.claim(match.run_id) as path:
         saved = load_run(found) if found else read_run(path, Run) if path else None
         run = saved or forecaster.new_run(job.question, match.run_id)
         if is_finished(run, store, services.trials, brief=forecaster.brief):  # by another process or row
-            _record_outcomes(run, job.question, of_rows, forecaster.emit)
+            record_outcomes(run, job.question, of_rows, forecaster.emit)
             return run, "reused"
         if budget.ended:
             return run, "unfinished"
@@ -185,7 +185,7 @@ async def _finish(
     return run, "unfinished" if budget.ended else "failed"
 
 
-def _record_outcomes(run: RunHead, question: Question, of_rows: Set[Path | None], emit: Listener) -> None:
+def record_outcomes(run: RunHead, question: Question, of_rows: Set[Path | None], emit: Listener) -> None:
     """Record a row's outcomes in its own run. One that corrects the run goes to the question's other runs too.
 
     Runs that have rows of their own are left to those, so rows that disagree become a conflict.

@@ -12,11 +12,12 @@ from itertools import islice
 
 from llmforecast.agent.briefing import write_briefing
 from llmforecast.agent.citations import citation_warnings
+from llmforecast.agent.following import explain, has_moved
 from llmforecast.agent.members import AUTO_LATER, NO_PRIOR, auto_trials, lacks_prior
 from llmforecast.agent.research import Research
 from llmforecast.agent.services import Services
 from llmforecast.agent.supervisor import notes_for_supervisor, why_not_followed
-from llmforecast.agent.trial import TrialRunner, TrialState
+from llmforecast.agent.trial import Opening, TrialRunner, TrialState
 from llmforecast.core import clock
 from llmforecast.core.errors import (
     ForecastError,
@@ -145,6 +146,9 @@ class _Forecast:
         self._research = Research(
             question, owner.services, self._journal, guard, needs_search=owner.needs_search
         )
+        self._research.user_notes = run.user_notes
+        if run.carried and run.carried.private and run.follows and not run.follows.fresh:
+            self._research.private_notes = run.carried.notes
         billed = self._research.restore("usage", Usage) or run.usage
         spent = max(billed, run.usage, key=lambda usage: (usage.input_tokens, usage.cost_usd or 0))
         self._meter = Meter(owner.budget, spent)
@@ -192,6 +196,9 @@ class _Forecast:
     def _wanted(self) -> int:
         """How many trials the run should have."""
         wanted, trials = self._owner.services.trials, [self._trials[n] for n in sorted(self._trials)]
+        is_probe = self._run.follows and not self._run.follows.full and len(trials) < 2
+        if is_probe and not any(trial.answered and has_moved(self._run, trial) for trial in trials):
+            return 1
         if wanted == "auto":
             first = self._owner.services.members.auto_first
             later = self._journal.values.get(f"trial {first + 1}")
@@ -262,20 +269,32 @@ class _Forecast:
         await self._save()
         owner.emit(TrialEnded(number, trial))
 
+    def _opening(self, supervises: bool) -> Opening:
+        run, carried = self._run, self._run.carried
+        if supervises:
+            self._research.supervised = run.pooled
+            values = {"notes": notes_for_supervisor(run.pooled), "pooled": run.rules.headline(run)}
+            return Opening("supervisor", values, "supervisor")
+        if not (run.follows and carried) or run.follows.fresh:
+            return Opening()
+        listed = [
+            f"[{key}] {s.title} ({s.published or 'undated'}) {s.url}" for key, s in carried.sources.items()
+        ]
+        priced = any(claim.market_price is not None for claim in run.claims)
+        told = {"follows": run.follows, "carried": carried, "listed": listed, "priced": priced}
+        return Opening("update", told, sources=carried.sources)
+
     async def _by_any_member(self, number: int, meter: Meter, supervises: bool) -> Trial:
         """A trial by the model that began it or is dealt it, or else by one whose vendor works."""
-        members, research, run = self._owner.services.members, self._research, self._run
+        members, research = self._owner.services.members, self._research
         dealt = (members.escalation or members.lead) if supervises else members.dealt(number)
         begun = research.restore(f"trial {number}", TrialState)
         first = (members.named(begun.trial) if begun and begun.trial.steps else None) or dealt
-        supervision: dict[str, object] | None = None
-        if supervises:
-            research.supervised = run.pooled
-            supervision = {"notes": notes_for_supervisor(run.pooled), "pooled": run.rules.headline(run)}
+        opening = self._opening(supervises)
         tried: list[Model] = []
         while model := next((m for m in members.stand_ins(first, number) if m not in tried), None):
             tried.append(model)
-            runner = TrialRunner(number, model, research, self._meter, meter, self._owner.emit, supervision)
+            runner = TrialRunner(number, model, research, self._meter, meter, self._owner.emit, opening)
             trial = await runner.run()
             if not runner.vendor_failed or self._owner.budget.ended:
                 break
@@ -298,6 +317,8 @@ class _Forecast:
             run.dropped, run.leak_guard = dict(guard.dropped.most_common()), guard.state
         if answering:
             run.rules.aggregate(run)
+            if run.follows:
+                run.follows.moved = has_moved(run, run.answer)
             run.unsupervised = run.pool_of(answering).answer if self._supervisor else None
             if not (self._supervisor and self._supervisor.answered) and self._wants_supervisor():
                 whole, why = False, self._supervisor.error if self._supervisor else ""
@@ -315,6 +336,11 @@ class _Forecast:
         try:
             with contained("The briefing"):
                 write = partial(write_briefing, run, self._research, self._meter)
+                if run.follows:
+                    reason = await explain(run, self._research, self._meter)
+                    if len(run.answering) == 1 and not run.follows.moved:  # that is all there is to say
+                        run.summary, run.info.briefed = f"{run.rules.headline(run)}\n\n{reason}", True
+                        return
                 seen = [n for n, trial in sorted(self._trials.items()) if not trial.blind]
                 key = f"briefing {seen} {run.summary}"
                 run.summary = await self._research.cached(key, str, write)

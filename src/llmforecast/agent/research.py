@@ -26,6 +26,7 @@ from llmforecast.core.errors import (
     UnreachableError,
     contained,
 )
+from llmforecast.core.following import UserNote
 from llmforecast.core.prompts import question_context
 from llmforecast.core.question import Question
 from llmforecast.core.records import GuardState, Source, Trial
@@ -95,6 +96,8 @@ class Research:
         self._cache: AsyncCache[Any] = AsyncCache()
         self._searched: set[str] = set()
         self.supervised: Sequence[Trial] = ()  # the trials whose notes the supervisor is shown
+        self.user_notes: Sequence[UserNote] = ()
+        self.private_notes: Sequence[str] = ()  # from an earlier run that saw the user's documents
         self._unreachable: set[str] = set()
 
     def restore(self, key: str, shape: type[T]) -> T | None:
@@ -204,7 +207,7 @@ class Research:
         """What a trial was given under an id, in the source's own words: no extract is among it."""
         source = trial.sources[source_id]
         if not source_id.startswith(WEB_IDS):
-            return Retrieved([*source.shown, source.title])
+            return Retrieved([*source.shown, source.title], private=source.url.startswith("file:"))
         hit, prefix = await self.hit(source, meter), f"extract {trial.number} "
         extracts = (value for key, value in self.journal.values.items() if key.startswith(prefix))
         reads = [extract for extract in extracts if extract["url"] == source.url]

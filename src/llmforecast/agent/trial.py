@@ -3,9 +3,11 @@
 import asyncio
 import logging
 import time
+from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import dataclass, field
 from datetime import date
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
@@ -53,6 +55,16 @@ _READ_IT = (
     "You moved {} on search snippets alone. Snippets are often cut short, stale or false: "
     "read {} with read_files, and look for a second source, before you rely on it."
 )
+
+
+@dataclass(frozen=True)
+class Opening:
+    """The prompt that a trial begins with, and the sources that it may cite from the start."""
+
+    prompt: str = "opening"
+    values: Mapping[str, Any] = field(default_factory=dict)
+    role: Literal["member", "supervisor"] = "member"
+    sources: Mapping[str, Source] = field(default_factory=dict)
 
 
 class TrialState(BaseModel):
@@ -126,12 +138,12 @@ class TrialRunner:
         run_meter: Meter,
         slot_meter: Meter,
         emit: Listener,
-        supervision: dict[str, object] | None = None,  # what a supervisor's prompt is filled in with
+        opening: Opening | None = None,
     ) -> None:
         self._number, self._research, self._run_meter, self._emit = number, research, run_meter, emit
         self._question, self._services = research.question, research.services
         self._model, self._context = model, question_context(research.question)
-        self._supervision, self._max_steps = supervision, research.services.max_steps(model)
+        self._opening, self._max_steps = opening or Opening(), research.services.max_steps(model)
         self.vendor_failed = False  # so that another model may do better
         self._state = state = self._restored()
         self._trial, self._checked = state.trial, time.monotonic()
@@ -322,8 +334,8 @@ class TrialRunner:
             )
         if not (state.messages or state.acting):  # it is new, or the journal could not hold them
             state.tokens = _tokens(state.system)
-            name = "next" if trial.steps else "supervisor" if self._supervision else "opening"
-            self._add_user_message(self._render(name, **self._supervision or {}))
+            opening = self._opening
+            self._add_user_message(self._render("next" if trial.steps else opening.prompt, **opening.values))
 
     def _render(self, name: str, **values: Any) -> str:
         question, services = self._question, self._services
@@ -348,6 +360,8 @@ class TrialRunner:
         room = _FULL * model.context_tokens - min(model.max_output_tokens, model.context_tokens / 4)
         if not state.messages or state.tokens + _tokens(text) > room:
             text = self._fold(text) if self._trial.steps else text
+            if notes := self._research.user_notes:
+                text = f"{self._render('user_notes', user_notes=notes)}\n\n{text}"
         state.messages.append(Message("user", text))
         state.tokens += _tokens(text)
 
@@ -368,7 +382,7 @@ class TrialRunner:
         number, model = self._number, self._model
         state = self._research.restore(f"trial {number}", TrialState)
         trial = Trial(number=number, provider=model.provider.name, model=model.name)
-        trial.role = "supervisor" if self._supervision else "member"
+        trial.role, trial.sources = self._opening.role, dict(self._opening.sources)
         if state and not (model.made(state.trial) and state.trial.role == trial.role):
             state = None  # its cost stays the run's, and is not this model's
             self._research.journal.put(

@@ -34,7 +34,8 @@ _HELD_BACK = "only the user's private documents hold {}, and such words may not 
 def _question_texts(call: ToolCall) -> list[str]:
     question = call.research.question
     labels = [target.label for target in question.targets]
-    return [question.text, question.resolution_criteria, question.background, *labels]
+    notes = [note.text for note in call.research.user_notes]
+    return [question.text, question.resolution_criteria, question.background, *labels, *notes]
 
 
 def _name(url: str, engines: Sequence[SearchEngine]) -> str:
@@ -47,9 +48,11 @@ async def held_back(call: ToolCall, text: str) -> str | None:
     """Why a text may not go to an outside service, if it may not."""
     research, trial = call.research, call.trial
     engines = research.services.engines
-    if research.services.config.allow_private_queries or not any(map(is_local, engines)):
+    if research.services.config.allow_private_queries or not (
+        research.private_notes or any(map(is_local, engines))
+    ):
         return None
-    private: list[str] = []
+    private = list(research.private_notes)
     public = _question_texts(call)
     shown = research.supervised if trial.role == "supervisor" else ()
     for each in (trial, *shown):
@@ -58,7 +61,8 @@ async def held_back(call: ToolCall, text: str) -> str | None:
             (private if found.private else public).extend([*found.texts, _name(source.url, engines)])
     private += map(notes_of, shown) if private else ()
     # A member's first belief, with the queries that it led to, comes before any document.
-    public += [step.belief.model_dump_json() for each in shown or [trial] for step in each.steps[:1]]
+    unprompted = () if research.private_notes else shown or [trial]
+    public += [step.belief.model_dump_json() for each in unprompted for step in each.steps[:1]]
     if not (private and (words := private_words(text, private, public))):
         return None
     call.meter.warn(

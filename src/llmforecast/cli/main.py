@@ -26,7 +26,12 @@ INTERRUPTED = 130
 
 # A command is a function or a Typer group. Its module must import little, since `--help` loads them all.
 SECTIONS = {
-    "Forecast": {"forecast": "forecast:forecast", "batch": "forecast:batch"},
+    "Forecast": {
+        "forecast": "forecast:forecast",
+        "batch": "forecast:batch",
+        "update": "watch:update",
+        "history": "watch:history",
+    },
     "Prediction markets": {
         "markets": "markets:markets",
         "train-markets": "markets:train_markets",

@@ -8,6 +8,7 @@ from typer import BadParameter, Option
 
 from llmforecast.cli.flags import Json, Runs
 from llmforecast.cli.output import print_json, quiet_client
+from llmforecast.core.errors import InputError
 from llmforecast.core.text import printable
 from llmforecast.report.prose import note, warn
 
@@ -36,7 +37,14 @@ def report(
     run: Runs = None,
     out: Annotated[
         Path | None,
-        Option(metavar="FILE", callback=_web_page, help="Default: in reports/, in the home folder."),
+        Option(
+            metavar="FILE",
+            help="Default: in reports/, in the home folder. With --changes, .md gives Markdown.",
+        ),
+    ] = None,
+    changes: Annotated[
+        str | None,
+        Option(metavar="SPAN", help="Write what has moved, resolved or closes soon, over such as 7d."),
     ] = None,
     backtests: Annotated[
         bool, Option("--backtests", help="Report on the backtests instead of the live forecasts.")
@@ -49,8 +57,20 @@ def report(
     \b
     llmforecast report --open
     llmforecast report 3f9fa75f --out forecast.html
+    llmforecast report --changes 7d --open
     """
-    path = quiet_client().report(run, out, backtests=backtests)
+    if not (changes and out and out.suffix.lower() == ".md"):
+        _web_page(out)
+    if changes is None:
+        path = quiet_client().report(run, out, backtests=backtests)
+    elif backtests or (run and not os.path.isdir(run)):  # noqa: PTH112
+        raise InputError(
+            "--changes is for the live forecasts of a folder: leave out the run and --backtests."
+        )
+    else:
+        from llmforecast.watch.history import parse_span
+
+        path = quiet_client().report_changes(parse_span("changes", changes), out, Path(run) if run else None)
     if as_json:
         print_json({"path": path})
     else:

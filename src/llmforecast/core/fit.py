@@ -44,6 +44,8 @@ class ForecastRow:
     unconfirmed_usd: float = 0.0  # the part of `cost_usd` that is only an upper bound
     kind: str = "yes_no"
     forecast: str = field(default="", compare=False)  # what the rows of one forecast's targets share
+    claim: str = field(default="", compare=False)  # what a question's forecasts of one target share
+    closes_on: dt.date | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,6 +64,8 @@ class QuantityRow:
     model: str | None = None
     cost_usd: float | None = None
     unconfirmed_usd: float = 0.0
+    claim: str = field(default="", compare=False)
+    closes_on: dt.date | None = field(default=None, compare=False)
 
     @property
     def kind(self) -> str:

@@ -90,9 +90,9 @@ class Prompts:
 
     @classmethod
     @cache
-    def beside(cls, module_file: str) -> Prompts:
-        """The templates in the folder `prompts` beside a module."""
-        return cls(Path(module_file).parent / "prompts")
+    def beside(cls, module_file: str, folder: str = "prompts") -> Prompts:
+        """The templates in a folder beside a module."""
+        return cls(Path(module_file).parent / folder)
 
     def render(self, name: str, /, **values: Any) -> str:
         try:

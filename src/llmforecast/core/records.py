@@ -13,6 +13,7 @@ from pydantic import ConfigDict, Field, ModelWrapValidatorHandler, PrivateAttr, 
 from llmforecast.core.belief import Answer, Belief
 from llmforecast.core.errors import InputError
 from llmforecast.core.fields import Day, Moment, OutcomeValue, Probability, Record, Text, build
+from llmforecast.core.following import Follows, UserNote, Watched
 from llmforecast.core.kinds import KINDS
 from llmforecast.core.kinds.base import Kind
 from llmforecast.core.quantity import Quantity
@@ -41,6 +42,7 @@ _NEW_IN_FORMAT_2 = (
     "stated_probability",
     "outcome_known",
     *("quantity", "distribution", "calibrated_distribution", "overall", "unsupervised"),
+    *("watched", "follows", "user_notes", "update_number", "carried"),
 )
 HEADLINE_END = re.compile(r"\*\*[^*]* \(\d+ trials?[^()]*\)$")
 _CLAMP_NOTE = re.compile(r"The probability (0|1|0\.\d+|\d(?:\.\d+)?e-\d+) was held to")
@@ -141,8 +143,8 @@ class Trial(Answer):
 
     @property
     def has_evidence(self) -> bool:
-        """Whether it retrieved anything about this case. The library holds only other cases."""
-        return any(not key.startswith("library_") for key in self.sources)
+        """Whether it retrieved anything about this case, which neither the library nor an earlier run counts as."""
+        return any(not key.startswith(("library_", "earlier_")) for key in self.sources)
 
 
 class GuardState(Record):
@@ -151,6 +153,14 @@ class GuardState(Record):
     dropped: dict[str, list[str]] = {}  # the reasons, by address
     barred: dict[str, str] = {}  # the reason, by "archived" or "current" and the address
     earlier: dict[str, int] = {}  # counts from format 1, which kept no addresses
+
+
+class Carried(Record):
+    """The notes of the forecast that an update follows, and their sources by the ids that the notes give."""
+
+    notes: list[str] = []
+    sources: dict[str, Source] = {}
+    private: bool = False  # they may hold words from the user's own documents
 
 
 @dataclass
@@ -220,6 +230,10 @@ class RunHead(Claim):
     settings: dict[str, Any] = {}
     chosen: list[str] | None = None
     resume_key: str | None = None
+    watched: Watched | None = None
+    follows: Follows | None = None
+    update_number: int = 0
+    user_notes: list[UserNote] = []
     served_models: list[str] = []
     prompt_hash: str | None = None
     path: Path | None = Field(None, exclude=True)
@@ -302,6 +316,16 @@ class RunHead(Claim):
         return self.targets or [self]
 
     @property
+    def answer(self) -> Answer:
+        """The pooled answer, as a trial would state it. Under a condition it has no overall figure."""
+        chances = [claim.probability for claim in self.claims if claim.probability is not None]
+        found = [claim.distribution.percentiles for claim in self.claims if claim.distribution]
+        percentiles = dict(zip(("percentiles", "percentiles_otherwise"), found, strict=False))
+        is_single = len(chances) == 1 and (found or not self.targets)
+        numbers = {"probability": chances[0]} if is_single else {"probabilities": chances}
+        return Answer.model_validate({**numbers, **percentiles})
+
+    @property
     def model(self) -> str:
         return str(self.settings.get("models") or self.settings.get("model") or "unknown")
 
@@ -314,6 +338,7 @@ class Run(RunHead):
     background: Text = ""
     resolution_criteria: Text = ""
     summary: str | None = None
+    carried: Carried | None = None
     unsupervised: Answer | None = None  # the pool of the members, where a supervisor was called
     dropped: dict[str, int] = {}
     leak_guard: GuardState | None = None
@@ -341,16 +366,6 @@ class Run(RunHead):
         run = self.model_copy(update={"trials": members, "targets": [t.model_copy() for t in self.targets]})
         self.rules.aggregate(run)
         return run
-
-    @property
-    def answer(self) -> Answer:
-        """The pooled answer, as a trial would state it. Under a condition it has no overall figure."""
-        chances = [claim.probability for claim in self.claims if claim.probability is not None]
-        found = [claim.distribution.percentiles for claim in self.claims if claim.distribution]
-        percentiles = dict(zip(("percentiles", "percentiles_otherwise"), found, strict=False))
-        is_single = len(chances) == 1 and (found or not self.targets)
-        numbers = {"probability": chances[0]} if is_single else {"probabilities": chances}
-        return Answer.model_validate({**numbers, **percentiles})
 
     def asked(self) -> Question:
         """The question as it was put, or an `InputError` if edits to the file have left none."""

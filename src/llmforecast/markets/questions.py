@@ -51,7 +51,7 @@ def market_question(market: Market, event: Event | None = None, **fields: Any) -
         build(Target, id=str(n), label=name, prior=price, market=market.ref, market_price=price)
         for n, (name, price) in enumerate(zip(market.outcomes, prices, strict=True), 1)
     ]
-    fields |= {"targets": _summing_to_one(targets), "target_kind": "options"}
+    fields |= {"targets": summing_to_one(targets), "target_kind": "options"}
     return _question(market.question, market.rules, **fields)
 
 
@@ -83,7 +83,7 @@ def options_question(event: Event, markets: Sequence[Market]) -> Question:
     return _question(
         event.title,
         _shared_rules(event, markets),
-        targets=_summing_to_one(targets),
+        targets=summing_to_one(targets),
         target_kind="options",
         closes_at=max(ends, default=event.end_date),
     )
@@ -120,7 +120,7 @@ def _targets(markets: Sequence[Market], labels: Sequence[str]) -> list[Target]:
     ]
 
 
-def _summing_to_one(targets: Sequence[Target]) -> list[Target]:
+def summing_to_one(targets: Sequence[Target]) -> list[Target]:
     """Scale the priors, as thin books quote prices whose sum is far from 1. If one is missing, all are dropped."""
     priors = [target.prior for target in targets if target.prior is not None]
     total = sum(priors)

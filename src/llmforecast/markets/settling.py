@@ -44,11 +44,9 @@ class Settlement:
 async def settle(store: RunStore) -> Settlement:
     """Settle the pending runs. One platform's outage, or one run that cannot be changed, holds up no other."""
     runs = [run for run in store.query().runs if _is_pending(run)]
-    refs: dict[str, list[MarketRef]] = defaultdict(list)
-    for claim in (claim for run in runs for claim in run.claims):
-        if claim.market and claim.outcome is None:
-            refs[claim.market.platform].append(claim.market)
-    lookups = dict(zip(refs, await gather_or_cancel(_look_up(*pair) for pair in refs.items()), strict=True))
+    lookups = await look_up_all(
+        c.market for run in runs for c in run.claims if c.market and c.outcome is None
+    )
     done = Settlement(errors=[str(found) for found in lookups.values() if isinstance(found, ForecastError)])
     for run in runs:
         _settle_run(run, lookups, done)
@@ -62,6 +60,13 @@ def _is_pending(run: RunHead) -> bool:
 
 def _is_rest(claim: Claim) -> bool:
     return isinstance(claim, Target) and claim.id == REST and claim.market is None
+
+
+async def look_up_all(markets: Iterable[MarketRef]) -> dict[str, Lookup]:
+    refs: dict[str, list[MarketRef]] = defaultdict(list)
+    for market in markets:
+        refs[market.platform].append(market)
+    return dict(zip(refs, await gather_or_cancel(_look_up(*pair) for pair in refs.items()), strict=True))
 
 
 async def _look_up(platform: str, refs: Sequence[MarketRef]) -> Lookup:

@@ -17,13 +17,14 @@ from llmforecast.core import clock
 from llmforecast.core.belief import Belief
 from llmforecast.core.kinds.quantity import QuantityKind, brief, distribution_of, in_words, late_words
 from llmforecast.core.question import Claim, MarketRef
-from llmforecast.core.records import Run, Step, Trial
+from llmforecast.core.records import Run, RunHead, Step, Trial
 from llmforecast.core.text import one_line, percent
 from llmforecast.evals.champs import PRINCIPLES, saved_scorecard, summarize
 from llmforecast.report.charts import QUARTERS, Chart, ChartSeries, Dot, Scale, round_values
 from llmforecast.report.density import density_chart
 from llmforecast.report.footnotes import Footnote, Footnotes
 from llmforecast.report.html import render_page
+from llmforecast.report.watch import forecast_words, history_chart, reason_html
 
 COLOURS = 6
 _ACTIONS = {
@@ -69,7 +70,7 @@ class EvidencePoint:
     trials: list[int] = field(default_factory=list)
 
 
-def run_page(run: Run, home: Path) -> str:
+def run_page(run: Run, home: Path, history: Sequence[RunHead] = ()) -> str:
     notes, (card, judge) = Footnotes(run), saved_scorecard(run, home)
     answers = [_claim_view(run, index) for index in range(len(run.claims))]
     if run.rules.exclusive:
@@ -87,6 +88,10 @@ def run_page(run: Run, home: Path) -> str:
         late_words=late_words,
         in_words=in_words,
         notes=notes,
+        history=history,
+        history_chart=history_chart(history) if history else None,
+        forecast_words=forecast_words,
+        reason_html=reason_html,
         finals=finals,
         base_rate=median(rates) if rates else None,
         evidence={side: _evidence_points(finals, side, notes) for side in _SIDES},

@@ -55,6 +55,11 @@ def show_run(run: Run, *, steps: bool = False) -> None:
         say(
             f"That is {chance(run.probability)}{run.or_beyond}: the trials said {chance(run.stated_probability)}."
         )
+    if (follows := run.follows) and follows.reason:
+        said = f" {follows.reason}" if follows.moved or len(run.answering) > 1 else ""
+        say(f"This follows {follows.answer.in_words()} on {follows.date}.{said}")
+    for note in run.user_notes:
+        say(f"The user's note of {note.on}, not checked: {one_line(note.text, 1000)}")
     for claim in run.claims:
         if facts := _facts(claim):
             say(f"{claim.label}. {facts}" if isinstance(claim, Target) else facts)

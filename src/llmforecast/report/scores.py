@@ -19,6 +19,7 @@ RIVALS = {
     "prior": "the prior",
     "prior_or_price": "the price or prior",
     "raw": "the raw forecasts",
+    "first_forecast": "never updating",
 }
 KIND_NAMES = {
     "yes_no": "Yes or no",
@@ -57,6 +58,12 @@ def answers(report: ScoreReport) -> list[tuple[str, str]]:
             found.append(("Any good at options?" if skill else "Any good?", _skill_at_options(scores)))
         elif scores.coverage_90 is not None:
             found.append((f"Do the intervals of {KIND_NAMES[scores.kind].lower()} hold?", _coverage(scores)))
+        if gain := scores.update_gain:
+            facts = f"they changed the log score by {gain.mean:+.4f}, on {count(scores.updated, 'question')}"
+            low, high = gain.low or 0, gain.high or 0
+            head = "Yes" if low > 0 else "No, worse" if high < 0 else "Cannot tell yet"
+            head = head if scores.updated >= MIN_QUESTIONS else "Too few to tell"
+            found.append((f"Did updates help {KIND_NAMES[scores.kind].lower()}?", f"{head}: {facts}."))
     if report.raw is None:
         return found
     raw = {comparison.against: comparison for comparison in report.raw.comparisons}
@@ -66,6 +73,8 @@ def answers(report: ScoreReport) -> list[tuple[str, str]]:
         found.append(("Beat the prior?", _answer(raw["prior"])))
     if not raw.keys() & {"market_price", "prior"}:
         found.append(("Beat the price?", "Unknown: none of these forecasts has a price or a prior."))
+    if "first_forecast" in raw:
+        found.append(("Did updates help?", _answer(raw["first_forecast"])))
     if report.calibrated:
         against_raw = next(c for c in report.calibrated.comparisons if c.against == "raw")
         found.append(("Did calibration help?", _answer(against_raw)))

@@ -13,6 +13,7 @@ from llmforecast.core.fit import Counts, Fit, FitStep, ForecastRow, Method, Para
 from llmforecast.core.probability import sigmoid
 from llmforecast.core.text import count
 from llmforecast.scoring.ledger import HINDSIGHT, Ledger
+from llmforecast.scoring.standing import longest_standing
 from llmforecast.stats import holdout, platt, shrunk
 from llmforecast.stats.holdout import FitData, fit_data
 from llmforecast.stats.widths import fit_width
@@ -49,7 +50,9 @@ def make_fit(ledger: Ledger, source: str, method: Method = "auto", lam: float = 
     rows, now = ledger.rows, clock.now()
     result = _Result(Parameters(), f"{_UNCHANGED}: none has resolved.")
     if rows:
-        result = (_platt if method == "platt" else _auto)(fit_data(rows), lam)
+        result = (
+            _platt(fit_data(longest_standing(rows)), lam) if method == "platt" else _auto(fit_data(rows), lam)
+        )
     kinds = sorted({row.kind for row in ledger.quantities})
     if result.parameters.slope <= 0:
         result.warnings.append("The slope is not positive: check that an outcome of 1 means yes.")

@@ -7,8 +7,10 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import TypeVar
 
+from llmforecast.core.distribution import Distribution
 from llmforecast.core.fit import MARGIN, ForecastRow, QuantityRow
 from llmforecast.scoring.ledger import Ledger
+from llmforecast.scoring.standing import Rows, first_forecasts, weights
 from llmforecast.stats.bootstrap import Interval, mean_interval
 
 T = TypeVar("T")
@@ -34,6 +36,8 @@ class KindScores:
     crps: dict[str, float] = field(default_factory=dict)
     coverage_50: float | None = None
     coverage_90: float | None = None
+    update_gain: Interval | None = None  # a quantity's log score, less that of its first forecast
+    updated: int = 0
     calibrated: "KindScores | None" = None
 
 
@@ -53,9 +57,10 @@ def _grouped(items: Iterable[T], key: Callable[[T], str]) -> dict[str, list[T]]:
     return groups
 
 
-def _once_each(scored: Iterable[tuple[str, float]]) -> list[float]:
-    """The mean of each question's values."""
-    return [fmean(value for _, value in own) for own in _grouped(scored, lambda pair: pair[0]).values()]
+def _once_each(rows: Rows, values: Sequence[float]) -> list[float]:
+    """The mean of each question's values, each counting for the days that it stood."""
+    questions = _grouped(zip(rows, values, weights(rows), strict=True), lambda case: case[0].question)
+    return [fmean([value for _, value, _ in own], [w for _, _, w in own]) for own in questions.values()]
 
 
 def _interval(values: Sequence[float]) -> Interval:
@@ -64,21 +69,20 @@ def _interval(values: Sequence[float]) -> Interval:
 
 def _of_chances(kind: str, rows: Sequence[ForecastRow]) -> KindScores | None:
     """Options are scored together, once one has won. Any other row is a choice between two."""
-    choices: list[tuple[str, list[tuple[float, object]]]]
+    choices: list[list[tuple[float, object]]]
     if kind == "options":
         forecasts = _grouped(rows, lambda row: row.forecast).values()
-        won = (own for own in forecasts if sum(row.outcome == 1 for row in own) == 1)
-        choices = [(own[0].question, [(row.probability, row.outcome) for row in own]) for own in won]
+        won = [own for own in forecasts if sum(row.outcome == 1 for row in own) == 1]
+        choices = [[(row.probability, row.outcome) for row in own] for own in won]
+        rows = [row for own in won for row in own if row.outcome == 1]
     else:
-        choices = [
-            (r.question, [(r.probability, r.outcome), (1 - r.probability, not r.outcome)]) for r in rows
-        ]
+        choices = [[(r.probability, r.outcome), (1 - r.probability, not r.outcome)] for r in rows]
     if not choices:
         return None
     share = 1.0 if kind == "options" else 0.5  # the usual Brier score of yes or no counts one side
 
     def each(score: Callable[[list[tuple[float, object]]], float]) -> list[float]:
-        return _once_each((question, score(choice)) for question, choice in choices)
+        return _once_each(rows, list(map(score, choices)))
 
     brier = each(lambda choice: share * sum((p - bool(y)) ** 2 for p, y in choice))
     guess = each(lambda choice: share * (1 - 1 / len(choice)))
@@ -96,25 +100,29 @@ def _of_chances(kind: str, rows: Sequence[ForecastRow]) -> KindScores | None:
 
 def _of_quantities(kind: str, rows: Sequence[QuantityRow], *, calibrated: bool = False) -> KindScores:
     """With `calibrated`, a row counts as it was calibrated when made, or else raw."""
-    cases = [
-        (r, (calibrated and r.calibrated) or r.distribution, r.outcome) for r in rows if r.outcome is not None
-    ]
-    logs = _once_each((row.question, found.log_score(y)) for row, found, y in cases)
-    units = _grouped(cases, lambda case: "days" if kind == "date" else case[0].unit)
-    coverage = [
-        fmean(_once_each((r.question, d.covers(y, share)) for r, d, y in cases)) for share in (0.5, 0.9)
-    ]
+
+    def each(own: Sequence[QuantityRow], score: Callable[[Distribution, QuantityRow], float]) -> list[float]:
+        return [score((calibrated and row.calibrated) or row.distribution, row) for row in own]
+
+    def mean(own: Sequence[QuantityRow], score: Callable[[Distribution, QuantityRow], float]) -> float:
+        return fmean(_once_each(own, each(own, score)))
+
+    logs = each(rows, lambda found, row: found.log_score(row.outcome or 0.0))
+    units, firsts = _grouped(rows, lambda row: "days" if kind == "date" else row.unit), first_forecasts(rows)
+    gains = _once_each([rows[n] for n in firsts], [logs[n] - logs[first] for n, first in firsts.items()])
     again = not calibrated and any(row.calibrated for row in rows)
     return KindScores(
         kind,
-        questions=len(logs),
-        forecasts=len(cases),
-        log_score=_interval(logs),
+        questions=len({row.question for row in rows}),
+        forecasts=len(rows),
+        log_score=_interval(_once_each(rows, logs)),
         crps={
-            u: fmean(_once_each((r.question, d.crps(y, r.horizon)) for r, d, y in own))
+            u: mean(own, lambda found, row: found.crps(row.outcome or 0.0, row.horizon))
             for u, own in units.items()
         },
-        coverage_50=coverage[0],
-        coverage_90=coverage[1],
+        coverage_50=mean(rows, lambda found, row: found.covers(row.outcome or 0.0, 0.5)),
+        coverage_90=mean(rows, lambda found, row: found.covers(row.outcome or 0.0, 0.9)),
+        update_gain=_interval(gains) if gains else None,
+        updated=len(gains),
         calibrated=_of_quantities(kind, rows, calibrated=True) if again else None,
     )

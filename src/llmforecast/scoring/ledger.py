@@ -207,6 +207,8 @@ def _row(run: RunHead, claim: Claim, resolved_on: date | None) -> ForecastRow | 
     outcome = run.outcome_of(claim)
     shared: dict[str, Any] = {
         "question": run.question_id,
+        "claim": repr([normalised(getattr(claim, "label", "")), next(iter(run.info.question_files), None)]),
+        "closes_on": _day(run.close_of(claim)),
         "category": run.category,
         "date": run.date,
         "resolved_on": resolved_on,
@@ -389,6 +391,13 @@ def _day(when: date | None) -> date | None:
 def _table_row(values: Values, number: int) -> ForecastRow | QuantityRow | None:
     shared: dict[str, Any] = {
         "question": _question_of(values) or f"Row {number}",  # no other has a capital
+        "claim": repr(
+            [
+                *map(values.get, ("target", "horizon")),
+                _day(values.get("resolved_on") or values.get("closes_at")),
+            ]
+        ),
+        "closes_on": _day(values.get("closes_at")),
         "category": values.get("category", DEFAULT_CATEGORY),
         "date": _day(_made(values)),
         "resolved_on": _day(values.get("resolved_on")),

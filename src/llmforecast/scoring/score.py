@@ -14,6 +14,7 @@ from llmforecast.core.text import count
 from llmforecast.scoring.kinds import KindScores, by_kind
 from llmforecast.scoring.ledger import Ledger, LedgerEntry, entries_of, from_entries, read_entries
 from llmforecast.scoring.members import MemberScores, by_member
+from llmforecast.scoring.standing import first_forecasts, weights
 from llmforecast.stats import scores
 from llmforecast.stats.bootstrap import Interval, mean_interval
 from llmforecast.stats.scores import Bin
@@ -25,7 +26,7 @@ _Z = 1.96
 _BACKTESTS = "These are backtests: a model may have learned the answers in training."
 
 Verdict = Literal["better", "worse", "unclear", "too_few"]
-Rival = Literal["coin", "base_rate", "market_price", "prior", "prior_or_price", "raw"]
+Rival = Literal["coin", "base_rate", "market_price", "prior", "prior_or_price", "raw", "first_forecast"]
 Pick = Callable[[ForecastRow], float | None]
 
 
@@ -175,9 +176,11 @@ def compare(rows: Sequence[ForecastRow], mine: Pick, against: Rival, rival: Pick
     p, q, y = (_column(both, pick) for pick in (mine, rival, _outcome))
     questions = [row.question for row in both]
     ours, theirs = scores.squared_errors(p, y), scores.squared_errors(q, y)
-    gain, n = mean_interval(theirs - ours, questions), len(set(questions))
-    verdict = _verdict(gain, n, _null_sd(p, q, questions))
-    return Comparison(against, len(both), n, float(ours.mean()), float(theirs.mean()), gain, verdict)
+    w = np.array(weights(both))
+    gain, n = mean_interval(theirs - ours, questions, weights=w), len(set(questions))
+    verdict = _verdict(gain, n, _null_sd(p, q, questions, w))
+    briers = (float(np.average(errors, weights=w)) for errors in (ours, theirs))
+    return Comparison(against, len(both), n, next(briers), next(briers), gain, verdict)
 
 
 def _verdict(gain: Interval, questions: int, null_sd: float) -> Verdict:
@@ -188,7 +191,7 @@ def _verdict(gain: Interval, questions: int, null_sd: float) -> Verdict:
     return "better" if gain.mean > 0 else "worse"
 
 
-def _null_sd(p: scores.Floats, q: scores.Floats, questions: Sequence[str]) -> float:
+def _null_sd(p: scores.Floats, q: scores.Floats, questions: Sequence[str], w: scores.Floats) -> float:
     """The standard deviation of the mean gain if the two were equally good, the truth lying midway.
 
     A bootstrap cannot draw an upset that has not happened yet, so on its own it would crown anyone
@@ -196,9 +199,11 @@ def _null_sd(p: scores.Floats, q: scores.Floats, questions: Sequence[str]) -> fl
     """
     middle = (p + q) / 2
     spreads: dict[str, float] = defaultdict(float)
-    for question, spread in zip(questions, 2 * np.abs(p - q) * np.sqrt(middle * (1 - middle)), strict=True):
+    for question, spread in zip(
+        questions, 2 * w * np.abs(p - q) * np.sqrt(middle * (1 - middle)), strict=True
+    ):
         spreads[question] += spread
-    return float(np.linalg.norm(list(spreads.values()))) / len(p)
+    return float(np.linalg.norm(list(spreads.values()))) / float(w.sum())
 
 
 def _assess(every: Sequence[ForecastRow], pick: Pick, *more: tuple[Rival, Pick]) -> Assessment | None:
@@ -206,21 +211,25 @@ def _assess(every: Sequence[ForecastRow], pick: Pick, *more: tuple[Rival, Pick])
     if not rows:
         return None
     p, y = _column(rows, pick), _column(rows, _outcome)
-    rate = float(y.mean())
+    w = np.array(weights(rows))
+    rate = float(np.average(y, weights=w))
+    firsts = {id(rows[n]): pick(rows[first]) for n, first in first_forecasts(rows).items()}
     rivals: list[tuple[Rival, Pick]] = [
         ("coin", lambda _: 0.5),
         ("base_rate", lambda _: rate if 0 < rate < 1 else None),
         ("market_price", lambda row: row.market_price),
         ("prior", lambda row: None if row.prior == row.market_price else row.prior),
+        ("first_forecast", lambda row: firsts.get(id(row))),
         *more,
     ]
     comparisons = [found for name, rival in rivals if (found := compare(rows, pick, name, rival))]
-    return Assessment(_scores(rows, pick), comparisons, scores.reliability_table(p, y))
+    return Assessment(_scores(rows, pick), comparisons, scores.reliability_table(p, y, w))
 
 
 def _scores(rows: Sequence[ForecastRow], pick: Pick) -> Scores:
     p, y, questions = _column(rows, pick), _column(rows, _outcome), [row.question for row in rows]
-    brier, parts = mean_interval(scores.squared_errors(p, y), questions), scores.murphy(p, y)
+    w = np.array(weights(rows))
+    brier, parts = mean_interval(scores.squared_errors(p, y), questions, weights=w), scores.murphy(p, y, w)
     low, high = (None if end is None else scores.brier_index(end) for end in (brier.high, brier.low))
     index = scores.brier_index(brier.mean)
     return Scores(
@@ -230,8 +239,8 @@ def _scores(rows: Sequence[ForecastRow], pick: Pick) -> Scores:
         brier_interval=brier,
         brier_index=index,
         brier_index_interval=Interval(index, low, high),
-        log_loss=scores.log_loss(p, y),
-        ece=scores.ece(p, y),
+        log_loss=float(np.average(scores.log_losses(p, y), weights=w)),
+        ece=scores.ece(p, y, w),
         reliability=parts.reliability,
         resolution=parts.resolution,
         uncertainty=parts.uncertainty,

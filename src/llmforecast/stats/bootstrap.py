@@ -24,7 +24,12 @@ class Interval:
 
 
 def mean_interval(
-    values: ArrayLike, clusters: Iterable[Hashable], *, level: float = 0.95, seed: int = 0
+    values: ArrayLike,
+    clusters: Iterable[Hashable],
+    *,
+    level: float = 0.95,
+    seed: int = 0,
+    weights: ArrayLike | None = None,
 ) -> Interval:
     """The mean of `values`, with an interval from resampling whole clusters (Field and Welsh 2007).
 
@@ -38,10 +43,11 @@ def mean_interval(
         raise ValueError("an interval needs finite values, at least one, and a cluster for each")
     if not 0 < level < 1:
         raise ValueError(f"the level should be between 0 and 1, not {level}")
-    mean, n = float(numbers.mean()), len(seen)
+    shares = np.ones_like(numbers) if weights is None else np.asarray(weights, dtype=np.float64)
+    mean, n = float((numbers * shares).sum() / shares.sum()), len(seen)
     if n < MIN_CLUSTERS:
         return Interval(mean, None, None)
-    means = _resampled_means(np.bincount(index, numbers), np.bincount(index), seed)
+    means = _resampled_means(np.bincount(index, numbers * shares), np.bincount(index, shares), seed)
     tail = float(ndtr(math.sqrt(n / (n - 1)) * stdtrit(n - 1, (1 - level) / 2)))
     low, high = np.quantile(means, [tail, 1 - tail]).tolist()
     return Interval(mean, min(low, mean), max(high, mean))

@@ -1,7 +1,7 @@
 """Scores of probabilities `p` against outcomes `y` of 0 or 1. Lower is better, except for the Brier Index."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import NormalDist
 
 import numpy as np
@@ -24,6 +24,7 @@ class Bin:
     observed: float
     low: float
     high: float
+    weight: float = field(default=0.0, compare=False)  # its count, where a question's updates count once
 
 
 @dataclass(frozen=True)
@@ -83,36 +84,39 @@ def wilson(rate: float, n: float) -> tuple[float, float]:
     return max(0.0, min(centre - half, rate)), min(1.0, max(centre + half, rate))
 
 
-def reliability_table(p: ArrayLike, y: ArrayLike) -> list[Bin]:
+def reliability_table(p: ArrayLike, y: ArrayLike, weights: Floats | None = None) -> list[Bin]:
     """Bins of equal width, the empty ones left out. The last takes in 1."""
     ps, ys = _paired(p, y)
     # The nudge keeps a forecast on an edge, such as 1 - 0.9, out of the bin below it.
     index = np.minimum((ps * BINS + 1e-9).astype(np.intp), BINS - 1)
-    counts, p_sums, y_sums = (np.bincount(index, weights, BINS).tolist() for weights in (None, ps, ys))
+    w = np.ones_like(ps) if weights is None else weights
+    columns = (np.bincount(index, each, BINS).tolist() for each in (None, w, w * ps, w * ys))
     return [
-        Bin(k / BINS, (k + 1) / BINS, n, p_sums[k] / n, y_sums[k] / n, *wilson(y_sums[k] / n, n))
-        for k, n in enumerate(counts)
+        Bin(k / BINS, (k + 1) / BINS, n, said / size, yes / size, *wilson(min(yes / size, 1.0), size), size)
+        for k, (n, size, said, yes) in enumerate(zip(*columns, strict=True))
         if n
     ]
 
 
-def ece(p: ArrayLike, y: ArrayLike) -> float:
+def ece(p: ArrayLike, y: ArrayLike, weights: Floats | None = None) -> float:
     """Expected calibration error (Naeini et al. 2015): Σ n |forecast - observed| / N, over the bins."""
-    table = reliability_table(p, y)
-    return sum(b.count * abs(b.forecast - b.observed) for b in table) / sum(b.count for b in table)
+    table = reliability_table(p, y, weights)
+    return sum(b.weight * abs(b.forecast - b.observed) for b in table) / sum(b.weight for b in table)
 
 
-def murphy(p: ArrayLike, y: ArrayLike) -> Decomposition:
+def murphy(p: ArrayLike, y: ArrayLike, weights: Floats | None = None) -> Decomposition:
     """Murphy's (1973) partition of the Brier score, over the bins.
 
     Reliability is Σ n (forecast - observed)² / N, resolution Σ n (observed - rate)² / N, and
     uncertainty rate (1 - rate), where `rate` is the share of all outcomes that are 1.
     """
-    table = reliability_table(p, y)
-    total = sum(b.count for b in table)
-    rate = float(np.mean(np.asarray(y, dtype=np.float64)))
-    reliability = sum(b.count * (b.forecast - b.observed) ** 2 for b in table) / total
-    resolution = sum(b.count * (b.observed - rate) ** 2 for b in table) / total
+    table = reliability_table(p, y, weights)
+    total = sum(b.weight for b in table)
+    rate = float(np.average(np.asarray(y, dtype=np.float64), weights=weights))
+    reliability = sum(b.weight * (b.forecast - b.observed) ** 2 for b in table) / total
+    resolution = sum(b.weight * (b.observed - rate) ** 2 for b in table) / total
     uncertainty = rate * (1 - rate)
-    within_bins = brier(p, y) - (reliability - resolution + uncertainty)
+    within_bins = float(np.average(squared_errors(p, y), weights=weights)) - (
+        reliability - resolution + uncertainty
+    )
     return Decomposition(reliability, resolution, uncertainty, within_bins)

@@ -1,0 +1,91 @@
+"""What an update's trials are told of the last forecast, and the reason that it gives for the new one."""
+
+import re
+from contextlib import suppress
+from typing import Any
+
+from llmforecast.agent.briefing import SourceList, notes_of
+from llmforecast.agent.research import Research
+from llmforecast.core.belief import RESULT_ID, UNVERIFIED, Answer
+from llmforecast.core.errors import ForecastError
+from llmforecast.core.following import Link
+from llmforecast.core.quotes import mark_quotes
+from llmforecast.core.records import Carried, Run, Source, Trial
+from llmforecast.core.text import one_line
+from llmforecast.jobs.budget import Meter
+
+_MAX_TRIALS, _MAX_REASON_CHARS = 3, 500
+_SENTENCE_END = re.compile(r"(?<=[a-z0-9%)\]\"”]{2}[.!?]) (?=[A-Z])")
+_FRESH = "Forecast afresh, without the last forecast. "
+
+
+def carried_from(last: Run) -> Carried:
+    """The last forecast's notes, under ids by which a new trial can cite their sources and checked quotes."""
+    keys: dict[str, str] = {}
+    sources: dict[str, Source] = {}
+
+    def renamed(trial: Trial) -> str:
+        def new_id(match: re.Match[str]) -> str:
+            if not (source := trial.sources.get(old := match[0].lower())):
+                return UNVERIFIED
+            key = keys.setdefault(source.key, f"earlier_1_result_{len(keys) + 1}")
+            kept = sources.setdefault(
+                key, Source(title=source.title, url=source.url, published=source.published)
+            )
+            kept.shown += [q.text for q in trial.stats.citations.quotes if q.found and q.source_id == old]
+            return key
+
+        return RESULT_ID.sub(new_id, notes_of(trial))
+
+    notes = [renamed(trial) for trial in last.pooled[:_MAX_TRIALS] if trial.steps]
+    seen = [source for trial in last.trials for source in trial.sources.values()]
+    private = any(s.url.startswith("file:") for s in seen) or bool(last.carried and last.carried.private)
+    return Carried(notes=notes, sources=sources, private=private)
+
+
+def has_moved(run: Run, answer: Answer) -> bool:
+    """Whether an answer is further from the last forecast than trials that agree are from each other."""
+    return run.follows is not None and run.rules.disagree([run.follows.answer, answer], run)
+
+
+async def explain(run: Run, research: Research, meter: Meter) -> str:
+    """Record why an update moved or did not, and return that with its sources in Markdown.
+
+    A quiet one gives its trial's own words, which costs no call.
+    """
+    follows, sources = run.follows, SourceList()
+    assert follows is not None
+    trial = run.pooled[0]
+    reason = sources.renumber(trial.steps[-1].belief.update_reasoning, trial)
+    if follows.moved or len(run.answering) > 1:
+        sources = SourceList()
+        notes = [sources.renumber(notes_of(each), each) for each in run.pooled]
+        reason = sources.renumber(trial.steps[-1].belief.update_reasoning, trial)
+
+        async def write() -> str:
+            earlier = [RESULT_ID.sub("earlier", note) for note in run.carried.notes] if run.carried else []
+            values: dict[str, Any] = {
+                "follows": follows,
+                "earlier": earlier,
+                "notes": notes,
+                "now": run.answer.in_words(100),
+            }
+            return (await research.summarize("change", meter, user_notes=run.user_notes, **values)).text
+
+        with suppress(ForecastError):  # the trial's own words serve
+            reason = await research.cached(f"change {run.answer.in_words(100)}", str, write) or reason
+    quotable = [q.text for each in run.pooled for q in each.stats.citations.quotes if q.found]
+    reason = " ".join(_SENTENCE_END.split(one_line(reason, 4000))[:2])
+    reason, _ = mark_quotes(reason, [*quotable, run.question, *(note.text for note in run.user_notes)])
+    reason = _FRESH * follows.fresh + one_line(reason, _MAX_REASON_CHARS)
+    linked = sources.link(reason)
+    text = linked.partition("\n")[0]
+    cited = list(dict.fromkeys(map(int, re.findall(r"\[(\d+)\]", text))))
+    cited = [n for n in cited if 0 < n <= len(sources.sources)]
+    follows.reason = re.sub(
+        r"\[(\d+)\]", lambda m: f"[{cited.index(int(m[1])) + 1}]" if int(m[1]) in cited else m[0], text
+    )
+    follows.sources = [
+        Link(title=sources.sources[n - 1].title, url=sources.sources[n - 1].url) for n in cited
+    ]
+    return linked

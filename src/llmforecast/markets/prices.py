@@ -1,0 +1,53 @@
+"""Today's prices for questions that were asked earlier."""
+
+from collections.abc import Sequence
+
+from llmforecast.core.errors import ForecastError
+from llmforecast.core.question import Question, Target
+from llmforecast.markets.questions import REST, summing_to_one
+from llmforecast.markets.settling import Lookup, look_up_all
+from llmforecast.sources.market import Market
+
+
+async def with_fresh_prices(questions: Sequence[Question]) -> list[tuple[Question | None, str]]:
+    """Each question with its markets' prices, or None if none of them trades, and any problem.
+
+    A price that cannot be had is dropped with its prior: an old one would pass for today's.
+    """
+    lookups = await look_up_all(c.market for question in questions for c in question.claims if c.market)
+    return [_repriced(question, lookups) for question in questions]
+
+
+def _repriced(question: Question, lookups: dict[str, Lookup]) -> tuple[Question | None, str]:
+    markets: dict[int, Market | None] = {}
+    for n, claim in enumerate(question.claims):
+        if claim.market:
+            found = lookups[claim.market.platform]
+            markets[n] = None if isinstance(found, ForecastError) else found.get(claim.market.id)
+    if not markets:
+        return question, ""
+    if all(market and market.status != "open" for market in markets.values()):
+        return None, ""
+    problem = "" if all(markets.values()) else "its price could not be had, so it is forecast without one"
+    prices = {n: market and _price(market, question.claims[n]) for n, market in markets.items()}
+    fresh = [
+        {"market_price": prices[n], "prior": None if claim.prior is None else prices[n]}
+        if n in prices
+        else {}
+        for n, claim in enumerate(question.claims)
+    ]
+    if not question.targets:
+        return question.model_copy(update=fresh[0]), problem
+    targets = [target.model_copy(update=own) for target, own in zip(question.targets, fresh, strict=True)]
+    if question.kind == "options":
+        rest = max(1 - sum(price or 0 for price in prices.values()), 0.001)
+        targets = summing_to_one(
+            [t.model_copy(update={"prior": rest}) if t.id == REST else t for t in targets]
+        )
+    return question.model_copy(update={"targets": tuple(targets)}), problem
+
+
+def _price(market: Market, claim: Target | Question) -> float | None:
+    if market.is_yes_no or not isinstance(claim, Target):
+        return market.price
+    return dict(zip(market.outcomes, market.outcome_prices, strict=False)).get(claim.label)

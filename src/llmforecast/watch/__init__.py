@@ -1,0 +1,1 @@
+"""Standing questions: keeping their forecasts up to date, and saying what moved."""
