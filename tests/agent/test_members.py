@@ -1,13 +1,19 @@
 """Several models in one forecast: dealing, escalating, standing in, supervising and scoring."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
 
 from llmforecast import ConfigError, InputError, QuotaError, SearchResult, TransientError, aggregate_forecasts
+from llmforecast.bench.draft import SubmissionDraft
+from llmforecast.evals.champs import scorecard
+from llmforecast.evals.leaks import passages_of
+from llmforecast.report.run_page import run_page
 from llmforecast.search.base import Page
 from llmforecast.testing import FixedSearch, ScriptedProvider, belief
-from tests.servers.models import ChatServer
+from tests.servers.models import ChatServer, chat_error
+from tests.servers.search import TavilyServer
 
 FIRST = "search_1_result_1"
 
@@ -71,11 +77,12 @@ def test_others_take_the_trials_and_the_briefing_of_a_vendor_that_fails(fault):
     assert "A scripted summary" in run.summary
 
 
-def test_a_wrong_key_stops_all_and_so_does_the_last_vendor():
+def test_a_wrong_key_stops_all_and_so_does_the_last_vendor(home):
     with pytest.raises(ConfigError):
         forecast(ensemble=[member("a", ConfigError("Bad key.")), member("b", TransientError("Slow."))])
     with pytest.raises(QuotaError):
         forecast(ensemble=[member(name, QuotaError("No credit.")) for name in "ab"])
+    assert not list(home.glob("runs/*.json"))  # nothing was paid for
 
 
 @pytest.mark.parametrize(
@@ -176,3 +183,76 @@ def test_a_batch_resumes_with_its_ensemble_and_a_fit_names_it(cli, home, serve):
     assert "paid for again" in cli(*command[:-2], "--dry-run").err
     cli("resolve", run["id"], "--outcome", "no")
     assert cli("calibrate", "--json").json["models"] == {"deepseek-flash + gpt-6-luna": 1}
+
+
+def chat_servers(serve, brain):
+    servers = [ChatServer(name, brain) for name in ("deepseek", "openai")]
+    return [serve(server, server.dialect.upper(), server.key) for server in servers]
+
+
+def test_paid_steps_outlast_an_outage_of_every_member(cli, serve):
+    steps, is_down = [], True
+
+    def brain(call):
+        if not call.wants_json:
+            return "A briefing."
+        if is_down and len(steps) == 1:
+            return chat_error(503, "Overloaded.")
+        steps.append(len(call.messages))
+        return belief(0.3, "web_search" if len(call.messages) == 1 else "submit")
+
+    chat_servers(serve, brain)
+    serve(TavilyServer(), "TAVILY", "tavily-test-key")
+    cli("forecast", "Will it?", "--ensemble", "deepseek", "--escalate", "openai")
+    (head,) = cli("runs", "list", "--json").json
+    is_down = False
+    run = cli("runs", "resume", head["id"], "--json").json
+    assert run["status"] == "complete"
+    assert steps.count(1) == len(run["trials"])
+    assert [trial["provider"] for trial in run["trials"][:2]] == ["deepseek"] * 2
+
+
+def test_a_wrong_summarizer_is_no_outage_of_its_vendor(cli, serve):
+    chat_servers(serve, lambda _: belief(0.3))
+    flags = ("--ensemble", "deepseek,openai", "--summarizer-model", "typo", "--search", "none")
+    done = cli("forecast", "Will it?", *flags)
+    assert "The briefing could not be written" in done.out
+    assert "stood in" not in done.out
+
+
+def test_a_server_to_escalate_to_gets_no_call_or_key_of_the_first_model(cli, serve):
+    chat_servers(serve, lambda _: belief(0.3))
+    own = serve(ChatServer("ollama"))
+    flags = ("--escalate", "compatible:qwen3:8b", "--base-url", own.base_url, "--token-price", 0)
+    run = cli("forecast", "Will it?", "--provider", "deepseek", *flags, "--search", "none", "--json").json
+    assert (run["status"], run["usage"]["cost_usd"] > 0) == ("complete", True)
+    assert not any("chat-test-key" in str(request.headers) for request in own.requests)
+
+
+def test_a_dry_run_finds_the_supervised_runs_of_a_server_that_names_its_model(cli, home, serve):
+    server = serve(ChatServer("ollama", lambda _: belief(0.3)))
+    (home / "q.csv").write_text("question\nWill it?\n")
+    command = ("batch", "q.csv", "--base-url", server.base_url, "--supervise", "--search", "none")
+    assert cli(*command).code == 0
+    assert "`models` was" not in cli(*command, "--dry-run").err
+
+
+def test_a_contest_names_every_member(cli, home, serve):
+    chat_servers(serve, lambda _: belief(0.3))
+    serve(TavilyServer(), "TAVILY", "tavily-test-key")
+    (home / "q.csv").write_text("question,outcome,resolved_on\nWill it?,yes,2026-07-01\n")
+    flags = ("--search", "tavily", "--ensemble", "deepseek,openai", "--html", "contest.html")
+    out = cli("eval", "search", "q.csv", *flags).out
+    for text in (out, (home / "contest.html").read_text(encoding="utf-8")):
+        assert "deepseek-flash + gpt-6.1-terra on 1 question" in text
+
+
+def test_a_supervisor_is_audited_and_quoted_and_is_no_failed_or_outlying_trial(home):
+    run = forecast(ensemble=[member("a", supervising(0.2, 0.9)), member("b", 0.8)], trials=2, supervise=True)
+    run.supervisor.steps[-1].belief.update_reasoning = "The minutes settle it."
+    assert scorecard(run).failed_trials == 0
+    assert any("Approved" in passage.text for passage in passages_of(run))
+    assert "20–80%" in run_page(run, home)
+    draft = SimpleNamespace(agent={})
+    SubmissionDraft.add_run(draft, "key", run)
+    assert "The minutes settle it." in str(draft.agent)

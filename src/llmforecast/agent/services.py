@@ -165,7 +165,9 @@ class Services:
             if (given := getattr(config, name))
         }
         several |= {"supervise": True} if config.supervise else {}
-        several |= {"models": self.members.label + ", supervised" * config.supervise} if several else {}
+        if several:
+            is_known = all(each.name for each in self.members.models)  # a server may have yet to say
+            several["models"] = self.members.label + ", supervised" * config.supervise if is_known else ""
         return several | {
             "provider": model.provider.name,
             "model": model.name,

@@ -133,6 +133,7 @@ class TrialRunner:
         self._model, self._context = model, question_context(research.question)
         self._supervision, self._max_steps = supervision, research.services.max_steps(model)
         self.vendor_failed = False  # so that another model may do better
+        self._displaced: dict[str, Any] = {}  # the journal's entries for another model's attempt
         self._state = state = self._restored()
         self._trial, self._checked = state.trial, time.monotonic()
         self._dumps: dict[int, tuple[object, dict[str, Any]]] = {}
@@ -371,9 +372,10 @@ class TrialRunner:
         trial.role = "supervisor" if self._supervision else "member"
         if state and not (model.made(state.trial) and state.trial.role == trial.role):
             state = None  # its cost stays the run's, and is not this model's
-            self._research.journal.put(
-                {f"usage {number}": ZERO_USAGE.model_dump(), f"cut_off {number}": False}
-            )
+            journal = self._research.journal
+            fresh = {f"usage {number}": ZERO_USAGE.model_dump(), f"cut_off {number}": False}
+            self._displaced = {k: v for k, v in journal.values.items() if k in (f"trial {number}", *fresh)}
+            journal.put({key: value for key, value in fresh.items() if key in journal.values})
         if state and state.failed_at[-2:] == [len(state.trial.steps)] * 2:
             if state.trial.steps:
                 self._emit(Notice(f"Trial {number} failed twice at the same step, so it starts again."))
@@ -418,6 +420,8 @@ class TrialRunner:
         if not state.acting and state.messages and state.messages[-1].role == "assistant":
             state.messages.pop()
         self._checkpoint()
+        if not self._trial.steps:  # it did no better, so the steps that were paid for are kept
+            self._research.journal.put(self._displaced)
 
 
 def _tokens(text: str) -> int:

@@ -59,10 +59,10 @@ class SubmissionDraft:
             if claim.probability is None:
                 return
             calibrated = claim.calibrated_probability
-            how = [count(len(run.answering), "trial"), f"run {run.id}"]
+            how = [count(len(run.pooled), "trial"), f"run {run.id}"]
             how += [] if calibrated is None else [f"calibrated from {percent(claim.probability)}"]
             how += [] if claim.prior is None else [f"prior {percent(claim.prior)}"]
-            thought = one_line(run.answering[0].steps[-1].belief.update_reasoning, 300)
+            thought = one_line(run.pooled[0].steps[-1].belief.update_reasoning, 300)
             reason = f"{BY_AGENT}{run.model}; {', '.join(how)}). {thought}".strip()
             found[day] = Estimate(claim.probability if calibrated is None else calibrated, reason)
         self.agent[key] = found

@@ -197,6 +197,9 @@ class Config(ModelConfig):
     def members(self) -> tuple[ModelConfig, ...]:
         """The models that take the trials in turn. The first one's provider also serves the summarizer."""
         own = ModelConfig(**{each.name: getattr(self, each.name) for each in fields(ModelConfig)})
+        is_elsewhere = self.provider and not _is_served(str(self.provider).strip().lower())
+        if is_elsewhere and any(map(_is_served, self.escalate or ())):  # its key must not go to that server
+            own = replace(own, base_url=None, token_price=None)
         return tuple(self._member(named) for named in self.ensemble) if self.ensemble else (own,)
 
     @property

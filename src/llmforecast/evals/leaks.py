@@ -58,7 +58,7 @@ class Audit:
 
 def passages_of(run: Run) -> list[Passage]:
     found: dict[Passage, None] = {}
-    for trial in run.answering:
+    for trial in (each for each in run.trials if each.answered):  # a supervisor too
         for source in trial.sources.values():
             for text in source.shown or [""]:
                 found[Passage("evidence", source.url, f"{source.title}\n{text}".strip())] = None

@@ -96,7 +96,8 @@ class Model:
         self.others: Sequence[Model] = ()  # those that can go on without it
         self.ended = False
         self.fault = ""  # why its last call failed
-        self._has_answered, self._failures, self._down_until = False, 0, -math.inf
+        self._failures, self._down_until = 0, -math.inf
+        self._answered: set[str] = set()  # the names that have, of its own and its summarizer's
 
     @property
     def id(self) -> str:
@@ -110,9 +111,9 @@ class Model:
         """Whether new work should go to another. After an outage it gets another chance in a minute."""
         return self.ended or time.monotonic() < self._down_until
 
-    def give_up(self, error: ForecastError) -> bool:
+    def give_up(self, error: ForecastError, asked: str | None = None) -> bool:
         """End this model alone, if others can go on. A wrong key or name is the user's to mend before any work."""
-        is_mistake = isinstance(error, ConfigError) and not self._has_answered
+        is_mistake = isinstance(error, ConfigError) and asked not in self._answered
         if not self.ended and not is_mistake and not all(other.ended for other in self.others):
             self.ended, self.fault = True, str(error).removeprefix("Stopped: ")
         return self.ended
@@ -205,7 +206,8 @@ class Model:
             elif self._failures >= _MAX_FAILURES:
                 self._down_until = time.monotonic() + _OUTAGE_SECONDS
             raise
-        self._has_answered, self._unreached, self._failures = True, 0, 0
+        self._answered.add(request.model)
+        self._unreached = self._failures = 0
         return reply
 
     async def _attempt(self, request: Request, meter: Meter, is_step: bool) -> Reply:
@@ -241,7 +243,7 @@ class Model:
             async with deadline(self.provider.name, self.timeout):
                 return await (self.provider.step if is_step else self.provider.complete)(request)
         except StopError as error:
-            if self.give_up(error):
+            if self.give_up(error, request.model):
                 raise ServiceError(self.fault) from error
             raise
         except ConnectionError as error:  # from a provider that leaves its faults unsorted

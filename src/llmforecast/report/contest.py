@@ -22,7 +22,8 @@ def describe_sample(sample: QuestionSample) -> str:
 
 
 def show_contest(contest: Contest) -> None:
-    say(f"{contest.settings.get('model')} on {count(contest.questions, 'question')} from {contest.origin}\n")
+    model = contest.settings.get("models") or contest.settings.get("model")
+    say(f"{model} on {count(contest.questions, 'question')} from {contest.origin}\n")
     for group, which in ((contest.overall, "that every arm answered"), (contest.priced, "with a price")):
         if group:
             rows = [(s.name, f"{s.brier:.4f}", f"{s.ece:.3f}", *_gain(s.gain)) for s in group.scores]

@@ -176,7 +176,9 @@ def _densities(run: Run) -> list[tuple[str, Claim, Chart | None]]:
 
 
 def _claim_view(run: Run, index: int) -> ClaimView:
-    answers = [(trial if run.targets else trial.said).numbers for trial in run.trials]
+    answers = [
+        (trial if run.targets else trial.said).numbers for trial in run.trials if trial.role == "member"
+    ]
     trials = {n: numbers[index] for n, numbers in enumerate(answers, 1) if index < len(numbers)}
     label = run.targets[index].label if run.targets else ""
     return ClaimView(run.claims[index], label, trials, belief_chart(run, index))
