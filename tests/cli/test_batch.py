@@ -8,6 +8,7 @@ import subprocess
 import sys
 from collections import Counter
 
+import openpyxl
 import pytest
 
 from llmforecast.testing import belief
@@ -55,6 +56,29 @@ def test_a_bad_row_is_found_before_money_is_spent(cli, deepseek, home):
 
 def test_the_input_is_not_overwritten(cli):
     assert cli(*BATCH, "--out", "questions.txt").code == 2
+
+
+def test_a_sheet_goes_in_and_a_workbook_comes_out(cli, home):
+    book = openpyxl.Workbook()
+    book.active.title = "Week 1"
+    for row in (
+        ["Question", "Forecast", "Result"],
+        ["Will 1 happen?", 0.9, "yes"],
+        ["Will 2 happen?", 0.8, "no"],
+    ):
+        book.active.append(row)
+    book.copy_worksheet(book.active)
+    book.save("q.xlsx")
+    batch = ("batch", "q.xlsx#Week 1", *BATCH[2:], "--out")
+    for out in ("q.xlsx", home / "q.xlsx", "q.xlsx#Results"):
+        assert "would replace the file" in cli(*batch, out).err
+    assert cli(*batch, "out.xlsx").code == cli(*batch, "out.csv").code == 0
+    header, *rows = openpyxl.load_workbook("out.xlsx").active.values
+    assert header[-2:] == ("user_Forecast", "user_Result")
+    assert [(row[3], *row[-2:]) for row in rows] == [(0.11, 0.9, "yes"), (0.12, 0.8, "no")]
+    assert cli("runs", "export", "--out", "all.xlsx").code == 0
+    scores = [cli("score", "--from", name) for name in ("out.csv", "out.xlsx", "all.xlsx#Sheet")]
+    assert all("0.403" in done.out for done in scores)
 
 
 def test_again_pays_only_for_failed_trials(cli, deepseek, home):

@@ -187,7 +187,7 @@ def test_any_file_gives_rows_or_an_input_error(content):
 
 @given(
     st.text("a'=+-@#, \"\n\t", min_size=1).map(str.strip).filter(bool),
-    st.sampled_from(["csv", "tsv", "jsonl", "json"]),
+    st.sampled_from(["csv", "tsv", "jsonl", "json", "xlsx"]),
 )
 def test_what_is_written_reads_back(text, suffix):
     rows = [{"name": text, "chance": 0.25}]
@@ -202,6 +202,13 @@ def test_cells_are_never_formulas(capsys):
 
 
 def test_a_format_that_cannot_be_written_is_refused(home):
-    for path, format in ((home / "t.xlsx", None), (None, "xml"), (home, "csv")):
+    for path, format in (
+        (home / "t.xls", None),
+        (home / "t.xlsx#A", None),
+        (None, "xlsx"),
+        (home / "t.xlsx", "csv"),
+        (None, "xml"),
+        (home, "csv"),
+    ):
         with pytest.raises(InputError):
             write_table(path, ["a"], [], format)

@@ -11,7 +11,7 @@ from llmforecast.cli.flags import CONFIG, COST, LIMITS, AsOf, Json, with_flags
 from llmforecast.cli.output import conclude, print_json, quiet_client, resumable, run_sync
 from llmforecast.core import clock
 from llmforecast.core.config import Config, Limits
-from llmforecast.core.errors import InputError, StoreError
+from llmforecast.core.errors import StoreError
 from llmforecast.core.text import count, one_line
 from llmforecast.report.prose import as_flags, note, warn
 
@@ -163,10 +163,11 @@ def print_run(run: "Run", as_json: bool, *, steps: bool = False) -> None:
 def batch(
     file: Annotated[
         Path,
-        Argument(metavar="FILE", help="CSV, JSON or JSON Lines, or text with a question or link a line."),
+        Argument(metavar="FILE", help="CSV, .xlsx[#SHEET] or JSON, or text with a question or link a line."),
     ],
     out: Annotated[
-        Path | None, Option(metavar="FILE", help="Write a table of results (.csv, .json or .jsonl).")
+        Path | None,
+        Option(metavar="FILE", help="Write the results and your own columns (.csv, .xlsx, .json or .jsonl)."),
     ] = None,
     label: Annotated[
         str, Option(metavar="NAME", help="With a new label, questions that are done are forecast afresh.")
@@ -185,13 +186,13 @@ def batch(
     from llmforecast.core.fields import build
     from llmforecast.core.question import Question
     from llmforecast.store.questions import read_rows
+    from llmforecast.store.table_writer import refuse_overwrite
 
     rows = read_rows(file, links=True)
     questions = [row.question for row in rows]
     if as_of:  # a row's own date outranks the flag
         questions = [q if q.as_of else build(Question, **dict(q) | {"as_of": as_of}) for q in questions]
-    if out and out.exists() and out.samefile(file):
-        raise InputError("--out would replace the file of questions: give it another name.")
+    refuse_overwrite(out, file)
     jobs = run_sync(quiet_client().jobs(questions, config, label))
     run_batch(jobs, config, limits, as_json, out=out, cells=[row.cells for row in rows])
 

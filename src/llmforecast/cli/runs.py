@@ -95,8 +95,8 @@ def export(
         Option(
             "--format",
             metavar="NAME",
-            help="csv, tsv, jsonl or json. Default: by the suffix, else csv.",
-            autocompletion=words("csv tsv jsonl json"),
+            help="csv, tsv, jsonl, json or xlsx. Default: by the suffix, else csv.",
+            autocompletion=words("csv tsv jsonl json xlsx"),
         ),
     ] = None,
     as_json: Json = False,

@@ -112,7 +112,7 @@ def score(
         Path | None, Argument(metavar="[PATH]", help="A folder of runs. Default: the saved runs.")
     ] = None,
     table: Annotated[
-        Path | None, Option("--from", metavar="FILE", help="Score a CSV or JSON Lines table instead.")
+        Path | None, Option("--from", metavar="FILE", help="Score a CSV, .xlsx or JSON table instead.")
     ] = None,
     backtests: Annotated[
         bool, Option("--backtests", help="Score the backtests instead of the live forecasts.")
@@ -159,7 +159,7 @@ def score(
 
 def calibrate(
     table: Annotated[
-        Path | None, Option("--from", metavar="FILE", help="Fit on a CSV or JSON Lines table, not on runs.")
+        Path | None, Option("--from", metavar="FILE", help="Fit on a CSV, .xlsx or JSON table, not on runs.")
     ] = None,
     apply: Annotated[
         Path | None, Option(metavar="FILE", help="Calibrate such a table with the saved fit.")

@@ -37,6 +37,7 @@ class CellType:
 
     parser_for: Callable[[str, Sequence[object]], Parser]
     is_text: bool = False
+    is_link: bool = False  # a workbook's cell then stands for where it leads
 
     def is_missing(self, value: object) -> bool:
         """Whether a cell has no value. In text, `N/A` and `None` are words like any other."""
@@ -134,11 +135,18 @@ def _price_for(header: str, values: Sequence[object]) -> Parser:
 def _amount(written: str) -> float:
     if re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", written):
         raise ValueError(f"is {written}, whose comma has two readings: use a decimal point or no comma")
+    if re.fullmatch(r"-?[1-9]\d{0,2}(?:(?:\.\d{3})+,\d+|(?: \d{3})+(?:[.,]\d+)?)", written):
+        return _number(written.replace(" " if " " in written else ".", ""))
     grouped = re.fullmatch(r"-?[1-9]\d{0,2}(?:,\d{3})+(?:\.\d+)?", written)
     return _number(written.replace(",", "") if grouped else written)
 
 
 def number(value: object) -> float:
+    if (written := word(value)).endswith("%") and math.isfinite(percent := _number(written[:-1].rstrip())):
+        raise ValueError(
+            f"is {written}, which could mean {percent:g} or {percent / 100:g}: "
+            "write it in the question's unit, with no percent sign or format"
+        )
     if not math.isfinite(amount := _amount(word(value).replace("−", "-"))):
         raise ValueError(f"should be a plain number such as 3.1 or 40000000, not {shown(value)}")
     return amount
@@ -226,7 +234,9 @@ def probabilities(value: object) -> list[float | None]:
 def _probabilities_for(header: str, values: Sequence[object]) -> Parser:
     if not _PERCENT_HEADER.search(header):
         return probabilities
-    parse = _probability_for(header, [n for value in values for n in re.findall(r"[\d.]+", str(value))])
+    parse = _probability_for(
+        header, [n for value in values for n in re.findall(r"[\d.,]*\d ?%|[\d.]+", str(value))]
+    )
     return lambda value: [
         None if PROBABILITY.is_missing(n) else parse(n) for n in items(value, _split_numbers)
     ]

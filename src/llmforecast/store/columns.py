@@ -31,12 +31,16 @@ class Column:
 
 
 class RawRow(NamedTuple):
-    """A row as the file has it. `where` is how an error names it, and `problem` says why it is unusable."""
+    """A row as the file has it. `where` is how an error names it, and `problem` says why it is unusable.
+
+    A workbook's `cells` are text, as in CSV, and `typed` has them as numbers, dates and so on.
+    """
 
     where: str
     headers: tuple[str, ...]
     cells: Sequence[object]
     problem: str = ""
+    typed: Sequence[object] = ()
 
 
 @lru_cache(maxsize=4096)

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
@@ -76,19 +76,24 @@ def first_rows(text: str) -> Iterator[tuple[str, Line]]:
             yield delimiter, line
 
 
+def _rank(line: Line, layout: Layout) -> tuple[bool, bool, int, int]:
+    fit = layout.fit(line.cells)
+    return fit > 1, sum(bool(cell.strip()) for cell in line.cells) > 1, -line.line, fit
+
+
+def best_header(lines: Iterable[Line], layout: Layout) -> Line | None:
+    """The first row that names two columns, or else the first that names one."""
+    return max(
+        (line for line in lines if layout.fit(line.cells)), key=lambda line: _rank(line, layout), default=None
+    )
+
+
 def find_header(text: str, layout: Layout) -> tuple[str, Line] | None:
-    """The delimiter, and the first row that names two columns, or else the first that names one."""
-    found = [
-        (fit, delimiter, line) for delimiter, line in first_rows(text) if (fit := layout.fit(line.cells))
-    ]
-    if not found:
+    """The delimiter and the header."""
+    rows = list(first_rows(text))
+    if not (header := best_header((line for _, line in rows), layout)):
         return None
-
-    def rank(candidate: tuple[int, str, Line]) -> tuple[bool, bool, int, int]:
-        fit, _, line = candidate
-        return fit > 1, sum(bool(cell.strip()) for cell in line.cells) > 1, -line.line, fit
-
-    _, delimiter, header = max(found, key=rank)
+    delimiter = next(delimiter for delimiter, line in rows if line is header)
     if len(header.cells) > 1:
         return delimiter, header
     above = text.split("\n", header.line - 1)[:-1]
@@ -100,8 +105,17 @@ def find_header(text: str, layout: Layout) -> tuple[str, Line] | None:
 def delimited_rows(
     text: str, delimiter: str, header: Line, layout: Layout, origin: object
 ) -> Iterator[RawRow]:
+    for line, headers in body(split(text, delimiter), header, layout, origin):
+        problem = _fault(line, delimiter, headers, layout)
+        yield RawRow(line.where, headers, [unguard(cell) for cell in line.cells], problem)
+
+
+def body(
+    lines: Iterable[Line], header: Line, layout: Layout, origin: object
+) -> Iterator[tuple[Line, tuple[str, ...]]]:
+    """The rows of data below the header, each with the headers that it stands under."""
     headers = tuple(header.cells)
-    for line in split(text, delimiter):
+    for line in lines:
         first = next((cell.strip() for cell in line.cells if cell.strip()), "")
         if line.line <= header.line:
             continue
@@ -112,8 +126,7 @@ def delimited_rows(
         elif _TOTAL.fullmatch(first) and not _is_full(line):
             log.warning("Skipped %s of %s, which holds totals.", line.where, origin)
         else:
-            problem = _fault(line, delimiter, headers, layout)
-            yield RawRow(line.where, headers, [unguard(cell) for cell in line.cells], problem)
+            yield line, headers
 
 
 def _is_full(line: Line) -> bool:

@@ -132,7 +132,10 @@ def read_rows(path: Path, *, links: bool = False, ids: bool = False) -> list[Que
         found = []
         with suppress(MissingColumnError):
             found = _read(
-                path, replace(_QUESTION, kind=CellType(lambda *_: _link), aliases=_LINK_HEADERS), untyped, ids
+                path,
+                replace(_QUESTION, kind=CellType(lambda *_: _link, is_link=True), aliases=_LINK_HEADERS),
+                untyped,
+                ids,
             )
         if not found:
             raise error from None

@@ -3,22 +3,26 @@
 import csv
 import io
 import json
+import os
 import re
+import secrets
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from datetime import date
 from pathlib import Path
 
 from llmforecast.core.errors import InputError
 from llmforecast.core.text import printable
+from llmforecast.store import xlsx
 from llmforecast.store.cells import TEXT
 from llmforecast.store.columns import Column, Layout
 from llmforecast.store.delimited import guard
-from llmforecast.store.files import write_atomically
+from llmforecast.store.files import cannot_write, write_atomically
 from llmforecast.store.questions import FORECAST_COLUMNS
 
-FORMATS = ("csv", "tsv", "jsonl", "json")
-_SPREADSHEETS = ("xlsx", "xls", "xlsm", "ods", "numbers", "parquet")
+FORMATS = ("csv", "tsv", "jsonl", "json", "xlsx")
+_SPREADSHEETS = ("xls", "xlsm", "ods", "numbers", "parquet")
 _NEGATIVE = re.compile(r"-\d[\d.,]*%?")
 
 
@@ -28,10 +32,23 @@ def table_format(path: Path | None, format: str | None = None) -> str:
     if format and format.lower() not in FORMATS:
         raise InputError(f"The format should be one of {', '.join(FORMATS)}, not {format!r}.")
     if suffix in _SPREADSHEETS:
-        raise InputError(f"Cannot write a .{suffix} file: end the name in .csv, which spreadsheets open.")
+        raise InputError(f"Cannot write a .{suffix} file: end the name in .xlsx or .csv.")
+    if path and ".xlsx#" in path.name.lower():
+        raise InputError(f"Cannot write one sheet of a workbook ({path}): give the name of a new file.")
+    if format and (format.lower() == "xlsx") != (suffix == "xlsx"):
+        raise InputError(
+            "A workbook needs both the format xlsx and a file whose name ends in .xlsx: give only `out`."
+        )
     if path and path.is_dir():
         raise InputError(f"{path} is a folder: give the name of a file.")
     return format.lower() if format else suffix if suffix in FORMATS else "csv"
+
+
+def refuse_overwrite(out: Path | None, table: Path) -> None:
+    """Refuse an `out` that is the file of `table`, under any name and whichever sheet either names."""
+    with suppress(OSError):
+        if out and xlsx.split_sheet(out)[0].samefile(xlsx.split_sheet(table)[0]):
+            raise InputError("`out` would replace the file of questions: give it another name.")
 
 
 def write_table(
@@ -40,6 +57,9 @@ def write_table(
     """Write a table, to stdout if `path` is None. A column that a row lacks is blank, or null in JSON."""
     format = table_format(path, format)
     table = ([row.get(column) for column in columns] for row in rows)
+    if path and format == "xlsx":
+        _write_workbook(path, columns, [list(map(_flat, cells)) for cells in table])
+        return
     if format in ("csv", "tsv"):
         text = _delimited(columns, table, "," if format == "csv" else "\t")
     else:
@@ -57,6 +77,23 @@ def write_table(
         sys.stdout.buffer.flush()
     else:
         sys.stdout.write(text)
+
+
+def _write_workbook(path: Path, columns: Sequence[str], table: Sequence[Sequence[object]]) -> None:
+    """Write it atomically, as `write_atomically` does text."""
+    draft = path.with_name(f".{path.name[:100]}.{secrets.token_hex(4)}.llmforecast.tmp")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with draft.open("xb") as file:
+            file.write(xlsx.workbook_of(columns, table))
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    except OSError as error:
+        raise cannot_write(path, error) from None
+    finally:
+        with suppress(OSError):
+            draft.unlink()
 
 
 def with_own_columns(
@@ -100,12 +137,16 @@ def _json(value: object, *, in_ascii: bool = False) -> str:
     return json.dumps(value, ensure_ascii=in_ascii, allow_nan=False, default=_as_text)
 
 
+def _flat(value: object) -> object:
+    return _json(value) if isinstance(value, list | tuple | dict) else value
+
+
 def _cell(value: object) -> str:
     if value is None:
         return ""
     if isinstance(value, int | float):
         return _json(value)
-    text = printable(_json(value) if isinstance(value, list | tuple | dict) else _as_text(value))
+    text = printable(_as_text(_flat(value)))
     return text if _NEGATIVE.fullmatch(text) else guard(text)
 
 

@@ -1,8 +1,8 @@
-"""The one reader of users' tables: CSV and its kin, JSON, JSON Lines and plain lists."""
+"""The one reader of users' tables: CSV and its kin, Excel workbooks, JSON, JSON Lines and plain lists."""
 
 import logging
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from itertools import islice, zip_longest
 from pathlib import Path
@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from llmforecast.core.errors import InputError
 from llmforecast.core.text import count, decode, one_line
-from llmforecast.store import delimited
+from llmforecast.store import delimited, xlsx
 from llmforecast.store.cells import LABEL, CellType, Parser, label, plain_json, shown
 from llmforecast.store.columns import MAX_COLUMNS, Column, Layout, RawRow
 from llmforecast.store.files import read_bytes
@@ -27,8 +27,11 @@ MAX_NAMED = 40
 
 _SAVE_AS_CSV = "save it as CSV"
 _NOT_TEXT = (
-    (b"PK\x03\x04", "a spreadsheet or another zipped document", _SAVE_AS_CSV),
-    (b"\xd0\xcf\x11\xe0", "an Excel or Word file", _SAVE_AS_CSV),
+    (
+        b"\xd0\xcf\x11\xe0",
+        "an old or encrypted Excel or Word file",
+        f"{_SAVE_AS_CSV}, or as .xlsx with no password",
+    ),
     (b"PAR1", "a Parquet file", _SAVE_AS_CSV),
     (b"SQLite format 3", "a database", "export the table as CSV"),
     (b"%PDF-", "a PDF", "save the table itself as CSV"),
@@ -65,7 +68,8 @@ class Values(dict[str, Any]):
     def by_header(self) -> dict[str, object]:
         """All its cells as the file has them, with None for a blank. A blank or repeated header is numbered."""
         found: dict[str, object] = {}
-        for number, (header, cell) in enumerate(zip_longest(self._row.headers, self._row.cells), 1):
+        cells = self._row.typed or self._row.cells
+        for number, (header, cell) in enumerate(zip_longest(self._row.headers, cells), 1):
             value = None if cell == "" else plain_json(cell)
             if (name := (header or "").strip()) or value is not None:
                 while not name or name in found:
@@ -84,7 +88,7 @@ def read_table(
     skip: Callable[[dict[str, str]], str | None] | None = None,
     exported: Sequence[str] = (),
 ) -> list[T]:
-    """What `make` gives for each row, in order.
+    """What `make` gives for each row, in order. `path` may name a workbook's sheet, as `FILE#Sheet`.
 
     The file needs a column from each group of `required`. With `plain`, it may instead list that column's
     values, one a line. Every row is checked, by `make` too if it raises `InputError`, and the first few
@@ -94,7 +98,7 @@ def read_table(
     Columns that are not read are named in a warning, unless all the headers are `exported` ones.
     """
     layout = Layout(columns, required, plain)
-    rows = list(islice(_raw_rows(path, _read(path), layout), MAX_ROWS + 1))
+    rows = list(islice(_raw_rows(path, layout), MAX_ROWS + 1))
     if not rows:
         raise InputError(f"{path} has no rows.")
     if len(rows) > MAX_ROWS:
@@ -120,11 +124,24 @@ def read_table(
     return made
 
 
-def _read(path: Path) -> str:
-    """The text, with plain line ends and no code fence around it."""
-    data = read_bytes(path, MAX_FILE_MB * 10**6 + 1)
+def _raw_rows(path: Path, layout: Layout) -> Iterator[RawRow]:
+    file, name = xlsx.split_sheet(path)
+    data = read_bytes(file, MAX_FILE_MB * 10**6 + 1)
     if len(data) > MAX_FILE_MB * 10**6:
         raise InputError(f"{path} is larger than {MAX_FILE_MB} MB: split it, or drop columns.")
+    if data.startswith(xlsx.SIGNATURE):
+        sheets = xlsx.read_sheets(data, path, name)
+        if rows := xlsx.sheet_rows(sheets, layout, path):
+            return rows
+        raise _no_header(path, (line for sheet in sheets for line in sheet.first_lines()), layout)
+    text = _text(file, data)
+    if name is not None:
+        raise InputError(f"{file} is not a workbook, so it has no sheets: leave out #{name}.")
+    return _text_rows(path, text, layout)
+
+
+def _text(path: Path, data: bytes) -> str:
+    """The text, with plain line ends and no code fence around it."""
     for signature, what, remedy in _NOT_TEXT:
         if data.startswith(signature):
             raise InputError(f"{path} is {what}: {remedy}.")
@@ -162,7 +179,7 @@ def _check_guesses(path: Path, lines: dict[int, str]) -> None:
     )
 
 
-def _raw_rows(path: Path, text: str, layout: Layout) -> Iterator[RawRow]:
+def _text_rows(path: Path, text: str, layout: Layout) -> Iterator[RawRow]:
     """The rows of a file. The content decides the format. The suffix counts only where the content leaves it open."""
     suffix = path.suffix.lower()
     if looks_like_json(text):
@@ -173,8 +190,12 @@ def _raw_rows(path: Path, text: str, layout: Layout) -> Iterator[RawRow]:
         return json_rows(text, layout, path)
     if layout.plain and delimited.is_plain(text, layout, named_as_table=suffix in (".csv", ".tsv")):
         return delimited.plain_rows(text, layout, path)
-    rows = (line.cells[:MAX_COLUMNS] for _, line in delimited.first_rows(text))
-    raise _no_column(path, max(rows, key=lambda cells: (len(layout.match(cells)), len(cells))), layout)
+    raise _no_header(path, (line for _, line in delimited.first_rows(text)), layout)
+
+
+def _no_header(path: Path, lines: Iterable[delimited.Line], layout: Layout) -> InputError:
+    rows = (line.cells[:MAX_COLUMNS] for line in lines)
+    return _no_column(path, max(rows, key=lambda cells: (len(layout.match(cells)), len(cells))), layout)
 
 
 def _no_column(path: Path, headers: Sequence[str], layout: Layout) -> InputError:
