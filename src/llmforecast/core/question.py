@@ -22,6 +22,7 @@ from llmforecast.core.text import digest, printable
 
 DEFAULT_CATEGORY = "general"
 MAX_TARGETS = 100
+OUTCOME_FIELDS = ("outcome", "resolved_on", "labelled")
 TargetKind = Literal[
     "by_date",
     "options",
@@ -48,6 +49,14 @@ class MarketRef(Record):
         return "q" + digest([self.platform.lower(), self.condition_id or self.id])
 
 
+class Labelled(Record):
+    """The mark of an outcome that a model found, with the words and the address that it rests on."""
+
+    model: Text
+    quote: Text
+    url: Text
+
+
 class Claim(Record):
     """Something that gets a forecast and an outcome: a question, or one target of a larger one."""
 
@@ -58,12 +67,20 @@ class Claim(Record):
     calibrated_distribution: Distribution | None = None
     outcome: Outcome = None
     resolved_on: Day | None = None
+    labelled: Labelled | None = None
     market: MarketRef | None = None
     market_price: Probability | None = None
 
     @property
     def answered(self) -> bool:
         return self.probability is not None or self.distribution is not None
+
+    def take_outcome(self, other: Claim) -> None:
+        self.outcome, self.resolved_on, self.labelled = other.outcome, other.resolved_on, other.labelled
+
+    def without_model_label(self) -> Self:
+        """The claim as it was before any model gave it an outcome."""
+        return self.model_copy(update=dict.fromkeys(OUTCOME_FIELDS)) if self.labelled else self
 
     @model_validator(mode="before")
     @classmethod

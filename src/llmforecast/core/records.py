@@ -41,6 +41,7 @@ _NEW_IN_FORMAT_2 = (
     "stated_probability",
     "outcome_known",
     *("quantity", "distribution", "calibrated_distribution", "overall", "unsupervised"),
+    "labelled",
 )
 HEADLINE_END = re.compile(r"\*\*[^*]* \(\d+ trials?[^()]*\)$")
 _CLAMP_NOTE = re.compile(r"The probability (0|1|0\.\d+|\d(?:\.\d+)?e-\d+) was held to")
@@ -169,8 +170,10 @@ def _own_fields_aside(data: dict[str, Any], names: Sequence[str]) -> dict[str, A
     return {f"user_{name}" if name in names else name: value for name, value in data.items()}
 
 
-def _from_format_1(data: dict[str, Any]) -> dict[str, Any]:
+def from_format_1(data: dict[str, Any]) -> dict[str, Any]:
     data = _own_fields_aside(data, _NEW_IN_FORMAT_2) | {"format": RUN_FORMAT}
+    if isinstance(targets := data.get("targets"), list):
+        data["targets"] = [_own_fields_aside(t, ["labelled"]) if isinstance(t, dict) else t for t in targets]
     settings, trials = data.get("settings", {}), data.get("trials")
     if isinstance(settings, dict) and isinstance(trials, list):
         made_by = {name: str(settings[name]) for name in ("provider", "model") if settings.get(name)}
@@ -230,7 +233,7 @@ class RunHead(Claim):
     def _read(cls, data: Any, handler: ModelWrapValidatorHandler[Self]) -> Self:
         if not isinstance(data, dict):
             return handler(data)
-        run = handler(_from_format_1(data) if data.get("format") in (1, "1") else data)
+        run = handler(from_format_1(data) if data.get("format") in (1, "1") else data)
         if run.kind and run.kind not in KINDS:
             raise ValueError(
                 f"its kind is {run.kind[:40]!r}, which this llmforecast does not know: upgrade it"
@@ -354,7 +357,9 @@ class Run(RunHead):
 
     def asked(self) -> Question:
         """The question as it was put, or an `InputError` if edits to the file have left none."""
-        fields = {name: getattr(self, name) for name in Question.model_fields if name != "text"}
+        own = self.without_model_label()  # a question's outcome is the user's word
+        fields = {name: getattr(own, name) for name in Question.model_fields if name != "text"}
+        fields["targets"] = [target.without_model_label() for target in self.targets]
         try:
             return build(Question, text=self.question, **fields)
         except InputError as error:

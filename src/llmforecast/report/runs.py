@@ -88,6 +88,8 @@ def _facts(claim: Claim) -> str:
         facts.append(f"Calibrated: {brief(claim.calibrated_distribution)}.")
     if claim.outcome is not None:
         facts.append(f"Outcome: {outcome_in_words(claim.outcome)}.")
+        if mark := claim.labelled:
+            facts.append(f'It is model-labelled, by {mark.model}: "{one_line(mark.quote, 600)}" {mark.url}')
     return " ".join(facts)
 
 

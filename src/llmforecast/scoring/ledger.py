@@ -98,6 +98,7 @@ class LedgerEntry(NamedTuple):
     in_conflict: bool = False
     has_question: bool = True
     warning: str = ""
+    labelled: bool = False
 
 
 def in_hindsight(made: date | None, resolved: date | None) -> bool | None:
@@ -142,11 +143,13 @@ def entries_of(runs: Iterable[RunHead]) -> Iterator[LedgerEntry]:
             backtest=run.as_of is not None,
             hindsight=late or (None if run.outcome_known else late),
             in_conflict=bool(run.info.conflict),
+            labelled=claim.labelled is not None,
         )
 
 
 def from_entries(entries: Iterable[LedgerEntry], *, early: bool, backtests: bool) -> Ledger:
     ledger, now, doubtful, unnamed, open_dates = Ledger(), clock.now(), 0, 0, 0
+    labelled = 0
     for entry in entries:
         row, closes_at = entry.row, entry.closes_at
         if entry.warning and entry.warning not in ledger.warnings:
@@ -172,6 +175,11 @@ def from_entries(entries: Iterable[LedgerEntry], *, early: bool, backtests: bool
             same_day = entry.hindsight is None and not entry.backtest  # a backtest sees nothing of its day
             doubtful += same_day or bool(in_hindsight(row.date, closes_at))
             unnamed += not entry.has_question
+            labelled += entry.labelled
+    if labelled:
+        ledger.warnings.append(
+            f"This takes in {count(labelled, 'forecast')} whose outcome is model-labelled, and may be wrong."
+        )
     if doubtful:
         ledger.warnings.append(
             f"This takes in {count(doubtful, 'forecast')} made after the close, on the day of the outcome, "

@@ -12,8 +12,8 @@ from llmforecast.core import clock
 from llmforecast.core.errors import InputError
 from llmforecast.core.fields import OutcomeValue, outcome_in_words
 from llmforecast.core.quantity import NEVER
-from llmforecast.core.question import Claim, Target, normalised
-from llmforecast.core.records import RunHead
+from llmforecast.core.question import Claim, Labelled, Target, normalised
+from llmforecast.core.records import RunHead, from_format_1
 from llmforecast.core.text import one_line
 from llmforecast.store.files import parse_json, read_run, read_text, run_lock, write_atomically
 
@@ -27,6 +27,7 @@ class NewOutcome:
     outcome: OutcomeValue
     on: date | None = None
     undated: bool = False
+    labelled: Labelled | None = None
 
 
 @dataclass(frozen=True)
@@ -122,7 +123,7 @@ def _share(runs: Sequence[RunHead]) -> str | None:
     for run in runs:
         for label, claim in run.claims_by_label.items():
             if claim.outcome is None and label in known:
-                claim.outcome, claim.resolved_on = known[label][0].outcome, known[label][0].resolved_on
+                claim.take_outcome(known[label][0])
     return None
 
 
@@ -149,11 +150,7 @@ def set_outcomes(
     paths = list(dict.fromkeys(path.resolve() for path in paths))  # a link stays a link
     runs = [read_run(path, RunHead) for path in paths]
     labels = runs[0].labels
-    asked = {
-        labels[n]: _read(runs[0], n, answer)
-        for name, answer in answers.items()
-        for n in _claims_meant(runs[0], name, answer)
-    }
+    asked = _by_label(runs[0], answers)
     _apply(first := runs[0], asked, overwrite)
     same = {run.path for group in _askings(runs) if any(run is first for run in group) for run in group}
     paths, runs = [path for path in paths if path in same], [run for run in runs if run.path in same]
@@ -164,13 +161,28 @@ def set_outcomes(
         with run_lock(path):
             run = runs[place] = read_run(path, RunHead)
             if made := _apply(run, asked, overwrite):
-                _save(path, made)
+                _save(path, {index: run.claims[index] for index in made})
         for change in made.values():
             label = normalised(change.label or "")
             if label not in changes or (changes[label].replaced is None and change.replaced is not None):
                 changes[label] = change
     in_order = [changes[label] for label in labels if label in changes]
     return Resolution(runs[0], in_order, list(dict.fromkeys(run.id for run in runs)))
+
+
+def with_outcomes(run: RunHead, answers: Mapping[str | None, NewOutcome]) -> RunHead:
+    """A copy of a run as `set_outcomes` would leave it, or the `InputError` that it would raise."""
+    _apply(copy := run.model_copy(deep=True), _by_label(run, answers), overwrite=False)
+    return copy
+
+
+def _by_label(run: RunHead, answers: Mapping[str | None, NewOutcome]) -> dict[str, NewOutcome]:
+    labels = run.labels
+    return {
+        labels[n]: _read(run, n, answer)
+        for name, answer in answers.items()
+        for n in _claims_meant(run, name, answer)
+    }
 
 
 def _read(run: RunHead, index: int, answer: NewOutcome) -> NewOutcome:
@@ -240,6 +252,10 @@ def _apply(run: RunHead, answers: Mapping[str, NewOutcome], overwrite: bool) -> 
             if len(asked) < len(run.claims):
                 run.rules.check_change(run.targets, index, answer.outcome)
             changes[index] = _change(run, index, answer)
+        if overwrite and not answer.labelled:  # the user now vouches for it, and for what follows from it
+            for n, outcome in {index: answer.outcome, **run.rules.implied(run.targets, index)}.items():
+                if (held := run.claims[n]).labelled and held.outcome == outcome:
+                    changes[n] = _change(run, n, NewOutcome(outcome, held.resolved_on, undated=True))
     for index, (outcome, source) in implications(run).items():
         target = run.targets[index]
         if outcome != "void" and (target.outcome is not None or index in asked):
@@ -248,7 +264,7 @@ def _apply(run: RunHead, answers: Mapping[str, NewOutcome], overwrite: bool) -> 
                 f"{outcome_in_words(source.outcome)}, so nothing was changed.\n"
                 f"To start again: `llmforecast resolve {run.id} --outcome open`"
             )
-        implied = NewOutcome(outcome, source.resolved_on)
+        implied = NewOutcome(outcome, source.resolved_on, labelled=source.labelled)
         changes[index] = _change(run, index, implied, source.label)
     return changes
 
@@ -260,15 +276,20 @@ def _change(run: RunHead, index: int, answer: NewOutcome, implied_by: str | None
     on = None if answer.outcome is None else answer.on or (None if answer.undated else clock.today())
     target, label = (claim.id, claim.label) if isinstance(claim, Target) else (None, None)
     change = Change(target, label, answer.outcome, on, claim.outcome, claim.resolved_on, implied_by)
-    claim.outcome, claim.resolved_on = answer.outcome, on
+    claim.outcome, claim.resolved_on, claim.labelled = answer.outcome, on, answer.labelled
     return change
 
 
-def _save(path: Path, changes: Mapping[int, Change]) -> None:
+def _save(path: Path, changed: Mapping[int, Claim]) -> None:
     """Edit the JSON itself, in its own format: the record types would drop what they do not know."""
     data = parse_json(read_text(path), path)
+    is_format_1 = data.get("format") in (1, "1")  # where a field `labelled` is the user's own
+    if is_format_1 and any(claim.labelled for claim in changed.values()):
+        data, is_format_1 = from_format_1(data), False
     claims = data.get("targets") or [data]
-    for index, change in changes.items():
-        claims[index] |= {"outcome": change.outcome, "resolved_on": change.resolved_on}
+    for index, claim in changed.items():
+        claims[index] |= {"outcome": claim.outcome, "resolved_on": claim.resolved_on}
+        if not is_format_1 and (claim.labelled or "labelled" in claims[index]):
+            claims[index]["labelled"] = claim.labelled and claim.labelled.model_dump()
     text = json.dumps(data, indent=2, ensure_ascii=False, default=date.isoformat) + "\n"
     write_atomically(path, text.encode("utf-8", "backslashreplace").decode())  # keeps lone surrogates

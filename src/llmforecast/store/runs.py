@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from llmforecast.core.errors import InputError
+from llmforecast.core.question import OUTCOME_FIELDS
 from llmforecast.core.records import Run, RunHead
 from llmforecast.core.text import slug
 from llmforecast.store.files import claim, read_run, run_lock, to_json, write_atomically
@@ -47,7 +48,7 @@ def load_run(head: RunHead) -> Run:
     run.info.question_files, run.info.conflict = head.info.question_files, head.info.conflict
     for claim_, shared in zip(run.claims, head.claims, strict=False):
         if claim_.outcome is None:
-            claim_.outcome, claim_.resolved_on = shared.outcome, shared.resolved_on
+            claim_.take_outcome(shared)
     return run
 
 
@@ -198,7 +199,7 @@ class RunWriter:
         if _stamp(self._path) != self._stamp:
             with suppress(InputError):
                 claims = read_run(self._path, RunHead).claims
-                self._edits = [c.model_dump(mode="json", include={"outcome", "resolved_on"}) for c in claims]
+                self._edits = [c.model_dump(mode="json", include=set(OUTCOME_FIELDS)) for c in claims]
         for part, edit in zip(record["targets"] or [record], self._edits, strict=False):
             part.update(edit)
 
