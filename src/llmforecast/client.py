@@ -31,6 +31,7 @@ from llmforecast.store.runs import RunStore, conflicts, load_run
 
 if TYPE_CHECKING:
     from llmforecast.agent.batch import Plan
+    from llmforecast.agent.resolver import Case
     from llmforecast.agent.resume import Job, SavedRuns
     from llmforecast.core.fit import Fit, Method
     from llmforecast.markets.settling import Settlement
@@ -340,3 +341,14 @@ class Client:
             warning = f"This replaces the fit from {old.source}, so new forecasts are no longer corrected."
             self.emit(Notice(f"Warning: {warning}"))
         return fit
+
+    async def propose_outcomes(
+        self, reference: str | None, config: Config, limits: Limits
+    ) -> Spent[list[Case]]:
+        """Research the questions that are past their close, or the one named. A case's `record` saves its outcome."""
+        from llmforecast.agent.resolver import due_cases, propose_all
+
+        cases, runner = due_cases(self.store, reference, config, self.home), Runner(limits, self.emit)
+        if not limits.dry_run:
+            await propose_all(cases, config, self.home, runner)
+        return Spent(cases, runner.budget)

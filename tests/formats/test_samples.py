@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 from llmforecast import InputError
+from llmforecast.agent.resolver import PROPOSAL_FORMAT, Proposal
 from llmforecast.bench.bank.feeds import read_series_list
 from llmforecast.bench.bank.files import Bank, open_bank
 from llmforecast.core.records import Run
@@ -33,6 +34,7 @@ ROOT = HERE.parents[1]
 DIGESTS = {
     "format_1": "e449741914babd47",
     "format_1_batch": "d292d8433fa1ed3a",
+    "format_1_proposal": "87b95ad906a09626",
     "format_2": "58848d92625751d5",
 }
 BRIDGE, MILL, REGATTA = "74ecf6aab70f", "4ebafe60dd1b", "b3c33be9ae9f"
@@ -44,6 +46,7 @@ FILES = {
     "JOURNAL_FORMAT": "runs/journal/*.jsonl",
     "EVIDENCE_FORMAT": "runs/evidence/*.json",
     "JUDGEMENT_FORMAT": "judgements/*.json",
+    "PROPOSAL_FORMAT": "proposals/*.json",
     "FIT_FORMAT": "calibration_fit.json",
     "LIBRARY_FORMAT": "library.sqlite",
     "SAMPLE_FORMAT": "eval_runs/*/samples/*.json",
@@ -130,6 +133,11 @@ def test_the_samples_are_as_they_were_written():
         return hashlib.sha256(b"".join(path.name.encode() + path.read_bytes() for path in files)).hexdigest()
 
     assert {folder.name: digest(folder)[:16] for folder in HERE.glob("format_*")} == DIGESTS
+
+
+def test_a_proposal_is_read_whole():
+    (path,) = HERE.glob("format_1_proposal/proposals/*.json")
+    assert not losses(stored(path), read_versioned(path, Proposal, PROPOSAL_FORMAT).model_dump(mode="json"))
 
 
 def test_the_manual_lists_every_file(home):

@@ -1,23 +1,45 @@
 """`llmforecast resolve`, `score` and `calibrate`."""
 
 import os
+import sys
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
-from llmforecast.cli.flags import Json, day_of, run_ids, words
+from llmforecast.cli.flags import Flags, Json, day_of, run_ids, with_flags, words
 from llmforecast.cli.markets import settle_markets
-from llmforecast.cli.output import print_json, quiet_client, show_result
+from llmforecast.cli.output import print_json, quiet_client, resumable, run_sync, show_result
+from llmforecast.core.config import Config, Limits
 from llmforecast.core.errors import InputError
-from llmforecast.core.text import one_line
-from llmforecast.report.prose import note, warn
+from llmforecast.core.text import count, one_line
+from llmforecast.report.prose import as_flags, note, warn
 
 if TYPE_CHECKING:
+    from llmforecast.agent.resolver import Case
     from llmforecast.store.outcomes import Change, NewOutcome
 
+_RESEARCH = Flags(
+    Config,
+    only=(
+        "provider",
+        "model",
+        "base_url",
+        "thinking",
+        "max_output_tokens",
+        "token_price",
+        "search",
+        "allow_private_queries",
+    ),
+    help={
+        "search": "As for forecast: brave, tavily, exa, asknews, wikipedia or folder:DIR. Join several with commas."
+    },
+)
+_RESEARCH_LIMITS = Flags(Limits, help={"concurrency": "Questions researched at once. Default: 10."})
 
+
+@with_flags(limits=_RESEARCH_LIMITS, config=_RESEARCH)
 def resolve(
     run: Annotated[
         str | None,
@@ -40,7 +62,14 @@ def resolve(
         Option(metavar="NAME", help="The date or option that it settles, by id or label, or `condition`."),
     ] = None,
     on: Annotated[str | None, Option(metavar="DATE", help="When it became known. Default: today.")] = None,
+    research: Annotated[
+        bool, Option("--research", help="Have a model propose outcomes for closed questions with no market.")
+    ] = False,
+    yes: Annotated[bool, Option("--yes", help="Record what --research proposes, without asking.")] = False,
     as_json: Json = False,
+    *,
+    limits: Limits,
+    config: Config,
 ) -> None:
     """Record how a question turned out, or settle every market run.
 
@@ -49,13 +78,77 @@ def resolve(
     llmforecast resolve 81c2 --target 2027-12-31 --outcome no --on 2028-01-01
     llmforecast resolve 5d07 --outcome 3.1
     llmforecast resolve
+    llmforecast resolve --research
     """
-    if run is not None:
+    if research:
+        if (outcome, target, on) != (None, None, None):
+            raise InputError("--research finds the outcome itself: leave out --outcome, --target and --on.")
+        _research(run, config, limits, yes, as_json)
+    elif given := sorted(config.chosen | limits.chosen) + ["yes"] * yes:
+        raise InputError(f"--{given[0].replace('_', '-')} is for --research: add that, or leave it out.")
+    elif run is not None:
         _resolve_one(run, target, _answer(outcome, on), as_json)
     elif (outcome, target, on) == (None, None, None):
         settle_markets(as_json)
     else:
         raise InputError("Name the run to resolve: llmforecast resolve RUN --outcome yes")
+
+
+def _research(reference: str | None, config: Config, limits: Limits, yes: bool, as_json: bool) -> None:
+    from llmforecast.agent.resolver import estimated_cost
+    from llmforecast.core.usage import dollars
+
+    with resumable() as client:
+        cases, budget = run_sync(client.propose_outcomes(reference, config, limits))
+    asks = not (yes or as_json) and all(stream and stream.isatty() for stream in (sys.stdin, sys.stdout))
+    for case in cases:
+        if not as_json:
+            _show_case(case)
+        if case.findings and not limits.dry_run:
+            if yes or (asks and _confirmed()):
+                case.record()
+            elif asks:
+                case.decline()
+        warn([*case.warnings, *[f"Run {case.run.id}: {case.error}"] * bool(case.error)])
+    cost = estimated_cost(cases, config, client.home) if limits.dry_run else budget.usage.cost_usd
+    if as_json:
+        name = "estimated_cost_usd" if limits.dry_run else "cost_usd"
+        print_json({"questions": [case.as_json() for case in cases], name: cost})
+    states = [case.status for case in cases]
+    if not cases:
+        note("No open question is past its close and without a market. For one with no close, name its run.")
+    elif limits.dry_run:
+        note(f"{count(states.count('not researched'), 'question')} to research. Rough cost: {dollars(cost)}.")
+    else:
+        tally = ", ".join(f"{states.count(state)} {state}" for state in dict.fromkeys(states))
+        note(f"{count(len(cases), 'question')}: {tally}. Cost: {budget.usage.dollars}.")
+        if "proposed" in states:
+            note("Nothing was recorded. To record these proposals, run the same command with --yes.")
+        if {"failed", "not researched"} & set(states):
+            budget.check()
+            raise Exit(1)
+
+
+def _confirmed() -> bool:
+    try:
+        return input("Record this? [y/N] ").strip().lower() in ("y", "yes")
+    except EOFError:
+        raise KeyboardInterrupt from None
+
+
+def _show_case(case: "Case") -> None:
+    from llmforecast.core.fields import outcome_in_words
+    from llmforecast.report.terminal import say
+
+    say(f"{case.run.id[:8]} {one_line(case.run.question, 300)}", "bold")
+    for found in case.findings:
+        unit = case.run.quantity.unit if case.run.quantity and isinstance(found.outcome, float) else ""
+        outcome = f"{outcome_in_words(found.outcome)} {unit}".strip()
+        say(f"  {one_line(found.label, 300) or 'Outcome'}: {outcome}, known on {found.resolved_on}")
+        say(f'    "{one_line(found.labelled.quote, 600)}"')
+        say(f"    {found.labelled.url} ({found.published or 'undated'})", "dim")
+    for reason in case.proposal.cannot_tell if case.proposal else ():
+        say(f"  Cannot tell. {as_flags(reason)}")
 
 
 def _answer(outcome: str | None, on: str | None) -> "NewOutcome":

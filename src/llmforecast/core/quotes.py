@@ -252,6 +252,20 @@ def figures_in(text: str) -> set[str]:
     return {figure[0] for figure in _FIGURE.finditer(text)}
 
 
+def gives_value(text: str, value: float, unit: str = "") -> bool:
+    """Whether a text has a figure that is this value, in the scale that the unit names. Its sign is not checked."""
+    figures, words = _FIGURE.findall(text), re.findall("[a-z]+", text.lower())
+    figures += [(str(n), "") for n, word in enumerate(_NUMBER_WORDS) if word in words]
+    power = sum(_SCALES.get(word.removesuffix("s"), 0) for word in re.findall("[a-z]+", unit.lower()))
+    wanted, is_money = Decimal(str(abs(value))), any(sign in text for sign in _CURRENCY)
+    return any(
+        wanted.scaleb(power) in _readings(number, scale)
+        # A table gives its scale once, and "5 m" may be metres.
+        or (len(scale.strip()) < (1 if is_money else 2) and wanted in _readings(number, None))
+        for number, scale in figures
+    )
+
+
 def _readings(number: str, unit: str | None) -> set[Decimal | str]:
     """A number's value with a decimal point or a decimal comma, in the scale that follows it."""
     scale = _SCALES.get((unit or "").strip().lower(), 0)

@@ -1,0 +1,465 @@
+"""Researching how closed questions turned out. A model proposes, code checks, and the caller records."""
+
+import logging
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import date, datetime, timedelta
+from functools import partial
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+from pydantic import BaseModel, ConfigDict
+
+from llmforecast.agent.addresses import addresses_in, known_address
+from llmforecast.agent.privacy import private_words
+from llmforecast.agent.research import Research, is_local
+from llmforecast.agent.services import PROMPTS, Services
+from llmforecast.core import clock
+from llmforecast.core.config import Config
+from llmforecast.core.errors import ConfigError, ForecastError, InputError, ServiceError, StopError, contained
+from llmforecast.core.fields import Moment, OutcomeValue, Text, parse_day
+from llmforecast.core.kinds.given import own_label
+from llmforecast.core.prompts import Prompts
+from llmforecast.core.quantity import NEVER, Quantity
+from llmforecast.core.question import Labelled, Question
+from llmforecast.core.quotes import gives_value, is_quotation, locate
+from llmforecast.core.records import GuardState, Run, RunHead, Source
+from llmforecast.core.replies import TEXT, ask_json, list_of, record, validated, with_problem
+from llmforecast.core.text import digest, one_line
+from llmforecast.core.usage import Usage
+from llmforecast.jobs.budget import Meter
+from llmforecast.jobs.runner import JobStatus, Runner
+from llmforecast.jobs.tasks import gather_or_cancel
+from llmforecast.providers.base import Message
+from llmforecast.store.files import ensure_writable, read_versioned, to_json, write_atomically
+from llmforecast.store.journal import Journal
+from llmforecast.store.outcomes import NewOutcome, set_outcomes, with_outcomes
+from llmforecast.store.runs import RunStore, load_run
+
+log = logging.getLogger(__name__)
+
+PROPOSAL_FORMAT = 1
+_FOLDER = "proposals"
+_KEEP_FINDINGS, _KEEP_CANNOT_TELL = timedelta(days=7), timedelta(days=1)
+_MAX_ROUNDS, _MAX_READS, _MAX_ADDRESSES, _MAX_PAGE_CHARS = 3, 3, 2, 6000
+_TYPICAL_ROUNDS, _TYPICAL_CALL = 2, Usage(input_tokens=10_000, output_tokens=1_500)  # round guesses
+_NUMBER = {"type": "integer"}
+_SCHEMA = record(
+    reasoning=TEXT,
+    findings=list_of(record(item=_NUMBER, source=_NUMBER, quote=TEXT, outcome=TEXT, known_on=TEXT)),
+    query=TEXT,
+)
+
+
+class _Said(BaseModel):
+    """One finding as the model gave it."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    item: int
+    source: int
+    quote: Text
+    outcome: Text | bool
+    known_on: Text = ""
+
+
+class _Reply(BaseModel):
+    reasoning: Text = ""
+    findings: list[_Said]
+    query: Text = ""
+
+
+class Finding(BaseModel):
+    """An outcome that passed the checks. It goes to the `targets` with these ids, or else to the question."""
+
+    label: str
+    targets: list[str]
+    outcome: OutcomeValue
+    resolved_on: date
+    labelled: Labelled
+    published: date | None
+
+
+class Proposal(BaseModel):
+    """What research found for one question. `chosen` holds a hash of each setting that the user gave."""
+
+    format: int = PROPOSAL_FORMAT
+    created_at: Moment
+    chosen: dict[str, str]
+    findings: list[Finding]
+    cannot_tell: list[str]
+
+
+@dataclass
+class Item:
+    """One thing to find out. Under a condition it stands for the same target of both branches."""
+
+    label: str
+    close: datetime | None
+    quantity: Quantity | None
+    places: list[int] = field(default_factory=list)
+
+
+@dataclass
+class Case:
+    """A question to settle: its latest run, what is due, and what has come of it."""
+
+    run: Run
+    items: list[Item]
+    path: Path  # where its proposal is kept
+    proposal: Proposal | None = None
+    error: str | None = None
+    warnings: list[str] = field(default_factory=list)
+    recorded: bool = False
+
+    @property
+    def findings(self) -> list[Finding]:
+        return self.proposal.findings if self.proposal else []
+
+    @property
+    def status(self) -> str:
+        if self.error or self.recorded:
+            return "failed" if self.error else "recorded"
+        return "proposed" if self.findings else "left open" if self.proposal else "not researched"
+
+    def keep(self, proposal: Proposal) -> None:
+        self.proposal = proposal
+        write_atomically(self.path, to_json(proposal.model_dump(mode="json")))
+
+    def record(self) -> None:
+        """Write the findings to every run of the question, replacing no outcome. A fault goes to `error`."""
+        assert self.run.path is not None
+        try:
+            done = set_outcomes([self.run.path, *self.run.info.question_files], _answers(self.findings))
+        except ForecastError as error:
+            self.error = str(error)
+            return
+        self.recorded, self.warnings = True, self.warnings + done.doubts()
+        with suppress(OSError):
+            self.path.unlink()  # so that an outcome which is taken back is not proposed again unseen
+
+    def decline(self) -> None:
+        """Drop the findings, so that no later command records them."""
+        assert self.proposal is not None
+        update = {"findings": [], "cannot_tell": ["You declined what was found."], "created_at": clock.now()}
+        self.keep(self.proposal.model_copy(update=update))
+
+    def as_json(self) -> dict[str, Any]:
+        return self.run.model_dump(include={"id", "question_id", "question"}) | {
+            "status": self.status,
+            "findings": [finding.model_dump(mode="json") for finding in self.findings],
+            "cannot_tell": self.proposal.cannot_tell if self.proposal else [],
+            "error": self.error,
+        }
+
+
+def _answers(findings: Sequence[Finding]) -> dict[str | None, NewOutcome]:
+    answers: dict[str | None, NewOutcome] = {}
+    for found in findings:
+        names: list[str | None] = [f"id:{target}" for target in found.targets] or [None]
+        answers |= dict.fromkeys(names, NewOutcome(found.outcome, found.resolved_on, labelled=found.labelled))
+    return answers
+
+
+def due_cases(store: RunStore, reference: str | None, config: Config, home: Path) -> list[Case]:
+    """Each question with something to settle, with any proposal that is kept. One that is named needs no close."""
+    if reference is None:
+        heads = store.query().runs
+    else:
+        named = store.find(reference)
+        assert named.path is not None
+        runs = RunStore(named.path.parent).query(reference=named.question_id, quiet=True).runs
+        heads = [run for run in runs if run.path in named.info.question_files] or [named]
+    cases = []
+    for head in {tuple(head.info.question_files): head for head in heads}.values():
+        try:
+            items = _items(head, needs_close=reference is None)
+            if items:
+                cases.append(_case(load_run(head), items, config, home))
+            elif reference is not None:
+                raise InputError(
+                    f"Run {head.id} has nothing to research: it is settled, has a market, or has not closed."
+                )
+        except InputError as error:
+            if reference is not None:
+                raise
+            log.warning("Skipped a question. %s", error)
+    return cases
+
+
+def _items(run: RunHead, *, needs_close: bool) -> list[Item]:
+    if run.info.conflict:
+        raise InputError(run.info.conflict)
+    if any(claim.market for claim in run.claims):
+        return []
+    items: dict[str, Item] = {}
+    for place, claim in enumerate(run.claims):
+        close = run.close_of(claim)
+        if claim.outcome is None and (close <= clock.now() if close else not needs_close):
+            label = run.targets[place].label if run.targets else ""
+            if run.rules.has_condition:
+                label = own_label(run.targets, run.targets[place]) if place else f"The condition: {label}"
+            quantity = None if run.kind_of(claim) == "yes_no" else run.quantity
+            items.setdefault(label, Item(label, close, quantity)).places.append(place)
+    return list(items.values())
+
+
+def _case(run: Run, items: list[Item], config: Config, home: Path) -> Case:
+    asked = [run.question_id, run.question, run.resolution_criteria, run.background, run.labels]
+    key = digest([PROPOSAL_FORMAT, asked, [(item.places, str(item.close)) for item in items]])
+    case = Case(run, items, home / _FOLDER / f"{key}.json")
+    with suppress(InputError):  # absent or damaged
+        kept = read_versioned(case.path, Proposal, PROPOSAL_FORMAT)
+        is_fresh = clock.now() - kept.created_at < (_KEEP_FINDINGS if kept.findings else _KEEP_CANNOT_TELL)
+        case.proposal = kept if is_fresh and _chosen(config).items() <= kept.chosen.items() else None
+    return case
+
+
+def _chosen(config: Config) -> dict[str, str]:
+    """Hashed, since an address may hold a password."""
+    return {name: digest(str(getattr(config, name))) for name in config.chosen - {"token_price"}}
+
+
+def estimated_cost(cases: Sequence[Case], config: Config, home: Path) -> float | None:
+    """A guess in US dollars at what `propose_all` would spend, or None if a price or a key is missing."""
+    if not (due := sum(case.proposal is None for case in cases)):
+        return 0.0
+    try:
+        services = Services(config, home)
+    except ConfigError as error:
+        log.warning("A real run would stop here: %s", error)
+        return None
+    model = services.members.lead
+    costs = [model.price(model.name, _TYPICAL_CALL), *(e.cost_per_search for e in services.engines)]
+    return None if None in costs else due * _TYPICAL_ROUNDS * sum(cost or 0.0 for cost in costs)
+
+
+async def propose_all(cases: Sequence[Case], config: Config, home: Path, runner: Runner) -> None:
+    """Give each case that lacks a proposal one, or an `error`. Those that the budget cuts off get neither."""
+    if not (due := [case for case in cases if case.proposal is None]):
+        return
+    services = Services(config.choosing(library=False), home)
+    if not services.engines:
+        raise ConfigError("Outcomes cannot be researched without search: set a key, or choose a `search`.")
+    runner.budget.require_prices(services.unpriced)
+    runner.serve(services.members.lead)
+    ensure_writable(home / _FOLDER)
+    prompts = Prompts(PROMPTS / "resolver")  # apart, so that the forecasts' `prompt_hash` does not cover them
+
+    async def one(priority: int, case: Case) -> JobStatus:
+        async with runner.scheduler.slot(priority, Meter(runner.budget)) as meter:
+            if meter is None:
+                return "unfinished"
+            case.warnings = meter.warnings
+            try:
+                with contained("Researching an outcome"):
+                    findings, reasons = await _Inquiry(case, services, prompts, meter).run()
+            except StopError:
+                raise
+            except ForecastError as error:
+                case.error = str(error)
+                return "failed"
+        case.keep(
+            Proposal(created_at=clock.now(), chosen=_chosen(config), findings=findings, cannot_tell=reasons)
+        )
+        return "done"
+
+    async with services:
+        if caveat := services.members.lead.profile.caveat:
+            log.warning("Warning: This is %s: do not rely on what it proposes.", caveat)
+        await runner.run(due, one)
+
+
+@dataclass
+class _Evidence:
+    """A source with the texts of it that the model is shown."""
+
+    source: Source
+    texts: list[str]
+    private: bool = False
+
+    @property
+    def shown(self) -> str:
+        source = self.source
+        heading = f"{source.title}\n{source.published or 'undated'} | {one_line(source.url, 120)}"
+        return "\n".join([heading, *self.texts])
+
+
+class _Inquiry:
+    """The research of one question: search, read and ask, again if the model names another query."""
+
+    def __init__(self, case: Case, services: Services, prompts: Prompts, meter: Meter) -> None:
+        self.case, self.services, self.prompts, self.meter = case, services, prompts, meter
+        self.model = services.members.lead
+        # With no `as_of`, since a backtest's outcome lies after that day.
+        self.research = Research(Question(text=case.run.question), services, Journal(), GuardState())
+        run = case.run
+        self.asked = [run.question, run.resolution_criteria, run.background, *(t.label for t in run.targets)]
+        self.evidence: dict[str, _Evidence] = {}
+        self.queries: list[str] = []
+
+    async def run(self) -> tuple[list[Finding], list[str]]:
+        """The findings, and why the rest cannot be told."""
+        await self.research.probe(self.meter)
+        if not self.research.engines:
+            raise ServiceError(f"Search is down. {self.research.outage}")
+        await self._open_named_sources()
+        query = self.case.run.question
+        while True:
+            await self._search(query)
+            reply = await ask_json(self._ask, partial(validated, _Reply), repairs=1)
+            findings, refused = self._checked_all(reply.findings)
+            try:
+                after = with_outcomes(self.case.run, _answers(findings))
+            except InputError as error:
+                return [], [f"The findings do not fit the question: {str(error).splitlines()[0]}"]
+            left = [i for i in self.case.items if any(after.claims[n].outcome is None for n in i.places)]
+            query = one_line(reply.query, 400)
+            if not (left and query) or query in self.queries or len(self.queries) == _MAX_ROUNDS:
+                break
+        reasons = [
+            f"{label}: {refused[label]}" if label else refused[label]
+            for item in left
+            if (label := item.label) in refused
+        ]
+        if unsaid := [item.label for item in left if item.label not in refused]:
+            why = one_line(reply.reasoning, 600) or "The sources do not settle it."
+            reasons.append(f"{one_line('; '.join(filter(None, unsaid)))}: {why}" if any(unsaid) else why)
+        return findings, reasons
+
+    async def _open_named_sources(self) -> None:
+        named = [url for text in self.asked[:2] for url in addresses_in(text)] * self.services.opens_addresses
+        urls = list(dict.fromkeys(filter(None, (known_address(url, named) for url in named))))
+        for url in urls[:_MAX_ADDRESSES]:
+            if await self._read(found := _Evidence(Source(url=url), [])):
+                self.evidence[url] = found
+
+    async def _search(self, query: str) -> None:
+        self.queries.append(query)
+        results = await self.research.search(query, self.meter, local_only=self._is_private(query))
+        for result in results:
+            if result.url not in self.evidence:
+                source = Source(
+                    title=one_line(result.title), url=result.url, query=query, published=result.published
+                )
+                hit = await self.research.hit(source, self.meter)
+                private = result.url.startswith("file:") or bool(
+                    hit and self.services.engines[hit[0]].private
+                )
+                snippet = one_line(result.snippet, self.model.profile.snippet_chars)
+                self.evidence[result.url] = _Evidence(source, [snippet], private)
+        unread = [found for result in results if not (found := self.evidence[result.url]).source.read]
+        await gather_or_cancel(map(self._read, unread[:_MAX_READS]))
+
+    def _is_private(self, query: str) -> bool:
+        """Whether a query must stay with the user's own engines."""
+        if self.services.config.allow_private_queries or all(map(is_local, self.research.engines)):
+            return False
+        private = [f"{e.shown}\n{unquote(e.source.url)}" for e in self.evidence.values() if e.private]
+        public = [*self.asked, *(e.shown for e in self.evidence.values() if not e.private)]
+        if held_back := bool(private and private_words(query, private, public)):
+            self.meter.warn(
+                "A query was kept from outside services, since it held words from your own documents. "
+                "`allow_private_queries` lets it go."
+            )
+        return held_back
+
+    async def _read(self, found: _Evidence) -> bool:
+        """Add the page's passages. One that cannot be read keeps its snippet, and is not tried again."""
+        source, focus = found.source, f"{self.asked[0]} {found.source.query}"
+        source.read, limit = True, min(_MAX_PAGE_CHARS, self.model.context_tokens // 8)
+        try:
+            with contained("Reading a page"):
+                page, _ = await self.research.read(source, focus, limit, self.meter)
+        except ServiceError as error:
+            if not source.query:
+                self.meter.warn(f"{one_line(source.url)} could not be opened. {error}")
+            return False
+        source.title = source.title or one_line(page.title)
+        source.published = source.published or (page.published.date() if page.published else None)
+        found.texts.append(page.text)
+        return True
+
+    async def _ask(self, problem: str | None) -> str:
+        prompt = self.prompts.render(
+            "question",
+            run=self.case.run,
+            items=self.case.items,
+            today=clock.today(),
+            sources=self.evidence.values(),
+            queries=self.queries,
+            last=len(self.queries) == _MAX_ROUNDS,
+        )
+        messages = [Message("user", with_problem(prompt, problem))]
+        return (await self.model.chat(self.prompts.render("system"), messages, self.meter, _SCHEMA)).text
+
+    def _checked_all(self, all_said: Sequence[_Said]) -> tuple[list[Finding], dict[str, str]]:
+        """The findings that pass, and by label why the others do not."""
+        items, findings, refused = dict(enumerate(self.case.items, 1)), dict[str, Finding](), {}
+        for said in all_said:
+            if item := items.get(said.item):
+                try:
+                    found = self._checked(said, item)
+                except InputError as error:
+                    refused[item.label] = f"The model said {one_line(str(said.outcome), 40)!r}, but {error}."
+                    continue
+                if findings.setdefault(item.label, found).outcome != found.outcome:
+                    return [], {item.label: "The model gave two outcomes."}
+        return list(findings.values()), refused
+
+    def _checked(self, said: _Said, item: Item) -> Finding:
+        """A finding, or an `InputError` that says why it is none."""
+        run, found = self.case.run, dict(enumerate(self.evidence.values(), 1)).get(said.source)
+        if not (found and any(locate(said.quote, text) for text in (*found.texts, found.source.title))):
+            raise InputError("its quote is not in the source that it named")
+        if not is_quotation(said.quote):
+            raise InputError("its quote is too short to show that")
+        outcome, published = _outcome(said, item, run), found.source.published
+        close = item.close.date() if item.close else None
+        is_no = outcome == NEVER if item.quantity else outcome == 0
+        if is_no and not (published and published > (close or run.date)):
+            dated = f"is from {published}" if published else "has no date"
+            raise InputError(f"its source {dated}, and only one from after {close or run.date} can show that")
+        known = _known_on(said, found) or close or published or clock.today()
+        if is_no and close and run.kind_of(run.claims[item.places[0]]) == "by_date":
+            known = min(known, close)  # a date is missed when it passes, whenever the event comes
+        return Finding(
+            label=item.label,
+            targets=[run.targets[n].id for n in item.places if run.targets],
+            outcome=outcome,
+            resolved_on=min(known, clock.today()),
+            labelled=Labelled(model=self.model.name, quote=said.quote, url=found.source.url),
+            published=published,
+        )
+
+
+def _outcome(said: _Said, item: Item, run: Run) -> OutcomeValue:
+    try:
+        outcome = run.rules.read_outcome(said.outcome, item.places[0], run.quantity)
+    except InputError as error:
+        raise InputError(f"the outcome {error}") from None
+    if outcome is None or outcome == "void":
+        raise InputError("only you can void a question" if outcome else "that is no outcome")
+    if quantity := item.quantity:
+        if problem := quantity.problem_with(outcome):
+            raise InputError(problem)
+        if isinstance(outcome, float) and not gives_value(said.quote, outcome, quantity.unit):
+            raise InputError("its quote does not give that figure in the question's unit")
+        if quantity.is_date and outcome != NEVER and parse_day(outcome) > clock.today():
+            raise InputError("that day is still ahead")
+    return outcome
+
+
+def _known_on(said: _Said, found: _Evidence) -> date | None:
+    """The model's day, if the source names it or appeared within a week after it."""
+    try:
+        day = parse_day(said.known_on)
+    except ValueError:
+        return None
+    month, published = clock.MONTHS[day.month - 1], found.source.published
+    forms = [f"{day.day} {month}", f"{month} {day.day}", f"{day.day} {month[:3]}", f"{month[:3]} {day.day}"]
+    is_named = str(day) in found.shown or any(locate(form, found.shown) for form in forms)
+    is_recent = published is not None and 0 <= (published - day).days <= 7
+    return day if day <= clock.today() and (is_named or is_recent) else None
