@@ -256,3 +256,11 @@ def test_a_supervisor_is_audited_and_quoted_and_is_no_failed_or_outlying_trial(h
     draft = SimpleNamespace(agent={})
     SubmissionDraft.add_run(draft, "key", run)
     assert "The minutes settle it." in str(draft.agent)
+
+
+def test_a_member_that_only_limits_its_rate_is_passed_over(monkeypatch):
+    monkeypatch.setattr("llmforecast.providers.model._OUTAGE_SECONDS", 0.2)
+    slow = member("a", TransientError("Slow down.", rate_limited=True, retry_after=0.1))
+    run = forecast(ensemble=[member("b", 0.4), slow], trials=2)
+    assert (run.status, models(run)) == ("complete", "bb")
+    assert len(slow.step_requests) < 8  # all its attempts

@@ -8,6 +8,7 @@ from datetime import UTC, date, datetime, timedelta
 import pytest
 
 from llmforecast.core import clock
+from llmforecast.store.table_writer import write_table
 from llmforecast.testing import belief
 from tests.servers.markets import GammaServer, gamma_event, gamma_market
 from tests.servers.models import ChatServer
@@ -90,11 +91,11 @@ def test_eight_weeks(desk, cli, home):
             rows[2]["question"] = "Will the new tunnel open?"
         if n == 7:
             rows[1] |= {"outcome": "no", "resolved_on": str(week(6) + timedelta(days=2))}
-        desk.write(rows)
-        done = desk.update()
+        write_table(home / "watch.xlsx", [*ROWS[0], "outcome", "resolved_on"], rows)
+        done = desk.update("watch.xlsx", "--out", "week.xlsx")
         moved = {topic for topic, row in zip(TOPICS, done.json, strict=True) if row["status"] == "moved"}
         assert (done.code, moved) == (0, {news[n][0]} if n in news else set()), done.err
-        assert desk.update().calls == 0
+        assert desk.update("watch.xlsx").calls == 0
         calls.append(done.calls)
         for topic, row in zip(TOPICS, done.json, strict=True):
             stood[topic] += [row["probability"]] * (row["date"] == str(week(n)))

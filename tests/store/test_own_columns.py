@@ -7,7 +7,7 @@ import pytest
 from llmforecast.core.errors import InputError
 from llmforecast.report.runs import COLUMNS
 from llmforecast.scoring import ledger
-from llmforecast.store.questions import FORECAST_COLUMNS, read_rows
+from llmforecast.store.questions import read_rows
 from llmforecast.store.table_writer import with_own_columns, write_table
 
 
@@ -50,7 +50,3 @@ def test_own_columns_follow_ours_and_shadow_none():
     write_table(Path("t.csv"), columns, rows)
     assert Path("t.csv").read_text().endswith(",7,u,date,20,-2.5\n")
     assert [row.probability for row in ledger.read_rows(Path("t.csv")).rows] == [0.7]
-
-
-def test_the_reserved_headers_are_those_that_scores_read():
-    assert getattr(ledger, "_COLUMNS", FORECAST_COLUMNS) == FORECAST_COLUMNS

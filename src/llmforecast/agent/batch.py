@@ -210,11 +210,8 @@ def record_outcomes(run: RunHead, question: Question, of_rows: Set[Path | None],
         )
         asked = one_line(f"{run.question} {change.label or ''}", 80)
         emit(Notice(f"The outcome of {asked!r} was {was}, and is now {now}, as its row says."))
-    run.outcome, run.resolved_on, run.targets = (
-        settled.run.outcome,
-        settled.run.resolved_on,
-        settled.run.targets,
-    )
+    run.take_outcome(settled.run)
+    run.targets = settled.run.targets
 
 
 def _in_words(outcome: OutcomeValue, on: date | None) -> str:

@@ -58,7 +58,8 @@ def update(
     from llmforecast.report.watch import beside_own, show_updates
     from llmforecast.store.files import ensure_writable
     from llmforecast.store.questions import read_rows
-    from llmforecast.store.table_writer import table_format, write_table
+    from llmforecast.store.table_writer import refuse_overwrite, table_format, write_table
+    from llmforecast.store.xlsx import split_sheet
     from llmforecast.watch.history import parse_span
     from llmforecast.watch.update import DUE, Wishes
 
@@ -69,15 +70,11 @@ def update(
     rows = read_rows(file, links=True, ids=True) if file else []
     if out:
         table_format(out)
-        if (
-            file
-            and out.exists()
-            and out.samefile(str(file).rpartition("#")[0] or file if not file.exists() else file)
-        ):
-            raise InputError("--out would replace the file of questions: give it another name.")
+        if file:
+            refuse_overwrite(out, file)
         ensure_writable(out.parent)
     asked = [(row.question, row.id) for row in rows] if file else what or None
-    standings = run_sync(client.standing(asked, wishes, file.name.partition(".")[0] if file else ""))
+    standings = run_sync(client.standing(asked, wishes, split_sheet(file)[0].stem if file else ""))
     if limits.dry_run:
         show_plan(*client.plan_updates(standings, wishes, config), as_json)
         return

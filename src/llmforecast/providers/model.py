@@ -96,7 +96,7 @@ class Model:
         self.others: Sequence[Model] = ()  # those that can go on without it
         self.ended = False
         self.fault = ""  # why its last call failed
-        self._failures, self._down_until = 0, -math.inf
+        self._failures, self._down_until, self._failing_since = 0, -math.inf, math.inf
         self._answered: set[str] = set()  # the names that have, of its own and its summarizer's
 
     @property
@@ -118,6 +118,13 @@ class Model:
             self.ended, self.fault = True, str(error).removeprefix("Stopped: ")
         return self.ended
 
+    def _note_failure(self, error: TransientError) -> None:
+        """A minute of nothing but refusals is an outage, though calls that wait their turn still have retries."""
+        now = time.monotonic()
+        self._failing_since = min(self._failing_since, now)
+        if now - self._failing_since >= _OUTAGE_SECONDS and not self.ended:
+            self._down_until, self.fault = now + _OUTAGE_SECONDS, str(error)
+
     def _stop(self, error: StopError, meter: Meter) -> None:
         if not self.give_up(error):
             meter.budget.stop(error)
@@ -126,6 +133,8 @@ class Model:
         meter.budget.check_calls()
         if self.ended:
             raise ServiceError(self.fault)
+        if self.is_down and not all(other.is_down for other in self.others):
+            raise TransientError(self.fault)
 
     @property
     def summarizer(self) -> str:
@@ -216,13 +225,15 @@ class Model:
             try:
                 reply = await self._send(request, is_step)
             except ServiceError as error:
+                if isinstance(error, TransientError):
+                    self._note_failure(error)
                 if error.usage:
                     bill(self._priced(request.model, None, error.usage))
                 elif isinstance(error, LostReplyError) and self._lost.add(started):
                     lost = f"{self._lost.calls} replies in a row were lost, and each may be billed"
                     self._stop(StopError(f"Stopped: {lost}. {error}\n{_LOST_REMEDY}"), meter)
                 raise
-            meter.cut_off, self._lost = reply.truncated, _LostReplies()
+            meter.cut_off, self._lost, self._failing_since = reply.truncated, _LostReplies(), math.inf
             usage = self._priced(request.model, reply.served_model, reply.usage)
             if (
                 usage.cost_usd is None

@@ -73,9 +73,12 @@ def show_leaderboard(board: Leaderboard) -> None:
 
 
 def write_leaderboard(board: Leaderboard, out: Path) -> tuple[Path, Path]:
-    """Write `leaderboard.csv` and `leaderboard.html` in the folder `out`. A name with either suffix names both."""
-    stem = out if out.suffix.lower() in (".csv", ".html") else out / "leaderboard"
-    table, page = stem.with_suffix(".csv"), stem.with_suffix(".html")
+    """Write `leaderboard.csv` and `leaderboard.html` in the folder `out`. A name with a suffix, also .xlsx, names both."""
+    stem = out if out.suffix.lower() in (".csv", ".xlsx", ".html") else out / "leaderboard"
+    table, page = (
+        stem.with_suffix(".xlsx" if out.suffix.lower() == ".xlsx" else ".csv"),
+        stem.with_suffix(".html"),
+    )
     write_table(table, COLUMNS, map(_flat, board.standings))
     write_atomically(page, render_page("leaderboard.html", board=board, bars=_bars(board.standings)))
     return table, page

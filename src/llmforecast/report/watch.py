@@ -19,6 +19,7 @@ from llmforecast.core.text import markdown_literal, one_line, percent
 from llmforecast.report.charts import QUARTERS, Chart, ChartSeries, Dot, Scale, Tick, round_values
 from llmforecast.report.html import http_url, link, render_markdown, render_page
 from llmforecast.report.terminal import say, show_table
+from llmforecast.store.xlsx import Percent
 from llmforecast.watch.history import CLOSING_DAYS, Changes, answer_for, move_of, open_close
 
 COLUMNS = (
@@ -48,7 +49,7 @@ def outcome_words(run: RunHead) -> str:
     settled = [c for c in run.claims if c.outcome is not None and not (run.targets and c.outcome == "void")]
     settled = [c for c in settled if c.outcome == 1] or settled if run.rules.base == "options" else settled
     parts = (f"{getattr(c, 'label', '')}: {outcome_in_words(c.outcome)}".lstrip(": ") for c in settled)
-    return "; ".join(parts) or "void"
+    return ("; ".join(parts) or "void") + " (model-labelled)" * any(claim.labelled for claim in settled)
 
 
 def _spread(run: Run, index: int) -> str:
@@ -95,7 +96,7 @@ def result_rows(
         elif claim.probability is not None:
             row["forecast"] = percent(claim.probability) + run.or_beyond
             if earlier and earlier.probability is not None:
-                row["change"] = round(claim.probability - earlier.probability, 4)
+                row["change"] = Percent(round(claim.probability - earlier.probability, 4))
         rows.append(row)
     return rows
 

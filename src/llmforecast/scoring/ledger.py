@@ -19,37 +19,13 @@ from llmforecast.core.question import DEFAULT_CATEGORY, Claim, Target, normalise
 from llmforecast.core.records import RunHead
 from llmforecast.core.text import count
 from llmforecast.store import quantities
-from llmforecast.store.cells import BOOLEAN, DOLLARS, LABEL, PROBABILITY, TEXT, TRIALS
-from llmforecast.store.columns import Column
-from llmforecast.store.dates import DAY_OR_MOMENT, day_of
-from llmforecast.store.questions import SHARED_COLUMNS, lookalikes
+from llmforecast.store.dates import day_of
+from llmforecast.store.questions import FORECAST_COLUMNS, lookalikes
 from llmforecast.store.tables import Values, listed, read_table
 
 HINDSIGHT = "made after the outcome"
 _HORIZON_DAYS = 3653
 
-_COLUMNS = (
-    Column(
-        "probability",
-        PROBABILITY,
-        ("raw_probability", "prob", "forecast", "prediction", "p", "probability_yes"),
-    ),
-    Column("trials", TRIALS, ("trial_probabilities",)),
-    Column("question", TEXT, ("question_text", "title", "question_title")),
-    Column("question_id", TEXT),
-    Column("target", LABEL, ("option", "multiple_choice_option")),
-    Column("horizon", LABEL),
-    Column("prior", PROBABILITY, ("prior_probability",)),
-    Column("saw_prior", BOOLEAN, ("anchored",)),
-    Column("calibrated_probability", PROBABILITY, ("calibrated",)),
-    Column("date", DAY_OR_MOMENT, ("forecast_date", "forecast_on", "created_at", "forecast_created_at")),
-    Column("model", TEXT, ("forecaster", "forecast_created_by")),
-    Column("cost_usd", DOLLARS, ("cost",)),
-    Column("unconfirmed_usd", DOLLARS),
-    *SHARED_COLUMNS,
-    *quantities.QUANTITY_COLUMNS,
-    *quantities.PERCENTILE_COLUMNS,
-)
 COLUMNS = (
     "id",
     "target",
@@ -288,7 +264,7 @@ def read_entries(path: Path, need_outcome: bool = True) -> list[LedgerEntry]:
         ("probability", "trials", *["percentiles", "p50"] * need_outcome),
         *([("outcome",)] if need_outcome else []),
     ]
-    rows = read_table(path, _COLUMNS, read, required=required, exported=COLUMNS)
+    rows = read_table(path, FORECAST_COLUMNS, read, required=required, exported=COLUMNS)
     entries = [entry for entry, _ in rows]
     _mark_conflicts(entries, [values for _, values in rows])
     _share_resolutions(entries, [values for _, values in rows])

@@ -3,9 +3,7 @@
 import csv
 import io
 import json
-import os
 import re
-import secrets
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -18,7 +16,7 @@ from llmforecast.store import xlsx
 from llmforecast.store.cells import TEXT
 from llmforecast.store.columns import Column, Layout
 from llmforecast.store.delimited import guard
-from llmforecast.store.files import cannot_write, write_atomically
+from llmforecast.store.files import write_atomically
 from llmforecast.store.questions import FORECAST_COLUMNS
 
 FORMATS = ("csv", "tsv", "jsonl", "json", "xlsx")
@@ -58,7 +56,7 @@ def write_table(
     format = table_format(path, format)
     table = ([row.get(column) for column in columns] for row in rows)
     if path and format == "xlsx":
-        _write_workbook(path, columns, [list(map(_flat, cells)) for cells in table])
+        write_atomically(path, xlsx.workbook_of(columns, [list(map(_flat, cells)) for cells in table]))
         return
     if format in ("csv", "tsv"):
         text = _delimited(columns, table, "," if format == "csv" else "\t")
@@ -77,23 +75,6 @@ def write_table(
         sys.stdout.buffer.flush()
     else:
         sys.stdout.write(text)
-
-
-def _write_workbook(path: Path, columns: Sequence[str], table: Sequence[Sequence[object]]) -> None:
-    """Write it atomically, as `write_atomically` does text."""
-    draft = path.with_name(f".{path.name[:100]}.{secrets.token_hex(4)}.llmforecast.tmp")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with draft.open("xb") as file:
-            file.write(xlsx.workbook_of(columns, table))
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    except OSError as error:
-        raise cannot_write(path, error) from None
-    finally:
-        with suppress(OSError):
-            draft.unlink()
 
 
 def with_own_columns(
