@@ -73,7 +73,7 @@ def show_leaderboard(board: Leaderboard) -> None:
 
 
 def write_leaderboard(board: Leaderboard, out: Path) -> tuple[Path, Path]:
-    """Write `leaderboard.csv` and `leaderboard.html` in the folder `out`. A name with a suffix, also .xlsx, names both."""
+    """Write `leaderboard.csv` and `leaderboard.html` in the folder `out`. A name with a suffix names both."""
     stem = out if out.suffix.lower() in (".csv", ".xlsx", ".html") else out / "leaderboard"
     table, page = (
         stem.with_suffix(".xlsx" if out.suffix.lower() == ".xlsx" else ".csv"),
