@@ -84,5 +84,8 @@ def thin_support(trials: Sequence[Trial]) -> dict[str, str]:
         return {"on unread snippets": f"{moved} on search snippets whose pages were not read."}
     (source,) = support.values()
     which = f"one source{'' if any_read else ', of which only a snippet was read'}"
-    named = f"{one_line(source.title, 80)} {one_line(source.url, 200)}".strip()
+    address = (
+        source.url.rpartition("/")[2] if source.url.startswith("file:") else source.url
+    )  # reports get passed on
+    named = f"{one_line(source.title, 80)} {one_line(address, 200)}".strip()
     return {"on one source" if any_read else "on one unread source": f"{moved} on {which}. Check it: {named}"}
