@@ -38,7 +38,7 @@ SERVICES = (
     "WAYBACK",
     "FORECASTBENCH",
 )
-SERVICES += ("GAMMA", "MANIFOLD", "KALSHI")
+SERVICES += ("GAMMA", "MANIFOLD", "KALSHI", "METACULUS")
 SERVICES += ("FRED", "ALFRED", "FRED_API", "YAHOO", "DBNOMICS")
 
 settings.register_profile(
@@ -76,7 +76,7 @@ def _live_settings(request):
 def home(request, tmp_path, monkeypatch, closed_url):
     kept = _live_settings(request) if request.node.get_closest_marker("live") else None
     for name in list(os.environ):
-        if name.endswith("_API_KEY") or name.startswith(
+        if name.endswith(("_API_KEY", "METACULUS_TOKEN")) or name.startswith(
             ("LLMFORECAST_", "OPENAI_", "ANTHROPIC_", "GOOGLE_", "LOG_LEVEL")
         ):
             monkeypatch.delenv(name)

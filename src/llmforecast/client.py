@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from llmforecast.agent.resume import Job, SavedRuns
     from llmforecast.core.fit import Fit, Method
     from llmforecast.markets.settling import Settlement
+    from llmforecast.markets.tournament import Entry
     from llmforecast.markets.training import Selection, TrainingJobs
     from llmforecast.scoring.score import ScoreReport
     from llmforecast.watch.update import Standing, Wishes
@@ -235,6 +236,37 @@ class Client:
         return await find_work(
             selection, self.store, lambda job: runs.find(job).run_id if (runs := saved()) else None
         )
+
+    # Metaculus
+
+    async def tournament(self, name: str, *, update: bool = False) -> tuple[list[Entry], int]:
+        """What a pass would forecast, and how many open questions the account has done."""
+        from llmforecast.markets.tournament import entries_of
+        from llmforecast.sources.metaculus import Metaculus
+
+        if not name:
+            raise InputError("Name the tournament, such as minibench.")  # or the site would list everything
+        async with Metaculus() as site:
+            return await entries_of(site, name, update=update)
+
+    async def enter(
+        self, entries: Sequence[Entry], config: Config, limits: Limits, *, publish: bool
+    ) -> tuple[Spent[Progress], int]:
+        """Forecast the entries and perhaps post them. Also gives how many comments of earlier passes are still owed."""
+        from llmforecast.agent.forecaster import Forecaster
+        from llmforecast.agent.services import Services
+        from llmforecast.markets.posting import Poster
+        from llmforecast.markets.tournament import Pass
+        from llmforecast.sources.metaculus import Metaculus
+
+        async with Metaculus() as site:
+            poster = Poster(site, self.home) if publish else None
+            owed = await poster.mend() if poster else 0
+            services, runner = Services(config, self.home), Runner(limits, self.emit)
+            forecaster = Forecaster(services, self.store, runner, self.emit, needs_search=True)
+            async with services:
+                self.emit(Started(services.describe()))
+                return Spent(await Pass(forecaster, runner, poster).run(entries), runner.budget), owed
 
     # Standing questions
 

@@ -17,6 +17,7 @@ from llmforecast.search.asknews import AskNewsSearch
 from llmforecast.search.base import SearchQuery
 from llmforecast.search.offline import OfflineSearch
 from llmforecast.search.registry import KEYED, choose_engines, default_engine, split_engines
+from llmforecast.sources.metaculus import TOKEN, Metaculus
 from llmforecast.store.files import ensure_writable
 from llmforecast.store.runs import RunStore
 
@@ -46,7 +47,17 @@ async def examine(config: Config, home: Path) -> list[Check]:
         work.append(_provider_check(name, settings, in_use=name == chosen))
     for name in dict.fromkeys([*KEYED, *engines]) if engines != ["none"] else ():
         work.append(_engine_check(name, home, in_use=name in engines))
-    return await gather_or_cancel(work) + no_model
+    return await gather_or_cancel([*work, _metaculus_check()]) + no_model
+
+
+async def _metaculus_check() -> Check:
+    async def reach() -> str:
+        async with Metaculus() as site:
+            return await site.check()
+
+    if not find_key(TOKEN):
+        return Check("metaculus", "not set", f"set {TOKEN} to enter its tournaments")
+    return await _outcome("metaculus", reach(), in_use=False)
 
 
 async def _outcome(name: str, check: Coroutine[Any, Any, str], *, in_use: bool) -> Check:

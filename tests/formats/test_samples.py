@@ -20,6 +20,7 @@ from llmforecast.core.records import Run
 from llmforecast.evals.contest_questions import SAMPLE_FORMAT, QuestionSample
 from llmforecast.evals.contest_record import CONTEST_FORMAT, Contest
 from llmforecast.library.store import Library
+from llmforecast.markets.posting import OWED_FORMAT, Owed
 from llmforecast.selfcast.report_record import REPORT_FORMAT, Report
 from llmforecast.selfcast.results import read_episode
 from llmforecast.store.evidence import read_evidence
@@ -34,6 +35,7 @@ ROOT = HERE.parents[1]
 DIGESTS = {
     "format_1": "e449741914babd47",
     "format_1_batch": "d292d8433fa1ed3a",
+    "format_1_metaculus": "15d6309f90da825b",
     "format_1_proposal": "87b95ad906a09626",
     "format_2": "58848d92625751d5",
 }
@@ -47,6 +49,7 @@ FILES = {
     "EVIDENCE_FORMAT": "runs/evidence/*.json",
     "JUDGEMENT_FORMAT": "judgements/*.json",
     "PROPOSAL_FORMAT": "proposals/*.json",
+    "OWED_FORMAT": "metaculus/*.json",
     "FIT_FORMAT": "calibration_fit.json",
     "LIBRARY_FORMAT": "library.sqlite",
     "SAMPLE_FORMAT": "eval_runs/*/samples/*.json",
@@ -337,3 +340,8 @@ def test_a_submission_is_scored_on_its_round(cli):
     scores = cli("bench", "score", "submissions/2027-01-17.acme.1.json", "--rounds", "rounds", "--json").json
     assert (scores["organization"], scores["overall"]["n"], scores["warnings"]) == ("Acme", 2, [])
     assert scores["overall"]["brier"] == pytest.approx(((1 - 0.652165) ** 2 + (1 - 0.735424) ** 2) / 2)
+
+
+def test_an_owed_comment_opens_whole():
+    (path,) = HERE.glob("format_1_metaculus/metaculus/*.json")
+    assert read_versioned(path, Owed, OWED_FORMAT).model_dump() == stored(path)

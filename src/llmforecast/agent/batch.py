@@ -126,7 +126,7 @@ async def forecast_all(
 
     async def one(index: int, item: tuple[Forecaster, Job]) -> JobStatus:
         try:
-            run, status = await _finish(*item, matches[index], index, ids.get(index), of_rows)
+            run, status = await finish_job(*item, matches[index], index, ids.get(index), of_rows)
         except InputError as error:
             log.warning("%s Mend or delete it, and run this again.", error)
             return "failed"
@@ -152,7 +152,7 @@ def own_ids(jobs: Sequence[Job]) -> dict[int, str]:
     return {n: "q" + digest(asked) for n, asked in vague.items() if backgrounds[asked[0]] > 1}
 
 
-async def _finish(
+async def finish_job(
     forecaster: Forecaster,
     job: Job,
     match: Match,

@@ -29,7 +29,7 @@ def forecast(
         str | None,
         Argument(
             metavar="[QUESTION]",
-            help="The question, or a Polymarket, Manifold or Kalshi link. With none, an example runs.",
+            help="The question, or a Polymarket, Manifold, Kalshi or Metaculus link. With none, an example runs.",
         ),
     ] = None,
     prior: Annotated[
@@ -149,7 +149,7 @@ def print_run(run: "Run", as_json: bool, *, steps: bool = False) -> None:
     if as_json:
         warn(run.warnings)
         print_json(run.as_json() | {"path": run.path})
-    elif any(claim.market for claim in run.claims):
+    elif any(claim.market and claim.market.platform != "metaculus" for claim in run.claims):
         from llmforecast.report.markets import show_beside_price
 
         show_beside_price(run, steps=steps)

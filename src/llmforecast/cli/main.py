@@ -46,6 +46,7 @@ SECTIONS = {
         "report": "report:report",
     },
     "Experiment": {"eval": "evals:app", "self": "selfcast:app"},
+    "Metaculus": {"metaculus": "metaculus:app"},
     "ForecastBench": {"library": "library:app", "bench": "bench:app"},
     "Set up": {"doctor": "doctor:doctor"},
 }

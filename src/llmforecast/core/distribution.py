@@ -186,8 +186,11 @@ class Distribution(BaseModel, allow_inf_nan=False):
         places = [*knots, *((a + b) / 2 for a, b in pairwise(knots)), math.inf]
         return max(abs(self.below(x) - other.below(x)) for x in places)
 
-    def log_score(self, outcome: float) -> float:
+    def log_score(self, outcome: float, side: int = 0) -> float:
         """ln of the chance of a whole number or a day, or else of the density at the outcome. Higher is better."""
+        if side:  # it is only known to lie beyond this value
+            below = self.below(outcome - (side < 0 and self.integer))
+            return math.log(max(below if side < 0 else 1 - below, _LEAST_MASS))
         if outcome == math.inf:
             return math.log(max(self.never, _LEAST_MASS))
         if self.integer:
@@ -223,9 +226,10 @@ class Distribution(BaseModel, allow_inf_nan=False):
     def allows(self, outcome: float) -> bool:
         return (self.min is None or self.min <= outcome) and (self.max is None or outcome <= self.max)
 
-    def covers(self, outcome: float, share: float) -> bool:
+    def covers(self, outcome: float, share: float, side: int = 0) -> bool:
         """Whether the outcome lies in the central interval that holds this share, ends included."""
-        return self.point((1 - share) / 2) <= outcome <= self.point((1 + share) / 2)
+        low, high = self.point((1 - share) / 2), self.point((1 + share) / 2)
+        return high > outcome if side > 0 else low < outcome if side < 0 else low <= outcome <= high
 
     def densities(self, edges: Sequence[float]) -> list[float]:
         """The mean density between each two edges."""

@@ -56,6 +56,7 @@ class QuantityRow:
     distribution: Distribution
     outcome: float | None = None
     calibrated: Distribution | None = None
+    side: int = 0  # 1 or -1 where the outcome is only known to lie above or below this value
     unit: str = ""
     horizon: float = math.inf  # where a date's CRPS ends
     category: str = DEFAULT_CATEGORY

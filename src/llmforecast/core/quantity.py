@@ -45,9 +45,21 @@ def as_percentiles(given: Any) -> Any:
 
 def value_of(value: Value) -> float:
     """A checked value on one scale: a date is its ordinal, and never is infinite."""
-    if isinstance(value, str):
-        return math.inf if value == NEVER else date.fromisoformat(value).toordinal()
-    return value
+    if not isinstance(value, str):
+        return value
+    value = value.lstrip("<>")
+    return (
+        math.inf
+        if value == NEVER
+        else float(value)
+        if _NUMBER.fullmatch(value)
+        else date.fromisoformat(value).toordinal()
+    )
+
+
+def side_of(outcome: object) -> int:
+    """1 for an outcome that is only known to lie above a value, as ">100" is, -1 for one below, and else 0."""
+    return {">": 1, "<": -1}.get(str(outcome).strip()[:1], 0)
 
 
 class Quantity(BaseModel, frozen=True, extra="forbid"):

@@ -8,8 +8,10 @@ from llmforecast.core.errors import InputError
 from llmforecast.core.fields import build
 from llmforecast.core.question import Question, Target
 from llmforecast.core.text import bare_link, count, one_line
+from llmforecast.markets.metaculus import question_at
 from llmforecast.markets.questions import MAX_OPTIONS, market_question, options_question, separate_question
 from llmforecast.search.domains import in_domains
+from llmforecast.sources import metaculus
 from llmforecast.sources.base import LinkedEvent, MarketSource
 from llmforecast.sources.market import Event, Market, most_liquid_first
 from llmforecast.sources.registry import PLATFORMS
@@ -21,6 +23,12 @@ async def question_from_link(
     link: str, *, use_market_prior: bool = True, prior: Sequence[float | str] | None = None, **fields: Any
 ) -> tuple[Question, list[str]]:
     """The market's question, and warnings about it. `prior` and `fields` outrank the market's values."""
+    link = bare_link(link)
+    link = link if link.lower().startswith(("http://", "https://")) else f"https://{link}"
+    given = {name: value for name, value in fields.items() if value not in (None, "")}
+    if in_domains(link, [metaculus.DOMAIN]):
+        question = await question_at(link, **given)
+        return build(Question, **dict(question) | _priors(question, prior or ())), []
     source, address = _source(link)
     async with source:
         question, warnings = linked_question(await source.at_link(address))
@@ -30,20 +38,17 @@ async def question_from_link(
         raise InputError(
             "This link has several markets, so it takes no outcome or price: link to one of them."
         )
-    given = {name: value for name, value in fields.items() if value not in (None, "")} | _priors(
-        question, prior or ()
-    )
+    given |= _priors(question, prior or ())
     return build(Question, **dict(question) | given), warnings
 
 
 def _source(link: str) -> tuple[MarketSource, SplitResult]:
-    link = bare_link(link)
-    link = link if link.lower().startswith(("http://", "https://")) else f"https://{link}"
     for source in PLATFORMS.values():
         if in_domains(link, [source.domain]):
             return source(), urlsplit(link)
     raise InputError(
-        "That link is not a Polymarket, Manifold or Kalshi market: paste one that is, or write the question out."
+        "That link is not a Polymarket, Manifold or Kalshi market, nor a Metaculus question: "
+        "paste one that is, or write the question out."
     )
 
 

@@ -7,6 +7,7 @@ from llmforecast.core.question import Question, Target
 from llmforecast.markets.questions import REST, summing_to_one
 from llmforecast.markets.settling import Lookup, look_up_all
 from llmforecast.sources.market import Market
+from llmforecast.sources.registry import PLATFORMS
 
 
 async def with_fresh_prices(questions: Sequence[Question]) -> list[tuple[Question | None, str]]:
@@ -21,7 +22,7 @@ async def with_fresh_prices(questions: Sequence[Question]) -> list[tuple[Questio
 def _repriced(question: Question, lookups: dict[str, Lookup]) -> tuple[Question | None, str]:
     markets: dict[int, Market | None] = {}
     for n, claim in enumerate(question.claims):
-        if claim.market:
+        if claim.market and claim.market.platform.lower() in PLATFORMS:
             found = lookups[claim.market.platform]
             markets[n] = None if isinstance(found, ForecastError) else found.get(claim.market.id)
     if not markets:

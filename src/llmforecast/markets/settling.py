@@ -1,7 +1,8 @@
 """Settling pending runs from their markets. Only a final result becomes an outcome."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
@@ -12,8 +13,11 @@ from llmforecast.core.fields import OutcomeValue
 from llmforecast.core.question import Claim, MarketRef, Target
 from llmforecast.core.records import RunHead
 from llmforecast.jobs.tasks import gather_or_cancel
+from llmforecast.markets.metaculus import SiteResult, results_of
 from llmforecast.markets.questions import REST
 from llmforecast.sources.market import Market, MarketResult
+from llmforecast.sources.metaculus import Metaculus, Post, RefusedError
+from llmforecast.sources.metaculus_rules import site_claims
 from llmforecast.sources.registry import PLATFORMS
 from llmforecast.store.outcomes import NewOutcome, set_outcomes
 from llmforecast.store.runs import RunStore
@@ -44,13 +48,35 @@ class Settlement:
 async def settle(store: RunStore) -> Settlement:
     """Settle the pending runs. One platform's outage, or one run that cannot be changed, holds up no other."""
     runs = [run for run in store.query().runs if _is_pending(run)]
+    tournaments, runs = (
+        [run for run in runs if site_claims(run)],
+        [run for run in runs if not site_claims(run)],
+    )
     lookups = await look_up_all(
         c.market for run in runs for c in run.claims if c.market and c.outcome is None
     )
     done = Settlement(errors=[str(found) for found in lookups.values() if isinstance(found, ForecastError)])
     for run in runs:
-        _settle_run(run, lookups, done)
+        _settle_run(run, _claim_results(run, lookups), done)
+    try:
+        await _settle_metaculus(tournaments, done)
+    except ForecastError as error:
+        done.errors.append(str(error))
     return done
+
+
+async def _settle_metaculus(runs: Sequence[RunHead], done: Settlement) -> None:
+    posts: dict[str, Post] = {}
+    async with Metaculus() if runs else nullcontext() as site:
+        for run in runs:
+            assert site is not None
+            post_id = next(str(claim.market.event_slug) for claim in run.claims if claim.market)
+            try:
+                posts[post_id] = posts.get(post_id) or await site.post(post_id)
+            except RefusedError as error:
+                done.errors.append(f"Run {run.id} is not settled. {error}")
+            else:
+                _settle_run(run, results_of(run, posts[post_id]), done)
 
 
 def _is_pending(run: RunHead) -> bool:
@@ -125,9 +151,9 @@ def _claim_results(run: RunHead, lookups: dict[str, Lookup]) -> dict[int, Market
     return results
 
 
-def _settle_run(run: RunHead, lookups: dict[str, Lookup], done: Settlement) -> None:
+def _settle_run(run: RunHead, results: Mapping[int, MarketResult | SiteResult], done: Settlement) -> None:
     assert run.path is not None
-    path, results, failure = run.path, _claim_results(run, lookups), ""
+    path, failure = run.path, ""
     answers: dict[str | None, NewOutcome] = {}
     for n, result in results.items():
         if result.outcome is not None:
@@ -141,6 +167,6 @@ def _settle_run(run: RunHead, lookups: dict[str, Lookup], done: Settlement) -> N
     for n, result in results.items():
         claim = run.claims[n]
         label = claim.label if isinstance(claim, Target) else None
-        reason = result.reason if claim.outcome == result.outcome else failure
+        reason = failure if claim.outcome is None and result.outcome is not None else result.reason
         verdict = Verdict(run.id, path, run.question, label, claim.outcome, claim.resolved_on, reason)
         done.verdicts.append(verdict)

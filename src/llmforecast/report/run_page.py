@@ -112,7 +112,9 @@ def colour(trial_number: int) -> str:
 
 
 def market_url(market: MarketRef) -> str:
-    """A market's address, or an empty string. Only Polymarket's follow from what a run keeps."""
+    """A market's address, or an empty string. Only these two platforms' follow from what a run keeps."""
+    if market.platform == "metaculus" and (market.event_slug or "").isdecimal():
+        return f"https://www.metaculus.com/questions/{market.event_slug}/"
     if market.platform != "polymarket" or not market.event_slug:
         return ""
     return f"https://polymarket.com/event/{quote(market.event_slug, '', errors='replace')}"

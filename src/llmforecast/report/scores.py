@@ -64,6 +64,11 @@ def answers(report: ScoreReport) -> list[tuple[str, str]]:
             head = "Yes" if low > 0 else "No, worse" if high < 0 else "Cannot tell yet"
             head = head if scores.updated >= MIN_QUESTIONS else "Too few to tell"
             found.append((f"Did updates help {KIND_NAMES[scores.kind].lower()}?", f"{head}: {facts}."))
+    if site := report.metaculus:
+        facts = f"on average over {count(site.questions, 'question')}, and {site.total:,.1f} in all"
+        found.append(
+            ("Metaculus's baseline score?", f"{site.mean.mean:,.1f}: {facts}. An even guess gets 0.")
+        )
     if report.raw is None:
         return found
     raw = {comparison.against: comparison for comparison in report.raw.comparisons}

@@ -107,7 +107,7 @@ def _of_quantities(kind: str, rows: Sequence[QuantityRow], *, calibrated: bool =
     def mean(own: Sequence[QuantityRow], score: Callable[[Distribution, QuantityRow], float]) -> float:
         return fmean(_once_each(own, each(own, score)))
 
-    logs = each(rows, lambda found, row: found.log_score(row.outcome or 0.0))
+    logs = each(rows, lambda found, row: found.log_score(row.outcome or 0.0, row.side))
     units, firsts = _grouped(rows, lambda row: "days" if kind == "date" else row.unit), first_forecasts(rows)
     gains = _once_each([rows[n] for n in firsts], [logs[n] - logs[first] for n, first in firsts.items()])
     again = not calibrated and any(row.calibrated for row in rows)
@@ -120,8 +120,8 @@ def _of_quantities(kind: str, rows: Sequence[QuantityRow], *, calibrated: bool =
             u: mean(own, lambda found, row: found.crps(row.outcome or 0.0, row.horizon))
             for u, own in units.items()
         },
-        coverage_50=mean(rows, lambda found, row: found.covers(row.outcome or 0.0, 0.5)),
-        coverage_90=mean(rows, lambda found, row: found.covers(row.outcome or 0.0, 0.9)),
+        coverage_50=mean(rows, lambda found, row: found.covers(row.outcome or 0.0, 0.5, row.side)),
+        coverage_90=mean(rows, lambda found, row: found.covers(row.outcome or 0.0, 0.9, row.side)),
         update_gain=_interval(gains) if gains else None,
         updated=len(gains),
         calibrated=_of_quantities(kind, rows, calibrated=True) if again else None,

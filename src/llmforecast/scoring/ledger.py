@@ -14,7 +14,7 @@ from llmforecast.core.errors import InputError
 from llmforecast.core.fields import OutcomeValue, outcome_in_words
 from llmforecast.core.fit import ForecastRow, QuantityRow
 from llmforecast.core.probability import logit_mean
-from llmforecast.core.quantity import Quantity, value_of
+from llmforecast.core.quantity import Quantity, side_of, value_of
 from llmforecast.core.question import DEFAULT_CATEGORY, Claim, Target, normalised
 from llmforecast.core.records import RunHead
 from llmforecast.core.text import count
@@ -227,6 +227,7 @@ def _measures(quantity: Quantity, outcome: OutcomeValue, made: date | None) -> d
     horizon = limit if limit > start or (limit and not made) else start + _HORIZON_DAYS
     return {
         "outcome": None if outcome is None or outcome == "void" else value_of(outcome),
+        "side": side_of(outcome),
         "unit": quantity.unit,
         "horizon": horizon if quantity.is_date else math.inf,
     }

@@ -12,9 +12,17 @@ from llmforecast.core.fit import ForecastRow, QuantityRow
 from llmforecast.core.records import RunHead
 from llmforecast.core.text import count
 from llmforecast.scoring.kinds import KindScores, by_kind
-from llmforecast.scoring.ledger import Ledger, LedgerEntry, entries_of, from_entries, read_entries
+from llmforecast.scoring.ledger import (
+    Ledger,
+    LedgerEntry,
+    entries_of,
+    from_entries,
+    in_hindsight,
+    read_entries,
+)
 from llmforecast.scoring.members import MemberScores, by_member
 from llmforecast.scoring.standing import first_forecasts, weights
+from llmforecast.sources.metaculus_rules import baseline_of, site_claims
 from llmforecast.stats import scores
 from llmforecast.stats.bootstrap import Interval, mean_interval
 from llmforecast.stats.scores import Bin
@@ -78,6 +86,15 @@ class Group:
     cost_is_upper_bound: bool = False
 
 
+@dataclass(frozen=True)
+class Baseline:
+    """Metaculus's baseline score of each question's latest forecast. An even guess gets 0."""
+
+    questions: int
+    total: float
+    mean: Interval
+
+
 @dataclass
 class ScoreReport:
     """A ledger's scores. Costs are means over those that are known.
@@ -99,6 +116,7 @@ class ScoreReport:
     by_kind: list[KindScores] = field(default_factory=list)
     skill: list[Comparison] = field(default_factory=list)
     has_options: bool = False
+    metaculus: Baseline | None = None
     by_member: list[MemberScores] = field(default_factory=list)
 
 
@@ -132,6 +150,7 @@ def score_runs(runs: Iterable[RunHead], *, backtests: bool | None = None) -> Sco
     report = _score_one_kind(list(entries_of(every)), backtests=backtests)
     report.kind = "backtest" if backtests else "live"
     report.by_member = by_member(every, backtests=backtests)
+    report.metaculus = _baseline(chosen)
     report.warnings += conflicts(chosen)
     if ids := [run.id for run in chosen if implications(run)]:
         report.warnings.append(
@@ -139,6 +158,19 @@ def score_runs(runs: Iterable[RunHead], *, backtests: bool | None = None) -> Sco
             "that is missing or different. Give it again with `llmforecast resolve`."
         )
     return report
+
+
+def _baseline(runs: Sequence[RunHead]) -> Baseline | None:
+    usable = (run for run in runs if not run.info.conflict)
+    latest = {
+        question: score
+        for run in usable
+        for question, claims in site_claims(run).items()
+        if not in_hindsight(run.date, claims[0].resolved_on)
+        and (score := baseline_of(run, claims)) is not None
+    }
+    values = list(latest.values())
+    return Baseline(len(values), sum(values), mean_interval(values, latest)) if values else None
 
 
 def score_table(path: Path, *, backtests: bool | None = None) -> ScoreReport:

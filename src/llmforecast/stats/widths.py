@@ -29,7 +29,7 @@ def fit_width(rows: Sequence[QuantityRow], source: str) -> Width:
             f"They stay as they are: a fit needs {MIN_QUESTIONS} resolved questions, and has {questions}."
         )
     scores = np.array(
-        [[r.distribution.stretched(k).log_score(r.outcome or 0.0) for k in FACTORS] for r in rows]
+        [[r.distribution.stretched(k).log_score(r.outcome or 0.0, r.side) for k in FACTORS] for r in rows]
     )
     gains = (scores - scores[:, :1]).clip(-_WORST_LOSS, _WORST_LOSS) * sample.shares()[:, None]
     by_date = holdout.enough_dates(sample)

@@ -11,7 +11,7 @@ from pathlib import Path
 from llmforecast.core import clock
 from llmforecast.core.errors import InputError
 from llmforecast.core.fields import OutcomeValue, outcome_in_words
-from llmforecast.core.quantity import NEVER
+from llmforecast.core.quantity import NEVER, side_of
 from llmforecast.core.question import Claim, Labelled, Target, normalised
 from llmforecast.core.records import RunHead, from_format_1
 from llmforecast.core.text import one_line
@@ -193,7 +193,7 @@ def _read(run: RunHead, index: int, answer: NewOutcome) -> NewOutcome:
         raise InputError(
             f"outcome {str(error).replace('yes, no or void', 'yes, no, void or open')}."
         ) from None
-    if run.quantity and isinstance(outcome, float | str) and outcome != "void":
+    if run.quantity and isinstance(outcome, float | str) and outcome != "void" and not side_of(outcome):
         if problem := run.quantity.problem_with(outcome):
             log.warning("Warning: %s, so the forecast gave it no chance. Check its unit.", problem)
         if isinstance(outcome, str) and outcome != NEVER:

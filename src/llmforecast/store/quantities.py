@@ -3,13 +3,13 @@
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from llmforecast.core.distribution import Distribution
 from llmforecast.core.errors import InputError
 from llmforecast.core.fields import build
-from llmforecast.core.quantity import NEVER, Percentile, Quantity, as_percentiles
+from llmforecast.core.quantity import NEVER, Percentile, Quantity, as_percentiles, side_of
 from llmforecast.core.text import one_line
 from llmforecast.store import cells
 from llmforecast.store.cells import BOOLEAN, LABEL, TEXT, CellType, Parser
@@ -45,8 +45,14 @@ class _Unread:
     header: str = field(compare=False)
     day: Parser = field(compare=False)
     decimal_commas: bool = field(compare=False)
+    is_outcome: bool = False
 
     def read(self, kind: str) -> object:
+        if kind in ("number", "date") and side_of(self.cell) and self.is_outcome:
+            written = str(self.cell).strip()
+            return f"{written[0]}{replace(self, cell=written[1:], is_outcome=False).read(kind)}".removesuffix(
+                ".0"
+            )
         try:
             if kind == "date":
                 return NEVER if cells.word(self.cell) == NEVER else self.day(self.cell).isoformat()
@@ -74,7 +80,7 @@ def _outcome_for(header: str, values: Sequence[object]) -> Parser:
         try:
             outcome = cells.outcome(value)
         except ValueError:
-            return unread(value)
+            return replace(unread(value), is_outcome=True)
         return bool(outcome) if outcome in (0, 1) and not str(value).strip()[0].isdigit() else outcome
 
     return parse

@@ -13,7 +13,7 @@ from llmforecast.core.distribution import LEVELS, Distribution
 from llmforecast.core.errors import InputError, ReplyError
 from llmforecast.core.fields import OutcomeValue
 from llmforecast.core.kinds.base import Kind
-from llmforecast.core.quantity import NEVER, Percentile, Quantity, nearest, show, summary, value_of
+from llmforecast.core.quantity import NEVER, Percentile, Quantity, nearest, show, side_of, summary, value_of
 from llmforecast.core.replies import TEXT, Schema, list_of, record
 from llmforecast.core.text import count, markdown_literal, percent
 
@@ -65,6 +65,8 @@ class QuantityKind(Kind):
         if word in ("", "void"):
             return word or None
         assert quantity is not None
+        if side_of(word) and (limit := quantity.read(word[1:])) != NEVER:
+            return word[0] + (limit if isinstance(limit, str) else f"{limit:.15g}")
         outcome = quantity.read(value)
         if quantity.integer and value_of(outcome) % 1:
             raise InputError(f"should be a whole number, not {show(outcome)}")

@@ -1,0 +1,167 @@
+"""Metaculus's questions as ours, and its resolutions as our outcomes."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+from llmforecast.core import clock
+from llmforecast.core.asking import make_question
+from llmforecast.core.errors import InputError
+from llmforecast.core.fields import MAX_TEXT_CHARS, OutcomeValue, build
+from llmforecast.core.quantity import Value, show
+from llmforecast.core.question import Claim, MarketRef, Question, normalised
+from llmforecast.core.records import RunHead
+from llmforecast.core.text import one_line
+from llmforecast.markets.questions import without_odds_links
+from llmforecast.net.values import number
+from llmforecast.sources.metaculus import Metaculus, Post, RefusedError, SiteQuestion, ids_in_link
+from llmforecast.sources.metaculus_rules import PLATFORM, Scale, option_of, scale_of, site_claims
+
+_UNSCORED = ("annulled", "ambiguous")
+
+
+class SiteResult(NamedTuple):
+    outcome: OutcomeValue = None
+    at: datetime | None = None
+    reason: str = ""
+
+
+def together(post: Post) -> list[list[SiteQuestion]]:
+    """The site's questions that one run answers: a conditional's two, or else each alone."""
+    return [post.questions] if post.condition else [[each] for each in post.questions]
+
+
+def question_of(post: Post, asked: Sequence[SiteQuestion]) -> Question:
+    """Its close is when it resolves: forecasts may end within the hour, which says nothing of the event."""
+    site, condition = asked[0], post.condition
+    kind, about_range = _kind(site)
+    criteria = site.criteria
+    if condition:
+        if len(asked) != 2:
+            raise InputError("It lacks one of its branches.")
+        criteria = f"The condition:\n{condition.criteria}\n\nThe question:\n{criteria}"
+    background = [about_range, site.description, condition.description if condition else ""]
+    question = make_question(
+        one_line(site.title + (f" ({site.label})" if site.label else ""), 2000),
+        resolution_criteria=without_odds_links(criteria)[:MAX_TEXT_CHARS],
+        background=without_odds_links("\n\n".join(filter(None, background)))[:MAX_TEXT_CHARS],
+        closes_at=site.resolves_at,
+        category=PLATFORM,
+        given=condition.title if condition else None,
+        **kind,
+    )
+    if not question.targets:
+        return question.model_copy(update={"market": _ref(site)})
+    owners = [condition] * bool(condition) + [s for s in asked for _ in range(len(site.options) or 1)]
+    targets = (
+        t.model_copy(update={"market": s and _ref(s)}) for t, s in zip(question.targets, owners, strict=True)
+    )
+    return question.model_copy(update={"targets": tuple(targets)})
+
+
+def _ref(site: SiteQuestion) -> MarketRef:
+    scale = {"scale": site.scale.model_dump()} if site.scale else {}
+    return MarketRef(platform=PLATFORM, id=str(site.id), event_slug=str(site.post), **scale)
+
+
+def _bounds(scale: Scale, *, discrete: bool = False) -> tuple[Value, Value]:
+    """The ends of a range as the site shows them. A discrete one's bins reach half a step further."""
+    if scale.is_date:
+        first, last = (datetime.fromtimestamp(x, UTC).date().isoformat() for x in (scale.low, scale.high))
+        return first, last
+    half = (scale.high - scale.low) / scale.bins / 2 * discrete
+    return float(f"{scale.low + half:.12g}"), float(f"{scale.high - half:.12g}")
+
+
+def _kind(site: SiteQuestion) -> tuple[dict[str, Any], str]:
+    """The keywords of its kind, and what the model should know of its range. Only a closed bound is a limit."""
+    if site.type in ("binary", "multiple_choice"):
+        return {"options": site.options} if site.type != "binary" else {"yes_no": True}, ""
+    if not (scale := site.scale):
+        raise InputError(f"Its type, {site.type or 'none'}, is not known or has no usable range.")
+    low, high = _bounds(scale, discrete=site.type == "discrete")
+    beyond = [word for word, is_open in (("below", scale.open_low), ("above", scale.open_high)) if is_open]
+    words = f"The site's range for the answer is {show(low)} to {show(high)} {site.unit}".strip() + "."
+    words += f" The answer may lie {' or '.join(beyond)} it: do not hold your percentiles to it." * bool(
+        beyond
+    )
+    limits = {
+        "min": None if scale.open_low else low,
+        "max": high if scale.is_date or not scale.open_high else None,
+    }
+    if low == high:
+        limits = {}
+    if scale.is_date:
+        return {"date": True, **limits}, words
+    step = (scale.high - scale.low) / scale.bins
+    whole = site.type == "discrete" and abs(step - 1) < 1e-9 and float(low) % 1 == 0
+    words += f" It is rounded to steps of {step:.6g}." * (site.type == "discrete" and not whole)
+    return {"number": True, "unit": site.unit[:100], "integer": whole, **limits}, words
+
+
+async def question_at(link: str, **fields: Any) -> Question:
+    post_id, picked = ids_in_link(link)
+    async with Metaculus() as site:
+        try:
+            post = await site.post(post_id)
+        except RefusedError as error:
+            raise InputError(f"Metaculus does not show post {post_id}: check the link. {error}") from None
+    found = [own for own in together(post) if picked in (None, *(str(each.id) for each in own))]
+    if not (choices := [own for own in found if any(each.is_open for each in own)]):
+        raise InputError(
+            "That Metaculus post has no open question.\nTo forecast it anyway, write the question out."
+        )
+    if len(choices) > 1:
+        listed = one_line("; ".join(f"{own[0].id} ({own[0].label})" for own in choices), 600)
+        raise InputError(
+            f"That is a group of questions: add ?sub-question=ID to the link.\nThe ids are {listed}."
+        )
+    return build(Question, **dict(question_of(post, choices[0])) | fields)
+
+
+def results_of(run: RunHead, post: Post) -> dict[int, SiteResult]:
+    """What the site says of each of a run's claims, by position."""
+    places = {id(claim): n for n, claim in enumerate(run.claims)}
+    results = {
+        places[id(claim)]: _result(run, claim, post.question(question_id))
+        for question_id, claims in site_claims(run).items()
+        for claim in claims
+    }
+    if run.rules.has_condition:  # its own resolution is hidden, but the branch that is annulled shows it
+        yes, no = results[1], results[len(run.claims) - 1]
+        voided = yes.outcome == "void", no.outcome == "void"
+        said = {"yes": 1, "no": 0}.get(post.condition.resolution) if post.condition else None
+        outcome = (
+            said if said is not None else "void" if all(voided) else int(voided[1]) if any(voided) else None
+        )
+        results[0] = SiteResult(outcome, yes.at or no.at, "" if outcome is not None else "still open")
+    return {n: result for n, result in results.items() if run.claims[n].outcome is None}
+
+
+def _result(run: RunHead, claim: Claim, site: SiteQuestion | None) -> SiteResult:
+    if site is None or not (said := site.resolution):
+        hidden = "the site shows a resolution only to an account that forecast it"
+        return SiteResult(
+            reason="the post no longer has it"
+            if not site
+            else hidden
+            if site.status == "resolved"
+            else "still open"
+        )
+    outcome: OutcomeValue
+    if said in _UNSCORED:
+        outcome = "void"
+    elif run.rules.base == "options":
+        outcome = int(normalised(said) == normalised(option_of(run, claim)))
+    elif not run.quantity:
+        outcome = {"yes": 1, "no": 0}.get(said)
+    elif said in ("below_lower_bound", "above_upper_bound"):
+        low, high = _bounds(scale_of(claim), discrete=site.type == "discrete")
+        outcome = f"<{low}" if said.startswith("below") else f">{high}"
+    elif run.quantity.is_date:
+        outcome = moment.date().isoformat() if (moment := clock.parse_time(said)) else None
+    else:
+        outcome = number(said)
+    return SiteResult(
+        outcome, site.resolved_at or clock.now(), "" if outcome is not None else f"{said!r} cannot be read"
+    )

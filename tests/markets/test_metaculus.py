@@ -1,0 +1,296 @@
+import json
+import math
+import random
+import subprocess
+import sys
+import threading
+from datetime import timedelta
+from statistics import NormalDist
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from llmforecast.core import clock
+from llmforecast.core.distribution import Distribution
+from llmforecast.core.quantity import Percentile, Quantity
+from llmforecast.markets.metaculus import question_of, together
+from llmforecast.sources.metaculus import Metaculus, read_post
+from llmforecast.sources.metaculus_rules import Scale, choice_baseline
+from llmforecast.testing import belief
+from tests.servers.base import Response
+from tests.servers.metaculus import TOKEN, MetaculusServer, question, why_refused
+from tests.servers.models import ChatServer
+
+RUN = ("metaculus", "run", "--tournament", "cup", "--search", "none", "--trials", 2)
+YEAR_2095, YEAR_2097 = 3944678400, 4007836800
+IDS = [11, 12, 13, 14, 15, 16, 17, 18, 21, 22]
+
+
+def tournament():
+    child = question(20, "numeric", (0, 100, None), (True, True))
+    branches = {"question_yes": child | {"id": 21}, "question_no": child | {"id": 22}}
+    members = [question(n, label=f"Town {n}", resolution_criteria="") for n in (17, 18)]
+    singles = [
+        question(11),
+        question(12, "multiple_choice", options=["Elm", "Oak", "Ash"]),
+        question(13, "numeric", (0, 100, None), (False, True), unit="boats"),
+        question(14, "numeric", (1, 5000, 0), (True, True), scheduled_close_time="2080-01-01T00:00:00Z"),
+        question(15, "discrete", (-0.5, 7.5, None), (False, True), inbound_outcome_count=8),
+        question(16, "date", (YEAR_2095, YEAR_2097, None), (False, True)),
+    ]
+    group = {
+        "resolution_criteria": "The group's rules.",
+        "questions": [*members, question(30, status="upcoming")],
+    }
+    return [
+        *({"id": n, "title": asked["title"], "question": asked} for n, asked in enumerate(singles, 1)),
+        {"id": 7, "title": "Will it flood?", "group_of_questions": group},
+        {
+            "id": 8,
+            "title": "A → B",
+            "conditional": {"condition": question(19), "condition_child": child} | branches,
+        },
+        {"id": 9, "title": "News", "notebook": {}},
+    ]
+
+
+def brain(call):
+    told = call.messages[0][1]
+    if "update_reasoning" not in call.system:
+        return "The briefing."
+    if "The answer is a date" in told:
+        answer = belief({5: "2095-03-01", 50: "2096-01-01", 90: "never"})
+    elif "The answer is a" in told:
+        answer = belief({5: 2, 25: 5, 50: 5, 75: 5, 95: 40})
+        answer |= {"probability": 0.3, "percentiles_otherwise": answer["percentiles"]}
+    else:
+        answer = belief([0.6, 0.4, 0.0] if "Targets" in told else 0.002)
+    return json.dumps(answer)
+
+
+@pytest.fixture
+def model(serve):
+    server = ChatServer("deepseek", brain)
+    return serve(server, "DEEPSEEK", server.key)
+
+
+@pytest.fixture
+def site(serve, monkeypatch, model):
+    monkeypatch.setenv("METACULUS_TOKEN", TOKEN)
+    monkeypatch.setattr(Metaculus, "seconds_between_calls", 0.0)
+    monkeypatch.setattr(Metaculus, "pause_after_refusal", 0.01)
+    return serve(MetaculusServer(tournament()), "METACULUS")
+
+
+def has_one_of_each(site, ids=IDS):
+    commented = [int(comment["text"].rpartition(" ")[2].rstrip(".")) for comment in site.comments]
+    return sorted(item["question"] for item in site.forecasts) == sorted(commented) == ids
+
+
+def test_a_rehearsal_is_posted_without_paying_again_and_never_twice(site, model, cli, home, monkeypatch):
+    rehearsal = cli(*RUN, "--json")
+    assert (rehearsal.code, rehearsal.json[0]["post"], site.forecasts) == (0, 4, []), rehearsal.err
+    told = "\n".join(call.messages[0][1] for call in model.calls)
+    for words in (
+        "story of 13",
+        "rules of 13",
+        "small print of 13",
+        "0 to 100 boats",
+        "(Town 17)",
+        "group's rules",
+        "rules of 19",
+    ):
+        assert words in told
+    paid = len(model.calls)
+    assert cli(*RUN, "--publish").code == 0
+    assert has_one_of_each(site)
+    assert next(item for item in site.forecasts if item["question"] == 11)["probability_yes"] == 0.01
+    assert all("The briefing." in comment["text"] for comment in site.comments)
+    monkeypatch.setenv("LLMFORECAST_HOME", str(home / "another machine"))
+    assert (cli(*RUN, "--publish").code, len(model.calls), has_one_of_each(site)) == (0, paid, True)
+    assert cli(*RUN, "--publish", "--update").code == 0
+    assert has_one_of_each(site, sorted(IDS * 2))
+
+
+@pytest.mark.parametrize("bulk", [True, False])
+def test_faults_before_and_after_a_write_leave_one_forecast_and_one_comment(site, cli, bulk):
+    rng, faults = random.Random(bulk), [Response(status=502), Response(drop=True)]
+    site.bulk = bulk
+    site.fault = lambda _: rng.choice([*faults, Response(status=429)]) if rng.random() < 0.2 else None
+    site.after = lambda _: rng.choice(faults) if rng.random() < 0.25 else None
+    assert any(cli(*RUN, "--publish").code == 0 for _ in range(10))
+    assert has_one_of_each(site)
+
+
+@pytest.mark.parametrize("path", ["forecast", "create"])
+def test_a_kill_just_after_a_write_is_mended(site, cli, path):
+    site.bulk, site.posts = False, {1: site.posts[1]}
+    with subprocess.Popen([sys.executable, "-m", "llmforecast", *map(str, RUN), "--publish"]) as process:
+        site.after = lambda request: process.kill() if request.path.endswith(f"/{path}/") else None
+    assert (process.returncode, len(site.forecasts), len(site.comments)) == (-9, 1, path == "create")
+    site.after = lambda _: None
+    assert (cli(*RUN, "--publish").code, has_one_of_each(site, [11])) == (0, True)
+
+
+def test_a_refused_question_stops_no_other(site, cli):
+    site.question(14)["refuses"] = "Not today"
+    done = cli(*RUN, "--publish")
+    assert (done.code, "Not today" in done.err, has_one_of_each(site, [n for n in IDS if n != 14])) == (
+        1,
+        True,
+        True,
+    )
+
+
+def test_near_the_close_the_finished_trials_are_posted(site, model, cli):
+    site.posts, turns, release = {1: site.posts[1]}, iter([0, 30]), threading.Event()
+    site.question(11)["scheduled_close_time"] = (clock.now() + timedelta(minutes=2)).isoformat()
+    model.brain = lambda call: (release.wait(next(turns)), brain(call))[1]
+    done = cli(*RUN, "--publish", "--json")
+    release.set()
+    assert (done.code, done.json[0]["status"], has_one_of_each(site, [11])) == (0, "posted", True)
+    assert "(1 trial)" in site.comments[0]["text"]
+
+
+def test_the_rate_limit_is_kept(site, cli, monkeypatch):
+    site.window = 0.5  # and so twenty times the site's pace, with room for a busy machine
+    monkeypatch.setattr(Metaculus, "seconds_between_calls", 0.1)
+    assert (cli(*RUN, "--publish").code, site.limited) == (0, 0)
+
+
+def test_outcomes_are_fetched_and_get_the_baseline_score(site, cli):
+    cli(*RUN, "--publish")
+    said = {
+        11: "no",
+        12: "Oak",
+        13: "above_upper_bound",
+        14: "9000",
+        15: "5",
+        16: "2096-01-01T10:00:00Z",
+        17: "annulled",
+    }
+    for number, resolution in (said | {21: "annulled", 22: "below_lower_bound"}).items():
+        site.question(number).update(status="resolved", resolution=resolution)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(clock, "now", lambda: clock.parse_time("2098-01-01T00:00:00Z"))
+        assert cli("resolve").code == 0
+        runs, report = cli("runs", "list", "--json").json, cli("score", "--json").json
+        cli("runs", "export", "--out", "all.csv")
+        from_table = cli("score", "--from", "all.csv", "--json").json
+        assert "baseline score" in cli("score").out
+        assert all(cli("report", run["id"]).code == 0 for run in runs)
+    outcomes = {c["market"]["id"]: c["outcome"] for run in runs for c in run["targets"] or [run]}
+    assert [outcomes[str(n)] for n in (13, 14, 16, 17, 18, 19, 21, 22)] == [
+        ">100",
+        9000,
+        "2096-01-01",
+        "void",
+        None,
+        0,
+        "void",
+        "<0",
+    ]
+    sent = {item["question"]: item.get("continuous_cdf") for item in site.forecasts}
+    oak = next(item for item in site.forecasts if item["question"] == 12)["probability_yes_per_category"][
+        "Oak"
+    ]
+    tails = [1 - sent[13][-1], 1 - sent[14][-1], sent[22][0]]
+    bins = [(sent[15][6] - sent[15][5]) * 8, (sent[16][100] - sent[16][99]) * 200]
+    total = 100 * math.log2(1.98) + 100 * math.log(3 * oak, 3)
+    total += sum(50 * math.log(p / 0.05) for p in tails) + sum(50 * math.log(p / 0.95) for p in bins)
+    assert (report["metaculus"]["questions"], report["metaculus"]["total"]) == (
+        7,
+        pytest.approx(total),
+    )
+    assert [k["log_score"]["mean"] for k in from_table["by_kind"]] == pytest.approx(
+        [k["log_score"]["mean"] for k in report["by_kind"]]
+    )
+
+
+def test_a_link_is_forecast_and_a_group_asks_which(site, cli):
+    link = ("forecast", "--search", "none", "--trials", 1)
+    assert "median" in cli(*link, "https://www.metaculus.com/questions/3/boats/").out
+    assert "17 (Town 17)" in cli(*link, "metaculus.com/questions/7/").err
+    assert "(Town 18)" in cli(*link, "https://www.metaculus.com/c/towns/7/?sub-question=18").out
+    assert not site.forecasts
+
+
+def test_a_wrong_token_or_tournament_is_named(site, cli, monkeypatch):
+    assert "no tournament 'mug'" in cli("metaculus", "run", "--tournament", "mug").err
+    assert "token accepted" in cli("doctor", "--search", "none").out
+    monkeypatch.setenv("METACULUS_TOKEN", "another-token-altogether")
+    assert "refused the token" in cli(*RUN).err
+    assert "refused the token" in cli("doctor", "--search", "none").out
+
+
+@given(
+    st.lists(
+        st.lists(
+            st.sampled_from([-1e9, -3, 0, 0.5, 1, 7, 7, 100, 1e12]) | st.floats(-50, 50),
+            min_size=3,
+            max_size=3,
+        ).map(sorted),
+        min_size=1,
+        max_size=3,
+    ),
+    st.floats(-100, 100),
+    st.floats(1e-3, 1e6),
+    st.sampled_from([None, 1e-3, 5, -5]),
+    st.tuples(st.booleans(), st.booleans()),
+    st.sampled_from([1, 2, 8, 39, 40, 41, 93, 200]) | st.integers(1, 400),
+    st.booleans(),
+)
+def test_any_percentiles_give_a_cdf_that_is_accepted(trials, low, width, gap, open_bounds, bins, integer):
+    zero = gap and (low - gap if gap > 0 else low + width - gap)
+    scale = Scale(
+        low=low,
+        high=low + width,
+        zero_point=zero,
+        open_low=open_bounds[0],
+        open_high=open_bounds[1],
+        bins=bins,
+    )
+    stated = [
+        [Percentile(percentile=p, value=v) for p, v in zip((10, 50, 90), each, strict=True)]
+        for each in trials
+    ]
+    cdf = scale.cdf(Distribution.of(stated, Quantity(integer=integer)))
+    asked = question(1, "numeric", open_bounds=open_bounds, inbound_outcome_count=bins)
+    assert (why_refused(asked, {"continuous_cdf": cdf}), scale.problem_with(cdf)) == (None, None)
+
+
+def test_the_sites_worked_scores():
+    assert [choice_baseline(*each) for each in ((0.8, 2), (0.2, 2), (0.4, 4))] == pytest.approx(
+        [67.807, -132.193, 33.904], abs=1e-3
+    )
+    scale = Scale(low=0, high=100, open_low=True, open_high=True)
+    cdf = [0.988 * NormalDist(50, 10).cdf(n / 2) + 0.01 * n / 200 + 0.001 for n in range(201)]
+    found = [*(scale.baseline(cdf, x) for x in (50, 70, 99)), scale.baseline(cdf, 100, side=1)]
+    assert found == pytest.approx([73.95, -22.77, -224.85, -195.59], abs=0.01)
+    step = [0.0] * 38 + [0.1301803085] * 163
+    assert Scale(low=27, high=5000, zero_point=0, open_high=True).baseline(step, 71) == pytest.approx(
+        165.5388, abs=1e-4
+    )
+
+
+def test_the_sites_real_replies_become_questions(recorded):
+    posts = [
+        recorded(f"metaculus/metaculus-{n}.json")
+        for n in ("binary", "choice", "numeric", "date", "discrete", "conditional")
+    ]
+    read = [read_post(post) for post in [*posts, *recorded("metaculus/metaculus-posts-page.json")["results"]]]
+    asked = [question_of(post, together(post)[0]) for post in read]
+    assert [each.kind for each in asked[:6]] == [
+        "yes_no",
+        "options",
+        "number",
+        "date",
+        "number",
+        "given_number",
+    ]
+    assert (asked[4].quantity.integer, asked[4].quantity.min, asked[4].quantity.max) == (True, 0, None)
+    assert all(each.resolution_criteria for each in asked)
+    for post, reply in ((read[2], posts[2]), (read[4], posts[4])):
+        accepted = reply["question"]["my_forecasts"]["latest"]["forecast_values"]
+        assert post.questions[0].problem_with({"continuous_cdf": accepted}) is None
