@@ -268,7 +268,8 @@ class Client:
                 raise InputError(f"There is no open question in {self.store}. Give a file of questions.")
             found = [update.from_history(known[key]) for key in dict.fromkeys(keys)]
         await update.decide(found, wishes, self.emit)
-        if wishes.note and (done := next((each for each in found if each.action not in update.DUE), None)):
+        noted = (*update.DUE, "recent")
+        if wishes.note and (done := next((each for each in found if each.action not in noted), None)):
             self.emit(
                 Notice(
                     f"Warning: {one_line(done.question.text, 80)!r} is {done.action}, so it takes no note."

@@ -8,6 +8,8 @@ from datetime import UTC, date, datetime, timedelta
 import pytest
 
 from llmforecast.core import clock
+from llmforecast.core.question import Labelled
+from llmforecast.store.outcomes import NewOutcome, set_outcomes
 from llmforecast.store.table_writer import write_table
 from llmforecast.testing import belief
 from tests.servers.markets import GammaServer, gamma_event, gamma_market
@@ -226,3 +228,151 @@ def test_numbers_and_options_are_updated_too(desk, cli, home):
     )
     cli("report", "--changes", "1w", "--out", "week.md")
     assert "**10 (8 to 12) → 15 (13 to 17)**" in (home / "week.md").read_text()
+
+
+def table(path):
+    return list(csv.DictReader(path.read_text().splitlines()))
+
+
+@pytest.mark.parametrize("suffix", ["csv", "xlsx"])
+def test_last_weeks_table_is_this_weeks_list(desk, home, suffix):
+    def answers(call):
+        if "update_reasoning" not in call.system:
+            return "More boats were ordered."
+        n = (clock.today() - week(0)).days
+        is_number = "How many" in call.messages[0][1]
+        return json.dumps(belief({5: 8 + n, 50: 10 + n, 95: 12 + n} if is_number else [0.7, 0.3]))
+
+    desk.server.brain = answers
+    desk.write(
+        [{"question": "How many boats?", "status": "mine"}, {"question": "Who wins?", "options": "A|B"}]
+    )
+    desk.update("watch.csv", "--out", f"0.{suffix}")
+    desk.go_to(1)
+    desk.update(f"0.{suffix}", "--out", "1.csv")
+    (home / "1.csv").write_text((home / "1.csv").read_text().replace("many boats", "many new boats"))
+    desk.go_to(2)
+    desk.update("1.csv", "--out", "2.csv")
+    first, *others = table(home / "2.csv")
+    assert list(first) == list(table(home / "1.csv")[0])
+    assert (first["status"], first["forecast_status"], float(first["p50"])) == ("mine", "moved", 24)
+    assert [row["target"] for row in others] == ["A", "B"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [("in France", "in Spain"), ("in 2026", "in 2027"), ("to ships", "not to ships")],
+)
+def test_one_word_can_make_another_question(desk, cli, old, new):
+    def ask(words, name):
+        desk.write([{"id": "1", "question": f"Will the quay open {words}?"}], name)
+        return desk.update(name)
+
+    first = ask(old, "a.csv").json[0]["question_id"]
+    cli("resolve", first, "--outcome", "yes")
+    assert ask(new, "a.csv").json[0]["status"] == "new"
+    assert ask(f"{new} by May", "b.csv").json[0]["status"] == "new"
+    assert "forecast afresh" in ask(f"{new} by June", "b.csv").err
+
+
+def test_a_resolved_row_with_a_new_close_is_asked_again(desk, cli):
+    cli("resolve", desk.update().json[0]["question_id"], "--outcome", "no")
+    desk.write([ROWS[0] | {"closes_at": "2026-12-31"}])
+    assert [(row["status"], row["outcome"]) for row in desk.update().json] == [("new", None)]
+
+
+def test_an_id_outlasts_a_batch(desk, cli):
+    desk.write(ROWS[:1])
+    first = desk.update().json[0]["question_id"]
+    desk.go_to(1)
+    cli("batch", "watch.csv", "--search", "folder:news")
+    desk.write([ROWS[0] | {"question": "Will the new quay open?"}])
+    assert desk.update().json[0]["question_id"] == first
+
+
+def test_the_same_note_again_pays_nothing(desk):
+    desk.write(ROWS[:1])
+    desk.update("watch.csv", "--note", "It rained")
+    done = desk.update("watch.csv", "--note", "It rained")
+    assert (done.calls, "no note" in done.err) == (0, False)
+
+
+def test_an_update_that_was_stopped_before_its_reason_gets_one(desk, cli, monkeypatch):
+    async def interrupt(*_):
+        raise KeyboardInterrupt
+
+    desk.write(ROWS[:1])
+    desk.update()
+    desk.go_to(1)
+    desk.publish("quay", 0.8, 1)
+    with monkeypatch.context() as patch:
+        patch.setattr("llmforecast.agent.forecaster.explain", interrupt)
+        desk.update()
+    done = desk.update()
+    assert (done.json[0]["reason"], done.calls) == ("A bulletin changed the outlook [1]. That is all.", 2)
+    assert len(cli("history", done.json[0]["question_id"], "--json").json) == 2
+
+
+def test_an_old_move_is_not_this_weeks_and_an_undated_outcome_is_reported_once(desk, cli, home):
+    desk.write(ROWS[:2])
+    desk.update()
+    desk.go_to(1)
+    desk.update()
+    desk.write([ROWS[0] | {"outcome": "yes"}, ROWS[1]])
+    for n, is_listed in ((2, True), (3, False)):
+        desk.go_to(n)
+        rows = desk.update("watch.csv", "--max-cost", "0.0001").json
+        assert [(row["status"], row["change"], row["reason"]) for row in rows] == [
+            ("resolved", None, None),
+            ("not updated", None, None),
+        ]
+        cli("report", "--changes", "7d", "--out", "week.md")
+        assert ("quay" in (home / "week.md").read_text()) == is_listed
+
+
+def test_a_price_comes_back_after_an_outage(desk, serve, monkeypatch, closed_url):
+    event = gamma_event("port", gamma_market(1, 0.4, question="Will the quay open?"))
+    gamma = serve(GammaServer([event]), "GAMMA")
+    desk.write([{"question": "https://polymarket.com/event/port"}])
+    for n, url in enumerate((gamma.url, closed_url, gamma.url)):
+        monkeypatch.setenv("LLMFORECAST_GAMMA_URL", url)
+        desk.go_to(n)
+        desk.update()
+    assert "The market's price is now 0.4" in desk.server.calls[-1].messages[0][1]
+
+
+@pytest.mark.parametrize(("what", "prior", "price"), [("--all", 0.4, None), ("watch.csv", 0.2, 0.4)])
+def test_neither_an_old_typed_price_nor_a_prior_is_todays_price(desk, what, prior, price):
+    desk.write([ROWS[0] | {"prior": prior, "market_price": 0.4}])
+    desk.update()
+    desk.go_to(1)
+    assert desk.update(what).json[0]["market_price"] == price
+    assert "price is now" not in desk.server.calls[-1].messages[0][1]
+
+
+def test_our_own_table_does_not_vouch_for_a_models_outcome(desk, cli, home):
+    desk.write(ROWS[:1])
+    for n in (0, 1):
+        desk.go_to(n)
+        question = desk.update().json[0]["question_id"]
+    found = NewOutcome(1, labelled=Labelled(model="m", quote="It opened.", url="https://example.org"))
+    set_outcomes([home / run["path"] for run in cli("history", question, "--json").json], {None: found})
+    desk.update("watch.csv", "--out", "week.csv")
+    assert desk.update("week.csv").code == 0
+    assert "model-labelled" in cli("history", question).out
+
+
+def test_scores_follow_a_close_that_was_put_off_and_skip_forecasts_after_the_outcome(desk, cli):
+    for n, (close, chance) in enumerate([("2026-03-10", 0.3), ("2026-06-30", 0.8), ("2026-06-30", 0.9)]):
+        desk.go_to(n * n)
+        desk.publish("quay", chance, n * n)
+        desk.write([ROWS[0] | {"closes_at": close}])
+        question = desk.update().json[0]["question_id"]
+    cli("resolve", question, "--outcome", "yes", "--on", "2026-03-22")
+    brier = cli("score", "--json").json["raw"]["scores"]["brier"]
+    assert brier == pytest.approx((7 * 0.49 + 14 * 0.04) / 21)
+
+
+def test_a_row_that_was_never_forecast_keeps_its_outcome_in_the_table(desk):
+    desk.write([ROWS[0] | {"outcome": "yes"}])
+    assert [(row["status"], row["outcome"]) for row in desk.update().json] == [("resolved", 1)]

@@ -280,7 +280,9 @@ class _Forecast:
         listed = [
             f"[{key}] {s.title} ({s.published or 'undated'}) {s.url}" for key, s in carried.sources.items()
         ]
-        priced = any(claim.market_price is not None for claim in run.claims)
+        priced = any(
+            c.market_price is not None and (c.market or c.prior == c.market_price) for c in run.claims
+        )
         told = {"follows": run.follows, "carried": carried, "listed": listed, "priced": priced}
         return Opening("update", told, sources=carried.sources)
 

@@ -70,7 +70,7 @@ def result_rows(
     """A row for each target of the latest forecast. `change` is in chance, in the unit, or in days."""
     shared: dict[str, Any] = dict.fromkeys(COLUMNS) | {"question": question.text, "status": status}
     if run is None:
-        return [shared]
+        return [shared | {"outcome": question.outcome}]
     shared |= {"date": run.date, "question_id": run.question_id}
     if follows := run.follows:
         sources = (f"[{n}] {http_url(s.url) or s.title}" for n, s in enumerate(follows.sources, 1))
@@ -106,12 +106,10 @@ def beside_own(
 ) -> tuple[list[str], list[dict[str, object]]]:
     """The user's columns, then those of ours that hold anything. One of ours gives way to a namesake of theirs."""
     own = list(dict.fromkeys(header for row in cells for header in row))
-    if {"spread", "change", "reason"} <= set(own):  # an earlier result, whose figures are replaced
-        own = [
-            header
-            for header in own
-            if header == "question" or header.removeprefix("forecast_") not in COLUMNS[1:10]
-        ]
+    earlier = {name: f"forecast_{name}" if f"forecast_{name}" in own else name for name in COLUMNS[1:]}
+    if all(earlier[name] in own for name in ("forecast", "spread", "change", "reason")):  # an earlier result
+        theirs = own[: own.index(earlier["forecast"])]
+        own = [h for h in own if h not in earlier.values() or (h in theirs and h != earlier["target"])]
     taken = {header.strip().lower() for header in own}
     always = (
         "forecast",
@@ -128,8 +126,8 @@ def beside_own(
     ]
     names = {f"forecast_{name}" if name in taken else name: name for name in ours}
     table = [
-        {**theirs, **{shown: row[n] for shown, n in names.items()}}
-        for row, theirs in zip(rows, cells, strict=True)
+        {**{h: given[h] for h in own if h in given}, **{shown: row[n] for shown, n in names.items()}}
+        for row, given in zip(rows, cells, strict=True)
     ]
     return list(dict.fromkeys([*own, *names])), table
 

@@ -23,7 +23,8 @@ def weights(rows: Rows) -> list[float]:
     found = [1.0] * len(rows)
     for group in (group for group in claims_of(rows) if len(group) > 1):
         own = [rows[n] for n in group]
-        ends = [day for row in own for day in (row.resolved_on, row.closes_on) if day]
+        close = max(own, key=lambda row: row.date or date.min).closes_on  # it may have been put off
+        ends = [day for day in (close, *(row.resolved_on for row in own)) if day]
         made = Counter(row.date for row in own)
         days = _days_stood(sorted(filter(None, made)), min(ends, default=None)) if all(made) else {}
         shares = [days[row.date] / made[row.date] if row.date in days else 1.0 for row in own]

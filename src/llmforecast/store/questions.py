@@ -162,16 +162,22 @@ def read_rows(path: Path, *, links: bool = False, ids: bool = False) -> list[Que
 
 
 def _read(path: Path, asked: Column, untyped: set[str], ids: bool) -> list[tuple[str, QuestionRow]]:
-    places: dict[str, str] = {}
+    places: dict[str, tuple[str, object]] = {}
 
-    def make(values: Values) -> tuple[str, QuestionRow]:
+    def make(values: Values) -> tuple[str, QuestionRow] | None:
         untyped.update(() if kind_named(values.get("type", "")) else [values.where])
-        if (id := values.pop("id", None)) and places.setdefault(id, values.where) != values.where:
-            raise InputError(f"{places[id]} also has the id {shown(id)}: give each question its own")
-        return values.where, QuestionRow(_question(values), id, values.by_header())
+        cells, wording = values.by_header(), values.get("question")
+        if id := values.pop("id", None):
+            where, first = places.setdefault(id, (values.where, wording))
+            if where != values.where:
+                if first == wording and (cells.get("target") or cells.get("forecast_target")):
+                    return None  # the table of an update has a row for each target
+                raise InputError(f"{where} also has the id {shown(id)}: give each question its own")
+        return values.where, QuestionRow(_question(values), id, cells)
 
     columns = (asked, *_DETAILS, *[_ID] * ids)
-    return read_table(path, columns, make, required=[("question",)], plain="question", skip=_why_skipped)
+    rows = read_table(path, columns, make, required=[("question",)], plain="question", skip=_why_skipped)
+    return list(filter(None, rows))
 
 
 def _link(value: object) -> str:

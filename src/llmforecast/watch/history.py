@@ -123,7 +123,10 @@ def changes(runs: Iterable[RunHead], span: timedelta) -> Changes:
     found = Changes(now - span, [], [], [], [], [], [], [])
     for history in filter(None, map(answered, histories(runs).values())):
         latest, close = history[-1], open_close(history[-1])
-        if any(claim.resolved_on and claim.resolved_on >= found.since.date() for claim in latest.claims):
+        guess = (latest.created_at + span / 2).date()  # an undated outcome came after the last forecast
+        if any(
+            c.outcome is not None and (c.resolved_on or guess) >= found.since.date() for c in latest.claims
+        ):
             found.resolved.append(latest)
         if is_resolved(latest):
             continue

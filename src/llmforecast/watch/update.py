@@ -1,6 +1,7 @@
 """Bringing standing questions up to date: which are due, what each new run follows, and making them."""
 
 import logging
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
@@ -30,6 +31,8 @@ log = logging.getLogger(__name__)
 ANCHORED_IN_A_ROW = 4
 _RESUMABLE = timedelta(hours=12)
 _ALIKE = 0.5
+_WORD = re.compile(r"\d+(?:[.,]\d+)*|\w+")
+_TURNING = {"not", "no", "never", "above", "below", "over", "under", "more", "less", "before", "after"}
 Action = Literal["new", "update", "resume", "recent", "closed", "resolved", "failed"]
 DUE = ("new", "update", "resume")
 
@@ -70,14 +73,22 @@ def _is_link(watched: Watched) -> bool:
     return watched.asked_as.startswith("link")
 
 
-def _without_outcomes(question: Question) -> Question:
+def _asked_again(question: Question) -> Question:
+    """Without its outcomes, and without a price that was typed in, which is no longer today's."""
     blank = {"outcome": None, "resolved_on": None}
     targets = tuple(target.model_copy(update=blank) for target in question.targets)
-    return question.model_copy(update={**blank, "targets": targets})
+    price = question.market_price if question.market else None
+    return question.model_copy(update={**blank, "targets": targets, "market_price": price})
+
+
+def _watched(history: list[RunHead]) -> Watched | None:
+    return next((run.watched for run in reversed(history) if run.watched), None)
 
 
 def from_history(history: list[RunHead]) -> Standing:
-    return Standing(_without_outcomes(load_run(history[-1]).asked()), history, history[-1].watched)
+    """The question as it was last asked. A run that could not get its price lost its prior too, and is passed over."""
+    priced = [run for run in history if all(c.market_price is not None for c in run.claims if c.market)]
+    return Standing(_asked_again(load_run((priced or history)[-1]).asked()), history, _watched(history))
 
 
 async def from_rows(
@@ -134,7 +145,17 @@ async def _linked(
     return replace(from_history(history), watched=watched)
 
 
+def _terms(text: str) -> set[str]:
+    """The figures, names and words such as "not", of which one is enough to make another question."""
+    words = _WORD.findall(text)
+    named = [word for word in words[1:] if word[0].isupper()]
+    return {w.casefold() for w in (*named, *(w for w in words if w[0].isdigit() or w in _TURNING))}
+
+
 def _alike(a: str, b: str) -> bool:
+    shared = set(_WORD.findall(a.casefold())) & set(_WORD.findall(b.casefold()))
+    if not _terms(a) | _terms(b) <= shared:
+        return False
     return SequenceMatcher(None, normalised(a)[:500].split(), normalised(b)[:500].split()).ratio() >= _ALIKE
 
 
@@ -143,16 +164,18 @@ def _by_id(
 ) -> list[RunHead]:
     """The history of the row with this id. Another list's id counts only if the wording is alike."""
     for history in sorted(known.values(), key=lambda runs: runs[-1].created_at, reverse=True):
-        last = history[-1]
-        if not (last.watched and last.watched.id == watched.id):
+        last, row = history[-1], _watched(history)
+        is_ours = last.question_id == watched.id  # as in the table of an earlier update
+        if not (is_ours or (row and row.id == watched.id)):
             continue
         alike = _alike(last.question, question.text)
-        if not (alike or last.watched.file == watched.file):
+        if not (alike or is_ours or (row and row.file == watched.file)):
             continue
         labels = [normalised(target.label) for target in question.targets] or [""]
         units = {normalised(q.unit) if q else "" for q in (last.quantity, question.quantity)}
         same_kind = last.kind == question.kind and set(last.labels) == set(labels) and len(units) == 1
-        if same_kind and (alike or not is_resolved(last)):
+        recurs = last.closes_at != question.closes_at and question.outcome is None
+        if same_kind and ((alike and not recurs) or not is_resolved(last)):
             return history
         emit(Notice(f"Warning: the row with id {watched.id} asks something new, so its history starts anew."))
         break
@@ -174,7 +197,8 @@ def _note_edits(standing: Standing, emit: Listener) -> None:
         emit(
             Notice(
                 f"Warning: {one_line(now.text, 80)!r}: {standing.edit}, so it is forecast afresh. Its earlier "
-                "forecasts will be scored on the same outcome. If it is another question now, give it a new id."
+                "forecasts will be scored on the same outcome. If it is another question now, delete the new run's "
+                "file and give the row a new id."
             )
         )
 
@@ -193,11 +217,16 @@ async def decide(standings: Sequence[Standing], wishes: Wishes, emit: Listener) 
         each.question, each.action = question or each.question, "update" if question else "closed"
 
 
+def _is_finished(run: RunHead) -> bool:
+    """An update needs its reason, which is written with its briefing."""
+    return run.status == "complete" and (run.info.briefed or not run.follows)
+
+
 def _action(standing: Standing, wishes: Wishes) -> Action:
     question, latest, now = standing.question, standing.latest, clock.now()
     if all(claim.outcome is not None for claim in question.claims) or (latest and is_resolved(latest)):
         return "resolved"
-    if standing.history and (last := standing.history[-1]).status != "complete":
+    if standing.history and not _is_finished(last := standing.history[-1]):
         same = last.watched == standing.watched and wishes.note in (
             "",
             *(note.text for note in last.user_notes),
@@ -206,20 +235,21 @@ def _action(standing: Standing, wishes: Wishes) -> Action:
             return "resume"
     if not latest:
         return "new"
-    if wishes.note:
+    is_recent = now - latest.created_at < wishes.older_than and latest.status == "complete"
+    if wishes.note and not (is_recent and any(note.text == wishes.note for note in latest.user_notes)):
         return "update"
     closes = [getattr(claim, "closes_at", None) or question.closes_at for claim in question.claims]
     if all(close and close <= now for close in closes):
         return "closed"
     is_fresh = not latest.follows or latest.follows.full
-    is_recent = now - latest.created_at < wishes.older_than and latest.status == "complete"
     return "recent" if is_recent and not standing.edit and (is_fresh or not wishes.fresh) else "update"
 
 
 def record_rows(standings: Sequence[Standing], emit: Listener) -> None:
-    """Record the outcomes that rows give."""
+    """Record the outcomes that rows give. One that repeats a model's, as our own table does, keeps its mark."""
     for each in standings:
-        if (latest := each.latest) and any(claim.outcome is not None for claim in each.question.claims):
+        given, latest = each.question.outcome, each.latest
+        if latest and given is not None and not (latest.labelled and latest.outcome == given):
             record_outcomes(latest, each.question, set(), emit)
 
 
@@ -266,7 +296,7 @@ async def update_all(
         try:
             with store.claim(run_id) as path:
                 run = read_run(path, Run) if path else _new_run(standing, wishes, forecaster, run_id)
-                if run.status != "complete":
+                if not _is_finished(run):
                     await forecaster.finish(run, priority)
         except InputError as error:
             log.warning("%s Mend or delete it, and run this again.", error)
