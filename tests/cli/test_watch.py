@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 import re
 from datetime import UTC, date, datetime, timedelta
 
@@ -376,3 +377,13 @@ def test_scores_follow_a_close_that_was_put_off_and_skip_forecasts_after_the_out
 def test_a_row_that_was_never_forecast_keeps_its_outcome_in_the_table(desk):
     desk.write([ROWS[0] | {"outcome": "yes"}])
     assert [(row["status"], row["outcome"]) for row in desk.update().json] == [("resolved", 1)]
+
+
+def test_an_outcome_that_is_recorded_late_is_among_the_changes(desk, cli, home):
+    question = desk.update().json[0]["question_id"]
+    desk.go_to(3)
+    path = cli("resolve", question, "--outcome", "yes", "--on", week(1), "--json").json["path"]
+    for written, is_listed in ((clock.now(), True), (clock.now() - timedelta(days=10), False)):
+        os.utime(path, (written.timestamp(),) * 2)
+        cli("report", "--changes", "7d", "--out", "week.md")
+        assert ("## Resolved" in (home / "week.md").read_text()) == is_listed

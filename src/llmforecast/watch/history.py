@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
@@ -14,6 +15,7 @@ from llmforecast.core.records import RunHead
 from llmforecast.core.text import percent
 
 CLOSING_DAYS = 14
+_RECORDED_LATE = timedelta(days=60)
 _UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 
@@ -117,6 +119,14 @@ class Changes:
     stale: list[RunHead]
 
 
+def _was_written(run: RunHead, start: datetime, end: datetime) -> bool:
+    """Whether an older run's file changed in this time, as it does when an outcome is recorded."""
+    with suppress(OSError):
+        if run.path and run.created_at < start:
+            return start.timestamp() <= run.path.stat().st_mtime <= end.timestamp() + 60
+    return False
+
+
 def changes(runs: Iterable[RunHead], span: timedelta) -> Changes:
     """What has happened in the last `span`. A question is set against its last forecast from before that."""
     now = clock.now()
@@ -124,9 +134,8 @@ def changes(runs: Iterable[RunHead], span: timedelta) -> Changes:
     for history in filter(None, map(answered, histories(runs).values())):
         latest, close = history[-1], open_close(history[-1])
         guess = (latest.created_at + span / 2).date()  # an undated outcome came after the last forecast
-        if any(
-            c.outcome is not None and (c.resolved_on or guess) >= found.since.date() for c in latest.claims
-        ):
+        start_day = found.since.date() - _RECORDED_LATE * _was_written(latest, found.since, now)
+        if any(c.outcome is not None and (c.resolved_on or guess) >= start_day for c in latest.claims):
             found.resolved.append(latest)
         if is_resolved(latest):
             continue
