@@ -4,6 +4,7 @@ import random
 import subprocess
 import sys
 import threading
+import time
 from datetime import timedelta
 from statistics import NormalDist
 
@@ -131,6 +132,49 @@ def test_a_kill_just_after_a_write_is_mended(site, cli, path):
     assert (process.returncode, len(site.forecasts), len(site.comments)) == (-9, 1, path == "create")
     site.after = lambda _: None
     assert (cli(*RUN, "--publish").code, has_one_of_each(site, [11])) == (0, True)
+
+
+@pytest.mark.parametrize("bulk", [True, False])
+def test_two_passes_at_once_post_once(site, cli, bulk):
+    site.bulk, site.posts = bulk, {1: site.posts[1]}
+    cli(*RUN)
+    command = [sys.executable, "-m", "llmforecast", *map(str, RUN), "--publish"]
+    with subprocess.Popen(command) as one, subprocess.Popen(command) as other:
+        pass
+    assert (one.returncode, other.returncode, has_one_of_each(site, [11])) == (0, 0, True)
+
+
+def test_a_run_that_a_rehearsal_is_still_making_is_posted(site, model, cli):
+    site.posts, begun = {1: site.posts[1]}, threading.Event()
+    model.brain = lambda call: (begun.set(), time.sleep(0.5), brain(call))[-1]
+    with subprocess.Popen([sys.executable, "-m", "llmforecast", *map(str, RUN)]):
+        begun.wait(30)
+        assert (cli(*RUN, "--publish").code, has_one_of_each(site, [11])) == (0, True)
+
+
+def test_options_are_posted_as_the_site_spells_them(site, cli):
+    site.posts = {2: site.posts[2]}
+    site.question(12)["options"] = ["Elm ", " Oak", "Ash"]
+    assert (cli(*RUN, "--publish").code, has_one_of_each(site, [12])) == (0, True)
+
+
+def test_a_forecast_is_not_sent_to_a_range_that_has_changed(site, model, cli):
+    site.posts = {3: site.posts[3]}
+    model.brain = lambda call: (site.question(13)["scaling"].update(range_max=500), brain(call))[1]
+    assert ("range has changed" in cli(*RUN, "--publish").err, site.forecasts) == (True, [])
+    assert (cli(*RUN, "--publish").code, has_one_of_each(site, [13])) == (0, True)
+
+
+def test_an_update_takes_new_questions_first_and_then_the_oldest_forecast(site, cli):
+    site.posts = {n: site.posts[n] for n in (1, 2, 4)}
+    site.forecasts = [{"question": 11, "start_time": 1.0}, {"question": 14, "start_time": 2.0}]
+    assert [row["post"] for row in cli(*RUN, "--update", "--json").json] == [2, 1, 4]
+
+
+def test_an_account_that_may_not_forecast_is_told(site, cli):
+    site.may_forecast = False
+    done = cli(*RUN, "--publish")
+    assert (done.code, "put a bot's token" in done.err, site.forecasts) == (2, True, [])
 
 
 def test_a_refused_question_stops_no_other(site, cli):

@@ -41,6 +41,8 @@ def why_refused(asked, item):
     name = FIELDS.get(asked["type"], "continuous_cdf")
     if set(item) - {"question", "end_time"} != {name}:
         return "wrong field"
+    if item.get("end_time") and clock.parse_time(item["end_time"]) <= clock.now():
+        return "its end has passed"
     value = item[name]
     if name == "probability_yes":
         return None if 0.001 <= value <= 0.999 else "out of range"
@@ -62,6 +64,7 @@ class MetaculusServer(Server):
     def __init__(self, posts, *, bulk=True, window=0.0, page=4):
         self.posts, self.bulk, self.window = {post["id"]: post for post in posts}, bulk, window
         self.forecasts, self.comments, self.limited, self.page = [], [], 0, page
+        self.may_forecast = True
         self.fault = self.after = lambda request: None
         super().__init__()
 
@@ -113,6 +116,8 @@ class MetaculusServer(Server):
     def _save(self, forecasts, comments):
         if not isinstance(forecasts, list):
             return Response({"non_field_errors": ["Expected a list"]}, 400)
+        if forecasts and not self.may_forecast:
+            return Response({"detail": "Not enabled.", "code": "api_forecasting_not_enabled"}, 403)
         for item in forecasts:
             asked = self.question(item["question"])
             if asked["status"] != "open" or clock.parse_time(asked["scheduled_close_time"]) <= clock.now():

@@ -2,8 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import ExitStack, asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +11,17 @@ from pydantic import BaseModel
 
 from llmforecast.agent.briefing import justification
 from llmforecast.core.errors import InputError, ServiceError, TransientError
+from llmforecast.core.question import normalised
 from llmforecast.core.records import Run
 from llmforecast.net.retry import with_retries
 from llmforecast.sources.metaculus import MAX_COMMENT_CHARS, Metaculus, RefusedError, SiteQuestion
-from llmforecast.sources.metaculus_rules import forecast_of, site_claims
-from llmforecast.store.files import read_versioned, to_json, write_atomically
+from llmforecast.sources.metaculus_rules import OPTIONS, forecast_of, site_claims
+from llmforecast.store.files import BusyError, claim, read_versioned, to_json, write_atomically
 
 log = logging.getLogger(__name__)
 
 OWED_FORMAT = 1
+_POLL_SECONDS = 0.25
 
 
 class Owed(BaseModel):
@@ -52,15 +54,32 @@ class Poster:
         self._site, self._folder, self._has_bulk = site, home / "metaculus", True
         self._turn = asyncio.Lock()  # one question at a time, so that the earliest close is not held up
 
+    @asynccontextmanager
+    async def _alone(self) -> AsyncIterator[None]:
+        """Keep other passes from this home out, or two could each find nothing posted and then both post."""
+        async with self._turn:
+            with ExitStack() as held:
+                while True:
+                    with suppress(BusyError):
+                        held.enter_context(claim(self._folder, "posting"))
+                        break
+                    await asyncio.sleep(_POLL_SECONDS)
+                yield
+
     async def post(self, run: Run, listed: SiteQuestion) -> bool:
         """Send one question's forecast. False if the account has made one since it was listed."""
-        async with self._turn:
+        async with self._alone():
             question = (await self._site.post(listed.post)).question(listed.id)
             if question and question.forecast_at != listed.forecast_at:
                 return False
             if not (question and question.is_open):
                 raise RefusedError("It has closed.", 405)
+            if question.scale != listed.scale:
+                raise RefusedError("It was not sent, since its range has changed.", 400)
             forecast = forecast_of(run, site_claims(run)[str(question.id)])
+            if OPTIONS in forecast:  # a run's labels are trimmed, and the site wants its own
+                spelt = {normalised(option): option for option in question.options}
+                forecast[OPTIONS] = {spelt.get(normalised(k), k): p for k, p in forecast[OPTIONS].items()}
             if problem := question.problem_with(forecast):
                 raise RefusedError(f"It was not sent, since {problem}.", 400)
             mark = f"llmforecast run {run.id}, question {question.id}."
@@ -120,14 +139,15 @@ class Poster:
     async def mend(self) -> int:
         """Post the comments that an earlier command left owing. Returns how many still are."""
         left = 0
-        for path in sorted(self._folder.glob("[0-9]*.json")):
-            try:
-                owed = read_versioned(path, Owed, OWED_FORMAT)
-                if await self._has_landed(owed):
-                    await self._pay(owed, path, in_doubt=True)
-                with suppress(OSError):
-                    path.unlink()
-            except (ServiceError, InputError) as error:
-                left += 1
-                log.warning("Warning: The comment in %s is still not posted. %s", path, error)
+        async with self._alone():
+            for path in sorted(self._folder.glob("[0-9]*.json")):
+                try:
+                    owed = read_versioned(path, Owed, OWED_FORMAT)
+                    if await self._has_landed(owed):
+                        await self._pay(owed, path, in_doubt=True)
+                    with suppress(OSError):
+                        path.unlink()
+                except (ServiceError, InputError) as error:
+                    left += 1
+                    log.warning("Warning: The comment in %s is still not posted. %s", path, error)
         return left

@@ -68,6 +68,8 @@ async def entries_of(site: Metaculus, tournament: str, *, update: bool) -> tuple
             since = min(each.forecast_at or 0 for each in due)
             entries.append(Entry(Job(question, f"metaculus {digest([shape, since])}"), due))
     entries.sort(key=lambda entry: entry.closes_at.timestamp() if entry.closes_at else float("inf"))
+    # Of updates the oldest goes first, or under a cap every pass would renew the same few.
+    entries.sort(key=lambda entry: min(each.forecast_at or 0 for each in entry.due))
     return entries, done
 
 
@@ -118,7 +120,10 @@ class Pass:
                 has_answer = run_id in self._saved and self._saved[run_id].answering
                 if self._poster and entry.closes_within(_LAST_CALL if has_answer else timedelta()):
                     return "unfinished"
-            return work.result()[1]
+            run, status = work.result()
+            if status == "reused" and isinstance(run, Run):  # another pass has made it meanwhile
+                self._saved[run_id] = run
+            return status
         finally:
             if work.cancel():
                 with suppress(asyncio.CancelledError):
