@@ -177,6 +177,26 @@ def test_an_account_that_may_not_forecast_is_told(site, cli):
     assert (done.code, "put a bot's token" in done.err, site.forecasts) == (2, True, [])
 
 
+def test_a_broken_bulk_call_gives_way_to_the_plain_ones(site, cli):
+    site.posts = {1: site.posts[1]}
+    site.fault = lambda request: Response(status=500) if "bulk" in request.path else None
+    assert (cli(*RUN, "--publish").code, has_one_of_each(site, [11])) == (0, True)
+
+
+def test_a_lost_reply_whose_check_is_refused_is_not_posted_again(site, cli):
+    site.posts, refusals = {1: site.posts[1]}, [Response(status=403)]
+    site.after = lambda request: Response(status=502) if "bulk" in request.path else None
+    site.fault = lambda _: refusals.pop() if site.forecasts and refusals else None
+    assert (cli(*RUN, "--publish").code, has_one_of_each(site, [11])) == (0, True)
+
+
+def test_a_model_that_is_down_is_named(site, model, cli):
+    site.posts = {1: site.posts[1]}
+    model.handle = lambda _: Response({"error": {"message": "Down for repairs"}}, 503)
+    done = cli(*RUN, "--publish")
+    assert (done.code, done.err.count("Down for repairs"), site.forecasts) == (1, 1, [])
+
+
 def test_a_refused_question_stops_no_other(site, cli):
     site.question(14)["refuses"] = "Not today"
     done = cli(*RUN, "--publish")

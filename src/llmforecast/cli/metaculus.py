@@ -64,8 +64,9 @@ def run(
     elif rows:
         cells = [(r["post"], r["forecast"], r["status"], one_line(r["question"], 160)) for r in rows]
         show_table(("Post", "Forecast", "Status", "Question"), cells)
-    warn(commonest(Counter(warning for e in entries if e.run for warning in e.run.warnings), "run"))
-    warn(f"Post {row['post']}: {row['detail']}" for row in rows if row["detail"])
+    warnings = Counter(warning for e in entries if e.run for warning in e.run.warnings)
+    warn(commonest(warnings, "run"))
+    warn(f"Post {r['post']}: {r['detail']}" for r in rows if r["detail"] and r["detail"] not in warnings)
     conclude(done, f"Runs are in {client.store}." + " Nothing was posted: add --publish." * (not publish))
     if owed:
         raise Exit(1)

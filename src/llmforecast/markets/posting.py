@@ -95,8 +95,10 @@ class Poster:
             body = {"forecasts": forecasts, "comments": [owed.comment]}
             try:
                 await self._once("/questions/bulk-forecast-comment/", body, lambda: self._has_landed(owed))
-            except RefusedError as error:  # it saved nothing, and the plain calls will say why
-                self._has_bulk = error.status != 404
+            except ServiceError as error:  # the plain calls may work, or will say why not
+                self._has_bulk = not (isinstance(error, RefusedError) and error.status == 404)
+                if await self._has_landed(owed):
+                    return
             else:
                 return
         path = self._folder / f"{owed.question}.json"

@@ -121,7 +121,7 @@ class Pass:
                 if self._poster and entry.closes_within(_LAST_CALL if has_answer else timedelta()):
                     return "unfinished"
             run, status = work.result()
-            if status == "reused" and isinstance(run, Run):  # another pass has made it meanwhile
+            if isinstance(run, Run):  # another pass may have made it, and one that failed is not saved
                 self._saved[run_id] = run
             return status
         finally:
