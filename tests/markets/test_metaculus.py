@@ -272,6 +272,15 @@ def test_outcomes_are_fetched_and_get_the_baseline_score(site, cli):
     )
 
 
+def test_an_option_that_was_added_later_wins_for_the_catch_all(site, cli):
+    site.posts = {2: site.posts[2]}
+    site.question(12)["options"] = ["Elm", "Oak", "Other"]
+    cli(*RUN, "--publish")
+    site.question(12).update(status="resolved", resolution="Fir", options=["Elm", "Oak", "Fir", "Other"])
+    cli("resolve")
+    assert [target["outcome"] for target in cli("runs", "list", "--json").json[0]["targets"]] == [0, 0, 1]
+
+
 def test_a_link_is_forecast_and_a_group_asks_which(site, cli):
     link = ("forecast", "--search", "none", "--trials", 1)
     assert "median" in cli(*link, "https://www.metaculus.com/questions/3/boats/").out

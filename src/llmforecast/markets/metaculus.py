@@ -152,7 +152,9 @@ def _result(run: RunHead, claim: Claim, site: SiteQuestion | None) -> SiteResult
     if said in _UNSCORED:
         outcome = "void"
     elif run.rules.base == "options":
-        outcome = int(normalised(said) == normalised(option_of(run, claim)))
+        known = [normalised(option_of(run, each)) for each in site_claims(run)[str(site.id)]]
+        won = normalised(said) if normalised(said) in known else known[-1]  # the catch-all stood for it
+        outcome = int(won == normalised(option_of(run, claim)))
     elif not run.quantity:
         outcome = {"yes": 1, "no": 0}.get(said)
     elif said in ("below_lower_bound", "above_upper_bound"):
