@@ -367,3 +367,22 @@ def test_the_sites_real_replies_become_questions(recorded):
     for post, reply in ((read[2], posts[2]), (read[4], posts[4])):
         accepted = reply["question"]["my_forecasts"]["latest"]["forecast_values"]
         assert post.questions[0].problem_with({"continuous_cdf": accepted}) is None
+
+
+def test_trials_are_checked_against_the_sites_range(site, model, cli):
+    site.posts = {1: {"id": 1, "question": question(11, "numeric", (15e6, 2e8, None), (True, True))}}
+    small, right = (json.dumps(belief({5: 20 * k, 50: 40 * k, 95: 90 * k})) for k in (1, 1e6))
+    model.brain = lambda call: right if "check the unit" in call.messages[-1][1] else small
+    assert "40,000,000" in cli(*RUN, "--json").json[0]["forecast"]
+    model.brain = lambda call: small
+    assert "far outside the question's range" in cli(*RUN, "--clamp", 0.02).err
+    replies = iter([right])
+    model.brain = lambda call: next(replies, small)
+    done = cli(*RUN, "--clamp", 0.03, "--json")
+    assert ("40,000,000" in done.json[0]["forecast"], "is left out" in done.err) == (True, True)
+
+
+def test_the_moment_of_spot_scoring_counts_as_the_close(site, cli):
+    site.question(15)["spot_scoring_time"] = "2070-01-01T00:00:00Z"
+    site.question(11)["spot_scoring_time"] = "2020-01-01T00:00:00Z"
+    assert [row["post"] for row in cli(*RUN, "--json").json[:2]] == [5, 4]

@@ -266,6 +266,12 @@ class TrialRunner:
             if (final or not stayed) and (slip := rules.gross_slip(belief.numbers)):
                 slipped.append(belief)
                 raise ReplyError(slip)
+            quantity = self._question.quantity
+            if final and not slipped and quantity and quantity.off_scale(belief.percentiles):
+                slipped.append(belief)
+                raise ReplyError(
+                    "percentiles lie far outside the question's range: check the unit, and repeat them if right"
+                )
             return belief
 
         try:

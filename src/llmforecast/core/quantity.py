@@ -14,6 +14,7 @@ from llmforecast.core.fields import Text, parse_day
 from llmforecast.core.text import one_line
 
 NEVER = "never"
+UNIT_FACTORS = (100, 1e3, 1e6, 1e9, 1e12)  # percent, thousands, millions and so on
 LAST_DAY = date.max.toordinal()
 MAX_PERCENTILES, _LARGEST = 200, 1e30
 _NUMBER = re.compile(
@@ -70,6 +71,7 @@ class Quantity(BaseModel, frozen=True, extra="forbid"):
     min: Value | None = None
     max: Value | None = None
     integer: bool = False
+    usual: tuple[float, float] | None = None  # a range that the asker expects, which is no limit
 
     @model_validator(mode="before")
     @classmethod
@@ -110,6 +112,18 @@ class Quantity(BaseModel, frozen=True, extra="forbid"):
         if self.max is not None and value_of(value) > value_of(self.max) and not self.is_date:
             return f"{show(value)} is above the most possible, {show(self.max)}"
         return None
+
+    def off_scale(self, percentiles: Sequence[Percentile]) -> bool:
+        """Whether an answer lies wholly outside the usual range, ten times off, and within it in another unit."""
+        if not (self.usual and percentiles):
+            return False
+        (low, high), middle = self.usual, value_of(nearest(percentiles, 50))
+        if value_of(percentiles[0].value) <= high and value_of(percentiles[-1].value) >= low:
+            return False
+        edge = abs(low if middle < low else high)
+        if edge / 10 < abs(middle) < 10 * edge:
+            return False
+        return any(low <= middle * factor**power <= high for factor in UNIT_FACTORS for power in (1, -1))
 
     def checked(self, percentiles: Sequence[Percentile]) -> list[Percentile]:
         """Percentiles with values of this type, in order, or an `InputError` that says what to mend."""

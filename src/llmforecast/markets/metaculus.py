@@ -50,6 +50,9 @@ def question_of(post: Post, asked: Sequence[SiteQuestion]) -> Question:
         given=condition.title if condition else None,
         **kind,
     )
+    if question.quantity and (scale := site.scale) and not scale.is_date:
+        quantity = question.quantity.model_copy(update={"usual": (scale.low, scale.high)})
+        question = question.model_copy(update={"quantity": quantity})
     if not question.targets:
         return question.model_copy(update={"market": _ref(site)})
     owners = [condition] * bool(condition) + [s for s in asked for _ in range(len(site.options) or 1)]

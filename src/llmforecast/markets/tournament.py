@@ -40,7 +40,7 @@ class Entry:
 
     @property
     def closes_at(self) -> datetime | None:
-        return min(filter(None, (each.closes_at for each in self.due)), default=None)
+        return min(filter(None, (each.due_at for each in self.due)), default=None)
 
     def closes_within(self, span: timedelta) -> bool:
         return self.closes_at is not None and self.closes_at - clock.now() <= span

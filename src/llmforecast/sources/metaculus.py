@@ -49,6 +49,7 @@ class SiteQuestion:
     scale: Scale | None
     status: str
     closes_at: datetime | None
+    scored_at: datetime | None
     resolves_at: datetime | None
     resolution: str
     resolved_at: datetime | None
@@ -57,6 +58,12 @@ class SiteQuestion:
     @property
     def is_open(self) -> bool:
         return self.status == "open" and (self.closes_at is None or self.closes_at > clock.now())
+
+    @property
+    def due_at(self) -> datetime | None:
+        """The close, or the moment at which forecasts are scored if that comes first and is still ahead."""
+        ahead = self.scored_at if self.scored_at and self.scored_at > clock.now() else None
+        return min(filter(None, (self.closes_at, ahead)), default=None)
 
     def problem_with(self, forecast: dict[str, Any]) -> str | None:
         """Why the site would refuse this forecast."""
@@ -118,6 +125,7 @@ def _question(item: Item, post: int, title: str, shared: Item) -> SiteQuestion:
         scale=_scale(item, kind) if kind in _SCALED else None,
         status=text(item.get("status")),
         closes_at=clock.parse_time(item.get("scheduled_close_time")),
+        scored_at=clock.parse_time(item.get("spot_scoring_time")),
         resolves_at=clock.parse_time(item.get("scheduled_resolve_time")),
         resolution=text(item.get("resolution"))
         or ("" if item.get("resolution") is None else str(item["resolution"])),

@@ -13,7 +13,17 @@ from llmforecast.core.distribution import LEVELS, Distribution
 from llmforecast.core.errors import InputError, ReplyError
 from llmforecast.core.fields import OutcomeValue
 from llmforecast.core.kinds.base import Kind
-from llmforecast.core.quantity import NEVER, Percentile, Quantity, nearest, show, side_of, summary, value_of
+from llmforecast.core.quantity import (
+    NEVER,
+    UNIT_FACTORS,
+    Percentile,
+    Quantity,
+    nearest,
+    show,
+    side_of,
+    summary,
+    value_of,
+)
 from llmforecast.core.replies import TEXT, Schema, list_of, record
 from llmforecast.core.text import count, markdown_literal, percent
 
@@ -23,7 +33,6 @@ if TYPE_CHECKING:
     from llmforecast.core.records import Run, RunHead
 
 MAX_AGREEING_DISTANCE = 0.2
-_UNIT_FACTORS = (100, 1e3, 1e6, 1e9, 1e12)  # percent, thousands, millions and so on
 _HINT = '[{"percentile": 1, "value": %s}, ... and so for ' + ", ".join(map(str, LEVELS[1:])) + "]"
 
 
@@ -83,6 +92,10 @@ class QuantityKind(Kind):
             factor = None if _quantity(run).is_date else _unit_slip(trial.percentiles, others)
             why = f"it seems to be in other units than the rest, by a factor of {factor or 0:,.0f}"
             trial.left_out = why if factor else None
+        off = [_quantity(run).off_scale(trial.percentiles) for trial in trials]
+        if any(off) and not all(off):  # the range outranks a majority
+            for trial, is_off in zip(trials, off, strict=True):
+                trial.left_out = "it seems to be in other units than the question's range" if is_off else None
         if (own := run.supervisor) and own.answered and not _quantity(run).is_date:
             own.left_out = (
                 "it seems to be in other units" if _unit_slip(own.percentiles, trials) else own.left_out
@@ -140,6 +153,10 @@ class QuantityKind(Kind):
                 "The trials may be in different units, and none can be singled out: "
                 f"they said {' and '.join(summary(trial.percentiles) for trial in pooled[:5])}. State the `unit`."
             )
+        if all(_quantity(run).off_scale(trial.percentiles) for trial in pooled):
+            doubts["far outside the range"] = (
+                "Every trial is far outside the question's range, perhaps in other units."
+            )
         return doubts
 
     def score(self, run: RunHead) -> float | None:
@@ -195,7 +212,7 @@ def _factor(own: Sequence[Percentile], others: Sequence[Answer]) -> float | None
     if usual * mine <= 0:
         return None
     ratio = max(usual / mine, mine / usual)
-    return next((factor for factor in _UNIT_FACTORS if abs(math.log(ratio / factor)) < math.log(3)), None)
+    return next((factor for factor in UNIT_FACTORS if abs(math.log(ratio / factor)) < math.log(3)), None)
 
 
 def _width(percentiles: Sequence[Percentile]) -> float:
