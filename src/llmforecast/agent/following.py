@@ -48,6 +48,11 @@ def has_moved(run: Run, answer: Answer) -> bool:
     return run.follows is not None and run.rules.disagree([run.follows.answer, answer], run)
 
 
+def is_quiet(run: Run) -> bool:
+    """Whether it is an update whose one trial did not move."""
+    return run.follows is not None and not run.follows.moved and len(run.answering) == 1
+
+
 async def explain(run: Run, research: Research, meter: Meter) -> str:
     """Record why an update moved or did not, and return that with its sources in Markdown.
 
@@ -55,12 +60,10 @@ async def explain(run: Run, research: Research, meter: Meter) -> str:
     """
     follows, sources = run.follows, SourceList()
     assert follows is not None
-    trial = run.pooled[0]
+    trial, quiet = run.pooled[0], is_quiet(run)
+    notes = [] if quiet else [sources.renumber(notes_of(each), each) for each in run.pooled]
     reason = sources.renumber(trial.steps[-1].belief.update_reasoning, trial)
-    if follows.moved or len(run.answering) > 1:
-        sources = SourceList()
-        notes = [sources.renumber(notes_of(each), each) for each in run.pooled]
-        reason = sources.renumber(trial.steps[-1].belief.update_reasoning, trial)
+    if not quiet:
 
         async def write() -> str:
             earlier = [RESULT_ID.sub("earlier", note) for note in run.carried.notes] if run.carried else []

@@ -12,7 +12,7 @@ from itertools import islice
 
 from llmforecast.agent.briefing import write_briefing
 from llmforecast.agent.citations import citation_warnings
-from llmforecast.agent.following import explain, has_moved
+from llmforecast.agent.following import explain, has_moved, is_quiet
 from llmforecast.agent.members import AUTO_LATER, NO_PRIOR, auto_trials, lacks_prior
 from llmforecast.agent.research import Research
 from llmforecast.agent.services import Services
@@ -340,7 +340,7 @@ class _Forecast:
                 write = partial(write_briefing, run, self._research, self._meter)
                 if run.follows:
                     reason = await explain(run, self._research, self._meter)
-                    if len(run.answering) == 1 and not run.follows.moved:  # that is all there is to say
+                    if is_quiet(run):  # that is all there is to say
                         run.summary, run.info.briefed = f"{run.rules.headline(run)}\n\n{reason}", True
                         return
                 seen = [n for n, trial in sorted(self._trials.items()) if not trial.blind]

@@ -78,7 +78,6 @@ def update(
     if limits.dry_run:
         show_plan(*client.plan_updates(standings, wishes, config), as_json)
         return
-    due = [each.action in DUE for each in standings]
     with resumable() as client:
         done = run_sync(client.update(standings, wishes, config, limits))
     results = list(map(_rows, standings))
@@ -87,7 +86,7 @@ def update(
         print_json(table)
     elif not out:
         show_updates(table)
-    made = (each.history[-1] for each, is_due in zip(standings, due, strict=True) if is_due and each.history)
+    made = (each.history[-1] for each in standings if each.action in DUE and each.history)
     warn(commonest(Counter(warning for run in made for warning in run.warnings), "run"))
     if out:
         cells = [rows[n].cells if rows else {} for n, result in enumerate(results) for _ in result]

@@ -1,8 +1,6 @@
 """Settling pending runs from their markets. Only a final result becomes an outcome."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
@@ -10,6 +8,7 @@ from pathlib import Path
 from llmforecast.core import clock
 from llmforecast.core.errors import ForecastError, InputError
 from llmforecast.core.fields import OutcomeValue
+from llmforecast.core.grouping import grouped
 from llmforecast.core.question import Claim, MarketRef, Target
 from llmforecast.core.records import RunHead
 from llmforecast.jobs.tasks import gather_or_cancel
@@ -66,10 +65,11 @@ async def settle(store: RunStore) -> Settlement:
 
 
 async def _settle_metaculus(runs: Sequence[RunHead], done: Settlement) -> None:
+    if not runs:  # and then no token is needed
+        return
     posts: dict[str, Post] = {}
-    async with Metaculus() if runs else nullcontext() as site:
+    async with Metaculus() as site:
         for run in runs:
-            assert site is not None
             post_id = next(str(claim.market.event_slug) for claim in run.claims if claim.market)
             try:
                 posts[post_id] = posts.get(post_id) or await site.post(post_id)
@@ -89,9 +89,7 @@ def _is_rest(claim: Claim) -> bool:
 
 
 async def look_up_all(markets: Iterable[MarketRef]) -> dict[str, Lookup]:
-    refs: dict[str, list[MarketRef]] = defaultdict(list)
-    for market in markets:
-        refs[market.platform].append(market)
+    refs = grouped(markets, lambda market: market.platform)
     return dict(zip(refs, await gather_or_cancel(_look_up(*pair) for pair in refs.items()), strict=True))
 
 

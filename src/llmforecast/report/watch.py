@@ -147,7 +147,8 @@ def show_updates(rows: Sequence[dict[str, Any]]) -> None:
 
     cells = [((r["question_id"] or "")[:9], r["forecast"], change(r), r["status"], asked(r)) for r in rows]
     show_table(("Id", "Forecast", "Change", "Status", "Question"), cells)
-    told = [row for row in rows if row["status"] == "moved" or len({r["question_id"] for r in rows}) == 1]
+    is_alone = len({row["question_id"] for row in rows}) == 1
+    told = [row for row in rows if row["status"] == "moved" or is_alone]
     for row in {row["question_id"]: row for row in told if row["reason"]}.values():
         say(f"\n{one_line(row['question'], 160)}", "bold")
         say(" ".join(filter(None, (row["reason"], row["sources"]))))

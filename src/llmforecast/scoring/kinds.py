@@ -1,19 +1,17 @@
 """The scores of each kind of question. A question counts once, however many options or forecasts it has."""
 
 import math
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
-from typing import TypeVar
 
 from llmforecast.core.distribution import Distribution
 from llmforecast.core.fit import MARGIN, ForecastRow, QuantityRow
+from llmforecast.core.grouping import grouped
 from llmforecast.scoring.ledger import Ledger
 from llmforecast.scoring.standing import Rows, first_forecasts, weights
 from llmforecast.stats.bootstrap import Interval, mean_interval
 
-T = TypeVar("T")
 KIND_ORDER = ("yes_no", "options", "by_date", "separate", "number", "date")
 
 
@@ -42,24 +40,15 @@ class KindScores:
 
 
 def by_kind(ledger: Ledger) -> list[KindScores]:
-    rows = _grouped((row for row in ledger.rows if row.outcome is not None), lambda row: row.kind)
+    rows = grouped((row for row in ledger.rows if row.outcome is not None), lambda row: row.kind)
     found = [_of_chances(kind, own) for kind, own in rows.items()]
-    found += [
-        _of_quantities(kind, own) for kind, own in _grouped(ledger.quantities, lambda r: r.kind).items()
-    ]
+    found += [_of_quantities(kind, own) for kind, own in grouped(ledger.quantities, lambda r: r.kind).items()]
     return sorted(filter(None, found), key=lambda scores: KIND_ORDER.index(scores.kind))
-
-
-def _grouped(items: Iterable[T], key: Callable[[T], str]) -> dict[str, list[T]]:
-    groups = defaultdict(list)
-    for item in items:
-        groups[key(item)].append(item)
-    return groups
 
 
 def _once_each(rows: Rows, values: Sequence[float]) -> list[float]:
     """The mean of each question's values, each counting for the days that it stood."""
-    questions = _grouped(zip(rows, values, weights(rows), strict=True), lambda case: case[0].question)
+    questions = grouped(zip(rows, values, weights(rows), strict=True), lambda case: case[0].question)
     return [fmean([value for _, value, _ in own], [w for _, _, w in own]) for own in questions.values()]
 
 
@@ -71,7 +60,7 @@ def _of_chances(kind: str, rows: Sequence[ForecastRow]) -> KindScores | None:
     """Options are scored together, once one has won. Any other row is a choice between two."""
     choices: list[list[tuple[float, object]]]
     if kind == "options":
-        forecasts = _grouped(rows, lambda row: row.forecast).values()
+        forecasts = grouped(rows, lambda row: row.forecast).values()
         won = [own for own in forecasts if sum(row.outcome == 1 for row in own) == 1]
         choices = [[(row.probability, row.outcome) for row in own] for own in won]
         rows = [row for own in won for row in own if row.outcome == 1]
@@ -108,7 +97,7 @@ def _of_quantities(kind: str, rows: Sequence[QuantityRow], *, calibrated: bool =
         return fmean(_once_each(own, each(own, score)))
 
     logs = each(rows, lambda found, row: found.log_score(row.outcome or 0.0, row.side))
-    units, firsts = _grouped(rows, lambda row: "days" if kind == "date" else row.unit), first_forecasts(rows)
+    units, firsts = grouped(rows, lambda row: "days" if kind == "date" else row.unit), first_forecasts(rows)
     gains = _once_each([rows[n] for n in firsts], [logs[n] - logs[first] for n, first in firsts.items()])
     again = not calibrated and any(row.calibrated for row in rows)
     return KindScores(

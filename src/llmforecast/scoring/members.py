@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 
 from llmforecast.core.errors import InputError
 from llmforecast.core.fit import ForecastRow, QuantityRow
+from llmforecast.core.grouping import grouped
 from llmforecast.core.records import Run, RunHead, Trial
 from llmforecast.scoring.kinds import KIND_ORDER, by_kind
 from llmforecast.scoring.ledger import LedgerEntry, entries_of, from_entries
@@ -47,10 +48,12 @@ class _Case(NamedTuple):
 
 def by_member(runs: Sequence[RunHead], *, backtests: bool) -> list[MemberScores]:
     """Trials are not in the index, so only the resolved runs of several models or a supervisor are opened."""
+    if not any(run.settings.get("models") for run in runs):
+        return []
     cases: dict[tuple[str, str], list[_Case]] = defaultdict(list)
-    entries = entries_of(runs) if any(run.settings.get("models") for run in runs) else None
-    for head in runs if entries else ():
-        own = list(islice(entries or (), len(head.claims)))
+    entries = entries_of(runs)
+    for head in runs:
+        own = list(islice(entries, len(head.claims)))
         if head.settings.get("models") and bool(head.as_of) == backtests and _counts(own):
             try:
                 for name, kind, case in _cases(load_run(head), own):
@@ -70,9 +73,7 @@ def _cases(run: Run, entries: list[LedgerEntry]) -> Iterator[tuple[str, str, _Ca
         return _scores(run.pool_of(trials), entries) if trials else {}
 
     members = [trial for trial in run.answering if not trial.left_out]
-    pool, groups = scores(members), defaultdict(list)
-    for trial in members:
-        groups[f"{trial.provider}:{trial.model}"].append(trial)
+    pool, groups = scores(members), grouped(members, lambda trial: f"{trial.provider}:{trial.model}")
     found = [
         (name, own, pool, scores([trial for trial in members if all(trial is not t for t in own)]))
         for name, own in groups.items()
@@ -101,9 +102,7 @@ def _scores(run: Run, entries: list[LedgerEntry]) -> dict[str, float]:
 
 
 def _summary(name: str, kind: str, cases: Sequence[_Case]) -> MemberScores:
-    questions: dict[str, list[_Case]] = defaultdict(list)
-    for case in cases:
-        questions[case.question].append(case)
+    questions = grouped(cases, lambda case: case.question)
     pairs = [found for own in questions.values() if (found := [c.pools for c in own if c.pools])]
     with_it, without = ([fmean(pools[side] for pools in own) for own in pairs] for side in (0, 1))
     is_quantity = kind in ("number", "date")

@@ -9,6 +9,7 @@ from typing import Literal
 import numpy as np
 
 from llmforecast.core.fit import ForecastRow, QuantityRow
+from llmforecast.core.grouping import grouped
 from llmforecast.core.records import RunHead
 from llmforecast.core.text import count
 from llmforecast.scoring.kinds import KindScores, by_kind
@@ -281,9 +282,7 @@ def _scores(rows: Sequence[ForecastRow], pick: Pick) -> Scores:
 
 def _groups(rows: Sequence[ForecastRow], name_of: Callable[[ForecastRow], str]) -> list[Group]:
     """The scores of each group of rows, the largest first."""
-    members: dict[str, list[ForecastRow]] = defaultdict(list)
-    for row in rows:
-        members[name_of(row)].append(row)
+    members = grouped(rows, name_of)
     return [
         Group(
             name,

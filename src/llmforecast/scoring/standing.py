@@ -1,21 +1,21 @@
 """How much each forecast counts where a question was forecast more than once: by the days that it stood."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from datetime import date
 from itertools import pairwise
 
 from llmforecast.core.fit import ForecastRow, QuantityRow
+from llmforecast.core.grouping import grouped
 
 Rows = Sequence[ForecastRow | QuantityRow]
 
 
 def claims_of(rows: Rows) -> list[list[int]]:
     """The positions of the forecasts of each question, or of each of its targets."""
-    groups: dict[object, list[int]] = defaultdict(list)
-    for n, row in enumerate(rows):
-        groups[row.question, row.claim, row.outcome].append(n)
-    return list(groups.values())
+    return list(
+        grouped(range(len(rows)), lambda n: (rows[n].question, rows[n].claim, rows[n].outcome)).values()
+    )
 
 
 def weights(rows: Rows) -> list[float]:
@@ -28,8 +28,9 @@ def weights(rows: Rows) -> list[float]:
         made = Counter(row.date for row in own)
         days = _days_stood(sorted(filter(None, made)), min(ends, default=None)) if all(made) else {}
         shares = [days[row.date] / made[row.date] if row.date in days else 1.0 for row in own]
+        total = sum(shares)
         for n, share in zip(group, shares, strict=True):
-            found[n] = share / sum(shares)
+            found[n] = share / total
     return found
 
 
