@@ -37,3 +37,10 @@ def without_veto(ps: Sequence[float]) -> list[float]:
     middle = median(ps)
     low, high = (min(_OUTLIER_SHARE * side, _NEVER_AN_OUTLIER) for side in (middle, 1 - middle))
     return [clip(p, low, 1 - high) for p in ps]
+
+
+def with_price(raw: float, calibrated: float | None, price: float | None) -> float:
+    """The probability to act on: a fit's, if one moved the forecast, else the mean with the price in log-odds."""
+    if calibrated is not None and calibrated != raw:
+        return calibrated
+    return raw if price is None else logit_mean([raw, price])
