@@ -57,8 +57,9 @@ def test_a_polymarket_link_fills_in_the_question(gamma, forecast, model, link):
 
 
 def test_the_forecast_stands_beside_the_price(gamma, model, cli):
-    gamma.events = [gamma_event("e", gamma_market(1))]
-    assert cli("forecast", EVENT, *QUICK).out.splitlines()[-1].split()[:3] == ["62%", "40%", "+22.0"]
+    gamma.events = [gamma_event("e", gamma_market(1, 0.15, bestBid=0.1, bestAsk=0.6, feesEnabled=False))]
+    shown = cli("forecast", EVENT, *QUICK).out.splitlines()[-2].split()[:7]
+    assert shown == ["62%", "15%", "34.9%", "10¢", "60¢", "no", "-24.9¢"]
 
 
 def test_flags_outrank_the_market(gamma, forecast):

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 import pytest
 
 from llmforecast import fetch_markets
+from llmforecast.markets.ladders import ladders
 from llmforecast.markets.links import linked_question
 from llmforecast.sources import kalshi
 from llmforecast.sources.base import LinkedEvent
@@ -96,9 +97,18 @@ def test_an_open_event_past_its_end_date(recorded, gamma, set_clock):
     [event] = fetch_markets(tag_slug="crypto")
     assert (event.id, event.liquidity, event.end_date) == ("16167", 234171.44213, at(2025, 12, 31, 12))
     assert [(m.status, m.resolution.outcome) for m in event.markets] == [("closed", 0), *[("open", None)] * 3]
-    assert [m.closes_at for m in event.markets[1:]] == [at(2026, 7, 1, 4), None, at(2026, 7, 1, 4)]
+    assert [m.closes_at for m in event.markets[1:]] == [
+        at(2026, 12, 31, 23, 59, 59),
+        at(2026, 3, 31, 23, 59, 59),
+        at(2026, 7, 1, 4),
+    ]
+    assert [m.label[:3] for m in ladders(event.markets[1:])[0]] == ["Mar", "Jun", "Dec"]
     question, _ = linked_question(LinkedEvent(event))
-    assert (question.target_kind, question.width, question.closes_at) == ("separate", 3, None)
+    assert (question.target_kind, question.width, question.closes_at) == (
+        "separate",
+        3,
+        at(2026, 12, 31, 23, 59, 59),
+    )
 
 
 def test_spare_slots(recorded, set_clock):

@@ -49,7 +49,7 @@ def test_many_runs_take_few_requests(gamma, cli):
     for n in range(120):
         pending(n)
     assert sum(row["outcome"] == 1 for row in cli("resolve", "--json").json) == 30
-    assert len(gamma.requests) == 3
+    assert len(gamma.requests) == 3 + 3
 
 
 def test_an_outcome_entered_by_hand_stays_even_if_entered_meanwhile(gamma, cli, home):

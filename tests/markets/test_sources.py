@@ -79,7 +79,7 @@ def test_lookup_finds_open_closed_and_inactive_in_few_requests(gamma):
     gamma.loose = [gamma_market(n, **resolved(1) if n % 2 else {}) for n in range(150)]
     conditions = [market["conditionId"] for market in gamma.loose]
     assert set(ask("polymarket", "lookup", conditions)) == set(conditions)
-    assert len(gamma.requests) == 3
+    assert len(gamma.requests) == 4 + 2
     gamma.loose.append(gamma_market(500, active=False))
     assert set(ask("polymarket", "lookup", ["1", "2", "500", "999", "junk"])) == {"1", "2", "500"}
 

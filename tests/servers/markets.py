@@ -88,6 +88,8 @@ class GammaServer(Server):
             case ["markets", "keyset"]:
                 if any(len(request.query.get(name, ())) > 100 for name in ("id", "condition_ids")):
                     return _invalid("too many ids")
+                if len(request.query.get("condition_ids", ())) > 40:
+                    return Response("<html>Attention Required! | Cloudflare</html>", 403)
                 if not all(name.isdecimal() for name in request.query.get("id", ())):
                     return _invalid("id is invalid")
                 found = [m for m in self._markets() if self._market_fits(request, m)]
@@ -208,6 +210,7 @@ class KalshiServer(Server):
 
     def __init__(self, markets=(), historical=(), exclusive=True):
         self.markets, self.historical, self.exclusive = list(markets), list(historical), exclusive
+        self.series = {}
         super().__init__()
 
     def handle(self, request):
@@ -219,6 +222,8 @@ class KalshiServer(Server):
                 if request.param("with_nested_markets") == "true":
                     return Response({"event": event | {"markets": found}, "markets": []})
                 return Response({"event": event, "markets": found})
+            case ["series", ticker] if ticker in self.series:
+                return Response({"series": {"ticker": ticker} | self.series[ticker]})
             case [*old, "markets", ticker]:
                 for market in self.historical if old else self.markets:
                     if market["ticker"] == ticker:

@@ -19,7 +19,7 @@ from llmforecast.core.records import RunHead
 from llmforecast.core.text import digest, slug
 from llmforecast.store.runs import RunStore
 
-_LEARNED_LATER = {"outcome": True, "resolved_on": True, "market_price": True}
+_LEARNED_LATER = {"outcome": True, "resolved_on": True, "market_price": True, "book": True}
 _NO_PART_OF_KEY = {"trials", "prompts_dir", "token_price"}
 _AGAIN = "forecast and paid for again, since {}"
 _KEPT = "kept as done, though {}. A new `label` forecasts afresh"

@@ -33,6 +33,7 @@ SECTIONS = {
         "history": "watch:history",
     },
     "Prediction markets": {
+        "scan": "markets:scan",
         "markets": "markets:markets",
         "train-markets": "markets:train_markets",
         "train-worldcup": "markets:train_worldcup",

@@ -1,15 +1,18 @@
-"""`llmforecast markets`, `train-markets` and `train-worldcup`."""
+"""`llmforecast scan`, `markets`, `train-markets` and `train-worldcup`."""
 
-from typing import TYPE_CHECKING, Annotated
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Exit, Option
 
 from llmforecast.cli.flags import CONFIG, LIMITS, Json, with_flags
-from llmforecast.cli.forecast import run_batch
-from llmforecast.cli.output import print_json, quiet_client, run_sync, show_result
+from llmforecast.cli.forecast import run_batch, show_plan
+from llmforecast.cli.output import conclude, print_json, quiet_client, resumable, run_sync, show_result
 from llmforecast.core.config import Config, Limits
 from llmforecast.core.errors import InputError
-from llmforecast.report.prose import note, warn
+from llmforecast.core.text import count
+from llmforecast.report.prose import NO_PROVEN_EDGE, note, warn
 
 if TYPE_CHECKING:
     from llmforecast.markets.training import Selection
@@ -19,6 +22,81 @@ MarketPrior = Annotated[
 ]
 Resolve = Annotated[bool, Option("--resolve", help="Settle every pending market run, and forecast nothing.")]
 _MARKETS_AT_ONCE, _TAGS_SHOWN = 10, 50
+
+
+@with_flags(limits=LIMITS, config=CONFIG)
+def scan(
+    platform: Annotated[
+        Literal["polymarket", "kalshi"], Option(case_sensitive=False, help="Whose markets.")
+    ] = "polymarket",
+    tag: Annotated[
+        str, Option(metavar="A,B", help="Only these tags. On Kalshi, a category or a series too.")
+    ] = "",
+    text: Annotated[str, Option(metavar="WORDS", help="Only titles with all of these words.")] = "",
+    min_liquidity: Annotated[
+        float, Option(metavar="USD", help="The least liquidity. On Kalshi, open interest.")
+    ] = 5000,
+    days: Annotated[float | None, Option(metavar="N", help="Only markets that close within N days.")] = None,
+    limit: Annotated[
+        int, Option(metavar="N", help="The most markets, the most liquid first.")
+    ] = _MARKETS_AT_ONCE,
+    older_than: Annotated[
+        str,
+        Option(metavar="SPAN", help="Reuse a forecast from within this time, unless the price has moved."),
+    ] = "12h",
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="Write the table (.csv, .xlsx or .json).")
+    ] = None,
+    as_json: Json = False,
+    *,
+    limits: Limits,
+    config: Config,
+) -> None:
+    """Forecast markets, and rank them by edge after costs. It places no bet.
+
+    \b
+    llmforecast scan --tag politics --days 30 --max-cost 5
+    llmforecast scan --platform kalshi --text "fed rate" --out edges.csv
+    """
+    from llmforecast.core.fields import build
+    from llmforecast.markets.listing import split_tags
+    from llmforecast.report.markets import describe_left_out, show_scan
+    from llmforecast.report.runs import commonest
+    from llmforecast.store.files import ensure_writable
+    from llmforecast.store.table_writer import table_format, write_table
+    from llmforecast.watch.history import parse_span
+    from llmforecast.watch.scan import Scan, ScanRow, choose, ranked
+    from llmforecast.watch.update import Wishes
+
+    tags, wishes, client = split_tags(tag), Wishes(parse_span("older_than", older_than)), quiet_client()
+    filters = {"text": text, "min_liquidity": min_liquidity, "days": days, "limit": limit}
+    wanted = build(Scan, platform=platform, tags=tags, category=next(iter(tags), ""), **filters)
+    if out:
+        table_format(out)
+        ensure_writable(out.parent)
+    chosen = run_sync(choose(wanted, wishes, client.store, client.emit))
+    note(f"Chose {count(len(chosen.markets), 'market')}.{describe_left_out(chosen.left_out)}")
+    if limits.dry_run:
+        show_plan(*client.plan_updates(chosen.standings, wishes, config), as_json)
+        return
+    done = None
+    if chosen.markets:
+        with resumable() as working:
+            done = run_sync(working.update(chosen.standings, wishes, config, limits))
+    else:
+        note("No open market matches: loosen the filters.")
+    rows = run_sync(ranked(chosen, client.emit))
+    if as_json:
+        print_json({"markets": [row.model_dump(mode="json") for row in rows], "caveat": NO_PROVEN_EDGE})
+    elif rows and not out:
+        show_scan(rows)
+    if rows and (as_json or out):
+        note(NO_PROVEN_EDGE)
+    warn(commonest(Counter(w for s in chosen.standings if s.latest for w in s.latest.warnings), "run"))
+    if out:
+        write_table(out, list(ScanRow.model_fields), map(dict, rows))
+    if done:
+        conclude(done, f"Runs are in {client.store}" + (f", and the table is {out}." if out else "."))
 
 
 def markets(

@@ -98,14 +98,9 @@ def _rows(standing: "Standing") -> list[dict[str, Any]]:
     from llmforecast.report.watch import result_rows
     from llmforecast.store.runs import load_run
     from llmforecast.watch.history import answered
-    from llmforecast.watch.update import DUE
 
     before, latest = [None, None, *answered(standing.history)][-2:]
-    status: str = standing.action
-    if status in (*DUE, "recent") and latest:
-        status = "new" if not latest.follows else "moved" if latest.follows.moved else "steady"
-    if standing.action in DUE and (not standing.is_made or standing.history[-1].status != "complete"):
-        status = "partial" if standing.is_made and latest is standing.history[-1] else "not updated"
+    status = standing.status
     rows = result_rows(standing.question, status, load_run(latest) if latest else None, before)
     is_old = status in ("not updated", "closed", "resolved")  # its last move would pass for this week's
     return [row | dict.fromkeys(("change", "reason", "sources") if is_old else ()) for row in rows]

@@ -12,6 +12,7 @@ from llmforecast.core.distribution import Distribution
 from llmforecast.core.fields import Day, Moment, Probability
 from llmforecast.core.probability import clip, logit, sigmoid
 from llmforecast.core.question import DEFAULT_CATEGORY
+from llmforecast.core.trade import Trade
 
 FIT_FORMAT = 1
 MARGIN = 1e-6  # a fit never makes a forecast certain
@@ -46,6 +47,9 @@ class ForecastRow:
     forecast: str = field(default="", compare=False)  # what the rows of one forecast's targets share
     claim: str = field(default="", compare=False)  # what a question's forecasts of one target share
     closes_on: dt.date | None = field(default=None, compare=False)
+    trade: Trade | None = field(default=None, compare=False)
+    market: str = field(default="", compare=False)  # the ids of the trade's market and event
+    event: str = field(default="", compare=False)
 
 
 @dataclass(frozen=True, slots=True)

@@ -17,8 +17,11 @@ from llmforecast.core.fields import Day, Moment, Outcome, OutcomeValue, Probabil
 from llmforecast.core.kinds import KINDS
 from llmforecast.core.kinds.base import Kind
 from llmforecast.core.kinds.given import BRANCHES
+from llmforecast.core.kinds.ladders import Ladders
+from llmforecast.core.probability import with_price
 from llmforecast.core.quantity import Quantity
 from llmforecast.core.text import digest, printable
+from llmforecast.core.trade import Book, Trade, best_trade
 
 DEFAULT_CATEGORY = "general"
 MAX_TARGETS = 100
@@ -70,10 +73,28 @@ class Claim(Record):
     labelled: Labelled | None = None
     market: MarketRef | None = None
     market_price: Probability | None = None
+    book: Book | None = None
 
     @property
     def answered(self) -> bool:
         return self.probability is not None or self.distribution is not None
+
+    @property
+    def unclamped(self) -> float | None:
+        return self.probability
+
+    def to_act_on(self, price: float | None) -> float | None:
+        """Its probability beside a market's price. It starts from what the trials said: a clamp makes no edge."""
+        if (said := self.unclamped) is None:
+            return None
+        is_fitted = self.calibrated_probability != self.probability
+        return with_price(said, self.calibrated_probability if is_fitted else None, price)
+
+    @property
+    def trade(self) -> Trade | None:
+        """The better side of its market when it was forecast, if the book was recorded."""
+        probability = self.to_act_on(self.market_price) if self.book else None
+        return best_trade(probability, self.book) if self.book and probability is not None else None
 
     def take_outcome(self, other: Claim) -> None:
         self.outcome, self.resolved_on, self.labelled = other.outcome, other.resolved_on, other.labelled
@@ -97,11 +118,15 @@ class Claim(Record):
 
 
 class Target(Claim):
-    """One date or one option of a question. `closes_at` is set where it differs by target."""
+    """One date or one option of a question. `closes_at` is set where it differs by target.
+
+    Separate targets that share a `ladder` are in order: each implies the next.
+    """
 
     id: Text
     label: Text
     closes_at: Moment | None = None
+    ladder: int | None = None
 
     @model_validator(mode="after")
     def _yes_or_no(self) -> Self:
@@ -157,6 +182,10 @@ def kind_of(target_kind: TargetKind | None, targets: Sequence[Target], quantity:
     return target_kind or ("separate" if targets else quantity.type if quantity else "yes_no")
 
 
+def rules_of(kind: str, targets: Sequence[Target]) -> Kind:
+    return Ladders(targets) if kind == "separate" and any(t.ladder for t in targets) else KINDS[kind]
+
+
 class Question(BaseModel):
     """What is asked. The forecaster is shown neither the market nor the outcome."""
 
@@ -174,6 +203,7 @@ class Question(BaseModel):
     quantity: Quantity | None = None
     market: MarketRef | None = None
     market_price: Probability | None = None
+    book: Book | None = None
     outcome: Outcome = None
     resolved_on: Day | None = None
 
@@ -226,7 +256,7 @@ class Question(BaseModel):
 
     @property
     def rules(self) -> Kind:
-        return KINDS[self.kind]
+        return rules_of(self.kind, self.targets)
 
     @property
     def claims(self) -> Sequence[Target | Question]:

@@ -27,6 +27,7 @@ from llmforecast.core.question import (
     normalised,
     question_id,
     read_outcomes,
+    rules_of,
 )
 from llmforecast.core.text import digest
 from llmforecast.core.usage import ZERO_USAGE, Usage
@@ -44,9 +45,11 @@ _NEW_IN_FORMAT_2 = (
     *("quantity", "distribution", "calibrated_distribution", "overall", "unsupervised"),
     *("watched", "follows", "user_notes", "update_number", "carried"),
     "labelled",
+    "book",
 )
 HEADLINE_END = re.compile(r"\*\*[^*]* \(\d+ trials?[^()]*\)$")
 _CLAMP_NOTE = re.compile(r"The probability (0|1|0\.\d+|\d(?:\.\d+)?e-\d+) was held to")
+_NEW_IN_TARGETS = ("labelled", "book", "ladder")
 _NEW_IN_TRIALS = ("number", "provider", "model", "role", "stated", "blind", "left_out", "percentiles")
 
 
@@ -183,7 +186,9 @@ def _own_fields_aside(data: dict[str, Any], names: Sequence[str]) -> dict[str, A
 def from_format_1(data: dict[str, Any]) -> dict[str, Any]:
     data = _own_fields_aside(data, _NEW_IN_FORMAT_2) | {"format": RUN_FORMAT}
     if isinstance(targets := data.get("targets"), list):
-        data["targets"] = [_own_fields_aside(t, ["labelled"]) if isinstance(t, dict) else t for t in targets]
+        data["targets"] = [
+            _own_fields_aside(t, _NEW_IN_TARGETS) if isinstance(t, dict) else t for t in targets
+        ]
     settings, trials = data.get("settings", {}), data.get("trials")
     if isinstance(settings, dict) and isinstance(trials, list):
         made_by = {name: str(settings[name]) for name in ("provider", "model") if settings.get(name)}
@@ -279,12 +284,16 @@ class RunHead(Claim):
 
     @property
     def rules(self) -> Kind:
-        return KINDS[self.kind]
+        return rules_of(self.kind, self.targets)
 
     @property
     def date(self) -> dt.date:
         """The day as of which it forecasts."""
         return self.as_of or self.created_at.date()
+
+    @property
+    def unclamped(self) -> float | None:
+        return self.probability if self.stated_probability is None else self.stated_probability
 
     @property
     def or_beyond(self) -> str:

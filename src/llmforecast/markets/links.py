@@ -9,7 +9,13 @@ from llmforecast.core.fields import build
 from llmforecast.core.question import Question, Target
 from llmforecast.core.text import bare_link, count, one_line
 from llmforecast.markets.metaculus import question_at
-from llmforecast.markets.questions import MAX_OPTIONS, market_question, options_question, separate_question
+from llmforecast.markets.questions import (
+    MAX_OPTIONS,
+    STARTED,
+    market_question,
+    options_question,
+    separate_question,
+)
 from llmforecast.search.domains import in_domains
 from llmforecast.sources import metaculus
 from llmforecast.sources.base import LinkedEvent, MarketSource
@@ -66,7 +72,12 @@ def linked_question(linked: LinkedEvent) -> tuple[Question, list[str]]:
             markets = most_liquid_first(markets)[:MAX_OPTIONS]
         question = separate_question(event, markets)
     if any(market.has_started for market in markets):
-        warnings.append("This has already started, so the answer may be known.")
+        warnings.append(STARTED)
+    warnings += [
+        f"The end date {market.doubted_close.date()} contradicts {one_line(market.question, 100)!r}, and is not used."
+        for market in markets
+        if market.doubted_close
+    ][:3]
     if unpriced := sum(market.price is None for market in markets):
         warnings.append(f"There is no price to use as a prior for {count(unpriced, 'market')}.")
     return question, warnings

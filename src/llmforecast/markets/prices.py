@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from llmforecast.core.errors import ForecastError
 from llmforecast.core.question import Question, Target
-from llmforecast.markets.questions import REST, summing_to_one
+from llmforecast.core.trade import Book
+from llmforecast.markets.questions import REST, STARTED, book_for, summing_to_one
 from llmforecast.markets.settling import Lookup, look_up_all
 from llmforecast.sources.market import Market
 from llmforecast.sources.registry import PLATFORMS
@@ -15,7 +16,7 @@ async def with_fresh_prices(questions: Sequence[Question]) -> list[tuple[Questio
 
     A price that cannot be had is dropped with its prior: an old one would pass for today's.
     """
-    lookups = await look_up_all(c.market for question in questions for c in question.claims if c.market)
+    lookups = await look_up_all((c.market for q in questions for c in q.claims if c.market), fees=True)
     return [_repriced(question, lookups) for question in questions]
 
 
@@ -30,9 +31,15 @@ def _repriced(question: Question, lookups: dict[str, Lookup]) -> tuple[Question 
     if all(market and market.status != "open" for market in markets.values()):
         return None, ""
     problem = "" if all(markets.values()) else "its price could not be had, so it is forecast without one"
+    if any(market and market.has_started for market in markets.values()):
+        problem = STARTED.removesuffix(".")
     prices = {n: market and _price(market, question.claims[n]) for n, market in markets.items()}
     fresh = [
-        {"market_price": prices[n], "prior": None if claim.prior is None else prices[n]}
+        {
+            "market_price": prices[n],
+            "prior": None if claim.prior is None else prices[n],
+            "book": _book(markets[n], claim),
+        }
         if n in prices
         else {}
         for n, claim in enumerate(question.claims)
@@ -46,6 +53,12 @@ def _repriced(question: Question, lookups: dict[str, Lookup]) -> tuple[Question 
             [t.model_copy(update={"prior": rest}) if t.id == REST else t for t in targets]
         )
     return question.model_copy(update={"targets": tuple(targets)}), problem
+
+
+def _book(market: Market | None, claim: Target | Question) -> Book | None:
+    if market and isinstance(claim, Target) and not market.is_yes_no:
+        return book_for(market, claim.label)
+    return market.book if market else None
 
 
 def _price(market: Market, claim: Target | Question) -> float | None:

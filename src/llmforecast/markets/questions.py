@@ -3,13 +3,15 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from itertools import takewhile
+from itertools import chain, takewhile
 from typing import Any
 
 from llmforecast.core.fields import build
 from llmforecast.core.kinds.options import PRIOR_SLACK
 from llmforecast.core.question import Question, Target
 from llmforecast.core.text import one_line
+from llmforecast.core.trade import Book
+from llmforecast.markets.ladders import ladders
 from llmforecast.search.domains import shows_odds
 from llmforecast.sources.market import Event, Market
 
@@ -17,6 +19,7 @@ MAX_OPTIONS = 30
 REST = "other"
 """The id of the option that comes true when none of those with a market does."""
 
+STARTED = "This has already started, or is about to, so the answer may be known."
 _MAX_RULES_CHARS = 40_000
 _MIN_PRIOR = 0.001
 _ADDRESS = re.compile(
@@ -44,15 +47,35 @@ def market_question(market: Market, event: Event | None = None, **fields: Any) -
     """A yes/no question with the price as its prior. Named outcomes, such as two teams, become options."""
     fields |= {"background": _context(market, event), "closes_at": market.closes_at}
     if market.is_yes_no:
-        fields |= {"prior": market.price, "market": market.ref, "market_price": market.price}
+        fields |= {
+            "prior": market.price,
+            "market": market.ref,
+            "market_price": market.price,
+            "book": market.book,
+        }
         return _question(market.question, market.rules, **fields)
     prices: Sequence[float | None] = market.outcome_prices or [None] * len(market.outcomes)
     targets = [
-        build(Target, id=str(n), label=name, prior=price, market=market.ref, market_price=price)
+        build(
+            Target,
+            id=str(n),
+            label=name,
+            prior=price,
+            market=market.ref,
+            market_price=price,
+            book=book_for(market, name),
+        )
         for n, (name, price) in enumerate(zip(market.outcomes, prices, strict=True), 1)
     ]
     fields |= {"targets": summing_to_one(targets), "target_kind": "options"}
     return _question(market.question, market.rules, **fields)
+
+
+def book_for(market: Market, outcome: str) -> Book | None:
+    """The book of one of two named outcomes."""
+    if not market.book or outcome not in market.outcomes:
+        return None
+    return market.book if outcome == market.outcomes[0] else market.book.opposite()
 
 
 def _context(market: Market, event: Event | None) -> str:
@@ -91,11 +114,13 @@ def options_question(event: Event, markets: Sequence[Market]) -> Question:
 
 def separate_question(event: Event, markets: Sequence[Market]) -> Question:
     """One question for markets that do not exclude each other, so that they are researched together."""
+    found = ladders(markets)
+    rungs = {market.id: number for number, ladder in enumerate(found, 1) for market in ladder}
+    markets = [*chain(*found), *(market for market in markets if market.id not in rungs)]
     targets = _targets(markets, [market.question for market in markets])
     ends = {market.closes_at for market in markets}
-    if len(ends) > 1:
-        for target, market in zip(targets, markets, strict=True):
-            target.closes_at = market.closes_at
+    for target, market in zip(targets, markets, strict=True):
+        target.closes_at, target.ladder = market.closes_at if len(ends) > 1 else None, rungs.get(market.id)
     return _question(
         event.title,
         _shared_rules(event, markets),
@@ -115,6 +140,7 @@ def _targets(markets: Sequence[Market], labels: Sequence[str]) -> list[Target]:
             prior=market.price,
             market=market.ref,
             market_price=market.price,
+            book=market.book,
         )
         for n, (market, label) in enumerate(zip(markets, labels, strict=True), 1)
     ]

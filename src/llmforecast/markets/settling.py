@@ -88,19 +88,22 @@ def _is_rest(claim: Claim) -> bool:
     return isinstance(claim, Target) and claim.id == REST and claim.market is None
 
 
-async def look_up_all(markets: Iterable[MarketRef]) -> dict[str, Lookup]:
+async def look_up_all(markets: Iterable[MarketRef], *, fees: bool = False) -> dict[str, Lookup]:
     refs = grouped(markets, lambda market: market.platform)
-    return dict(zip(refs, await gather_or_cancel(_look_up(*pair) for pair in refs.items()), strict=True))
+    return dict(
+        zip(refs, await gather_or_cancel(_look_up(*pair, fees) for pair in refs.items()), strict=True)
+    )
 
 
-async def _look_up(platform: str, refs: Sequence[MarketRef]) -> Lookup:
+async def _look_up(platform: str, refs: Sequence[MarketRef], fees: bool) -> Lookup:
     if platform.lower() not in PLATFORMS:
         return {}
     try:
         async with PLATFORMS[platform.lower()]() as source:
             by_condition = await source.lookup(ref.condition_id for ref in refs if ref.condition_id)
             found = {r.id: by_condition[r.condition_id] for r in refs if r.condition_id in by_condition}
-            return found | await source.lookup(ref.id for ref in refs if ref.id not in found)
+            found |= await source.lookup(ref.id for ref in refs if ref.id not in found)
+            return dict(zip(found, await source.with_fees(found.values()), strict=True)) if fees else found
     except ForecastError as error:
         return error
 

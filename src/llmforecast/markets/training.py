@@ -72,7 +72,8 @@ class Selection(BaseModel):
         """The events to choose from, and notes for the user."""
         # An event is at least as liquid as each of its markets, so only the lower bound can be sent.
         events, unmatched = await tagged_events(gamma, self.tags, self.min_liquidity)
-        return events, [f"No open, liquid event has the tag {tag!r}: see `list_tags`." for tag in unmatched]
+        remedy = "see `llmforecast train-markets --list-tags`"
+        return events, [f"No open, liquid event has the tag {tag!r}: {remedy}." for tag in unmatched]
 
     def rank(self, market: Market) -> tuple[float, ...]:
         return (-market.liquidity,)

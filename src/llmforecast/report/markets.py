@@ -1,5 +1,6 @@
 """Markets, and forecasts of them, as a terminal shows them."""
 
+from collections import Counter
 from collections.abc import Sequence
 from itertools import groupby
 
@@ -9,9 +10,18 @@ from llmforecast.core.records import Run
 from llmforecast.core.text import count, one_line
 from llmforecast.markets.settling import Verdict
 from llmforecast.markets.training import TrainingJobs
+from llmforecast.report.prose import NO_PROVEN_EDGE
 from llmforecast.report.runs import show_run
 from llmforecast.report.terminal import MISSING, chance, say, show_section, show_table
 from llmforecast.sources.market import Event
+from llmforecast.watch.scan import ScanRow
+
+_TRADE_HEADER = ("Ours", "Bid", "Ask", "Side", "Edge")
+_UNKNOWN = "unknown"
+_EDGE_NOTE = (
+    "Ours is the calibrated probability of Yes or, with no fit, the mean of forecast and price in log-odds. "
+    f"Edge is what a share of that side should gain, after its ask and fee. {NO_PROVEN_EDGE}"
+)
 
 
 def show_events(events: Sequence[Event]) -> None:
@@ -40,12 +50,16 @@ def _favourite(event: Event) -> str:
 def describe_work(work: TrainingJobs) -> str:
     parts = [count(len(work.jobs) - work.resumed, "new market")]
     parts += [count(work.resumed, "unfinished run")] if work.resumed else []
-    left_out = ", ".join(f"{n:,} {reason}" for reason, n in work.left_out.most_common())
-    return f"To forecast: {' and '.join(parts)}." + (f" Left out: {left_out}." if left_out else "")
+    return f"To forecast: {' and '.join(parts)}.{describe_left_out(work.left_out)}"
+
+
+def describe_left_out(reasons: Counter[str]) -> str:
+    listed = ", ".join(f"{n:,} {reason}" for reason, n in reasons.most_common())
+    return f" Left out: {listed}." if listed else ""
 
 
 def show_beside_price(run: Run, *, steps: bool = False) -> None:
-    """A run, and under it each probability beside the market's price."""
+    """A run, and under it each probability beside the market's price, and what a trade would cost."""
     in_the_table = dict.fromkeys(("prior", "market_price", "calibrated_probability"))
     targets = [target.model_copy(update=in_the_table) for target in run.targets]
     show_run(run.model_copy(update={"targets": targets}), steps=steps)
@@ -54,24 +68,55 @@ def show_beside_price(run: Run, *, steps: bool = False) -> None:
         del columns["Calibrated"]
     if run.stated_probability is not None:
         columns = {"Forecast": "probability", "Trials said": "stated_probability"} | columns
+    has_book = any(claim.book for claim in run.claims)
     rows = [
         (
             *(chance(getattr(claim, name)) for name in columns.values()),
-            _gap(claim),
+            *(_claim_trade(claim) if has_book else [_gap(claim)]),
             one_line(claim.label if isinstance(claim, Target) else run.question, 160),
         )
         for claim in run.claims
     ]
-    show_section((*columns, "Gap (points)", "Market"), rows)
+    show_section((*columns, *(_TRADE_HEADER if has_book else ["Gap (points)"]), "Market"), rows)
+    if has_book:
+        say(_EDGE_NOTE, "dim")
 
 
 def _gap(claim: Claim) -> str:
-    """From what the trials said, so that its sign never comes from the clamp."""
-    stated = claim.stated_probability if isinstance(claim, Run) else None
-    probability = claim.probability if stated is None else stated
+    """Where no book is known. It is from the calibrated figure, or else from what the trials said."""
+    is_fitted = claim.calibrated_probability not in (None, claim.probability)
+    probability = claim.calibrated_probability if is_fitted else claim.unclamped
     if probability is None or claim.market_price is None:
         return MISSING
     return f"{100 * (probability - claim.market_price):+z.1f}"
+
+
+def _claim_trade(claim: Claim) -> list[str]:
+    if not (claim.book and (trade := claim.trade)):
+        return [MISSING] * len(_TRADE_HEADER)
+    return _trade_cells(
+        claim.to_act_on(claim.market_price), claim.book.bid, claim.book.ask, trade.side, trade.edge
+    )
+
+
+def _trade_cells(
+    ours: float | None, bid: float | None, ask: float | None, side: str | None, edge: float | None
+) -> list[str]:
+    quotes = (_UNKNOWN if price is None else f"{round(100 * price, 2):g}¢" for price in (bid, ask))
+    return [chance(ours), *quotes, side or MISSING, _UNKNOWN if edge is None else f"{100 * edge:+z.1f}¢"]
+
+
+def show_scan(rows: Sequence[ScanRow]) -> None:
+    cells = [
+        (
+            *_trade_cells(row.probability, row.bid, row.ask, row.side, row.edge),
+            row.status,
+            f"{one_line(row.question, 160)} {row.url}",
+        )
+        for row in rows
+    ]
+    show_table((*_TRADE_HEADER, "Status", "Market"), cells)
+    say(_EDGE_NOTE, "dim")
 
 
 def show_verdicts(verdicts: Sequence[Verdict]) -> None:

@@ -10,13 +10,14 @@ from typing import TextIO
 from llmforecast.core.config import Config, Limits, RolesConfig
 from llmforecast.core.text import printable
 
+NO_PROVEN_EDGE = "Recorded agents of frontier models did not beat the price significantly."
 _WORD = re.compile(r"\s*(?:`[^`]*`|\S)+")  # a command in backticks is one word
 _OTHER_SETTINGS = """allow_unresolvable as_of backtests by days deadline demo exclude_pattern
     forecast_after forecaster from
     include_backtests kind label lam limit list_tags max_liquidity max_price method mode min_liquidity min_price offline
     offset_days out problem_index problems questions repeats replace resolutions round rounds size tag target turns
     unsafe_exec date given integer max min number on unit yes_no
-    changes older_than"""
+    changes older_than text platform"""
 _SETTINGS = [
     *(each.name for group in (Config, Limits, RolesConfig) for each in fields(group) if each.metadata),
     *_OTHER_SETTINGS.split(),

@@ -7,9 +7,11 @@ from llmforecast.core.fit import Fit, FitStep, ForecastRow, Parameters, Validati
 from llmforecast.core.quantity import show
 from llmforecast.core.text import count, one_line
 from llmforecast.core.usage import dollars
+from llmforecast.report.prose import NO_PROVEN_EDGE
 from llmforecast.report.terminal import MISSING, figure, say, show_section, show_table, span
 from llmforecast.scoring.kinds import KindScores
 from llmforecast.scoring.score import MIN_QUESTIONS, Assessment, Comparison, Group, ScoreReport, Scores
+from llmforecast.scoring.stakes import PaperStakes
 from llmforecast.store.tables import listed
 
 RIVALS = {
@@ -74,6 +76,8 @@ def answers(report: ScoreReport) -> list[tuple[str, str]]:
     raw = {comparison.against: comparison for comparison in report.raw.comparisons}
     if "market_price" in raw:
         found.append(("Beat the price?", _answer(raw["market_price"])))
+    if report.paper_stakes:
+        found.append(("Would its edges have paid?", f"{_stakes(report.paper_stakes)} {NO_PROVEN_EDGE}"))
     if "prior" in raw:
         found.append(("Beat the prior?", _answer(raw["prior"])))
     if not raw.keys() & {"market_price", "prior"}:
@@ -84,6 +88,26 @@ def answers(report: ScoreReport) -> list[tuple[str, str]]:
         against_raw = next(c for c in report.calibrated.comparisons if c.against == "raw")
         found.append(("Did calibration help?", _answer(against_raw)))
     return found
+
+
+def _stakes(paper: PaperStakes) -> str:
+    unknown = f" The edge of {count(paper.unknown, 'forecast')} is unknown." if paper.unknown else ""
+    if not (mean := paper.mean_return):
+        return (
+            f"Nothing to stake: of {count(paper.forecasts, 'forecast')}, none had a positive edge.{unknown}"
+        )
+    interval = (
+        "too few events for an interval"
+        if mean.low is None
+        else f"95% interval {span(mean.low, mean.high, '+.1%')}"
+    )
+    head = "Yes" if (mean.low or 0) > 0 else "No, they lost" if (mean.high or 0) < 0 else "Cannot tell yet"
+    return (
+        f"{head if paper.events >= MIN_QUESTIONS else 'Too few to tell'}: $1 on paper on each of "
+        f"{count(paper.stakes, 'positive edge')} in {count(paper.events, 'event')} would have "
+        f"{'lost' if paper.profit < 0 else 'made'} ${abs(paper.profit):,.2f} after fees, "
+        f"or {mean.mean:+.1%} ({interval}).{unknown}"
+    )
 
 
 def _skill(coin: Comparison, base_rate: Comparison | None) -> str:

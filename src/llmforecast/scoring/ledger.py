@@ -217,6 +217,9 @@ def _row(run: RunHead, claim: Claim, resolved_on: date | None) -> ForecastRow | 
         text=run.question,
         kind=run.kind_of(claim),
         forecast=run.id,
+        trade=claim.trade,
+        market=claim.market.id if claim.market else "",
+        event=(claim.market and claim.market.event_slug) or run.question_id,
         **shared,
     )
 

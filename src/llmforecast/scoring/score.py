@@ -22,6 +22,7 @@ from llmforecast.scoring.ledger import (
     read_entries,
 )
 from llmforecast.scoring.members import MemberScores, by_member
+from llmforecast.scoring.stakes import PaperStakes, paper_stakes
 from llmforecast.scoring.standing import first_forecasts, weights
 from llmforecast.sources.metaculus_rules import baseline_of, site_claims
 from llmforecast.stats import scores
@@ -119,6 +120,7 @@ class ScoreReport:
     has_options: bool = False
     metaculus: Baseline | None = None
     by_member: list[MemberScores] = field(default_factory=list)
+    paper_stakes: PaperStakes | None = None
 
 
 def score(ledger: Ledger) -> ScoreReport:
@@ -139,6 +141,7 @@ def score(ledger: Ledger) -> ScoreReport:
         cost_is_upper_bound=_has_unconfirmed(every),
         forecasts_of_unknown_cost=sum(row.cost_usd is None for row in every),
         left_out=dict(left_out),
+        paper_stakes=paper_stakes(rows),
     )
 
 

@@ -56,6 +56,10 @@ class MarketSource(Connected, ABC):
     async def at_link(self, link: SplitResult) -> LinkedEvent:
         """What a page of the platform's site shows. The page itself is never fetched."""
 
+    async def with_fees(self, markets: Iterable[Market]) -> list[Market]:
+        """The markets with their fees, where those take a call of their own."""
+        return list(markets)
+
     async def _get(self, path: str, **params: Any) -> Any:
         url = service_origin(self.service, self.origin) + self.root + path
         given = {name: value for name, value in params.items() if value is not None}

@@ -12,6 +12,7 @@ from llmforecast.sources.gamma_wire import PLATFORM, parse_event, parse_market
 from llmforecast.sources.market import Event, Market, event_of, most_liquid_first
 
 PAGE_SIZE = 100
+_MAX_CONDITION_IDS = 40  # a longer address has drawn a 403
 _BASE_PARAMS = {"limit": PAGE_SIZE, "version": ["v1", "v2"]}
 _CURSOR = ("next_cursor", "after_cursor")
 
@@ -105,9 +106,12 @@ class Gamma(MarketSource):
         numbers = [name for name in unique if name.isascii() and name.isdecimal()]
         conditions = [name for name in unique if name.startswith("0x")]
         found: dict[str, Market] = {}
-        for parameter, names in (("id", numbers), ("condition_ids", conditions)):
+        for parameter, names, size in (
+            ("id", numbers, PAGE_SIZE),
+            ("condition_ids", conditions, _MAX_CONDITION_IDS),
+        ):
             for closed in (True, False):  # a list never holds both kinds
-                for chunk in chunks([name for name in names if name not in found], PAGE_SIZE):
+                for chunk in chunks([name for name in names if name not in found], size):
                     found |= await self._matching(parameter, chunk, closed)
         for name in numbers:  # lists leave out inactive markets
             item = None if name in found else await self._get_object("/markets", name)

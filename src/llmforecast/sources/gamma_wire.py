@@ -4,7 +4,9 @@ import re
 from datetime import datetime
 
 from llmforecast.core import clock
-from llmforecast.net.values import Item, array, items, number, probability, text
+from llmforecast.core.trade import Book, book_of
+from llmforecast.net.values import Item, array, field, items, number, probability, text
+from llmforecast.sources.deadlines import trusted_close
 from llmforecast.sources.market import Event, Market, MarketResult, Status
 
 PLATFORM = "polymarket"
@@ -43,14 +45,17 @@ def parse_market(item: Item, event: Item | None = None) -> Market:
     status = _status(item)
     quoted = () if status == "inactive" or not any(prices) else prices  # a spare slot's price is stale
     slug, event_slug = text(item.get("slug")), text(event.get("slug"))
+    question, rules, listed = text(item.get("question")), _rules(item), _closes_at(item, event)
+    opens_at = clock.parse_time(item.get("startDate") or item.get("createdAt"))
+    closes_at = listed if status == "closed" else trusted_close(question, rules, opens_at, listed)
     return Market(
         platform=PLATFORM,
         id=text(item.get("id")),
-        question=text(item.get("question")),
+        question=question,
         url=f"{_SITE}/event/{event_slug}/{slug}" if event_slug else f"{_SITE}/market/{slug}",
         slug=slug,
         label=text(item.get("groupItemTitle")),
-        rules=_rules(item),
+        rules=rules,
         outcomes=outcomes,
         outcome_prices=quoted,
         price=quoted[yes] if quoted else None,
@@ -58,8 +63,10 @@ def parse_market(item: Item, event: Item | None = None) -> Market:
         resolution=_resolution(item, outcomes, prices, yes),
         liquidity=number(item.get("liquidityNum")) or number(item.get("liquidity")) or 0.0,
         volume=number(item.get("volumeNum")) or number(item.get("volume")) or 0.0,
-        opens_at=clock.parse_time(item.get("startDate") or item.get("createdAt")),
-        closes_at=_closes_at(item, event),
+        opens_at=opens_at,
+        closes_at=closes_at,
+        doubted_close=None if closes_at == listed else listed,
+        book=_book(item, yes) if len(outcomes) == 2 and status == "open" else None,
         starts_at=_kick_off(item, event),
         catch_all=item.get("negRiskOther") is True,
         sports_type=text(item.get("sportsMarketType")) or None,
@@ -73,6 +80,15 @@ def _prices(item: Item, width: int) -> tuple[float, ...]:
     found = [probability(price) for price in array(item.get("outcomePrices"))]
     prices = tuple(price for price in found if price is not None)
     return prices if len(prices) == len(found) == width else ()
+
+
+def _book(item: Item, yes: int) -> Book:
+    """The quotes are for the first outcome. What an exponent other than 1 does to the fee is not confirmed."""
+    schedule, enabled = item.get("feeSchedule"), item.get("feesEnabled")
+    is_known = enabled is True and number(field(schedule, "exponent")) in (None, 1)
+    rate = 0.0 if enabled is False else probability(field(schedule, "rate")) if is_known else None
+    book = book_of(probability(item.get("bestBid")), probability(item.get("bestAsk")), rate)
+    return book.opposite() if yes else book
 
 
 def _stage(item: Item) -> str:

@@ -1,15 +1,18 @@
 """Kalshi. A market's id is its ticker, and its open interest stands in for liquidity."""
 
+import logging
 import re
 from collections.abc import AsyncIterator, Iterable
 from contextlib import suppress
+from datetime import timedelta
 from typing import Any
 from urllib.parse import SplitResult, parse_qs
 
 from llmforecast.core import clock
-from llmforecast.core.errors import InputError
+from llmforecast.core.errors import InputError, ServiceError
 from llmforecast.core.text import one_line
-from llmforecast.net.values import Item, items, number, probability, text
+from llmforecast.core.trade import book_of
+from llmforecast.net.values import Item, array, field, items, number, probability, text
 from llmforecast.sources.base import InvalidRequestError, LinkedEvent, MarketSource, chunks, path_parts
 from llmforecast.sources.market import (
     Event,
@@ -22,10 +25,18 @@ from llmforecast.sources.market import (
     yes_or_no,
 )
 
+log = logging.getLogger(__name__)
 PLATFORM = "kalshi"
 _SITE = "https://kalshi.com/markets"
 _PAGE_SIZE, _TICKER_BATCH_SIZE = 1000, 100
 _MAX_SPREAD = 0.1  # beyond it, the middle of the book is no estimate
+_FEE_RATE = 0.07
+_LONGEST_GAME = timedelta(
+    hours=4.5
+)  # Kalshi gives no kick-off, but expects to settle 2 to 4.5 hours after it
+_GAME = re.compile(
+    r"(?:GAME|MATCH|FIGHT)-|\b(?:vs|at)\b.* (?:[Ww]inner\?|(?:game|match|fight) originally scheduled)"
+)
 _STATUSES: dict[str, Status] = {
     **dict.fromkeys(("active", "open"), "open"),
     **dict.fromkeys(("initialized", "unopened", "inactive", "paused"), "inactive"),
@@ -39,13 +50,56 @@ class Kalshi(MarketSource):
     service, origin, root = "kalshi", "https://api.elections.kalshi.com", "/trade-api/v2"
     seconds_between_calls = 0.06
 
+    def __init__(self) -> None:
+        self._details: dict[tuple[str, str], Item] = {}
+
     async def open_markets(self, limit: int, *, min_liquidity: float = 0.0) -> list[Market]:
-        """The most liquid live markets. Kalshi cannot sort, so this reads every open market."""
-        best: list[Market] = []
-        async for page in self._list(status="open", mve_filter="exclude"):
-            live = [market for market in page if market.is_live and market.liquidity >= min_liquidity]
-            best = most_liquid_first(best + live)[:limit]
-        return best
+        return await self.with_titles((await self.live_markets(min_liquidity))[:limit])
+
+    async def live_markets(self, min_liquidity: float) -> list[Market]:
+        """The live markets, most liquid first. Kalshi cannot sort, so this reads every open one."""
+        pages = self._list(status="open", mve_filter="exclude")
+        return most_liquid_first(
+            [m async for page in pages for m in page if m.is_live and m.liquidity >= min_liquidity]
+        )
+
+    async def with_titles(self, markets: Iterable[Market]) -> list[Market]:
+        """The markets, those that have no title with their event's."""
+        return [
+            market
+            if market.event_title
+            else _titled(market, _title_of(await self._about("events", "event", market.event_slug or "")))
+            for market in markets
+        ]
+
+    async def with_fees(self, markets: Iterable[Market]) -> list[Market]:
+        found = []
+        for market in markets:
+            if market.book:
+                book = market.book.model_copy(update={"fee_rate": _fee_rate(await self._series(market))})
+                market = market.model_copy(update={"book": book})
+            found.append(market)
+        return found
+
+    async def tags_of(self, market: Market) -> set[str]:
+        """Its series' ticker, category and tags, in lower case, and also with - for a space."""
+        series = await self._series(market)
+        names = [market.id.partition("-")[0], series.get("category"), *array(series.get("tags"))]
+        return {text(name).lower().replace(" ", joint) for name in names for joint in " -"}
+
+    async def _series(self, market: Market) -> Item:
+        return await self._about("series", "series", market.id.partition("-")[0])
+
+    async def _about(self, folder: str, key: str, ticker: str) -> Item:
+        """A series or an event, asked for once. A market can do without it, so a fault gives an empty one."""
+        if (folder, ticker) not in self._details:
+            try:
+                found = field(await self._get_object(f"/{folder}", ticker), key)
+            except ServiceError as error:
+                log.warning("Warning: Kalshi's %s %s could not be read. %s", key, one_line(ticker, 60), error)
+                found = None
+            self._details[folder, ticker] = found if isinstance(found, dict) else {}
+        return self._details[folder, ticker]
 
     async def lookup(self, ids: Iterable[str]) -> dict[str, Market]:
         wanted = list(dict.fromkeys(ids))
@@ -59,9 +113,14 @@ class Kalshi(MarketSource):
         for ticker in wanted:
             if ticker not in found and (market := await self._market(ticker)):
                 found[ticker] = market
-        return found
+        return {market.id: market for market in await self.with_titles(found.values())}
 
     async def at_link(self, link: SplitResult) -> LinkedEvent:
+        event, market = await self._at_link(link)
+        markets = tuple(await self.with_fees(event.markets))
+        return LinkedEvent(event.model_copy(update={"markets": markets}), market and markets[0])
+
+    async def _at_link(self, link: SplitResult) -> LinkedEvent:
         parts, query = path_parts(link), parse_qs(link.query)
         if len(parts) < 2 or parts[0] not in ("markets", "events"):
             raise self._not_a_market()
@@ -70,6 +129,7 @@ class Kalshi(MarketSource):
         if not chosen and (event := await self._event(ticker)):
             return LinkedEvent(event)
         if market := await self._market(ticker):
+            (market,) = await self.with_titles([market])
             return LinkedEvent(event_of(market), market)
         if chosen or len(parts) > 3:
             raise self._unknown(ticker)
@@ -112,12 +172,13 @@ class Kalshi(MarketSource):
 def parse_event(item: Item, beside: object = None) -> Event:
     """Parse an event. Its markets are inside it, or `beside` it in the reply."""
     ticker = text(item.get("event_ticker"))
-    markets = tuple(map(parse_market, items(item.get("markets") or beside, "ticker")))
+    listed = map(parse_market, items(item.get("markets") or beside, "ticker"))
+    markets = tuple(market if market.event_title else _titled(market, _title_of(item)) for market in listed)
     return Event(
         platform=PLATFORM,
         id=ticker,
         slug=ticker,
-        title=_joined(text(item.get("title")), text(item.get("sub_title"))),
+        title=_title_of(item),
         url=_link(ticker),
         end_date=max((market.closes_at for market in markets if market.closes_at), default=None),
         liquidity=sum(market.liquidity for market in markets),
@@ -131,23 +192,31 @@ def parse_market(item: Item) -> Market:
     ticker, title = text(item.get("ticker")), text(item.get("title"))
     label = text(item.get("yes_sub_title")) or text(item.get("subtitle"))
     rules = (text(item.get(name)) for name in ("rules_primary", "rules_secondary", "early_close_condition"))
-    price = _price(item)
+    price, status = _price(item), _STATUSES.get(text(item.get("status")), "closed")
+    # `close_time` leaves room for a postponement: days for a game, and years for a final.
+    close, expected = (
+        clock.parse_time(item.get(name)) for name in ("close_time", "expected_expiration_time")
+    )
+    is_game = _GAME.search(f"{ticker} {title[:300]} {text(item.get('rules_primary'))[:300]}")
+    quotes = (probability(item.get(name)) for name in ("yes_bid_dollars", "yes_ask_dollars"))
     return Market(
         platform=PLATFORM,
         id=ticker,
-        question=_question(title, label),
+        question=_question(title, label) if title else _from_rule(text(item.get("rules_primary")), ticker),
         url=_link(ticker),
         slug=ticker,
         label=label,
         rules="\n\n".join(filter(None, rules)),
         outcome_prices=yes_no_prices(price),
         price=price,
-        status=_STATUSES.get(text(item.get("status")), "closed"),
+        status=status,
+        book=book_of(next(quotes), next(quotes)) if status == "open" else None,
         resolution=_resolution(item),
         liquidity=number(item.get("open_interest_fp")) or 0.0,
         volume=number(item.get("volume_fp")) or 0.0,
         opens_at=clock.parse_time(item.get("open_time")),
-        closes_at=clock.parse_time(item.get("close_time")),
+        closes_at=min(filter(None, (close, expected)), default=None),
+        starts_at=expected - _LONGEST_GAME if expected and is_game and expected.year > 1 else None,
         event_slug=text(item.get("event_ticker")) or None,
         event_title=title,
     )
@@ -174,6 +243,28 @@ def _resolution(item: Item) -> MarketResult:
     if result in ("scalar", "void"):
         return MarketResult(outcome="void", reason="settled as neither Yes nor No", at=at)
     return MarketResult(reason="settled, but its result cannot be read")
+
+
+def _fee_rate(series: Item) -> float | None:
+    multiplier = number(series.get("fee_multiplier"))
+    if multiplier is None or not (text(series.get("fee_type")) or "quadratic").startswith("quadratic"):
+        return None
+    return probability(round(_FEE_RATE * multiplier, 10))
+
+
+def _title_of(event: Item) -> str:
+    title = text(event.get("title"))
+    return title and _joined(title, text(event.get("sub_title")))
+
+
+def _titled(market: Market, title: str) -> Market:
+    update = {"question": _question(title, market.label), "event_title": title}
+    return market.model_copy(update=update) if title else market
+
+
+def _from_rule(rule: str, ticker: str) -> str:
+    """The question of a market that has no title."""
+    return f"Will Kalshi's market {ticker} resolve Yes? {one_line(rule, 600)}".strip()
 
 
 def _question(title: str, label: str) -> str:

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict
 
 from llmforecast.core import clock
 from llmforecast.core.question import MarketRef
+from llmforecast.core.trade import Book
 
 YES_NO = ("Yes", "No")
 
@@ -34,7 +35,8 @@ class MarketResult(_Frozen):
 class Market(_Frozen):
     """One market. `price` is that of Yes or, where no outcome has that name, of the first.
 
-    `label` is its short name within its event, and `starts_at` the kick-off of a match.
+    `label` is its short name within its event, and `starts_at` the kick-off of a match, which on Kalshi is
+    an estimate. `doubted_close` is an end date that the platform lists and the title contradicts.
     """
 
     platform: str
@@ -59,6 +61,8 @@ class Market(_Frozen):
     condition_id: str | None = None
     event_slug: str | None = None
     event_title: str = ""
+    book: Book | None = None
+    doubted_close: datetime | None = None
 
     @property
     def is_yes_no(self) -> bool:

@@ -54,6 +54,16 @@ class Standing:
         return next(reversed(answered(self.history)), None)
 
     @property
+    def status(self) -> str:
+        """What became of it, once the runs that were due have been made."""
+        latest = self.latest
+        if self.action in DUE and (not self.is_made or self.history[-1].status != "complete"):
+            return "partial" if self.is_made and latest is self.history[-1] else "not updated"
+        if self.action in (*DUE, "recent") and latest:
+            return "new" if not latest.follows else "moved" if latest.follows.moved else "steady"
+        return self.action
+
+    @property
     def question_id(self) -> str:
         if self.history:
             return self.history[-1].question_id
@@ -207,7 +217,7 @@ async def decide(standings: Sequence[Standing], wishes: Wishes, emit: Listener) 
     """Set each one's action, and give those that are due their markets' prices."""
     for each in standings:
         if each.action != "failed":
-            each.action = _action(each, wishes)
+            each.action = action_of(each, wishes)
     priced = list({id(s): s for s in standings if s.action == "update"}.values())
     for each, (question, problem) in zip(
         priced, await with_fresh_prices([s.question for s in priced]), strict=True
@@ -222,7 +232,7 @@ def _is_finished(run: RunHead) -> bool:
     return run.status == "complete" and (run.info.briefed or not run.follows)
 
 
-def _action(standing: Standing, wishes: Wishes) -> Action:
+def action_of(standing: Standing, wishes: Wishes) -> Action:
     question, latest, now = standing.question, standing.latest, clock.now()
     if all(claim.outcome is not None for claim in question.claims) or (latest and is_resolved(latest)):
         return "resolved"

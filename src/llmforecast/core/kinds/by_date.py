@@ -43,19 +43,12 @@ class ByDate(Kind):
             )
 
     def gross_slip(self, numbers: Sequence[float]) -> str | None:
-        for highest, p in zip(accumulate(numbers, max), numbers, strict=True):
-            if round(highest - p, 9) > (_SMALL_FALL if 2 * p >= highest else _SMALL_HALVING):
-                return f"each probability includes the earlier dates, so none can fall, as from {highest:g} to {p:g}"
+        if fall := first_fall(numbers):
+            return f"each probability includes the earlier dates, so none can fall, as from {fall[0]:g} to {fall[1]:g}"
         return None
 
     def coherent(self, probabilities: Sequence[float]) -> list[float]:
-        """The nearest sequence that never falls, by least squares (pool adjacent violators)."""
-        blocks: list[list[float]] = []
-        for p in probabilities:
-            blocks.append([p])
-            while len(blocks) > 1 and fmean(blocks[-2]) > fmean(blocks[-1]):
-                blocks[-2:] = [blocks[-2] + blocks[-1]]
-        return [fmean(block) for block in blocks for _ in block]
+        return never_falling(probabilities)
 
     def implied(self, targets: Sequence[Target], index: int) -> dict[int, OutcomeValue]:
         order, outcome = list(range(len(targets))), targets[index].outcome
@@ -69,6 +62,24 @@ class ByDate(Kind):
     def doubt(self, target: Target) -> str | None:
         early = target.outcome == 0 and target.closes_at and target.closes_at.date() > clock.today()
         return "is recorded as no, though that date is still ahead" if early else None
+
+
+def first_fall(numbers: Sequence[float]) -> tuple[float, float] | None:
+    """The ends of the first fall that is too large for a slip."""
+    for highest, p in zip(accumulate(numbers, max), numbers, strict=True):
+        if round(highest - p, 9) > (_SMALL_FALL if 2 * p >= highest else _SMALL_HALVING):
+            return highest, p
+    return None
+
+
+def never_falling(probabilities: Sequence[float]) -> list[float]:
+    """The nearest sequence that never falls, by least squares (pool adjacent violators)."""
+    blocks: list[list[float]] = []
+    for p in probabilities:
+        blocks.append([p])
+        while len(blocks) > 1 and fmean(blocks[-2]) > fmean(blocks[-1]):
+            blocks[-2:] = [blocks[-2] + blocks[-1]]
+    return [fmean(block) for block in blocks for _ in block]
 
 
 def _deadline(target: Target) -> datetime | None:
