@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from llmforecast.core.errors import InputError
-from llmforecast.library.outside_view import OutsideView, series_reference
+from llmforecast.library.outside_view import OutsideView, series_references
 from llmforecast.library.series import SeriesCache
 from llmforecast.library.store import Library
 from llmforecast.sources.forecastbench import Item
@@ -129,9 +129,9 @@ def test_series_references_are_ones_that_the_cache_takes():
         "BRK-B": item("yfinance", "BRK-B", stock, DUE),
         "meteofrance/TEMPERATURE/celsius.07005.D": item("dbnomics", "x", WARMER.format("x"), DUE, url=page),
     }
-    assert [SeriesCache().locate(series_reference(asked))[1] for asked in items.values()] == list(items)
-    assert series_reference(item("fred", "DGS10", "Will it halve?", DUE)) is None
-    assert series_reference(item("acled", "x", MORE.format("Peru"), DUE)) is None
+    assert [SeriesCache().locate(*series_references(asked))[1] for asked in items.values()] == list(items)
+    assert series_references(item("fred", "DGS10", "Will it halve?", DUE)) == []
+    assert series_references(item("acled", "x", MORE.format("Peru"), DUE)) == []
 
 
 def test_a_combination_is_refused():

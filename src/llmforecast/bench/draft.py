@@ -7,14 +7,16 @@ from pathlib import Path
 
 from llmforecast.bench.submission import Submission, SubmissionRow, joint, parts_of, rows_of, write_submission
 from llmforecast.core.errors import InputError
+from llmforecast.core.probability import with_price
 from llmforecast.core.records import Run
 from llmforecast.core.text import count, one_line, percent
-from llmforecast.library.outside_view import Estimate
+from llmforecast.library.outside_view import PRICED, Estimate
 from llmforecast.sources.forecastbench import Item, Key, QuestionSet
 
 Estimates = Mapping[date | None, Estimate]
 """By resolution date, which is None for a market."""
 BY_AGENT = "Agent ("
+LIVE_PRICE, FINAL_RESULT = f"{PRICED}price at ", f"{PRICED}final result at "
 _PRODUCT = "The product of two parts, taken as independent. First: "
 
 
@@ -51,8 +53,8 @@ class SubmissionDraft:
         self.fetched_before: dict[Key, Estimates] = {}
         self.agent: dict[Key, Estimates] = {}
 
-    def add_run(self, key: Key, run: Run) -> None:
-        """Use a run's numbers, if it has any."""
+    def add_run(self, key: Key, run: Run, price: float | None = None) -> None:
+        """Use a run's numbers, if it has any. A market's is averaged with `price`, unless a fit moved it."""
         found: dict[date | None, Estimate] = {}
         days: list[date | None] = [date.fromisoformat(target.id) for target in run.targets] or [None]
         for day, claim in zip(days, run.claims, strict=True):
@@ -62,10 +64,29 @@ class SubmissionDraft:
             how = [count(len(run.pooled), "trial"), f"run {run.id}"]
             how += [] if calibrated is None else [f"calibrated from {percent(claim.probability)}"]
             how += [] if claim.prior is None else [f"prior {percent(claim.prior)}"]
+            probability = with_price(claim.probability, calibrated, price)
+            if price is not None and calibrated in (None, claim.probability):
+                how += [
+                    f"mean in log-odds of its {percent(claim.probability)} and the price {percent(price)}"
+                ]
             thought = one_line(run.pooled[0].steps[-1].belief.update_reasoning, 300)
             reason = f"{BY_AGENT}{run.model}; {', '.join(how)}). {thought}".strip()
-            found[day] = Estimate(claim.probability if calibrated is None else calibrated, reason)
+            found[day] = Estimate(probability, reason)
         self.agent[key] = found
+
+    def price(self, key: Key, seen: float | None = None) -> float | None:
+        """A market's freshest price: a fetched one, else the one that a run has `seen`, else the frozen one."""
+        if not self.singles[key].is_market:
+            return None
+        estimate = self._without_agent(key, None)
+        if estimate.reason.startswith((LIVE_PRICE, FINAL_RESULT)):
+            return estimate.probability
+        frozen = self.singles[key].price
+        return frozen if frozen is None or seen is None else seen
+
+    def is_settled(self, key: Key) -> bool:
+        """Whether it is a market whose final result has been fetched."""
+        return self.singles[key].is_market and self._without_agent(key, None).reason.startswith(FINAL_RESULT)
 
     def in_file(self, *prefixes: str) -> dict[Key, Estimates]:
         """The numbers that an earlier attempt at this round left in the file, by how their reasons open."""
@@ -89,8 +110,10 @@ class SubmissionDraft:
         write_submission(self.path, submission)
 
     def _estimate(self, key: Key, day: date | None) -> Estimate:
-        better = self.agent.get(key, {}).get(day) or self.fetched_before.get(key, {}).get(day)
-        return better or self.outside[key][day]
+        return self.agent.get(key, {}).get(day) or self._without_agent(key, day)
+
+    def _without_agent(self, key: Key, day: date | None) -> Estimate:
+        return self.fetched_before.get(key, {}).get(day) or self.outside[key][day]
 
     def _rows(self, item: Item) -> Iterator[SubmissionRow]:
         for _, _, day, direction in rows_of(item, self.singles[parts_of(item)[0].key].resolution_dates):

@@ -28,7 +28,7 @@ Incomplete = Literal["impute", "exclude", "answered"]
 """What missing rows do: count as 0.5; the same, but over 5% bars the submission; or go unscored."""
 
 PRICE_CAVEAT = (
-    "Markets are adjusted by the frozen price, which is ten days older than the due date. The official "
+    "Markets are adjusted by the frozen price, which is some days older than the due date. The official "
     "leaderboard uses due-date prices, which are not public, so its market and overall scores differ."
 )
 _TREATMENTS = {"impute": f"count as {IMPUTED}", "answered": "are not scored"}

@@ -14,20 +14,22 @@ from llmforecast.agent.batch import Plan, forecast_all, plan
 from llmforecast.agent.forecaster import Forecaster
 from llmforecast.agent.resume import Job, SavedRuns
 from llmforecast.agent.services import Services
-from llmforecast.bench.draft import BY_AGENT, Estimates, SubmissionDraft
+from llmforecast.bench.draft import BY_AGENT, FINAL_RESULT, LIVE_PRICE, Estimates, SubmissionDraft
 from llmforecast.core import clock
 from llmforecast.core.config import Config, Limits
 from llmforecast.core.errors import ForecastError, InputError, LimitError, StoreError
 from llmforecast.core.events import Listener, Notice, Progress
 from llmforecast.core.probability import clip
 from llmforecast.core.records import RunHead
-from llmforecast.core.text import count
+from llmforecast.core.text import count, one_line
 from llmforecast.jobs.budget import Spent
 from llmforecast.jobs.runner import Runner
 from llmforecast.jobs.tasks import gather_or_cancel
-from llmforecast.library.outside_view import Estimate, OutsideView, series_reference
+from llmforecast.library.families import blank_rounds
+from llmforecast.library.outside_view import Estimate, OutsideView, is_recognised, series_references
 from llmforecast.library.series import SeriesCache
 from llmforecast.library.store import Library, open_library
+from llmforecast.library.sync import question_of
 from llmforecast.providers.registry import has_key
 from llmforecast.sources.forecastbench import Item, Key, QuestionSet, read_question_set
 from llmforecast.sources.forecastbench_questions import to_question
@@ -38,12 +40,15 @@ from llmforecast.store.runs import RunStore, load_run
 log = logging.getLogger(__name__)
 _MAX_CONCURRENT_DOWNLOADS = 8
 _CERTAINTY_LIMIT = 0.001  # a pinned price can still be overturned
-FETCHED = ("The market's price at ", "The market's final result at ", "The series' ")
+FETCHED = (LIVE_PRICE, FINAL_RESULT, "The series' ")
 """How the reason opens for a number that `refresh` fetched."""
 # Roughly the share of the outside view's Brier score that research removes, from published trials of a
 # frontier model. It only sets the order. A market counts double, since fewer of them make half the score.
-_GAIN = {"wikipedia": 0.25, "fred": 0.2, "dbnomics": 0.15, "acled": 0.1, "yfinance": 0.01}
+# No trial covers serpapi, whose share is a guess, or stock pairs, which are taken to be as hard as single stocks.
+_GAIN = {"wikipedia": 0.25, "fred": 0.2, "dbnomics": 0.15, "acled": 0.1, "serpapi": 0.05, "yfinance": 0.01}
 _DEFAULT_GAIN, _MARKET_GAIN, _DISTANT_MARKET_GAIN = 0.1, 0.2, 0.05
+MIN_PRICE, MAX_PRICE = 0.05, 0.95
+"""Outside these prices, recorded agents added nothing to a market."""
 _DISTANT = timedelta(days=180)  # an unresolved market is not scored
 _SECONDS_BETWEEN_WRITES = 5  # a write holds up every trial in flight
 _SPAN = re.compile(r"(\d{1,6}(?:\.\d+)?) ?([smh])")
@@ -62,6 +67,7 @@ class FirstStage:
         self._view = OutsideView(library, self._due, list(draft.singles.values()))
         draft.outside |= {key: self._view.estimate(item) for key, item in draft.singles.items()}
         self.prices = self.series = 0
+        self.unrecognised = [item for item in draft.singles.values() if not is_recognised(item)]
 
     async def refresh(self) -> None:
         """Fetch the series and, for a live round only, today's prices. What cannot be fetched keeps its number."""
@@ -88,26 +94,29 @@ class FirstStage:
             quoted = None if market.status == "inactive" else market.price
             price = outcome if isinstance(outcome, int) else quoted
             if price is not None and outcome != "void":
-                what = "price" if outcome is None else "final result"
-                reason = f"The market's {what} at {clock.now():%Y-%m-%d %H:%M} UTC."
+                reason = f"{LIVE_PRICE if outcome is None else FINAL_RESULT}{clock.now():%Y-%m-%d %H:%M} UTC."
                 probability = clip(price, _CERTAINTY_LIMIT, 1 - _CERTAINTY_LIMIT)
                 self._replace(items[name], {None: Estimate(probability, reason)})
                 self.prices += 1
 
     async def _fetch_series(self) -> None:
-        wanted = [(item, name) for item in self._draft.singles.values() if (name := series_reference(item))]
+        wanted = [
+            (item, names) for item in self._draft.singles.values() if (names := series_references(item))
+        ]
         queue, failures = iter(wanted), list[tuple[Item, ForecastError]]()
 
         async def worker(cache: SeriesCache) -> None:
-            for item, reference in queue:
+            for item, references in queue:
                 try:
                     live = is_live(self._due)
-                    series = await (cache.latest(reference) if live else cache.get(reference, self._due))
+                    series = [
+                        await (cache.latest(r) if live else cache.get(r, self._due)) for r in references
+                    ]
                 except ForecastError as error:
                     failures.append((item, error))
                 else:
-                    self._replace(item, self._view.estimate(item, series))
-                    self.series += 1
+                    self._replace(item, self._view.estimate(item, *series))
+                    self.series += len(series)
 
         async with SeriesCache() as cache:
             await gather_or_cancel(worker(cache) for _ in range(_MAX_CONCURRENT_DOWNLOADS))
@@ -142,9 +151,14 @@ def expected_gain(draft: SubmissionDraft, key: Key) -> float:
     return share * fmean(e.probability * (1 - e.probability) for e in draft.outside[key].values())
 
 
-def _job(draft: SubmissionDraft, key: Key, *, live: bool) -> Job:
-    """A question's job. Its key leaves out the prior, which moves with prices, so a second attempt finds the first."""
+def _job(draft: SubmissionDraft, key: Key, *, live: bool, blank: bool) -> Job:
+    """A question's job. Its key leaves out the prior, which moves with prices, so a second attempt finds the first.
+
+    In a `blank` round ACLED's averages are all zero, which would mislead the agent.
+    """
     item, due = draft.singles[key], draft.questions.forecast_due_date
+    if blank and item.source == "acled":
+        item = item.model_copy(update={"freeze_datetime_value": None})
     priors = {day: round(estimate.probability, 4) for day, estimate in draft.outside[key].items()}
     prior = priors[None] if item.is_market else {day: p for day, p in priors.items() if day}
     question = to_question(item, due, as_of=None if live else due, prior=prior)
@@ -153,43 +167,57 @@ def _job(draft: SubmissionDraft, key: Key, *, live: bool) -> Job:
 
 
 class AgentStage:
-    def __init__(self, draft: SubmissionDraft, services: Services) -> None:
-        self._draft, self._services = draft, services
+    def __init__(self, draft: SubmissionDraft, services: Services, *, all_markets: bool = False) -> None:
+        self._draft, self._services, self._all_markets = draft, services, all_markets
         self.store = runs_of_round(services.home, draft.questions.forecast_due_date)
 
     def jobs(self) -> dict[Key, Job]:
         """The jobs, in order of expected gain. After the due date, a run that was finished on time still serves."""
         draft, jobs = self._draft, {}
-        live, saved = is_live(draft.questions.forecast_due_date), self._saved()
+        due, saved = draft.questions.forecast_due_date, self._saved()
+        live, blank = (
+            is_live(due),
+            bool(blank_rounds(question_of(item, due) for item in draft.singles.values())),
+        )
         for key in sorted(draft.singles, key=lambda key: -expected_gain(draft, key)):
-            jobs[key] = _job(draft, key, live=True)
+            jobs[key] = _job(draft, key, live=True, blank=blank)
             if not (live or ((run := saved.find(jobs[key]).run) and run.status == "complete")):
-                jobs[key] = _job(draft, key, live=False)
+                jobs[key] = _job(draft, key, live=False, blank=blank)
         return jobs
 
+    def skipped(self) -> set[Key]:
+        """The markets that get no trial: those that are settled, and by default those that are nearly certain."""
+        draft = self._draft
+        prices = {} if self._all_markets else {key: draft.price(key) for key in draft.singles}
+        extreme = {key for key, p in prices.items() if p is not None and not MIN_PRICE <= p <= MAX_PRICE}
+        return extreme | set(filter(draft.is_settled, draft.singles))
+
     def plan(self) -> tuple[list[Job], Plan]:
-        jobs, services = list(self.jobs().values()), self._services
+        skipped, services = self.skipped(), self._services
+        jobs = [job for key, job in self.jobs().items() if key not in skipped]
         return jobs, plan(jobs, services.config, services.home, self.store, brief=False)
 
     def load_saved(self, jobs: dict[Key, Job]) -> None:
         """Put in the numbers of earlier attempts, and of runs that were cut short."""
         saved = self._saved()
         for key, job in jobs.items():
-            if run := saved.find(job).run:
+            if (run := saved.find(job).run) and not self._draft.is_settled(key):
                 self._load_run(key, run)
 
     def _load_run(self, key: Key, run: RunHead) -> None:
         try:
-            self._draft.add_run(key, load_run(run))
+            whole = load_run(run)
+            self._draft.add_run(key, whole, self._draft.price(key, whole.prior))
         except InputError as error:
             log.warning("Skipped a run. %s", error)
 
     async def run(self, runner: Runner, emit: Listener) -> Progress:
-        jobs = self.jobs()
-        keys, changed = list(jobs), asyncio.Event()
+        jobs, skipped = self.jobs(), self.skipped()
+        keys, changed = [key for key in jobs if key not in skipped], asyncio.Event()
         in_file, self._draft.agent = self._draft.agent, {}
         self.load_saved(jobs)
-        warn_of_replaced(self._services.home, self._draft, len(in_file.keys() - self._draft.agent.keys()))
+        lost = [key for key in in_file if key not in self._draft.agent and not self._draft.is_settled(key)]
+        warn_of_replaced(self._services.home, self._draft, len(lost))
         self._draft.write()
 
         def improved(index: int, run: RunHead) -> None:
@@ -201,7 +229,7 @@ class AgentStage:
         forecaster = Forecaster(self._services, self.store, runner, emit, brief=False, needs_search=True)
         writer = asyncio.create_task(self._autosave(changed))
         try:
-            return await forecast_all([(forecaster, job) for job in jobs.values()], runner, improved)
+            return await forecast_all([(forecaster, jobs[key]) for key in keys], runner, improved)
         finally:
             writer.cancel()
             self.load_saved(jobs)
@@ -222,7 +250,10 @@ class AgentStage:
 
 @dataclass(frozen=True)
 class RoundResult:
-    """What was submitted. `questions` counts single ones, and `by_agent` those that have the agent's number."""
+    """What was submitted. `questions` counts single ones, and `by_agent` those that have the agent's number.
+
+    `unrecognised` are of no known family. `skipped_markets` keep their price, since the agent was not asked.
+    """
 
     path: Path
     due: date
@@ -232,6 +263,8 @@ class RoundResult:
     fresh_prices: int
     fresh_series: int
     progress: Progress | None
+    unrecognised: int
+    skipped_markets: int
 
 
 def parse_deadline(text: str) -> datetime:
@@ -269,10 +302,19 @@ def first_stage(home: Path, draft: SubmissionDraft) -> FirstStage:
             "There is no library, so dataset questions have no record to go by: run `llmforecast library sync`."
         )
     try:
-        return FirstStage(draft, library)
+        first = FirstStage(draft, library)
     finally:
         if library:
             library.close()
+    if unknown := first.unrecognised:
+        sources = ", ".join(f"{n} of {name}" for name, n in Counter(item.source for item in unknown).items())
+        log.warning(
+            "Did not recognise %s (%s), such as %s. They start at 50%% and are learned from the library.",
+            count(len(unknown), "question"),
+            one_line(sources, 200),
+            one_line(str(unknown[0].id), 80),
+        )
+    return first
 
 
 def agent_config(config: Config, *, offline: bool) -> Config | None:
@@ -298,6 +340,7 @@ async def run_round(
     offline: bool,
     deadline: datetime | None,
     emit: Listener,
+    all_markets: bool = False,
 ) -> Spent[RoundResult]:
     """Write the submission, valid from its first write on. With no `services`, stop after the first stage."""
     runner, first, progress = Runner(limits, emit), first_stage(home, draft), None
@@ -311,6 +354,7 @@ async def run_round(
     kept = f", keeping the agent's for {count(len(draft.agent), 'question')}" if draft.agent else ""
     due, rows = draft.questions.forecast_due_date, len(draft.forecasts())
     emit(Notice(f"Wrote {count(rows, 'forecast')} from the outside view to {draft.path}{kept}."))
+    agent = AgentStage(draft, services, all_markets=all_markets) if services else None
     limit = asyncio.timeout((deadline - clock.now()).total_seconds() if deadline else None)
     try:
         async with limit:
@@ -320,14 +364,23 @@ async def run_round(
                 finally:  # what has come by a deadline or Ctrl-C is worth keeping
                     draft.write()
                 emit(Notice(f"Fetched {count(first.prices, 'price')} and {first.series} series."))
-            if services:
+            if services and agent:
                 async with services:
-                    progress = await AgentStage(draft, services).run(runner, emit)
+                    progress = await agent.run(runner, emit)
     except TimeoutError:
         if not limit.expired():
             raise
         runner.budget.stop(LimitError("Stopped at the deadline."))
     result = RoundResult(
-        draft.path, due, rows, len(draft.singles), len(draft.agent), first.prices, first.series, progress
+        draft.path,
+        due,
+        rows,
+        len(draft.singles),
+        len(draft.agent),
+        first.prices,
+        first.series,
+        progress,
+        unrecognised=len(first.unrecognised),
+        skipped_markets=len(agent.skipped() - draft.agent.keys()) if agent else 0,
     )
     return Spent(result, runner.budget)

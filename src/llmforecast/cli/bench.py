@@ -45,6 +45,9 @@ def run(
     offline: Annotated[
         bool, Option("--offline", help="Use the library alone: no prices, series or search.")
     ] = False,
+    all_markets: Annotated[
+        bool, Option("--all-markets", help="Also research markets priced under 5% or over 95%.")
+    ] = False,
     rounds: Annotated[
         Path | None, Option(metavar="DIR", help="Find the set in this folder, not in the public repository.")
     ] = None,
@@ -80,14 +83,23 @@ def run(
     if limits.dry_run:
         run_round.first_stage(home, draft)
         if services:
-            show_plan(*run_round.AgentStage(draft, services).plan(), as_json)
+            stage = run_round.AgentStage(draft, services, all_markets=all_markets)
+            show_plan(*stage.plan(), as_json)
+            _note_skipped(len(stage.skipped()), "frozen price")
         else:
             show_plan([], Plan([], 0.0, "since no model is called"), as_json)
         return
     with resumable() as client:
         result, budget = run_sync(
             run_round.run_round(
-                home, draft, services, limits, offline=offline, deadline=until, emit=client.emit
+                home,
+                draft,
+                services,
+                limits,
+                offline=offline,
+                deadline=until,
+                emit=client.emit,
+                all_markets=all_markets,
             )
         )
     ended, spent = budget.ended, budget.usage
@@ -97,6 +109,7 @@ def run(
         agent = f"{result.by_agent:,} of {count(result.questions, 'question')} have the agent's number"
         cost = f" {describe_usage(spent)}" if services else ""
         say(f"{result.path}: {count(result.rows, 'forecast')}; {agent}.{cost}")
+    _note_skipped(0 if all_markets else result.skipped_markets, "latest price")
     if isinstance(ended, LimitError):  # an ending that was asked for: the submission is whole
         note(str(ended))
     else:
@@ -104,6 +117,14 @@ def run(
     if result.progress and result.progress.failed:
         warn([f"{count(result.progress.failed, 'question')} lost trials: run the same command again."])
         raise Exit(1)
+
+
+def _note_skipped(markets: int, price: str) -> None:
+    if markets:
+        note(
+            f"Not researched, with a {price} under 5% or over 95%: {count(markets, 'market')}. "
+            "--all-markets includes those that are open."
+        )
 
 
 @app.command()

@@ -35,6 +35,12 @@ Markets = Annotated[int, Option(metavar="N", min=1, help="Take in each platform'
 Seed = Annotated[int, Option(metavar="N", help="The same bank and seed give the same files.")]
 Size = Annotated[int, Option(metavar="N", help="Questions for models. People get two fifths of them.")]
 Combos = Annotated[bool, Option("--combos", help="Make half of each source's share pairs of questions.")]
+CurrentDesign = Annotated[
+    bool,
+    Option(
+        "--current-design", help="Ask as ForecastBench does today: up to a year ahead, and stocks in pairs."
+    ),
+]
 Unresolvable = Annotated[
     bool, Option("--allow-unresolvable", help="Also draw from imported sources that the bank cannot follow.")
 ]
@@ -128,6 +134,7 @@ def sample(
     size: Size = 500,
     combos: Combos = False,
     allow_unresolvable: Unresolvable = False,
+    current_design: CurrentDesign = False,
     replace: Annotated[bool, Option("--replace", help="Replace a different set for that date.")] = False,
     as_json: Json = False,
 ) -> None:
@@ -141,7 +148,7 @@ def sample(
     from llmforecast.report.bank import show_sampled
 
     day = day_of("--due", due)
-    options = sampling.SampleOptions(seed, size, combos, allow_unresolvable)
+    options = sampling.SampleOptions(seed, size, combos, allow_unresolvable, current_design)
     with open_bank(default_home()) as bank:
         done = sampling.sample(bank, day, options, out or rounds_folder(default_home()), replace=replace)
     show_result(done, as_json, show_sampled)
@@ -185,6 +192,7 @@ def nightly(
     size: Size = 500,
     combos: Combos = False,
     allow_unresolvable: Unresolvable = False,
+    current_design: CurrentDesign = False,
     as_json: Json = False,
     *,
     config: ModelConfig,
@@ -204,7 +212,8 @@ def nightly(
     from llmforecast.providers.judge import choose_judge
     from llmforecast.report.bench import write_leaderboard
 
-    feeds, options = choose_feeds(sources or ()), SampleOptions(seed, size, combos, allow_unresolvable)
+    feeds = choose_feeds(sources or ())
+    options = SampleOptions(seed, size, combos, allow_unresolvable, current_design)
     home = default_home()
     try:
         with open_bank(home, create=True) as bank:

@@ -9,7 +9,9 @@ from datetime import date
 from itertools import pairwise
 from typing import NamedTuple
 
+from llmforecast.core.probability import logit
 from llmforecast.library.store import LibraryOutcome, LibraryQuestion
+from llmforecast.sources.forecastbench import tickers_of
 from llmforecast.stats.ridge import Prior
 
 HALF_LIFE = 120
@@ -17,6 +19,11 @@ HALF_LIFE = 120
 _PRIOR_WEIGHT = 0.5  # the weight of an imagined move that goes neither way
 _MIN_FOR_BLANK = 10
 _COUNTED = re.compile(r"more (than ten times as many )?(.+? in .+?) for the \d+ days")
+_NAMES = re.compile(r"""(?<!\w)['"‘“].*['"’”](?!\w)|\([^()]*\)""")
+_LOWER_CASE_WORD = re.compile(r"(?<![\w'’.-])[a-z]{2,}\b")
+_INSIDE_NAMES = frozenset({"an", "and", "da", "de", "del", "du", "for", "la", "of", "the", "van", "von"})
+_ID_PREFIX = re.compile(r"(.+?)__|([A-Za-z]+)[-_:/.]")
+_MAX_HEADLINE_CHARS = 1000
 
 _Key = tuple[str, str]
 Term = tuple[str, str]
@@ -38,7 +45,7 @@ class SeriesHistory:
         for outcome in outcomes:
             self._outcomes[outcome.source, outcome.id].append(outcome)
         self._frozen: dict[_Key, list[LibraryQuestion]] = defaultdict(list)
-        self._blank = _blank_rounds(self._questions.values())
+        self._blank = blank_rounds(self._questions.values())
         self._counts: dict[str, list[tuple[date, float]]] = defaultdict(list)
         for question in self._questions.values():
             self._frozen[question.source, question.id].append(question)
@@ -102,7 +109,7 @@ def _stated_count(question: LibraryQuestion) -> tuple[str, float] | None:
     return match[2], max(question.frozen_value - bool(match[1]), 0)
 
 
-def _blank_rounds(questions: Iterable[LibraryQuestion]) -> set[date]:
+def blank_rounds(questions: Iterable[LibraryQuestion]) -> set[date]:
     """The rounds that give every country an average of zero, wars included, which says nothing."""
     counts: dict[date, list[float]] = defaultdict(list)
     for question in questions:
@@ -189,12 +196,57 @@ def _ranking(case: Horizon, history: SeriesHistory) -> Features:
     return Features(terms | {("rank", ""): math.log(rank / 10)}, f"{note} for rank {rank:g}")
 
 
+def _sticky(case: Horizon, history: SeriesHistory) -> Features:
+    """Features of a value that stands still for long, when a tie is not a rise.
+
+    The log-odds run from a week's to a year's, by the horizon's logarithm. So the short horizons, which
+    resolve first, say little about the long ones.
+    """
+    near = max(math.log(365 / case.horizon) / math.log(365 / 7), 0)
+    terms = {("week", ""): near, ("year", ""): 1 - near, ("own", case.question.id): near}
+    return Features(terms, "a value that often stands still, where a tie is NO")
+
+
+def _flight(case: Horizon, history: SeriesHistory) -> Features:
+    """A delay beats its median a little under half the time, and less often where most departures tie at zero."""
+    terms: dict[Term, float] = {("base", ""): 1, ("own", case.question.id): 1}
+    if case.question.frozen_value == 0:
+        return Features(terms | {("punctual", ""): 1}, "a flight that mostly leaves on time")
+    return Features(terms, "a delay against its own median")
+
+
+def _stock_pair(case: Horizon, history: SeriesHistory) -> Features:
+    """No features: either stock may be named first, so a base rate is luck."""
+    return Features({}, "even odds, since either stock may be named first")
+
+
+def _accruing(case: Horizon, history: SeriesHistory) -> Features:
+    return Features({("base", ""): 1}, "an index that rises while its interest rate is above zero")
+
+
 def _other(case: Horizon, history: SeriesHistory) -> Features:
-    wording = " ".join(re.findall(r"\b[a-z]+\b", case.question.headline))
-    terms = _lasting(case, history).terms | {("own", case.question.id): 1}
-    if wording:
-        terms["wording", wording] = 1
-    return Features(terms, "its source, wording and own record")
+    """Features that a new family's questions share. A source has no base rate, as its families may differ."""
+    prefix, wording = _id_prefix(case.question.id), _wording(case.question)
+    terms = {("own", case.question.id): 1, ("horizon", prefix or wording): math.log(case.horizon / 30)}
+    terms |= {term: 1 for term in (("prefix", prefix), ("wording", wording)) if term[1]}
+    return Features(terms, "its wording, the start of its id and its own record")
+
+
+def _id_prefix(id_: str) -> str:
+    """The part of an id that names its kind: all before `__`, or else a first word. Empty for a hash or a number."""
+    found = _ID_PREFIX.match(id_)
+    return found[1] or found[2] if found else ""
+
+
+def _wording(question: LibraryQuestion) -> str:
+    """A question's template: its lower-case words, without what is quoted or in brackets."""
+    words = _LOWER_CASE_WORD.findall(_NAMES.sub(" ", question.headline[:_MAX_HEADLINE_CHARS]))
+    return " ".join(word for word in words if word not in _INSIDE_NAMES)
+
+
+def _sticky_priors(week: float, year: float) -> dict[str, Prior]:
+    """Priors from the chances of a rise within a week and within a year."""
+    return {"week": Prior(logit(week), 0.75), "year": Prior(logit(year), 0.25), "own": Prior(0, 0.5)}
 
 
 def _conflict_priors(base: float) -> dict[str, Prior]:
@@ -214,11 +266,33 @@ _TEMPERATURE = Family(
     {"season": Prior(1, 2), "size": Prior(0, 2), "phase": Prior(0, 1)},
     series_weight=0.75,
 )
+STOCK_PAIR = Family("Stock pairs", _stock_pair, {}, series_weight=0.25)
+FLIGHT = Family(
+    "Flight delays", _flight, {"base": Prior(-0.1, 0.25), "punctual": Prior(-0.7, 0.5), "own": Prior(0, 0.4)}
+)
+# Amazon moves a price every month or two, and a grocer about twice a year. Over a year, inflation tips the balance
+# of the prices that moved upwards, while some still tie. A central bank meets every six weeks, and mostly holds.
+_AMAZON = Family("Amazon prices", _sticky, _sticky_priors(0.12, 0.42))
+_WALMART = Family("Walmart prices", _sticky, _sticky_priors(0.05, 0.42))
+_POLICY_RATE = Family("Policy rates", _sticky, _sticky_priors(0.02, 0.33), series_weight=0.5)
+_ACCRUING = Family("Compounded indexes", _accruing, {"base": Prior(3.5, 1)}, series_weight=0.5)
+_EXCEEDS = r"(?:be higher on \{resolution_date\} than|will exceed its value) on \{forecast_due_date\}"
+
+_ID_RULES = (
+    ("serpapi", r"amazon_\w*price__", r"be higher on", _AMAZON),
+    ("serpapi", r"walmart_\w*price__", r"be higher on", _WALMART),
+    ("serpapi", r"flight_departure_delay__", r"greater than its median", FLIGHT),
+    ("dbnomics", r"ECB_FM_.*\.KR\.", _EXCEEDS, _POLICY_RATE),  # KR is the ECB's code for a key rate
+    ("dbnomics", r"ECB_EST_.*\.CI$", _EXCEEDS, _ACCRUING),
+    ("dbnomics", r"ECB_", _EXCEEDS, _ECONOMIC),
+    ("dbnomics", r".*TEMPERATURE", r"(?i)temperature.* higher on \{", _TEMPERATURE),
+)
+"""Source, the start of the id, and the wording. The id is enough for an outcome whose text is unknown."""
 _RULES = (
     ("yfinance", r"^$|be higher than its market close price", _STOCK),
     ("fred", r"^$|have increased by \{", _ECONOMIC),
     ("dbnomics", r"(?i)temperature.* higher on \{", _TEMPERATURE),
-    ("dbnomics", r"be higher on \{resolution_date\} than on \{forecast_due_date\}", _ECONOMIC),
+    ("dbnomics", _EXCEEDS, _ECONOMIC),
     ("acled", r"more than ten times", Family("Tenfold rises in conflict", _conflict, _conflict_priors(-4))),
     ("acled", r"there be more (?!than)", Family("Conflict above average", _conflict, _conflict_priors(-1))),
     ("wikipedia", r"vaccine have been developed", Family("New vaccines", _lasting, _lasting_priors(-4))),
@@ -229,15 +303,23 @@ _RULES = (
 OTHER = Family(
     "Questions of no known family",
     _other,
-    {"base": Prior(0, 0.5), "horizon": Prior(0, 0.1), "wording": Prior(0, 1), "own": Prior(0, 0.75)},
+    {"prefix": Prior(0, 0.75), "wording": Prior(0, 1), "horizon": Prior(0, 0.1), "own": Prior(0, 0.75)},
 )
 
 
 def family_of(question: LibraryQuestion) -> Family | None:
-    """A question's family. None if the text is unknown and the source has several families."""
-    for source, pattern, family in _RULES:
-        if source == question.source and re.search(pattern, question.headline[:1000]):
+    """A question's family. None if the text is unknown and the id does not tell its source's families apart."""
+    text = question.headline[:_MAX_HEADLINE_CHARS]
+    if tickers_of(question.source, question.id) and (not text or "higher rate of return than" in text):
+        return STOCK_PAIR
+    for source, start, pattern, family in _ID_RULES:
+        if (
+            source == question.source
+            and re.match(start, question.id)
+            and (not text or re.search(pattern, text))
+        ):
             return family
-    if question.text:
-        return OTHER
-    return _TEMPERATURE if question.source == "dbnomics" and "TEMPERATURE" in question.id else None
+    for source, pattern, family in _RULES:
+        if source == question.source and re.search(pattern, text):
+            return family
+    return OTHER if text or _id_prefix(question.id) else None

@@ -2,21 +2,33 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 
 from llmforecast.core.errors import InputError
 from llmforecast.core.probability import clip, logit, sigmoid
 from llmforecast.core.text import count
-from llmforecast.library.families import OTHER, Family, Horizon, SeriesHistory, Term, family_of
-from llmforecast.library.series import chances_above
+from llmforecast.library.families import (
+    FLIGHT,
+    OTHER,
+    STOCK_PAIR,
+    Family,
+    Horizon,
+    SeriesHistory,
+    Term,
+    family_of,
+)
+from llmforecast.library.flights import chance_above_median, listed_delays
+from llmforecast.library.series import Outlook, chances_above
 from llmforecast.library.store import OWN, Library, LibraryOutcome, LibraryQuestion
 from llmforecast.library.sync import question_of
 from llmforecast.net.values import probability
-from llmforecast.sources.forecastbench import Item, is_market
+from llmforecast.sources.forecastbench import Item, is_market, tickers_of
 from llmforecast.sources.series import Series
 from llmforecast.stats.ridge import fit_ridge
 
+PRICED = "The market's "
+"""How the reason opens for a number that is a market's own."""
 CERTAINTY_LIMIT = 0.002
 _SERIES_CERTAINTY_LIMIT = 0.02
 _MIN_TRUSTED_DAYS = 365
@@ -37,14 +49,24 @@ class _Fit:
     max_horizon: int = _MIN_TRUSTED_DAYS
 
 
-def series_reference(item: Item) -> str | None:
-    """What `SeriesCache.get` takes for the item's series, if the item asks whether one rises."""
-    family = None if item.is_pair else family_of(question_of(item, date.min))
-    if family is None or not family.series_weight:
-        return None
+def _family(item: Item) -> Family:
+    return family_of(question_of(item, date.min)) or OTHER
+
+
+def is_recognised(item: Item) -> bool:
+    """Whether a single question is a market or of a known family."""
+    return item.is_market or _family(item) is not OTHER
+
+
+def series_references(item: Item) -> list[str]:
+    """What `SeriesCache.get` takes for the series whose rise the item asks about. A stock pair has two."""
+    family = _family(item)
+    if item.is_pair or not family.series_weight:
+        return []
     if item.source == "dbnomics":  # its id joins three codes with a character that codes may hold
-        return item.url
-    return f"{'yahoo' if item.source == 'yfinance' else 'fred'}:{item.id}"
+        return [item.url or f"dbnomics:{item.id}"]
+    names = tickers_of(item.source, item.id) if family is STOCK_PAIR else None
+    return [f"{'yahoo' if item.source == 'yfinance' else 'fred'}:{name}" for name in names or (item.id,)]
 
 
 class OutsideView:
@@ -68,8 +90,8 @@ class OutsideView:
                 groups[question.source, family].append((_horizon(question, outcome.resolved_on), outcome.yes))
         self._fits = {key: self._fit(key[1], rows) for key, rows in groups.items()}
 
-    def estimate(self, item: Item, series: Series | None = None) -> dict[date | None, Estimate]:
-        """Estimates by resolution date, or under None for a market. `series` is the item's own, as known by `due`."""
+    def estimate(self, item: Item, *series: Series) -> dict[date | None, Estimate]:
+        """Estimates by resolution date, or under None for a market. `series` are its references', as known by `due`."""
         if item.is_pair:
             raise InputError(f"Question {item.id} is a combination: estimate its two parts.")
         if item.is_market or not item.resolution_dates:
@@ -77,8 +99,10 @@ class OutsideView:
         question = self._question(item)
         family = family_of(question) or OTHER
         estimates = {day: self._from_record(family, question, day) for day in item.resolution_dates}
+        if family is FLIGHT and question.known_on <= self._due:
+            estimates = _with_delays(estimates, item.freeze_datetime_value_explanation or "", self._due)
         if series and family.series_weight:
-            outlook = chances_above(series, list(estimates), None, start=self._due)
+            outlook = _outlook(series, list(estimates), self._due)
             for day, chance in zip(outlook.days, outlook.probabilities, strict=True):
                 if chance is not None:
                     estimates[day] = _blended(estimates[day], chance, outlook.model, family.series_weight)
@@ -101,16 +125,16 @@ class OutsideView:
         )
         outcomes = count(fit.outcomes, "outcome")
         basis = f"learned from {outcomes}" if fit.outcomes else "with no outcome on record"
-        reason = f"{family.name}: {note}, {basis}"
+        reason = f"{family.name}: {note}" + (f", {basis}" if terms else "")
         if record := self._history.record(question):
             reason += f"; this series was YES in {sum(outcome.yes for outcome in record)} of {len(record)}"
-        if case.horizon > fit.max_horizon:
+        if terms and case.horizon > fit.max_horizon:
             reason += "; no horizon this long has resolved"
         return Estimate(round(clip(sigmoid(log_odds), CERTAINTY_LIMIT, 1 - CERTAINTY_LIMIT), 6), f"{reason}.")
 
     def _market(self, item: Item) -> Estimate:
         if (price := probability(item.freeze_datetime_value)) is not None:
-            return Estimate(price, f"The market's price{f' on {item.frozen_on}' if item.frozen_on else ''}.")
+            return Estimate(price, f"{PRICED}price{f' on {item.frozen_on}' if item.frozen_on else ''}.")
         if not (seen := self._markets.get(item.source)):
             return Estimate(0.5, "Even odds: no price is given, and no market of its source is on record.")
         yes, n = sum(seen), len(seen)
@@ -141,6 +165,44 @@ def _market_outcomes(
 
 def _horizon(question: LibraryQuestion, day: date) -> Horizon:
     return Horizon(question, day, max((day - question.asked_on).days, 1))
+
+
+def _with_delays(records: dict[date, Estimate], listing: str, due: date) -> dict[date, Estimate]:
+    delays = {day: minutes for day, minutes in listed_delays(listing).items() if day <= due}
+    if not delays:
+        return records
+    late = f"Late on {sum(minutes > 0 for minutes in delays.values())} of {count(len(delays), 'listed day')}"
+    return {
+        day: Estimate(
+            chance_above_median(delays, due, day, record.probability),
+            f"{late}, weighed with the library's {record.probability:.0%}. {record.reason}",
+        )
+        for day, record in records.items()
+    }
+
+
+def _outlook(series: Sequence[Series], days: list[date], due: date) -> Outlook:
+    """The chances that one series rises, or that the first of two rises by more.
+
+    A ratio is modelled both ways up, so that swapping the two gives exactly the opposite chance.
+    """
+    if len(series) == 1:
+        return chances_above(series[0], days, None, start=due)
+    up, down = (chances_above(_ratio(*order), days, None, start=due) for order in (series, series[::-1]))
+    chances = zip(up.probabilities, down.probabilities, strict=True)
+    means = tuple(None if p is None or q is None else (p + 1 - q) / 2 for p, q in chances)
+    return replace(up, probabilities=means, model="ratio")
+
+
+def _ratio(top: Series, bottom: Series) -> Series:
+    """One price over another, on the days that have both."""
+    divisors = dict(zip(bottom.dates, bottom.values, strict=True))
+    ratios = {
+        day: value / divisors[day]
+        for day, value in zip(top.dates, top.values, strict=True)
+        if value > 0 and divisors.get(day, 0) > 0
+    }
+    return replace(top, dates=tuple(ratios), values=tuple(ratios.values()))
 
 
 def _blended(record: Estimate, chance: float, model: str, weight: float) -> Estimate:

@@ -17,8 +17,17 @@ from llmforecast.store.files import cannot_write, check_format
 OWN = "run"
 """The source of the user's own runs."""
 
-LAGS: Mapping[str, int] = {OWN: 0, "yfinance": 1, "wikipedia": 1, "dbnomics": 4, "fred": 4, "acled": 10}
-"""Days from a resolution date until the outcome is public."""
+LAGS: Mapping[str, int] = {
+    OWN: 0,
+    "yfinance": 1,
+    "wikipedia": 1,
+    "dbnomics": 4,
+    "fred": 4,
+    "acled": 10,
+    "serpapi": 7,  # a missing price is replaced by the first of the next seven days
+    "serpapi/flight_departure_delay": 2,
+}
+"""Days from a resolution date until the outcome is public: by source, or by source and an id's part before `__`."""
 
 OTHER_LAG = 14
 """A market's resolution date is often its scheduled close. If it settled sooner we learn of it late, which is
@@ -75,9 +84,9 @@ class LibraryOutcome(NamedTuple):
     closes_on: date | None = None
 
 
-def known_on(source: str, resolved_on: date, lags: Mapping[str, int] = LAGS) -> date:
-    """The day on which an outcome becomes public: its resolution date plus its source's lag."""
-    lag = timedelta(lags.get(source, OTHER_LAG))
+def known_on(source: str, resolved_on: date, lags: Mapping[str, int] = LAGS, id_: str = "") -> date:
+    """The day on which an outcome becomes public: its resolution date plus its lag."""
+    lag = timedelta(lags.get(f"{source}/{id_.partition('__')[0]}", lags.get(source, OTHER_LAG)))
     return min(resolved_on, date.max - lag) + lag
 
 
@@ -152,7 +161,7 @@ class Library:
         return [
             LibraryOutcome(source, id_, _day(asked), _day(resolved), known, yes, _day_or_none(close))
             for source, id_, asked, resolved, floor, yes, close in rows
-            if (known := max(_day(floor), known_on(source, _day(resolved), self.lags))) < as_of
+            if (known := max(_day(floor), known_on(source, _day(resolved), self.lags, id_))) < as_of
         ]
 
     def containing(self, word: str, as_of: date) -> set[int]:

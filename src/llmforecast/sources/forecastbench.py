@@ -40,6 +40,12 @@ def is_market(source: str) -> bool:
     return source in MARKET_SOURCES
 
 
+def tickers_of(source: str, name: Id) -> tuple[str, str] | None:
+    """The two stocks that an id such as `BRK-B_KO` compares. It is one question, and no combination."""
+    found = re.fullmatch(r"([^_]+)_([^_]+)", name) if source == "yfinance" and isinstance(name, str) else None
+    return (found[1], found[2]) if found else None
+
+
 def present(fields: dict[str, Any]) -> dict[str, Any]:
     """The fields that are neither null nor `N/A`."""
     return {name: value for name, value in fields.items() if value not in (None, ABSENT)}

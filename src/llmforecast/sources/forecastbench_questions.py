@@ -9,7 +9,7 @@ from llmforecast.core.fields import MAX_TEXT_CHARS, build
 from llmforecast.core.question import MarketRef, Question, Target
 from llmforecast.sources.forecastbench import Direction, Item, ResolutionRow, fill_dates
 
-_RULES_IN_BACKGROUND = ("polymarket", "manifold")
+_RULES_IN_BACKGROUND = ("polymarket", "manifold", "kalshi")
 _EACH_DATE = "the resolution date"
 
 Prior = float | Mapping[date, float] | None

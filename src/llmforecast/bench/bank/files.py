@@ -33,7 +33,8 @@ from llmforecast.store.files import (
     write_atomically,
 )
 
-HORIZONS = (7, 30, 90, 180, 365, 1095, 1825, 3650)
+CURRENT_HORIZONS = (7, 30, 90, 180, 365)
+HORIZONS = (*CURRENT_HORIZONS, 1095, 1825, 3650)
 
 Category = Literal[
     "Science & Tech",

@@ -1,18 +1,27 @@
 """Filling the bank from published rounds."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
 
-from llmforecast.bench.bank.feeds import FEEDS
+from llmforecast.bench.bank.feeds import FEEDS, YahooFeed
 from llmforecast.bench.bank.files import HORIZONS, SOURCE_NAME, Bank, BankQuestion, SourceData
 from llmforecast.bench.bank.update import UpdateResult
 from llmforecast.bench.submission import parts_of
 from llmforecast.core import clock
 from llmforecast.core.errors import InputError
 from llmforecast.core.text import one_line
-from llmforecast.sources.forecastbench import Item, ResolutionRow, read_question_set, read_resolution_set
+from llmforecast.library.families import STOCK_PAIR, family_of
+from llmforecast.library.sync import question_of
+from llmforecast.sources.forecastbench import (
+    Item,
+    ResolutionRow,
+    read_question_set,
+    read_resolution_set,
+    tickers_of,
+)
 from llmforecast.sources.forecastbench_rounds import FolderRounds
 
 
@@ -72,7 +81,29 @@ def _asked_singles(path: Path) -> Iterator[tuple[Item, date]]:
     for item in questions.questions:
         for part in parts_of(item):
             if part.id and not part.is_pair:
-                yield part, questions.forecast_due_date
+                due = questions.forecast_due_date
+                yield from ((single, due) for single in _stocks(part, due) or [part])
+
+
+def _stocks(item: Item, due: date) -> list[Item]:
+    """A stock pair's two stocks, which the bank follows singly. Empty for any other question."""
+    tickers = tickers_of(item.source, item.id) if family_of(question_of(item, due)) is STOCK_PAIR else None
+    closes = dict(re.findall(r"(?:^|; )([^\s:;]+): (\d[\d.]*)", item.freeze_datetime_value or ""))
+    return [
+        Item(
+            id=ticker,
+            source=item.source,
+            question=YahooFeed.template.replace("{name}", f"the closing price of {ticker}"),
+            url=(url := f"https://finance.yahoo.com/quote/{ticker}"),
+            resolution_criteria=YahooFeed.criteria.format(url=url),
+            freeze_datetime=item.freeze_datetime,
+            freeze_datetime_value=closes.get(ticker),
+            freeze_datetime_value_explanation="The latest close.",
+            source_intro=item.source_intro,
+            resolution_dates=item.resolution_dates,
+        )
+        for ticker in tickers or ()
+    ]
 
 
 def _import(bank: Bank, data: SourceData, published: _Published) -> UpdateResult:

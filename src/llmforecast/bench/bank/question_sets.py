@@ -1,5 +1,6 @@
 """Writing question sets in ForecastBench's own form."""
 
+import re
 import secrets
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -7,7 +8,7 @@ from datetime import date, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
-from llmforecast.bench.bank.files import HORIZONS, SourceData, serialized
+from llmforecast.bench.bank.files import CURRENT_HORIZONS, HORIZONS, SourceData, serialized
 from llmforecast.core import clock
 from llmforecast.core.errors import InputError
 from llmforecast.sources.forecastbench import ABSENT, Item, is_market, read_bytes
@@ -20,6 +21,12 @@ _PAIR = (
     "Give the probability of each of the four ways in which these two questions can turn out together. "
     "In a direction, 1 means that a question resolves Yes, and -1 that it resolves No."
 )
+_STOCK_PAIR = (
+    "Will {} have a higher rate of return than {} between {{forecast_due_date}} and {{resolution_date}}?\n\n"
+    "A return is the close on the resolution date over the close on {{forecast_due_date}}, less one. Closes are "
+    "adjusted for splits and not for dividends. A delisted stock keeps its final close. Equal returns resolve No."
+)
+_STOCK_NAME = re.compile(r"Will the closing price of (.+) on \{resolution_date\}")
 _MARKET_INTRO = "This question is a market on {}. Give the probability that it resolves Yes."
 _DATASET_INTRO = "This question is settled by data from {}. Give its probability for each resolution date."
 
@@ -30,9 +37,11 @@ def frozen_at(data: SourceData, name: str) -> datetime | None:
     return data.notes_on(name).freeze_datetime or (clock.start_of(max(days)) if days else None)
 
 
-def single_item(data: SourceData, name: str, due: date) -> Item:
+def single_item(data: SourceData, name: str, due: date, *, current_design: bool = False) -> Item:
     question, notes, market = data.questions[name], data.notes_on(name), is_market(data.source)
-    horizons = () if market else sorted(set(question.forecast_horizons or HORIZONS))
+    horizons = [] if market else sorted(set(question.forecast_horizons or HORIZONS))
+    if horizons and current_design:
+        horizons = [days for days in horizons if days in CURRENT_HORIZONS] or [*CURRENT_HORIZONS]
     days = [due + timedelta(horizon) for horizon in horizons]
     open_days = [day for day in days if not _share_a_value(due, day, notes.frequency)]
     where = question.url or data.source
@@ -52,6 +61,40 @@ def _share_a_value(due: date, day: date, frequency: Frequency | None) -> bool:
     if months is None or due.year != day.year:
         return False
     return (due.month - 1) // months == (day.month - 1) // months
+
+
+def stock_pair_item(data: SourceData, tickers: Sequence[str], due: date) -> Item:
+    """Whether the first of two stocks gains more than the second."""
+    stocks = [single_item(data, ticker, due) for ticker in tickers]
+    urls = " and ".join(stock.url or f"https://finance.yahoo.com/quote/{stock.id}" for stock in stocks)
+    return Item(
+        id="_".join(tickers),
+        source=data.source,
+        question=_STOCK_PAIR.format(*map(_stock_name, stocks)),
+        resolution_criteria=f"Resolves by the closes at {urls}. A day with no trading takes the close before it.",
+        background="\n\n".join(f"{stock.id}: {stock.background}" for stock in stocks if stock.background)
+        or None,
+        url=urls,
+        freeze_datetime=max(filter(None, (stock.freeze_datetime for stock in stocks)), default=None),
+        freeze_datetime_value="; ".join(_quote(data, stock) for stock in stocks),
+        freeze_datetime_value_explanation="Each stock's latest close, and its change in the 30 days before.",
+        source_intro=stocks[0].source_intro,
+        resolution_dates=tuple(due + timedelta(days) for days in CURRENT_HORIZONS),
+    )
+
+
+def _stock_name(stock: Item) -> str:
+    name = found[1] if (found := _STOCK_NAME.match(stock.question)) else str(stock.id)
+    return name if name == stock.id or f"({stock.id})" in name else f"{name} ({stock.id})"
+
+
+def _quote(data: SourceData, stock: Item) -> str:
+    """A stock's frozen value, with its change where the bank has a close from 30 days before its last."""
+    closes = {day: close for day, close in data.values.get(str(stock.id), {}).items() if close}
+    last = max(closes, default=date.min)
+    start = max((day for day in closes if (last - day).days >= 30), default=None)
+    change = f" ({closes[last] / closes[start] - 1:+.1%} over the last 30 days)" if start else ""
+    return f"{stock.id}: {stock.freeze_datetime_value or ABSENT}{change}"
 
 
 def pair_item(first: Item, second: Item) -> Item:

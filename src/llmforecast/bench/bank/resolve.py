@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import date
+from fractions import Fraction
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -21,6 +22,7 @@ from llmforecast.sources.forecastbench import (
     ResolutionRow,
     read_question_set,
     read_resolution_set,
+    tickers_of,
 )
 from llmforecast.sources.forecastbench_rounds import RoundFile
 from llmforecast.sources.series import Series, infer_frequency, next_period
@@ -68,16 +70,14 @@ class StoredSeries:
         self._read_on = notes.read_at.date() if notes.read_at else date.max
         self._ended = name in data.questions and data.questions[name].resolved
 
-    def state(self, due: date, day: date) -> RowReading:
-        """Whether the value on `day` is strictly above that on `due`."""
+    def ends(self, due: date, day: date) -> tuple[float, float] | Literal["waiting", "void"]:
+        """The values on `due` and on `day`."""
         series = self._series
         final = self._ended and bool(series.dates) and day >= series.dates[-1]
         if day >= clock.today() or not (final or (day < self._read_on and series.is_settled(day))):
             return "waiting"
         before, after = self._value(due), series.values[-1] if final else self._value(day)
-        if before is None or after is None:
-            return "void"
-        return RowState(float(after > before), True, day)
+        return "void" if before is None or after is None else (before, after)
 
     def _value(self, day: date) -> float | None:
         """The value that holds on `day`. None before the first value, and deep in a gap."""
@@ -87,6 +87,17 @@ class StoredSeries:
         overdue = (day - next_period(series.dates[position - 1], series.frequency)).days
         allowed = {"daily": _DAILY_GAP, "irregular": math.inf}.get(series.frequency, _OTHER_GAP)
         return series.value_on(day) if overdue < allowed else None
+
+
+def series_state(series: Sequence[StoredSeries], due: date, day: date) -> RowReading:
+    """Whether one series is strictly higher on `day` than on `due`, or the first of two stocks has gained more."""
+    readings = [each.ends(due, day) for each in series]
+    # As exact decimals, so that equal returns tie.
+    ends = [[Fraction(str(value)) for value in pair] for pair in readings if isinstance(pair, tuple)]
+    if len(ends) < len(series):
+        return "void" if "void" in readings else "waiting"
+    (before, after), (other_before, other_after) = ends[0], ends[1] if len(ends) > 1 else (1, 1)
+    return RowState(float(after * other_before > before * other_after), True, day)
 
 
 def pair_state(parts: Sequence[RowReading], direction: Sequence[int]) -> RowReading:
@@ -178,14 +189,16 @@ class _Resolver:
 
     def _single(self, source: str, name: str, due: date, day: date | None) -> RowReading:
         data = self._sources.get(source)
-        if data is None or name not in data.values:
+        names = (name,) if data and name in data.values else tickers_of(source, name) or (name,)
+        if data is None or any(each not in data.values for each in names):
             self._unknown.add((source, name))
             return "waiting"
         if day is None:
             return market_state(data, name, due)
-        if (source, name) not in self._series:
-            self._series[source, name] = StoredSeries(data, name)
-        return self._series[source, name].state(due, day)
+        for each in names:
+            if (source, each) not in self._series:
+                self._series[source, each] = StoredSeries(data, each)
+        return series_state([self._series[source, each] for each in names], due, day)
 
     def warnings(self) -> list[str]:
         return [

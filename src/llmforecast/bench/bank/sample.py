@@ -12,7 +12,7 @@ from datetime import date, timedelta
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from llmforecast.bench.bank.feeds import FEEDS
+from llmforecast.bench.bank.feeds import FEEDS, YahooFeed
 from llmforecast.bench.bank.files import CATEGORIES, FILL_HINT, OTHER, Bank, BankQuestion, SourceData, Tags
 from llmforecast.bench.bank.question_sets import (
     existing,
@@ -22,12 +22,13 @@ from llmforecast.bench.bank.question_sets import (
     publish,
     set_json,
     single_item,
+    stock_pair_item,
 )
 from llmforecast.core import clock
 from llmforecast.core.errors import InputError
 from llmforecast.core.text import count
 from llmforecast.net.values import probability
-from llmforecast.sources.forecastbench import Item, is_market, read_question_set
+from llmforecast.sources.forecastbench import Item, is_market, read_question_set, tickers_of
 from llmforecast.sources.forecastbench_rounds import RoundFile
 from llmforecast.store.files import write_atomically
 
@@ -79,6 +80,16 @@ class Sampler:
                 # A ring, in which neighbours mostly share a category and none is in more than two pairs.
                 joined += list(zip(chosen, chosen[1:] + chosen[:1], strict=True))[: share - len(chosen)]
         return singles, joined
+
+    def with_stock_pairs(self, pool: Sequence[Candidate]) -> list[Candidate]:
+        """The pool with pairs of stocks in place of single ones. They form a ring, so a stock is in at most two."""
+        usable = (
+            c for c in pool if c.source == YahooFeed.source and "_" not in c.id
+        )  # `_` joins a pair's id
+        stocks = self.shuffled(usable, lambda c: f"pair {c.id}")
+        ring = list(zip(stocks, stocks[1:] + stocks[:1], strict=True))[: _max_pairs(len(stocks))]
+        pairs = [first._replace(id=f"{first.id}_{second.id}") for first, second in ring]
+        return [c for c in pool if c.source != YahooFeed.source] + pairs
 
     def _by_category(self, own: Sequence[Candidate], share: int) -> list[Candidate]:
         groups = self._grouped(own, lambda c: f"{c.source} {c.category}")
@@ -146,6 +157,7 @@ class SampleOptions:
     size: int = SIZE
     combos: bool = False
     allow_unresolvable: bool = False
+    current_design: bool = False
 
     def __post_init__(self) -> None:
         if self.size < 4 or self.size % 2:
@@ -189,12 +201,17 @@ def sample(
         raise InputError(f"{due} cannot be a due date: check its year.")
     tags, (data_by_source, warnings) = bank.tags(), bank.load_all()
     pool, left_out = askable(data_by_source, tags, due, allow_unresolvable=options.allow_unresolvable)
+    sampler = Sampler(f"{options.seed} {due}")
+    if options.current_design:
+        pool, stocks = sampler.with_stock_pairs(pool), sum(c.source == YahooFeed.source for c in pool)
+        if stocks and all(c.source != YahooFeed.source for c in pool):
+            left_out["with no other stock to pair with"] = stocks
     if not pool:
         reasons = "; ".join(f"{n:,} {reason}" for reason, n in left_out.most_common())
         why = " ".join(warnings) or f"Left out: {reasons or 'none'}."
         raise InputError(f"No question can be asked on {due}: choose another date, or {FILL_HINT}.\n{why}")
-    chosen, joined = Sampler(f"{options.seed} {due}").pick(pool, options.size, pairs=options.combos)
-    singles = {c: single_item(data_by_source[c.source], c.id, due) for c in sorted(chosen)}
+    chosen, joined = sampler.pick(pool, options.size, pairs=options.combos)
+    singles = {c: _item(data_by_source[c.source], c.id, due, options) for c in sorted(chosen)}
     items = [*singles.values(), *(pair_item(singles[a], singles[b]) for a, b in sorted(joined))]
     items.sort(key=lambda item: (not item.is_market, item.source))
     human = _for_humans(items, tags, due, options)
@@ -203,6 +220,17 @@ def sample(
     warnings += _shortfalls(items, human, options, left_out) + _cautions(list(singles.values()), tags, due)
     shares = [_share(source, pool, chosen, items, human) for source in dict.fromkeys(i.source for i in items)]
     return SampleResult(due, paths[0], paths[1], len(items), len(human), shares, dict(left_out), warnings)
+
+
+def _item(data: SourceData, name: str, due: date, options: SampleOptions) -> Item:
+    if options.current_design and (tickers := tickers_of(data.source, name)):
+        return stock_pair_item(data, tickers, due)
+    return single_item(data, name, due, current_design=options.current_design)
+
+
+def _is_tagged(item: Item, tags: Tags) -> bool:
+    tickers = tickers_of(item.source, item.id)
+    return item.key in tags or (tickers is not None and all((item.source, name) in tags for name in tickers))
 
 
 def finish_publishing(bank: Bank, due: date, options: SampleOptions, out: Path) -> None:
@@ -253,7 +281,7 @@ def _shortfalls(
 
 def _cautions(singles: list[Item], tags: Tags, due: date) -> list[str]:
     found = []
-    if untagged := sum((item.source, str(item.id)) not in tags for item in singles):
+    if untagged := sum(not _is_tagged(item, tags) for item in singles):
         found.append(
             f"Untagged, so counted as Other and not checked for fitness: {count(untagged, 'question')}. "
             "`llmforecast bench bank tag` tags them."
