@@ -2,16 +2,22 @@ import json
 import re
 import threading
 import time
+from types import SimpleNamespace
 
 import pytest
 
+from llmforecast.bench.draft import SubmissionDraft
+from llmforecast.bench.run_round import runs_of_round
+from llmforecast.store.runs import load_run
 from llmforecast.testing import belief
 from tests.servers.base import Response, Server
+from tests.servers.markets import KalshiServer, kalshi_market
 from tests.servers.models import ChatServer, chat_error
 
 DUE, DATES = "2026-04-26", ["2026-05-03", "2026-05-26"]
 RUN = ("bench", "run", "set.json", "--out", "out.json")
 AGENT = (*RUN, "--provider", "deepseek", "--offline")
+BLEND = 0.59903  # of the agent's 0.77 and the price of 0.4: the odds are the root of 77/23 times 2/3
 
 
 def dataset(source, name):
@@ -94,7 +100,7 @@ def test_the_agent_goes_first_where_it_helps_most_as_of_the_due_date(cli, home, 
     model.brain = lambda call: valid.append(len(rows(home))) or answer(call)
     assert cli(*AGENT, "--concurrency", "1").code == 0
     assert asked(model) == ["RATE", "RATE", "Red", "Red", "STOCK", "STOCK"]
-    assert (valid, [row["forecast"] for row in rows(home)]) == ([5] * 6, [0.31, 0.32, 0.77, 0.31, 0.32])
+    assert (valid, [row["forecast"] for row in rows(home)]) == ([5] * 6, [0.31, 0.32, BLEND, 0.31, 0.32])
     prompts = [call.messages[0][1] for call in model.calls]
     assert all(
         f"Today is Sunday, {DUE}" in text and "prior probabilit" in text and "{" not in text
@@ -108,7 +114,7 @@ def test_a_failure_keeps_the_outside_view_and_a_rerun_pays_only_for_it(cli, home
     assert cli(*AGENT).code == 1
     assert [row["forecast"] for row in rows(home)] == [0.31, 0.32, 0.4, 0.31, 0.32]
     model.brain, seen = lambda call: seen.append(rows(home)[0]["forecast"]) or answer(call), []
-    assert (cli(*AGENT).code, seen, rows(home)[2]["forecast"]) == (0, [0.31, 0.31], 0.77)
+    assert (cli(*AGENT).code, seen, rows(home)[2]["forecast"]) == (0, [0.31, 0.31], BLEND)
 
 
 def test_a_run_finished_on_time_still_serves_the_day_after(cli, model, set_clock):
@@ -159,7 +165,7 @@ def test_a_deadline_before_the_agent_starts_keeps_its_earlier_numbers(cli, home,
     flags = ("--provider", "deepseek", "--search", "none", "--organization", "Acme", "--deadline", "0.2s")
     done = cli(*RUN, *flags, "--json")
     release.set()
-    assert (done.json["by_agent"], rows(home)[2]["forecast"]) == (3, 0.77)
+    assert (done.json["by_agent"], rows(home)[2]["forecast"]) == (3, BLEND)
     assert json.loads((home / "out.json").read_text())["organization"] == "Acme"
 
 
@@ -169,7 +175,7 @@ def test_replacing_the_agents_numbers_is_announced_and_can_be_undone(cli, home, 
     assert "3 questions, from other settings" in cli(*other).err
     assert rows(home)[2]["forecast"] == 0.4
     assert "other settings" not in cli(*AGENT).err
-    assert (rows(home)[2]["forecast"], len(model.calls)) == (0.77, 6)
+    assert (rows(home)[2]["forecast"], len(model.calls)) == (BLEND, 6)
 
 
 def test_the_file_improves_while_the_agent_works(cli, home, model):
@@ -198,3 +204,89 @@ def test_a_fetched_price_stands_until_the_next_fetch_ends(cli, home, manifold, s
     assert rows(home)[2]["forecast"] == 0.9
     cli(*RUN, "--offline")
     assert rows(home)[2]["forecast"] == 0.4
+
+
+LIVE = (*RUN, "--provider", "deepseek", "--search", "none", "--json")
+
+
+@pytest.fixture
+def kalshi(home, serve, set_clock):
+    """A live round with one market, frozen at 0.97 and now at 0.4."""
+    set_clock(f"{DUE}T08:00:00Z")
+    fields = {
+        "source": "kalshi",
+        "question": "Will one win? [Yes: Ann]",
+        "background": "Ann must be sworn in.",
+    }
+    write_set(home, market("MAYOR-27-T3.5", 0.97) | fields)
+    return serve(
+        KalshiServer([kalshi_market("MAYOR-27-T3.5"), kalshi_market("MAYOR-27-BOB", 0.1, 0.2)]), "KALSHI"
+    )
+
+
+def test_a_kalshi_market_is_judged_and_blended_by_todays_price(cli, home, model, kalshi):
+    assert cli(*LIVE).json["skipped_markets"] == 0
+    assert all(text in model.calls[0].messages[0][1] for text in ("[Yes: Ann]", "Ann must be sworn in."))
+    assert rows(home)[0]["forecast"] == BLEND
+    assert "mean in log-odds of its 77% and the price 40%" in rows(home)[0]["reasoning"]
+
+
+def test_a_paid_run_follows_the_price_until_the_market_settles(cli, home, model, kalshi):
+    cli(*LIVE)
+    kalshi.markets[0] = kalshi_market("MAYOR-27-T3.5", 0.97, 0.99)
+    done = cli(*LIVE)
+    assert (done.json["by_agent"], done.json["skipped_markets"], "other settings" in done.err) == (
+        1,
+        0,
+        False,
+    )
+    assert rows(home)[0]["forecast"] == pytest.approx(1 / (1 + (23 / 77 / 49) ** 0.5), abs=1e-6)
+    kalshi.markets[0] |= {"status": "finalized", "result": "no"}
+    assert "other settings" not in cli(*LIVE).err
+    assert (rows(home)[0]["forecast"], len(model.calls)) == (0.001, 2)
+
+
+def test_the_day_after_a_run_is_blended_with_the_price_that_it_saw(cli, home, model, kalshi, set_clock):
+    cli(*LIVE)
+    set_clock("2026-04-27T08:00:00Z")
+    cli(*LIVE)
+    assert (rows(home)[0]["forecast"], len(model.calls)) == (BLEND, 2)
+
+
+def test_nearly_certain_markets_cost_nothing_unless_asked_for(cli, home, model):
+    write_set(home, market("Low", 0.049), market("Edge", 0.05), market("Top", 0.95), market("High", 0.96))
+    plan = cli(*AGENT, "--dry-run", "--json")
+    assert (len(plan.json["questions"]), "2 markets" in plan.err) == (2, True)
+    assert (cli(*AGENT, "--json").json["skipped_markets"], set(asked(model))) == (2, {"Edge", "Top"})
+    assert [row["forecast"] for row in rows(home)][::3] == [0.049, 0.96]
+    assert (cli(*AGENT, "--all-markets", "--json").json["by_agent"], len(model.calls)) == (4, 8)
+
+
+def test_a_fit_that_moved_the_forecast_is_not_blended(home, cli, model):
+    cli(*AGENT)
+    runs = runs_of_round(home, DUE).query().runs
+    run, draft = next(load_run(r) for r in runs if r.category == "manifold"), SimpleNamespace(agent={})
+    run.calibrated_probability = 0.7
+    SubmissionDraft.add_run(draft, "key", run, 0.4)
+    assert (draft.agent["key"][None].probability, "log-odds" in draft.agent["key"][None].reason) == (
+        0.7,
+        False,
+    )
+
+
+def test_questions_of_no_known_family_are_counted(cli):
+    done = cli(*RUN, "--offline", "--json")
+    assert (done.json["unrecognised"], "1 of yfinance, 1 of fred" in done.err) == (2, True)
+    assert "Did not recognise 2 questions" in cli(*RUN, "--offline", "--dry-run").err
+
+
+@pytest.mark.parametrize(("last", "shown"), [("0", False), ("3", True)])
+def test_a_round_of_zero_averages_is_kept_from_the_agent(cli, home, model, last, shown):
+    frozen = {
+        "freeze_datetime": "2026-04-16",
+        "question": "Will there be more riots in Peru for the 30 days?",
+    }
+    values = enumerate(["0"] * 11 + [last])
+    write_set(home, *(dataset("acled", str(n)) | frozen | {"freeze_datetime_value": v} for n, v in values))
+    questions = cli(*AGENT, "--dry-run", "--json").json["questions"]
+    assert {"Value on" in q["background"] for q in questions} == {shown}

@@ -4,14 +4,14 @@ import re
 from collections.abc import Mapping
 from datetime import date
 from itertools import accumulate
-from statistics import median
+from statistics import fmean, median
 
 from llmforecast.net.values import parse_day
 
 _DELAY = re.compile(r"(\d{4}-\d\d-\d\d): *([-+−]?\d{1,5}(?:\.\d{1,9})?)(?![\d:-])")
 _WINDOW_DAYS = 14
 _MIN_HALF_LIFE = 7
-_PRIOR_DAYS = 4  # how many listed days the prior is worth, and one more for each month ahead
+_PRIOR_DAYS = 6  # how many listed days the prior is worth, and one more for each month ahead
 
 
 def listed_delays(text: str) -> dict[date, float]:
@@ -31,9 +31,9 @@ def chance_above_median(delays: Mapping[date, float], due: date, day: date, prio
     """
     horizon = max((day - due).days, 0)
     baseline, weighted = _expected_median(delays, due), _weighted(delays, max(horizon, _MIN_HALF_LIFE))
-    above = sum(weight for minutes, weight in weighted if minutes > baseline)
-    prior_weight = _PRIOR_DAYS + horizon / 30
-    return (above + prior_weight * prior) / (sum(weight for _, weight in weighted) + prior_weight)
+    share = fmean([minutes > baseline for minutes, _ in weighted], [weight for _, weight in weighted])
+    prior_days = _PRIOR_DAYS + horizon / 30
+    return (len(delays) * share + prior_days * prior) / (len(delays) + prior_days)
 
 
 def _weighted(delays: Mapping[date, float], half_life: float) -> list[tuple[float, float]]:
