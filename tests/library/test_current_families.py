@@ -83,7 +83,9 @@ def test_the_delay_list_is_read_back():
 def test_the_chance_of_a_delay_by_hand():
     delays = {DUE: 30, DUE - timedelta(7): 0}  # the median is 15, and the weights are 1 and a half
     weight = 6 + 7 / 30
-    assert chance_above_median(delays, DUE, WEEK, 0.4) == pytest.approx((2 * 2 / 3 + 0.4 * weight) / (2 + weight))
+    assert chance_above_median(delays, DUE, WEEK, 0.4) == pytest.approx(
+        (2 * 2 / 3 + 0.4 * weight) / (2 + weight)
+    )
 
 
 def test_the_chance_of_a_delay_has_no_unit_and_is_never_certain():

@@ -89,3 +89,12 @@ def test_an_imported_pair_is_followed_as_its_two_stocks(world, on, home):
         "B-C": steps(END, {"2026-12-01": 8, "2027-01-20": 7}),
     }
     assert [(row.id, row.resolved_to) for row in resolved(on, home, "2027-01-26")] == [("A_B-C", 1)]
+
+
+@pytest.mark.parametrize(("flags", "longest"), [([], 3650), (["--current-design"], 365)])
+def test_the_nightly_round_has_todays_horizons_only_if_asked(world, on, home, flags, longest):
+    world.fred.series["A"] = steps(END, {"2026-12-01": 4})
+    list_series(home, "fred:A,")
+    on("2027-01-07", "nightly", "--source", "fred", *flags)
+    [asked] = read_question_set(home / "rounds" / f"{DUE}-llm.json").questions
+    assert (asked.resolution_dates[-1] - date.fromisoformat(DUE)).days == longest
