@@ -25,11 +25,15 @@ from llmforecast.core.text import count, one_line
 from llmforecast.jobs.budget import Spent
 from llmforecast.jobs.runner import Runner
 from llmforecast.jobs.tasks import gather_or_cancel
-from llmforecast.library.families import blank_rounds
-from llmforecast.library.outside_view import Estimate, OutsideView, is_recognised, series_references
+from llmforecast.library.outside_view import (
+    Estimate,
+    OutsideView,
+    is_recognised,
+    series_references,
+    without_blank_averages,
+)
 from llmforecast.library.series import SeriesCache
 from llmforecast.library.store import Library, open_library
-from llmforecast.library.sync import question_of
 from llmforecast.providers.registry import has_key
 from llmforecast.sources.forecastbench import Item, Key, QuestionSet, read_question_set
 from llmforecast.sources.forecastbench_questions import to_question
@@ -151,14 +155,9 @@ def expected_gain(draft: SubmissionDraft, key: Key) -> float:
     return share * fmean(e.probability * (1 - e.probability) for e in draft.outside[key].values())
 
 
-def _job(draft: SubmissionDraft, key: Key, *, live: bool, blank: bool) -> Job:
-    """A question's job. Its key leaves out the prior, which moves with prices, so a second attempt finds the first.
-
-    In a `blank` round ACLED's averages are all zero, which would mislead the agent.
-    """
-    item, due = draft.singles[key], draft.questions.forecast_due_date
-    if blank and item.source == "acled":
-        item = item.model_copy(update={"freeze_datetime_value": None})
+def _job(draft: SubmissionDraft, item: Item, *, live: bool) -> Job:
+    """A question's job. Its key leaves out the prior, which moves with prices, so a second attempt finds the first."""
+    key, due = item.key, draft.questions.forecast_due_date
     priors = {day: round(estimate.probability, 4) for day, estimate in draft.outside[key].items()}
     prior = priors[None] if item.is_market else {day: p for day, p in priors.items() if day}
     question = to_question(item, due, as_of=None if live else due, prior=prior)
@@ -175,14 +174,11 @@ class AgentStage:
         """The jobs, in order of expected gain. After the due date, a run that was finished on time still serves."""
         draft, jobs = self._draft, {}
         due, saved = draft.questions.forecast_due_date, self._saved()
-        live, blank = (
-            is_live(due),
-            bool(blank_rounds(question_of(item, due) for item in draft.singles.values())),
-        )
-        for key in sorted(draft.singles, key=lambda key: -expected_gain(draft, key)):
-            jobs[key] = _job(draft, key, live=True, blank=blank)
+        live, items = is_live(due), without_blank_averages(list(draft.singles.values()), due)
+        for item in sorted(items, key=lambda item: -expected_gain(draft, item.key)):
+            jobs[key := item.key] = _job(draft, item, live=True)
             if not (live or ((run := saved.find(jobs[key]).run) and run.status == "complete")):
-                jobs[key] = _job(draft, key, live=False, blank=blank)
+                jobs[key] = _job(draft, item, live=False)
         return jobs
 
     def skipped(self) -> set[Key]:

@@ -18,6 +18,7 @@ from llmforecast.core.errors import InputError, ServiceError
 from llmforecast.core.fields import build
 from llmforecast.core.question import DEFAULT_CATEGORY, Question
 from llmforecast.jobs.tasks import gather_or_cancel
+from llmforecast.library.outside_view import without_blank_averages
 from llmforecast.sources.forecastbench_questions import to_question
 from llmforecast.sources.forecastbench_rounds import LATEST, RoundFile, Rounds
 from llmforecast.sources.gamma import Gamma
@@ -130,7 +131,7 @@ async def from_round(
         items = (await rounds.question_set(due)).questions
         rows = (await rounds.resolution_set(due)).by_question()
     candidates: list[Question | str] = []
-    for item in items:
+    for item in without_blank_averages(items, due):
         if item.is_pair or kind not in ("all", "market" if item.is_market else "dataset"):
             continue
         settled = [row for row in rows.get(item.key, ()) if row.outcome is not None]

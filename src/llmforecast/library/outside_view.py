@@ -16,6 +16,7 @@ from llmforecast.library.families import (
     Horizon,
     SeriesHistory,
     Term,
+    blank_rounds,
     family_of,
 )
 from llmforecast.library.flights import chance_above_median, listed_delays
@@ -56,6 +57,13 @@ def _family(item: Item) -> Family:
 def is_recognised(item: Item) -> bool:
     """Whether a single question is a market or of a known family."""
     return item.is_market or _family(item) is not OTHER
+
+
+def without_blank_averages(items: Sequence[Item], due: date) -> list[Item]:
+    """A round's questions as an agent may see them. Where ACLED's averages are all zero, they would mislead."""
+    is_blank = blank_rounds(question_of(item, due) for item in items)
+    hidden = {"freeze_datetime_value": None}
+    return [item.model_copy(update=hidden) if is_blank and item.source == "acled" else item for item in items]
 
 
 def series_references(item: Item) -> list[str]:
