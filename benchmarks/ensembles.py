@@ -17,12 +17,12 @@ from llmforecast import Provider, Question, QuotaError, Reply, Request, Target, 
 from llmforecast.agent.forecaster import Forecaster
 from llmforecast.agent.resume import Job
 from llmforecast.agent.services import Services
-from llmforecast.client import Client
 from llmforecast.core.config import Config, Limits
 from llmforecast.core.errors import LostReplyError, UnreachableError
 from llmforecast.core.records import RunHead
 from llmforecast.jobs.runner import Runner
 from llmforecast.testing import belief
+from llmforecast.workspace import Workspace
 
 PRICES = {
     "gemini-pro": 0.171,
@@ -113,7 +113,9 @@ async def under_fault(
     providers[FLASH].fault, providers[FLASH].fails_after = fault, len(jobs)  # it has two trials of each
     runs: list[RunHead] = []
     settings = config({"ensemble": [FLASH, PRO, KIMI]}, providers)
-    await Client(home).forecast_many(jobs, settings, Limits.of(max_cost=cap), lambda _, run: runs.append(run))
+    await Workspace(home).forecast_many(
+        jobs, settings, Limits.of(max_cost=cap), lambda _, run: runs.append(run)
+    )
     whole, told = (
         sum(r.status == "complete" for r in runs),
         sum("was down" in " ".join(r.warnings) for r in runs),

@@ -84,6 +84,7 @@ def home(request, tmp_path, monkeypatch, closed_url):
     offline |= {"LLMFORECAST_RETRY_WAIT": "0.001", "no_proxy": "127.0.0.1,localhost"}
     for name, value in (offline if kept is None else kept).items():
         monkeypatch.setenv(name, value)
+    monkeypatch.setenv("LLMFORECAST_CONFIG", str(tmp_path / ".config" / "config.toml"))
     monkeypatch.setattr(pacing, "_pacers", {})
     asknews.account_pacer.cache_clear()
     monkeypatch.chdir(tmp_path)

@@ -2,6 +2,7 @@ import ast
 import re
 import sys
 import tomllib
+from itertools import chain
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
@@ -20,7 +21,7 @@ def imported_modules():
 
 def test_what_is_imported_is_what_is_declared():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
-    requirements = project["dependencies"] + project["optional-dependencies"]["local"]
+    requirements = [*project["dependencies"], *chain(*project["optional-dependencies"].values())]
     modules = {DISTRIBUTIONS.get(name, name) for name in imported_modules()}
     needed = {name.replace("_", "-") for name in modules - sys.stdlib_module_names - {"llmforecast"}}
     assert needed == {re.match(r"[\w-]+", requirement)[0] for requirement in requirements}

@@ -23,7 +23,7 @@ EXAMPLES = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
 NAMES = {
     llmforecast: """__version__ aggregate_forecasts aggregate_forecasts_async run_agent run_agent_async
         fetch_markets fetch_markets_async Question Target Belief Trial Run Distribution Usage Event Market
-        Provider Request Message Reply SearchEngine SearchQuery SearchResult Page
+        Client AsyncClient Tool ProgressEvent Provider Request Message Reply SearchEngine SearchQuery SearchResult Page
         ForecastError InputError ConfigError QuotaError ServiceError TransientError""",
     testing: "FixedSearch ScriptedProvider belief",
     selfcast: """Task register Scenario Outcome View Utterance Speaker
@@ -38,6 +38,19 @@ SIGNATURES = {
     ),
     "run_agent": "(question, *, prior=None, provider=None, search=None, max_cost=None, **settings)",
     "fetch_markets": "(min_liquidity=10000, within_days=None, tag_slug=None, *, limit=None)",
+    "Client": "(home=None, *, keys=None, on_event=None, **settings)",
+    "Client.forecast_many": "(self, questions, *, label='', **settings)",
+    "Client.update": "(self, questions=None, *, note='', fresh=False, older_than='12h', **settings)",
+    "Client.resume": "(self, run, **settings)",
+    "Client.run": "(self, run)",
+    "Client.runs": "(self, *, category=None, limit=None)",
+    "Client.history": "(self, run)",
+    "Client.resolve": "(self, run, outcome, *, target=None, on=None)",
+    "Client.resolve_markets": "(self)",
+    "Client.score": "(self, table=None, *, backtests=None)",
+    "Client.calibrate": "(self, table=None, *, method='auto', lam=1.0, include_backtests=False)",
+    "Client.report": "(self, run=None, *, out=None, changes=None, backtests=False)",
+    "Tool": "(name, description, run, backtest_safe=False, private=False)",
     "Provider.complete": "(self, request)",
     "Provider.step": "(self, request)",
     "Provider.price": "(self, model, usage)",
@@ -51,9 +64,10 @@ SIGNATURES = {
 }
 SETTINGS = """model base_url summarizer_model thinking temperature max_output_tokens context_tokens timeout
     token_price trials max_steps max_results max_repairs clamp prompts library series leak_screen keep_evidence
-    allow_private_queries ensemble escalate supervise"""
+    allow_private_queries ensemble escalate supervise tools"""
 FIELDS = {
     "Request": "model system messages max_output_tokens schema temperature thinking",
+    "ProgressEvent": "kind message trial probability run_id done total cost_usd",
     "Message": "role text native",
     "Reply": "text usage served_model truncated native warning",
     "SearchQuery": "text max_results exclude_domains before",
@@ -99,12 +113,12 @@ def test_signatures(name):
 
 
 def test_the_keywords_are_these_and_the_page_lists_them():
-    assert set(Config.__dataclass_fields__) - {"mode", "chosen", "provider", "search"} == set(
+    assert set(Config.__dataclass_fields__) - {"mode", "chosen", "inherited", "provider", "search"} == set(
         SETTINGS.split()
     )
     named = set(inspect.signature(aggregate_forecasts).parameters) - {"question", "settings"}
     table = "".join(line.split("|")[2] for line in section("### Keywords").splitlines() if "|" in line)
-    assert set(quoted(table)) == named | set(SETTINGS.split())
+    assert set(quoted(table)) == named | set(SETTINGS.split()) | {"profile", "concurrency"}
 
 
 @pytest.mark.parametrize("name", FIELDS)

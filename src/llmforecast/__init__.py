@@ -13,7 +13,9 @@ if TYPE_CHECKING:
     from llmforecast.api import *  # noqa: F403
 
 __all__ = [  # noqa: F405
+    "AsyncClient",
     "Belief",
+    "Client",
     "ConfigError",
     "Distribution",
     "Event",
@@ -22,6 +24,7 @@ __all__ = [  # noqa: F405
     "Market",
     "Message",
     "Page",
+    "ProgressEvent",
     "Provider",
     "Question",
     "QuotaError",
@@ -33,6 +36,7 @@ __all__ = [  # noqa: F405
     "SearchResult",
     "ServiceError",
     "Target",
+    "Tool",
     "TransientError",
     "Trial",
     "Usage",

@@ -5,10 +5,10 @@ import datetime as dt
 from collections.abc import Sequence
 from typing import Any
 
-from llmforecast.client import Client
+from llmforecast.agent.own_tools import Tool
+from llmforecast.client import AsyncClient, Client, Search
 from llmforecast.core.asking import KIND_KEYWORDS
 from llmforecast.core.belief import Belief
-from llmforecast.core.config import Config, Limits
 from llmforecast.core.distribution import Distribution
 from llmforecast.core.errors import (
     ConfigError,
@@ -24,10 +24,10 @@ from llmforecast.core.usage import Usage
 from llmforecast.jobs.tasks import blocking
 from llmforecast.markets.listing import fetch_markets, fetch_markets_async
 from llmforecast.providers.base import Message, Provider, Reply, Request
+from llmforecast.report.events import ProgressEvent
 from llmforecast.search.base import Page, SearchEngine, SearchQuery, SearchResult
 from llmforecast.sources.market import Event, Market
 
-Search = str | SearchEngine | Sequence[str | SearchEngine] | None
 _ABOUT_THE_QUESTION = (
     "background",
     "resolution_criteria",
@@ -73,16 +73,8 @@ async def aggregate_forecasts_async(
     `settings` are the command line's other flags, such as `model` or `max_steps`. The run is saved
     under `runs/` unless `save` is false. If no trial answers, this raises a `ForecastError`.
     """
-    details = (background, resolution_criteria, category, closes_at, as_of, by, options, use_market_prior)
-    client = Client()
-    about = dict(
-        zip(
-            _ABOUT_THE_QUESTION, (*details, number, date, unit, min, max, integer, given, yes_no), strict=True
-        )
-    )
-    asked = await client.question(question, prior=prior, **about)
-    config = _config(provider=provider, search=search, trials=trials, **settings)
-    return (await client.forecast(asked, config, Limits.of(max_cost=max_cost), save=save)).value
+    given_here = {name: value for name, value in locals().items() if name != "settings"}
+    return await AsyncClient().forecast(**given_here, **settings)
 
 
 async def run_agent_async(
@@ -100,17 +92,10 @@ async def run_agent_async(
     """
     if settings.keys() & {"trials", "save", "ensemble", "escalate", "supervise"}:
         raise InputError("run_agent makes one trial and saves nothing: for more, use aggregate_forecasts.")
-    client, details = Client(), {name: settings.pop(name, None) for name in _ABOUT_THE_QUESTION}
-    asked = await client.question(question, prior=prior, **details)
-    config = _config(provider=provider, search=search, **settings)
-    return await client.trial(asked, config, Limits.of(max_cost=max_cost))
+    client, details = AsyncClient(), {name: settings.pop(name, None) for name in _ABOUT_THE_QUESTION}
+    settings |= {"provider": provider, "search": search, "max_cost": max_cost}
+    return await client._trial(question, details | {"prior": prior}, settings)
 
 
 aggregate_forecasts = blocking(aggregate_forecasts_async)
 run_agent = blocking(run_agent_async)
-
-
-def _config(**settings: Any) -> Config:
-    if private := settings.keys() & {"mode", "chosen"}:
-        raise InputError(f"{min(private)} is not a known setting.")
-    return Config.of(**settings)

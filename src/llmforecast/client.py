@@ -1,494 +1,488 @@
-"""The application layer. The command line and the public functions are thin callers of `Client`.
+"""The public clients: plain arguments in, runs out, and nothing printed."""
 
-Each method imports what only it needs, so that listing runs loads no SDK, numpy or scipy.
-"""
-
-from __future__ import annotations
-
+import datetime as dt
 import logging
 import os
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext, suppress
-from dataclasses import replace
-from datetime import timedelta
-from functools import cache
+import re
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Concatenate, Literal, ParamSpec, Protocol, TypedDict, TypeVar, Unpack
 
-from llmforecast.core import clock
-from llmforecast.core.asking import KIND_KEYWORDS, make_question
-from llmforecast.core.config import MAX_TRIALS, Config, Limits
-from llmforecast.core.env import default_home
-from llmforecast.core.errors import ConfigError, ForecastError, InputError, LimitError
-from llmforecast.core.events import Listener, Notice, Progress, Started, ignore
+from llmforecast.agent.own_tools import Tool
+from llmforecast.core.asking import make_question
+from llmforecast.core.config import Config, Limits
+from llmforecast.core.defaults import with_defaults
+from llmforecast.core.env import Scope, current_scope, default_home, key_variable, scoped
+from llmforecast.core.errors import ConfigError, InputError
+from llmforecast.core.events import Event, Notice
+from llmforecast.core.fit import Fit
 from llmforecast.core.question import Question
 from llmforecast.core.records import Run, RunHead, Trial
-from llmforecast.core.text import digest, is_link, one_line, slug
-from llmforecast.core.wording import asks_for
-from llmforecast.jobs.budget import Budget, Spent
-from llmforecast.jobs.runner import Runner
-from llmforecast.store.files import write_atomically
-from llmforecast.store.outcomes import NewOutcome, Resolution, set_outcomes, share_outcomes
-from llmforecast.store.runs import RunStore, conflicts, load_run
+from llmforecast.core.text import hide_secret, is_link, redact
+from llmforecast.jobs.budget import Budget
+from llmforecast.jobs.tasks import in_daemon_thread, run_sync
+from llmforecast.providers.base import Provider
+from llmforecast.report.events import ProgressEvent, progress_event
+from llmforecast.search.base import SearchEngine
+from llmforecast.store.frames import is_table, table_text
+from llmforecast.store.outcomes import NewOutcome
+from llmforecast.store.runs import load_readable, load_run
+from llmforecast.workspace import Workspace
 
 if TYPE_CHECKING:
-    from llmforecast.agent.batch import Plan
-    from llmforecast.agent.resolver import Case
-    from llmforecast.agent.resume import Job, SavedRuns
-    from llmforecast.core.fit import Fit, Method
-    from llmforecast.markets.settling import Settlement
-    from llmforecast.markets.tournament import Entry
-    from llmforecast.markets.training import Selection, TrainingJobs
     from llmforecast.scoring.score import ScoreReport
-    from llmforecast.watch.update import Standing, Wishes
+    from llmforecast.store.questions import QuestionRow
 
 log = logging.getLogger(__name__)
-_BY_WORDING = "This reads as asking for a {0}, and is forecast as with `{0}`. `yes_no` forces yes or no."
-_RESOLVED = (
-    "This question has an outcome already (see run {}), and the new run shares it. "
-    "If it is a new question in the same words, give it a `closes_at`."
-)
+P = ParamSpec("P")
+T = TypeVar("T")
+PathLike = str | os.PathLike[str]
+Day = dt.date | str
+Search = str | SearchEngine | Sequence[str | SearchEngine] | None
+
+
+class DataFrame(Protocol):
+    @property
+    def columns(self) -> Any: ...
+
+
+Questions = PathLike | DataFrame | Iterable[str | Question] | Sequence[Mapping[str, Any]]
+
+
+class Settings(TypedDict, total=False):
+    """The command line's forecasting flags. None is the same as leaving one out."""
+
+    profile: str | None
+    provider: str | Provider | None
+    model: str | None
+    base_url: str | None
+    summarizer_model: str | None
+    thinking: str | None
+    temperature: float | None
+    max_output_tokens: int | None
+    context_tokens: int | None
+    timeout: float | None
+    token_price: Sequence[float] | float | str | None
+    search: Search
+    tools: Sequence[Tool | str] | None
+    trials: int | Literal["auto"] | None
+    ensemble: str | Sequence[str | Provider] | None
+    escalate: str | Provider | None
+    supervise: bool | None
+    max_steps: int | None
+    max_results: int | None
+    max_repairs: int | None
+    clamp: float | None
+    prompts: PathLike | None
+    library: bool | None
+    series: bool | None
+    keep_evidence: bool | None
+    leak_screen: bool | None
+    allow_private_queries: bool | None
+    max_cost: float | None
+    concurrency: int | None
+
+
+class Runs(list[Run]):
+    """A list of runs, which a notebook shows as a table."""
+
+    def rows(self) -> list[dict[str, Any]]:
+        """A row for each question or target, as `pandas.DataFrame` takes them. `row` counts the runs from 1."""
+        from llmforecast.report.notebook import plain_rows
+
+        return plain_rows(self)
+
+    def _repr_html_(self) -> str:
+        from llmforecast.report.notebook import table_html
+
+        return table_html(self)
+
+
+class AsyncClient:
+    """Forecasts and their scores in one home. `settings` are the defaults of its calls.
+
+    `keys` are by service or variable, as in {"deepseek": "..."}, and outrank the environment.
+    """
+
+    def __init__(
+        self,
+        home: PathLike | None = None,
+        *,
+        keys: Mapping[str, str] | None = None,
+        on_event: Callable[[ProgressEvent], object] | None = None,
+        **settings: Unpack[Settings],
+    ) -> None:
+        folder = default_home() if home is None else Path(home).expanduser().absolute()
+        self.home, self._on_event, self._settings = folder, on_event, _checked(settings)
+        self._scope = Scope(None if home is None else folder, _variables(keys or {}))
+        self._workspace = Workspace(folder, self._emit)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(home={str(self.home)!r})"
+
+    async def forecast(
+        self,
+        question: str | Question,
+        *,
+        prior: float | Sequence[float] | None = None,
+        background: str | None = None,
+        resolution_criteria: str | None = None,
+        category: str | None = None,
+        closes_at: dt.datetime | Day | None = None,
+        as_of: Day | None = None,
+        by: Sequence[Day] | None = None,
+        options: Sequence[str] | None = None,
+        use_market_prior: bool | None = None,
+        number: bool | None = None,
+        date: bool | None = None,
+        unit: str | None = None,
+        min: float | Day | None = None,
+        max: float | Day | None = None,
+        integer: bool | None = None,
+        given: str | None = None,
+        yes_no: bool | None = None,
+        save: bool = True,
+        **settings: Unpack[Settings],
+    ) -> Run:
+        """Forecast a text, a market's link or a `Question`. If no trial answers, this raises."""
+        details = {n: v for n, v in locals().items() if n not in ("self", "question", "save", "settings")}
+        with self._own():
+            asked = await self._workspace.question(question, **details)
+            config, limits = self._configured(settings, save=save)
+            return (await self._workspace.forecast(asked, config, limits, save=save)).value
+
+    async def forecast_many(
+        self, questions: Questions, *, label: str = "", **settings: Unpack[Settings]
+    ) -> Runs:
+        """A run for each question, in order. Called again, it pays only for what is unfinished.
+
+        One that a cap or a fault kept from an answer has the status `failed`, and a warning that says why.
+        """
+        with self._own():
+            config, limits = self._configured(settings)
+            asked = [question for question, _ in _asked(questions)]
+            jobs, made = await self._workspace.jobs(asked, config, label), dict[int, RunHead]()
+            if not jobs:
+                return Runs()
+            _, budget = await self._workspace.forecast_many(jobs, config, limits, made.__setitem__)
+            runs = [
+                load_run(made[n]) if n in made else Run.unanswered(job.question) for n, job in enumerate(jobs)
+            ]
+            return self._ended(runs, [run.status == "complete" for run in runs], budget, "It is unfinished.")
+
+    async def update(
+        self,
+        questions: Questions | Run | Iterable[Run] | None = None,
+        *,
+        note: str = "",
+        fresh: bool = False,
+        older_than: dt.timedelta | str = "12h",
+        **settings: Unpack[Settings],
+    ) -> Runs:
+        """Bring runs, ids, a list or by default every open question up to date, and return each one's latest run."""
+        from llmforecast.watch.history import parse_span
+        from llmforecast.watch.update import Wishes
+
+        span = (
+            older_than if isinstance(older_than, dt.timedelta) else parse_span("older_than", str(older_than))
+        )
+        wishes, (asked, name) = Wishes(span, fresh, note.strip()), self._to_update(questions)
+        with self._own():
+            config, limits = self._configured(settings)
+            if asked == [] or (asked is None and not self._workspace.open_questions()):
+                return Runs()
+            standings = await self._workspace.standing(asked, wishes, name)
+            _, budget = await self._workspace.update(standings, wishes, config, limits)
+            runs = [load_run(s.latest) if s.latest else Run.unanswered(s.question) for s in standings]
+            done = [s.status not in ("not updated", "partial", "failed") for s in standings]
+            return self._ended(runs, done, budget, "Its update is unfinished.")
+
+    async def resume(self, run: Run | PathLike, **settings: Unpack[Settings]) -> Run:
+        """Go on with an interrupted run from its last paid step, with its own settings."""
+        with self._own():
+            config, limits = self._configured(settings)
+            return (
+                await self._workspace.resume(_reference(run), limits, config, settings.get("trials"))
+            ).value
+
+    async def run(self, run: Run | PathLike) -> Run:
+        """A saved run, by its file or the start of its id. A question's id gives its latest."""
+        return await self._in_thread(lambda: self._workspace.run(_reference(run)))
+
+    async def runs(self, *, category: str | None = None, limit: int | None = None) -> Runs:
+        """The saved runs, or the newest `limit` of them, oldest first."""
+        if limit is not None and limit < 1:
+            raise InputError(f"`limit` should be 1 or more, not {limit}.")
+        return await self._in_thread(lambda: Runs(load_readable(self._workspace.runs(category, limit))))
+
+    async def history(self, run: Run | PathLike) -> Runs:
+        """The forecasts of a run's question, oldest first."""
+        return await self._in_thread(lambda: Runs(load_readable(self._workspace.history(_reference(run)))))
+
+    async def resolve(
+        self,
+        run: Run | PathLike,
+        outcome: bool | float | Day,
+        *,
+        target: str | None = None,
+        on: Day | None = None,
+    ) -> Run:
+        """Record an outcome in every run of the question: yes or no, a number, a date, "void", or "open" to undo."""
+        answer = NewOutcome.typed(outcome, on)
+
+        def record() -> Run:
+            done = self._workspace.resolve(_reference(run), {target: answer})
+            for doubt in done.doubts():
+                self._emit(Notice(f"Warning: {doubt}"))
+            return load_run(done.run)
+
+        return await self._in_thread(record)
+
+    async def resolve_markets(self) -> Runs:
+        """Ask the markets for the outcomes of pending runs, and return the runs that got one."""
+        with self._own():
+            done = await self._workspace.settle_markets()
+            for error in done.errors:
+                self._emit(Notice(f"Warning: {error}"))
+            paths = dict.fromkeys(verdict.path for verdict in done.verdicts if verdict.outcome is not None)
+            return Runs(self._workspace.run(str(path)) for path in paths)
+
+    async def score(self, table: PathLike | None = None, *, backtests: bool | None = None) -> "ScoreReport":
+        """Score the resolved runs, or a folder of them, or a file of forecasts."""
+        from llmforecast.scoring.score import score_table
+
+        path = None if table is None else Path(table)
+        score = score_table if path and not path.is_dir() else self._workspace.score
+        return await self._in_thread(lambda: score(path, backtests=backtests))  # type: ignore[arg-type]
+
+    async def calibrate(
+        self,
+        table: PathLike | None = None,
+        *,
+        method: Literal["auto", "platt"] = "auto",
+        lam: float = 1.0,
+        include_backtests: bool = False,
+    ) -> Fit:
+        """Fit a calibration on the resolved runs or a file of forecasts, and save it for new forecasts."""
+        if method not in ("auto", "platt"):
+            raise InputError(f"`method` should be auto or platt, not {method!r}.")
+        path = None if table is None else Path(table)
+        return await self._in_thread(
+            lambda: self._workspace.calibrate(path, method, lam, backtests=include_backtests)
+        )
+
+    async def report(
+        self,
+        run: Run | PathLike | None = None,
+        *,
+        out: PathLike | None = None,
+        changes: dt.timedelta | str | None = None,
+        backtests: bool = False,
+    ) -> Path:
+        """Write a run, the track record, or the `changes` of a span such as "7d" as a web page, and return its path."""
+        from llmforecast.watch.history import parse_span
+
+        path = None if out is None else Path(out)
+        if path and path.suffix.lower() not in (".html", ".htm", *[".md"] * (changes is not None)):
+            raise InputError("`out` should end in .html, or with `changes` in .md.")
+        if changes is None:
+            named = None if run is None else _reference(run)
+            return await self._in_thread(lambda: self._workspace.report(named, path, backtests=backtests))
+        if run is not None or backtests:
+            raise InputError("`changes` is for all live forecasts: leave out the run and `backtests`.")
+        span = changes if isinstance(changes, dt.timedelta) else parse_span("changes", str(changes))
+        return await self._in_thread(lambda: self._workspace.report_changes(span, path))
+
+    async def _trial(
+        self, question: str | Question, details: Mapping[str, Any], settings: Mapping[str, Any]
+    ) -> Trial:
+        with self._own():
+            config, limits = self._configured(settings, save=False)
+            return await self._workspace.trial(
+                await self._workspace.question(question, **details), config, limits
+            )
+
+    @contextmanager
+    def _own(self) -> Iterator[None]:
+        """Use this client's home and keys, and pass the warnings that its work logs to `on_event`."""
+        scope, logger = Scope(self._scope.home, self._scope.keys), logging.getLogger("llmforecast")
+        handler = _Warnings(scope, self._tell)
+        logger.addHandler(handler)
+        try:
+            with scoped(scope):
+                yield
+        finally:
+            logger.removeHandler(handler)
+
+    async def _in_thread(self, work: Callable[[], T]) -> T:
+        with self._own():
+            return await in_daemon_thread(work)
+
+    def _configured(self, settings: Mapping[str, Any], *, save: bool = True) -> tuple[Config, Limits]:
+        """A call's settings, over the client's, over those of variables and files."""
+        own, typed = self._settings, _checked(settings)
+        profile = typed.get("profile") or own.get("profile")
+        config = with_defaults(Config.of(**Config.among(typed)), profile, below=Config.among(own))
+        if "keep_evidence" in config.inherited and not save:
+            config = config.choosing(keep_evidence=None)
+        return config, with_defaults(Limits.of(**Limits.among(typed)), profile, below=Limits.among(own))
+
+    def _to_update(self, given: Any) -> tuple[list[str] | list[tuple[Question, str | None]] | None, str]:
+        """Ids or rows, and the name of their list."""
+        if given is None:
+            return None, ""
+        if isinstance(given, str | os.PathLike) and not self._workspace.names_a_run(os.fspath(given)):
+            return _asked(given, ids=True), Path(given).stem
+        items = (
+            [given]
+            if isinstance(given, str | os.PathLike | Run)
+            else given
+            if is_table(given)
+            else _listed(given)
+        )
+        if not is_table(items) and all(
+            isinstance(each, Run | os.PathLike)
+            or (isinstance(each, str) and self._workspace.names_a_run(each))
+            for each in items
+        ):
+            return list(map(_reference, items)), ""
+        return _asked(items, ids=True), ""
+
+    def _ended(self, runs: list[Run], done: Sequence[bool], budget: Budget, shortfall: str) -> Runs:
+        """The runs, with a warning on each that is not done. A wrong key or setting that left nothing is raised."""
+        if isinstance(budget.ended, ConfigError) and not any(done):
+            budget.check()
+        warning = f"{shortfall} {budget.ended or 'Call this again to go on.'}"
+        for run in (run for run, is_done in zip(runs, done, strict=True) if not is_done):
+            run.warnings = list(dict.fromkeys([*run.warnings, warning]))
+        if not all(done):
+            self._emit(
+                Notice(
+                    f"Warning: {done.count(False)} of {len(done)} are unfinished. {budget.ended or ''}".strip()
+                )
+            )
+        return Runs(runs)
+
+    def _emit(self, event: Event) -> None:
+        if isinstance(event, Notice):
+            log.warning("%s", event.text, extra={"told": True})
+        if self._on_event:
+            self._tell(progress_event(event))
+
+    def _tell(self, event: ProgressEvent) -> None:
+        try:
+            if self._on_event:
+                self._on_event(event)
+        except Exception:  # paid work must not be lost to a fault in its display
+            log.exception("on_event failed", extra={"told": True})
+
+
+class _Warnings(logging.Handler):
+    def __init__(self, scope: Scope, tell: Callable[[ProgressEvent], None]) -> None:
+        super().__init__(logging.WARNING)
+        self._scope, self._tell = scope, tell
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if current_scope() is self._scope and not hasattr(record, "told"):
+            self._tell(ProgressEvent("notice", redact(record.getMessage())))
+
+
+def _plain(
+    method: Callable[Concatenate[AsyncClient, P], Coroutine[Any, Any, T]],
+) -> Callable[Concatenate["Client", P], T]:
+    @wraps(method)
+    def twin(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return run_sync(method(self._client, *args, **kwargs))
+
+    twin.__qualname__ = f"Client.{method.__name__}"
+    return twin
 
 
 class Client:
-    """All that can be done in one home. It prints nothing, and tells `on_event` what happens."""
+    """`AsyncClient` for plain code. It also works inside a running loop, as in a notebook."""
 
-    def __init__(self, home: Path | None = None, on_event: Listener = ignore) -> None:
-        self.home, self.emit = home or default_home(), on_event
-        self.store = RunStore(self.home / "runs")
-
-    # Forecasting
-
-    async def question(self, question: str | Question, **details: Any) -> Question:
-        """A question from text, a market's link or a `Question`. A detail that is None was not given."""
-        from llmforecast.markets.links import question_from_link
-
-        given = {name: value for name, value in details.items() if value is not None}
-        if isinstance(question, Question):
-            if given:
-                raise InputError(f"A Question carries its own details: leave out {', '.join(given)}.")
-            return question
-        if not (isinstance(question, str) and is_link(question)):
-            given.pop("use_market_prior", None)
-            asked = make_question(question, **given)
-            if asked.quantity and not given.keys() & {"number", "date"} and asks_for(asked.text):
-                self.emit(Notice(_BY_WORDING.format(asked.quantity.type)))
-            return asked
-        if given.keys() & {"by", "options"}:
-            raise InputError("A market sets its own dates and options: leave out `by` and `options`.")
-        if own := [name for name in KIND_KEYWORDS if name in given]:
-            raise InputError(f"A market sets its own kind of question: leave out `{own[0]}`.")
-        if "as_of" in given:
-            raise InputError(
-                "A link gives today's price and rules, which a backtest must not see: write the question out."
-            )
-        if isinstance(given.get("prior"), int | float | str):
-            given["prior"] = [given["prior"]]
-        asked, warnings = await question_from_link(question, **given)
-        for warning in warnings:
-            log.warning("%s: %s", one_line(asked.text, 80), warning)
-        return asked
-
-    async def forecast(
-        self, question: Question, config: Config, limits: Limits, *, save: bool = True
-    ) -> Spent[Run]:
-        """A new run, all of whose trials start at once. If none answers, the reason is raised."""
-        return await self._finish(question, config, limits, self.store if save else None)
-
-    async def resume(self, reference: str, limits: Limits, **overrides: Any) -> Spent[Run]:
-        """Go on with a run from its last paid step, with its own settings. One that is finished costs nothing."""
-        from llmforecast.agent.resume import config_of, is_finished
-
-        head = self.store.find(reference)
-        assert head.path is not None
-        store, config = RunStore(head.path.parent), config_of(head, **overrides)
-        if is_finished(head, store, config.trials, brief=True):
-            self.emit(Notice("This run is finished. With a higher `trials` it gets more."))
-            return Spent(load_run(head), Budget())
-        return await self._finish(head, config, limits, store)
-
-    async def _finish(
-        self, start: Question | RunHead, config: Config, limits: Limits, store: RunStore | None
-    ) -> Spent[Run]:
-        from llmforecast.agent.forecaster import Forecaster
-        from llmforecast.agent.resume import check_same_settings
-        from llmforecast.agent.services import Services
-
-        services, runner = Services(config, self.home), Runner(replace(limits, concurrency=MAX_TRIALS))
-        forecaster = Forecaster(services, store, runner, self.emit)
-        async with services:
-            self.emit(Started(services.describe()))
-            head = forecaster.new_run(start) if isinstance(start, Question) else start
-            with store.claim(head.id) if store else nullcontext():
-                run = load_run(head)
-                if run.path:
-                    check_same_settings(run, services)
-                elif store and (earlier := self._resolved_before(run)):
-                    self.emit(Notice(_RESOLVED.format(earlier)))
-                run = await forecaster.finish(run)
-        if run.answering:
-            return Spent(run, runner.budget)
-        members = [*config.members, *filter(None, [config.escalation])]
-        named = all(isinstance(m.provider, str | None) for m in members)  # the command cannot load an object
-        kept = f"\nWhat was paid for is in {run.path}"
-        kept += f": `llmforecast runs resume {run.id}` goes on." if named else "."
-        reason = runner.budget.ended or ForecastError(f"No trial gave an answer. {run.trials[0].error}")
-        lost = run.usage.unconfirmed_usd and not isinstance(reason, LimitError)  # which gives the sum itself
-        cost = f" With the replies that were lost, this run cost {run.usage.dollars}." if lost else ""
-        raise type(reason)(f"{reason}{cost}{kept if run.path else ''}")
-
-    def _resolved_before(self, run: RunHead) -> str | None:
-        """The id of an earlier run, if a new one is going to share its outcome."""
-        earlier, new = self.store.query(reference=run.question_id, quiet=True).runs, run.model_copy(deep=True)
-        share_outcomes([*earlier, new])
-        return earlier[-1].id if run.claims[0].outcome != new.claims[0].outcome else None
-
-    async def trial(self, question: Question, config: Config, limits: Limits) -> Trial:
-        """One trial, which is not saved. A failed one is returned, but what stops all work is raised."""
-        from llmforecast.agent.forecaster import Forecaster
-        from llmforecast.agent.services import Services
-
-        runner = Runner(limits)
-        async with Services(config, self.home) as services:
-            trial = await Forecaster(services, None, runner, self.emit).one_trial(question)
-        runner.budget.check()
-        return trial
-
-    async def forecast_many(
+    def __init__(
         self,
-        jobs: Sequence[Job],
-        config: Config,
-        limits: Limits,
-        on_run: Callable[[int, RunHead], None],
-        label: str | None = None,
-    ) -> Spent[Progress]:
-        """A batch, which goes on from what is saved. With a `label` its runs go to that evaluation's folder."""
-        from llmforecast.agent.batch import forecast_all
-        from llmforecast.agent.forecaster import Forecaster
-        from llmforecast.agent.services import Services
+        home: PathLike | None = None,
+        *,
+        keys: Mapping[str, str] | None = None,
+        on_event: Callable[[ProgressEvent], object] | None = None,
+        **settings: Unpack[Settings],
+    ) -> None:
+        self._client = AsyncClient(home, keys=keys, on_event=on_event, **settings)
+        self.home = self._client.home
 
-        services, runner, store = Services(config, self.home), Runner(limits, self.emit), self.store_of(label)
-        forecaster = Forecaster(services, store, runner, self.emit, needs_search=True)
-        async with services:
-            if label:
-                from llmforecast.evals.labels import check_one_recipe
+    __repr__ = AsyncClient.__repr__
+    forecast = _plain(AsyncClient.forecast)
+    forecast_many = _plain(AsyncClient.forecast_many)
+    update = _plain(AsyncClient.update)
+    resume = _plain(AsyncClient.resume)
+    run = _plain(AsyncClient.run)
+    runs = _plain(AsyncClient.runs)
+    history = _plain(AsyncClient.history)
+    resolve = _plain(AsyncClient.resolve)
+    resolve_markets = _plain(AsyncClient.resolve_markets)
+    score = _plain(AsyncClient.score)
+    calibrate = _plain(AsyncClient.calibrate)
+    report = _plain(AsyncClient.report)
 
-                check_one_recipe(store, services)
-            self.emit(Started(services.describe()))
-            work = [(forecaster, job) for job in jobs]
-            return Spent(await forecast_all(work, runner, on_run, one_model=bool(label)), runner.budget)
 
-    async def jobs(self, questions: Sequence[Question], config: Config, label: str = "") -> list[Job]:
-        """A batch's jobs. A link is looked up unless it has a run, which so outlasts the market's price and close."""
-        from llmforecast.agent.resume import Job
-        from llmforecast.store.tables import listed
+def _checked(settings: Mapping[str, Any]) -> dict[str, Any]:
+    if unknown := settings.keys() - Settings.__annotations__.keys():
+        raise InputError(f"{min(unknown)} is not a known setting.")
+    for group in (Config, Limits):
+        group.of(**group.among(settings))
+    return {name: value for name, value in settings.items() if value is not None}
 
-        saved, jobs, problems = self._saved_runs(config, lenient=True), [], []
-        for row in questions:
-            job = Job(row, label=label)
-            if is_link(row.text):
-                job = replace(job, key=f"link {digest(job.asked)}")
-                try:
-                    run = runs.find(job).run if (runs := saved()) else None
-                    job = replace(job, question=await self._linked(row, run))
-                except InputError as error:
-                    problems.append(f"{one_line(row.text, 100)}: {one_line(str(error), 300)}")
-            jobs.append(job)
-        if problems:
-            raise InputError(listed(problems, separator="\n"))
-        return jobs
 
-    async def _linked(self, row: Question, run: RunHead | None) -> Question:
-        if run:
-            outcome = {} if run.targets else {"outcome": row.outcome, "resolved_on": row.resolved_on}
-            return load_run(run).asked().model_copy(update=outcome)
-        details = row.model_dump(
-            exclude_defaults=True, exclude={"text", "targets", "target_kind", "quantity"}
-        )
-        return await self.question(row.text, options=row.targets or None, **details)
+def _variables(keys: Mapping[str, str]) -> dict[str, str]:
+    """Keys under their variables' names. A missing one is refused, or the environment's would be billed."""
+    found = {}
+    for name, key in keys.items():
+        if not (isinstance(key, str) and re.fullmatch(r"\w{1,60}", name)):
+            raise InputError('`keys` should map a service or a variable to text, as in {"deepseek": "..."}.')
+        is_variable = name.upper().endswith(("_KEY", "_TOKEN")) or name.upper().startswith("LLMFORECAST_")
+        found[variable := name.upper() if is_variable else key_variable(name)] = key
+        if variable.endswith(("_KEY", "_TOKEN")):
+            hide_secret(key.strip())
+    return found
 
-    def _saved_runs(self, config: Config, *, lenient: bool) -> Callable[[], SavedRuns | None]:
-        """The home's runs, read on first use. If `lenient`, settings that lack a key give None."""
-        from llmforecast.agent.resume import SavedRuns
-        from llmforecast.agent.services import Services
 
-        @cache
-        def saved() -> SavedRuns | None:
-            with suppress(*[ConfigError] * lenient):
-                return SavedRuns(self.store, Services(config, self.home))
-            return None
+def _reference(run: Run | PathLike) -> str:
+    return str(run.path or run.id) if isinstance(run, RunHead) else os.fspath(run)
 
-        return saved
 
-    def plan(self, jobs: Sequence[Job], config: Config, label: str | None = None) -> Plan:
-        """What `forecast_many` would do and cost."""
-        from llmforecast.agent.batch import plan
+def _listed(items: Any) -> list[Any]:
+    if isinstance(items, Mapping | Question) or not isinstance(items, Iterable):
+        raise InputError(f"Give a list of questions, a file or a data frame, not {type(items).__name__}.")
+    return list(items)
 
-        return plan(jobs, config, self.home, self.store_of(label))
 
-    async def market_jobs(
-        self, selection: Selection, config: Config, *, dry_run: bool = False
-    ) -> TrainingJobs:
-        """The markets to forecast next for a calibration set, unfinished runs first."""
-        from llmforecast.markets.training import find_work
+def _asked(given: Any, *, ids: bool = False) -> list[tuple[Question, str | None]]:
+    """Questions, each with the id that its row gives it."""
+    from llmforecast.store.questions import read_rows
 
-        saved = self._saved_runs(config, lenient=dry_run)  # the work can be listed without a key
-        return await find_work(
-            selection, self.store, lambda job: runs.find(job).run_id if (runs := saved()) else None
-        )
+    rows: list[QuestionRow]
+    if isinstance(given, str | os.PathLike):
+        if isinstance(given, str) and (given.rstrip().endswith("?") or is_link(given)):
+            raise InputError("A text here is the name of a file: put one question in a list.")
+        rows = read_rows(Path(given), links=True, ids=ids)
+    elif is_table(given := given if is_table(given) else _listed(given)):
+        text = table_text(given)
+        rows = read_rows(Path("the table"), links=True, ids=ids, text=text) if text != "[]" else []
+    else:
+        return [(_question(each, number), None) for number, each in enumerate(given, 1)]
+    return [(row.question, row.id) for row in rows]
 
-    # Metaculus
 
-    async def tournament(self, name: str, *, update: bool = False) -> tuple[list[Entry], int]:
-        """What a pass would forecast, and how many open questions the account has done."""
-        from llmforecast.markets.tournament import entries_of
-        from llmforecast.sources.metaculus import Metaculus
-
-        if not name:
-            raise InputError("Name the tournament, such as minibench.")  # or the site would list everything
-        async with Metaculus() as site:
-            return await entries_of(site, name, update=update)
-
-    async def enter(
-        self, entries: Sequence[Entry], config: Config, limits: Limits, *, publish: bool
-    ) -> tuple[Spent[Progress], int]:
-        """Forecast the entries and perhaps post them. Also gives how many comments of earlier passes are still owed."""
-        from llmforecast.agent.forecaster import Forecaster
-        from llmforecast.agent.services import Services
-        from llmforecast.markets.posting import Poster
-        from llmforecast.markets.tournament import Pass
-        from llmforecast.sources.metaculus import Metaculus
-
-        async with Metaculus() as site:
-            poster = Poster(site, self.home) if publish else None
-            owed = await poster.mend() if poster else 0
-            services, runner = Services(config, self.home), Runner(limits, self.emit)
-            forecaster = Forecaster(services, self.store, runner, self.emit, needs_search=True)
-            async with services:
-                self.emit(Started(services.describe()))
-                return Spent(await Pass(forecaster, runner, poster).run(entries), runner.budget), owed
-
-    # Standing questions
-
-    def names_a_run(self, text: str) -> bool:
-        """Whether an argument is an id or a run's file, and not a table."""
-        if os.path.isfile(text):  # noqa: PTH113
-            return Path(text).resolve().parent == self.store.folder.resolve() and text.endswith(".json")
-        return text.isalnum()
-
-    async def standing(
-        self,
-        asked: Sequence[str] | Sequence[tuple[Question, str | None]] | None,
-        wishes: Wishes,
-        file: str = "",
-    ) -> list[Standing]:
-        """What `update` would do with some ids, with rows and their own ids, or with None every open question."""
-        from llmforecast.watch import history, update
-
-        if rows := [each for each in asked or () if not isinstance(each, str)]:
-            found = await update.from_rows(rows, file, self.store, self.emit)
-        else:
-            known = history.histories(self.runs())
-            keys = [self.store.find(str(each)).question_id for each in asked or ()]
-            if any(key not in known for key in keys):
-                raise InputError(
-                    "A backtest cannot be updated: `llmforecast forecast` asks its question today."
-                )
-            if asked is None:
-                keys = [k for k, runs in known.items() if not history.is_resolved(runs[-1])]
-            if not keys:
-                raise InputError(f"There is no open question in {self.store}. Give a file of questions.")
-            found = [update.from_history(known[key]) for key in dict.fromkeys(keys)]
-        await update.decide(found, wishes, self.emit)
-        noted = (*update.DUE, "recent")
-        if wishes.note and (done := next((each for each in found if each.action not in noted), None)):
-            self.emit(
-                Notice(
-                    f"Warning: {one_line(done.question.text, 80)!r} is {done.action}, so it takes no note."
-                )
-            )
-        return found
-
-    def plan_updates(
-        self, standings: Sequence[Standing], wishes: Wishes, config: Config
-    ) -> tuple[list[Job], Plan]:
-        """The least that `update` would do: an update whose first trial moves takes more."""
-        from llmforecast.agent.batch import Plan
-        from llmforecast.agent.resume import Job
-        from llmforecast.agent.services import Services
-        from llmforecast.watch.update import DUE
-
-        services = Services(config, self.home)
-        whole = [s.action == "new" or s.starts_over or wishes.fresh for s in standings]
-        trials = [
-            (services.usual_trials if w else 1) * (s.action in DUE)
-            for s, w in zip(standings, whole, strict=True)
-        ]
-        each = services.trial_cost()
-        basis = (
-            "a rough guess from list prices, if nothing moves"
-            if each is not None
-            else "as a price is not known"
-        )
-        return [Job(s.question) for s in standings], Plan(trials, each and each * sum(trials), basis)
-
-    async def update(
-        self, standings: Sequence[Standing], wishes: Wishes, config: Config, limits: Limits
-    ) -> Spent[Progress]:
-        """Make the runs that are due, and add each to its question's history."""
-        from llmforecast.agent.forecaster import Forecaster
-        from llmforecast.agent.services import Services
-        from llmforecast.watch.update import record_rows, update_all
-
-        services, runner = Services(config, self.home), Runner(limits, self.emit)
-        forecaster = Forecaster(services, self.store, runner, self.emit, needs_search=True)
-        record_rows(standings, self.emit)
-        async with services:
-            self.emit(Started(services.describe()))
-            return Spent(await update_all(standings, wishes, forecaster, runner), runner.budget)
-
-    def history(self, reference: str) -> list[RunHead]:
-        """The forecasts of a run's question, oldest first."""
-        from llmforecast.watch.history import answered
-
-        run = self.store.find(reference)
-        runs = (
-            RunStore(run.path.parent if run.path else self.store.folder)
-            .query(run.question_id, quiet=True)
-            .runs
-        )
-        found = answered(sorted(runs, key=lambda r: (r.date, r.created_at, r.update_number)))
-        return [each for each in found if bool(each.as_of) == bool(run.as_of) and each.kind == run.kind]
-
-    def report_changes(self, span: timedelta, out: Path | None = None, folder: Path | None = None) -> Path:
-        """Write what has changed as a web page, or as Markdown if `out` ends in .md."""
-        from llmforecast.report.watch import changes_markdown, changes_page
-        from llmforecast.watch.history import changes
-
-        found = changes((RunStore(folder) if folder else self.store).query().runs, span)
-        path = (out or self.home / "reports" / f"changes-{clock.today()}.html").absolute()
-        write_atomically(path, (changes_markdown if path.suffix.lower() == ".md" else changes_page)(found))
-        return path
-
-    # Saved runs
-
-    def store_of(self, label: str | None) -> RunStore:
-        """The runs of an evaluation's label, or with None the home's own."""
-        if label is None:
-            return self.store
-        from llmforecast.evals.labels import store_of
-
-        return store_of(self.home, label)
-
-    def runs(self, category: str | None = None, newest: int | None = None) -> list[RunHead]:
-        """The saved runs without their trials, oldest first."""
-        runs = self.store.query(category=category, newest=newest).runs
-        self._report_conflicts(runs)
-        return runs
-
-    def run(self, reference: str) -> Run:
-        """One run, by its file, the start of its id, or its question's id."""
-        run = load_run(self.store.find(reference))
-        self._report_conflicts([run])
-        return run
-
-    def whole_runs(self, reference: str | None) -> tuple[list[Run], bool]:
-        """The runs of a folder (by default the saved ones), or the one run named; and whether it was a folder."""
-        if reference is not None and not os.path.isdir(reference):  # noqa: PTH112 (Path raises on a long name)
-            return [self.run(reference)], False
-        store = self.store if reference is None else RunStore(Path(reference))
-        if runs := store.load_all():
-            self._report_conflicts(runs)
-            return runs, True
-        if inner := next(store.folder.glob("[!.]*/*.json"), None):
-            raise InputError(
-                f"There is no run in {store.folder} itself: name a folder in it, such as {inner.parent}."
-            )
-        raise InputError(f"There is no run in {store}. Make one with `llmforecast forecast`.")
-
-    def _report_conflicts(self, runs: Sequence[RunHead]) -> None:
-        for conflict in conflicts(runs):
-            self.emit(Notice(f"Warning: {conflict}"))
-
-    def report(self, reference: str | None, out: Path | None = None, *, backtests: bool = False) -> Path:
-        """Write one run, or the track record of a folder of runs, as a web page."""
-        if reference is None or os.path.isdir(reference):  # noqa: PTH112
-            from llmforecast.report.record_page import record_page
-
-            store = RunStore(Path(reference)) if reference else self.store
-            found = store.query()
-            if not found.runs:
-                self.emit(Notice(f"No runs in {store}. Make one with `llmforecast forecast`."))
-            backtests = backtests or (bool(found.runs) and all(run.as_of for run in found.runs))
-            unreadable = [why.replace(str(store.folder / n), n) for n, why in found.unreadable.items()]
-            folder = slug(store.folder.resolve().name) if reference else ""
-            parts = ["backtests" if backtests else "track-record", folder]
-            page = record_page(found.runs, backtests=backtests, unreadable=unreadable)
-        elif backtests:
-            raise InputError("`backtests` is for the track record: leave it out, or name a folder of runs.")
-        else:
-            from llmforecast.report.run_page import run_page
-
-            run = self.run(reference)
-            parts, page = (
-                [slug(run.question) or "question", slug(run.id)],
-                run_page(run, self.home, self.history(reference)),
-            )
-        path = (out or self.home / "reports" / f"{'-'.join(filter(None, parts))}.html").absolute()
-        write_atomically(path, page)
-        return path
-
-    # Keeping score
-
-    def resolve(self, reference: str, outcomes: Mapping[str | None, NewOutcome]) -> Resolution:
-        """Settle a question in every one of its runs. `outcomes` are by target, or None for the whole."""
-        run = self.store.find(reference)
-        assert run.path is not None
-        return set_outcomes([run.path, *run.info.question_files], outcomes, overwrite=True)
-
-    async def settle_markets(self) -> Settlement:
-        from llmforecast.markets.settling import settle
-
-        return await settle(self.store)
-
-    def score(self, folder: Path | None = None, *, backtests: bool | None = None) -> ScoreReport:
-        from llmforecast.scoring.score import score_runs
-
-        if folder and not folder.is_dir():
-            remedy = f"for a table, use `from={folder}`" if folder.exists() else "check the path"
-            raise InputError(f"{folder} is not a folder of runs: {remedy}.")
-        found = (RunStore(folder) if folder else self.store).query()
-        report = score_runs(found.runs, backtests=backtests)
-        report.left_out |= {"unreadable": len(found.unreadable)} if found.unreadable else {}
-        return report
-
-    def calibrate(self, table: Path | None, method: Method, lam: float, *, backtests: bool = False) -> Fit:
-        """Fit on a table, or else on the saved runs, and save the fit for new forecasts."""
-        from llmforecast.scoring.calibrate import make_fit
-        from llmforecast.scoring.ledger import from_runs, read_rows
-        from llmforecast.store.fits import load_fit, save_fit
-
-        if table:
-            fit = make_fit(read_rows(table, early=False, backtests=backtests), table.name, method, lam)
-        else:
-            fit = make_fit(from_runs(self.runs(), early=False, backtests=backtests), "runs", method, lam)
-        old = load_fit(self.home, quiet=True)
-        if old:  # what the new rows say nothing of stays as it was fitted
-            renewed = {"id": fit.id, "created_at": fit.created_at, "widths": old.widths | fit.widths}
-            fit = (fit if fit.counts.rows else old).model_copy(update=renewed)
-        save_fit(self.home, fit)
-        if old and fit.parameters.is_identity and not old.parameters.is_identity:
-            warning = f"This replaces the fit from {old.source}, so new forecasts are no longer corrected."
-            self.emit(Notice(f"Warning: {warning}"))
-        return fit
-
-    async def propose_outcomes(
-        self, reference: str | None, config: Config, limits: Limits
-    ) -> Spent[list[Case]]:
-        """Research the questions that are past their close, or the one named. A case's `record` saves its outcome."""
-        from llmforecast.agent.resolver import due_cases, propose_all
-
-        cases, runner = due_cases(self.store, reference, config, self.home), Runner(limits, self.emit)
-        if not limits.dry_run:
-            await propose_all(cases, config, self.home, runner)
-        return Spent(cases, runner.budget)
+def _question(given: object, number: int) -> Question:
+    if isinstance(given, Question):
+        return given
+    try:
+        if not isinstance(given, str):
+            raise InputError(f"It should be text or a Question, not {type(given).__name__}.")
+        return make_question(given, yes_no=is_link(given))
+    except InputError as error:
+        raise InputError(f"Question {number}: {error}") from None

@@ -1,17 +1,28 @@
 """Checking, without paying for tokens, that a forecast could be made."""
 
+import os
+import re
 from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
-from llmforecast.core.config import Config, ModelConfig
-from llmforecast.core.env import find_key
+from llmforecast.core.config import Config, ModelConfig, Settings
+from llmforecast.core.env import (
+    HOME_VARIABLE,
+    find_key,
+    home_and_origin,
+    key_variable,
+    look_up,
+    settings_files,
+    variable_sources,
+)
 from llmforecast.core.errors import ConfigError, ForecastError
 from llmforecast.core.text import count
 from llmforecast.jobs.tasks import gather_or_cancel
 from llmforecast.net.retry import deadline, with_retries
+from llmforecast.net.services import without_secrets
 from llmforecast.providers import registry
 from llmforecast.search.asknews import AskNewsSearch
 from llmforecast.search.base import SearchQuery
@@ -22,6 +33,9 @@ from llmforecast.store.files import ensure_writable
 from llmforecast.store.runs import RunStore
 
 _SECONDS = 20.0
+_VARIABLE = re.compile(
+    rf"LLMFORECAST_\w+|{TOKEN}|(?:{'|'.join((*registry.HOSTED, *KEYED, 'fred')).upper()})_API_KEY"
+)
 
 
 @dataclass(frozen=True)
@@ -30,24 +44,63 @@ class Check:
     status: Literal["ok", "failed", "not set"]
     detail: str
     in_use: bool = False
+    origin: str = ""  # where a setting came from
 
 
-async def examine(config: Config, home: Path) -> list[Check]:
-    """Check every service that has a key or needs none, and those that these settings choose."""
-    try:
-        chosen = config.provider or ("compatible" if config.base_url else registry.default_provider())
-    except ConfigError as error:
-        chosen, no_model = "", [Check("model", "failed", " ".join(str(error).split()))]
-    else:
-        no_model = []
-    engines = split_engines(config.search or "") or [default_engine()]
+async def examine(config: Config, home: Path, *, in_use_only: bool = False) -> list[Check]:
+    """Check what these settings choose, and unless `in_use_only` every service that has a key or needs none."""
+    members, no_model = {}, []
+    for member in (*config.members, *filter(None, [config.escalation])):
+        try:
+            name = member.provider or ("compatible" if member.base_url else registry.default_provider())
+            members[name.strip().lower()] = member
+        except ConfigError as error:
+            no_model = [Check("model", "failed", " ".join(str(error).split()))]
+    given = config.search if isinstance(config.search, list) else [config.search or ""]
+    engines = split_engines(",".join(given)) or [default_engine()]
     work = [_outcome("home", _home(home), in_use=False)]
-    for name in dict.fromkeys([*registry.HOSTED, "local", *filter(None, [chosen])]):
-        settings = replace(config if name == chosen else ModelConfig(), provider=name)
-        work.append(_provider_check(name, settings, in_use=name == chosen))
-    for name in dict.fromkeys([*KEYED, *engines]) if engines != ["none"] else ():
+    for name in members if in_use_only else dict.fromkeys([*registry.HOSTED, "local", *members]):
+        settings = replace(members.get(name, ModelConfig()), provider=name)
+        work.append(_provider_check(name, settings, in_use=name in members))
+    for name in dict.fromkeys([*KEYED * (not in_use_only), *engines]) if engines != ["none"] else ():
         work.append(_engine_check(name, home, in_use=name in engines))
-    return await gather_or_cancel([*work, _metaculus_check()]) + no_model
+    work += [] if in_use_only else [_metaculus_check()]
+    return await gather_or_cancel(work) + no_model
+
+
+def origins(*groups: Settings) -> list[Check]:
+    """Each value that is not a default, with where it came from. A key itself is never shown."""
+    home, origin = home_and_origin()
+    found = [
+        Check("home folder", "ok", str(home.absolute()), origin=origin.name if origin else "the default")
+    ]
+    for group in groups:
+        for name, value in sorted(group.values().items()):
+            shown = ",".join(map(str, value)) if isinstance(value, list) else str(value)
+            place = group.inherited[name].name if name in group.inherited else "a flag"
+            found.append(
+                Check(name, "ok", without_secrets(shown) or "" if name == "base_url" else shown, origin=place)
+            )
+    names = {name for _, values in variable_sources() for name in values if _VARIABLE.fullmatch(name)}
+    for name in sorted(names - {HOME_VARIABLE, *(f"LLMFORECAST_{check.name.upper()}" for check in found)}):
+        if variable := look_up(name):
+            text = "set" if name.endswith(("_KEY", "_TOKEN")) else variable[0]
+            found.append(
+                Check(
+                    name,
+                    "ok",
+                    without_secrets(text) or "" if "://" in text else text,
+                    origin=variable[1].name,
+                )
+            )
+    for file in settings_files():
+        path = Path(file.origin.name)
+        has_keys = any(name.endswith(("_KEY", "_TOKEN")) for name in file.values.get("env", {}))
+        if has_keys and os.name == "posix" and path.stat().st_mode & 0o077:
+            found.append(
+                Check("permissions", "failed", f"Others can read the keys in {path}: run chmod 600 on it.")
+            )
+    return found
 
 
 async def _metaculus_check() -> Check:
@@ -83,8 +136,8 @@ async def _provider_check(name: str, settings: ModelConfig, *, in_use: bool) -> 
 
     if not in_use and name == "local" and not registry.local_installed():
         return Check(name, "not set", "install the `local` extra to run a model with no key")
-    if not in_use and name != "local" and not find_key(registry.key_variable(name)):
-        return Check(name, "not set", f"set {registry.key_variable(name)} to use it")
+    if not in_use and name != "local" and not find_key(key_variable(name)):
+        return Check(name, "not set", f"set {key_variable(name)} to use it")
     return await _outcome(name, reach(), in_use=in_use)
 
 

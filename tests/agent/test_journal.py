@@ -17,10 +17,10 @@ import pytest
 
 from llmforecast import Page, Question, QuotaError, Reply, SearchResult, ServiceError, Usage
 from llmforecast.agent.resume import Job
-from llmforecast.client import Client
 from llmforecast.core.config import Config, Limits
 from llmforecast.core.events import Notice
 from llmforecast.testing import FixedSearch, ScriptedProvider, belief
+from llmforecast.workspace import Workspace
 from tests.cli.conftest import deepseek, gemini  # noqa: F401
 from tests.servers.search import TavilyServer
 
@@ -47,7 +47,7 @@ class Archive(FixedSearch):
 
 def batch(provider, question=None, events=None, **settings):
     """The run of a batch of one."""
-    runs, client = [], Client(on_event=(events if events is not None else []).append)
+    runs, client = [], Workspace(on_event=(events if events is not None else []).append)
     config = Config.of(**{"provider": provider, "search": Archive(), "trials": 1} | settings)
     jobs = [Job(question or Question(text="Will Red win?"))]
     asyncio.run(client.forecast_many(jobs, config, Limits(), lambda _, run: runs.append(run)))

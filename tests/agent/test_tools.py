@@ -6,7 +6,7 @@ from datetime import UTC, date, datetime
 import pytest
 
 from llmforecast import Page, SearchResult, aggregate_forecasts, run_agent
-from llmforecast.agent.tools import Document, Tool, ToolResult
+from llmforecast.agent.tools import AgentTool, Document, ToolResult
 from llmforecast.testing import FixedSearch, ScriptedProvider, belief
 
 RESULT = SearchResult("One", "https://a.example/1", "A snippet.")
@@ -85,7 +85,7 @@ def offer(monkeypatch):
     """Run a trial that has one tool of its own, and calls it."""
 
     def run(function, as_of=None, **more):
-        tool = Tool("our_notes", "Looks in our notes.", function, **more)
+        tool = AgentTool("our_notes", "Looks in our notes.", function, **more)
         monkeypatch.setattr("llmforecast.agent.trial.tools_for", lambda _: [tool])
         provider = ScriptedProvider(
             [belief(0.3, "our_notes"), belief(0.6, evidence_for=["[ournotes_1_result_1]"])]

@@ -25,7 +25,8 @@ def test_the_reference_is_what_help_says():
 def test_every_command_has_an_example_and_json(leaves):
     for path, context in leaves.items():
         assert f"\n{path}" in context.command.help, path
-        assert any("--json" in param.opts for param in context.command.params), path
+        has_json = any("--json" in param.opts for param in context.command.params)
+        assert has_json or path == "llmforecast mcp", path
 
 
 def test_every_documented_command_line_parses(leaves):

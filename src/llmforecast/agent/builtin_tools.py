@@ -3,9 +3,11 @@
 import re
 from contextlib import suppress
 from datetime import date, timedelta
+from functools import partial
 
+from llmforecast.agent.own_tools import MAX_CHARS, MAX_SOURCES, Tool, call_tool, published_at
 from llmforecast.agent.research import Research
-from llmforecast.agent.tools import Document, Tool, ToolCall, ToolResult
+from llmforecast.agent.tools import AgentTool, Document, ToolCall, ToolResult
 from llmforecast.agent.web_tools import OPEN_URL, READ_FILES, WEB_SEARCH, held_back
 from llmforecast.core import clock
 from llmforecast.core.errors import InputError, ServiceError, StoreError
@@ -19,12 +21,41 @@ _USUAL_HORIZONS = (7, 30, 90, 365)
 _MAX_DAYS = 12
 
 
-def tools_for(research: Research) -> list[Tool]:
+def tools_for(research: Research) -> list[AgentTool]:
     """The tools that a run's settings turn on."""
     services = research.services
     web = [WEB_SEARCH, READ_FILES] if research.engines else []
     web += [OPEN_URL] * services.opens_addresses
-    return [*web, *[LIBRARY_SEARCH] * bool(services.library), *[GET_SERIES] * services.series]
+    own = [
+        AgentTool(
+            tool.name.lower(),
+            " ".join(tool.description.split()),
+            partial(_own_tool, tool),
+            tool.backtest_safe,
+            id_prefix="private" if tool.private else "tool",
+        )
+        for tool in services.tools
+    ]
+    return [*web, *[LIBRARY_SEARCH] * bool(services.library), *[GET_SERIES] * services.series, *own]
+
+
+async def _own_tool(tool: Tool, call: ToolCall) -> ToolResult:
+    text = call.belief.action_input
+    found = await call_tool(tool, text, call.research.question.as_of)
+    if not found:
+        return ToolResult([f"{tool.name} found nothing."], "nothing")
+    kept = found[:MAX_SOURCES]
+    room = MAX_CHARS // len(kept) if sum(len(each.snippet) for each in kept) > MAX_CHARS else MAX_CHARS
+    parts: list[str | Document] = [
+        Document(each.snippet[:room], each.title, each.url, one_line(text), published_at(each))
+        for each in kept
+    ]
+    if found[MAX_SOURCES:] or room < MAX_CHARS or len(kept[0].snippet) > room:
+        call.meter.warn(
+            f"{tool.name} gave over {MAX_CHARS:,} characters or {MAX_SOURCES} sources, and the rest was cut."
+        )
+        parts.append("This was too long, and the rest is cut: ask for less.")
+    return ToolResult(parts, count(len(kept), "source"))
 
 
 async def _library_search(call: ToolCall) -> ToolResult:
@@ -99,7 +130,7 @@ def _days(text: str, question: Question, today: date) -> list[date]:
     return sorted(ahead)[:_MAX_DAYS] or [today + timedelta(days=n) for n in _USUAL_HORIZONS]
 
 
-LIBRARY_SEARCH = Tool(
+LIBRARY_SEARCH = AgentTool(
     "library_search",
     "`action_input` describes the kind of question in a few words. You get similar questions that have "
     "resolved, and their YES rate. Use it early: counted cases beat recalled ones, and you can cite them as "
@@ -110,7 +141,7 @@ LIBRARY_SEARCH = Tool(
     failure="The library could not be searched",
     id_prefix="library",
 )
-GET_SERIES = Tool(
+GET_SERIES = AgentTool(
     "get_series",
     "`action_input` is `fred:ID`, `yahoo:SYMBOL` or `dbnomics:provider/dataset/code`, then optionally "
     "`above LEVEL` and ISO dates, as in `fred:DGS10 above 4.5 YYYY-MM-DD`. You get recent values and a "

@@ -38,8 +38,8 @@ def carried_from(last: Run) -> Carried:
         return RESULT_ID.sub(new_id, notes_of(trial))
 
     notes = [renamed(trial) for trial in last.pooled[:_MAX_TRIALS] if trial.steps]
-    seen = [source for trial in last.trials for source in trial.sources.values()]
-    private = any(s.url.startswith("file:") for s in seen) or bool(last.carried and last.carried.private)
+    private = any(source.is_private(key) for trial in last.trials for key, source in trial.sources.items())
+    private |= bool(last.carried and last.carried.private)
     return Carried(notes=notes, sources=sources, private=private)
 
 

@@ -32,7 +32,7 @@ from llmforecast.core.fit import Fit
 from llmforecast.core.question import Question
 from llmforecast.core.records import GuardState, Run, Trial
 from llmforecast.core.text import count
-from llmforecast.core.usage import ZERO_USAGE, Usage
+from llmforecast.core.usage import Usage
 from llmforecast.core.version import VERSION
 from llmforecast.jobs.budget import Meter
 from llmforecast.jobs.runner import Runner
@@ -46,12 +46,6 @@ from llmforecast.store.journal import Journal
 from llmforecast.store.runs import RunStore, RunWriter
 
 _STALE = timedelta(days=2)
-_ANSWERS = {
-    "probability",
-    "calibrated_probability",
-    "distribution",
-    "calibrated_distribution",
-}  # which targets taken from another run still hold
 
 
 def apply_fit(run: Run, fit: Fit) -> list[str]:
@@ -103,14 +97,10 @@ class Forecaster:
 
     def new_run(self, question: Question, run_id: str | None = None) -> Run:
         settings = self.services.describe()
-        return Run(
-            id=run_id or secrets.token_hex(6),
-            created_at=clock.now().replace(microsecond=0),
-            question=question.text,
-            **question.model_dump(exclude={"text": True, "targets": {"__all__": _ANSWERS}}),
-            status="failed",
+        return Run.unanswered(
+            question,
+            run_id or secrets.token_hex(6),
             outcome_known=not question.as_of and any(claim.outcome is not None for claim in question.claims),
-            usage=ZERO_USAGE,
             settings=settings,
             chosen=sorted(self.services.config.chosen & settings.keys()),
             prompt_hash=self.services.prompts.hash,
@@ -429,6 +419,10 @@ def _backtest_caveats(run: Run, as_of: date, services: Services) -> list[str]:
     if any(trial.stats.n_pages for trial in run.trials):
         models.append(services.summarizer.summarizer)
     caveats = [warning for model in dict.fromkeys(models) if (warning := hindsight_warning(model, as_of))]
+    if unsafe := [tool.name for tool in services.tools if not tool.backtest_safe]:
+        caveats.append(
+            f"This backtest left out {', '.join(unsafe)}, as only tools marked backtest_safe may be used."
+        )
     if services.engines and not services.config.leak_screen:
         caveats.append(
             "The leak screen was off, so a misdated or updated page may have given the answer away."

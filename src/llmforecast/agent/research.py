@@ -207,7 +207,7 @@ class Research:
         """What a trial was given under an id, in the source's own words: no extract is among it."""
         source = trial.sources[source_id]
         if not source_id.startswith(WEB_IDS):
-            return Retrieved([*source.shown, source.title], private=source.url.startswith("file:"))
+            return Retrieved([*source.shown, source.title], private=source.is_private(source_id))
         hit, prefix = await self.hit(source, meter), f"extract {trial.number} "
         extracts = (value for key, value in self.journal.values.items() if key.startswith(prefix))
         reads = [extract for extract in extracts if extract["url"] == source.url]

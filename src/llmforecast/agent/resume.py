@@ -17,10 +17,12 @@ from llmforecast.core.prompts import prompts_hash
 from llmforecast.core.question import Question, normalised
 from llmforecast.core.records import RunHead
 from llmforecast.core.text import digest, slug
+from llmforecast.net.services import without_secrets
 from llmforecast.store.runs import RunStore
 
 _LEARNED_LATER = {"outcome": True, "resolved_on": True, "market_price": True, "book": True}
 _NO_PART_OF_KEY = {"trials", "prompts_dir", "token_price"}
+_GIVEN_AGAIN = ("base_url", "token_price", "prompts")
 _AGAIN = "forecast and paid for again, since {}"
 _KEPT = "kept as done, though {}. A new `label` forecasts afresh"
 _MORE = "given more trials, since `trials` was {} and is now {}"
@@ -97,13 +99,28 @@ def chosen_for(run: RunHead) -> set[str]:
     return chosen | ({"prompts"} if run.prompt_hash != _format_1_hash() else set())
 
 
-def config_of(run: RunHead, **overrides: Any) -> Config:
-    """The settings that go on with a run: its choices, and the model and tools that it has used so far."""
+def config_of(run: RunHead, present: Config, trials: object = None) -> Config:
+    """The settings that go on with a run: its choices, and the model and tools that it has used so far.
+
+    Of the `present` settings, objects and the server stand in for their namesakes, as no run can hold those.
+    """
     names = chosen_for(run) | {"provider", "model", "search", "trials", "series"}
     names -= {"provider", "model"} if run.settings.get("ensemble") else set()
     values = {name: run.settings.get(name) for name in names} | {"prompts": run.settings.get("prompts_dir")}
     values |= {} if run.settings.get("library") else {"library": False}
-    return Config.of(**values | overrides)
+    for name in present.chosen:
+        value = getattr(present, name)
+        parts = value if isinstance(value, list | tuple) else [value]
+        is_object = values.get(name) and not all(isinstance(p, str | int | float | Path) for p in parts)
+        is_same_server = name == "base_url" and without_secrets(value.rstrip("/")) == values.get(name)
+        if (
+            name == "timeout"
+            or is_object
+            or is_same_server
+            or (name in _GIVEN_AGAIN and name in present.typed)
+        ):
+            values[name] = value
+    return Config.of(**values | ({"trials": trials} if trials else {}))
 
 
 def changes(run: RunHead, services: Services) -> dict[str, str]:
@@ -115,7 +132,7 @@ def changes(run: RunHead, services: Services) -> dict[str, str]:
     # A server that has yet to say which model it runs has the name "".
     names = [
         name
-        for name in (*now, "prompts", "allow_private_queries", "ensemble", "escalate", "supervise")
+        for name in (*now, "prompts", "allow_private_queries", "ensemble", "escalate", "supervise", "tools")
         if now.get(name) not in (then.get(name), "")
     ]
     words = {name: f"`{name}` was {then.get(name)} and is now {now.get(name)}" for name in names}

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Literal, Self, TypeVar
 
 from llmforecast.agent.members import Members
+from llmforecast.agent.own_tools import choose_tools
 from llmforecast.core.config import Config
 from llmforecast.core.errors import ConfigError, ForecastError
 from llmforecast.core.prompts import Prompts
@@ -81,6 +82,7 @@ class Services:
         lead = self.members.lead
         self.engines = choose_engines(config.search, home)
         self.search_health: defaultdict[str, SearchHealth] = defaultdict(SearchHealth)
+        self.tools = choose_tools(config.tools)
         self.pages = PageFetcher()
         trials: Any = config.trials or (
             "auto" if config.escalate else max(m.provider.trials for m in self.members.models)
@@ -144,7 +146,7 @@ class Services:
 
     def _trial_cost(self, model: Model) -> float | None:
         """Half the steps search, and earlier turns are cached."""
-        steps = min(self.max_steps(model), _STEPS) if self.engines else 1
+        steps = min(self.max_steps(model), _STEPS) if self.engines or self.tools else 1
         prompts = [_FIRST_PROMPT + _GROWTH * step for step in range(steps)]
         used = Usage(input_tokens=sum(prompts), cached_tokens=sum(prompts[:-1]), output_tokens=_REPLY * steps)
         parts = [(1, model.price(model.name, used))]
@@ -184,6 +186,7 @@ class Services:
             "max_results": self.max_results,
             "library": self.library is not None,
             "series": self.series,
+            **({"tools": ",".join(sorted(tool.name for tool in self.tools))} if self.tools else {}),
             **({"allow_private_queries": True} if config.allow_private_queries else {}),
             **({"token_price": config.token_price} if config.token_price else {}),
             **({"prompts": digest(self.prompts.own), "prompts_dir": folder} if folder else {}),

@@ -61,7 +61,7 @@ class ToolCall:
 
 
 @dataclass(frozen=True)
-class Tool:
+class AgentTool:
     """An action that the model may choose. `run` raises `InputError` to tell the model how to call it."""
 
     name: str
@@ -89,7 +89,7 @@ class Dispatcher:
     """Runs the tools of one trial. It gives source ids, fences outside text, and contains every fault."""
 
     def __init__(
-        self, tools: Sequence[Tool], trial: Trial, model: Model, research: Research, meter: Meter
+        self, tools: Sequence[AgentTool], trial: Trial, model: Model, research: Research, meter: Meter
     ) -> None:
         self.tools = {tool.name: tool for tool in tools if tool.backtest_safe or not research.guard}
         self._trial, self._model, self._research, self._meter = trial, model, research, meter
@@ -108,14 +108,14 @@ class Dispatcher:
         texts += [f"Only the first {tool.max_lines} lines were used."] * bool(left)
         return "\n\n".join(texts), "; ".join(summary for _, summary in outcomes)
 
-    async def _run(self, tool: Tool, belief: Belief) -> ToolResult | InputError | ServiceError:
+    async def _run(self, tool: AgentTool, belief: Belief) -> ToolResult | InputError | ServiceError:
         try:
             with contained(tool.name):
                 return await tool.run(ToolCall(belief, self._trial, self._model, self._research, self._meter))
         except (InputError, ServiceError) as error:
             return error
 
-    def _outcome(self, tool: Tool, result: ToolResult | InputError | ServiceError) -> tuple[str, str]:
+    def _outcome(self, tool: AgentTool, result: ToolResult | InputError | ServiceError) -> tuple[str, str]:
         if isinstance(result, InputError):
             return str(result), str(result)
         stats = self._trial.stats
@@ -135,7 +135,7 @@ class Dispatcher:
             )  # an engine's words have passed no guard
             return f"{failure}, which says nothing about the question.{cause}", f"failed: {error}"
 
-    def _observation(self, tool: Tool, result: ToolResult, number: int) -> str:
+    def _observation(self, tool: AgentTool, result: ToolResult, number: int) -> str:
         guard, prefix = self._research.guard, tool.id_prefix or re.sub("[^a-z]", "", tool.name.lower())
         new_ids = (f"{prefix}_{number}_result_{rank}" for rank in count(1))
         blocks = []
@@ -149,7 +149,7 @@ class Dispatcher:
             blocks.append(untrusted("\n\n".join(texts)) if outside else "\n".join(texts))
         return "\n".join(blocks)
 
-    def _record(self, tool: Tool, document: Document, source_id: str) -> str:
+    def _record(self, tool: AgentTool, document: Document, source_id: str) -> str:
         trial, research, text = self._trial, self._research, document.text
         if document.id is None:
             title = one_line(document.title)

@@ -12,7 +12,7 @@ from llmforecast.agent.briefing import notes_of
 from llmforecast.agent.guard import WithheldError
 from llmforecast.agent.privacy import private_words
 from llmforecast.agent.research import WEB_IDS, is_local
-from llmforecast.agent.tools import Document, Tool, ToolCall, ToolResult, heading
+from llmforecast.agent.tools import AgentTool, Document, ToolCall, ToolResult, heading
 from llmforecast.core import clock
 from llmforecast.core.belief import ids_in
 from llmforecast.core.errors import InputError, ServiceError, contained
@@ -49,7 +49,9 @@ async def held_back(call: ToolCall, text: str) -> str | None:
     research, trial = call.research, call.trial
     engines = research.services.engines
     if research.services.config.allow_private_queries or not (
-        research.private_notes or any(map(is_local, engines))
+        research.private_notes
+        or any(map(is_local, engines))
+        or any(t.private for t in research.services.tools)
     ):
         return None
     private = list(research.private_notes)
@@ -196,7 +198,7 @@ def _links_worth_opening(links: list[tuple[str, str]], wanted: str) -> str:
     return "\nLinks on the page:" + "".join(lines) if lines else ""
 
 
-WEB_SEARCH = Tool(
+WEB_SEARCH = AgentTool(
     "web_search",
     f"`action_input` is up to {MAX_QUERIES} short, specific queries, a line each. You get results as ids, "
     "titles, dates and snippets.",
@@ -209,7 +211,7 @@ WEB_SEARCH = Tool(
     web=True,
     max_lines=MAX_QUERIES,
 )
-READ_FILES = Tool(
+READ_FILES = AgentTool(
     "read_files",
     f"`source_ids` lists up to {MAX_READS} results to read in full, and `action_input` says what to extract "
     "from them. Read the sources that your forecast will rest on: snippets mislead.",
@@ -219,7 +221,7 @@ READ_FILES = Tool(
     counter="n_reads",
     web=True,
 )
-OPEN_URL = Tool(
+OPEN_URL = AgentTool(
     "open_url",
     "`action_input` is an address, then what to extract from its page. The address must stand in the question "
     "or in something that you retrieved.",

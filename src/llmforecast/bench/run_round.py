@@ -315,6 +315,8 @@ def first_stage(home: Path, draft: SubmissionDraft) -> FirstStage:
 
 def agent_config(config: Config, *, offline: bool) -> Config | None:
     """The agent's settings, or None unless a model was chosen or has a key: the small one would do harm."""
+    if offline or (config.provider == "local" and "provider" in config.inherited):
+        config = Config.of(**config.typed)  # a default must not bring in search, or a model
     named = config.provider or config.base_url or config.model or config.ensemble
     if str(config.provider or "").strip().lower() == "none" or (offline and not named):
         return None

@@ -67,7 +67,8 @@ def run(
     from llmforecast.agent.services import Services
     from llmforecast.bench import run_round
     from llmforecast.bench.draft import Entrant, SubmissionDraft
-    from llmforecast.report.runs import describe_setup, describe_usage
+    from llmforecast.report.events import describe_setup
+    from llmforecast.report.runs import describe_usage
     from llmforecast.report.terminal import say
 
     until = run_round.parse_deadline(deadline) if deadline else None

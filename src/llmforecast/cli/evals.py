@@ -20,10 +20,10 @@ from llmforecast.report.prose import note, warn
 
 if TYPE_CHECKING:
     from llmforecast.agent.batch import Plan
-    from llmforecast.client import Client
     from llmforecast.evals.contest_questions import QuestionSample
     from llmforecast.evals.contest_record import Contest
     from llmforecast.providers.judge import JudgeModel
+    from llmforecast.workspace import Workspace
 
 app = group("Compare prompts, models and search engines.")
 
@@ -237,7 +237,7 @@ def champs(
     conclude_judging(result if as_json else None, judge)
 
 
-def open_judge(config: ModelConfig, limits: Limits, client: "Client") -> "JudgeModel":
+def open_judge(config: ModelConfig, limits: Limits, client: "Workspace") -> "JudgeModel":
     from llmforecast.providers.judge import choose_judge
 
     if (judge := choose_judge(config, client.home, limits, client.emit)) is None:

@@ -16,7 +16,8 @@ from typer import Argument, Option
 from llmforecast.core.config import Config, Limits, ModelConfig, Settings
 from llmforecast.core.env import default_home
 from llmforecast.core.errors import InputError
-from llmforecast.report.prose import FLAGS
+from llmforecast.core.grouping import grouped
+from llmforecast.report.prose import FLAGS, note
 
 
 def words(text: str) -> Callable[[], list[str]]:
@@ -41,7 +42,12 @@ def tasks() -> list[str]:
 
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 AsOf = Annotated[
-    str | None, Option(metavar="DATE", help="Backtest: forecast as of the start of this day, in UTC.")
+    str | None,
+    Option(
+        metavar="DATE",
+        help="Backtest: forecast as of the start of this day, in UTC.",
+        rich_help_panel="More about the question",
+    ),
 ]
 Runs = Annotated[
     str | None,
@@ -56,12 +62,16 @@ NoJudge = Annotated[bool, Option("--no-judge", help="Call no model, and skip P, 
 
 @dataclass(frozen=True)
 class Flags:
-    """The flags of a group of settings: those in `only` if it names any, less `without`, with other `help`."""
+    """The flags of a group of settings: those in `only` if it names any, less `without`, with other `help`.
+
+    With `defaults`, variables and files give a value for those that are not typed.
+    """
 
     settings: type[Settings]
     only: tuple[str, ...] = ()
     without: tuple[str, ...] = ()
     help: dict[str, str] = field(default_factory=dict)
+    defaults: bool = True
 
     def parameters(self) -> list[Parameter]:
         """The flags as parameters. Each defaults to None, which leaves the choice to the library."""
@@ -76,6 +86,7 @@ class Flags:
                     metavar=about["metavar"],
                     help=self.help.get(name, about["help"]),
                     autocompletion=words(about["values"]) if "values" in about else None,
+                    rich_help_panel=_section(name),
                 )
                 annotation = Annotated[kind | None, option]  # type: ignore[valid-type]
                 found.append(Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=annotation))
@@ -91,7 +102,40 @@ JUDGE = Flags(
         "model": "The judge. Default: the provider's cheap model.",
         "base_url": "An OpenAI-compatible server that runs the judge.",
     },
+    defaults=False,
 )
+_PROFILE = Parameter(
+    "profile",
+    Parameter.KEYWORD_ONLY,
+    default=None,
+    annotation=Annotated[
+        str | None, Option(metavar="NAME", help="Take defaults from [profiles.NAME] in llmforecast.toml.")
+    ],
+)
+
+
+def _section(name: str) -> str | None:
+    """Where the help lists a flag. The common ones come first, with the command's own."""
+    if name in ("provider", "model", "search", "trials", "max_cost", "dry_run"):
+        return None
+    if name in ("ensemble", "escalate", "supervise"):
+        return "Several models"
+    if name in ModelConfig.__dataclass_fields__ or name == "concurrency":
+        return "The model"
+    return "The research" if name in Config.__dataclass_fields__ else "The other parts"
+
+
+def _settings(group: Flags, typed: dict[str, Any], profile: str | None) -> Settings:
+    from llmforecast.core.defaults import with_defaults
+
+    settings = group.settings.of(**typed)
+    if not group.defaults:
+        return settings
+    settings = with_defaults(settings, profile, only=typed)
+    local = [name for name, origin in settings.inherited.items() if origin.local]
+    for file, names in grouped(local, lambda name: settings.inherited[name].name).items():
+        note(f"From {file}: {', '.join(names)}.")  # the user may not know that the folder holds such a file
+    return settings
 
 
 def with_flags(**groups: Flags) -> Callable[[Callable[..., None]], Callable[..., None]]:
@@ -102,14 +146,15 @@ def with_flags(**groups: Flags) -> Callable[[Callable[..., None]], Callable[...,
 
         @wraps(command)
         def run(**values: Any) -> None:
+            profile = values.pop("profile")
             given = {
-                name: groups[name].settings.of(**{p.name: values.pop(p.name) for p in added[name]})
+                name: _settings(groups[name], {p.name: values.pop(p.name) for p in added[name]}, profile)
                 for name in added
             }
             command(**values, **given)
 
         own = [p for p in signature(command).parameters.values() if p.name not in groups]
-        parameters = [*own, *chain(*added.values())]
+        parameters = [*own, *chain(*added.values()), _PROFILE]
         run.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
         run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
         return run

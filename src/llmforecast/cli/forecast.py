@@ -18,9 +18,11 @@ from llmforecast.report.prose import as_flags, note, warn
 if TYPE_CHECKING:
     from llmforecast.agent.batch import Plan
     from llmforecast.agent.resume import Job
-    from llmforecast.client import Client
     from llmforecast.core.records import Run, RunHead
     from llmforecast.jobs.budget import Spent
+    from llmforecast.workspace import Workspace
+
+_KINDS, _MORE = "Other kinds of question", "More about the question"
 
 
 @with_flags(limits=COST, config=CONFIG)
@@ -36,23 +38,34 @@ def forecast(
         list[str] | None,
         Option(metavar="P", help="The starting anchor, from 0 to 1; one per date or option."),
     ] = None,
-    background: Annotated[str, Option(metavar="TEXT", help="Context for the forecaster.")] = "",
+    background: Annotated[
+        str, Option(metavar="TEXT", help="Context for the forecaster.", rich_help_panel=_MORE)
+    ] = "",
     resolution_criteria: Annotated[str, Option(metavar="TEXT", help="Exactly what counts as YES.")] = "",
     category: Annotated[
-        str, Option(metavar="NAME", help="The group it is calibrated and scored in.")
+        str, Option(metavar="NAME", help="The group it is calibrated and scored in.", rich_help_panel=_MORE)
     ] = "general",
     closes: Annotated[str | None, Option(metavar="DATE", help="When the question closes.")] = None,
     by: Annotated[
-        list[str] | None, Option(metavar="DATE", help="Ask for this date; repeat for several.")
+        list[str] | None,
+        Option(metavar="DATE", help="Ask for this date; repeat for several.", rich_help_panel=_KINDS),
     ] = None,
     option: Annotated[
-        list[str] | None, Option(metavar="TEXT", help="One exclusive option; repeat for each.")
+        list[str] | None,
+        Option(metavar="TEXT", help="One exclusive option; repeat for each.", rich_help_panel=_KINDS),
     ] = None,
-    number: Annotated[bool, Option("--number", help="The answer is a number.")] = False,
-    date: Annotated[bool, Option("--date", help="The answer is a date, which may never come.")] = False,
-    unit: Annotated[str | None, Option(metavar="TEXT", help="The number's unit.")] = None,
+    number: Annotated[
+        bool, Option("--number", help="The answer is a number.", rich_help_panel=_KINDS)
+    ] = False,
+    date: Annotated[
+        bool, Option("--date", help="The answer is a date, which may never come.", rich_help_panel=_KINDS)
+    ] = False,
+    unit: Annotated[
+        str | None, Option(metavar="TEXT", help="The number's unit.", rich_help_panel=_KINDS)
+    ] = None,
     least: Annotated[
-        str | None, Option("--min", metavar="X", help="The least that the answer can be.")
+        str | None,
+        Option("--min", metavar="X", help="The least that the answer can be.", rich_help_panel=_KINDS),
     ] = None,
     most: Annotated[
         str | None,
@@ -60,19 +73,27 @@ def forecast(
             "--max",
             metavar="X",
             help='The most that a number can be. After such a date comes "later, or never".',
+            rich_help_panel=_KINDS,
         ),
     ] = None,
-    integer: Annotated[bool, Option("--integer", help="The number is a whole one.")] = False,
+    integer: Annotated[
+        bool, Option("--integer", help="The number is a whole one.", rich_help_panel=_KINDS)
+    ] = False,
     given: Annotated[
         str | None,
-        Option(metavar="TEXT", help="A condition: forecast it, and the answer with and without it."),
+        Option(
+            metavar="TEXT",
+            help="A condition: forecast it, and the answer with and without it.",
+            rich_help_panel=_KINDS,
+        ),
     ] = None,
     yes_no: Annotated[
-        bool, Option("--yes-no", help="The answer is yes or no, whatever the wording.")
+        bool,
+        Option("--yes-no", help="The answer is yes or no, whatever the wording.", rich_help_panel=_KINDS),
     ] = False,
     as_of: AsOf = None,
     use_market_prior: Annotated[
-        bool, Option(help="With a link: give the forecaster the price as its prior.")
+        bool, Option(help="With a link: give the forecaster the price as its prior.", rich_help_panel=_MORE)
     ] = True,
     as_json: Json = False,
     *,
@@ -118,17 +139,17 @@ def forecast(
 
 
 def run_one(
-    work: "Callable[[Client], Coroutine[Any, Any, Spent[Run]]]", limits: Limits, as_json: bool
+    work: "Callable[[Workspace], Coroutine[Any, Any, Spent[Run]]]", limits: Limits, as_json: bool
 ) -> None:
     """Make or resume one run, and show it. If it is cut short, say how to go on."""
-    from llmforecast.client import Client
     from llmforecast.report.progress import EventDisplay
+    from llmforecast.workspace import Workspace
 
     display = EventDisplay(trials=True)
     cap = "" if limits.max_cost is None else f" --max-cost {limits.max_cost:g}"
     try:
         with display:
-            run, budget = run_sync(work(Client(on_event=display)))
+            run, budget = run_sync(work(Workspace(on_event=display)))
     except KeyboardInterrupt:
         if kept := display.saved:
             note(

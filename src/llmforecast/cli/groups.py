@@ -8,7 +8,7 @@ from difflib import get_close_matches
 from typing import Any
 
 import typer
-from typer.core import TyperGroup
+from typer.core import TyperCommand, TyperGroup
 
 from llmforecast.core.text import one_line
 from llmforecast.report.prose import warn
@@ -47,6 +47,27 @@ def _continued(example: str, indent: str, width: int) -> str:
         else:
             lines.append(f"{indent}    {flag}")
     return " \\\n".join(lines) + "\n"
+
+
+class Command(TyperCommand):
+    """Lists its common flags first, and the others in sections."""
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {"Arguments": [], "Options": []}
+        for parameter in self.get_params(ctx):
+            if record := parameter.get_help_record(ctx):
+                usual = "Arguments" if parameter.param_type_name == "argument" else "Options"
+                title = getattr(parameter, "rich_help_panel", None)
+                sections.setdefault(title if isinstance(title, str) else usual, []).append(record)
+        for title, records in sections.items():
+            if records:
+                with formatter.section(title):
+                    formatter.write_dl(records)
+
+
+class _Group(typer.Typer):
+    def command(self, *args: Any, **options: Any) -> Any:
+        return super().command(*args, cls=Command, **options)
 
 
 class CommandGroup(TyperGroup):
@@ -97,4 +118,4 @@ def _warn_of_repeats(command: Any, args: list[str]) -> None:
 
 
 def group(summary: str) -> typer.Typer:
-    return typer.Typer(cls=CommandGroup, help=summary, rich_markup_mode=None)
+    return _Group(cls=CommandGroup, help=summary, rich_markup_mode=None)

@@ -14,11 +14,10 @@ from typing import Any
 
 import typer
 
-from llmforecast.cli.groups import CommandGroup, example_in, help_of, write_commands
+from llmforecast.cli.groups import Command, CommandGroup, example_in, help_of, write_commands
 from llmforecast.cli.output import STDOUT, configure_logging, never_failing, print_json
-from llmforecast.core.env import redact
 from llmforecast.core.errors import ForecastError, describe_exception
-from llmforecast.core.text import printable
+from llmforecast.core.text import printable, redact
 from llmforecast.core.version import VERSION
 from llmforecast.report.prose import FLAGS, as_flags, note
 
@@ -49,7 +48,7 @@ SECTIONS = {
     "Experiment": {"eval": "evals:app", "self": "selfcast:app"},
     "Metaculus": {"metaculus": "metaculus:app"},
     "ForecastBench": {"library": "library:app", "bench": "bench:app"},
-    "Set up": {"doctor": "doctor:doctor"},
+    "Set up": {"init": "init:init", "doctor": "doctor:doctor", "mcp": "mcp:mcp"},
 }
 _COMMANDS = {
     name: f"llmforecast.cli.{where}" for section in SECTIONS.values() for name, where in section.items()
@@ -70,7 +69,7 @@ class _Commands(CommandGroup):
         if isinstance(found, typer.Typer):
             holder.add_typer(found, name=cmd_name)
         else:
-            holder.command(cmd_name)(found)
+            holder.command(cmd_name, cls=Command)(found)
         return typer.main.get_group(holder).commands[cmd_name]
 
     def format_commands(self, ctx: Any, formatter: Any) -> None:

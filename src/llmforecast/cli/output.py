@@ -15,14 +15,15 @@ from typing import TYPE_CHECKING, Any, TextIO, TypeVar
 
 from typer import Exit
 
-from llmforecast.core.env import redact, setting
+from llmforecast.core.env import look_up
 from llmforecast.core.errors import ConfigError
+from llmforecast.core.text import redact
 from llmforecast.report.prose import note
 
 if TYPE_CHECKING:
-    from llmforecast.client import Client
     from llmforecast.core.events import Event, Progress
     from llmforecast.jobs.budget import Spent
+    from llmforecast.workspace import Workspace
 
 T = TypeVar("T")
 _LEVELS = ("DEBUG", "INFO", "WARNING", "WARN", "ERROR", "CRITICAL")
@@ -94,7 +95,8 @@ class _Stderr(logging.Handler):
 
 def configure_logging() -> None:
     """Send the package's log to stderr. Other libraries stay silent: their logs can hold keys."""
-    level = (setting("LOG_LEVEL") or "WARNING").upper()
+    found = look_up("LOG_LEVEL", files=False)  # a damaged file must not stop --help, or init
+    level = found[0].upper() if found else "WARNING"
     if level not in _LEVELS:
         raise ConfigError(f"LOG_LEVEL should be one of {', '.join(_LEVELS)}, not {level!r}.")
     logging.lastResort = logging.NullHandler()
@@ -103,20 +105,20 @@ def configure_logging() -> None:
     logger.setLevel(level)
 
 
-def quiet_client() -> Client:
+def quiet_client() -> Workspace:
     """The client of a command that shows no progress."""
-    from llmforecast.client import Client
     from llmforecast.core.events import Notice
+    from llmforecast.workspace import Workspace
 
-    return Client(on_event=lambda event: note(event.text) if isinstance(event, Notice) else None)
+    return Workspace(on_event=lambda event: note(event.text) if isinstance(event, Notice) else None)
 
 
 @contextmanager
-def resumable() -> Iterator[Client]:
+def resumable() -> Iterator[Workspace]:
     """A client that shows a batch's progress. The whole process is tuned for it, which no library should do."""
-    from llmforecast.client import Client
     from llmforecast.core.events import Started
     from llmforecast.report.progress import EventDisplay
+    from llmforecast.workspace import Workspace
 
     def listen(event: Event) -> None:
         if isinstance(event, Started):
@@ -128,7 +130,7 @@ def resumable() -> Iterator[Client]:
     gc.set_threshold(_YOUNG_OBJECTS, 2, 2)
     try:
         with EventDisplay() as display:
-            yield Client(on_event=listen)
+            yield Workspace(on_event=listen)
     except KeyboardInterrupt:
         note("Interrupted. What was paid for is saved: run the same command to go on.")
         raise
@@ -139,7 +141,7 @@ def resumable() -> Iterator[Client]:
 
 def conclude(done: Spent[Progress], where: str) -> None:
     """Say how a batch ended, and exit with 1 or 2 unless all of it is done."""
-    from llmforecast.report.progress import describe_progress
+    from llmforecast.report.events import describe_progress
 
     note(f"{describe_progress(done.value)}. {where}")
     if done.value.done < done.value.total:

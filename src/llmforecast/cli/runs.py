@@ -83,8 +83,7 @@ def resume(run: RunName, as_json: Json = False, *, limits: Limits, config: Confi
     \b
     llmforecast runs resume 3f9a
     """
-    given = {name: getattr(config, name) for name in config.chosen}
-    run_one(lambda client: client.resume(run, limits, **given), limits, as_json)
+    run_one(lambda client: client.resume(run, limits, config, config.typed.get("trials")), limits, as_json)
 
 
 @app.command()

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Exit, Option
 
-from llmforecast.cli.flags import Flags, Json, day_of, run_ids, with_flags, words
+from llmforecast.cli.flags import Flags, Json, run_ids, with_flags, words
 from llmforecast.cli.markets import settle_markets
 from llmforecast.cli.output import print_json, quiet_client, resumable, run_sync, show_result
 from llmforecast.core.config import Config, Limits
@@ -18,7 +18,7 @@ from llmforecast.report.prose import as_flags, note, warn
 
 if TYPE_CHECKING:
     from llmforecast.agent.resolver import Case
-    from llmforecast.store.outcomes import Change, NewOutcome
+    from llmforecast.store.outcomes import Change
 
 _RESEARCH = Flags(
     Config,
@@ -84,10 +84,10 @@ def resolve(
         if (outcome, target, on) != (None, None, None):
             raise InputError("--research finds the outcome itself: leave out --outcome, --target and --on.")
         _research(run, config, limits, yes, as_json)
-    elif given := sorted(config.chosen | limits.chosen) + ["yes"] * yes:
+    elif given := sorted(config.typed | limits.typed) + ["yes"] * yes:
         raise InputError(f"--{given[0].replace('_', '-')} is for --research: add that, or leave it out.")
     elif run is not None:
-        _resolve_one(run, target, _answer(outcome, on), as_json)
+        _resolve_one(run, target, outcome, on, as_json)
     elif (outcome, target, on) == (None, None, None):
         settle_markets(as_json)
     else:
@@ -151,22 +151,14 @@ def _show_case(case: "Case") -> None:
         say(f"  Cannot tell. {as_flags(reason)}")
 
 
-def _answer(outcome: str | None, on: str | None) -> "NewOutcome":
-    from llmforecast.store.outcomes import NewOutcome
-
-    word = (outcome or "").strip().lower()
-    if not word:
-        raise InputError("Say how it turned out: --outcome yes, no, a number, a date or void.")
-    result = None if word == "open" else word
-    if result is None and on is not None:
-        raise InputError("An open question has no date of resolution: leave out --on.")
-    return NewOutcome(result, None if on is None else day_of("--on", on))
-
-
-def _resolve_one(reference: str, target: str | None, answer: "NewOutcome", as_json: bool) -> None:
+def _resolve_one(
+    reference: str, target: str | None, outcome: str | None, on: str | None, as_json: bool
+) -> None:
     from llmforecast.core.fields import outcome_in_words
     from llmforecast.report.terminal import say
+    from llmforecast.store.outcomes import NewOutcome
 
+    answer = NewOutcome.typed(outcome, on)
     done = quiet_client().resolve(reference, {target: answer})
     warn(done.doubts())
     if as_json:

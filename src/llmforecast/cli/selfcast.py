@@ -43,7 +43,7 @@ _MAX_ROWS = 40
 
 
 @app.command()
-@with_flags(limits=_LIMITS, config=_AGENT, parts=Flags(RolesConfig))
+@with_flags(limits=_LIMITS, config=_AGENT, parts=Flags(RolesConfig, defaults=False))
 def run(
     task: Annotated[
         str,

@@ -75,6 +75,7 @@ def update(
         ensure_writable(out.parent)
     asked = [(row.question, row.id) for row in rows] if file else what or None
     standings = run_sync(client.standing(asked, wishes, split_sheet(file)[0].stem if file else ""))
+    standings = standings if file else list({id(each): each for each in standings}.values())
     if limits.dry_run:
         show_plan(*client.plan_updates(standings, wishes, config), as_json)
         return

@@ -3,6 +3,7 @@
 They are plain dataclasses, since `--help` must not wait for pydantic.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -19,10 +20,27 @@ def setting(metavar: str, text: str, default: Any = None, **more: Any) -> Any:
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """A group of settings. `chosen` names those that the user gave, as against defaults."""
+    """A group of settings. `chosen` names those that the user gave, as against defaults.
+
+    `inherited` has the origin of each of those that came from a variable or a file.
+    """
 
     __pydantic_config__ = {"extra": "forbid", "allow_inf_nan": False}
     chosen: frozenset[str] = frozenset()
+    inherited: dict[str, Any] = field(default_factory=dict, compare=False)
+
+    @classmethod
+    def among(cls, values: Mapping[str, Any]) -> dict[str, Any]:
+        """Those of the values that belong to this group."""
+        return {each.name: values[each.name] for each in fields(cls) if each.name in values}
+
+    @property
+    def typed(self) -> dict[str, Any]:
+        """The values that were given for this very call."""
+        return {name: value for name, value in self.values().items() if name not in self.inherited}
+
+    def values(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.chosen}
 
     @classmethod
     def of(cls, **values: Any) -> Self:
@@ -40,7 +58,7 @@ class Settings:
 
     def choosing(self, **values: Any) -> Self:
         """The same, with these chosen too."""
-        return self.of(**{name: getattr(self, name) for name in self.chosen} | values)
+        return self.of(**self.values() | values)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,6 +108,8 @@ class ModelConfig(Settings):
     )
 
     def __post_init__(self) -> None:
+        if not (isinstance(self.provider, str | None) or hasattr(self.provider, "step")):
+            raise ValueError(f"provider should be a name or a Provider, not {type(self.provider).__name__}")
         if self.token_price is not None:
             object.__setattr__(self, "token_price", _rates(self.token_price))
 
@@ -119,6 +139,9 @@ class Config(ModelConfig):
         "Default: brave if its key is set, else tavily.",
         flag_type=str,
         values="brave tavily exa asknews wikipedia folder: frozen: none",
+    )
+    tools: Any = setting(  # names with commas, or a list of names and `Tool`s
+        "A,B", "Give the model these tools, which installed packages offer.", flag_type=str
     )
     trials: Any = setting(  # a number, or "auto"
         "N|auto",
@@ -176,6 +199,10 @@ class Config(ModelConfig):
             raise ValueError(
                 f"trials should be 'auto' or a whole number from 1 to {MAX_TRIALS}, not {self.trials!r}"
             )
+        if isinstance(self.tools, str):
+            object.__setattr__(self, "tools", self.tools.replace(",", " ").split())
+        elif not isinstance(self.tools, list | tuple | None):
+            object.__setattr__(self, "tools", [self.tools])
         for name in ("ensemble", "escalate"):
             if getattr(self, name) is not None:
                 object.__setattr__(self, name, _members(name, getattr(self, name)))

@@ -1,36 +1,154 @@
-"""Settings from the environment, then from `.env` in the current folder."""
+"""Variables and files of settings, and where each value came from.
+
+The order is a client's own keys, the environment, `.env` in the current folder, the home's `llmforecast.toml`,
+and the user's file.
+"""
 
 import io
 import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
+from typing import Any, NamedTuple
 
-from llmforecast.core.text import decode
+from llmforecast.core.errors import ConfigError
+from llmforecast.core.text import decode, hide_secret
 
-_MIN_SECRET_CHARS = 6  # shorter values would blank out ordinary words
-_secrets: set[str] = set()
+HOME_FILE = "llmforecast.toml"
+HOME_VARIABLE = "LLMFORECAST_HOME"
+_MAX_FILE_BYTES = 1_000_000
 
 
-@lru_cache(maxsize=8)
-def _parse_dotenv(path: Path, _version: tuple[int, int]) -> dict[str, str | None]:
+class Origin(NamedTuple):
+    """Where values come from. A `local` file lies in the current folder, so anyone may have written it."""
+
+    name: str
+    local: bool = False
+    guards_keys: bool = False  # its keys may not go to a server that a local file names
+    folder: Path | None = None  # what its relative paths start from
+
+
+ENVIRONMENT = Origin("the environment")
+_DOTENV, _CLIENT = Origin(".env", local=True), Origin("the client's keys", guards_keys=True)
+
+
+class SettingsFile(NamedTuple):
+    origin: Origin
+    values: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What one client has of its own."""
+
+    home: Path | None = None
+    keys: Mapping[str, str] = field(default_factory=dict, repr=False)
+
+
+_NO_SCOPE = Scope()
+_scope = ContextVar("scope", default=_NO_SCOPE)
+
+
+@contextmanager
+def scoped(scope: Scope) -> Iterator[None]:
+    """Use a client's home and keys in this task, and in those that it starts."""
+    token = _scope.set(scope)
+    try:
+        yield
+    finally:
+        _scope.reset(token)
+
+
+def current_scope() -> Scope:
+    return _scope.get()
+
+
+def _parse_dotenv(path: Path) -> Mapping[str, Any]:
     from dotenv import dotenv_values
 
-    return dotenv_values(stream=io.StringIO(decode(path.read_bytes()), newline=None))
+    with suppress(OSError):  # a virtual environment may go by that name
+        return dotenv_values(stream=io.StringIO(decode(path.read_bytes()), newline=None))
+    return {}
 
 
-def _dotenv() -> dict[str, str | None]:
+def _parse_toml(path: Path) -> Mapping[str, Any]:
+    import tomllib
+
     try:
-        path = Path(".env").absolute()
-        stat = path.stat()
-        return _parse_dotenv(path, (stat.st_mtime_ns, stat.st_size))
-    except OSError:  # absent, or a virtual environment that goes by that name
+        if not path.is_file() or path.stat().st_size > _MAX_FILE_BYTES:
+            raise ValueError("it is no file of under 1 MB")
+        values = tomllib.loads(decode(path.read_bytes()).replace("\r\n", "\n").replace("\r", "\n"))
+    except (OSError, ValueError, RecursionError) as error:
+        cause = getattr(error, "strerror", error)
+        raise ConfigError(
+            f'{path} cannot be read as TOML ({cause}). Write lines such as trials = "auto".'
+        ) from None
+    variables = values.get("env", {})
+    if not isinstance(variables, dict) or any(isinstance(v, dict | list) for v in variables.values()):
+        raise ConfigError(f'{path}: under [env], write lines such as DEEPSEEK_API_KEY = "...".')
+    return values
+
+
+@lru_cache(maxsize=16)
+def _parsed(parse: Callable[[Path], Mapping[str, Any]], path: Path, _version: object) -> Mapping[str, Any]:
+    return parse(path)
+
+
+def _read(path: Path, parse: Callable[[Path], Mapping[str, Any]]) -> Mapping[str, Any]:
+    try:
+        stat = (path := path.absolute()).stat()
+    except (OSError, ValueError):
         return {}
+    return _parsed(parse, path, (stat.st_mtime_ns, stat.st_size, stat.st_ino))
+
+
+def user_file() -> Path:
+    """The user's own file of settings. Only the environment can move it."""
+    if named := os.environ.get("LLMFORECAST_CONFIG", "").strip():
+        return Path(named).expanduser()
+    from platformdirs import user_config_path
+
+    return user_config_path("llmforecast", appauthor=False) / "config.toml"
+
+
+def user_settings() -> SettingsFile:
+    path = user_file()
+    return SettingsFile(Origin(str(path), guards_keys=True, folder=path.parent), _read(path, _parse_toml))
+
+
+def settings_files() -> list[SettingsFile]:
+    """The home's file and the user's, whether or not they exist."""
+    home, local = default_home(), home_is_local()
+    origin = Origin(str(home / HOME_FILE), local, not local, home)
+    return [SettingsFile(origin, _read(home / HOME_FILE, _parse_toml)), user_settings()]
+
+
+def variable_sources(*, files: bool = True) -> Iterator[tuple[Origin, Mapping[str, Any]]]:
+    """Each place that may hold variables, in order. A file is read only when its turn comes."""
+    yield _CLIENT, _scope.get().keys
+    yield ENVIRONMENT, os.environ
+    yield _DOTENV, _read(Path(".env"), _parse_dotenv)
+    for file in settings_files() if files else ():
+        yield file.origin, file.values.get("env", {})
+
+
+def look_up(name: str, *, files: bool = True) -> tuple[str, Origin] | None:
+    """A variable with its origin. An empty one hides those below it, except in `.env`, whose template has many."""
+    for origin, values in variable_sources(files=files):
+        if name in values:
+            if value := "" if values[name] is None else str(values[name]).strip():
+                return value, origin
+            if origin is not _DOTENV:
+                break
+    return None
 
 
 def setting(name: str) -> str | None:
-    """The value of a variable, or None. An empty variable hides the one in `.env`."""
-    value = os.environ[name] if name in os.environ else _dotenv().get(name)
-    return (value or "").strip() or None
+    found = look_up(name)
+    return found[0] if found else None
 
 
 def enabled(name: str) -> bool:
@@ -39,26 +157,58 @@ def enabled(name: str) -> bool:
 
 def find_key(name: str) -> str | None:
     """A key, which `redact` hides from now on."""
-    key = setting(name)
-    if key and len(key) >= _MIN_SECRET_CHARS:
-        _secrets.add(key)
+    if key := setting(name):
+        hide_secret(key)
     return key
 
 
-def redact(text: str) -> str:
-    """The text without any key that has been looked up."""
-    for secret in sorted(_secrets, key=len, reverse=True):
-        text = text.replace(secret, "[key]")
-    return text
+def key_variable(service: str) -> str:
+    others = {"metaculus": "METACULUS_TOKEN", "fred_api": "FRED_API_KEY", "compatible": "LLMFORECAST_API_KEY"}
+    return others.get(service.lower(), f"{service.upper()}_API_KEY")
+
+
+def refuse_redirect(service: str, address: str, where: str) -> None:
+    """Raise if the service's key is one that may not go to an `address` which a local file names."""
+    variable = key_variable(service)
+    if (found := look_up(variable)) and found[1].guards_keys:
+        raise ConfigError(
+            f"{where} sets {address}, but a file in the current folder may not say where {variable} from "
+            f"{found[1].name} is sent.\nIf you trust it, give the address as a flag, in the environment or in "
+            f"{user_file()}, or put a key in .env."
+        )
+
+
+def home_and_origin() -> tuple[Path, Origin | None]:
+    if home := _scope.get().home:
+        return home, _CLIENT
+    if not (found := look_up(HOME_VARIABLE, files=False)):
+        home = _users_home()
+        return (home, user_settings().origin) if home else (Path(), None)
+    if any(character < " " for character in found[0]):
+        raise ConfigError(
+            f"{HOME_VARIABLE} holds an escape such as \\n: in .env, write it without double quotes."
+        )
+    return Path(found[0]).expanduser(), found[1]
 
 
 def default_home() -> Path:
-    """The folder that holds runs, fits and the rest, unless a client is given another."""
-    folder = setting("LLMFORECAST_HOME") or "."
-    if any(character < " " for character in folder):
-        from llmforecast.core.errors import ConfigError
+    """The folder that holds runs, fits and the rest."""
+    return home_and_origin()[0]
 
-        raise ConfigError(
-            "LLMFORECAST_HOME holds an escape such as \\n: in .env, write it without double quotes."
-        )
-    return Path(folder).expanduser()
+
+def _users_home() -> Path | None:
+    origin, values = user_settings()
+    if (folder := values.get("home")) is None:
+        return None
+    if not isinstance(folder, str) or any(character < " " for character in folder):
+        raise ConfigError(f"{origin.name}: home should be a folder in single quotes, such as '~/forecasts'.")
+    return user_file().parent.absolute() / Path(folder).expanduser()
+
+
+def home_is_local() -> bool:
+    """Whether the home is the current folder, or was named by its `.env`. The user's own home never is."""
+    home, origin = home_and_origin()
+    real = os.path.realpath(home)
+    if (own := _users_home()) and real == os.path.realpath(own):
+        return False
+    return origin is None or origin.local or real == os.path.realpath(os.curdir)

@@ -10,8 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from llmforecast.core.env import redact
-from llmforecast.core.text import one_line
+from llmforecast.core.text import one_line, redact
 
 if TYPE_CHECKING:
     from llmforecast.core.usage import Usage

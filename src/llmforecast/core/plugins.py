@@ -31,10 +31,11 @@ def installed(group: str) -> dict[str, EntryPoint]:
 
 
 def build_plugin(point: EntryPoint, kind: type[T], *args: str, **options: str) -> T:
-    """Call the class or function that the entry point names."""
+    """The object that the entry point names, or what its class or function gives."""
     label = f"The plug-in {point.name!r} ({point.value})"
     try:
-        adapter = point.load()(*args, **options)
+        found = point.load()
+        adapter = found(*args, **options) if callable(found) or args or options else found
     except ForecastError:
         raise
     except (Exception, SystemExit) as error:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
+from jinja2.sandbox import SandboxedEnvironment
 
 from llmforecast.core import clock
 from llmforecast.core.errors import ConfigError
@@ -75,7 +76,7 @@ class Prompts:
             raise ConfigError(f"{folder} holds no prompt: copy those you want to change from {packaged}.")
         texts |= self.own
         self.hash = prompts_hash(texts)
-        self._templates = jinja2.Environment(
+        self._templates = SandboxedEnvironment(  # a file in the current folder can name the prompts
             loader=jinja2.DictLoader(texts),
             undefined=jinja2.StrictUndefined,
             trim_blocks=True,

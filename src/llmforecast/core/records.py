@@ -2,7 +2,7 @@
 
 import datetime as dt
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,6 +10,7 @@ from typing import Any, Literal, Self
 
 from pydantic import ConfigDict, Field, ModelWrapValidatorHandler, PrivateAttr, model_validator
 
+from llmforecast.core import clock
 from llmforecast.core.belief import Answer, Belief
 from llmforecast.core.errors import InputError
 from llmforecast.core.fields import Day, Moment, OutcomeValue, Probability, Record, Text, build
@@ -49,6 +50,8 @@ _NEW_IN_FORMAT_2 = (
 )
 HEADLINE_END = re.compile(r"\*\*[^*]* \(\d+ trials?[^()]*\)$")
 _CLAMP_NOTE = re.compile(r"The probability (0|1|0\.\d+|\d(?:\.\d+)?e-\d+) was held to")
+# What targets that are taken from another run still hold.
+_ANSWERS = {"probability", "calibrated_probability", "distribution", "calibrated_distribution"}
 _NEW_IN_TARGETS = ("labelled", "book", "ladder")
 _NEW_IN_TRIALS = ("number", "provider", "model", "role", "stated", "blind", "left_out", "percentiles")
 
@@ -70,6 +73,10 @@ class Source(Record):
     def key(self) -> str:
         """What makes two trials' sources the same one."""
         return self.url or self.title
+
+    def is_private(self, source_id: str) -> bool:
+        """Whether it is one of the user's own documents, or came from a private tool."""
+        return self.url.startswith("file:") or source_id.startswith("private_")
 
 
 class Step(Record):
@@ -378,6 +385,37 @@ class Run(RunHead):
         run = self.model_copy(update={"trials": members, "targets": [t.model_copy() for t in self.targets]})
         self.rules.aggregate(run)
         return run
+
+    @classmethod
+    def unanswered(cls, question: Question, run_id: str = "", **fields: Any) -> Self:
+        """A run of the question that has no trial yet."""
+        return cls(
+            id=run_id,
+            created_at=clock.now().replace(microsecond=0),
+            question=question.text,
+            **question.model_dump(exclude={"text": True, "targets": {"__all__": _ANSWERS}}),
+            status="failed",
+            usage=ZERO_USAGE,
+            **fields,
+        )
+
+    def rows(self) -> list[dict[str, Any]]:
+        """A row for the question or each of its targets, as `pandas.DataFrame` takes them."""
+        from llmforecast.report.notebook import plain_rows
+
+        return plain_rows([self])
+
+    def _repr_html_(self) -> str:
+        from llmforecast.report.notebook import run_html
+
+        return run_html(self)
+
+    def __repr_args__(self) -> Iterator[tuple[str, object]]:
+        """Only what tells runs apart, since the trials would fill many screens."""
+        yield from (("id", self.id), ("question", self.question), ("status", self.status))
+        if self.claims[0].answered:
+            is_plain = self.probability is not None
+            yield ("probability", self.probability) if is_plain else ("answer", self.answer.in_words())
 
     def asked(self) -> Question:
         """The question as it was put, or an `InputError` if edits to the file have left none."""

@@ -110,3 +110,19 @@ def decode(data: bytes, on_guess: Callable[[int, str], object] = lambda number, 
             on_guess(number, line := raw.decode("cp1252", "replace"))
         lines.append(line)
     return "".join(lines)
+
+
+_MIN_SECRET_CHARS = 6  # shorter values would blank out ordinary words
+_secrets: set[str] = set()
+
+
+def hide_secret(secret: str) -> None:
+    if len(secret) >= _MIN_SECRET_CHARS:
+        _secrets.add(secret)
+
+
+def redact(text: str) -> str:
+    """The text without any key that has been looked up."""
+    for secret in sorted(_secrets, key=len, reverse=True):
+        text = text.replace(secret, "[key]")
+    return text

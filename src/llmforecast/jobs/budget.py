@@ -22,12 +22,17 @@ class Budget:
     """What all the calls of one command share: their total, its cap, and any reason to end.
 
     Under a cap each call first reserves the most that it can cost, so parallel calls cannot overshoot.
+    A budget that is `within` another also keeps to that one's cap, but ends by itself.
     """
 
-    def __init__(self, cap: float | None = None) -> None:
-        self.cap = cap
+    def __init__(self, cap: float | None = None, within: Budget | None = None) -> None:
+        if within and within.cap is not None:
+            left = max(within.cap - within.charged, 0.0)
+            cap = left if cap is None else min(cap, left)
+        self.cap: float | None = cap
+        self._within = within
         self.usage = ZERO_USAGE
-        self.charged = 0.0  # against the cap: a call whose bill never came counts in full
+        self.charged: float = 0.0  # against the cap: a call whose bill never came counts in full
         self.max_call_cost = 0.0
         self.ended: StopError | None = None
         self._reserved: list[float] = []
@@ -73,6 +78,12 @@ class Budget:
                 raise self.short_of(f"one call can cost up to {dollars(amount)} (see `max_output_tokens`)")
             if self.charged + sum(self._reserved) + amount <= self.cap:
                 self._reserved.append(amount)
+                try:
+                    if self._within:
+                        await self._within.reserve(lambda: amount)
+                except BaseException:
+                    self._release(amount)
+                    raise
                 return amount
             self._settled.clear()
             await self._settled.wait()
@@ -80,8 +91,15 @@ class Budget:
     def settle(self, reserved: float, cost: float | None) -> None:
         self.charged += reserved if cost is None else cost
         if reserved:
-            self._reserved.remove(reserved)
-            self._settled.set()
+            self._release(reserved)
+        if self._within:
+            self._within.settle(
+                0.0 if self._within.cap is None else reserved, reserved if cost is None else cost
+            )
+
+    def _release(self, reserved: float) -> None:
+        self._reserved.remove(reserved)
+        self._settled.set()
 
 
 class Spent(NamedTuple, Generic[T]):

@@ -1,6 +1,7 @@
 """Helpers for asyncio: running it from plain code, gathering, threads, and doing identical work once."""
 
 import asyncio
+import contextvars
 import functools
 import threading
 from collections import defaultdict
@@ -74,7 +75,7 @@ async def in_daemon_thread(work: Callable[[], T]) -> T:
             except BaseException as error:
                 future.set_exception(error)
 
-    threading.Thread(target=run, daemon=True).start()
+    threading.Thread(target=contextvars.copy_context().run, args=[run], daemon=True).start()
     return await asyncio.wrap_future(future)
 
 

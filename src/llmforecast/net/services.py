@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import urlsplit
 
-from llmforecast.core.env import find_key, setting
+from llmforecast.core.env import find_key, look_up, refuse_redirect
 from llmforecast.core.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -32,13 +32,19 @@ def checked_url(url: str, origin: str) -> str:
 def service_origin(service: str, default: str) -> str:
     """`default`, unless `LLMFORECAST_<SERVICE>_URL` replaces it."""
     variable = f"LLMFORECAST_{service.upper()}_URL"
-    return checked_url(setting(variable) or default, variable)
+    if not (found := look_up(variable)):
+        return default.rstrip("/")
+    if found[1].local:
+        refuse_redirect(service, variable, found[1].name)
+    return checked_url(found[0], variable)
 
 
 def require_key(service: str, variable: str) -> str:
     key = find_key(variable)
     if key is None:
-        raise ConfigError(f"{service} needs a key: set {variable} or add it to .env.")
+        raise ConfigError(
+            f"{service} needs a key: set {variable} or add it to .env, or run `llmforecast init`."
+        )
     if not (key.isascii() and key.isprintable()) or " " in key:
         raise ConfigError(f"{variable} holds a space or a character that no key has: copy the key again.")
     return key

@@ -4,9 +4,8 @@ import importlib
 from abc import abstractmethod
 from typing import Generic, TypeVar
 
-from llmforecast.core.env import redact
 from llmforecast.core.errors import ConfigError
-from llmforecast.core.text import one_line
+from llmforecast.core.text import one_line, redact
 from llmforecast.net.services import checked_url, require_key, service_origin
 from llmforecast.providers.base import Provider, Request
 

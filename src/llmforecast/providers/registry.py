@@ -4,7 +4,7 @@ from importlib.util import find_spec
 from pkgutil import resolve_name
 
 from llmforecast.core.config import ModelConfig
-from llmforecast.core.env import find_key
+from llmforecast.core.env import current_scope, find_key, key_variable
 from llmforecast.core.errors import ConfigError
 from llmforecast.core.plugins import build_plugin, installed
 from llmforecast.net.services import checked_url
@@ -24,10 +24,6 @@ _CLASSES = {
 }
 
 
-def key_variable(name: str) -> str:
-    return f"{name.upper()}_API_KEY"
-
-
 def has_key() -> bool:
     return any(find_key(key_variable(name)) for name in HOSTED)
 
@@ -37,14 +33,17 @@ def local_installed() -> bool:
 
 
 def default_provider(prefer: str = "gemini") -> str:
-    """The preferred provider if its key is set, else the first with a key, else the embedded model."""
-    for name in (prefer, *HOSTED):
+    """The preferred provider if its key is set, else the first with a key, else the embedded model.
+
+    A client's own keys come first.
+    """
+    for name in sorted((prefer, *HOSTED), key=lambda name: key_variable(name) not in current_scope().keys):
         if find_key(key_variable(name)):
             return name
     if local_installed():
         return "local"
     raise ConfigError(
-        f"There is no model to call. Set one of {', '.join(map(key_variable, HOSTED))} (or add it to .env),\n"
+        f"There is no model to call. Set one of {', '.join(map(key_variable, HOSTED))}, as `llmforecast init` does,\n"
         "or run a small model with no key: uv run --extra local llmforecast ..."
     )
 

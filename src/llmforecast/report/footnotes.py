@@ -85,7 +85,9 @@ class Footnotes:
         for name, source in trial.sources.items():
             note = self._notes.setdefault(source.key, Footnote(len(self._notes) + 1, source))
             note.kind = (
-                name.partition("_")[0] if name.startswith(("library_", "series_", "earlier_")) else note.kind
+                name.partition("_")[0]
+                if name.startswith(("library_", "series_", "earlier_", "tool_", "private_"))
+                else note.kind
             )
             note.cited |= name in cited
             note.read |= source.read

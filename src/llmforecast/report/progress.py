@@ -11,21 +11,16 @@ from rich.progress import SpinnerColumn, TaskID, TextColumn
 from rich.table import Column
 
 from llmforecast.core.events import (
-    BriefingStarted,
     Event,
     Notice,
     Progress,
     RunSaved,
     Started,
-    StepTaken,
-    TrialEnded,
-    TrialStarted,
 )
 from llmforecast.core.records import Run
-from llmforecast.core.text import count, one_line
-from llmforecast.core.usage import dollars
-from llmforecast.report.prose import note
-from llmforecast.report.runs import describe_setup, describe_trial
+from llmforecast.core.text import one_line
+from llmforecast.report.events import describe_progress, progress_event
+from llmforecast.report.prose import as_flags, note
 from llmforecast.report.terminal import console
 
 _PIPE_SECONDS = 2.0
@@ -72,17 +67,6 @@ class StatusLines:
             print(text, file=sys.stderr, flush=True)
 
 
-def describe_progress(progress: Progress) -> str:
-    earlier = f" ({progress.reused:,} earlier)" if progress.reused else ""
-    parts = [f"{progress.done:,} of {progress.total:,} done{earlier}", f"{progress.failed:,} failed"]
-    spent = f"{dollars(progress.cost_usd, progress.unconfirmed_usd)} spent"
-    parts.append("cost unknown" if progress.cost_usd is None else spent)
-    if seconds := progress.seconds_left:
-        left = count(round(seconds / 60), "minute") if seconds > 90 else count(round(seconds), "second")
-        parts.append(f"about {left} left")
-    return ", ".join(parts)
-
-
 class EventDisplay(StatusLines):
     """A listener that shows notices, and either each trial's steps or how far a batch has come."""
 
@@ -92,25 +76,15 @@ class EventDisplay(StatusLines):
         self.saved: Run | None = None
 
     def __call__(self, event: Event) -> None:
-        match event:
-            case Started(settings):
-                note(describe_setup(settings))
-            case Notice(text):
-                note(text)
-            case Progress():  # a pipe gets a line every few seconds at most
-                due = time.monotonic() - self._printed >= _PIPE_SECONDS
-                self._printed = time.monotonic() if due else self._printed
-                self.set("batch", describe_progress(event), in_pipe=due)
-            case _ if not self._trials:
-                pass
-            case TrialStarted(trial):
-                self.set(trial, f"Trial {trial}: thinking", in_pipe=False)
-            case StepTaken(trial, step, most, belief):
-                doing = f"{belief.action} {one_line(belief.action_input, 80)}"
-                self.set(trial, f"Trial {trial}, step {step}/{most}: {belief.answer.in_words()}, {doing}")
-            case TrialEnded(trial, result):
-                self.set(trial, f"Trial {trial}: {describe_trial(result)}", done=True)
-            case BriefingStarted():
-                self.set("briefing", "Writing the briefing")
-            case RunSaved(run):
-                self.saved = run
+        if isinstance(event, Started | Notice):
+            note(progress_event(event).message)
+        elif isinstance(event, Progress):  # a pipe gets a line every few seconds at most
+            due = time.monotonic() - self._printed >= _PIPE_SECONDS
+            self._printed = time.monotonic() if due else self._printed
+            self.set("batch", describe_progress(event), in_pipe=due)
+        elif self._trials and isinstance(event, RunSaved):
+            self.saved = event.run
+        elif self._trials:
+            told = progress_event(event)
+            is_news, done = told.kind != "trial_started", told.kind == "trial_ended"
+            self.set(told.trial, as_flags(told.message), done=done, in_pipe=is_news)

@@ -12,6 +12,7 @@ from llmforecast.core.records import Run, RunHead, Trial
 from llmforecast.core.text import count, one_line
 from llmforecast.core.usage import Usage
 from llmforecast.report.density import text_plot
+from llmforecast.report.events import describe_trial
 from llmforecast.report.prose import as_flags
 from llmforecast.report.terminal import chance, chances, say, show_markdown, show_table
 from llmforecast.store.quantities import EXPORTED, exported
@@ -29,11 +30,6 @@ _MAX_WARNINGS = 8
 def describe_usage(usage: Usage) -> str:
     tokens = f"{usage.input_tokens:,} in ({usage.cached_tokens:,} cached), {usage.output_tokens:,} out"
     return f"Tokens: {tokens}. Cost: {usage.dollars}."
-
-
-def describe_setup(settings: dict[str, Any]) -> str:
-    who = "Models: {models}" if "models" in settings else "Model: {model} ({provider})"
-    return (who + ". Search: {search}. Trials: {trials}.").format_map(settings)
 
 
 def forecast_of(run: RunHead, limit: int) -> str:
@@ -61,11 +57,13 @@ def show_run(run: Run, *, steps: bool = False) -> None:
     for note in run.user_notes:
         say(f"The user's note of {note.on}, not checked: {one_line(note.text, 1000)}")
     for claim in run.claims:
-        if facts := _facts(claim):
+        if facts := facts_of(claim):
             say(f"{claim.label}. {facts}" if isinstance(claim, Target) else facts)
     for number, trial in enumerate(run.trials, 1):
         who = "Supervisor" if trial.role == "supervisor" else f"Trial {number}"
-        say(f"{who}{f' ({trial.model})' if 'models' in run.settings else ''}: {describe_trial(trial)}")
+        say(
+            f"{who}{f' ({trial.model})' if 'models' in run.settings else ''}: {as_flags(describe_trial(trial))}"
+        )
         if steps:
             _show_steps(trial)
     citations = [trial.stats.citations for trial in run.answering]
@@ -82,7 +80,7 @@ def show_run(run: Run, *, steps: bool = False) -> None:
         say(f"Run {run.id}, of question {run.question_id}.", "dim")
 
 
-def _facts(claim: Claim) -> str:
+def facts_of(claim: Claim) -> str:
     numbers = {
         "Calibrated": claim.calibrated_probability,
         "Prior": claim.prior,
@@ -96,16 +94,6 @@ def _facts(claim: Claim) -> str:
         if mark := claim.labelled:
             facts.append(f'It is model-labelled, by {mark.model}: "{one_line(mark.quote, 600)}" {mark.url}')
     return " ".join(facts)
-
-
-def describe_trial(trial: Trial) -> str:
-    stats = trial.stats
-    work = f"{count(stats.steps_used, 'step')}, {count(stats.n_searches, 'search')}, {count(stats.n_pages, 'page')}"
-    if not trial.answered:
-        return f"failed after {work}. {one_line(as_flags(trial.error or ''))}"
-    said = f" (it said {trial.said.in_words()})" if trial.said.in_words() != trial.in_words() else ""
-    left_out = f". Left out, since {trial.left_out}." if trial.left_out else ""
-    return f"{trial.in_words()}{said} after {work}, {stats.seconds:.0f} s{left_out}"
 
 
 def _show_steps(trial: Trial) -> None:

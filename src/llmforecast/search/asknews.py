@@ -7,9 +7,9 @@ from functools import cache
 from typing import Any
 
 from llmforecast.core import clock
-from llmforecast.core.env import redact, setting
+from llmforecast.core.env import setting
 from llmforecast.core.errors import ConfigError, ForecastError, LostReplyError, QuotaError
-from llmforecast.core.text import one_line
+from llmforecast.core.text import one_line, redact
 from llmforecast.net.http import HttpResponse, retry_after, send
 from llmforecast.net.pacing import Pacer
 from llmforecast.net.services import require_key, service_origin

@@ -5,8 +5,8 @@ import re
 from datetime import UTC, datetime, timedelta
 
 from llmforecast.core import clock
-from llmforecast.core.env import redact
 from llmforecast.core.errors import ConfigError, ForecastError, LostReplyError, QuotaError, TransientError
+from llmforecast.core.text import redact
 from llmforecast.net.http import HttpResponse, send
 from llmforecast.net.pacing import Pacer, pacer_for
 from llmforecast.net.services import require_key, service_origin

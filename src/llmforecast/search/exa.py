@@ -6,9 +6,8 @@ from datetime import date, timedelta
 from typing import Any
 
 from llmforecast.core import clock
-from llmforecast.core.env import redact
 from llmforecast.core.errors import ConfigError, ForecastError, QuotaError
-from llmforecast.core.text import one_line, printable
+from llmforecast.core.text import one_line, printable, redact
 from llmforecast.net.http import HttpResponse, retry_after, send
 from llmforecast.net.pacing import Pacer, pacer_for
 from llmforecast.net.services import require_key, service_origin

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from pkgutil import resolve_name
 
-from llmforecast.core.env import find_key
+from llmforecast.core.env import current_scope, find_key
 from llmforecast.core.errors import ConfigError
 from llmforecast.core.plugins import build_plugin, installed
 from llmforecast.search.base import SearchEngine
@@ -25,7 +25,10 @@ _ARGUMENTS = {"folder": "DIR", "frozen": "PATH"}
 
 
 def default_engine() -> str:
-    return "brave" if find_key("BRAVE_API_KEY") else "tavily"
+    """Brave if it has a key, unless a client's own key is Tavily's."""
+    own = current_scope().keys
+    is_outranked = "TAVILY_API_KEY" in own and "BRAVE_API_KEY" not in own
+    return "brave" if find_key("BRAVE_API_KEY") and not is_outranked else "tavily"
 
 
 def choose_engines(

@@ -1,9 +1,9 @@
 """Tavily's search, with a key or in its rate-limited keyless mode."""
 
 from llmforecast.core import clock
-from llmforecast.core.env import find_key, redact
+from llmforecast.core.env import find_key
 from llmforecast.core.errors import ConfigError, ForecastError, QuotaError, ServiceError, TransientError
-from llmforecast.core.text import one_line
+from llmforecast.core.text import one_line, redact
 from llmforecast.net.http import HttpResponse, retry_after, send
 from llmforecast.net.services import require_key, service_origin
 from llmforecast.net.values import Item, amount, field, mapping

@@ -7,9 +7,9 @@ from datetime import date
 from typing import Any
 
 from llmforecast.core import clock
-from llmforecast.core.env import find_key, redact
+from llmforecast.core.env import find_key
 from llmforecast.core.errors import ServiceError
-from llmforecast.core.text import decode, one_line
+from llmforecast.core.text import decode, one_line, redact
 from llmforecast.net.http import LIBRARY_USER_AGENT, HttpResponse
 from llmforecast.net.values import field, number, parse_day, text
 from llmforecast.sources.series import (

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from llmforecast.core import clock
 from llmforecast.core.errors import InputError
-from llmforecast.core.fields import OutcomeValue, outcome_in_words
+from llmforecast.core.fields import OutcomeValue, outcome_in_words, parse_day
 from llmforecast.core.quantity import NEVER, side_of
 from llmforecast.core.question import Claim, Labelled, Target, normalised
 from llmforecast.core.records import RunHead, from_format_1
@@ -28,6 +28,18 @@ class NewOutcome:
     on: date | None = None
     undated: bool = False
     labelled: Labelled | None = None
+
+    @classmethod
+    def typed(cls, outcome: object, on: object) -> "NewOutcome":
+        """An outcome as a user gives it, where `open` takes one back."""
+        if not (word := "" if outcome is None else str(outcome).strip().lower()):
+            raise InputError("Say how it turned out: give the outcome as yes, no, a number, a date or void.")
+        if word == "open" and on is not None:
+            raise InputError("An open question has no date of resolution: leave out `on`.")
+        try:
+            return cls(None if word == "open" else word, None if on is None else parse_day(on))
+        except ValueError as error:
+            raise InputError(f"`on` {error}.") from None
 
 
 @dataclass(frozen=True)

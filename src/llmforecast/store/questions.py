@@ -119,15 +119,18 @@ def read_questions(path: Path, *, links: bool = False) -> list[Question]:
     return [row.question for row in read_rows(path, links=links)]
 
 
-def read_rows(path: Path, *, links: bool = False, ids: bool = False) -> list[QuestionRow]:
+def read_rows(
+    path: Path, *, links: bool = False, ids: bool = False, text: str | None = None
+) -> list[QuestionRow]:
     """The questions of a table, or of plain text with one a line, in order.
 
     Any bad row refuses the file. A row that asks for a name and has no options is skipped with a warning.
     A link is refused, unless the caller looks `links` up. A column of ids is read only with `ids`.
+    A table that is given as `text` has no row skipped, since its owner lines the results up with it.
     """
     untyped: set[str] = set()
     try:
-        found = _read(path, _QUESTION, untyped, ids)
+        found = _read(path, _QUESTION, untyped, ids, text)
     except MissingColumnError as error:
         found = []
         with suppress(MissingColumnError):
@@ -136,6 +139,7 @@ def read_rows(path: Path, *, links: bool = False, ids: bool = False) -> list[Que
                 replace(_QUESTION, kind=CellType(lambda *_: _link, is_link=True), aliases=_LINK_HEADERS),
                 untyped,
                 ids,
+                text,
             )
         if not found:
             raise error from None
@@ -161,12 +165,16 @@ def read_rows(path: Path, *, links: bool = False, ids: bool = False) -> list[Que
     return [row for _, row in found]
 
 
-def _read(path: Path, asked: Column, untyped: set[str], ids: bool) -> list[tuple[str, QuestionRow]]:
+def _read(
+    path: Path, asked: Column, untyped: set[str], ids: bool, text: str | None
+) -> list[tuple[str, QuestionRow]]:
     places: dict[str, tuple[str, object]] = {}
 
     def make(values: Values) -> tuple[str, QuestionRow] | None:
         untyped.update(() if kind_named(values.get("type", "")) else [values.where])
         cells, wording = values.by_header(), values.get("question")
+        if text is not None and (why := _why_skipped(values)):
+            raise InputError(why)
         if id := values.pop("id", None):
             where, first = places.setdefault(id, (values.where, wording))
             if where != values.where:
@@ -176,7 +184,8 @@ def _read(path: Path, asked: Column, untyped: set[str], ids: bool) -> list[tuple
         return values.where, QuestionRow(_question(values), id, cells)
 
     columns = (asked, *_DETAILS, *[_ID] * ids)
-    rows = read_table(path, columns, make, required=[("question",)], plain="question", skip=_why_skipped)
+    skip = _why_skipped if text is None else None
+    rows = read_table(path, columns, make, required=[("question",)], plain="question", skip=skip, text=text)
     return list(filter(None, rows))
 
 

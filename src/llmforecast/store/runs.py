@@ -52,6 +52,17 @@ def load_run(head: RunHead) -> Run:
     return run
 
 
+def load_readable(heads: Iterable[RunHead]) -> list[Run]:
+    """The whole of each run that can be read."""
+    runs = []
+    for head in heads:
+        try:
+            runs.append(load_run(head))
+        except InputError as error:
+            log.warning("Skipped a run. %s", error)
+    return runs
+
+
 class RunStore:
     """The runs in one folder. The files are the truth, so an edit by hand counts at once."""
 
@@ -96,17 +107,11 @@ class RunStore:
             return heads[entry.name].info.n_answers, _id_in(entry.name) == entry.id, -len(entry.name)
 
         originals = (max(same, key=originality) if same[1:] else same[0] for same in chosen)
-        return RunSet([heads[entry.name] for entry in originals], unreadable)
+        found = (heads[entry.name] for entry in originals)
+        return RunSet(sorted(found, key=lambda run: (run.created_at, run.update_number)), unreadable)
 
     def load_all(self) -> list[Run]:
-        """Every run that can be read, whole."""
-        runs = []
-        for head in self.query().runs:
-            try:
-                runs.append(load_run(head))
-            except InputError as error:
-                log.warning("Skipped a run. %s", error)
-        return runs
+        return load_readable(self.query().runs)
 
     def find(self, reference: str) -> RunHead:
         """A run by its path, its file name or the start of its id. A question's id gives its latest answer."""
@@ -114,6 +119,9 @@ class RunStore:
             if os.path.isfile(path):  # noqa: PTH113 (Path raises on a long name)
                 found = RunStore(path.parent).query(reference=path.name, quiet=True).runs
                 return found[0] if found else read_run(path, RunHead)
+        return self.find_by_id(reference)
+
+    def find_by_id(self, reference: str) -> RunHead:
         result = self.query(reference=reference, quiet=True) if reference else RunSet([], {})
         own = [run for run in result.runs if run.id.startswith(reference)]
         damaged = {name: why for name, why in result.unreadable.items() if _id_in(name).startswith(reference)}

@@ -87,6 +87,7 @@ def read_table(
     plain: str | None = None,
     skip: Callable[[dict[str, str]], str | None] | None = None,
     exported: Sequence[str] = (),
+    text: str | None = None,
 ) -> list[T]:
     """What `make` gives for each row, in order. `path` may name a workbook's sheet, as `FILE#Sheet`.
 
@@ -96,9 +97,12 @@ def read_table(
 
     `skip` sees a row's cells as labels, before they are parsed, and may say why it is left out with a warning.
     Columns that are not read are named in a warning, unless all the headers are `exported` ones.
+    With `text`, that is the table, and `path` only names it.
     """
     layout = Layout(columns, required, plain)
-    rows = list(islice(_raw_rows(path, layout), MAX_ROWS + 1))
+    rows = list(
+        islice(_raw_rows(path, layout) if text is None else _text_rows(path, text, layout), MAX_ROWS + 1)
+    )
     if not rows:
         raise InputError(f"{path} has no rows.")
     if len(rows) > MAX_ROWS:

@@ -8,10 +8,11 @@ from datetime import timedelta
 from difflib import SequenceMatcher
 from typing import Literal
 
-from llmforecast.agent.batch import own_ids, record_outcomes
+from llmforecast.agent.batch import Plan, own_ids, record_outcomes
 from llmforecast.agent.following import carried_from
 from llmforecast.agent.forecaster import Forecaster
 from llmforecast.agent.resume import Job, chosen_changes
+from llmforecast.agent.services import Services
 from llmforecast.core import clock
 from llmforecast.core.errors import ForecastError, InputError
 from llmforecast.core.events import Listener, Notice, Progress
@@ -99,6 +100,17 @@ def from_history(history: list[RunHead]) -> Standing:
     """The question as it was last asked. A run that could not get its price lost its prior too, and is passed over."""
     priced = [run for run in history if all(c.market_price is not None for c in run.claims if c.market)]
     return Standing(_asked_again(load_run((priced or history)[-1]).asked()), history, _watched(history))
+
+
+def from_ids(question_ids: Sequence[str], store: RunStore) -> list[Standing]:
+    """A standing for each id. Repeated ids share one."""
+    known = histories(store.query(quiet=True).runs)
+    if any(key not in known for key in question_ids):
+        raise InputError("A backtest cannot be updated: `llmforecast forecast` asks its question today.")
+    if not question_ids:
+        raise InputError(f"There is no open question in {store}. Give a file of questions.")
+    found = {key: from_history(known[key]) for key in set(question_ids)}
+    return [found[key] for key in question_ids]
 
 
 async def from_rows(
@@ -225,6 +237,20 @@ async def decide(standings: Sequence[Standing], wishes: Wishes, emit: Listener) 
         if problem:
             emit(Notice(f"Warning: {one_line(each.question.text, 80)!r}: {problem}."))
         each.question, each.action = question or each.question, "update" if question else "closed"
+    if wishes.note and (done := next((s for s in standings if s.action not in (*DUE, "recent")), None)):
+        emit(Notice(f"Warning: {one_line(done.question.text, 80)!r} is {done.action}, so it takes no note."))
+
+
+def least_work(standings: Sequence[Standing], wishes: Wishes, services: Services) -> Plan:
+    """The least that is to be done: an update whose first trial moves takes more."""
+    trials = [
+        (services.usual_trials if s.action == "new" or s.starts_over or wishes.fresh else 1)
+        * (s.action in DUE)
+        for s in standings
+    ]
+    if (each := services.trial_cost()) is None:
+        return Plan(trials, None, "as a price is not known")
+    return Plan(trials, each * sum(trials), "a rough guess from list prices, if nothing moves")
 
 
 def _is_finished(run: RunHead) -> bool:

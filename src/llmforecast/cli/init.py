@@ -1,0 +1,131 @@
+"""`llmforecast init`."""
+
+import sys
+from collections.abc import Sequence
+from getpass import getpass
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Exit, Option
+
+from llmforecast.cli.flags import Json
+from llmforecast.cli.output import print_json, run_sync
+from llmforecast.core.config import Config
+from llmforecast.core.env import Scope, home_and_origin, key_variable, look_up, scoped, user_file
+from llmforecast.core.errors import InputError
+from llmforecast.report.prose import note, warn
+
+_ENGINES = ("tavily", "brave", "exa", "asknews", "none")
+
+
+def init(
+    provider: Annotated[
+        str | None, Option(metavar="NAME", help="The provider, or compatible for a server.")
+    ] = None,
+    home: Annotated[str | None, Option(metavar="DIR", help="Where runs and fits go.")] = None,
+    yes: Annotated[
+        bool, Option("--yes", help="Ask nothing: take the defaults, and keys from the environment or .env.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Choose a provider, keys and a home once, for every folder.
+
+    It checks them, and writes a file that only you can read. Run it again to change them.
+
+    \b
+    llmforecast init
+    """
+    from llmforecast.doctor import examine
+    from llmforecast.providers.registry import HOSTED
+    from llmforecast.search.registry import default_engine
+    from llmforecast.store.user_config import read_user_config, save_user_config
+
+    ask, keys, earlier = _Asker(yes), dict[str, str](), read_user_config()
+    usual = earlier.get("provider") or next(
+        (name for name in HOSTED if look_up(key_variable(name))), HOSTED[0]
+    )
+    provider = ask.choice("Provider", (*HOSTED, "compatible", "local"), usual, provider)
+    settings: dict[str, Any] = {"provider": provider}
+    if provider == "compatible":
+        settings["base_url"] = ask.text("Its address", earlier.get("base_url", "http://localhost:11434/v1"))
+        settings["model"] = ask.text("Its model, if it has several", earlier.get("model", "")) or None
+    if provider != "local":
+        keys |= ask.key(provider, needed=provider != "compatible")
+    usual = earlier.get("search") or default_engine()
+    engine = settings["search"] = ask.choice("Search engine", _ENGINES, usual, None)
+    if engine in _ENGINES[:-1]:
+        keys |= ask.key(engine, needed=engine != "tavily")
+    folder = Path(home or ask.text("Home, for runs and fits", str(_usual_home()))).expanduser().absolute()
+
+    with scoped(Scope(folder, keys)):
+        checks = run_sync(examine(Config.of(**settings), folder, in_use_only=True))
+    for check in checks:
+        note(f"{check.name}: {check.status}. {check.detail}")
+    is_saved = (
+        all(check.status != "failed" for check in checks) or ask.text("Save anyway? (y/n)", "n")[0] in "yY"
+    )
+    if is_saved:
+        save_user_config(settings | {"home": str(folder)}, keys)
+    if as_json:
+        print_json(
+            {"path": user_file() if is_saved else None, "home": folder, "checks": [vars(c) for c in checks]}
+        )
+    if not is_saved:
+        note("Nothing was saved. Mend what failed, and run `llmforecast init` again.")
+        raise Exit(1)
+    if home_and_origin()[0].absolute() != folder:
+        warn(["LLMFORECAST_HOME is set here, and outranks this home."])
+    elif folder != Path.cwd() and any(Path("runs").glob("*.json")):
+        warn(
+            [
+                f"The runs in this folder stay here. To keep them in your record, move them to {folder / 'runs'}."
+            ]
+        )
+    note(f'Wrote {user_file()}. Try: llmforecast forecast "Will the Fed cut rates next year?"')
+
+
+def _usual_home() -> Path:
+    """The home so far, if one is set or holds runs."""
+    home, origin = home_and_origin()
+    return home.absolute() if origin or any(home.glob("runs/*.json")) else Path("~/llmforecast")
+
+
+class _Asker:
+    """Asks on stderr. An empty line, or the end of input, takes the default."""
+
+    def __init__(self, silent: bool) -> None:
+        self._silent = silent or sys.stdin is None
+
+    def text(self, prompt: str, default: str, *, secret: bool = False) -> str:
+        if self._silent:
+            return default
+        prompt += f" [{default}]: " if default and not secret else ": "
+        if secret and sys.stdin.isatty():
+            try:
+                return getpass(prompt, sys.stderr).strip() or default
+            except EOFError:
+                return default
+        print(prompt, end="" if sys.stdin.isatty() else "\n", file=sys.stderr, flush=True)
+        line = sys.stdin.readline()
+        self._silent = not line
+        return line.strip() or default
+
+    def choice(self, what: str, names: Sequence[str], default: Any, given: str | None) -> Any:
+        while True:
+            answer = given or self.text(f"{what} ({', '.join(names)})", default)
+            if answer == default or (answer := answer.lower()) in names:
+                return answer
+            problem = f"The {what.lower()} should be one of {', '.join(names)}."
+            if given or not sys.stdin.isatty():  # the next line of a script is meant for the next question
+                raise InputError(problem)
+            note(problem)
+
+    def key(self, service: str, *, needed: bool) -> dict[str, str]:
+        found = look_up(variable := key_variable(service))
+        hint = (
+            f" (Enter keeps the one in {found[1].name})" if found else "" if needed else " (Enter for none)"
+        )
+        key = self.text(variable + hint, found[0] if found else "", secret=True).strip("'\"")
+        if needed and not key:
+            raise InputError(f"{service} needs a key: type it when asked, or set {variable}.")
+        return {variable: key} if key else {}

@@ -1,0 +1,179 @@
+"""The defaults of the forecasting settings, from variables and files, and their merging with what was typed."""
+
+import re
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import fields, replace
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+from llmforecast.core.config import Config, Limits, Settings
+from llmforecast.core.env import Origin, SettingsFile, refuse_redirect, settings_files, variable_sources
+from llmforecast.core.errors import ConfigError, InputError
+
+S = TypeVar("S", bound=Settings)
+
+_GROUP_OF = {
+    each.name: group
+    for group in (Config, Limits)
+    for each in fields(group)
+    if each.metadata and each.name != "dry_run"
+}
+_TYPED = Origin("what was typed")
+_OF_A_MODEL = {"model", "token_price", "context_tokens"}
+_OF_A_VENDOR = {"provider", "base_url", "ensemble", "summarizer_model", *_OF_A_MODEL}
+_RELATIVE_ENGINE = re.compile(r"(?<![^,\s])(folder|frozen):\s*(?![\s~/\\]|[A-Za-z]:)")
+
+
+class Value(NamedTuple):
+    value: Any
+    origin: Origin
+
+
+Layer = dict[str, Value]
+
+
+def with_defaults(
+    typed: S,
+    profile: str | None,
+    *,
+    only: Collection[str] | None = None,
+    below: Mapping[str, Any] | None = None,
+) -> S:
+    """The settings that were typed, with a value for the rest (or `only` these) from `below`, variables or files."""
+    names = {each.name for each in fields(typed)} & set(_GROUP_OF if only is None else only)
+    found = merged(profile, below or {}, typed.typed)
+    inherited = {name: each for name, each in found.items() if name in names and name not in typed.chosen}
+    if not inherited:
+        return typed
+    if (address := inherited.get("base_url")) and address.origin.local:
+        refuse_server({name: each.value for name, each in found.items()}, address.origin.name)
+    try:
+        whole = typed.choosing(**{name: each.value for name, each in inherited.items()})
+    except InputError as error:
+        places = " and ".join(dict.fromkeys(each.origin.name for each in inherited.values()))
+        raise ConfigError(f"{error} Some of these settings are from {places}.") from None
+    return replace(whole, inherited={name: each.origin for name, each in inherited.items()})
+
+
+def refuse_server(settings: Mapping[str, Any], where: str) -> None:
+    """Raise if a guarded key would go to the `base_url` of settings that are not the user's own word."""
+    provider = str(settings.get("provider") or "compatible").strip().lower()
+    refuse_redirect("compatible" if provider == "openai" else provider, "base_url", where)
+    if settings.get("escalate"):
+        refuse_redirect("compatible", "base_url", where)
+
+
+def merged(profile: str | None, *typed: Mapping[str, Any]) -> Layer:
+    """Every setting that has a value, with its origin. Of the `typed` ones, the later outrank the earlier."""
+    found: Layer = {}
+    above = ({name: Value(value, _TYPED) for name, value in own.items()} for own in typed)
+    for layer in (*reversed(list(_layers(profile))), *above):
+        gone = displaced(*({name: each.value for name, each in own.items()} for own in (layer, found)))
+        found = {name: each for name, each in found.items() if name not in gone} | layer
+    return found
+
+
+def displaced(upper: Mapping[str, Any], lower: Mapping[str, Any]) -> set[str]:
+    """What was set for another choice than the upper layer makes: Gemini must not get DeepSeek's model."""
+
+    def differs(name: str) -> bool:
+        return name in upper and str(upper[name]).strip().lower() != str(lower.get(name)).strip().lower()
+
+    names: set[str] = set()
+    vendor = ("provider", "base_url", "ensemble")
+    serves_a_member = "compatible" in f"{lower.get('ensemble')} {lower.get('escalate')}"
+    if lower.keys() & vendor and any(differs(n) for n in vendor if n != "base_url" or not serves_a_member):
+        names |= _OF_A_VENDOR
+    if "ensemble" in upper:
+        names |= {"provider", "model"}
+    if differs("model"):
+        names |= _OF_A_VENDOR if "ensemble" in lower else _OF_A_MODEL if "model" in lower else set()
+    if "escalate" in upper:
+        names.add("trials")
+    if str(upper.get("trials", "auto")).strip().lower() != "auto":
+        names.add("escalate")
+    return names
+
+
+def _layers(profile: str | None) -> Iterator[Layer]:
+    """From the highest: variables, the profile in either file, and each file's own defaults."""
+    for origin, variables in variable_sources(files=False):
+        given = {name: (variables.get(f"LLMFORECAST_{name.upper()}") or "").strip() for name in _GROUP_OF}
+        yield _checked({name: value for name, value in given.items() if value}, origin)
+        profile = profile or (variables.get("LLMFORECAST_PROFILE") or "").strip()
+    files = settings_files()
+    profile = profile or next(
+        (str(file.values["profile"]) for file in files if "profile" in file.values), None
+    )
+    known = [(file.origin, _profiles(file)) for file in files]
+    if profile and not any(profile in profiles for _, profiles in known):
+        names = ", ".join(sorted({name for _, profiles in known for name in profiles}))
+        remedy = (
+            f"choose from {names}" if names else f"add [profiles.{profile[:40]}] to {files[0].origin.name}"
+        )
+        raise ConfigError(f"There is no profile {profile[:40]!r}: {remedy}.")
+    for origin, profiles in known:
+        if profile and profile in profiles:
+            yield _checked(profiles[profile], origin._replace(name=f"profile {profile} in {origin.name}"))
+    for file in files:
+        reserved = ("env", "profiles", "profile", *["home"] * (file is files[-1]))
+        yield _checked(
+            {name: value for name, value in file.values.items() if name not in reserved}, file.origin
+        )
+
+
+def _profiles(file: SettingsFile) -> Mapping[str, Mapping[str, Any]]:
+    profiles = file.values.get("profiles", {})
+    if not isinstance(profiles, dict) or not all(isinstance(each, dict) for each in profiles.values()):
+        raise ConfigError(f"{file.origin.name}: begin each profile with a line such as [profiles.cheap].")
+    if isinstance(file.values.get("profile"), dict):
+        raise ConfigError(f"{file.origin.name}: write [profiles.NAME], with an s.")
+    if misplaced := [
+        n for n in file.values.get("env", {}) if n.removeprefix("LLMFORECAST_").lower() in _GROUP_OF
+    ]:
+        raise ConfigError(
+            f"{file.origin.name}: {misplaced[0]} is a setting, so write it above [env], in lower case."
+        )
+    return profiles
+
+
+def _checked(values: Mapping[str, Any], origin: Origin) -> Layer:
+    layer = {}
+    for written, value in values.items():
+        if (name := written.replace("-", "_")) not in _GROUP_OF:
+            raise ConfigError(f"{origin.name}: {_why_unknown(written)}.")
+        try:
+            if isinstance(value, bool) and "flag_type" not in (about := _about(name)) and about["metavar"]:
+                raise InputError(f"{name} should be a number or text, not {str(value).lower()}.")
+            _GROUP_OF[name].of(**{name: value})
+        except InputError as error:
+            raise ConfigError(f"{origin.name}: {error}") from None
+        layer[name] = Value(_anchored(name, value, origin.folder) if origin.folder else value, origin)
+    return layer
+
+
+def _about(name: str) -> Mapping[str, Any]:
+    return next(each.metadata for each in fields(_GROUP_OF[name]) if each.name == name)
+
+
+def _why_unknown(name: str) -> str:
+    if name.isupper():
+        return f"put {name[:40]} under a line [env]"
+    if name == "home":
+        return "only the user's own file names the home, at its top: see `llmforecast init`"
+    near = get_close_matches(name.replace("-", "_"), [*_GROUP_OF, "profiles", "env"], 1)
+    return f"{name[:40]} is not a setting" + (
+        f". Did you mean {near[0]}" if near else ": see `llmforecast forecast --help`"
+    )
+
+
+def _anchored(name: str, value: Any, folder: Path) -> Any:
+    """A file's relative paths start from its own folder, so that they hold wherever a command is run."""
+    if name == "prompts":
+        return folder / Path(value).expanduser()
+    if name == "search" and isinstance(value, list):
+        return [_anchored(name, each, folder) for each in value]
+    if name == "search" and isinstance(value, str):
+        return _RELATIVE_ENGINE.sub(lambda found: f"{found[1]}:{folder.absolute()}/", value)
+    return value

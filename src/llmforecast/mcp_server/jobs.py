@@ -1,0 +1,67 @@
+"""Forecasts that outlive the call which began them."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from llmforecast.core.events import Event, Notice
+from llmforecast.core.records import Run
+from llmforecast.core.text import one_line
+from llmforecast.report.events import progress_event
+
+_HEARTBEAT_SECONDS = 10.0  # some clients' timeouts start again at each report of progress
+Report = Callable[[str], Awaitable[None]]
+
+
+@dataclass
+class Job:
+    """Paid work under way. `ids` are those of its run and question, as far as they are known."""
+
+    question: str
+    ids: list[str]
+    notices: list[str] = field(default_factory=list)
+    latest: str = "Starting"
+    task: asyncio.Task[Run] = field(init=False)
+    _watchers: list[asyncio.Event] = field(default_factory=list)
+
+    def start(self, work: Callable[["Job"], Awaitable[Run]]) -> None:
+        def ended(task: asyncio.Task[Run]) -> None:
+            if not task.cancelled():
+                task.exception()  # a caller may never come for it
+            self._wake()
+
+        self.task = asyncio.ensure_future(work(self))
+        self.task.add_done_callback(ended)
+
+    def listen(self, event: Event) -> None:
+        told = progress_event(event)
+        if isinstance(event, Notice):
+            self.notices.append(event.text)
+        if told.run_id and told.run_id not in self.ids:
+            self.ids.insert(0, told.run_id)
+        self.latest = one_line(told.message)
+        self._wake()
+
+    def _wake(self) -> None:
+        for changed in self._watchers:
+            changed.set()
+
+    async def watch(self, seconds: float, report: Report, *, pays: bool) -> None:
+        """Report its progress until it ends or the time is up. If a caller who `pays` cancels, so does the work."""
+        changed, until = asyncio.Event(), time.monotonic() + seconds
+        self._watchers.append(changed)
+        try:
+            while not self.task.done() and (left := until - time.monotonic()) > 0:
+                changed.clear()
+                await report(f"{self.ids[0]}: {self.latest}")
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(min(left, _HEARTBEAT_SECONDS)):
+                        await changed.wait()
+        except asyncio.CancelledError:
+            if pays:
+                self.task.cancel()
+            raise
+        finally:
+            self._watchers.remove(changed)

@@ -1,0 +1,344 @@
+"""The tools of `llmforecast mcp`. A caller chooses questions: models, servers, paths and the cap are the user's."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
+from datetime import timedelta
+from functools import wraps
+from inspect import signature
+from itertools import count
+from pathlib import Path
+from typing import Annotated, Any
+
+from mcp.server import MCPServer
+from mcp.server.mcpserver import Context
+from mcp.server.mcpserver.exceptions import ToolError
+from mcp.types import ToolAnnotations
+from pydantic import Field
+
+from llmforecast.agent.resume import is_finished
+from llmforecast.agent.services import Services
+from llmforecast.core import clock
+from llmforecast.core.config import Config, Limits
+from llmforecast.core.errors import ForecastError, InputError, LimitError
+from llmforecast.core.records import Run
+from llmforecast.core.text import digest, printable
+from llmforecast.core.version import VERSION
+from llmforecast.jobs.budget import Budget
+from llmforecast.jobs.tasks import in_daemon_thread
+from llmforecast.mcp_server.jobs import Job
+from llmforecast.mcp_server.results import (
+    Forecast,
+    Listing,
+    Scores,
+    brief_warnings,
+    forecast_of,
+    listed,
+    scores_of,
+)
+from llmforecast.store.outcomes import NewOutcome
+from llmforecast.store.runs import load_run
+from llmforecast.watch.history import is_resolved
+from llmforecast.watch.update import DUE, Wishes
+from llmforecast.workspace import Workspace
+
+DEFAULT_CAP = 10.0
+_MAX_JOBS = 10
+_WAIT = 45.0  # many clients give up after a minute
+_INSTRUCTIONS = (
+    "Forecasts questions about the future by researching them. Each forecast or update spends the user's money "
+    "and takes minutes, so look in list_forecasts first. While the status is `running`, call get_forecast."
+)
+_CAP_ADVICE = "Only the user can raise the server's cap, with `max_cost`."
+
+Id = Annotated[
+    str, Field(pattern=r"^[A-Za-z0-9]{1,64}$", description="The id of a forecast or of its question.")
+]
+Wait = Annotated[
+    float,
+    Field(
+        ge=0, le=3600, description="Seconds to wait. After that the status is `running`, and work goes on."
+    ),
+]
+Cap = Annotated[
+    float | None, Field(ge=0, description="US dollars at most. It cannot raise the server's own cap.")
+]
+Text = Annotated[str | None, Field(max_length=40_000)]
+Day = Annotated[str | None, Field(description="An ISO date.")]
+
+
+class Tools:
+    """One server's state. All its calls together keep to one cap."""
+
+    def __init__(self, home: Path, config: Config, limits: Limits) -> None:
+        self._home, self._config, self._limits = home, config, limits
+        self._jobs: list[Job] = []
+        self._budget: Budget | None = None
+        self._uncapped: list[str] = []
+        self._workspace = Workspace(home)
+
+    async def forecast(
+        self,
+        ctx: Context[Any, Any],
+        question: Annotated[
+            str, Field(max_length=40_000, description="With its deadline. Or a link to a prediction market.")
+        ],
+        resolution_criteria: Annotated[Text, Field(description="Exactly what counts as yes.")] = None,
+        background: Text = None,
+        prior: Annotated[
+            float | list[float] | None, Field(description="0 to 1; one for each option or date.")
+        ] = None,
+        closes_at: Day = None,
+        category: Text = None,
+        options: Annotated[list[str] | None, Field(description="Exclusive answers.")] = None,
+        by: Annotated[list[str] | None, Field(description="ISO dates: the chance by each.")] = None,
+        number: Annotated[bool | None, Field(description="The answer is a number.")] = None,
+        date: Annotated[bool | None, Field(description="The answer is a date.")] = None,
+        yes_no: Annotated[
+            bool | None, Field(description="The answer is yes or no, whatever the wording.")
+        ] = None,
+        unit: Text = None,
+        min: float | str | None = None,
+        max: float | str | None = None,
+        integer: bool | None = None,
+        given: Annotated[Text, Field(description="A condition: forecast with and without it.")] = None,
+        as_of: Annotated[Day, Field(description="Backtest: forecast as of this past ISO date.")] = None,
+        use_market_prior: Annotated[
+            bool | None, Field(description="With a link: start from its price.")
+        ] = None,
+        max_cost: Cap = None,
+        wait_seconds: Wait = _WAIT,
+    ) -> Forecast:
+        """Research a question about the future, and return its probability or distribution, with a briefing.
+
+        The same call on the same day picks up the same forecast, and pays only for what is missing.
+        """
+        details = {n: v for n, v in locals().items() if n not in ("self", "ctx", "max_cost", "wait_seconds")}
+        run_id = digest([details, str(clock.today()), repr(sorted(self._config.values().items()))])
+
+        async def work(job: Job) -> Run:
+            workspace, limits = self._paying(job, max_cost)
+            if saved := workspace.store.path_of(run_id):
+                return (await workspace.resume(str(saved), limits, self._config)).value
+            asked = await workspace.question(**details)
+            job.ids.append(asked.question_id)
+            return (await workspace.forecast(asked, self._config, limits, run_id=run_id)).value
+
+        return await self._result(
+            self._running(run_id) or self._start(question, [run_id], work), ctx, wait_seconds
+        )
+
+    async def update(
+        self,
+        ctx: Context[Any, Any],
+        id: Id,
+        note: Annotated[
+            str, Field(max_length=4000, description="A fact or an objection, which stays with it.")
+        ] = "",
+        fresh: Annotated[bool, Field(description="Start again, without the last forecast.")] = False,
+        max_cost: Cap = None,
+        wait_seconds: Wait = _WAIT,
+    ) -> Forecast:
+        """Bring a forecast up to date, and say what moved it. It costs less than a new one if nothing has."""
+        last, wishes = self._workspace.store.find_by_id(id), Wishes(timedelta(), fresh, note.strip())
+        if self._running(last.question_id):
+            raise InputError(
+                f"This question is being forecast now: call get_forecast with {last.question_id}."
+            )
+
+        async def work(job: Job) -> Run:
+            workspace, limits = self._paying(job, max_cost)
+            (standing,) = await workspace.standing([str(last.path)], wishes)
+            if standing.action not in DUE:
+                raise InputError(f"This question is {standing.action}, so it is not updated.")
+            _, budget = await workspace.update([standing], wishes, self._config, limits)
+            if standing.status == "not updated":
+                budget.check()
+                raise ForecastError(" ".join(["It was not updated.", *standing.history[-1].warnings[:2]]))
+            return load_run(standing.history[-1])
+
+        return await self._result(self._start(last.question, [last.question_id], work), ctx, wait_seconds)
+
+    async def get_forecast(
+        self,
+        ctx: Context[Any, Any],
+        id: Id,
+        resume: Annotated[bool, Field(description="If it was interrupted, pay to finish it.")] = False,
+        wait_seconds: Wait = _WAIT,
+    ) -> Forecast:
+        """Pick up a forecast by its id, waiting for it if it is running. Without `resume` this is free."""
+        job = next((job for job in reversed(self._jobs) if any(own.startswith(id) for own in job.ids)), None)
+        if job and (not job.task.done() or (_has_failed(job) and not resume)):
+            return await self._result(job, ctx, wait_seconds, pays=resume)
+        head = self._workspace.store.find_by_id(id)
+        if not resume:
+            return self._shown(load_run(head))
+
+        async def work(job: Job) -> Run:
+            workspace, limits = self._paying(job, None)
+            return (await workspace.resume(str(head.path), limits, self._config)).value
+
+        return await self._result(
+            self._start(head.question, [head.id, head.question_id], work), ctx, wait_seconds
+        )
+
+    async def list_forecasts(
+        self,
+        text: Annotated[str, Field(description="Only questions with all of these words.")] = "",
+        category: str | None = None,
+        open_only: bool = False,
+        limit: Annotated[int, Field(ge=1, le=200)] = 20,
+    ) -> Listing:
+        """List the saved forecasts, newest first."""
+        runs = [
+            run
+            for run in reversed(await in_daemon_thread(lambda: self._workspace.runs(category)))
+            if all(word in run.question.casefold() for word in text.casefold().split())
+            and not (open_only and is_resolved(run))
+        ]
+        rows = [listed(run, running=bool(self._running(run.id))) for run in runs[:limit]]
+        return Listing(forecasts=rows, total=len(runs))
+
+    async def resolve(
+        self,
+        id: Id,
+        outcome: Annotated[
+            bool | float | str,
+            Field(description="yes, no, a number, an ISO date, never, void, or open to undo."),
+        ],
+        target: Annotated[str | None, Field(description="The option or date that it settles.")] = None,
+        on: Annotated[Day, Field(description="The ISO date when it became known. Default: today.")] = None,
+    ) -> Forecast:
+        """Record how a question turned out, in all of its forecasts."""
+        path = str(self._workspace.store.find_by_id(id).path)
+        done = self._workspace.resolve(path, {target: NewOutcome.typed(outcome, on)})
+        replaced = [
+            f"This replaces the outcome {c.replaced}." for c in done.changes if c.replaced is not None
+        ]
+        return self._shown(load_run(done.run), [*done.doubts(), *replaced])
+
+    async def score(self, backtests: bool | None = None) -> Scores:
+        """Say how good the resolved forecasts were, and whether they beat the markets' prices."""
+        return scores_of(await in_daemon_thread(lambda: self._workspace.score(backtests=backtests)))
+
+    async def stop(self) -> None:
+        """Cancel what is running, which saves its steps."""
+        for job in self._jobs:
+            job.task.cancel()
+        await asyncio.gather(*(job.task for job in self._jobs), return_exceptions=True)
+
+    def _running(self, name: str) -> Job | None:
+        return next((job for job in self._jobs if name in job.ids and not job.task.done()), None)
+
+    def _start(self, question: str, ids: list[str], work: Callable[[Job], Awaitable[Run]]) -> Job:
+        self._jobs = [
+            job for job in self._jobs if not job.task.done() or (_has_failed(job) and ids[0] not in job.ids)
+        ]
+        if sum(not job.task.done() for job in self._jobs) >= _MAX_JOBS:
+            raise InputError(f"{_MAX_JOBS} forecasts are running: wait for one with get_forecast.")
+        self._jobs.append(job := Job(question, ids))
+        job.start(work)
+        return job
+
+    def _paying(self, job: Job, max_cost: float | None) -> tuple[Workspace, Limits]:
+        """The default cap gives way where a price is unknown, as nothing could be forecast under it."""
+        if self._budget is None:
+            cap = self._limits.max_cost
+            if cap is None and (name := Services(self._config, self._home).unpriced()):
+                self._uncapped = [
+                    f"There is no cost cap, as the price of {name} is unknown: give `token_price`."
+                ]
+            self._budget = Budget(DEFAULT_CAP if cap is None and not self._uncapped else cap)
+        return Workspace(self._home, job.listen, self._budget), replace(self._limits, max_cost=max_cost)
+
+    async def _result(
+        self, job: Job, ctx: Context[Any, Any], seconds: float, *, pays: bool = True
+    ) -> Forecast:
+        steps = count(1)
+        await job.watch(seconds, lambda message: ctx.report_progress(next(steps), None, message), pays=pays)
+        if not job.task.done():
+            advice = f"{job.latest}. Call get_forecast with this id."
+            return Forecast(id=job.ids[0], question=job.question, status="running", next=advice)
+        if job.task.cancelled():
+            raise ForecastError(
+                f"It was cancelled. To go on, call get_forecast with {job.ids[0]} and resume."
+            )
+        if isinstance(error := job.task.exception(), ForecastError):
+            kept = f" To go on, call get_forecast with {job.ids[0]} and resume." * (
+                "\nWhat was paid" in str(error)
+            )
+            cause = str(error).partition("\nWhat was paid")[0]
+            raise ForecastError(cause + f" {_CAP_ADVICE}" * isinstance(error, LimitError) + kept)
+        return self._shown(job.task.result(), job.notices)
+
+    def _shown(self, run: Run, notices: list[str] | None = None) -> Forecast:
+        shown, budget = forecast_of(run), self._budget
+        shown.warnings = brief_warnings([*(notices or ()), *self._uncapped, *run.warnings])
+        if not is_finished(run, self._workspace.store, None, brief=False):
+            shown.next = "It is unfinished, and its steps are kept. To go on, call get_forecast with resume."
+        if budget and budget.cap is not None:
+            shown.cap_left_usd = round(max(budget.cap - budget.charged, 0), 4)
+        return shown
+
+
+def _has_failed(job: Job) -> bool:
+    return job.task.done() and not job.task.cancelled() and job.task.exception() is not None
+
+
+class _Server(MCPServer[None]):
+    """Refuses an argument that a tool does not take, which would be dropped in silence."""
+
+    arguments: dict[str, set[str]]
+
+    async def call_tool(self, name: str, arguments: dict[str, Any], context: Any = None) -> Any:
+        if name in self.arguments and (unknown := arguments.keys() - self.arguments[name]):
+            raise ToolError(
+                f"{name} takes no {min(unknown)[:60]}. Models, servers and paths are the user's to set."
+            )
+        return await super().call_tool(name, arguments, context)
+
+
+def _with_messages(tool: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitable[Any]]:
+    """A client sees the text of a `ToolError` alone."""
+
+    @wraps(tool)
+    async def call(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return await tool(*args, **kwargs)
+        except ForecastError as error:
+            raise ToolError(printable(str(error))) from None
+
+    return call
+
+
+def make_server(home: Path, config: Config, limits: Limits) -> MCPServer[None]:
+    tools = Tools(home, config, limits)
+
+    @asynccontextmanager
+    async def lifespan(_: object) -> AsyncIterator[None]:
+        try:
+            yield
+        finally:
+            with suppress(asyncio.CancelledError):
+                await tools.stop()
+
+    server = _Server(
+        "llmforecast", instructions=_INSTRUCTIONS, version=VERSION, lifespan=lifespan, log_level=None
+    )
+    server.arguments = {}
+    for tool in (
+        tools.forecast,
+        tools.update,
+        tools.list_forecasts,
+        tools.get_forecast,
+        tools.resolve,
+        tools.score,
+    ):
+        name = tool.__name__
+        server.arguments[name] = set(signature(tool).parameters) - {"ctx"}
+        hints = ToolAnnotations(
+            read_only_hint=name in ("list_forecasts", "score"), destructive_hint=name == "resolve"
+        )
+        server.tool(annotations=hints)(_with_messages(tool))
+    return server

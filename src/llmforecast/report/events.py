@@ -1,0 +1,94 @@
+"""The library's events in words, and in the one flat form that is public."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from llmforecast.core.events import (
+    BriefingStarted,
+    Event,
+    Notice,
+    Progress,
+    RunSaved,
+    Started,
+    StepTaken,
+    TrialEnded,
+    TrialStarted,
+)
+from llmforecast.core.records import Trial
+from llmforecast.core.text import count, one_line
+from llmforecast.core.usage import dollars
+
+
+@dataclass(frozen=True)
+class ProgressEvent:
+    """Something that has happened. `message` says it in a line, and a field that does not apply is None."""
+
+    kind: Literal[
+        "started", "trial_started", "step", "trial_ended", "briefing", "saved", "progress", "notice"
+    ]
+    message: str
+    trial: int | None = None
+    probability: float | None = None
+    run_id: str | None = None
+    done: int | None = None
+    total: int | None = None
+    cost_usd: float | None = None
+
+    def __str__(self) -> str:
+        return self.message
+
+
+def progress_event(event: Event) -> ProgressEvent:
+    match event:
+        case Started(settings):
+            return ProgressEvent("started", describe_setup(settings))
+        case Notice(text):
+            return ProgressEvent("notice", text)
+        case Progress(total, done):
+            return ProgressEvent(
+                "progress", describe_progress(event), done=done, total=total, cost_usd=event.cost_usd
+            )
+        case TrialStarted(trial):
+            return ProgressEvent("trial_started", f"Trial {trial}: thinking", trial)
+        case StepTaken(trial, step, most, belief):
+            doing = f"{belief.answer.in_words()}, {belief.action} {one_line(belief.action_input, 80)}"
+            return ProgressEvent(
+                "step", f"Trial {trial}, step {step}/{most}: {doing}", trial, belief.probability
+            )
+        case TrialEnded(trial, result):
+            message = f"Trial {trial}: {describe_trial(result)}"
+            return ProgressEvent(
+                "trial_ended", message, trial, result.probability, cost_usd=result.usage.cost_usd
+            )
+        case BriefingStarted():
+            return ProgressEvent("briefing", "Writing the briefing")
+        case RunSaved(run):
+            return ProgressEvent(
+                "saved", f"Saved run {run.id}", None, run.probability, run.id, cost_usd=run.usage.cost_usd
+            )
+
+
+def describe_setup(settings: dict[str, Any]) -> str:
+    who = "Models: {models}" if "models" in settings else "Model: {model} ({provider})"
+    return (who + ". Search: {search}. Trials: {trials}.").format_map(settings)
+
+
+def describe_trial(trial: Trial) -> str:
+    stats = trial.stats
+    work = f"{count(stats.steps_used, 'step')}, {count(stats.n_searches, 'search')}, {count(stats.n_pages, 'page')}"
+    if not trial.answered:
+        return f"failed after {work}. {one_line(trial.error or '')}"
+    said = f" (it said {trial.said.in_words()})" if trial.said.in_words() != trial.in_words() else ""
+    left_out = f". Left out, since {trial.left_out}." if trial.left_out else ""
+    return f"{trial.in_words()}{said} after {work}, {stats.seconds:.0f} s{left_out}"
+
+
+def describe_progress(progress: Progress) -> str:
+    earlier = f" ({progress.reused:,} earlier)" if progress.reused else ""
+    parts = [f"{progress.done:,} of {progress.total:,} done{earlier}", f"{progress.failed:,} failed"]
+    spent = f"{dollars(progress.cost_usd, progress.unconfirmed_usd)} spent"
+    parts.append("cost unknown" if progress.cost_usd is None else spent)
+    if seconds := progress.seconds_left:
+        left = count(round(seconds / 60), "minute") if seconds > 90 else count(round(seconds), "second")
+        parts.append(f"about {left} left")
+    return ", ".join(parts)

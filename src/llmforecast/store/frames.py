@@ -1,0 +1,42 @@
+"""A table that a program holds, as the JSON that the reader of files takes."""
+
+import json
+from collections.abc import Iterable, Mapping
+from datetime import date, datetime, time
+from typing import Any
+
+from llmforecast.core.errors import InputError
+
+
+def is_table(value: object) -> bool:
+    return hasattr(value, "columns") or (
+        isinstance(value, list | tuple) and bool(value) and all(isinstance(row, Mapping) for row in value)
+    )
+
+
+def table_text(table: Any) -> str:
+    """A data frame of pandas or Polars, or a list of dicts."""
+    rows: Iterable[Mapping[object, object]] = table
+    if hasattr(table, "columns"):
+        if len(set(table.columns)) < len(table.columns):
+            raise InputError("The table has two columns of the same name: rename one.")
+        if any(name is not None for name in getattr(getattr(table, "index", None), "names", ())):
+            table = table.reset_index(drop=bool(set(table.index.names) & set(table.columns)))
+        rows = table.to_dicts() if hasattr(table, "to_dicts") else table.to_dict("records")
+    cells = [{str(name): _plain(value) for name, value in row.items()} for row in rows]
+    if blank := [n for n, row in enumerate(cells, 1) if all(value in (None, "") for value in row.values())]:
+        raise InputError(f"Row {blank[0]} of the table is empty: drop it, so that the results line up.")
+    return json.dumps(cells)
+
+
+def _plain(value: Any) -> object:
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    if value is None or type(value).__name__ == "NAType" or value != value:  # NaN and NaT
+        return None
+    if isinstance(value, datetime) and value.tzinfo is None and value.time() == time.min:
+        value = value.date()  # pandas holds a bare day as its midnight
+    if isinstance(value, date):
+        return value.isoformat()
+    return value if isinstance(value, int | float | str) else str(value)

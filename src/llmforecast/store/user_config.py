@@ -1,0 +1,31 @@
+"""Writing the user's file of settings. What else it holds is kept, comments included."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import tomlkit
+
+from llmforecast.core.defaults import displaced
+from llmforecast.core.env import user_file, user_settings
+from llmforecast.store.files import read_text, write_atomically
+
+_NEW = """# Any forecasting flag can have a default here, as in: max_cost = 5
+# A profile is a section such as [profiles.cheap].
+"""
+
+
+def read_user_config() -> Mapping[str, Any]:
+    return user_settings().values
+
+
+def save_user_config(settings: Mapping[str, Any], keys: Mapping[str, str]) -> None:
+    """Set these, and remove those that are None or belong to another provider. Only the user can read the file."""
+    path, earlier = user_file().resolve(), read_user_config()
+    document = tomlkit.parse(read_text(path) if path.exists() else _NEW)
+    given = {name: value for name, value in settings.items() if value is not None}
+    for name in (displaced(given, earlier) | settings.keys()) - given.keys():
+        document.pop(name, None)
+    document.update(given)
+    if keys:
+        document.setdefault("env", tomlkit.table()).update(keys)
+    write_atomically(path, tomlkit.dumps(document), mode=0o600)
