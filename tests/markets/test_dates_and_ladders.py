@@ -9,7 +9,7 @@ from llmforecast.markets.ladders import ladders
 from llmforecast.sources import gamma_wire
 from llmforecast.sources import kalshi as kalshi_source
 from llmforecast.testing import belief
-from tests.markets.conftest import QUICK, seen_by
+from tests.markets.conftest import QUICK, saved, seen_by
 from tests.servers.markets import gamma_event, gamma_market, kalshi_market
 
 EVENT, KALSHI = "https://polymarket.com/event/e", "https://kalshi.com/markets/kx/x/"
@@ -39,6 +39,9 @@ EVENT, KALSHI = "https://polymarket.com/event/e", "https://kalshi.com/markets/kx
         ("Will it be signed by Marco?", "2027-06-30", "2027-06-30"),
         ("Sold by February 30, 2027?", "2027-06-30", "2027-06-30"),
         ("Sold by December 31?", "2026-12-31", "2026-12-31"),
+        ("Sold by January 7?", "2027-01-31", "2027-01-07"),
+        ("Sold by November 30?", "2026-10-31", "2026-11-30"),
+        ("Sold by January 20?", "2027-01-31", "2027-01-20"),
     ],
 )
 def test_a_title_outranks_an_end_date_that_it_contradicts(title, listed, close):
@@ -56,6 +59,32 @@ def test_the_model_is_not_told_that_the_deadline_has_passed(gamma, model, cli):
     ]
     assert "2026-07-01 contradicts" in cli("forecast", EVENT, *QUICK).err
     assert "closes on 2027-12-31" in seen_by(model) and "2026-07-01" not in seen_by(model)
+
+
+def test_a_deadline_with_no_year_is_not_before_the_opening():
+    fields = {"endDate": "2027-03-31T00:00:00Z", "startDate": "2027-01-04T00:00:00Z"}
+    market = gamma_wire.parse_market(gamma_market(1, question="Sold by December 31?", **fields))
+    assert str(market.closes_at.date()) == "2027-12-31"
+
+
+@pytest.mark.parametrize("rungs", [1, 2])
+def test_update_mends_the_close_of_a_run_that_trusted_the_end_date(gamma, model, cli, home, rungs):
+    gamma.events = [
+        gamma_event("e", *(gamma_market(n, endDate="2027-03-01T00:00:00Z") for n in range(rungs)))
+    ]
+    cli("forecast", EVENT, *QUICK)
+    gamma.market(0)["question"] = "Sold by December 31, 2027?"
+    assert cli("update", "--all", "--older-than", 0, *QUICK).code == 0
+    assert sorted(run["closes_at"][:10] for run in saved(home)) == ["2027-03-01", "2027-12-31"]
+
+
+@pytest.mark.parametrize(("typed", "close"), [((), "2027-07-31"), (("--closes", "2028-01-01"), "2028-01-01")])
+def test_update_mends_a_kalshi_close_unless_it_was_typed(kalshi, model, cli, home, typed, close):
+    kalshi.markets = [kalshi_market("KXNBA-27-BOS", close_time="2029-07-30T14:00:00Z")]
+    cli("forecast", f"{KALSHI}kxnba-27-bos", *typed, *QUICK)
+    kalshi.markets[0]["expected_expiration_time"] = "2027-07-31T14:00:00Z"
+    cli("update", "--all", "--older-than", 0, *QUICK)
+    assert [run["closes_at"][:10] for run in saved(home) if run["update_number"]] == [close]
 
 
 WORDS = "by before end of the March 31 , 2027 0000 9999 Q4 in above 5k - + $ ?"
@@ -94,6 +123,9 @@ def rungs(*questions, prices=None):
         (["Deal in March?", "Deal in June?"], []),
         (["Deal in 2027?", "Deal in 2028?"], []),
         (["No deal by March?", "No deal by June?"], []),
+        (["Still in office by March?", "Still in office by June?"], []),
+        (["Will it be the largest by March?", "Will it be the largest by June?"], []),
+        (["High on May 5 be 70 or higher?", "High on May 6 be 70 or higher?"], []),
         (["Exactly 2 cuts?", "Exactly 3 cuts?"], []),
         (["Ann out by March?", "Bob out by June?"], []),
     ],

@@ -79,6 +79,27 @@ def test_a_fit_gives_the_probability(gamma, model, cli, home):
     assert row["side"] == "no"
 
 
+def test_a_reused_forecast_is_calibrated_by_todays_fit_and_price(gamma, model, cli, home):
+    offer(gamma, quoted(1, 0.4, 0.39, 0.41))
+    scanned(cli)
+    rows = (f"Q{n},0.{3 + n % 5},{0.1 + n % 2 * 0.8:.1f},{n % 2}\n" for n in range(200))
+    (home / "past.csv").write_text("question,probability,prior,outcome\n" + "".join(rows))
+    assert cli("calibrate", "--from", "past.csv").code == 0  # it learns to follow the price
+    for price, flags in ((0.44, ()), (0.44, ("--older-than", 0)), (0.48, ())):
+        offer(gamma, quoted(1, price, price - 0.01, price + 0.01))
+        (row,) = scanned(cli, *flags)
+        assert row["probability"] == pytest.approx(price, abs=0.01) and row["edge"] < 0
+    assert len(saved(home)) == 2
+
+
+def test_a_forecast_for_another_close_is_made_afresh(gamma, model, cli, home):
+    for day in ("March 1", "September 1", "September 1"):
+        offer(gamma, quoted(1, 0.4, 0.39, 0.41, question=f"Sold by {day}, 2027?"))
+        scanned(cli)
+    _, second = sorted(saved(home), key=lambda run: run["update_number"])
+    assert second["follows"]["full"] and second["closes_at"].startswith("2027-09-01")
+
+
 def test_the_clamp_makes_no_edge(gamma, model, cli):
     model.brain = lambda call: belief(0.004) if call.wants_json else "So."
     offer(gamma, quoted(1, 0.01, 0.009, 0.011))
@@ -119,12 +140,13 @@ def test_a_forecast_that_is_due_and_not_made_has_no_edge(gamma, model, cli, set_
     assert [(row["status"], row["edge"]) for row in done.json["markets"]] == [("not updated", None)]
 
 
-def test_the_edge_is_at_the_ask_after_the_forecast(gamma, model, cli):
+def test_news_during_the_scan_makes_no_edge(gamma, model, cli):
     offer(gamma, quoted(1, 0.4, 0.39, 0.41))
     brain = model.brain
     model.brain = lambda call: offer(gamma, quoted(1, 0.7, 0.69, 0.71)) or brain(call)
     done = cli(*SCAN, "--json")
-    assert done.json["markets"][0]["ask"] == 0.71 and "moved by over 5 cents" in done.err
+    (row,) = done.json["markets"]
+    assert (row["ask"], row["status"], row["edge"]) == (0.71, "stale", None) and "moved by over 5" in done.err
 
 
 def test_selection_and_the_table(gamma, model, cli, home):

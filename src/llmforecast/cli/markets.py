@@ -63,6 +63,7 @@ def scan(
     from llmforecast.report.markets import describe_left_out, show_scan
     from llmforecast.report.runs import commonest
     from llmforecast.store.files import ensure_writable
+    from llmforecast.store.fits import load_fit
     from llmforecast.store.table_writer import table_format, write_table
     from llmforecast.watch.history import parse_span
     from llmforecast.watch.scan import Scan, ScanRow, choose, ranked
@@ -85,7 +86,7 @@ def scan(
             done = run_sync(working.update(chosen.standings, wishes, config, limits))
     else:
         note("No open market matches: loosen the filters.")
-    rows = run_sync(ranked(chosen, client.emit))
+    rows = run_sync(ranked(chosen, load_fit(client.home, quiet=True), client.emit))
     if as_json:
         print_json({"markets": [row.model_dump(mode="json") for row in rows], "caveat": NO_PROVEN_EDGE})
     elif rows and not out:

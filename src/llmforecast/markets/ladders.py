@@ -21,9 +21,12 @@ _DOWN_BEFORE = re.compile(
     r"(?:\b(?:below|under|at most|(?:less|fewer|lower) than|(?:dip|fall|drop)s? to|\(?low\))|[<≤]=?) ?$"
 )
 _TOUCH = re.compile(r"\b(?:reach(?:es)?|hits?) $")
-_UP_AFTER = re.compile(r"%?\+|\S*(?: \w+){0,2} or (?:more|above|higher|greater)\b")
-_DOWN_AFTER = re.compile(r"\S*(?: \w+){0,2} or (?:less|fewer|below|lower)\b")
+_UP_AFTER = re.compile(r"%?\+|\S*(?: [a-z]+){0,2} or (?:more|above|higher|greater)\b")
+_DOWN_AFTER = re.compile(r"\S*(?: [a-z]+){0,2} or (?:less|fewer|below|lower)\b")
 _NEGATION = re.compile(r"\b(?:not|no(?!\.)|never|neither|nothing|none|without|fails? to)\b|n['’]t\b")
+_STATE = re.compile(
+    r"\b(?:still|remains?|stays?|be the (?:\w+est|top|most))\b"
+)  # true in March, yet not in June
 
 
 def ladders(markets: Sequence[Market]) -> list[list[Market]]:
@@ -58,10 +61,10 @@ def _readings(market: Market) -> Iterator[tuple[str, float]]:
     text = " ".join(market.question[:1000].casefold().split())
     if _NEGATION.search(text):
         return
-    year = clock.today().year
+    year, closes = clock.today().year, market.closes_at and market.closes_at.date()
     dated = text.replace(f" in {year}?", f" by end of {year}?")
-    for found in DEADLINE.finditer(dated):
-        if deadline := deadline_of(found, market.rules, market.closes_at and market.closes_at.date()):
+    for found in () if _STATE.search(text) else DEADLINE.finditer(dated):
+        if deadline := deadline_of(found, market.rules, market.opens_at, closes):
             yield dated.replace(found[0], "<date>"), deadline.last.toordinal()
     for found in _NUMBER.finditer(text):
         if way := _direction(text[: found.start()], text[found.end() :], market.label):

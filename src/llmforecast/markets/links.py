@@ -76,7 +76,7 @@ def linked_question(linked: LinkedEvent) -> tuple[Question, list[str]]:
     warnings += [
         f"The end date {market.doubted_close.date()} contradicts {one_line(market.question, 100)!r}, and is not used."
         for market in markets
-        if market.doubted_close
+        if market.doubted_close and market.platform != "kalshi"  # where it is the rule
     ][:3]
     if unpriced := sum(market.price is None for market in markets):
         warnings.append(f"There is no price to use as a prior for {count(unpriced, 'market')}.")

@@ -1,6 +1,8 @@
 """Today's prices for questions that were asked earlier."""
 
 from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
 
 from llmforecast.core.errors import ForecastError
 from llmforecast.core.question import Question, Target
@@ -34,11 +36,12 @@ def _repriced(question: Question, lookups: dict[str, Lookup]) -> tuple[Question 
     if any(market and market.has_started for market in markets.values()):
         problem = STARTED.removesuffix(".")
     prices = {n: market and _price(market, question.claims[n]) for n, market in markets.items()}
-    fresh = [
+    fresh: list[dict[str, Any]] = [
         {
             "market_price": prices[n],
             "prior": None if claim.prior is None else prices[n],
             "book": _book(markets[n], claim),
+            **_mended_close(markets[n], claim.closes_at or question.closes_at),
         }
         if n in prices
         else {}
@@ -52,7 +55,19 @@ def _repriced(question: Question, lookups: dict[str, Lookup]) -> tuple[Question 
         targets = summing_to_one(
             [t.model_copy(update={"prior": rest}) if t.id == REST else t for t in targets]
         )
+    if any("closes_at" in own for own in fresh):
+        for target, own in zip(targets, fresh, strict=True):
+            target.closes_at = own.get("closes_at", target.closes_at or question.closes_at)
+        closes = [target.closes_at for target in targets if target.market]
+        question = question.model_copy(
+            update={"closes_at": max(filter(None, closes)) if all(closes) else None}
+        )
     return question.model_copy(update={"targets": tuple(targets)}), problem
+
+
+def _mended_close(market: Market | None, close: datetime | None) -> dict[str, Any]:
+    """An older run may hold the end date that is not to be trusted. Any other close may be the user's, and stays."""
+    return {"closes_at": market.closes_at} if market and close and close == market.doubted_close else {}
 
 
 def _book(market: Market | None, claim: Target | Question) -> Book | None:

@@ -20,7 +20,8 @@ DEADLINE = re.compile(
 _YEAR = re.compile(r"(?<![\w$.,])(in )?(20\d\d)(?![\w%])")
 _DAY_SPAN = timedelta(days=1)
 _SLACK = timedelta(days=2)  # a deadline is in New York's time, and an end date in UTC
-_SETTLING = timedelta(days=14)  # how long a market may trade on after its deadline
+_SETTLING = timedelta(days=14)  # how long after its deadline a market may be set to end
+_LINGERING = timedelta(days=60)  # a deadline this shortly before today and the listed end is not next year's
 _FAR = timedelta(days=731)  # a date further off, as in "pledge net zero by 2050", is not this market's
 
 
@@ -31,7 +32,9 @@ class Deadline(NamedTuple):
     last: date
 
 
-def deadline_of(found: re.Match[str], rules: str, listed: date | None) -> Deadline | None:
+def deadline_of(
+    found: re.Match[str], rules: str, opens_at: datetime | None, listed: date | None
+) -> Deadline | None:
     """Read a match of `DEADLINE`. A missing year comes from the rules, else the `listed` end, else is the next."""
     if found["year"] or not found["month"]:
         return _in_year(found, int(found["year"] or found["of"] or found["whole"] or 0))
@@ -41,8 +44,9 @@ def deadline_of(found: re.Match[str], rules: str, listed: date | None) -> Deadli
         return _in_year(found, int(named.pop()))
     today = clock.today()
     years = [own for year in range(today.year - 2, today.year + 4) if (own := _in_year(found, year))]
-    agreeing = (own for own in years if listed and _agrees(own, listed))
-    earliest = today if listed and listed >= today else today - _SETTLING
+    agreeing = (own for own in years if listed and _agrees(own, listed, _SETTLING))
+    recent = min(today, max(today, listed or today) - _LINGERING)
+    earliest = max(recent, opens_at.date()) if opens_at else recent
     return next(agreeing, None) or next((own for own in years if own.last >= earliest), None)
 
 
@@ -64,8 +68,8 @@ def _in_year(found: re.Match[str], year: int) -> Deadline | None:
     return None
 
 
-def _agrees(deadline: Deadline, listed: date) -> bool:
-    return deadline.first - _SLACK <= listed <= deadline.last + _SETTLING
+def _agrees(deadline: Deadline, listed: date, late: timedelta = _SLACK) -> bool:
+    return deadline.first - _SLACK <= listed <= deadline.last + late
 
 
 def trusted_close(
@@ -77,7 +81,7 @@ def trusted_close(
     stated = [
         deadline
         for found in DEADLINE.finditer(title[:1000])
-        if (deadline := deadline_of(found, rules, day))
+        if (deadline := deadline_of(found, rules, opens_at, day))
         and deadline.last >= (opens_at.date() if opens_at else today - _FAR)
         and (has_passed or deadline.first <= (day or today) + _FAR)
     ]

@@ -31,9 +31,8 @@ _SITE = "https://kalshi.com/markets"
 _PAGE_SIZE, _TICKER_BATCH_SIZE = 1000, 100
 _MAX_SPREAD = 0.1  # beyond it, the middle of the book is no estimate
 _FEE_RATE = 0.07
-_LONGEST_GAME = timedelta(
-    hours=4.5
-)  # Kalshi gives no kick-off, but expects to settle 2 to 4.5 hours after it
+# Kalshi gives no kick-off, but expects to settle 2 to 4.5 hours after it.
+_LONGEST_GAME = timedelta(hours=4.5)
 _GAME = re.compile(
     r"(?:GAME|MATCH|FIGHT)-|\b(?:vs|at)\b.* (?:[Ww]inner\?|(?:game|match|fight) originally scheduled)"
 )
@@ -216,6 +215,7 @@ def parse_market(item: Item) -> Market:
         volume=number(item.get("volume_fp")) or 0.0,
         opens_at=clock.parse_time(item.get("open_time")),
         closes_at=min(filter(None, (close, expected)), default=None),
+        doubted_close=close if close and expected and expected < close else None,
         starts_at=expected - _LONGEST_GAME if expected and is_game and expected.year > 1 else None,
         event_slug=text(item.get("event_ticker")) or None,
         event_title=title,

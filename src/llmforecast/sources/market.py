@@ -36,7 +36,7 @@ class Market(_Frozen):
     """One market. `price` is that of Yes or, where no outcome has that name, of the first.
 
     `label` is its short name within its event, and `starts_at` the kick-off of a match, which on Kalshi is
-    an estimate. `doubted_close` is an end date that the platform lists and the title contradicts.
+    an estimate. `doubted_close` is an end date that the platform lists and that gave way to `closes_at`.
     """
 
     platform: str

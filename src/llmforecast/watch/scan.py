@@ -10,6 +10,7 @@ from pydantic import BaseModel
 
 from llmforecast.core.errors import ForecastError
 from llmforecast.core.events import Listener, Notice
+from llmforecast.core.fit import Fit
 from llmforecast.core.grouping import grouped
 from llmforecast.core.kinds.by_date import never_falling
 from llmforecast.core.records import RunHead
@@ -81,6 +82,8 @@ async def choose(scan: Scan, wishes: Wishes, store: RunStore, emit: Listener) ->
         history = known.get(question.question_id, [])
         standing = Standing(question if scan.use_market_prior else question.without_prior(), history)
         standing.watched = history[-1].watched if history else None
+        if standing.latest and standing.latest.closes_at != question.closes_at:
+            standing.edit, standing.starts_over = "its close changed", True
         standing.action = action_of(standing, wishes)
         if standing.action == "recent" and _has_news(standing.latest, market):
             standing.action = "update"
@@ -128,12 +131,14 @@ async def _of_kalshi(scan: Scan, chosen: Chosen, emit: Listener) -> list[Market]
         return await kalshi.with_fees(await kalshi.with_titles(taken))
 
 
-async def ranked(chosen: Chosen, emit: Listener) -> list[ScanRow]:
+async def ranked(chosen: Chosen, fit: Fit | None, emit: Listener) -> list[ScanRow]:
     """The rows, the largest edge first and unknown ones last."""
-    is_stale = any(standing.is_made for standing in chosen.standings)  # forecasts take minutes
-    markets = await _read_again(chosen.markets, emit) if is_stale else chosen.markets
+    took_long = any(standing.is_made for standing in chosen.standings)  # forecasts take minutes
+    markets = await _read_again(chosen.markets, emit) if took_long else chosen.markets
     pairs = list(zip(markets, chosen.standings, strict=True))
-    ours = {m.id: p for m, s in pairs if (run := _current(s)) and (p := run.to_act_on(m.price)) is not None}
+    runs = [(market, run) for market, standing in pairs if (run := _current(standing))]
+    stale = {market.id for market, run in runs if market.is_live and _has_news(run, market)}
+    ours = {m.id: p for m, run in runs if m.id not in stale and (p := _ours(run, m.price, fit)) is not None}
     for siblings in grouped((m for m in markets if m.id in ours), lambda m: m.event_slug or m.id).values():
         for ladder in ladders(siblings):
             said = [ours[market.id] for market in ladder]
@@ -145,15 +150,21 @@ async def ranked(chosen: Chosen, emit: Listener) -> list[ScanRow]:
                         f"{', '.join(map(percent, said))} became {', '.join(map(percent, mended))}."
                     )
                 )
-    if moved := sum(_has_news(run, m) for m, s in pairs if (run := _current(s))):
+    if stale:
         emit(
             Notice(
-                f"Warning: the price of {count(moved, 'market')} moved by over 5 cents during the scan, perhaps on "
-                "news that the forecast missed. Scan again before you trust that edge."
+                f"Warning: the price of {count(len(stale), 'market')} moved by over 5 cents during the scan, "
+                "perhaps on news that the forecast missed. Scan again for its edge."
             )
         )
-    rows = [_row(market, standing, ours.get(market.id)) for market, standing in pairs]
+    rows = [_row(market, standing, ours.get(market.id), market.id in stale) for market, standing in pairs]
     return sorted(rows, key=lambda row: (row.edge is None, -(row.edge or 0)))
+
+
+def _ours(run: RunHead, price: float | None, fit: Fit | None) -> float | None:
+    """By today's fit and price. A stored calibration leans on an old price, which would pass for an edge."""
+    fitted = fit and fit.apply(run.probability or 0, run.category, price, run.prior is not None)
+    return run.model_copy(update={"calibrated_probability": fitted}).to_act_on(price)
 
 
 async def _read_again(markets: Sequence[Market], emit: Listener) -> list[Market]:
@@ -171,7 +182,7 @@ def _current(standing: Standing) -> RunHead | None:
     return standing.latest if is_current else None
 
 
-def _row(market: Market, standing: Standing, probability: float | None) -> ScanRow:
+def _row(market: Market, standing: Standing, probability: float | None, is_stale: bool) -> ScanRow:
     run, book = _current(standing), (market.book if market.is_live else None) or Book()
     trade = Trade() if probability is None else best_trade(probability, book)
     return ScanRow(
@@ -187,7 +198,7 @@ def _row(market: Market, standing: Standing, probability: float | None) -> ScanR
         price=market.price,
         liquidity=market.liquidity,
         closes_at=market.closes_at,
-        status=standing.status if market.is_live else "closed",
+        status="stale" if is_stale else standing.status if market.is_live else "closed",
         id=run.id if run else None,
         question_id=standing.question_id,
     )
