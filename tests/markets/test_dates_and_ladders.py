@@ -203,3 +203,13 @@ def test_with_no_event_either_the_rule_is_the_question():
     assert kalshi_source.parse_market(kalshi_market("KXCUP-27-BOSTON", title=None)).question.endswith(
         "if Boston wins."
     )
+
+
+def test_an_update_reopens_a_run_whose_wrong_close_has_passed(gamma, model, cli):
+    gamma.events = [
+        gamma_event("e", gamma_market(1, question="Sold by Dec 31, 2027?", endDate="2026-07-01T04:00:00Z"))
+    ]
+    cli("forecast", EVENT, "--closes", "2026-07-01T04:00:00Z", *QUICK)
+    cli("update", "--all", *QUICK)
+    *_, last = cli("runs", "list", "--json").json[::-1]
+    assert last["closes_at"].startswith("2027-12-31") and last["follows"]["full"]

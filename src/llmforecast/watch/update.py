@@ -4,7 +4,7 @@ import logging
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from datetime import timedelta
+from datetime import datetime, timedelta
 from difflib import SequenceMatcher
 from typing import Literal
 
@@ -230,13 +230,17 @@ async def decide(standings: Sequence[Standing], wishes: Wishes, emit: Listener) 
     for each in standings:
         if each.action != "failed":
             each.action = action_of(each, wishes)
-    priced = list({id(s): s for s in standings if s.action == "update"}.values())
+    on_markets = (s for s in standings if s.action == "closed" and any(c.market for c in s.question.claims))
+    priced = list({id(s): s for s in (*(s for s in standings if s.action == "update"), *on_markets)}.values())
     for each, (question, problem) in zip(
         priced, await with_fresh_prices([s.question for s in priced]), strict=True
     ):
-        if problem:
+        if question and _closes(question) != _closes(each.question):  # the stored close was not to be trusted
+            each.edit, each.starts_over = "its close changed", True
+        each.question = question or each.question
+        each.action = action_of(each, wishes) if question else "closed"
+        if problem and each.action in DUE:
             emit(Notice(f"Warning: {one_line(each.question.text, 80)!r}: {problem}."))
-        each.question, each.action = question or each.question, "update" if question else "closed"
     if wishes.note and (done := next((s for s in standings if s.action not in (*DUE, "recent")), None)):
         emit(Notice(f"Warning: {one_line(done.question.text, 80)!r} is {done.action}, so it takes no note."))
 
@@ -251,6 +255,10 @@ def least_work(standings: Sequence[Standing], wishes: Wishes, services: Services
     if (each := services.trial_cost()) is None:
         return Plan(trials, None, "as a price is not known")
     return Plan(trials, each * sum(trials), "a rough guess from list prices, if nothing moves")
+
+
+def _closes(question: Question) -> list[datetime | None]:
+    return [claim.closes_at or question.closes_at for claim in question.claims]
 
 
 def _is_finished(run: RunHead) -> bool:
@@ -274,8 +282,7 @@ def action_of(standing: Standing, wishes: Wishes) -> Action:
     is_recent = now - latest.created_at < wishes.older_than and latest.status == "complete"
     if wishes.note and not (is_recent and any(note.text == wishes.note for note in latest.user_notes)):
         return "update"
-    closes = [getattr(claim, "closes_at", None) or question.closes_at for claim in question.claims]
-    if all(close and close <= now for close in closes):
+    if all(close and close <= now for close in _closes(question)):
         return "closed"
     is_fresh = not latest.follows or latest.follows.full
     return "recent" if is_recent and not standing.edit and (is_fresh or not wishes.fresh) else "update"
