@@ -1,10 +1,13 @@
 """Write docs/commands.md from `--help`: uv run python -m scripts.commands"""
 
+import re
 from pathlib import Path
 
 import typer
 
 from llmforecast.cli.main import app
+from llmforecast.core.config import Config, Limits
+from llmforecast.report.prose import FLAGS
 
 PAGE = Path(__file__).parents[1] / "docs" / "commands.md"
 _HEAD = """# Commands
@@ -30,9 +33,43 @@ def contexts(command=None, name="llmforecast", parent=None):
         yield from contexts(command.get_command(context, child), child, context)
 
 
+def _records(context):
+    """Each flag's line of help, by its first name."""
+    options = (p for p in context.command.get_params(context) if p.param_type_name == "option")
+    return {option.opts[0]: record for option in options if (record := option.get_help_record(context))}
+
+
+def _own_help(context, shared):
+    """A command's help, with the shared flags only named. One that it explains in other words stays."""
+    taken = [flag for flag, record in _records(context).items() if shared.get(flag) == record]
+    options = [p for p in context.command.params if p.opts[0] in taken]
+    for option in options:
+        option.hidden = True
+    text = re.sub(r"\n  -h, --help .*", "", context.get_help()).replace("\nOptions:\n\n", "\n")
+    for option in options:
+        option.hidden = False
+    lacking = [flag for flag in shared if flag not in taken]
+    if len(lacking) < len(taken):
+        named = "all" + " but " * bool(lacking) + ", ".join(f"`{flag}`" for flag in lacking)
+    else:
+        named = ", ".join(f"`{flag}`" for flag in taken)
+    block = f"```text\n{text.removesuffix('Options:').rstrip()}\n```\n"
+    return block + f"\n[Shared flags](#shared-flags): {named}.\n" * bool(taken)
+
+
 def page() -> str:
-    sections = (f"\n## {c.command_path}\n\n```text\n{c.get_help()}\n```\n" for c in contexts())
-    return _HEAD + "".join(sections)
+    every = list(contexts())
+    batch = next(context for context in every if context.command_path == "llmforecast batch")
+    names = {
+        FLAGS[name] for group in (Config, Limits) for name in group.__dataclass_fields__ if name in FLAGS
+    }
+    shared = {
+        flag: record for flag, record in _records(batch).items() if flag in {*names, "--json", "--profile"}
+    }
+    formatter = batch.make_formatter()
+    formatter.write_dl(list(shared.values()))
+    sections = (f"\n## {context.command_path}\n\n{_own_help(context, shared)}" for context in every)
+    return f"{_HEAD}\n## Shared flags\n\n```text\n{formatter.getvalue()}```\n{''.join(sections)}"
 
 
 if __name__ == "__main__":

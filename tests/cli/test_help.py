@@ -8,7 +8,7 @@ from llmforecast.report.prose import FLAGS, as_flags
 from scripts import commands
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 
 
 @pytest.fixture(scope="module")
@@ -20,6 +20,10 @@ def test_the_reference_is_what_help_says():
     assert commands.PAGE.read_text(encoding="utf-8") == commands.page(), (
         "run: uv run python -m scripts.commands"
     )
+
+
+def test_the_reference_lists_shared_flags_once():
+    assert commands.page().count("Independent trials to pool") == 1
 
 
 def test_every_command_has_an_example_and_json(leaves):

@@ -1,4 +1,4 @@
-"""CHAMPS scorecards: how a forecast was made, from 0 to 1 per principle. docs/scoring.md has each formula."""
+"""CHAMPS scorecards: how a forecast was made, from 0 to 1 per principle."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
