@@ -290,3 +290,12 @@ def test_a_round_of_zero_averages_is_kept_from_the_agent(cli, home, model, last,
     write_set(home, *(dataset("acled", str(n)) | frozen | {"freeze_datetime_value": v} for n, v in values))
     questions = cli(*AGENT, "--dry-run", "--json").json["questions"]
     assert {"Value on" in q["background"] for q in questions} == {shown}
+
+
+def test_a_new_source_of_markets_gets_its_price_and_is_counted(home, cli):
+    write_set(
+        home, market("m", 0.3) | {"source": "newmarket", "market_info_close_datetime": "2026-06-01T00:00:00Z"}
+    )
+    assert cli(*RUN, "--offline", "--json").json["unrecognised"] == 1
+    (row,) = json.loads((home / "out.json").read_text())["forecasts"]
+    assert (row["forecast"], row["resolution_date"]) == (0.3, None)

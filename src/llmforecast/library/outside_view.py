@@ -55,8 +55,8 @@ def _family(item: Item) -> Family:
 
 
 def is_recognised(item: Item) -> bool:
-    """Whether a single question is a market or of a known family."""
-    return item.is_market or _family(item) is not OTHER
+    """Whether a single question is of a known market or family."""
+    return is_market(item.source) if item.is_market else _family(item) is not OTHER
 
 
 def without_blank_averages(items: Sequence[Item], due: date) -> list[Item]:

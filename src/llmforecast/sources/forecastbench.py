@@ -114,6 +114,11 @@ class Item(_Keyed):
         return self
 
     @property
+    def is_market(self) -> bool:
+        """A source that is new is known for a market by its close, and by having no resolution dates."""
+        return is_market(self.source) or bool(self.market_info_close_datetime and not self.resolution_dates)
+
+    @property
     def frozen_on(self) -> date | None:
         return self.freeze_datetime.date() if self.freeze_datetime else None
 
