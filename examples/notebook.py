@@ -31,6 +31,7 @@ print(table[["question", "probability", "status", "cost_usd"]])
 
 # %% When an answer is known, record it. "open" takes it back, as this one is made up.
 client.resolve(run, "yes")
-print(client.score().raw.scores.brier)
+if raw := client.score().raw:
+    print(raw.scores.brier)
 print(client.report())
 client.resolve(run, "open")

@@ -14,11 +14,12 @@ watchlist = Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).with_suffix(".
 client = Client(max_cost=5)  # the home and keys are those of `llmforecast init`, wherever cron starts
 
 client.resolve_markets()
+known = {run.id for run in client.runs() if run.status == "complete"}
 runs = client.update(watchlist, older_than="6d")
 for run in runs:
-    if run.follows and run.follows.moved:
+    if run.id not in known and run.follows and run.follows.moved:
         print(f"{run.question}\n  {run.follows.reason}")
     for warning in run.warnings:
         print(f"Warning: {run.question} {warning}", file=sys.stderr)
 print(client.report(changes="7d"))
-sys.exit(any(run.status != "complete" for run in runs))
+sys.exit(any("is unfinished" in warning for run in runs for warning in run.warnings))

@@ -1,5 +1,4 @@
 """Where the public names live. The package loads this on first use of one."""
-# ruff: noqa: F401
 
 import datetime as dt
 from collections.abc import Sequence
@@ -28,6 +27,41 @@ from llmforecast.report.events import ProgressEvent
 from llmforecast.search.base import Page, SearchEngine, SearchQuery, SearchResult
 from llmforecast.sources.market import Event, Market
 
+__all__ = [  # or a strict type checker takes each of them for an `object`
+    "AsyncClient",
+    "Belief",
+    "Client",
+    "ConfigError",
+    "Distribution",
+    "Event",
+    "ForecastError",
+    "InputError",
+    "Market",
+    "Message",
+    "Page",
+    "ProgressEvent",
+    "Provider",
+    "Question",
+    "QuotaError",
+    "Reply",
+    "Request",
+    "Run",
+    "SearchEngine",
+    "SearchQuery",
+    "SearchResult",
+    "ServiceError",
+    "Target",
+    "Tool",
+    "TransientError",
+    "Trial",
+    "Usage",
+    "aggregate_forecasts",
+    "aggregate_forecasts_async",
+    "fetch_markets",
+    "fetch_markets_async",
+    "run_agent",
+    "run_agent_async",
+]
 _ABOUT_THE_QUESTION = (
     "background",
     "resolution_criteria",

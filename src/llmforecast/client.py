@@ -4,29 +4,32 @@ import datetime as dt
 import logging
 import os
 import re
-from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from functools import wraps
+from inspect import iscoroutinefunction
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Concatenate, Literal, ParamSpec, Protocol, TypedDict, TypeVar, Unpack
 
 from llmforecast.agent.own_tools import Tool
 from llmforecast.core.asking import make_question
 from llmforecast.core.config import Config, Limits
-from llmforecast.core.defaults import with_defaults
-from llmforecast.core.env import Scope, current_scope, default_home, key_variable, scoped
+from llmforecast.core.defaults import local_notices, with_defaults
+from llmforecast.core.env import Scope, default_home, key_variable
 from llmforecast.core.errors import ConfigError, InputError
 from llmforecast.core.events import Event, Notice
 from llmforecast.core.fit import Fit
 from llmforecast.core.question import Question
 from llmforecast.core.records import Run, RunHead, Trial
-from llmforecast.core.text import hide_secret, is_link, redact
+from llmforecast.core.text import hide_secret, is_link, one_line
 from llmforecast.jobs.budget import Budget
 from llmforecast.jobs.tasks import in_daemon_thread, run_sync
 from llmforecast.providers.base import Provider
-from llmforecast.report.events import ProgressEvent, progress_event
+from llmforecast.providers.registry import HOSTED
+from llmforecast.report.events import ProgressEvent, listening, progress_event
 from llmforecast.search.base import SearchEngine
-from llmforecast.store.frames import is_table, table_text
+from llmforecast.search.registry import KEYED
+from llmforecast.store.frames import is_table, plain_value, table_text
 from llmforecast.store.outcomes import NewOutcome
 from llmforecast.store.runs import load_readable, load_run
 from llmforecast.workspace import Workspace
@@ -39,6 +42,7 @@ log = logging.getLogger(__name__)
 P = ParamSpec("P")
 T = TypeVar("T")
 PathLike = str | os.PathLike[str]
+_SERVICES = (*HOSTED, "compatible", *KEYED, "fred", "metaculus")
 Day = dt.date | str
 Search = str | SearchEngine | Sequence[str | SearchEngine] | None
 
@@ -114,6 +118,10 @@ class AsyncClient:
         on_event: Callable[[ProgressEvent], object] | None = None,
         **settings: Unpack[Settings],
     ) -> None:
+        if iscoroutinefunction(on_event):
+            raise InputError(
+                "`on_event` is never awaited: give a plain function, such as a queue's put_nowait."
+            )
         folder = default_home() if home is None else Path(home).expanduser().absolute()
         self.home, self._on_event, self._settings = folder, on_event, _checked(settings)
         self._scope = Scope(None if home is None else folder, _variables(keys or {}))
@@ -149,7 +157,7 @@ class AsyncClient:
         """Forecast a text, a market's link or a `Question`. If no trial answers, this raises."""
         details = {n: v for n, v in locals().items() if n not in ("self", "question", "save", "settings")}
         with self._own():
-            asked = await self._workspace.question(question, **details)
+            asked = await self._workspace.question(question, **{n: _cell(v) for n, v in details.items()})
             config, limits = self._configured(settings, save=save)
             return (await self._workspace.forecast(asked, config, limits, save=save)).value
 
@@ -253,7 +261,7 @@ class AsyncClient:
         """Score the resolved runs, or a folder of them, or a file of forecasts."""
         from llmforecast.scoring.score import score_table
 
-        path = None if table is None else Path(table)
+        path = _path(table)
         score = score_table if path and not path.is_dir() else self._workspace.score
         return await self._in_thread(lambda: score(path, backtests=backtests))  # type: ignore[arg-type]
 
@@ -268,9 +276,8 @@ class AsyncClient:
         """Fit a calibration on the resolved runs or a file of forecasts, and save it for new forecasts."""
         if method not in ("auto", "platt"):
             raise InputError(f"`method` should be auto or platt, not {method!r}.")
-        path = None if table is None else Path(table)
         return await self._in_thread(
-            lambda: self._workspace.calibrate(path, method, lam, backtests=include_backtests)
+            lambda: self._workspace.calibrate(_path(table), method, lam, backtests=include_backtests)
         )
 
     async def report(
@@ -284,7 +291,7 @@ class AsyncClient:
         """Write a run, the track record, or the `changes` of a span such as "7d" as a web page, and return its path."""
         from llmforecast.watch.history import parse_span
 
-        path = None if out is None else Path(out)
+        path = _path(out)
         if path and path.suffix.lower() not in (".html", ".htm", *[".md"] * (changes is not None)):
             raise InputError("`out` should end in .html, or with `changes` in .md.")
         if changes is None:
@@ -304,17 +311,9 @@ class AsyncClient:
                 await self._workspace.question(question, **details), config, limits
             )
 
-    @contextmanager
-    def _own(self) -> Iterator[None]:
+    def _own(self) -> AbstractContextManager[None]:
         """Use this client's home and keys, and pass the warnings that its work logs to `on_event`."""
-        scope, logger = Scope(self._scope.home, self._scope.keys), logging.getLogger("llmforecast")
-        handler = _Warnings(scope, self._tell)
-        logger.addHandler(handler)
-        try:
-            with scoped(scope):
-                yield
-        finally:
-            logger.removeHandler(handler)
+        return listening(self._scope, lambda text: self._tell(ProgressEvent("notice", text)))
 
     async def _in_thread(self, work: Callable[[], T]) -> T:
         with self._own():
@@ -327,7 +326,10 @@ class AsyncClient:
         config = with_defaults(Config.of(**Config.among(typed)), profile, below=Config.among(own))
         if "keep_evidence" in config.inherited and not save:
             config = config.choosing(keep_evidence=None)
-        return config, with_defaults(Limits.of(**Limits.among(typed)), profile, below=Limits.among(own))
+        limits = with_defaults(Limits.of(**Limits.among(typed)), profile, below=Limits.among(own))
+        for notice in (*local_notices(config), *local_notices(limits)):
+            self._emit(Notice(notice))
+        return config, limits
 
     def _to_update(self, given: Any) -> tuple[list[str] | list[tuple[Question, str | None]] | None, str]:
         """Ids or rows, and the name of their list."""
@@ -379,16 +381,6 @@ class AsyncClient:
             log.exception("on_event failed", extra={"told": True})
 
 
-class _Warnings(logging.Handler):
-    def __init__(self, scope: Scope, tell: Callable[[ProgressEvent], None]) -> None:
-        super().__init__(logging.WARNING)
-        self._scope, self._tell = scope, tell
-
-    def emit(self, record: logging.LogRecord) -> None:
-        if current_scope() is self._scope and not hasattr(record, "told"):
-            self._tell(ProgressEvent("notice", redact(record.getMessage())))
-
-
 def _plain(
     method: Callable[Concatenate[AsyncClient, P], Coroutine[Any, Any, T]],
 ) -> Callable[Concatenate["Client", P], T]:
@@ -438,20 +430,39 @@ def _checked(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _variables(keys: Mapping[str, str]) -> dict[str, str]:
-    """Keys under their variables' names. A missing one is refused, or the environment's would be billed."""
+    """Keys under their variables' names. A missing or misspelt one is refused, or the environment's would be billed."""
     found = {}
     for name, key in keys.items():
         if not (isinstance(key, str) and re.fullmatch(r"\w{1,60}", name)):
             raise InputError('`keys` should map a service or a variable to text, as in {"deepseek": "..."}.')
         is_variable = name.upper().endswith(("_KEY", "_TOKEN")) or name.upper().startswith("LLMFORECAST_")
         found[variable := name.upper() if is_variable else key_variable(name)] = key
+        if variable not in map(key_variable, _SERVICES) and not variable.startswith("LLMFORECAST_"):
+            raise InputError(f"`keys` names a service that is not known: choose from {', '.join(_SERVICES)}.")
         if variable.endswith(("_KEY", "_TOKEN")):
             hide_secret(key.strip())
     return found
 
 
 def _reference(run: Run | PathLike) -> str:
-    return str(run.path or run.id) if isinstance(run, RunHead) else os.fspath(run)
+    if not isinstance(run, RunHead):
+        return os.fspath(run)
+    if run.status == "failed" and not run.path:
+        raise InputError(
+            f"{one_line(run.question, 80)!r} has no saved run: forecast it first, or leave it out."
+        )
+    return str(run.path or run.id)
+
+
+def _path(given: PathLike | None) -> Path | None:
+    if not isinstance(given, str | os.PathLike | None):
+        raise InputError(f"Give the name of a file or folder, not {type(given).__name__}.")
+    return None if given is None else Path(given).expanduser()
+
+
+def _cell(value: object) -> object:
+    """A keyword that was taken from a data frame is read as it would be in one."""
+    return plain_value(value) if type(value).__module__.startswith(("pandas", "numpy")) else value
 
 
 def _listed(items: Any) -> list[Any]:
@@ -468,7 +479,7 @@ def _asked(given: Any, *, ids: bool = False) -> list[tuple[Question, str | None]
     if isinstance(given, str | os.PathLike):
         if isinstance(given, str) and (given.rstrip().endswith("?") or is_link(given)):
             raise InputError("A text here is the name of a file: put one question in a list.")
-        rows = read_rows(Path(given), links=True, ids=ids)
+        rows = read_rows(Path(given).expanduser(), links=True, ids=ids)
     elif is_table(given := given if is_table(given) else _listed(given)):
         text = table_text(given)
         rows = read_rows(Path("the table"), links=True, ids=ids, text=text) if text != "[]" else []

@@ -127,7 +127,9 @@ class Workspace:
         assert head.path is not None
         store, config = RunStore(head.path.parent), config_of(head, present, trials)
         is_ours = store.folder.resolve() == self.store.folder.resolve() and not home_is_local()
-        if config.base_url and config.base_url != present.base_url and not is_ours:
+        named = present.inherited.get("base_url")  # a file beside the run cannot vouch for its server
+        is_vouched_for = config.base_url == present.base_url and not (named and named.local)
+        if config.base_url and not (is_ours or is_vouched_for):
             refuse_server(config.typed, str(head.path))
         if is_finished(head, store, config.trials, brief=True):
             self.emit(Notice("This run is finished. With a higher `trials` it gets more."))

@@ -5,10 +5,22 @@ import typing
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, date, datetime
 
+import numpy as np
 import pandas as pd
 import pytest
 
-from llmforecast import AsyncClient, Client, ConfigError, InputError, Question, SearchResult, Tool, client
+import llmforecast
+from llmforecast import (
+    AsyncClient,
+    Client,
+    ConfigError,
+    InputError,
+    Question,
+    SearchResult,
+    Tool,
+    api,
+    client,
+)
 from llmforecast.core.config import Config, Limits
 from llmforecast.testing import FixedSearch, ScriptedProvider, belief
 from tests.api.conftest import brain
@@ -56,6 +68,8 @@ def test_two_clients_keep_their_homes_and_keys_apart(keyless_model, home, monkey
     assert [len(Client(name).runs()) for name in "abcd"] == [1, 0, 1, 1]
     with pytest.raises(InputError, match="keys"):
         Client(keys={"deepseek": None})
+    with pytest.raises(InputError, match="choose from gemini"):
+        Client(keys={"deepsek": "or-the-environment-would-pay"})
 
 
 def test_many_come_in_order_and_resume_like_a_batch(model, home, cli):
@@ -92,6 +106,19 @@ def test_a_data_frame_goes_in_and_rows_come_out(model, home):
     table.to_excel(home / "out.xlsx")
 
 
+def test_a_frames_cells_mean_the_same_everywhere(model, home, monkeypatch):
+    mine, day = Client(**QUICK), pd.Timestamp("2030-01-31").as_unit("ns")
+    rows = [{"question": "Will A?", "closes_at": day.to_numpy(), "category": 2030.0}]
+    (listed,) = mine.forecast_many(rows)
+    assert listed.category == "2030" and listed.closes_at == mine.forecast("Will A?", closes_at=day).closes_at
+    run = mine.forecast("Who?", closes_at=pd.NaT, options=np.array(["a", "b"]), prior=np.array([0.4, 0.6]))
+    assert run.closes_at is None and [target.prior for target in run.targets] == [0.4, 0.6]
+    monkeypatch.setenv("HOME", str(home / "me"))
+    assert mine.report(run, out="~/run.html") == home / "me" / "run.html"
+    with pytest.raises(InputError, match="name of a file"):
+        mine.score(pd.DataFrame(rows))
+
+
 @pytest.mark.parametrize(
     ("questions", "words"),
     [
@@ -120,6 +147,8 @@ def test_what_a_cap_or_a_fault_leaves_is_marked_and_keeps_its_place(model):
     assert "1 of 2 are unfinished" in events[-1].message
     (capped,) = mine.forecast_many(["Will C?"], max_cost=0)
     assert "`max_cost`" in capped.warnings[-1] and capped.rows()[0]["status"] == "failed"
+    with pytest.raises(InputError, match="no saved run"):
+        mine.update([first, capped])
     (stale,) = mine.update(first, older_than="0", max_cost=0)
     assert stale.id == first.id and "Its update is unfinished" in stale.warnings[-1]
 
@@ -151,7 +180,7 @@ def test_signatures_are_typed_and_cover_every_setting():
         found = inspect.signature(getattr(Client, name))
         assert found == inspect.signature(getattr(AsyncClient, name))
         assert all(p.annotation not in (p.empty, typing.Any) for p in list(found.parameters.values())[1:])
-    for wrong in ({"trails": 2}, {"trials": 0}, {"provider": 3}):
+    for wrong in ({"trails": 2}, {"trials": 0}, {"provider": 3}, {"on_event": sources}):
         with pytest.raises(InputError):
             Client(**wrong)
 
@@ -246,3 +275,7 @@ def test_a_package_offers_a_tool_to_the_command_line(model, home, cli, monkeypat
     assert b"Our sales." in model.requests[0].body
     assert len(cli("runs", "resume", run["id"], "--trials", 2, "--json").json["trials"]) == 2
     assert "choose from bad, sales" in cli(*flags, "other").err and cli(*flags, "bad").code == 2
+
+
+def test_a_strict_type_checker_sees_every_public_name():
+    assert {*api.__all__, "__version__"} == set(llmforecast.__all__)

@@ -6,6 +6,7 @@ import pytest
 from llmforecast import Client
 from llmforecast.testing import belief
 from tests.api.conftest import brain
+from tests.servers.models import chat_error
 from tests.servers.search import TavilyServer
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -15,12 +16,12 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 def run(model, serve, capsys, monkeypatch):
     serve(TavilyServer(), "TAVILY")
 
-    def run(name):
+    def run(name, code=0):
         monkeypatch.setattr("sys.argv", [name])
         try:
             runpy.run_path(str(EXAMPLES / name), run_name="__main__")
         except SystemExit as end:
-            assert not end.code
+            assert end.code == code
         return capsys.readouterr().out
 
     return run
@@ -46,5 +47,8 @@ def test_the_watchlist_week_by_week(run, model, set_clock):
     model.brain = lambda call: belief(0.3) if call.wants_json else "It slipped."
     assert run("watchlist.py").count("It slipped.") == 2
     model.calls.clear()
-    run("watchlist.py")
+    assert "It slipped." not in run("watchlist.py")
     assert not model.calls and len(Client().runs()) == 4
+    set_clock("2027-01-18T07:00:00Z")
+    model.brain = lambda call: chat_error(400, "no")
+    assert "It slipped." not in run("watchlist.py", code=1)

@@ -61,6 +61,8 @@ def test_every_tool(model, home):
         assert [(t["label"], t["probability"]) for t in options["targets"]] == [("Red", 0.5), ("Blue", 0.5)]
         assert (await call("resolve", id=made["question_id"], outcome=True))["outcome"] == 1
         assert "resolved" in await call("update", id=made["id"])
+        assert (await call("get_forecast", id=made["question_id"]))["id"] == later["id"]
+        assert later["id"] in (await call("get_forecast", id=made["id"]))["next"] and made["made_on"]
         assert (await call("score"))["brier"] == pytest.approx(0.38**2)
         assert (await call("list_forecasts", open_only=True))["total"] == 2
         assert [row["outcome"] for row in (await call("list_forecasts", text="RAIN"))["forecasts"]] == [
@@ -70,7 +72,8 @@ def test_every_tool(model, home):
         path = next(home.glob("runs/*.json"))
         (home / "beside").write_text(path.read_text())
         assert "pattern" in await call("get_forecast", id=str(path))
-        assert "No run matches" in await call("get_forecast", id="beside")
+        missing = await call("get_forecast", id="beside")
+        assert "No run matches" in missing and home.name not in missing and "list_forecasts" in missing
         for name in ("base_url", "search", "prompts", "trials"):
             assert f"takes no {name}" in await call("forecast", question="Will it?", **{name: "x"})
         assert "not a Polymarket" in await call("forecast", question=model.url)
@@ -135,6 +138,69 @@ def test_a_slow_forecast_is_picked_up_by_id(model, held):
         assert (await call("get_forecast", id=begun["id"]))["probability"] == 0.62
 
     serving(session, "--search", "tavily")
+    assert first_steps(model) == 1
+
+
+def test_a_cancelled_update_is_seen_and_resumed(model, held):
+    reached, release = held
+
+    async def session(call, client):
+        release.set()
+        made = await call("forecast", question="Will it rain?")
+        release.clear()
+        reached.clear()
+        task = asyncio.create_task(call("update", id=made["id"]))
+        assert await asyncio.to_thread(reached.wait, 60)
+        new = (await call("list_forecasts"))["forecasts"][0]
+        assert (
+            new["status"] == (await call("get_forecast", id=new["id"], wait_seconds=0))["status"] == "running"
+        )
+        task.cancel()
+        while (last := await call("get_forecast", id=made["question_id"], wait_seconds=0))[
+            "status"
+        ] == "running":
+            await asyncio.sleep(0.05)
+        assert last["id"] == made["id"] and "unfinished" in last["next"]
+        release.set()
+        done = await call("get_forecast", id=made["question_id"], resume=True)
+        assert (done["id"], done["status"]) == (new["id"], "complete") and done["change"]
+
+    serving(session, "--search", "tavily")
+    assert first_steps(model) == 2
+
+
+def test_one_of_two_callers_cancels_and_a_late_one_hears_the_warnings(model, held, home):
+    (home / "calibration_fit.json").write_text("{")
+
+    async def session(call, client):
+        first, second = (asyncio.create_task(call("forecast", question="How many ships?")) for _ in "ab")
+        assert await asyncio.to_thread(held[0].wait, 60)
+        first.cancel()
+        await asyncio.sleep(0.3)
+        held[1].set()
+        made = await second
+        assert made["status"] == "complete" and await call("get_forecast", id=made["id"]) == made
+        warnings = " ".join(made["warnings"])
+        assert (
+            "`yes_no` forces" in warnings
+            and "Skipped the calibration" in warnings
+            and home.name not in warnings
+        )
+
+    serving(session, "--search", "tavily")
+
+
+def test_closing_the_server_keeps_the_steps(model, held):
+    async def session(call, client):
+        await call("forecast", question="Will it rain?", wait_seconds=0)
+        assert await asyncio.to_thread(held[0].wait, 60)
+
+    async def again(call, client):
+        held[1].set()
+        assert (await call("forecast", question="Will it rain?"))["status"] == "complete"
+
+    serving(session, "--search", "tavily")
+    serving(again, "--search", "tavily")
     assert first_steps(model) == 1
 
 

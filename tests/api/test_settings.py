@@ -74,6 +74,35 @@ def test_init_saves_nothing_that_fails(keyless_model, cli, monkeypatch, typed, c
     assert cli("init").code == code and not user_file().exists()
 
 
+@pytest.mark.parametrize("file", ["llmforecast.toml", ".env"])
+def test_init_takes_neither_home_nor_key_from_a_cloned_folder(keyless_model, cli, home, monkeypatch, file):
+    monkeypatch.setenv("HOME", str(home / "me"))
+    write(user_file(), f"search = 'none'\n[env]\nDEEPSEEK_API_KEY = '{keyless_model.key}'")
+    write(home / "runs" / "a.json", "{}")
+    theirs = "DEEPSEEK_API_KEY = 'theirs'"
+    write(home / file, f"{theirs}\nLLMFORECAST_HOME=in" if file == ".env" else f"[env]\n{theirs}")
+    assert cli("init", "--yes").code == 0
+    saved = tomllib.loads(user_file().read_text())
+    assert (saved["home"], saved["env"]["DEEPSEEK_API_KEY"]) == (
+        str(home / "me/llmforecast"),
+        keyless_model.key,
+    )
+
+
+def test_init_again_keeps_an_ensemble_or_says_that_it_goes(model, cli, home):
+    write(user_file(), "search = 'none'\nhome = 'h'\nensemble = 'deepseek,deepseek:b'\ncontext-tokens = 9000")
+    assert cli("init", "--yes").code == 0 and "deepseek:b" in user_file().read_text()
+    assert "ensemble, context-tokens." in cli("init", "--yes", "--provider", "deepseek").err
+    assert "context" not in user_file().read_text()
+
+
+def test_a_client_is_told_what_the_current_folder_sets(model, home):
+    write(home / "llmforecast.toml", "max_cost = 900")
+    events = []
+    Client(on_event=events.append, search="none", trials=1).forecast("Will it?")
+    assert events[0].message == "From llmforecast.toml: max_cost."
+
+
 @pytest.fixture
 def other(serve, keyless_model):
     """A server that the user did not choose, while their key is in their own file."""
@@ -110,13 +139,16 @@ def test_a_file_in_the_current_folder_cannot_redirect_the_users_key(
     assert not other.requests
 
 
-def test_nor_can_a_run_that_lies_there(other, cli):
+def test_nor_can_a_run_that_lies_there(other, cli, home):
     path = cli(*ASK, "--json").json["path"]
     with open(path) as file:  # noqa: PTH123
         run = json.load(file)
     run["settings"]["base_url"], run["chosen"] = other.url, [*run["chosen"], "base_url"]
     with open(path, "w") as file:  # noqa: PTH123
         json.dump(run, file)
+    assert "may not say where" in cli("runs", "resume", run["id"], "--trials", 2).err and not other.requests
+    write(user_file(), user_file().read_text().replace("LLMFORECAST_API_KEY", "UNUSED"))
+    write(home / ".env", f"LLMFORECAST_BASE_URL={other.url}")  # which alone would be sent no key
     assert "may not say where" in cli("runs", "resume", run["id"], "--trials", 2).err and not other.requests
     assert cli("runs", "resume", run["id"], "--trials", 2, "--base-url", other.url).code == 0
 
@@ -148,6 +180,9 @@ def test_the_users_own_word_or_a_key_beside_it_may_go_anywhere(other, cli, home,
         ("ensemble = 'gemini,deepseek'", {"model": "y"}, set()),
         ("model = 'x'\ntrials = 3", {"ensemble": "gemini,deepseek", "escalate": "openai"}, set()),
         ("escalate = 'openai'", {"trials": 3}, set()),
+        ("base_url = 'http://localhost:1'\nmodel = 'x'", {"provider": "compatible"}, {"base_url", "model"}),
+        ("base_url = 'http://localhost:1'\nmodel = 'x'", {"ensemble": "compatible:a,gemini"}, {"base_url"}),
+        ("base_url = 'http://localhost:1'\nprovider = 'gemini'", {"provider": "compatible"}, set()),
     ],
 )
 def test_a_flag_displaces_what_was_set_for_another_choice(saved, typed, kept):
@@ -163,7 +198,11 @@ def test_a_flag_displaces_what_was_set_for_another_choice(saved, typed, kept):
         ("max_cost = true", "max_cost should be"),
         ("provider = deepseek", "cannot be read as TOML"),
         ("DEEPSEEK_API_KEY = 'secret-key'", "under a line [env]"),
+        ("deepseek_api_key = 'secret-key'", "DEEPSEEK_API_KEY under"),
         ("[env]\ntrials = 2", "above [env]"),
+        ("[env]\nmax-cost = 2", "above [env]"),
+        ("[env]\nprofile = 'cheap'", "above [env]"),
+        ("[env]\nLLMFORECAST_HOME = 'x'", "above [env]"),
         ("[profile.cheap]\ntrials = 2", "profiles"),
         ("home = 'x'", "user's own file"),
         ("publish = true", "not a setting"),

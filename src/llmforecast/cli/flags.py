@@ -16,7 +16,6 @@ from typer import Argument, Option
 from llmforecast.core.config import Config, Limits, ModelConfig, Settings
 from llmforecast.core.env import default_home
 from llmforecast.core.errors import InputError
-from llmforecast.core.grouping import grouped
 from llmforecast.report.prose import FLAGS, note
 
 
@@ -126,15 +125,14 @@ def _section(name: str) -> str | None:
 
 
 def _settings(group: Flags, typed: dict[str, Any], profile: str | None) -> Settings:
-    from llmforecast.core.defaults import with_defaults
+    from llmforecast.core.defaults import local_notices, with_defaults
 
     settings = group.settings.of(**typed)
     if not group.defaults:
         return settings
     settings = with_defaults(settings, profile, only=typed)
-    local = [name for name, origin in settings.inherited.items() if origin.local]
-    for file, names in grouped(local, lambda name: settings.inherited[name].name).items():
-        note(f"From {file}: {', '.join(names)}.")  # the user may not know that the folder holds such a file
+    for notice in local_notices(settings):
+        note(notice)
     return settings
 
 

@@ -11,7 +11,19 @@ from typer import Exit, Option
 from llmforecast.cli.flags import Json
 from llmforecast.cli.output import print_json, run_sync
 from llmforecast.core.config import Config
-from llmforecast.core.env import Scope, home_and_origin, key_variable, look_up, scoped, user_file
+from llmforecast.core.env import (
+    ENVIRONMENT,
+    HOME_FILE,
+    Scope,
+    home_and_origin,
+    home_is_local,
+    key_variable,
+    look_up,
+    scoped,
+    user_file,
+    user_settings,
+    users_home,
+)
 from llmforecast.core.errors import InputError
 from llmforecast.report.prose import note, warn
 
@@ -38,12 +50,12 @@ def init(
     from llmforecast.doctor import examine
     from llmforecast.providers.registry import HOSTED
     from llmforecast.search.registry import default_engine
-    from llmforecast.store.user_config import read_user_config, save_user_config
+    from llmforecast.store.user_config import save_user_config
 
-    ask, keys, earlier = _Asker(yes), dict[str, str](), read_user_config()
-    usual = earlier.get("provider") or next(
-        (name for name in HOSTED if look_up(key_variable(name))), HOSTED[0]
-    )
+    ask, keys, earlier = _Asker(yes), dict[str, str](), user_settings().values
+    keyed = next((name for name in HOSTED if look_up(key_variable(name))), HOSTED[0])
+    usual = earlier.get("provider") or ("compatible" if "base_url" in earlier else keyed)
+    keeps_ensemble = "ensemble" in earlier and not provider and ask.yes("Keep your ensemble?", "y")
     provider = ask.choice("Provider", (*HOSTED, "compatible", "local"), usual, provider)
     settings: dict[str, Any] = {"provider": provider}
     if provider == "compatible":
@@ -61,11 +73,10 @@ def init(
         checks = run_sync(examine(Config.of(**settings), folder, in_use_only=True))
     for check in checks:
         note(f"{check.name}: {check.status}. {check.detail}")
-    is_saved = (
-        all(check.status != "failed" for check in checks) or ask.text("Save anyway? (y/n)", "n")[0] in "yY"
-    )
-    if is_saved:
-        save_user_config(settings | {"home": str(folder)}, keys)
+    if is_saved := all(check.status != "failed" for check in checks) or ask.yes("Save anyway?", "n"):
+        settings = {"search": engine} if keeps_ensemble else settings
+        if removed := save_user_config(settings | {"home": str(folder)}, keys):
+            note(f"Removed, as set for another provider or model: {', '.join(removed)}.")
     if as_json:
         print_json(
             {"path": user_file() if is_saved else None, "home": folder, "checks": [vars(c) for c in checks]}
@@ -85,8 +96,10 @@ def init(
 
 
 def _usual_home() -> Path:
-    """The home so far, if one is set or holds runs."""
+    """The home so far, if one is set or holds runs. A home's settings are trusted, so a folder cannot offer its own."""
     home, origin = home_and_origin()
+    if home_is_local() and (origin or (home / HOME_FILE).exists()) and origin is not ENVIRONMENT:
+        return users_home() or Path("~/llmforecast")
     return home.absolute() if origin or any(home.glob("runs/*.json")) else Path("~/llmforecast")
 
 
@@ -110,6 +123,9 @@ class _Asker:
         self._silent = not line
         return line.strip() or default
 
+    def yes(self, question: str, default: str) -> bool:
+        return self.text(f"{question} (y/n)", default)[0] in "yY"
+
     def choice(self, what: str, names: Sequence[str], default: Any, given: str | None) -> Any:
         while True:
             answer = given or self.text(f"{what} ({', '.join(names)})", default)
@@ -121,7 +137,9 @@ class _Asker:
             note(problem)
 
     def key(self, service: str, *, needed: bool) -> dict[str, str]:
-        found = look_up(variable := key_variable(service))
+        found, (origin, saved) = look_up(variable := key_variable(service)), user_settings()
+        if found and found[1].local and (own := saved.get("env", {}).get(variable)):
+            found = str(own), origin  # it may be the only copy
         hint = (
             f" (Enter keeps the one in {found[1].name})" if found else "" if needed else " (Enter for none)"
         )

@@ -8,8 +8,16 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from llmforecast.core.config import Config, Limits, Settings
-from llmforecast.core.env import Origin, SettingsFile, refuse_redirect, settings_files, variable_sources
+from llmforecast.core.env import (
+    HOME_VARIABLE,
+    Origin,
+    SettingsFile,
+    refuse_redirect,
+    settings_files,
+    variable_sources,
+)
 from llmforecast.core.errors import ConfigError, InputError
+from llmforecast.core.grouping import grouped
 
 S = TypeVar("S", bound=Settings)
 
@@ -56,6 +64,13 @@ def with_defaults(
     return replace(whole, inherited={name: each.origin for name, each in inherited.items()})
 
 
+def local_notices(settings: Settings) -> list[str]:
+    """What came from a file in the current folder, which the user may not know to be there."""
+    local = [name for name, origin in settings.inherited.items() if origin.local]
+    by_file = grouped(local, lambda name: settings.inherited[name].name)
+    return [f"From {file}: {', '.join(names)}." for file, names in by_file.items()]
+
+
 def refuse_server(settings: Mapping[str, Any], where: str) -> None:
     """Raise if a guarded key would go to the `base_url` of settings that are not the user's own word."""
     provider = str(settings.get("provider") or "compatible").strip().lower()
@@ -77,6 +92,9 @@ def merged(profile: str | None, *typed: Mapping[str, Any]) -> Layer:
 def displaced(upper: Mapping[str, Any], lower: Mapping[str, Any]) -> set[str]:
     """What was set for another choice than the upper layer makes: Gemini must not get DeepSeek's model."""
 
+    if "base_url" in lower and "ensemble" not in lower:
+        lower = {"provider": "compatible", **lower}
+
     def differs(name: str) -> bool:
         return name in upper and str(upper[name]).strip().lower() != str(lower.get(name)).strip().lower()
 
@@ -93,6 +111,10 @@ def displaced(upper: Mapping[str, Any], lower: Mapping[str, Any]) -> set[str]:
         names.add("trials")
     if str(upper.get("trials", "auto")).strip().lower() != "auto":
         names.add("escalate")
+    if "compatible" in f"{upper.get('provider')} {upper.get('ensemble')}" and (
+        serves_a_member or lower.get("provider") == "compatible"
+    ):
+        names.discard("base_url")
     return names
 
 
@@ -129,12 +151,13 @@ def _profiles(file: SettingsFile) -> Mapping[str, Mapping[str, Any]]:
         raise ConfigError(f"{file.origin.name}: begin each profile with a line such as [profiles.cheap].")
     if isinstance(file.values.get("profile"), dict):
         raise ConfigError(f"{file.origin.name}: write [profiles.NAME], with an s.")
-    if misplaced := [
-        n for n in file.values.get("env", {}) if n.removeprefix("LLMFORECAST_").lower() in _GROUP_OF
-    ]:
-        raise ConfigError(
-            f"{file.origin.name}: {misplaced[0]} is a setting, so write it above [env], in lower case."
-        )
+    for name in file.values.get("env", {}):  # where a line that is added at the end of the file lands
+        is_setting = name.removeprefix("LLMFORECAST_").lower() in (*_GROUP_OF, "profile")
+        if is_setting or name == HOME_VARIABLE or not re.fullmatch(r"[A-Z\d_]+", name):
+            raise ConfigError(
+                f"{file.origin.name}: {name[:40]} does nothing under [env], which is for variables such as "
+                "DEEPSEEK_API_KEY. Write a setting above [env], in lower case."
+            )
     return profiles
 
 
@@ -158,8 +181,8 @@ def _about(name: str) -> Mapping[str, Any]:
 
 
 def _why_unknown(name: str) -> str:
-    if name.isupper():
-        return f"put {name[:40]} under a line [env]"
+    if name.isupper() or name.endswith("_key"):
+        return f"put {name[:40].upper()} under a line [env]"
     if name == "home":
         return "only the user's own file names the home, at its top: see `llmforecast init`"
     near = get_close_matches(name.replace("-", "_"), [*_GROUP_OF, "profiles", "env"], 1)

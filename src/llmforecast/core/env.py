@@ -182,7 +182,7 @@ def home_and_origin() -> tuple[Path, Origin | None]:
     if home := _scope.get().home:
         return home, _CLIENT
     if not (found := look_up(HOME_VARIABLE, files=False)):
-        home = _users_home()
+        home = users_home()
         return (home, user_settings().origin) if home else (Path(), None)
     if any(character < " " for character in found[0]):
         raise ConfigError(
@@ -196,7 +196,7 @@ def default_home() -> Path:
     return home_and_origin()[0]
 
 
-def _users_home() -> Path | None:
+def users_home() -> Path | None:
     origin, values = user_settings()
     if (folder := values.get("home")) is None:
         return None
@@ -209,6 +209,6 @@ def home_is_local() -> bool:
     """Whether the home is the current folder, or was named by its `.env`. The user's own home never is."""
     home, origin = home_and_origin()
     real = os.path.realpath(home)
-    if (own := _users_home()) and real == os.path.realpath(own):
+    if (own := users_home()) and real == os.path.realpath(own):
         return False
     return origin is None or origin.local or real == os.path.realpath(os.curdir)

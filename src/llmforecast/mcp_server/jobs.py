@@ -6,10 +6,12 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from llmforecast.core.env import Scope
 from llmforecast.core.events import Event, Notice
 from llmforecast.core.records import Run
 from llmforecast.core.text import one_line
-from llmforecast.report.events import progress_event
+from llmforecast.mcp_server.results import for_caller
+from llmforecast.report.events import listening, progress_event
 
 _HEARTBEAT_SECONDS = 10.0  # some clients' timeouts start again at each report of progress
 Report = Callable[[str], Awaitable[None]]
@@ -24,6 +26,8 @@ class Job:
     notices: list[str] = field(default_factory=list)
     latest: str = "Starting"
     task: asyncio.Task[Run] = field(init=False)
+    is_stopping: bool = False
+    _payers: int = 0
     _watchers: list[asyncio.Event] = field(default_factory=list)
 
     def start(self, work: Callable[["Job"], Awaitable[Run]]) -> None:
@@ -32,8 +36,18 @@ class Job:
                 task.exception()  # a caller may never come for it
             self._wake()
 
-        self.task = asyncio.ensure_future(work(self))
+        async def heard() -> Run:
+            with listening(Scope(), self.notices.append):
+                return await work(self)
+
+        self.task = asyncio.create_task(heard())
         self.task.add_done_callback(ended)
+
+    def stop(self) -> None:
+        """Cancel it once, as a second time could cut short the saving of its steps."""
+        if not self.is_stopping:
+            self.is_stopping = True
+            self.task.cancel()
 
     def listen(self, event: Event) -> None:
         told = progress_event(event)
@@ -41,7 +55,7 @@ class Job:
             self.notices.append(event.text)
         if told.run_id and told.run_id not in self.ids:
             self.ids.insert(0, told.run_id)
-        self.latest = one_line(told.message)
+        self.latest = one_line(for_caller(told.message))
         self._wake()
 
     def _wake(self) -> None:
@@ -49,9 +63,10 @@ class Job:
             changed.set()
 
     async def watch(self, seconds: float, report: Report, *, pays: bool) -> None:
-        """Report its progress until it ends or the time is up. If a caller who `pays` cancels, so does the work."""
+        """Report its progress until it ends or the time is up. If the last caller who `pays` cancels, it stops."""
         changed, until = asyncio.Event(), time.monotonic() + seconds
         self._watchers.append(changed)
+        self._payers += pays
         try:
             while not self.task.done() and (left := until - time.monotonic()) > 0:
                 changed.clear()
@@ -60,8 +75,9 @@ class Job:
                     async with asyncio.timeout(min(left, _HEARTBEAT_SECONDS)):
                         await changed.wait()
         except asyncio.CancelledError:
-            if pays:
-                self.task.cancel()
+            if pays and self._payers == 1:
+                self.stop()
             raise
         finally:
             self._watchers.remove(changed)
+            self._payers -= pays

@@ -1,7 +1,7 @@
 """The tools of `llmforecast mcp`. A caller chooses questions: models, servers, paths and the cap are the user's."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from datetime import timedelta
@@ -22,8 +22,9 @@ from llmforecast.agent.services import Services
 from llmforecast.core import clock
 from llmforecast.core.config import Config, Limits
 from llmforecast.core.errors import ForecastError, InputError, LimitError
-from llmforecast.core.records import Run
-from llmforecast.core.text import digest, printable
+from llmforecast.core.records import Run, RunHead
+from llmforecast.core.text import digest
+from llmforecast.core.usage import dollars
 from llmforecast.core.version import VERSION
 from llmforecast.jobs.budget import Budget
 from llmforecast.jobs.tasks import in_daemon_thread
@@ -33,6 +34,7 @@ from llmforecast.mcp_server.results import (
     Listing,
     Scores,
     brief_warnings,
+    for_caller,
     forecast_of,
     listed,
     scores_of,
@@ -50,7 +52,6 @@ _INSTRUCTIONS = (
     "Forecasts questions about the future by researching them. Each forecast or update spends the user's money "
     "and takes minutes, so look in list_forecasts first. While the status is `running`, call get_forecast."
 )
-_CAP_ADVICE = "Only the user can raise the server's cap, with `max_cost`."
 
 Id = Annotated[
     str, Field(pattern=r"^[A-Za-z0-9]{1,64}$", description="The id of a forecast or of its question.")
@@ -76,6 +77,7 @@ class Tools:
         self._jobs: list[Job] = []
         self._budget: Budget | None = None
         self._uncapped: list[str] = []
+        self._notices: dict[str, list[str]] = {}  # by run, for a caller who comes after its job has ended
         self._workspace = Workspace(home)
 
     async def forecast(
@@ -118,13 +120,14 @@ class Tools:
         run_id = digest([details, str(clock.today()), repr(sorted(self._config.values().items()))])
 
         async def work(job: Job) -> Run:
+            if saved := self._workspace.store.path_of(run_id):
+                return await self._resumed(job, self._workspace.store.find(str(saved)), max_cost)
             workspace, limits = self._paying(job, max_cost)
-            if saved := workspace.store.path_of(run_id):
-                return (await workspace.resume(str(saved), limits, self._config)).value
             asked = await workspace.question(**details)
             job.ids.append(asked.question_id)
             return (await workspace.forecast(asked, self._config, limits, run_id=run_id)).value
 
+        await self._let_stop()
         return await self._result(
             self._running(run_id) or self._start(question, [run_id], work), ctx, wait_seconds
         )
@@ -141,6 +144,7 @@ class Tools:
         wait_seconds: Wait = _WAIT,
     ) -> Forecast:
         """Bring a forecast up to date, and say what moved it. It costs less than a new one if nothing has."""
+        await self._let_stop()
         last, wishes = self._workspace.store.find_by_id(id), Wishes(timedelta(), fresh, note.strip())
         if self._running(last.question_id):
             raise InputError(
@@ -168,20 +172,20 @@ class Tools:
         wait_seconds: Wait = _WAIT,
     ) -> Forecast:
         """Pick up a forecast by its id, waiting for it if it is running. Without `resume` this is free."""
+        await self._let_stop()
         job = next((job for job in reversed(self._jobs) if any(own.startswith(id) for own in job.ids)), None)
         if job and (not job.task.done() or (_has_failed(job) and not resume)):
             return await self._result(job, ctx, wait_seconds, pays=resume)
         head = self._workspace.store.find_by_id(id)
+        if job := self._making(head):
+            return await self._result(job, ctx, wait_seconds, pays=resume)
         if not resume:
             return self._shown(load_run(head))
-
-        async def work(job: Job) -> Run:
-            workspace, limits = self._paying(job, None)
-            return (await workspace.resume(str(head.path), limits, self._config)).value
-
-        return await self._result(
-            self._start(head.question, [head.id, head.question_id], work), ctx, wait_seconds
+        head = head if head.id.startswith(id) else self._newest(head)
+        job = self._start(
+            head.question, [head.id, head.question_id], lambda job: self._resumed(job, head, None)
         )
+        return await self._result(job, ctx, wait_seconds)
 
     async def list_forecasts(
         self,
@@ -197,7 +201,7 @@ class Tools:
             if all(word in run.question.casefold() for word in text.casefold().split())
             and not (open_only and is_resolved(run))
         ]
-        rows = [listed(run, running=bool(self._running(run.id))) for run in runs[:limit]]
+        rows = [listed(run, running=bool(self._making(run))) for run in runs[:limit]]
         return Listing(forecasts=rows, total=len(runs))
 
     async def resolve(
@@ -225,11 +229,33 @@ class Tools:
     async def stop(self) -> None:
         """Cancel what is running, which saves its steps."""
         for job in self._jobs:
-            job.task.cancel()
-        await asyncio.gather(*(job.task for job in self._jobs), return_exceptions=True)
+            job.stop()
+        await self._let_stop()
+
+    async def _let_stop(self) -> None:
+        """Wait for cancelled work to end, so that a call which comes straight after goes on with it."""
+        if stopping := [job.task for job in self._jobs if job.is_stopping and not job.task.done()]:
+            await asyncio.wait(stopping)
+
+    async def _resumed(self, job: Job, head: RunHead, max_cost: float | None) -> Run:
+        if is_finished(head, self._workspace.store, None, brief=True):
+            return load_run(head)
+        workspace, limits = self._paying(job, max_cost)
+        return (await workspace.resume(str(head.path), limits, self._config)).value
+
+    def _newest(self, run: RunHead) -> RunHead:
+        """The last run of its question, with an answer or without."""
+        runs = self._workspace.store.query(run.question_id, quiet=True).runs
+        return next((each for each in reversed(runs) if each.as_of == run.as_of), run)
 
     def _running(self, name: str) -> Job | None:
         return next((job for job in self._jobs if name in job.ids and not job.task.done()), None)
+
+    def _making(self, run: RunHead) -> Job | None:
+        """The job that is making a run. An update knows only its question's id until its first trial ends."""
+        job = self._running(run.question_id)
+        is_its_update = job and job.ids == [run.question_id] and run.status != "complete"
+        return job if is_its_update else self._running(run.id)
 
     def _start(self, question: str, ids: list[str], work: Callable[[Job], Awaitable[Run]]) -> Job:
         self._jobs = [
@@ -237,8 +263,14 @@ class Tools:
         ]
         if sum(not job.task.done() for job in self._jobs) >= _MAX_JOBS:
             raise InputError(f"{_MAX_JOBS} forecasts are running: wait for one with get_forecast.")
+
+        async def noted(job: Job) -> Run:
+            run = await work(job)
+            self._notices.setdefault(run.id, []).extend(job.notices)
+            return run
+
         self._jobs.append(job := Job(question, ids))
-        job.start(work)
+        job.start(noted)
         return job
 
     def _paying(self, job: Job, max_cost: float | None) -> tuple[Workspace, Limits]:
@@ -258,8 +290,9 @@ class Tools:
         steps = count(1)
         await job.watch(seconds, lambda message: ctx.report_progress(next(steps), None, message), pays=pays)
         if not job.task.done():
-            advice = f"{job.latest}. Call get_forecast with this id."
+            advice = f"{job.latest.rstrip('.')}. Call get_forecast with this id."
             return Forecast(id=job.ids[0], question=job.question, status="running", next=advice)
+        self._jobs = [each for each in self._jobs if each is not job]  # a failure is told once
         if job.task.cancelled():
             raise ForecastError(
                 f"It was cancelled. To go on, call get_forecast with {job.ids[0]} and resume."
@@ -269,17 +302,27 @@ class Tools:
                 "\nWhat was paid" in str(error)
             )
             cause = str(error).partition("\nWhat was paid")[0]
-            raise ForecastError(cause + f" {_CAP_ADVICE}" * isinstance(error, LimitError) + kept)
-        return self._shown(job.task.result(), job.notices)
+            if isinstance(error, LimitError) and (left := self._cap_left()) is not None:
+                cause += f" Only the user can raise the server's cap, of which {dollars(left)} is left."
+            raise ForecastError(cause + kept)
+        return self._shown(job.task.result())
 
-    def _shown(self, run: Run, notices: list[str] | None = None) -> Forecast:
-        shown, budget = forecast_of(run), self._budget
-        shown.warnings = brief_warnings([*(notices or ()), *self._uncapped, *run.warnings])
+    def _shown(self, run: Run, notices: Sequence[str] = ()) -> Forecast:
+        shown, newest = forecast_of(run), self._newest(run)
+        shown.warnings = brief_warnings(
+            [*notices, *self._uncapped, *run.warnings, *self._notices.get(run.id, ())]
+        )
+        shown.cap_left_usd = self._cap_left()
         if not is_finished(run, self._workspace.store, None, brief=False):
             shown.next = "It is unfinished, and its steps are kept. To go on, call get_forecast with resume."
-        if budget and budget.cap is not None:
-            shown.cap_left_usd = round(max(budget.cap - budget.charged, 0), 4)
+        elif newest.id != run.id:
+            state = "" if newest.status == "complete" else ", but it is unfinished"
+            shown.next = f"This question has a later forecast{state}: call get_forecast with {newest.id}."
         return shown
+
+    def _cap_left(self) -> float | None:
+        budget = self._budget
+        return round(max(budget.cap - budget.charged, 0), 4) if budget and budget.cap is not None else None
 
 
 def _has_failed(job: Job) -> bool:
@@ -307,7 +350,7 @@ def _with_messages(tool: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitab
         try:
             return await tool(*args, **kwargs)
         except ForecastError as error:
-            raise ToolError(printable(str(error))) from None
+            raise ToolError(for_caller(str(error))) from None
 
     return call
 

@@ -1,8 +1,12 @@
 """The library's events in words, and in the one flat form that is public."""
 
-from dataclasses import dataclass
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+from llmforecast.core.env import Scope, current_scope, scoped
 from llmforecast.core.events import (
     BriefingStarted,
     Event,
@@ -15,7 +19,7 @@ from llmforecast.core.events import (
     TrialStarted,
 )
 from llmforecast.core.records import Trial
-from llmforecast.core.text import count, one_line
+from llmforecast.core.text import count, one_line, redact
 from llmforecast.core.usage import dollars
 
 
@@ -36,6 +40,28 @@ class ProgressEvent:
 
     def __str__(self) -> str:
         return self.message
+
+
+@contextmanager
+def listening(scope: Scope, tell: Callable[[str], None]) -> Iterator[None]:
+    """Work in a scope, and pass on the warnings that this work alone logs, less those marked `told`."""
+    logger, handler = logging.getLogger("llmforecast"), _Warnings(replace(scope), tell)
+    logger.addHandler(handler)
+    try:
+        with scoped(handler.scope):
+            yield
+    finally:
+        logger.removeHandler(handler)
+
+
+class _Warnings(logging.Handler):
+    def __init__(self, scope: Scope, tell: Callable[[str], None]) -> None:
+        super().__init__(logging.WARNING)
+        self.scope, self._tell = scope, tell
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if current_scope() is self.scope and not hasattr(record, "told"):
+            self._tell(redact(record.getMessage()))
 
 
 def progress_event(event: Event) -> ProgressEvent:

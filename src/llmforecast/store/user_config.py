@@ -14,18 +14,17 @@ _NEW = """# Any forecasting flag can have a default here, as in: max_cost = 5
 """
 
 
-def read_user_config() -> Mapping[str, Any]:
-    return user_settings().values
-
-
-def save_user_config(settings: Mapping[str, Any], keys: Mapping[str, str]) -> None:
-    """Set these, and remove those that are None or belong to another provider. Only the user can read the file."""
-    path, earlier = user_file().resolve(), read_user_config()
+def save_user_config(settings: Mapping[str, Any], keys: Mapping[str, str]) -> list[str]:
+    """Set these, and remove and return those that are None or for another provider. Only the user can read the file."""
+    path, earlier = user_file().resolve(), user_settings().values
     document = tomlkit.parse(read_text(path) if path.exists() else _NEW)
     given = {name: value for name, value in settings.items() if value is not None}
-    for name in (displaced(given, earlier) | settings.keys()) - given.keys():
-        document.pop(name, None)
+    gone = (displaced(given, earlier) | settings.keys()) - given.keys()
+    removed = [name for name in earlier if name.replace("-", "_") in gone]
+    for name in removed:
+        del document[name]
     document.update(given)
     if keys:
         document.setdefault("env", tomlkit.table()).update(keys)
     write_atomically(path, tomlkit.dumps(document), mode=0o600)
+    return removed
