@@ -5,6 +5,7 @@ import tomllib
 import pytest
 
 from llmforecast import Client, ConfigError, aggregate_forecasts
+from llmforecast.bench.run_round import agent_config
 from llmforecast.core.config import Config
 from llmforecast.core.defaults import with_defaults
 from llmforecast.core.env import user_file
@@ -231,3 +232,13 @@ def test_defaults_do_not_get_in_the_way(model, cli, home):
 def test_the_help_puts_common_flags_first(cli):
     common = cli("forecast", "--help").out.partition("Options:")[2].partition("\n\n")[0]
     assert "--prior" in common and "--max-cost" in common and common.count("\n  -") <= 12
+
+
+def test_a_saved_default_sends_a_round_to_no_other_provider(monkeypatch):
+    monkeypatch.setenv("GEMINI_API_KEY", "a-paid-key")
+    write(user_file(), "provider = 'local'")
+    assert agent_config(with_defaults(Config.of(), None), offline=False) is None
+    write(user_file(), "base_url = 'http://localhost:1'\nsearch = 'brave'")
+    assert agent_config(with_defaults(Config.of(), None), offline=True) is None
+    chosen = agent_config(with_defaults(Config.of(model="m"), None), offline=True)
+    assert (chosen.base_url, chosen.search) == ("http://localhost:1", "none")

@@ -110,7 +110,8 @@ class SubmissionDraft:
         write_submission(self.path, submission)
 
     def _estimate(self, key: Key, day: date | None) -> Estimate:
-        return self.agent.get(key, {}).get(day) or self._without_agent(key, day)
+        by_agent = None if self.is_settled(key) else self.agent.get(key, {}).get(day)
+        return by_agent or self._without_agent(key, day)
 
     def _without_agent(self, key: Key, day: date | None) -> Estimate:
         return self.fetched_before.get(key, {}).get(day) or self.outside[key][day]

@@ -315,18 +315,21 @@ def first_stage(home: Path, draft: SubmissionDraft) -> FirstStage:
 
 def agent_config(config: Config, *, offline: bool) -> Config | None:
     """The agent's settings, or None unless a model was chosen or has a key: the small one would do harm."""
-    if offline or (config.provider == "local" and "provider" in config.inherited):
-        config = Config.of(**config.typed)  # a default must not bring in search, or a model
-    named = config.provider or config.base_url or config.model or config.ensemble
-    if str(config.provider or "").strip().lower() == "none" or (offline and not named):
+    choices = {"provider", "base_url", "model", "ensemble"}
+    named, provider = choices & config.chosen, str(config.provider or "").strip().lower()
+    if provider == "none" or (offline and not choices & config.typed.keys()):
+        return None
+    if provider == "local" and not choices & config.typed.keys():
+        log.warning(
+            "Warning: Your default is the small model, so the submission comes from the outside view alone."
+        )
         return None
     if not (named or has_key()):
         log.warning("Warning: No model's key is set, so the submission comes from the outside view alone.")
         return None
-    defaults: dict[str, object] = {"trials": "auto"}
-    if offline:
-        defaults |= {"search": "none", "series": False}
-    return config.choosing(**{name: value for name, value in defaults.items() if name not in config.chosen})
+    unplugged = {"search": "none", "series": False} if offline else {}  # these outrank a saved default
+    trials = {} if "trials" in config.chosen else {"trials": "auto"}
+    return config.choosing(**trials, **{name: v for name, v in unplugged.items() if name not in config.typed})
 
 
 async def run_round(
