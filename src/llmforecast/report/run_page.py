@@ -70,7 +70,8 @@ class EvidencePoint:
     trials: list[int] = field(default_factory=list)
 
 
-def run_page(run: Run, home: Path, history: Sequence[RunHead] = ()) -> str:
+def run_page(run: Run, home: Path, history: Sequence[RunHead] = (), *, back: str = "") -> str:
+    """The page. `back` is the relative address of a track record that links to it."""
     notes, (card, judge) = Footnotes(run), saved_scorecard(run, home)
     answers = [_claim_view(run, index) for index in range(len(run.claims))]
     if run.rules.exclusive:
@@ -82,6 +83,7 @@ def run_page(run: Run, home: Path, history: Sequence[RunHead] = ()) -> str:
     return render_page(
         "run.html",
         run=run,
+        back=back,
         answers=answers,
         densities=_densities(run),
         brief=brief,
