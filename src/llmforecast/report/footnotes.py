@@ -9,9 +9,9 @@ from urllib.parse import unquote, urlsplit
 from markupsafe import Markup
 
 from llmforecast.agent.briefing import SourceList, justification
-from llmforecast.core.belief import RECALLED, RESULT_ID, UNVERIFIED, ids_in
+from llmforecast.core.belief import RECALLED, RESULT_ID, SUBMIT, UNVERIFIED, Belief, ids_in
 from llmforecast.core.quotes import MISSING_QUOTE, quoted_spans
-from llmforecast.core.records import HEADLINE_END, Quote, Run, Source, Trial
+from llmforecast.core.records import HEADLINE_END, Quote, Run, Source, Step, Trial
 from llmforecast.core.text import one_line, printable
 from llmforecast.report.html import http_url, link, render_markdown
 
@@ -22,15 +22,34 @@ _ANCHOR_WORDS = 4
 _RECALLED = Markup('<span class="tag">from memory</span>')
 _ONE = rf"(?:{RESULT_ID.pattern}|{UNVERIFIED})"
 _IDS = rf"{_ONE}(?:[,; ]+{_ONE}){{0,50}}"
-# The look-behind keeps a long word from being tried at each of its letters.
-_CITED = re.compile(rf"[\[(]{_IDS}[\])]|(?<![a-z]){_ONE}(?![a-z])", re.IGNORECASE)
+# Citations, by where the word that replaces an invented id is taken for one: in square brackets or beside an id,
+# in any brackets, or anywhere. The look-behind keeps a long word from being tried at each of its letters.
+_CITED = [
+    re.compile(rf"{marks}|{RESULT_ID.pattern}", re.IGNORECASE)
+    for marks in (
+        rf"\[{_IDS}\]|\((?!{UNVERIFIED}\)){_IDS}\)",
+        rf"[\[(]{_IDS}[\])]",
+        rf"[\[(]{_IDS}[\])]|(?<![a-z]){UNVERIFIED}(?![a-z]| quote\])",
+    )
+]
+_ONLY_IDS = re.compile(
+    rf"[\[(]{RESULT_ID.pattern}(?:[,; ]+{RESULT_ID.pattern}){{0,50}}[\])]|{RESULT_ID.pattern}", re.IGNORECASE
+)
+_NEVER_RETRIEVED = "These sources were never retrieved: "
 _NUMBERED = re.compile(rf"\[(\d{{1,3}}|{UNVERIFIED})\]")
 _SOURCES_HEADING = "\n\n**Sources**\n\n"
+_KINDS = {
+    "library": "library",
+    "series": "series",
+    "earlier": "from the last forecast",
+    "tool": "the user’s tool",
+    "private": "the user’s private tool",
+}
 
 
-@dataclass
+@dataclass(eq=False)
 class Footnote:
-    """One address, however many trials found it. `kind` is `search`, `library` or `series`."""
+    """One address, however many trials found it. `kind` is `search`, or the prefix of another tool's ids."""
 
     number: int
     source: Source
@@ -40,6 +59,11 @@ class Footnote:
     trials: list[int] = field(default_factory=list)
     shown: list[str] = field(default_factory=list)
     read_as: str | None = None
+
+    @property
+    def origin(self) -> str:
+        """Where it came from, unless that is a search."""
+        return _KINDS.get(self.kind, "")
 
     @property
     def is_file(self) -> bool:
@@ -84,11 +108,8 @@ class Footnotes:
         )
         for name, source in trial.sources.items():
             note = self._notes.setdefault(source.key, Footnote(len(self._notes) + 1, source))
-            note.kind = (
-                name.partition("_")[0]
-                if name.startswith(("library_", "series_", "earlier_", "tool_", "private_"))
-                else note.kind
-            )
+            if (prefix := name.partition("_")[0]) in _KINDS:
+                note.kind = prefix
             note.cited |= name in cited
             note.read |= source.read
             note.trials = list(dict.fromkeys([*note.trials, number]))
@@ -112,8 +133,9 @@ class Footnotes:
         """What stands for one source id."""
         return _RECALLED if name in (RECALLED, "") else _marker(self.of(name, trial))
 
-    def cite(self, text: str, trial: Trial) -> Markup:
-        """A trial's text, with a link for each id that it retrieved and a mark for each that it did not."""
+    def cite(self, text: str, trial: Trial, step: Step | None = None) -> Markup:
+        """Text of a trial's final belief, or of a step's, with each id as a link and each invented one marked."""
+        cited = _citations(trial, step)
 
         def markers(match: re.Match[str]) -> Markup:
             names = re.findall(_ONE, match[0], re.IGNORECASE)
@@ -122,10 +144,28 @@ class Footnotes:
         found = [
             (quote, self.of(quote.source_id, trial)) for quote in trial.stats.citations.quotes if quote.found
         ]
-        return _with_quotes(printable(text), found, lambda plain: _replace(_CITED, markers, plain))
+        return _with_quotes(printable(text), found, lambda plain: _replace(cited, markers, plain))
 
-    def has_citation(self, text: str) -> bool:
-        return bool(_CITED.search(text))
+    def is_flawed(self, text: str, trial: Trial) -> bool:
+        """Whether text of a final belief has an invented citation, or a quote that is not in its source."""
+        shown = self.cite(text, trial)
+        return _UNVERIFIED in shown or _NOT_FOUND in shown
+
+    def flawed(self) -> dict[Markup, list[int]]:
+        """Each such statement of the trials that answered, with the numbers of those that made it."""
+        found: dict[Markup, list[int]] = {}
+        for number, trial in enumerate(self._run.trials, 1):
+            if not (trial.answered and trial.belief):
+                continue
+            shown = [self.cite(text, trial) for text in _prose(trial.belief) if self.is_flawed(text, trial)]
+            shown += [
+                Markup("{} {}").format(self.cite(case.description, trial), _UNVERIFIED)
+                for case in trial.belief.reference_cases
+                if case.source_id == UNVERIFIED and not self.is_flawed(case.description, trial)
+            ]
+            for each in dict.fromkeys(shown):
+                found.setdefault(each, []).append(number)
+        return found
 
     def briefing(self) -> Markup:
         """The briefing as HTML, less its headline and list of sources where the page shows them in its own way."""
@@ -148,6 +188,38 @@ class Footnotes:
             return _replace(_NUMBERED, lambda match: _marker(notes.get(match[1])), plain)
 
         return render_markdown(body, lambda plain: _with_quotes(plain, found, numbered))
+
+
+def _prose(belief: Belief) -> list[str]:
+    """The texts of a belief whose citations were checked."""
+    return [
+        *belief.evidence_for,
+        *belief.evidence_against,
+        belief.comparison_class,
+        *(case.description for case in belief.reference_cases),
+        belief.update_reasoning,
+        *[belief.action_input] * (belief.action == SUBMIT),
+    ]
+
+
+def _citations(trial: Trial, step: Step | None) -> re.Pattern[str]:
+    """What counts as a citation in a belief.
+
+    An invented id is saved as the word "unverified", which a model may also use. So the word is a mark only
+    where the record says that ids were invented, and in the fewest places that account for their number.
+    """
+    belief, invented = trial.belief, trial.stats.citations.fabricated
+    if step and not (belief and step is trial.steps[-1]):
+        notes = [note for note in step.notes if note.startswith(_NEVER_RETRIEVED)]
+        belief, invented = step.belief, sum(note.count(",") + 1 for note in notes)
+    if not (belief and invented):
+        return _ONLY_IDS
+    invented -= sum(case.source_id == UNVERIFIED for case in belief.reference_cases)
+    text = "\n".join(_prose(belief))
+    counts = [sum(match[0].count(UNVERIFIED) for match in each.finditer(text)) for each in _CITED]
+    if counts[0] >= invented:
+        return _CITED[0]
+    return _CITED[2] if counts[1] < counts[2] <= invented else _CITED[1]
 
 
 def _with_quotes(

@@ -2,28 +2,32 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from statistics import median
 from urllib.parse import quote
 
-from markupsafe import Markup
-
 from llmforecast.agent.addresses import known_address
+from llmforecast.agent.briefing import justification
 from llmforecast.agent.builtin_tools import GET_SERIES, LIBRARY_SEARCH
 from llmforecast.agent.tools import input_lines
 from llmforecast.agent.web_tools import WEB_SEARCH
 from llmforecast.core import clock
-from llmforecast.core.belief import Belief
+from llmforecast.core.belief import Answer, Belief
+from llmforecast.core.kinds.given import branches, own_label
 from llmforecast.core.kinds.quantity import QuantityKind, brief, distribution_of, in_words, late_words
+from llmforecast.core.quantity import nearest, summary, value_of
 from llmforecast.core.question import Claim, MarketRef
 from llmforecast.core.records import Run, RunHead, Step, Trial
 from llmforecast.core.text import one_line, percent
 from llmforecast.evals.champs import PRINCIPLES, saved_scorecard, summarize
 from llmforecast.report.charts import QUARTERS, Chart, ChartSeries, Dot, Scale, round_values
 from llmforecast.report.density import density_chart
+from llmforecast.report.evidence import SIDES, Point, merged_evidence
 from llmforecast.report.footnotes import Footnote, Footnotes
 from llmforecast.report.html import render_page
+from llmforecast.report.prose import NO_PROVEN_EDGE
 from llmforecast.report.watch import forecast_words, history_chart, reason_html
 
 COLOURS = 6
@@ -36,7 +40,9 @@ _ACTIONS = {
     "submit": "Submitted",
 }
 _ID_PREFIXES = {tool.name: f"{tool.id_prefix}_" for tool in (WEB_SEARCH, LIBRARY_SEARCH, GET_SERIES)}
-_SIDES = ("for", "against")
+_OWN_TOOLS = ("tool_", "private_")
+_SAID_BY_THE_LIST = "that it never retrieved; see `unverified`."
+_LEADERS = 3
 _MAX_LEGEND_TRIALS = 10
 
 
@@ -61,13 +67,14 @@ class StepView:
     sources: list[Footnote]
 
 
-@dataclass
-class EvidencePoint:
-    """A piece of evidence, and the trials that ended with it."""
+@dataclass(frozen=True)
+class Extreme:
+    """The highest or the lowest trial, with the evidence that it has and the other lacks."""
 
-    text: Markup
-    sourced: bool
-    trials: list[int] = field(default_factory=list)
+    number: int
+    trial: Trial
+    figure: str
+    points: list[Point]
 
 
 def run_page(run: Run, home: Path, history: Sequence[RunHead] = (), *, back: str = "") -> str:
@@ -80,6 +87,8 @@ def run_page(run: Run, home: Path, history: Sequence[RunHead] = (), *, back: str
         (n, trial, trial.belief) for n, trial in enumerate(run.trials, 1) if trial.answered and trial.belief
     ]
     rates = [belief.base_rate for _, _, belief in finals if belief.base_rate is not None]
+    inventing = [final for final in finals if final[1].stats.citations.invented_ids]
+    points = merged_evidence(run, notes)
     return render_page(
         "run.html",
         run=run,
@@ -95,8 +104,18 @@ def run_page(run: Run, home: Path, history: Sequence[RunHead] = (), *, back: str
         forecast_words=forecast_words,
         reason_html=reason_html,
         finals=finals,
+        inventing=inventing,
+        warnings=[text for text in run.warnings if not (inventing and text.endswith(_SAID_BY_THE_LIST))],
         base_rate=median(rates) if rates else None,
-        evidence={side: _evidence_points(finals, side, notes) for side in _SIDES},
+        evidence={side: [point for point in points if point.side == side] for side in SIDES},
+        extremes=_extremes(run, points),
+        justification=justification,
+        costs=cost_rows(run),
+        trials_named=partial(trials_named, run),
+        name_of=partial(trial_name, run),
+        labelled=partial(labelled, run),
+        answer_words=partial(answer_words, run),
+        no_proven_edge=NO_PROVEN_EDGE,
         moves=[list(_step_views(trial, notes)) for trial in run.trials],
         card=card,
         judge=judge,
@@ -111,6 +130,63 @@ def run_page(run: Run, home: Path, history: Sequence[RunHead] = (), *, back: str
 
 def colour(trial_number: int) -> str:
     return f"c{(trial_number - 1) % COLOURS + 1}"
+
+
+def trial_name(run: Run, number: int) -> str:
+    return "Supervisor" if run.trials[number - 1].role == "supervisor" else f"Trial {number}"
+
+
+def trials_named(run: Run, numbers: Sequence[int]) -> str:
+    """As in "trials 1, 3 and the supervisor". It is empty for a run of one trial."""
+    members = [str(n) for n in numbers if run.trials[n - 1].role == "member"]
+    parts = [f"trial{'s' * (len(members) > 1)} {', '.join(members)}"] * bool(members)
+    parts += ["the supervisor"] * (len(members) < len(numbers))
+    return " and ".join(parts) if len(run.trials) > 1 else ""
+
+
+def _short_labels(run: Run) -> list[str]:
+    """The targets' labels, without the condition's words in each."""
+    if not run.rules.has_condition:
+        return [one_line(target.label, 60) for target in run.targets]
+    return [
+        "Condition",
+        *(
+            f"{own} if {case}" if (own := one_line(own_label(run.targets, target), 60)) else f"If {case}"
+            for case, branch in zip(("true", "false"), branches(run.targets), strict=True)
+            for target in branch
+        ),
+    ]
+
+
+def labelled(run: Run, answer: Answer) -> list[tuple[str, str]]:
+    """Each figure of an answer after its target's label, if it has one. Options come likeliest first."""
+    spans = map(summary, filter(None, (answer.percentiles, answer.percentiles_otherwise)))
+    pairs = list(zip(_short_labels(run) or [""], [*map(percent, answer.numbers), *spans], strict=False))
+    if run.rules.exclusive:
+        return [pair for _, pair in sorted(zip(answer.numbers, pairs, strict=False), key=lambda x: -x[0])]
+    return pairs
+
+
+def answer_words(run: Run, answer: Answer) -> str:
+    """An answer in a line, as in "Spain 60% · Brazil 25% · Italy 9% · 3 more"."""
+    parts = [f"{label} {figure}".lstrip() for label, figure in labelled(run, answer)]
+    shown = len(parts) if len(parts) == _LEADERS + 1 else _LEADERS
+    return " · ".join(parts[:shown]) + f" · {len(parts) - shown} more" * (len(parts) > shown)
+
+
+def cost_rows(run: Run) -> list[tuple[str, float]]:
+    """Amounts that add up to the run's cost, to four decimals. There are none where it is nothing or unknown."""
+    costs = [trial.usage.cost_usd for trial in run.trials]
+    if not (run.usage.cost_usd and any(costs)) or None in costs:
+        return []
+    rows = [
+        (trial_name(run, n), round((trial.usage.cost_usd or 0) - trial.usage.unconfirmed_usd, 4))
+        for n, trial in enumerate(run.trials, 1)
+    ]
+    lost = round(run.usage.unconfirmed_usd, 4)
+    rest = round(round(run.usage.cost_usd, 4) - lost - sum(cost for _, cost in rows), 4)
+    name = "Briefing, shared searches and any restarted trial" if rest > 0 else "Rounding, or billed elsewhere"
+    return rows + [row for row in ((name, rest), ("Lost replies, at most", lost)) if row[1]]
 
 
 def market_url(market: MarketRef) -> str:
@@ -139,12 +215,13 @@ def belief_chart(run: Run, index: int) -> Chart | None:
     x, y = Scale(1 - margin, last + margin), Scale(1, 0)
     series = []
     for number, path in paths.items():
+        who = trial_name(run, number)
         dots = [
-            Dot(x(n), y(p), f"Trial {number}, step {n}: {percent(p)}. {one_line(reasoning, 140)}")
+            Dot(x(n), y(p), f"{who}, step {n}: {percent(p)}. {one_line(reasoning, 140)}")
             for n, p, reasoning in path
         ]
         failed = not run.trials[number - 1].answered
-        name = f"Trial {number}{' (failed)' * failed}" if len(paths) <= _MAX_LEGEND_TRIALS else ""
+        name = who + " (failed)" * failed if len(paths) <= _MAX_LEGEND_TRIALS else ""
         if dots:
             style = colour(number) + " dashed" * failed
             series.append(ChartSeries(name, style, [dot[:2] for dot in dots], dots))
@@ -158,7 +235,7 @@ def belief_chart(run: Run, index: int) -> Chart | None:
         if p is not None
     ]
     ways = "; ".join(
-        f"trial {number} from {percent(path[0][1])} to {percent(path[-1][1])}"
+        f"{trial_name(run, number).lower()} from {percent(path[0][1])} to {percent(path[-1][1])}"
         for number, path in paths.items()
         if path
     )
@@ -179,31 +256,59 @@ def _densities(run: Run) -> list[tuple[str, Claim, Chart | None]]:
             for n, t in enumerate(run.trials, 1)
             if name and t.answered and not t.left_out
         ]
-        trials = [(f"Trial {n}", colour(n), distribution_of([said], run)) for n, said in own if len(own) > 1]
+        trials = [(trial_name(run, n), colour(n), distribution_of([said], run)) for n, said in own if len(own) > 1]
         found.append((label, claim, density_chart(claim, trials, run.quantity.unit)))
     return found
 
 
 def _claim_view(run: Run, index: int) -> ClaimView:
-    answers = [
-        (trial if run.targets else trial.said).numbers for trial in run.trials if trial.role == "member"
-    ]
-    trials = {n: numbers[index] for n, numbers in enumerate(answers, 1) if index < len(numbers)}
+    answers = {
+        n: (trial if run.targets else trial.said).numbers
+        for n, trial in enumerate(run.trials, 1)
+        if trial.role == "member"
+    }
+    trials = {n: numbers[index] for n, numbers in answers.items() if index < len(numbers)}
     label = run.targets[index].label if run.targets else ""
     return ClaimView(run.claims[index], label, trials, belief_chart(run, index))
 
 
-def _evidence_points(
-    finals: Sequence[tuple[int, Trial, Belief]], side: str, notes: Footnotes
-) -> list[EvidencePoint]:
-    """One side's evidence, the most widely held first. Trials that say the same of the same source share a point."""
-    points: dict[str, EvidencePoint] = {}
-    for number, trial, belief in finals:
-        for text in filter(None, getattr(belief, f"evidence_{side}")):
-            shown = notes.cite(text, trial)
-            point = points.setdefault(shown, EvidencePoint(shown, notes.has_citation(text)))
-            point.trials = list(dict.fromkeys([*point.trials, number]))
-    return sorted(points.values(), key=lambda point: -len(point.trials))
+def _extremes(run: Run, points: Sequence[Point]) -> list[Extreme]:
+    """The highest trial and the lowest, by their medians or on the claim that divides them most. None if they agree."""
+    members = {
+        n: trial
+        for n, trial in enumerate(run.trials, 1)
+        if trial.answered and trial.belief and trial.role == "member" and not trial.left_out
+    }
+    labels = _short_labels(run) or [""]
+    if run.quantity:
+        medians = {n: value_of(nearest(t.percentiles, 50)) for n, t in members.items() if t.percentiles}
+        label, values = labels[len(labels) > 1], medians
+        figures = {n: summary(members[n].percentiles) for n in values}
+    else:
+        said = {n: (trial if run.targets else trial.said).numbers for n, trial in members.items()}
+        columns = [
+            {n: numbers[index] for n, numbers in said.items() if index < len(numbers)}
+            for index in range(len(labels))
+        ]
+
+        def gap(column: dict[int, float]) -> tuple[float, float]:
+            high, low = max(column.values(), default=0), min(column.values(), default=0)
+            return round(high - low, 9), high
+
+        label, values = max(zip(labels, columns, strict=True), key=lambda pair: gap(pair[1]))
+        figures = {n: percent(p) for n, p in values.items()}
+    order = sorted(values, key=lambda n: -values[n])
+    if not order or values[order[0]] == values[order[-1]] or figures[order[0]] == figures[order[-1]]:
+        return []
+    return [
+        Extreme(
+            n,
+            members[n],
+            f"{label} {figures[n]}".lstrip(),
+            [point for point in points if n in point.trials and other not in point.trials],
+        )
+        for n, other in ((order[0], order[-1]), (order[-1], order[0]))
+    ]
 
 
 def _step_views(trial: Trial, notes: Footnotes) -> Iterator[StepView]:
@@ -211,13 +316,14 @@ def _step_views(trial: Trial, notes: Footnotes) -> Iterator[StepView]:
     seen: set[tuple[str, str]] = set()
     for step in trial.steps:
         belief = step.belief
-        held = [(side, text) for side in _SIDES for text in getattr(belief, f"evidence_{side}")]
+        held = [(side, text) for side in SIDES for text in getattr(belief, f"evidence_{side}")]
         new = [item for item in dict.fromkeys(held) if item[1] and item not in seen]
         change = belief.numbers[0] - before[0] if len(before) == len(belief.numbers) == 1 else None
         taken = belief.action == "submit" or bool(step.result) or step is not trial.steps[-1]
         found = [notes.of(name, trial) for name in _source_ids(belief, trial)] if taken else []
         sources = list({note.number: note for note in found if note}.values())
-        action = _ACTIONS.get(belief.action, belief.action) if taken else f"Ended before its {belief.action}"
+        action = _ACTIONS.get(belief.action, f"Used {belief.action}")
+        action = action if taken else f"Ended before its {belief.action}"
         yield StepView(step, action, change, new, sources)
         before = belief.numbers
         seen.update(held)
@@ -230,8 +336,9 @@ def _source_ids(belief: Belief, trial: Trial) -> list[str]:
     if belief.action == "open_url":
         address = "".join(belief.action_input.split()[:1])
         return [name for name, s in trial.sources.items() if s.read and known_address(address, [s.url])]
-    if not (prefix := _ID_PREFIXES.get(belief.action)):
+    if belief.action == "submit":
         return []
+    prefix = _ID_PREFIXES.get(belief.action, _OWN_TOOLS)
     asked = one_line(belief.action_input, 400)
     query = asked.partition(" ")[0].strip(",;`'\"") if prefix == "series_" else asked
     queries = {query, *(one_line(line, 400) for line in input_lines(belief))}
