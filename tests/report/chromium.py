@@ -88,7 +88,9 @@ class Browser:
     def run(self, script):
         """What `script` returns. It is given the document, `page`, and its window, `view`."""
         expression = f"((page, view) => {{ {script} }})(document, window)"
-        return self._call("Runtime.evaluate", expression=expression, returnByValue=True)["result"].get("value")
+        return self._call("Runtime.evaluate", expression=expression, returnByValue=True)["result"].get(
+            "value"
+        )
 
     def screenshot(self, height=None):
         """The page as a PNG, whole or down to `height`."""
@@ -117,4 +119,6 @@ def measure(pages, script, width, **how):
 
 def printed_text(html):
     """The text of the page, printed on A4."""
-    return "\n".join(sheet.extract_text() for sheet in PdfReader(io.BytesIO(browser().show(html).pdf())).pages)
+    return "\n".join(
+        sheet.extract_text() for sheet in PdfReader(io.BytesIO(browser().show(html).pdf())).pages
+    )

@@ -2,6 +2,7 @@
 
 import itertools
 from datetime import UTC, date, datetime, timedelta
+from functools import cache
 from pathlib import Path
 
 from llmforecast import SearchResult, Tool, aggregate_forecasts
@@ -35,14 +36,27 @@ SHARED = (
 )
 FOR = (
     ["The contractor faces a penalty for each late week [search_1_result_6]", *SHARED, "An election is near"],
-    ["Night shifts have been added [search_1_result_6]", "Council approved its final £4 million [search_1_result_2]"],
     [
-        *("Road signs have been ordered [search_1_result_2]", "The mayor has named a day [search_7_result_2]"),
-        *(*SHARED, "The ferry contract ends in July [search_1_result_7]", "Staff are being hired [tool_1_result_1]"),
+        "Night shifts have been added [search_1_result_6]",
+        "Council approved its final £4 million [search_1_result_2]",
+    ],
+    [
+        *(
+            "Road signs have been ordered [search_1_result_2]",
+            "The mayor has named a day [search_7_result_2]",
+        ),
+        *(
+            *SHARED,
+            "The ferry contract ends in July [search_1_result_7]",
+            "Staff are being hired [tool_1_result_1]",
+        ),
     ],
 )
 AGAINST = (
-    ["The cable supplier is 6 weeks behind [search_1_result_3]", "An unverified post says that welds cracked"],
+    [
+        "The cable supplier is 6 weeks behind [search_1_result_3]",
+        "An unverified post says that welds cracked",
+    ],
     [
         "Inspectors want a second load test [search_1_result_4]",
         "Cable supplier is running 6 weeks behind [search_1_result_3]",
@@ -60,7 +74,10 @@ BRIEFING = (
     "**Evidence against**: The cable supplier is behind [4], and most such bridges open late.\n\n"
     "**Bottom line**: It turns on whether the inspectors insist on a second load test."
 )
-CRITERIA = "It counts once the bridge is open to private cars in both directions. " * 12 + "A ceremony is not enough."
+CRITERIA = (
+    "It counts once the bridge is open to private cars in both directions. " * 12
+    + "A ceremony is not enough."
+)
 TEAMS = ["Ashford", "Brill", "Corby", "Dent", "Eastleigh Rovers", "Frome"]
 
 
@@ -84,7 +101,11 @@ def forecast(question, answers, evidence_for=FOR, against=AGAINST, more=({}, {},
         found = {
             "comparison_class": "Road bridges a year before their announced opening",
             "reference_cases": [
-                {"description": "Kell viaduct opened on time", "outcome": "yes", "source_id": "search_1_result_5"},
+                {
+                    "description": "Kell viaduct opened on time",
+                    "outcome": "yes",
+                    "source_id": "search_1_result_5",
+                },
                 {"description": "Orm bridge was a year late", "outcome": "no", "source_id": "prior"},
             ],
             "base_rate": (0.4, 0.35, 0.5)[n],
@@ -117,7 +138,9 @@ def edited(run, **fields):
 
 def supervised(run):
     """The run as an ensemble's, with a supervisor whose answer is followed."""
-    run = edited(run, settings=run.settings | {"models": "model-a + model-b"}, unsupervised={"probability": 0.6})
+    run = edited(
+        run, settings=run.settings | {"models": "model-a + model-b"}, unsupervised={"probability": 0.6}
+    )
     run.trials.append(run.trials[1].model_copy(update={"role": "supervisor", "number": 4}))
     for trial, model in zip(run.trials, itertools.cycle(("model-a", "model-b"))):
         trial.model = model
@@ -147,17 +170,26 @@ def updated(run):
     return history
 
 
+@cache
 def every_run():
-    """Each kind of run by name, as its history."""
+    """Each kind of run by name, as its history. Tests share them, and so must not change them."""
     opens = "Will the Asby bridge open by 30 June 2030?"
     yes_no = forecast(opens, [0.62, 0.41, 0.74], prior=0.5)
-    shares = [[0.04, 0.06, 0.1, 0.45, 0.3, 0.05], [0.05, 0.05, 0.1, 0.25, 0.5, 0.05], [0.03, 0.07, 0.1, 0.55, 0.2, 0.05]]
+    shares = [
+        [0.04, 0.06, 0.1, 0.45, 0.3, 0.05],
+        [0.05, 0.05, 0.1, 0.25, 0.5, 0.05],
+        [0.03, 0.07, 0.1, 0.55, 0.2, 0.05],
+    ]
     form = "Dent have won 9 of their last 10 [search_1_result_1]"
     options = forecast(
         "Who wins the county cup?",
         shares,
         [[form], ["Eastleigh Rovers: beat Dent twice [search_1_result_2]"], [form, "The final is at home"]],
-        [["Corby have lost their keeper [search_1_result_3]"], ["Dent’s captain is injured [search_1_result_4]"], []],
+        [
+            ["Corby have lost their keeper [search_1_result_3]"],
+            ["Dent’s captain is injured [search_1_result_4]"],
+            [],
+        ],
         options=TEAMS,
     )
     for target, p in zip(options.targets, shares[0], strict=True):
@@ -165,7 +197,8 @@ def every_run():
     options = edited(
         options,
         targets=[
-            t.model_dump() | {"book": {"bid": t.market_price - 0.01, "ask": t.market_price + 0.015, "fee_rate": 0.04}}
+            t.model_dump()
+            | {"book": {"bid": t.market_price - 0.01, "ask": t.market_price + 0.015, "fee_rate": 0.04}}
             for t in options.targets
         ],
     )
@@ -173,23 +206,36 @@ def every_run():
     spans = [{5: 8 + n, 50: 12 + 2 * n, 95: 19 + 2 * n} for n in (1, 0, 2)]
     days = [{5: "2030-03-01", 50: f"2030-0{n}-15", 95: "2031-02-01"} for n in (6, 9, 5)]
     by_date = forecast("When will the Asby bridge open?", three, by=[date(2030, n, 28) for n in (3, 6, 9)])
-    parts = [t.model_dump() | {"label": label} for t, label in zip(by_date.targets, ("Cars", "Buses", "Bicycles"), strict=True)]
+    parts = [
+        t.model_dump() | {"label": label}
+        for t, label in zip(by_date.targets, ("Cars", "Buses", "Bicycles"), strict=True)
+    ]
     market = {"market": {"platform": "polymarket", "id": "517", "event_slug": "asby"}, "market_price": 0.52}
     traffic = {"number": True, "unit": "thousand cars a day"}
-    otherwise = [{"percentiles_otherwise": belief(span)["percentiles"], "probability": 0.3} for span in spans[::-1]]
+    otherwise = [
+        {"percentiles_otherwise": belief(span)["percentiles"], "probability": 0.3} for span in spans[::-1]
+    ]
     runs = {
         "yes_no": yes_no,
         "market": edited(yes_no, **market, book={"bid": 0.51, "ask": 0.53, "fee_rate": 0.04}),
         "options": options,
         "by_date": by_date,
-        "separate": edited(by_date, question="What may cross?", targets=parts, target_kind="separate", kind="separate"),
+        "separate": edited(
+            by_date, question="What may cross?", targets=parts, target_kind="separate", kind="separate"
+        ),
         "number": forecast("How much traffic will the bridge carry?", spans, **traffic),
         "date": forecast("On what day will the Asby bridge open?", days, date=True),
         "given": forecast(opens, three, given="The inspectors order a second load test"),
+        "given_options": forecast(
+            "Who wins?", [[0.3, 0.1, 0.2, 0.7, 0.2, 0.5, 0.3]] * 3, options=TEAMS[:3], given="It rains"
+        ),
         "given_number": forecast("How much traffic?", spans, more=otherwise, given="It is free", **traffic),
         "supervised": supervised(yes_no),
         "partial": full_run(),
-        **{f"format_1_{p.stem[-4:]}": Run.model_validate_json(p.read_bytes()) for p in sorted(FORMAT_1.glob("*.json"))},
+        **{
+            f"format_1_{p.stem[-4:]}": Run.model_validate_json(p.read_bytes())
+            for p in sorted(FORMAT_1.glob("*.json"))
+        },
     }
     return {name: [run] for name, run in runs.items()} | {"updated": updated(yes_no)}
 

@@ -65,7 +65,8 @@ def trial(*path, **fields):
     ]
     final = steps[-1]["belief"]
     answer = {name: final[name] for name in ("probability", "probabilities") if name in final}
-    stats = {"terminated_by": "submit", "n_searches": 1, "n_pages": 1, "citations": {"fabricated": 2}}
+    citations = {"fabricated": 2, "invented_ids": ["search_9_result_9"]}
+    stats = {"terminated_by": "submit", "n_searches": 1, "n_pages": 1, "citations": citations}
     return answer | {"belief": final, "steps": steps, "sources": SOURCES, "stats": stats} | fields
 
 
@@ -123,6 +124,7 @@ def options_run(**fields):
             "outcome": won,
         }
         | {"market_price": 0.35, "market": {"platform": "polymarket", "id": name, "event_slug": "cup"}}
+        | {"book": {"bid": 0.34, "ask": 0.36, "fee_rate": 0.04}}
         for name, p, won in (("Brazil", 0.25, 0), ("Spain", 0.6, 1), ("Any other team", 0.15, 0))
     ]
     trials = [

@@ -10,9 +10,10 @@ from llmforecast.evals.champs import saved_scorecard, scorecards
 from llmforecast.providers.judge import JudgeModel
 from llmforecast.providers.model import Model
 from llmforecast.report.footnotes import Footnotes
-from llmforecast.report.run_page import belief_chart, run_page
+from llmforecast.report.run_page import belief_chart, cost_rows, run_page
 from llmforecast.search.base import SearchResult
 from llmforecast.testing import FixedSearch, ScriptedProvider, belief
+from tests.report.forecasts import edited, every_run
 from tests.report.samples import Page, failed_run, full_run, options_run, trial
 from tests.scoring.saved_runs import record
 
@@ -58,7 +59,7 @@ def test_an_action_that_was_never_taken_is_not_shown_as_taken():
 def test_evidence_and_cases_lead_to_their_sources_or_are_marked():
     assert not missing(
         full_run(),
-        "stacked and funded 1 2 trials 1, 3, 4 Pressure no source",
+        "stacked and funded 1 2 held by every trial Pressure no source",
         "Suits are unready unverified",
         "Artemis I flew a year late 4 No Apollo 11 met its deadline from memory Yes",
         "late by five years unverified",
@@ -116,7 +117,7 @@ def test_the_chart_follows_each_trial():
 def test_options_come_likeliest_first_and_each_has_its_chart():
     run = options_run()
     assert not missing(
-        run, "Spain Yes 60% 50–70% 60% 30% 35% Brazil No 25% 20–30%", "Trial 2: 20% / 70% / 10%"
+        run, "Spain Yes 60% 50–70% 60% 30% 35% Brazil No 25% 20–30%", "Trial 2: Spain 70% · Brazil 20%"
     )
     assert Page(run_page(run, Path())).values("aria-label")[0] == (
         "Belief by step: trial 1 from 40% to 50%; trial 2 from 40% to 70%."
@@ -164,3 +165,102 @@ def test_judged_marks_appear_only_once_they_are_saved(home):
     assert saved_scorecard(run, Path()) == (card, "scripted/scripted")
     assert not missing(run, "Pre-mortem 0.50 S Synthesis 0.25", "model-rated by scripted/scripted")
     assert saved_scorecard(full_run(question="Another?"), Path())[1] is None
+
+
+def sample(name):
+    return every_run()[name][-1]
+
+
+def test_a_page_leads_back_only_where_it_is_told_to():
+    assert '<a href="../index.html">Track record</a>' in run_page(full_run(), Path(), back="../index.html")
+    assert missing(full_run(), "Track record")
+
+
+MARK = '<span class="tag bad">unverified</span>'
+
+
+@pytest.mark.parametrize(
+    ("points", "shown"),
+    [
+        (["An unverified post (unverified) [unverified]"], ["An unverified post (unverified) [unverified]"]),
+        (["An unverified post [search_9_result_9]"], ["An unverified post !"]),
+        (["Rumour (unverified)", "Fact [search_9_result_9]"], ["Rumour (unverified)", "Fact !"]),
+        (["It is unverified (search_9_result_9)"], ["It is unverified !"]),
+        (["See search_9_result_9."], ["See !."]),
+        (["A [search_9_result_9, search_9_result_8]", "B search_9_result_7"], ["A !!", "B !"]),
+    ],
+)
+def test_unverified_is_marked_only_where_an_id_was_invented(points, shown):
+    steps = [belief(0.4, "web_search", evidence_for=points), belief(0.4, evidence_for=points)]
+    run = aggregate_forecasts("Will it?", provider=ScriptedProvider(steps), search=FixedSearch(), trials=1)
+    (made,), notes = run.trials, Footnotes(run)
+    for step in (None, *made.steps):
+        texts = (step or made).belief.evidence_for
+        assert [str(notes.cite(text, made, step)).replace(MARK, "!") for text in texts] == shown
+    assert len(notes.flawed()) == sum("!" in text for text in shown)
+
+
+def test_invented_citations_are_listed_above_the_briefing():
+    top = Page(run_page(sample("yes_no"), Path())).text.partition("Briefing")[0]
+    assert "Citations that failed the check The mayor has named a day unverified trial 3" in top
+    assert "may not exist: search_7_result_2 (trial 3)." in top and "welds" not in top
+
+
+def test_the_highest_and_the_lowest_trial_show_what_the_other_lacks():
+    text = Page(run_page(sample("yes_no"), Path())).text
+    high, low = text.partition("Highest: ")[2].partition("Reference cases")[0].split("Lowest: ")
+    assert high.startswith("trial 3 Base rate 50% 74% What remains is routine")
+    assert low.startswith("trial 2 Base rate 35% 41% A second load test")
+    assert "2 weeks behind" in high and "6 weeks behind" in low and "£4 million" not in high + low
+    assert not missing(sample("options"), "Highest: trial 3 Base rate 50% Dent 55%")
+    assert not missing(sample("number"), "Highest: trial 3 16 (10 to 23)", "Lowest: trial 2 12 (8 to 19)")
+    assert not missing(sample("date"), "Latest: trial 2 2030-09-15", "Earliest: trial 3 2030-05-15")
+    assert missing(full_run(trials=[trial(0.3, 0.2), trial(0.4, 0.2)]), "Highest")
+
+
+@pytest.mark.parametrize(
+    ("name", "phrase"),
+    [
+        ("options", "Trial 2: Eastleigh Rovers 50% · Dent 25% · Corby 10% · 3 more"),
+        (
+            "options",
+            "Step 1 · low confidence Dent 45% Eastleigh Rovers 30% Corby 10% Brill 6% Frome 5% Ashford 4%",
+        ),
+        ("options", "Brier score, mean of 6 0.078 Sources cited 5 of 10 Cost $0.0"),
+        ("options", "Corby Corby have lost their keeper"),
+        ("options", "no option named The final is at home"),
+        ("by_date", "Trial 1: by 2030-03-28 20% · by 2030-06-28 60% · by 2030-09-28 80%"),
+        ("given", "Trial 1: Condition 20% · If true 60% · If false 80%"),
+        ("given_options", "Trial 1: Condition 30% · Corby if true 70% · Brill if false 50% · 4 more"),
+        ("given_number", "Trial 1: Condition 30% · If true 14 (9 to 21) · If false 16 (10 to 23)"),
+        ("market", "Ours Bid Ask Fee Better side Edge 55.9% 51¢ 53¢ 1¢ Yes at 53¢ +1.9¢"),
+        ("yes_no", "job_board: toll staff the user’s tool"),
+        ("yes_no", "Used job_board toll staff · 1 source 8"),
+        ("supervised", "Supervisor: 41% its answer is the forecast"),
+        ("supervised", "held by 2 of 4: trial 2 and the supervisor"),
+    ],
+)
+def test_figures_and_sources_have_their_names(name, phrase):
+    assert not missing(sample(name), phrase)
+
+
+def test_a_book_without_a_fee_has_no_edge():
+    assert not missing(edited(sample("market"), book={"ask": 0.53}), "55.9% – 53¢ – Yes at 53¢ unknown")
+
+
+def test_the_supervisor_is_no_numbered_trial():
+    assert "trial 4" not in run_page(sample("supervised"), Path()).lower()
+
+
+def test_costs_add_up_to_the_total():
+    trials = [
+        trial(0.3, 0.2, usage={"cost_usd": 0.61234}),
+        trial(0.3, 0.2, usage={"cost_usd": 0.5, "unconfirmed_usd": 0.1}),
+    ]
+    run = full_run(trials=trials, usage={"cost_usd": 1.25, "unconfirmed_usd": 0.12})
+    assert not missing(
+        run,
+        "Trial 1 $0.6123 Trial 2 $0.4000 Briefing, shared searches and any restarted trial $0.1177 "
+        "Lost replies, at most $0.1200 Total, at most $1.2500",
+    )
+    assert cost_rows(full_run(trials=trials, usage={"cost_usd": None})) == []

@@ -16,7 +16,8 @@ from llmforecast.core.records import Run
 from llmforecast.report.footnotes import Footnote, Footnotes
 
 SIDES = ("for", "against")
-_TOKEN = re.compile(r"(?:(?<![\w%])[-−])?[$€£¥]?\d+(?:[.,:]\d+)*|[^\W\d_]+(?:'t\b)?|[%<>]")
+_TOKEN = re.compile(r"(?:(?<![\w%])[-−])?[$€£¥]?\d+(?:[.,:]\d+)*|[^\W\d_]+|[%<>]")
+_NOT = re.compile(r"n['’]t\b|\byet to\b")
 _FILLER = re.compile(
     "an?|the|of|to|in|on|at|by|as|for|from|with|and|that|this|which|it|its|s|is|are|was|were|be|been|has|have|had"
     "|do|does|did|already|now|also|still|yet"
@@ -27,13 +28,20 @@ _FIGURE = re.compile(
     "|fourth|fifth|jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t|tember)?|oct(ober)?"
     "|nov(ember)?|dec(ember)?|(day|week|month|quarter|year)s?"
 )
-_NEGATION = re.compile(r"not?|never|cannot|neither|nor|none|nobody|nothing|without|\w+n't|(un|non)\w*|.*[不没未非].*")
+_NEGATING = (
+    r"un(?!it|ion|iv)\w+|non\w*|dis\w+|im(possible|probable)|in(eligible|valid|complete|sufficient)|illegal"
+)
+_NEGATION = re.compile(
+    rf"not?|never|cannot|neither|nor|none|nobody|nothing|without|{_NEGATING}|.*[不没未非].*"
+)
 # Words of which one can turn a sentence round. Points must have the same of these to be merged.
 _TURNS = [
     re.compile(words)
     for words in (
         r"up|ris(e|es|en|ing)|rose|rais\w+|gr[eo]w\w*|increas\w+|high\w*|above|over|more|most|ahead|lead\w*",
         r"down|f[ae]ll\w*|drop\w*|cuts?|declin\w+|decreas\w+|low\w*|below|less|fewer|least|behind|trail\w*",
+        r"will|would|could|might|should|plan(s|ned)?|expect\w*|likely|if",
+        r"few|hardly|barely|rarely|seldom",
         r"before|earl\w+",
         r"after|later?",
         r"w[io]n|wins|beats?|approv\w+|pass\w*|accept\w*|confirm\w*|support\w*",
@@ -54,13 +62,13 @@ class _Gist:
 
     @classmethod
     def of(cls, text: str) -> "_Gist":
-        tokens = _TOKEN.findall(RESULT_ID.sub("", text).replace("’", "'"))
+        tokens = _TOKEN.findall(_NOT.sub(" not", RESULT_ID.sub("", text)))
         tokens = [token for token in tokens if not _FILLER.fullmatch(token.lower())]
         words = [token.lower() for token in tokens]
         fixed = (
             tuple(dict.fromkeys(filter(_FIGURE.fullmatch, words))),
             frozenset(
-                (word if word.startswith(("un", "non")) else "not", after[:_STEM])
+                (word if re.fullmatch(_NEGATING, word) else "not", after[:_STEM])
                 for word, after in zip(words, [*words[1:], ""], strict=False)
                 if _NEGATION.fullmatch(word)
             ),
@@ -142,9 +150,13 @@ def merged_evidence(run: Run, notes: Footnotes) -> list[Point]:
             for rank, text in enumerate(filter(None, getattr(trial.belief, f"evidence_{side}"))):
                 sources = list(filter(None, (notes.of(name, trial) for name in ids_in(text))))
                 html, is_flawed = notes.cite(text, trial), notes.is_flawed(text, trial)
-                new = Wording(number, rank, html, sources, bool(sources) or is_flawed, is_flawed, _Gist.of(text))
+                new = Wording(
+                    number, rank, html, sources, bool(sources) or is_flawed, is_flawed, _Gist.of(text)
+                )
                 targets = _named(text, patterns)
-                point = next((p for p in points if (p.side, p.targets) == (side, targets) and p.takes(new)), None)
+                point = next(
+                    (p for p in points if (p.side, p.targets) == (side, targets) and p.takes(new)), None
+                )
                 if point is None:
                     points.append(point := Point(side, targets))
                 point.wordings.append(new)
@@ -172,12 +184,12 @@ def _target_patterns(run: Run) -> dict[str, re.Pattern[str]]:
 
 def _named(text: str, patterns: dict[str, re.Pattern[str]]) -> list[str]:
     """The targets that a point names, in its order. One that opens with `Spain:` is about that one alone."""
-    matches = {label: match for label, pattern in patterns.items() if (match := pattern.search(text))}
+    matches = [(match, label) for label, pattern in patterns.items() for match in pattern.finditer(text)]
     labels, done = [], 0
-    for label, match in sorted(matches.items(), key=lambda item: (item[1].start(), -item[1].end())):
+    for match, label in sorted(matches, key=lambda item: (item[0].start(), -item[0].end())):
         if match.start() == 0 and text.startswith(":", match.end()):
             return [label]
         if match.start() >= done:  # "Guinea" is not named by "Papua New Guinea"
             labels.append(label)
             done = match.end()
-    return labels
+    return list(dict.fromkeys(labels))

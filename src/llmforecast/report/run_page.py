@@ -22,7 +22,7 @@ from llmforecast.core.question import Claim, MarketRef
 from llmforecast.core.records import Run, RunHead, Step, Trial
 from llmforecast.core.text import one_line, percent
 from llmforecast.evals.champs import PRINCIPLES, saved_scorecard, summarize
-from llmforecast.report.charts import QUARTERS, Chart, ChartSeries, Dot, Scale, round_values
+from llmforecast.report.charts import QUARTERS, Chart, ChartSeries, Dot, Scale, downsample, round_values
 from llmforecast.report.density import density_chart
 from llmforecast.report.evidence import SIDES, Point, merged_evidence
 from llmforecast.report.footnotes import Footnote, Footnotes
@@ -162,16 +162,23 @@ def labelled(run: Run, answer: Answer) -> list[tuple[str, str]]:
     """Each figure of an answer after its target's label, if it has one. Options come likeliest first."""
     spans = map(summary, filter(None, (answer.percentiles, answer.percentiles_otherwise)))
     pairs = list(zip(_short_labels(run) or [""], [*map(percent, answer.numbers), *spans], strict=False))
-    if run.rules.exclusive:
-        return [pair for _, pair in sorted(zip(answer.numbers, pairs, strict=False), key=lambda x: -x[0])]
-    return pairs
+    if run.rules.base != "options" or len(pairs) != len(answer.numbers):
+        return pairs
+    places = range(len(pairs))
+    groups = [places[:1], *branches(places)] if run.rules.has_condition else [places]
+    return [pairs[n] for group in groups for n in sorted(group, key=lambda n: -answer.numbers[n])]
 
 
 def answer_words(run: Run, answer: Answer) -> str:
     """An answer in a line, as in "Spain 60% · Brazil 25% · Italy 9% · 3 more"."""
     parts = [f"{label} {figure}".lstrip() for label, figure in labelled(run, answer)]
-    shown = len(parts) if len(parts) == _LEADERS + 1 else _LEADERS
-    return " · ".join(parts[:shown]) + f" · {len(parts) - shown} more" * (len(parts) > shown)
+    if len(parts) <= _LEADERS + 1:
+        return " · ".join(parts)
+    if run.rules.has_condition:  # each branch's favourite, or its last date
+        shown = [parts[0], *(branch[0 if run.rules.base == "options" else -1] for branch in branches(parts))]
+    else:
+        shown = downsample(parts, _LEADERS) if run.kind == "by_date" else parts[:_LEADERS]
+    return " · ".join([*shown, f"{len(parts) - len(shown)} more"])
 
 
 def cost_rows(run: Run) -> list[tuple[str, float]]:
@@ -185,7 +192,9 @@ def cost_rows(run: Run) -> list[tuple[str, float]]:
     ]
     lost = round(run.usage.unconfirmed_usd, 4)
     rest = round(round(run.usage.cost_usd, 4) - lost - sum(cost for _, cost in rows), 4)
-    name = "Briefing, shared searches and any restarted trial" if rest > 0 else "Rounding, or billed elsewhere"
+    name = (
+        "Briefing, shared searches and any restarted trial" if rest > 0 else "Rounding, or billed elsewhere"
+    )
     return rows + [row for row in ((name, rest), ("Lost replies, at most", lost)) if row[1]]
 
 
@@ -256,7 +265,9 @@ def _densities(run: Run) -> list[tuple[str, Claim, Chart | None]]:
             for n, t in enumerate(run.trials, 1)
             if name and t.answered and not t.left_out
         ]
-        trials = [(trial_name(run, n), colour(n), distribution_of([said], run)) for n, said in own if len(own) > 1]
+        trials = [
+            (trial_name(run, n), colour(n), distribution_of([said], run)) for n, said in own if len(own) > 1
+        ]
         found.append((label, claim, density_chart(claim, trials, run.quantity.unit)))
     return found
 
