@@ -226,7 +226,10 @@ def test_the_highest_and_the_lowest_trial_show_what_the_other_lacks():
             "options",
             "Step 1 · low confidence Dent 45% Eastleigh Rovers 30% Corby 10% Brill 6% Frome 5% Ashford 4%",
         ),
-        ("options", "Brier score, mean of 6 0.078 Sources cited 5 of 10 Cost $0.0"),
+        (
+            "options",
+            "Multi-class Brier score 0.468 An even guess scores 0.833 Sources cited 5 of 10 Cost $0.0",
+        ),
         ("options", "Corby Corby have lost their keeper"),
         ("options", "no option named The final is at home"),
         ("by_date", "Trial 1: by 2030-03-28 20% · by 2030-06-28 60% · by 2030-09-28 80%"),
@@ -242,6 +245,22 @@ def test_the_highest_and_the_lowest_trial_show_what_the_other_lacks():
 )
 def test_figures_and_sources_have_their_names(name, phrase):
     assert not missing(sample(name), phrase)
+
+
+def test_each_kind_is_scored_as_in_the_track_record():
+    def settled(name, *outcomes):
+        run = sample(name)
+        targets = [t.model_dump() | {"outcome": y} for t, y in zip(run.targets, outcomes, strict=True)]
+        return edited(run, targets=targets)
+
+    assert not missing(settled("by_date", 0, 1, None), "Brier score, mean of 2 0.101")  # 18.6% and 59.1%
+    assert not missing(settled("given", 1, None, "void"), "Brier score, condition 0.663")
+    assert missing(settled("given", None, 1, None), "Brier score")
+    number = edited(sample("number"), outcome=20)
+    assert not missing(number, f"Error (CRPS), thousand cars a day {number.distribution.crps(20):.3g}")
+    assert not missing(
+        edited(sample("yes_no"), outcome=1, resolved_on="2020-01-01"), "none: made after the outcome"
+    )
 
 
 def test_a_book_without_a_fee_has_no_edge():

@@ -17,7 +17,7 @@ from llmforecast.core import clock
 from llmforecast.core.belief import Answer, Belief
 from llmforecast.core.kinds.given import branches, own_label
 from llmforecast.core.kinds.quantity import QuantityKind, brief, distribution_of, in_words, late_words
-from llmforecast.core.quantity import nearest, summary, value_of
+from llmforecast.core.quantity import nearest, show, summary, value_of
 from llmforecast.core.question import Claim, MarketRef
 from llmforecast.core.records import Run, RunHead, Step, Trial
 from llmforecast.core.text import one_line, percent
@@ -29,6 +29,8 @@ from llmforecast.report.footnotes import Footnote, Footnotes
 from llmforecast.report.html import render_page
 from llmforecast.report.prose import NO_PROVEN_EDGE
 from llmforecast.report.watch import forecast_words, history_chart, reason_html
+from llmforecast.scoring.kinds import by_kind
+from llmforecast.scoring.ledger import HINDSIGHT, from_runs
 
 COLOURS = 6
 _ACTIONS = {
@@ -110,6 +112,7 @@ def run_page(run: Run, home: Path, history: Sequence[RunHead] = (), *, back: str
         evidence={side: [point for point in points if point.side == side] for side in SIDES},
         extremes=_extremes(run, points),
         justification=justification,
+        scores=list(_scores(run)),
         costs=cost_rows(run),
         trials_named=partial(trials_named, run),
         name_of=partial(trial_name, run),
@@ -179,6 +182,23 @@ def answer_words(run: Run, answer: Answer) -> str:
     else:
         shown = downsample(parts, _LEADERS) if run.kind == "by_date" else parts[:_LEADERS]
     return " · ".join([*shown, f"{len(parts) - len(shown)} more"])
+
+
+def _scores(run: Run) -> Iterator[tuple[str, str]]:
+    """The run's scores by name, as the track record counts them."""
+    ledger = from_runs([run])
+    if ledger.left_out[HINDSIGHT] and not ledger.every:
+        yield "Score" if run.quantity else "Brier score", f"none: {HINDSIGHT}"
+    for scores in by_kind(ledger):
+        n = sum(row.kind == scores.kind for row in ledger.rows)
+        if scores.brier and scores.kind == "options":
+            yield "Multi-class Brier score", f"{scores.brier.mean:.3f}"
+            yield "An even guess scores", f"{scores.guess_brier:.3f}"
+        elif scores.brier:
+            of = f", mean of {n}" if n > 1 else ", condition" * run.rules.has_condition
+            yield f"Brier score{of}", f"{scores.brier.mean:.3f}"
+        for unit, crps in scores.crps.items():
+            yield f"Error (CRPS){f', {unit}' if unit else ''}", show(float(f"{crps:.3g}"))
 
 
 def cost_rows(run: Run) -> list[tuple[str, float]]:
