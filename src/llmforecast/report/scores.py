@@ -9,6 +9,7 @@ from llmforecast.core.text import count, one_line
 from llmforecast.core.usage import dollars
 from llmforecast.report.prose import NO_PROVEN_EDGE
 from llmforecast.report.terminal import MISSING, figure, say, show_section, show_table, span
+from llmforecast.scoring.bias import Bias
 from llmforecast.scoring.kinds import KindScores
 from llmforecast.scoring.score import MIN_QUESTIONS, Assessment, Comparison, Group, ScoreReport, Scores
 from llmforecast.scoring.stakes import PaperStakes
@@ -40,6 +41,12 @@ MEMBER_NOTE = (
     "These are Brier scores, or log scores for numbers and dates. A gain above 0 means that the member "
     "helped the pool, on the questions where others had trials too."
 )
+_BIASES = {
+    "overconfident": ("No, overconfident", "Read your forecasts as less sure than they say"),
+    "underconfident": ("No, underconfident", "Read your forecasts as surer than they say"),
+    "leans_yes": ("No, leans yes", "Read your chances of yes as too high"),
+    "leans_no": ("No, leans no", "Read your chances of yes as too low"),
+}
 _MAX_UNITS = 3
 _MAX_GROUPS = 30
 MAX_OFFSETS = 20
@@ -73,6 +80,8 @@ def answers(report: ScoreReport) -> list[tuple[str, str]]:
         )
     if report.raw is None:
         return found
+    if report.bias:
+        found.append(("Am I calibrated?", _calibration(report.bias, report)))
     raw = {comparison.against: comparison for comparison in report.raw.comparisons}
     if "market_price" in raw:
         found.append(("Beat the price?", _answer(raw["market_price"])))
@@ -88,6 +97,28 @@ def answers(report: ScoreReport) -> list[tuple[str, str]]:
         against_raw = next(c for c in report.calibrated.comparisons if c.against == "raw")
         found.append(("Did calibration help?", _answer(against_raw)))
     return found
+
+
+def _calibration(bias: Bias, report: ScoreReport) -> str:
+    """The verdict on the raw forecasts, the figures behind it, and what to do next."""
+    sample = count(bias.questions, "independent question")
+    early = f" Not counted until their close: {bias.early:,} that resolved early." if bias.early else ""
+    gap = bias.yes if bias.verdict.startswith("leans") else bias.favourite or bias.yes
+    if bias.verdict == "too_few" or gap is None:
+        more = MIN_QUESTIONS - bias.questions
+        return f"Too few to tell: {sample} so far.{early} Resolve at least {more} more, and look again."
+    side = "yes" if gap is bias.yes else "the likelier answer"
+    facts = (
+        f"on {sample}, you first gave {side} {gap.said:.0%} on average, and it came true {gap.happened:.0%} "
+        f"of the time. Luck allows {gap.low:.0%} to {gap.high:.0%}.{early}"
+    )
+    if bias.verdict == "within_luck":
+        return f"Within luck: {facts} Change nothing for now: a smaller fault takes more questions to show."
+    head, advice = _BIASES[bias.verdict]
+    if report.calibrated_bias and report.calibrated_bias.verdict == "within_luck":
+        return f"{head}: {facts} Go by the calibrated forecasts, which are within luck."
+    command = "llmforecast calibrate" + " --include-backtests" * (report.kind == "backtest")
+    return f"{head}: {facts} {advice}, and run `{command}` to fit a correction."
 
 
 def _stakes(paper: PaperStakes) -> str:

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
@@ -12,6 +12,7 @@ from llmforecast.core.fit import ForecastRow, QuantityRow
 from llmforecast.core.grouping import grouped
 from llmforecast.core.records import RunHead
 from llmforecast.core.text import count
+from llmforecast.scoring.bias import Bias, bias
 from llmforecast.scoring.kinds import KindScores, by_kind
 from llmforecast.scoring.ledger import (
     Ledger,
@@ -121,6 +122,8 @@ class ScoreReport:
     metaculus: Baseline | None = None
     by_member: list[MemberScores] = field(default_factory=list)
     paper_stakes: PaperStakes | None = None
+    bias: Bias | None = None
+    calibrated_bias: Bias | None = None
 
 
 def score(ledger: Ledger) -> ScoreReport:
@@ -129,6 +132,7 @@ def score(ledger: Ledger) -> ScoreReport:
     raw, every = _assess(rows, _raw), Ledger(rows, quantities=ledger.quantities).every
     plain = [row for row in rows if row.kind != "options"]
     skill = raw if len(plain) == len(rows) else _assess(plain, _raw)
+    corrected = [replace(row, probability=row.calibrated) for row in rows if row.calibrated is not None]
     return ScoreReport(
         by_kind=by_kind(ledger),
         skill=[c for c in skill.comparisons if c.against in ("coin", "base_rate")] if skill else [],
@@ -142,6 +146,8 @@ def score(ledger: Ledger) -> ScoreReport:
         forecasts_of_unknown_cost=sum(row.cost_usd is None for row in every),
         left_out=dict(left_out),
         paper_stakes=paper_stakes(rows),
+        bias=bias(rows, MIN_QUESTIONS) if rows else None,
+        calibrated_bias=bias(corrected, MIN_QUESTIONS) if corrected else None,
     )
 
 

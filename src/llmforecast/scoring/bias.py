@@ -1,0 +1,122 @@
+"""Whether forecasts were too sure, too timid or tilted to one side, by more than luck explains."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import date
+from typing import Literal, NamedTuple
+
+import numpy as np
+from scipy.special import ndtri
+
+from llmforecast.core import clock
+from llmforecast.core.fit import ForecastRow
+from llmforecast.core.grouping import grouped
+from llmforecast.scoring.standing import claims_of
+
+_TAIL = 0.05 / 4  # two tests, each with two sides
+_DRAWS = 4000
+_NORMAL_FROM = 5  # a standard deviation, in events, from which the normal curve is close enough
+_VALUES_PER_BATCH = 250_000
+
+BiasVerdict = Literal["too_few", "within_luck", "overconfident", "underconfident", "leans_yes", "leans_no"]
+
+
+@dataclass(frozen=True)
+class Gap:
+    """A mean probability and how often it came true. By luck alone, that would lie from `low` to `high`."""
+
+    said: float
+    happened: float
+    low: float
+    high: float
+
+    @property
+    def excess(self) -> float:
+        """The gap as a multiple of what luck explains, or 0 if it explains all."""
+        if self.low - 1e-9 <= self.happened <= self.high + 1e-9:
+            return 0.0
+        return abs(self.happened - self.said) / max(self.high - self.low, 1e-9)
+
+
+@dataclass(frozen=True)
+class Bias:
+    """The test of calibration. `favourite` is about the side or option thought likelier, and `yes` about yes.
+
+    `questions` counts those of one event as one. `early` counts those left out because their close is still ahead.
+    """
+
+    verdict: BiasVerdict
+    questions: int
+    early: int
+    favourite: Gap | None
+    yes: Gap | None
+
+
+class _Bet(NamedTuple):
+    event: str
+    chance: float
+    won: bool
+
+
+def bias(rows: Sequence[ForecastRow], min_questions: int) -> Bias:
+    """Test resolved rows. Calibrated forecasts get a verdict against them at most about one time in twenty.
+
+    Only first forecasts count, and only once their close has come: how often a question was updated, and
+    whether it resolved early, both depend on its outcome.
+    """
+    firsts, today = _first_forecasts(rows), clock.today()
+    closed = [row for row in firsts if not (row.closes_on and row.closes_on > today)]
+    favourites, yeses = [], []
+    for row in closed:
+        bet = _Bet(row.event or row.question, row.probability, row.outcome == 1)
+        if row.kind != "options":
+            yeses.append(bet)
+        if row.kind == "options" or bet.chance > 0.5:
+            favourites.append(bet)
+        elif bet.chance < 0.5:
+            favourites.append(_Bet(bet.event, 1 - bet.chance, not bet.won))
+    favourite, yes = _gap(favourites), _gap(yeses)
+    questions = len({bet.event for bet in (*favourites, *yeses)})
+    verdict: BiasVerdict = "within_luck"
+    if questions < min_questions:
+        verdict = "too_few"
+    elif yes and yes.excess > 1.05 * (favourite.excess if favourite else 0):  # a tie is one gap, seen twice
+        verdict = "leans_yes" if yes.said > yes.happened else "leans_no"
+    elif favourite and favourite.excess:
+        verdict = "overconfident" if favourite.said > favourite.happened else "underconfident"
+    early = len({row.question for row in firsts} - {row.question for row in closed})
+    return Bias(verdict, questions, early, favourite, yes)
+
+
+def _first_forecasts(rows: Sequence[ForecastRow]) -> list[ForecastRow]:
+    """The first forecast of each claim. Of options, only the favourite counts, and only once one has won."""
+    plain = [row for row in rows if row.kind != "options"]
+    forecasts = grouped((row for row in rows if row.kind == "options"), lambda row: row.forecast).values()
+    won = (own for own in forecasts if any(row.outcome for row in own))
+    favourites = (max(own, key=lambda row: row.probability) for own in won)
+    groups = [[plain[n] for n in group] for group in claims_of(plain)]
+    groups += grouped(favourites, lambda row: row.question).values()
+    return [min(group, key=lambda row: row.date or date.min) for group in groups]
+
+
+def _gap(bets: Sequence[_Bet]) -> Gap | None:
+    """An event counts once, and one draw settles all its bets, which is the most luck that they could share.
+
+    Small samples are simulated, since a normal curve would condemn one long shot that came in.
+    """
+    if not bets:
+        return None
+    events, chances, won = zip(*sorted(bets), strict=True)
+    sizes, index = Counter(events), np.unique(events, return_inverse=True)[1]
+    p, shares = np.array(chances), np.array([1 / sizes[event] for event in events]) / len(sizes)
+    said, happened = float(p @ shares), float(shares @ won)
+    deviation = float(np.linalg.norm(np.bincount(index, shares * np.sqrt(p * (1 - p)))))
+    if deviation * len(sizes) >= _NORMAL_FROM:
+        margin = -float(ndtri(_TAIL)) * deviation
+        return Gap(said, happened, said - margin, said + margin)
+    random, batch = np.random.default_rng(0), max(1, _VALUES_PER_BATCH // len(bets))
+    draws = (random.random((min(batch, _DRAWS - n), len(sizes))) for n in range(0, _DRAWS, batch))
+    by_luck = np.sort(np.concatenate([np.where(draw[:, index] < p, shares, 0).sum(axis=1) for draw in draws]))
+    cut = int(_TAIL * _DRAWS) - 1
+    return Gap(said, happened, float(by_luck[cut]), float(by_luck[-1 - cut]))
