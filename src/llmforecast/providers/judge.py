@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -24,6 +24,7 @@ from llmforecast.jobs.runner import JobStatus, Runner
 from llmforecast.providers.model import Model
 from llmforecast.providers.registry import choose_model, has_key
 from llmforecast.store.files import ensure_writable, read_versioned, to_json, write_atomically
+from llmforecast.store.index import file_stamp
 
 T = TypeVar("T")
 JUDGEMENT_FORMAT = 1
@@ -59,7 +60,18 @@ def saved_verdict(home: Path, judge: str, request: JudgeRequest[T]) -> T | None:
         return None
 
 
+def judgements_stamp(home: Path) -> str:
+    """What changes whenever a verdict is saved. Empty if one was saved just now."""
+    return file_stamp(str(home / _FOLDER)) if (home / _FOLDER).exists() else "none"
+
+
 def saved_judges(home: Path) -> list[str]:
+    stamp = judgements_stamp(home)
+    return _read_judges(home, stamp) if stamp else _read_judges.__wrapped__(home, stamp)
+
+
+@lru_cache(maxsize=1)  # a track record asks once for each of its pages
+def _read_judges(home: Path, stamp: str) -> list[str]:
     names = set()
     for path in (home / _FOLDER).glob("*.json"):
         with suppress(InputError):
