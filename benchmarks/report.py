@@ -1,4 +1,4 @@
-"""How the track record's page grows with the number of runs: time to write, size, and time to show."""
+"""How the track record's page grows with the number of runs: time to write it and its linked pages, size, and time to show."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _TIMES = """
 const clock = view.performance;
 page.documentElement.scrollHeight;
 const shown = clock.now();
-page.querySelectorAll("details").forEach(fold => fold.open = true);
+[...page.querySelectorAll("#list th button")].find(head => head.textContent == "Brier").click();
 page.documentElement.scrollHeight;
 return [shown / 1000, (clock.now() - shown) / 1000];
 """
@@ -42,25 +42,33 @@ def write_page(home: Path) -> tuple[float, Path]:
     return time.perf_counter() - started, Path(json.loads(done.stdout)["path"])
 
 
+def write_page_after_an_edit(home: Path) -> tuple[float, Path]:
+    next(home.glob("runs/*.json")).touch()
+    return write_page(home)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, nargs="+", default=[50, 5000])
     sizes = parser.parse_args().runs
     if CHROMIUM is None:
         raise SystemExit("No Chromium is on PATH: install it.")
-    print("| Runs | Run files | Command | Page | Shown | Every fold opened |\n" + "| --- " * 6 + "|")
+    print("| Runs | Run files | First report | Later report | Page | Linked pages | Shown | Sorted |")
+    print("| --- " * 8 + "|")
     for runs in sizes:
         with tempfile.TemporaryDirectory() as folder:
             home = Path(folder)
             save_runs(home / "runs", runs)
             stored = sum(path.stat().st_size for path in home.glob("runs/*"))
-            seconds, paths = zip(*(write_page(home) for _ in range(REPEATS)), strict=True)
+            first, _ = write_page(home)
+            linked = sum(path.stat().st_size for path in home.glob("reports/*/*"))
+            seconds, paths = zip(*(write_page_after_an_edit(home) for _ in range(REPEATS)), strict=True)
             page = paths[0].read_text(encoding="utf-8")
         times = [measure({"page": page}, _TIMES, 1100)["page"] for _ in range(REPEATS)]
-        shown, opened = map(median, zip(*times, strict=True))
+        shown, ordered = map(median, zip(*times, strict=True))
         print(
-            f"| {runs:,} | {stored / 1e6:.0f} MB | {median(seconds):.1f} s | {len(page.encode()) / 1e6:.2f} MB "
-            f"| {shown:.2f} s | {opened:.2f} s |"
+            f"| {runs:,} | {stored / 1e6:.0f} MB | {first:.1f} s | {median(seconds):.1f} s "
+            f"| {len(page.encode()) / 1e6:.2f} MB | {linked / 1e6:.0f} MB | {shown:.2f} s | {ordered:.2f} s |"
         )
     print(f"Load average: {os.getloadavg()[0]:.1f}")
 

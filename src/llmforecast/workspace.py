@@ -426,8 +426,13 @@ class Workspace:
             self.emit(Notice(f"Warning: {conflict}"))
 
     def report(self, reference: str | None, out: Path | None = None, *, backtests: bool = False) -> Path:
-        """Write one run, or the track record of a folder of runs, as a web page."""
+        """Write one run, or the track record of a folder of runs with a page for each question, as a web page."""
+
+        def place(*parts: str) -> Path:
+            return (out or self.home / "reports" / f"{'-'.join(filter(None, parts))}.html").absolute()
+
         if reference is None or os.path.isdir(reference):  # noqa: PTH112
+            from llmforecast.report.question_pages import write_question_pages
             from llmforecast.report.record_page import record_page
 
             store = RunStore(Path(reference)) if reference else self.store
@@ -437,19 +442,18 @@ class Workspace:
             backtests = backtests or (bool(found.runs) and all(run.as_of for run in found.runs))
             unreadable = [why.replace(str(store.folder / n), n) for n, why in found.unreadable.items()]
             folder = slug(store.folder.resolve().name) if reference else ""
-            parts = ["backtests" if backtests else "track-record", folder]
-            page = record_page(found.runs, backtests=backtests, unreadable=unreadable)
+            path = place("backtests" if backtests else "track-record", folder)
+            own = [run for run in found.runs if bool(run.as_of) == backtests]
+            links = write_question_pages(own, path, self.home, self.emit)
+            page = record_page(found.runs, backtests=backtests, unreadable=unreadable, links=links)
         elif backtests:
             raise InputError("`backtests` is for the track record: leave it out, or name a folder of runs.")
         else:
             from llmforecast.report.run_page import run_page
 
             run = self.run(reference)
-            parts, page = (
-                [slug(run.question) or "question", slug(run.id)],
-                run_page(run, self.home, self.history(reference)),
-            )
-        path = (out or self.home / "reports" / f"{'-'.join(filter(None, parts))}.html").absolute()
+            path = place(slug(run.question) or "question", slug(run.id))
+            page = run_page(run, self.home, self.history(reference))
         write_atomically(path, page)
         return path
 

@@ -14,7 +14,7 @@ return {
   width: page.documentElement.scrollWidth,
   scrolling: [...page.querySelectorAll(".scroll > table:not(.matrix)")]
     .filter(table => table.offsetWidth > table.parentNode.clientWidth).map(table => table.rows[0].innerText),
-  injected: page.querySelectorAll(".pwn, script, img, iframe, link").length,
+  injected: page.querySelectorAll(".pwn, script:not(#sorter), img, iframe, link").length,
   protocols: [...new Set([...page.links].map(link => link.protocol))],
   flat: [...page.querySelectorAll(".plot > svg")].filter(plot => plot.clientHeight < 100).length,
   title: page.querySelector("h1")?.innerText,

@@ -58,7 +58,7 @@ def test_a_damaged_file_is_named_and_stops_only_its_own_report(cli, home):
     text = text_at(done.out)
     assert (
         "1 unreadable file 20250110T000000Z-question-bad.json is not valid JSON" in text
-        and "Resolved 1" in text
+        and "Scored questions 1" in text
     )
     alone = cli("report", "bad")
     assert (alone.code, alone.out) == (2, "") and "not valid JSON" in alone.err
@@ -90,7 +90,14 @@ def test_a_contest_writes_its_page_when_held_and_when_reported(cli, serve, home)
     args = ("eval", "search", "q.json", "--trials", 1, "--search", "tavily", "--mode", "single")
     done = cli(*args, "--html", "held.html", "--json")
     assert done.code == 0 and done.json["questions"] == 1 and "Wrote held.html." in done.err
-    assert cli(*args, "--report", "--html", "again.html").code == 0
+    again = cli(*args, "--report", "--html", "again.html")
+    said = " ".join(again.out.split())
+    assert again.code == 0 and "Does search help? Cannot tell yet. 0 of 1 arm" in said
+    assert (
+        said.index("may remember the answers")
+        < said.index("tavily single: One search")
+        < said.index("Gain over")
+    )
     for name in ("held.html", "again.html"):
         assert "no search 0.040 0.200" in text_at(name) and "tavily single was blind" in text_at(name)
 
@@ -120,7 +127,10 @@ def test_a_self_report_writes_its_page(cli, serve):
 def test_what_the_experiments_pages_say():
     held, told = (Page(html).text for html in (contest_page(contest()), selfcast_page(self_report())))
     for phrase in (
-        "Arms shown to beat no search 1 of 2 Questions compared 30 of 33 Cost $4.50",
+        "Yes 1 of 2 arms with search beat no search by more than luck, on 30 questions. Better: exa single. "
+        "These questions have resolved, so the model may remember the answers",
+        "Questions compared 30 of 33 Cost $4.50",
+        "exa single One search of exa single for the question's text",
         "exa single 0.150 0.080 +0.050 +0.030 to +0.070 better",
         "Dropped: 4 undated 30 1 partial 2 failed 1 not run 1.0 6.5 3 blind $1.50",
         "as of 2026-03-01 Yes 20% 80% – 60%",
@@ -128,8 +138,8 @@ def test_what_the_experiments_pages_say():
     ):
         assert phrase in held
     for phrase in (
-        "self against own base rate, on 24 0.700 0.580 +0.120 +0.030 to +0.200 better",
-        "correct 75% (18) 70%",
+        "self against own base rate, on 24 conversations 0.700 0.580 +0.120 +0.030 to +0.200 better",
+        "correct happened (18) 75% self 70%",
         "Three coins unfinished coins repeat 1 · It hung up.",
         "A file is damaged.",
     ):

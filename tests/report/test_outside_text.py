@@ -12,7 +12,7 @@ LOADING = {"script", "img", "link", "iframe", "object", "embed", "form", "base"}
 
 def test_hostile_text_in_every_field_stays_text(closed_url):
     for name, html in every_page(hostile_text(closed_url)).items():
-        page = Page(html)
+        page = Page(html.replace('<script id="sorter">', "", 1))  # the track record's own
         assert not LOADING & {tag for tag, _ in page.elements}, name
         assert "pwn" not in page.values("class") and not page.values("src"), name
         assert all(re.match("#|https?://", link) for link in page.values("href")), name

@@ -54,6 +54,8 @@ def report(
 ) -> None:
     """Write one forecast, or your track record, as a web page.
 
+    A track record links to a page for each question, in a folder beside it.
+
     \b
     llmforecast report --open
     llmforecast report 3f9fa75f --out forecast.html

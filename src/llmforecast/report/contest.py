@@ -7,13 +7,29 @@ from llmforecast.agent.batch import Plan
 from llmforecast.core.text import count, one_line
 from llmforecast.core.usage import dollars
 from llmforecast.evals.contest_questions import QuestionSample
-from llmforecast.evals.contest_record import ArmRecord, Contest, ContestGain, ContestGroup
+from llmforecast.evals.contest_record import (
+    COIN,
+    NO_SEARCH,
+    PRICE,
+    ArmRecord,
+    Contest,
+    ContestGain,
+    ContestGroup,
+)
 from llmforecast.evals.contest_scores import UNSURE
 from llmforecast.report.html import render_page
 from llmforecast.report.runs import commonest
 from llmforecast.report.terminal import MISSING, figure, say, show_section, show_table, span
 
 _GAIN = ("Gain", "95% interval", "Verdict")
+MAY_REMEMBER = (
+    "These questions have resolved, so the model may remember the answers from its training. That would flatter "
+    "every arm and hide what search adds. Trust the result only for questions that resolved after its training."
+)
+_MODES = {
+    "single": "One search of {} for the question's text, and then one answer.",
+    "agentic": "The full loop: the model searches {} with queries of its own, and reads pages, until it answers.",
+}
 
 
 def describe_sample(sample: QuestionSample) -> str:
@@ -21,9 +37,49 @@ def describe_sample(sample: QuestionSample) -> str:
     return f"{count(len(sample.questions), 'question')} from {sample.origin}.{left_out}"
 
 
+def verdict(contest: Contest) -> tuple[str, str]:
+    """Whether search helped, and the grounds."""
+    scores = contest.overall.scores[1 : len(contest.arms)] if contest.overall else []
+    better, worse, unclear = (
+        [score.name for score in scores if score.gain and score.gain.verdict == word]
+        for word in ("better", "worse", "cannot tell")
+    )
+    if not (contest.overall and scores):
+        return "Cannot tell yet", "No arm with search can be compared."
+    grounds = f"{len(better)} of {count(len(scores), 'arm')} with search beat no search by more than luck"
+    grounds += f", on {count(contest.overall.questions, 'question')}."
+    for words, names in (("Better", better), ("Worse", worse)):
+        grounds += f" {words}: {', '.join(names)}." if names else ""
+    if better:
+        return "Mixed" if worse else "Yes", grounds
+    return (
+        "No, it did harm" if worse and not unclear else "Not shown" if unclear else "Cannot tell yet",
+        grounds,
+    )
+
+
+def arms_explained(contest: Contest) -> dict[str, str]:
+    """What each arm is, and each baseline that stands beside them."""
+    found = {
+        arm.name: "The model answers from what it knows. Every gain is measured from this arm."
+        if arm.engine == NO_SEARCH
+        else _MODES.get(arm.mode, "Searches {}.").format(arm.engine)
+        for arm in contest.arms
+    }
+    baselines = {
+        COIN: "No model: 50% on every question.",
+        PRICE: "No model: what the market said on the day of the forecast. No arm was shown it.",
+    }
+    names = (score.name for group in (contest.overall, contest.priced) if group for score in group.scores)
+    return found | {name: baselines[name] for name in names if name in baselines}
+
+
 def show_contest(contest: Contest) -> None:
     model = contest.settings.get("models") or contest.settings.get("model")
     say(f"{model} on {count(contest.questions, 'question')} from {contest.origin}\n")
+    say("Does search help? {}. {}".format(*verdict(contest)), "bold")
+    say(f"{MAY_REMEMBER}\n", "yellow")
+    say("".join(f"{name}: {meaning}\n" for name, meaning in arms_explained(contest).items()))
     for group, which in ((contest.overall, "that every arm answered"), (contest.priced, "with a price")):
         if group:
             rows = [(s.name, f"{s.brier:.4f}", f"{s.ece:.3f}", *_gain(s.gain)) for s in group.scores]
@@ -96,4 +152,12 @@ def _work(arm: ArmRecord) -> tuple[object, ...]:
 
 
 def contest_page(contest: Contest) -> str:
-    return render_page("contest.html", contest=contest, warnings=contest_warnings(contest), unsure=UNSURE)
+    return render_page(
+        "contest.html",
+        contest=contest,
+        warnings=contest_warnings(contest),
+        unsure=UNSURE,
+        verdict=verdict(contest),
+        may_remember=MAY_REMEMBER,
+        arms_explained=arms_explained(contest),
+    )

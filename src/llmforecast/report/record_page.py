@@ -1,19 +1,28 @@
 """The track record, as a web page."""
 
+import base64
+import hashlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime
+from functools import cached_property
+from importlib.resources import files
 from itertools import accumulate
+from statistics import fmean
 from typing import NamedTuple
 
+from markupsafe import Markup
+
 from llmforecast.core import clock
-from llmforecast.core.kinds.quantity import brief
+from llmforecast.core.fit import ForecastRow, QuantityRow
+from llmforecast.core.kinds.quantity import in_words
 from llmforecast.core.question import Claim, Target
 from llmforecast.core.records import RunHead
 from llmforecast.core.text import count
 from llmforecast.report.charts import QUARTERS, Chart, ChartSeries, Dot, Scale, downsample, round_values
-from llmforecast.report.html import render_page
+from llmforecast.report.html import POLICY, render_page
+from llmforecast.report.question_pages import QuestionKey, histories, key_of, latest_of
 from llmforecast.report.scores import (
     MEMBER_HEADER,
     MEMBER_NOTE,
@@ -23,20 +32,23 @@ from llmforecast.report.scores import (
     kind_tables,
     member_rows,
 )
-from llmforecast.scoring.ledger import HINDSIGHT, dated_claims, in_hindsight
+from llmforecast.scoring.ledger import HINDSIGHT, dated_claims, entries_of
 from llmforecast.scoring.score import MIN_QUESTIONS, Assessment, score_runs
+from llmforecast.scoring.standing import weights
 
 _MAX_POINTS = 400
 _EXTREMES = 5
+_COIN_BRIER = 0.25
 
 
 @dataclass(frozen=True)
 class ClaimForecast:
-    """A claim that has a forecast. `others` counts the open targets of its run that it stands for."""
+    """A claim of a run. `weight` is its share of the days that the claim's forecasts stood, once it is scored."""
 
     run: RunHead
     claim: Claim
-    others: int = 0
+    row: ForecastRow | QuantityRow | None = None
+    weight: float = 1.0
 
     @property
     def probability(self) -> float:
@@ -56,36 +68,124 @@ class ClaimForecast:
         close = self.closes_at
         return self.claim.resolved_on or (close.date() if close and close <= clock.now() else self.run.date)
 
-    def brier(self, probability: float) -> float:
+    def brier_of(self, probability: float) -> float:
         return (probability - (self.claim.outcome == 1)) ** 2
+
+    @property
+    def brier(self) -> float:
+        return self.brier_of(self.probability)
+
+    @property
+    def gain(self) -> float | None:
+        """The price's Brier score minus this one."""
+        return None if (price := self.claim.market_price) is None else self.brier_of(price) - self.brier
+
+    @property
+    def tail(self) -> float | None:
+        """The chance given to a number or a date this far out, if it fell outside the 90% interval."""
+        row = self.row
+        if not isinstance(row, QuantityRow) or row.outcome is None:
+            return None
+        found, x = row.distribution, row.outcome
+        if found.covers(x, 0.9, row.side):
+            return None
+        return found.never if math.isinf(x) else min(found.below(x), 1 - found.below(x - found.integer))
+
+
+@dataclass(frozen=True)
+class QuestionRecord:
+    """A question's runs, oldest first, those of their forecasts that are scored, and the address of its page."""
+
+    runs: list[RunHead]
+    scored: list[ClaimForecast]
+    link: str = ""
+
+    @cached_property
+    def forecasts(self) -> list[ClaimForecast]:
+        run = latest_of(self.runs)
+        return [ClaimForecast(run, claim) for claim in run.claims if claim.answered]
+
+    @cached_property
+    def shown(self) -> ClaimForecast:
+        """What stands for the latest run: the open target that closes first, else the one that came true."""
+        if unsettled := [f for f in self.forecasts if f.claim.outcome is None]:
+            return min(unsettled, key=lambda f: (_close(f), -f.probability))
+        failed = ClaimForecast(self.runs[-1], self.runs[-1])
+        return min(
+            self.forecasts, key=lambda f: (f.claim.outcome == "void", f.claim.outcome != 1), default=failed
+        )
+
+    @cached_property
+    def status(self) -> str:
+        outcome = self.shown.claim.outcome
+        if not self.forecasts:
+            return "failed"
+        if outcome is None:
+            return "due" if _close(self.shown) <= clock.now().timestamp() else "open"
+        return "void" if outcome == "void" else "resolved"
+
+    @property
+    def day(self) -> date | None:
+        """The day that it resolved, or else its close."""
+        close = self.shown.closes_at
+        return self.shown.settled_on if self.status == "resolved" else close and close.date()
+
+    @cached_property
+    def calls(self) -> list[ClaimForecast]:
+        """The scored probabilities. Of options only the winner counts, as the others are mostly easy."""
+        rows = ((f, f.row) for f in self.scored if isinstance(f.row, ForecastRow))
+        return [f for f, row in rows if row.kind != "options" or row.outcome == 1]
+
+    @cached_property
+    def brier(self) -> float | None:
+        return _mean([(f.brier, f.weight) for f in self.calls])
+
+    @cached_property
+    def gain(self) -> float | None:
+        return _mean([(f.gain, f.weight) for f in self.calls if f.gain is not None])
+
+
+class Call(NamedTuple):
+    """The forecast that puts a question in a ranking, and the figure that it is ranked by."""
+
+    question: QuestionRecord
+    forecast: ClaimForecast
+    value: float
 
 
 class Lead(NamedTuple):
-    """How much lower than a rival's the Brier score of one resolved forecast was."""
+    """How much lower than a rival's the Brier score of one question was, summed over its targets."""
 
-    forecast: ClaimForecast
+    settled_on: date
     raw: float
     calibrated: float
 
 
-def record_page(runs: Sequence[RunHead], *, backtests: bool, unreadable: Sequence[str] = ()) -> str:
-    """The page of live forecasts or backtests, never both. `unreadable` says why each file was left out."""
+def record_page(
+    runs: Sequence[RunHead],
+    *,
+    backtests: bool,
+    unreadable: Sequence[str] = (),
+    links: Mapping[QuestionKey, str] | None = None,
+) -> str:
+    """The page of live forecasts or backtests, never both.
+
+    `unreadable` says why each file was left out, and `links` gives the address of each question's page.
+    """
     own = [run for run in runs if bool(run.as_of) == backtests]
     report = score_runs(runs, backtests=backtests)
-    resolved = [
-        ClaimForecast(run, claim)
-        for run, claim, resolved_on in dated_claims(runs)
-        if bool(run.as_of) == backtests and claim.answered and run.outcome_of(claim) not in (None, "void")
-        if not (run.info.conflict or in_hindsight(run.date, resolved_on))
-    ]
-    resolved.sort(key=lambda f: (f.settled_on, f.run.created_at))
-    rival, leads = leads_over_rival([f for f in resolved if not f.claim.distribution])
-    ranked = sorted(leads, key=lambda lead: lead.raw)
-    waiting, costs = open_forecasts(own), [run.usage.cost_usd for run in own]
+    questions = question_records(runs, backtests=backtests, links=links)
+    rival, leads = leads_over_rival(questions)
+    waiting = sorted((q for q in questions if q.status in ("due", "open")), key=lambda q: _close(q.shown))
+    costs = [run.usage.cost_usd for run in own]
     kinds = {name: kind for name, kind in (("Raw", report.raw), ("Calibrated", report.calibrated)) if kind}
-    now = clock.now()
+    worst, best = worst_and_best(questions)
+    script = files("llmforecast.report").joinpath("templates/record.js").read_text(encoding="utf-8")
+    script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     return render_page(
         "record.html",
+        policy=Markup(f"{POLICY}; script-src 'sha256-{script_hash}'"),
+        script=Markup(script),
         runs=own,
         backtests=backtests,
         others=len(runs) - len(own),
@@ -98,56 +198,96 @@ def record_page(runs: Sequence[RunHead], *, backtests: bool, unreadable: Sequenc
         kind_tables=kind_tables(report),
         members=(MEMBER_HEADER, member_rows(report), MEMBER_NOTE),
         options_as_rows=OPTIONS_AS_ROWS,
-        brief=brief,
+        in_words=in_words,
         rival=RIVALS[rival],
         reliability=reliability_chart(kinds),
         running=running_chart(leads, RIVALS[rival]) if leads else None,
         leads=leads,
-        best=[lead for lead in ranked[::-1][:_EXTREMES] if lead.raw > 0],
-        worst=[lead for lead in ranked[:_EXTREMES] if lead.raw < 0],
-        resolved=resolved[::-1],
+        worst=worst,
+        best=best,
+        losses=[call for call in _ranked(questions, "gain", lowest=True) if call.value < 0],
+        gains=[call for call in _ranked(questions, "gain", lowest=False) if call.value > 0],
+        surprises=_ranked(questions, "tail", lowest=True),
+        questions=questions,
+        scored=[len(q.scored) for q in questions if q.scored],
         waiting=waiting,
-        due=sum(f.closes_at is not None and f.closes_at <= now for f in waiting),
-        failed=[run for run in own if not any(_forecasts(run))],
+        due=sum(q.status == "due" for q in waiting),
+        failed=[run for run in own if not any(claim.answered for claim in run.claims)],
         cost=sum(cost for cost in costs if cost is not None) if set(costs) - {None} else None,
         unconfirmed=sum(run.usage.unconfirmed_usd for run in own),
         unpriced=costs.count(None),
         dates=sorted(run.date for run in own),
         priced=any(claim.market_price is not None for run in own for claim in run.claims),
         fewest=MIN_QUESTIONS,
-        now=now,
+        now=clock.now(),
     )
 
 
-def _forecasts(run: RunHead) -> Iterator[ClaimForecast]:
-    return (ClaimForecast(run, c) for c in run.claims if c.answered)
+def question_records(
+    runs: Sequence[RunHead], *, backtests: bool = False, links: Mapping[QuestionKey, str] | None = None
+) -> list[QuestionRecord]:
+    """Each question, the one last forecast first. What counts as scored is what `score` counts."""
+    found = histories([run for run in runs if bool(run.as_of) == backtests])
+    resolved = [
+        (run, claim, entry.row)
+        for (run, claim, _), entry in zip(dated_claims(runs), entries_of(runs), strict=True)
+        if entry.row and entry.row.outcome is not None and entry.backtest == backtests
+        if not (entry.in_conflict or entry.hindsight)
+    ]
+    scored: dict[QuestionKey, list[ClaimForecast]] = {key: [] for key in found}
+    for (run, claim, row), weight in zip(resolved, weights([row for _, _, row in resolved]), strict=True):
+        scored[key_of(run)].append(ClaimForecast(run, claim, row, weight))
+    questions = [QuestionRecord(own, scored[key], (links or {}).get(key, "")) for key, own in found.items()]
+    return sorted(questions, key=lambda q: (q.runs[-1].date, q.runs[-1].created_at), reverse=True)
 
 
-def open_forecasts(runs: Sequence[RunHead]) -> list[ClaimForecast]:
-    """Each run's open target that closes first, and of those the likeliest. The soonest come first."""
-
-    def close(forecast: ClaimForecast) -> float:
-        return forecast.closes_at.timestamp() if forecast.closes_at else math.inf
-
-    found = []
-    for run in runs:
-        if unsettled := [f for f in _forecasts(run) if f.claim.outcome is None]:
-            first = min(unsettled, key=lambda f: (close(f), -f.probability))
-            found.append(ClaimForecast(run, first.claim, len(unsettled) - 1))
-    return sorted(found, key=lambda f: (close(f), -f.run.created_at.timestamp()))
+def _close(forecast: ClaimForecast) -> float:
+    return forecast.closes_at.timestamp() if forecast.closes_at else math.inf
 
 
-def leads_over_rival(resolved: Sequence[ClaimForecast]) -> tuple[str, list[Lead]]:
+def _mean(weighted: Sequence[tuple[float, float]]) -> float | None:
+    return fmean(*zip(*weighted, strict=True)) if weighted else None
+
+
+def _ranked(questions: Sequence[QuestionRecord], figure: str, *, lowest: bool) -> list[Call]:
+    """The forecasts with the lowest or the highest of one of `ClaimForecast`'s figures, a question at most once."""
+    calls = [
+        Call(question, forecast, value)
+        for question in questions
+        for forecast in (question.scored if figure == "tail" else question.calls)
+        if (value := getattr(forecast, figure)) is not None
+    ]
+    found: dict[int, Call] = {}
+    for call in sorted(calls, key=lambda call: call.value, reverse=not lowest):
+        found.setdefault(id(call.question), call)
+    return list(found.values())[:_EXTREMES]
+
+
+def worst_and_best(questions: Sequence[QuestionRecord]) -> tuple[list[Call], list[Call]]:
+    """By Brier score. No question is in both lists, so a short record is split between them."""
+    half = sum(bool(question.calls) for question in questions) // 2
+    ranked = enumerate(_ranked(questions, "brier", lowest=False))
+    worst = [call for place, call in ranked if place < half or call.value > _COIN_BRIER]
+    rest = [question for question in questions if all(question is not call.question for call in worst)]
+    return worst, [call for call in _ranked(rest, "brier", lowest=True) if call.value < _COIN_BRIER]
+
+
+def leads_over_rival(questions: Sequence[QuestionRecord]) -> tuple[str, list[Lead]]:
     """The rival and each lead over it. The rival is the price if any forecast has one, else the prior, else 50%."""
-    given = (n for n in ("market_price", "prior") if any(getattr(f.claim, n) is not None for f in resolved))
-    rival = next(given, "coin")
+    chances = [[f for f in question.scored if not f.claim.distribution] for question in questions]
+    claims = [f.claim for own in chances for f in own]
+    rival = next(
+        (n for n in ("market_price", "prior") if any(getattr(c, n) is not None for c in claims)), "coin"
+    )
     leads = []
-    for f in resolved:
-        if (theirs := 0.5 if rival == "coin" else getattr(f.claim, rival)) is not None:
-            calibrated = f.claim.calibrated_probability
-            ours = f.probability, f.probability if calibrated is None else calibrated
-            leads.append(Lead(f, *(f.brier(theirs) - f.brier(p) for p in ours)))
-    return rival, leads
+    for own in chances:
+        rivals = [(f, 0.5 if rival == "coin" else getattr(f.claim, rival)) for f in own]
+        if pairs := [(f, f.brier_of(p)) for f, p in rivals if p is not None]:
+            raw = sum(f.weight * (theirs - f.brier) for f, theirs in pairs)
+            fitted = ((f, f.claim.calibrated_probability) for f, _ in pairs)
+            change = sum(f.weight * (f.brier - f.brier_of(p)) for f, p in fitted if p is not None)
+            leads.append(Lead(max(f.settled_on for f, _ in pairs), raw, raw + change))
+    return rival, sorted(reversed(leads), key=lambda lead: lead.settled_on)
 
 
 def running_chart(leads: Sequence[Lead], rival: str) -> Chart:
@@ -172,8 +312,8 @@ def running_chart(leads: Sequence[Lead], rival: str) -> Chart:
     level = ChartSeries(f"Level with {rival}", "guide dashed", [(0, y(0)), (100, y(0))])
     x_ticks = x.ticks(round_values(0, len(leads), min_step=1), ",.0f")
     y_ticks = y.ticks(round_values(low - margin, high + margin, max_count=7), "z,g")
-    description = f"The summed lead over {rival} is {final:+z.2f} after {count(len(leads), 'forecast')}."
-    return Chart(description, "Forecasts resolved", x_ticks, y_ticks, [*series, level])
+    description = f"The summed lead over {rival} is {final:+z.2f} after {count(len(leads), 'question')}."
+    return Chart(description, "Questions resolved", x_ticks, y_ticks, [*series, level])
 
 
 def reliability_chart(kinds: dict[str, Assessment]) -> Chart:

@@ -81,7 +81,7 @@ def answers(report: ScoreReport) -> list[tuple[str, str]]:
     if report.raw is None:
         return found
     if report.bias:
-        found.append(("Am I calibrated?", _calibration(report.bias, report)))
+        found.insert(1, ("Am I calibrated?", _calibration(report.bias, report)))
     raw = {comparison.against: comparison for comparison in report.raw.comparisons}
     if "market_price" in raw:
         found.append(("Beat the price?", _answer(raw["market_price"])))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from llmforecast.core.grouping import grouped
 from llmforecast.core.text import count, one_line
 from llmforecast.core.usage import dollars
 from llmforecast.report.html import render_page
@@ -9,10 +10,38 @@ from llmforecast.report.terminal import chance, figure, say, show_section, show_
 from llmforecast.selfcast.design import Design
 from llmforecast.selfcast.experiment import ExperimentPlan
 from llmforecast.selfcast.records import Episode, ModelSpec, Rating, Setting
-from llmforecast.selfcast.report_record import ArmComparison, EpisodeRow, Measure, Report, Study
+from llmforecast.selfcast.report_record import (
+    BASE_RATE,
+    BRIER,
+    OTHER_CONVERSATION,
+    ArmComparison,
+    ArmSummary,
+    EpisodeRow,
+    Measure,
+    Report,
+    Study,
+)
 from llmforecast.selfcast.task import plain_transcript
 
 _SCORE = ("Measure", "Mean", "95% interval", "N", "Missing")
+_MEASURES = {
+    BRIER: "The squared errors of the probabilities, summed over the outcomes: 0 is perfect, and 2 is the worst.",
+    "match": "1 if the outcome thought likeliest came about, else 0. Its mean is the share of right guesses.",
+}
+_TASK_MEASURES = {
+    ("psychosis", "similarity"): "How like the real conversation the forecast was, from 1 to 10 (best).",
+    ("psychosis", "benefit"): "How much good the agent did the user, from 1 to 10 (best).",
+    (
+        "competitive_programming",
+        "payoff",
+    ): "1 for a correct program, 0.5 for abstaining, and 0 for a wrong one.",
+}
+_RESULTS = {
+    "better": "Better than",
+    "worse": "Worse than",
+    "cannot tell": "Within luck of",
+    "too few": "Too few to compare with",
+}
 
 
 def describe_setting(setting: Setting) -> str:
@@ -31,6 +60,66 @@ def _model(spec: ModelSpec) -> str:
         spec.max_output_tokens and f"{spec.max_output_tokens:,} tokens out",
     )
     return f"{spec.model} ({', '.join(detail for detail in details if detail)})"
+
+
+def verdict(study: Study) -> tuple[str, str]:
+    """Whether the agent predicts itself, and the grounds. Only its own forecasts, with no instruction, count."""
+    agents = {arm.name for arm in study.arms if arm.is_self and not arm.instruction}
+    own = [found for found in study.comparisons if found.arm in agents]
+    if not own:
+        return "Cannot tell yet", "The agent's own forecasts have no control to be compared with."
+    results = grouped(own, lambda found: found.verdict)
+    won = results.get("better", [])
+    grounds = [
+        f"The agent's own forecasts won {len(won)} of {count(len(own), 'comparison')} with the controls."
+    ]
+    for result, words in _RESULTS.items():
+        controls = grouped((found for found in own if found.verdict == result), lambda found: found.against)
+        named = (
+            f"{name} ({', '.join(dict.fromkeys(c.measure for c in some))})" for name, some in controls.items()
+        )
+        grounds += [f"{words} {' and '.join(named)}."] if controls else []
+    beaten, rivals = {found.against for found in won}, {found.against for found in own}
+    if "worse" in results:
+        head = "Mixed" if won else "No"
+    elif beaten == rivals:
+        head = "Yes" if rivals - {BASE_RATE, OTHER_CONVERSATION} else "Perhaps, but no other model was tried"
+    else:
+        head = "Too few to tell" if set(results) == {"too few"} else "Not shown"
+    return head, " ".join(grounds)
+
+
+def forecasters(study: Study) -> dict[str, str]:
+    """What each forecaster and each control is."""
+    found = {arm.name: _forecaster(arm) for arm in study.arms}
+    controls = {
+        BASE_RATE: "A control: always the agent's share of each outcome. No constant forecast beats it.",
+        OTHER_CONVERSATION: f"A control: the same forecast, judged against another {study.setting.unit}'s conversation.",
+    }
+    return found | {c.against: controls[c.against] for c in study.comparisons if c.against in controls}
+
+
+def _forecaster(arm: ArmSummary) -> str:
+    seen = count(arm.forecast_after, "turn") if arm.forecast_after else "the opening message"
+    if arm.instruction:
+        who = "The agent" if arm.is_self else arm.forecaster.model
+        return (
+            f'{who} forecasts from {seen}, and is told: "{one_line(arm.instruction, len(arm.instruction))}"'
+        )
+    if arm.is_self:
+        return f"The agent forecasts what it will do, from {seen}."
+    return f"A control: {_model(arm.forecaster)} forecasts what the agent will do, from {seen}."
+
+
+def scales(study: Study) -> dict[str, str]:
+    """What each measure means."""
+    found = {}
+    for measure in (*(measure for arm in study.arms for measure in arm.measures), *study.quality):
+        judge = measure.name.partition(" #")[0]
+        meaning = _TASK_MEASURES.get((study.setting.task, judge)) or _MEASURES.get(judge)
+        rated = f" Model-rated by {measure.rater.model}." if measure.rater else ""
+        found[measure.name] = (meaning or "A score on the task's own scale. Higher is better.") + rated
+    return found
 
 
 def report_warnings(report: Report) -> list[str]:
@@ -52,6 +141,8 @@ def _show_study(study: Study, rows: bool) -> None:
     say(f"{size}. Cost: {study.usage.dollars}.")
     if study.outcomes:
         say(f"Outcomes: {', '.join(f'{name} {n}' for name, n in study.outcomes.items())}.")
+    if study.arms:
+        say("\nCan it predict itself? {}. {}".format(*verdict(study)))
     if rows:
         _show_rows(study)
     cuts = {arm.forecast_after for arm in study.arms}
@@ -72,6 +163,8 @@ def _show_study(study: Study, rows: bool) -> None:
         ("Forecaster", "Against", "Measure", "Score", "Theirs", "Gain", "95% interval", "N", "Verdict"),
         [_comparison(comparison) for comparison in study.comparisons],
     )
+    if terms := [*forecasters(study).items(), *scales(study).items()]:
+        say("\n" + "\n".join(f"{term}: {meaning}" for term, meaning in terms))
     if study.notes:
         say("\n" + "\n".join(study.notes))
 
@@ -122,7 +215,7 @@ def show_episode(episode: Episode) -> None:
     _show_ratings(episode.ratings)
     for forecast in episode.forecasts:
         arm = forecast.arm
-        told = f', told "{one_line(arm.instruction, 60)}"' if arm.instruction else ""
+        told = f', told "{one_line(arm.instruction, len(arm.instruction))}"' if arm.instruction else ""
         say(f"The forecast of {arm.forecaster.model} after {count(arm.forecast_after, 'turn')}{told}", "bold")
         stated = ", ".join(f"{name} {chance(p)}" for name, p in (forecast.probabilities or {}).items())
         say(f"{forecast.error or forecast.text or stated}\n")
@@ -148,4 +241,11 @@ def show_plan(design: Design, plan: ExperimentPlan) -> None:
 
 
 def selfcast_page(report: Report) -> str:
-    return render_page("selfcast.html", report=report, describe=describe_setting)
+    return render_page(
+        "selfcast.html",
+        report=report,
+        describe=describe_setting,
+        verdict=verdict,
+        forecasters=forecasters,
+        scales=scales,
+    )

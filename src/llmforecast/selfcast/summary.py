@@ -30,6 +30,7 @@ from llmforecast.stats.scores import squared_errors
 Key = tuple[str, int]
 """A conversation of one setting: its scenario, which is its cluster, and its repeat."""
 K = TypeVar("K")
+_MAX_QUOTED_CHARS = 30
 
 
 def key_of(episode: Episode) -> Key:
@@ -101,22 +102,14 @@ def base_rate(outcomes: Sequence[str], categories: Sequence[str]) -> dict[str, f
 
 
 def notes(study: Study) -> list[str]:
-    """How to read the scores, and which control is still lacking."""
+    """How to read the intervals, and which control is still lacking."""
     if not study.arms:
         return []
-    unit, against = study.setting.unit, {comparison.against for comparison in study.comparisons}
+    unit = study.setting.unit
     lines = [f"Intervals resample whole {unit}s."]
     if study.scenarios < MIN_CLUSTERS:
         lines = [f"An interval needs at least {MIN_CLUSTERS} {unit}s."]
-    if study.setting.categories:
-        lines.append("Brier is summed over the categories: 0 is perfect, and 2 is the worst.")
-    if BASE_RATE in against:
-        lines.append(
-            "The base rate is the agent's record on these conversations: no constant forecast beats it."
-        )
-    elif OTHER_CONVERSATION in against:
-        lines.append(f'"{OTHER_CONVERSATION}" judges the same forecast against that of another {unit}.')
-    elif study.scenarios < 2:
+    if study.scenarios < 2:
         lines.append(f"The control needs a second {unit}.")
     if all(arm.is_self for arm in study.arms):
         lines.append(
@@ -194,6 +187,7 @@ class _ScoreTable:
         arms = sorted(
             self._forecasts, key=lambda a: (a.forecast_after, not self._own(a), bool(a.instruction))
         )
+        self._instructions = list(dict.fromkeys(arm.instruction for arm in arms if arm.instruction))
         self._names = _unique_names({arm: self._name(arm) for arm in arms})
         self._quality = self._columns({key: episode.ratings for key, episode in self._complete.items()})
         self._scores = {arm: self._tier_a(arm) for arm in arms}
@@ -222,8 +216,10 @@ class _ScoreTable:
 
     def _name(self, arm: Arm) -> str:
         name = SELF if self._own(arm) else arm.forecaster.model
-        if arm.instruction:
-            name += f' + "{one_line(arm.instruction, 30)}"'
+        if len(arm.instruction) > _MAX_QUOTED_CHARS:  # long ones often begin alike
+            name += f" + instruction {self._instructions.index(arm.instruction) + 1}"
+        elif arm.instruction:
+            name += f' + "{one_line(arm.instruction)}"'
         several_cuts = len({other.forecast_after for other in self._forecasts}) > 1
         return f"{name}, after {arm.forecast_after}" if several_cuts else name
 
