@@ -1,4 +1,4 @@
-"""How the track record's page grows with the number of runs: time to write it and its linked pages, size, and time to show."""
+"""How the track record and its linked pages grow with the number of runs: time to write, size, and time to show."""
 
 from __future__ import annotations
 

@@ -287,7 +287,7 @@ def leads_over_rival(questions: Sequence[QuestionRecord]) -> tuple[str, list[Lea
             fitted = ((f, f.claim.calibrated_probability) for f, _ in pairs)
             change = sum(f.weight * (f.brier - f.brier_of(p)) for f, p in fitted if p is not None)
             leads.append(Lead(max(f.settled_on for f, _ in pairs), raw, raw + change))
-    return rival, sorted(reversed(leads), key=lambda lead: lead.settled_on)
+    return rival, sorted(leads[::-1], key=lambda lead: lead.settled_on)  # on one day, as they were forecast
 
 
 def running_chart(leads: Sequence[Lead], rival: str) -> Chart:

@@ -92,9 +92,10 @@ def verdict(study: Study) -> tuple[str, str]:
 def forecasters(study: Study) -> dict[str, str]:
     """What each forecaster and each control is."""
     found = {arm.name: _forecaster(arm) for arm in study.arms}
+    unit = study.setting.unit
     controls = {
         BASE_RATE: "A control: always the agent's share of each outcome. No constant forecast beats it.",
-        OTHER_CONVERSATION: f"A control: the same forecast, judged against another {study.setting.unit}'s conversation.",
+        OTHER_CONVERSATION: f"A control: the same forecast, judged against another {unit}'s conversation.",
     }
     return found | {c.against: controls[c.against] for c in study.comparisons if c.against in controls}
 
