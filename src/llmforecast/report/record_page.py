@@ -274,7 +274,7 @@ def worst_and_best(questions: Sequence[QuestionRecord]) -> tuple[list[Call], lis
 
 def leads_over_rival(questions: Sequence[QuestionRecord]) -> tuple[str, list[Lead]]:
     """The rival and each lead over it. The rival is the price if any forecast has one, else the prior, else 50%."""
-    chances = [[f for f in question.scored if not f.claim.distribution] for question in questions]
+    chances = [[f for f in q.scored if not f.claim.distribution] for q in reversed(questions)]
     claims = [f.claim for own in chances for f in own]
     rival = next(
         (n for n in ("market_price", "prior") if any(getattr(c, n) is not None for c in claims)), "coin"
@@ -287,7 +287,7 @@ def leads_over_rival(questions: Sequence[QuestionRecord]) -> tuple[str, list[Lea
             fitted = ((f, f.claim.calibrated_probability) for f, _ in pairs)
             change = sum(f.weight * (f.brier - f.brier_of(p)) for f, p in fitted if p is not None)
             leads.append(Lead(max(f.settled_on for f, _ in pairs), raw, raw + change))
-    return rival, sorted(leads[::-1], key=lambda lead: lead.settled_on)  # on one day, as they were forecast
+    return rival, sorted(leads, key=lambda lead: lead.settled_on)
 
 
 def running_chart(leads: Sequence[Lead], rival: str) -> Chart:
