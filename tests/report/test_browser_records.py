@@ -102,6 +102,7 @@ def test_paper_has_all_of_it(named_page):
     name, page = named_page
     printed = "".join(unicodedata.normalize("NFKC", printed_text(page)).split())  # undoes ligatures
     assert [phrase for phrase in PHRASES[name] if "".join(phrase.split()) not in printed] == []
+    assert name != "record" or printed.count("OutcomeDateBrierGain") > 1  # on each sheet of the list
     assert "Showmore" not in printed and "Anystatus" not in printed
 
 

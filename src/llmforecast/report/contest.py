@@ -78,7 +78,7 @@ def show_contest(contest: Contest) -> None:
     model = contest.settings.get("models") or contest.settings.get("model")
     say(f"{model} on {count(contest.questions, 'question')} from {contest.origin}\n")
     say("Does search help? {}. {}".format(*verdict(contest)), "bold")
-    say(f"{MAY_REMEMBER}\n", "yellow")
+    say("\n".join([MAY_REMEMBER, *contest.notes, ""]), "yellow")
     say("".join(f"{name}: {meaning}\n" for name, meaning in arms_explained(contest).items()))
     for group, which in ((contest.overall, "that every arm answered"), (contest.priced, "with a price")):
         if group:
@@ -96,9 +96,6 @@ def show_contest(contest: Contest) -> None:
     if contest.by_confidence:
         low, high = UNSURE
         _show_groups(f"By whether no search was unsure ({low:.0%} to {high:.0%})", contest.by_confidence)
-    say()
-    for line in contest.notes:
-        say(line)
 
 
 def contest_warnings(contest: Contest) -> list[str]:

@@ -128,7 +128,7 @@ class QuestionRecord:
     def day(self) -> date | None:
         """The day that it resolved, or else its close."""
         close = self.shown.closes_at
-        return self.shown.settled_on if self.status == "resolved" else close and close.date()
+        return self.shown.claim.resolved_on or (close.date() if close else None)
 
     @cached_property
     def calls(self) -> list[ClaimForecast]:
