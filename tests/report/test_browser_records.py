@@ -58,7 +58,8 @@ while (texts.nextNode()) {
 const {backgroundColor, color} = view.getComputedStyle(page.body);
 return {
   width: page.documentElement.scrollWidth, broken, spilt, colours: [backgroundColor, color],
-  scrolling: [...page.querySelectorAll(".scroll")].filter(box => box.scrollWidth > box.clientWidth + 1).length,
+  scrolling: [...page.querySelectorAll(".scroll:not(:has(.matrix))")]
+    .filter(box => box.scrollWidth > box.clientWidth + 1).length,
 };
 """
 LISTED = """

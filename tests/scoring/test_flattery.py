@@ -71,7 +71,7 @@ def test_late_runs_are_left_out_of_the_track_record(cli, late_runs):
     cli("report", "--out", "r.html")
     page = Page(Path("r.html").read_text(encoding="utf-8")).text
     assert "leaves out 4 forecasts made after the outcome" in page
-    assert "Resolved 2" in page and "99%" not in page
+    assert "Scored questions 2" in page and "99%" not in page
 
 
 def test_a_backtest_is_dated_by_its_as_of(cli):

@@ -94,15 +94,19 @@ class ClaimForecast:
 
 @dataclass(frozen=True)
 class QuestionRecord:
-    """A question's runs, oldest first, those of their forecasts that are scored, and the address of its page."""
+    """A question's runs, oldest first, those of their forecasts that are scored, and the address of its page.
+
+    `late` holds the id of each run that was made after all its outcomes.
+    """
 
     runs: list[RunHead]
     scored: list[ClaimForecast]
+    late: set[str]
     link: str = ""
 
     @cached_property
     def forecasts(self) -> list[ClaimForecast]:
-        run = latest_of(self.runs)
+        run = latest_of([run for run in self.runs if run.id not in self.late] or self.runs)
         return [ClaimForecast(run, claim) for claim in run.claims if claim.answered]
 
     @cached_property
@@ -120,6 +124,8 @@ class QuestionRecord:
         outcome = self.shown.claim.outcome
         if not self.forecasts:
             return "failed"
+        if self.shown.run.id in self.late:
+            return "late"
         if outcome is None:
             return "due" if _close(self.shown) <= clock.now().timestamp() else "open"
         return "void" if outcome == "void" else "resolved"
@@ -228,16 +234,20 @@ def question_records(
 ) -> list[QuestionRecord]:
     """Each question, the one last forecast first. What counts as scored is what `score` counts."""
     found = histories([run for run in runs if bool(run.as_of) == backtests])
+    entries = list(zip(dated_claims(runs), entries_of(runs), strict=True))
+    late = {run.id for run in runs} - {run.id for (run, _, _), entry in entries if not entry.hindsight}
     resolved = [
         (run, claim, entry.row)
-        for (run, claim, _), entry in zip(dated_claims(runs), entries_of(runs), strict=True)
+        for (run, claim, _), entry in entries
         if entry.row and entry.row.outcome is not None and entry.backtest == backtests
         if not (entry.in_conflict or entry.hindsight)
     ]
     scored: dict[QuestionKey, list[ClaimForecast]] = {key: [] for key in found}
     for (run, claim, row), weight in zip(resolved, weights([row for _, _, row in resolved]), strict=True):
         scored[key_of(run)].append(ClaimForecast(run, claim, row, weight))
-    questions = [QuestionRecord(own, scored[key], (links or {}).get(key, "")) for key, own in found.items()]
+    questions = [
+        QuestionRecord(own, scored[key], late, (links or {}).get(key, "")) for key, own in found.items()
+    ]
     return sorted(questions, key=lambda q: (q.runs[-1].date, q.runs[-1].created_at), reverse=True)
 
 
