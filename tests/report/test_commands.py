@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from llmforecast.report.contest import contest_page
+from llmforecast.report.contest import contest_page, verdict
 from llmforecast.report.selfcast import selfcast_page
 from llmforecast.testing import belief
 from tests.report.samples import Page, contest, self_report
@@ -100,6 +100,22 @@ def test_a_contest_writes_its_page_when_held_and_when_reported(cli, serve, home)
     )
     for name in ("held.html", "again.html"):
         assert "no search 0.040 0.200" in text_at(name) and "tavily single was blind" in text_at(name)
+
+
+@pytest.mark.parametrize(
+    ("results", "head"),
+    [
+        (("better", "worse"), "Mixed"),
+        (("cannot tell", "worse"), "Not shown"),
+        (("worse", "blind"), "No, it did harm"),
+        (("too few", "blind"), "Cannot tell yet"),
+    ],
+)
+def test_a_contests_verdict_is_of_its_arms_and_not_its_baselines(results, head):
+    held = contest()
+    for score, result in zip(held.overall.scores[1:], (*results, "better"), strict=True):
+        score.gain.verdict = result
+    assert verdict(held)[0] == head
 
 
 def test_a_self_report_writes_its_page(cli, serve):

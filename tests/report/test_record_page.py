@@ -153,6 +153,13 @@ def test_an_updated_question_counts_once_and_as_score_counts_it():
     assert text_of(*runs).count("Will it end?") == 3  # a worst call, a loss, and in the list of all
 
 
+def test_a_question_forecast_only_after_its_outcome_shows_no_figure():
+    listed = text_of(head(outcome=1, resolved_on="2024-12-01", probability=0.99)).partition("All questions")[
+        2
+    ]
+    assert "Will abc123? abc123 general – late 2024-12-01" in listed and "99%" not in listed
+
+
 def test_options_are_ranked_by_the_winner_and_numbers_by_how_far_out():
     numbers = [
         RunHead.model_validate(quantity_record(name, f"{name}?", (10, 20, 30), outcome, type="number"))
