@@ -34,6 +34,7 @@ def answer(rows):
         ([(0.6, 50, 45), (0.4, 50, 5)], "No, underconfident", "surer than they say"),
         ([(0.7, 50, 25), (0.3, 50, 5)], "No, leans yes", "gave yes 50% on average, and it came true 30%"),
         ([(0.7, 50, 45), (0.3, 50, 25)], "No, leans no", "too low, and run `llmforecast calibrate`"),
+        ([(0.6, 90, 54), (0.01, 10, 3)], "No, overconfident", "at least 90% sure, you first gave"),
         ([(0.5, 40, 4)], "No, leans yes", "too high"),
         ([(0.005, 20, 1)], "Within luck", "Luck allows 95% to 100%"),
     ],
@@ -44,11 +45,11 @@ def test_the_answer_and_what_to_do(groups, start, advice):
 
 
 def test_the_range_of_luck_is_the_binomial_one():
-    gap = bias(said((0.8, 100, 70)), MIN_QUESTIONS).favourite
+    gap = bias(said((0.8, 100, 70)), MIN_QUESTIONS).gaps["favourite"]
     assert (gap.said, gap.happened) == pytest.approx((0.8, 0.7))
-    assert (gap.low, gap.high) == pytest.approx((0.71, 0.89), abs=0.011)
-    many = bias(said((0.8, 10_000, 8_000)), MIN_QUESTIONS).favourite
-    assert (many.low, many.high) == pytest.approx((0.791, 0.809), abs=0.0002)
+    assert (gap.low, gap.high) == pytest.approx((0.70, 0.89), abs=0.011)
+    many = bias(said((0.8, 10_000, 8_000)), MIN_QUESTIONS).gaps["favourite"]
+    assert (many.low, many.high) == pytest.approx((0.7904, 0.8096), abs=0.0002)
 
 
 def test_a_fit_that_works_is_not_asked_for_again():
@@ -68,7 +69,7 @@ def test_the_command_gives_the_answer(cli):
         save(record(f"r{n}", probability=0.95, outcome=n % 2))
     assert "Am I calibrated? No, overconfident" in cli("score").out
     found = cli("score", "--json").json
-    assert (found["bias"]["verdict"], found["bias"]["favourite"]["happened"]) == (
+    assert (found["bias"]["verdict"], found["bias"]["gaps"]["favourite"]["happened"]) == (
         "overconfident",
         pytest.approx(0.5),
     )

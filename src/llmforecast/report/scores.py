@@ -9,7 +9,7 @@ from llmforecast.core.text import count, one_line
 from llmforecast.core.usage import dollars
 from llmforecast.report.prose import NO_PROVEN_EDGE
 from llmforecast.report.terminal import MISSING, figure, say, show_section, show_table, span
-from llmforecast.scoring.bias import Bias
+from llmforecast.scoring.bias import SURE, Bias
 from llmforecast.scoring.kinds import KindScores
 from llmforecast.scoring.score import MIN_QUESTIONS, Assessment, Comparison, Group, ScoreReport, Scores
 from llmforecast.scoring.stakes import PaperStakes
@@ -103,14 +103,14 @@ def _calibration(bias: Bias, report: ScoreReport) -> str:
     """The verdict on the raw forecasts, the figures behind it, and what to do next."""
     sample = count(bias.questions, "independent question")
     early = f" Not counted until their close: {bias.early:,} that resolved early." if bias.early else ""
-    gap = bias.yes if bias.verdict.startswith("leans") else bias.favourite or bias.yes
-    if bias.verdict == "too_few" or gap is None:
+    if bias.verdict == "too_few" or bias.basis is None:
         more = MIN_QUESTIONS - bias.questions
         return f"Too few to tell: {sample} so far.{early} Resolve at least {more} more, and look again."
-    side = "yes" if gap is bias.yes else "the likelier answer"
+    gap, side = bias.gaps[bias.basis], "yes" if bias.basis == "yes" else "the likelier answer"
+    where = f" where you were at least {SURE:.0%} sure," if bias.basis == "sure" else ""
     facts = (
-        f"on {sample}, you first gave {side} {gap.said:.0%} on average, and it came true {gap.happened:.0%} "
-        f"of the time. Luck allows {gap.low:.0%} to {gap.high:.0%}.{early}"
+        f"on {sample},{where} you first gave {side} {gap.said:.0%} on average, and it came true "
+        f"{gap.happened:.0%} of the time. Luck allows {gap.low:.0%} to {gap.high:.0%}.{early}"
     )
     if bias.verdict == "within_luck":
         return f"Within luck: {facts} Change nothing for now: a smaller fault takes more questions to show."

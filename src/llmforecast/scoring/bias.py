@@ -14,7 +14,8 @@ from llmforecast.core.fit import ForecastRow
 from llmforecast.core.grouping import grouped
 from llmforecast.scoring.standing import claims_of
 
-_TAIL = 0.05 / 4  # two tests, each with two sides
+SURE = 0.9
+_TAIL = 0.05 / 6  # three tests, each with two sides
 _DRAWS = 4000
 _NORMAL_FROM = 5  # a standard deviation, in events, from which the normal curve is close enough
 _VALUES_PER_BATCH = 250_000
@@ -41,16 +42,17 @@ class Gap:
 
 @dataclass(frozen=True)
 class Bias:
-    """The test of calibration. `favourite` is about the side or option thought likelier, and `yes` about yes.
+    """The test of calibration. `questions` counts those of one event as one, and `early` those left out for now.
 
-    `questions` counts those of one event as one. `early` counts those left out because their close is still ahead.
+    `gaps` holds up to three: of the side or option thought likelier (`favourite`), of those favourites that had
+    at least 90% (`sure`), and of `yes`. `basis` names the one that the verdict rests on.
     """
 
     verdict: BiasVerdict
     questions: int
     early: int
-    favourite: Gap | None
-    yes: Gap | None
+    basis: str | None
+    gaps: dict[str, Gap]
 
 
 class _Bet(NamedTuple):
@@ -76,17 +78,23 @@ def bias(rows: Sequence[ForecastRow], min_questions: int) -> Bias:
             favourites.append(bet)
         elif bet.chance < 0.5:
             favourites.append(_Bet(bet.event, 1 - bet.chance, not bet.won))
-    favourite, yes = _gap(favourites), _gap(yeses)
+    sure = [bet for bet in favourites if bet.chance >= SURE]
+    tests = {"favourite": favourites, "sure": sure, "yes": yeses}
+    gaps = {name: _gap(bets) for name, bets in tests.items() if bets}
+    # Where all forecasts are on one side, two tests see one gap. The first then names it.
+    basis = max(gaps, key=lambda name: gaps[name].excess * (0.95 if name == "yes" else 1), default=None)
     questions = len({bet.event for bet in (*favourites, *yeses)})
-    verdict: BiasVerdict = "within_luck"
-    if questions < min_questions:
+    verdict: BiasVerdict
+    if basis is None or questions < min_questions:
         verdict = "too_few"
-    elif yes and yes.excess > 1.05 * (favourite.excess if favourite else 0):  # a tie is one gap, seen twice
-        verdict = "leans_yes" if yes.said > yes.happened else "leans_no"
-    elif favourite and favourite.excess:
-        verdict = "overconfident" if favourite.said > favourite.happened else "underconfident"
+    elif not (gap := gaps[basis]).excess:
+        verdict = "within_luck"
+    elif basis == "yes":
+        verdict = "leans_yes" if gap.said > gap.happened else "leans_no"
+    else:
+        verdict = "overconfident" if gap.said > gap.happened else "underconfident"
     early = len({row.question for row in firsts} - {row.question for row in closed})
-    return Bias(verdict, questions, early, favourite, yes)
+    return Bias(verdict, questions, early, basis, gaps)
 
 
 def _first_forecasts(rows: Sequence[ForecastRow]) -> list[ForecastRow]:
@@ -100,13 +108,11 @@ def _first_forecasts(rows: Sequence[ForecastRow]) -> list[ForecastRow]:
     return [min(group, key=lambda row: row.date or date.min) for group in groups]
 
 
-def _gap(bets: Sequence[_Bet]) -> Gap | None:
+def _gap(bets: Sequence[_Bet]) -> Gap:
     """An event counts once, and one draw settles all its bets, which is the most luck that they could share.
 
     Small samples are simulated, since a normal curve would condemn one long shot that came in.
     """
-    if not bets:
-        return None
     events, chances, won = zip(*sorted(bets), strict=True)
     sizes, index = Counter(events), np.unique(events, return_inverse=True)[1]
     p, shares = np.array(chances), np.array([1 / sizes[event] for event in events]) / len(sizes)
