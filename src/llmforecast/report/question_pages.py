@@ -70,11 +70,8 @@ def write_question_pages(
         if not stamp or stamp != old:
             stale.append((key, name, stamp, history))
     if len(stale) > _MANY_PAGES:
-        emit(
-            Notice(
-                f"Writing the pages of {len(stale):,} questions. Later reports write only those that changed."
-            )
-        )
+        wait = "which takes about half a minute a thousand. Later reports write only those that changed"
+        emit(Notice(f"Writing the pages of {len(stale):,} questions, {wait}."))
     for key, name, stamp, history in stale:
         try:
             run = load_run(latest_of(history))
