@@ -26,7 +26,8 @@
     const rising = before ? before === "descending" : byText;
     heads.forEach(other => other.removeAttribute("aria-sort"));
     head.setAttribute("aria-sort", rising ? "ascending" : "descending");
-    const keys = new Map(rows.map(row => [row, byText ? row.cells[column].textContent : row.cells[column].dataset.value]));
+    const key = cell => byText ? cell.textContent : cell.dataset.value;
+    const keys = new Map(rows.map(row => [row, key(row.cells[column])]));
     rows.sort((first, second) => {
       const a = keys.get(first), b = keys.get(second);
       if (!a || !b) return !a - !b;  // blanks come last either way
