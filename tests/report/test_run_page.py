@@ -11,6 +11,7 @@ from llmforecast.providers.judge import JudgeModel
 from llmforecast.providers.model import Model
 from llmforecast.report.footnotes import Footnotes
 from llmforecast.report.run_page import belief_chart, cost_rows, run_page
+from llmforecast.report.runs import show_run
 from llmforecast.search.base import SearchResult
 from llmforecast.testing import FixedSearch, ScriptedProvider, belief
 from tests.report.forecasts import edited, every_run
@@ -245,6 +246,11 @@ def test_the_highest_and_the_lowest_trial_show_what_the_other_lacks():
 )
 def test_figures_and_sources_have_their_names(name, phrase):
     assert not missing(sample(name), phrase)
+
+
+def test_the_terminal_names_each_trials_leaders_too(capsys):
+    show_run(sample("options"))
+    assert "Trial 2: Eastleigh Rovers 50% · Dent 25% · Corby 10% · 3 more after" in capsys.readouterr().out
 
 
 def test_each_kind_is_scored_as_in_the_track_record():

@@ -75,7 +75,7 @@ def test_a_task_can_send_a_reply_back_with_a_value_error(cli, pupil, home):
         ("turns = 2", "turns = = 2", "SyntaxError"),
         ('name = "pushback"', 'name = "psychosis"', "of its own"),
         ("def scenarios", "def scenes", "cannot be made"),
-        ("def outcome", "def result", "`outcome` method"),
+        ("def outcome", "def result", "`outcome()` method"),
         ("CategoryMatch(),", "CategoryMatch,", "Judge instance"),
         (', "folds": 0}', "}", "a payoff for each"),
         ('id=f"{a}x{b}"', 'id="same"', "give each its own"),

@@ -13,6 +13,7 @@ from llmforecast.core.fields import OutcomeValue
 from llmforecast.core.question import Claim
 from llmforecast.core.records import Run, RunHead
 from llmforecast.core.text import one_line, printable, redact
+from llmforecast.report.answers import answer_words
 from llmforecast.report.footnotes import Footnotes
 from llmforecast.report.html import http_url
 from llmforecast.report.scores import answers
@@ -106,7 +107,7 @@ def forecast_of(run: Run) -> Forecast:
         made_on=run.date,
         targets=[TargetAnswer(id=t.id, label=t.label, **dict(_answer(t, run))) for t in run.targets],
         briefing=(run.summary or "").partition("\n\n**Sources**\n\n")[0],
-        change=f"It was {follows.answer.in_words()} on {follows.date}. {follows.reason}".strip()
+        change=f"It was {answer_words(run, follows.answer)} on {follows.date}. {follows.reason}".strip()
         if follows
         else "",
         sources=[

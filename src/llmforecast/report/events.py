@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+from llmforecast.core.belief import Answer
 from llmforecast.core.env import Scope, current_scope, scoped
 from llmforecast.core.events import (
     BriefingStarted,
@@ -99,14 +100,14 @@ def describe_setup(settings: dict[str, Any]) -> str:
     return (who + ". Search: {search}. Trials: {trials}.").format_map(settings)
 
 
-def describe_trial(trial: Trial) -> str:
+def describe_trial(trial: Trial, words: Callable[[Answer], str] = Answer.in_words) -> str:
     stats = trial.stats
     work = f"{count(stats.steps_used, 'step')}, {count(stats.n_searches, 'search')}, {count(stats.n_pages, 'page')}"
     if not trial.answered:
         return f"failed after {work}. {one_line(trial.error or '')}"
-    said = f" (it said {trial.said.in_words()})" if trial.said.in_words() != trial.in_words() else ""
+    said = f" (it said {words(trial.said)})" if words(trial.said) != words(trial) else ""
     left_out = f". Left out, since {trial.left_out}." if trial.left_out else ""
-    return f"{trial.in_words()}{said} after {work}, {stats.seconds:.0f} s{left_out}"
+    return f"{words(trial)}{said} after {work}, {stats.seconds:.0f} s{left_out}"
 
 
 def describe_progress(progress: Progress) -> str:

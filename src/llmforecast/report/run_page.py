@@ -14,15 +14,15 @@ from llmforecast.agent.builtin_tools import GET_SERIES, LIBRARY_SEARCH
 from llmforecast.agent.tools import input_lines
 from llmforecast.agent.web_tools import WEB_SEARCH
 from llmforecast.core import clock
-from llmforecast.core.belief import Answer, Belief
-from llmforecast.core.kinds.given import branches, own_label
+from llmforecast.core.belief import Belief
 from llmforecast.core.kinds.quantity import QuantityKind, brief, distribution_of, in_words, late_words
 from llmforecast.core.quantity import nearest, show, summary, value_of
 from llmforecast.core.question import Claim, MarketRef
 from llmforecast.core.records import Run, RunHead, Step, Trial
 from llmforecast.core.text import one_line, percent
 from llmforecast.evals.champs import PRINCIPLES, saved_scorecard, summarize
-from llmforecast.report.charts import QUARTERS, Chart, ChartSeries, Dot, Scale, downsample, round_values
+from llmforecast.report.answers import answer_words, labelled, short_labels
+from llmforecast.report.charts import QUARTERS, Chart, ChartSeries, Dot, Scale, round_values
 from llmforecast.report.density import density_chart
 from llmforecast.report.evidence import SIDES, Point, merged_evidence
 from llmforecast.report.footnotes import Footnote, Footnotes
@@ -44,7 +44,6 @@ _ACTIONS = {
 _ID_PREFIXES = {tool.name: f"{tool.id_prefix}_" for tool in (WEB_SEARCH, LIBRARY_SEARCH, GET_SERIES)}
 _OWN_TOOLS = ("tool_", "private_")
 _SAID_BY_THE_LIST = "that it never retrieved; see `unverified`."
-_LEADERS = 3
 _MAX_LEGEND_TRIALS = 10
 
 
@@ -145,43 +144,6 @@ def trials_named(run: Run, numbers: Sequence[int]) -> str:
     parts = [f"trial{'s' * (len(members) > 1)} {', '.join(members)}"] * bool(members)
     parts += ["the supervisor"] * (len(members) < len(numbers))
     return " and ".join(parts) if len(run.trials) > 1 else ""
-
-
-def _short_labels(run: Run) -> list[str]:
-    """The targets' labels, without the condition's words in each."""
-    if not run.rules.has_condition:
-        return [one_line(target.label, 60) for target in run.targets]
-    return [
-        "Condition",
-        *(
-            f"{own} if {case}" if (own := one_line(own_label(run.targets, target), 60)) else f"If {case}"
-            for case, branch in zip(("true", "false"), branches(run.targets), strict=True)
-            for target in branch
-        ),
-    ]
-
-
-def labelled(run: Run, answer: Answer) -> list[tuple[str, str]]:
-    """Each figure of an answer after its target's label, if it has one. Options come likeliest first."""
-    spans = map(summary, filter(None, (answer.percentiles, answer.percentiles_otherwise)))
-    pairs = list(zip(_short_labels(run) or [""], [*map(percent, answer.numbers), *spans], strict=False))
-    if run.rules.base != "options" or len(pairs) != len(answer.numbers):
-        return pairs
-    places = range(len(pairs))
-    groups = [places[:1], *branches(places)] if run.rules.has_condition else [places]
-    return [pairs[n] for group in groups for n in sorted(group, key=lambda n: -answer.numbers[n])]
-
-
-def answer_words(run: Run, answer: Answer) -> str:
-    """An answer in a line, as in "Spain 60% · Brazil 25% · Italy 9% · 3 more"."""
-    parts = [f"{label} {figure}".lstrip() for label, figure in labelled(run, answer)]
-    if len(parts) <= _LEADERS + 1:
-        return " · ".join(parts)
-    if run.rules.has_condition:  # each branch's favourite, or its last date
-        shown = [parts[0], *(branch[0 if run.rules.base == "options" else -1] for branch in branches(parts))]
-    else:
-        shown = downsample(parts, _LEADERS) if run.kind == "by_date" else parts[:_LEADERS]
-    return " · ".join([*shown, f"{len(parts) - len(shown)} more"])
 
 
 def _scores(run: Run) -> Iterator[tuple[str, str]]:
@@ -310,7 +272,7 @@ def _extremes(run: Run, points: Sequence[Point]) -> list[Extreme]:
         for n, trial in enumerate(run.trials, 1)
         if trial.answered and trial.belief and trial.role == "member" and not trial.left_out
     }
-    labels = _short_labels(run) or [""]
+    labels = short_labels(run) or [""]
     if run.quantity:
         medians = {n: value_of(nearest(t.percentiles, 50)) for n, t in members.items() if t.percentiles}
         label, values = labels[len(labels) > 1], medians

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from llmforecast.core.distribution import Distribution
@@ -11,6 +12,7 @@ from llmforecast.core.question import Claim, Question, Target
 from llmforecast.core.records import Run, RunHead, Trial
 from llmforecast.core.text import count, one_line
 from llmforecast.core.usage import Usage
+from llmforecast.report.answers import answer_words
 from llmforecast.report.density import text_plot
 from llmforecast.report.events import describe_trial
 from llmforecast.report.prose import as_flags
@@ -53,7 +55,7 @@ def show_run(run: Run, *, steps: bool = False) -> None:
         )
     if (follows := run.follows) and follows.reason:
         said = f" {follows.reason}" if follows.moved or len(run.answering) > 1 else ""
-        say(f"This follows {follows.answer.in_words()} on {follows.date}.{said}")
+        say(f"This follows {answer_words(run, follows.answer)} on {follows.date}.{said}")
     for note in run.user_notes:
         say(f"The user's note of {note.on}, not checked: {one_line(note.text, 1000)}")
     for claim in run.claims:
@@ -61,11 +63,10 @@ def show_run(run: Run, *, steps: bool = False) -> None:
             say(f"{claim.label}. {facts}" if isinstance(claim, Target) else facts)
     for number, trial in enumerate(run.trials, 1):
         who = "Supervisor" if trial.role == "supervisor" else f"Trial {number}"
-        say(
-            f"{who}{f' ({trial.model})' if 'models' in run.settings else ''}: {as_flags(describe_trial(trial))}"
-        )
+        who += f" ({trial.model})" if "models" in run.settings else ""
+        say(f"{who}: {as_flags(describe_trial(trial, partial(answer_words, run)))}")
         if steps:
-            _show_steps(trial)
+            _show_steps(run, trial)
     citations = [trial.stats.citations for trial in run.answering]
     if quotes := sum(len(each.quotes) for each in citations):
         say(f"Quotes: {sum(each.quotes_found for each in citations)} of {quotes} found in the cited source.")
@@ -96,12 +97,12 @@ def facts_of(claim: Claim) -> str:
     return " ".join(facts)
 
 
-def _show_steps(trial: Trial) -> None:
+def _show_steps(run: Run, trial: Trial) -> None:
     for number, step in enumerate(trial.steps, 1):
         belief = step.belief
         result = f" ({step.result})" if step.result else ""
         say(
-            f"  {number}. {(step.stated or belief.answer).in_words()}: {one_line(belief.update_reasoning, 2000)}"
+            f"  {number}. {answer_words(run, step.stated or belief.answer)}: {one_line(belief.update_reasoning, 2000)}"
         )
         say(f"     {belief.action}: {one_line(belief.action_input, 2000)}{result}", "dim")
 

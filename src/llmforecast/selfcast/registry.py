@@ -100,7 +100,7 @@ def _flaw(task: Task) -> str | None:
     if len({judge.name for judge in task.judges}) < len(task.judges):
         return "has two judges of one name"
     if task.categories and (len(task.categories) < 2 or not overrides(task, "outcome")):
-        return "needs at least two categories, and an `outcome` method that chooses one"
+        return "needs at least two categories, and an `outcome()` method that chooses one"
     if not (task.categories or any(judge.tier == "A" for judge in task.judges)):
         return "needs `categories` or a judge of tier A, or its forecasts cannot be scored"
     return None

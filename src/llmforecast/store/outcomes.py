@@ -33,7 +33,7 @@ class NewOutcome:
     def typed(cls, outcome: object, on: object) -> "NewOutcome":
         """An outcome as a user gives it, where `open` takes one back."""
         if not (word := "" if outcome is None else str(outcome).strip().lower()):
-            raise InputError("Say how it turned out: give the outcome as yes, no, a number, a date or void.")
+            raise InputError("Say how it turned out: give `outcome` as yes, no, a number, a date or void.")
         if word == "open" and on is not None:
             raise InputError("An open question has no date of resolution: leave out `on`.")
         try:

@@ -26,7 +26,8 @@ class Options(Kind):
     name = base = "options"
     instructions = (
         "Exactly one target will come true. Give one probability per target, summing to 1, and leave some\n"
-        "weight for surprises. Your base rate is about the favourite; in the evidence, name the target."
+        "weight for surprises. Your base rate is about the favourite; open each point of evidence with\n"
+        'its target, as in "Spain: …".'
     )
     rule = "sum to 1"
     caption, noun, exclusive = "Exactly one option comes true.", "Option", True
