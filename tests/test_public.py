@@ -64,7 +64,7 @@ SIGNATURES = {
 }
 SETTINGS = """model base_url summarizer_model thinking temperature max_output_tokens context_tokens timeout
     token_price trials max_steps max_results max_repairs clamp prompts library series leak_screen keep_evidence
-    allow_private_queries ensemble escalate supervise tools"""
+    allow_private_queries ensemble escalate supervise tools small_model"""
 FIELDS = {
     "Request": "model system messages max_output_tokens schema temperature thinking",
     "ProgressEvent": "kind message trial probability run_id done total cost_usd",

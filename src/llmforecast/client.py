@@ -58,6 +58,7 @@ class Settings(TypedDict, total=False):
     provider: str | Provider | None
     model: str | None
     base_url: str | None
+    small_model: bool | None
     summarizer_model: str | None
     thinking: str | None
     temperature: float | None

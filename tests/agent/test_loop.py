@@ -211,15 +211,6 @@ def test_without_search_the_model_is_told_so():
     assert "no web evidence" in trial.warnings[0]
 
 
-def test_a_small_model_is_held_to_real_ids_and_made_to_search_then_submit():
-    provider = ScriptedProvider([belief(0.3, "web_search"), belief(0.35)])
-    provider.small = True
-    run_agent("Q?", provider=provider, search=FixedSearch(RESULTS), max_steps=2)
-    first, last = (request.schema["properties"] for request in provider.step_requests)
-    assert (first["action"]["enum"], last["action"]["enum"]) == (["web_search"], ["submit"])
-    assert last["source_ids"]["items"]["enum"] == ["search_1_result_1", "search_1_result_2"]
-
-
 def test_other_prompts_replace_their_namesakes(home):
     (home / "system.md").write_text("Be brief. Use {{ actions | join(', ') }}.")
     _, provider = trial_of(belief(0.3), prompts=home)

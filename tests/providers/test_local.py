@@ -3,11 +3,12 @@ import json
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
-from llmforecast import ConfigError, Question
-from llmforecast.agent.trial import belief_schema
+from llmforecast import ConfigError
+from llmforecast.core.replies import TEXT, choice, list_of, record
 from llmforecast.providers import local
 from llmforecast.providers.weights import HubError
 from tests.servers.search import TavilyServer
@@ -16,11 +17,46 @@ TINY = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def test_the_grammar_bounds_every_string_and_list_but_keeps_given_bounds():
-    fields = local.bounded(belief_schema(Question(text="Q?"), ["submit"], citable=[]))["properties"]
-    fits = [bool(re.match(fields["comparison_class"]["pattern"], "a" * n)) for n in (0, 50, 500)]
-    assert fits == [False, True, False]
-    assert (fields["evidence_for"]["maxItems"], fields["source_ids"]["maxItems"]) == (2, 0)
+    schema = record(
+        why=TEXT, points=list_of(TEXT), ids=list_of(TEXT) | {"maxItems": 0}, action=choice("submit")
+    )
+    fields = local.bounded(schema)["properties"]
+    assert [bool(re.match(fields["why"]["pattern"], "a" * n)) for n in (0, 50, 500)] == [False, True, False]
+    assert (fields["points"]["maxItems"], fields["ids"]["maxItems"]) == (2, 0)
     assert fields["action"] == {"type": "string", "enum": ["submit"]}
+
+
+@pytest.fixture
+def loads(monkeypatch, tmp_path):
+    """How each load went, with a stand-in for mistralrs that writes and reads its quantised weights."""
+    made = []
+
+    def load(folder, quantise=None, write_uqff=None, from_uqff=None):
+        if from_uqff and Path(from_uqff[0]).read_text() != "weights":
+            raise ValueError("damaged")
+        if write_uqff:
+            Path(write_uqff).write_text("weights")
+        made.append("read" if from_uqff else "written" if write_uqff else "not kept")
+
+    monkeypatch.setattr(local, "_load", load)
+    monkeypatch.setattr(local, "quantised_folder", lambda folder: tmp_path / "cache" / "model")
+    return made
+
+
+def test_quantised_weights_are_kept_and_made_again_if_damaged(loads, tmp_path):
+    local._quantised("m", tmp_path)
+    local._quantised("m", tmp_path)
+    (kept,) = (tmp_path / "cache").glob("*/*")
+    kept.write_text("wei")
+    local._quantised("m", tmp_path)
+    assert (loads, kept.read_text()) == (["written", "read", "written"], "weights")
+
+
+def test_a_cache_that_cannot_be_written_stops_nothing(loads, tmp_path, caplog):
+    (tmp_path / "cache").write_text("a file")
+    local._quantised("m", tmp_path)
+    assert loads == ["not kept"]
+    assert "cannot be kept" in caplog.text
 
 
 def test_only_the_default_model_falls_back_and_says_so(monkeypatch, caplog):
@@ -36,29 +72,45 @@ def test_only_the_default_model_falls_back_and_says_so(monkeypatch, caplog):
         asyncio.run(local.LocalProvider().prepare("someone/other"))
 
 
-@pytest.mark.local
-@pytest.mark.parametrize("targets", [[], ["--option", "Red", "--option", "Blue", "--option", "Green"]])
-def test_a_real_model_goes_through_the_whole_loop(serve, targets):
-    serve(TavilyServer(), "TAVILY")
-    command = [
-        "forecast",
-        "Will it rain in 2028?",
-        "--model",
-        TINY,
-        "--trials",
-        "1",
-        "--max-steps",
-        "2",
-        "--json",
-    ]
-    done = subprocess.run(
-        [sys.executable, "-m", "llmforecast", *command, *targets], capture_output=True, text=True
-    )
+def python(*arguments):
+    done = subprocess.run([sys.executable, *arguments], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+    return done
+
+
+@pytest.mark.local
+@pytest.mark.parametrize(
+    "kind",
+    [
+        [],
+        ["--option", "Red", "--option", "Blue", "--option", "Green"],
+        ["--number", "--min", "0", "--max", "900"],
+    ],
+)
+def test_a_real_model_makes_a_whole_forecast(serve, kind):
+    serve(TavilyServer(), "TAVILY")
+    command = ["forecast", "Will it rain in 2028?", "--model", TINY, "--trials", "1", "--max-repairs", "9"]
+    done = python("-m", "llmforecast", *command, "--json", *kind)
     run = json.loads(done.stdout)
     (trial,) = run["trials"]
-    assert all(0 < claim["probability"] < 1 for claim in run["targets"] or [run])
-    assert [step["belief"]["action"] for step in trial["steps"]] == ["web_search", "submit"]
-    assert trial["sources"] and trial["belief"]["comparison_class"]
+    if "--number" in kind:
+        assert all(0 <= each["value"] <= 900 for each in trial["percentiles"])
+    else:
+        assert all(0 < claim["probability"] < 1 for claim in run["targets"] or [run])
+        assert run["unshrunk"] == trial["shrinkage"]["own"]
+    assert trial["sources"] and "**Sources**" in run["summary"]
     assert run["usage"]["output_tokens"] > 0 and run["usage"]["cost_usd"] == 0
     assert "small model" in run["warnings"][0]
+    assert "llmforecast init" in done.stderr
+
+
+@pytest.mark.local
+def test_processes_that_skip_other_draws_say_other_things():
+    script = f"""
+import sys
+from llmforecast.providers import base, local
+local.secrets.randbelow = lambda _: int(sys.argv[1])
+request = base.Request("{TINY}", "Be brief.", (base.Message("user", "Tell a story."),), 20, temperature=1.0)
+print(local._generate(request).text)
+"""
+    assert python("-c", script, "2").stdout != python("-c", script, "9").stdout

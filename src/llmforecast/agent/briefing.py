@@ -10,7 +10,6 @@ from llmforecast.core.belief import RESULT_ID, UNVERIFIED, Belief
 from llmforecast.core.errors import ForecastError, ServiceError
 from llmforecast.core.quotes import mark_quotes
 from llmforecast.core.records import Run, Source, Trial
-from llmforecast.core.replies import TEXT, json_object, record
 from llmforecast.core.text import one_line, percent, printable
 from llmforecast.jobs.budget import Meter
 
@@ -19,11 +18,6 @@ _ADDRESS = re.compile(r"<?\b(?:https?://|www\.)[^\s<>]*[^\s<>.,;:)]>?", re.IGNOR
 _FENCE = re.compile(r"</?untrusted>")
 _ALL_BUT_LEAD = re.compile(r"([\s>#-]*(?:\*\s)?(?:\*\*[^*\d]+\*\*:?\s*)?).*")  # a bullet or heading stays
 _CUT = "(A sentence with another number than the forecast was cut.)"
-_PARTS = {
-    "evidence_for": "Evidence for",
-    "evidence_against": "Evidence against",
-    "bottom_line": "Bottom line",
-}
 _CITATION = re.compile(r"\[(\d{1,3}(?:\s*[,;]\s*\d{1,3})*)\]")
 
 
@@ -89,23 +83,15 @@ def notes_of(trial: Trial) -> str:
     return "\n".join(lines)
 
 
-def _from_parts(reply: str) -> str:
-    parts = json_object(reply)
-    return "\n\n".join(f"**{title}**: {parts[name]}" for name, title in _PARTS.items() if name in parts)
-
-
 async def write_briefing(run: Run, research: Research, meter: Meter) -> str:
     sources, headline = SourceList(), run.rules.headline(run)
     notes = [sources.renumber(notes_of(trial), trial) for trial in run.pooled]
     listed = [f"[{n}] {s.title} ({s.published or 'undated'})" for n, s in enumerate(sources.sources, 1)]
-    tight = research.services.summarizer.profile.needs_grammar  # else it echoes the notes
-    schema = record(**dict.fromkeys(_PARTS, TEXT)) if tight else None
 
     async def draft(problem: str | None) -> str:
         values = {"headline": headline, "notes": notes, "sources": listed}
-        reply = await research.summarize("briefing", meter, schema, problem, **values)
-        text = _from_parts(reply.text) if schema else reply.text
-        if not (text := _FENCE.sub("", printable(text)).strip()):
+        reply = await research.summarize("briefing", meter, None, problem, **values)
+        if not (text := _FENCE.sub("", printable(reply.text)).strip()):
             raise ServiceError("Its reply ran past the output limit.")
         return text + (" …" if reply.truncated else "")
 

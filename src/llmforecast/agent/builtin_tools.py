@@ -137,7 +137,6 @@ LIBRARY_SEARCH = AgentTool(
     "reference cases.",
     _library_search,
     backtest_safe=True,
-    brief="action_input is a few words; it finds similar past questions",
     failure="The library could not be searched",
     id_prefix="library",
 )
@@ -150,7 +149,6 @@ GET_SERIES = AgentTool(
     "the question turns on such a series. The model knows nothing of news or scheduled events.",
     _get_series,
     backtest_safe=True,
-    brief="action_input is fred:ID or yahoo:SYMBOL",
     failure="A series could not be had",
     id_prefix="series",
 )

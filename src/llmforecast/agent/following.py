@@ -56,11 +56,11 @@ def is_quiet(run: Run) -> bool:
 async def explain(run: Run, research: Research, meter: Meter) -> str:
     """Record why an update moved or did not, and return that with its sources in Markdown.
 
-    A quiet one gives its trial's own words, which costs no call.
+    A quiet one, or a small model's, gives its trial's own words, which costs no call.
     """
     follows, sources = run.follows, SourceList()
     assert follows is not None
-    trial, quiet = run.pooled[0], is_quiet(run)
+    trial, quiet = run.pooled[0], is_quiet(run) or research.services.summarizer.profile.small
     notes = [] if quiet else [sources.renumber(notes_of(each), each) for each in run.pooled]
     reason = sources.renumber(trial.steps[-1].belief.update_reasoning, trial)
     if not quiet:

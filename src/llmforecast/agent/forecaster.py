@@ -16,6 +16,8 @@ from llmforecast.agent.following import explain, has_moved, is_quiet
 from llmforecast.agent.members import AUTO_LATER, NO_PRIOR, auto_trials, lacks_prior
 from llmforecast.agent.research import Research
 from llmforecast.agent.services import Services
+from llmforecast.agent.small import unshrunk
+from llmforecast.agent.small_briefing import small_briefing
 from llmforecast.agent.supervisor import notes_for_supervisor, why_not_followed
 from llmforecast.agent.trial import Opening, TrialRunner, TrialState
 from llmforecast.core import clock
@@ -309,6 +311,7 @@ class _Forecast:
             run.dropped, run.leak_guard = dict(guard.dropped.most_common()), guard.state
         if answering:
             run.rules.aggregate(run)
+            run.unshrunk = unshrunk(run.pooled)
             if run.follows:
                 run.follows.moved = has_moved(run, run.answer)
             run.unsupervised = run.pool_of(answering).answer if self._supervisor else None
@@ -333,6 +336,9 @@ class _Forecast:
                     if is_quiet(run):  # that is all there is to say
                         run.summary, run.info.briefed = f"{run.rules.headline(run)}\n\n{reason}", True
                         return
+                if self._owner.services.summarizer.profile.small:
+                    run.summary, run.info.briefed = small_briefing(run), True
+                    return
                 seen = [n for n, trial in sorted(self._trials.items()) if not trial.blind]
                 key = f"briefing {seen} {run.summary}"
                 run.summary = await self._research.cached(key, str, write)
@@ -437,7 +443,7 @@ def _caveats(run: Run, research: Research) -> list[str]:
         for model in services.members.models
         if model.profile.caveat
     ]
-    caveats += run.rules.doubts(run).values()
+    caveats += filter(None, run.rules.doubts(run).values())
     caveats += [NO_PRIOR] if lacks_prior(run.claims, services.config) else []
     if blind := sum(not trial.has_evidence for trial in answering):
         who = "This forecast" if blind == len(answering) else f"{blind} of {count(len(answering), 'trial')}"

@@ -22,6 +22,15 @@ from llmforecast.store.runs import RunStore
 
 _LEARNED_LATER = {"outcome": True, "resolved_on": True, "market_price": True, "book": True}
 _NO_PART_OF_KEY = {"trials", "prompts_dir", "token_price"}
+_ONLY_IF_SET = (
+    "prompts",
+    "allow_private_queries",
+    "ensemble",
+    "escalate",
+    "supervise",
+    "tools",
+    "small_model",
+)
 _GIVEN_AGAIN = ("base_url", "token_price", "prompts")
 _AGAIN = "forecast and paid for again, since {}"
 _KEPT = "kept as done, though {}. A new `label` forecasts afresh"
@@ -130,11 +139,7 @@ def changes(run: RunHead, services: Services) -> dict[str, str]:
         same = run.prompt_hash == _format_1_hash(*services.prompts.own.items())
         then["prompts"] = now.get("prompts") if same else run.prompt_hash
     # A server that has yet to say which model it runs has the name "".
-    names = [
-        name
-        for name in (*now, "prompts", "allow_private_queries", "ensemble", "escalate", "supervise", "tools")
-        if now.get(name) not in (then.get(name), "")
-    ]
+    names = [name for name in (*now, *_ONLY_IF_SET) if now.get(name) not in (then.get(name), "")]
     words = {name: f"`{name}` was {then.get(name)} and is now {now.get(name)}" for name in names}
     words |= {"prompts": "the prompts differ"}
     return {name: words[name] for name in names if name not in _NO_PART_OF_KEY}

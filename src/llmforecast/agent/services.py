@@ -13,6 +13,7 @@ from typing import Any, Literal, Self, TypeVar
 from llmforecast.agent.members import Members
 from llmforecast.agent.own_tools import choose_tools
 from llmforecast.core.config import Config
+from llmforecast.core.env import Scope, key_variable, scoped
 from llmforecast.core.errors import ConfigError, ForecastError
 from llmforecast.core.prompts import Prompts
 from llmforecast.core.text import digest
@@ -91,7 +92,7 @@ class Services:
         self.single = config.mode == "single"
         self.max_results = config.max_results or lead.provider.max_results
         self.library = None if self.single else _library(home, config.library)
-        online = any(not engine.offline for engine in self.engines) and lead.profile.takes_series
+        online = any(not engine.offline for engine in self.engines) and not lead.profile.small
         self.series = not self.single and (online if config.series is None else config.series)
         self.opens_addresses = online and not self.single
         self._adapters: dict[type, Any] = {}
@@ -102,7 +103,7 @@ class Services:
         return self.members.stand_ins(self.members.lead)[0]
 
     def max_steps(self, model: Model) -> int:
-        return 1 if self.single else self.config.max_steps or model.provider.max_steps
+        return 1 if self.single or model.profile.small else self.config.max_steps or model.provider.max_steps
 
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as stack:
@@ -188,9 +189,18 @@ class Services:
             "series": self.series,
             **({"tools": ",".join(sorted(tool.name for tool in self.tools))} if self.tools else {}),
             **({"allow_private_queries": True} if config.allow_private_queries else {}),
+            **({"small_model": True} if config.small_model else {}),
             **({"token_price": config.token_price} if config.token_price else {}),
             **({"prompts": digest(self.prompts.own), "prompts_dir": folder} if folder else {}),
         }
+
+
+def usual_cost(provider: str, home: Path) -> float | None:
+    """A guess at a hosted provider's forecast with its defaults, in US dollars. It needs no key, and calls nothing."""
+    with scoped(Scope(keys={key_variable(provider): "a-key-that-is-never-sent"})):
+        services = Services(Config(provider=provider, search="tavily", library=False), home)
+        cost = services.trial_cost()
+    return cost and cost * services.usual_trials
 
 
 def _library(home: Path, wanted: bool | None) -> Library | None:

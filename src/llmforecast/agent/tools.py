@@ -68,7 +68,6 @@ class AgentTool:
     description: str
     run: Callable[[ToolCall], Awaitable[ToolResult]]
     backtest_safe: bool = False
-    brief: str = ""  # the description for a small model
     failure: str = ""  # how the warning about a failed call opens
     id_prefix: str = ""  # of its sources, as in search_1_result_2
     counter: Literal["n_searches", "n_reads", "n_lookups"] = "n_lookups"

@@ -14,9 +14,10 @@ from pydantic import BaseModel
 from llmforecast.agent.builtin_tools import tools_for
 from llmforecast.agent.citations import verify
 from llmforecast.agent.research import Research
+from llmforecast.agent.small import SmallTrial
 from llmforecast.agent.tools import Dispatcher
 from llmforecast.agent.web_tools import MAX_READS, OPEN_URL, READ_FILES, WEB_SEARCH
-from llmforecast.core.belief import RECALLED, SUBMIT, Answer, Belief, ids_in
+from llmforecast.core.belief import SUBMIT, Answer, Belief, ids_in
 from llmforecast.core.errors import (
     ForecastError,
     ReplyError,
@@ -82,28 +83,23 @@ class TrialState(BaseModel):
     failed_at: list[int] = []  # the steps done at each failure that waiting would not cure
 
 
-def belief_schema(question: Question, actions: list[str], citable: list[str] | None = None) -> Schema:
-    """The JSON schema of a belief. `citable` tightens it for a model whose grammar can hold it to those ids."""
-    source, to_read = TEXT, list_of(TEXT)
-    if citable is not None:
-        source = choice(RECALLED, *citable)
-        to_read = list_of(choice(*citable)) if citable else to_read | {"maxItems": 0}
+def belief_schema(question: Question, actions: list[str]) -> Schema:
     rules = question.rules
     outcome, base_rate = (
         (TEXT, {}) if rules.of_quantity else (choice("yes", "no"), {"base_rate": PROBABILITY})
     )
     return record(
         comparison_class=TEXT,
-        reference_cases=list_of(record(description=TEXT, outcome=outcome, source_id=source)),
+        reference_cases=list_of(record(description=TEXT, outcome=outcome, source_id=TEXT)),
         **base_rate,
         evidence_for=list_of(TEXT),
         evidence_against=list_of(TEXT),
         update_reasoning=TEXT,
-        **rules.schema(question, exact=citable is not None),
+        **rules.schema(question),
         confidence=choice("low", "medium", "high"),
         action=choice(*actions),
         action_input=TEXT,
-        source_ids=to_read,
+        source_ids=list_of(TEXT),
     )
 
 
@@ -144,6 +140,7 @@ class TrialRunner:
         self._question, self._services = research.question, research.services
         self._model, self._context = model, question_context(research.question)
         self._opening, self._max_steps = opening or Opening(), research.services.max_steps(model)
+        self._suffix = "_quantity" * bool(research.question.quantity)  # of the system prompt's name
         self.vendor_failed = False  # so that another model may do better
         self._displaced: dict[str, Any] = {}  # the journal's entries for another model's attempt
         self._state = state = self._restored()
@@ -157,7 +154,8 @@ class TrialRunner:
         meter.turn = asyncio.Lock()  # one model call at a time, so that a kill loses one at most
         meter.on_bill = self._journal_bill
         self._dispatcher = Dispatcher(tools_for(research), state.trial, self._model, research, meter)
-        self._tools = [] if self._services.single else list(self._dispatcher.tools.values())
+        has_one_step = self._services.single or model.profile.small
+        self._tools = [] if has_one_step else list(self._dispatcher.tools.values())
         self._actions = [*(tool.name for tool in self._tools), SUBMIT]
 
     async def run(self) -> Trial:
@@ -166,7 +164,7 @@ class TrialRunner:
         try:
             with contained("The trial"):
                 if trial.belief is None:
-                    await self._open()
+                    await (self._lead() if self._model.profile.small else self._open())
                 while trial.belief is None:
                     if state.acting:
                         await self._act()
@@ -179,17 +177,34 @@ class TrialRunner:
         trial.usage = self._meter.usage
         return trial
 
+    async def _lead(self) -> None:
+        """Take a small model through its whole trial."""
+        system, started = self._render("system_small" + self._suffix), time.monotonic()
+        small = SmallTrial(self._trial, self._model, self._research, self._meter, system)
+        await small.look_up(self._dispatcher)
+        self._checkpoint()
+        belief, self._trial.shrinkage = await small.believe()
+        await self._record(belief, started)
+        self._checkpoint()
+        self._emit(StepTaken(self._number, 1, 1, belief))
+
     async def _believe(self) -> Belief:
-        state, trial, question, started = self._state, self._trial, self._question, time.monotonic()
+        state, started = self._state, time.monotonic()
         belief = await self._repaired_belief()
         if belief.action == SUBMIT and not state.sent_back and (advice := self._advice_to_read(belief)):
             belief = await self._reconsidered(belief, advice)
-        stated = belief.answer
+        await self._record(belief, started)
+        return belief
+
+    async def _record(self, belief: Belief, started: float) -> None:
+        """Hold a belief to the rules, check its citations and add it as a step, which may end the trial."""
+        state, trial, question, stated = self._state, self._trial, self._question, belief.answer
         notes = question.rules.constrain(belief, question, self._services.config.clamp)
         notes += await self._check_citations(belief)
         if belief.action != SUBMIT and (advice := self._advice_to_read(belief)):
             notes.append(advice)
-        seconds, moved = round(time.monotonic() - started, 2), stated != belief.answer
+        seconds = round(time.monotonic() - started, 2)
+        moved = stated != belief.answer and not trial.shrinkage  # which holds what the model said
         trial.steps.append(
             Step(belief=belief, stated=stated if moved else None, notes=notes, seconds=seconds)
         )
@@ -209,7 +224,6 @@ class TrialRunner:
             line, self._number, step, seconds, belief.answer.in_words(100), belief.action, belief.action_input
         )
         log.debug("trial %d for: %s; against: %s", self._number, belief.evidence_for, belief.evidence_against)
-        return belief
 
     async def _check_citations(self, belief: Belief) -> list[str]:
         """Mark and count what is not in the sources, and return what the model should be told."""
@@ -301,7 +315,8 @@ class TrialRunner:
             state.today, last = today, state.messages.pop()
             text = f"{last.text}\n\nYour work was paused. Today is now {today}."
             state.messages.append(Message("user", text))
-        reply = await self._model.step(state.system, state.messages, self._schema(), self._meter)
+        schema = belief_schema(self._question, self._actions)
+        reply = await self._model.step(state.system, state.messages, schema, self._meter)
         hidden = reply.usage.output_tokens if reply.native else 0
         state.messages.append(Message("assistant", reply.text.strip() or "(blank)", reply.native, hidden))
         state.tokens = reply.usage.input_tokens or state.tokens
@@ -315,18 +330,6 @@ class TrialRunner:
                 raise ReplyError("it ran past the output limit (`max_output_tokens`)") from None
         return reply.text
 
-    def _schema(self) -> Schema:
-        """This step's schema. A hosted model's is part of the cached prefix, so only a grammar's changes."""
-        if not self._model.profile.needs_grammar:
-            return belief_schema(self._question, self._actions)
-        sources, step = list(self._trial.sources), len(self._trial.steps) + 1
-        actions = [action for action in self._actions if action != READ_FILES.name or sources]
-        if step >= self._max_steps:
-            actions = [SUBMIT]
-        elif step == 1 and WEB_SEARCH.name in actions:
-            actions = [WEB_SEARCH.name]
-        return belief_schema(self._question, actions, citable=sources)
-
     # The conversation
 
     async def _open(self) -> None:
@@ -336,9 +339,7 @@ class TrialRunner:
             if self._services.single and self._research.engines:
                 search = Belief(action=WEB_SEARCH.name, action_input=one_line(self._question.text, 400))
                 state.first_results, _ = await self._dispatcher.call(search)
-            state.system = self._render(
-                self._model.profile.system_prompt + "_quantity" * bool(self._question.quantity)
-            )
+            state.system = self._render("system" + self._suffix)
         if not (state.messages or state.acting):  # it is new, or the journal could not hold them
             state.tokens = _tokens(state.system)
             opening = self._opening

@@ -14,7 +14,7 @@ from llmforecast.agent.privacy import private_words
 from llmforecast.agent.research import WEB_IDS, is_local
 from llmforecast.agent.tools import AgentTool, Document, ToolCall, ToolResult, heading
 from llmforecast.core import clock
-from llmforecast.core.belief import ids_in
+from llmforecast.core.belief import SUBMIT, ids_in
 from llmforecast.core.errors import InputError, ServiceError, contained
 from llmforecast.core.quotes import mark_figures, mark_quotes
 from llmforecast.core.records import ReadAs, Source
@@ -63,8 +63,10 @@ async def held_back(call: ToolCall, text: str) -> str | None:
             (private if found.private else public).extend([*found.texts, _name(source.url, engines)])
     private += map(notes_of, shown) if private else ()
     # A member's first belief, with the queries that it led to, comes before any document.
+    # One that submits at once led to none, and a small model's quotes documents.
     unprompted = () if research.private_notes else shown or [trial]
-    public += [step.belief.model_dump_json() for each in unprompted for step in each.steps[:1]]
+    first = [step.belief for each in unprompted for step in each.steps[:1]]
+    public += [belief.model_dump_json() for belief in first if belief.action != SUBMIT]
     if not (private and (words := private_words(text, private, public))):
         return None
     call.meter.warn(
@@ -204,7 +206,6 @@ WEB_SEARCH = AgentTool(
     "titles, dates and snippets.",
     _web_search,
     backtest_safe=True,
-    brief="action_input is a short query",
     failure="A search failed",
     id_prefix="search",
     counter="n_searches",
@@ -217,7 +218,6 @@ READ_FILES = AgentTool(
     "from them. Read the sources that your forecast will rest on: snippets mislead.",
     _read_files,
     backtest_safe=True,
-    brief="source_ids are results to read",
     counter="n_reads",
     web=True,
 )

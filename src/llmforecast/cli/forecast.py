@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Coroutine, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -11,7 +12,7 @@ from llmforecast.cli.flags import CONFIG, COST, LIMITS, AsOf, Json, with_flags
 from llmforecast.cli.output import conclude, print_json, quiet_client, resumable, run_sync
 from llmforecast.core import clock
 from llmforecast.core.config import Config, Limits
-from llmforecast.core.errors import StoreError
+from llmforecast.core.errors import ForecastError, StoreError
 from llmforecast.core.text import count, one_line
 from llmforecast.report.prose import as_flags, note, warn
 
@@ -142,6 +143,7 @@ def run_one(
     work: "Callable[[Workspace], Coroutine[Any, Any, Spent[Run]]]", limits: Limits, as_json: bool
 ) -> None:
     """Make or resume one run, and show it. If it is cut short, say how to go on."""
+    from llmforecast.providers.registry import has_key
     from llmforecast.report.progress import EventDisplay
     from llmforecast.workspace import Workspace
 
@@ -160,8 +162,26 @@ def run_one(
             note("Interrupted before there was anything to keep.")
         raise
     print_run(run, as_json)
+    if run.settings.get("provider") == "local" and not has_key():
+        _say_what_next()
     if run.status != "complete" or isinstance(budget.ended, StoreError):
         budget.check()
+
+
+def _say_what_next() -> None:
+    """After the embedded model's forecast: how to get a real one, and about what that costs."""
+    from llmforecast.agent.services import usual_cost
+    from llmforecast.core.env import default_home
+
+    costs = []
+    for name in ("deepseek", "gemini"):
+        with suppress(ForecastError):  # its settings are at fault, which matters only once it is used
+            costs += [f"${cost:.2f} with {name}"] if (cost := usual_cost(name, default_home())) else []
+    note("For a real forecast, run `llmforecast init` and give it a model's key.")
+    if costs:
+        note(
+            f"One costs about {' or '.join(costs)}: an estimate, from list prices and a typical run's length."
+        )
 
 
 def print_run(run: "Run", as_json: bool, *, steps: bool = False) -> None:

@@ -11,6 +11,7 @@ from typing import Any, Literal, Self
 from llmforecast.core.errors import InputError
 
 MAX_TRIALS, MAX_CONCURRENCY = 100, 2000
+_NOT_SERVED: dict[str, Any] = {"base_url": None, "token_price": None, "small_model": False}
 
 
 def setting(metavar: str, text: str, default: Any = None, **more: Any) -> Any:
@@ -84,6 +85,9 @@ class ModelConfig(Settings):
     )
     model: str | None = setting("ID", "The model. Default: the provider's.")
     base_url: str | None = setting("URL", "An OpenAI-compatible server, such as http://localhost:11434/v1.")
+    small_model: bool = setting(
+        "", "Treat the model as the local one is: code does the research, and shrinks its numbers.", False
+    )
     summarizer_model: str | None = setting(
         "ID", "The cheaper model that reads pages and writes the briefing."
     )
@@ -215,9 +219,9 @@ class Config(ModelConfig):
                 "`ensemble` names its own models, as PROVIDER:MODEL: leave out `provider` and `model`"
             )
         served = any(map(_is_served, (*(self.ensemble or ()), *(self.escalate or ()))))
-        if self.ensemble and (self.base_url or self.token_price) and not served:
+        if self.ensemble and (self.base_url or self.token_price or self.small_model) and not served:
             raise ValueError(
-                "In an `ensemble`, `base_url` and `token_price` are for a member compatible:MODEL"
+                "In an `ensemble`, `small_model`, `base_url` and `token_price` are for a member compatible:MODEL"
             )
 
     @property
@@ -226,7 +230,7 @@ class Config(ModelConfig):
         own = ModelConfig(**{each.name: getattr(self, each.name) for each in fields(ModelConfig)})
         is_elsewhere = self.provider and not _is_served(str(self.provider).strip().lower())
         if is_elsewhere and any(map(_is_served, self.escalate or ())):  # its key must not go to that server
-            own = replace(own, base_url=None, token_price=None)
+            own = replace(own, **_NOT_SERVED)
         return tuple(self._member(named) for named in self.ensemble) if self.ensemble else (own,)
 
     @property
@@ -236,7 +240,7 @@ class Config(ModelConfig):
     def _member(self, named: Any) -> ModelConfig:
         provider, _, model = named.partition(":") if isinstance(named, str) else (named, "", "")
         values: dict[str, Any] = {each.name: getattr(self, each.name) for each in fields(ModelConfig)}
-        values |= {} if _is_served(named) else {"base_url": None, "token_price": None}
+        values |= {} if _is_served(named) else _NOT_SERVED
         values |= {} if self.ensemble and named == self.ensemble[0] else {"summarizer_model": None}
         values.update(provider=provider, model=model or None)
         return ModelConfig(**values)

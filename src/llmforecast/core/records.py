@@ -47,13 +47,17 @@ _NEW_IN_FORMAT_2 = (
     *("watched", "follows", "user_notes", "update_number", "carried"),
     "labelled",
     "book",
+    "unshrunk",
 )
 HEADLINE_END = re.compile(r"\*\*[^*]* \(\d+ trials?[^()]*\)$")
 _CLAMP_NOTE = re.compile(r"The probability (0|1|0\.\d+|\d(?:\.\d+)?e-\d+) was held to")
 # What targets that are taken from another run still hold.
 _ANSWERS = {"probability", "calibrated_probability", "distribution", "calibrated_distribution"}
 _NEW_IN_TARGETS = ("labelled", "book", "ladder")
-_NEW_IN_TRIALS = ("number", "provider", "model", "role", "stated", "blind", "left_out", "percentiles")
+_NEW_IN_TRIALS = (
+    *("number", "provider", "model", "role", "stated", "blind", "left_out", "percentiles"),
+    "shrinkage",
+)
 
 
 class Source(Record):
@@ -124,6 +128,14 @@ class TrialStats(Record):
     citations: Citations = Field(default_factory=Citations)
 
 
+class Shrinkage(Record):
+    """How code made a trial's probabilities of a small model's `own`, which has this `weight` in log-odds."""
+
+    own: Answer
+    anchor: list[Probability]  # for each probability the prior, or else the base rate or an even guess
+    weight: Probability
+
+
 class Trial(Answer):
     """One run of the belief loop. A trial that failed has an `error` and no probability."""
 
@@ -132,6 +144,7 @@ class Trial(Answer):
     model: str | None = None
     role: Literal["member", "supervisor"] = "member"
     stated: Answer | None = None  # what the model said, where code moved it
+    shrinkage: Shrinkage | None = None
     blind: bool = False  # search failed it, so it answered with no result and is due again
     left_out: str | None = None  # why its answer is not in the pool
     error: str | None = None
@@ -359,6 +372,7 @@ class Run(RunHead):
     summary: str | None = None
     carried: Carried | None = None
     unsupervised: Answer | None = None  # the pool of the members, where a supervisor was called
+    unshrunk: Answer | None = None  # the mean in log-odds of what small models said, before code shrank it
     dropped: dict[str, int] = {}
     leak_guard: GuardState | None = None
     package_version: str | None = None

@@ -3,9 +3,14 @@
 import json
 import logging
 import os
+import secrets
+import shutil
+import tempfile
 import threading
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import lru_cache
+from pathlib import Path
 from typing import Any, TypeVar
 
 from llmforecast.core.errors import ConfigError, ServiceError
@@ -14,7 +19,7 @@ from llmforecast.core.usage import Usage
 from llmforecast.jobs.tasks import in_daemon_thread
 from llmforecast.providers.base import Provider, Reply, Request
 from llmforecast.providers.registry import local_installed
-from llmforecast.providers.weights import HubError, fetch_weights, weight_bytes
+from llmforecast.providers.weights import HubError, fetch_weights, quantised_folder, weight_bytes
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -23,6 +28,8 @@ DEFAULT_MODEL = "Qwen/Qwen3-1.7B"
 FALLBACK_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 _QUANTISE_ABOVE_BYTES = 1.5e9  # bytes of weights; smaller models fit unquantised, and read faster so
 _PROSE_TOKENS = 220
+_MAX_SKIPPED_DRAWS = 32
+_SPACING = {"whitespace_flexible": False, "key_separator": ": "}  # as models are used to writing JSON
 _engine_lock = threading.Lock()
 
 
@@ -30,7 +37,6 @@ class LocalProvider(Provider):
     name = "local"
     model = DEFAULT_MODEL
     thinking_levels = ()
-    max_steps = 3
     trials = 2
     max_results = 4
     max_output_tokens = 1024
@@ -90,18 +96,60 @@ def bounded(schema: Mapping[str, Any], max_chars: int = 200) -> dict[str, Any]:
 @lru_cache(maxsize=2)
 def _engine(model: str) -> Any:
     os.environ.setdefault("RUST_LOG", "off")  # else its logs go to stdout
-    from mistralrs import ModelDType, Runner, Which
-
     folder = fetch_weights(model)
-    large = weight_bytes(folder) > _QUANTISE_ABOVE_BYTES
-    log.warning("Loading %s%s.", model, ", which takes about a minute" if large else "")
-    which = Which.Plain(model_id=str(folder), dtype=ModelDType.Auto if large else ModelDType.F32)
     try:
-        return Runner(which=which, in_situ_quant="Q4K" if large else None, token_source="none")
+        if weight_bytes(folder) > _QUANTISE_ABOVE_BYTES:
+            engine = _quantised(model, folder)
+        else:
+            from mistralrs import ModelDType
+
+            log.warning("Loading %s.", model)
+            engine = _load(folder, dtype=ModelDType.F32)
+        _skip_draws(engine)
     except Exception as error:
         raise ConfigError(
             f"{model} cannot be loaded ({one_line(str(error))}): choose another `model`."
         ) from error
+    return engine
+
+
+def _load(folder: Path, quantise: str | None = None, **options: Any) -> Any:
+    from mistralrs import Runner, Which
+
+    which = Which.Plain(model_id=str(folder), **options)
+    return Runner(which=which, in_situ_quant=quantise, token_source="none")
+
+
+def _quantised(model: str, folder: Path) -> Any:
+    """The model in 4 bits. They are kept for the next process, unless they cannot be written."""
+    kept = quantised_folder(folder)
+    if shards := sorted(map(str, kept.glob("*.uqff"))):
+        log.warning("Loading %s.", model)
+        with suppress(Exception):  # a damaged copy is made again
+            return _load(folder, from_uqff=shards)
+    shutil.rmtree(kept, ignore_errors=True)
+    log.warning("Quantising %s into %s, which takes about a minute; this happens once.", model, kept.parent)
+    try:
+        kept.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=kept.parent, ignore_cleanup_errors=True) as scratch:
+            (draft := Path(scratch, "draft")).mkdir()
+            engine = _load(folder, "Q4K", write_uqff=str(draft / "q4k.uqff"))
+            with suppress(OSError):  # another process was first
+                draft.rename(kept)
+            return engine
+    except Exception as error:
+        log.warning("The quantised weights cannot be kept (%s).", one_line(str(error)))
+        return _load(folder, "Q4K")
+
+
+def _skip_draws(engine: Any) -> None:
+    """Sample a random number of tokens. The sampler starts alike in every process, and takes no seed on a CPU."""
+    from mistralrs import CompletionRequest
+
+    n = 1 + secrets.randbelow(_MAX_SKIPPED_DRAWS)
+    engine.send_completion_request(
+        CompletionRequest(prompt="A", model="default", max_tokens=n, temperature=1.0, ignore_eos=True)
+    )
 
 
 def _generate(request: Request) -> Reply:
@@ -112,7 +160,7 @@ def _generate(request: Request) -> Reply:
     turns += [{"role": message.role, "content": message.text} for message in request.messages]
     options: dict[str, Any] = {"max_tokens": min(request.max_output_tokens, _PROSE_TOKENS)}
     if request.schema:
-        grammar = bounded(request.schema) | {"x-guidance": {"whitespace_flexible": False}}
+        grammar = bounded(request.schema) | {"x-guidance": _SPACING}
         options = {"max_tokens": request.max_output_tokens, "grammar": json.dumps(grammar)}
         options["grammar_type"] = "json_schema"
     temperature = 0.3 if request.temperature is None else request.temperature

@@ -56,20 +56,15 @@ class _LostReplies:
 class Profile:
     """How much a model can be given, and how it is asked."""
 
-    small: bool = False  # what prompts and records call it
+    small: bool = False  # code leads its trials and writes its briefing, and asks it for no free prose
     max_concurrency: int = MAX_CONCURRENCY
-    system_prompt: str = "system"
     page_chars: int = 24_000
     snippet_chars: int = 700
     audit_chars: int = 8000
-    takes_series: bool = True
-    needs_grammar: bool = False  # its schemas are as tight as can be, and leave no room for free prose
     caveat: str = ""
 
 
-SMALL = Profile(
-    True, 1, "system_small", 1500, 240, 500, takes_series=False, needs_grammar=True, caveat="a small model"
-)
+SMALL = Profile(True, 1, 1500, 240, 500, caveat="a small model")
 
 
 class Model:
@@ -81,7 +76,7 @@ class Model:
             remedy = f"choose from {', '.join(levels)}" if levels else "leave `thinking` out"
             raise ConfigError(f"{provider.name} has no thinking level {config.thinking!r}: {remedy}.")
         self.provider, self.base_url = provider, without_secrets(config.base_url)
-        self.profile = SMALL if provider.small else Profile()
+        self.profile = SMALL if provider.small or config.small_model else Profile()
         self.max_concurrency = self.profile.max_concurrency
         self.name = config.model or provider.model
         self._summarizer = config.summarizer_model or provider.summarizer_model

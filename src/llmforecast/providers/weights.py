@@ -1,11 +1,12 @@
-"""Getting a model's weights from the Hugging Face hub, or from a folder."""
+"""Getting a model's weights from the Hugging Face hub, or from a folder, and where quantised ones are kept."""
 
 import logging
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from llmforecast.core.errors import ConfigError
-from llmforecast.core.text import one_line
+from llmforecast.core.text import digest, one_line
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +26,15 @@ class HubError(ConfigError):
 
 def weight_bytes(folder: Path) -> int:
     return sum(path.stat().st_size for path in folder.glob("*.safetensors"))
+
+
+def quantised_folder(folder: Path) -> Path:
+    """Where the quantised copy of these weights is kept. Other weights, or another mistralrs, have another."""
+    from platformdirs import user_cache_path
+
+    files = [(p.name, p.stat().st_size, p.stat().st_mtime_ns) for p in sorted(folder.glob("*.safetensors"))]
+    name = digest([str(folder.resolve()), files, version("mistralrs")])
+    return user_cache_path("llmforecast", appauthor=False) / "quantised" / name
 
 
 def fetch_weights(model: str) -> Path:

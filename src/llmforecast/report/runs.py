@@ -61,9 +61,9 @@ def show_run(run: Run, *, steps: bool = False) -> None:
             say(f"{claim.label}. {facts}" if isinstance(claim, Target) else facts)
     for number, trial in enumerate(run.trials, 1):
         who = "Supervisor" if trial.role == "supervisor" else f"Trial {number}"
-        say(
-            f"{who}{f' ({trial.model})' if 'models' in run.settings else ''}: {as_flags(describe_trial(trial))}"
-        )
+        who += f" ({trial.model})" if "models" in run.settings else ""
+        own = f" (the model said {trial.shrinkage.own.in_words()})" if trial.shrinkage else ""
+        say(f"{who}: {as_flags(describe_trial(trial))}{own}")
         if steps:
             _show_steps(trial)
     citations = [trial.stats.citations for trial in run.answering]

@@ -44,10 +44,9 @@ class Kind:
     def check_outcomes(self, targets: Sequence[Target]) -> None:
         """Raise `ValueError` if these outcomes cannot be read at all."""
 
-    def schema(self, question: Question, *, exact: bool) -> dict[str, Schema]:
-        """The JSON schema of each of the answer's fields. Only a grammar takes an `exact` length."""
-        length = dict.fromkeys(("minItems", "maxItems") * exact, question.width)
-        return {"probabilities": list_of(PROBABILITY) | length}
+    def schema(self, question: Question) -> dict[str, Schema]:
+        """The JSON schema of each of the answer's fields."""
+        return {"probabilities": list_of(PROBABILITY)}
 
     def check_reply(self, belief: Belief, question: Question) -> None:
         """Raise `ReplyError` with what the model should mend."""
@@ -116,7 +115,7 @@ class Kind:
         )
 
     def doubts(self, run: Run) -> dict[str, str]:
-        """What speaks against the pooled answers: the words for the headline, each with its warning."""
+        """What speaks against the pooled answers: the words for the headline, each with any warning."""
         doubts = thin_support(run.pooled)
         slips = [(t.said.numbers, why) for t in run.pooled if (why := self.gross_slip(t.said.numbers))]
         if slips:
@@ -125,6 +124,11 @@ class Kind:
                 f"Do not rely on these numbers: in {len(slips)} of {count(len(run.answering), 'trial')} they were "
                 f"far off and stayed so, and code adjusted them. One said {said}, but {slips[0][1]}."
             )
+        if run.unshrunk:
+            label = (
+                "shrunk by code" if run.targets else f"the small model's {run.unshrunk.in_words()} was shrunk"
+            )
+            doubts[label] = ""
         if run.unsupervised and run.pooled[0].role == "supervisor":
             doubts["by the supervisor"] = (
                 f"The supervisor's answer replaces that of {count(len(run.answering), 'trial')}, "

@@ -169,10 +169,8 @@ class GivenQuantity(QuantityKind, Given):
             "and the answer if it fails as percentiles_otherwise."
         )
 
-    def schema(self, question: Question, *, exact: bool) -> dict[str, Schema]:
-        return {"probability": {"type": "number", "minimum": 0, "maximum": 1}} | super().schema(
-            question, exact=exact
-        )
+    def schema(self, question: Question) -> dict[str, Schema]:
+        return {"probability": {"type": "number", "minimum": 0, "maximum": 1}} | super().schema(question)
 
     def check_reply(self, belief: Belief, question: Question) -> None:
         if belief.probability is None:

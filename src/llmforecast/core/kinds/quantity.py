@@ -51,13 +51,11 @@ class QuantityKind(Kind):
             self.branches, _HINT % ('"YYYY-MM-DD"' if name == "date" else "<a number>")
         )
 
-    def schema(self, question: Question, *, exact: bool) -> dict[str, Schema]:
+    def schema(self, question: Question) -> dict[str, Schema]:
         entry = record(
             percentile={"type": "number"}, value=TEXT if self.base == "date" else {"type": "number"}
         )
-        return dict.fromkeys(
-            self.branches, list_of(entry) | dict.fromkeys(("minItems", "maxItems") * exact, 3)
-        )
+        return dict.fromkeys(self.branches, list_of(entry))
 
     def check_reply(self, belief: Belief, question: Question) -> None:
         for name in self.branches:

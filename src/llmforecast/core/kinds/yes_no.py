@@ -25,7 +25,7 @@ class YesNo(Kind):
     hints = {"probability": "<the probability of YES, from 0 to 1 and never a percentage>"}
     partial = "answer_yes_no.html"
 
-    def schema(self, question: Question, *, exact: bool) -> dict[str, Schema]:
+    def schema(self, question: Question) -> dict[str, Schema]:
         return {"probability": PROBABILITY}
 
     def check_reply(self, belief: Belief, question: Question) -> None:

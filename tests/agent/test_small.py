@@ -1,0 +1,169 @@
+from datetime import date
+
+import pytest
+
+from llmforecast import Client, ForecastError, InputError, ServiceError
+from llmforecast.agent import small
+from llmforecast.agent.services import usual_cost
+from llmforecast.core.config import Config
+from llmforecast.search.base import SearchResult
+from llmforecast.testing import FixedSearch, ScriptedProvider, belief
+
+RESULTS = [
+    SearchResult("On track", "https://a.example/1", 'The lander "passed" all of its tests in May.[7]'),
+    SearchResult("Delayed", "https://b.example/2", "The launch has slipped by two whole years."),
+    SearchResult("Cakes", "https://c.example/3", "The canteen serves moon cakes."),
+]
+
+
+@pytest.fixture(autouse=True)
+def round_constants(monkeypatch):
+    for name, value in {"BASE_RATE": 0.2, "WEIGHT_WITH_PRIOR": 0.5, "WEIGHT_WITHOUT": 0.25}.items():
+        monkeypatch.setattr(small, name, value)
+
+
+def stance(request):
+    text = request.messages[0].text
+    return {
+        "answer": "more likely" if "passed" in text else "less likely" if "slipped" in text else "unrelated"
+    }
+
+
+def model(*replies):
+    provider = ScriptedProvider([{"percent": r} if isinstance(r, int) else r for r in replies], stance)
+    provider.small = True
+    return provider
+
+
+def forecast(provider, **given):
+    return Client().forecast("Will it land?", provider=provider, **{"search": "none", "trials": 1} | given)
+
+
+def chances(run):
+    return [round(claim.probability, 3) for claim in run.claims]
+
+
+def test_code_searches_and_the_briefing_holds_only_what_was_retrieved():
+    provider, search = model(90, 90), FixedSearch(RESULTS)
+    run = forecast(provider, search=search, prior=0.5, trials=2)
+    assert [query.text for query in search.queries] == ["Will it land?"]
+    assert (len(provider.step_requests), len(provider.completion_requests)) == (2, 3)
+    assert "slipped by two whole years" in provider.step_requests[0].messages[0].text
+    assert run.summary.startswith(
+        "Forecast: **75%** (2 trials, the small model's 90% was shrunk)\n\n"
+        '**Evidence for**\n\n- "The lander passed all of its tests in May." [1]\n\n'
+        '**Evidence against**\n\n- "The launch has slipped by two whole years." [2]\n\n'
+        "**Also found**\n\n- Cakes [3]\n\n"
+        "**Bottom line**: The model said 90%. That gets a weight of 50% against the prior of 50%"
+    )
+    assert run.summary.endswith("- [3] [Cakes](https://c.example/3)")
+    citations = run.trials[0].stats.citations
+    assert (citations.quotes_found, citations.quotes_missing, citations.fabricated) == (2, 0, 0)
+
+
+def test_both_numbers_are_recorded_and_the_shrunk_one_is_acted_on():
+    run = Client().run(forecast(model(90), prior=0.5))
+    shrinkage = run.trials[0].shrinkage
+    assert (shrinkage.own.probability, shrinkage.anchor, shrinkage.weight) == (0.9, [0.5], 0.5)
+    assert (run.unshrunk.probability, run.stated_probability) == (0.9, None)
+    assert run.to_act_on(None) == pytest.approx(0.75)
+
+
+def test_with_no_evidence_it_has_little_to_add_to_the_base_rate():
+    run = forecast(model(80))
+    assert run.probability == pytest.approx(1 / 3)
+    assert (
+        "little to add. The model said 80%. That gets a weight of 25% against a base rate of 20%"
+        in run.summary
+    )
+
+
+def test_a_clamp_after_the_shrinking_is_told():
+    run = forecast(model(1), prior=0.04)
+    assert run.probability == 0.04
+    assert "was held to 0.04" in run.summary
+
+
+@pytest.mark.parametrize(
+    ("asked", "anchor"),
+    [
+        ({"options": ["A", "B", "C", "D"]}, [0.25] * 4),
+        ({"options": ["A", "B"], "prior": [0.9, 0.1]}, [0.9, 0.1]),
+        ({"by": ["2090-01-01", "2091-01-01"]}, [0.1, 0.2]),
+        ({"given": "It is funded"}, [0.2, 0.2, 0.2]),
+        ({"given": "It is funded", "options": ["A", "B"]}, [0.2, 0.5, 0.5, 0.5, 0.5]),
+    ],
+)
+def test_each_target_is_asked_alone_and_has_an_anchor(asked, anchor):
+    provider = model(*(round(100 * p) for p in anchor))
+    run = forecast(provider, **asked)
+    assert run.trials[0].shrinkage.anchor == chances(run) == anchor
+    for target, request in zip(run.targets, provider.step_requests, strict=True):
+        assert target.label in request.messages[0].text
+
+
+def test_options_sum_to_one_and_what_was_said_is_shown():
+    run = forecast(model(90, 50), options=["A", "B"], prior=[0.5, 0.5])
+    assert chances(run) == [0.6, 0.4]
+    assert "- A: 90%, shrunk towards 50%\n- B: 50%, shrunk towards 50%" in run.summary
+
+
+def test_a_number_is_three_values_in_order_and_a_bad_reply_is_sent_back():
+    provider = model({"likeliest": 3, "low": 3, "high": 3}, {"likeliest": 9, "low": 2, "high": 4})
+    (trial,) = forecast(provider, number=True).trials
+    assert [(p.percentile, p.value) for p in trial.percentiles] == [(5, 2), (50, 4), (95, 9)]
+    assert (trial.shrinkage, trial.stats.n_repairs) == (None, 1)
+
+
+def test_a_date_under_a_condition():
+    dates = [{"likeliest": f"{y}-06-01", "early": f"{y}-01-01", "late": f"{y}-12-01"} for y in (2090, 2095)]
+    (trial,) = forecast(model(80, *dates), date=True, given="It is funded").trials
+    assert trial.probability == pytest.approx(1 / 3)
+    assert (trial.percentiles[1].value, trial.percentiles_otherwise[1].value) == ("2090-06-01", "2095-06-01")
+
+
+def test_a_resumed_run_asks_and_searches_only_for_what_it_lacks():
+    search = FixedSearch(RESULTS)
+    with pytest.raises(ForecastError):
+        forecast(model(90, ServiceError("It broke.")), search=search, options=["A", "B"], prior=[0.5, 0.5])
+    provider = model(50)
+    run = Client().resume(Client().runs()[0], provider=provider, search=search)
+    assert (chances(run), len(provider.step_requests), run.trials[0].stats.n_searches) == ([0.6, 0.4], 1, 1)
+
+
+def test_a_backtest_shows_it_nothing_later():
+    late = SearchResult("Landed", "https://d.example/4", "It has landed.", published="2025-06-01T00:00:00Z")
+    provider = model(50)
+    run = forecast(provider, search=FixedSearch([late]), as_of=date(2025, 1, 1), leak_screen=False)
+    assert "landed" not in provider.step_requests[0].messages[0].text + run.summary
+
+
+def test_a_users_old_prompt_is_still_used(home):
+    (home / "system_small.md").write_text("Mine.{% for tool in tools %}{{ tool.brief }}{% endfor %}")
+    provider = model(50)
+    forecast(provider, prompts=home, search=FixedSearch(RESULTS))
+    assert provider.step_requests[0].system == "Mine."
+
+
+def test_the_setting_makes_any_model_small_and_is_recorded():
+    run = forecast(ScriptedProvider([{"percent": 90}]), small_model=True, prior=0.5)
+    assert (chances(run), run.settings["small_model"]) == ([0.75], True)
+    assert "small_model" not in forecast(ScriptedProvider([belief(0.9)])).settings
+
+
+def test_in_an_ensemble_the_setting_is_for_the_served_member():
+    config = Config.of(ensemble="gemini,compatible:tiny", base_url="http://localhost:1/v1", small_model=True)
+    assert [member.small_model for member in config.members] == [False, True]
+    with pytest.raises(InputError, match="small_model"):
+        Config.of(ensemble="gemini,deepseek", small_model=True)
+
+
+def test_an_update_asks_for_no_prose():
+    first = forecast(model(10), prior=0.5)
+    provider = model(90, 90)
+    (run,) = Client().update([first], provider=provider, search="none", older_than="0h")
+    assert (run.follows.reason, provider.completion_requests) == ("The small model had no evidence.", [])
+
+
+def test_a_real_forecast_is_priced_with_no_key(home):
+    assert 0.1 < usual_cost("gemini", home) < 5
