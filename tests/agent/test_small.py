@@ -8,6 +8,7 @@ from llmforecast.agent.services import usual_cost
 from llmforecast.core.config import Config
 from llmforecast.search.base import SearchResult
 from llmforecast.testing import FixedSearch, ScriptedProvider, belief
+from tests.servers.models import ChatServer
 
 RESULTS = [
     SearchResult("On track", "https://a.example/1", 'The lander "passed" all of its tests in May.[7]'),
@@ -167,3 +168,37 @@ def test_an_update_asks_for_no_prose():
 
 def test_a_real_forecast_is_priced_with_no_key(home):
     assert 0.1 < usual_cost("gemini", home) < 5
+
+
+def test_a_trial_that_the_loop_began_is_finished_by_code():
+    search = FixedSearch(RESULTS)
+    begun = ScriptedProvider([belief(0.5, "web_search"), ServiceError("It broke.")])
+    with pytest.raises(ForecastError):
+        forecast(begun, search=search, prior=0.5, max_steps=2)
+    run = Client().resume(Client().runs()[0], provider=model(90), search=search)
+    assert (run.status, chances(run), run.trials[0].stats.n_searches) == ("complete", [0.75], 1)
+
+
+def test_what_it_quotes_of_private_documents_stays_out_of_a_supervisors_queries(home):
+    (home / "notes").mkdir()
+    (home / "notes" / "plan.md").write_text("It will land, since the craft Zyxwing passed its tests.")
+    lead = ScriptedProvider([belief(0.1), belief(0.1, "web_search", "Zyxwing tests"), belief(0.1)], stance)
+    tiny, web = model(90), FixedSearch()
+    tiny.model = "tiny"
+    run = Client().forecast(
+        "Will it land?",
+        ensemble=[lead, tiny],
+        search=[f"folder:{home / 'notes'}", web],
+        trials=2,
+        supervise=True,
+    )
+    assert "Zyxwing" in run.trials[1].belief.evidence_for[0]
+    assert (run.supervisor.stats.n_searches, [query.text for query in web.queries]) == (1, ["Will it land?"])
+
+
+def test_a_served_model_is_made_small_by_a_flag(cli, serve):
+    server = serve(ChatServer("ollama", lambda call: {"percent": 90}))
+    served = ("--base-url", server.base_url, "--small-model")
+    done = cli("forecast", "Will it land?", "--prior", "0.5", "--search", "none", "--trials", "1", *served)
+    assert "Trial 1: 75% after 1 step" in done.out
+    assert "(the model said 90%)" in done.out

@@ -103,7 +103,7 @@ class Services:
         return self.members.stand_ins(self.members.lead)[0]
 
     def max_steps(self, model: Model) -> int:
-        return 1 if self.single or model.profile.small else self.config.max_steps or model.provider.max_steps
+        return 1 if self.single else self.config.max_steps or model.provider.max_steps
 
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as stack:

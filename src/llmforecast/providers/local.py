@@ -37,6 +37,7 @@ class LocalProvider(Provider):
     name = "local"
     model = DEFAULT_MODEL
     thinking_levels = ()
+    max_steps = 3
     trials = 2
     max_results = 4
     max_output_tokens = 1024
