@@ -48,7 +48,7 @@ class Recorded(LocalProvider):
         key = digest([request.model, request.system, [message.text for message in request.messages]])
         if key not in self._replies:
             if self._replay_only:
-                raise NotRecordedError
+                raise NotRecordedError("The model has yet to answer this.")
             self._replies[key] = (await super().complete(request)).text
             with self._path.open("a") as file:
                 print(json.dumps([key, self._replies[key]]), file=file)
@@ -56,7 +56,7 @@ class Recorded(LocalProvider):
 
 
 class NotRecordedError(ConfigError):
-    """The model has yet to answer this."""
+    """Ends a report where the replies end."""
 
 
 @dataclass(frozen=True)
@@ -162,7 +162,7 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="a folder of ForecastBench's rounds")
     parser.add_argument("--home", type=Path, required=True, help="where the library and the replies go")
     parser.add_argument("--split", type=date.fromisoformat, default=date(2026, 2, 1))
-    parser.add_argument("--questions", type=int, default=150, help="on each side of the split")
+    parser.add_argument("--questions", type=int, default=120, help="on each side of the split")
     parser.add_argument("--model", default=FALLBACK_MODEL)
     parser.add_argument("--report", action="store_true", help="use only the replies that there are")
     asyncio.run(measure(parser.parse_args()))

@@ -118,7 +118,8 @@ def _load(folder: Path, quantise: str | None = None, **options: Any) -> Any:
     from mistralrs import Runner, Which
 
     which = Which.Plain(model_id=str(folder), **options)
-    return Runner(which=which, in_situ_quant=quantise, token_source="none")
+    # The prefix cache would keep 100 MB for every call, without limit.
+    return Runner(which=which, in_situ_quant=quantise, token_source="none", prefix_cache_n=0)
 
 
 def _quantised(model: str, folder: Path) -> Any:
