@@ -1,11 +1,11 @@
-"""The keyless forecast on resolved markets: measure its base rate and weights, and score it on later markets.
+"""The keyless forecast on resolved markets: measure its base rate and weights on some, and score it on others.
 
-    uv run --extra local python -m benchmarks.small_model DATA --home DIR [--report]
+    uv run --extra local python -m benchmarks.small_model DATA --home DIR [--split DATE]
 
-DATA holds ForecastBench's rounds. Those before `--split` set the constants of `agent/small.py`, and the others
-score them; no market is in both. Each is a backtest from the day of its price, with the library and no search.
-The model is never shown the price, so one reply serves the forecast with it and without. Replies are kept in
-DIR, so the command can be stopped and run again, and `--report` asks the model nothing new.
+DATA holds ForecastBench's rounds. Every other round sets the constants of `agent/small.py`, or with `--split`
+those before that day, and the rest score them; no market is in both. Each is a backtest from the day of its
+price, with the library and no search. The model is never shown the price, so one reply serves the forecast with
+it and without. Replies are kept in DIR, so the command can be stopped and run again.
 """
 
 import argparse
@@ -15,11 +15,10 @@ from collections.abc import Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from datetime import date
-from itertools import chain, zip_longest
 from pathlib import Path
 from statistics import fmean
 
-from llmforecast import AsyncClient, ConfigError, InputError, Question
+from llmforecast import AsyncClient, InputError, Question
 from llmforecast.agent import small
 from llmforecast.core.text import digest
 from llmforecast.evals.contest_questions import draw_order, from_round
@@ -34,9 +33,9 @@ from llmforecast.stats.bootstrap import mean_interval
 class Recorded(LocalProvider):
     """The local model, which answers each request once."""
 
-    def __init__(self, path: Path, *, replay_only: bool) -> None:
+    def __init__(self, path: Path) -> None:
         super().__init__()
-        self._path, self._replay_only = path, replay_only
+        self._path = path
         self._replies: dict[str, str] = dict(
             map(json.loads, path.read_text().splitlines() if path.exists() else ())
         )
@@ -47,16 +46,10 @@ class Recorded(LocalProvider):
     async def complete(self, request: Request) -> Reply:
         key = digest([request.model, request.system, [message.text for message in request.messages]])
         if key not in self._replies:
-            if self._replay_only:
-                raise NotRecordedError("The model has yet to answer this.")
             self._replies[key] = (await super().complete(request)).text
             with self._path.open("a") as file:
                 print(json.dumps([key, self._replies[key]]), file=file)
         return Reply(self._replies[key], served_model=request.model)
-
-
-class NotRecordedError(ConfigError):
-    """Ends a report where the replies end."""
 
 
 @dataclass(frozen=True)
@@ -73,16 +66,17 @@ def outcome(question: Question) -> int:
     return int(question.outcome == 1)
 
 
-async def markets(data: Path, split: date) -> tuple[list[Question], list[Question]]:
-    """The priced, resolved markets before and from the split, shuffled. Each is as its first round asked it."""
+async def markets(data: Path, split: date | None) -> tuple[list[Question], list[Question]]:
+    """The priced, resolved markets to fit on and to score, shuffled. Each is as its first round asked it."""
     seen: set[str] = set()
     sides: tuple[list[Question], list[Question]] = [], []
-    for due in sorted({file.due for file in FolderRounds(data).paths() if file.kind != "resolutions"}):
+    dues = sorted({file.due for file in FolderRounds(data).paths() if file.kind != "resolutions"})
+    for n, due in enumerate(dues):
         with suppress(InputError):  # none of its markets has resolved
             for question in (await from_round(FolderRounds(data), str(due), "market", None, 0)).questions:
                 names = {question.question_id, question.text}
                 if question.market_price is not None and not names & seen:
-                    sides[due >= split].append(question)
+                    sides[due >= split if split else n % 2].append(question)
                 seen |= names
     for side in sides:
         side.sort(key=lambda question: draw_order(question, 0))
@@ -111,14 +105,21 @@ def best_weight(anchors: Sequence[float], results: Sequence[Result]) -> float:
     return min((n / 100 for n in range(101)), key=brier)
 
 
-def report(earlier: Sequence[Question], fit: Sequence[Result], test: Sequence[Result]) -> None:
-    rate = round(fmean(map(outcome, earlier)), 2)
-    print(f"Base rate of {len(earlier):,} earlier markets: {rate}. In use: {small.BASE_RATE}.")
-    weights = best_weight([r.price for r in fit], fit), best_weight([rate] * len(fit), fit)
-    in_use = small.WEIGHT_WITH_PRIOR, small.WEIGHT_WITHOUT
-    print(f"Best weights on {len(fit)} of them, with the price and without: {weights}. In use: {in_use}.")
+def set_constants(every: Sequence[Question], sample: Sequence[Result]) -> None:
+    """Measure the constants, and have this process's forecasts use them."""
+    print(f"Released: {small.BASE_RATE=}, {small.WEIGHT_WITH_PRIOR=}, {small.WEIGHT_WITHOUT=}")
+    small.BASE_RATE = round(fmean(map(outcome, every)), 2)
+    small.WEIGHT_WITH_PRIOR = best_weight([result.price for result in sample], sample)
+    small.WEIGHT_WITHOUT = best_weight([small.BASE_RATE] * len(sample), sample)
+    print(f"Measured: {small.BASE_RATE=}, {small.WEIGHT_WITH_PRIOR=}, {small.WEIGHT_WITHOUT=}")
+    print(
+        f"The base rate is of {len(every):,} markets, and the weights of {len(sample)} of them.", flush=True
+    )
+
+
+def report(test: Sequence[Result]) -> None:
     yes, cases = sum(r.outcome for r in test), sum(r.had_cases for r in test)
-    print(f"Brier score on {len(test)} later markets ({yes} YES; the library had cases for {cases}):")
+    print(f"Brier score on {len(test)} other markets ({yes} YES; the library had cases for {cases}):")
     price, base = errors([r.price for r in test], test), errors([small.BASE_RATE] * len(test), test)
     print(
         f"  The price                   {fmean(price):.4f}\n  The base rate               {fmean(base):.4f}"
@@ -140,19 +141,13 @@ async def measure(args: argparse.Namespace) -> None:
     args.home.mkdir(parents=True, exist_ok=True)
     with closing(Library(library_path(args.home))) as library:
         await sync_rounds(library, FolderRounds(args.data))
-    earlier, later = await markets(args.data, args.split)
-    provider = Recorded(args.home / "replies.jsonl", replay_only=args.report)
+    to_fit, to_score = await markets(args.data, args.split)
+    provider = Recorded(args.home / "replies.jsonl")
     client = AsyncClient(
         args.home, provider=provider, model=args.model, search="none", library=True, trials=1
     )
-    results: tuple[list[Result], list[Result]] = [], []
-    turns = zip_longest(
-        *([(n, q) for q in side[: args.questions]] for n, side in enumerate((earlier, later)))
-    )
-    with suppress(NotRecordedError):
-        for n, question in filter(None, chain(*turns)):
-            results[n].append(await forecast(client, question))
-    report(earlier, *results)
+    set_constants(to_fit, [await forecast(client, question) for question in to_fit[: args.questions]])
+    report([await forecast(client, question) for question in to_score[: args.questions]])
 
 
 def main() -> None:
@@ -161,10 +156,9 @@ def main() -> None:
     )
     parser.add_argument("data", type=Path, help="a folder of ForecastBench's rounds")
     parser.add_argument("--home", type=Path, required=True, help="where the library and the replies go")
-    parser.add_argument("--split", type=date.fromisoformat, default=date(2026, 2, 1))
+    parser.add_argument("--split", type=date.fromisoformat, help="fit on the rounds before this day")
     parser.add_argument("--questions", type=int, default=120, help="on each side of the split")
     parser.add_argument("--model", default=FALLBACK_MODEL)
-    parser.add_argument("--report", action="store_true", help="use only the replies that there are")
     asyncio.run(measure(parser.parse_args()))
 
 

@@ -55,7 +55,7 @@ def test_code_searches_and_the_briefing_holds_only_what_was_retrieved():
         '**Evidence for**\n\n- "The lander passed all of its tests in May." [1]\n\n'
         '**Evidence against**\n\n- "The launch has slipped by two whole years." [2]\n\n'
         "**Also found**\n\n- Cakes [3]\n\n"
-        "**Bottom line**: The model said 90%. That gets a weight of 50% against the prior of 50%"
+        "**Bottom line**: The model's own 90% gets a weight of 50% against the prior of 50%"
     )
     assert run.summary.endswith("- [3] [Cakes](https://c.example/3)")
     citations = run.trials[0].stats.citations
@@ -73,10 +73,14 @@ def test_both_numbers_are_recorded_and_the_shrunk_one_is_acted_on():
 def test_with_no_evidence_it_has_little_to_add_to_the_base_rate():
     run = forecast(model(80))
     assert run.probability == pytest.approx(1 / 3)
-    assert (
-        "little to add. The model said 80%. That gets a weight of 25% against a base rate of 20%"
-        in run.summary
-    )
+    assert "little to add. The model's own 80% gets a weight of 25% against a base rate of 20%" in run.summary
+
+
+def test_with_no_weight_the_prior_stands(monkeypatch):
+    monkeypatch.setattr(small, "WEIGHT_WITH_PRIOR", 0.0)
+    run = forecast(model(80), prior=0.3)
+    assert run.probability == 0.3
+    assert "own 80% gets no weight, so its trials fall back on the prior of 30%." in run.summary
 
 
 def test_a_clamp_after_the_shrinking_is_told():

@@ -29,8 +29,8 @@ from llmforecast.providers.model import Model
 T = TypeVar("T")
 
 # Measured by benchmarks/small_model.py: the share of markets that ended YES, and the model's share in log-odds.
-BASE_RATE = 0.2
-WEIGHT_WITH_PRIOR, WEIGHT_WITHOUT = 0.05, 0.05
+BASE_RATE = 0.27
+WEIGHT_WITH_PRIOR, WEIGHT_WITHOUT = 0.0, 0.0
 
 _MAX_SOURCES = 4  # of each tool
 _PERCENT = record(percent={"type": "integer", "minimum": 1, "maximum": 99})

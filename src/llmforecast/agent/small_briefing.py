@@ -75,14 +75,15 @@ def _shrinking(run: Run, shrinkage: Shrinkage) -> str:
         anchor = "an even guess" if run.kind == "options" else "a guess from how often markets end YES"
     else:
         anchor = f"a base rate of {percent(shrinkage.anchor[0])} (how often markets end YES)"
-    own = (
-        "The model's own numbers get"
-        if run.targets
-        else f"The model said {run.unshrunk.in_words()}. That gets"
-    )
-    weight = f"a weight of {percent(shrinkage.weight)}" if shrinkage.weight else "no weight"
+    own = "What the model said" if run.targets else f"The model's own {run.unshrunk.in_words()}"
+    if shrinkage.weight:
+        moved = f"{own} gets a weight of {percent(shrinkage.weight)} against {anchor}."
+    else:
+        moved = f"{own} gets no weight, so its trials fall back on {anchor}."
     rule = f" The results must {run.rules.rule}." if run.rules.base in ("options", "by_date") else ""
-    return f"{own} {weight} against {anchor}, which is what scored best on resolved market questions.{rule}"
+    return (
+        f"{moved} That scored best when a small model was tested on resolved markets, without search.{rule}"
+    )
 
 
 def _by_target(run: Run) -> list[str]:
