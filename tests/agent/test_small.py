@@ -80,7 +80,7 @@ def test_with_no_weight_the_prior_stands(monkeypatch):
     monkeypatch.setattr(small, "WEIGHT_WITH_PRIOR", 0.0)
     run = forecast(model(80), prior=0.3)
     assert run.probability == 0.3
-    assert "own 80% gets no weight, so its trials fall back on the prior of 30%." in run.summary
+    assert "own 80% gets no weight, so the forecast is the prior of 30%." in run.summary
 
 
 def test_a_clamp_after_the_shrinking_is_told():

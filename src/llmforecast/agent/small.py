@@ -153,7 +153,12 @@ class SmallTrial:
 
     async def _snippet(self, key: str) -> str:
         *_, snippet, title = await self._texts(key)
-        return _excerpt(plain(snippet) or plain(title), self.model.profile.snippet_chars)
+        text, heading = plain(snippet), f"{plain(title)} "
+        if (
+            text.startswith(heading) and text[len(heading)].isupper()
+        ):  # a file's snippet opens with its heading
+            text = text.removeprefix(heading)
+        return _excerpt(text or plain(title), self.model.profile.snippet_chars)
 
     async def _stance(self, text: str) -> str:
         """Which way a result points. The trials share the verdict, so the briefing has each on one side."""

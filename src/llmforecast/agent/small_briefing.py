@@ -79,11 +79,10 @@ def _shrinking(run: Run, shrinkage: Shrinkage) -> str:
     if shrinkage.weight:
         moved = f"{own} gets a weight of {percent(shrinkage.weight)} against {anchor}."
     else:
-        moved = f"{own} gets no weight, so its trials fall back on {anchor}."
+        who = "the forecast is" if all(trial.shrinkage for trial in run.pooled) else "its trials give"
+        moved = f"{own} gets no weight, so {who} {anchor}."
     rule = f" The results must {run.rules.rule}." if run.rules.base in ("options", "by_date") else ""
-    return (
-        f"{moved} That scored best when a small model was tested on resolved markets, without search.{rule}"
-    )
+    return f"{moved} No other weight scored better on resolved markets, in a test without search.{rule}"
 
 
 def _by_target(run: Run) -> list[str]:
