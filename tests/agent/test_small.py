@@ -1,3 +1,4 @@
+import re
 from datetime import date
 
 import pytest
@@ -125,6 +126,14 @@ def test_a_date_under_a_condition():
     (trial,) = forecast(model(80, *dates), date=True, given="It is funded").trials
     assert trial.probability == pytest.approx(1 / 3)
     assert (trial.percentiles[1].value, trial.percentiles_otherwise[1].value) == ("2090-06-01", "2095-06-01")
+
+
+def test_the_grammar_allows_no_date_that_has_passed():
+    provider = model({"likeliest": "2026-06-01", "early": "2026-01-01", "late": "2026-12-01"})
+    forecast(provider, date=True, as_of=date(2025, 6, 15))
+    pattern = provider.step_requests[0].schema["properties"]["early"]["pattern"]
+    days = ["2024-12-31", "2025-06-14", "2025-06-15", "2025-07-01", "2040-01-31"]
+    assert [day for day in days if re.match(pattern, day)] == days[2:]
 
 
 def test_a_resumed_run_asks_and_searches_only_for_what_it_lacks():

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import date
 from typing import Any, TypeVar
 
 from llmforecast.agent.builtin_tools import LIBRARY_SEARCH
@@ -36,7 +37,8 @@ _MAX_SOURCES = 4  # of each tool
 _PERCENT = record(percent={"type": "integer", "minimum": 1, "maximum": 99})
 _UP, _DOWN = "more likely", "less likely"
 _STANCE = record(answer=choice(_UP, _DOWN, "unrelated"))
-_DAY = {"type": "string", "pattern": "^2[01][0-9]{2}-(0[1-9]|1[0-2])-(0[1-9]|[12][0-9]|3[01])$"}
+_MONTH, _DAY = "(0[1-9]|1[0-2])", "(0[1-9]|[12][0-9]|3[01])"
+_MAX_YEARS = 80
 _MARKS = re.compile(
     rf'{RESULT_ID.pattern}|(?:https?://|www\.)\S+|\[\d+\]|["“”„«»「」\[\]`*<>#]', re.IGNORECASE
 )
@@ -105,7 +107,11 @@ class SmallTrial:
         for key, text in found.items():
             is_verbatim = any(locate(text, whole) for whole in await self._texts(key))
             point = f'"{text}" [{key}]' if is_verbatim else f"{text} [{key}]"
-            stance = await self._stance(text) if question.kind in ("yes_no", "by_date") else None
+            stance = (
+                await self._stance(f"{plain(self.trial.sources[key].title)}\n{text}")
+                if question.kind in ("yes_no", "by_date")
+                else None
+            )
             belief.evidence_for += [point] * (stance == _UP)
             belief.evidence_against += [point] * (stance == _DOWN)
         belief.reference_cases = [
@@ -126,7 +132,7 @@ class SmallTrial:
         own = [await self._ask(_PERCENT, _chance, facts, claim, None) for claim in claims[: len(anchor)]]
         if quantity := question.quantity:
             ends = ("early", "late") if quantity.is_date else ("low", "high")
-            schema = record(**dict.fromkeys(("likeliest", *ends), _value_schema(quantity)))
+            schema = record(**dict.fromkeys(("likeliest", *ends), _value_schema(quantity, question.date)))
             for name, claim in zip(
                 ("percentiles", "percentiles_otherwise"), claims[len(anchor) :], strict=False
             ):
@@ -233,9 +239,14 @@ def _chance(data: dict[str, Any]) -> float:
     raise ReplyError("percent should be a whole number from 1 to 99")
 
 
-def _value_schema(quantity: Quantity) -> Schema:
+def _value_schema(quantity: Quantity, today: date) -> Schema:
+    """The values that are possible. Left free, a small model gives dates that have passed."""
     if quantity.is_date:
-        return _DAY
+        first = max(today, date.fromisoformat(str(quantity.min or today)))
+        days = [f"{first:%Y-%m}-{day:02}" for day in range(first.day, 32)]
+        days += [f"{first.year}-{month:02}-{_DAY}" for month in range(first.month + 1, 13)]
+        years = "|".join(str(first.year + n) for n in range(1, _MAX_YEARS))
+        return {"type": "string", "pattern": f"^({'|'.join(days)}|({years})-{_MONTH}-{_DAY})$"}
     limits = {"minimum": quantity.min, "maximum": quantity.max}
     kind = {"type": "integer" if quantity.integer else "number"}
     return kind | {name: limit for name, limit in limits.items() if limit is not None}

@@ -75,11 +75,12 @@ def _shrinking(run: Run, shrinkage: Shrinkage) -> str:
         anchor = "an even guess" if run.kind == "options" else "a guess from how often markets end YES"
     else:
         anchor = f"a base rate of {percent(shrinkage.anchor[0])} (how often markets end YES)"
-    own = "What the model said" if run.targets else f"The model's own {run.unshrunk.in_words()}"
+    own = "The chance that the model gave" if run.targets else f"The model's own {run.unshrunk.in_words()}"
     if shrinkage.weight:
         moved = f"{own} gets a weight of {percent(shrinkage.weight)} against {anchor}."
     else:
-        who = "the forecast is" if all(trial.shrinkage for trial in run.pooled) else "its trials give"
+        whole = "the condition's chance is" if run.quantity else "the forecast is"
+        who = whole if all(trial.shrinkage for trial in run.pooled) else "its trials give"
         moved = f"{own} gets no weight, so {who} {anchor}."
     rule = f" The results must {run.rules.rule}." if run.rules.base in ("options", "by_date") else ""
     return f"{moved} No other weight scored better on resolved markets, in a test without search.{rule}"

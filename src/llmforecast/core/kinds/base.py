@@ -124,11 +124,10 @@ class Kind:
                 f"Do not rely on these numbers: in {len(slips)} of {count(len(run.answering), 'trial')} they were "
                 f"far off and stayed so, and code adjusted them. One said {said}, but {slips[0][1]}."
             )
-        if run.unshrunk:
-            label = (
-                "shrunk by code" if run.targets else f"the small model's {run.unshrunk.in_words()} was shrunk"
-            )
-            doubts[label] = ""
+        if run.unshrunk and not run.targets:
+            doubts[f"the small model's {run.unshrunk.in_words()} was shrunk"] = ""
+        elif run.unshrunk:
+            doubts["the condition shrunk by code" if run.quantity else "shrunk by code"] = ""
         if run.unsupervised and run.pooled[0].role == "supervisor":
             doubts["by the supervisor"] = (
                 f"The supervisor's answer replaces that of {count(len(run.answering), 'trial')}, "
