@@ -28,7 +28,7 @@ _GROUP_OF = {
     if each.metadata and each.name != "dry_run"
 }
 _TYPED = Origin("what was typed")
-_OF_A_MODEL = {"model", "token_price", "context_tokens"}
+_OF_A_MODEL = {"model", "token_price", "context_tokens", "small_model"}
 _OF_A_VENDOR = {"provider", "base_url", "ensemble", "summarizer_model", *_OF_A_MODEL}
 _RELATIVE_ENGINE = re.compile(r"(?<![^,\s])(folder|frozen):\s*(?![\s~/\\]|[A-Za-z]:)")
 
