@@ -90,7 +90,7 @@ def leaks(path: Runs = None, as_json: Json = False, *, config: ModelConfig, limi
     """Audit finished runs for evidence that gave the outcome away.
 
     \b
-    llmforecast eval leaks runs/
+    llmforecast eval leaks
     """
     from llmforecast.evals.leaks import audit
     from llmforecast.report.evals import show_audit
@@ -220,7 +220,7 @@ def champs(
     """Score how forecasts were made, with no outcome needed.
 
     \b
-    llmforecast champs runs/ --no-judge
+    llmforecast champs --no-judge
     """
     from llmforecast.evals.champs import scorecards, summarize
     from llmforecast.report.evals import show_scorecard, show_scorecards

@@ -209,7 +209,7 @@ def report(
     """Score saved conversations against the controls, with intervals. No model is called.
 
     \b
-    llmforecast self report results/
+    llmforecast self report
     """
     from llmforecast.selfcast.results import default_folder, read_results
 
@@ -229,7 +229,7 @@ def export(
     """Write each forecast's context with its true outcome, as chat JSON Lines for fine-tuning.
 
     \b
-    llmforecast self export results/ --out train.jsonl
+    llmforecast self export --out train.jsonl
     """
     import json
 

@@ -10,7 +10,7 @@ from typing import TextIO
 from llmforecast.core.config import Config, Limits, RolesConfig
 from llmforecast.core.text import printable
 
-NO_PROVEN_EDGE = "Recorded agents of frontier models did not beat the price significantly."
+NO_PROVEN_EDGE = "In the longest recorded test, a frontier model did not beat the price significantly."
 _WORD = re.compile(r"\s*(?:`[^`]*`|\S)+")  # a command in backticks is one word
 _OTHER_SETTINGS = """allow_unresolvable as_of backtests by days deadline demo exclude_pattern
     forecast_after forecaster from
