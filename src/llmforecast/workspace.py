@@ -298,6 +298,8 @@ class Workspace:
             poster = Poster(site, self.home) if publish else None
             owed = await poster.mend() if poster else 0
             services, runner = Services(config, self.home), self._runner(limits)
+            if publish and entries:
+                services.refuse_small_by_default("post a mere base rate")
             forecaster = Forecaster(services, self.store, runner, self.emit, needs_search=True)
             async with services:
                 self.emit(Started(services.describe()))
@@ -355,9 +357,11 @@ class Workspace:
         """Make the runs that are due, and add each to its question's history."""
         from llmforecast.agent.forecaster import Forecaster
         from llmforecast.agent.services import Services
-        from llmforecast.watch.update import record_rows, update_all
+        from llmforecast.watch.update import DUE, record_rows, update_all
 
         services, runner = Services(config, self.home), self._runner(limits)
+        if any(s.action in DUE and s.latest and s.latest.model != services.members.label for s in standings):
+            services.refuse_small_by_default("replace another model's forecast with the prior or a base rate")
         forecaster = Forecaster(services, self.store, runner, self.emit, needs_search=True)
         record_rows(standings, self.emit)
         async with services:

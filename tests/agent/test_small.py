@@ -3,10 +3,11 @@ from datetime import date
 
 import pytest
 
-from llmforecast import Client, ForecastError, InputError, ServiceError
+from llmforecast import Client, ConfigError, ForecastError, InputError, ServiceError
 from llmforecast.agent import small
 from llmforecast.agent.services import usual_cost
 from llmforecast.core.config import Config
+from llmforecast.providers import registry
 from llmforecast.search.base import SearchResult
 from llmforecast.testing import FixedSearch, ScriptedProvider, belief
 from tests.servers.models import ChatServer
@@ -215,3 +216,15 @@ def test_a_served_model_is_made_small_by_a_flag(cli, serve):
     done = cli("forecast", "Will it land?", "--prior", "0.5", "--search", "none", "--trials", "1", *served)
     assert "Trial 1: 75% after 1 step" in done.out
     assert "(the model said 90%)" in done.out
+
+
+def test_a_small_model_replaces_a_real_forecast_only_if_it_is_asked_for(monkeypatch):
+    first, tiny = forecast(ScriptedProvider([belief(0.9)])), model(50, 50)
+    tiny.model = "tiny"
+    monkeypatch.setattr(registry, "local_installed", lambda: True)
+    monkeypatch.setattr(registry, "make_provider", lambda *_: tiny)
+    with pytest.raises(ConfigError, match="would replace another model's forecast"):
+        Client().update([first], search="none", older_than="0h")
+    (run,) = Client().update([first], provider="local", search="none", trials=1, older_than="0h")
+    assert run.model == "tiny"
+    assert Client().update([run], search="none", trials=1, older_than="0h")[0].follows.run == run.id

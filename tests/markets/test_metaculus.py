@@ -386,3 +386,13 @@ def test_the_moment_of_spot_scoring_counts_as_the_close(site, cli):
     site.question(15)["spot_scoring_time"] = "2070-01-01T00:00:00Z"
     site.question(11)["spot_scoring_time"] = "2020-01-01T00:00:00Z"
     assert [row["post"] for row in cli(*RUN, "--json").json[:2]] == [5, 4]
+
+
+def test_a_small_model_posts_only_if_it_is_asked_for(site, model, cli, monkeypatch):
+    site.posts[1:], model.brain = [], lambda call: json.dumps({"percent": 90})
+    monkeypatch.setenv("LLMFORECAST_SMALL_MODEL", "true")
+    refused = cli(*RUN, "--publish")
+    assert (refused.code, site.forecasts, model.calls) == (1, [], [])
+    assert "would post a mere base rate" in refused.err
+    assert cli(*RUN, "--publish", "--provider", "deepseek", "--small-model").code == 0
+    assert has_one_of_each(site, [11])

@@ -136,6 +136,15 @@ class Services:
         engines = (engine.name for engine in self.engines if engine.cost_per_search is None)
         return next(filter(None, (*engines, *(model.unpriced() for model in self.members.models))), None)
 
+    def refuse_small_by_default(self, harm: str) -> None:
+        """Raise `ConfigError` if the model is a small one that this very call did not ask for."""
+        lead, choices = self.members.lead, {"provider", "model", "base_url", "ensemble", "small_model"}
+        if lead.profile.small and not choices & self.config.typed.keys():
+            raise ConfigError(
+                f"The default model is a small one, which would {harm}. Set a key, as `llmforecast init` does, "
+                f"or ask for it with `provider={lead.provider.name}`."
+            )
+
     def trial_cost(self) -> float | None:
         """A guess at the mean trial in US dollars, or None if a price is unknown."""
         costs = [self._trial_cost(self.members.dealt(n + 1)) for n in range(self.usual_trials)]

@@ -1,6 +1,7 @@
 """`llmforecast metaculus`."""
 
 from collections import Counter
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Exit, Option
@@ -47,7 +48,8 @@ def run(
     from llmforecast.report.runs import commonest
     from llmforecast.report.terminal import show_table
 
-    config = config if "clamp" in config.chosen else config.choosing(clamp=CLAMP)
+    if "clamp" not in config.chosen:
+        config = replace(config.choosing(clamp=CLAMP), inherited=config.inherited)
     entries, skipped = run_sync(quiet_client().tournament(tournament.strip(), update=update))
     note(
         f"{count(len(entries), 'forecast')} to make. The account has {count(skipped, 'open question')} done."
