@@ -228,3 +228,10 @@ def test_a_small_model_replaces_a_real_forecast_only_if_it_is_asked_for(monkeypa
     (run,) = Client().update([first], provider="local", search="none", trials=1, older_than="0h")
     assert run.model == "tiny"
     assert Client().update([run], search="none", trials=1, older_than="0h")[0].follows.run == run.id
+
+
+def test_a_real_model_is_not_anchored_on_a_small_ones_forecast():
+    first, real = forecast(model(90)), ScriptedProvider([belief(0.3)] * 2)
+    (run,) = Client().update([first], provider=real, search="none", trials=2, older_than="0h")
+    assert (run.follows.full, len(run.trials)) == (True, 2)
+    assert "This is an update" not in real.step_requests[0].messages[0].text

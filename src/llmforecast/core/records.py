@@ -252,6 +252,7 @@ class RunHead(Claim):
     overall: dict[str, Probability] = {}  # under a condition, what its branches imply for each date or option
     stated_probability: Probability | None = None  # the pool of what was said, where the clamp moved it
     outcome_known: bool = False  # a live run's outcome was given with its question
+    unshrunk: Answer | None = None  # the mean in log-odds of what small models said, before code shrank it
     calibration: dict[str, Any] | None = None
     warnings: list[str] = []
     usage: Usage = Field(default_factory=Usage)
@@ -372,7 +373,6 @@ class Run(RunHead):
     summary: str | None = None
     carried: Carried | None = None
     unsupervised: Answer | None = None  # the pool of the members, where a supervisor was called
-    unshrunk: Answer | None = None  # the mean in log-odds of what small models said, before code shrank it
     dropped: dict[str, int] = {}
     leak_guard: GuardState | None = None
     package_version: str | None = None

@@ -306,7 +306,9 @@ def _new_run(standing: Standing, wishes: Wishes, forecaster: Forecaster, run_id:
     if latest := standing.latest:
         recent = answered(history)[-ANCHORED_IN_A_ROW:]
         drifts = len(recent) == ANCHORED_IN_A_ROW and all(r.follows and not r.follows.fresh for r in recent)
-        full = wishes.fresh or standing.starts_over
+        # A small model's number is a prior or a base rate, which is no anchor for another model.
+        outgrown = bool(latest.unshrunk) and not forecaster.services.members.lead.profile.small
+        full = wishes.fresh or standing.starts_over or outgrown
         answer, fresh = answer_for(run, latest), full or drifts
         run.follows = Follows(
             run=latest.id, date=latest.date, answer=answer, fresh=fresh, full=full, edit=standing.edit
