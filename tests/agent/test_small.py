@@ -235,3 +235,11 @@ def test_a_real_model_is_not_anchored_on_a_small_ones_forecast():
     (run,) = Client().update([first], provider=real, search="none", trials=2, older_than="0h")
     assert (run.follows.full, len(run.trials)) == (True, 2)
     assert "This is an update" not in real.step_requests[0].messages[0].text
+
+
+def test_trials_that_have_no_weight_are_escalated(monkeypatch):
+    monkeypatch.setattr(small, "WEIGHT_WITH_PRIOR", 0.0)
+    strong = ScriptedProvider([belief(0.9)] * 3)
+    strong.model = "strong"
+    assert len(forecast(model(10, 90), prior=0.5, trials="auto", escalate=[strong]).trials) == 5
+    assert len(forecast(model(10, 90), prior=0.5, trials="auto").trials) == 2

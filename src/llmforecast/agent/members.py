@@ -21,10 +21,14 @@ def lacks_prior(claims: Sequence[Claim | Question], config: Config) -> bool:
 
 
 def auto_trials(asked: RunHead, trials: Sequence[Trial], first: int = AUTO_FIRST) -> int:
-    """How many trials `auto` wants, given those that have ended: more if the first fail or disagree."""
+    """How many trials `auto` wants, given those that have ended: more if the first fail or disagree.
+
+    Those of a small model that has no weight always agree, so they settle nothing that can be escalated.
+    """
     early = trials[:first]
+    is_empty = "escalate" in asked.settings and all(trial.is_weightless for trial in early)
     unsettled = len(early) == first and (
-        not all(trial.answered for trial in early) or asked.rules.disagree(early, asked)
+        is_empty or not all(trial.answered for trial in early) or asked.rules.disagree(early, asked)
     )
     return first + AUTO_LATER * unsettled
 

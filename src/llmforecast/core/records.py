@@ -166,6 +166,11 @@ class Trial(Answer):
         return any(key.startswith("search_") for key in self.sources)
 
     @property
+    def is_weightless(self) -> bool:
+        """Whether its probabilities are the prior or a base rate, whatever its small model said."""
+        return self.shrinkage is not None and not self.shrinkage.weight
+
+    @property
     def has_evidence(self) -> bool:
         """Whether it retrieved anything about this case, which neither the library nor an earlier run counts as."""
         return any(not key.startswith(("library_", "earlier_")) for key in self.sources)
