@@ -243,3 +243,12 @@ def test_trials_that_have_no_weight_are_escalated(monkeypatch):
     strong.model = "strong"
     assert len(forecast(model(10, 90), prior=0.5, trials="auto", escalate=[strong]).trials) == 5
     assert len(forecast(model(10, 90), prior=0.5, trials="auto").trials) == 2
+
+
+def test_tables_and_scores_say_that_the_forecast_is_the_prior(monkeypatch, cli):
+    monkeypatch.setattr(small, "WEIGHT_WITH_PRIOR", 0.0)
+    run = forecast(model(80), prior=0.3)
+    assert "its trials give the prior or a base rate" in run.rows()[0]["warnings"]
+    cli("resolve", run.id, "--outcome", "no")
+    warnings = cli("score", "--json").json["warnings"]
+    assert any("1 forecast in which code shrank a small model's number" in each for each in warnings)

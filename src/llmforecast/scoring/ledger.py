@@ -75,6 +75,7 @@ class LedgerEntry(NamedTuple):
     has_question: bool = True
     warning: str = ""
     labelled: bool = False
+    shrunk: bool = False
 
 
 def in_hindsight(made: date | None, resolved: date | None) -> bool | None:
@@ -120,12 +121,13 @@ def entries_of(runs: Iterable[RunHead]) -> Iterator[LedgerEntry]:
             hindsight=late or (None if run.outcome_known else late),
             in_conflict=bool(run.info.conflict),
             labelled=claim.labelled is not None,
+            shrunk=run.unshrunk is not None and claim.probability is not None,
         )
 
 
 def from_entries(entries: Iterable[LedgerEntry], *, early: bool, backtests: bool) -> Ledger:
     ledger, now, doubtful, unnamed, open_dates = Ledger(), clock.now(), 0, 0, 0
-    labelled = 0
+    labelled = shrunk = 0
     for entry in entries:
         row, closes_at = entry.row, entry.closes_at
         if entry.warning and entry.warning not in ledger.warnings:
@@ -152,6 +154,12 @@ def from_entries(entries: Iterable[LedgerEntry], *, early: bool, backtests: bool
             doubtful += same_day or bool(in_hindsight(row.date, closes_at))
             unnamed += not entry.has_question
             labelled += entry.labelled
+            shrunk += entry.shrunk
+    if shrunk:
+        ledger.warnings.append(
+            f"This takes in {count(shrunk, 'forecast')} in which code shrank a small model's number to the prior "
+            "or a base rate. Any skill there is the prior's, and says nothing of another model."
+        )
     if labelled:
         ledger.warnings.append(
             f"This takes in {count(labelled, 'forecast')} whose outcome is model-labelled, and may be wrong."

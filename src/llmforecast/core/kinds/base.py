@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 MAX_AGREEING_GAP = 0.05
 _FLOOR = 0.001
 _NOTICEABLE = 0.005
+_NO_WEIGHT = "The small model has no weight: its trials give the prior or a base rate, whatever the evidence."
 
 
 class Kind:
@@ -124,10 +125,11 @@ class Kind:
                 f"Do not rely on these numbers: in {len(slips)} of {count(len(run.answering), 'trial')} they were "
                 f"far off and stayed so, and code adjusted them. One said {said}, but {slips[0][1]}."
             )
+        warning = _NO_WEIGHT if any(trial.is_weightless for trial in run.pooled) else ""
         if run.unshrunk and not run.targets:
-            doubts[f"the small model's {run.unshrunk.in_words()} was shrunk"] = ""
+            doubts[f"the small model's {run.unshrunk.in_words()} was shrunk"] = warning
         elif run.unshrunk:
-            doubts["the condition shrunk by code" if run.quantity else "shrunk by code"] = ""
+            doubts["the condition shrunk by code" if run.quantity else "shrunk by code"] = warning
         if run.unsupervised and run.pooled[0].role == "supervisor":
             doubts["by the supervisor"] = (
                 f"The supervisor's answer replaces that of {count(len(run.answering), 'trial')}, "
