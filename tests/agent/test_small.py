@@ -8,8 +8,10 @@ from llmforecast.agent import small
 from llmforecast.agent.services import usual_cost
 from llmforecast.core.config import Config
 from llmforecast.providers import registry
+from llmforecast.report.run_page import run_page
 from llmforecast.search.base import SearchResult
 from llmforecast.testing import FixedSearch, ScriptedProvider, belief
+from tests.report.samples import Page
 from tests.servers.models import ChatServer
 
 RESULTS = [
@@ -252,3 +254,12 @@ def test_tables_and_scores_say_that_the_forecast_is_the_prior(monkeypatch, cli):
     cli("resolve", run.id, "--outcome", "no")
     warnings = cli("score", "--json").json["warnings"]
     assert any("1 forecast in which code shrank a small model's number" in each for each in warnings)
+
+
+def test_the_page_shows_both_numbers(monkeypatch, home):
+    monkeypatch.setattr(small, "WEIGHT_WITHOUT", 0.0)
+    text = " ".join(Page(run_page(forecast(model(90, 50), trials=2), home)).text.split())
+    assert re.search("20% ?chance of Yes: only a base rate.*The small model’s own ?75%", text)
+    assert "(the model said 90%)" in text and "Spread of trials" not in text
+    text = Page(run_page(forecast(model(30, 90), options=["A", "B"]), home)).text
+    assert "the small model said: B 90% · A 30%." in text
