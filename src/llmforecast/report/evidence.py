@@ -28,9 +28,7 @@ _FIGURE = re.compile(
     "|fourth|fifth|jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t|tember)?|oct(ober)?"
     "|nov(ember)?|dec(ember)?|(day|week|month|quarter|year)s?"
 )
-_NEGATING = (
-    r"un(?!it|ion|iv)\w+|non\w*|dis\w+|im(possible|probable)|in(eligible|valid|complete|sufficient)|illegal"
-)
+_NEGATING = r"un(?!it|ion|iv)\w+|non\w*|dis\w+|im(possible|probable)|in(eligible|valid|complete|sufficient|consistent)|illegal"
 _NEGATION = re.compile(
     rf"not?|never|cannot|neither|nor|none|nobody|nothing|without|{_NEGATING}|.*[不没未非].*"
 )
@@ -40,8 +38,9 @@ _TURNS = [
     for words in (
         r"up|ris(e|es|en|ing)|rose|rais\w+|gr[eo]w\w*|increas\w+|high\w*|above|over|more|most|ahead|lead\w*",
         r"down|f[ae]ll\w*|drop\w*|cuts?|declin\w+|decreas\w+|low\w*|below|less|fewer|least|behind|trail\w*",
+        r"against|off|under|false\w*|delay\w*|postpon\w+",
         r"will|would|could|might|should|plan(s|ned)?|expect\w*|likely|if",
-        r"few|hardly|barely|rarely|seldom",
+        r"few|hardly|barely|rarely|seldom|nearly|almost|rumou?r\w*",
         r"before|earl\w+",
         r"after|later?",
         r"w[io]n|wins|beats?|approv\w+|pass\w*|accept\w*|confirm\w*|support\w*",
