@@ -34,7 +34,11 @@ def answer(rows):
         ([(0.6, 50, 45), (0.4, 50, 5)], "No, underconfident", "surer than they say"),
         ([(0.7, 50, 25), (0.3, 50, 5)], "No, leans yes", "gave yes 50% on average, and it came true 30%"),
         ([(0.7, 50, 45), (0.3, 50, 25)], "No, leans no", "too low, and run `llmforecast calibrate`"),
-        ([(0.6, 90, 54), (0.01, 10, 3)], "No, overconfident", "at least 90% sure, you first gave"),
+        (
+            [(0.6, 90, 54), (0.01, 10, 3)],
+            "No, overconfident: on those of 100",
+            "at least 90% sure, you first gave",
+        ),
         ([(0.5, 40, 4)], "No, leans yes", "too high"),
         ([(0.005, 20, 1)], "Within luck", "Luck allows 95% to 100%"),
     ],

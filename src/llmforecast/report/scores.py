@@ -107,9 +107,9 @@ def _calibration(bias: Bias, report: ScoreReport) -> str:
         more = MIN_QUESTIONS - bias.questions
         return f"Too few to tell: {sample} so far.{early} Resolve at least {more} more, and look again."
     gap, side = bias.gaps[bias.basis], "yes" if bias.basis == "yes" else "the likelier answer"
-    where = f" where you were at least {SURE:.0%} sure," if bias.basis == "sure" else ""
+    where = f"those of {sample} where you were at least {SURE:.0%} sure" if bias.basis == "sure" else sample
     facts = (
-        f"on {sample},{where} you first gave {side} {gap.said:.0%} on average, and it came true "
+        f"on {where}, you first gave {side} {gap.said:.0%} on average, and it came true "
         f"{gap.happened:.0%} of the time. Luck allows {gap.low:.0%} to {gap.high:.0%}.{early}"
     )
     if bias.verdict == "within_luck":
