@@ -360,7 +360,7 @@ class Workspace:
         from llmforecast.watch.update import DUE, record_rows, update_all
 
         services, runner = Services(config, self.home), self._runner(limits)
-        if any(s.action in DUE and s.latest and s.latest.model != services.members.label for s in standings):
+        if any(s.action in DUE and s.latest and not s.latest.is_small for s in standings):
             services.refuse_small_by_default("replace another model's forecast with the prior or a base rate")
         forecaster = Forecaster(services, self.store, runner, self.emit, needs_search=True)
         record_rows(standings, self.emit)

@@ -389,7 +389,7 @@ def test_the_moment_of_spot_scoring_counts_as_the_close(site, cli):
 
 
 def test_a_small_model_posts_only_if_it_is_asked_for(site, model, cli, monkeypatch):
-    site.posts[1:], model.brain = [], lambda call: json.dumps({"percent": 90})
+    site.posts, model.brain = {1: site.posts[1]}, lambda call: json.dumps({"percent": 90})
     monkeypatch.setenv("LLMFORECAST_SMALL_MODEL", "true")
     refused = cli(*RUN, "--publish")
     assert (refused.code, site.forecasts, model.calls) == (1, [], [])

@@ -367,6 +367,13 @@ class RunHead(Claim):
     def model(self) -> str:
         return str(self.settings.get("models") or self.settings.get("model") or "unknown")
 
+    @property
+    def is_small(self) -> bool:
+        """Whether a small model made it, or had a part in it."""
+        return bool(
+            self.unshrunk or self.settings.get("small_model") or self.settings.get("provider") == "local"
+        )
+
 
 class Run(RunHead):
     """One forecast. With targets, the probabilities and outcomes are theirs, and null here."""

@@ -28,7 +28,10 @@ _FIGURE = re.compile(
     "|fourth|fifth|jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t|tember)?|oct(ober)?"
     "|nov(ember)?|dec(ember)?|(day|week|month|quarter|year)s?"
 )
-_NEGATING = r"un(?!it|ion|iv)\w+|non\w*|dis\w+|im(possible|probable)|in(eligible|valid|complete|sufficient|consistent)|illegal"
+_NEGATING = (
+    r"un(?!it|ion|iv)\w+|non\w*|dis\w+|im(possible|probable)|illegal"
+    "|in(eligible|valid|complete|sufficient|consistent)"
+)
 _NEGATION = re.compile(
     rf"not?|never|cannot|neither|nor|none|nobody|nothing|without|{_NEGATING}|.*[不没未非].*"
 )

@@ -307,7 +307,7 @@ def _new_run(standing: Standing, wishes: Wishes, forecaster: Forecaster, run_id:
         recent = answered(history)[-ANCHORED_IN_A_ROW:]
         drifts = len(recent) == ANCHORED_IN_A_ROW and all(r.follows and not r.follows.fresh for r in recent)
         # A small model's number is a prior or a base rate, which is no anchor for another model.
-        outgrown = bool(latest.unshrunk) and not forecaster.services.members.lead.profile.small
+        outgrown = latest.is_small and not any(m.profile.small for m in forecaster.services.members.models)
         full = wishes.fresh or standing.starts_over or outgrown
         answer, fresh = answer_for(run, latest), full or drifts
         run.follows = Follows(
