@@ -392,7 +392,7 @@ def test_a_small_model_posts_only_if_it_is_asked_for(site, model, cli, monkeypat
     site.posts, model.brain = {1: site.posts[1]}, lambda call: json.dumps({"percent": 90})
     monkeypatch.setenv("LLMFORECAST_SMALL_MODEL", "true")
     refused = cli(*RUN, "--publish")
-    assert (refused.code, site.forecasts, model.calls) == (1, [], [])
+    assert (refused.code, site.forecasts, model.calls) == (2, [], [])
     assert "would post a mere base rate" in refused.err
     assert cli(*RUN, "--publish", "--provider", "deepseek", "--small-model").code == 0
     assert has_one_of_each(site, [11])
