@@ -263,3 +263,17 @@ def test_the_page_shows_both_numbers(monkeypatch, home):
     assert "(the model said 90%)" in text and "Spread of trials" not in text
     text = Page(run_page(forecast(model(30, 90), options=["A", "B"]), home)).text
     assert "the small model said: B 90% · A 30%." in text
+
+
+def test_a_contest_says_that_it_cannot_show_what_search_adds(monkeypatch, cli, home, serve):
+    monkeypatch.setattr(small, "WEIGHT_WITHOUT", 0.0)
+    served = (
+        "--base-url",
+        serve(ChatServer("ollama", lambda call: {"percent": 90})).base_url,
+        "--small-model",
+    )
+    (home / "notes").mkdir()
+    (home / "notes" / "2020-01-01.md").write_text("It will land.")
+    (home / "q.csv").write_text("question,outcome,resolved_on\nWill it land?,yes,2026-07-01\n")
+    done = cli("eval", "search", "q.csv", "--search", "folder:notes", "--json", *served)
+    assert "says nothing about search" in done.json["notes"][0]
