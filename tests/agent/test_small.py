@@ -3,12 +3,15 @@ from datetime import date
 
 import pytest
 
-from llmforecast import Client, ForecastError, InputError, ServiceError
+from llmforecast import Client, ConfigError, ForecastError, InputError, ServiceError
 from llmforecast.agent import small
 from llmforecast.agent.services import usual_cost
 from llmforecast.core.config import Config
+from llmforecast.providers import registry
+from llmforecast.report.run_page import run_page
 from llmforecast.search.base import SearchResult
 from llmforecast.testing import FixedSearch, ScriptedProvider, belief
+from tests.report.samples import Page
 from tests.servers.models import ChatServer
 
 RESULTS = [
@@ -215,3 +218,62 @@ def test_a_served_model_is_made_small_by_a_flag(cli, serve):
     done = cli("forecast", "Will it land?", "--prior", "0.5", "--search", "none", "--trials", "1", *served)
     assert "Trial 1: 75% after 1 step" in done.out
     assert "(the model said 90%)" in done.out
+
+
+def test_a_small_model_replaces_a_real_forecast_only_if_it_is_asked_for(monkeypatch):
+    first, tiny = forecast(ScriptedProvider([belief(0.9)])), model(50, 50)
+    tiny.model = "tiny"
+    monkeypatch.setattr(registry, "local_installed", lambda: True)
+    monkeypatch.setattr(registry, "make_provider", lambda *_: tiny)
+    with pytest.raises(ConfigError, match="would replace another model's forecast"):
+        Client().update([first], search="none", older_than="0h")
+    (run,) = Client().update([first], provider="local", search="none", trials=1, older_than="0h")
+    tiny.model = "the fallback"
+    assert Client().update([run], search="none", trials=1, older_than="0h")[0].follows.run == run.id
+
+
+def test_a_real_model_is_not_anchored_on_a_small_ones_forecast():
+    first, real = forecast(model(90)), ScriptedProvider([belief(0.3)] * 2)
+    (run,) = Client().update([first], provider=real, search="none", trials=2, older_than="0h")
+    assert (run.follows.full, len(run.trials)) == (True, 2)
+    assert "This is an update" not in real.step_requests[0].messages[0].text
+
+
+def test_trials_that_have_no_weight_are_escalated(monkeypatch):
+    monkeypatch.setattr(small, "WEIGHT_WITH_PRIOR", 0.0)
+    strong = ScriptedProvider([belief(0.9)] * 3)
+    strong.model = "strong"
+    assert len(forecast(model(10, 90), prior=0.5, trials="auto", escalate=[strong]).trials) == 5
+    assert len(forecast(model(10, 90), prior=0.5, trials="auto").trials) == 2
+
+
+def test_tables_and_scores_say_that_the_forecast_is_the_prior(monkeypatch, cli):
+    monkeypatch.setattr(small, "WEIGHT_WITH_PRIOR", 0.0)
+    run = forecast(model(80), prior=0.3)
+    assert "its trials give the prior or a base rate" in run.rows()[0]["warnings"]
+    cli("resolve", run.id, "--outcome", "no")
+    warnings = cli("score", "--json").json["warnings"]
+    assert any("1 forecast in which code shrank a small model's number" in each for each in warnings)
+
+
+def test_the_page_shows_both_numbers(monkeypatch, home):
+    monkeypatch.setattr(small, "WEIGHT_WITHOUT", 0.0)
+    text = " ".join(Page(run_page(forecast(model(90, 50), trials=2), home)).text.split())
+    assert re.search("20% ?chance of Yes: only a base rate.*The small model’s own ?75%", text)
+    assert "(the model said 90%)" in text and "Spread of trials" not in text
+    text = Page(run_page(forecast(model(30, 90), options=["A", "B"]), home)).text
+    assert "the small model said: B 90% · A 30%." in text
+
+
+def test_a_contest_says_that_it_cannot_show_what_search_adds(monkeypatch, cli, home, serve):
+    monkeypatch.setattr(small, "WEIGHT_WITHOUT", 0.0)
+    served = (
+        "--base-url",
+        serve(ChatServer("ollama", lambda call: {"percent": 90})).base_url,
+        "--small-model",
+    )
+    (home / "notes").mkdir()
+    (home / "notes" / "2020-01-01.md").write_text("It will land.")
+    (home / "q.csv").write_text("question,outcome,resolved_on\nWill it land?,yes,2026-07-01\n")
+    done = cli("eval", "search", "q.csv", "--search", "folder:notes", "--json", *served)
+    assert "says nothing about search" in done.json["notes"][0]

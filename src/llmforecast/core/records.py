@@ -166,6 +166,11 @@ class Trial(Answer):
         return any(key.startswith("search_") for key in self.sources)
 
     @property
+    def is_weightless(self) -> bool:
+        """Whether its probabilities are the prior or a base rate, whatever its small model said."""
+        return self.shrinkage is not None and not self.shrinkage.weight
+
+    @property
     def has_evidence(self) -> bool:
         """Whether it retrieved anything about this case, which neither the library nor an earlier run counts as."""
         return any(not key.startswith(("library_", "earlier_")) for key in self.sources)
@@ -252,6 +257,7 @@ class RunHead(Claim):
     overall: dict[str, Probability] = {}  # under a condition, what its branches imply for each date or option
     stated_probability: Probability | None = None  # the pool of what was said, where the clamp moved it
     outcome_known: bool = False  # a live run's outcome was given with its question
+    unshrunk: Answer | None = None  # the mean in log-odds of what small models said, before code shrank it
     calibration: dict[str, Any] | None = None
     warnings: list[str] = []
     usage: Usage = Field(default_factory=Usage)
@@ -361,6 +367,13 @@ class RunHead(Claim):
     def model(self) -> str:
         return str(self.settings.get("models") or self.settings.get("model") or "unknown")
 
+    @property
+    def is_small(self) -> bool:
+        """Whether a small model made it, or had a part in it."""
+        return bool(
+            self.unshrunk or self.settings.get("small_model") or self.settings.get("provider") == "local"
+        )
+
 
 class Run(RunHead):
     """One forecast. With targets, the probabilities and outcomes are theirs, and null here."""
@@ -372,7 +385,6 @@ class Run(RunHead):
     summary: str | None = None
     carried: Carried | None = None
     unsupervised: Answer | None = None  # the pool of the members, where a supervisor was called
-    unshrunk: Answer | None = None  # the mean in log-odds of what small models said, before code shrank it
     dropped: dict[str, int] = {}
     leak_guard: GuardState | None = None
     package_version: str | None = None
