@@ -239,11 +239,14 @@ def test_a_real_model_is_not_anchored_on_a_small_ones_forecast():
     assert "This is an update" not in real.step_requests[0].messages[0].text
 
 
-def test_trials_that_have_no_weight_are_escalated(monkeypatch):
+def test_trials_that_have_no_weight_are_escalated_and_left_out(monkeypatch):
     monkeypatch.setattr(small, "WEIGHT_WITH_PRIOR", 0.0)
     strong = ScriptedProvider([belief(0.9)] * 3)
     strong.model = "strong"
-    assert len(forecast(model(10, 90), prior=0.5, trials="auto", escalate=[strong]).trials) == 5
+    run = forecast(model(10, 90), prior=0.5, trials="auto", escalate=[strong])
+    assert [bool(trial.left_out) for trial in run.trials] == [True, True, False, False, False]
+    assert (run.probability, run.unshrunk) == (pytest.approx(0.9), None)
+    assert run.summary.startswith("Forecast: **90%** (3 trials")
     assert len(forecast(model(10, 90), prior=0.5, trials="auto").trials) == 2
 
 

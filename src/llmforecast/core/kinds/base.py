@@ -81,7 +81,10 @@ class Kind:
         return self.coherent([logit_mean(without_veto(column)) for column in columns(answers)])
 
     def aggregate(self, run: Run) -> None:
-        """Give a run the pooled answer of its trials."""
+        """Give a run the pooled answer of its trials. Those with no weight would only dilute the others."""
+        weightless = [trial for trial in run.answering if trial.is_weightless]
+        for trial in weightless:
+            trial.left_out = "its small model has no weight" if len(weightless) < len(run.answering) else None
         for claim, probability in zip(run.claims, self.pool(run.pooled), strict=True):
             if probability != claim.probability:  # a calibration holds only for what it was made of
                 claim.probability, claim.calibrated_probability, run.calibration = probability, None, None
