@@ -1,3 +1,4 @@
+import json
 import re
 from datetime import date
 
@@ -280,3 +281,15 @@ def test_a_contest_says_that_it_cannot_show_what_search_adds(monkeypatch, cli, h
     (home / "q.csv").write_text("question,outcome,resolved_on\nWill it land?,yes,2026-07-01\n")
     done = cli("eval", "search", "q.csv", "--search", "folder:notes", "--json", *served)
     assert "says nothing about search" in done.json["notes"][0]
+
+
+def test_a_batch_does_not_keep_the_embedded_models_run_once_there_is_a_key(serve):
+    embedded = model(90, 90)
+    embedded.name = "local"
+    (first,) = Client().forecast_many(["Will it land?"], provider=embedded, search="none", trials=1)
+    saved = json.loads(first.path.read_text())
+    first.path.write_text(json.dumps(saved | {"chosen": ["search", "trials"]}))  # as when it is the default
+    server = ChatServer("deepseek", lambda call: belief(0.8))
+    serve(server, "DEEPSEEK", server.key)
+    (second,) = Client().forecast_many(["Will it land?"], search="none", trials=1)
+    assert (second.id != first.id, second.probability) == (True, pytest.approx(0.8))

@@ -218,9 +218,9 @@ class SavedRuns:
             trials = now["trials"] if "trials" in ever_chosen else None
             finished = is_finished(run, self._store, trials, brief=self._brief)
             by_choice = [words for name, words in moved.items() if name in ever_chosen]
-            # Finished work outlasts a new default, but one run is not made by two models.
+            # Finished work outlasts a new default, unless it is a small model's. No run is made by two models.
             other_model = [moved[name] for name in ("models", "model", "provider") if name in moved]
-            if why := by_choice or ([] if finished else other_model):
+            if why := by_choice or ([] if finished and not run.is_small else other_model):
                 reasons.append(" and ".join(why[:3]))
             elif finished:
                 other = other_model[0] if other_model else None
