@@ -197,13 +197,14 @@ class AsyncClient:
         span = (
             older_than if isinstance(older_than, dt.timedelta) else parse_span("older_than", str(older_than))
         )
-        wishes, (asked, name) = Wishes(span, fresh, note.strip()), self._to_update(questions)
+        asked, name = self._to_update(questions)
         with self._own():
             config, limits = self._configured(settings)
             if asked == [] or (asked is None and not self._workspace.open_questions()):
                 return Runs()
+            wishes = Wishes(config, span, fresh, note.strip())
             standings = await self._workspace.standing(asked, wishes, name)
-            _, budget = await self._workspace.update(standings, wishes, config, limits)
+            _, budget = await self._workspace.update(standings, wishes, limits)
             runs = [load_run(s.latest) if s.latest else Run.unanswered(s.question) for s in standings]
             done = [s.status not in ("not updated", "partial", "failed") for s in standings]
             return self._ended(runs, done, budget, "Its update is unfinished.")

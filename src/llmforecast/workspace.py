@@ -339,27 +339,23 @@ class Workspace:
 
         return [key for key, runs in histories(self.runs()).items() if not is_resolved(runs[-1])]
 
-    def plan_updates(
-        self, standings: Sequence[Standing], wishes: Wishes, config: Config
-    ) -> tuple[list[Job], Plan]:
+    def plan_updates(self, standings: Sequence[Standing], wishes: Wishes) -> tuple[list[Job], Plan]:
         """The least that `update` would do: an update whose first trial moves takes more."""
         from llmforecast.agent.resume import Job
         from llmforecast.agent.services import Services
         from llmforecast.watch.update import least_work
 
         return [Job(s.question) for s in standings], least_work(
-            standings, wishes, Services(config, self.home)
+            standings, wishes, Services(wishes.config, self.home)
         )
 
-    async def update(
-        self, standings: Sequence[Standing], wishes: Wishes, config: Config, limits: Limits
-    ) -> Spent[Progress]:
+    async def update(self, standings: Sequence[Standing], wishes: Wishes, limits: Limits) -> Spent[Progress]:
         """Make the runs that are due, and add each to its question's history."""
         from llmforecast.agent.forecaster import Forecaster
         from llmforecast.agent.services import Services
         from llmforecast.watch.update import DUE, record_rows, update_all
 
-        services, runner = Services(config, self.home), self._runner(limits)
+        services, runner = Services(wishes.config, self.home), self._runner(limits)
         if any(s.action in DUE and s.latest and not s.latest.is_small for s in standings):
             services.refuse_small_by_default("replace another model's forecast with the prior or a base rate")
         forecaster = Forecaster(services, self.store, runner, self.emit, needs_search=True)

@@ -233,9 +233,11 @@ def test_a_small_model_replaces_a_real_forecast_only_if_it_is_asked_for(monkeypa
     assert Client().update([run], search="none", trials=1, older_than="0h")[0].follows.run == run.id
 
 
-def test_a_real_model_is_not_anchored_on_a_small_ones_forecast():
+def test_a_real_model_neither_keeps_a_small_ones_recent_forecast_nor_is_anchored_on_it():
     first, real = forecast(model(90)), ScriptedProvider([belief(0.3)] * 2)
-    (run,) = Client().update([first], provider=real, search="none", trials=2, older_than="0h")
+    assert Client().update([first], provider=model(), search="none")[0].id == first.id
+    (run,) = Client().update([first], provider=real, search="none", trials=2)
+    assert Client().update([first], provider=real, search="none")[0].id == run.id
     assert (run.follows.full, len(run.trials)) == (True, 2)
     assert "This is an update" not in real.step_requests[0].messages[0].text
 

@@ -69,7 +69,8 @@ def scan(
     from llmforecast.watch.scan import Scan, ScanRow, choose, ranked
     from llmforecast.watch.update import Wishes
 
-    tags, wishes, client = split_tags(tag), Wishes(parse_span("older_than", older_than)), quiet_client()
+    tags, client = split_tags(tag), quiet_client()
+    wishes = Wishes(config, parse_span("older_than", older_than))
     filters = {"text": text, "min_liquidity": min_liquidity, "days": days, "limit": limit}
     wanted = build(Scan, platform=platform, tags=tags, category=next(iter(tags), ""), **filters)
     if out:
@@ -78,12 +79,12 @@ def scan(
     chosen = run_sync(choose(wanted, wishes, client.store, client.emit))
     note(f"Chose {count(len(chosen.markets), 'market')}.{describe_left_out(chosen.left_out)}")
     if limits.dry_run:
-        show_plan(*client.plan_updates(chosen.standings, wishes, config), as_json)
+        show_plan(*client.plan_updates(chosen.standings, wishes), as_json)
         return
     done = None
     if chosen.markets:
         with resumable() as working:
-            done = run_sync(working.update(chosen.standings, wishes, config, limits))
+            done = run_sync(working.update(chosen.standings, wishes, limits))
     else:
         note("No open market matches: loosen the filters.")
     rows = run_sync(ranked(chosen, load_fit(client.home, quiet=True), client.emit))

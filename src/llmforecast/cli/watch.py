@@ -65,7 +65,8 @@ def update(
 
     if bool(what) == every:
         raise InputError("Give a file of questions, some ids, or --all.")
-    wishes, client = Wishes(parse_span("older_than", older_than), fresh, note.strip()), quiet_client()
+    wishes = Wishes(config, parse_span("older_than", older_than), fresh, note.strip())
+    client = quiet_client()
     file = Path(what[0]) if what and len(what) == 1 and not client.names_a_run(what[0]) else None
     rows = read_rows(file, links=True, ids=True) if file else []
     if out:
@@ -77,10 +78,10 @@ def update(
     standings = run_sync(client.standing(asked, wishes, split_sheet(file)[0].stem if file else ""))
     standings = standings if file else list({id(each): each for each in standings}.values())
     if limits.dry_run:
-        show_plan(*client.plan_updates(standings, wishes, config), as_json)
+        show_plan(*client.plan_updates(standings, wishes), as_json)
         return
     with resumable() as client:
-        done = run_sync(client.update(standings, wishes, config, limits))
+        done = run_sync(client.update(standings, wishes, limits))
     results = list(map(_rows, standings))
     table = [row for result in results for row in result]
     if as_json:

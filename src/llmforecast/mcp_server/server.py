@@ -145,7 +145,8 @@ class Tools:
     ) -> Forecast:
         """Bring a forecast up to date, and say what moved it. It costs less than a new one if nothing has."""
         await self._let_stop()
-        last, wishes = self._workspace.store.find_by_id(id), Wishes(timedelta(), fresh, note.strip())
+        last = self._workspace.store.find_by_id(id)
+        wishes = Wishes(self._config, timedelta(), fresh, note.strip())
         if self._running(last.question_id):
             raise InputError(
                 f"This question is being forecast now: call get_forecast with {last.question_id}."
@@ -156,7 +157,7 @@ class Tools:
             (standing,) = await workspace.standing([str(last.path)], wishes)
             if standing.action not in DUE:
                 raise InputError(f"This question is {standing.action}, so it is not updated.")
-            _, budget = await workspace.update([standing], wishes, self._config, limits)
+            _, budget = await workspace.update([standing], wishes, limits)
             if standing.status == "not updated":
                 budget.check()
                 raise ForecastError(" ".join(["It was not updated.", *standing.history[-1].warnings[:2]]))

@@ -11,9 +11,11 @@ from typing import Literal
 from llmforecast.agent.batch import Plan, own_ids, record_outcomes
 from llmforecast.agent.following import carried_from
 from llmforecast.agent.forecaster import Forecaster
+from llmforecast.agent.members import Members
 from llmforecast.agent.resume import Job, chosen_changes
 from llmforecast.agent.services import Services
 from llmforecast.core import clock
+from llmforecast.core.config import Config
 from llmforecast.core.errors import ForecastError, InputError
 from llmforecast.core.events import Listener, Notice, Progress
 from llmforecast.core.following import Follows, UserNote, Watched
@@ -75,9 +77,17 @@ class Standing:
 
 @dataclass(frozen=True)
 class Wishes:
-    older_than: timedelta = timedelta(hours=12)
+    config: Config
+    older_than: timedelta
     fresh: bool = False
     note: str = ""
+
+    def outgrow(self, run: RunHead) -> bool:
+        """Whether it is a small model's, and no such model is in use now. Its number is then of no use."""
+        return run.is_small and not any(model.profile.small for model in Members(self.config).models)
+
+    def starts_afresh(self, standing: Standing) -> bool:
+        return self.fresh or standing.starts_over or bool(standing.latest and self.outgrow(standing.latest))
 
 
 def _is_link(watched: Watched) -> bool:
@@ -248,8 +258,7 @@ async def decide(standings: Sequence[Standing], wishes: Wishes, emit: Listener) 
 def least_work(standings: Sequence[Standing], wishes: Wishes, services: Services) -> Plan:
     """The least that is to be done: an update whose first trial moves takes more."""
     trials = [
-        (services.usual_trials if s.action == "new" or s.starts_over or wishes.fresh else 1)
-        * (s.action in DUE)
+        (services.usual_trials if s.action == "new" or wishes.starts_afresh(s) else 1) * (s.action in DUE)
         for s in standings
     ]
     if (each := services.trial_cost()) is None:
@@ -284,6 +293,8 @@ def action_of(standing: Standing, wishes: Wishes) -> Action:
         return "update"
     if all(close and close <= now for close in _closes(question)):
         return "closed"
+    if wishes.outgrow(latest):
+        return "update"
     is_fresh = not latest.follows or latest.follows.full
     return "recent" if is_recent and not standing.edit and (is_fresh or not wishes.fresh) else "update"
 
@@ -306,9 +317,7 @@ def _new_run(standing: Standing, wishes: Wishes, forecaster: Forecaster, run_id:
     if latest := standing.latest:
         recent = answered(history)[-ANCHORED_IN_A_ROW:]
         drifts = len(recent) == ANCHORED_IN_A_ROW and all(r.follows and not r.follows.fresh for r in recent)
-        # A small model's number is a prior or a base rate, which is no anchor for another model.
-        outgrown = latest.is_small and not any(m.profile.small for m in forecaster.services.members.models)
-        full = wishes.fresh or standing.starts_over or outgrown
+        full = wishes.starts_afresh(standing)
         answer, fresh = answer_for(run, latest), full or drifts
         run.follows = Follows(
             run=latest.id, date=latest.date, answer=answer, fresh=fresh, full=full, edit=standing.edit
