@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from difflib import SequenceMatcher
+from functools import cached_property
 from typing import Literal
 
 from llmforecast.agent.batch import Plan, own_ids, record_outcomes
@@ -82,9 +83,13 @@ class Wishes:
     fresh: bool = False
     note: str = ""
 
+    @cached_property
+    def _uses_small_model(self) -> bool:
+        return any(model.profile.small for model in Members(self.config).models)
+
     def outgrow(self, run: RunHead) -> bool:
         """Whether it is a small model's, and no such model is in use now. Its number is then of no use."""
-        return run.is_small and not any(model.profile.small for model in Members(self.config).models)
+        return run.is_small and not self._uses_small_model
 
     def starts_afresh(self, standing: Standing) -> bool:
         return self.fresh or standing.starts_over or bool(standing.latest and self.outgrow(standing.latest))
