@@ -8,6 +8,8 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 DISTRIBUTIONS = {"dotenv": "python-dotenv", "google": "google-genai", "markdown_it": "markdown-it-py"}
 DISTRIBUTIONS |= {"zoneinfo": "tzdata", "spellchecker": "pyspellchecker", "docx": "python-docx"}
+DISTRIBUTIONS |= {"pydantic_ai": "pydantic-ai-slim"}
+NOT_OURS = {"llmforecast", "xai_sdk"}  # the user installs a further vendor's SDK
 
 
 def imported_modules():
@@ -23,5 +25,5 @@ def test_what_is_imported_is_what_is_declared():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
     requirements = [*project["dependencies"], *chain(*project["optional-dependencies"].values())]
     modules = {DISTRIBUTIONS.get(name, name) for name in imported_modules()}
-    needed = {name.replace("_", "-") for name in modules - sys.stdlib_module_names - {"llmforecast"}}
+    needed = {name.replace("_", "-") for name in modules - sys.stdlib_module_names - NOT_OURS}
     assert needed == {re.match(r"[\w-]+", requirement)[0] for requirement in requirements}

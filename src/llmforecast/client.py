@@ -25,7 +25,7 @@ from llmforecast.core.text import hide_secret, is_link, one_line
 from llmforecast.jobs.budget import Budget
 from llmforecast.jobs.tasks import in_daemon_thread, run_sync
 from llmforecast.providers.base import Provider
-from llmforecast.providers.registry import HOSTED
+from llmforecast.providers.registry import HOSTED, VENDORS
 from llmforecast.report.events import ProgressEvent, listening, progress_event
 from llmforecast.search.base import SearchEngine
 from llmforecast.search.registry import KEYED
@@ -42,7 +42,7 @@ log = logging.getLogger(__name__)
 P = ParamSpec("P")
 T = TypeVar("T")
 PathLike = str | os.PathLike[str]
-_SERVICES = (*HOSTED, "compatible", *KEYED, "fred", "metaculus")
+_SERVICES = (*HOSTED, *VENDORS, "compatible", *KEYED, "fred", "metaculus")
 Day = dt.date | str
 Search = str | SearchEngine | Sequence[str | SearchEngine] | None
 
@@ -435,13 +435,13 @@ def _variables(keys: Mapping[str, str]) -> dict[str, str]:
     """Keys under their variables' names. A missing or misspelt one is refused, or the environment's would be billed."""
     found = {}
     for name, key in keys.items():
-        if not (isinstance(key, str) and re.fullmatch(r"\w{1,60}", name)):
+        if not (isinstance(key, str) and re.fullmatch(r"[\w-]{1,60}", name)):
             raise InputError('`keys` should map a service or a variable to text, as in {"deepseek": "..."}.')
-        is_variable = name.upper().endswith(("_KEY", "_TOKEN")) or name.upper().startswith("LLMFORECAST_")
+        is_variable = re.search("_KEY$|_TOKEN|^LLMFORECAST_", name.upper())
         found[variable := name.upper() if is_variable else key_variable(name)] = key
         if variable not in map(key_variable, _SERVICES) and not variable.startswith("LLMFORECAST_"):
             raise InputError(f"`keys` names a service that is not known: choose from {', '.join(_SERVICES)}.")
-        if variable.endswith(("_KEY", "_TOKEN")):
+        if re.search("_KEY$|_TOKEN", variable):
             hide_secret(key.strip())
     return found
 

@@ -89,11 +89,3 @@ def test_the_library_is_searched_off_the_event_loop_and_may_be_locked(library, m
     assert (trial.probability, "It is locked." in told) == (0.4, True)
     assert any("It is locked." in warning for warning in trial.warnings)
     assert [thread is threading.main_thread() for thread in threads] == [False]
-
-
-def test_code_looks_in_the_library_for_a_small_model(library):
-    provider = ScriptedProvider([{"percent": 40}])
-    trial = run_agent("Rocket launch reach orbit?", provider=provider, search="none", small_model=True)
-    assert "Atlas" in provider.step_requests[0].messages[0].text
-    assert sorted(case.outcome for case in trial.belief.reference_cases) == ["no", "yes"]
-    assert trial.stats.citations.grounded == 2

@@ -7,6 +7,7 @@ import pytest
 
 from llmforecast import ConfigError, InputError, QuotaError, SearchResult, TransientError, aggregate_forecasts
 from llmforecast.bench.draft import SubmissionDraft
+from llmforecast.core.errors import RefusalError
 from llmforecast.evals.champs import scorecard
 from llmforecast.evals.leaks import passages_of
 from llmforecast.report.run_page import run_page
@@ -264,3 +265,9 @@ def test_a_member_that_only_limits_its_rate_is_passed_over(monkeypatch):
     run = forecast(ensemble=[member("b", 0.4), slow], trials=2)
     assert (run.status, models(run)) == ("complete", "bb")
     assert len(slow.step_requests) < 8  # all its attempts
+
+
+def test_a_refused_trial_goes_to_another_member():
+    run = forecast(ensemble=[member("a", RefusalError("It declined.")), member("b", 0.4)], trials=2)
+    assert (run.status, models(run)) == ("complete", "bb")
+    assert "scripted:a refused a trial, so another member took it. It declined." in run.warnings

@@ -299,3 +299,8 @@ def test_a_new_source_of_markets_gets_its_price_and_is_counted(home, cli):
     assert cli(*RUN, "--offline", "--json").json["unrecognised"] == 1
     (row,) = json.loads((home / "out.json").read_text())["forecasts"]
     assert (row["forecast"], row["resolution_date"]) == (0.3, None)
+
+
+def test_a_small_model_is_left_out_of_a_submission(cli, home, model, kalshi):
+    assert "A small model is left out" in cli(*LIVE, "--small-model").err
+    assert (model.calls, rows(home)[0]["forecast"]) == ([], 0.4)

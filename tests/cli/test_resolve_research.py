@@ -47,7 +47,7 @@ def says(*findings, query=""):
             | {"source": next((n for n, text in enumerate(sources, 1) if each[2] in text), 1)}
             for each in findings
         ]
-        return {"reasoning": "Nothing says.", "findings": found, "query": query}
+        return {"explanation": "Nothing says.", "findings": found, "query": query}
 
     return brain
 

@@ -10,7 +10,7 @@ from llmforecast import Question
 from llmforecast.agent import services
 from llmforecast.agent.resume import Job
 from llmforecast.core.asking import make_question
-from llmforecast.providers.deepseek import DeepSeekProvider
+from llmforecast.providers.chat import DeepSeekProvider
 from llmforecast.testing import belief
 from tests.servers.models import ChatServer
 from tests.servers.search import TavilyServer

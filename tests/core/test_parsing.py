@@ -47,3 +47,22 @@ def test_files_are_decoded_as_saved(encoding):
 )
 def test_percent_never_rounds_to_certainty(p, shown):
     assert percent(p) == shown
+
+
+@given(st.text(st.sampled_from("{} ,\nab<>`")), st.text(st.sampled_from("{} ,\nab<>`")))
+def test_prose_with_braces_around_an_object_is_passed_over(before, after):
+    assert json_object(f"{before}a {json.dumps(belief(0.5))} a{after}a") == belief(0.5)
+
+
+def test_the_last_object_is_the_reply():
+    assert json_object('<thinking>The set {steel, money}, or {"p": 0.1}?</thinking>\n{"p": 0.2}') == {
+        "p": 0.2
+    }
+
+
+@pytest.mark.parametrize(
+    "reply", ['{"case": {"p": 0.1}, "p": 0.', '{"p": 0.1} No: {"p": 0.', '{"a": oops, "case": {"p": 0.1}}']
+)
+def test_neither_a_part_of_a_broken_object_nor_an_earlier_draft_passes_for_it(reply):
+    with pytest.raises(ReplyError):
+        json_object(reply)

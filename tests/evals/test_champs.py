@@ -20,7 +20,7 @@ from llmforecast.testing import FixedSearch, ScriptedProvider, belief
 from tests.scoring.saved_runs import record, save
 from tests.servers.models import ChatServer, GeminiServer
 
-MARKS = {"reasoning": "fair", "pre_mortem": 2, "synthesis": 1, "no_sacred_cows": 0}
+MARKS = {"explanation": "fair", "pre_mortem": 2, "synthesis": 1, "no_sacred_cows": 0}
 
 
 def trial(*path, text="Pre-mortem: it slips.", action="submit", queries=(), pages=0, **fields):

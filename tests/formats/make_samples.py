@@ -29,14 +29,14 @@ HITS = [
     {"title": "Opening", "url": LATE, "snippet": "A date is set.", "date": "2027-01-02"},
 ]
 PAGE = f"<html><title>Survey</title><article><p>{'The tunnel works are ahead of plan. ' * 8}</p></article></html>"
-MARKS = {"reasoning": "It weighs both sides.", "pre_mortem": 2, "synthesis": 1, "no_sacred_cows": 0}
+MARKS = {"explanation": "It weighs both sides.", "pre_mortem": 2, "synthesis": 1, "no_sacred_cows": 0}
 ONCE = ("--trials", 1, "--search", "none")
 
 
 def forecaster(call):
     opening = call.messages[0][1]
     if '"item_1"' in call.system:
-        return {"reasoning": "All old."} | {f"item_{n}": "clean" for n in range(1, 5)}
+        return {"explanation": "All old."} | {f"item_{n}": "clean" for n in range(1, 5)}
     if "no_sacred_cows" in call.system:
         return MARKS
     if not call.wants_json:

@@ -267,7 +267,7 @@ def test_a_judgement_is_read_and_not_paid_for_again(cli, home, model):
     (sample,) = (path for path in home.glob("judgements/*.json") if "pre_mortem" in stored(path)["reply"])
     written = sample.read_bytes()
     shutil.rmtree(home / "judgements")
-    model.brain = lambda _: {"reasoning": "So.", "pre_mortem": 0, "synthesis": 0, "no_sacred_cows": 2}
+    model.brain = lambda _: {"explanation": "So.", "pre_mortem": 0, "synthesis": 0, "no_sacred_cows": 2}
     cli("champs", BRIDGE)
     (todays,) = home.glob("judgements/*.json")
     todays.write_bytes(written)

@@ -388,11 +388,7 @@ def test_the_moment_of_spot_scoring_counts_as_the_close(site, cli):
     assert [row["post"] for row in cli(*RUN, "--json").json[:2]] == [5, 4]
 
 
-def test_a_small_model_posts_only_if_it_is_asked_for(site, model, cli, monkeypatch):
-    site.posts, model.brain = {1: site.posts[1]}, lambda call: json.dumps({"percent": 90})
-    monkeypatch.setenv("LLMFORECAST_SMALL_MODEL", "true")
-    refused = cli(*RUN, "--publish")
+def test_a_small_model_never_posts(site, model, cli):
+    refused = cli(*RUN, "--publish", "--provider", "deepseek", "--small-model")
     assert (refused.code, site.forecasts, model.calls) == (2, [], [])
-    assert "would post a mere base rate" in refused.err
-    assert cli(*RUN, "--publish", "--provider", "deepseek", "--small-model").code == 0
-    assert has_one_of_each(site, [11])
+    assert "are not published" in refused.err

@@ -251,3 +251,10 @@ def test_a_trade_is_the_same_from_the_other_side_and_never_beats_the_gap(p, bid,
 
 def test_an_empty_or_crossed_book_quotes_nothing():
     assert book_of(0, 1, 0.05) == book_of(0.6, 0.4, 0.05) == Book(fee_rate=0.05)
+
+
+def test_a_small_model_has_no_edge(gamma, model, cli):
+    offer(gamma, quoted(1, 0.3, 0.29, 0.31))
+    model.brain = lambda call: {"answer": "yes", "certainty": 0.9}
+    (row,) = scanned(cli, "--small-model")
+    assert (row["forecast"], row["side"], row["edge"]) == (pytest.approx(0.9), None, None)

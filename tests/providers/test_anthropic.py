@@ -4,7 +4,14 @@ import pytest
 
 from llmforecast import aggregate_forecasts
 from llmforecast.core.config import ModelConfig
-from llmforecast.core.errors import ConfigError, LostReplyError, QuotaError, ServiceError, TransientError
+from llmforecast.core.errors import (
+    ConfigError,
+    LostReplyError,
+    QuotaError,
+    RefusalError,
+    ServiceError,
+    TransientError,
+)
 from llmforecast.core.usage import Usage
 from llmforecast.jobs.budget import Meter
 from llmforecast.providers.anthropic import AnthropicProvider
@@ -56,8 +63,12 @@ def test_thinking_is_an_effort_and_temperature_a_warning(server, claude):
     assert step(claude, model="claude-haiku-4-5", thinking="low").text
 
 
+def test_it_thinks_at_high_by_default():
+    assert AnthropicProvider.thinking == "high"
+
+
 def test_blocks_go_back_unchanged_through_json(server, claude):
-    hidden = {"type": "redacted_thinking", "data": "abc", "new_field": None}
+    hidden = {"type": "redacted_thinking", "data": "abc"}
     server.script = [claude_reply([hidden, {"type": "text", "text": ""}, TEXT])]
     first = answered(step(claude), "One")
     later = [*first, *answered(step(claude, *first), "Two")]
@@ -69,7 +80,7 @@ def test_blocks_go_back_unchanged_through_json(server, claude):
 
 def test_thinking_that_is_refused_is_left_out(server, claude):
     assert step(claude, *answered(step(claude), "One"), system="Edited.").text == TEXT["text"]
-    assert len(server.refusals) == 1 and server.requests[-1].json["messages"][1]["content"] == TEXT["text"]
+    assert len(server.refusals) == 1 and server.requests[-1].json["messages"][1]["content"] == [TEXT]
 
 
 def test_a_reply_cut_off_while_thinking_gets_more_room_and_is_not_sent_back(server, claude):
@@ -108,7 +119,7 @@ def test_opus_has_a_price(claude):
 @pytest.mark.parametrize(
     ("stop", "kind", "words"),
     [
-        ("refusal", ServiceError, r"declined to answer \(bio\)"),
+        ("refusal", RefusalError, r"declined to answer \(bio\)"),
         ("model_context_window_exceeded", ServiceError, "context_tokens"),
         ("schema_enforcement_failed", LostReplyError, "no usable reply"),
     ],

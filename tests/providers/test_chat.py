@@ -4,9 +4,7 @@ import pytest
 
 from llmforecast.core.errors import ConfigError, QuotaError, ServiceError, TransientError
 from llmforecast.core.usage import Usage
-from llmforecast.providers.deepseek import DeepSeekProvider
-from llmforecast.providers.openai import OpenAIProvider
-from llmforecast.providers.openrouter import OpenRouterProvider
+from llmforecast.providers.chat import DeepSeekProvider, OpenAIProvider, OpenRouterProvider
 from tests.providers.calls import SCHEMA, run, step, step_with_retries
 from tests.servers.base import Response
 from tests.servers.models import ChatServer, chat_error, chat_reply
@@ -30,6 +28,7 @@ def test_deepseek_uses_json_mode_and_thinks(start):
     assert body == {
         "model": "deepseek-flash",
         "max_tokens": 1000,
+        "stream": False,
         "response_format": {"type": "json_object"},
         "thinking": {"type": "enabled"},
         "reasoning_effort": "high",

@@ -1,13 +1,18 @@
 import asyncio
+import threading
+import time
 
 import pytest
 
-from llmforecast.core.errors import ConfigError, ServiceError
+from llmforecast.core.config import ModelConfig
+from llmforecast.core.errors import ConfigError, LostReplyError, ServiceError
+from llmforecast.jobs.budget import Meter
 from llmforecast.providers.base import Message
 from llmforecast.providers.compatible import CompatibleProvider
-from tests.providers.calls import answered, request, run, step, step_with_retries
+from llmforecast.providers.model import Model
+from tests.providers.calls import QUESTION, SCHEMA, answered, request, run, step, step_with_retries
 from tests.servers.base import Response
-from tests.servers.models import ChatServer, chat_error
+from tests.servers.models import ChatServer, chat_error, chat_reply
 
 
 @pytest.fixture
@@ -134,3 +139,29 @@ def test_a_long_prompt_read_whole_passes(provider):
 def test_rules_and_indentation_are_not_taken_for_a_cut(server, provider):
     server.window = 300
     assert step(provider, messages=(Message("user", ("-" * 200 + " " * 80) * 50),)).warning is None
+
+
+def test_a_reply_that_vllm_cut_short_is_lost_and_billed(server, provider):
+    server.script = [chat_reply('{"ok": true}', "abort")]
+    with pytest.raises(LostReplyError, match="abort") as caught:
+        step(provider)
+    assert caught.value.usage.input_tokens == 100
+
+
+def test_calls_that_crowd_a_shared_window_go_one_at_a_time(server, provider):
+    window = threading.Lock()
+
+    def brain(call):
+        if not window.acquire(blocking=False):
+            return chat_error(500, "Context size has been exceeded.")
+        time.sleep(0.1)
+        window.release()
+        return {"ok": True}
+
+    async def together():
+        model = Model(provider, ModelConfig(model="qwen3:8b"))
+        return await asyncio.gather(*(model.step("Forecast.", [QUESTION], SCHEMA, Meter()) for _ in range(8)))
+
+    server.brain = brain
+    assert [reply.text for reply in run(provider, together())] == ['{"ok": true}'] * 8
+    assert len(server.calls) < 17

@@ -39,10 +39,14 @@ def quota(quota_id, message="Quota exceeded"):
 def test_a_step_forces_the_function_and_sends_no_temperature(server, gemini):
     reply = step(gemini, temperature=0.3)
     body = server.requests[0].json
-    forced = {"mode": "ANY", "allowedFunctionNames": [STEP_FUNCTION]}
-    assert body["toolConfig"] == {"functionCallingConfig": forced}
+    assert body["toolConfig"] == {"functionCallingConfig": {"mode": "ANY"}}
+    assert [each["name"] for each in body["tools"][0]["functionDeclarations"]] == [STEP_FUNCTION]
     assert body["tools"][0]["functionDeclarations"][0]["parameters_json_schema"] == SCHEMA
-    assert body["generationConfig"] == {"maxOutputTokens": 1000, "thinkingConfig": {"thinking_level": "HIGH"}}
+    assert body["generationConfig"] == {
+        "maxOutputTokens": 1000,
+        "thinkingConfig": {"thinking_level": "HIGH"},
+        "responseModalities": ["TEXT"],
+    }
     assert "`temperature` had no effect" in reply.warning
 
 
@@ -76,7 +80,7 @@ def test_parallel_calls_stay_one_turn_and_all_are_answered(server, gemini):
     step(gemini, *answered(reply, "Results"))
     answers = [part["functionResponse"] for part in server.requests[1].json["contents"][2]["parts"]]
     assert json.loads(reply.text) == {"n": 1}
-    assert [answer["id"] for answer in answers if answer["response"] == {"output": "Results"}] == ["b"]
+    assert [answer["id"] for answer in answers if "Results" in answer["response"].values()] == ["b"]
     assert len(server.calls) == 1
 
 
@@ -162,7 +166,7 @@ def test_a_withheld_reply_is_final_and_names_the_reason(server, gemini, reason):
 @pytest.mark.parametrize(
     ("response", "error", "words"),
     [
-        (Response({"promptFeedback": {"blockReason": "SAFETY"}}), ServiceError, "blocked the prompt .SAFETY"),
+        (Response({"promptFeedback": {"blockReason": "SAFETY"}}), ServiceError, "declined to answer .SAFETY"),
         (gemini_error(402, "Credits depleted", "RESOURCE_EXHAUSTED"), QuotaError, "add credit"),
         (quota("GenerateRequestsPerDayPerProjectPerModel-FreeTier"), QuotaError, "daily quota"),
         (quota("RequestsPerMinute", "Quota exceeded, limit: 0, model: x"), QuotaError, "no quota"),
@@ -195,8 +199,8 @@ def test_risky_keywords_are_left_out_at_any_depth(server, gemini):
     day = {"type": "string", "format": "date", "title": "Day"}
     either = {"anyOf": [{"const": "none"}, {"type": "array", "maxItems": 999}], "discriminator": {}}
     complete(gemini, schema={"type": "object", "$defs": {"Day": day}, "properties": {"title": either}})
-    assert server.requests[0].json["generationConfig"]["responseJsonSchema"] == {
-        "type": "object",
-        "$defs": {"Day": {"type": "string"}},
-        "properties": {"title": {"anyOf": [{"enum": ["none"]}, {"type": "array"}]}},
+    sent = server.requests[0].json["generationConfig"]["responseJsonSchema"]
+    assert sent["$defs"] == {"Day": {"type": "string", "description": "Format: date"}}
+    assert sent["properties"] == {
+        "title": {"anyOf": [{"enum": ["none"], "type": "string"}, {"type": "array"}]}
     }

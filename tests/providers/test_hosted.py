@@ -10,11 +10,9 @@ from llmforecast.core.config import ModelConfig
 from llmforecast.core.errors import ConfigError, ServiceError, TransientError, UnreachableError
 from llmforecast.jobs.budget import Meter
 from llmforecast.providers.anthropic import AnthropicProvider
-from llmforecast.providers.deepseek import DeepSeekProvider
+from llmforecast.providers.chat import DeepSeekProvider, OpenAIProvider, OpenRouterProvider
 from llmforecast.providers.gemini import GeminiProvider
 from llmforecast.providers.model import Model
-from llmforecast.providers.openai import OpenAIProvider
-from llmforecast.providers.openrouter import OpenRouterProvider
 from tests.providers.calls import answered, run, step, step_with_retries
 from tests.servers.anthropic import AnthropicServer
 from tests.servers.base import Response, Server
@@ -159,7 +157,7 @@ def test_only_connecting_has_a_timeout_of_its_own(kind, server):
 
 def test_importing_the_adapters_loads_no_sdk():
     code = (
-        "import sys; from llmforecast.providers import anthropic, compatible, deepseek, gemini, openai, openrouter;"
-        "print({'anthropic', 'openai', 'google.genai', 'genai_prices', 'httpx2'} & set(sys.modules))"
+        "import sys; from llmforecast.providers import anthropic, chat, compatible, gemini;"
+        "print({'pydantic_ai', 'anthropic', 'openai', 'google.genai', 'genai_prices', 'httpx2'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

@@ -156,7 +156,9 @@ def chat_error(status, message, **fields):
 def chat_reply(content, finish="stop", model=None, **usage):
     choice = {"index": 0, "finish_reason": finish, "message": {"role": "assistant", "content": content}}
     counts = {"prompt_tokens": 100, "completion_tokens": 10} | usage
-    return Response({"object": "chat.completion", "model": model, "choices": [choice], "usage": counts})
+    return Response(
+        {"id": "1", "object": "chat.completion", "model": model, "choices": [choice], "usage": counts}
+    )
 
 
 class ChatServer(_ModelServer):

@@ -46,9 +46,9 @@ class SourceList:
 
         return re.sub(r"\[(\[\w+\](?:[,; ]*\[\w+\])*)\]", r"\1", RESULT_ID.sub(number, text))
 
-    def link(self, text: str) -> str:
-        """The text, with the sources it cites listed below it and every other address removed."""
-        cited: set[int] = set()
+    def link(self, text: str, *, list_all: bool = False) -> str:
+        """The text, with the sources it cites (or all) listed below it and every other address removed."""
+        cited = set(range(1, len(self.sources) + 1) if list_all else ())
         by_url = {source.url: n for n, source in enumerate(self.sources, 1)}
 
         def known(match: re.Match[str]) -> str:
@@ -81,6 +81,17 @@ def notes_of(trial: Trial) -> str:
         f"Reasoning: {justification(trial, belief)}",
     ]
     return "\n".join(lines)
+
+
+def plain_briefing(run: Run) -> str:
+    """A briefing that costs no call: the trials' own reasons, and all that they were shown."""
+    sources = SourceList()
+    reasons = [sources.renumber(trial.steps[-1].belief.update_reasoning, trial) for trial in run.pooled]
+    for trial in run.pooled:
+        sources.renumber(" ".join(key for key in trial.sources if key.startswith("search_")), trial)
+    lines = [f"- {one_line(reason, 1000)}" for reason in dict.fromkeys(reasons)]
+    text = sources.link("\n".join(["**The model's reasons**", "", *lines]), list_all=True)
+    return f"{run.rules.headline(run)}\n\n{text}"
 
 
 async def write_briefing(run: Run, research: Research, meter: Meter) -> str:

@@ -10,14 +10,12 @@ from functools import partial
 from itertools import count as count_from
 from itertools import islice
 
-from llmforecast.agent.briefing import write_briefing
+from llmforecast.agent.briefing import plain_briefing, write_briefing
 from llmforecast.agent.citations import citation_warnings
 from llmforecast.agent.following import explain, has_moved, is_quiet
 from llmforecast.agent.members import AUTO_LATER, NO_PRIOR, auto_trials, lacks_prior
 from llmforecast.agent.research import Research
 from llmforecast.agent.services import Services
-from llmforecast.agent.small import unshrunk
-from llmforecast.agent.small_briefing import small_briefing
 from llmforecast.agent.supervisor import notes_for_supervisor, why_not_followed
 from llmforecast.agent.trial import Opening, TrialRunner, TrialState
 from llmforecast.core import clock
@@ -51,11 +49,14 @@ _STALE = timedelta(days=2)
 
 
 def apply_fit(run: Run, fit: Fit) -> list[str]:
-    """Calibrate a run that has an answer, and return any warnings. A backtest whose future the fit saw stays raw."""
+    """Calibrate a run that has an answer, and return any warnings.
+
+    A small model's run stays raw, as does a backtest whose future the fit saw.
+    """
     run.calibration = None
     for claim in run.claims:
         claim.calibrated_probability = claim.calibrated_distribution = None
-    if not all(claim.answered for claim in run.claims):
+    if run.small_model or not all(claim.answered for claim in run.claims):
         return []
     if not (fit.counts.rows or run.quantity):  # it was fitted on distributions alone
         return []
@@ -103,6 +104,7 @@ class Forecaster:
             question,
             run_id or secrets.token_hex(6),
             outcome_known=not question.as_of and any(claim.outcome is not None for claim in question.claims),
+            small_model=self.services.members.has_small,
             settings=settings,
             chosen=sorted(self.services.config.chosen & settings.keys()),
             prompt_hash=self.services.prompts.hash,
@@ -279,23 +281,25 @@ class _Forecast:
         return Opening("update", told, sources=carried.sources)
 
     async def _by_any_member(self, number: int, meter: Meter, supervises: bool) -> Trial:
-        """A trial by the model that began it or is dealt it, or else by one whose vendor works."""
+        """A trial by the model that began it or is dealt it, or else by one whose vendor works and agrees."""
         members, research = self._owner.services.members, self._research
         dealt = (members.escalation or members.lead) if supervises else members.dealt(number)
         begun = research.restore(f"trial {number}", TrialState)
         first = (members.named(begun.trial) if begun and begun.trial.steps else None) or dealt
         opening = self._opening(supervises)
         tried: list[Model] = []
+        refusal = None
         while model := next((m for m in members.stand_ins(first, number) if m not in tried), None):
             tried.append(model)
             runner = TrialRunner(number, model, research, self._meter, meter, self._owner.emit, opening)
             trial = await runner.run()
+            if runner.refused and model is dealt:
+                refusal = f"{dealt.id} refused a trial, so another member took it. {trial.error}"
             if not runner.vendor_failed or self._owner.budget.ended:
                 break
         if trial.answered and not dealt.made(trial):
-            trial.warnings.append(
-                f"{dealt.id} was down, so other members took its trials. {dealt.fault}".strip()
-            )
+            outage = f"{dealt.id} was down, so other members took its trials. {dealt.fault}".strip()
+            trial.warnings.append(refusal or outage)
         return trial
 
     def _update_aggregate(self) -> None:
@@ -311,7 +315,6 @@ class _Forecast:
             run.dropped, run.leak_guard = dict(guard.dropped.most_common()), guard.state
         if answering:
             run.rules.aggregate(run)
-            run.unshrunk = unshrunk(run.pooled)
             if run.follows:
                 run.follows.moved = has_moved(run, run.answer)
             run.unsupervised = run.pool_of(answering).answer if self._supervisor else None
@@ -337,7 +340,7 @@ class _Forecast:
                         run.summary, run.info.briefed = f"{run.rules.headline(run)}\n\n{reason}", True
                         return
                 if self._owner.services.summarizer.profile.small:
-                    run.summary, run.info.briefed = small_briefing(run), True
+                    run.summary, run.info.briefed = plain_briefing(run), True
                     return
                 seen = [n for n, trial in sorted(self._trials.items()) if not trial.blind]
                 key = f"briefing {seen} {run.summary}"
@@ -439,10 +442,12 @@ def _backtest_caveats(run: Run, as_of: date, services: Services) -> list[str]:
 def _caveats(run: Run, research: Research) -> list[str]:
     services, answering = research.services, run.answering
     caveats = [
-        f"This is the forecast of {model.profile.caveat} ({model.name}): do not act on it."
+        f"{model.name} is too small a model to act on."
         for model in services.members.models
-        if model.profile.caveat
+        if model.profile.small
     ]
+    if caveats and (services.tools or services.series):
+        caveats.append("A small model cannot call tools, so `tools` and `series` were not used by it.")
     caveats += filter(None, run.rules.doubts(run).values())
     caveats += [NO_PRIOR] if lacks_prior(run.claims, services.config) else []
     if blind := sum(not trial.has_evidence for trial in answering):

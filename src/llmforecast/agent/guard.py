@@ -202,8 +202,8 @@ class Guard:
         if not (texts and services.config.leak_screen):
             return [None] * len(texts)
         names, profile = [f"item_{n}" for n in range(1, len(texts) + 1)], services.summarizer.profile
-        reasoning = {} if profile.small else {"reasoning": TEXT}
-        schema = record(**reasoning, **dict.fromkeys(names, choice(*_VERDICTS)))
+        explained = {} if profile.small else {"explanation": TEXT}
+        schema = record(**explained, **dict.fromkeys(names, choice(*_VERDICTS)))
         try:
             reply = await self._research.summarize("screen", meter, schema, items=texts)
             verdicts = json_object(reply.text)

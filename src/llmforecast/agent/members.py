@@ -21,14 +21,10 @@ def lacks_prior(claims: Sequence[Claim | Question], config: Config) -> bool:
 
 
 def auto_trials(asked: RunHead, trials: Sequence[Trial], first: int = AUTO_FIRST) -> int:
-    """How many trials `auto` wants, given those that have ended: more if the first fail or disagree.
-
-    Those of a small model that has no weight always agree, so they settle nothing that can be escalated.
-    """
+    """How many trials `auto` wants, given those that have ended: more if the first fail or disagree."""
     early = trials[:first]
-    is_empty = "escalate" in asked.settings and all(trial.is_weightless for trial in early)
     unsettled = len(early) == first and (
-        is_empty or not all(trial.answered for trial in early) or asked.rules.disagree(early, asked)
+        not all(trial.answered for trial in early) or asked.rules.disagree(early, asked)
     )
     return first + AUTO_LATER * unsettled
 
@@ -46,6 +42,7 @@ class Members:
         self.in_turn, self.escalation = self.models[: len(wanted)], self.models[-1] if later else None
         self.models = list(dict.fromkeys(self.models))
         self.lead, self.auto_first = self.models[0], max(AUTO_FIRST, len(wanted))
+        self.has_small = any(model.profile.small for model in self.models)
         for model in self.models:
             model.others = [other for other in self.models if other is not model]
 

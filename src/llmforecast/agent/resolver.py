@@ -47,7 +47,7 @@ _MAX_ROUNDS, _MAX_READS, _MAX_ADDRESSES, _MAX_PAGE_CHARS = 3, 3, 2, 6000
 _TYPICAL_ROUNDS, _TYPICAL_CALL = 2, Usage(input_tokens=10_000, output_tokens=1_500)  # round guesses
 _NUMBER = {"type": "integer"}
 _SCHEMA = record(
-    reasoning=TEXT,
+    explanation=TEXT,
     findings=list_of(record(item=_NUMBER, source=_NUMBER, quote=TEXT, outcome=TEXT, known_on=TEXT)),
     query=TEXT,
 )
@@ -66,7 +66,7 @@ class _Said(BaseModel):
 
 
 class _Reply(BaseModel):
-    reasoning: Text = ""
+    explanation: Text = ""
     findings: list[_Said]
     query: Text = ""
 
@@ -267,8 +267,8 @@ async def propose_all(cases: Sequence[Case], config: Config, home: Path, runner:
         return "done"
 
     async with services:
-        if caveat := services.members.lead.profile.caveat:
-            log.warning("Warning: This is %s: do not rely on what it proposes.", caveat)
+        if services.members.lead.profile.small:
+            log.warning("Warning: This is a small model: do not rely on what it proposes.")
         await runner.run(due, one)
 
 
@@ -325,7 +325,7 @@ class _Inquiry:
             if (label := item.label) in refused
         ]
         if unsaid := [item.label for item in left if item.label not in refused]:
-            why = one_line(reply.reasoning, 600) or "The sources do not settle it."
+            why = one_line(reply.explanation, 600) or "The sources do not settle it."
             reasons.append(f"{one_line('; '.join(filter(None, unsaid)))}: {why}" if any(unsaid) else why)
         return findings, reasons
 

@@ -220,7 +220,7 @@ class SavedRuns:
             by_choice = [words for name, words in moved.items() if name in ever_chosen]
             # Finished work outlasts a new default, unless it is a small model's. No run is made by two models.
             other_model = [moved[name] for name in ("models", "model", "provider") if name in moved]
-            if why := by_choice or ([] if finished and not run.is_small else other_model):
+            if why := by_choice or ([] if finished and not run.small_model else other_model):
                 reasons.append(" and ".join(why[:3]))
             elif finished:
                 other = other_model[0] if other_model else None

@@ -90,7 +90,7 @@ class Services:
         )
         self.trials: int | Literal["auto"] = trials if trials == "auto" else max(trials, len(config.members))
         self.single = config.mode == "single"
-        self.max_results = config.max_results or lead.provider.max_results
+        self.max_results = config.max_results or lead.profile.max_results or lead.provider.max_results
         self.library = None if self.single else _library(home, config.library)
         online = any(not engine.offline for engine in self.engines) and not lead.profile.small
         self.series = not self.single and (online if config.series is None else config.series)
@@ -103,7 +103,9 @@ class Services:
         return self.members.stand_ins(self.members.lead)[0]
 
     def max_steps(self, model: Model) -> int:
-        return 1 if self.single else self.config.max_steps or model.provider.max_steps
+        return (
+            1 if self.single else self.config.max_steps or model.profile.max_steps or model.provider.max_steps
+        )
 
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as stack:
@@ -136,14 +138,11 @@ class Services:
         engines = (engine.name for engine in self.engines if engine.cost_per_search is None)
         return next(filter(None, (*engines, *(model.unpriced() for model in self.members.models))), None)
 
-    def refuse_small_by_default(self, harm: str) -> None:
-        """Raise `ConfigError` if the model is a small one that this very call did not ask for."""
-        lead, choices = self.members.lead, {"provider", "model", "base_url", "ensemble", "small_model"}
-        if lead.profile.small and not choices & self.config.typed.keys():
-            raise ConfigError(
-                f"The default model is a small one, which would {harm}. Set a key, as `llmforecast init` does, "
-                f"or ask for it with `provider={lead.provider.name}`."
-            )
+    @property
+    def is_small_unasked(self) -> bool:
+        """Whether a small model takes part by default, and not because this very call named it."""
+        choices = {"provider", "model", "base_url", "ensemble", "escalate", "small_model"}
+        return self.members.has_small and not choices & self.config.typed.keys()
 
     def trial_cost(self) -> float | None:
         """A guess at the mean trial in US dollars, or None if a price is unknown."""

@@ -169,4 +169,6 @@ class Dispatcher:
         if kept and text not in ("", *source.shown):
             source.shown.append(text)
         trial.sources[source_id] = source
+        if self._model.profile.small:  # an address costs it seconds, and it opens none
+            return f"[{source_id}] {source.title} ({source.published or 'undated'})\n{text}"
         return (heading(source_id, source) if tool.web else f"[{source_id}] {source.title}") + f"\n{text}"

@@ -14,12 +14,13 @@ from pydantic import BaseModel
 from llmforecast.agent.builtin_tools import tools_for
 from llmforecast.agent.citations import verify
 from llmforecast.agent.research import Research
-from llmforecast.agent.small import SmallTrial
+from llmforecast.agent.short_belief import in_full, short_schema
 from llmforecast.agent.tools import Dispatcher
 from llmforecast.agent.web_tools import MAX_READS, OPEN_URL, READ_FILES, WEB_SEARCH
 from llmforecast.core.belief import SUBMIT, Answer, Belief, ids_in
 from llmforecast.core.errors import (
     ForecastError,
+    RefusalError,
     ReplyError,
     ServiceError,
     StopError,
@@ -140,8 +141,8 @@ class TrialRunner:
         self._question, self._services = research.question, research.services
         self._model, self._context = model, question_context(research.question)
         self._opening, self._max_steps = opening or Opening(), research.services.max_steps(model)
-        self._suffix = "_quantity" * bool(research.question.quantity)  # of the system prompt's name
-        self.vendor_failed = False  # so that another model may do better
+        self._small = model.profile.small
+        self.vendor_failed = self.refused = False  # so that another model may do better
         self._displaced: dict[str, Any] = {}  # the journal's entries for another model's attempt
         self._state = state = self._restored()
         self._trial, self._checked = state.trial, time.monotonic()
@@ -154,8 +155,9 @@ class TrialRunner:
         meter.turn = asyncio.Lock()  # one model call at a time, so that a kill loses one at most
         meter.on_bill = self._journal_bill
         self._dispatcher = Dispatcher(tools_for(research), state.trial, self._model, research, meter)
-        has_one_step = self._services.single or model.profile.small
-        self._tools = [] if has_one_step else list(self._dispatcher.tools.values())
+        self._tools = [] if self._services.single else list(self._dispatcher.tools.values())
+        if self._small:  # which can search again, given the steps, and no more than that
+            self._tools = [tool for tool in self._tools if tool is WEB_SEARCH and self._max_steps > 1]
         self._actions = [*(tool.name for tool in self._tools), SUBMIT]
 
     async def run(self) -> Trial:
@@ -164,7 +166,7 @@ class TrialRunner:
         try:
             with contained("The trial"):
                 if trial.belief is None:
-                    await (self._lead() if self._model.profile.small else self._open())
+                    await self._open()
                 while trial.belief is None:
                     if state.acting:
                         await self._act()
@@ -176,17 +178,6 @@ class TrialRunner:
             self._fail(error)
         trial.usage = self._meter.usage
         return trial
-
-    async def _lead(self) -> None:
-        """Take a small model through its whole trial."""
-        system, started = self._render("system_small" + self._suffix), time.monotonic()
-        small = SmallTrial(self._trial, self._model, self._research, self._meter, system)
-        await small.look_up(self._dispatcher)
-        self._checkpoint()
-        belief, self._trial.shrinkage = await small.believe()
-        await self._record(belief, started)
-        self._checkpoint()
-        self._emit(StepTaken(self._number, 1, 1, belief))
 
     async def _believe(self) -> Belief:
         state, started = self._state, time.monotonic()
@@ -204,7 +195,7 @@ class TrialRunner:
         if belief.action != SUBMIT and (advice := self._advice_to_read(belief)):
             notes.append(advice)
         seconds = round(time.monotonic() - started, 2)
-        moved = stated != belief.answer and not trial.shrinkage  # which holds what the model said
+        moved = stated != belief.answer
         trial.steps.append(
             Step(belief=belief, stated=stated if moved else None, notes=notes, seconds=seconds)
         )
@@ -275,7 +266,7 @@ class TrialRunner:
         slipped: list[Belief] = []
 
         def read(data: dict[str, Any]) -> Belief:
-            belief = read_belief(data, self._question, self._actions)
+            belief = read_belief(in_full(data) if self._small else data, self._question, self._actions)
             final = belief.action == SUBMIT or len(steps) + 1 >= self._max_steps
             if (final or not stayed) and (slip := rules.gross_slip(belief.numbers)):
                 slipped.append(belief)
@@ -315,7 +306,11 @@ class TrialRunner:
             state.today, last = today, state.messages.pop()
             text = f"{last.text}\n\nYour work was paused. Today is now {today}."
             state.messages.append(Message("user", text))
-        schema = belief_schema(self._question, self._actions)
+        if self._small:
+            found = [key for key in trial.sources if key.startswith(WEB_SEARCH.id_prefix)]
+            schema = short_schema(self._question, self._actions, found)
+        else:
+            schema = belief_schema(self._question, self._actions)
         reply = await self._model.step(state.system, state.messages, schema, self._meter)
         hidden = reply.usage.output_tokens if reply.native else 0
         state.messages.append(Message("assistant", reply.text.strip() or "(blank)", reply.native, hidden))
@@ -336,13 +331,14 @@ class TrialRunner:
         """Write the prompts that a conversation starts with, unless it has them."""
         state, trial = self._state, self._trial
         if not state.system:
-            if self._services.single and self._research.engines:
+            if (self._services.single or self._small) and self._research.engines:
                 search = Belief(action=WEB_SEARCH.name, action_input=one_line(self._question.text, 400))
                 state.first_results, _ = await self._dispatcher.call(search)
-            state.system = self._render("system" + self._suffix)
+            full = "system_quantity" if self._question.quantity else "system"
+            state.system = self._render("system_small" if self._small else full)
         if not (state.messages or state.acting):  # it is new, or the journal could not hold them
             state.tokens = _tokens(state.system)
-            opening = self._opening
+            opening = Opening("opening_small") if self._small else self._opening
             self._add_user_message(self._render("next" if trial.steps else opening.prompt, **opening.values))
 
     def _render(self, name: str, **values: Any) -> str:
@@ -356,7 +352,8 @@ class TrialRunner:
             step=len(self._trial.steps) + 1,
             max_steps=self._max_steps,
             bounds=question.rules.bounds(question, services.config.clamp),
-            small=self._model.profile.small,
+            small=self._small,
+            page_chars=self._model.profile.page_chars,
             first_results=self._state.first_results,
             several=bool(question.targets),  # these two serve users' own prompts
             most_reads=MAX_READS,
@@ -431,12 +428,14 @@ class TrialRunner:
         """Leave the state so that another attempt takes the same step again."""
         state = self._state
         self._trial.error, state.repairs = str(error), 0
-        self.vendor_failed = isinstance(error, ServiceError) and (
+        is_outage = isinstance(error, ServiceError) and (
             self._model.ended or isinstance(error, TransientError)
         )
+        self.refused = isinstance(error, RefusalError)
+        self.vendor_failed = is_outage or self.refused
         if isinstance(error, StopError):
             self._meter.budget.stop(error)
-        elif not self.vendor_failed:
+        elif not is_outage:
             state.failed_at.append(len(self._trial.steps))
         if not state.acting and state.messages and state.messages[-1].role == "assistant":
             state.messages.pop()

@@ -23,6 +23,7 @@ from llmforecast.jobs.tasks import gather_or_cancel
 from llmforecast.search.base import SearchEngine
 from llmforecast.search.domains import shows_odds
 from llmforecast.search.offline import OfflineSearch, keywords
+from llmforecast.search.passages import relevant_passages
 
 log = logging.getLogger(__name__)
 
@@ -63,9 +64,14 @@ async def held_back(call: ToolCall, text: str) -> str | None:
             (private if found.private else public).extend([*found.texts, _name(source.url, engines)])
     private += map(notes_of, shown) if private else ()
     # A member's first belief, with the queries that it led to, comes before any document.
-    # One that submits at once led to none, and a small model's quotes documents.
+    # One that submits at once led to none, and a small model's follows the search that code made.
     unprompted = () if research.private_notes else shown or [trial]
-    first = [step.belief for each in unprompted for step in each.steps[:1]]
+    first = [
+        step.belief
+        for each in unprompted
+        for step in each.steps[:1]
+        if not research.services.members.has_small
+    ]
     public += [belief.model_dump_json() for belief in first if belief.action != SUBMIT]
     if not (private and (words := private_words(text, private, public))):
         return None
@@ -88,7 +94,12 @@ async def _web_search(call: ToolCall) -> ToolResult:
             research.check_not_blind()
         raise
     limit = call.model.profile.snippet_chars
-    documents = [Document(one_line(r.snippet, limit), r.title, r.url, query, r.published) for r in results]
+    documents = [
+        Document(
+            one_line(relevant_passages(r.snippet, query, limit), limit), r.title, r.url, query, r.published
+        )
+        for r in results
+    ]
     lead = "Search results:" if documents else "The search found nothing. Try other words."
     summary = count(len(documents), "result") if documents else "no results"
     if why:

@@ -12,6 +12,7 @@ from statistics import fmean
 
 from llmforecast.agent.batch import Plan, forecast_all, plan
 from llmforecast.agent.forecaster import Forecaster
+from llmforecast.agent.members import Members
 from llmforecast.agent.resume import Job, SavedRuns
 from llmforecast.agent.services import Services
 from llmforecast.bench.draft import BY_AGENT, FINAL_RESULT, LIVE_PRICE, Estimates, SubmissionDraft
@@ -314,18 +315,18 @@ def first_stage(home: Path, draft: SubmissionDraft) -> FirstStage:
 
 
 def agent_config(config: Config, *, offline: bool) -> Config | None:
-    """The agent's settings, or None unless a model was chosen or has a key: the small one would do harm."""
+    """The agent's settings, or None unless a model was chosen or has a key. A small one would do harm."""
     choices = {"provider", "base_url", "model", "ensemble"}
     named, provider = choices & config.chosen, str(config.provider or "").strip().lower()
     if provider == "none" or (offline and not choices & config.typed.keys()):
         return None
-    if provider == "local" and not choices & config.typed.keys():
-        log.warning(
-            "Warning: Your default is the small model, so the submission comes from the outside view alone."
-        )
-        return None
     if not (named or has_key()):
         log.warning("Warning: No model's key is set, so the submission comes from the outside view alone.")
+        return None
+    if Members(config).has_small:
+        log.warning(
+            "Warning: A small model is left out, so the submission comes from the outside view alone."
+        )
         return None
     unplugged = {"search": "none", "series": False} if offline else {}  # these outrank a saved default
     trials = {} if "trials" in config.chosen else {"trials": "auto"}

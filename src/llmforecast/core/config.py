@@ -79,14 +79,15 @@ class ModelConfig(Settings):
 
     provider: Any = setting(  # a name, or a `Provider`
         "NAME",
-        "gemini, deepseek, openai, openrouter, anthropic or local. Default: the first with a key, else local.",
+        "gemini, deepseek, openai, openrouter, anthropic, local, or another vendor such as azure or mistral. "
+        "Default: the first of those five with a key, else local.",
         flag_type=str,
         values="gemini deepseek openai openrouter anthropic local",
     )
     model: str | None = setting("ID", "The model. Default: the provider's.")
     base_url: str | None = setting("URL", "An OpenAI-compatible server, such as http://localhost:11434/v1.")
     small_model: bool = setting(
-        "", "Treat the model as the local one is: code does the research, and shrinks its numbers.", False
+        "", "Give a small served model the short prompt that the embedded one gets, and mark its runs.", False
     )
     summarizer_model: str | None = setting(
         "ID", "The cheaper model that reads pages and writes the briefing."

@@ -162,9 +162,25 @@ def find_key(name: str) -> str | None:
     return key
 
 
+_KEY_VARIABLES = {
+    "azure": "AZURE_OPENAI_API_KEY",
+    "bedrock": "AWS_BEARER_TOKEN_BEDROCK",
+    "bedrock-mantle": "AWS_BEARER_TOKEN_BEDROCK",
+    "cloudflare": "CLOUDFLARE_API_TOKEN",
+    "cohere": "CO_API_KEY",
+    "compatible": "LLMFORECAST_API_KEY",
+    "fred_api": "FRED_API_KEY",
+    "google-cloud": "GOOGLE_API_KEY",
+    "heroku": "HEROKU_INFERENCE_KEY",
+    "huggingface": "HF_TOKEN",
+    "metaculus": "METACULUS_TOKEN",
+    "snowflake": "SNOWFLAKE_TOKEN",
+    "vercel": "VERCEL_AI_GATEWAY_API_KEY",
+}
+
+
 def key_variable(service: str) -> str:
-    others = {"metaculus": "METACULUS_TOKEN", "fred_api": "FRED_API_KEY", "compatible": "LLMFORECAST_API_KEY"}
-    return others.get(service.lower(), f"{service.upper()}_API_KEY")
+    return _KEY_VARIABLES.get(service.lower(), f"{service.upper()}_API_KEY")
 
 
 def refuse_redirect(service: str, address: str, where: str) -> None:

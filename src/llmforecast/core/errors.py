@@ -96,6 +96,14 @@ class TransientError(ServiceError):
         self.rate_limited = rate_limited
 
 
+class CrowdedError(TransientError):
+    """The server has no room for this call beside the others, so they should go one at a time."""
+
+
+class RefusalError(ServiceError):
+    """A model declined to answer. It would again, but another model may not."""
+
+
 class UnreachableError(TransientError):
     """No connection could be made at all."""
 

@@ -21,7 +21,7 @@ from llmforecast.core.kinds.ladders import Ladders
 from llmforecast.core.probability import with_price
 from llmforecast.core.quantity import Quantity
 from llmforecast.core.text import digest, printable
-from llmforecast.core.trade import Book, Trade, best_trade
+from llmforecast.core.trade import Book
 
 DEFAULT_CATEGORY = "general"
 MAX_TARGETS = 100
@@ -89,12 +89,6 @@ class Claim(Record):
             return None
         is_fitted = self.calibrated_probability != self.probability
         return with_price(said, self.calibrated_probability if is_fitted else None, price)
-
-    @property
-    def trade(self) -> Trade | None:
-        """The better side of its market when it was forecast, if the book was recorded."""
-        probability = self.to_act_on(self.market_price) if self.book else None
-        return best_trade(probability, self.book) if self.book and probability is not None else None
 
     def take_outcome(self, other: Claim) -> None:
         self.outcome, self.resolved_on, self.labelled = other.outcome, other.resolved_on, other.labelled

@@ -31,6 +31,7 @@ from llmforecast.core.question import (
     rules_of,
 )
 from llmforecast.core.text import digest
+from llmforecast.core.trade import Trade, best_trade
 from llmforecast.core.usage import ZERO_USAGE, Usage
 
 RUN_FORMAT = 2
@@ -128,14 +129,6 @@ class TrialStats(Record):
     citations: Citations = Field(default_factory=Citations)
 
 
-class Shrinkage(Record):
-    """How code made a trial's probabilities of a small model's `own`, which has this `weight` in log-odds."""
-
-    own: Answer
-    anchor: list[Probability]  # for each probability the prior, or else the base rate or an even guess
-    weight: Probability
-
-
 class Trial(Answer):
     """One run of the belief loop. A trial that failed has an `error` and no probability."""
 
@@ -144,7 +137,6 @@ class Trial(Answer):
     model: str | None = None
     role: Literal["member", "supervisor"] = "member"
     stated: Answer | None = None  # what the model said, where code moved it
-    shrinkage: Shrinkage | None = None
     blind: bool = False  # search failed it, so it answered with no result and is due again
     left_out: str | None = None  # why its answer is not in the pool
     error: str | None = None
@@ -164,11 +156,6 @@ class Trial(Answer):
     def has_searched(self) -> bool:
         """Whether a web search brought it a result."""
         return any(key.startswith("search_") for key in self.sources)
-
-    @property
-    def is_weightless(self) -> bool:
-        """Whether its probabilities are the prior or a base rate, whatever its small model said."""
-        return self.shrinkage is not None and not self.shrinkage.weight
 
     @property
     def has_evidence(self) -> bool:
@@ -225,6 +212,15 @@ def from_format_1(data: dict[str, Any]) -> dict[str, Any]:
     return data
 
 
+def _with_small_model(data: dict[str, Any]) -> dict[str, Any]:
+    """The data with `small_model`, which runs that were saved without that field show in other ways."""
+    if isinstance(data.get("small_model"), bool):
+        return data
+    settings = data["settings"] if isinstance(data.get("settings"), dict) else {}
+    is_small = data.get("unshrunk") or settings.get("small_model") or settings.get("provider") == "local"
+    return _own_fields_aside(data, ["small_model"]) | {"small_model": bool(is_small)}
+
+
 def _add_what_was_stated(data: dict[str, Any]) -> None:
     """Format 1 kept what a clamped trial said only in a note."""
     answering = [trial for trial in data["trials"] if trial["probability"] is not None]
@@ -257,7 +253,7 @@ class RunHead(Claim):
     overall: dict[str, Probability] = {}  # under a condition, what its branches imply for each date or option
     stated_probability: Probability | None = None  # the pool of what was said, where the clamp moved it
     outcome_known: bool = False  # a live run's outcome was given with its question
-    unshrunk: Answer | None = None  # the mean in log-odds of what small models said, before code shrank it
+    small_model: bool = False  # a model that is too small to act on had a part in it
     calibration: dict[str, Any] | None = None
     warnings: list[str] = []
     usage: Usage = Field(default_factory=Usage)
@@ -278,7 +274,7 @@ class RunHead(Claim):
     def _read(cls, data: Any, handler: ModelWrapValidatorHandler[Self]) -> Self:
         if not isinstance(data, dict):
             return handler(data)
-        run = handler(from_format_1(data) if data.get("format") in (1, "1") else data)
+        run = handler(_with_small_model(from_format_1(data) if data.get("format") in (1, "1") else data))
         if run.kind and run.kind not in KINDS:
             raise ValueError(
                 f"its kind is {run.kind[:40]!r}, which this llmforecast does not know: upgrade it"
@@ -367,12 +363,10 @@ class RunHead(Claim):
     def model(self) -> str:
         return str(self.settings.get("models") or self.settings.get("model") or "unknown")
 
-    @property
-    def is_small(self) -> bool:
-        """Whether a small model made it, or had a part in it."""
-        return bool(
-            self.unshrunk or self.settings.get("small_model") or self.settings.get("provider") == "local"
-        )
+    def trade_of(self, claim: Claim) -> Trade | None:
+        """The better side of a claim's market when it was forecast. It needs a book and no small model."""
+        probability = claim.to_act_on(claim.market_price) if claim.book and not self.small_model else None
+        return best_trade(probability, claim.book) if claim.book and probability is not None else None
 
 
 class Run(RunHead):

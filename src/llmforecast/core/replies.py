@@ -20,6 +20,8 @@ PROBABILITY: Schema = {"type": "number", "minimum": 0, "maximum": 1}
 T = TypeVar("T")
 M = TypeVar("M", bound=BaseModel)
 _MAX_OBJECTS, _MAX_BLOCKS = 200, 10
+_OBJECT_START = re.compile(r'\{(?=\s*"|\s*\}\s*\Z)')
+_BRACE_OR_STRING = re.compile(r'[{}]|"(?:[^"\\]|\\.)*+"')
 # How the families of open models open and close their reasoning, and wrap what follows.
 _TAGS = r"(?:\w+:)?think(?:ing)?|thought|reasoning"
 _OPENS = re.compile(
@@ -88,16 +90,32 @@ def final_object(text: str) -> str | None:
 
 
 def json_object(reply: str) -> dict[str, Any]:
-    """The one object in a reply, which may stand in a code fence or after a preamble."""
-    text = reply.strip()
-    if not text:
+    """The last whole object in a reply, which may stand in a code fence or among prose that has braces.
+
+    An object that is broken or cut off is an error, so that neither a part of it nor an earlier draft passes for it.
+    """
+    if not reply.strip():
         raise ReplyError("the reply was blank")
-    body = text[text.find("{") : text.rfind("}") + 1]
-    try:
-        found: dict[str, Any] = json.loads(body, strict=False)
-    except (ValueError, RecursionError):
-        raise ReplyError("the reply was not one whole JSON object") from None
+    decoder, found, end = json.JSONDecoder(strict=False), None, 0
+    for start in _OBJECT_START.finditer(reply):
+        if start.start() >= end:
+            try:
+                found, end = decoder.raw_decode(reply, start.start())
+            except (ValueError, RecursionError):
+                found, end = None, _closing(reply, start.start())
+    if not isinstance(found, dict):
+        raise ReplyError("the reply was not one whole JSON object")
     return found
+
+
+def _closing(text: str, start: int) -> int:
+    """Where the brace at `start` is closed, or else the end of the text."""
+    depth = 0
+    for mark in _BRACE_OR_STRING.finditer(text, start):
+        depth += {"{": 1, "}": -1}.get(mark[0], 0)
+        if not depth:
+            return mark.end()
+    return len(text)
 
 
 def validated(model: type[M], data: dict[str, Any]) -> M:

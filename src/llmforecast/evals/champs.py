@@ -43,7 +43,7 @@ _NO_CLASS = re.compile(
 )
 _LETTERS = {"pre_mortem": "P", "synthesis": "S", "no_sacred_cows": "N"}
 _MARK = {"type": "integer", "minimum": 0, "maximum": 2}
-_SCHEMA = record(reasoning=TEXT, **dict.fromkeys(_LETTERS, _MARK))
+_SCHEMA = record(explanation=TEXT, **dict.fromkeys(_LETTERS, _MARK))
 
 
 @dataclass(frozen=True)

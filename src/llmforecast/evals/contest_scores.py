@@ -36,10 +36,6 @@ MIN_QUESTIONS = 10  # with fewer, a few large misses can lie wholly outside the 
 WORTH_FINDING = 0.02
 _POWER = (1.96 + 0.84) / 1.96  # a gain of this many half-widths is found four times in five
 _UNRECORDED_SETTINGS = ("search", "mode", "max_steps", "prompts_dir")
-_WEIGHTLESS = (
-    "The small model has no weight, so every arm gives the same base rate and this says nothing about search. "
-    "Run it with a larger model."
-)
 
 
 def score_contest(
@@ -55,8 +51,6 @@ def score_contest(
     paired = [row for row in rows if None not in row.forecasts]
     priced = [row for row in paired if row.market_price is not None]
     overall = _group("all", paired, records) if paired else None
-    trials = [trial for arm_runs in runs for run in arm_runs if run for trial in run.pooled]
-    is_empty = bool(trials) and all(trial.is_weightless for trial in trials)
     return Contest(
         created_at=clock.now().replace(microsecond=0),
         origin=sample.origin,
@@ -69,7 +63,7 @@ def score_contest(
         by_category=_split(paired, records, lambda row: row.category),
         by_confidence=_split(paired, records, _confidence),
         duels=_head_to_heads(paired, records) if paired else [],
-        notes=[_WEIGHTLESS] if is_empty else _notes(overall, records, len(sample.questions)),
+        notes=_notes(overall, records, len(sample.questions)),
         rows=rows,
     )
 

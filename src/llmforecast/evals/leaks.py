@@ -117,7 +117,7 @@ def _request(run: Run, passages: Sequence[Passage], max_chars: int) -> JudgeRequ
     items = [f"{passage.url or '(the forecaster wrote)'}\n{passage.text[:max_chars]}" for passage in passages]
     prompts = Prompts.beside(__file__)
     prompt = prompts.render("leaks", question=run.question, day=run.date, outcomes=outcomes, items=items)
-    schema = record(reasoning=TEXT, **dict.fromkeys(names, choice("clean", "leak")))
+    schema = record(explanation=TEXT, **dict.fromkeys(names, choice("clean", "leak")))
     return JudgeRequest(prompts.render("leaks_system"), prompt, schema, partial(_verdicts, names))
 
 

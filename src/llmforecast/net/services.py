@@ -31,7 +31,7 @@ def checked_url(url: str, origin: str) -> str:
 
 def service_origin(service: str, default: str) -> str:
     """`default`, unless `LLMFORECAST_<SERVICE>_URL` replaces it."""
-    variable = f"LLMFORECAST_{service.upper()}_URL"
+    variable = f"LLMFORECAST_{service.upper().replace('-', '_')}_URL"
     if not (found := look_up(variable)):
         return default.rstrip("/")
     if found[1].local:

@@ -1,35 +1,34 @@
-"""Anthropic's Claude, through the anthropic SDK."""
+"""Anthropic's Claude."""
 
 from __future__ import annotations
 
-from collections.abc import Awaitable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
-from llmforecast.core.errors import ConfigError, LostReplyError
-from llmforecast.core.usage import Usage
-from llmforecast.net.retry import deadline
+from llmforecast.core.errors import ConfigError, ServiceError
+from llmforecast.net.values import field
 from llmforecast.providers.base import Reply, Request
-from llmforecast.providers.catalog import list_price
-from llmforecast.providers.hosted import HostedProvider, unused_temperature
+from llmforecast.providers.hosted import HostedProvider
 
 if TYPE_CHECKING:
     import httpx2
-    from anthropic import AsyncAnthropic
+    from pydantic_ai.models import Model as LibraryModel
 
 
-class AnthropicProvider(HostedProvider["AsyncAnthropic"]):
-    """Anthropic's adapter. A step uses a JSON schema, as Claude refuses a forced tool call. It takes no temperature."""
+class AnthropicProvider(HostedProvider):
+    """Claude. A step uses a JSON schema, as Claude refuses a forced function call. It takes no temperature."""
 
     name = "anthropic"
     title = "Anthropic"
     key_env = "ANTHROPIC_API_KEY"
     origin = "https://api.anthropic.com"
     path = "/v1"
-    sdk = "anthropic"
+    sdk = "pydantic_ai.models.anthropic"
+    streams = True  # networks drop a connection that is silent for minutes
     model = "claude-sonnet-5-6"
     summarizer_model = "claude-haiku-5-5"
+    thinking = "high"
     summarizer_thinking = "low"
     thinking_levels = ("low", "medium", "high", "xhigh", "max")
     max_output_tokens = 32_000
@@ -38,73 +37,60 @@ class AnthropicProvider(HostedProvider["AsyncAnthropic"]):
     timeout = 600.0
     cache_write_factor = 1.25
 
-    def price(self, model: str, usage: Usage) -> float | None:
-        return list_price(self.name, model, usage)
-
     async def check(self, model: str) -> str:
-        import httpx2
-
-        async with deadline(self.title, 20):
-            call = self._client().get(f"/models/{quote(model, safe='')}", cast_to=httpx2.Response)
-            response = await self._send(call, model)
-        try:
-            retired = response.json().get("lifecycle") == "retired"
-        except (ValueError, AttributeError) as error:
-            raise LostReplyError("Anthropic's answer was not the JSON of a model.") from error
-        if retired:
+        headers = {"Authorization": f"Bearer {self._key}", "anthropic-version": "2023-06-01"}
+        found = await self._get(f"/models/{quote(model, safe='')}", headers, model)
+        if field(found, "lifecycle") == "retired":
             raise ConfigError(f"Anthropic has retired {model}: name a current model, such as {self.model}.")
         return f"key accepted, {model} is served"
 
-    async def complete(self, request: Request) -> Reply:
-        return await self._generate(
-            request, cache=len(request.messages) > 1
-        )  # a lone prompt is not sent again
-
-    async def step(self, request: Request) -> Reply:
-        return await self._generate(request, cache=True)
-
-    async def _generate(self, request: Request, *, cache: bool) -> Reply:
-        from llmforecast.providers import anthropic_wire as wire
-
-        try:
-            response = await self._post(wire.body(request, cache=cache))
-        except wire.StaleThinkingError:  # the refusal was free, and the replies' text holds the beliefs
-            turns = tuple(replace(message, native=None) for message in request.messages)
-            response = await self._post(wire.body(replace(request, messages=turns), cache=cache))
-        return replace(await wire.read_reply(response, request.model), warning=unused_temperature(request))
-
-    async def _post(self, body: dict[str, Any]) -> httpx2.Response:
-        import httpx2
-
-        return await self._send(
-            self._client().post("/messages", body=body, cast_to=httpx2.Response), body["model"]
-        )
-
-    async def _send(self, call: Awaitable[httpx2.Response], model: str) -> httpx2.Response:
-        import anthropic
-        import httpx2
-
-        from llmforecast.net.http import retry_after, transport_fault
-        from llmforecast.providers.anthropic_wire import fault
-
-        try:
-            return await call
-        except anthropic.APIStatusError as error:
-            raise fault(error.status_code, error.body, model, retry_after(error.response.headers)) from error
-        except anthropic.APIConnectionError as error:
-            raise transport_fault(self.title, error.__cause__ or error) from error
-        except httpx2.RequestError as error:
-            raise transport_fault(self.title, error) from error
-
-    def _new_sdk_client(self) -> AsyncAnthropic:
+    def _new_model(self, name: str) -> LibraryModel:
         from anthropic import AsyncAnthropic
+        from pydantic_ai.models.anthropic import AnthropicModel
+        from pydantic_ai.providers.anthropic import AnthropicProvider as Vendor
 
-        return AsyncAnthropic(
+        client = AsyncAnthropic(
             api_key=self._key,
             default_headers={"Authorization": f"Bearer {self._key}"},  # outranks ANTHROPIC_CUSTOM_HEADERS
-            base_url=self._base_url,
+            base_url=self._base_url.removesuffix(self.path),
             http_client=self.http,
             timeout=self.http.timeout,
             max_retries=0,
             open_telemetry=False,
         )
+        # The library lists the models that take a schema, and so would refuse one that is newer than its list.
+        return AnthropicModel(
+            name, provider=Vendor(anthropic_client=client), profile={"supports_json_schema_output": True}
+        )
+
+    def _new_client(self) -> httpx2.AsyncClient:
+        async def drop_version(request: httpx2.Request) -> None:
+            request.url = request.url.copy_with(path=request.url.path.replace("/v1/messages", "/messages"))
+
+        client = super()._new_client()
+        if not self._base_url.endswith(
+            self.path
+        ):  # the user's address is the whole base, but the SDK adds /v1
+            client.event_hooks["request"].append(drop_version)
+        return client
+
+    def _settings(self, request: Request, is_step: bool) -> dict[str, Any]:
+        settings: dict[str, Any] = {"max_tokens": request.max_output_tokens}
+        if request.thinking and not request.model.startswith("claude-haiku-4"):  # which has no levels
+            settings["anthropic_effort"] = request.thinking
+        if is_step or len(request.messages) > 1:  # a lone prompt is not sent again
+            settings |= {"anthropic_cache": True, "anthropic_cache_instructions": True}
+        return settings
+
+    async def _generate(self, request: Request, *, is_step: bool) -> Reply:
+        """Generate. Earlier thinking whose signature is refused is left out: the replies' text holds the beliefs."""
+        from llmforecast.providers.faults import rejection_in
+
+        try:
+            return await super()._generate(request, is_step=is_step)
+        except ServiceError as error:
+            rejection = rejection_in(error)
+            if not (rejection and rejection.status == 400 and rejection.says("signature")):
+                raise
+        turns = tuple(replace(message, native=None) for message in request.messages)
+        return await super()._generate(replace(request, messages=turns), is_step=is_step)

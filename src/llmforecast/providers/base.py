@@ -68,7 +68,7 @@ class Provider(Connected, ABC):
     cache_write_factor: float = 1.0  # of the input price, where the user states that price
     trials: int = 5
     max_results: int = 10
-    small: bool = False  # code leads its trials and shrinks its numbers, and its forecasts are labelled
+    small: bool = False  # it gets a short prompt and gives a short belief, and its runs are marked
 
     @abstractmethod
     async def complete(self, request: Request) -> Reply:

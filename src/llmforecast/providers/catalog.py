@@ -32,6 +32,7 @@ _RELEASED = {
     "claude-opus-5-6": date(2026, 12, 21),
     "claude-sonnet-5-6": date(2026, 12, 21),
     "qwen3-1.7b": date(2025, 4, 29),
+    "smollm3-3b": date(2025, 7, 8),
     "smollm2-1.7b-instruct": date(2024, 11, 30),
     "smollm2-360m-instruct": date(2024, 11, 30),
     "smollm2-135m-instruct": date(2024, 11, 30),

@@ -1,178 +1,211 @@
-"""The base of every adapter that speaks Chat Completions, through the openai SDK."""
+"""The providers that speak Chat Completions: what they share, then OpenAI, DeepSeek and OpenRouter."""
 
 from __future__ import annotations
 
-from collections.abc import Awaitable
+import os
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from llmforecast.core.errors import ConfigError, ForecastError
-from llmforecast.core.usage import Usage
-from llmforecast.net.retry import deadline
+from llmforecast.net.values import field
 from llmforecast.providers.base import Reply, Request
-from llmforecast.providers.catalog import list_price
-from llmforecast.providers.chat_faults import ChatFailure
-from llmforecast.providers.chat_wire import read_models, read_reply
-from llmforecast.providers.hosted import HostedProvider, quoted, unused_temperature
+from llmforecast.providers.hosted import HostedProvider, OutputMode, quoted
 
 if TYPE_CHECKING:
     import httpx2
-    from openai import AsyncOpenAI
+    from pydantic_ai.models import Model as LibraryModel
 
-_OWN_HEADERS = {
-    "accept",
-    "accept-encoding",
-    "authorization",
-    "connection",
-    "content-length",
-    "content-type",
-    "host",
-    "user-agent",
-}
+LEVELS = ("off", "minimal", "low", "medium", "high", "xhigh", "max")
 # What a call can go without, the least missed first, and the words by which a server refuses it.
 _OPTIONAL = {
-    "temperature": ("temperature", "requested parameters"),
-    "max_tokens": ("unsupported parameter: 'max_tokens'",),
-    "json_schema": ("json_schema", "response_format", "response format", "structured output", "grammar"),
-    "json_object": ("json_object", "response_format", "response format", "json mode"),
-    "provider": ("requested parameters",),
+    "temperature": "temperature|requested parameters",
+    "max_tokens": "unsupported parameter: 'max_tokens'",
+    "json_schema": "json_schema|response.format|structured output|grammar",
+    "json_object": "json_object|response.format|json mode",
+    "provider": "requested parameters",
 }
-_NO_GUARANTEE = "{} has no route to {} that guarantees the reply's schema, so more replies may need repair."
 
 
-class ChatProvider(HostedProvider["AsyncOpenAI"]):
-    """A Chat Completions adapter. Subclasses declare quirks. A refused parameter is left out from then on."""
+async def drop_openai_headers(request: httpx2.Request) -> None:
+    """Drop the headers that the openai SDK makes from OPENAI_* variables, whichever service it calls."""
+    lines = (line.partition(":") for line in os.environ.get("OPENAI_CUSTOM_HEADERS", "").splitlines())
+    custom = {(name.strip().lower(), value.strip()) for name, _, value in lines}
+    for name, value in list(request.headers.items()):
+        if name in ("openai-organization", "openai-project") or (name, value) in custom:
+            del request.headers[name]
 
-    sdk = "openai"
+
+class ChatProvider(HostedProvider):
+    """A server of Chat Completions. A parameter that it refuses is left out from then on."""
+
+    sdk = "llmforecast.providers.chat_model"
+    resends_turns = False
     unsupported: frozenset[str] = frozenset()  # keys of `_OPTIONAL` that are known to be refused
-    openai_headers = False
 
     def __init__(self, base_url: str | None = None) -> None:
         super().__init__(base_url)
-        self._refused: dict[str, set[str]] = {}
+        self._refusals: dict[str, set[str]] = {}
 
-    def price(self, model: str, usage: Usage) -> float | None:
-        return list_price(self.name, model, usage)
+    def _refused(self, request: Request) -> set[str]:
+        return self._refusals.setdefault(request.model, set(self.unsupported))
 
     async def check(self, model: str) -> str:
-        names = await self._models()
+        names = await self._model_names()
         if model not in names:  # aliases are served without being listed
             return f"key accepted, but {model} is not among the models listed ({quoted(', '.join(names))})"
         return f"key accepted, {model} is served"
 
-    async def complete(self, request: Request) -> Reply:
-        import httpx2
+    async def _model_names(self) -> list[str]:
+        listing = await self._get("/models", {"Authorization": f"Bearer {self._key}"})
+        if not (isinstance(listing, dict) and isinstance(listing.get("data", ""), list | None)):
+            raise ConfigError(f"{self.title} sent no list of models: check the address.")
+        return [str(field(model, "id")) for model in listing["data"] or []]  # Ollama's starts as null
 
-        refused = self._refused.setdefault(request.model, set(self.unsupported))
-        while True:  # refusals are free, and each round drops one more of a few parameters
-            body = self._body(request, refused)
-            try:
-                call = self._client().post("/chat/completions", body=body, cast_to=httpx2.Response)
-                reply = read_reply(self.title, await self._send(call))
-            except ChatFailure as failure:
-                if not (parameter := _refused_parameter(failure, body)):
-                    raise self._error(failure, request.model) from failure
-                refused.add(parameter)
-                if parameter == "provider":  # so the temperature was not to blame
-                    refused.discard("temperature")
-            else:
-                warning = None if "temperature" in body else unused_temperature(request)
-                if request.schema is not None and "provider" in refused:
-                    warning = _NO_GUARANTEE.format(self.title, request.model)
-                return replace(reply, warning=warning)
+    def _new_model(self, name: str) -> LibraryModel:
+        from llmforecast.providers.chat_model import chat_model
 
-    def _error(self, failure: ChatFailure, model: str | None) -> ForecastError:
-        """Over plain HTTP a proxy's own refusal looks like the server's."""
-        from llmforecast.net.http import proxy_hint
+        return chat_model(name, self.name, self._key, self._url_of(name), self.http)
 
-        error = failure.to_error(self.title, self.key_env, model)
-        if self._base_url.lower().startswith("http:"):
-            error.args = (f"{error}{proxy_hint(self._base_url)}",)
-        return error
+    def _url_of(self, model: str) -> str:
+        return self._base_url
 
-    def _body(self, request: Request, refused: set[str]) -> dict[str, Any]:
-        body: dict[str, Any] = {"model": request.model, "messages": _messages(request)}
-        body["max_completion_tokens" if "max_tokens" in refused else "max_tokens"] = request.max_output_tokens
+    def _new_client(self) -> httpx2.AsyncClient:
+        client = super()._new_client()
+        if self.name != "openai":
+            client.event_hooks["request"].append(drop_openai_headers)
+        return client
+
+    def _settings(self, request: Request, is_step: bool) -> dict[str, Any]:
+        refused = self._refused(request)
+        settings: dict[str, Any] = {
+            "extra_body": self._thinking(request.thinking) if request.thinking else {}
+        }
+        if "max_tokens" in refused:
+            settings["max_tokens"] = request.max_output_tokens  # which is sent as `max_completion_tokens`
+        else:
+            settings["extra_body"]["max_tokens"] = request.max_output_tokens
         if request.temperature is not None and "temperature" not in refused:
-            body["temperature"] = request.temperature
-        if request.schema is not None and "json_schema" not in refused:
-            schema = {"name": "reply", "strict": True, "schema": dict(request.schema)}
-            body["response_format"] = {"type": "json_schema", "json_schema": schema}
-        elif request.schema is not None and "json_object" not in refused:
-            body["response_format"] = {"type": "json_object"}
-        return body | (self._thinking(request.thinking) if request.thinking else {})
+            settings["temperature"] = request.temperature
+        return settings
 
     def _thinking(self, level: str) -> dict[str, Any]:
         return {"reasoning_effort": "none" if level == "off" else level}
 
-    async def _models(self) -> list[str]:
-        names = read_models(await self._get("/models"))
-        if names is None:
-            raise ConfigError(f"{self.title} sent no list of models: check the address.")
-        return names
+    def _json_mode(self, request: Request, is_step: bool) -> OutputMode:
+        refused = self._refused(request)
+        if "json_schema" not in refused:
+            return "native"
+        return "text" if "json_object" in refused else "prompted"
 
-    async def _get(self, path: str) -> bytes:
-        import httpx2
+    async def _generate(self, request: Request, *, is_step: bool) -> Reply:
+        from llmforecast.providers.faults import rejection_in
 
-        try:
-            async with deadline(self.title, 20):
-                return await self._send(self._client().get(path, cast_to=httpx2.Response))
-        except ChatFailure as failure:
-            raise self._error(failure, None) from failure
+        if (
+            request.schema is not None and "json" not in request.system.lower()
+        ):  # JSON mode insists on the word
+            request = replace(request, system=f"{request.system}\n\nReply with one JSON object.".lstrip())
+        while True:  # refusals are free, and each round drops one more of a few parameters
+            sent = self._optional_parameters(request, is_step)
+            try:
+                return await super()._generate(request, is_step=is_step)
+            except ForecastError as error:
+                rejection = rejection_in(error)
+                if not (rejection and rejection.status in (400, 404, 422, 501)):
+                    raise
+                if not (parameter := next((name for name in sent if rejection.says(_OPTIONAL[name])), None)):
+                    raise
+            self._refused(request).add(parameter)
+            if parameter == "provider":  # so the temperature was not to blame
+                self._refused(request).discard("temperature")
 
-    async def _send(self, call: Awaitable[httpx2.Response]) -> bytes:
-        """The raw body. The SDK does not validate replies, so its reply types would promise too much."""
-        import httpx2
-        import openai
-
-        from llmforecast.net.http import retry_after, transport_fault
-
-        try:
-            return (await call).content
-        except openai.APIStatusError as error:
-            raise ChatFailure(error.body, error.status_code, retry_after(error.response.headers)) from error
-        except openai.APIConnectionError as error:
-            raise transport_fault(self.title, error.__cause__ or error) from error
-        except httpx2.RequestError as error:
-            raise transport_fault(self.title, error) from error
-
-    def _new_client(self) -> httpx2.AsyncClient:
-        client = super()._new_client()
-        if not self.openai_headers:
-            client.event_hooks["request"].append(_drop_foreign_headers)
-        return client
-
-    def _new_sdk_client(self) -> AsyncOpenAI:
-        from openai import AsyncOpenAI
-
-        return AsyncOpenAI(
-            api_key=self._key,
-            default_headers={"Authorization": f"Bearer {self._key}"},  # outranks OPENAI_CUSTOM_HEADERS
-            base_url=self._base_url,
-            http_client=self.http,
-            timeout=self.http.timeout,
-            max_retries=0,
-        )
+    def _optional_parameters(self, request: Request, is_step: bool) -> list[str]:
+        """The keys of `_OPTIONAL` that this call would carry now."""
+        settings = self._settings(request, is_step)
+        sent = {*settings["extra_body"], *settings.keys() & {"temperature"}}
+        if request.schema is not None:
+            formats = {"native": "json_schema", "prompted": "json_object"}
+            sent.add(formats.get(self._json_mode(request, is_step), ""))
+        return [name for name in _OPTIONAL if name in sent]
 
 
-async def _drop_foreign_headers(request: httpx2.Request) -> None:
-    """Drop the headers that the SDK makes from OPENAI_* variables, whichever service it calls."""
-    for name in set(request.headers) - _OWN_HEADERS:
-        del request.headers[name]
+class OpenAIProvider(ChatProvider):
+    """OpenAI. A step uses a JSON schema, as reasoning models refuse function tools on this endpoint."""
+
+    name = "openai"
+    title = "OpenAI"
+    key_env = "OPENAI_API_KEY"
+    origin = "https://api.openai.com"
+    path = "/v1"
+    unsupported = frozenset({"temperature", "max_tokens"})
+    model = "gpt-6.1-terra"
+    summarizer_model = "gpt-6-luna"
+    thinking_levels = LEVELS
+    max_output_tokens = 32_768
+    context_tokens = 1_050_000
 
 
-def _messages(request: Request) -> list[dict[str, str]]:
-    system = request.system
-    if request.schema is not None and "json" not in system.lower():  # JSON mode insists on the word
-        system = f"{system}\n\nReply with one JSON object.".lstrip()
-    turns = [{"role": message.role, "content": message.text} for message in request.messages]
-    return [{"role": "system", "content": system}, *turns] if system else turns
+class DeepSeekProvider(ChatProvider):
+    """DeepSeek. A step uses JSON mode: it refuses schemas, and a forced function call while thinking."""
+
+    name = "deepseek"
+    title = "DeepSeek"
+    key_env = "DEEPSEEK_API_KEY"
+    origin = "https://api.deepseek.com"
+    unsupported = frozenset({"json_schema"})
+    model = "deepseek-flash"
+    summarizer_model = "deepseek-flash"
+    thinking = "high"
+    summarizer_thinking = "off"
+    thinking_levels = LEVELS
+    max_steps = 24
+    max_output_tokens = 65_536
+    output_limit = 393_216
+    context_tokens = 1_000_000
+    timeout = 900.0  # under load a call may queue for ten minutes before it starts
+
+    def _settings(self, request: Request, is_step: bool) -> dict[str, Any]:
+        if request.thinking != "off":  # it would be ignored
+            request = replace(request, temperature=None)
+        return super()._settings(request, is_step)
+
+    def _thinking(self, level: str) -> dict[str, Any]:
+        if level == "off":
+            return {"thinking": {"type": "disabled"}}
+        return {"thinking": {"type": "enabled"}, "reasoning_effort": level}
 
 
-def _refused_parameter(failure: ChatFailure, body: dict[str, Any]) -> str | None:
-    if failure.status not in (400, 404, 422, 501):
-        return None
-    sent = {*body, body.get("response_format", {}).get("type")}
-    return next(
-        (name for name, words in _OPTIONAL.items() if name in sent and failure.mentions(*words)), None
-    )
+class OpenRouterProvider(ChatProvider):
+    """OpenRouter, which serves many vendors' models and reports what each call cost."""
+
+    name = "openrouter"
+    title = "OpenRouter"
+    key_env = "OPENROUTER_API_KEY"
+    origin = "https://openrouter.ai"
+    path = "/api/v1"
+    model = "google/gemini-3.8-flash"
+    summarizer_model = "google/gemini-3.5-flash-lite"
+    thinking_levels = LEVELS
+    max_output_tokens = 16_384
+    context_tokens = 128_000  # what most of its models have at the least
+
+    async def check(self, model: str) -> str:
+        await self._get("/key", {"Authorization": f"Bearer {self._key}"})  # the list of models takes any key
+        return await super().check(model)
+
+    def _settings(self, request: Request, is_step: bool) -> dict[str, Any]:
+        settings = super()._settings(request, is_step)
+        if request.schema is not None and "provider" not in self._refused(request):
+            settings["extra_body"]["provider"] = {
+                "require_parameters": True
+            }  # else a route may drop the schema
+        return settings
+
+    def _thinking(self, level: str) -> dict[str, Any]:
+        return {"reasoning": {"effort": "none" if level == "off" else level}}
+
+    async def _generate(self, request: Request, *, is_step: bool) -> Reply:
+        reply = await super()._generate(request, is_step=is_step)
+        if request.schema is None or "provider" not in self._refused(request):
+            return reply
+        no_route = f"OpenRouter has no route to {request.model} that guarantees the reply's schema"
+        return replace(reply, warning=f"{no_route}, so more replies may need repair.")

@@ -49,17 +49,17 @@ class CompatibleProvider(ChatProvider):
         return None
 
     async def prepare(self, model: str) -> str:
-        return await super().prepare(model or _only_model(await with_retries(self._models)))
+        return await super().prepare(model or _only_model(await with_retries(self._model_names)))
 
     async def check(self, model: str) -> str:
-        names = await self._models()
+        names = await self._model_names()
         if model and model not in names:
             return f"reached, but {model} is not among the models listed ({quoted(', '.join(names))})"
         return f"reached, {model or quoted(_only_model(names))} is served"
 
-    async def complete(self, request: Request) -> Reply:
-        """Complete, and check the count of tokens, which shows when Ollama has silently cut a long prompt."""
-        reply = await super().complete(request)
+    async def _generate(self, request: Request, *, is_step: bool) -> Reply:
+        """Generate, and check the count of tokens, which shows when Ollama has silently cut a long prompt."""
+        reply = await super()._generate(request, is_step=is_step)
         tokens = reply.usage.input_tokens
         if not tokens:
             return reply

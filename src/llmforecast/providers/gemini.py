@@ -1,86 +1,73 @@
-"""Google's Gemini, through the google-genai SDK."""
+"""Google's Gemini."""
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Awaitable
+import json
 from dataclasses import replace
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any
 
-from llmforecast.core.errors import LostReplyError
 from llmforecast.core.usage import Usage
-from llmforecast.net.retry import deadline
 from llmforecast.providers.base import Reply, Request
 from llmforecast.providers.catalog import list_price
-from llmforecast.providers.hosted import HostedProvider, quoted, unused_temperature
+from llmforecast.providers.hosted import HostedProvider, OutputMode, quoted
 
 if TYPE_CHECKING:
     import httpx2
-    from google import genai
-
-T = TypeVar("T")
+    from pydantic_ai.models import Model as LibraryModel
 
 
-class GeminiProvider(HostedProvider["genai.Client"]):
-    """Gemini's adapter. A step is a forced function call. Google has deprecated temperature, so none is sent."""
+def _without_array_bounds(schema: dict[str, Any]) -> dict[str, Any]:
+    """These can cause a 400 with no explanation, and replies are checked here in any case."""
+    return {k: v for k, v in schema.items() if not (k in ("minItems", "maxItems") and isinstance(v, int))}
+
+
+class GeminiProvider(HostedProvider):
+    """Gemini. A step is a forced function call. Google has deprecated temperature, so none is sent."""
 
     name = "gemini"
     title = "Gemini"
     key_env = "GEMINI_API_KEY"
     origin = "https://generativelanguage.googleapis.com"
     path = "/v1beta"  # the SDK's own default, v1, lacks some models
-    sdk = "google.genai"
+    sdk = "llmforecast.providers.gemini_model"
     model = "gemini-helium"
     summarizer_model = "gemini-3.5-flash-lite"
     thinking = "high"
     summarizer_thinking = "low"  # the least that every model accepts
     thinking_levels = ("minimal", "low", "medium", "high", "xhigh")
-    max_steps = 14
     max_output_tokens = 32_768
-    output_limit = 65_536
     context_tokens = 1_048_576
 
     def price(self, model: str, usage: Usage) -> float | None:
         return list_price("google", model.removeprefix("models/"), usage)
 
     async def check(self, model: str) -> str:
-        async with deadline("Gemini", 20):
-            await self._send(self._client().aio.models.get(model=model), model)
+        await self._get(f"/models/{model.removeprefix('models/')}", {"x-goog-api-key": self._key}, model)
         return f"key accepted, {model} is served"
 
-    async def complete(self, request: Request) -> Reply:
-        return await self._generate(request, as_call=False)
+    def _new_model(self, name: str) -> LibraryModel:
+        from llmforecast.providers.gemini_model import gemini_model
 
-    async def step(self, request: Request) -> Reply:
-        return await self._generate(request, as_call=True)
+        return gemini_model(name, self._key, self._base_url, self.http)
 
-    async def _generate(self, request: Request, *, as_call: bool) -> Reply:
-        from llmforecast.providers import gemini_wire as wire
+    def _settings(self, request: Request, is_step: bool) -> dict[str, Any]:
+        settings: dict[str, Any] = {"max_tokens": request.max_output_tokens}
+        if request.thinking:
+            settings["google_thinking_config"] = {"thinking_level": request.thinking.upper()}
+        return settings
 
-        call = self._client().aio.models.generate_content(
-            model=request.model,
-            contents="-",  # the config replaces it
-            config=wire.config(request, as_call=as_call),
-        )
-        reply = wire.read_reply(await self._send(call, request.model))
-        warning = _substitution(request.model, reply.served_model) or unused_temperature(request)
+    def _json_mode(self, request: Request, is_step: bool) -> OutputMode:
+        return "tool" if is_step else "native"
+
+    async def _generate(self, request: Request, *, is_step: bool) -> Reply:
+        """Generate, and warn if a retired name was answered by another model."""
+        schema = json.loads(json.dumps(request.schema), object_hook=_without_array_bounds)
+        reply = await super()._generate(replace(request, schema=schema), is_step=is_step)
+        asked, served = (name.removeprefix("models/") for name in (request.model, reply.served_model or ""))
+        if not served or served.startswith(asked) or asked.endswith("-latest"):
+            return reply
+        warning = f"Gemini answered with {quoted(served)} in place of {asked}, which may have been retired."
         return replace(reply, warning=warning)
-
-    async def _send(self, call: Awaitable[T], model: str) -> T:
-        import httpx2
-        from google.genai.errors import APIError
-
-        from llmforecast.net.http import transport_fault
-        from llmforecast.providers.gemini_faults import fault
-
-        try:
-            return await call
-        except APIError as error:
-            raise fault(error, model) from error
-        except httpx2.RequestError as error:
-            raise transport_fault("Gemini", error) from error
-        except (ValueError, TypeError, AttributeError) as error:  # how the SDK trips over a strange body
-            raise LostReplyError("Gemini's answer was not the JSON of a reply.") from error
 
     def _new_client(self) -> httpx2.AsyncClient:
         client = super()._new_client()
@@ -91,20 +78,3 @@ class GeminiProvider(HostedProvider["genai.Client"]):
 
         client.event_hooks["request"].append(limit_connecting)
         return client
-
-    def _new_sdk_client(self) -> genai.Client:
-        from google import genai
-
-        # A finish reason newer than the SDK is handled here, and needs no warning on the terminal.
-        warnings.filterwarnings("ignore", r".* is not a valid \w+Reason", module=r"google\.genai")
-        options = genai.types.HttpOptions(
-            base_url=self._base_url, api_version="", httpx_async_client=self.http
-        )
-        return genai.Client(api_key=self._key, vertexai=False, http_options=options)
-
-
-def _substitution(asked: str, served: str | None) -> str | None:
-    asked = asked.removeprefix("models/")
-    if not served or asked.endswith("-latest") or served.removeprefix("models/").startswith(asked):
-        return None
-    return f"Gemini answered with {quoted(served)} in place of {asked}, which may have been retired."

@@ -1,15 +1,29 @@
-"""What the adapters share that call a service through its SDK, with a key: a base class and messages."""
+"""The one adapter for models behind an API. It calls pydantic-ai, and a provider adds its defaults and quirks.
+
+The library and the vendors' SDKs are slow to import, so no provider loads them before it is prepared.
+"""
+
+from __future__ import annotations
 
 import importlib
 from abc import abstractmethod
-from typing import Generic, TypeVar
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Literal
 
-from llmforecast.core.errors import ConfigError
+from llmforecast.core.errors import ForecastError
 from llmforecast.core.text import one_line, redact
+from llmforecast.core.usage import Usage
+from llmforecast.net.retry import deadline
 from llmforecast.net.services import checked_url, require_key, service_origin
-from llmforecast.providers.base import Provider, Request
+from llmforecast.providers.base import Provider, Reply, Request
+from llmforecast.providers.catalog import list_price
 
-Client = TypeVar("Client")
+if TYPE_CHECKING:
+    from pydantic_ai.messages import ModelResponse
+    from pydantic_ai.models import Model as LibraryModel
+
+OutputMode = Literal["text", "native", "prompted", "tool"]
+"""How a reply's form is asked for: not at all, by a JSON schema, by JSON mode, or by a forced function call."""
 
 
 def quoted(detail: object) -> str:
@@ -17,29 +31,16 @@ def quoted(detail: object) -> str:
     return one_line(redact(str(detail or "")))
 
 
-def bad_key(service: str, variable: str | None) -> ConfigError:
-    return ConfigError(f"{service} refused the key: check {variable}.")
+class HostedProvider(Provider):
+    """A provider that makes each call through `pydantic_ai.direct`, once, with the library's retries off."""
 
-
-def bad_thinking(service: str, model: str, detail: str) -> ConfigError:
-    return ConfigError(
-        f"{service} refused the thinking level for {model} ({detail}): choose another with `thinking`."
-    )
-
-
-def unused_temperature(request: Request) -> str | None:
-    """The warning for a call that went without its temperature. 1 is what models use anyway."""
-    if request.temperature in (None, 1):
-        return None
-    return f"{request.model} takes no temperature with these settings, so `temperature` had no effect."
-
-
-class HostedProvider(Provider, Generic[Client]):
     title: str  # the service's name in messages
     key_env: str
     origin: str
     path = ""
     sdk: str  # the module to import
+    streams = False
+    resends_turns = True  # the model's own turns go back as they came, for their signatures
 
     def __init__(self, base_url: str | None = None) -> None:
         self._key = self._find_key()
@@ -55,16 +56,102 @@ class HostedProvider(Provider, Generic[Client]):
     def address(self) -> str:
         return self._base_url
 
+    def price(self, model: str, usage: Usage) -> float | None:
+        return list_price(self.name, model, usage)
+
     async def prepare(self, model: str) -> str:
-        importlib.import_module(self.sdk)  # slow, so it is kept out of the first call's deadline
+        for module in (self.sdk, "llmforecast.providers.translate"):
+            importlib.import_module(module)  # here, so that it is outside the first call's deadline
         return model
 
-    @abstractmethod
-    def _new_sdk_client(self) -> Client:
-        """The SDK's client, built on `http`."""
+    async def complete(self, request: Request) -> Reply:
+        return await self._generate(request, is_step=False)
 
-    def _client(self) -> Client:
-        if "sdk" not in self._client_cache:
-            self._client_cache["sdk"] = self._new_sdk_client()
-        client: Client = self._client_cache["sdk"]
-        return client
+    async def step(self, request: Request) -> Reply:
+        return await self._generate(request, is_step=True)
+
+    @abstractmethod
+    def _new_model(self, name: str) -> LibraryModel:
+        """The library's model of this name, with an SDK client that is built on `http`."""
+
+    @abstractmethod
+    def _settings(self, request: Request, is_step: bool) -> dict[str, Any]:
+        """The library's `ModelSettings` for a call: its output cap, thinking and temperature."""
+
+    def _json_mode(self, request: Request, is_step: bool) -> OutputMode:
+        """How a call that has a schema asks for it."""
+        return "native"
+
+    def _model(self, name: str) -> LibraryModel:
+        if name not in self._client_cache:
+            self._client_cache[name] = self._new_model(name)
+        model: LibraryModel = self._client_cache[name]
+        return model
+
+    async def _generate(self, request: Request, *, is_step: bool) -> Reply:
+        from llmforecast.providers import translate
+
+        settings = self._settings(request, is_step)
+        mode = "text" if request.schema is None else self._json_mode(request, is_step)
+        response = await self._send(request, settings, mode)
+        reply = translate.read_reply(response, self.title, streamed=self.streams)
+        if not self.resends_turns:
+            reply = replace(reply, native=None)
+        if "temperature" not in settings and request.temperature not in (None, 1):  # 1 is models' default
+            unused = (
+                f"{request.model} takes no temperature with these settings, so `temperature` had no effect."
+            )
+            reply = replace(reply, warning=unused)
+        return reply
+
+    async def _send(self, request: Request, settings: Any, mode: OutputMode) -> ModelResponse:
+        from pydantic_ai.direct import model_request, model_request_stream
+        from pydantic_ai.exceptions import ModelHTTPError
+
+        from llmforecast.providers import translate
+
+        model, messages = self._model(request.model), translate.messages(request)
+        options: dict[str, Any] = {
+            "model_settings": settings,
+            "model_request_parameters": translate.parameters(request, mode),
+            "instrument": False,
+        }
+        has_begun = not self.streams
+        try:
+            if not self.streams:
+                return await model_request(model, messages, **options)
+            async with model_request_stream(model, messages, **options) as stream:
+                has_begun = True
+                async for _ in stream:
+                    pass
+                return stream.get()
+        except Exception as error:
+            if not has_begun and isinstance(
+                error, ModelHTTPError
+            ):  # a stream's first event, so nothing is billed
+                error.in_stream = False
+            raise self._fault(error, request.model) from error
+
+    async def _get(self, path: str, headers: dict[str, str], model: str | None = None) -> Any:
+        """The JSON at one of the service's addresses that cost nothing, or None if it sends other text."""
+        import httpx2
+
+        try:
+            async with deadline(self.title, 20):
+                response = (await self.http.get(self._base_url + path, headers=headers)).raise_for_status()
+            return response.json()
+        except httpx2.HTTPError as error:
+            raise self._fault(error, model) from error
+        except ValueError:
+            return None
+
+    def _fault(self, error: Exception, model: str | None) -> ForecastError:
+        from llmforecast.net.http import proxy_hint
+        from llmforecast.providers.faults import sorted_fault
+
+        fault = sorted_fault(error, self.title, self.key_env, model)
+        hint = proxy_hint(self._base_url)
+        # Over plain HTTP a proxy's own refusal looks like the server's.
+        if self._base_url.lower().startswith("http:") and hint not in str(fault):
+            fault.args = (f"{fault}{hint}",)
+        return fault

@@ -124,8 +124,8 @@ class JudgeModel:
         ensure_writable(self._home / _FOLDER)
         async with self.model.provider:
             await self.model.prepare()  # a server may only now say which model it runs
-            if caveat := self.model.profile.caveat:
-                self.meter.warn(f"The judge is {caveat} ({self.model.summarizer}): do not rely on it.")
+            if self.model.profile.small:
+                self.meter.warn(f"The judge is a small model ({self.model.summarizer}): do not rely on it.")
             await self._runner.run(requests, self._one)
 
     def _failed(self, error: ForecastError) -> None:

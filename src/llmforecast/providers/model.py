@@ -1,5 +1,6 @@
 """A provider with the user's settings applied, and with retries, pacing, deadlines and accounting."""
 
+import asyncio
 import math
 import time
 from collections.abc import Mapping, Sequence
@@ -12,6 +13,7 @@ from llmforecast.core.config import MAX_CONCURRENCY, ModelConfig
 from llmforecast.core.errors import (
     ConfigError,
     CrashError,
+    CrowdedError,
     ForecastError,
     LostReplyError,
     ServiceError,
@@ -33,6 +35,7 @@ from llmforecast.providers.catalog import price_at
 _MAX_UNREACHABLE = 20  # calls in a row, each after its retries; then a batch stops
 _MAX_FAILURES, _OUTAGE_SECONDS = 3, 60.0
 _MAX_LOST, _MAX_LOST_ROUNDS = 10, 3
+_POLL_SECONDS = 0.05
 _LOST_REMEDY = "Check the network, any proxy or VPN, and `timeout`."
 
 
@@ -56,15 +59,18 @@ class _LostReplies:
 class Profile:
     """How much a model can be given, and how it is asked."""
 
-    small: bool = False  # code leads its trials and writes its briefing, and asks it for no free prose
+    small: bool = False  # code makes its first search, and its prompt and its belief are short
     max_concurrency: int = MAX_CONCURRENCY
+    max_steps: int | None = None  # None: the provider's
+    max_results: int | None = None
     page_chars: int = 24_000
     snippet_chars: int = 700
     audit_chars: int = 8000
-    caveat: str = ""
 
 
-SMALL = Profile(True, 1, 1500, 240, 500, caveat="a small model")
+SMALL = Profile(
+    True, max_concurrency=1, max_steps=1, max_results=4, page_chars=1500, snippet_chars=400, audit_chars=500
+)
 
 
 class Model:
@@ -88,6 +94,7 @@ class Model:
         self._output_limit = config.max_output_tokens or provider.output_limit
         self._token_price = config.token_price
         self._unreached, self._lost = 0, _LostReplies()
+        self._in_flight, self._one_at_a_time = 0, False
         self.others: Sequence[Model] = ()  # those that can go on without it
         self.ended = False
         self.fault = ""  # why its last call failed
@@ -245,9 +252,15 @@ class Model:
         return reply
 
     async def _send(self, request: Request, is_step: bool) -> Reply:
+        while self._one_at_a_time and self._in_flight:
+            await asyncio.sleep(_POLL_SECONDS)
+        self._in_flight += 1
         try:
             async with deadline(self.provider.name, self.timeout):
                 return await (self.provider.step if is_step else self.provider.complete)(request)
+        except CrowdedError:  # calls that each fit have together filled the window that they share
+            self._one_at_a_time = True
+            raise
         except StopError as error:
             if self.give_up(error, request.model):
                 raise ServiceError(self.fault) from error
@@ -255,6 +268,8 @@ class Model:
         except ConnectionError as error:  # from a provider that leaves its faults unsorted
             fault = TransientError if isinstance(error, ConnectionRefusedError) else LostReplyError
             raise fault(f"The connection to {self.provider.name} broke ({error}).") from error
+        finally:
+            self._in_flight -= 1
 
     def _priced(self, asked: str, served: str | None, usage: Usage) -> Usage:
         """The usage with its cost, if it has token counts. A retired name may be billed as another model."""

@@ -13,11 +13,27 @@ from llmforecast.providers.model import Model
 
 PLUGINS = "llmforecast.providers"
 HOSTED = ("gemini", "deepseek", "openai", "openrouter", "anthropic")
+# The vendors that are reached by pydantic-ai's names for them, with no defaults of ours.
+VENDORS = (
+    *(
+        "alibaba",
+        "azure",
+        "bedrock",
+        "bedrock-mantle",
+        "cerebras",
+        "cloudflare",
+        "cohere",
+        "crusoe",
+        "fireworks",
+    ),
+    *("google-cloud", "groq", "heroku", "huggingface", "meta", "mistral", "moonshotai", "nebius", "otari"),
+    *("ovhcloud", "sambanova", "snowflake", "stav", "together", "vercel", "xai", "zai"),
+)
 _CLASSES = {
     "gemini": "llmforecast.providers.gemini:GeminiProvider",
-    "deepseek": "llmforecast.providers.deepseek:DeepSeekProvider",
-    "openai": "llmforecast.providers.openai:OpenAIProvider",
-    "openrouter": "llmforecast.providers.openrouter:OpenRouterProvider",
+    "deepseek": "llmforecast.providers.chat:DeepSeekProvider",
+    "openai": "llmforecast.providers.chat:OpenAIProvider",
+    "openrouter": "llmforecast.providers.chat:OpenRouterProvider",
     "anthropic": "llmforecast.providers.anthropic:AnthropicProvider",
     "compatible": "llmforecast.providers.compatible:CompatibleProvider",
     "local": "llmforecast.providers.local:LocalProvider",
@@ -29,7 +45,7 @@ def has_key() -> bool:
 
 
 def local_installed() -> bool:
-    return all(find_spec(package) for package in ("mistralrs", "huggingface_hub"))
+    return all(find_spec(package) for package in ("xllamacpp", "gguf", "huggingface_hub"))
 
 
 def default_provider(prefer: str = "gemini") -> str:
@@ -54,7 +70,11 @@ def make_provider(name: str, base_url: str | None = None) -> Provider:
         plugins = installed(PLUGINS)
         if name in plugins:
             return build_plugin(plugins[name], Provider, **options)  # type: ignore[type-abstract]
-        known = dict.fromkeys([*_CLASSES, *sorted(plugins)])
+        if name in VENDORS:
+            from llmforecast.providers.vendors import VendorProvider
+
+            return VendorProvider(name, **options)
+        known = dict.fromkeys([*_CLASSES, *sorted(plugins), *VENDORS])
         raise ConfigError(f"There is no provider {name!r}: choose from {', '.join(known)}.")
     if base_url and name == "local":
         raise ConfigError("The local provider calls no server: leave out `base_url` or `provider`.")

@@ -68,11 +68,11 @@ def show_beside_price(run: Run, *, steps: bool = False) -> None:
         del columns["Calibrated"]
     if run.stated_probability is not None:
         columns = {"Forecast": "probability", "Trials said": "stated_probability"} | columns
-    has_book = any(claim.book for claim in run.claims)
+    has_book = not run.small_model and any(claim.book for claim in run.claims)
     rows = [
         (
             *(chance(getattr(claim, name)) for name in columns.values()),
-            *(_claim_trade(claim) if has_book else [_gap(claim)]),
+            *(_claim_trade(run, claim) if has_book else [_gap(claim)]),
             one_line(claim.label if isinstance(claim, Target) else run.question, 160),
         )
         for claim in run.claims
@@ -91,8 +91,8 @@ def _gap(claim: Claim) -> str:
     return f"{100 * (probability - claim.market_price):+z.1f}"
 
 
-def _claim_trade(claim: Claim) -> list[str]:
-    if not (claim.book and (trade := claim.trade)):
+def _claim_trade(run: Run, claim: Claim) -> list[str]:
+    if not (claim.book and (trade := run.trade_of(claim))):
         return [MISSING] * len(_TRADE_HEADER)
     return _trade_cells(
         claim.to_act_on(claim.market_price), claim.book.bid, claim.book.ask, trade.side, trade.edge

@@ -95,6 +95,7 @@ def run_page(run: Run, home: Path, history: Sequence[RunHead] = (), *, back: str
         run=run,
         back=back,
         answers=answers,
+        traded=[each for each in answers if (trade := run.trade_of(each.claim)) and trade.side],
         densities=_densities(run),
         brief=brief,
         late_words=late_words,

@@ -64,8 +64,7 @@ def show_run(run: Run, *, steps: bool = False) -> None:
     for number, trial in enumerate(run.trials, 1):
         who = "Supervisor" if trial.role == "supervisor" else f"Trial {number}"
         who += f" ({trial.model})" if "models" in run.settings else ""
-        own = f" (the model said {answer_words(run, trial.shrinkage.own)})" if trial.shrinkage else ""
-        say(f"{who}: {as_flags(describe_trial(trial, partial(answer_words, run)))}{own}")
+        say(f"{who}: {as_flags(describe_trial(trial, partial(answer_words, run)))}")
         if steps:
             _show_steps(run, trial)
     citations = [trial.stats.citations for trial in run.answering]

@@ -46,6 +46,7 @@ COLUMNS = (
     "question_id",
     "unconfirmed_usd",
     *quantities.EXPORTED,
+    "small_model",
 )
 
 
@@ -75,7 +76,7 @@ class LedgerEntry(NamedTuple):
     has_question: bool = True
     warning: str = ""
     labelled: bool = False
-    shrunk: bool = False
+    small_model: bool = False
 
 
 def in_hindsight(made: date | None, resolved: date | None) -> bool | None:
@@ -105,9 +106,11 @@ def dated_claims(runs: Iterable[RunHead]) -> Iterator[tuple[RunHead, Claim, date
         yield run, claim, first[key] if first.get(key, date.max) < run.date else claim.resolved_on
 
 
-def from_runs(runs: Iterable[RunHead], *, early: bool = True, backtests: bool = True) -> Ledger:
+def from_runs(
+    runs: Iterable[RunHead], *, early: bool = True, backtests: bool = True, small_models: bool = True
+) -> Ledger:
     """The runs' ledger. `early` keeps questions that resolved before a close still ahead, which skew to YES."""
-    return from_entries(entries_of(runs), early=early, backtests=backtests)
+    return from_entries(entries_of(runs), early=early, backtests=backtests, small_models=small_models)
 
 
 def entries_of(runs: Iterable[RunHead]) -> Iterator[LedgerEntry]:
@@ -121,13 +124,15 @@ def entries_of(runs: Iterable[RunHead]) -> Iterator[LedgerEntry]:
             hindsight=late or (None if run.outcome_known else late),
             in_conflict=bool(run.info.conflict),
             labelled=claim.labelled is not None,
-            shrunk=run.unshrunk is not None and claim.probability is not None,
+            small_model=run.small_model,
         )
 
 
-def from_entries(entries: Iterable[LedgerEntry], *, early: bool, backtests: bool) -> Ledger:
+def from_entries(
+    entries: Iterable[LedgerEntry], *, early: bool, backtests: bool, small_models: bool = True
+) -> Ledger:
     ledger, now, doubtful, unnamed, open_dates = Ledger(), clock.now(), 0, 0, 0
-    labelled = shrunk = 0
+    labelled = small = 0
     for entry in entries:
         row, closes_at = entry.row, entry.closes_at
         if entry.warning and entry.warning not in ledger.warnings:
@@ -141,6 +146,8 @@ def from_entries(entries: Iterable[LedgerEntry], *, early: bool, backtests: bool
             open_dates += row.kind == "date" and not entry.void
         elif entry.backtest and not backtests:
             ledger.left_out["backtest"] += 1
+        elif entry.small_model and not small_models:
+            ledger.left_out["by a small model"] += 1
         elif entry.hindsight:
             ledger.left_out[HINDSIGHT] += 1
         elif closes_at and closes_at > now and not early:
@@ -154,11 +161,10 @@ def from_entries(entries: Iterable[LedgerEntry], *, early: bool, backtests: bool
             doubtful += same_day or bool(in_hindsight(row.date, closes_at))
             unnamed += not entry.has_question
             labelled += entry.labelled
-            shrunk += entry.shrunk
-    if shrunk:
+            small += entry.small_model
+    if small:
         ledger.warnings.append(
-            f"This takes in {count(shrunk, 'forecast')} in which code shrank a small model's number to the prior "
-            "or a base rate. Any skill there is the prior's, and says nothing of another model."
+            f"This takes in {count(small, 'forecast')} by a small model, which says nothing of another model."
         )
     if labelled:
         ledger.warnings.append(
@@ -225,7 +231,7 @@ def _row(run: RunHead, claim: Claim, resolved_on: date | None) -> ForecastRow | 
         text=run.question,
         kind=run.kind_of(claim),
         forecast=run.id,
-        trade=claim.trade,
+        trade=run.trade_of(claim),
         market=claim.market.id if claim.market else "",
         event=(claim.market and claim.market.event_slug) or run.question_id,
         **shared,
@@ -244,14 +250,21 @@ def _measures(quantity: Quantity, outcome: OutcomeValue, made: date | None) -> d
     }
 
 
-def read_rows(path: Path, need_outcome: bool = True, *, early: bool = True, backtests: bool = True) -> Ledger:
-    """The rows that have an outcome, with `early` and `backtests` as in `from_runs`.
+def read_rows(
+    path: Path,
+    need_outcome: bool = True,
+    *,
+    early: bool = True,
+    backtests: bool = True,
+    small_models: bool = True,
+) -> Ledger:
+    """The rows that have an outcome, with the options of `from_runs`.
 
     Without `need_outcome` nothing is left out, so that results line up with the file's rows.
     """
     entries = read_entries(path, need_outcome)
     if need_outcome:
-        return from_entries(entries, early=early, backtests=backtests)
+        return from_entries(entries, early=early, backtests=backtests, small_models=small_models)
     return Ledger([entry.row for entry in entries if isinstance(entry.row, ForecastRow)])
 
 
@@ -269,6 +282,7 @@ def read_entries(path: Path, need_outcome: bool = True) -> list[LedgerEntry]:
             backtest="as_of" in values,
             hindsight=in_hindsight(_made(values), values.get("resolved_on")),
             has_question="question" in values or "question_id" in values,
+            small_model=values.get("small_model", False),
         )
         return entry, values
 
@@ -447,4 +461,5 @@ def export_rows(runs: Iterable[RunHead]) -> Iterator[dict[str, object]]:
             "cost_usd": cost_share(run),
             "question_id": run.question_id,
             "unconfirmed_usd": run.usage.unconfirmed_usd / len(run.claims),
+            "small_model": run.small_model,
         } | quantities.exported(run.kind_of(claim), run.quantity, claim)

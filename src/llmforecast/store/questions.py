@@ -83,6 +83,7 @@ FORECAST_COLUMNS = (
     Column("model", TEXT, ("forecaster", "forecast_created_by")),
     Column("cost_usd", DOLLARS, ("cost",)),
     Column("unconfirmed_usd", DOLLARS),
+    Column("small_model", BOOLEAN),
     *SHARED_COLUMNS,
     *QUANTITY_COLUMNS,
     *PERCENTILE_COLUMNS,

@@ -150,6 +150,8 @@ async def ranked(chosen: Chosen, fit: Fit | None, emit: Listener) -> list[ScanRo
                         f"{', '.join(map(percent, said))} became {', '.join(map(percent, mended))}."
                     )
                 )
+    if any(run.small_model for _, run in runs):
+        emit(Notice("Warning: a small model's forecast is not one to act on, so it is given no edge."))
     if stale:
         emit(
             Notice(
@@ -163,6 +165,8 @@ async def ranked(chosen: Chosen, fit: Fit | None, emit: Listener) -> list[ScanRo
 
 def _ours(run: RunHead, price: float | None, fit: Fit | None) -> float | None:
     """By today's fit and price. A stored calibration leans on an old price, which would pass for an edge."""
+    if run.small_model:
+        return None
     fitted = fit and fit.apply(run.probability or 0, run.category, price, run.prior is not None)
     return run.model_copy(update={"calibrated_probability": fitted}).to_act_on(price)
 

@@ -85,11 +85,11 @@ class Wishes:
 
     @cached_property
     def _uses_small_model(self) -> bool:
-        return any(model.profile.small for model in Members(self.config).models)
+        return Members(self.config).has_small
 
     def outgrow(self, run: RunHead) -> bool:
-        """Whether it is a small model's, and no such model is in use now. Its number is then of no use."""
-        return run.is_small and not self._uses_small_model
+        """Whether a small model made the run, and only larger ones are in use now."""
+        return run.small_model and not self._uses_small_model
 
     def starts_afresh(self, standing: Standing) -> bool:
         return self.fresh or standing.starts_over or bool(standing.latest and self.outgrow(standing.latest))

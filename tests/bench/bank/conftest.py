@@ -55,7 +55,7 @@ def tagger(call):
     if "garble" in prompt:
         return {"category": "Gossip", "fit": "yes"}
     category = "Sports" if "wins" in prompt else "economics and business"
-    return {"reasoning": "So.", "category": category, "fit": "no" if "joke" in prompt else "yes"}
+    return {"explanation": "So.", "category": category, "fit": "no" if "joke" in prompt else "yes"}
 
 
 @pytest.fixture(autouse=True)

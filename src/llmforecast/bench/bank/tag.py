@@ -10,7 +10,7 @@ from llmforecast.core.prompts import Prompts
 from llmforecast.core.replies import TEXT, choice, record, validated
 from llmforecast.providers.judge import JudgeModel, JudgeRequest
 
-_SCHEMA = record(reasoning=TEXT, category=choice(*CATEGORIES), fit=choice("yes", "no"))
+_SCHEMA = record(explanation=TEXT, category=choice(*CATEGORIES), fit=choice("yes", "no"))
 _MAX_CHARS = 1000  # characters of each part of a question
 
 

@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 MAX_AGREEING_GAP = 0.05
 _FLOOR = 0.001
 _NOTICEABLE = 0.005
-_NO_WEIGHT = "The small model has no weight: its trials give the prior or a base rate, whatever the evidence."
 
 
 class Kind:
@@ -81,10 +80,7 @@ class Kind:
         return self.coherent([logit_mean(without_veto(column)) for column in columns(answers)])
 
     def aggregate(self, run: Run) -> None:
-        """Give a run the pooled answer of its trials. Those with no weight would only dilute the others."""
-        weightless = [trial for trial in run.answering if trial.is_weightless]
-        for trial in weightless:
-            trial.left_out = "its small model has no weight" if len(weightless) < len(run.answering) else None
+        """Give a run the pooled answer of its trials."""
         for claim, probability in zip(run.claims, self.pool(run.pooled), strict=True):
             if probability != claim.probability:  # a calibration holds only for what it was made of
                 claim.probability, claim.calibrated_probability, run.calibration = probability, None, None
@@ -128,11 +124,6 @@ class Kind:
                 f"Do not rely on these numbers: in {len(slips)} of {count(len(run.answering), 'trial')} they were "
                 f"far off and stayed so, and code adjusted them. One said {said}, but {slips[0][1]}."
             )
-        warning = _NO_WEIGHT if any(trial.is_weightless for trial in run.pooled) else ""
-        if run.unshrunk and not run.targets:
-            doubts[f"the small model's {run.unshrunk.in_words()} was shrunk"] = warning
-        elif run.unshrunk:
-            doubts["the condition shrunk by code" if run.quantity else "shrunk by code"] = warning
         if run.unsupervised and run.pooled[0].role == "supervisor":
             doubts["by the supervisor"] = (
                 f"The supervisor's answer replaces that of {count(len(run.answering), 'trial')}, "
