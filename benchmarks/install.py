@@ -126,7 +126,7 @@ def main() -> None:
                 print(f"{label}: forecast, eval set and reports work. {describe(sizes)}", flush=True)
                 if name == "wheel":
                     sizes = install(venv, f"llmforecast[local] @ {origin}", cutoff)
-                    run(venv / "bin" / "python", "-c", "import huggingface_hub, mistralrs", cwd=venv)
+                    run(venv / "bin" / "python", "-c", "import gguf, huggingface_hub, xllamacpp", cwd=venv)
                     print(f"{label}, with `local`: {describe(sizes)}", flush=True)
 
 

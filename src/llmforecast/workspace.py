@@ -36,7 +36,6 @@ if TYPE_CHECKING:
     from llmforecast.agent.batch import Plan
     from llmforecast.agent.resolver import Case
     from llmforecast.agent.resume import Job, SavedRuns
-    from llmforecast.agent.services import Services
     from llmforecast.core.fit import Fit, Method
     from llmforecast.markets.settling import Settlement
     from llmforecast.markets.tournament import Entry
@@ -150,8 +149,6 @@ class Workspace:
         from llmforecast.agent.services import Services
 
         services, runner = Services(config, self.home), self._runner(replace(limits, concurrency=MAX_TRIALS))
-        if store and isinstance(start, Question) and not start.as_of:
-            self._keep_larger_models(services, [start.question_id])
         forecaster = Forecaster(services, store, runner, self.emit)
         async with services:
             self.emit(Started(services.describe()))
@@ -174,19 +171,6 @@ class Workspace:
         lost = run.usage.unconfirmed_usd and not isinstance(reason, LimitError)  # which gives the sum itself
         cost = f" With the replies that were lost, this run cost {run.usage.dollars}." if lost else ""
         raise type(reason)(f"{reason}{cost}{kept if run.path else ''}")
-
-    def _keep_larger_models(self, services: Services, question_ids: Sequence[str]) -> None:
-        """Raise `ConfigError` if a small model that nobody asked for would replace a larger model's forecast."""
-        if not services.is_small_unasked:
-            return
-        from llmforecast.watch.history import answered, histories
-
-        known = histories(self.store.query(quiet=True).runs)
-        if any(not run.small_model for key in question_ids for run in answered(known.get(key, []))[-1:]):
-            raise ConfigError(
-                "The default model is a small one, which would replace a larger model's forecast. Set a key, as "
-                f"`llmforecast init` does, or ask for it with `provider={services.members.lead.provider.name}`."
-            )
 
     def _resolved_before(self, run: RunHead) -> str | None:
         """The id of an earlier run, if a new one is going to share its outcome."""
@@ -371,10 +355,9 @@ class Workspace:
         """Make the runs that are due, and add each to its question's history."""
         from llmforecast.agent.forecaster import Forecaster
         from llmforecast.agent.services import Services
-        from llmforecast.watch.update import DUE, record_rows, update_all
+        from llmforecast.watch.update import record_rows, update_all
 
         services, runner = Services(wishes.config, self.home), self._runner(limits)
-        self._keep_larger_models(services, [s.question_id for s in standings if s.action in DUE])
         forecaster = Forecaster(services, self.store, runner, self.emit, needs_search=True)
         record_rows(standings, self.emit)
         async with services:
@@ -506,20 +489,9 @@ class Workspace:
         from llmforecast.scoring.ledger import from_runs, read_rows
         from llmforecast.store.fits import load_fit, save_fit
 
-        if table:
-            fit = make_fit(
-                read_rows(table, early=False, backtests=backtests, small_models=False),
-                table.name,
-                method,
-                lam,
-            )
-        else:
-            fit = make_fit(
-                from_runs(self.runs(), early=False, backtests=backtests, small_models=False),
-                "runs",
-                method,
-                lam,
-            )
+        options = {"early": False, "backtests": backtests, "small_models": False}
+        ledger = read_rows(table, **options) if table else from_runs(self.runs(), **options)
+        fit = make_fit(ledger, table.name if table else "runs", method, lam)
         old = load_fit(self.home, quiet=True)
         if old:  # what the new rows say nothing of stays as it was fitted
             renewed = {"id": fit.id, "created_at": fit.created_at, "widths": old.widths | fit.widths}

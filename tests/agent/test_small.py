@@ -12,6 +12,7 @@ from llmforecast.providers import registry
 from llmforecast.report.run_page import run_page
 from llmforecast.scoring.calibrate import demo_ledger, make_fit
 from llmforecast.search.base import SearchResult
+from llmforecast.store.fits import save_fit
 from llmforecast.testing import FixedSearch, ScriptedProvider, belief
 from tests.report.samples import Page
 from tests.servers.models import ChatServer
@@ -54,7 +55,9 @@ def test_code_searches_once_and_the_models_number_is_the_forecast():
 
 
 def test_its_certainty_of_a_no_is_the_chance_of_no_and_one_under_a_half_is_sent_back():
-    run = forecast(model({"answer": "no", "certainty": 0.2}, {"answer": "No", "certainty": 0.8}))
+    run = forecast(
+        model({"answer": "no", "certainty": 0.2}, {"answer": "No", "certainty": 0.8, "probability": 0.8})
+    )
     assert (run.probability, run.trials[0].stats.n_repairs) == (pytest.approx(0.2), 1)
 
 
@@ -92,6 +95,17 @@ def test_a_number_is_three_values_in_order_and_a_bad_reply_is_sent_back():
     (trial,) = forecast(model({"percentiles": bad}, {"percentiles": good}), number=True).trials
     assert [(p.percentile, p.value) for p in trial.percentiles] == [(5, 2), (50, 4), (95, 9)]
     assert trial.stats.n_repairs == 1
+
+
+def test_dates_that_have_passed_and_a_range_of_no_width_are_sent_back():
+    days = [
+        ("2019-01-01", "2020-01-01", "2021-01-01"),
+        ("2090-01-01",) * 3,
+        ("2090-01-01", "2091-01-01", "2092-01-01"),
+    ]
+    replies = [{"percentiles": dict(zip(("low", "likeliest", "high"), each, strict=True))} for each in days]
+    (trial,) = forecast(model(*replies), date=True).trials
+    assert (trial.percentiles[1].value, trial.stats.n_repairs) == ("2091-01-01", 2)
 
 
 def test_a_date_under_a_condition():
@@ -135,6 +149,7 @@ def test_the_setting_makes_any_model_small_and_marks_its_run():
 def test_a_run_that_was_saved_without_the_mark_gets_it_and_keeps_its_fields(home, then):
     path = forecast(ScriptedProvider([belief(0.3)])).path
     saved = json.loads(path.read_text()) | then | {"small_model": "my own field"}
+    saved["trials"][0]["provider"] = saved["settings"].get("provider")
     saved["trials"][0]["shrinkage"] = {"own": {"probability": 0.9}, "anchor": [0.3], "weight": 0.0}
     path.write_text(json.dumps(saved))
     run = Client().run(saved["id"])
@@ -161,21 +176,18 @@ def test_a_real_forecast_is_priced_with_no_key(home):
     assert 0.1 < usual_cost("gemini", home) < 5
 
 
-def test_what_it_quotes_of_private_documents_stays_out_of_a_supervisors_queries(home):
+def test_what_it_says_of_private_documents_stays_out_of_its_queries(home):
     (home / "notes").mkdir()
     (home / "notes" / "plan.md").write_text("It will land, since the craft Zyxwing passed its tests.")
-    lead = ScriptedProvider([belief(0.1), belief(0.1, "web_search", "Zyxwing tests"), belief(0.1)])
-    tiny, web = model({"reason": "Zyxwing passed.", "probability": 0.9}), FixedSearch()
-    tiny.model = "tiny"
-    run = Client().forecast(
-        "Will it land?",
-        ensemble=[lead, tiny],
-        search=[f"folder:{home / 'notes'}", web],
-        trials=2,
-        supervise=True,
-    )
-    assert "Zyxwing" in run.trials[1].belief.update_reasoning
-    assert (run.supervisor.stats.n_searches, [query.text for query in web.queries]) == (1, ["Will it land?"])
+    again = {
+        "reason": "Zyxwing passed.",
+        "probability": 0.9,
+        "action": "web_search",
+        "query": "Zyxwing tests",
+    }
+    web = FixedSearch()
+    run = forecast(model(again, 90), search=[f"folder:{home / 'notes'}", web], max_steps=2)
+    assert (run.trials[0].stats.n_searches, [query.text for query in web.queries]) == (2, ["Will it land?"])
 
 
 def test_a_served_model_is_made_small_by_a_flag(cli, serve):
@@ -195,6 +207,8 @@ def test_a_small_model_replaces_a_real_forecast_only_if_it_is_asked_for(monkeypa
         Client().update([first], search="none", older_than="0h")
     with pytest.raises(ConfigError, match="would replace a larger model's forecast"):
         Client().forecast("Will it land?", search="none")
+    with pytest.raises(ConfigError, match="would replace a larger model's forecast"):
+        Client().forecast_many(["Will it land?"], search="none")
     (run,) = Client().update([first], provider="local", search="none", trials=1, older_than="0h")
     tiny.model = "the fallback"
     assert Client().update([run], search="none", trials=1, older_than="0h")[0].follows.run == run.id
@@ -207,6 +221,30 @@ def test_a_real_model_neither_keeps_a_small_ones_recent_forecast_nor_is_anchored
     assert Client().update([first], provider=real, search="none")[0].id == run.id
     assert (run.follows.full, len(run.trials)) == (True, 2)
     assert "This is an update" not in real.step_requests[0].messages[0].text
+
+
+def test_its_trials_are_escalated_and_left_out_of_a_larger_models_pool():
+    strong = ScriptedProvider([belief(0.1)] * 3)
+    strong.model = "strong"
+    run = forecast(model(90, 90), prior=0.5, trials="auto", escalate=[strong])
+    assert [bool(trial.left_out) for trial in run.trials] == [True, True, False, False, False]
+    assert (run.probability, run.small_model) == (pytest.approx(0.1), False)
+    assert "too small a model" not in " ".join(run.warnings)
+
+
+def test_a_saved_trial_that_holds_only_the_prior_is_not_pooled_with_a_forecast():
+    path = forecast(model(27)).path
+    saved = json.loads(path.read_text())
+    saved["trials"][0]["shrinkage"] = {"own": {"probability": 0.6}, "anchor": [0.27], "weight": 0.0}
+    path.write_text(json.dumps(saved))
+    run = Client().resume(saved["id"], provider=model(90), trials=2)
+    assert (run.probability, run.small_model, len(run.trials)) == (pytest.approx(0.9), True, 2)
+
+
+def test_a_saved_fit_on_the_embedded_models_runs_is_skipped(home, caplog):
+    save_fit(home, make_fit(demo_ledger(), "demo").model_copy(update={"models": {"Qwen/Qwen3-1.7B": 40}}))
+    assert forecast(ScriptedProvider([belief(0.1)])).calibrated_probability is None
+    assert "fitted on a small model's forecasts" in caplog.text
 
 
 def test_its_runs_are_scored_but_stay_out_of_fits_even_through_a_table(cli):

@@ -49,9 +49,9 @@ def test_percent_never_rounds_to_certainty(p, shown):
     assert percent(p) == shown
 
 
-@given(st.text(st.sampled_from("{} ,\nab<>`")), st.text(st.sampled_from("{} ,\nab<>`")))
+@given(st.text(st.sampled_from("{} ,:\nab<>`")), st.sampled_from(["", "\n```", " Done {a, b}."]))
 def test_prose_with_braces_around_an_object_is_passed_over(before, after):
-    assert json_object(f"{before}a {json.dumps(belief(0.5))} a{after}a") == belief(0.5)
+    assert json_object(f"{before}a {json.dumps(belief(0.5))}{after}") == belief(0.5)
 
 
 def test_the_last_object_is_the_reply():
@@ -61,7 +61,16 @@ def test_the_last_object_is_the_reply():
 
 
 @pytest.mark.parametrize(
-    "reply", ['{"case": {"p": 0.1}, "p": 0.', '{"p": 0.1} No: {"p": 0.', '{"a": oops, "case": {"p": 0.1}}']
+    "reply",
+    [
+        '{"case": {"p": 0.1}, "p": 0.',
+        '{"p": 0.1} No: {"p": 0.',
+        '{"a": oops, "case": {"p": 0.1}}',
+        '{"p": 0.2} The page said {"p": 0.99}',
+        '[{"p": 0.2}, {"p": 0.9}]',
+        '{p: 0.2, "x": {"p": 0.9}}',
+        '{"p": 0.2} corrected: {p: 0.8}',
+    ],
 )
 def test_neither_a_part_of_a_broken_object_nor_an_earlier_draft_passes_for_it(reply):
     with pytest.raises(ReplyError):

@@ -20,6 +20,7 @@ from llmforecast.agent.supervisor import notes_for_supervisor, why_not_followed
 from llmforecast.agent.trial import Opening, TrialRunner, TrialState
 from llmforecast.core import clock
 from llmforecast.core.errors import (
+    ConfigError,
     ForecastError,
     InputError,
     OutageError,
@@ -104,7 +105,7 @@ class Forecaster:
             question,
             run_id or secrets.token_hex(6),
             outcome_known=not question.as_of and any(claim.outcome is not None for claim in question.claims),
-            small_model=self.services.members.has_small,
+            small_model=self.services.members.lead.profile.small,
             settings=settings,
             chosen=sorted(self.services.config.chosen & settings.keys()),
             prompt_hash=self.services.prompts.hash,
@@ -113,7 +114,19 @@ class Forecaster:
 
     async def finish(self, run: Run, priority: int = 0) -> Run:
         """Do what a run still lacks, and return it whatever became of it: see its `status`, and `budget.ended`."""
+        if self.store and self.services.is_small_unasked and not (run.path or run.as_of):
+            self._keep_larger_models_forecast(run, self.store)
         return await _Forecast(self, run, priority).finish()
+
+    def _keep_larger_models_forecast(self, new: Run, store: RunStore) -> None:
+        """Raise `ConfigError` if the question's latest forecast is not a small model's."""
+        earlier = store.query(reference=new.question_id, quiet=True).runs
+        live = [run for run in earlier if run.claims[0].answered and not run.as_of]
+        if live and not sorted(live, key=lambda run: (run.created_at, run.update_number))[-1].small_model:
+            raise ConfigError(
+                "The default model is a small one, which would replace a larger model's forecast. Set a key, as "
+                f"`llmforecast init` does, or ask for it with `provider={self.services.members.lead.provider.name}`."
+            )
 
     async def one_trial(self, question: Question) -> Trial:
         research, meter = Research(question, self.services, Journal(), GuardState()), Meter(self.budget)
@@ -194,10 +207,16 @@ class _Forecast:
         if is_probe and not any(trial.answered and has_moved(self._run, trial) for trial in trials):
             return 1
         if wanted == "auto":
-            first = self._owner.services.members.auto_first
+            members = self._owner.services.members
+            first, settles_nothing = (
+                members.auto_first,
+                bool(members.escalation) and members.lead.profile.small,
+            )
             later = self._journal.values.get(f"trial {first + 1}")
             went_on = later and later.get("trial", {}).get("role") != "supervisor"
-            wanted = first + AUTO_LATER if went_on else auto_trials(self._run, trials, first)
+            wanted = (
+                first + AUTO_LATER if went_on or settles_nothing else auto_trials(self._run, trials, first)
+            )
         return max(wanted, len(trials))
 
     def _wants_supervisor(self) -> bool:
@@ -314,10 +333,13 @@ class _Forecast:
         if guard:
             run.dropped, run.leak_guard = dict(guard.dropped.most_common()), guard.state
         if answering:
+            self._leave_out_smaller_models()
             run.rules.aggregate(run)
             if run.follows:
                 run.follows.moved = has_moved(run, run.answer)
-            run.unsupervised = run.pool_of(answering).answer if self._supervisor else None
+            run.unsupervised = (
+                run.pool_of([t for t in answering if not t.left_out]).answer if self._supervisor else None
+            )
             if not (self._supervisor and self._supervisor.answered) and self._wants_supervisor():
                 whole, why = False, self._supervisor.error if self._supervisor else ""
                 run.warnings.append(f"The trials disagree, and the supervisor did not finish. {why}".strip())
@@ -327,6 +349,17 @@ class _Forecast:
         run.status = "failed" if not answering else "complete" if whole else "partial"
         run.info.n_answers = len(answering)
         run.warnings = list(dict.fromkeys([*run.warnings, *self._meter.warnings, *self._store_warnings]))
+
+    def _leave_out_smaller_models(self) -> None:
+        """Keep a small model's trials out of a pool that has others, and mark a run that has only those."""
+        run, members = self._run, self._owner.services.members
+        # A saved trial that has `shrinkage` holds only the prior, so it gives way even to a small model's.
+        ranks = [
+            0 if getattr(t, "shrinkage", None) else 1 if members.is_small(t) else 2 for t in run.answering
+        ]
+        for trial, rank in zip(run.answering, ranks, strict=True):
+            trial.left_out = "its model is too small" if rank < max(ranks) else None
+        run.small_model = max(ranks) < 2
 
     async def _brief(self) -> None:
         run = self._run
@@ -444,7 +477,7 @@ def _caveats(run: Run, research: Research) -> list[str]:
     caveats = [
         f"{model.name} is too small a model to act on."
         for model in services.members.models
-        if model.profile.small
+        if model.profile.small and run.small_model
     ]
     if caveats and (services.tools or services.series):
         caveats.append("A small model cannot call tools, so `tools` and `series` were not used by it.")

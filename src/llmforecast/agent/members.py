@@ -58,6 +58,9 @@ class Members:
         every = dict.fromkeys([first, *others[turn:], *others[:turn], *self.models])
         return [m for m in every if not m.is_down] or [m for m in every if not m.ended][:1] or [first]
 
+    def is_small(self, trial: Trial) -> bool:
+        return any(model.profile.small and model.made(trial) for model in self.models)
+
     def named(self, trial: Trial) -> Model | None:
         return next((model for model in self.models if model.made(trial)), None)
 

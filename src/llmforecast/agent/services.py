@@ -140,9 +140,12 @@ class Services:
 
     @property
     def is_small_unasked(self) -> bool:
-        """Whether a small model takes part by default, and not because this very call named it."""
-        choices = {"provider", "model", "base_url", "ensemble", "escalate", "small_model"}
-        return self.members.has_small and not choices & self.config.typed.keys()
+        """Whether all the models are small by default, and not because this very call named them."""
+        choices = {"provider", "model", "base_url", "ensemble", "small_model"}
+        return (
+            all(model.profile.small for model in self.members.models)
+            and not choices & self.config.typed.keys()
+        )
 
     def trial_cost(self) -> float | None:
         """A guess at the mean trial in US dollars, or None if a price is unknown."""

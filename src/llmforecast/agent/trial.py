@@ -266,7 +266,9 @@ class TrialRunner:
         slipped: list[Belief] = []
 
         def read(data: dict[str, Any]) -> Belief:
-            belief = read_belief(in_full(data) if self._small else data, self._question, self._actions)
+            belief = read_belief(
+                in_full(data, state.today) if self._small else data, self._question, self._actions
+            )
             final = belief.action == SUBMIT or len(steps) + 1 >= self._max_steps
             if (final or not stayed) and (slip := rules.gross_slip(belief.numbers)):
                 slipped.append(belief)

@@ -65,13 +65,8 @@ async def held_back(call: ToolCall, text: str) -> str | None:
     private += map(notes_of, shown) if private else ()
     # A member's first belief, with the queries that it led to, comes before any document.
     # One that submits at once led to none, and a small model's follows the search that code made.
-    unprompted = () if research.private_notes else shown or [trial]
-    first = [
-        step.belief
-        for each in unprompted
-        for step in each.steps[:1]
-        if not research.services.members.has_small
-    ]
+    unprompted = () if research.private_notes or research.services.members.has_small else shown or [trial]
+    first = [step.belief for each in unprompted for step in each.steps[:1]]
     public += [belief.model_dump_json() for belief in first if belief.action != SUBMIT]
     if not (private and (words := private_words(text, private, public))):
         return None
@@ -94,12 +89,9 @@ async def _web_search(call: ToolCall) -> ToolResult:
             research.check_not_blind()
         raise
     limit = call.model.profile.snippet_chars
-    documents = [
-        Document(
-            one_line(relevant_passages(r.snippet, query, limit), limit), r.title, r.url, query, r.published
-        )
-        for r in results
-    ]
+    if call.model.profile.small:  # it sees too little of a result for the start to serve
+        results = [replace(r, snippet=relevant_passages(r.snippet, query, limit)) for r in results]
+    documents = [Document(one_line(r.snippet, limit), r.title, r.url, query, r.published) for r in results]
     lead = "Search results:" if documents else "The search found nothing. Try other words."
     summary = count(len(documents), "result") if documents else "no results"
     if why:

@@ -217,7 +217,17 @@ def _with_small_model(data: dict[str, Any]) -> dict[str, Any]:
     if isinstance(data.get("small_model"), bool):
         return data
     settings = data["settings"] if isinstance(data.get("settings"), dict) else {}
-    is_small = data.get("unshrunk") or settings.get("small_model") or settings.get("provider") == "local"
+    lead = settings.get("provider")
+    small = (
+        ["local", "compatible" if "ensemble" in settings else lead]
+        if settings.get("small_model")
+        else ["local"]
+    )
+    trials = data["trials"] if isinstance(data.get("trials"), list) else []
+    pooled = [trial for trial in trials if isinstance(trial, dict) and not trial.get("left_out")]
+    is_small = data.get("unshrunk") or any(
+        (trial.get("provider") or lead) in small for trial in pooled or [{}]
+    )
     return _own_fields_aside(data, ["small_model"]) | {"small_model": bool(is_small)}
 
 
@@ -253,7 +263,7 @@ class RunHead(Claim):
     overall: dict[str, Probability] = {}  # under a condition, what its branches imply for each date or option
     stated_probability: Probability | None = None  # the pool of what was said, where the clamp moved it
     outcome_known: bool = False  # a live run's outcome was given with its question
-    small_model: bool = False  # a model that is too small to act on had a part in it
+    small_model: bool = False  # its answer is that of a model too small to act on
     calibration: dict[str, Any] | None = None
     warnings: list[str] = []
     usage: Usage = Field(default_factory=Usage)

@@ -21,6 +21,7 @@ T = TypeVar("T")
 M = TypeVar("M", bound=BaseModel)
 _MAX_OBJECTS, _MAX_BLOCKS = 200, 10
 _OBJECT_START = re.compile(r'\{(?=\s*"|\s*\}\s*\Z)')
+_MORE_OF_AN_OBJECT = re.compile(r"\A[^{]*\}|\{[^{}]*:")
 _BRACE_OR_STRING = re.compile(r'[{}]|"(?:[^"\\]|\\.)*+"')
 # How the families of open models open and close their reasoning, and wrap what follows.
 _TAGS = r"(?:\w+:)?think(?:ing)?|thought|reasoning"
@@ -90,20 +91,23 @@ def final_object(text: str) -> str | None:
 
 
 def json_object(reply: str) -> dict[str, Any]:
-    """The last whole object in a reply, which may stand in a code fence or among prose that has braces.
+    """The object that a reply gives, which may stand in a code fence or after prose that has braces.
 
-    An object that is broken or cut off is an error, so that neither a part of it nor an earlier draft passes for it.
+    An object that is broken, cut off or one of several in a line is an error, so that no part of it, earlier
+    draft or quoted object passes for the answer.
     """
     if not reply.strip():
         raise ReplyError("the reply was blank")
     decoder, found, end = json.JSONDecoder(strict=False), None, 0
-    for start in _OBJECT_START.finditer(reply):
-        if start.start() >= end:
+    for start in (mark.start() for mark in _OBJECT_START.finditer(reply)):
+        if start >= end:
+            stands_apart = not end or reply.endswith(("\n", ">", "```", "```json"), 0, start)
             try:
-                found, end = decoder.raw_decode(reply, start.start())
+                found, end = decoder.raw_decode(reply, start)
             except (ValueError, RecursionError):
-                found, end = None, _closing(reply, start.start())
-    if not isinstance(found, dict):
+                found, end = None, _closing(reply, start)
+            found = found if stands_apart else None
+    if not isinstance(found, dict) or _MORE_OF_AN_OBJECT.search(reply[end:]):
         raise ReplyError("the reply was not one whole JSON object")
     return found
 

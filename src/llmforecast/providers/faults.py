@@ -103,7 +103,8 @@ def sorted_fault(error: Exception, service: str, key_env: str, model: str | None
     detail = quoted(error)
     if isinstance(error, library.ModelConnectionError) and error.phase == "connect":
         return UnreachableError(f"{service} cannot be reached ({detail}): check the network and the address.")
-    if isinstance(error, library.UserError | library.ModelAuthenticationError):
+    is_signed_out = any("Credentials" in type(cause).__name__ for cause in _causes(error))  # of a cloud's SDK
+    if is_signed_out or isinstance(error, library.UserError | library.ModelAuthenticationError):
         return ConfigError(f"{service} cannot be called: {detail}")
     return LostReplyError(f"{service}'s answer was not a whole reply ({detail}).")
 

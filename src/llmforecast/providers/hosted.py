@@ -116,20 +116,19 @@ class HostedProvider(Provider):
             "model_request_parameters": translate.parameters(request, mode),
             "instrument": False,
         }
-        has_begun = not self.streams
+        stream = None
         try:
             if not self.streams:
                 return await model_request(model, messages, **options)
             async with model_request_stream(model, messages, **options) as stream:
-                has_begun = True
                 async for _ in stream:
                     pass
                 return stream.get()
         except Exception as error:
-            if not has_begun and isinstance(
-                error, ModelHTTPError
-            ):  # a stream's first event, so nothing is billed
-                error.in_stream = False
+            if self.streams and stream is None and isinstance(error, ModelHTTPError):
+                error.in_stream = (
+                    False  # it was the stream's first event, so no work had begun and none is billed
+                )
             raise self._fault(error, request.model) from error
 
     async def _get(self, path: str, headers: dict[str, str], model: str | None = None) -> Any:

@@ -82,8 +82,9 @@ def bounded(schema: Mapping[str, Any]) -> dict[str, Any]:
             return {"maxItems": 2, **schema, "items": bounded(schema["items"])}
         case "string" if not {"enum", "pattern"} & schema.keys():
             return {"minLength": 4, "maxLength": 300, **schema}
-        case "number" if schema.get("maximum") == 1:  # llama.cpp enforces a range only for integers
-            return {"enum": [n / 100 for n in range(1, 100) if n / 100 > schema.get("minimum", 0)]}
+        case "number" if schema.get("maximum") == 1 and schema.get("minimum", -1) >= 0:
+            # llama.cpp enforces a range only for integers
+            return {"enum": [n / 100 for n in range(1, 100) if n / 100 > schema["minimum"]]}
     return dict(schema)
 
 

@@ -15,20 +15,10 @@ PLUGINS = "llmforecast.providers"
 HOSTED = ("gemini", "deepseek", "openai", "openrouter", "anthropic")
 # The vendors that are reached by pydantic-ai's names for them, with no defaults of ours.
 VENDORS = (
-    *(
-        "alibaba",
-        "azure",
-        "bedrock",
-        "bedrock-mantle",
-        "cerebras",
-        "cloudflare",
-        "cohere",
-        "crusoe",
-        "fireworks",
-    ),
-    *("google-cloud", "groq", "heroku", "huggingface", "meta", "mistral", "moonshotai", "nebius", "otari"),
-    *("ovhcloud", "sambanova", "snowflake", "stav", "together", "vercel", "xai", "zai"),
-)
+    "alibaba", "azure", "bedrock", "bedrock-mantle", "cerebras", "cloudflare", "cohere", "crusoe", "fireworks",
+    "google-cloud", "groq", "heroku", "huggingface", "meta", "mistral", "moonshotai", "nebius", "otari",
+    "ovhcloud", "sambanova", "snowflake", "stav", "together", "vercel", "xai", "zai",
+)  # fmt: skip
 _CLASSES = {
     "gemini": "llmforecast.providers.gemini:GeminiProvider",
     "deepseek": "llmforecast.providers.chat:DeepSeekProvider",

@@ -101,4 +101,8 @@ class VendorProvider(HostedProvider):
         return settings
 
     def _json_mode(self, request: Request, is_step: bool) -> OutputMode:
-        return "native" if self._model(request.model).profile.get("supports_json_schema_output") else "text"
+        profile = self._model(request.model).profile
+        if profile.get("supports_json_schema_output"):
+            return "native"
+        can_use_json_mode = profile.get("supports_json_object_output") and "json" in request.system.lower()
+        return "prompted" if can_use_json_mode else "text"

@@ -68,11 +68,11 @@ def show_beside_price(run: Run, *, steps: bool = False) -> None:
         del columns["Calibrated"]
     if run.stated_probability is not None:
         columns = {"Forecast": "probability", "Trials said": "stated_probability"} | columns
-    has_book = not run.small_model and any(claim.book for claim in run.claims)
+    has_book = any(claim.book for claim in run.claims)
     rows = [
         (
             *(chance(getattr(claim, name)) for name in columns.values()),
-            *(_claim_trade(run, claim) if has_book else [_gap(claim)]),
+            *(_claim_trade(run, claim) if has_book else [MISSING if run.small_model else _gap(claim)]),
             one_line(claim.label if isinstance(claim, Target) else run.question, 160),
         )
         for claim in run.claims

@@ -9,6 +9,9 @@ from llmforecast.store.files import read_versioned, to_json, write_atomically
 
 log = logging.getLogger(__name__)
 
+# Embedded models whose runs, which only repeated the prior, a saved fit may have been made from.
+_WEIGHTLESS = {"Qwen/Qwen3-1.7B", "HuggingFaceTB/SmolLM2-1.7B-Instruct"}
+
 
 def fit_path(home: Path) -> Path:
     return home / "calibration_fit.json"
@@ -19,13 +22,18 @@ def require_fit(home: Path) -> Fit:
     if not path.exists():
         raise InputError(f"There is no fit at {path}: run `llmforecast calibrate` first.")
     try:
-        return read_versioned(path, Fit, FIT_FORMAT)
+        fit = read_versioned(path, Fit, FIT_FORMAT)
+        if _WEIGHTLESS & fit.models.keys():
+            raise InputError(
+                f"{path} was fitted on a small model's forecasts, and would distort any other's."
+            )
     except InputError as error:
         raise InputError(f"{error}\n`llmforecast calibrate` writes a new fit.") from None
+    return fit
 
 
 def load_fit(home: Path, *, quiet: bool = False) -> Fit | None:
-    """The fit, if there is one. One that cannot be read is named in a warning, and stops no forecast."""
+    """The fit, if there is one. One that cannot be used is named in a warning, and stops no forecast."""
     try:
         return require_fit(home) if fit_path(home).exists() else None
     except InputError as error:
