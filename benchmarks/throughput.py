@@ -9,7 +9,7 @@ from benchmarks.batch_command import PROVIDERS, Ended, batch_of, compiled, load,
 from benchmarks.loopback import Script
 
 TRIALS, STEPS, CONCURRENCY, LATENCY = 5, 6, 100, 1.0
-MAX_RATIO = {"deepseek": 1.15, "gemini": 1.25}
+MAX_RATIO = 1.15
 MEMORY_SIZES = (500, 5000)
 
 
@@ -29,7 +29,7 @@ def time_taken(provider: str, search: str, questions: int) -> str:
     ended, calls = measure(provider, search, questions, TRIALS, Script(LATENCY, STEPS))
     # Only the last briefing adds to it, since the others are written while later trials run.
     ideal = (math.ceil(questions * TRIALS / CONCURRENCY) * STEPS + 1) * LATENCY
-    ratio, most = ended.seconds / ideal, MAX_RATIO[provider]
+    ratio, most = ended.seconds / ideal, MAX_RATIO
     return (
         f"{ended.seconds:.1f} s, ideal {ideal:.0f} s, {1000 * ended.cpu_seconds / calls:.1f} ms of CPU a call, "
         f"ratio {ratio:.2f}, target at most {most}: {verdict(ratio <= most)}"
