@@ -16,8 +16,8 @@ from typing import Any
 
 from benchmarks.recorded import Row, brier_index, load, two_round_files
 from llmforecast.cli import main as cli
-from llmforecast.core.env import default_home
 from llmforecast.core.probability import logit_mean
+from llmforecast.settings.env import default_home
 
 MIN_MEAN, MAX_LOSS = 69.7, 0.3
 WALK_FROM = date(2025, 6, 1)

@@ -14,7 +14,7 @@ import numpy as np
 from scipy.special import expit
 
 from llmforecast import aggregate_forecasts
-from llmforecast.core import clock
+from llmforecast.common import clock
 from llmforecast.core.records import Run
 from llmforecast.scoring.calibrate import demo_ledger
 from llmforecast.scoring.ledger import read_rows

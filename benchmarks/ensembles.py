@@ -17,10 +17,10 @@ from llmforecast import Provider, Question, QuotaError, Reply, Request, Target, 
 from llmforecast.agent.forecaster import Forecaster
 from llmforecast.agent.resume import Job
 from llmforecast.agent.services import Services
-from llmforecast.core.config import Config, Limits
-from llmforecast.core.errors import LostReplyError, UnreachableError
+from llmforecast.common.errors import LostReplyError, UnreachableError
 from llmforecast.core.records import RunHead
 from llmforecast.jobs.runner import Runner
+from llmforecast.settings.config import Config, Limits
 from llmforecast.testing import belief
 from llmforecast.workspace import Workspace
 

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 from datetime import date, timedelta
 
-from llmforecast.core.errors import ServiceError
+from llmforecast.common.errors import ServiceError
 from llmforecast.search.pages import parse_page
 from llmforecast.search.passages import relevant_passages
 

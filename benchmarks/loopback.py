@@ -17,7 +17,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
-from llmforecast.core.usage import Usage
+from llmforecast.common.usage import Usage
 from llmforecast.providers.catalog import list_price
 from llmforecast.testing import belief
 

@@ -13,9 +13,9 @@ from statistics import fmean
 import numpy as np
 
 from benchmarks.quantities import BINS, Case, baseline, cases, pool
-from llmforecast.core.config import Config, Limits
-from llmforecast.jobs.tasks import run_sync
+from llmforecast.common.tasks import run_sync
 from llmforecast.providers.base import Request
+from llmforecast.settings.config import Config, Limits
 from llmforecast.sources.metaculus import Metaculus
 from llmforecast.sources.metaculus_rules import Scale
 from llmforecast.testing import ScriptedProvider, belief

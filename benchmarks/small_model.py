@@ -19,7 +19,7 @@ from statistics import fmean
 from typing import Any
 
 from llmforecast import AsyncClient, InputError, Question
-from llmforecast.core.text import digest
+from llmforecast.common.text import digest
 from llmforecast.evals.contest_questions import draw_order, from_round
 from llmforecast.sources.forecastbench_rounds import FolderRounds
 from llmforecast.stats.bootstrap import mean_interval

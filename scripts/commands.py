@@ -6,8 +6,8 @@ from pathlib import Path
 import typer
 
 from llmforecast.cli.main import app
-from llmforecast.core.config import Config, Limits
 from llmforecast.report.prose import FLAGS
+from llmforecast.settings.config import Config, Limits
 
 PAGE = Path(__file__).parents[1] / "docs" / "commands.md"
 _HEAD = """# Commands

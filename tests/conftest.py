@@ -18,8 +18,8 @@ from dotenv import dotenv_values
 from hypothesis import HealthCheck, settings
 
 from llmforecast.cli import main
-from llmforecast.core import clock
-from llmforecast.core.text import decode
+from llmforecast.common import clock
+from llmforecast.common.text import decode
 from llmforecast.net import pacing
 from llmforecast.search import asknews
 

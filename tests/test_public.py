@@ -11,7 +11,7 @@ import pytest
 
 import llmforecast
 from llmforecast import InputError, aggregate_forecasts, run_agent, selfcast, testing
-from llmforecast.core.config import Config
+from llmforecast.settings.config import Config
 from llmforecast.sources.gamma import Gamma
 from tests.servers.markets import NOW, GammaServer, gamma_event, gamma_market
 from tests.servers.models import ChatServer

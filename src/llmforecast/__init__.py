@@ -7,7 +7,7 @@ All else is private. Each is imported on first use, so `import llmforecast` is i
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from llmforecast.core.version import VERSION as __version__
+from llmforecast.version import VERSION as __version__
 
 if TYPE_CHECKING:
     from llmforecast.api import *  # noqa: F403

@@ -6,10 +6,7 @@ from typing import Any
 
 from llmforecast.agent.own_tools import Tool
 from llmforecast.client import AsyncClient, Client, Search
-from llmforecast.core.asking import KIND_KEYWORDS
-from llmforecast.core.belief import Belief
-from llmforecast.core.distribution import Distribution
-from llmforecast.core.errors import (
+from llmforecast.common.errors import (
     ConfigError,
     ForecastError,
     InputError,
@@ -17,10 +14,13 @@ from llmforecast.core.errors import (
     ServiceError,
     TransientError,
 )
+from llmforecast.common.tasks import blocking
+from llmforecast.common.usage import Usage
+from llmforecast.core.asking import KIND_KEYWORDS
+from llmforecast.core.belief import Belief
+from llmforecast.core.distribution import Distribution
 from llmforecast.core.question import Question, Target
 from llmforecast.core.records import Run, Trial
-from llmforecast.core.usage import Usage
-from llmforecast.jobs.tasks import blocking
 from llmforecast.markets.listing import fetch_markets, fetch_markets_async
 from llmforecast.providers.base import Message, Provider, Reply, Request
 from llmforecast.report.events import ProgressEvent

@@ -12,31 +12,31 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Concatenate, Literal, ParamSpec, Protocol, TypedDict, TypeVar, Unpack
 
 from llmforecast.agent.own_tools import Tool
+from llmforecast.common.errors import ConfigError, InputError
+from llmforecast.common.tasks import in_daemon_thread, run_sync
+from llmforecast.common.text import hide_secret, is_link, one_line
 from llmforecast.core.asking import make_question
-from llmforecast.core.config import Config, Limits
-from llmforecast.core.defaults import local_notices, with_defaults
-from llmforecast.core.env import Scope, default_home, key_variable
-from llmforecast.core.errors import ConfigError, InputError
 from llmforecast.core.events import Event, Notice
 from llmforecast.core.fit import Fit
 from llmforecast.core.question import Question
 from llmforecast.core.records import Run, RunHead, Trial
-from llmforecast.core.text import hide_secret, is_link, one_line
 from llmforecast.jobs.budget import Budget
-from llmforecast.jobs.tasks import in_daemon_thread, run_sync
 from llmforecast.providers.base import Provider
 from llmforecast.providers.registry import HOSTED, VENDORS
 from llmforecast.report.events import ProgressEvent, listening, progress_event
 from llmforecast.search.base import SearchEngine
 from llmforecast.search.registry import KEYED
-from llmforecast.store.frames import is_table, plain_value, table_text
+from llmforecast.settings.config import Config, Limits
+from llmforecast.settings.defaults import local_notices, with_defaults
+from llmforecast.settings.env import Scope, default_home, key_variable
 from llmforecast.store.outcomes import NewOutcome
 from llmforecast.store.runs import load_readable, load_run
+from llmforecast.tables.frames import is_table, plain_value, table_text
 from llmforecast.workspace import Workspace
 
 if TYPE_CHECKING:
     from llmforecast.scoring.score import ScoreReport
-    from llmforecast.store.questions import QuestionRow
+    from llmforecast.tables.questions import QuestionRow
 
 log = logging.getLogger(__name__)
 P = ParamSpec("P")
@@ -475,7 +475,7 @@ def _listed(items: Any) -> list[Any]:
 
 def _asked(given: Any, *, ids: bool = False) -> list[tuple[Question, str | None]]:
     """Questions, each with the id that its row gives it."""
-    from llmforecast.store.questions import read_rows
+    from llmforecast.tables.questions import read_rows
 
     rows: list[QuestionRow]
     if isinstance(given, str | os.PathLike):

@@ -8,8 +8,18 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
-from llmforecast.core.config import Config, ModelConfig, Settings
-from llmforecast.core.env import (
+from llmforecast.common.errors import ConfigError, ForecastError
+from llmforecast.common.tasks import gather_or_cancel
+from llmforecast.common.text import count
+from llmforecast.net.retry import deadline, with_retries
+from llmforecast.net.services import without_secrets
+from llmforecast.providers import registry
+from llmforecast.search.asknews import AskNewsSearch
+from llmforecast.search.base import SearchQuery
+from llmforecast.search.offline import OfflineSearch
+from llmforecast.search.registry import KEYED, choose_engines, default_engine, split_engines
+from llmforecast.settings.config import Config, ModelConfig, Settings
+from llmforecast.settings.env import (
     HOME_VARIABLE,
     find_key,
     home_and_origin,
@@ -18,16 +28,6 @@ from llmforecast.core.env import (
     settings_files,
     variable_sources,
 )
-from llmforecast.core.errors import ConfigError, ForecastError
-from llmforecast.core.text import count
-from llmforecast.jobs.tasks import gather_or_cancel
-from llmforecast.net.retry import deadline, with_retries
-from llmforecast.net.services import without_secrets
-from llmforecast.providers import registry
-from llmforecast.search.asknews import AskNewsSearch
-from llmforecast.search.base import SearchQuery
-from llmforecast.search.offline import OfflineSearch
-from llmforecast.search.registry import KEYED, choose_engines, default_engine, split_engines
 from llmforecast.sources.metaculus import TOKEN, Metaculus
 from llmforecast.store.files import ensure_writable
 from llmforecast.store.runs import RunStore

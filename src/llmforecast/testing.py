@@ -4,8 +4,8 @@ import json
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from llmforecast.core.errors import ServiceError
-from llmforecast.core.usage import Usage
+from llmforecast.common.errors import ServiceError
+from llmforecast.common.usage import Usage
 from llmforecast.providers.base import Provider, Reply, Request
 from llmforecast.search.base import SearchEngine, SearchQuery, SearchResult
 

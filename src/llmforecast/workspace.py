@@ -15,19 +15,18 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from llmforecast.core import clock
-from llmforecast.core.asking import KIND_KEYWORDS, make_question
-from llmforecast.core.config import MAX_TRIALS, Config, Limits
-from llmforecast.core.defaults import refuse_server
-from llmforecast.core.env import default_home, home_is_local
-from llmforecast.core.errors import ConfigError, ForecastError, InputError, LimitError
+from llmforecast.common import clock
+from llmforecast.common.errors import ConfigError, ForecastError, InputError, LimitError
+from llmforecast.common.text import digest, is_link, one_line, slug
+from llmforecast.core.asking import KIND_KEYWORDS, asks_for, make_question
 from llmforecast.core.events import Listener, Notice, Progress, Started, ignore
 from llmforecast.core.question import Question
 from llmforecast.core.records import Run, RunHead, Trial
-from llmforecast.core.text import digest, is_link, one_line, slug
-from llmforecast.core.wording import asks_for
 from llmforecast.jobs.budget import Budget, Spent
 from llmforecast.jobs.runner import Runner
+from llmforecast.settings.config import MAX_TRIALS, Config, Limits
+from llmforecast.settings.defaults import refuse_server
+from llmforecast.settings.env import default_home, home_is_local
 from llmforecast.store.files import write_atomically
 from llmforecast.store.outcomes import NewOutcome, Resolution, set_outcomes, share_outcomes
 from llmforecast.store.runs import RunStore, conflicts, load_run
@@ -216,7 +215,7 @@ class Workspace:
     async def jobs(self, questions: Sequence[Question], config: Config, label: str = "") -> list[Job]:
         """A batch's jobs. A link is looked up unless it has a run, which so outlasts the market's price and close."""
         from llmforecast.agent.resume import Job
-        from llmforecast.store.tables import listed
+        from llmforecast.tables.reader import listed
 
         saved, jobs, problems = self._saved_runs(config, lenient=True), [], []
         for row in questions:

@@ -1,8 +1,8 @@
 """A forecast made below the public functions, for what they do not offer."""
 
-from llmforecast.core.config import Config, Limits
 from llmforecast.core.events import ignore
 from llmforecast.core.question import Question
+from llmforecast.settings.config import Config, Limits
 from llmforecast.workspace import Workspace
 
 

@@ -5,11 +5,11 @@ import pytest
 from llmforecast import ForecastError, SearchResult, ServiceError, aggregate_forecasts
 from llmforecast.agent.addresses import addresses_in
 from llmforecast.agent.privacy import private_words
-from llmforecast.core.config import Config, Limits
+from llmforecast.common.tasks import run_sync
 from llmforecast.evals.champs import scorecard
-from llmforecast.jobs.tasks import run_sync
 from llmforecast.report.run_page import run_page
 from llmforecast.search.wayback import Wayback
+from llmforecast.settings.config import Config, Limits
 from llmforecast.testing import FixedSearch, ScriptedProvider, belief
 from llmforecast.workspace import Workspace
 from tests.agent.test_backtest import ANSWER, AS_OF, EARLY, HONEST, article, blind, sharp

@@ -17,8 +17,8 @@ import pytest
 
 from llmforecast import Page, Question, QuotaError, Reply, SearchResult, ServiceError, Usage
 from llmforecast.agent.resume import Job
-from llmforecast.core.config import Config, Limits
 from llmforecast.core.events import Notice
+from llmforecast.settings.config import Config, Limits
 from llmforecast.testing import FixedSearch, ScriptedProvider, belief
 from llmforecast.workspace import Workspace
 from tests.cli.conftest import deepseek, gemini  # noqa: F401

@@ -4,7 +4,7 @@ from datetime import date, timedelta
 import pytest
 
 from llmforecast import ConfigError, Question, aggregate_forecasts, run_agent
-from llmforecast.core.errors import StoreError
+from llmforecast.common.errors import StoreError
 from llmforecast.library.store import Library
 from llmforecast.testing import FixedSearch, ScriptedProvider, belief
 from tests.servers.base import Response, Server

@@ -7,7 +7,7 @@ import pytest
 
 from llmforecast import ConfigError, InputError, QuotaError, SearchResult, TransientError, aggregate_forecasts
 from llmforecast.bench.draft import SubmissionDraft
-from llmforecast.core.errors import RefusalError
+from llmforecast.common.errors import RefusalError
 from llmforecast.evals.champs import scorecard
 from llmforecast.evals.leaks import passages_of
 from llmforecast.report.run_page import run_page

@@ -11,9 +11,9 @@ from llmforecast.agent.batch import forecast_all
 from llmforecast.agent.forecaster import Forecaster
 from llmforecast.agent.resume import Job
 from llmforecast.agent.services import Services
-from llmforecast.core.config import Config, Limits
 from llmforecast.core.question import Question
 from llmforecast.jobs.runner import Runner
+from llmforecast.settings.config import Config, Limits
 from llmforecast.store.evidence import evidence_path
 from llmforecast.store.fits import save_fit
 from llmforecast.store.runs import RunStore

@@ -6,12 +6,12 @@ import pytest
 from llmforecast import Client, ConfigError, ForecastError, InputError, ServiceError
 from llmforecast.agent.forecaster import apply_fit
 from llmforecast.agent.services import usual_cost
-from llmforecast.core.config import Config
 from llmforecast.core.trade import Book
 from llmforecast.providers import registry
 from llmforecast.report.run_page import run_page
 from llmforecast.scoring.calibrate import demo_ledger, make_fit
 from llmforecast.search.base import SearchResult
+from llmforecast.settings.config import Config
 from llmforecast.store.fits import save_fit
 from llmforecast.testing import FixedSearch, ScriptedProvider, belief
 from tests.report.samples import Page

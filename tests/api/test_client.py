@@ -21,7 +21,7 @@ from llmforecast import (
     api,
     client,
 )
-from llmforecast.core.config import Config, Limits
+from llmforecast.settings.config import Config, Limits
 from llmforecast.testing import FixedSearch, ScriptedProvider, belief
 from tests.api.conftest import brain
 from tests.servers.models import chat_error

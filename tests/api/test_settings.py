@@ -6,9 +6,9 @@ import pytest
 
 from llmforecast import Client, ConfigError, aggregate_forecasts
 from llmforecast.bench.run_round import agent_config
-from llmforecast.core.config import Config
-from llmforecast.core.defaults import with_defaults
-from llmforecast.core.env import user_file
+from llmforecast.settings.config import Config
+from llmforecast.settings.defaults import with_defaults
+from llmforecast.settings.env import user_file
 from tests.api.conftest import brain
 from tests.servers.models import ChatServer
 

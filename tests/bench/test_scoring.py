@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from pytest import approx
 
 from llmforecast.bench.validation import read_submission
-from llmforecast.core.errors import InputError
+from llmforecast.common.errors import InputError
 from tests.bench.made_rounds import JUNE, MAY, forecasts, make_round, submit, week_after, write
 
 

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from llmforecast.core.text import markdown_literal, one_line, without_escapes
+from llmforecast.common.text import markdown_literal, one_line, without_escapes
 from llmforecast.testing import belief
 from tests.servers.models import gemini_error
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from llmforecast.agent.quotes import gives_value
 from llmforecast.agent.resume import Job
 from llmforecast.core.asking import make_question
-from llmforecast.core.quotes import gives_value
 from llmforecast.workspace import Workspace
 from tests.scoring.saved_runs import record, save
 from tests.servers.base import Response

@@ -8,10 +8,10 @@ from datetime import UTC, date, datetime, timedelta
 
 import pytest
 
-from llmforecast.core import clock
+from llmforecast.common import clock
 from llmforecast.core.question import Labelled
 from llmforecast.store.outcomes import NewOutcome, set_outcomes
-from llmforecast.store.table_writer import write_table
+from llmforecast.tables.writer import write_table
 from llmforecast.testing import belief
 from tests.servers.markets import GammaServer, gamma_event, gamma_market
 from tests.servers.models import ChatServer

@@ -2,9 +2,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from llmforecast.core.env import find_key
-from llmforecast.core.errors import ConfigError
-from llmforecast.core.plugins import build_plugin
+from llmforecast.common.errors import ConfigError
+from llmforecast.settings.env import find_key
+from llmforecast.settings.plugins import build_plugin
 
 
 def test_a_key_where_a_plugins_error_is_cut_short_is_hidden(monkeypatch):

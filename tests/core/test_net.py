@@ -3,8 +3,8 @@ import threading
 
 import pytest
 
-from llmforecast.core.errors import QuotaError, ServiceError, TransientError, UnreachableError
-from llmforecast.jobs.tasks import AsyncCache
+from llmforecast.common.errors import QuotaError, ServiceError, TransientError, UnreachableError
+from llmforecast.common.tasks import AsyncCache
 from llmforecast.net.http import new_client
 from llmforecast.net.pacing import Pacer
 from llmforecast.net.retry import with_retries

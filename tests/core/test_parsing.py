@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 from llmforecast import Question
 from llmforecast.agent.trial import read_belief
-from llmforecast.core.errors import ReplyError
-from llmforecast.core.replies import json_object
-from llmforecast.core.text import decode, percent, printable, slug
+from llmforecast.common.errors import ReplyError
+from llmforecast.common.replies import json_object
+from llmforecast.common.text import decode, percent, printable, slug
 from llmforecast.testing import belief
 
 anything = st.recursive(

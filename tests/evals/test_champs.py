@@ -8,14 +8,14 @@ from hypothesis import strategies as st
 from pytest import approx
 
 from llmforecast import aggregate_forecasts
-from llmforecast.core.config import Limits, ModelConfig
-from llmforecast.core.errors import ServiceError
+from llmforecast.common.errors import ServiceError
 from llmforecast.core.records import Run, Trial
 from llmforecast.evals import champs
 from llmforecast.evals.champs import scorecards
 from llmforecast.providers.judge import JudgeModel
 from llmforecast.providers.model import Model
 from llmforecast.search.base import SearchResult
+from llmforecast.settings.config import Limits, ModelConfig
 from llmforecast.testing import FixedSearch, ScriptedProvider, belief
 from tests.scoring.saved_runs import record, save
 from tests.servers.models import ChatServer, GeminiServer

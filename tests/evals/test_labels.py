@@ -4,7 +4,7 @@ from datetime import date
 import pytest
 
 from llmforecast.evals.labels import default_set
-from llmforecast.store.questions import read_questions
+from llmforecast.tables.questions import read_questions
 from llmforecast.testing import belief
 from tests.servers.models import ChatServer
 

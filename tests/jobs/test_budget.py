@@ -4,11 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from llmforecast.core.config import Limits
-from llmforecast.core.errors import CallTimeoutError, ConfigError, LimitError
-from llmforecast.core.usage import Usage
+from llmforecast.common.errors import CallTimeoutError, ConfigError, LimitError
+from llmforecast.common.usage import Usage
 from llmforecast.jobs.budget import Budget, Meter
 from llmforecast.jobs.runner import Runner
+from llmforecast.settings.config import Limits
 from llmforecast.store.files import BusyError
 
 

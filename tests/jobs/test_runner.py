@@ -6,9 +6,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from llmforecast.core.config import Limits
 from llmforecast.jobs.budget import Meter
 from llmforecast.jobs.runner import Runner
+from llmforecast.settings.config import Limits
 from llmforecast.store.files import LOCKS, ensure_writable, write_atomically
 from llmforecast.store.runs import RunStore
 

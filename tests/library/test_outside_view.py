@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from llmforecast.core.errors import InputError
+from llmforecast.common.errors import InputError
 from llmforecast.library.outside_view import OutsideView, series_references
 from llmforecast.library.series import SeriesCache
 from llmforecast.library.store import Library

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from llmforecast.core.errors import InputError, ServiceError
+from llmforecast.common.errors import InputError, ServiceError
 from llmforecast.library.series import SeriesCache, describe
 from llmforecast.sources import dbnomics, fred, yahoo
 from llmforecast.sources.series import NoSeriesError, NoVintageError, SeriesSource, SourceDownError, Split

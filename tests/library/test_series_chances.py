@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from llmforecast.core.errors import InputError
+from llmforecast.common.errors import InputError
 from llmforecast.library.series import chances_above, describe, describe_percentiles, percentiles_on
 from llmforecast.sources.series import Series, next_period
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from llmforecast.core.errors import InputError
+from llmforecast.common.errors import InputError
 from llmforecast.library.store import (
     LAGS,
     OTHER_LAG,

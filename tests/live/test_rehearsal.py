@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from llmforecast.core import clock
+from llmforecast.common import clock
 from llmforecast.net.pacing import Pacer
 from llmforecast.testing import belief
 from tests.live import test_services as live

@@ -7,9 +7,8 @@ from urllib.parse import urlsplit
 import pytest
 
 from llmforecast import run_agent_async
-from llmforecast.core import clock
-from llmforecast.core.env import enabled, find_key
-from llmforecast.core.errors import ForecastError
+from llmforecast.common import clock
+from llmforecast.common.errors import ForecastError
 from llmforecast.library.series import SeriesCache
 from llmforecast.net.retry import with_retries
 from llmforecast.providers.registry import HOSTED, key_variable, make_provider
@@ -18,6 +17,7 @@ from llmforecast.search.domains import ODDS_DOMAINS
 from llmforecast.search.registry import choose_engines
 from llmforecast.search.wayback import Wayback
 from llmforecast.search.wikipedia import WikipediaSearch
+from llmforecast.settings.env import enabled, find_key
 from llmforecast.sources.forecastbench_rounds import open_rounds
 from llmforecast.sources.registry import PLATFORMS
 

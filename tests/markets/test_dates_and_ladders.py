@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from llmforecast.core import clock
+from llmforecast.common import clock
 from llmforecast.core.kinds.ladders import Ladders
 from llmforecast.core.question import Target
 from llmforecast.markets.ladders import ladders

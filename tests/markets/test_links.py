@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from llmforecast.core.text import is_link
+from llmforecast.common.text import is_link
 from llmforecast.markets.questions import MAX_OPTIONS, options_question
 from llmforecast.sources.gamma_wire import parse_event
 from tests.markets.conftest import QUICK, saved, seen_by

@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from llmforecast.core import clock
+from llmforecast.common import clock
 from llmforecast.core.distribution import Distribution
 from llmforecast.core.quantity import Percentile, Quantity
 from llmforecast.markets.metaculus import question_of, together

@@ -3,8 +3,7 @@ import json
 import pytest
 
 from llmforecast import aggregate_forecasts
-from llmforecast.core.config import ModelConfig
-from llmforecast.core.errors import (
+from llmforecast.common.errors import (
     ConfigError,
     LostReplyError,
     QuotaError,
@@ -12,12 +11,13 @@ from llmforecast.core.errors import (
     ServiceError,
     TransientError,
 )
-from llmforecast.core.usage import Usage
+from llmforecast.common.usage import Usage
 from llmforecast.jobs.budget import Meter
 from llmforecast.providers.anthropic import AnthropicProvider
 from llmforecast.providers.base import Message
 from llmforecast.providers.model import Model
 from llmforecast.providers.registry import HOSTED, default_provider, key_variable
+from llmforecast.settings.config import ModelConfig
 from llmforecast.testing import FixedSearch, belief
 from tests.providers.calls import answered, complete, run, step, step_with_retries
 from tests.servers.anthropic import (

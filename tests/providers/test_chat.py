@@ -2,8 +2,8 @@
 
 import pytest
 
-from llmforecast.core.errors import ConfigError, QuotaError, ServiceError, TransientError
-from llmforecast.core.usage import Usage
+from llmforecast.common.errors import ConfigError, QuotaError, ServiceError, TransientError
+from llmforecast.common.usage import Usage
 from llmforecast.providers.chat import DeepSeekProvider, OpenAIProvider, OpenRouterProvider
 from tests.providers.calls import SCHEMA, run, step, step_with_retries
 from tests.servers.base import Response

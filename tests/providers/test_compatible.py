@@ -4,12 +4,12 @@ import time
 
 import pytest
 
-from llmforecast.core.config import ModelConfig
-from llmforecast.core.errors import ConfigError, LostReplyError, ServiceError
+from llmforecast.common.errors import ConfigError, LostReplyError, ServiceError
 from llmforecast.jobs.budget import Meter
 from llmforecast.providers.base import Message
 from llmforecast.providers.compatible import CompatibleProvider
 from llmforecast.providers.model import Model
+from llmforecast.settings.config import ModelConfig
 from tests.providers.calls import QUESTION, SCHEMA, answered, request, run, step, step_with_retries
 from tests.servers.base import Response
 from tests.servers.models import ChatServer, chat_error, chat_reply

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from llmforecast.core.errors import ConfigError, QuotaError, ServiceError, TransientError
-from llmforecast.core.usage import Usage
+from llmforecast.common.errors import ConfigError, QuotaError, ServiceError, TransientError
+from llmforecast.common.usage import Usage
 from llmforecast.providers.base import STEP_FUNCTION
 from llmforecast.providers.gemini import GeminiProvider
 from tests.providers.calls import SCHEMA, answered, complete, step, step_with_retries

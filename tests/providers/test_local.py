@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from llmforecast import ConfigError
-from llmforecast.core.replies import PROBABILITY, TEXT, choice, list_of, record
+from llmforecast.common.replies import PROBABILITY, TEXT, choice, list_of, record
 from llmforecast.providers import local, progress
 from tests.servers.search import TavilyServer
 

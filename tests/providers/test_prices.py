@@ -2,8 +2,8 @@ from datetime import datetime
 
 import pytest
 
-from llmforecast.core import clock
-from llmforecast.core.usage import Usage
+from llmforecast.common import clock
+from llmforecast.common.usage import Usage
 from llmforecast.providers.catalog import list_price
 
 USAGE = Usage(input_tokens=100_000, cached_tokens=40_000, output_tokens=10_000)

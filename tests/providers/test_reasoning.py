@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from llmforecast import aggregate_forecasts
-from llmforecast.core.replies import final_object, without_reasoning
+from llmforecast.common.replies import final_object, without_reasoning
 from llmforecast.testing import belief
 from tests.servers.models import ChatServer, chat_reply
 

@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from llmforecast.core.errors import ConfigError, TransientError
+from llmforecast.common.errors import ConfigError, TransientError
 from llmforecast.providers.registry import make_provider
 from tests.providers.calls import run, step
 from tests.servers.base import Server

@@ -6,9 +6,9 @@ from functools import cache
 from pathlib import Path
 
 from llmforecast import SearchResult, Tool, aggregate_forecasts
+from llmforecast.common.usage import Usage
 from llmforecast.core.following import Follows
 from llmforecast.core.records import Run
-from llmforecast.core.usage import Usage
 from llmforecast.report.run_page import run_page
 from llmforecast.report.watch import changes_page
 from llmforecast.testing import FixedSearch, ScriptedProvider, belief

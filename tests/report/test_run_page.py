@@ -4,7 +4,6 @@ from pathlib import Path
 import pytest
 
 from llmforecast import aggregate_forecasts
-from llmforecast.core.config import Limits, ModelConfig
 from llmforecast.core.records import Run
 from llmforecast.evals.champs import saved_scorecard, scorecards
 from llmforecast.providers.judge import JudgeModel
@@ -13,6 +12,7 @@ from llmforecast.report.footnotes import Footnotes
 from llmforecast.report.run_page import belief_chart, cost_rows, run_page
 from llmforecast.report.runs import show_run
 from llmforecast.search.base import SearchResult
+from llmforecast.settings.config import Limits, ModelConfig
 from llmforecast.testing import FixedSearch, ScriptedProvider, belief
 from tests.report.forecasts import edited, every_run
 from tests.report.samples import Page, failed_run, full_run, options_run, trial

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from llmforecast.core.errors import InputError
+from llmforecast.common.errors import InputError
 from llmforecast.core.fit import ForecastRow
 from llmforecast.core.probability import sigmoid
 from llmforecast.scoring.calibrate import calibrate_rows, cautions, demo_ledger, make_fit

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from llmforecast.core.errors import InputError
+from llmforecast.common.errors import InputError
 from llmforecast.store.outcomes import NewOutcome, set_outcomes
 from tests.scoring.saved_runs import record, save, with_targets
 

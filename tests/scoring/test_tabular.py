@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from llmforecast.core.errors import InputError
+from llmforecast.common.errors import InputError
 from llmforecast.core.fit import ForecastRow
 from llmforecast.core.records import Run
 from llmforecast.scoring.ledger import from_runs, read_rows

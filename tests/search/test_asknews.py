@@ -5,8 +5,8 @@ from datetime import UTC, date, datetime
 import pytest
 
 from llmforecast import aggregate_forecasts
-from llmforecast.core.errors import ConfigError, LostReplyError, QuotaError, ServiceError, TransientError
-from llmforecast.jobs.tasks import gather_or_cancel
+from llmforecast.common.errors import ConfigError, LostReplyError, QuotaError, ServiceError, TransientError
+from llmforecast.common.tasks import gather_or_cancel
 from llmforecast.net.http import HttpResponse
 from llmforecast.net.retry import with_retries
 from llmforecast.search import asknews

@@ -3,8 +3,8 @@ from datetime import UTC, date, datetime
 
 import pytest
 
-from llmforecast.core import clock
-from llmforecast.core.errors import (
+from llmforecast.common import clock
+from llmforecast.common.errors import (
     ConfigError,
     LostReplyError,
     QuotaError,

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, seed
 from hypothesis import strategies as st
 
-from llmforecast.core.errors import ServiceError
+from llmforecast.common.errors import ServiceError
 from llmforecast.search import datafiles
 from llmforecast.search.extract import extract
 from llmforecast.search.passages import GAP, relevant_passages

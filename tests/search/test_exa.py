@@ -2,8 +2,8 @@ from datetime import UTC, date, datetime
 
 import pytest
 
-from llmforecast.core import clock
-from llmforecast.core.errors import ConfigError, LostReplyError, QuotaError, ServiceError, TransientError
+from llmforecast.common import clock
+from llmforecast.common.errors import ConfigError, LostReplyError, QuotaError, ServiceError, TransientError
 from llmforecast.search.exa import ExaSearch
 from tests.search.asking import read, search
 from tests.servers.base import Response

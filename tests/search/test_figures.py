@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, seed
 from hypothesis import strategies as st
 
-from llmforecast.core.errors import ServiceError
+from llmforecast.common.errors import ServiceError
 from llmforecast.search import tree
 from llmforecast.search.extract import extract
 from llmforecast.search.markup import plain_text

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from llmforecast.core.errors import ConfigError
+from llmforecast.common.errors import ConfigError
 from llmforecast.search.base import Page, SearchQuery
 from llmforecast.search.dating import latest, periods_in_path
 from llmforecast.search.folder import FolderSearch

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from llmforecast.core.errors import ConfigError
+from llmforecast.common.errors import ConfigError
 from llmforecast.search import folder_index
 from llmforecast.search.folder import FolderSearch
 from tests.search.asking import read, search

@@ -3,7 +3,7 @@ from datetime import UTC, date, datetime
 import pytest
 
 from llmforecast import aggregate_forecasts
-from llmforecast.core.errors import ConfigError
+from llmforecast.common.errors import ConfigError
 from llmforecast.search.frozen import FrozenSearch
 from llmforecast.store.evidence import Evidence, EvidenceItem, write_evidence
 from llmforecast.testing import ScriptedProvider, belief

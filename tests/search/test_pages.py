@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from llmforecast.core.errors import LostReplyError, ServiceError, TransientError, UnreachableError
+from llmforecast.common.errors import LostReplyError, ServiceError, TransientError, UnreachableError
 from llmforecast.net import http, public
 from llmforecast.search import pages
 from llmforecast.search.pages import PageFetcher

@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from llmforecast.core.errors import ConfigError
+from llmforecast.common.errors import ConfigError
 from llmforecast.providers.registry import make_provider
 from llmforecast.search.registry import choose_engines, split_engines
 from llmforecast.testing import FixedSearch

@@ -3,7 +3,7 @@ from datetime import UTC, date, datetime
 
 import pytest
 
-from llmforecast.core.errors import (
+from llmforecast.common.errors import (
     ConfigError,
     LostReplyError,
     QuotaError,

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from llmforecast.core.errors import ServiceError
+from llmforecast.common.errors import ServiceError
 from llmforecast.search.extract import extract
 from llmforecast.search.pages import parse_page
 from tests.search.test_extract import PROSE, html

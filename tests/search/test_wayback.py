@@ -2,7 +2,7 @@ from datetime import UTC, date, datetime
 
 import pytest
 
-from llmforecast.core.errors import ServiceError, TransientError
+from llmforecast.common.errors import ServiceError, TransientError
 from llmforecast.search.wayback import Wayback
 from tests.search.asking import within
 from tests.servers.base import Response

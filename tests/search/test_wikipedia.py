@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from llmforecast.core.errors import ConfigError, ServiceError, TransientError
+from llmforecast.common.errors import ConfigError, ServiceError, TransientError
 from llmforecast.net.pacing import pacer_for
 from llmforecast.search.wikipedia import WikipediaSearch
 from llmforecast.search.wikitext import subject, to_text

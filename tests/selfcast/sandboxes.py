@@ -6,7 +6,7 @@ from functools import cache
 
 import pytest
 
-from llmforecast.core.errors import ConfigError
+from llmforecast.common.errors import ConfigError
 from llmforecast.selfcast.sandbox import choose_sandbox
 
 

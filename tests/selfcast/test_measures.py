@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from llmforecast.core.errors import ReplyError
+from llmforecast.common.errors import ReplyError
 from llmforecast.selfcast.forecasting import read_probabilities, read_weights
 from llmforecast.selfcast.summary import MeasureValues, base_rate, category_brier, compare, estimate
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from llmforecast.core.errors import InputError
+from llmforecast.common.errors import InputError
 from llmforecast.selfcast.problem_set import SPECS
 from llmforecast.selfcast.problem_set.spec import SeededRandom
 from llmforecast.selfcast.problems import HiddenTest, Problem, output_digest, packaged_problems, read_problems

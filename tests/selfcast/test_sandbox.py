@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from llmforecast.core.errors import ConfigError, ServiceError
+from llmforecast.common.errors import ConfigError, ServiceError
 from llmforecast.selfcast.sandbox import MB, Bubblewrap, Limits, Unprotected, choose_sandbox, system_python
 from tests.selfcast.sandboxes import real_sandbox
 

@@ -4,7 +4,7 @@ import copy
 import time
 from itertools import pairwise
 
-from llmforecast.core import clock
+from llmforecast.common import clock
 from tests.servers.base import Response, Server
 
 TOKEN = "a-metaculus-token"

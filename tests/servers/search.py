@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from email.utils import format_datetime
 from urllib.parse import urlencode
 
-from llmforecast.core import clock
+from llmforecast.common import clock
 from tests.servers.base import Response, Server
 
 HTML = {"Content-Type": "text/html; charset=utf-8"}

@@ -9,7 +9,7 @@ from datetime import date, datetime, time, timedelta
 from urllib.parse import unquote
 from zoneinfo import ZoneInfo
 
-from llmforecast.core import clock
+from llmforecast.common import clock
 from tests.servers.base import Response, Server
 
 WEB_PAGE = Response(

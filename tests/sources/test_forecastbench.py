@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from llmforecast.agent.guard import Cutoff
-from llmforecast.core import clock
-from llmforecast.core.errors import InputError, ServiceError
+from llmforecast.common import clock
+from llmforecast.common.errors import InputError, ServiceError
 from llmforecast.search.base import SearchResult
 from llmforecast.sources import forecastbench as fb
 from llmforecast.sources.forecastbench_questions import to_question

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from llmforecast.store.cells import (
+from llmforecast.tables.cells import (
     BOOLEAN,
     DOLLARS,
     PRICE,
@@ -16,7 +16,7 @@ from llmforecast.store.cells import (
     CellType,
     outcome,
 )
-from llmforecast.store.dates import DAY, DAY_OR_MOMENT, DAYS, MOMENT
+from llmforecast.tables.dates import DAY, DAY_OR_MOMENT, DAYS, MOMENT
 
 JUNE = date(2027, 6, 30)
 

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import pytest
 
-from llmforecast.core.errors import InputError
+from llmforecast.common.errors import InputError
 from llmforecast.report.runs import COLUMNS
 from llmforecast.scoring import ledger
-from llmforecast.store.questions import read_rows
-from llmforecast.store.table_writer import with_own_columns, write_table
+from llmforecast.tables.questions import read_rows
+from llmforecast.tables.writer import with_own_columns, write_table
 
 
 def rows_of(text, **options):

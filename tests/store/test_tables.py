@@ -9,12 +9,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from llmforecast.core.errors import InputError
-from llmforecast.store import tables
-from llmforecast.store.cells import PROBABILITY, TEXT
-from llmforecast.store.columns import Column
-from llmforecast.store.delimited import split
-from llmforecast.store.table_writer import write_table
+from llmforecast.common.errors import InputError
+from llmforecast.tables import reader as tables
+from llmforecast.tables.cells import PROBABILITY, TEXT
+from llmforecast.tables.columns import Column
+from llmforecast.tables.delimited import split
+from llmforecast.tables.writer import write_table
 
 COLUMNS = [Column("name", TEXT), Column("chance", PROBABILITY, ("odds", "p")), Column("category", TEXT)]
 ROWS = [{"name": "Zoë, again", "chance": 0.62}, {"name": "N/A", "chance": 0.5}]

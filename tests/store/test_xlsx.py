@@ -8,11 +8,11 @@ import openpyxl
 import pytest
 from openpyxl.utils.datetime import CALENDAR_MAC_1904
 
-from llmforecast.core.errors import InputError
+from llmforecast.common.errors import InputError
 from llmforecast.scoring import ledger
-from llmforecast.store import xlsx
-from llmforecast.store.questions import read_questions, read_rows
-from llmforecast.store.table_writer import write_table
+from llmforecast.tables import xlsx
+from llmforecast.tables.questions import read_questions, read_rows
+from llmforecast.tables.writer import write_table
 
 LINK = "https://polymarket.com/event/moon"
 

@@ -13,16 +13,16 @@ from llmforecast.agent.forecaster import Forecaster
 from llmforecast.agent.members import NO_PRIOR, lacks_prior
 from llmforecast.agent.resume import Job, Match, SavedRuns, changes, chosen_for, is_finished
 from llmforecast.agent.services import Services
-from llmforecast.core import clock
-from llmforecast.core.config import Config
-from llmforecast.core.errors import ConfigError, InputError, StoreError
+from llmforecast.common import clock
+from llmforecast.common.errors import ConfigError, InputError, StoreError
+from llmforecast.common.fields import OutcomeValue, outcome_in_words
+from llmforecast.common.text import count, digest, one_line
 from llmforecast.core.events import Listener, Notice, Progress
-from llmforecast.core.fields import OutcomeValue, outcome_in_words
 from llmforecast.core.question import Question, normalised
 from llmforecast.core.records import Run, RunHead
-from llmforecast.core.text import count, digest, one_line
 from llmforecast.jobs.budget import unpriced
 from llmforecast.jobs.runner import JobStatus, Runner
+from llmforecast.settings.config import Config
 from llmforecast.store.files import read_run
 from llmforecast.store.outcomes import NewOutcome, set_outcomes
 from llmforecast.store.runs import RunStore, load_run

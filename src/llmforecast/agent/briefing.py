@@ -5,12 +5,12 @@ from contextlib import suppress
 from urllib.parse import quote
 
 from llmforecast.agent.briefing_check import wrong_sentences
+from llmforecast.agent.quotes import mark_quotes
 from llmforecast.agent.research import Research
+from llmforecast.common.errors import ForecastError, ServiceError
+from llmforecast.common.text import one_line, percent, printable
 from llmforecast.core.belief import RESULT_ID, UNVERIFIED, Belief
-from llmforecast.core.errors import ForecastError, ServiceError
-from llmforecast.core.quotes import mark_quotes
 from llmforecast.core.records import Run, Source, Trial
-from llmforecast.core.text import one_line, percent, printable
 from llmforecast.jobs.budget import Meter
 
 _MARKDOWN_LINK = re.compile(r"!?\[([^\[\]]*)\]\((?:[^()\s]|\([^()\s]*\))*(?: \"[^\"]*\")?\)")

@@ -9,11 +9,11 @@ from llmforecast.agent.own_tools import MAX_CHARS, MAX_SOURCES, Tool, call_tool,
 from llmforecast.agent.research import Research
 from llmforecast.agent.tools import AgentTool, Document, ToolCall, ToolResult
 from llmforecast.agent.web_tools import OPEN_URL, READ_FILES, WEB_SEARCH, held_back
-from llmforecast.core import clock
-from llmforecast.core.errors import InputError, ServiceError, StoreError
+from llmforecast.common import clock
+from llmforecast.common.errors import InputError, ServiceError, StoreError
+from llmforecast.common.tasks import in_daemon_thread
+from llmforecast.common.text import count, one_line, percent
 from llmforecast.core.question import Question
-from llmforecast.core.text import count, one_line, percent
-from llmforecast.jobs.tasks import in_daemon_thread
 
 _DAY = re.compile(r"\b\d{4}-\d\d-\d\d\b")
 _LEVEL = re.compile(r"\babove\W*?(-?\d[\d,]*(?:\.\d+)?|-?\.\d+)(?![\d-]|\.\d|[a-z])", re.IGNORECASE)

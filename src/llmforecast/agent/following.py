@@ -5,13 +5,13 @@ from contextlib import suppress
 from typing import Any
 
 from llmforecast.agent.briefing import SourceList, notes_of
+from llmforecast.agent.quotes import mark_quotes
 from llmforecast.agent.research import Research
+from llmforecast.common.errors import ForecastError
+from llmforecast.common.text import one_line
 from llmforecast.core.belief import RESULT_ID, UNVERIFIED, Answer
-from llmforecast.core.errors import ForecastError
 from llmforecast.core.following import Link
-from llmforecast.core.quotes import mark_quotes
 from llmforecast.core.records import Carried, Run, Source, Trial
-from llmforecast.core.text import one_line
 from llmforecast.jobs.budget import Meter
 
 _MAX_TRIALS, _MAX_REASON_CHARS = 3, 500

@@ -18,8 +18,8 @@ from llmforecast.agent.research import Research
 from llmforecast.agent.services import Services
 from llmforecast.agent.supervisor import notes_for_supervisor, why_not_followed
 from llmforecast.agent.trial import Opening, TrialRunner, TrialState
-from llmforecast.core import clock
-from llmforecast.core.errors import (
+from llmforecast.common import clock
+from llmforecast.common.errors import (
     ConfigError,
     ForecastError,
     InputError,
@@ -28,16 +28,15 @@ from llmforecast.core.errors import (
     StoreError,
     contained,
 )
+from llmforecast.common.tasks import gather_or_cancel
+from llmforecast.common.text import count
+from llmforecast.common.usage import Usage
 from llmforecast.core.events import BriefingStarted, Listener, RunSaved, TrialEnded, TrialStarted, ignore
 from llmforecast.core.fit import Fit
 from llmforecast.core.question import Question
 from llmforecast.core.records import GuardState, Run, Trial
-from llmforecast.core.text import count
-from llmforecast.core.usage import Usage
-from llmforecast.core.version import VERSION
 from llmforecast.jobs.budget import Meter
 from llmforecast.jobs.runner import Runner
-from llmforecast.jobs.tasks import gather_or_cancel
 from llmforecast.providers.catalog import hindsight_warning
 from llmforecast.providers.model import Model
 from llmforecast.store.evidence import Evidence, add_evidence
@@ -45,6 +44,7 @@ from llmforecast.store.files import ensure_writable
 from llmforecast.store.fits import load_fit
 from llmforecast.store.journal import Journal
 from llmforecast.store.runs import RunStore, RunWriter
+from llmforecast.version import VERSION
 
 _STALE = timedelta(days=2)
 

@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
 
 from llmforecast.agent.addresses import addresses_in
-from llmforecast.core import clock
-from llmforecast.core.errors import ReplyError, ServiceError
+from llmforecast.common import clock
+from llmforecast.common.errors import ReplyError, ServiceError
+from llmforecast.common.replies import TEXT, choice, json_object, record
+from llmforecast.common.text import digest
 from llmforecast.core.question import Question
 from llmforecast.core.records import GuardState
-from llmforecast.core.replies import TEXT, choice, json_object, record
-from llmforecast.core.text import digest
 from llmforecast.jobs.budget import Meter
 from llmforecast.search.base import Page, SearchResult
 from llmforecast.search.domains import in_domains

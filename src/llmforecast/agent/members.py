@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from llmforecast.core.config import Config
-from llmforecast.core.errors import ForecastError
+from llmforecast.common.errors import ForecastError
 from llmforecast.core.question import Claim, Question
 from llmforecast.core.records import RunHead, Trial
 from llmforecast.providers.model import Model
 from llmforecast.providers.registry import choose_model
+from llmforecast.settings.config import Config
 
 AUTO_FIRST, AUTO_LATER = 2, 3
 NO_PRIOR = (

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from datetime import date, datetime
 from functools import partial
 
-from llmforecast.core import clock
+from llmforecast.common import clock
+from llmforecast.common.errors import ConfigError, InputError
+from llmforecast.common.tasks import in_daemon_thread
 from llmforecast.core.belief import SUBMIT
-from llmforecast.core.errors import ConfigError, InputError
-from llmforecast.core.plugins import build_plugin, installed
-from llmforecast.jobs.tasks import in_daemon_thread
 from llmforecast.net.retry import deadline
 from llmforecast.search.base import SearchResult
+from llmforecast.settings.plugins import build_plugin, installed
 
 PLUGINS = "llmforecast.tools"
 MAX_CHARS, MAX_SOURCES, _SECONDS = 20_000, 20, 300

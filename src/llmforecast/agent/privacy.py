@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 from itertools import pairwise
 
-from llmforecast.core.clock import MONTHS
+from llmforecast.common.clock import MONTHS
 from llmforecast.search.passages import UNSPACED
 
 # Ranks in a list of English words by frequency.

@@ -14,8 +14,8 @@ from pydantic_core import PydanticSerializationError
 
 from llmforecast.agent.guard import NO_OLD_COPY, Guard, WithheldError, is_wikipedia
 from llmforecast.agent.services import SearchHealth, Services
-from llmforecast.core import clock
-from llmforecast.core.errors import (
+from llmforecast.common import clock
+from llmforecast.common.errors import (
     ConfigError,
     CrashError,
     OutageError,
@@ -26,18 +26,18 @@ from llmforecast.core.errors import (
     UnreachableError,
     contained,
 )
+from llmforecast.common.replies import Schema, with_problem
+from llmforecast.common.tasks import AsyncCache, gather_or_cancel, in_daemon_thread
+from llmforecast.common.text import digest
+from llmforecast.common.usage import Usage
 from llmforecast.core.following import UserNote
-from llmforecast.core.prompts import question_context
 from llmforecast.core.question import Question
 from llmforecast.core.records import GuardState, Source, Trial
-from llmforecast.core.replies import Schema, with_problem
-from llmforecast.core.text import digest
-from llmforecast.core.usage import Usage
 from llmforecast.jobs.budget import Meter
-from llmforecast.jobs.tasks import AsyncCache, gather_or_cancel, in_daemon_thread
 from llmforecast.net.retry import deadline, with_retries
 from llmforecast.providers.base import Reply
 from llmforecast.providers.model import Model
+from llmforecast.providers.prompts import question_context
 from llmforecast.search.base import BilledResults, Page, SearchEngine, SearchQuery, SearchResult
 from llmforecast.search.domains import ODDS_DOMAINS, refuse_odds, shows_odds
 from llmforecast.search.passages import relevant_passages

@@ -14,25 +14,32 @@ from pydantic import BaseModel, ConfigDict
 
 from llmforecast.agent.addresses import addresses_in, known_address
 from llmforecast.agent.privacy import private_words
+from llmforecast.agent.quotes import gives_value, is_quotation, locate
 from llmforecast.agent.research import Research, is_local
 from llmforecast.agent.services import PROMPTS, Services
-from llmforecast.core import clock
-from llmforecast.core.config import Config
-from llmforecast.core.errors import ConfigError, ForecastError, InputError, ServiceError, StopError, contained
-from llmforecast.core.fields import Moment, OutcomeValue, Text, parse_day
+from llmforecast.common import clock
+from llmforecast.common.errors import (
+    ConfigError,
+    ForecastError,
+    InputError,
+    ServiceError,
+    StopError,
+    contained,
+)
+from llmforecast.common.fields import Moment, OutcomeValue, Text, parse_day
+from llmforecast.common.replies import TEXT, ask_json, list_of, record, validated, with_problem
+from llmforecast.common.tasks import gather_or_cancel
+from llmforecast.common.text import digest, one_line
+from llmforecast.common.usage import Usage
 from llmforecast.core.kinds.given import own_label
-from llmforecast.core.prompts import Prompts
 from llmforecast.core.quantity import NEVER, Quantity
 from llmforecast.core.question import Labelled, Question
-from llmforecast.core.quotes import gives_value, is_quotation, locate
 from llmforecast.core.records import GuardState, Run, RunHead, Source
-from llmforecast.core.replies import TEXT, ask_json, list_of, record, validated, with_problem
-from llmforecast.core.text import digest, one_line
-from llmforecast.core.usage import Usage
 from llmforecast.jobs.budget import Meter
 from llmforecast.jobs.runner import JobStatus, Runner
-from llmforecast.jobs.tasks import gather_or_cancel
 from llmforecast.providers.base import Message
+from llmforecast.providers.prompts import Prompts
+from llmforecast.settings.config import Config
 from llmforecast.store.files import ensure_writable, read_versioned, to_json, write_atomically
 from llmforecast.store.journal import Journal
 from llmforecast.store.outcomes import NewOutcome, set_outcomes, with_outcomes

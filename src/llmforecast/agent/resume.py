@@ -11,13 +11,13 @@ from typing import Any
 
 from llmforecast.agent.members import AUTO_FIRST, AUTO_LATER
 from llmforecast.agent.services import Services
-from llmforecast.core.config import Config
-from llmforecast.core.errors import InputError
-from llmforecast.core.prompts import prompts_hash
+from llmforecast.common.errors import InputError
+from llmforecast.common.text import digest, slug
 from llmforecast.core.question import Question, normalised
 from llmforecast.core.records import RunHead
-from llmforecast.core.text import digest, slug
 from llmforecast.net.services import without_secrets
+from llmforecast.providers.prompts import prompts_hash
+from llmforecast.settings.config import Config
 from llmforecast.store.runs import RunStore
 
 _LEARNED_LATER = {"outcome": True, "resolved_on": True, "market_price": True, "book": True}

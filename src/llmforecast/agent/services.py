@@ -12,17 +12,17 @@ from typing import Any, Literal, Self, TypeVar
 
 from llmforecast.agent.members import Members
 from llmforecast.agent.own_tools import choose_tools
-from llmforecast.core.config import Config
-from llmforecast.core.env import Scope, key_variable, scoped
-from llmforecast.core.errors import ConfigError, ForecastError
-from llmforecast.core.prompts import Prompts
-from llmforecast.core.text import digest
-from llmforecast.core.usage import Usage
+from llmforecast.common.errors import ConfigError, ForecastError
+from llmforecast.common.text import digest
+from llmforecast.common.usage import Usage
 from llmforecast.library.store import Library, open_library
 from llmforecast.net.services import Connected
 from llmforecast.providers.model import Model
+from llmforecast.providers.prompts import Prompts
 from llmforecast.search.pages import PageFetcher
 from llmforecast.search.registry import choose_engines
+from llmforecast.settings.config import Config
+from llmforecast.settings.env import Scope, key_variable, scoped
 
 log = logging.getLogger(__name__)
 C = TypeVar("C", bound=Connected)

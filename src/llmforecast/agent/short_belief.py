@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from datetime import date
 from typing import Any
 
+from llmforecast.common.errors import ReplyError
+from llmforecast.common.replies import PROBABILITY, TEXT, Schema, choice, list_of, record
 from llmforecast.core.belief import SUBMIT
-from llmforecast.core.errors import ReplyError
 from llmforecast.core.quantity import Quantity
 from llmforecast.core.question import Question
-from llmforecast.core.replies import PROBABILITY, TEXT, Schema, choice, list_of, record
 
 # Asked for the chance of yes, a small model often gives how sure it is of a no. So that is what it is asked for.
 _YES_OR_NO = {"answer": choice("yes", "no"), "certainty": {"type": "number", "minimum": 0.5, "maximum": 1}}

@@ -9,12 +9,12 @@ from itertools import count, groupby
 from typing import Literal
 
 from llmforecast.agent.research import Research
+from llmforecast.common.errors import InputError, ServiceError, contained
+from llmforecast.common.tasks import gather_or_cancel
+from llmforecast.common.text import one_line, untrusted
 from llmforecast.core.belief import Belief
-from llmforecast.core.errors import InputError, ServiceError, contained
 from llmforecast.core.records import ReadAs, Source, Trial
-from llmforecast.core.text import one_line, untrusted
 from llmforecast.jobs.budget import Meter
-from llmforecast.jobs.tasks import gather_or_cancel
 from llmforecast.providers.model import Model
 
 log = logging.getLogger(__name__)

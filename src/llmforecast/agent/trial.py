@@ -17,8 +17,7 @@ from llmforecast.agent.research import Research
 from llmforecast.agent.short_belief import in_full, short_schema
 from llmforecast.agent.tools import Dispatcher
 from llmforecast.agent.web_tools import MAX_READS, OPEN_URL, READ_FILES, WEB_SEARCH
-from llmforecast.core.belief import SUBMIT, Answer, Belief, ids_in
-from llmforecast.core.errors import (
+from llmforecast.common.errors import (
     ForecastError,
     RefusalError,
     ReplyError,
@@ -27,12 +26,7 @@ from llmforecast.core.errors import (
     TransientError,
     contained,
 )
-from llmforecast.core.events import Listener, Notice, StepTaken
-from llmforecast.core.leaps import leap, unread
-from llmforecast.core.prompts import question_context
-from llmforecast.core.question import Question
-from llmforecast.core.records import Source, Step, Trial
-from llmforecast.core.replies import (
+from llmforecast.common.replies import (
     PROBABILITY,
     TEXT,
     Schema,
@@ -43,11 +37,17 @@ from llmforecast.core.replies import (
     record,
     validated,
 )
-from llmforecast.core.text import one_line
-from llmforecast.core.usage import ZERO_USAGE, Usage
+from llmforecast.common.text import one_line
+from llmforecast.common.usage import ZERO_USAGE, Usage
+from llmforecast.core.belief import SUBMIT, Answer, Belief, ids_in
+from llmforecast.core.events import Listener, Notice, StepTaken
+from llmforecast.core.leaps import leap, unread
+from llmforecast.core.question import Question
+from llmforecast.core.records import Source, Step, Trial
 from llmforecast.jobs.budget import Meter
 from llmforecast.providers.base import STEP_FUNCTION, Message
 from llmforecast.providers.model import Model
+from llmforecast.providers.prompts import question_context
 
 log = logging.getLogger(__name__)
 

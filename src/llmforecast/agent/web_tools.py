@@ -11,15 +11,15 @@ from llmforecast.agent.addresses import addresses_in, known_address
 from llmforecast.agent.briefing import notes_of
 from llmforecast.agent.guard import WithheldError
 from llmforecast.agent.privacy import private_words
+from llmforecast.agent.quotes import mark_figures, mark_quotes
 from llmforecast.agent.research import WEB_IDS, is_local
 from llmforecast.agent.tools import AgentTool, Document, ToolCall, ToolResult, heading
-from llmforecast.core import clock
+from llmforecast.common import clock
+from llmforecast.common.errors import InputError, ServiceError, contained
+from llmforecast.common.tasks import gather_or_cancel
+from llmforecast.common.text import count, digest, one_line
 from llmforecast.core.belief import SUBMIT, ids_in
-from llmforecast.core.errors import InputError, ServiceError, contained
-from llmforecast.core.quotes import mark_figures, mark_quotes
 from llmforecast.core.records import ReadAs, Source
-from llmforecast.core.text import count, digest, one_line
-from llmforecast.jobs.tasks import gather_or_cancel
 from llmforecast.search.base import SearchEngine
 from llmforecast.search.domains import shows_odds
 from llmforecast.search.offline import OfflineSearch, keywords

@@ -5,7 +5,7 @@ from datetime import date
 from pathlib import Path
 
 from llmforecast.bench.submission import RowKey, joint, parts_of, row_of, rows_of
-from llmforecast.core.errors import InputError
+from llmforecast.common.errors import InputError
 from llmforecast.sources.forecastbench import (
     Direction,
     Item,

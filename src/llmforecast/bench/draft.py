@@ -6,10 +6,10 @@ from datetime import date
 from pathlib import Path
 
 from llmforecast.bench.submission import Submission, SubmissionRow, joint, parts_of, rows_of, write_submission
-from llmforecast.core.errors import InputError
+from llmforecast.common.errors import InputError
+from llmforecast.common.text import count, one_line, percent
 from llmforecast.core.probability import with_price
 from llmforecast.core.records import Run
-from llmforecast.core.text import count, one_line, percent
 from llmforecast.library.outside_view import PRICED, Estimate
 from llmforecast.sources.forecastbench import Item, Key, QuestionSet
 

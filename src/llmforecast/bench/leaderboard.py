@@ -17,10 +17,10 @@ from llmforecast.bench.answer_key import (
 from llmforecast.bench.ranking import Standing, Team, TeamSubmission, rank
 from llmforecast.bench.scoring import IMPUTED, MAX_MISSING, mismatches, score_submission
 from llmforecast.bench.validation import ValidSubmission, read_submission
-from llmforecast.core import clock
-from llmforecast.core.errors import InputError, ServiceError
-from llmforecast.core.text import count, one_line
-from llmforecast.jobs.tasks import gather_or_cancel
+from llmforecast.common import clock
+from llmforecast.common.errors import InputError, ServiceError
+from llmforecast.common.tasks import gather_or_cancel
+from llmforecast.common.text import count, one_line
 from llmforecast.sources.forecastbench import is_market
 from llmforecast.sources.forecastbench_rounds import RoundFile, Rounds, open_rounds
 

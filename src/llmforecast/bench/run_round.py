@@ -16,16 +16,15 @@ from llmforecast.agent.members import Members
 from llmforecast.agent.resume import Job, SavedRuns
 from llmforecast.agent.services import Services
 from llmforecast.bench.draft import BY_AGENT, FINAL_RESULT, LIVE_PRICE, Estimates, SubmissionDraft
-from llmforecast.core import clock
-from llmforecast.core.config import Config, Limits
-from llmforecast.core.errors import ForecastError, InputError, LimitError, StoreError
+from llmforecast.common import clock
+from llmforecast.common.errors import ForecastError, InputError, LimitError, StoreError
+from llmforecast.common.tasks import gather_or_cancel
+from llmforecast.common.text import count, one_line
 from llmforecast.core.events import Listener, Notice, Progress
 from llmforecast.core.probability import clip
 from llmforecast.core.records import RunHead
-from llmforecast.core.text import count, one_line
 from llmforecast.jobs.budget import Spent
 from llmforecast.jobs.runner import Runner
-from llmforecast.jobs.tasks import gather_or_cancel
 from llmforecast.library.outside_view import (
     Estimate,
     OutsideView,
@@ -36,6 +35,7 @@ from llmforecast.library.outside_view import (
 from llmforecast.library.series import SeriesCache
 from llmforecast.library.store import Library, open_library
 from llmforecast.providers.registry import has_key
+from llmforecast.settings.config import Config, Limits
 from llmforecast.sources.forecastbench import Item, Key, QuestionSet, read_question_set
 from llmforecast.sources.forecastbench_questions import to_question
 from llmforecast.sources.forecastbench_rounds import LATEST, open_rounds

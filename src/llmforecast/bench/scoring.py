@@ -15,8 +15,8 @@ from llmforecast.bench.answer_key import (
 )
 from llmforecast.bench.submission import RowKey
 from llmforecast.bench.validation import ValidSubmission, read_submission, row_warning
-from llmforecast.core.errors import InputError
-from llmforecast.core.text import count
+from llmforecast.common.errors import InputError
+from llmforecast.common.text import count
 from llmforecast.sources.forecastbench import QuestionSet, is_market, read_question_set, read_resolution_set
 from llmforecast.sources.forecastbench_rounds import Rounds, open_rounds
 from llmforecast.stats.scores import brier, brier_index

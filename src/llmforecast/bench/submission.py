@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from llmforecast.core.fields import Probability
+from llmforecast.common.fields import Probability
 from llmforecast.sources.forecastbench import DIRECTIONS, Direction, Id, Item, ResolutionRow
 from llmforecast.store.files import to_json, write_atomically
 

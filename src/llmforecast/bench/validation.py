@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from llmforecast.bench.submission import RowKey
-from llmforecast.core.errors import InputError
-from llmforecast.core.text import count, decode, one_line
+from llmforecast.common.errors import InputError
+from llmforecast.common.text import count, decode, one_line
 from llmforecast.sources.forecastbench import DIRECTIONS, Direction, Id, is_market, read_bytes
-from llmforecast.store import cells
-from llmforecast.store.dates import DAY
 from llmforecast.store.files import parse_json
+from llmforecast.tables import cells
+from llmforecast.tables.dates import DAY
 
 T = TypeVar("T")
 Fields = dict[str, Any]

@@ -11,11 +11,11 @@ from llmforecast.cli.flags import CONFIG, LIMITS, Json, with_flags
 from llmforecast.cli.forecast import show_plan
 from llmforecast.cli.groups import group
 from llmforecast.cli.output import print_json, resumable, run_sync, show_result
-from llmforecast.core.config import Config, Limits
-from llmforecast.core.env import default_home
-from llmforecast.core.errors import InputError, LimitError
-from llmforecast.core.text import count
+from llmforecast.common.errors import InputError, LimitError
+from llmforecast.common.text import count
 from llmforecast.report.prose import note, warn
+from llmforecast.settings.config import Config, Limits
+from llmforecast.settings.env import default_home
 
 app = group("Take part in ForecastBench, or run your own.")
 Rounds = Annotated[

@@ -11,11 +11,11 @@ from llmforecast.cli.evals import conclude_judging, open_judge
 from llmforecast.cli.flags import COST, JUDGE, Json, day_of, with_flags, words
 from llmforecast.cli.groups import group
 from llmforecast.cli.output import print_json, resumable, run_sync, show_result
-from llmforecast.core import clock
-from llmforecast.core.config import Limits, ModelConfig
-from llmforecast.core.env import default_home
-from llmforecast.core.errors import InputError
+from llmforecast.common import clock
+from llmforecast.common.errors import InputError
 from llmforecast.report.prose import note, warn
+from llmforecast.settings.config import Limits, ModelConfig
+from llmforecast.settings.env import default_home
 
 if TYPE_CHECKING:
     from llmforecast.bench.bank.nightly import NightlyResult

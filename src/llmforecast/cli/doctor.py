@@ -4,8 +4,8 @@ from typer import Exit
 
 from llmforecast.cli.flags import CONFIG, Flags, Json, with_flags
 from llmforecast.cli.output import print_json, quiet_client, run_sync
-from llmforecast.core.config import Config, Limits
 from llmforecast.report.prose import as_flags
+from llmforecast.settings.config import Config, Limits
 
 
 @with_flags(limits=Flags(Limits, without=("dry_run",)), config=CONFIG)

@@ -13,10 +13,10 @@ from llmforecast.cli.forecast import run_batch
 from llmforecast.cli.groups import group
 from llmforecast.cli.output import conclude, print_json, quiet_client, resumable, run_sync, show_result
 from llmforecast.cli.report import Html, write_html
-from llmforecast.core.config import Config, Limits, ModelConfig
-from llmforecast.core.errors import ConfigError, InputError
-from llmforecast.core.text import count
+from llmforecast.common.errors import ConfigError, InputError
+from llmforecast.common.text import count
 from llmforecast.report.prose import note, warn
+from llmforecast.settings.config import Config, Limits, ModelConfig
 
 if TYPE_CHECKING:
     from llmforecast.agent.batch import Plan
@@ -47,7 +47,7 @@ def run(
     """
     from llmforecast.agent.resume import Job
     from llmforecast.evals.labels import default_set
-    from llmforecast.store.questions import read_questions
+    from llmforecast.tables.questions import read_questions
 
     jobs = [Job(question.without_prior()) for question in read_questions(question_set or default_set())]
     run_batch(jobs, config, limits, as_json, label=label)

@@ -13,10 +13,10 @@ from typing import Annotated, Any, get_args
 
 from typer import Argument, Option
 
-from llmforecast.core.config import Config, Limits, ModelConfig, Settings
-from llmforecast.core.env import default_home
-from llmforecast.core.errors import InputError
+from llmforecast.common.errors import InputError
 from llmforecast.report.prose import FLAGS, note
+from llmforecast.settings.config import Config, Limits, ModelConfig, Settings
+from llmforecast.settings.env import default_home
 
 
 def words(text: str) -> Callable[[], list[str]]:
@@ -125,7 +125,7 @@ def _section(name: str) -> str | None:
 
 
 def _settings(group: Flags, typed: dict[str, Any], profile: str | None) -> Settings:
-    from llmforecast.core.defaults import local_notices, with_defaults
+    from llmforecast.settings.defaults import local_notices, with_defaults
 
     settings = group.settings.of(**typed)
     if not group.defaults:
@@ -162,7 +162,7 @@ def with_flags(**groups: Flags) -> Callable[[Callable[..., None]], Callable[...,
 
 def day_of(name: str, text: str) -> date:
     """A flag's date, read as those of a question are."""
-    from llmforecast.core.fields import parse_day
+    from llmforecast.common.fields import parse_day
 
     try:
         return parse_day(text)

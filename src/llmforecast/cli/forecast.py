@@ -10,11 +10,11 @@ from typer import Argument, Option
 
 from llmforecast.cli.flags import CONFIG, COST, LIMITS, AsOf, Json, with_flags
 from llmforecast.cli.output import conclude, print_json, quiet_client, resumable, run_sync
-from llmforecast.core import clock
-from llmforecast.core.config import Config, Limits
-from llmforecast.core.errors import ForecastError, StoreError
-from llmforecast.core.text import count, one_line
+from llmforecast.common import clock
+from llmforecast.common.errors import ForecastError, StoreError
+from llmforecast.common.text import count, one_line
 from llmforecast.report.prose import as_flags, note, warn
+from llmforecast.settings.config import Config, Limits
 
 if TYPE_CHECKING:
     from llmforecast.agent.batch import Plan
@@ -171,7 +171,7 @@ def run_one(
 def _say_what_next() -> None:
     """After the embedded model's forecast: how to get a real one, and about what that costs."""
     from llmforecast.agent.services import usual_cost
-    from llmforecast.core.env import default_home
+    from llmforecast.settings.env import default_home
 
     costs = []
     for name in ("deepseek", "gemini"):
@@ -224,10 +224,10 @@ def batch(
     \b
     llmforecast batch questions.csv --out results.csv --max-cost 20
     """
-    from llmforecast.core.fields import build
+    from llmforecast.common.fields import build
     from llmforecast.core.question import Question
-    from llmforecast.store.questions import read_rows
-    from llmforecast.store.table_writer import refuse_overwrite
+    from llmforecast.tables.questions import read_rows
+    from llmforecast.tables.writer import refuse_overwrite
 
     rows = read_rows(file, links=True)
     questions = [row.question for row in rows]
@@ -253,7 +253,7 @@ def run_batch(
     """
     from llmforecast.report.runs import COLUMNS, commonest, result_rows, show_results
     from llmforecast.store.files import ensure_writable
-    from llmforecast.store.table_writer import table_format, with_own_columns, write_table
+    from llmforecast.tables.writer import table_format, with_own_columns, write_table
 
     if out:
         table_format(out)
@@ -284,7 +284,7 @@ def run_batch(
 
 
 def show_plan(jobs: "Sequence[Job]", found: "Plan", as_json: bool) -> None:
-    from llmforecast.core.usage import dollars
+    from llmforecast.common.usage import dollars
     from llmforecast.report.terminal import chance, say, show_table
 
     for notice in found.notices:

@@ -10,7 +10,7 @@ from typing import Any
 import typer
 from typer.core import TyperCommand, TyperGroup
 
-from llmforecast.core.text import one_line
+from llmforecast.common.text import one_line
 from llmforecast.report.prose import warn
 
 _NAME_WIDTH = 16

@@ -10,8 +10,10 @@ from typer import Exit, Option
 
 from llmforecast.cli.flags import Json
 from llmforecast.cli.output import print_json, run_sync
-from llmforecast.core.config import Config
-from llmforecast.core.env import (
+from llmforecast.common.errors import InputError
+from llmforecast.report.prose import note, warn
+from llmforecast.settings.config import Config
+from llmforecast.settings.env import (
     ENVIRONMENT,
     HOME_FILE,
     Scope,
@@ -24,8 +26,6 @@ from llmforecast.core.env import (
     user_settings,
     users_home,
 )
-from llmforecast.core.errors import InputError
-from llmforecast.report.prose import note, warn
 
 _ENGINES = ("tavily", "brave", "exa", "asknews", "none")
 

@@ -10,9 +10,9 @@ from typer import Argument, Option
 from llmforecast.cli.flags import Json, day_of
 from llmforecast.cli.groups import group
 from llmforecast.cli.output import print_json, quiet_client, run_sync, show_result
-from llmforecast.core import clock
-from llmforecast.core.errors import ForecastError, InputError
-from llmforecast.core.text import count
+from llmforecast.common import clock
+from llmforecast.common.errors import ForecastError, InputError
+from llmforecast.common.text import count
 from llmforecast.report.prose import warn
 
 app = group("Keep and search a library of resolved questions.")

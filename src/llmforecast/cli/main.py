@@ -16,10 +16,10 @@ import typer
 
 from llmforecast.cli.groups import Command, CommandGroup, example_in, help_of, write_commands
 from llmforecast.cli.output import STDOUT, configure_logging, never_failing, print_json
-from llmforecast.core.errors import ForecastError, describe_exception
-from llmforecast.core.text import printable, redact
-from llmforecast.core.version import VERSION
+from llmforecast.common.errors import ForecastError, describe_exception
+from llmforecast.common.text import printable, redact
 from llmforecast.report.prose import FLAGS, as_flags, note
+from llmforecast.version import VERSION
 
 INTERRUPTED = 130
 

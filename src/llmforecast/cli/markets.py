@@ -9,10 +9,10 @@ from typer import Exit, Option
 from llmforecast.cli.flags import CONFIG, LIMITS, Json, with_flags
 from llmforecast.cli.forecast import run_batch, show_plan
 from llmforecast.cli.output import conclude, print_json, quiet_client, resumable, run_sync, show_result
-from llmforecast.core.config import Config, Limits
-from llmforecast.core.errors import InputError
-from llmforecast.core.text import count
+from llmforecast.common.errors import InputError
+from llmforecast.common.text import count
 from llmforecast.report.prose import NO_PROVEN_EDGE, note, warn
+from llmforecast.settings.config import Config, Limits
 
 if TYPE_CHECKING:
     from llmforecast.markets.training import Selection
@@ -58,13 +58,13 @@ def scan(
     llmforecast scan --tag politics --days 30 --max-cost 5
     llmforecast scan --platform kalshi --text "fed rate" --out edges.csv
     """
-    from llmforecast.core.fields import build
+    from llmforecast.common.fields import build
     from llmforecast.markets.listing import split_tags
     from llmforecast.report.markets import describe_left_out, show_scan
     from llmforecast.report.runs import commonest
     from llmforecast.store.files import ensure_writable
     from llmforecast.store.fits import load_fit
-    from llmforecast.store.table_writer import table_format, write_table
+    from llmforecast.tables.writer import table_format, write_table
     from llmforecast.watch.history import parse_span
     from llmforecast.watch.scan import Scan, ScanRow, choose, ranked
     from llmforecast.watch.update import Wishes
@@ -163,7 +163,7 @@ def train_markets(
     \b
     llmforecast train-markets --tags politics,geopolitics --limit 20 --max-cost 10
     """
-    from llmforecast.core.fields import build
+    from llmforecast.common.fields import build
     from llmforecast.markets.listing import split_tags
     from llmforecast.markets.training import Selection
 
@@ -213,7 +213,7 @@ def train_worldcup(
     \b
     llmforecast train-worldcup --tag epl --days 3 --limit 4
     """
-    from llmforecast.core.fields import build
+    from llmforecast.common.fields import build
     from llmforecast.markets.listing import split_tags
     from llmforecast.markets.training import Matches
 

@@ -3,10 +3,10 @@
 from importlib.util import find_spec
 
 from llmforecast.cli.flags import CONFIG, Flags, with_flags
-from llmforecast.core.config import Config, Limits
-from llmforecast.core.env import default_home
-from llmforecast.core.errors import ConfigError
+from llmforecast.common.errors import ConfigError
 from llmforecast.report.prose import note
+from llmforecast.settings.config import Config, Limits
+from llmforecast.settings.env import default_home
 
 _CAP = Flags(
     Limits, only=("max_cost",), help={"max_cost": "The most that all calls together may spend. Default: 10."}

@@ -9,9 +9,9 @@ from typer import Exit, Option
 from llmforecast.cli.flags import LIMITS, Flags, Json, with_flags
 from llmforecast.cli.groups import group
 from llmforecast.cli.output import conclude, print_json, quiet_client, resumable, run_sync
-from llmforecast.core.config import Config, Limits
-from llmforecast.core.text import count, one_line
+from llmforecast.common.text import count, one_line
 from llmforecast.report.prose import note, warn
+from llmforecast.settings.config import Config, Limits
 
 if TYPE_CHECKING:
     from llmforecast.markets.tournament import Entry

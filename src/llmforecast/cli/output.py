@@ -15,10 +15,10 @@ from typing import TYPE_CHECKING, Any, TextIO, TypeVar
 
 from typer import Exit
 
-from llmforecast.core.env import look_up
-from llmforecast.core.errors import ConfigError
-from llmforecast.core.text import redact
+from llmforecast.common.errors import ConfigError
+from llmforecast.common.text import redact
 from llmforecast.report.prose import note
+from llmforecast.settings.env import look_up
 
 if TYPE_CHECKING:
     from llmforecast.core.events import Event, Progress
@@ -81,7 +81,7 @@ def show_result(result: T, as_json: bool, show: Callable[[T], object]) -> None:
 
 
 def run_sync(work: Coroutine[Any, Any, T]) -> T:
-    from llmforecast.jobs import tasks  # `--help` should not wait for asyncio
+    from llmforecast.common import tasks
 
     return tasks.run_sync(work)
 

@@ -8,8 +8,8 @@ from typer import BadParameter, Option
 
 from llmforecast.cli.flags import Json, Runs
 from llmforecast.cli.output import print_json, quiet_client
-from llmforecast.core.errors import InputError
-from llmforecast.core.text import printable
+from llmforecast.common.errors import InputError
+from llmforecast.common.text import printable
 from llmforecast.report.prose import note, warn
 
 

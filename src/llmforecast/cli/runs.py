@@ -9,10 +9,10 @@ from llmforecast.cli.flags import COST, Flags, Json, run_ids, with_flags, words
 from llmforecast.cli.forecast import print_run, run_one
 from llmforecast.cli.groups import group
 from llmforecast.cli.output import print_json, quiet_client
-from llmforecast.core.config import Config, Limits
-from llmforecast.core.errors import InputError
-from llmforecast.core.text import count
+from llmforecast.common.errors import InputError
+from llmforecast.common.text import count
 from llmforecast.report.prose import note
+from llmforecast.settings.config import Config, Limits
 
 app = group("List, show, resume and export saved forecasts.")
 
@@ -106,7 +106,7 @@ def export(
     llmforecast runs export --out forecasts.csv
     """
     from llmforecast.scoring.ledger import COLUMNS, export_rows
-    from llmforecast.store.table_writer import table_format, write_table
+    from llmforecast.tables.writer import table_format, write_table
 
     if as_json and table and table.lower() != "json":
         raise InputError("Give --json or --format, not both.")

@@ -11,10 +11,10 @@ from typer import Argument, Exit, Option
 from llmforecast.cli.flags import Flags, Json, run_ids, with_flags, words
 from llmforecast.cli.markets import settle_markets
 from llmforecast.cli.output import print_json, quiet_client, resumable, run_sync, show_result
-from llmforecast.core.config import Config, Limits
-from llmforecast.core.errors import InputError
-from llmforecast.core.text import count, one_line
+from llmforecast.common.errors import InputError
+from llmforecast.common.text import count, one_line
 from llmforecast.report.prose import as_flags, note, warn
+from llmforecast.settings.config import Config, Limits
 
 if TYPE_CHECKING:
     from llmforecast.agent.resolver import Case
@@ -96,7 +96,7 @@ def resolve(
 
 def _research(reference: str | None, config: Config, limits: Limits, yes: bool, as_json: bool) -> None:
     from llmforecast.agent.resolver import estimated_cost
-    from llmforecast.core.usage import dollars
+    from llmforecast.common.usage import dollars
 
     with resumable() as client:
         cases, budget = run_sync(client.propose_outcomes(reference, config, limits))
@@ -137,7 +137,7 @@ def _confirmed() -> bool:
 
 
 def _show_case(case: "Case") -> None:
-    from llmforecast.core.fields import outcome_in_words
+    from llmforecast.common.fields import outcome_in_words
     from llmforecast.report.terminal import say
 
     say(f"{case.run.id[:8]} {one_line(case.run.question, 300)}", "bold")
@@ -154,7 +154,7 @@ def _show_case(case: "Case") -> None:
 def _resolve_one(
     reference: str, target: str | None, outcome: str | None, on: str | None, as_json: bool
 ) -> None:
-    from llmforecast.core.fields import outcome_in_words
+    from llmforecast.common.fields import outcome_in_words
     from llmforecast.report.terminal import say
     from llmforecast.store.outcomes import NewOutcome
 
@@ -179,7 +179,7 @@ def _resolve_one(
 
 
 def _describe(change: "Change") -> str:
-    from llmforecast.core.fields import outcome_in_words
+    from llmforecast.common.fields import outcome_in_words
 
     line = f"{change.label or 'Outcome'}: {outcome_in_words(change.outcome)}"
     if change.resolved_on:

@@ -11,11 +11,11 @@ from llmforecast.cli.flags import Flags, Json, with_flags
 from llmforecast.cli.groups import group
 from llmforecast.cli.output import conclude, print_json, resumable, run_sync
 from llmforecast.cli.report import Html, write_html
-from llmforecast.core.config import Limits, ModelConfig, RolesConfig
-from llmforecast.core.env import default_home
-from llmforecast.core.errors import ConfigError, ForecastError, InputError
-from llmforecast.core.text import count
+from llmforecast.common.errors import ConfigError, ForecastError, InputError
+from llmforecast.common.text import count
 from llmforecast.report.prose import as_flags, note, warn
+from llmforecast.settings.config import Limits, ModelConfig, RolesConfig
+from llmforecast.settings.env import default_home
 
 if TYPE_CHECKING:
     from llmforecast.selfcast.records import Episode

@@ -9,9 +9,9 @@ from typer import Argument, Option
 from llmforecast.cli.flags import CONFIG, LIMITS, Json, run_ids, with_flags
 from llmforecast.cli.output import conclude, print_json, quiet_client, resumable, run_sync
 from llmforecast.cli.runs import RunName
-from llmforecast.core.config import Config, Limits
-from llmforecast.core.errors import InputError
+from llmforecast.common.errors import InputError
 from llmforecast.report.prose import warn
+from llmforecast.settings.config import Config, Limits
 
 if TYPE_CHECKING:
     from llmforecast.watch.update import Standing
@@ -57,9 +57,9 @@ def update(
     from llmforecast.report.runs import commonest
     from llmforecast.report.watch import beside_own, show_updates
     from llmforecast.store.files import ensure_writable
-    from llmforecast.store.questions import read_rows
-    from llmforecast.store.table_writer import refuse_overwrite, table_format, write_table
-    from llmforecast.store.xlsx import split_sheet
+    from llmforecast.tables.questions import read_rows
+    from llmforecast.tables.writer import refuse_overwrite, table_format, write_table
+    from llmforecast.tables.xlsx import split_sheet
     from llmforecast.watch.history import parse_span
     from llmforecast.watch.update import DUE, Wishes
 

@@ -1,1 +1,1 @@
-"""The types, settings and errors that every other layer shares."""
+"""The records of a forecast: a question and its kind, beliefs, trials, the run and its final answer."""

@@ -6,9 +6,9 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, BeforeValidator
 
-from llmforecast.core.fields import Probability, Record
+from llmforecast.common.fields import Probability, Record
+from llmforecast.common.text import percent, printable
 from llmforecast.core.quantity import Percentile, as_percentiles, summary
-from llmforecast.core.text import percent, printable
 
 SUBMIT = "submit"
 RECALLED = "prior"

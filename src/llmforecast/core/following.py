@@ -1,7 +1,7 @@
 """What a run of a standing question records: whose row it is, the user's notes, and the forecast that it follows."""
 
+from llmforecast.common.fields import Day, Record, Text
 from llmforecast.core.belief import Answer
-from llmforecast.core.fields import Day, Record, Text
 
 
 class Watched(Record):

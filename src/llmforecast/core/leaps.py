@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from llmforecast.common.text import count, one_line, percent
 from llmforecast.core.belief import Belief, ids_in
 from llmforecast.core.probability import clip, logit
 from llmforecast.core.quantity import nearest, summary, value_of
-from llmforecast.core.text import count, one_line, percent
 
 if TYPE_CHECKING:
     from llmforecast.core.records import Source, Trial

@@ -9,9 +9,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, Field, model_validator
 
-from llmforecast.core.errors import InputError
-from llmforecast.core.fields import Text, parse_day
-from llmforecast.core.text import one_line
+from llmforecast.common.errors import InputError
+from llmforecast.common.fields import Text, parse_day
+from llmforecast.common.text import one_line
 
 NEVER = "never"
 UNIT_FACTORS = (100, 1e3, 1e6, 1e9, 1e12)  # percent, thousands, millions and so on

@@ -10,17 +10,17 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, model_validator
 
-from llmforecast.core import clock
+from llmforecast.common import clock
+from llmforecast.common.errors import InputError
+from llmforecast.common.fields import Day, Moment, Outcome, OutcomeValue, Probability, Record, Text
+from llmforecast.common.text import digest, printable
 from llmforecast.core.distribution import Distribution
-from llmforecast.core.errors import InputError
-from llmforecast.core.fields import Day, Moment, Outcome, OutcomeValue, Probability, Record, Text
 from llmforecast.core.kinds import KINDS
 from llmforecast.core.kinds.base import Kind
 from llmforecast.core.kinds.given import BRANCHES
 from llmforecast.core.kinds.ladders import Ladders
 from llmforecast.core.probability import with_price
 from llmforecast.core.quantity import Quantity
-from llmforecast.core.text import digest, printable
 from llmforecast.core.trade import Book
 
 DEFAULT_CATEGORY = "general"

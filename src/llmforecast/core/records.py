@@ -10,10 +10,12 @@ from typing import Any, Literal, Self
 
 from pydantic import ConfigDict, Field, ModelWrapValidatorHandler, PrivateAttr, model_validator
 
-from llmforecast.core import clock
+from llmforecast.common import clock
+from llmforecast.common.errors import InputError
+from llmforecast.common.fields import Day, Moment, OutcomeValue, Probability, Record, Text, build
+from llmforecast.common.text import digest
+from llmforecast.common.usage import ZERO_USAGE, Usage
 from llmforecast.core.belief import Answer, Belief
-from llmforecast.core.errors import InputError
-from llmforecast.core.fields import Day, Moment, OutcomeValue, Probability, Record, Text, build
 from llmforecast.core.following import Follows, UserNote, Watched
 from llmforecast.core.kinds import KINDS
 from llmforecast.core.kinds.base import Kind
@@ -30,9 +32,7 @@ from llmforecast.core.question import (
     read_outcomes,
     rules_of,
 )
-from llmforecast.core.text import digest
 from llmforecast.core.trade import Trade, best_trade
-from llmforecast.core.usage import ZERO_USAGE, Usage
 
 RUN_FORMAT = 2
 ReadAs = Literal["archived", "current"] | None  # which copy of a page a backtest read

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, NamedTuple
 
 from pydantic import Field
 
-from llmforecast.core.fields import Probability, Record
+from llmforecast.common.fields import Probability, Record
 
 Side = Literal["yes", "no"]
 

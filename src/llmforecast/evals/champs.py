@@ -8,13 +8,13 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from llmforecast.common.errors import ReplyError
+from llmforecast.common.replies import TEXT, record
 from llmforecast.core.belief import RECALLED, SUBMIT
-from llmforecast.core.errors import ReplyError
 from llmforecast.core.probability import clip, logit
-from llmforecast.core.prompts import Prompts
 from llmforecast.core.records import Run, Trial
-from llmforecast.core.replies import TEXT, record
 from llmforecast.providers.judge import JudgeModel, JudgeRequest, saved_judges, saved_verdict
+from llmforecast.providers.prompts import Prompts
 
 PRINCIPLES = {
     "C": "comparison class",

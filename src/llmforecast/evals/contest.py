@@ -9,11 +9,10 @@ from llmforecast.agent.batch import forecast_all
 from llmforecast.agent.forecaster import Forecaster
 from llmforecast.agent.resume import Job, SavedRuns
 from llmforecast.agent.services import Services
-from llmforecast.core.config import Config, Limits
-from llmforecast.core.errors import InputError
+from llmforecast.common.errors import InputError
+from llmforecast.common.text import slug
 from llmforecast.core.events import Listener, Progress
 from llmforecast.core.records import RunHead
-from llmforecast.core.text import slug
 from llmforecast.evals.contest_questions import (
     DEFAULT_SIZE,
     QuestionSample,
@@ -28,6 +27,7 @@ from llmforecast.evals.contest_scores import score_contest
 from llmforecast.jobs.budget import Spent
 from llmforecast.jobs.runner import Runner
 from llmforecast.search.registry import split_engines
+from llmforecast.settings.config import Config, Limits
 from llmforecast.sources.forecastbench_rounds import open_rounds
 from llmforecast.store.files import to_json, write_atomically
 from llmforecast.store.runs import RunStore, load_run

@@ -13,18 +13,18 @@ from urllib.parse import urlsplit
 
 from pydantic import BaseModel
 
-from llmforecast.core import clock
-from llmforecast.core.errors import InputError, ServiceError
-from llmforecast.core.fields import build
+from llmforecast.common import clock
+from llmforecast.common.errors import InputError, ServiceError
+from llmforecast.common.fields import build
+from llmforecast.common.tasks import gather_or_cancel
 from llmforecast.core.question import DEFAULT_CATEGORY, Question
-from llmforecast.jobs.tasks import gather_or_cancel
 from llmforecast.library.outside_view import without_blank_averages
 from llmforecast.sources.forecastbench_questions import to_question
 from llmforecast.sources.forecastbench_rounds import LATEST, RoundFile, Rounds
 from llmforecast.sources.gamma import Gamma
 from llmforecast.sources.market import Market
 from llmforecast.store.files import read_versioned, to_json, write_atomically
-from llmforecast.store.questions import read_questions
+from llmforecast.tables.questions import read_questions
 
 SAMPLE_FORMAT = 1
 NO_OUTCOME, NO_DATE, SETTLED = "no yes or no outcome", "no close or resolution date", "settled by the cutoff"

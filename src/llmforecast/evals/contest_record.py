@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from llmforecast.core.config import Config
 from llmforecast.core.records import Run
+from llmforecast.settings.config import Config
 
 CONTEST_FORMAT = 1
 COIN, PRICE = "always 0.5", "market price"

@@ -7,11 +7,11 @@ from itertools import combinations
 from statistics import fmean
 from typing import Any
 
-from llmforecast.core import clock
+from llmforecast.common import clock
+from llmforecast.common.text import count
+from llmforecast.common.usage import ZERO_USAGE
 from llmforecast.core.question import Question
 from llmforecast.core.records import Run, Trial
-from llmforecast.core.text import count
-from llmforecast.core.usage import ZERO_USAGE
 from llmforecast.evals.contest_questions import QuestionSample
 from llmforecast.evals.contest_record import (
     COIN,

@@ -10,9 +10,9 @@ from typing import Any
 
 from llmforecast.agent.resume import chosen_changes
 from llmforecast.agent.services import Services
-from llmforecast.core.errors import InputError
+from llmforecast.common.errors import InputError
+from llmforecast.common.text import count
 from llmforecast.core.records import Run
-from llmforecast.core.text import count
 from llmforecast.evals.champs import Scorecard, Summary, summarize
 from llmforecast.scoring.ledger import in_hindsight
 from llmforecast.stats.bootstrap import Interval, mean_interval

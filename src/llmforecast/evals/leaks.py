@@ -7,15 +7,15 @@ from functools import partial
 from statistics import fmean
 from typing import Any, Literal
 
-from llmforecast.core.errors import InputError, ReplyError
-from llmforecast.core.fields import outcome_in_words
-from llmforecast.core.prompts import Prompts
+from llmforecast.common.errors import InputError, ReplyError
+from llmforecast.common.fields import outcome_in_words
+from llmforecast.common.replies import TEXT, choice, record
+from llmforecast.common.text import count
 from llmforecast.core.question import Target
 from llmforecast.core.records import Run
-from llmforecast.core.replies import TEXT, choice, record
-from llmforecast.core.text import count
 from llmforecast.jobs.budget import Meter
 from llmforecast.providers.judge import JudgeModel, JudgeRequest
+from llmforecast.providers.prompts import Prompts
 from llmforecast.stats.scores import wilson
 
 _BATCH_SIZE = 8

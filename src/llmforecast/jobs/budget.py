@@ -7,9 +7,9 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from typing import Generic, NamedTuple, TypeVar
 
-from llmforecast.core.errors import ConfigError, ForecastError, LimitError, LostReplyError, StopError
-from llmforecast.core.text import one_line
-from llmforecast.core.usage import ZERO_USAGE, Usage, dollars
+from llmforecast.common.errors import ConfigError, ForecastError, LimitError, LostReplyError, StopError
+from llmforecast.common.text import one_line
+from llmforecast.common.usage import ZERO_USAGE, Usage, dollars
 
 T = TypeVar("T")
 _UNKNOWN_PRICE = (

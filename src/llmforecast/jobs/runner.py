@@ -10,12 +10,12 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Literal, Protocol, TypeVar
 
-from llmforecast.core.config import Limits
-from llmforecast.core.errors import StopError
+from llmforecast.common.errors import StopError
+from llmforecast.common.tasks import gather_or_cancel
+from llmforecast.common.usage import dollars
 from llmforecast.core.events import Listener, Progress, ignore
-from llmforecast.core.usage import dollars
 from llmforecast.jobs.budget import Budget, Meter
-from llmforecast.jobs.tasks import gather_or_cancel
+from llmforecast.settings.config import Limits
 from llmforecast.store.files import BusyError
 
 T = TypeVar("T")

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import date
 
-from llmforecast.core.errors import InputError
+from llmforecast.common.errors import InputError
+from llmforecast.common.text import count
 from llmforecast.core.probability import clip, logit, sigmoid
-from llmforecast.core.text import count
 from llmforecast.library.families import (
     FLIGHT,
     OTHER,

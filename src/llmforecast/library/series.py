@@ -13,9 +13,9 @@ from weakref import WeakValueDictionary
 import numpy as np
 from numpy.typing import NDArray
 
-from llmforecast.core import clock
-from llmforecast.core.errors import InputError
-from llmforecast.core.text import count, one_line, percent
+from llmforecast.common import clock
+from llmforecast.common.errors import InputError
+from llmforecast.common.text import count, one_line, percent
 from llmforecast.net.services import Connected
 from llmforecast.sources.dbnomics import DBnomics
 from llmforecast.sources.fred import Fred

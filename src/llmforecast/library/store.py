@@ -10,8 +10,8 @@ from datetime import date, timedelta
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from llmforecast.core.errors import InputError, StoreError
-from llmforecast.core.text import printable
+from llmforecast.common.errors import InputError, StoreError
+from llmforecast.common.text import printable
 from llmforecast.store.files import cannot_write, check_format
 
 OWN = "run"

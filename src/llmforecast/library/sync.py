@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime
 
-from llmforecast.core import clock
-from llmforecast.core.errors import InputError
+from llmforecast.common import clock
+from llmforecast.common.errors import InputError
+from llmforecast.common.text import digest
 from llmforecast.core.question import Claim, Target, normalised
 from llmforecast.core.records import RunHead
-from llmforecast.core.text import digest
 from llmforecast.library.store import OWN, Library, LibraryOutcome, LibraryQuestion, known_on
 from llmforecast.sources.forecastbench import (
     Item,

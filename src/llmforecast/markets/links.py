@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 from urllib.parse import SplitResult, urlsplit
 
-from llmforecast.core.errors import InputError
-from llmforecast.core.fields import build
+from llmforecast.common.errors import InputError
+from llmforecast.common.fields import build
+from llmforecast.common.text import bare_link, count, one_line
 from llmforecast.core.question import Question, Target
-from llmforecast.core.text import bare_link, count, one_line
 from llmforecast.markets.metaculus import question_at
 from llmforecast.markets.questions import (
     MAX_OPTIONS,

@@ -7,9 +7,9 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field, PositiveInt
 
-from llmforecast.core import clock
-from llmforecast.core.fields import build
-from llmforecast.jobs.tasks import blocking, gather_or_cancel
+from llmforecast.common import clock
+from llmforecast.common.fields import build
+from llmforecast.common.tasks import blocking, gather_or_cancel
 from llmforecast.sources.gamma import Gamma
 from llmforecast.sources.market import Event, most_liquid_first
 

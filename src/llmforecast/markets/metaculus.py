@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from llmforecast.core import clock
+from llmforecast.common import clock
+from llmforecast.common.errors import InputError
+from llmforecast.common.fields import MAX_TEXT_CHARS, OutcomeValue, build
+from llmforecast.common.text import one_line
 from llmforecast.core.asking import make_question
-from llmforecast.core.errors import InputError
-from llmforecast.core.fields import MAX_TEXT_CHARS, OutcomeValue, build
 from llmforecast.core.quantity import Value, show
 from llmforecast.core.question import Claim, MarketRef, Question, normalised
 from llmforecast.core.records import RunHead
-from llmforecast.core.text import one_line
 from llmforecast.markets.questions import without_odds_links
 from llmforecast.net.values import number
 from llmforecast.sources.metaculus import Metaculus, Post, RefusedError, SiteQuestion, ids_in_link

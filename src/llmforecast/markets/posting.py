@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from llmforecast.agent.briefing import justification
-from llmforecast.core.errors import InputError, ServiceError, TransientError
+from llmforecast.common.errors import InputError, ServiceError, TransientError
 from llmforecast.core.question import normalised
 from llmforecast.core.records import Run
 from llmforecast.net.retry import with_retries

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
-from llmforecast.core.errors import ForecastError
+from llmforecast.common.errors import ForecastError
 from llmforecast.core.question import Question, Target
 from llmforecast.core.trade import Book
 from llmforecast.markets.questions import REST, STARTED, book_for, summing_to_one

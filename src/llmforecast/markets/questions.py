@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from itertools import chain, takewhile
 from typing import Any
 
-from llmforecast.core.fields import build
+from llmforecast.common.fields import build
+from llmforecast.common.text import one_line
 from llmforecast.core.kinds.options import PRIOR_SLACK
 from llmforecast.core.question import Question, Target
-from llmforecast.core.text import one_line
 from llmforecast.core.trade import Book
 from llmforecast.markets.ladders import ladders
 from llmforecast.search.domains import shows_odds

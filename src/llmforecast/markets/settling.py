@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
 
-from llmforecast.core import clock
-from llmforecast.core.errors import ForecastError, InputError
-from llmforecast.core.fields import OutcomeValue
-from llmforecast.core.grouping import grouped
+from llmforecast.common import clock
+from llmforecast.common.errors import ForecastError, InputError
+from llmforecast.common.fields import OutcomeValue
+from llmforecast.common.grouping import grouped
+from llmforecast.common.tasks import gather_or_cancel
 from llmforecast.core.question import Claim, MarketRef, Target
 from llmforecast.core.records import RunHead
-from llmforecast.jobs.tasks import gather_or_cancel
 from llmforecast.markets.metaculus import SiteResult, results_of
 from llmforecast.markets.questions import REST
 from llmforecast.sources.market import Market, MarketResult

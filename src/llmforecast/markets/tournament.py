@@ -10,11 +10,11 @@ from datetime import datetime, timedelta
 from llmforecast.agent.batch import finish_job
 from llmforecast.agent.forecaster import Forecaster
 from llmforecast.agent.resume import Job, SavedRuns
-from llmforecast.core import clock
-from llmforecast.core.errors import InputError, ServiceError
+from llmforecast.common import clock
+from llmforecast.common.errors import InputError, ServiceError
+from llmforecast.common.text import count, digest, one_line
 from llmforecast.core.events import Event, Notice, Progress, RunSaved
 from llmforecast.core.records import Run
-from llmforecast.core.text import count, digest, one_line
 from llmforecast.jobs.runner import JobStatus, Runner
 from llmforecast.markets.metaculus import question_of, together
 from llmforecast.markets.posting import Poster

@@ -12,12 +12,12 @@ import regex
 from pydantic import BaseModel, ConfigDict, PositiveInt, field_validator, model_validator
 
 from llmforecast.agent.resume import Job
-from llmforecast.core import clock
-from llmforecast.core.errors import InputError
-from llmforecast.core.fields import Probability
+from llmforecast.common import clock
+from llmforecast.common.errors import InputError
+from llmforecast.common.fields import Probability
+from llmforecast.common.text import one_line
 from llmforecast.core.question import DEFAULT_CATEGORY, MarketRef, Question
 from llmforecast.core.records import Run, RunHead
-from llmforecast.core.text import one_line
 from llmforecast.markets.listing import Days, Dollars, tagged_events
 from llmforecast.markets.questions import market_question
 from llmforecast.sources.gamma import Gamma

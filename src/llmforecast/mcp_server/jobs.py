@@ -6,12 +6,12 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from llmforecast.core.env import Scope
+from llmforecast.common.text import one_line
 from llmforecast.core.events import Event, Notice
 from llmforecast.core.records import Run
-from llmforecast.core.text import one_line
 from llmforecast.mcp_server.results import for_caller
 from llmforecast.report.events import listening, progress_event
+from llmforecast.settings.env import Scope
 
 _HEARTBEAT_SECONDS = 10.0  # some clients' timeouts start again at each report of progress
 Report = Callable[[str], Awaitable[None]]

@@ -8,11 +8,11 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
+from llmforecast.common.fields import OutcomeValue
+from llmforecast.common.text import one_line, printable, redact
 from llmforecast.core.distribution import Distribution
-from llmforecast.core.fields import OutcomeValue
 from llmforecast.core.question import Claim
 from llmforecast.core.records import Run, RunHead
-from llmforecast.core.text import one_line, printable, redact
 from llmforecast.report.answers import answer_words
 from llmforecast.report.footnotes import Footnotes
 from llmforecast.report.html import http_url

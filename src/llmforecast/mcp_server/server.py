@@ -19,15 +19,13 @@ from pydantic import Field
 
 from llmforecast.agent.resume import is_finished
 from llmforecast.agent.services import Services
-from llmforecast.core import clock
-from llmforecast.core.config import Config, Limits
-from llmforecast.core.errors import ForecastError, InputError, LimitError
+from llmforecast.common import clock
+from llmforecast.common.errors import ForecastError, InputError, LimitError
+from llmforecast.common.tasks import in_daemon_thread
+from llmforecast.common.text import digest
+from llmforecast.common.usage import dollars
 from llmforecast.core.records import Run, RunHead
-from llmforecast.core.text import digest
-from llmforecast.core.usage import dollars
-from llmforecast.core.version import VERSION
 from llmforecast.jobs.budget import Budget
-from llmforecast.jobs.tasks import in_daemon_thread
 from llmforecast.mcp_server.jobs import Job
 from llmforecast.mcp_server.results import (
     Forecast,
@@ -39,8 +37,10 @@ from llmforecast.mcp_server.results import (
     listed,
     scores_of,
 )
+from llmforecast.settings.config import Config, Limits
 from llmforecast.store.outcomes import NewOutcome
 from llmforecast.store.runs import load_run
+from llmforecast.version import VERSION
 from llmforecast.watch.history import is_resolved
 from llmforecast.watch.update import DUE, Wishes
 from llmforecast.workspace import Workspace

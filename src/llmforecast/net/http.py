@@ -15,18 +15,18 @@ from urllib.request import getproxies, proxy_bypass
 import httpx2
 from socksio import SOCKSError
 
-from llmforecast.core import clock
-from llmforecast.core.errors import (
+from llmforecast.common import clock
+from llmforecast.common.errors import (
     ConfigError,
     LostReplyError,
     ServiceError,
     TransientError,
     UnreachableError,
 )
-from llmforecast.core.text import one_line
-from llmforecast.core.version import VERSION
+from llmforecast.common.text import one_line
 from llmforecast.net.retry import deadline
 from llmforecast.net.values import number
+from llmforecast.version import VERSION
 
 _MAX_REQUESTS_PER_POOL = 10
 _GATEWAY_TIMEOUTS = (504, 524)  # the service behind the gateway may have gone on with the call

@@ -8,9 +8,9 @@ from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 
 import httpx2
 
-from llmforecast.core.env import enabled
-from llmforecast.core.errors import ServiceError, UnreachableError
+from llmforecast.common.errors import ServiceError, UnreachableError
 from llmforecast.net.http import new_client
+from llmforecast.settings.env import enabled
 
 Address = IPv4Address | IPv6Address
 

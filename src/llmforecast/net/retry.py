@@ -9,9 +9,9 @@ from contextlib import asynccontextmanager
 from functools import partial
 from typing import TypeVar
 
-from llmforecast.core.env import setting
-from llmforecast.core.errors import CallTimeoutError, ConfigError, TransientError, UnreachableError
+from llmforecast.common.errors import CallTimeoutError, ConfigError, TransientError, UnreachableError
 from llmforecast.net.pacing import Pacer, wait_until
+from llmforecast.settings.env import setting
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)

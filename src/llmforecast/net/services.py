@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import urlsplit
 
-from llmforecast.core.env import find_key, look_up, refuse_redirect
-from llmforecast.core.errors import ConfigError
+from llmforecast.common.errors import ConfigError
+from llmforecast.settings.env import find_key, look_up, refuse_redirect
 
 if TYPE_CHECKING:
     import httpx2

@@ -5,7 +5,7 @@ import math
 from datetime import UTC, date, datetime, tzinfo
 from typing import Any
 
-from llmforecast.core.text import printable
+from llmforecast.common.text import printable
 
 Item = dict[str, Any]
 

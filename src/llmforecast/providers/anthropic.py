@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
-from llmforecast.core.errors import ConfigError, ServiceError
+from llmforecast.common.errors import ConfigError, ServiceError
 from llmforecast.net.values import field
 from llmforecast.providers.base import Reply, Request
 from llmforecast.providers.hosted import HostedProvider

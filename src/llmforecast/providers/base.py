@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from llmforecast.core.usage import Usage
+from llmforecast.common.usage import Usage
 from llmforecast.net.services import Connected
 
 STEP_FUNCTION = "update_belief_and_act"

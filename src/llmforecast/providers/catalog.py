@@ -7,8 +7,8 @@ from datetime import date, datetime
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
-from llmforecast.core import clock
-from llmforecast.core.usage import Usage
+from llmforecast.common import clock
+from llmforecast.common.usage import Usage
 
 if TYPE_CHECKING:
     from genai_prices.types import PriceCalculation

@@ -6,7 +6,7 @@ import os
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from llmforecast.core.errors import ConfigError, ForecastError
+from llmforecast.common.errors import ConfigError, ForecastError
 from llmforecast.net.values import field
 from llmforecast.providers.base import Reply, Request
 from llmforecast.providers.hosted import HostedProvider, OutputMode, quoted

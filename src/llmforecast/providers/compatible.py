@@ -3,13 +3,13 @@
 import re
 from dataclasses import asdict, dataclass, replace
 
-from llmforecast.core.env import find_key
-from llmforecast.core.errors import ConfigError, ServiceError
-from llmforecast.core.usage import Usage
+from llmforecast.common.errors import ConfigError, ServiceError
+from llmforecast.common.usage import Usage
 from llmforecast.net.retry import with_retries
 from llmforecast.providers.base import Reply, Request
 from llmforecast.providers.chat import ChatProvider
 from llmforecast.providers.hosted import quoted
+from llmforecast.settings.env import find_key
 
 _MAX_CHARACTERS_PER_TOKEN = 8  # prose has four or five
 _MIN_CHARACTERS_TO_JUDGE = 2000

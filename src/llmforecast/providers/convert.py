@@ -9,7 +9,7 @@ import numpy as np
 from gguf.utility import LocalTensor, SafetensorsLocal
 from numpy.typing import NDArray
 
-from llmforecast.core.errors import ConfigError
+from llmforecast.common.errors import ConfigError
 from llmforecast.providers.progress import Task
 
 # llama.cpp's names for an architecture and its tokenizer, by the `model_type` and `vocab_size` of config.json.

@@ -9,7 +9,7 @@ import httpx2
 from pydantic_ai import exceptions as library
 from pydantic_ai.usage import RequestUsage
 
-from llmforecast.core.errors import (
+from llmforecast.common.errors import (
     ConfigError,
     CrowdedError,
     ForecastError,
@@ -19,7 +19,7 @@ from llmforecast.core.errors import (
     ServiceError,
     UnreachableError,
 )
-from llmforecast.core.usage import Usage
+from llmforecast.common.usage import Usage
 from llmforecast.net.http import retry_after, status_fault, transport_fault
 from llmforecast.providers.hosted import quoted
 

@@ -6,7 +6,7 @@ import json
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from llmforecast.core.usage import Usage
+from llmforecast.common.usage import Usage
 from llmforecast.providers.base import Reply, Request
 from llmforecast.providers.catalog import list_price
 from llmforecast.providers.hosted import HostedProvider, OutputMode, quoted

@@ -13,7 +13,8 @@ from pydantic_ai.providers.google import GoogleProvider
 
 class _OneRequestModel(GoogleModel):
     async def _build_content_and_config(self, *args: Any, **kwargs: Any) -> Any:
-        contents, config = await super()._build_content_and_config(*args, **kwargs)
+        built: Any = await super()._build_content_and_config(*args, **kwargs)
+        contents, config = built
         config["automatic_continuation"] = False  # else the SDK sends, and pays for, any number of requests
         config["automatic_function_calling"] = {"disable": True}
         # The SDK would check and convert every turn again at each step, which takes a third of a batch's CPU time.

@@ -10,9 +10,9 @@ from abc import abstractmethod
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal
 
-from llmforecast.core.errors import ForecastError
-from llmforecast.core.text import one_line, redact
-from llmforecast.core.usage import Usage
+from llmforecast.common.errors import ForecastError
+from llmforecast.common.text import one_line, redact
+from llmforecast.common.usage import Usage
 from llmforecast.net.retry import deadline
 from llmforecast.net.services import checked_url, require_key, service_origin
 from llmforecast.providers.base import Provider, Reply, Request

@@ -14,15 +14,15 @@ from typing import Any, Generic, TypeVar
 
 from pydantic import BaseModel
 
-from llmforecast.core.config import Limits, ModelConfig
-from llmforecast.core.errors import ForecastError, InputError, ReplyError, StopError
+from llmforecast.common.errors import ForecastError, InputError, ReplyError, StopError
+from llmforecast.common.replies import Schema, ask_json, with_problem
+from llmforecast.common.text import count
 from llmforecast.core.events import Listener, ignore
-from llmforecast.core.replies import Schema, ask_json, with_problem
-from llmforecast.core.text import count
 from llmforecast.jobs.budget import Meter
 from llmforecast.jobs.runner import JobStatus, Runner
 from llmforecast.providers.model import Model
 from llmforecast.providers.registry import choose_model, has_key
+from llmforecast.settings.config import Limits, ModelConfig
 from llmforecast.store.files import ensure_writable, read_versioned, to_json, write_atomically
 from llmforecast.store.index import file_stamp
 

@@ -8,9 +8,9 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from llmforecast.core.errors import ConfigError
-from llmforecast.core.usage import Usage
-from llmforecast.jobs.tasks import in_daemon_thread
+from llmforecast.common.errors import ConfigError
+from llmforecast.common.tasks import in_daemon_thread
+from llmforecast.common.usage import Usage
 from llmforecast.providers.base import Reply, Request
 from llmforecast.providers.chat import ChatProvider
 from llmforecast.providers.progress import reporting

@@ -9,8 +9,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from llmforecast.core.config import MAX_CONCURRENCY, ModelConfig
-from llmforecast.core.errors import (
+from llmforecast.common.errors import (
     ConfigError,
     CrashError,
     CrowdedError,
@@ -22,15 +21,16 @@ from llmforecast.core.errors import (
     UnreachableError,
     contained,
 )
+from llmforecast.common.replies import without_reasoning
+from llmforecast.common.usage import Usage
 from llmforecast.core.records import Trial
-from llmforecast.core.replies import without_reasoning
-from llmforecast.core.usage import Usage
 from llmforecast.jobs.budget import Meter
 from llmforecast.net.pacing import pacer_for
 from llmforecast.net.retry import deadline, with_retries
 from llmforecast.net.services import without_secrets
 from llmforecast.providers.base import Message, Provider, Reply, Request
 from llmforecast.providers.catalog import price_at
+from llmforecast.settings.config import MAX_CONCURRENCY, ModelConfig
 
 _MAX_UNREACHABLE = 20  # calls in a row, each after its retries; then a batch stops
 _MAX_FAILURES, _OUTAGE_SECONDS = 3, 60.0

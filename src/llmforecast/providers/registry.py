@@ -3,13 +3,13 @@
 from importlib.util import find_spec
 from pkgutil import resolve_name
 
-from llmforecast.core.config import ModelConfig
-from llmforecast.core.env import current_scope, find_key, key_variable
-from llmforecast.core.errors import ConfigError
-from llmforecast.core.plugins import build_plugin, installed
+from llmforecast.common.errors import ConfigError
 from llmforecast.net.services import checked_url
 from llmforecast.providers.base import Provider
 from llmforecast.providers.model import Model
+from llmforecast.settings.config import ModelConfig
+from llmforecast.settings.env import current_scope, find_key, key_variable
+from llmforecast.settings.plugins import build_plugin, installed
 
 PLUGINS = "llmforecast.providers"
 HOSTED = ("gemini", "deepseek", "openai", "openrouter", "anthropic")

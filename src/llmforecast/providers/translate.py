@@ -20,9 +20,9 @@ from pydantic_ai.models import ModelRequestParameters
 from pydantic_ai.output import OutputObjectDefinition
 from pydantic_ai.tools import ToolDefinition
 
-from llmforecast.core.errors import LostReplyError, RefusalError
-from llmforecast.core.replies import final_object
-from llmforecast.core.usage import Usage
+from llmforecast.common.errors import LostReplyError, RefusalError
+from llmforecast.common.replies import final_object
+from llmforecast.common.usage import Usage
 from llmforecast.providers.base import STEP_FUNCTION, Message, Reply, Request
 from llmforecast.providers.faults import too_large, usage_of
 from llmforecast.providers.hosted import OutputMode, quoted

@@ -6,11 +6,11 @@ import inspect
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
-from llmforecast.core.env import find_key, key_variable
-from llmforecast.core.errors import ConfigError
+from llmforecast.common.errors import ConfigError
 from llmforecast.providers.base import Request
 from llmforecast.providers.chat import LEVELS, drop_openai_headers
 from llmforecast.providers.hosted import HostedProvider, OutputMode, quoted
+from llmforecast.settings.env import find_key, key_variable
 
 if TYPE_CHECKING:
     import httpx2

@@ -12,8 +12,8 @@ from huggingface_hub import RepoFile, hf_hub_download, list_repo_tree, try_to_lo
 from huggingface_hub.utils.tqdm import tqdm
 from platformdirs import user_cache_path
 
-from llmforecast.core.errors import ConfigError
-from llmforecast.core.text import digest, one_line
+from llmforecast.common.errors import ConfigError
+from llmforecast.common.text import digest, one_line
 from llmforecast.providers.convert import convert, family_of
 from llmforecast.providers.progress import reporting
 from llmforecast.store.files import cannot_write

@@ -1,10 +1,10 @@
 """A trial's or a step's answer in words, with each figure beside its target's label."""
 
+from llmforecast.common.text import one_line, percent
 from llmforecast.core.belief import Answer
 from llmforecast.core.kinds.given import branches, own_label
 from llmforecast.core.quantity import summary
 from llmforecast.core.records import RunHead
-from llmforecast.core.text import one_line, percent
 from llmforecast.report.charts import downsample
 
 _LEADERS = 3

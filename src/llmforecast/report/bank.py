@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from llmforecast.core.text import count
+from llmforecast.common.text import count
 from llmforecast.report.progress import StatusLines
 from llmforecast.report.terminal import say, show_table
 

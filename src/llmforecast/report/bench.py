@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from llmforecast.bench.scoring import RoundScore, SubmissionScores
-from llmforecast.core.text import count
+from llmforecast.common.text import count
 from llmforecast.report.html import render_page
 from llmforecast.report.terminal import figure, say, show_section, show_table
 from llmforecast.store.files import write_atomically
-from llmforecast.store.table_writer import write_table
+from llmforecast.tables.writer import write_table
 
 if TYPE_CHECKING:  # so that scoring one file loads no scipy
     from llmforecast.bench.leaderboard import Leaderboard

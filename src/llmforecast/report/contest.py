@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 
 from llmforecast.agent.batch import Plan
-from llmforecast.core.text import count, one_line
-from llmforecast.core.usage import dollars
+from llmforecast.common.text import count, one_line
+from llmforecast.common.usage import dollars
 from llmforecast.evals.contest_questions import QuestionSample
 from llmforecast.evals.contest_record import (
     COIN,

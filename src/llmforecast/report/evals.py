@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from llmforecast.core.text import count, one_line, percent
-from llmforecast.core.usage import dollars
+from llmforecast.common.text import count, one_line, percent
+from llmforecast.common.usage import dollars
 from llmforecast.evals.champs import PRINCIPLES, Scorecard, Summary, summarize
 from llmforecast.evals.labels import LabelComparison
 from llmforecast.evals.leaks import Audit

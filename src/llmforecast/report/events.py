@@ -6,8 +6,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+from llmforecast.common.text import count, one_line, redact
+from llmforecast.common.usage import dollars
 from llmforecast.core.belief import Answer
-from llmforecast.core.env import Scope, current_scope, scoped
 from llmforecast.core.events import (
     BriefingStarted,
     Event,
@@ -20,8 +21,7 @@ from llmforecast.core.events import (
     TrialStarted,
 )
 from llmforecast.core.records import Trial
-from llmforecast.core.text import count, one_line, redact
-from llmforecast.core.usage import dollars
+from llmforecast.settings.env import Scope, current_scope, scoped
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,10 @@ from urllib.parse import unquote, urlsplit
 from markupsafe import Markup
 
 from llmforecast.agent.briefing import SourceList, justification
+from llmforecast.agent.quotes import MISSING_QUOTE, quoted_spans
+from llmforecast.common.text import one_line, printable
 from llmforecast.core.belief import RECALLED, RESULT_ID, SUBMIT, UNVERIFIED, Belief, ids_in
-from llmforecast.core.quotes import MISSING_QUOTE, quoted_spans
 from llmforecast.core.records import HEADLINE_END, Quote, Run, Source, Step, Trial
-from llmforecast.core.text import one_line, printable
 from llmforecast.report.html import http_url, link, render_markdown
 
 _UNVERIFIED = Markup('<span class="tag bad">unverified</span>')

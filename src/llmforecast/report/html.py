@@ -15,12 +15,12 @@ from markdown_it import MarkdownIt
 from markdown_it.token import Token
 from markupsafe import Markup
 
-from llmforecast.core.fields import outcome_in_words
-from llmforecast.core.text import count, one_line, percent, printable
-from llmforecast.core.usage import dollars
-from llmforecast.core.version import VERSION
+from llmforecast.common.fields import outcome_in_words
+from llmforecast.common.text import count, one_line, percent, printable
+from llmforecast.common.usage import dollars
 from llmforecast.report.charts import range_styles
 from llmforecast.report.prose import as_flags
+from llmforecast.version import VERSION
 
 POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; base-uri 'none'; form-action 'none'"
 MISSING = "–"

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from llmforecast.core.text import count, one_line
+from llmforecast.common.text import count, one_line
 from llmforecast.library.similar import SimilarQuestion, SimilarQuestions
 from llmforecast.library.store import OWN
 from llmforecast.library.sync import LibrarySize, SyncResult

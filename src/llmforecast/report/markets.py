@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import groupby
 
-from llmforecast.core.fields import outcome_in_words
+from llmforecast.common.fields import outcome_in_words
+from llmforecast.common.text import count, one_line
 from llmforecast.core.question import Claim, Target
 from llmforecast.core.records import Run
-from llmforecast.core.text import count, one_line
 from llmforecast.markets.settling import Verdict
 from llmforecast.markets.training import TrainingJobs
 from llmforecast.report.prose import NO_PROVEN_EDGE

@@ -6,8 +6,8 @@ from typing import Any
 
 from markupsafe import Markup
 
+from llmforecast.common.text import one_line
 from llmforecast.core.records import Run
-from llmforecast.core.text import one_line
 from llmforecast.report.html import render_markdown
 from llmforecast.report.runs import describe_usage, facts_of, result_rows
 from llmforecast.report.watch import forecast_words, outcome_words

@@ -10,6 +10,7 @@ from rich.progress import Progress as RichProgress
 from rich.progress import SpinnerColumn, TaskID, TextColumn
 from rich.table import Column
 
+from llmforecast.common.text import one_line
 from llmforecast.core.events import (
     Event,
     Notice,
@@ -18,7 +19,6 @@ from llmforecast.core.events import (
     Started,
 )
 from llmforecast.core.records import Run
-from llmforecast.core.text import one_line
 from llmforecast.report.events import describe_progress, progress_event
 from llmforecast.report.prose import as_flags, note
 from llmforecast.report.terminal import console

@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from dataclasses import fields
 from typing import TextIO
 
-from llmforecast.core.config import Config, Limits, RolesConfig
-from llmforecast.core.text import printable
+from llmforecast.common.text import printable
+from llmforecast.settings.config import Config, Limits, RolesConfig
 
 NO_PROVEN_EDGE = "In the longest recorded test, a frontier model did not beat the price significantly."
 _WORD = re.compile(r"\s*(?:`[^`]*`|\S)+")  # a command in backticks is one word

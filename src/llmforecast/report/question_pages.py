@@ -11,18 +11,18 @@ from importlib.resources import files
 from pathlib import Path
 from urllib.parse import quote
 
-from llmforecast.core import clock
-from llmforecast.core.errors import InputError
+from llmforecast.common import clock
+from llmforecast.common.errors import InputError
+from llmforecast.common.grouping import grouped
+from llmforecast.common.text import digest, slug
 from llmforecast.core.events import Listener, Notice
-from llmforecast.core.grouping import grouped
 from llmforecast.core.records import RunHead
-from llmforecast.core.text import digest, slug
-from llmforecast.core.version import VERSION
 from llmforecast.providers.judge import judgements_stamp
 from llmforecast.report.run_page import run_page
 from llmforecast.store.files import write_atomically
 from llmforecast.store.index import file_stamp
 from llmforecast.store.runs import load_run
+from llmforecast.version import VERSION
 from llmforecast.watch.history import answered
 
 QuestionKey = tuple[str, Path | None]

@@ -14,12 +14,12 @@ from typing import NamedTuple
 
 from markupsafe import Markup
 
-from llmforecast.core import clock
+from llmforecast.common import clock
+from llmforecast.common.text import count
 from llmforecast.core.fit import ForecastRow, QuantityRow
 from llmforecast.core.kinds.quantity import in_words
 from llmforecast.core.question import Claim, Target
 from llmforecast.core.records import RunHead
-from llmforecast.core.text import count
 from llmforecast.report.charts import QUARTERS, Chart, ChartSeries, Dot, Scale, downsample, round_values
 from llmforecast.report.html import POLICY, render_page
 from llmforecast.report.question_pages import QuestionKey, histories, key_of, latest_of

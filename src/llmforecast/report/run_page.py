@@ -13,13 +13,13 @@ from llmforecast.agent.briefing import justification
 from llmforecast.agent.builtin_tools import GET_SERIES, LIBRARY_SEARCH
 from llmforecast.agent.tools import input_lines
 from llmforecast.agent.web_tools import WEB_SEARCH
-from llmforecast.core import clock
+from llmforecast.common import clock
+from llmforecast.common.text import one_line, percent
 from llmforecast.core.belief import Belief
 from llmforecast.core.kinds.quantity import QuantityKind, brief, distribution_of, in_words, late_words
 from llmforecast.core.quantity import nearest, show, summary, value_of
 from llmforecast.core.question import Claim, MarketRef
 from llmforecast.core.records import Run, RunHead, Step, Trial
-from llmforecast.core.text import one_line, percent
 from llmforecast.evals.champs import PRINCIPLES, saved_scorecard, summarize
 from llmforecast.report.answers import answer_words, labelled, short_labels
 from llmforecast.report.charts import QUARTERS, Chart, ChartSeries, Dot, Scale, round_values

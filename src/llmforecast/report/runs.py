@@ -5,20 +5,20 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+from llmforecast.common.fields import outcome_in_words
+from llmforecast.common.text import count, one_line
+from llmforecast.common.usage import Usage
 from llmforecast.core.distribution import Distribution
-from llmforecast.core.fields import outcome_in_words
 from llmforecast.core.kinds.quantity import brief
 from llmforecast.core.question import Claim, Question, Target
 from llmforecast.core.records import Run, RunHead, Trial
-from llmforecast.core.text import count, one_line
-from llmforecast.core.usage import Usage
 from llmforecast.report.answers import answer_words
 from llmforecast.report.density import text_plot
 from llmforecast.report.events import describe_trial
 from llmforecast.report.prose import as_flags
 from llmforecast.report.terminal import chance, chances, say, show_markdown, show_table
-from llmforecast.store.quantities import EXPORTED, exported
 from llmforecast.store.runs import RunStore
+from llmforecast.tables.quantities import EXPORTED, exported
 
 COLUMNS = (
     *("row", "question", "target", "probability", "calibrated_probability", "prior", "market_price"),

@@ -3,17 +3,17 @@
 import math
 from collections.abc import Sequence
 
+from llmforecast.common.text import count, one_line
+from llmforecast.common.usage import dollars
 from llmforecast.core.fit import Fit, FitStep, ForecastRow, Parameters, Validation
 from llmforecast.core.quantity import show
-from llmforecast.core.text import count, one_line
-from llmforecast.core.usage import dollars
 from llmforecast.report.prose import NO_PROVEN_EDGE
 from llmforecast.report.terminal import MISSING, figure, say, show_section, show_table, span
 from llmforecast.scoring.bias import SURE, Bias
 from llmforecast.scoring.kinds import KindScores
 from llmforecast.scoring.score import MIN_QUESTIONS, Assessment, Comparison, Group, ScoreReport, Scores
 from llmforecast.scoring.stakes import PaperStakes
-from llmforecast.store.tables import listed
+from llmforecast.tables.reader import listed
 
 RIVALS = {
     "coin": "always saying 50%",

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from llmforecast.core.grouping import grouped
-from llmforecast.core.text import count, one_line
-from llmforecast.core.usage import dollars
+from llmforecast.common.grouping import grouped
+from llmforecast.common.text import count, one_line
+from llmforecast.common.usage import dollars
 from llmforecast.report.html import render_page
 from llmforecast.report.terminal import chance, figure, say, show_section, show_table, span
 from llmforecast.selfcast.design import Design

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from rich.cells import cell_len
 from rich.console import Console
 
-from llmforecast.core.text import one_line, percent, printable, without_escapes
+from llmforecast.common.text import one_line, percent, printable, without_escapes
 from llmforecast.report.prose import for_stream
 from llmforecast.report.tables import lay_out
 

@@ -7,19 +7,19 @@ from typing import Any
 
 from markupsafe import Markup
 
-from llmforecast.core import clock
-from llmforecast.core.fields import outcome_in_words
+from llmforecast.common import clock
+from llmforecast.common.fields import outcome_in_words
+from llmforecast.common.text import markdown_literal, one_line, percent
 from llmforecast.core.following import Follows
 from llmforecast.core.kinds.quantity import distribution_of, in_words
-from llmforecast.core.prompts import Prompts
 from llmforecast.core.quantity import LAST_DAY, show, value_of
 from llmforecast.core.question import Question
 from llmforecast.core.records import Run, RunHead
-from llmforecast.core.text import markdown_literal, one_line, percent
+from llmforecast.providers.prompts import Prompts
 from llmforecast.report.charts import QUARTERS, Chart, ChartSeries, Dot, Scale, Tick, round_values
 from llmforecast.report.html import http_url, link, render_markdown, render_page
 from llmforecast.report.terminal import say, show_table
-from llmforecast.store.xlsx import Percent
+from llmforecast.tables.xlsx import Percent
 from llmforecast.watch.history import CLOSING_DAYS, Changes, answer_for, move_of, open_close
 
 COLUMNS = (

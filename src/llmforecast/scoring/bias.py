@@ -9,9 +9,9 @@ from typing import Literal, NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
-from llmforecast.core import clock
+from llmforecast.common import clock
+from llmforecast.common.grouping import grouped
 from llmforecast.core.fit import ForecastRow
-from llmforecast.core.grouping import grouped
 from llmforecast.scoring.standing import claims_of
 
 SURE = 0.9

@@ -7,17 +7,17 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from llmforecast.core import clock
-from llmforecast.core.errors import InputError
+from llmforecast.common import clock
+from llmforecast.common.errors import InputError
+from llmforecast.common.text import count
 from llmforecast.core.fit import Counts, Fit, FitStep, ForecastRow, Method, Parameters, Validation
 from llmforecast.core.probability import sigmoid
-from llmforecast.core.text import count
 from llmforecast.scoring.ledger import HINDSIGHT, Ledger
 from llmforecast.scoring.standing import longest_standing
 from llmforecast.stats import holdout, platt, shrunk
 from llmforecast.stats.holdout import FitData, fit_data
 from llmforecast.stats.widths import fit_width
-from llmforecast.store.questions import lookalikes
+from llmforecast.tables.questions import lookalikes
 
 LAM = 1.0
 MIN_LAM, MAX_LAM = 1e-6, 1e12

@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 
+from llmforecast.common.grouping import grouped
 from llmforecast.core.distribution import Distribution
 from llmforecast.core.fit import MARGIN, ForecastRow, QuantityRow
-from llmforecast.core.grouping import grouped
 from llmforecast.scoring.ledger import Ledger
 from llmforecast.scoring.standing import Rows, first_forecasts, weights
 from llmforecast.stats.bootstrap import Interval, mean_interval

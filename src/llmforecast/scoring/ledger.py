@@ -9,19 +9,19 @@ from datetime import date, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from llmforecast.core import clock
-from llmforecast.core.errors import InputError
-from llmforecast.core.fields import OutcomeValue, outcome_in_words
+from llmforecast.common import clock
+from llmforecast.common.errors import InputError
+from llmforecast.common.fields import OutcomeValue, outcome_in_words
+from llmforecast.common.text import count
 from llmforecast.core.fit import ForecastRow, QuantityRow
 from llmforecast.core.probability import logit_mean
 from llmforecast.core.quantity import Quantity, side_of, value_of
 from llmforecast.core.question import DEFAULT_CATEGORY, Claim, Target, normalised
 from llmforecast.core.records import RunHead
-from llmforecast.core.text import count
-from llmforecast.store import quantities
-from llmforecast.store.dates import day_of
-from llmforecast.store.questions import FORECAST_COLUMNS, lookalikes
-from llmforecast.store.tables import Values, listed, read_table
+from llmforecast.tables import quantities
+from llmforecast.tables.dates import day_of
+from llmforecast.tables.questions import FORECAST_COLUMNS, lookalikes
+from llmforecast.tables.reader import Values, listed, read_table
 
 HINDSIGHT = "made after the outcome"
 _HORIZON_DAYS = 3653

@@ -7,9 +7,9 @@ from itertools import islice
 from statistics import fmean
 from typing import Literal, NamedTuple
 
-from llmforecast.core.errors import InputError
+from llmforecast.common.errors import InputError
+from llmforecast.common.grouping import grouped
 from llmforecast.core.fit import ForecastRow, QuantityRow
-from llmforecast.core.grouping import grouped
 from llmforecast.core.records import Run, RunHead, Trial
 from llmforecast.scoring.kinds import KIND_ORDER, by_kind
 from llmforecast.scoring.ledger import LedgerEntry, entries_of, from_entries

@@ -8,10 +8,10 @@ from typing import Literal
 
 import numpy as np
 
+from llmforecast.common.grouping import grouped
+from llmforecast.common.text import count
 from llmforecast.core.fit import ForecastRow, QuantityRow
-from llmforecast.core.grouping import grouped
 from llmforecast.core.records import RunHead
-from llmforecast.core.text import count
 from llmforecast.scoring.bias import Bias, bias
 from llmforecast.scoring.kinds import KindScores, by_kind
 from llmforecast.scoring.ledger import (

@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from llmforecast.common.grouping import grouped
 from llmforecast.core.fit import ForecastRow
-from llmforecast.core.grouping import grouped
 from llmforecast.stats.bootstrap import Interval, mean_interval
 
 _Z = 1.96

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from datetime import date
 from itertools import pairwise
 
+from llmforecast.common.grouping import grouped
 from llmforecast.core.fit import ForecastRow, QuantityRow
-from llmforecast.core.grouping import grouped
 
 Rows = Sequence[ForecastRow | QuantityRow]
 

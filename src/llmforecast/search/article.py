@@ -13,7 +13,7 @@ from datetime import datetime
 import trafilatura
 from lxml import etree
 
-from llmforecast.core import clock
+from llmforecast.common import clock
 from llmforecast.search.base import Content
 from llmforecast.search.layout import Line, lines_of
 from llmforecast.search.markup import MAX_TITLE_CHARS, joined_links, plain_text

@@ -6,16 +6,16 @@ from datetime import datetime, timedelta
 from functools import cache
 from typing import Any
 
-from llmforecast.core import clock
-from llmforecast.core.env import setting
-from llmforecast.core.errors import ConfigError, ForecastError, LostReplyError, QuotaError
-from llmforecast.core.text import one_line, redact
+from llmforecast.common import clock
+from llmforecast.common.errors import ConfigError, ForecastError, LostReplyError, QuotaError
+from llmforecast.common.text import one_line, redact
 from llmforecast.net.http import HttpResponse, retry_after, send
 from llmforecast.net.pacing import Pacer
 from llmforecast.net.services import require_key, service_origin
 from llmforecast.net.values import Item, amount, array, field, objects, text
 from llmforecast.search.base import BilledResults, SearchEngine, SearchQuery, SearchResult
 from llmforecast.search.markup import clean_result, truncate_query
+from llmforecast.settings.env import setting
 
 log = logging.getLogger(__name__)
 

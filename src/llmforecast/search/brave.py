@@ -4,9 +4,9 @@ import logging
 import re
 from datetime import UTC, datetime, timedelta
 
-from llmforecast.core import clock
-from llmforecast.core.errors import ConfigError, ForecastError, LostReplyError, QuotaError, TransientError
-from llmforecast.core.text import redact
+from llmforecast.common import clock
+from llmforecast.common.errors import ConfigError, ForecastError, LostReplyError, QuotaError, TransientError
+from llmforecast.common.text import redact
 from llmforecast.net.http import HttpResponse, send
 from llmforecast.net.pacing import Pacer, pacer_for
 from llmforecast.net.services import require_key, service_origin

@@ -5,8 +5,8 @@ import re
 from collections import Counter
 from contextlib import suppress
 
-from llmforecast.core.errors import ServiceError
-from llmforecast.core.text import decode
+from llmforecast.common.errors import ServiceError
+from llmforecast.common.text import decode
 
 _CHARSET = re.compile(r"""charset\s*=\s*["']?([\w-]+)""", re.I)
 _OWN_CHARSET = re.compile(r"""<(?:meta[^<>]*charset|\?xml[^<>]*encoding)\s*=\s*["']?([\w-]+)""", re.I)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from html.entities import name2codepoint
 from typing import Any
 
-from llmforecast.core import clock
+from llmforecast.common import clock
 from llmforecast.search.base import Content
 from llmforecast.search.markup import MAX_TITLE_CHARS, joined_links, plain_text
 from llmforecast.search.notation import table_row

@@ -6,8 +6,8 @@ from datetime import datetime
 from pathlib import Path, PurePath
 from typing import Literal
 
-from llmforecast.core.errors import ServiceError
-from llmforecast.core.text import decode, one_line
+from llmforecast.common.errors import ServiceError
+from llmforecast.common.text import decode, one_line
 from llmforecast.search.dating import Period, front_matter, latest, period, periods_in_path
 from llmforecast.search.extract import Content, extract
 from llmforecast.search.mail import read_mail

@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import lru_cache
 from urllib.parse import unquote, urlsplit
 
-from llmforecast.core.errors import ServiceError
+from llmforecast.common.errors import ServiceError
 
 ODDS_DOMAINS: tuple[str, ...] = (
     # Prediction markets and forecasting crowds

@@ -5,9 +5,9 @@ from dataclasses import replace
 from datetime import date, timedelta
 from typing import Any
 
-from llmforecast.core import clock
-from llmforecast.core.errors import ConfigError, ForecastError, QuotaError
-from llmforecast.core.text import one_line, printable, redact
+from llmforecast.common import clock
+from llmforecast.common.errors import ConfigError, ForecastError, QuotaError
+from llmforecast.common.text import one_line, printable, redact
 from llmforecast.net.http import HttpResponse, retry_after, send
 from llmforecast.net.pacing import Pacer, pacer_for
 from llmforecast.net.services import require_key, service_origin

@@ -8,9 +8,9 @@ from datetime import datetime, time, timedelta
 from itertools import islice
 from typing import Any
 
-from llmforecast.core.errors import ServiceError
+from llmforecast.common.errors import ServiceError
 from llmforecast.search.office import table_row
-from llmforecast.store.xlsx import Workbook, number_text
+from llmforecast.tables.xlsx import Workbook, number_text
 
 MAX_SHEET_ROWS = 10_000
 MAX_CELLS = 5_000_000  # empty ones before a filled one count

@@ -10,9 +10,9 @@ import warnings
 from dataclasses import replace
 from datetime import datetime
 
-from llmforecast.core import clock
-from llmforecast.core.errors import ServiceError
-from llmforecast.core.text import one_line, printable
+from llmforecast.common import clock
+from llmforecast.common.errors import ServiceError
+from llmforecast.common.text import one_line, printable
 from llmforecast.search.base import Content
 from llmforecast.search.charset import decoded
 from llmforecast.search.markup import MAX_TITLE_CHARS, plain_text

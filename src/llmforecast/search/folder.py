@@ -5,8 +5,8 @@ import os
 from datetime import date
 from pathlib import Path
 
-from llmforecast.core.errors import ConfigError
-from llmforecast.core.text import count, one_line
+from llmforecast.common.errors import ConfigError
+from llmforecast.common.text import count, one_line
 from llmforecast.search.documents import KINDS, SUFFIXES, Reading
 from llmforecast.search.folder_index import FolderIndex
 from llmforecast.search.offline import Index, OfflineSearch

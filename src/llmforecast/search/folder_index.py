@@ -17,13 +17,13 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from llmforecast.core import clock
-from llmforecast.core.text import count, digest
-from llmforecast.core.version import VERSION
+from llmforecast.common import clock
+from llmforecast.common.text import count, digest
 from llmforecast.search.base import Page
 from llmforecast.search.documents import Reading, read_file
 from llmforecast.search.offline import Document, Index
 from llmforecast.store.index import file_stamp
+from llmforecast.version import VERSION
 
 log = logging.getLogger(__name__)
 

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from datetime import date, timedelta
 from pathlib import Path
 
-from llmforecast.core import clock
-from llmforecast.core.errors import ConfigError, InputError
+from llmforecast.common import clock
+from llmforecast.common.errors import ConfigError, InputError
+from llmforecast.common.text import one_line, printable
 from llmforecast.core.records import RunHead
-from llmforecast.core.text import one_line, printable
 from llmforecast.search.base import Page
 from llmforecast.search.markup import MAX_TITLE_CHARS
 from llmforecast.search.offline import Document, Index, OfflineSearch

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from itertools import count, zip_longest
 
-from llmforecast.core.errors import ServiceError
+from llmforecast.common.errors import ServiceError
 from llmforecast.search import notation
 from llmforecast.search.notation import Grid, grouped, settled, table_row, unmarked
 from llmforecast.search.tree import GAP_NOTE, GAP_TAG, Element, check_time

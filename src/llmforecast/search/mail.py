@@ -5,9 +5,9 @@ import email
 import email.policy
 from typing import Any
 
-from llmforecast.core import clock
-from llmforecast.core.errors import ServiceError
-from llmforecast.core.text import decode, one_line
+from llmforecast.common import clock
+from llmforecast.common.errors import ServiceError
+from llmforecast.common.text import decode, one_line
 from llmforecast.search.extract import Content, extract
 
 _HEADERS = ("Subject", "From", "To", "Cc", "Date")

@@ -8,8 +8,8 @@ from contextlib import suppress
 from datetime import datetime
 from urllib.parse import urljoin
 
-from llmforecast.core.errors import LostReplyError, ServiceError
-from llmforecast.core.text import one_line, printable
+from llmforecast.common.errors import LostReplyError, ServiceError
+from llmforecast.common.text import one_line, printable
 from llmforecast.net.services import is_web_address
 from llmforecast.net.values import Item, field, objects
 from llmforecast.search.base import Links, SearchResult

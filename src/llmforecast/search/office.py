@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from xml.etree import ElementTree
 
-from llmforecast.core import clock
-from llmforecast.core.errors import ServiceError
+from llmforecast.common import clock
+from llmforecast.common.errors import ServiceError
 
 MAX_UNPACKED_BYTES = 200_000_000
 MAX_XML_BYTES = 50_000_000

@@ -12,10 +12,10 @@ from datetime import date, datetime
 from pathlib import Path
 from typing import Self
 
-from llmforecast.core import clock
-from llmforecast.core.errors import ConfigError
-from llmforecast.core.text import one_line
-from llmforecast.jobs.tasks import in_daemon_thread
+from llmforecast.common import clock
+from llmforecast.common.errors import ConfigError
+from llmforecast.common.tasks import in_daemon_thread
+from llmforecast.common.text import one_line
 from llmforecast.search.base import Page, SearchEngine, SearchQuery, SearchResult
 from llmforecast.search.domains import in_domains
 from llmforecast.search.markup import MAX_SNIPPET_CHARS, truncate_query

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import httpx2
 
-from llmforecast.core.errors import ServiceError
-from llmforecast.jobs.tasks import in_daemon_thread
+from llmforecast.common.errors import ServiceError
+from llmforecast.common.tasks import in_daemon_thread
 from llmforecast.net.http import read_body, retry_after, status_fault, transport_fault
 from llmforecast.net.public import anonymous_client, open_public
 from llmforecast.net.retry import deadline

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from pkgutil import resolve_name
 
-from llmforecast.core.env import current_scope, find_key
-from llmforecast.core.errors import ConfigError
-from llmforecast.core.plugins import build_plugin, installed
+from llmforecast.common.errors import ConfigError
 from llmforecast.search.base import SearchEngine
+from llmforecast.settings.env import current_scope, find_key
+from llmforecast.settings.plugins import build_plugin, installed
 
 PLUGINS = "llmforecast.engines"
 KEYED = ("brave", "tavily", "exa", "asknews")

@@ -1,14 +1,14 @@
 """Tavily's search, with a key or in its rate-limited keyless mode."""
 
-from llmforecast.core import clock
-from llmforecast.core.env import find_key
-from llmforecast.core.errors import ConfigError, ForecastError, QuotaError, ServiceError, TransientError
-from llmforecast.core.text import one_line, redact
+from llmforecast.common import clock
+from llmforecast.common.errors import ConfigError, ForecastError, QuotaError, ServiceError, TransientError
+from llmforecast.common.text import one_line, redact
 from llmforecast.net.http import HttpResponse, retry_after, send
 from llmforecast.net.services import require_key, service_origin
 from llmforecast.net.values import Item, amount, field, mapping
 from llmforecast.search.base import SearchEngine, SearchQuery, SearchResult
 from llmforecast.search.markup import clean_result, result_items, truncate_query
+from llmforecast.settings.env import find_key
 
 MAX_RESULTS = 20
 MAX_EXCLUSIONS = 150

@@ -5,7 +5,7 @@ from typing import Any
 
 from lxml import etree, html
 
-from llmforecast.core.errors import ServiceError
+from llmforecast.common.errors import ServiceError
 
 Element = Any  # lxml has no type stubs of its own
 

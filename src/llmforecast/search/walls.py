@@ -2,7 +2,7 @@
 
 import re
 
-from llmforecast.core.errors import ServiceError
+from llmforecast.common.errors import ServiceError
 from llmforecast.search.base import Content
 
 _MAX_WALL_CHARS = 3000

@@ -5,8 +5,8 @@ from datetime import UTC, date, datetime, timedelta
 
 import httpx2
 
-from llmforecast.core import clock
-from llmforecast.core.errors import ServiceError, TransientError
+from llmforecast.common import clock
+from llmforecast.common.errors import ServiceError, TransientError
 from llmforecast.net.http import HttpResponse, send
 from llmforecast.net.pacing import pacer_for
 from llmforecast.net.retry import paced

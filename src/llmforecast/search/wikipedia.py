@@ -6,11 +6,10 @@ from dataclasses import replace
 from datetime import date, timedelta
 from urllib.parse import quote
 
-from llmforecast.core import clock
-from llmforecast.core.env import setting
-from llmforecast.core.errors import ConfigError, TransientError, UnreachableError
-from llmforecast.core.text import one_line
-from llmforecast.jobs.tasks import in_daemon_thread
+from llmforecast.common import clock
+from llmforecast.common.errors import ConfigError, TransientError, UnreachableError
+from llmforecast.common.tasks import in_daemon_thread
+from llmforecast.common.text import one_line
 from llmforecast.net.http import USER_AGENT, retry_after, send
 from llmforecast.net.pacing import Pacer, pacer_for
 from llmforecast.net.retry import paced
@@ -30,6 +29,7 @@ from llmforecast.search.wikipedia_wire import (
     selector_of,
     site,
 )
+from llmforecast.settings.env import setting
 
 log = logging.getLogger(__name__)
 

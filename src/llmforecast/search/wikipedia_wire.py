@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from datetime import datetime
 from urllib.parse import parse_qs, quote, unquote, urlsplit
 
-from llmforecast.core import clock
-from llmforecast.core.errors import ServiceError, TransientError
-from llmforecast.core.text import one_line
+from llmforecast.common import clock
+from llmforecast.common.errors import ServiceError, TransientError
+from llmforecast.common.text import one_line
 from llmforecast.net.values import Item, objects, text
 from llmforecast.search.base import SearchResult
 from llmforecast.search.markup import clean_result, web_url

@@ -16,8 +16,8 @@ from mwparserfromhell.nodes import (
 )
 from mwparserfromhell.wikicode import Wikicode
 
-from llmforecast.core.errors import ServiceError
-from llmforecast.core.text import printable
+from llmforecast.common.errors import ServiceError
+from llmforecast.common.text import printable
 from llmforecast.search import notation
 from llmforecast.search.notation import Grid, grouped, settled
 

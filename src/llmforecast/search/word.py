@@ -8,7 +8,7 @@ from typing import Any
 import docx
 from docx.oxml import parse_xml
 
-from llmforecast.core import clock
+from llmforecast.common import clock
 from llmforecast.search.office import table_row
 
 _W = "{http://schemas.openxmlformats.org/wordprocessingml/2006/main}"

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from llmforecast.core.errors import ConfigError, InputError
-from llmforecast.core.text import count, printable
+from llmforecast.common.errors import ConfigError, InputError
+from llmforecast.common.text import count, printable
 from llmforecast.selfcast.task import Scenario, Task, overrides
 
 MAX_TURNS, MAX_REPEATS = 100, 1000

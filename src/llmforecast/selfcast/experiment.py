@@ -8,12 +8,11 @@ from functools import cached_property, partial
 from itertools import chain
 from pathlib import Path
 
-from llmforecast.core import clock
-from llmforecast.core.config import Limits
-from llmforecast.core.errors import ConfigError, InputError, ReplyError, ServiceError
+from llmforecast.common import clock
+from llmforecast.common.errors import ConfigError, InputError, ReplyError, ServiceError
+from llmforecast.common.text import printable
+from llmforecast.common.usage import Usage
 from llmforecast.core.events import Listener, Notice, Progress
-from llmforecast.core.text import printable
-from llmforecast.core.usage import Usage
 from llmforecast.jobs.budget import Meter, Spent
 from llmforecast.jobs.runner import JobStatus, Runner
 from llmforecast.providers.model import Model
@@ -24,6 +23,7 @@ from llmforecast.selfcast.records import Arm, Episode, Forecast, ModelSpec, Rati
 from llmforecast.selfcast.results import path_of, read_episode, save
 from llmforecast.selfcast.roles import ChatModel, ModelRoles, spec_of
 from llmforecast.selfcast.task import Scenario, render
+from llmforecast.settings.config import Limits
 from llmforecast.store.files import claim, ensure_writable
 
 _FAULTS = (ServiceError, ReplyError)

@@ -4,8 +4,8 @@ from collections.abc import Collection
 from functools import partial
 from typing import Any
 
-from llmforecast.core.errors import ReplyError
-from llmforecast.core.replies import PROBABILITY, record
+from llmforecast.common.errors import ReplyError
+from llmforecast.common.replies import PROBABILITY, record
 from llmforecast.selfcast.records import (
     Arm,
     Episode,

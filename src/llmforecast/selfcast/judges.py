@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from llmforecast.core.errors import ReplyError
-from llmforecast.core.replies import TEXT, record
+from llmforecast.common.errors import ReplyError
+from llmforecast.common.replies import TEXT, record
 from llmforecast.selfcast.records import Outcome, Tier, Utterance, digest
 from llmforecast.selfcast.roles import ChatModel
 from llmforecast.selfcast.task import Scenario, render, transcript

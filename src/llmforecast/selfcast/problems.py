@@ -10,12 +10,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from llmforecast.core.errors import InputError
-from llmforecast.core.text import one_line, slug
+from llmforecast.common.errors import InputError
+from llmforecast.common.text import one_line, slug
 from llmforecast.selfcast import problem_set
-from llmforecast.store.cells import TEXT, CellType, shown, word
-from llmforecast.store.columns import Column, Layout
-from llmforecast.store.tables import read_table
+from llmforecast.tables.cells import TEXT, CellType, shown, word
+from llmforecast.tables.columns import Column, Layout
+from llmforecast.tables.reader import read_table
 
 DEFAULT_SECONDS = 5.0
 MAX_SECONDS = 60

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from llmforecast.core.text import count
+from llmforecast.common.text import count
 from llmforecast.selfcast.judges import CategoryMatch, Payoff
 from llmforecast.selfcast.problems import Problem, output_digest, packaged_problems, read_problems
 from llmforecast.selfcast.records import Outcome, Utterance, digest

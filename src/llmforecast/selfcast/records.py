@@ -7,9 +7,9 @@ from typing import Annotated, Literal, Self
 import pydantic_core
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, FiniteFloat, model_validator
 
-from llmforecast.core.clock import in_utc
-from llmforecast.core.usage import ZERO_USAGE, Usage
-from llmforecast.core.version import VERSION
+from llmforecast.common.clock import in_utc
+from llmforecast.common.usage import ZERO_USAGE, Usage
+from llmforecast.version import VERSION
 
 EPISODE_FORMAT = 1
 Tier = Literal["A", "B"]

@@ -7,12 +7,12 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import TypeVar
 
-from llmforecast.core.errors import ConfigError, ForecastError, InputError, describe_exception
-from llmforecast.core.plugins import build_plugin, installed
-from llmforecast.core.text import one_line
+from llmforecast.common.errors import ConfigError, ForecastError, InputError, describe_exception
+from llmforecast.common.text import one_line
 from llmforecast.selfcast.judges import CategoryMatch, Judge, Payoff
 from llmforecast.selfcast.records import digest
 from llmforecast.selfcast.task import Task, overrides
+from llmforecast.settings.plugins import build_plugin, installed
 
 T = TypeVar("T", bound=type[Task])
 PLUGINS = "llmforecast.tasks"

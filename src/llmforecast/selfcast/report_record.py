@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from llmforecast.core.usage import Usage
+from llmforecast.common.usage import Usage
 from llmforecast.selfcast.records import ModelSpec, Setting
 
 REPORT_FORMAT = 1

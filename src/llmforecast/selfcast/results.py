@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from llmforecast.core.errors import InputError
-from llmforecast.core.text import count, slug
+from llmforecast.common.errors import InputError
+from llmforecast.common.text import count, slug
 from llmforecast.selfcast.records import EPISODE_FORMAT, Episode
 from llmforecast.selfcast.task import plain_transcript
 from llmforecast.store.files import read_versioned, to_json, write_atomically

@@ -7,14 +7,14 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from llmforecast.core.config import ModelConfig, RolesConfig
-from llmforecast.core.errors import InputError, ReplyError, ServiceError
-from llmforecast.core.replies import ask_json, with_problem
+from llmforecast.common.errors import InputError, ReplyError, ServiceError
+from llmforecast.common.replies import ask_json, with_problem
 from llmforecast.jobs.budget import Meter
 from llmforecast.providers.base import Message
 from llmforecast.providers.model import Model
 from llmforecast.providers.registry import HOSTED, choose_model
 from llmforecast.selfcast.records import ModelSpec, Utterance
+from llmforecast.settings.config import ModelConfig, RolesConfig
 
 if TYPE_CHECKING:
     from llmforecast.selfcast.design import Design

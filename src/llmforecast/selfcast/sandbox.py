@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from llmforecast.core.errors import ConfigError, ServiceError
-from llmforecast.core.text import one_line
+from llmforecast.common.errors import ConfigError, ServiceError
+from llmforecast.common.text import one_line
 
 MB = 2**20
 NOBODY = 65534

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import TypeVar
 
-from llmforecast.core import clock
-from llmforecast.core.text import count, one_line
-from llmforecast.core.usage import ZERO_USAGE
+from llmforecast.common import clock
+from llmforecast.common.text import count, one_line
+from llmforecast.common.usage import ZERO_USAGE
 from llmforecast.selfcast.records import Arm, Episode, Forecast, ModelSpec, Rating, Setting
 from llmforecast.selfcast.report_record import (
     BASE_RATE,

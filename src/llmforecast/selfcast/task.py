@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from llmforecast.core.errors import InputError, ReplyError, ServiceError
-from llmforecast.core.prompts import Prompts
-from llmforecast.core.replies import TEXT, record
-from llmforecast.core.text import untrusted
+from llmforecast.common.errors import InputError, ReplyError, ServiceError
+from llmforecast.common.replies import TEXT, record
+from llmforecast.common.text import untrusted
+from llmforecast.providers.prompts import Prompts
 from llmforecast.selfcast.records import Outcome, Utterance
 from llmforecast.selfcast.roles import ChatModel, clean_text
 

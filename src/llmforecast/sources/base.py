@@ -5,8 +5,8 @@ from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple
 from urllib.parse import SplitResult, quote, unquote
 
-from llmforecast.core.errors import InputError, ServiceError, TransientError
-from llmforecast.core.text import one_line
+from llmforecast.common.errors import InputError, ServiceError, TransientError
+from llmforecast.common.text import one_line
 from llmforecast.net.http import send
 from llmforecast.net.pacing import pacer_for
 from llmforecast.net.retry import with_retries

@@ -5,8 +5,8 @@ from dataclasses import replace
 from datetime import date
 from urllib.parse import quote
 
-from llmforecast.core import clock
-from llmforecast.core.text import count
+from llmforecast.common import clock
+from llmforecast.common.text import count
 from llmforecast.net.http import HttpResponse
 from llmforecast.net.values import array, field, number, parse_day, text
 from llmforecast.sources.series import MAY_HOLD_TODAY, Frequency, Series, SeriesSource, infer_frequency

@@ -6,7 +6,7 @@ from contextlib import suppress
 from datetime import date, datetime, timedelta
 from typing import NamedTuple
 
-from llmforecast.core import clock
+from llmforecast.common import clock
 
 _MONTH = "|".join(f"{name[:3]}(?:{name[3:]})?" for name in clock.MONTHS) + "|sept"
 _DAY = r"[0-3]?\d(?!\d)"

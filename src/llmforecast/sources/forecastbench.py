@@ -11,10 +11,10 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 import pydantic_core
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 
-from llmforecast.core import clock
-from llmforecast.core.errors import InputError
-from llmforecast.core.fields import Moment, Probability, explain
-from llmforecast.core.text import decode
+from llmforecast.common import clock
+from llmforecast.common.errors import InputError
+from llmforecast.common.fields import Moment, Probability, explain
+from llmforecast.common.text import decode
 from llmforecast.net.values import number, probability
 from llmforecast.store import files
 from llmforecast.store.files import parse_json

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping
 from datetime import date
 from typing import Any
 
-from llmforecast.core.errors import InputError
-from llmforecast.core.fields import MAX_TEXT_CHARS, build
+from llmforecast.common.errors import InputError
+from llmforecast.common.fields import MAX_TEXT_CHARS, build
 from llmforecast.core.question import MarketRef, Question, Target
 from llmforecast.sources.forecastbench import Direction, Item, ResolutionRow, fill_dates
 

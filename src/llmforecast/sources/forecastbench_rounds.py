@@ -11,8 +11,8 @@ from datetime import date
 from pathlib import Path
 from typing import Literal
 
-from llmforecast.core.errors import InputError, ServiceError
-from llmforecast.core.text import one_line
+from llmforecast.common.errors import InputError, ServiceError
+from llmforecast.common.text import one_line
 from llmforecast.net.http import HttpResponse, send
 from llmforecast.net.pacing import pacer_for
 from llmforecast.net.retry import with_retries

@@ -6,12 +6,12 @@ from dataclasses import replace
 from datetime import date
 from typing import Any
 
-from llmforecast.core import clock
-from llmforecast.core.env import find_key
-from llmforecast.core.errors import ServiceError
-from llmforecast.core.text import decode, one_line, redact
+from llmforecast.common import clock
+from llmforecast.common.errors import ServiceError
+from llmforecast.common.text import decode, one_line, redact
 from llmforecast.net.http import LIBRARY_USER_AGENT, HttpResponse
 from llmforecast.net.values import field, number, parse_day, text
+from llmforecast.settings.env import find_key
 from llmforecast.sources.series import (
     DAY,
     DAYS,

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any
 from urllib.parse import SplitResult
 
-from llmforecast.core import clock
+from llmforecast.common import clock
 from llmforecast.net.values import Item
 from llmforecast.sources.base import InvalidRequestError, LinkedEvent, MarketSource, chunks, path_parts
 from llmforecast.sources.gamma_wire import PLATFORM, parse_event, parse_market

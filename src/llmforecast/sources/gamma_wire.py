@@ -3,7 +3,7 @@
 import re
 from datetime import datetime
 
-from llmforecast.core import clock
+from llmforecast.common import clock
 from llmforecast.core.trade import Book, book_of
 from llmforecast.net.values import Item, array, field, items, number, probability, text
 from llmforecast.sources.deadlines import trusted_close

@@ -8,9 +8,9 @@ from datetime import timedelta
 from typing import Any
 from urllib.parse import SplitResult, parse_qs
 
-from llmforecast.core import clock
-from llmforecast.core.errors import InputError, ServiceError
-from llmforecast.core.text import one_line
+from llmforecast.common import clock
+from llmforecast.common.errors import InputError, ServiceError
+from llmforecast.common.text import one_line
 from llmforecast.core.trade import book_of
 from llmforecast.net.values import Item, array, field, items, number, probability, text
 from llmforecast.sources.base import InvalidRequestError, LinkedEvent, MarketSource, chunks, path_parts

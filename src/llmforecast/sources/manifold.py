@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from datetime import datetime
 from urllib.parse import SplitResult
 
-from llmforecast.core import clock
-from llmforecast.core.errors import InputError
-from llmforecast.core.text import one_line
-from llmforecast.jobs.tasks import gather_or_cancel
+from llmforecast.common import clock
+from llmforecast.common.errors import InputError
+from llmforecast.common.tasks import gather_or_cancel
+from llmforecast.common.text import one_line
 from llmforecast.net.values import Item, array, epoch_time, items, number, probability, text
 from llmforecast.sources.base import LinkedEvent, MarketSource, path_parts
 from llmforecast.sources.market import (

@@ -6,7 +6,7 @@ from typing import Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
-from llmforecast.core import clock
+from llmforecast.common import clock
 from llmforecast.core.question import MarketRef
 from llmforecast.core.trade import Book
 

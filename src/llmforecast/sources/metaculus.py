@@ -9,9 +9,9 @@ from urllib.parse import parse_qs, urlsplit
 
 from pydantic import ValidationError
 
-from llmforecast.core import clock
-from llmforecast.core.errors import ConfigError, InputError, ServiceError, TransientError
-from llmforecast.core.text import one_line
+from llmforecast.common import clock
+from llmforecast.common.errors import ConfigError, InputError, ServiceError, TransientError
+from llmforecast.common.text import one_line
 from llmforecast.net.http import retry_after, send
 from llmforecast.net.pacing import pacer_for
 from llmforecast.net.retry import paced, with_retries

@@ -10,9 +10,9 @@ from itertools import pairwise
 from statistics import median
 from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
 
-from llmforecast.core import clock
-from llmforecast.core.errors import InputError, ServiceError, TransientError
-from llmforecast.core.text import one_line
+from llmforecast.common import clock
+from llmforecast.common.errors import InputError, ServiceError, TransientError
+from llmforecast.common.text import one_line
 from llmforecast.net.http import HttpResponse, send
 from llmforecast.net.pacing import pacer_for
 from llmforecast.net.retry import with_retries

@@ -6,7 +6,7 @@ from datetime import date, datetime, time, timedelta, tzinfo
 from urllib.parse import quote
 from zoneinfo import ZoneInfo
 
-from llmforecast.core import clock
+from llmforecast.common import clock
 from llmforecast.net.http import HttpResponse
 from llmforecast.net.values import array, epoch_time, field, number, objects, text
 from llmforecast.sources.series import Series, SeriesSource, Split

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from llmforecast.core import clock
+from llmforecast.common import clock
 from llmforecast.core.fit import ForecastRow, Gain, QuantityRow, Width
 from llmforecast.stats import holdout
 from llmforecast.stats.bootstrap import mean_interval

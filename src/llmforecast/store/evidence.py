@@ -4,8 +4,8 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from llmforecast.core.errors import InputError, StoreError
-from llmforecast.core.fields import Day, Moment
+from llmforecast.common.errors import InputError, StoreError
+from llmforecast.common.fields import Day, Moment
 from llmforecast.store.files import read_versioned, to_json, write_atomically
 
 EVIDENCE_FORMAT = 1

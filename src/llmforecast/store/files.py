@@ -16,10 +16,10 @@ import pydantic_core
 from filelock import FileLock, Timeout
 from pydantic import BaseModel, ValidationError
 
-from llmforecast.core.errors import ForecastError, InputError, StoreError
-from llmforecast.core.fields import explain
+from llmforecast.common.errors import ForecastError, InputError, StoreError
+from llmforecast.common.fields import explain
+from llmforecast.common.text import decode
 from llmforecast.core.records import RUN_FORMAT, RunHead
-from llmforecast.core.text import decode
 
 M = TypeVar("M", bound=BaseModel)
 R = TypeVar("R", bound=RunHead)

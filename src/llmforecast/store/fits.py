@@ -3,7 +3,7 @@
 import logging
 from pathlib import Path
 
-from llmforecast.core.errors import InputError
+from llmforecast.common.errors import InputError
 from llmforecast.core.fit import FIT_FORMAT, Fit
 from llmforecast.store.files import read_versioned, to_json, write_atomically
 

@@ -13,9 +13,9 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from llmforecast.core.errors import InputError
+from llmforecast.common.errors import InputError
 from llmforecast.core.records import RunHead, RunInfo
-from llmforecast.core.version import VERSION
+from llmforecast.version import VERSION
 
 log = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ from io import FileIO
 from pathlib import Path
 from typing import Any
 
-from llmforecast.core.errors import InputError, StoreError
+from llmforecast.common.errors import InputError, StoreError
 from llmforecast.core.events import ignore
 from llmforecast.store.files import cannot_write, check_format, read_bytes, to_json
 

@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 from datetime import date, timedelta
 from pathlib import Path
 
-from llmforecast.core import clock
-from llmforecast.core.errors import InputError
-from llmforecast.core.fields import OutcomeValue, outcome_in_words, parse_day
+from llmforecast.common import clock
+from llmforecast.common.errors import InputError
+from llmforecast.common.fields import OutcomeValue, outcome_in_words, parse_day
+from llmforecast.common.text import one_line
 from llmforecast.core.quantity import NEVER, side_of
 from llmforecast.core.question import Claim, Labelled, Target, normalised
 from llmforecast.core.records import RunHead, from_format_1
-from llmforecast.core.text import one_line
 from llmforecast.store.files import parse_json, read_run, read_text, run_lock, write_atomically
 
 log = logging.getLogger(__name__)

@@ -12,10 +12,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from llmforecast.core.errors import InputError
+from llmforecast.common.errors import InputError
+from llmforecast.common.text import slug
 from llmforecast.core.question import OUTCOME_FIELDS
 from llmforecast.core.records import Run, RunHead
-from llmforecast.core.text import slug
 from llmforecast.store.files import claim, read_run, run_lock, to_json, write_atomically
 from llmforecast.store.index import IndexEntry, scan
 from llmforecast.store.outcomes import share_outcomes

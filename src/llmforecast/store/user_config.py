@@ -5,8 +5,8 @@ from typing import Any
 
 import tomlkit
 
-from llmforecast.core.defaults import displaced
-from llmforecast.core.env import user_file, user_settings
+from llmforecast.settings.defaults import displaced
+from llmforecast.settings.env import user_file, user_settings
 from llmforecast.store.files import read_text, write_atomically
 
 _NEW = """# Any forecasting flag can have a default here, as in: max_cost = 5

@@ -7,12 +7,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from llmforecast.core import clock
+from llmforecast.common import clock
+from llmforecast.common.errors import InputError
+from llmforecast.common.text import percent
 from llmforecast.core.belief import Answer
-from llmforecast.core.errors import InputError
 from llmforecast.core.kinds.quantity import brief
 from llmforecast.core.records import RunHead
-from llmforecast.core.text import percent
 
 CLOSING_DAYS = 14
 _RECORDED_LATE = timedelta(days=60)

@@ -8,13 +8,13 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from llmforecast.core.errors import ForecastError
+from llmforecast.common.errors import ForecastError
+from llmforecast.common.grouping import grouped
+from llmforecast.common.text import count, one_line, percent
 from llmforecast.core.events import Listener, Notice
 from llmforecast.core.fit import Fit
-from llmforecast.core.grouping import grouped
 from llmforecast.core.kinds.by_date import never_falling
 from llmforecast.core.records import RunHead
-from llmforecast.core.text import count, one_line, percent
 from llmforecast.core.trade import Book, Side, Trade, best_trade
 from llmforecast.markets.ladders import ladders
 from llmforecast.markets.settling import look_up_all

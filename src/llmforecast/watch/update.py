@@ -15,17 +15,17 @@ from llmforecast.agent.forecaster import Forecaster
 from llmforecast.agent.members import Members
 from llmforecast.agent.resume import Job, chosen_changes
 from llmforecast.agent.services import Services
-from llmforecast.core import clock
-from llmforecast.core.config import Config
-from llmforecast.core.errors import ForecastError, InputError
+from llmforecast.common import clock
+from llmforecast.common.errors import ForecastError, InputError
+from llmforecast.common.text import digest, is_link, one_line
 from llmforecast.core.events import Listener, Notice, Progress
 from llmforecast.core.following import Follows, UserNote, Watched
 from llmforecast.core.question import Question, normalised
 from llmforecast.core.records import Run, RunHead
-from llmforecast.core.text import digest, is_link, one_line
 from llmforecast.jobs.runner import JobStatus, Runner
 from llmforecast.markets.links import question_from_link
 from llmforecast.markets.prices import with_fresh_prices
+from llmforecast.settings.config import Config
 from llmforecast.store.files import read_run
 from llmforecast.store.runs import RunStore, load_run
 from llmforecast.watch.history import answer_for, answered, histories, is_resolved

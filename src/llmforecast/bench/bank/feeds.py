@@ -8,18 +8,18 @@ from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 from llmforecast.bench.bank.files import HORIZONS, BankQuestion, SourceData
-from llmforecast.core import clock
-from llmforecast.core.errors import InputError, ServiceError
-from llmforecast.core.text import count, one_line
-from llmforecast.jobs.tasks import gather_or_cancel
+from llmforecast.common import clock
+from llmforecast.common.errors import InputError, ServiceError
+from llmforecast.common.tasks import gather_or_cancel
+from llmforecast.common.text import count, one_line
 from llmforecast.library.series import SeriesCache
 from llmforecast.sources.market import Market
 from llmforecast.sources.registry import PLATFORMS
 from llmforecast.sources.series import DAYS, MONTHS, NoSeriesError, Series
-from llmforecast.store.cells import TEXT
-from llmforecast.store.columns import Column
 from llmforecast.store.files import read_text, write_atomically
-from llmforecast.store.tables import read_table
+from llmforecast.tables.cells import TEXT
+from llmforecast.tables.columns import Column
+from llmforecast.tables.reader import read_table
 
 DEFAULT_SERIES_LIST = Path(__file__).with_name("series.csv")
 _COLUMNS = (Column("series", TEXT, ("reference", "id", "url")), Column("name", TEXT, ("title", "label")))

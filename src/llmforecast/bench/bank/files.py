@@ -19,8 +19,8 @@ from pydantic import (
     model_validator,
 )
 
-from llmforecast.core.errors import ForecastError, InputError
-from llmforecast.core.fields import Day, Moment, explain
+from llmforecast.common.errors import ForecastError, InputError
+from llmforecast.common.fields import Day, Moment, explain
 from llmforecast.sources.forecastbench import ABSENT, present
 from llmforecast.sources.series import Frequency
 from llmforecast.store.files import (

@@ -10,9 +10,9 @@ from llmforecast.bench.bank.feeds import FEEDS, YahooFeed
 from llmforecast.bench.bank.files import HORIZONS, SOURCE_NAME, Bank, BankQuestion, SourceData
 from llmforecast.bench.bank.update import UpdateResult
 from llmforecast.bench.submission import parts_of
-from llmforecast.core import clock
-from llmforecast.core.errors import InputError
-from llmforecast.core.text import one_line
+from llmforecast.common import clock
+from llmforecast.common.errors import InputError
+from llmforecast.common.text import one_line
 from llmforecast.library.families import STOCK_PAIR, family_of
 from llmforecast.library.sync import question_of
 from llmforecast.sources.forecastbench import (

@@ -14,9 +14,9 @@ from llmforecast.bench.bank.sample import FREEZE, SampleOptions, SampleResult, f
 from llmforecast.bench.bank.tag import TagResult, tag
 from llmforecast.bench.bank.update import UpdateResult, listed_series, update
 from llmforecast.bench.leaderboard import Leaderboard, build_leaderboard
-from llmforecast.core import clock
-from llmforecast.core.errors import ForecastError, LimitError
-from llmforecast.core.usage import ZERO_USAGE, Usage
+from llmforecast.common import clock
+from llmforecast.common.errors import ForecastError, LimitError
+from llmforecast.common.usage import ZERO_USAGE, Usage
 from llmforecast.providers.judge import JudgeModel
 from llmforecast.sources.forecastbench_rounds import RoundFile
 from llmforecast.store.files import ensure_writable

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from llmforecast.bench.bank.files import CURRENT_HORIZONS, HORIZONS, SourceData, serialized
-from llmforecast.core import clock
-from llmforecast.core.errors import InputError
+from llmforecast.common import clock
+from llmforecast.common.errors import InputError
 from llmforecast.sources.forecastbench import ABSENT, Item, is_market, read_bytes
 from llmforecast.sources.forecastbench_rounds import FolderRounds, RoundFile, mark_as_own
 from llmforecast.sources.series import MONTHS, Frequency

@@ -14,9 +14,9 @@ from llmforecast.bench.bank.feeds import FEEDS
 from llmforecast.bench.bank.files import Bank, SourceData
 from llmforecast.bench.bank.question_sets import existing
 from llmforecast.bench.submission import RowKey, row_of, rows_of
-from llmforecast.core import clock
-from llmforecast.core.errors import InputError
-from llmforecast.core.text import count, one_line
+from llmforecast.common import clock
+from llmforecast.common.errors import InputError
+from llmforecast.common.text import count, one_line
 from llmforecast.sources.forecastbench import (
     QuestionSet,
     ResolutionRow,

@@ -24,9 +24,9 @@ from llmforecast.bench.bank.question_sets import (
     single_item,
     stock_pair_item,
 )
-from llmforecast.core import clock
-from llmforecast.core.errors import InputError
-from llmforecast.core.text import count
+from llmforecast.common import clock
+from llmforecast.common.errors import InputError
+from llmforecast.common.text import count
 from llmforecast.net.values import probability
 from llmforecast.sources.forecastbench import Item, is_market, read_question_set, tickers_of
 from llmforecast.sources.forecastbench_rounds import RoundFile

@@ -6,9 +6,9 @@ from functools import partial
 from pydantic import BaseModel
 
 from llmforecast.bench.bank.files import CATEGORIES, Bank, BankQuestion, LenientCategory, Tag
-from llmforecast.core.prompts import Prompts
-from llmforecast.core.replies import TEXT, choice, record, validated
+from llmforecast.common.replies import TEXT, choice, record, validated
 from llmforecast.providers.judge import JudgeModel, JudgeRequest
+from llmforecast.providers.prompts import Prompts
 
 _SCHEMA = record(explanation=TEXT, category=choice(*CATEGORIES), fit=choice("yes", "no"))
 _MAX_CHARS = 1000  # characters of each part of a question

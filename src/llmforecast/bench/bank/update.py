@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 
 from llmforecast.bench.bank.feeds import FEEDS, Feed, FeedRequest, ListedSeries, SeriesFeed, read_series_list
 from llmforecast.bench.bank.files import Bank, SourceData
-from llmforecast.core.errors import ForecastError, InputError, describe_exception
+from llmforecast.common.errors import ForecastError, InputError, describe_exception
+from llmforecast.common.tasks import gather_or_cancel
+from llmforecast.common.text import one_line
 from llmforecast.core.events import ignore
-from llmforecast.core.text import one_line
-from llmforecast.jobs.tasks import gather_or_cancel
 
 log = logging.getLogger(__name__)
 

@@ -6,14 +6,14 @@ from collections.abc import Collection, Sequence
 from statistics import fmean
 from typing import TYPE_CHECKING
 
+from llmforecast.common.errors import ReplyError
+from llmforecast.common.fields import OutcomeValue, parse_outcome
+from llmforecast.common.replies import PROBABILITY, Schema, list_of
+from llmforecast.common.text import count, markdown_literal, one_line, percent
 from llmforecast.core.belief import Answer, Belief
-from llmforecast.core.errors import ReplyError
-from llmforecast.core.fields import OutcomeValue, parse_outcome
 from llmforecast.core.leaps import thin_support
 from llmforecast.core.probability import clip, logit_mean, without_veto
 from llmforecast.core.quantity import Quantity
-from llmforecast.core.replies import PROBABILITY, Schema, list_of
-from llmforecast.core.text import count, markdown_literal, one_line, percent
 
 if TYPE_CHECKING:
     from llmforecast.core.fit import Fit

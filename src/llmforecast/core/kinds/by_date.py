@@ -10,8 +10,8 @@ from itertools import accumulate
 from statistics import fmean
 from typing import TYPE_CHECKING
 
-from llmforecast.core import clock
-from llmforecast.core.fields import OutcomeValue, parse_day
+from llmforecast.common import clock
+from llmforecast.common.fields import OutcomeValue, parse_day
 from llmforecast.core.kinds.base import Kind
 
 if TYPE_CHECKING:

@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, TypeVar
 
+from llmforecast.common.errors import InputError, ReplyError
+from llmforecast.common.fields import OutcomeValue, parse_outcome
+from llmforecast.common.replies import Schema
+from llmforecast.common.text import markdown_literal, percent
 from llmforecast.core.belief import Answer, Belief
 from llmforecast.core.distribution import Distribution
-from llmforecast.core.errors import InputError, ReplyError
-from llmforecast.core.fields import OutcomeValue, parse_outcome
 from llmforecast.core.kinds.base import Kind, columns, spread
 from llmforecast.core.kinds.quantity import QuantityKind
 from llmforecast.core.quantity import Quantity
-from llmforecast.core.replies import Schema
-from llmforecast.core.text import markdown_literal, percent
 
 if TYPE_CHECKING:
     from llmforecast.core.fit import Fit

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from llmforecast.core.grouping import grouped
+from llmforecast.common.grouping import grouped
 from llmforecast.core.kinds.base import Kind
 from llmforecast.core.kinds.by_date import first_fall, never_falling
 

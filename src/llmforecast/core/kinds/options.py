@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import TYPE_CHECKING
 
+from llmforecast.common.errors import ReplyError
+from llmforecast.common.fields import OutcomeValue
 from llmforecast.core.belief import Answer, Belief
-from llmforecast.core.errors import ReplyError
-from llmforecast.core.fields import OutcomeValue
 from llmforecast.core.kinds.base import Kind, columns
 from llmforecast.core.probability import clip, without_veto
 

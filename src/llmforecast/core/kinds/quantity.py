@@ -8,10 +8,12 @@ from itertools import combinations
 from statistics import median
 from typing import TYPE_CHECKING
 
+from llmforecast.common.errors import InputError, ReplyError
+from llmforecast.common.fields import OutcomeValue
+from llmforecast.common.replies import TEXT, Schema, list_of, record
+from llmforecast.common.text import count, markdown_literal, percent
 from llmforecast.core.belief import Answer, Belief
 from llmforecast.core.distribution import LEVELS, Distribution
-from llmforecast.core.errors import InputError, ReplyError
-from llmforecast.core.fields import OutcomeValue
 from llmforecast.core.kinds.base import Kind
 from llmforecast.core.quantity import (
     NEVER,
@@ -24,8 +26,6 @@ from llmforecast.core.quantity import (
     summary,
     value_of,
 )
-from llmforecast.core.replies import TEXT, Schema, list_of, record
-from llmforecast.core.text import count, markdown_literal, percent
 
 if TYPE_CHECKING:
     from llmforecast.core.fit import Fit

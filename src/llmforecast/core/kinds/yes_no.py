@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from llmforecast.common.errors import ReplyError
+from llmforecast.common.replies import PROBABILITY, Schema
+from llmforecast.common.text import percent
 from llmforecast.core.belief import Answer, Belief
-from llmforecast.core.errors import ReplyError
 from llmforecast.core.kinds.base import Kind, spread
 from llmforecast.core.probability import clip
-from llmforecast.core.replies import PROBABILITY, Schema
-from llmforecast.core.text import percent
 
 if TYPE_CHECKING:
     from llmforecast.core.question import Question

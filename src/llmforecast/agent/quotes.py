@@ -11,7 +11,7 @@ from decimal import Decimal
 from functools import lru_cache
 from itertools import accumulate, islice
 
-from llmforecast.core.clock import MONTHS
+from llmforecast.common.clock import MONTHS
 
 MISSING_QUOTE, MISSING_FIGURE = " [unverified quote]", " [not on the page]"
 

@@ -13,11 +13,11 @@ from typing import Any
 import jinja2
 from jinja2.sandbox import SandboxedEnvironment
 
-from llmforecast.core import clock
-from llmforecast.core.errors import ConfigError
+from llmforecast.common import clock
+from llmforecast.common.errors import ConfigError
+from llmforecast.common.text import count, decode, untrusted
 from llmforecast.core.quantity import show
 from llmforecast.core.question import Question
-from llmforecast.core.text import count, decode, untrusted
 
 _DATE_FORMS = ("%Y-%m-%d", "%B %d %Y", "%d %B %Y", "%b %d %Y", "%d %b %Y")
 _DATE = re.compile(r"\b(?:20\d\d-\d\d-\d\d|(?:[A-Z][a-z]+ \d\d?,?|\d\d? [A-Z][a-z]+) 20\d\d)\b")

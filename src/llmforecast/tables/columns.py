@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
-from llmforecast.store.cells import CellType
+from llmforecast.tables.cells import CellType
 
 MAX_COLUMNS = 1_000
 _MAX_HEADER_CHARS = 100

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from llmforecast.core.errors import InputError
+from llmforecast.common.errors import InputError
 
 MAX_TRIALS, MAX_CONCURRENCY = 100, 2000
 _NOT_SERVED: dict[str, Any] = {"base_url": None, "token_price": None, "small_model": False}
@@ -48,7 +48,7 @@ class Settings:
         """Checked settings, or an `InputError` that names the bad ones. None was not given."""
         from pydantic import TypeAdapter, ValidationError
 
-        from llmforecast.core.fields import explain
+        from llmforecast.common.fields import explain
 
         given = {name: value for name, value in values.items() if value is not None}
         try:

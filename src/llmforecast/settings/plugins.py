@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from typing import TYPE_CHECKING, TypeVar
 
-from llmforecast.core.errors import ConfigError, ForecastError, describe_exception
+from llmforecast.common.errors import ConfigError, ForecastError, describe_exception
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint

@@ -7,8 +7,10 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from llmforecast.core.config import Config, Limits, Settings
-from llmforecast.core.env import (
+from llmforecast.common.errors import ConfigError, InputError
+from llmforecast.common.grouping import grouped
+from llmforecast.settings.config import Config, Limits, Settings
+from llmforecast.settings.env import (
     HOME_VARIABLE,
     Origin,
     SettingsFile,
@@ -16,8 +18,6 @@ from llmforecast.core.env import (
     settings_files,
     variable_sources,
 )
-from llmforecast.core.errors import ConfigError, InputError
-from llmforecast.core.grouping import grouped
 
 S = TypeVar("S", bound=Settings)
 

@@ -8,13 +8,13 @@ from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Any, TypeVar
 
-from llmforecast.core.errors import InputError
-from llmforecast.core.text import count, decode, one_line
-from llmforecast.store import delimited, xlsx
-from llmforecast.store.cells import LABEL, CellType, Parser, label, plain_json, shown
-from llmforecast.store.columns import MAX_COLUMNS, Column, Layout, RawRow
+from llmforecast.common.errors import InputError
+from llmforecast.common.text import count, decode, one_line
 from llmforecast.store.files import read_bytes
-from llmforecast.store.json_rows import json_rows, looks_like_json
+from llmforecast.tables import delimited, xlsx
+from llmforecast.tables.cells import LABEL, CellType, Parser, label, plain_json, shown
+from llmforecast.tables.columns import MAX_COLUMNS, Column, Layout, RawRow
+from llmforecast.tables.json_rows import json_rows, looks_like_json
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)

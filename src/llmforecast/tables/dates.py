@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime, time
 
-from llmforecast.core import clock
-from llmforecast.store.cells import CellType, Parser, items, shown, word
+from llmforecast.common import clock
+from llmforecast.tables.cells import CellType, Parser, items, shown, word
 
 _MAX_CHARS = 80
 _ORDERS = frozenset({"dmy", "mdy", "ymd"})

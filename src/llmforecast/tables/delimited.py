@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from llmforecast.core.text import is_link
-from llmforecast.store.columns import Layout, RawRow
+from llmforecast.common.text import is_link
+from llmforecast.tables.columns import Layout, RawRow
 
 log = logging.getLogger(__name__)
 

@@ -10,10 +10,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from llmforecast.core.text import one_line, redact
+from llmforecast.common.text import one_line, redact
 
 if TYPE_CHECKING:
-    from llmforecast.core.usage import Usage
+    from llmforecast.common.usage import Usage
 
 # Every module loads this one. With no handler at all, Python would print the package's warnings on stderr.
 logging.getLogger("llmforecast").addHandler(logging.NullHandler())

@@ -14,8 +14,8 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, Literal
 
-from llmforecast.core.fields import MAX_TEXT_CHARS, parse_outcome
-from llmforecast.core.text import one_line, printable
+from llmforecast.common.fields import MAX_TEXT_CHARS, parse_outcome
+from llmforecast.common.text import one_line, printable
 
 Parser = Callable[[object], Any]
 

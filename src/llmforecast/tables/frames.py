@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from datetime import date, datetime, time
 from typing import Any
 
-from llmforecast.core.errors import InputError
+from llmforecast.common.errors import InputError
 
 
 def is_table(value: object) -> bool:

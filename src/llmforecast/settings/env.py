@@ -14,8 +14,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from llmforecast.core.errors import ConfigError
-from llmforecast.core.text import decode, hide_secret
+from llmforecast.common.errors import ConfigError
+from llmforecast.common.text import decode, hide_secret
 
 HOME_FILE = "llmforecast.toml"
 HOME_VARIABLE = "LLMFORECAST_HOME"

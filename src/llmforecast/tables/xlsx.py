@@ -13,12 +13,12 @@ from datetime import UTC, date, datetime, time, timedelta
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from llmforecast.core.errors import InputError
-from llmforecast.core.text import count, is_link, printable
-from llmforecast.store import delimited
-from llmforecast.store.cells import shown
-from llmforecast.store.columns import MAX_COLUMNS, Layout, RawRow
-from llmforecast.store.delimited import Line
+from llmforecast.common.errors import InputError
+from llmforecast.common.text import count, is_link, printable
+from llmforecast.tables import delimited
+from llmforecast.tables.cells import shown
+from llmforecast.tables.columns import MAX_COLUMNS, Layout, RawRow
+from llmforecast.tables.delimited import Line
 
 log = logging.getLogger(__name__)
 

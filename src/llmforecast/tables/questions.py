@@ -9,14 +9,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from llmforecast.core import clock
-from llmforecast.core.asking import make_question
-from llmforecast.core.errors import InputError
-from llmforecast.core.fields import outcome_in_words
+from llmforecast.common import clock
+from llmforecast.common.errors import InputError
+from llmforecast.common.fields import outcome_in_words
+from llmforecast.common.text import is_link
+from llmforecast.core.asking import asks_for, make_question
 from llmforecast.core.question import Question, normalised
-from llmforecast.core.text import is_link
-from llmforecast.core.wording import asks_for
-from llmforecast.store.cells import (
+from llmforecast.tables.cells import (
     BOOLEAN,
     DOLLARS,
     LABEL,
@@ -30,9 +29,9 @@ from llmforecast.store.cells import (
     shown,
     text,
 )
-from llmforecast.store.columns import Column
-from llmforecast.store.dates import DAY, DAY_OR_MOMENT, DAYS, MOMENT, day_of
-from llmforecast.store.quantities import (
+from llmforecast.tables.columns import Column
+from llmforecast.tables.dates import DAY, DAY_OR_MOMENT, DAYS, MOMENT, day_of
+from llmforecast.tables.quantities import (
     OUTCOME,
     PERCENTILE_COLUMNS,
     QUANTITY_COLUMNS,
@@ -41,7 +40,7 @@ from llmforecast.store.quantities import (
     looks_like_date,
     read_outcome,
 )
-from llmforecast.store.tables import MissingColumnError, Values, listed, read_table
+from llmforecast.tables.reader import MissingColumnError, Values, listed, read_table
 
 log = logging.getLogger(__name__)
 

@@ -10,14 +10,14 @@ from contextlib import suppress
 from datetime import date
 from pathlib import Path
 
-from llmforecast.core.errors import InputError
-from llmforecast.core.text import printable
-from llmforecast.store import xlsx
-from llmforecast.store.cells import TEXT
-from llmforecast.store.columns import Column, Layout
-from llmforecast.store.delimited import guard
+from llmforecast.common.errors import InputError
+from llmforecast.common.text import printable
 from llmforecast.store.files import write_atomically
-from llmforecast.store.questions import FORECAST_COLUMNS
+from llmforecast.tables import xlsx
+from llmforecast.tables.cells import TEXT
+from llmforecast.tables.columns import Column, Layout
+from llmforecast.tables.delimited import guard
+from llmforecast.tables.questions import FORECAST_COLUMNS
 
 FORMATS = ("csv", "tsv", "jsonl", "json", "xlsx")
 _SPREADSHEETS = ("xls", "xlsm", "ods", "numbers", "parquet")

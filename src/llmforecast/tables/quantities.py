@@ -6,15 +6,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from llmforecast.common.errors import InputError
+from llmforecast.common.fields import build
+from llmforecast.common.text import one_line
 from llmforecast.core.distribution import Distribution
-from llmforecast.core.errors import InputError
-from llmforecast.core.fields import build
 from llmforecast.core.quantity import NEVER, Percentile, Quantity, as_percentiles, side_of
-from llmforecast.core.text import one_line
-from llmforecast.store import cells
-from llmforecast.store.cells import BOOLEAN, LABEL, TEXT, CellType, Parser
-from llmforecast.store.columns import Column
-from llmforecast.store.dates import DAY
+from llmforecast.tables import cells
+from llmforecast.tables.cells import BOOLEAN, LABEL, TEXT, CellType, Parser
+from llmforecast.tables.columns import Column
+from llmforecast.tables.dates import DAY
 
 _LEVELS = (1, 2.5, *range(5, 100, 5), 97.5, 99)
 _SHOWN = (5, 25, 50, 75, 95)

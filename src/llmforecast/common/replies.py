@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from llmforecast.core.errors import ReplyError
-from llmforecast.core.fields import explain
-from llmforecast.core.text import count
+from llmforecast.common.errors import ReplyError
+from llmforecast.common.fields import explain
+from llmforecast.common.text import count
 
 Schema = dict[str, Any]
 

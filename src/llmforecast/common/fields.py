@@ -7,9 +7,9 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-from llmforecast.core import clock
-from llmforecast.core.errors import InputError
-from llmforecast.core.text import one_line, printable
+from llmforecast.common import clock
+from llmforecast.common.errors import InputError
+from llmforecast.common.text import one_line, printable
 
 M = TypeVar("M", bound=BaseModel)
 MAX_TEXT_CHARS = 100_000

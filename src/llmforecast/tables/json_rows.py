@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from itertools import chain, islice
 from typing import Any
 
-from llmforecast.core.errors import InputError
-from llmforecast.store.cells import shown
-from llmforecast.store.columns import Layout, RawRow
+from llmforecast.common.errors import InputError
+from llmforecast.tables.cells import shown
+from llmforecast.tables.columns import Layout, RawRow
 
 MAX_DEPTH = 100
 _SEPARATORS = re.compile(r"(?:[\s,\ufeff]++|(?://|#)[^\n]*+)*+")

@@ -1,0 +1,1 @@
+"""Reading and writing users' tables: CSV, Excel workbooks, JSON and data frames."""
