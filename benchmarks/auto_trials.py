@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 from benchmarks.recorded import Row, brier_index, by_question, load, two_round_files
 from llmforecast.agent.members import AUTO_FIRST, AUTO_LATER, auto_trials
-from llmforecast.core.records import RunHead, Trial
+from llmforecast.core.run import RunHead
+from llmforecast.core.trial import Trial
 
 MAX_TRIALS, MAX_LOSS = 3.0, 0.15
 

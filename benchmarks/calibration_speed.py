@@ -15,7 +15,7 @@ from scipy.special import expit
 
 from llmforecast import aggregate_forecasts
 from llmforecast.common import clock
-from llmforecast.core.records import Run
+from llmforecast.core.run import Run
 from llmforecast.scoring.calibrate import demo_ledger
 from llmforecast.scoring.ledger import read_rows
 from llmforecast.stats.holdout import FitData, fit_data

@@ -15,7 +15,7 @@ from signal import SIGKILL, SIGTERM
 from benchmarks.batch_command import PROVIDERS, Batch, batch_of, compiled, load, question, verdict
 from benchmarks.loopback import ANSWER, FAULTS, Script
 from benchmarks.throughput import CONCURRENCY, LATENCY, STEPS, TRIALS
-from llmforecast.core.records import Run
+from llmforecast.core.run import Run
 from llmforecast.store.files import read_run
 
 FAILING = 0.2

@@ -15,14 +15,16 @@ from typing import Any
 from benchmarks.recorded import Row, brier_index, by_question, load
 from llmforecast import Provider, Question, QuotaError, Reply, Request, Target, TransientError, Usage
 from llmforecast.agent.forecaster import Forecaster
-from llmforecast.agent.resume import Job
 from llmforecast.agent.services import Services
+from llmforecast.client.clients import CommandClient
 from llmforecast.common.errors import LostReplyError, UnreachableError
-from llmforecast.core.records import RunHead
-from llmforecast.jobs.runner import Runner
+from llmforecast.core.events import ignore
+from llmforecast.core.run import RunHead
+from llmforecast.jobs.matching import Job
 from llmforecast.settings.config import Config, Limits
+from llmforecast.spending.pool import WorkPool
+from llmforecast.store.runs import RunStore
 from llmforecast.testing import belief
-from llmforecast.workspace import Workspace
 
 PRICES = {
     "gemini-pro": 0.171,
@@ -97,8 +99,11 @@ async def replay(
     """The Brier Index, and a question's cost and trials."""
     questions = recorded[PRO]
     async with Services(config(setup, {m: Replay(m, own) for m, own in recorded.items()}), home) as services:
-        forecaster = Forecaster(services, None, Runner(Limits()), brief=False)
-        runs = [await forecaster.finish(forecaster.new_run(question(*each))) for each in enumerate(questions)]
+        forecaster = Forecaster(services, None, WorkPool(Limits()), brief=False)
+        runs = [
+            await forecaster.finish(forecaster.new_run(question(*each), "id"))
+            for each in enumerate(questions)
+        ]
     index = brier_index(
         [r for rows in questions for r in rows], (t.probability or 0 for r in runs for t in r.targets)
     )
@@ -113,9 +118,8 @@ async def under_fault(
     providers[FLASH].fault, providers[FLASH].fails_after = fault, len(jobs)  # it has two trials of each
     runs: list[RunHead] = []
     settings = config({"ensemble": [FLASH, PRO, KIMI]}, providers)
-    await Workspace(home).forecast_many(
-        jobs, settings, Limits.of(max_cost=cap), lambda _, run: runs.append(run)
-    )
+    runner = CommandClient(settings, Limits.of(max_cost=cap), ignore).runner(store=RunStore(home))
+    await runner.run(jobs, lambda result: runs.append(result.run) if result.run else None)
     whole, told = (
         sum(r.status == "complete" for r in runs),
         sum("was down" in " ".join(r.warnings) for r in runs),

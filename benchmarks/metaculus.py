@@ -13,13 +13,15 @@ from statistics import fmean
 import numpy as np
 
 from benchmarks.quantities import BINS, Case, baseline, cases, pool
+from llmforecast.client.clients import CommandClient
+from llmforecast.client.markets import enter_tournament, tournament_entries
 from llmforecast.common.tasks import run_sync
+from llmforecast.core.events import ignore
 from llmforecast.providers.base import Request
 from llmforecast.settings.config import Config, Limits
 from llmforecast.sources.metaculus import Metaculus
 from llmforecast.sources.metaculus_rules import Scale
 from llmforecast.testing import ScriptedProvider, belief
-from llmforecast.workspace import Workspace
 from tests.servers.metaculus import TOKEN, MetaculusServer, question
 
 
@@ -52,9 +54,11 @@ def posted_cdfs(flu: list[Case], ranges: list[tuple[float, float]], home: Path) 
     site = MetaculusServer(posts, page=100)
     os.environ.update(METACULUS_TOKEN=TOKEN, LLMFORECAST_METACULUS_URL=site.url)
     Metaculus.seconds_between_calls = 0.0
-    client, config = Workspace(home), Config.of(provider=ScriptedProvider(answer), search="none", max_steps=1)
-    entries, _ = run_sync(client.tournament("cup"))
-    run_sync(client.enter(entries, config, Limits(), publish=True))
+    config = Config.of(provider=ScriptedProvider(answer), search="none", max_steps=1)
+    client = CommandClient(config, Limits(), ignore)
+    client.home = home
+    entries, _ = run_sync(tournament_entries(client, "cup", update=False))
+    run_sync(enter_tournament(client, entries, publish=True))
     site.close()
     return {item["question"]: item["continuous_cdf"] for item in site.forecasts}
 

@@ -13,8 +13,8 @@ from statistics import median
 
 from benchmarks.batch_command import Batch, batch_of, compiled, load, question, verdict
 from benchmarks.loopback import Script
-from llmforecast.agent.resume import Job
 from llmforecast.core.question import Question, question_id
+from llmforecast.jobs.matching import Job
 
 RUN_BYTES, REPEATS, MAX_RATIO = 400_000, 7, 2.0
 CATEGORIES = ("politics", "economics", "sports", "science", "general")

@@ -46,7 +46,7 @@ SIGNATURES = {
     "Client.runs": "(self, *, category=None, limit=None)",
     "Client.history": "(self, run)",
     "Client.resolve": "(self, run, outcome, *, target=None, on=None)",
-    "Client.resolve_markets": "(self)",
+    "Client.resolve_markets": "(self, folder=None)",
     "Client.score": "(self, table=None, *, backtests=None)",
     "Client.calibrate": "(self, table=None, *, method='auto', lam=1.0, include_backtests=False)",
     "Client.report": "(self, run=None, *, out=None, changes=None, backtests=False)",

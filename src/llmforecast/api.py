@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from llmforecast.agent.own_tools import Tool
-from llmforecast.client import AsyncClient, Client, Search
+from llmforecast.client.arguments import Search
+from llmforecast.client.clients import AsyncClient, Client
 from llmforecast.common.errors import (
     ConfigError,
     ForecastError,
@@ -18,9 +19,11 @@ from llmforecast.common.tasks import blocking
 from llmforecast.common.usage import Usage
 from llmforecast.core.asking import KIND_KEYWORDS
 from llmforecast.core.belief import Belief
+from llmforecast.core.claims import Target
 from llmforecast.core.distribution import Distribution
-from llmforecast.core.question import Question, Target
-from llmforecast.core.records import Run, Trial
+from llmforecast.core.question import Question
+from llmforecast.core.run import Run
+from llmforecast.core.trial import Trial
 from llmforecast.markets.listing import fetch_markets, fetch_markets_async
 from llmforecast.providers.base import Message, Provider, Reply, Request
 from llmforecast.report.events import ProgressEvent
@@ -128,7 +131,7 @@ async def run_agent_async(
         raise InputError("run_agent makes one trial and saves nothing: for more, use aggregate_forecasts.")
     client, details = AsyncClient(), {name: settings.pop(name, None) for name in _ABOUT_THE_QUESTION}
     settings |= {"provider": provider, "search": search, "max_cost": max_cost}
-    return await client._trial(question, details | {"prior": prior}, settings)
+    return await client.trial(question, details | {"prior": prior}, settings)
 
 
 aggregate_forecasts = blocking(aggregate_forecasts_async)

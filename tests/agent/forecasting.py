@@ -1,11 +1,13 @@
 """A forecast made below the public functions, for what they do not offer."""
 
+from llmforecast.client.clients import CommandClient
 from llmforecast.core.events import ignore
 from llmforecast.core.question import Question
 from llmforecast.settings.config import Config, Limits
-from llmforecast.workspace import Workspace
 
 
 async def forecast_with(listener=ignore, **settings):
-    done = await Workspace(on_event=listener).forecast(Question(text="Q?"), Config.of(**settings), Limits())
+    done = await CommandClient(Config.of(**settings), Limits(), listener).forecast_one(
+        Question(text="Q?"), {}
+    )
     return done.value

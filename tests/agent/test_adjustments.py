@@ -10,7 +10,7 @@ from llmforecast import Question, Run, Target, TransientError, aggregate_forecas
 from llmforecast.core.belief import Answer
 from llmforecast.core.kinds import KINDS
 from llmforecast.core.probability import logit_mean, without_veto
-from llmforecast.core.records import RunHead
+from llmforecast.core.run import RunHead
 from llmforecast.report.markets import show_beside_price
 from llmforecast.report.run_page import run_page
 from llmforecast.testing import ScriptedProvider, belief

@@ -5,7 +5,7 @@ import pytest
 
 from llmforecast.agent.forecaster import apply_fit
 from llmforecast.core.fit import Counts, Fit, Parameters
-from llmforecast.core.records import Run
+from llmforecast.core.run import Run
 
 
 def fit(**parameters):

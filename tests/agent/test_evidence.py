@@ -2,16 +2,13 @@
 
 import pytest
 
-from llmforecast import ForecastError, SearchResult, ServiceError, aggregate_forecasts
+from llmforecast import Client, ForecastError, SearchResult, ServiceError, aggregate_forecasts
 from llmforecast.agent.addresses import addresses_in
 from llmforecast.agent.privacy import private_words
-from llmforecast.common.tasks import run_sync
 from llmforecast.evals.champs import scorecard
 from llmforecast.report.run_page import run_page
 from llmforecast.search.wayback import Wayback
-from llmforecast.settings.config import Config, Limits
 from llmforecast.testing import FixedSearch, ScriptedProvider, belief
-from llmforecast.workspace import Workspace
 from tests.agent.test_backtest import ANSWER, AS_OF, EARLY, HONEST, article, blind, sharp
 from tests.servers.base import Response
 from tests.servers.search import PageServer, WaybackServer
@@ -92,9 +89,7 @@ def test_a_resumed_trial_still_finds_its_quotes_and_fetches_nothing_again(site, 
         forecast(site, [SEARCH, READ, ServiceError("Down.")])
     points = [f'"{SENTENCE}" [{FIRST}]', f'"Builders have arrived" [{SECOND}]']
     again = {"provider": ScriptedProvider([belief(0.1, evidence_for=points)]), "search": site.engine}
-    run = run_sync(
-        Workspace().resume(str(next(home.glob("runs/*.json"))), Limits(), Config.of(**again))
-    ).value
+    run = Client().resume(next(home.glob("runs/*.json")), **again)
     assert run.trials[0].stats.citations.quotes_found == 2 and len(site.requests) == 1
 
 

@@ -35,7 +35,7 @@ def test_trials_are_pooled_by_the_mean_of_their_logits_and_saved(home):
     (record,) = saved(home)
     assert run.path.name == f"{run.created_at:%Y%m%dT%H%M%SZ}-will-it-rain-{run.id}.json"
     expected = {
-        "format": 2,
+        "format": 3,
         "question": "Will it rain?",
         "category": "weather",
         "prior": 0.4,

@@ -16,11 +16,11 @@ from pathlib import Path
 import pytest
 
 from llmforecast import Page, Question, QuotaError, Reply, SearchResult, ServiceError, Usage
-from llmforecast.agent.resume import Job
+from llmforecast.client.clients import CommandClient
 from llmforecast.core.events import Notice
+from llmforecast.jobs.matching import Job
 from llmforecast.settings.config import Config, Limits
 from llmforecast.testing import FixedSearch, ScriptedProvider, belief
-from llmforecast.workspace import Workspace
 from tests.cli.conftest import deepseek, gemini  # noqa: F401
 from tests.servers.search import TavilyServer
 
@@ -47,11 +47,11 @@ class Archive(FixedSearch):
 
 def batch(provider, question=None, events=None, **settings):
     """The run of a batch of one."""
-    runs, client = [], Workspace(on_event=(events if events is not None else []).append)
     config = Config.of(**{"provider": provider, "search": Archive(), "trials": 1} | settings)
     jobs = [Job(question or Question(text="Will Red win?"))]
-    asyncio.run(client.forecast_many(jobs, config, Limits(), lambda _, run: runs.append(run)))
-    return runs[0] if runs else None
+    results, client = [], CommandClient(config, Limits(), (events if events is not None else []).append)
+    asyncio.run(client.runner().run(jobs, results.append))
+    return results[0].run if results else None
 
 
 class Researcher(ScriptedProvider):

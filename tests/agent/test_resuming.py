@@ -7,12 +7,10 @@ from pathlib import Path
 import pytest
 
 from llmforecast import ForecastError, SearchResult, ServiceError, aggregate_forecasts
-from llmforecast.agent.batch import forecast_all
-from llmforecast.agent.forecaster import Forecaster
-from llmforecast.agent.resume import Job
-from llmforecast.agent.services import Services
+from llmforecast.core.events import ignore
 from llmforecast.core.question import Question
-from llmforecast.jobs.runner import Runner
+from llmforecast.jobs.matching import Job
+from llmforecast.jobs.runner import JobRunner
 from llmforecast.settings.config import Config, Limits
 from llmforecast.store.evidence import evidence_path
 from llmforecast.store.fits import save_fit
@@ -25,17 +23,11 @@ LOST = ServiceError("lost")
 
 def batch(steps, questions=("Q?",), search="none", **settings):
     """The progress, and each saved record by its question."""
-
-    async def work():
-        runner = Runner(Limits(concurrency=1))
-        async with Services(
-            Config.of(provider=ScriptedProvider(steps), search=search, trials=2, **settings), Path()
-        ) as services:
-            forecaster = Forecaster(services, RunStore(Path("runs")), runner, brief=False)
-            jobs = [(forecaster, Job(Question(text=text))) for text in questions]
-            return await forecast_all(jobs, runner, lambda *_: None)
-
-    progress = asyncio.run(work())
+    config = Config.of(provider=ScriptedProvider(steps), search=search, trials=2, **settings)
+    runner = JobRunner(
+        Path(), RunStore(Path("runs")), config, Limits(concurrency=1), ignore, brief=False, needs_search=False
+    )
+    progress, _ = asyncio.run(runner.run([Job(Question(text=text)) for text in questions], ignore))
     records = (json.loads(path.read_text(encoding="utf-8")) for path in sorted(Path("runs").glob("*.json")))
     return progress, {record["question"]: record for record in records}
 

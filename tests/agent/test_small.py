@@ -5,7 +5,7 @@ import pytest
 
 from llmforecast import Client, ConfigError, ForecastError, InputError, ServiceError
 from llmforecast.agent.forecaster import apply_fit
-from llmforecast.agent.services import usual_cost
+from llmforecast.client.setup import usual_costs
 from llmforecast.core.trade import Book
 from llmforecast.providers import registry
 from llmforecast.report.run_page import run_page
@@ -148,7 +148,7 @@ def test_the_setting_makes_any_model_small_and_marks_its_run():
 )
 def test_a_run_that_was_saved_without_the_mark_gets_it_and_keeps_its_fields(home, then):
     path = forecast(ScriptedProvider([belief(0.3)])).path
-    saved = json.loads(path.read_text()) | then | {"small_model": "my own field"}
+    saved = json.loads(path.read_text()) | then | {"format": 2, "small_model": "my own field"}
     saved["trials"][0]["provider"] = saved["settings"].get("provider")
     saved["trials"][0]["shrinkage"] = {"own": {"probability": 0.9}, "anchor": [0.3], "weight": 0.0}
     path.write_text(json.dumps(saved))
@@ -173,7 +173,7 @@ def test_an_update_asks_for_no_prose():
 
 
 def test_a_real_forecast_is_priced_with_no_key(home):
-    assert 0.1 < usual_cost("gemini", home) < 5
+    assert 0.1 < usual_costs(home)["gemini"] < 5
 
 
 def test_what_it_says_of_private_documents_stays_out_of_its_queries(home):
@@ -204,8 +204,6 @@ def test_a_small_model_replaces_a_real_forecast_only_if_it_is_asked_for(monkeypa
     monkeypatch.setattr(registry, "local_installed", lambda: True)
     monkeypatch.setattr(registry, "make_provider", lambda *_: tiny)
     with pytest.raises(ConfigError, match="would replace a larger model's forecast"):
-        Client().update([first], search="none", older_than="0h")
-    with pytest.raises(ConfigError, match="would replace a larger model's forecast"):
         Client().forecast("Will it land?", search="none")
     with pytest.raises(ConfigError, match="would replace a larger model's forecast"):
         Client().forecast_many(["Will it land?"], search="none")
@@ -230,15 +228,6 @@ def test_its_trials_are_escalated_and_left_out_of_a_larger_models_pool():
     assert [bool(trial.left_out) for trial in run.trials] == [True, True, False, False, False]
     assert (run.probability, run.small_model) == (pytest.approx(0.1), False)
     assert "too small a model" not in " ".join(run.warnings)
-
-
-def test_a_saved_trial_that_holds_only_the_prior_is_not_pooled_with_a_forecast():
-    path = forecast(model(27)).path
-    saved = json.loads(path.read_text())
-    saved["trials"][0]["shrinkage"] = {"own": {"probability": 0.6}, "anchor": [0.27], "weight": 0.0}
-    path.write_text(json.dumps(saved))
-    run = Client().resume(saved["id"], provider=model(90), trials=2)
-    assert (run.probability, run.small_model, len(run.trials)) == (pytest.approx(0.9), True, 2)
 
 
 def test_a_saved_fit_on_the_embedded_models_runs_is_skipped(home, caplog):

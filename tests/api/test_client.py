@@ -19,8 +19,8 @@ from llmforecast import (
     SearchResult,
     Tool,
     api,
-    client,
 )
+from llmforecast.client.arguments import Settings
 from llmforecast.settings.config import Config, Limits
 from llmforecast.testing import FixedSearch, ScriptedProvider, belief
 from tests.api.conftest import brain
@@ -160,7 +160,7 @@ def test_a_notebook_shows_outside_text_as_text(model):
     runs = Client(**QUICK).forecast_many(["Will <b>A</b>?"])
     for page in (runs._repr_html_(), runs[0]._repr_html_()):
         assert "62%" in page and "&lt;b&gt;" in page and "<script" not in page and "<img" not in page
-    assert len(repr(runs[0])) < 120 and "0.62" in repr(runs[0])
+    assert len(repr(runs[0])) < 120 and "62%" in repr(runs[0])
 
 
 def test_a_listener_hears_warnings_and_cannot_lose_work(model, home):
@@ -175,8 +175,8 @@ def test_signatures_are_typed_and_cover_every_setting():
     named = {
         name for group in (Config, Limits) for name, f in group.__dataclass_fields__.items() if f.metadata
     }
-    assert set(client.Settings.__annotations__) == named - {"dry_run"} | {"profile"}
-    for name in (name for name in vars(AsyncClient) if not name.startswith("_")):
+    assert set(Settings.__annotations__) == named - {"dry_run"} | {"profile"}
+    for name in (name for name in vars(Client) if not name.startswith("_")):
         found = inspect.signature(getattr(Client, name))
         assert found == inspect.signature(getattr(AsyncClient, name))
         assert all(p.annotation not in (p.empty, typing.Any) for p in list(found.parameters.values())[1:])

@@ -5,7 +5,7 @@ import pytest
 
 from benchmarks import calibration, recorded
 from llmforecast.core.probability import logit, sigmoid
-from llmforecast.core.records import Run
+from llmforecast.core.run import Run
 from llmforecast.scoring.calibrate import demo_ledger
 from llmforecast.store.fits import fit_path, load_fit
 from llmforecast.store.runs import RunStore, RunWriter

@@ -92,7 +92,7 @@ def test_the_library_names_settings_and_each_becomes_a_real_flag(leaves):
     )
     source = ROOT / "src" / "llmforecast"
     # Help, the advice in reports, and bubblewrap's own flags.
-    views = ("cli", "report", "core/config.py", "selfcast/summary.py", "selfcast/sandbox.py")
+    views = ("cli", "report", "settings/config.py", "selfcast/summary.py", "selfcast/sandbox.py")
     for path in source.rglob("*.py"):
         if not any(path.is_relative_to(source / view) for view in views):
             text = re.sub(r"`llmforecast [^`]*`", "", path.read_text(encoding="utf-8"))

@@ -32,7 +32,7 @@ def test_a_closed_pipe_costs_no_trial_and_no_file(deepseek, home):
     [
         ("forecast Will it rain", 'For example: `llmforecast forecast "Will'),
         ("resolve 3f9a yes", "For example: `llmforecast resolve 3f9a --outcome yes`"),
-        ("forecast Rain? --by 31/12/2027", "Error: --by should be a date"),
+        ("forecast Rain? --by soon", "Error: --by should be a date"),
         ("forecast Rain? --closes=soon", "Error: --closes should be a date"),
         ("bench sample --due soon", "Error: --due should be a date"),
         ("library search rain --as-of 2026/01/31", "There are no questions"),

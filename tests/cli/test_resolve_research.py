@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
+from llmforecast import Client
 from llmforecast.agent.quotes import gives_value
-from llmforecast.agent.resume import Job
 from llmforecast.core.asking import make_question
-from llmforecast.workspace import Workspace
+from llmforecast.jobs.matching import Job
 from tests.scoring.saved_runs import record, save
 from tests.servers.base import Response
 from tests.servers.search import BraveServer
@@ -76,11 +76,11 @@ def test_a_pipe_shows_and_yes_records_the_same_for_nothing(cli, deepseek):
         assert (claim["outcome"], claim["resolved_on"]) == (1, "2027-03-10")
         assert claim["labelled"]["quote"] == OPENED
     asked("newer")
-    assert Workspace().run("newer").labelled.url.endswith("late.md")
+    assert Client().run("newer").labelled.url.endswith("late.md")
     assert "model-labelled" in cli("runs", "show", "newer").out
-    assert re.search(f"model-labelled.*{OPENED}", Workspace().report("abc123").read_text())
+    assert re.search(f"model-labelled.*{OPENED}", Client().report("abc123").read_text())
     assert "2 forecasts whose outcome is model-labelled" in cli("score", "--json").err
-    assert Workspace().run("abc123").asked().outcome is None
+    assert Client().run("abc123").asked().outcome is None
 
 
 @pytest.mark.parametrize(
@@ -207,11 +207,11 @@ def test_what_makes_no_sense_is_refused(cli, args):
 
 def test_the_users_word_clears_the_mark_and_no_key_changes(cli, deepseek):
     path = asked(options=["Open", "Shut"])
-    key = Job(Workspace().run("abc123").asked()).resume_key
+    key = Job(Client().run("abc123").asked()).resume_key
     deepseek.brain = says((1, "yes", OPENED, "2027-03-10"))
     for word, left in (("open", (None, None)), ("yes", (1, "2027-03-10"))):
         cli(*ASK, "--yes")
-        assert Job(Workspace().run("abc123").asked()).resume_key == key
+        assert Job(Client().run("abc123").asked()).resume_key == key
         cli("resolve", "abc123", "--outcome", word, *["--target", "Open"] * (word == "yes"))
         assert [claim["labelled"] for claim in claims(path)] == [None, None]
         assert (claims(path)[0]["outcome"], claims(path)[0]["resolved_on"]) == left
@@ -223,7 +223,7 @@ def test_a_field_of_that_name_in_format_1_is_the_users(cli, deepseek):
     assert claims(path)[0]["labelled"] == "by Ann"
     deepseek.brain = says((1, "yes", OPENED))
     cli(*ASK, "--yes")
-    run = Workspace().run("abc123")
+    run = Client().run("abc123")
     assert (run.user_labelled, run.labelled.quote) == ("by Ann", OPENED)
 
 

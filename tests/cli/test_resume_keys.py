@@ -8,12 +8,11 @@ import pytest
 
 from llmforecast import Question
 from llmforecast.agent import services
-from llmforecast.agent.resume import Job
 from llmforecast.core.asking import make_question
+from llmforecast.jobs.matching import Job
 from llmforecast.providers.chat import DeepSeekProvider
 from llmforecast.testing import belief
 from tests.servers.models import ChatServer
-from tests.servers.search import TavilyServer
 
 FORMATS = Path(__file__).parents[1] / "formats"
 BATCH = ("batch", "questions.csv", "--search", "none", "--trials", 1)
@@ -24,10 +23,10 @@ def brain(call):
     return belief([0.6, 0.4] if "Targets" in call.messages[0][1] else 0.3) if call.wants_json else "So."
 
 
-@pytest.fixture(params=["format 1", "today"])
+@pytest.fixture(params=["format 2", "today"])
 def done(request, cli, home, deepseek):
-    """A home with two finished batches: those that the first release made, or the same made now."""
-    shutil.copytree(FORMATS / "format_1_batch", home, dirs_exist_ok=True)
+    """A home with two finished batches: those that the second release made, or the same made now."""
+    shutil.copytree(FORMATS / "format_2_batch", home, dirs_exist_ok=True)
     deepseek.brain = brain
     if request.param == "today":
         shutil.rmtree(home / "runs")
@@ -120,14 +119,9 @@ def test_a_dry_run_knows_what_a_server_has_finished(cli, home, serve):
     assert "0 questions to do" in cli(*BATCH, "--base-url", server.base_url, "--dry-run").out
 
 
-def test_the_first_releases_prompts_still_render(cli, home, deepseek, serve):
-    (home / "old").mkdir()
-    for name, text in json.loads((services.PROMPTS.parent / "format_1_prompts.json").read_bytes()).items():
-        (home / "old" / name).write_text(text)
-    serve(TavilyServer(), "TAVILY")
-    run = cli("forecast", "Q?", "--prompts", "old", "--trials", 1, "--json").json
-    assert run["status"] == "complete"
-    assert "lists up to 5 results" in deepseek.calls[0].system
+def test_a_batch_of_the_first_release_is_forecast_again_with_a_notice(cli, home, deepseek):
+    shutil.copytree(FORMATS / "format_1_batch", home, dirs_exist_ok=True)
+    assert "2 questions will be forecast and paid for again" in cli(*BATCH, "--dry-run").err
 
 
 def test_a_lone_damaged_run_is_named_before_anything_is_paid(done, cli, deepseek):

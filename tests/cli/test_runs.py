@@ -24,10 +24,10 @@ def test_a_run_is_found_by_path_name_or_id_prefix(cli, run):
 def test_damaged_and_newer_files_are_named_and_stop_nothing(cli, run, home):
     (home / "runs" / "cut.json").write_text(run.path.read_text()[:200])
     (home / "runs" / "list.json").write_text("[]")
-    (home / "runs" / "newer.json").write_text('{"format": 3}')
+    (home / "runs" / "newer.json").write_text('{"format": 99}')
     done = cli("runs", "list")
     assert (done.code, len(done.out.splitlines()), "31%" in done.out) == (0, 2, True)
-    assert all(part in done.err for part in ("cut.json", "list.json", "newer.json has format 3"))
+    assert all(part in done.err for part in ("cut.json", "list.json", "newer.json has format 99"))
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])

@@ -9,7 +9,7 @@ from datetime import UTC, date, datetime, timedelta
 import pytest
 
 from llmforecast.common import clock
-from llmforecast.core.question import Labelled
+from llmforecast.core.claims import Labelled
 from llmforecast.store.outcomes import NewOutcome, set_outcomes
 from llmforecast.tables.writer import write_table
 from llmforecast.testing import belief

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from llmforecast import Question
-from llmforecast.agent.trial import read_belief
+from llmforecast.agent.conversation import read_belief
 from llmforecast.common.errors import ReplyError
 from llmforecast.common.replies import json_object
 from llmforecast.common.text import decode, percent, printable, slug

@@ -9,7 +9,8 @@ from pytest import approx
 
 from llmforecast import aggregate_forecasts
 from llmforecast.common.errors import ServiceError
-from llmforecast.core.records import Run, Trial
+from llmforecast.core.run import Run
+from llmforecast.core.trial import Trial
 from llmforecast.evals import champs
 from llmforecast.evals.champs import scorecards
 from llmforecast.providers.judge import JudgeModel

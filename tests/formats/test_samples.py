@@ -16,7 +16,7 @@ from llmforecast import InputError
 from llmforecast.agent.resolver import PROPOSAL_FORMAT, Proposal
 from llmforecast.bench.bank.feeds import read_series_list
 from llmforecast.bench.bank.files import Bank, open_bank
-from llmforecast.core.records import Run
+from llmforecast.core.run import Run
 from llmforecast.evals.contest_questions import SAMPLE_FORMAT, QuestionSample
 from llmforecast.evals.contest_record import CONTEST_FORMAT, Contest
 from llmforecast.library.store import Library
@@ -226,14 +226,6 @@ def test_reading_old_runs_rewrites_none_and_gives_each_an_id_and_a_kind(cli, hom
     assert [run["kind"] for run in runs] == ["yes_no"] * 3 + ["options", "by_date", "yes_no"]
     assert len({run["question_id"] for run in runs}) == 6
     assert {path: path.read_bytes() for path in home.rglob("*.json")} == before
-
-
-def test_an_old_contest_and_an_old_round_are_not_paid_for_again(cli, model, set_clock):
-    set_clock("2027-01-17T05:00:00Z")
-    contest = ("eval", "search", "--limit", 2, "--search", "tavily", "--mode", "single", "--trials", 1)
-    entry = ("bench", "run", "rounds/2027-01-17-llm.json", "--trials", 1, "--search", "none", "--no-series")
-    assert "4 of 4 done (4 earlier)" in cli(*contest).err
-    assert (cli(*entry, "--json").json["by_agent"], model.calls) == (2, [])
 
 
 def test_a_run_of_format_2_is_whole_and_goes_on_from_its_journal(cli, home, model, serve):

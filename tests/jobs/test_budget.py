@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 
 from llmforecast.common.errors import CallTimeoutError, ConfigError, LimitError
 from llmforecast.common.usage import Usage
-from llmforecast.jobs.budget import Budget, Meter
-from llmforecast.jobs.runner import Runner
 from llmforecast.settings.config import Limits
+from llmforecast.spending.budget import Budget, Meter
+from llmforecast.spending.pool import WorkPool
 from llmforecast.store.files import BusyError
 
 
@@ -76,7 +76,7 @@ def test_an_unknown_price_is_refused_only_under_a_cap():
 
 @given(st.integers(1, 8), st.integers(0, 20), st.integers(1, 5))
 def test_no_more_units_run_than_allowed_and_earlier_jobs_go_first(width, jobs, units):
-    runner, running, peaks, order = Runner(Limits(concurrency=width)), set(), [0], []
+    runner, running, peaks, order = WorkPool(Limits(concurrency=width)), set(), [0], []
 
     async def unit(rank):
         async with runner.scheduler.slot(rank, Meter(runner.budget)) as meter:
@@ -105,5 +105,5 @@ def test_a_job_that_another_process_holds_is_tried_again_later():
             raise BusyError("held")
         return "reused"
 
-    assert asyncio.run(Runner(Limits(concurrency=1)).run(["held", "free"], work)).reused == 2
+    assert asyncio.run(WorkPool(Limits(concurrency=1)).run(["held", "free"], work)).reused == 2
     assert seen == ["held", "free", "held"]

@@ -6,17 +6,17 @@ from types import SimpleNamespace
 
 import pytest
 
-from llmforecast.jobs.budget import Meter
-from llmforecast.jobs.runner import Runner
 from llmforecast.settings.config import Limits
+from llmforecast.spending.budget import Meter
+from llmforecast.spending.pool import WorkPool
 from llmforecast.store.files import LOCKS, ensure_writable, write_atomically
 from llmforecast.store.runs import RunStore
 
 
 def test_time_left_allows_for_jobs_that_run_side_by_side(monkeypatch):
     now, left = [0.0], []
-    monkeypatch.setattr("llmforecast.jobs.runner.time", SimpleNamespace(monotonic=lambda: now[0]))
-    runner = Runner(Limits(concurrency=10), on_progress=lambda progress: left.append(progress.seconds_left))
+    monkeypatch.setattr("llmforecast.spending.pool.time", SimpleNamespace(monotonic=lambda: now[0]))
+    runner = WorkPool(Limits(concurrency=10), on_progress=lambda progress: left.append(progress.seconds_left))
 
     async def work(rank, _):
         async with runner.scheduler.slot(rank, Meter(runner.budget)):
@@ -36,7 +36,7 @@ def test_a_stretch_of_reused_jobs_can_be_interrupted():
         return "reused"
 
     async def interrupt():
-        task = asyncio.create_task(Runner(Limits()).run(range(1000), work))
+        task = asyncio.create_task(WorkPool(Limits()).run(range(1000), work))
         while not seen:
             await asyncio.sleep(0)
         task.cancel()
@@ -76,9 +76,9 @@ def test_a_batch_lifts_a_low_limit_on_open_files():
     script = """
 import os, resource
 resource.setrlimit(resource.RLIMIT_NOFILE, (64, 500))
-from llmforecast.cli.output import resumable
+from llmforecast.cli.output import open_client, showing_progress
 assert resource.getrlimit(resource.RLIMIT_NOFILE)[0] == 64
-with resumable():
+with showing_progress(open_client()):
     print(len([os.dup(1) for _ in range(400)]))
 """
     assert subprocess.check_output([sys.executable, "-c", script]).strip() == b"400"

@@ -150,7 +150,7 @@ def test_dates_of_a_run_are_one_case_and_options_one_each(cli, search):
     [
         (("search", "oil"), "library sync"),
         (("search", " "), "Give a question"),
-        (("search", "oil", "--as-of", "03/04/2025"), "such as"),
+        (("search", "oil", "--as-of", "03/04/2025"), "is ambiguous"),
         (("sync", "--from", "nowhere"), "not a folder"),
         (("sync", "--from", "."), "holds no file"),
     ],

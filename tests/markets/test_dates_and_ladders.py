@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from llmforecast.common import clock
-from llmforecast.core.kinds.ladders import Ladders
-from llmforecast.core.question import Target
+from llmforecast.core.claims import Target
+from llmforecast.core.kinds.chances import Ladders
 from llmforecast.markets.ladders import ladders
 from llmforecast.sources import gamma_wire
 from llmforecast.sources import kalshi as kalshi_source

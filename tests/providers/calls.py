@@ -2,10 +2,10 @@
 
 import asyncio
 
-from llmforecast.jobs.budget import Meter
 from llmforecast.providers.base import Message, Request
 from llmforecast.providers.model import Model
 from llmforecast.settings.config import ModelConfig
+from llmforecast.spending.budget import Meter
 
 SCHEMA = {
     "type": "object",

@@ -5,11 +5,11 @@ import time
 import pytest
 
 from llmforecast.common.errors import ConfigError, LostReplyError, ServiceError
-from llmforecast.jobs.budget import Meter
 from llmforecast.providers.base import Message
 from llmforecast.providers.compatible import CompatibleProvider
 from llmforecast.providers.model import Model
 from llmforecast.settings.config import ModelConfig
+from llmforecast.spending.budget import Meter
 from tests.providers.calls import QUESTION, SCHEMA, answered, request, run, step, step_with_retries
 from tests.servers.base import Response
 from tests.servers.models import ChatServer, chat_error, chat_reply

@@ -7,12 +7,12 @@ import sys
 import pytest
 
 from llmforecast.common.errors import ConfigError, ServiceError, TransientError, UnreachableError
-from llmforecast.jobs.budget import Meter
 from llmforecast.providers.anthropic import AnthropicProvider
 from llmforecast.providers.chat import DeepSeekProvider, OpenAIProvider, OpenRouterProvider
 from llmforecast.providers.gemini import GeminiProvider
 from llmforecast.providers.model import Model
 from llmforecast.settings.config import ModelConfig
+from llmforecast.spending.budget import Meter
 from tests.providers.calls import answered, run, step, step_with_retries
 from tests.servers.anthropic import AnthropicServer
 from tests.servers.base import Response, Server

@@ -7,8 +7,7 @@ from pathlib import Path
 
 from llmforecast import SearchResult, Tool, aggregate_forecasts
 from llmforecast.common.usage import Usage
-from llmforecast.core.following import Follows
-from llmforecast.core.records import Run
+from llmforecast.core.run import Follows, Run
 from llmforecast.report.run_page import run_page
 from llmforecast.report.watch import changes_page
 from llmforecast.testing import FixedSearch, ScriptedProvider, belief

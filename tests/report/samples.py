@@ -5,7 +5,7 @@ from datetime import date, timedelta
 from html.parser import HTMLParser
 from pathlib import Path
 
-from llmforecast.core.records import Run, RunHead
+from llmforecast.core.run import Run, RunHead
 from llmforecast.evals.contest_record import Contest
 from llmforecast.report.contest import contest_page
 from llmforecast.report.record_page import record_page

@@ -1,6 +1,7 @@
 import pytest
 
-from llmforecast.report.html import http_url, link
+from llmforecast.common.markdown import http_url
+from llmforecast.report.html import link
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from llmforecast.report.html import render_markdown
+from llmforecast.common.markdown import render_markdown
 from tests.report.samples import Page, every_page, hostile_text
 
 LOADING = {"script", "img", "link", "iframe", "object", "embed", "form", "base"}

@@ -3,7 +3,7 @@ import os
 import shutil
 from urllib.parse import unquote
 
-from llmforecast.workspace import Workspace
+from llmforecast import Client
 from tests.report.records import updates
 from tests.report.samples import Page
 from tests.scoring.saved_runs import record, save
@@ -18,7 +18,7 @@ def saved(data):
 
 def report(out=None, **flags):
     """Write the track record, and return the files that it links to by their titles."""
-    path = Workspace().report(None, out, **flags)
+    path = Client().report(out=out, **flags)
     links = {link for link in Page(path.read_text("utf-8")).values("href") if not link.startswith("#")}
     pages = (path.parent / unquote(link) for link in links)
     return {page.read_text("utf-8").partition("<title>")[2].partition("</title>")[0]: page for page in pages}

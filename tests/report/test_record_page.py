@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from llmforecast.core.records import RunHead
+from llmforecast.core.run import RunHead
 from llmforecast.report.record_page import (
     leads_over_rival,
     question_records,
@@ -167,7 +167,7 @@ def test_options_are_ranked_by_the_winner_and_numbers_by_how_far_out():
     ]
     text = text_of(options_run(), *numbers)
     assert between(text, "Best calls", "Numbers and dates").endswith(
-        "Who wins the cup? Spain abc123 space · 1 of 3 options 60% cal. 60% Yes 0.160 "
+        "Who wins the cup? Spain abc123 space · 1 of 3 options 60% Yes 0.160 "
     )
     assert between(text, "Outcome Chance ", " Against the price") == (
         "below? below general 20 10 to 30 -500 <0.1% above? above general 20 10 to 30 30.001 5%"

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from llmforecast import aggregate_forecasts
-from llmforecast.core.records import Run
+from llmforecast.core.run import Run
 from llmforecast.evals.champs import saved_scorecard, scorecards
 from llmforecast.providers.judge import JudgeModel
 from llmforecast.providers.model import Model
@@ -27,8 +27,8 @@ def missing(run, *phrases):
 def test_the_head_has_every_number_and_warning():
     assert not missing(
         full_run(outcome=0, resolved_on="2029-01-01"),
-        "23% chance of Yes, raw",
-        "Outcome, 2029-01-01 No Brier score 0.053 Calibrated 19% Spread of trials 17–32% Prior 40% Market price 31%",
+        "19% chance of Yes, calibrated",
+        "Outcome, 2029-01-01 No Brier score 0.036 Uncalibrated 23% Spread of trials 17–32% Prior 40% Market price 31%",
         "Sources cited 4 of 5 Cost $0.1234",
         "3 of 4 trials answered",
         "partial run",
@@ -112,18 +112,18 @@ def test_the_chart_follows_each_trial():
     assert [dot.y for dot in series["Trial 1"].dots] == [60, 70, 78, 83]
     assert [dot.x for dot in series["Trial 4"].dots] == [3.7, 26.85, 50, 73.15, 96.3]
     assert "dashed" in series["Trial 2 (failed)"].style
-    assert [series[name].line[0][1] for name in ("Prior 40%", "Price 31%", "Forecast 23%")] == [60, 69, 77]
+    assert [series[name].line[0][1] for name in ("Prior 40%", "Price 31%", "Forecast 19%")] == [60, 69, 81]
 
 
 def test_options_come_likeliest_first_and_each_has_its_chart():
     run = options_run()
     assert not missing(
-        run, "Spain Yes 60% 50–70% 60% 30% 35% Brazil No 25% 20–30%", "Trial 2: Spain 70% · Brazil 20%"
+        run, "Spain Yes 60% 50–70% 30% 35% Brazil No 25% 20–30%", "Trial 2: Spain 70% · Brazil 20%"
     )
     assert Page(run_page(run, Path())).values("aria-label")[0] == (
         "Belief by step: trial 1 from 40% to 50%; trial 2 from 40% to 70%."
     )
-    assert not missing(options_run(target_kind="by_date"), "Date Forecast Calibrated Prior Price Brazil")
+    assert not missing(options_run(target_kind="by_date"), "Date Forecast Prior Price Brazil")
 
 
 def test_a_failed_run_has_no_number():

@@ -96,7 +96,7 @@ def test_a_name_that_is_one_id_and_another_label_is_not_guessed(cli):
         ("--outcome yes", "Name the run"),
         ("abc", "--outcome"),
         ("abc --outcome maybe", "should be 1, 0"),
-        ("abc --outcome yes --on 03/04/2025", "such as"),
+        ("abc --outcome yes --on 03/04/2025", "is ambiguous"),
         ("abc --outcome yes --on 2030-01-01", "future"),
         ("abc --outcome yes --target A", "leave out --target"),
         ("def --outcome yes", "1 (A), 2 (B)"),

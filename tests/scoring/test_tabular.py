@@ -7,7 +7,7 @@ import pytest
 
 from llmforecast.common.errors import InputError
 from llmforecast.core.fit import ForecastRow
-from llmforecast.core.records import Run
+from llmforecast.core.run import Run
 from llmforecast.scoring.ledger import from_runs, read_rows
 from llmforecast.store.runs import RunStore, RunWriter
 

@@ -7,7 +7,11 @@ from hypothesis import strategies as st
 
 from llmforecast.tables.cells import (
     BOOLEAN,
+    DAY,
+    DAY_OR_MOMENT,
+    DAYS,
     DOLLARS,
+    MOMENT,
     PRICE,
     PROBABILITIES,
     PROBABILITY,
@@ -16,7 +20,6 @@ from llmforecast.tables.cells import (
     CellType,
     outcome,
 )
-from llmforecast.tables.dates import DAY, DAY_OR_MOMENT, DAYS, MOMENT
 
 JUNE = date(2027, 6, 30)
 

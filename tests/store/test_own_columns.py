@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from llmforecast.common.errors import InputError
-from llmforecast.report.runs import COLUMNS
+from llmforecast.core.run import RESULT_COLUMNS as COLUMNS
 from llmforecast.scoring import ledger
 from llmforecast.tables.questions import read_rows
 from llmforecast.tables.writer import with_own_columns, write_table

@@ -10,8 +10,9 @@ from llmforecast.agent.research import Research
 from llmforecast.common.errors import ForecastError, ServiceError
 from llmforecast.common.text import one_line, percent, printable
 from llmforecast.core.belief import RESULT_ID, UNVERIFIED, Belief
-from llmforecast.core.records import Run, Source, Trial
-from llmforecast.jobs.budget import Meter
+from llmforecast.core.run import Run
+from llmforecast.core.trial import Source, Trial
+from llmforecast.spending.budget import Meter
 
 _MARKDOWN_LINK = re.compile(r"!?\[([^\[\]]*)\]\((?:[^()\s]|\([^()\s]*\))*(?: \"[^\"]*\")?\)")
 _ADDRESS = re.compile(r"<?\b(?:https?://|www\.)[^\s<>]*[^\s<>.,;:)]>?", re.IGNORECASE)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from llmforecast.core.records import Run
+from llmforecast.core.run import Run
 
 _MAX_SENTENCE_CHARS = 1000
 _SENTENCE = re.compile(r"(?:[^.!?\n]|[.!?](?=[^\s*]))+[.!?]*")
@@ -34,7 +34,7 @@ _OUR_MEDIAN = re.compile(
 )
 _A_RATE = re.compile(r"\s(?:of|growth|inflation|higher|lower|above|below)\b", re.IGNORECASE)
 _BOUND = re.compile(r"\b(?:(under|below|less than|at most)|over|above|more than|at least)\s(?:an?\s)?$", re.I)
-_OF_TRIALS = re.compile(r"\b(?:forecasters?|trials?|ranged?|spread|disagree\w*)\b", re.IGNORECASE)
+_OF_TRIALS = re.compile(r"\b(?:forecasters?|trials?|calibrat\w+|ranged?|spread|disagree\w*)\b", re.IGNORECASE)
 _OF_ANCHORS = re.compile(
     r"\b(?:base|histor\w*|outside|prior|anchor|market|class|compar\w*|similar|past|typical\w*|usual\w*)\b",
     re.I,
@@ -47,14 +47,13 @@ _OF_ANOTHER_CASE = re.compile(r"\b(?:if|unless|should|could|(?<!we )(?<!\bI )wou
 
 def wrong_sentences(text: str, run: Run) -> list[str]:
     """The sentences that state a chance which is neither the run's, nor said to be another's, nor in the notes."""
-    if run.quantity:
+    if run.distribution:
         return [sentence for sentence in _SENTENCE.findall(text) if _has_wrong_median(sentence, run)]
     beliefs = [trial.steps[-1].belief for trial in run.pooled]
-    own = [
-        *(run.stated_probability, run.probability, *run.overall.values()),
-        *(p for c in run.claims for p in (c.probability, c.calibrated_probability)),
-    ]
+    own = [claim.final_probability for claim in (*run.claims, *run.main_claims)]
+    own.append(run.stated_probability if run.or_beyond else None)
     of_trials = [p for trial in run.answering for p in (*trial.numbers, *trial.said.numbers)]
+    of_trials += [claim.probability or 0.0 for claim in (*run.claims, *run.main_claims)]
     facts = [run.question, run.background, run.resolution_criteria, *(target.label for target in run.targets)]
     facts += [fact for b in beliefs for fact in (b.comparison_class, *b.evidence_for, *b.evidence_against)]
     reasoning = _values(f"{b.update_reasoning}\n{b.action_input}" for b in beliefs)

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from llmforecast.agent.quotes import MISSING_QUOTE, figures_in, is_quotation, locate, quoted_spans
 from llmforecast.common.text import count, one_line
 from llmforecast.core.belief import RECALLED, RESULT_ID, SUBMIT, UNVERIFIED, Belief, ids_in
-from llmforecast.core.records import Citations, Quote, Source, Trial
+from llmforecast.core.trial import Citations, Quote, Source, Trial
 
 _FROM_MEMORY = re.compile(r"\W*(prior|memory|recall\w*|none|null|n/a|$)(\b|_|$)", re.IGNORECASE)
 _ONE_ID = rf"(?:{RESULT_ID.pattern})"

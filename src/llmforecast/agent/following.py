@@ -10,13 +10,12 @@ from llmforecast.agent.research import Research
 from llmforecast.common.errors import ForecastError
 from llmforecast.common.text import one_line
 from llmforecast.core.belief import RESULT_ID, UNVERIFIED, Answer
-from llmforecast.core.following import Link
-from llmforecast.core.records import Carried, Run, Source, Trial
-from llmforecast.jobs.budget import Meter
+from llmforecast.core.run import Carried, Follows, Link, Run
+from llmforecast.core.trial import Source, Trial
+from llmforecast.spending.budget import Meter
 
 _MAX_TRIALS, _MAX_REASON_CHARS = 3, 500
 _SENTENCE_END = re.compile(r"(?<=[a-z0-9%)\]\"”]{2}[.!?]) (?=[A-Z])")
-_FRESH = "Forecast afresh, without the last forecast. "
 
 
 def carried_from(last: Run) -> Carried:
@@ -38,9 +37,7 @@ def carried_from(last: Run) -> Carried:
         return RESULT_ID.sub(new_id, notes_of(trial))
 
     notes = [renamed(trial) for trial in last.pooled[:_MAX_TRIALS] if trial.steps]
-    private = any(source.is_private(key) for trial in last.trials for key, source in trial.sources.items())
-    private |= bool(last.carried and last.carried.private)
-    return Carried(notes=notes, sources=sources, private=private)
+    return Carried(notes=notes, sources=sources, private=last.drew_on_private_sources)
 
 
 def has_moved(run: Run, answer: Answer) -> bool:
@@ -48,9 +45,16 @@ def has_moved(run: Run, answer: Answer) -> bool:
     return run.follows is not None and run.rules.disagree([run.follows.answer, answer], run)
 
 
+def final_has_moved(run: Run, follows: Follows) -> bool:
+    """Whether an update's final answer is far enough from the last one to be reported as a move."""
+    if follows.final is None:
+        return has_moved(run, run.answer)
+    return run.rules.inner.disagree([follows.final, run.final], run)
+
+
 def is_quiet(run: Run) -> bool:
-    """Whether it is an update whose one trial did not move."""
-    return run.follows is not None and not run.follows.moved and len(run.answering) == 1
+    """Whether the run is an update whose one trial agreed with the last forecast."""
+    return run.follows is not None and len(run.answering) == 1 and not has_moved(run, run.answer)
 
 
 async def explain(run: Run, research: Research, meter: Meter) -> str:
@@ -80,7 +84,11 @@ async def explain(run: Run, research: Research, meter: Meter) -> str:
     quotable = [q.text for each in run.pooled for q in each.stats.citations.quotes if q.found]
     reason = " ".join(_SENTENCE_END.split(one_line(reason, 4000))[:2])
     reason, _ = mark_quotes(reason, [*quotable, run.question, *(note.text for note in run.user_notes)])
-    reason = _FRESH * follows.fresh + one_line(reason, _MAX_REASON_CHARS)
+    reason = one_line(reason, _MAX_REASON_CHARS)
+    if follows.moved and run.calibration and not has_moved(run, run.answer):
+        reason = f"The trials say about the same as before, and the move comes from the calibration. {reason}"
+    if follows.fresh:
+        reason = f"Forecast afresh, without the last forecast. {reason}"
     linked = sources.link(reason)
     text = linked.partition("\n")[0]
     cited = list(dict.fromkeys(map(int, re.findall(r"\[(\d+)\]", text))))

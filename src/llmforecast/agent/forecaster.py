@@ -1,24 +1,21 @@
-"""One forecast, in stages: trials, pool, calibrate, brief, save."""
+"""One forecast, in stages: trials, supervisor, pool, calibrate, brief, save."""
 
 import asyncio
-import secrets
-from collections import Counter
-from collections.abc import Sequence
 from contextlib import suppress
-from datetime import date, timedelta
 from functools import partial
 from itertools import count as count_from
 from itertools import islice
 
 from llmforecast.agent.briefing import plain_briefing, write_briefing
-from llmforecast.agent.citations import citation_warnings
-from llmforecast.agent.following import explain, has_moved, is_quiet
-from llmforecast.agent.members import AUTO_LATER, NO_PRIOR, auto_trials, lacks_prior
+from llmforecast.agent.caveats import caveats_of, late_warnings, losses_of, unread_pages
+from llmforecast.agent.conversation import Opening
+from llmforecast.agent.following import explain, final_has_moved, has_moved, is_quiet
+from llmforecast.agent.members import AUTO_LATER, auto_trials
 from llmforecast.agent.research import Research
 from llmforecast.agent.services import Services
 from llmforecast.agent.supervisor import notes_for_supervisor, why_not_followed
-from llmforecast.agent.trial import Opening, TrialRunner, TrialState
-from llmforecast.common import clock
+from llmforecast.agent.trial import TrialRunner
+from llmforecast.agent.trial_journal import TrialState
 from llmforecast.common.errors import (
     ConfigError,
     ForecastError,
@@ -29,24 +26,21 @@ from llmforecast.common.errors import (
     contained,
 )
 from llmforecast.common.tasks import gather_or_cancel
-from llmforecast.common.text import count
 from llmforecast.common.usage import Usage
 from llmforecast.core.events import BriefingStarted, Listener, RunSaved, TrialEnded, TrialStarted, ignore
 from llmforecast.core.fit import Fit
 from llmforecast.core.question import Question
-from llmforecast.core.records import GuardState, Run, Trial
-from llmforecast.jobs.budget import Meter
-from llmforecast.jobs.runner import Runner
-from llmforecast.providers.catalog import hindsight_warning
+from llmforecast.core.run import GuardState, Run
+from llmforecast.core.trial import Trial
 from llmforecast.providers.model import Model
+from llmforecast.spending.budget import Meter
+from llmforecast.spending.pool import WorkPool
 from llmforecast.store.evidence import Evidence, add_evidence
 from llmforecast.store.files import ensure_writable
 from llmforecast.store.fits import load_fit
 from llmforecast.store.journal import Journal
 from llmforecast.store.runs import RunStore, RunWriter
 from llmforecast.version import VERSION
-
-_STALE = timedelta(days=2)
 
 
 def apply_fit(run: Run, fit: Fit) -> list[str]:
@@ -59,13 +53,8 @@ def apply_fit(run: Run, fit: Fit) -> list[str]:
         claim.calibrated_probability = claim.calibrated_distribution = None
     if run.small_model or not all(claim.answered for claim in run.claims):
         return []
-    if not (fit.counts.rows or run.quantity):  # it was fitted on distributions alone
-        return []
-    if run.as_of and not run.quantity and fit.knows_the_future_of(run.as_of):
-        return [
-            f"This backtest of {run.as_of} is not calibrated: the fit used outcomes up to {fit.outcomes_until}."
-        ]
-    run.rules.calibrate(run, fit)
+    if refusal := run.rules.calibrate(run, fit):
+        return refusal
     if all(c.calibrated_probability is None and c.calibrated_distribution is None for c in run.claims):
         return []
     run.calibration = fit.model_dump(mode="json", include={"id", "created_at", "method"})
@@ -73,7 +62,7 @@ def apply_fit(run: Run, fit: Fit) -> list[str]:
 
 
 class Forecaster:
-    """Makes forecasts that share services, a runner and a folder. With no `store`, nothing is saved.
+    """Makes forecasts that share services, a pool of workers and a folder. With no `store`, nothing is saved.
 
     With `needs_search`, an outage of search stops the work. Without, trials go on blind and their run is partial.
     """
@@ -82,16 +71,16 @@ class Forecaster:
         self,
         services: Services,
         store: RunStore | None,
-        runner: Runner,
+        pool: WorkPool,
         emit: Listener = ignore,
         *,
         brief: bool = True,
         needs_search: bool = False,
     ) -> None:
         self.services, self.store, self.emit, self.brief = services, store, emit, brief
-        self.scheduler, self.budget = runner.scheduler, runner.budget
+        self.scheduler, self.budget = pool.scheduler, pool.budget
         self.fit, self.needs_search = load_fit(services.home), needs_search
-        runner.serve(*services.members.models)
+        pool.serve(*services.members.models)
         self.budget.require_prices(services.unpriced)
         self.trial_cost = 0.0 if self.budget.cap is None else services.trial_cost() or 0.0
         if store:
@@ -99,11 +88,11 @@ class Forecaster:
         elif services.config.keep_evidence:
             raise InputError("`keep_evidence` needs a run that is saved.")
 
-    def new_run(self, question: Question, run_id: str | None = None) -> Run:
+    def new_run(self, question: Question, run_id: str) -> Run:
         settings = self.services.describe()
         return Run.unanswered(
             question,
-            run_id or secrets.token_hex(6),
+            run_id,
             outcome_known=not question.as_of and any(claim.outcome is not None for claim in question.claims),
             small_model=self.services.members.lead.profile.small,
             settings=settings,
@@ -121,7 +110,7 @@ class Forecaster:
     def _keep_larger_models_forecast(self, new: Run, store: RunStore) -> None:
         """Raise `ConfigError` if the question's latest forecast is not a small model's."""
         earlier = store.query(reference=new.question_id, quiet=True).runs
-        live = [run for run in earlier if run.claims[0].answered and not run.as_of]
+        live = [run for run in earlier if run.has_answer and not run.as_of]
         if live and not sorted(live, key=lambda run: (run.created_at, run.update_number))[-1].small_model:
             raise ConfigError(
                 "The default model is a small one, which would replace a larger model's forecast. Set a key, as "
@@ -135,7 +124,7 @@ class Forecaster:
         trial.usage = meter.usage
         if not trial.has_evidence:
             trial.warnings.append(f"This trial had no web evidence. {research.outage or ''}".strip())
-        trial.warnings += _unread_pages([trial])
+        trial.warnings += unread_pages([trial])
         return trial
 
 
@@ -149,7 +138,7 @@ class _Forecast:
         if path and not run.path:  # its run was deleted, to be made afresh
             path.unlink(missing_ok=True)
         self._journal = Journal(path, lambda error: self._not_saved("journal", error))
-        guard = run.leak_guard or GuardState(earlier=run.dropped)
+        guard = run.leak_guard or GuardState()
         self._research = Research(
             question, owner.services, self._journal, guard, needs_search=owner.needs_search
         )
@@ -163,12 +152,12 @@ class _Forecast:
         self._supervisor = run.supervisor if run.supervisor and run.supervisor.answered else None
         run.trials = run.answering
         self._trials = {trial.number or 0: trial for trial in run.trials}
-        if 0 in self._trials or len(self._trials) < len(run.trials):  # of format 1, or edited
+        if 0 in self._trials or len(self._trials) < len(run.trials):  # they are not numbered, or were edited
             self._trials = {
                 n: trial.model_copy(update={"number": n}) for n, trial in enumerate(run.trials, 1)
             }
         self._is_new = not run.path
-        self._late_warnings = _late_warnings(run, owner.services) if run.path else []
+        self._late_warnings = late_warnings(run, owner.services) if run.path else []
         self._writer = RunWriter(store, run) if store else None
         self._saving, self._unsaved = asyncio.Lock(), False
         self._first_save: asyncio.Task[None] | None = None
@@ -178,15 +167,15 @@ class _Forecast:
         run, owner = self._run, self._owner
         try:
             await self._run_trials()
-            self._update_aggregate()
+            self._pool_and_calibrate()
             if self._wants_supervisor() and not self._supervisor and await self._may_start():
                 await self._trial(len(self._trials) + 1, 1, supervises=True)
-            if run.answering and owner.brief and not run.info.briefed:
+            if run.answering and owner.brief and not run.has_briefing:
                 await self._brief()
             await self._save_evidence()
             await self._save()
         except BaseException:  # Ctrl-C above all: keep what was paid for
-            self._update_aggregate()
+            self._pool_and_calibrate()
             if self._writer and self._has_content():
                 with suppress(StoreError):
                     self._writer.save()
@@ -261,7 +250,7 @@ class _Forecast:
             if meter is None:
                 return
             if not self._first_save:  # so that after a kill the run is found, and known to be unfinished
-                self._update_aggregate()
+                self._pool_and_calibrate()
                 self._first_save = asyncio.create_task(self._save_first())
             owner.emit(TrialStarted(number))
             trial = await self._by_any_member(number, meter, supervises)
@@ -269,16 +258,16 @@ class _Forecast:
         if supervises:
             trial.left_out = why_not_followed(trial) if trial.answered else None
             self._supervisor = trial
-            self._run.info.briefed &= not trial.answered
+            self._run.has_briefing &= not trial.answered
         elif (
             trial.error and number in self._trials
         ):  # the blind answer that it was to replace is better than none
             self._meter.warn(f"A trial could not be made again. {trial.error}")
         else:
             self._trials[number] = trial
-            self._run.info.briefed &= not trial.answered
+            self._run.has_briefing &= not trial.answered
             self._supervisor = None if trial.answered else self._supervisor  # it has not seen this one
-        self._update_aggregate()
+        self._pool_and_calibrate()
         await self._save()
         owner.emit(TrialEnded(number, trial))
 
@@ -286,7 +275,9 @@ class _Forecast:
         run, carried = self._run, self._run.carried
         if supervises:
             self._research.supervised = run.pooled
-            values = {"notes": notes_for_supervisor(run.pooled), "pooled": run.rules.headline(run)}
+            figures = run.rules.labelled(run.answer, [target.label for target in run.targets])
+            pooled = "; ".join(" ".join(pair).strip() for pair in figures)
+            values = {"notes": notes_for_supervisor(run.pooled), "pooled": pooled}
             return Opening("supervisor", values, "supervisor")
         if not (run.follows and carried) or run.follows.fresh:
             return Opening()
@@ -321,12 +312,12 @@ class _Forecast:
             trial.warnings.append(refusal or outage)
         return trial
 
-    def _update_aggregate(self) -> None:
+    def _pool_and_calibrate(self) -> None:
         """Bring the answer, status, headline and warnings up to date with the trials."""
         run, fit, guard = self._run, self._owner.fit, self._research.guard
         run.trials = [self._trials[number] for number in sorted(self._trials)]
         answering, wanted = run.answering, self._wanted()
-        run.warnings = _losses(run, wanted)
+        run.warnings = losses_of(run, wanted)
         run.trials += [self._supervisor] if self._supervisor else []
         whole = sum(not trial.blind for trial in answering) == wanted
         run.served_models = sorted({trial.served_model for trial in run.trials if trial.served_model})
@@ -335,17 +326,17 @@ class _Forecast:
         if answering:
             self._leave_out_smaller_models()
             run.rules.aggregate(run)
-            if run.follows:
-                run.follows.moved = has_moved(run, run.answer)
             run.unsupervised = (
                 run.pool_of([t for t in answering if not t.left_out]).answer if self._supervisor else None
             )
             if not (self._supervisor and self._supervisor.answered) and self._wants_supervisor():
                 whole, why = False, self._supervisor.error if self._supervisor else ""
                 run.warnings.append(f"The trials disagree, and the supervisor did not finish. {why}".strip())
-            run.warnings += _caveats(run, self._research) + (apply_fit(run, fit) if fit else [])
-            if len(answering) != run.info.n_answers or not run.info.briefed:
-                run.summary, run.info.briefed = run.rules.headline(run), False
+            run.warnings += caveats_of(run, self._research) + (apply_fit(run, fit) if fit else [])
+            if run.follows:
+                run.follows.moved = final_has_moved(run, run.follows)
+            if len(answering) != run.info.n_answers or not run.has_briefing:
+                run.summary, run.has_briefing = run.rules.headline(run), False
         run.status = "failed" if not answering else "complete" if whole else "partial"
         run.info.n_answers = len(answering)
         run.warnings = list(dict.fromkeys([*run.warnings, *self._meter.warnings, *self._store_warnings]))
@@ -353,13 +344,11 @@ class _Forecast:
     def _leave_out_smaller_models(self) -> None:
         """Keep a small model's trials out of a pool that has others, and mark a run that has only those."""
         run, members = self._run, self._owner.services.members
-        # A saved trial that has `shrinkage` holds only the prior, so it gives way even to a small model's.
-        ranks = [
-            0 if getattr(t, "shrinkage", None) else 1 if members.is_small(t) else 2 for t in run.answering
-        ]
-        for trial, rank in zip(run.answering, ranks, strict=True):
-            trial.left_out = "its model is too small" if rank < max(ranks) else None
-        run.small_model = max(ranks) < 2
+        run.small_model = all(map(members.is_small, run.answering))
+        for trial in run.answering:
+            trial.left_out = (
+                "its model is too small" if members.is_small(trial) and not run.small_model else None
+            )
 
     async def _brief(self) -> None:
         run = self._run
@@ -370,18 +359,18 @@ class _Forecast:
                 if run.follows:
                     reason = await explain(run, self._research, self._meter)
                     if is_quiet(run):  # that is all there is to say
-                        run.summary, run.info.briefed = f"{run.rules.headline(run)}\n\n{reason}", True
+                        run.summary, run.has_briefing = f"{run.rules.headline(run)}\n\n{reason}", True
                         return
                 if self._owner.services.summarizer.profile.small:
-                    run.summary, run.info.briefed = plain_briefing(run), True
+                    run.summary, run.has_briefing = plain_briefing(run), True
                     return
                 seen = [n for n, trial in sorted(self._trials.items()) if not trial.blind]
                 key = f"briefing {seen} {run.summary}"
                 run.summary = await self._research.cached(key, str, write)
-                run.info.briefed = True
+                run.has_briefing = True
         except ForecastError as error:
             self._meter.warn(f"The briefing could not be written. {error}")
-        self._update_aggregate()
+        self._pool_and_calibrate()
 
     def _has_content(self) -> bool:
         """Whether there is anything to keep. A run whose every call was refused leaves no file."""
@@ -422,82 +411,3 @@ class _Forecast:
         if (warning := f"The {what} could not be saved. {error}") not in self._store_warnings:
             self._store_warnings.append(warning)
             self._run.warnings.append(warning)
-
-
-def _late_warnings(run: Run, services: Services) -> list[str]:
-    """What a reader should know of the steps that are added to a saved run now."""
-    now, then = services.describe(), run.settings
-    moved = [name for name in ("search", "library", "series") if then.get(name, now[name]) != now[name]]
-    warnings = [
-        f"Some steps were made after `{name}` had changed from {then[name]} to {now[name]}." for name in moved
-    ]
-    if not run.as_of and any(claim.outcome is not None for claim in run.claims):
-        warnings.append(f"Some trials were made after the outcome was known, on {clock.today()}.")
-    elif not run.as_of and clock.now() - run.created_at > _STALE:
-        warnings.append(f"Some trials were made later than the run's date, on {clock.today()}.")
-    return warnings
-
-
-def _losses(run: Run, wanted: int) -> list[str]:
-    errors = Counter(trial.error for trial in run.trials if trial.error)
-    losses = [f"{n} of {count(wanted, 'trial')} failed. {error}" for error, n in errors.items()]
-    if missing := wanted - len(run.trials):
-        losses.append(f"{missing} of {count(wanted, 'trial')} did not finish.")
-    return losses
-
-
-def _unread_pages(trials: Sequence[Trial]) -> list[str]:
-    """A warning if most of the pages that were asked for could not be read, with the commonest cause."""
-    causes = Counter(s.read_error for trial in trials for s in trial.sources.values() if s.read_error)
-    read = sum(trial.stats.n_pages for trial in trials)
-    if causes.total() <= read:
-        return []
-    which = "Most pages could not" if read else "No page could"
-    return [f"{which} be read, so snippets stood in for them. {causes.most_common(1)[0][0]}"]
-
-
-def _backtest_caveats(run: Run, as_of: date, services: Services) -> list[str]:
-    models = list(run.served_models or filter(None, (trial.model for trial in run.answering)))
-    if any(trial.stats.n_pages for trial in run.trials):
-        models.append(services.summarizer.summarizer)
-    caveats = [warning for model in dict.fromkeys(models) if (warning := hindsight_warning(model, as_of))]
-    if unsafe := [tool.name for tool in services.tools if not tool.backtest_safe]:
-        caveats.append(
-            f"This backtest left out {', '.join(unsafe)}, as only tools marked backtest_safe may be used."
-        )
-    if services.engines and not services.config.leak_screen:
-        caveats.append(
-            "The leak screen was off, so a misdated or updated page may have given the answer away."
-        )
-    return caveats
-
-
-def _caveats(run: Run, research: Research) -> list[str]:
-    services, answering = research.services, run.answering
-    caveats = [
-        f"{model.name} is too small a model to act on."
-        for model in services.members.models
-        if model.profile.small and run.small_model
-    ]
-    if caveats and (services.tools or services.series):
-        caveats.append("A small model cannot call tools, so `tools` and `series` were not used by it.")
-    caveats += filter(None, run.rules.doubts(run).values())
-    caveats += [NO_PRIOR] if lacks_prior(run.claims, services.config) else []
-    if blind := sum(not trial.has_evidence for trial in answering):
-        who = "This forecast" if blind == len(answering) else f"{blind} of {count(len(answering), 'trial')}"
-        why = research.outage or ("No search brought a result." if services.engines else "Search was off.")
-        caveats.append(f"{who} had no web evidence. {why}")
-    if research.outage and not blind:
-        caveats.append(f"One search engine was left out. {research.outage}")
-    caveats += _unread_pages(answering)
-    if run.as_of:
-        caveats += _backtest_caveats(run, run.as_of, services)
-    if any(claim.resolved_on and claim.resolved_on < run.date for claim in run.claims):
-        caveats.append(f"The question was resolved before {run.date}, so this is no test of forecasting.")
-    elif run.outcome_known:
-        caveats.append("The outcome was known when this was forecast, so it is no test of forecasting.")
-    caveats += citation_warnings([trial for trial in run.trials if trial.answered])
-    closes = [moment for moment in (run.closes_at, *(t.closes_at for t in run.targets)) if moment]
-    if closes and min(closes) < (clock.start_of(run.as_of) if run.as_of else run.created_at):
-        caveats.append(f"The question closed on {min(closes).date()}, so the answer may already be known.")
-    return caveats + [warning for trial in run.trials for warning in trial.warnings]

@@ -17,10 +17,10 @@ from llmforecast.common.errors import ReplyError, ServiceError
 from llmforecast.common.replies import TEXT, choice, json_object, record
 from llmforecast.common.text import digest
 from llmforecast.core.question import Question
-from llmforecast.core.records import GuardState
-from llmforecast.jobs.budget import Meter
+from llmforecast.core.run import GuardState
 from llmforecast.search.base import Page, SearchResult
 from llmforecast.search.domains import in_domains
+from llmforecast.spending.budget import Meter
 
 if TYPE_CHECKING:
     from llmforecast.agent.research import Research

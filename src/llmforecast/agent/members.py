@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 
 from llmforecast.common.errors import ForecastError
-from llmforecast.core.question import Claim, Question
-from llmforecast.core.records import RunHead, Trial
+from llmforecast.core.claims import Claim
+from llmforecast.core.question import Question
+from llmforecast.core.run import RunHead
+from llmforecast.core.trial import Trial
 from llmforecast.providers.model import Model
 from llmforecast.providers.registry import choose_model
 from llmforecast.settings.config import Config

@@ -30,10 +30,9 @@ from llmforecast.common.replies import Schema, with_problem
 from llmforecast.common.tasks import AsyncCache, gather_or_cancel, in_daemon_thread
 from llmforecast.common.text import digest
 from llmforecast.common.usage import Usage
-from llmforecast.core.following import UserNote
 from llmforecast.core.question import Question
-from llmforecast.core.records import GuardState, Source, Trial
-from llmforecast.jobs.budget import Meter
+from llmforecast.core.run import GuardState, UserNote
+from llmforecast.core.trial import Source, Trial
 from llmforecast.net.retry import deadline, with_retries
 from llmforecast.providers.base import Reply
 from llmforecast.providers.model import Model
@@ -41,6 +40,7 @@ from llmforecast.providers.prompts import question_context
 from llmforecast.search.base import BilledResults, Page, SearchEngine, SearchQuery, SearchResult
 from llmforecast.search.domains import ODDS_DOMAINS, refuse_odds, shows_odds
 from llmforecast.search.passages import relevant_passages
+from llmforecast.spending.budget import Meter
 from llmforecast.store.evidence import EvidenceItem
 from llmforecast.store.journal import Journal
 

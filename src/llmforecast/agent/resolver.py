@@ -18,6 +18,7 @@ from llmforecast.agent.quotes import gives_value, is_quotation, locate
 from llmforecast.agent.research import Research, is_local
 from llmforecast.agent.services import PROMPTS, Services
 from llmforecast.common import clock
+from llmforecast.common.dates import parse_day
 from llmforecast.common.errors import (
     ConfigError,
     ForecastError,
@@ -26,20 +27,21 @@ from llmforecast.common.errors import (
     StopError,
     contained,
 )
-from llmforecast.common.fields import Moment, OutcomeValue, Text, parse_day
+from llmforecast.common.fields import Moment, OutcomeValue, Text
 from llmforecast.common.replies import TEXT, ask_json, list_of, record, validated, with_problem
 from llmforecast.common.tasks import gather_or_cancel
 from llmforecast.common.text import digest, one_line
 from llmforecast.common.usage import Usage
-from llmforecast.core.kinds.given import own_label
+from llmforecast.core.claims import Labelled
 from llmforecast.core.quantity import NEVER, Quantity
-from llmforecast.core.question import Labelled, Question
-from llmforecast.core.records import GuardState, Run, RunHead, Source
-from llmforecast.jobs.budget import Meter
-from llmforecast.jobs.runner import JobStatus, Runner
+from llmforecast.core.question import Question
+from llmforecast.core.run import GuardState, Run, RunHead
+from llmforecast.core.trial import Source
 from llmforecast.providers.base import Message
 from llmforecast.providers.prompts import Prompts
 from llmforecast.settings.config import Config
+from llmforecast.spending.budget import Meter
+from llmforecast.spending.pool import JobStatus, WorkPool
 from llmforecast.store.files import ensure_writable, read_versioned, to_json, write_atomically
 from llmforecast.store.journal import Journal
 from llmforecast.store.outcomes import NewOutcome, set_outcomes, with_outcomes
@@ -143,7 +145,7 @@ class Case:
         except ForecastError as error:
             self.error = str(error)
             return
-        self.recorded, self.warnings = True, self.warnings + done.doubts()
+        self.recorded, self.warnings = True, self.warnings + done.warnings()
         with suppress(OSError):
             self.path.unlink()  # so that an outcome which is taken back is not proposed again unseen
 
@@ -205,10 +207,8 @@ def _items(run: RunHead, *, needs_close: bool) -> list[Item]:
     for place, claim in enumerate(run.claims):
         close = run.close_of(claim)
         if claim.outcome is None and (close <= clock.now() if close else not needs_close):
-            label = run.targets[place].label if run.targets else ""
-            if run.rules.has_condition:
-                label = own_label(run.targets, run.targets[place]) if place else f"The condition: {label}"
-            quantity = None if run.kind_of(claim) == "yes_no" else run.quantity
+            label = run.rules.question_at(run.targets, place)
+            quantity = run.quantity if run.rules.kind_of_claim(place) != "yes_no" else None
             items.setdefault(label, Item(label, close, quantity)).places.append(place)
     return list(items.values())
 
@@ -243,7 +243,7 @@ def estimated_cost(cases: Sequence[Case], config: Config, home: Path) -> float |
     return None if None in costs else due * _TYPICAL_ROUNDS * sum(cost or 0.0 for cost in costs)
 
 
-async def propose_all(cases: Sequence[Case], config: Config, home: Path, runner: Runner) -> None:
+async def propose_all(cases: Sequence[Case], config: Config, home: Path, runner: WorkPool) -> None:
     """Give each case that lacks a proposal one, or an `error`. Those that the budget cuts off get neither."""
     if not (due := [case for case in cases if case.proposal is None]):
         return
@@ -430,7 +430,7 @@ class _Inquiry:
             dated = f"is from {published}" if published else "has no date"
             raise InputError(f"its source {dated}, and only one from after {close or run.date} can show that")
         known = _known_on(said, found) or close or published or clock.today()
-        if is_no and close and run.kind_of(run.claims[item.places[0]]) == "by_date":
+        if is_no and close and run.rules.kind_of_claim(item.places[0]) == "by_date":
             known = min(known, close)  # a date is missed when it passes, whenever the event comes
         return Finding(
             label=item.label,

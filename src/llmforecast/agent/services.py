@@ -22,7 +22,6 @@ from llmforecast.providers.prompts import Prompts
 from llmforecast.search.pages import PageFetcher
 from llmforecast.search.registry import choose_engines
 from llmforecast.settings.config import Config
-from llmforecast.settings.env import Scope, key_variable, scoped
 
 log = logging.getLogger(__name__)
 C = TypeVar("C", bound=Connected)
@@ -144,7 +143,7 @@ class Services:
         choices = {"provider", "model", "base_url", "ensemble", "small_model"}
         return (
             all(model.profile.small for model in self.members.models)
-            and not choices & self.config.typed.keys()
+            and not choices & self.config.explicit.keys()
         )
 
     def trial_cost(self) -> float | None:
@@ -204,14 +203,6 @@ class Services:
             **({"token_price": config.token_price} if config.token_price else {}),
             **({"prompts": digest(self.prompts.own), "prompts_dir": folder} if folder else {}),
         }
-
-
-def usual_cost(provider: str, home: Path) -> float | None:
-    """A guess at a hosted provider's forecast with its defaults, in US dollars. It needs no key, and calls nothing."""
-    with scoped(Scope(keys={key_variable(provider): "a-key-that-is-never-sent"})):
-        services = Services(Config(provider=provider, search="tavily", library=False), home)
-        cost = services.trial_cost()
-    return cost and cost * services.usual_trials
 
 
 def _library(home: Path, wanted: bool | None) -> Library | None:

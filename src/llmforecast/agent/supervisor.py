@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from llmforecast.agent.briefing import notes_of
 from llmforecast.common.text import one_line
 from llmforecast.core.belief import RESULT_ID, ids_in
-from llmforecast.core.records import Trial
+from llmforecast.core.trial import Trial
 
 
 def notes_for_supervisor(trials: Sequence[Trial]) -> list[str]:

@@ -13,9 +13,9 @@ from llmforecast.common.errors import InputError, ServiceError, contained
 from llmforecast.common.tasks import gather_or_cancel
 from llmforecast.common.text import one_line, untrusted
 from llmforecast.core.belief import Belief
-from llmforecast.core.records import ReadAs, Source, Trial
-from llmforecast.jobs.budget import Meter
+from llmforecast.core.trial import ReadAs, Source, Trial
 from llmforecast.providers.model import Model
+from llmforecast.spending.budget import Meter
 
 log = logging.getLogger(__name__)
 

@@ -19,7 +19,7 @@ from llmforecast.common.errors import InputError, ServiceError, contained
 from llmforecast.common.tasks import gather_or_cancel
 from llmforecast.common.text import count, digest, one_line
 from llmforecast.core.belief import SUBMIT, ids_in
-from llmforecast.core.records import ReadAs, Source
+from llmforecast.core.trial import ReadAs, Source
 from llmforecast.search.base import SearchEngine
 from llmforecast.search.domains import shows_odds
 from llmforecast.search.offline import OfflineSearch, keywords

@@ -9,7 +9,7 @@ from llmforecast.bench.submission import Submission, SubmissionRow, joint, parts
 from llmforecast.common.errors import InputError
 from llmforecast.common.text import count, one_line, percent
 from llmforecast.core.probability import with_price
-from llmforecast.core.records import Run
+from llmforecast.core.run import Run
 from llmforecast.library.outside_view import PRICED, Estimate
 from llmforecast.sources.forecastbench import Item, Key, QuestionSet
 

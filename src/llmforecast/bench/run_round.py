@@ -4,27 +4,31 @@ import asyncio
 import logging
 import re
 from collections import Counter
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from pathlib import Path
 from statistics import fmean
 
-from llmforecast.agent.batch import Plan, forecast_all, plan
-from llmforecast.agent.forecaster import Forecaster
 from llmforecast.agent.members import Members
-from llmforecast.agent.resume import Job, SavedRuns
-from llmforecast.agent.services import Services
-from llmforecast.bench.draft import BY_AGENT, FINAL_RESULT, LIVE_PRICE, Estimates, SubmissionDraft
+from llmforecast.bench.answer_key import rounds_near
+from llmforecast.bench.draft import (
+    BY_AGENT,
+    FINAL_RESULT,
+    LIVE_PRICE,
+    Estimates,
+    SubmissionDraft,
+    single_questions,
+)
 from llmforecast.common import clock
 from llmforecast.common.errors import ForecastError, InputError, LimitError, StoreError
 from llmforecast.common.tasks import gather_or_cancel
 from llmforecast.common.text import count, one_line
-from llmforecast.core.events import Listener, Notice, Progress
+from llmforecast.core.events import Notice, Progress
 from llmforecast.core.probability import clip
-from llmforecast.core.records import RunHead
-from llmforecast.jobs.budget import Spent
-from llmforecast.jobs.runner import Runner
+from llmforecast.core.question import Question
+from llmforecast.core.run import RunHead
+from llmforecast.jobs.matching import Job
+from llmforecast.jobs.runner import JobResult, JobRunner, Plan
 from llmforecast.library.outside_view import (
     Estimate,
     OutsideView,
@@ -34,15 +38,19 @@ from llmforecast.library.outside_view import (
 )
 from llmforecast.library.series import SeriesCache
 from llmforecast.library.store import Library, open_library
+from llmforecast.markets.metaculus import SiteResult
+from llmforecast.markets.settling import Settlement, settle_run
 from llmforecast.providers.registry import has_key
-from llmforecast.settings.config import Config, Limits
+from llmforecast.settings.config import Config
 from llmforecast.sources.forecastbench import Item, Key, QuestionSet, read_question_set
 from llmforecast.sources.forecastbench_questions import to_question
 from llmforecast.sources.forecastbench_rounds import LATEST, open_rounds
 from llmforecast.sources.registry import PLATFORMS
+from llmforecast.spending.budget import Spent
 from llmforecast.store.runs import RunStore, load_run
 
 log = logging.getLogger(__name__)
+_RUNS_FOLDER = "bench_runs"
 _MAX_CONCURRENT_DOWNLOADS = 8
 _CERTAINTY_LIMIT = 0.001  # a pinned price can still be overturned
 FETCHED = (LIVE_PRICE, FINAL_RESULT, "The series' ")
@@ -56,8 +64,6 @@ MIN_PRICE, MAX_PRICE = 0.05, 0.95
 """Outside these prices, recorded agents added nothing to a market."""
 _DISTANT = timedelta(days=180)  # an unresolved market is not scored
 _SECONDS_BETWEEN_WRITES = 5  # a write holds up every trial in flight
-_SPAN = re.compile(r"(\d{1,6}(?:\.\d+)?) ?([smh])")
-_UNITS = {"s": "seconds", "m": "minutes", "h": "hours"}
 
 
 def is_live(due: date) -> bool:
@@ -132,7 +138,7 @@ class FirstStage:
 
 
 def runs_of_round(home: Path, due: date) -> RunStore:
-    return RunStore(home / "bench_runs" / str(due))
+    return RunStore(home / _RUNS_FOLDER / str(due))
 
 
 def warn_of_replaced(home: Path, draft: SubmissionDraft, questions: int) -> None:
@@ -162,23 +168,56 @@ def _job(draft: SubmissionDraft, item: Item, *, live: bool) -> Job:
     priors = {day: round(estimate.probability, 4) for day, estimate in draft.outside[key].items()}
     prior = priors[None] if item.is_market else {day: p for day, p in priors.items() if day}
     question = to_question(item, due, as_of=None if live else due, prior=prior)
-    identity = (str(due), live, key, item.question, list(map(str, item.resolution_dates)))
-    return Job(question, key=repr(identity))
+    return Job(question, key=_job_key(item, due, live=live))
+
+
+def _job_key(item: Item, due: date, *, live: bool) -> str:
+    return repr((str(due), live, item.key, item.question, list(map(str, item.resolution_dates))))
+
+
+async def settle_round(store: RunStore, home: Path, rounds: Path | None) -> Settlement:
+    """If the folder holds the runs behind a submission, give them the outcomes that their round has published."""
+    done, folder = Settlement(), store.folder.resolve()
+    if folder.parent.name != _RUNS_FOLDER:
+        return done
+    try:
+        async with open_rounds(rounds or rounds_near(home)) as source:
+            questions, rows = await source.question_set(folder.name), await source.resolution_set(folder.name)
+    except ForecastError as error:
+        return Settlement(errors=[f"The round's own outcomes could not be had. {error}"])
+    due, by_question, settled = questions.forecast_due_date, rows.by_question(), dict[str | None, Question]()
+    for key, item in single_questions(questions).items():
+        question = to_question(item, due, as_of=None, resolutions=by_question.get(key, ()))
+        settled |= {
+            Job(question, _job_key(item, due, live=live)).resume_key: question for live in (True, False)
+        }
+    for run in store.query(quiet=True).runs:
+        claims = settled[run.resume_key].claims if run.resume_key in settled else ()
+        results = {
+            n: SiteResult(reason="not published yet")
+            if claim.resolved_on is None
+            else SiteResult(claim.outcome, clock.end_of(claim.resolved_on))
+            for n, (claim, held) in enumerate(zip(claims, run.claims, strict=False))
+            if held.outcome is None and (claim.outcome is not None or not held.market)
+        }
+        settle_run(run, results, done)
+    return done
 
 
 class AgentStage:
-    def __init__(self, draft: SubmissionDraft, services: Services, *, all_markets: bool = False) -> None:
-        self._draft, self._services, self._all_markets = draft, services, all_markets
-        self.store = runs_of_round(services.home, draft.questions.forecast_due_date)
+    """Improves the draft with the agent's forecasts, which are kept in the round's own folder."""
+
+    def __init__(self, draft: SubmissionDraft, runner: JobRunner, *, all_markets: bool = False) -> None:
+        self._draft, self._runner, self._all_markets = draft, runner, all_markets
 
     def jobs(self) -> dict[Key, Job]:
         """The jobs, in order of expected gain. After the due date, a run that was finished on time still serves."""
         draft, jobs = self._draft, {}
-        due, saved = draft.questions.forecast_due_date, self._saved()
+        due = draft.questions.forecast_due_date
         live, items = is_live(due), without_blank_averages(list(draft.singles.values()), due)
         for item in sorted(items, key=lambda item: -expected_gain(draft, item.key)):
             jobs[key := item.key] = _job(draft, item, live=True)
-            if not (live or ((run := saved.find(jobs[key]).run) and run.status == "complete")):
+            if not (live or ((run := self._runner.find(jobs[key]).run) and run.status == "complete")):
                 jobs[key] = _job(draft, item, live=False)
         return jobs
 
@@ -189,16 +228,14 @@ class AgentStage:
         extreme = {key for key, p in prices.items() if p is not None and not MIN_PRICE <= p <= MAX_PRICE}
         return extreme | set(filter(draft.is_settled, draft.singles))
 
-    def plan(self) -> tuple[list[Job], Plan]:
-        skipped, services = self.skipped(), self._services
-        jobs = [job for key, job in self.jobs().items() if key not in skipped]
-        return jobs, plan(jobs, services.config, services.home, self.store, brief=False)
+    def plan(self) -> Plan:
+        skipped = self.skipped()
+        return self._runner.plan([job for key, job in self.jobs().items() if key not in skipped])
 
     def load_saved(self, jobs: dict[Key, Job]) -> None:
         """Put in the numbers of earlier attempts, and of runs that were cut short."""
-        saved = self._saved()
         for key, job in jobs.items():
-            if (run := saved.find(job).run) and not self._draft.is_settled(key):
+            if (run := self._runner.find(job).run) and not self._draft.is_settled(key):
                 self._load_run(key, run)
 
     def _load_run(self, key: Key, run: RunHead) -> None:
@@ -208,25 +245,27 @@ class AgentStage:
         except InputError as error:
             log.warning("Skipped a run. %s", error)
 
-    async def run(self, runner: Runner, emit: Listener) -> Progress:
+    async def run(self) -> Progress:
+        await self._runner.connect()
         jobs, skipped = self.jobs(), self.skipped()
         keys, changed = [key for key in jobs if key not in skipped], asyncio.Event()
         in_file, self._draft.agent = self._draft.agent, {}
         self.load_saved(jobs)
         lost = [key for key in in_file if key not in self._draft.agent and not self._draft.is_settled(key)]
-        warn_of_replaced(self._services.home, self._draft, len(lost))
+        warn_of_replaced(self._runner.home, self._draft, len(lost))
         self._draft.write()
 
-        def improved(index: int, run: RunHead) -> None:
-            before = self._draft.agent.get(keys[index])
-            self._load_run(keys[index], run)
-            if self._draft.agent.get(keys[index]) != before:
+        def improved(result: JobResult) -> None:
+            key = keys[result.index]
+            before = self._draft.agent.get(key)
+            if result.run:
+                self._load_run(key, result.run)
+            if self._draft.agent.get(key) != before:
                 changed.set()
 
-        forecaster = Forecaster(self._services, self.store, runner, emit, brief=False, needs_search=True)
         writer = asyncio.create_task(self._autosave(changed))
         try:
-            return await forecast_all([(forecaster, jobs[key]) for key in keys], runner, improved)
+            return (await self._runner.run([jobs[key] for key in keys], improved)).value
         finally:
             writer.cancel()
             self.load_saved(jobs)
@@ -240,9 +279,6 @@ class AgentStage:
             except StoreError as error:
                 log.warning("The submission is not up to date. %s", error)
             await asyncio.sleep(_SECONDS_BETWEEN_WRITES)
-
-    def _saved(self) -> SavedRuns:
-        return SavedRuns(self.store, self._services, brief=False)
 
 
 @dataclass(frozen=True)
@@ -262,19 +298,6 @@ class RoundResult:
     progress: Progress | None
     unrecognised: int
     skipped_markets: int
-
-
-def parse_deadline(text: str) -> datetime:
-    """Read a span from now such as `90m`, or a time in ISO 8601. A bare day means its end."""
-    if span := _SPAN.fullmatch(text.strip().lower()):
-        return clock.now() + timedelta(**{_UNITS[span[2]]: float(span[1])})
-    with suppress(ValueError):
-        return clock.end_of(date.fromisoformat(text.strip()))
-    if moment := clock.parse_time(text):
-        return moment
-    raise InputError(
-        f"`deadline` should be a span such as 90m or 6h, or a time such as 2027-01-03T23:00Z, not {text!r}."
-    )
 
 
 async def find_set(which: str, rounds: Path | None, *, offline: bool) -> QuestionSet:
@@ -333,56 +356,60 @@ def agent_config(config: Config, *, offline: bool) -> Config | None:
     return config.choosing(**trials, **{name: v for name, v in unplugged.items() if name not in config.typed})
 
 
-async def run_round(
-    home: Path,
-    draft: SubmissionDraft,
-    services: Services | None,
-    limits: Limits,
-    *,
-    offline: bool,
-    deadline: datetime | None,
-    emit: Listener,
-    all_markets: bool = False,
-) -> Spent[RoundResult]:
-    """Write the submission, valid from its first write on. With no `services`, stop after the first stage."""
-    runner, first, progress = Runner(limits, emit), first_stage(home, draft), None
-    draft.fetched_before = {} if offline else draft.in_file(*FETCHED)
-    earlier = draft.in_file(BY_AGENT)
-    if services:
-        draft.agent = earlier  # they stand until the runs have been read back
-    else:
-        warn_of_replaced(home, draft, len(earlier))
-    draft.write()
-    kept = f", keeping the agent's for {count(len(draft.agent), 'question')}" if draft.agent else ""
-    due, rows = draft.questions.forecast_due_date, len(draft.forecasts())
-    emit(Notice(f"Wrote {count(rows, 'forecast')} from the outside view to {draft.path}{kept}."))
-    agent = AgentStage(draft, services, all_markets=all_markets) if services else None
-    limit = asyncio.timeout((deadline - clock.now()).total_seconds() if deadline else None)
-    try:
-        async with limit:
-            if not offline:
-                try:
-                    await first.refresh()
-                finally:  # what has come by a deadline or Ctrl-C is worth keeping
-                    draft.write()
-                emit(Notice(f"Fetched {count(first.prices, 'price')} and {first.series} series."))
-            if services and agent:
-                async with services:
-                    progress = await agent.run(runner, emit)
-    except TimeoutError:
-        if not limit.expired():
-            raise
-        runner.budget.stop(LimitError("Stopped at the deadline."))
-    result = RoundResult(
-        draft.path,
-        due,
-        rows,
-        len(draft.singles),
-        len(draft.agent),
-        first.prices,
-        first.series,
-        progress,
-        unrecognised=len(first.unrecognised),
-        skipped_markets=len(agent.skipped() - draft.agent.keys()) if agent else 0,
-    )
-    return Spent(result, runner.budget)
+@dataclass
+class RoundEntry:
+    """The making of one submission. With no `agent`, it ends after the first stage."""
+
+    draft: SubmissionDraft
+    runner: JobRunner
+    agent: AgentStage | None
+    offline: bool
+
+    def plan(self) -> Plan:
+        first_stage(self.runner.home, self.draft)
+        return self.agent.plan() if self.agent else Plan([], [], 0.0, "since no model is called")
+
+    async def run(self, deadline: datetime | None) -> Spent[RoundResult]:
+        """Write the submission, which is valid from its first write on."""
+        draft, runner, agent, offline = self.draft, self.runner, self.agent, self.offline
+        home, emit = runner.home, runner.emit
+        first, progress = first_stage(home, draft), None
+        draft.fetched_before = {} if offline else draft.in_file(*FETCHED)
+        earlier = draft.in_file(BY_AGENT)
+        if agent:
+            draft.agent = earlier  # they stand until the runs have been read back
+        else:
+            warn_of_replaced(home, draft, len(earlier))
+        draft.write()
+        kept = f", keeping the agent's for {count(len(draft.agent), 'question')}" if draft.agent else ""
+        due, rows = draft.questions.forecast_due_date, len(draft.forecasts())
+        emit(Notice(f"Wrote {count(rows, 'forecast')} from the outside view to {draft.path}{kept}."))
+        limit = asyncio.timeout((deadline - clock.now()).total_seconds() if deadline else None)
+        try:
+            async with limit:
+                if not offline:
+                    try:
+                        await first.refresh()
+                    finally:  # what has come by a deadline or Ctrl-C is worth keeping
+                        draft.write()
+                    emit(Notice(f"Fetched {count(first.prices, 'price')} and {first.series} series."))
+                if agent:
+                    async with runner:
+                        progress = await agent.run()
+        except TimeoutError:
+            if not limit.expired():
+                raise
+            runner.budget.stop(LimitError("Stopped at the deadline."))
+        result = RoundResult(
+            draft.path,
+            due,
+            rows,
+            len(draft.singles),
+            len(draft.agent),
+            first.prices,
+            first.series,
+            progress,
+            unrecognised=len(first.unrecognised),
+            skipped_markets=len(agent.skipped() - draft.agent.keys()) if agent else 0,
+        )
+        return Spent(result, runner.budget)

@@ -15,7 +15,7 @@ from llmforecast.common.text import count, decode, one_line
 from llmforecast.sources.forecastbench import DIRECTIONS, Direction, Id, is_market, read_bytes
 from llmforecast.store.files import parse_json
 from llmforecast.tables import cells
-from llmforecast.tables.dates import DAY
+from llmforecast.tables.cells import DAY
 
 T = TypeVar("T")
 Fields = dict[str, Any]

@@ -8,9 +8,15 @@ from typer import Argument, Exit, Option
 
 from llmforecast.cli import bench_bank
 from llmforecast.cli.flags import CONFIG, LIMITS, Json, with_flags
-from llmforecast.cli.forecast import show_plan
 from llmforecast.cli.groups import group
-from llmforecast.cli.output import print_json, resumable, run_sync, show_result
+from llmforecast.cli.output import (
+    open_client,
+    print_json,
+    run_sync,
+    run_with_progress,
+    show_plan,
+    show_result,
+)
 from llmforecast.common.errors import InputError, LimitError
 from llmforecast.common.text import count
 from llmforecast.report.prose import note, warn
@@ -40,7 +46,7 @@ def run(
     ] = None,
     number: Annotated[int, Option(metavar="N", min=1, help="Which of your submissions this is.")] = 1,
     deadline: Annotated[
-        str | None, Option(metavar="WHEN", help="Stop after a span (90m, 6h) or at a time in UTC.")
+        str | None, Option(metavar="WHEN", help="Stop after a span (90m, 6h, 2d) or at a time in UTC.")
     ] = None,
     offline: Annotated[
         bool, Option("--offline", help="Use the library alone: no prices, series or search.")
@@ -63,52 +69,28 @@ def run(
     \b
     llmforecast bench run latest --organization Acme --max-cost 100 --deadline 6h
     """
-    from llmforecast.agent.batch import Plan
-    from llmforecast.agent.services import Services
-    from llmforecast.bench import run_round
-    from llmforecast.bench.draft import Entrant, SubmissionDraft
-    from llmforecast.report.events import describe_setup
-    from llmforecast.report.runs import describe_usage
+    from llmforecast.client.bench import Entrant, open_round
+    from llmforecast.common.dates import parse_deadline
     from llmforecast.report.terminal import say
 
-    until = run_round.parse_deadline(deadline) if deadline else None
-    questions = run_sync(run_round.find_set(question_set, rounds, offline=offline))
-    path = out or run_round.default_name(questions.forecast_due_date, organization, number)
-    if path.exists() and Path(question_set).exists() and path.samefile(question_set):
-        raise InputError("--out would replace the question set: give it another name.")
-    draft = SubmissionDraft(questions, Entrant(organization, name, model_organization or organization), path)
-    home, agent_config = default_home(), run_round.agent_config(config, offline=offline)
-    services = Services(agent_config, home) if agent_config else None
-    if services:
-        note(describe_setup(services.describe()))
-    if limits.dry_run:
-        run_round.first_stage(home, draft)
-        if services:
-            stage = run_round.AgentStage(draft, services, all_markets=all_markets)
-            show_plan(*stage.plan(), as_json)
-            _note_skipped(len(stage.skipped()), "frozen price")
-        else:
-            show_plan([], Plan([], 0.0, "since no model is called"), as_json)
-        return
-    with resumable() as client:
-        result, budget = run_sync(
-            run_round.run_round(
-                home,
-                draft,
-                services,
-                limits,
-                offline=offline,
-                deadline=until,
-                emit=client.emit,
-                all_markets=all_markets,
-            )
+    client, until = open_client(config, limits), parse_deadline(deadline) if deadline else None
+    entrant = Entrant(organization, name, model_organization or organization)
+    entry = run_sync(
+        open_round(
+            client, question_set, entrant, out, number, rounds, offline=offline, all_markets=all_markets
         )
+    )
+    if limits.dry_run:
+        show_plan(entry.plan(), as_json)
+        _note_skipped(len(entry.agent.skipped()) if entry.agent else 0, "frozen price")
+        return
+    result, budget = run_with_progress(client, entry.run(until))
     ended, spent = budget.ended, budget.usage
     if as_json:
         print_json(asdict(result) | {"usage": spent.model_dump(), "stopped": ended and str(ended)})
     else:
         agent = f"{result.by_agent:,} of {count(result.questions, 'question')} have the agent's number"
-        cost = f" {describe_usage(spent)}" if services else ""
+        cost = f" {spent.in_words()}" if entry.agent else ""
         say(f"{result.path}: {count(result.rows, 'forecast')}; {agent}.{cost}")
     _note_skipped(0 if all_markets else result.skipped_markets, "latest price")
     if isinstance(ended, LimitError):  # an ending that was asked for: the submission is whole
@@ -143,7 +125,7 @@ def score(
     \b
     llmforecast bench score 2026-04-26.acme.1.json --resolutions 2026-04-26_resolution_set.json
     """
-    from llmforecast.bench.scoring import score_file
+    from llmforecast.client.bench import score_file
     from llmforecast.report.bench import show_scorecard
 
     card = run_sync(score_file(file, resolutions=resolutions, questions=questions, rounds=rounds))
@@ -176,7 +158,7 @@ def leaderboard(
     \b
     llmforecast bench leaderboard submissions --out site
     """
-    from llmforecast.bench.leaderboard import build_leaderboard
+    from llmforecast.client.bench import build_leaderboard
     from llmforecast.report.bench import show_leaderboard, write_leaderboard
 
     board = run_sync(build_leaderboard(folder, rounds, incomplete=incomplete, seed=seed))

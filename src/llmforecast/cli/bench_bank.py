@@ -3,22 +3,23 @@
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from llmforecast.cli.evals import conclude_judging, open_judge
-from llmforecast.cli.flags import COST, JUDGE, Json, day_of, with_flags, words
+from llmforecast.cli.evals import conclude_judging
+from llmforecast.cli.flags import COST, JUDGE, Json, with_flags, words
 from llmforecast.cli.groups import group
-from llmforecast.cli.output import print_json, resumable, run_sync, show_result
-from llmforecast.common import clock
-from llmforecast.common.errors import InputError
+from llmforecast.cli.output import (
+    open_client,
+    print_json,
+    run_sync,
+    run_with_progress,
+    show_result,
+)
 from llmforecast.report.prose import note, warn
 from llmforecast.settings.config import Limits, ModelConfig
 from llmforecast.settings.env import default_home
-
-if TYPE_CHECKING:
-    from llmforecast.bench.bank.nightly import NightlyResult
 
 app = group("Keep a bank of questions for rounds of your own.")
 
@@ -60,20 +61,13 @@ def update(sources: Sources = None, markets: Markets = 500, as_json: Json = Fals
     \b
     llmforecast bench bank update --source fred --source kalshi
     """
-    from llmforecast.bench.bank import update as updating
-    from llmforecast.bench.bank.feeds import FeedRequest
-    from llmforecast.bench.bank.files import open_bank
+    from llmforecast.client.bench import update_bank
     from llmforecast.report.bank import UpdateProgress, show_updated
 
-    feeds = updating.choose_feeds(sources or ())
-    with open_bank(default_home(), create=True) as bank:
-        series = updating.listed_series(bank, feeds)
-        listed = f" The series are those in {bank.series_list}." if series else ""
-        note(f"Updating {', '.join(feed.source for feed in feeds)}.{listed}")
-        with UpdateProgress([feed.source for feed in feeds]) as progress:
-            done = run_sync(updating.update(bank, feeds, FeedRequest(markets, series), progress))
+    with UpdateProgress() as progress:
+        folder, done = run_sync(update_bank(open_client(), sources or (), markets, progress))
     if as_json:
-        print_json({"path": bank.folder, "sources": [asdict(source) for source in done]})
+        print_json({"path": folder, "sources": [asdict(source) for source in done]})
     else:
         show_updated(done)
     warn(warning for source in done for warning in source.warnings)
@@ -90,10 +84,8 @@ def import_(
     \b
     llmforecast bench bank import forecastbench-datasets
     """
-    from llmforecast.bench.bank.files import open_bank
-    from llmforecast.bench.bank.importing import import_rounds
+    from llmforecast.client.bench import CREDIT, import_rounds, open_bank
     from llmforecast.report.bank import show_updated
-    from llmforecast.sources.forecastbench_rounds import CREDIT
 
     with open_bank(default_home(), create=True) as bank:
         done = import_rounds(bank, folder)
@@ -115,16 +107,17 @@ def tag(as_json: Json = False, *, config: ModelConfig, limits: Limits) -> None:
     \b
     llmforecast bench bank tag --max-cost 1
     """
-    from llmforecast.bench.bank import tag as tagging
-    from llmforecast.bench.bank.files import open_bank
+    from llmforecast.client import bench
+    from llmforecast.client.evals import open_judge
     from llmforecast.report.bank import show_tagged
 
-    with resumable() as client, open_bank(client.home) as bank:
-        done = run_sync(tagging.tag(bank, judge := open_judge(config, limits, client)))
+    client = open_client(limits=limits)
+    with bench.open_bank(client.home) as bank:
+        done = run_with_progress(client, bench.tag(bank, judge := open_judge(client, config)))
     if not as_json:
         show_tagged(done)
     conclude_judging(asdict(done) if as_json else None, judge)
-    _fail_on(done.unread + ["Some questions are untagged: run this again."] * bool(done.untagged))
+    _fail_on([*done.unread, "Some questions are untagged: run this again."] if done.untagged else done.unread)
 
 
 def sample(
@@ -143,14 +136,11 @@ def sample(
     \b
     llmforecast bench sample --due 2027-01-31 --seed 7 --out rounds
     """
-    from llmforecast.bench.bank import sample as sampling
-    from llmforecast.bench.bank.files import open_bank, rounds_folder
+    from llmforecast.client.bench import SampleOptions, sample_round
     from llmforecast.report.bank import show_sampled
 
-    day = day_of("--due", due)
-    options = sampling.SampleOptions(seed, size, combos, allow_unresolvable, current_design)
-    with open_bank(default_home()) as bank:
-        done = sampling.sample(bank, day, options, out or rounds_folder(default_home()), replace=replace)
+    options = SampleOptions(seed, size, combos, allow_unresolvable, current_design)
+    done = sample_round(open_client(), due, options, out, replace=replace)
     show_result(done, as_json, show_sampled)
     warn(done.warnings)
 
@@ -167,18 +157,10 @@ def resolve(
     \b
     llmforecast bench resolve --rounds rounds
     """
-    from llmforecast.bench.bank import resolve as resolving
-    from llmforecast.bench.bank.files import open_bank, rounds_folder
-    from llmforecast.bench.bank.question_sets import existing
+    from llmforecast.client.bench import resolve_rounds
     from llmforecast.report.bank import show_resolved
 
-    folder = rounds or rounds_folder(default_home())
-    with open_bank(default_home()) as bank:
-        if all(file.kind == "resolutions" for file in existing(folder)):
-            raise InputError(
-                f"{folder} holds no question set: run `llmforecast bench sample`, or give --rounds."
-            )
-        done = resolving.resolve(bank, folder, revise=revise)
+    done = resolve_rounds(open_client(), rounds, revise=revise)
     show_result(done, as_json, show_resolved)
     warn(done.warnings)
     _fail_on(done.skipped)
@@ -205,45 +187,23 @@ def nightly(
     \b
     llmforecast bench nightly --max-cost 2
     """
-    from llmforecast.bench.bank.files import BankBusyError, open_bank
-    from llmforecast.bench.bank.nightly import Nightly
-    from llmforecast.bench.bank.sample import SampleOptions
-    from llmforecast.bench.bank.update import choose_feeds
-    from llmforecast.providers.judge import choose_judge
+    from llmforecast.client.bench import SampleOptions, run_night
+    from llmforecast.report.bank import show_night
     from llmforecast.report.bench import write_leaderboard
 
-    feeds = choose_feeds(sources or ())
-    options = SampleOptions(seed, size, combos, allow_unresolvable, current_design)
-    home = default_home()
-    try:
-        with open_bank(home, create=True) as bank:
-            note(f"Night of {clock.now():%Y-%m-%d %H:%M} UTC.")
-            night = run_sync(
-                Nightly(home, bank, feeds, markets, options, lambda: choose_judge(config, home, limits)).run()
-            )
-            pages = write_leaderboard(night.board, home) if night.board else ()
-    except BankBusyError:
+    client, options = (
+        open_client(limits=limits),
+        SampleOptions(seed, size, combos, allow_unresolvable, current_design),
+    )
+    if not (night := run_sync(run_night(client, sources or (), markets, options, config))):
         note("Another process is working on the bank, so this night is left to it or to the next run.")
         if as_json:
             print_json({"busy": True})
         return
+    pages = write_leaderboard(night.board, client.home) if night.board else ()
     if as_json:
         print_json({"busy": False} | asdict(night) | {"pages": pages, "usage": night.usage.model_dump()})
     else:
-        _show_night(night, pages)
+        show_night(night, pages)
     warn(night.warnings)
     _fail_on(night.errors)
-
-
-def _show_night(night: "NightlyResult", pages: Sequence[Path]) -> None:
-    from llmforecast.report import bank
-    from llmforecast.report.terminal import say
-
-    bank.show_updated(night.updated)
-    if night.tagged:
-        bank.show_tagged(night.tagged)
-    if night.sampled:
-        bank.show_sampled(night.sampled)
-    if night.resolved:
-        bank.show_resolved(night.resolved)
-    say(f"Wrote {' and '.join(map(str, pages))}." if pages else "No submission can be ranked yet.")

@@ -3,7 +3,11 @@
 from typer import Exit
 
 from llmforecast.cli.flags import CONFIG, Flags, Json, with_flags
-from llmforecast.cli.output import print_json, quiet_client, run_sync
+from llmforecast.cli.output import (
+    open_client,
+    print_json,
+    run_sync,
+)
 from llmforecast.report.prose import as_flags
 from llmforecast.settings.config import Config, Limits
 
@@ -17,10 +21,10 @@ def doctor(as_json: Json = False, *, limits: Limits, config: Config) -> None:
     \b
     llmforecast doctor
     """
-    from llmforecast.doctor import examine, origins
+    from llmforecast.client.setup import examine, origins
     from llmforecast.report.terminal import show_section, show_table
 
-    checks = run_sync(examine(config, quiet_client().home))
+    checks = run_sync(examine(config, open_client().home))
     settings = origins(config, limits)
     if as_json:
         print_json([*checks, *settings])

@@ -11,19 +11,21 @@ from llmforecast.cli import flags
 from llmforecast.cli.flags import CONFIG, COST, JUDGE, LIMITS, Flags, Json, NoJudge, Runs, with_flags
 from llmforecast.cli.forecast import run_batch
 from llmforecast.cli.groups import group
-from llmforecast.cli.output import conclude, print_json, quiet_client, resumable, run_sync, show_result
-from llmforecast.cli.report import Html, write_html
-from llmforecast.common.errors import ConfigError, InputError
-from llmforecast.common.text import count
+from llmforecast.cli.output import (
+    conclude,
+    open_client,
+    print_json,
+    run_sync,
+    run_with_progress,
+    show_result,
+)
+from llmforecast.cli.report import Html
+from llmforecast.common.errors import InputError
 from llmforecast.report.prose import note, warn
 from llmforecast.settings.config import Config, Limits, ModelConfig
 
 if TYPE_CHECKING:
-    from llmforecast.agent.batch import Plan
-    from llmforecast.evals.contest_questions import QuestionSample
-    from llmforecast.evals.contest_record import Contest
-    from llmforecast.providers.judge import JudgeModel
-    from llmforecast.workspace import Workspace
+    from llmforecast.client.evals import JudgeModel
 
 app = group("Compare prompts, models and search engines.")
 
@@ -45,12 +47,11 @@ def run(
     \b
     llmforecast eval run --label shorter --prompts my_prompts/
     """
-    from llmforecast.agent.resume import Job
-    from llmforecast.evals.labels import default_set
-    from llmforecast.tables.questions import read_questions
+    from llmforecast.client.evals import label_jobs
 
-    jobs = [Job(question.without_prior()) for question in read_questions(question_set or default_set())]
-    run_batch(jobs, config, limits, as_json, label=label)
+    client = open_client(config, limits)
+    jobs, runner = label_jobs(client, label, question_set)
+    run_batch(client, runner, jobs, as_json)
 
 
 @app.command()
@@ -71,14 +72,11 @@ def compare(
     \b
     llmforecast eval compare baseline shorter
     """
-    from llmforecast.evals import labels
-    from llmforecast.evals.champs import scorecards
+    from llmforecast.client import evals
     from llmforecast.report.evals import show_comparison
 
-    a, b, unpaired = labels.paired(quiet_client().home, first, second)
-    judge = _optional_judge(config, limits, no_judge)
-    comparison = labels.compare((first, second), a, b, run_sync(scorecards([*a, *b], judge)))
-    left_out = [f"Left out: {count(unpaired, 'question')} that only one label answered."] * bool(unpaired)
+    comparing = evals.compare(open_client(limits=limits), first, second, config, judged=not no_judge)
+    comparison, judge, left_out = run_sync(comparing)
     if not as_json:
         show_comparison(comparison)
     conclude_judging(asdict(comparison) if as_json else None, judge, left_out)
@@ -92,12 +90,12 @@ def leaks(path: Runs = None, as_json: Json = False, *, config: ModelConfig, limi
     \b
     llmforecast eval leaks
     """
-    from llmforecast.evals.leaks import audit
+    from llmforecast.client.evals import audit, open_judge, whole_runs
     from llmforecast.report.evals import show_audit
 
-    with resumable() as client:
-        runs, _ = client.whole_runs(path)
-        found = run_sync(audit(runs, judge := open_judge(config, limits, client)))
+    client = open_client(limits=limits)
+    runs, _ = whole_runs(client, path)
+    found = run_with_progress(client, audit(runs, judge := open_judge(client, config)))
     if not as_json:
         show_audit(found)
     conclude_judging(asdict(found) if as_json else None, judge)
@@ -148,64 +146,36 @@ def search(
     \b
     llmforecast eval search --search tavily,wikipedia --trials 1 --max-cost 10
     """
-    from llmforecast.agent.batch import plan
-    from llmforecast.agent.resume import Job
-    from llmforecast.evals.contest import ContestRunner, arms_of, choose_sample
-    from llmforecast.evals.contest_record import MODES
-    from llmforecast.report.contest import describe_sample
+    from llmforecast.client import evals
+    from llmforecast.report import contest as view
 
-    client = quiet_client()
-    store, arms = client.store_of(label), arms_of(engines, MODES if mode == "both" else (mode,))
     if limits.dry_run and html:
         raise InputError("A dry run has no result for --html: leave out one of them.")
-    contest = None if limits.dry_run else ContestRunner(arms, config, client.home, store)
-    sample = run_sync(choose_sample(store, file, which_round, folder, kind, offset_days, limit, seed))
-    if contest is None:
-        jobs = [Job(question) for question in sample.questions]
-        plans = {arm.name: plan(jobs, arm.config(config), client.home, store, brief=False) for arm in arms}
-        _show_plans(sample, plans, as_json)
-        return
-    note(describe_sample(sample))
-    if report:
-        _show_contest(contest.so_far(sample), as_json, html)
-        return
-    note(f"Arms: {', '.join(arm.name for arm in arms)}.")
-    with resumable() as client:
-        result, done = run_sync(contest.run(sample, limits, client.emit))
-    _show_contest(result, as_json, html)
-    conclude(done, f"Runs are in {store.folder}, and the result is {contest.result_path}.")
-
-
-def _show_contest(contest: "Contest", as_json: bool, html: Path | None) -> None:
-    from llmforecast.report.contest import contest_page, contest_warnings, show_contest
-
-    show_result(contest, as_json, show_contest)
-    warn(contest_warnings(contest))
-    if html:
-        write_html(html, contest_page(contest))
-
-
-def _show_plans(sample: "QuestionSample", plans: "dict[str, Plan]", as_json: bool) -> None:
-    from llmforecast.report.contest import show_plans
-
-    costs = [plan.cost_usd for plan in plans.values()]
-    total = None if None in costs else sum(cost or 0.0 for cost in costs)
-    if not as_json:
-        show_plans(sample, plans, total)
-        return
-    work = [
-        {
-            "name": name,
-            "trials": plan.trials and sum(plan.trials),
-            "estimated_cost_usd": plan.cost_usd,
-            "basis": plan.basis,
-        }
-        for name, plan in plans.items()
-    ]
-    questions = [q.model_dump(mode="json") | {"question": q.text} for q in sample.questions]
-    print_json(
-        {"questions": questions, "left_out": sample.left_out, "arms": work, "estimated_cost_usd": total}
+    client = open_client(config, limits)
+    contest = evals.contest(client, label, engines, ("single", "agentic") if mode == "both" else (mode,))
+    if not limits.dry_run:
+        contest.check_settings()
+    sample = run_sync(
+        evals.choose_sample(contest.folder, file, which_round, folder, kind, offset_days, limit, seed)
     )
+    if limits.dry_run:
+        if as_json:
+            print_json(view.plans_as_json(sample, contest.plans(sample)))
+        else:
+            view.show_plans(sample, contest.plans(sample))
+        return
+    note(view.describe_sample(sample))
+    if report:
+        result, done = contest.so_far(sample), None
+    else:
+        note(f"Arms: {', '.join(arm.name for arm in contest.arms)}.")
+        result, done = run_with_progress(client, contest.run(sample))
+    show_result(result, as_json, view.show_contest)
+    warn(view.contest_warnings(result))
+    if html:
+        view.write_contest(html, result)
+    if done:
+        conclude(done, f"Runs are in {contest.folder}, and the result is {contest.result_path}.")
 
 
 @with_flags(config=JUDGE, limits=COST)
@@ -222,11 +192,12 @@ def champs(
     \b
     llmforecast champs --no-judge
     """
-    from llmforecast.evals.champs import scorecards, summarize
+    from llmforecast.client.evals import optional_judge, scorecards, summarize, whole_runs
     from llmforecast.report.evals import show_scorecard, show_scorecards
 
-    runs, is_folder = quiet_client().whole_runs(path)
-    judge = _optional_judge(config, limits, no_judge)
+    client = open_client(limits=limits)
+    runs, is_folder = whole_runs(client, path)
+    judge = None if no_judge else optional_judge(client, config)
     cards = run_sync(scorecards(runs, judge))
     summary = summarize(cards)
     if not as_json and is_folder:
@@ -237,37 +208,19 @@ def champs(
     conclude_judging(result if as_json else None, judge)
 
 
-def open_judge(config: ModelConfig, limits: Limits, client: "Workspace") -> "JudgeModel":
-    from llmforecast.providers.judge import choose_judge
-
-    if (judge := choose_judge(config, client.home, limits, client.emit)) is None:
-        raise ConfigError("This needs a model to judge with: set DEEPSEEK_API_KEY, or choose a --provider.")
-    note(f"Judge: {judge.model.summarizer or 'the served model'} ({judge.model.provider.name}).")
-    return judge
-
-
-def _optional_judge(config: ModelConfig, limits: Limits, skip: bool) -> "JudgeModel | None":
-    from llmforecast.providers.registry import has_key
-
-    if not (skip or config.provider or config.base_url or has_key()):
-        warn(["No key is set, so P, S and N are not judged. Set DEEPSEEK_API_KEY, or pass --no-judge."])
-        return None
-    return None if skip else open_judge(config, limits, quiet_client())
-
-
 def conclude_judging(
     result: dict[str, Any] | None, judge: "JudgeModel | None", warnings: Sequence[str] = ()
 ) -> None:
     """Add what the judge cost to the `result` for --json, or else to what was shown."""
-    from llmforecast.jobs.budget import Meter
-    from llmforecast.report.runs import describe_usage
+    from llmforecast.common.usage import ZERO_USAGE
     from llmforecast.report.terminal import say
 
-    meter, name = (judge.meter, judge.model.summarizer) if judge else (Meter(), None)
-    warnings = [*meter.warnings, *warnings]
+    usage, name = (judge.meter.usage, judge.model.summarizer) if judge else (ZERO_USAGE, None)
+    warnings = [*judge.meter.warnings, *warnings] if judge else warnings
     if result is not None:
-        print_json(result | {"judge": name, "usage": meter.usage.model_dump(), "warnings": warnings})
+        print_json(result | {"judge": name, "usage": usage.model_dump(), "warnings": warnings})
     elif judge:
-        say(f"Judge: {name}. {describe_usage(meter.usage)}")
+        say(f"Judge: {name}. {usage.in_words()}")
     warn(warnings)
-    meter.budget.check()
+    if judge:
+        judge.meter.budget.check()

@@ -5,15 +5,14 @@ It imports little, since `--help` and each key press wait for it.
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
-from datetime import date
 from functools import wraps
 from inspect import Parameter, Signature, signature
 from itertools import chain
+from pathlib import Path
 from typing import Annotated, Any, get_args
 
 from typer import Argument, Option
 
-from llmforecast.common.errors import InputError
 from llmforecast.report.prose import FLAGS, note
 from llmforecast.settings.config import Config, Limits, ModelConfig, Settings
 from llmforecast.settings.env import default_home
@@ -34,7 +33,7 @@ def labels() -> list[str]:
 
 
 def tasks() -> list[str]:
-    from llmforecast.selfcast.registry import task_names
+    from llmforecast.client.selfcast import task_names
 
     return list(task_names())
 
@@ -56,6 +55,7 @@ Runs = Annotated[
         autocompletion=run_ids,
     ),
 ]
+Folder = Annotated[Path | None, Argument(metavar="[PATH]", help="A folder of runs. Default: the saved runs.")]
 NoJudge = Annotated[bool, Option("--no-judge", help="Call no model, and skip P, S and N.")]
 
 
@@ -158,13 +158,3 @@ def with_flags(**groups: Flags) -> Callable[[Callable[..., None]], Callable[...,
         return run
 
     return add
-
-
-def day_of(name: str, text: str) -> date:
-    """A flag's date, read as those of a question are."""
-    from llmforecast.common.fields import parse_day
-
-    try:
-        return parse_day(text)
-    except ValueError as error:
-        raise InputError(f"{name} {error}.") from None

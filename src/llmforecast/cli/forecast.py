@@ -1,27 +1,29 @@
 """`llmforecast forecast` and `llmforecast batch`."""
 
-from collections import Counter
-from collections.abc import Callable, Coroutine, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Coroutine, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from llmforecast.cli.flags import CONFIG, COST, LIMITS, AsOf, Json, with_flags
-from llmforecast.cli.output import conclude, print_json, quiet_client, resumable, run_sync
+from llmforecast.cli.output import (
+    conclude,
+    open_client,
+    print_json,
+    run_sync,
+    run_with_progress,
+    saved_in,
+    show_plan,
+)
 from llmforecast.common import clock
-from llmforecast.common.errors import ForecastError, StoreError
-from llmforecast.common.text import count, one_line
-from llmforecast.report.prose import as_flags, note, warn
+from llmforecast.common.errors import StoreError
+from llmforecast.common.text import count
+from llmforecast.report.prose import note, warn
 from llmforecast.settings.config import Config, Limits
 
 if TYPE_CHECKING:
-    from llmforecast.agent.batch import Plan
-    from llmforecast.agent.resume import Job
-    from llmforecast.core.records import Run, RunHead
-    from llmforecast.jobs.budget import Spent
-    from llmforecast.workspace import Workspace
+    from llmforecast.client.clients import CommandClient, Job, JobRunner, Run, Spent
 
 _KINDS, _MORE = "Other kinds of question", "More about the question"
 
@@ -113,7 +115,8 @@ def forecast(
     if question is None:
         question = f"Will a crewed spacecraft land on the Moon before {clock.today().year + 3}?"
         note(f"No question was given, so here is an example: {question}")
-    asking = quiet_client().question(
+    client = open_client(config, limits)
+    asking = client.question(
         question,
         prior=prior or None,
         background=background,
@@ -136,22 +139,18 @@ def forecast(
     asked = run_sync(asking)
     if asked.market or any(target.market for target in asked.targets):
         note(f"The market asks: {asked.text}")
-    run_one(lambda client: client.forecast(asked, config, limits), limits, as_json)
+    run_one(client, client.forecast_one(asked, {}), as_json)
 
 
-def run_one(
-    work: "Callable[[Workspace], Coroutine[Any, Any, Spent[Run]]]", limits: Limits, as_json: bool
-) -> None:
+def run_one(client: "CommandClient", work: "Coroutine[Any, Any, Spent[Run]]", as_json: bool) -> None:
     """Make or resume one run, and show it. If it is cut short, say how to go on."""
-    from llmforecast.providers.registry import has_key
     from llmforecast.report.progress import EventDisplay
-    from llmforecast.workspace import Workspace
 
-    display = EventDisplay(trials=True)
-    cap = "" if limits.max_cost is None else f" --max-cost {limits.max_cost:g}"
+    display = client.listener = EventDisplay(trials=True)
+    cap = "" if client.limits.max_cost is None else f" --max-cost {client.limits.max_cost:g}"
     try:
         with display:
-            run, budget = run_sync(work(Workspace(on_event=display)))
+            run, budget = run_sync(work)
     except KeyboardInterrupt:
         if kept := display.saved:
             note(
@@ -162,21 +161,19 @@ def run_one(
             note("Interrupted before there was anything to keep.")
         raise
     print_run(run, as_json)
-    if run.settings.get("provider") == "local" and not has_key():
-        _say_what_next()
+    if run.settings.get("provider") == "local":
+        _say_what_next(client)
     if run.status != "complete" or isinstance(budget.ended, StoreError):
         budget.check()
 
 
-def _say_what_next() -> None:
-    """After the embedded model's forecast: how to get a real one, and about what that costs."""
-    from llmforecast.agent.services import usual_cost
-    from llmforecast.settings.env import default_home
+def _say_what_next(client: "CommandClient") -> None:
+    """After the embedded model's forecast, and with no key: how to get a real one, and about what that costs."""
+    from llmforecast.client.setup import has_key, usual_costs
 
-    costs = []
-    for name in ("deepseek", "gemini"):
-        with suppress(ForecastError):  # its settings are at fault, which matters only once it is used
-            costs += [f"${cost:.2f} with {name}"] if (cost := usual_cost(name, default_home())) else []
+    if has_key():
+        return
+    costs = [f"${cost:.2f} with {name}" for name, cost in usual_costs(client.home).items()]
     note("For a real forecast, run `llmforecast init` and give it a model's key.")
     if costs:
         note(
@@ -224,84 +221,37 @@ def batch(
     \b
     llmforecast batch questions.csv --out results.csv --max-cost 20
     """
-    from llmforecast.common.fields import build
-    from llmforecast.core.question import Question
-    from llmforecast.tables.questions import read_rows
-    from llmforecast.tables.writer import refuse_overwrite
+    from llmforecast.client.arguments import batch_rows
+    from llmforecast.report.runs import check_out
 
-    rows = read_rows(file, links=True)
-    questions = [row.question for row in rows]
-    if as_of:  # a row's own date outranks the flag
-        questions = [q if q.as_of else build(Question, **dict(q) | {"as_of": as_of}) for q in questions]
-    refuse_overwrite(out, file)
-    jobs = run_sync(quiet_client().jobs(questions, config, label))
-    run_batch(jobs, config, limits, as_json, out=out, cells=[row.cells for row in rows])
+    client, rows = open_client(config, limits), batch_rows(file, as_of)
+    check_out(out, file, dry_run=limits.dry_run)
+    runner = client.runner()
+    jobs = run_sync(client.batch_jobs([row.question for row in rows], runner, label))
+    run_batch(client, runner, jobs, as_json, out, [row.cells for row in rows])
 
 
 def run_batch(
+    client: "CommandClient",
+    runner: "JobRunner",
     jobs: "Sequence[Job]",
-    config: Config,
-    limits: Limits,
     as_json: bool,
     out: Path | None = None,
-    label: str | None = None,
     cells: Sequence[Mapping[str, object]] = (),
 ) -> None:
-    """What every command that forecasts many questions does with them: plan or run, then show.
+    """Plan or run some jobs, and show their results. `cells` has the user's own for each job, which `out` keeps."""
+    from llmforecast.report.runs import BatchResults, commonest
 
-    `cells` has the user's own cells for each job, which `out` keeps.
-    """
-    from llmforecast.report.runs import COLUMNS, commonest, result_rows, show_results
-    from llmforecast.store.files import ensure_writable
-    from llmforecast.tables.writer import table_format, with_own_columns, write_table
-
-    if out:
-        table_format(out)
-    if limits.dry_run:
-        show_plan(jobs, quiet_client().plan(jobs, config, label), as_json)
+    if client.limits.dry_run:
+        show_plan(runner.plan(jobs), as_json)
         return
-    if out:
-        ensure_writable(out.parent)
-    results = [result_rows(number, job.question, None) for number, job in enumerate(jobs, 1)]
-    warnings: Counter[str] = Counter()
-
-    def keep(index: int, run: "RunHead") -> None:
-        results[index] = result_rows(index + 1, jobs[index].question, run)
-        warnings.update(run.warnings)
-
-    with resumable() as client:
-        done = run_sync(client.forecast_many(jobs, config, limits, keep, label))
-    rows = [row for result in results for row in result]
+    results = BatchResults([job.question for job in jobs])
+    done = run_with_progress(client, runner.run(jobs, results.add))
     if as_json:
-        print_json(rows)
+        print_json(results.rows)
     elif not out:
-        show_results(rows)
-    warn(commonest(warnings, "run"))
+        results.show()
+    warn(commonest(results.warnings))
     if out:
-        own: list[Mapping[str, object]] = [cells[row["row"] - 1] if cells else {} for row in rows]
-        write_table(out, *with_own_columns(COLUMNS, rows, own))
-    conclude(done, f"Runs are in {client.store_of(label)}" + (f", and the table is {out}." if out else "."))
-
-
-def show_plan(jobs: "Sequence[Job]", found: "Plan", as_json: bool) -> None:
-    from llmforecast.common.usage import dollars
-    from llmforecast.report.terminal import chance, say, show_table
-
-    for notice in found.notices:
-        note(notice)
-    trials: Sequence[int | None] = found.trials or [None] * len(jobs)
-    questions = [job.question for job in jobs]
-    if as_json:
-        work = [
-            q.model_dump(mode="json") | {"question": q.text, "trials": n}
-            for q, n in zip(questions, trials, strict=True)
-        ]
-        print_json({"questions": work, "estimated_cost_usd": found.cost_usd, "basis": found.basis})
-        return
-    rows = [
-        ("done" if n == 0 else n, chance(q.prior), q.category, one_line(q.text, 160))
-        for q, n in zip(questions, trials, strict=True)
-    ]
-    show_table(("Trials", "Prior", "Category", "Question"), rows)
-    to_do = count(sum(n != 0 for n in trials), "question")
-    say(f"{to_do} to do. Cost: {dollars(found.cost_usd)}, {as_flags(found.basis)}.")
+        results.write(out, cells)
+    conclude(done, saved_in(runner.store, out))

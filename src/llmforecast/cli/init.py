@@ -47,10 +47,7 @@ def init(
     \b
     llmforecast init
     """
-    from llmforecast.doctor import examine
-    from llmforecast.providers.registry import HOSTED
-    from llmforecast.search.registry import default_engine
-    from llmforecast.store.user_config import save_user_config
+    from llmforecast.client.setup import HOSTED, default_engine, examine, save_user_config
 
     ask, keys, earlier = _Asker(yes), dict[str, str](), user_settings().values
     keyed = next((name for name in HOSTED if look_up(key_variable(name))), HOSTED[0])

@@ -1,16 +1,19 @@
 """`llmforecast library`."""
 
 from dataclasses import asdict
-from datetime import timedelta
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-from llmforecast.cli.flags import Json, day_of
+from llmforecast.cli.flags import Json
 from llmforecast.cli.groups import group
-from llmforecast.cli.output import print_json, quiet_client, run_sync, show_result
-from llmforecast.common import clock
+from llmforecast.cli.output import (
+    open_client,
+    print_json,
+    run_sync,
+    show_result,
+)
 from llmforecast.common.errors import ForecastError, InputError
 from llmforecast.common.text import count
 from llmforecast.report.prose import warn
@@ -39,32 +42,24 @@ def sync(
     \b
     llmforecast library sync
     """
-    from llmforecast.library.store import Library, library_path
-    from llmforecast.library.sync import SyncResult, holdings, sync_rounds, sync_runs
+    from llmforecast.client.bench import CREDIT, sync_library
     from llmforecast.report.library import show_synced
     from llmforecast.report.progress import StatusLines
-    from llmforecast.sources.forecastbench_rounds import CREDIT, Rounds, open_rounds
-
-    async def take(library: Library, rounds: Rounds) -> SyncResult:
-        async with rounds:
-            with StatusLines() as status:
-                return await sync_rounds(library, rounds, lambda name: status.set("file", f"Reading {name}"))
 
     if folder and runs_only:
         raise InputError("Give a folder of rounds or --runs-only, not both.")
-    rounds = None if runs_only else open_rounds(folder)
-    client = quiet_client()
-    with Library(library_path(client.home)) as library:
-        runs = sync_runs(library, client.store)
-        files = run_sync(take(library, rounds)) if rounds else None
-        held = holdings(library)
+    with StatusLines() as status:
+        syncing = sync_library(
+            open_client(), folder, lambda name: status.set("file", f"Reading {name}"), runs_only=runs_only
+        )
+        path, held, files, runs = run_sync(syncing)
     if as_json:
         print_json(
-            {"path": library.path, **asdict(held), "runs": asdict(runs)}
+            {"path": path, **asdict(held), "runs": asdict(runs)}
             | {"forecastbench": files and asdict(files) | {"credit": CREDIT}}
         )
     else:
-        show_synced(library.path, held, files, runs)
+        show_synced(path, held, files, runs)
     warn(f"Skipped a run. {reason}" for reason in runs.skipped)
     if files and files.skipped:
         warn(files.skipped)
@@ -89,19 +84,7 @@ def search(
     \b
     llmforecast library search "Will there be a ceasefire in Ukraine?"
     """
-    from llmforecast.library.similar import similar
-    from llmforecast.library.store import library_path, open_library
+    from llmforecast.client.bench import search_library
     from llmforecast.report.library import show_similar
 
-    if not text.strip():
-        raise InputError("Give a question, or a few words, to search for.")
-    tomorrow = clock.today() + timedelta(days=1)  # which takes in all of today
-    day = tomorrow if as_of is None else min(day_of("--as-of", as_of), tomorrow)
-    home = quiet_client().home
-    if (library := open_library(home)) is None:
-        raise InputError(
-            f"There are no questions in {library_path(home)}. Add some with `llmforecast library sync`."
-        )
-    with library:
-        found = similar(library, text, day, limit)
-    show_result(found, as_json, show_similar)
+    show_result(search_library(open_client(), text, as_of, limit), as_json, show_similar)

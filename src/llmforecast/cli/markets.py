@@ -1,21 +1,29 @@
 """`llmforecast scan`, `markets`, `train-markets` and `train-worldcup`."""
 
-from collections import Counter
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Exit, Option
 
 from llmforecast.cli.flags import CONFIG, LIMITS, Json, with_flags
-from llmforecast.cli.forecast import run_batch, show_plan
-from llmforecast.cli.output import conclude, print_json, quiet_client, resumable, run_sync, show_result
+from llmforecast.cli.forecast import run_batch
+from llmforecast.cli.output import (
+    conclude,
+    open_client,
+    print_json,
+    run_sync,
+    run_with_progress,
+    saved_in,
+    show_plan,
+    show_result,
+)
 from llmforecast.common.errors import InputError
 from llmforecast.common.text import count
 from llmforecast.report.prose import NO_PROVEN_EDGE, note, warn
 from llmforecast.settings.config import Config, Limits
 
 if TYPE_CHECKING:
-    from llmforecast.markets.training import Selection
+    from llmforecast.client.clients import CommandClient
 
 MarketPrior = Annotated[
     bool, Option(help="Give the forecaster the market's price as its prior. Either way the run records it.")
@@ -58,47 +66,43 @@ def scan(
     llmforecast scan --tag politics --days 30 --max-cost 5
     llmforecast scan --platform kalshi --text "fed rate" --out edges.csv
     """
-    from llmforecast.common.fields import build
-    from llmforecast.markets.listing import split_tags
-    from llmforecast.report.markets import describe_left_out, show_scan
-    from llmforecast.report.runs import commonest
-    from llmforecast.store.files import ensure_writable
-    from llmforecast.store.fits import load_fit
-    from llmforecast.tables.writer import table_format, write_table
-    from llmforecast.watch.history import parse_span
-    from llmforecast.watch.scan import Scan, ScanRow, choose, ranked
-    from llmforecast.watch.update import Wishes
+    from llmforecast.client.markets import choose_markets, rank_markets
+    from llmforecast.report.markets import describe_left_out, show_scan, write_scan
+    from llmforecast.report.runs import check_out, commonest
 
-    tags, client = split_tags(tag), quiet_client()
-    wishes = Wishes(config, parse_span("older_than", older_than))
-    filters = {"text": text, "min_liquidity": min_liquidity, "days": days, "limit": limit}
-    wanted = build(Scan, platform=platform, tags=tags, category=next(iter(tags), ""), **filters)
-    if out:
-        table_format(out)
-        ensure_writable(out.parent)
-    chosen = run_sync(choose(wanted, wishes, client.store, client.emit))
+    client = open_client(config, limits)
+    runner = client.runner()
+    updater = client.updater(runner, older_than)
+    check_out(out, dry_run=limits.dry_run)
+    filters = {
+        "platform": platform,
+        "text": text,
+        "min_liquidity": min_liquidity,
+        "days": days,
+        "limit": limit,
+    }
+    chosen = run_sync(choose_markets(client, updater, tag, **filters))
     note(f"Chose {count(len(chosen.markets), 'market')}.{describe_left_out(chosen.left_out)}")
     if limits.dry_run:
-        show_plan(*client.plan_updates(chosen.standings, wishes), as_json)
+        show_plan(runner.plan(list(map(updater.job_of, chosen.questions))), as_json)
         return
     done = None
     if chosen.markets:
-        with resumable() as working:
-            done = run_sync(working.update(chosen.standings, wishes, limits))
+        done = run_with_progress(client, updater.update_all(chosen.questions, runner))
     else:
         note("No open market matches: loosen the filters.")
-    rows = run_sync(ranked(chosen, load_fit(client.home, quiet=True), client.emit))
+    rows = run_sync(rank_markets(client, chosen))
     if as_json:
         print_json({"markets": [row.model_dump(mode="json") for row in rows], "caveat": NO_PROVEN_EDGE})
     elif rows and not out:
         show_scan(rows)
     if rows and (as_json or out):
         note(NO_PROVEN_EDGE)
-    warn(commonest(Counter(w for s in chosen.standings if s.latest for w in s.latest.warnings), "run"))
+    warn(commonest(warning for each in chosen.questions if each.latest for warning in each.latest.warnings))
     if out:
-        write_table(out, list(ScanRow.model_fields), map(dict, rows))
+        write_scan(out, rows)
     if done:
-        conclude(done, f"Runs are in {client.store}" + (f", and the table is {out}." if out else "."))
+        conclude(done, saved_in(client.store, out))
 
 
 def markets(
@@ -113,7 +117,7 @@ def markets(
     \b
     llmforecast markets --tag politics --days 30
     """
-    from llmforecast.markets.listing import fetch_markets
+    from llmforecast.client.markets import fetch_markets
     from llmforecast.report.markets import show_events
 
     events = fetch_markets(min_liquidity, days, tag, limit=limit)
@@ -132,7 +136,7 @@ def train_markets(
     ] = "",
     category: Annotated[str, Option(metavar="NAME", help="The runs' category. Default: the first tag.")] = "",
     limit: Annotated[
-        int | None, Option(metavar="N", help="The most markets to forecast now. Default: 10.")
+        int | None, Option(metavar="N", min=1, help="The most markets to forecast now. Default: 10.")
     ] = None,
     per_event: Annotated[
         int, Option(metavar="N", help="The most markets of one event, earlier runs included.")
@@ -163,9 +167,7 @@ def train_markets(
     \b
     llmforecast train-markets --tags politics,geopolitics --limit 20 --max-cost 10
     """
-    from llmforecast.common.fields import build
-    from llmforecast.markets.listing import split_tags
-    from llmforecast.markets.training import Selection
+    from llmforecast.client.markets import split_tags
 
     if resolve and list_tags:
         raise InputError("Give --resolve or --list-tags, not both.")
@@ -173,11 +175,15 @@ def train_markets(
         settle_markets(as_json, dry_run=limits.dry_run)
         return
     wanted = split_tags(tags)
-    selection = build(
-        Selection,
+    if list_tags:
+        _list_tags(wanted, min_liquidity, _TAGS_SHOWN if limit is None else limit, as_json)
+        return
+    _train(
+        open_client(config, limits),
+        as_json,
         tags=wanted,
         category=category.strip() or next(iter(wanted), ""),
-        limit=(_TAGS_SHOWN if list_tags else _MARKETS_AT_ONCE) if limit is None else limit,
+        limit=_MARKETS_AT_ONCE if limit is None else limit,
         per_event=per_event,
         min_price=min_price,
         max_price=max_price,
@@ -188,10 +194,6 @@ def train_markets(
         exclude_pattern=exclude_pattern,
         use_market_prior=use_market_prior,
     )
-    if list_tags:
-        _list_tags(selection, as_json)
-    else:
-        _train(selection, config, limits, as_json)
 
 
 @with_flags(limits=LIMITS, config=CONFIG)
@@ -213,39 +215,36 @@ def train_worldcup(
     \b
     llmforecast train-worldcup --tag epl --days 3 --limit 4
     """
-    from llmforecast.common.fields import build
-    from llmforecast.markets.listing import split_tags
-    from llmforecast.markets.training import Matches
+    from llmforecast.client.markets import split_tags
 
     if resolve:
         settle_markets(as_json, dry_run=limits.dry_run)
         return
     if not (tags := split_tags(tag)):
         raise InputError("--tag is empty: name a competition, such as epl.")
-    selection = build(
-        Matches, tags=tags, category="sports", days=days, limit=limit, use_market_prior=use_market_prior
-    )
-    _train(selection, config, limits, as_json)
+    filters = {"category": "sports", "days": days, "limit": limit, "use_market_prior": use_market_prior}
+    _train(open_client(config, limits), as_json, matches=True, tags=tags, **filters)
 
 
-def _train(selection: "Selection", config: Config, limits: Limits, as_json: bool) -> None:
+def _train(client: "CommandClient", as_json: bool, **filters: Any) -> None:
+    from llmforecast.client.markets import training_jobs
     from llmforecast.report.markets import describe_work
 
-    work = run_sync(quiet_client().market_jobs(selection, config, dry_run=limits.dry_run))
+    work = run_sync(training_jobs(client, **filters))
     for line in (*work.notes, describe_work(work)):
         note(line)
-    if work.jobs or (limits.dry_run and as_json):
-        run_batch(work.jobs, config, limits, as_json)
+    if work.jobs or (client.limits.dry_run and as_json):
+        run_batch(client, client.runner(), work.jobs, as_json)
     elif as_json:
         print_json([])
 
 
-def _list_tags(selection: "Selection", as_json: bool) -> None:
-    from llmforecast.markets.listing import count_tags
+def _list_tags(tags: tuple[str, ...], min_liquidity: float, limit: int, as_json: bool) -> None:
+    from llmforecast.client.markets import count_tags
     from llmforecast.report.terminal import show_table
 
-    counts = run_sync(count_tags(selection.tags, selection.min_liquidity))
-    shown = counts[: selection.limit]
+    counts = run_sync(count_tags(tags, min_liquidity))
+    shown = counts[:limit]
     if as_json:
         print_json([{"tag": tag, "events": n} for tag, n in shown])
     elif shown:
@@ -256,12 +255,14 @@ def _list_tags(selection: "Selection", as_json: bool) -> None:
         note(f"These are {len(shown)} of {len(counts):,} tags: --limit shows more.")
 
 
-def settle_markets(as_json: bool, *, dry_run: bool = False) -> None:
+def settle_markets(
+    as_json: bool, folder: Path | None = None, rounds: Path | None = None, *, dry_run: bool = False
+) -> None:
     from llmforecast.report.markets import show_verdicts
 
     if dry_run:
         raise InputError("--resolve calls no model and has no dry run: leave out --dry-run.")
-    done = run_sync(quiet_client().settle_markets())
+    done = run_sync(open_client().settle(folder, rounds))
     show_result(done.verdicts, as_json, show_verdicts)
     warn(done.errors)
     if done.errors:

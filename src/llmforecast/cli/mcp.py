@@ -28,4 +28,4 @@ def mcp(*, limits: Limits, config: Config) -> None:
 
     home = default_home().absolute()
     note(f"Serving MCP on stdin and stdout. Runs go to {home / 'runs'}.")
-    make_server(home, config, limits).run()
+    make_server(config, limits).run()

@@ -11,6 +11,7 @@ import sys
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, is_dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO, TypeVar
 
 from typer import Exit
@@ -18,12 +19,11 @@ from typer import Exit
 from llmforecast.common.errors import ConfigError
 from llmforecast.common.text import redact
 from llmforecast.report.prose import note
+from llmforecast.settings.config import Config, Limits
 from llmforecast.settings.env import look_up
 
 if TYPE_CHECKING:
-    from llmforecast.core.events import Event, Progress
-    from llmforecast.jobs.budget import Spent
-    from llmforecast.workspace import Workspace
+    from llmforecast.client.clients import CommandClient, Plan, Progress, Spent
 
 T = TypeVar("T")
 _LEVELS = ("DEBUG", "INFO", "WARNING", "WARN", "ERROR", "CRITICAL")
@@ -105,49 +105,66 @@ def configure_logging() -> None:
     logger.setLevel(level)
 
 
-def quiet_client() -> Workspace:
-    """The client of a command that shows no progress."""
-    from llmforecast.core.events import Notice
-    from llmforecast.workspace import Workspace
+def open_client(config: Config | None = None, limits: Limits | None = None) -> CommandClient:
+    """A command's client. Of what happens it shows only notices, except within `showing_progress`."""
+    from llmforecast.client.clients import CommandClient
+    from llmforecast.report.events import show_notice
 
-    return Workspace(on_event=lambda event: note(event.text) if isinstance(event, Notice) else None)
+    return CommandClient(config or Config(), limits or Limits(), show_notice)
 
 
 @contextmanager
-def resumable() -> Iterator[Workspace]:
-    """A client that shows a batch's progress. The whole process is tuned for it, which no library should do."""
-    from llmforecast.core.events import Started
+def showing_progress(client: CommandClient) -> Iterator[None]:
+    """Show how far a batch has come. The whole process is tuned for it, which no library should do."""
     from llmforecast.report.progress import EventDisplay
-    from llmforecast.workspace import Workspace
-
-    def listen(event: Event) -> None:
-        if isinstance(event, Started):
-            gc.freeze()  # the SDK is loaded by now, and need not be scanned for garbage again
-        display(event)
 
     _allow_open_files()
-    thresholds = gc.get_threshold()
+    thresholds, quiet = gc.get_threshold(), client.listener
     gc.set_threshold(_YOUNG_OBJECTS, 2, 2)
     try:
-        with EventDisplay() as display:
-            yield Workspace(on_event=listen)
+        with EventDisplay(
+            on_start=gc.freeze
+        ) as client.listener:  # the SDK need not be scanned for garbage again
+            yield
     except KeyboardInterrupt:
         note("Interrupted. What was paid for is saved: run the same command to go on.")
         raise
     finally:
+        client.listener = quiet
         gc.set_threshold(*thresholds)
         gc.unfreeze()
+
+
+def run_with_progress(client: CommandClient, work: Coroutine[Any, Any, T]) -> T:
+    with showing_progress(client):
+        return run_sync(work)
 
 
 def conclude(done: Spent[Progress], where: str) -> None:
     """Say how a batch ended, and exit with 1 or 2 unless all of it is done."""
     from llmforecast.report.events import describe_progress
 
-    note(f"{describe_progress(done.value)}. {where}")
-    if done.value.done < done.value.total:
+    progress, budget = done
+    note(f"{describe_progress(progress)}. {where}")
+    if progress.done < progress.total:
         note("Run the same command again to finish the rest.")
-        done.budget.check()
+        budget.check()
         raise Exit(1)
+
+
+def saved_in(store: object, table: Path | None = None) -> str:
+    return f"Runs are in {store}, and the table is {table}." if table else f"Runs are in {store}."
+
+
+def show_plan(plan: Plan, as_json: bool) -> None:
+    from llmforecast.report import runs
+
+    for notice in plan.notices:
+        note(notice)
+    if as_json:
+        print_json(runs.plan_as_json(plan))
+    else:
+        runs.show_plan(plan)
 
 
 def _allow_open_files() -> None:

@@ -7,10 +7,13 @@ from typing import Annotated
 from typer import BadParameter, Option
 
 from llmforecast.cli.flags import Json, Runs
-from llmforecast.cli.output import print_json, quiet_client
-from llmforecast.common.errors import InputError
+from llmforecast.cli.output import (
+    open_client,
+    print_json,
+    run_sync,
+)
 from llmforecast.common.text import printable
-from llmforecast.report.prose import note, warn
+from llmforecast.report.prose import warn
 
 
 def _web_page(path: Path | None) -> Path | None:
@@ -24,13 +27,6 @@ Html = Annotated[
     Path | None,
     Option("--html", metavar="FILE", callback=_web_page, help="Also write the result as a web page."),
 ]
-
-
-def write_html(path: Path, page: str) -> None:
-    from llmforecast.store.files import write_atomically
-
-    write_atomically(path, page)
-    note(f"Wrote {path}.")
 
 
 def report(
@@ -61,18 +57,7 @@ def report(
     llmforecast report 3f9fa75f --out forecast.html
     llmforecast report --changes 7d --open
     """
-    if not (changes and out and out.suffix.lower() == ".md"):
-        _web_page(out)
-    if changes is None:
-        path = quiet_client().report(run, out, backtests=backtests)
-    elif backtests or (run and not os.path.isdir(run)):  # noqa: PTH112
-        raise InputError(
-            "--changes is for the live forecasts of a folder: leave out the run and --backtests."
-        )
-    else:
-        from llmforecast.watch.history import parse_span
-
-        path = quiet_client().report_changes(parse_span("changes", changes), out, Path(run) if run else None)
+    path = run_sync(open_client().report(run, out=out, changes=changes, backtests=backtests))
     if as_json:
         print_json({"path": path})
     else:

@@ -5,10 +5,13 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from llmforecast.cli.flags import COST, Flags, Json, run_ids, with_flags, words
+from llmforecast.cli.flags import COST, Flags, Folder, Json, run_ids, with_flags, words
 from llmforecast.cli.forecast import print_run, run_one
 from llmforecast.cli.groups import group
-from llmforecast.cli.output import print_json, quiet_client
+from llmforecast.cli.output import (
+    open_client,
+    print_json,
+)
 from llmforecast.common.errors import InputError
 from llmforecast.common.text import count
 from llmforecast.report.prose import note
@@ -39,8 +42,8 @@ def list_runs(
     """
     from llmforecast.report.runs import show_run_list
 
-    client = quiet_client()
-    runs = client.runs(category, limit)[::-1]
+    client = open_client()
+    runs = client.heads(category=category, newest=limit)[::-1]
     if as_json:
         print_json([run.model_dump(mode="json") | {"path": run.path} for run in runs])
     elif runs:
@@ -61,7 +64,7 @@ def show(
     \b
     llmforecast runs show 3f9a --steps
     """
-    print_run(quiet_client().run(run), as_json, steps=steps)
+    print_run(open_client().load(run), as_json, steps=steps)
 
 
 @app.command()
@@ -83,11 +86,13 @@ def resume(run: RunName, as_json: Json = False, *, limits: Limits, config: Confi
     \b
     llmforecast runs resume 3f9a
     """
-    run_one(lambda client: client.resume(run, limits, config, config.typed.get("trials")), limits, as_json)
+    client = open_client(config, limits)
+    run_one(client, client.resume_one(run, {}), as_json)
 
 
 @app.command()
 def export(
+    folder: Folder = None,
     out: Annotated[Path | None, Option(metavar="FILE", help="Write here instead of to stdout.")] = None,
     table: Annotated[
         str | None,
@@ -105,16 +110,12 @@ def export(
     \b
     llmforecast runs export --out forecasts.csv
     """
-    from llmforecast.scoring.ledger import COLUMNS, export_rows
-    from llmforecast.tables.writer import table_format, write_table
+    from llmforecast.report.runs import write_export
 
     if as_json and table and table.lower() != "json":
         raise InputError("Give --json or --format, not both.")
-    table = table_format(out, "json" if as_json else table)
-    client = quiet_client()
-    rows = list(export_rows(client.runs()))
-    write_table(out, COLUMNS, rows, table)
-    if not rows:
-        note(f"No runs in {client.store}. Make one with `llmforecast forecast`.")
+    client = open_client()
+    if not (rows := write_export(client.heads(folder), out, "json" if as_json else table)):
+        note(f"No runs in {client.store_at(folder)}. Make one with `llmforecast forecast`.")
     elif out:
-        note(f"Wrote {count(len(rows), 'row')} to {out}.")
+        note(f"Wrote {count(rows, 'row')} to {out}.")

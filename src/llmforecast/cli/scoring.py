@@ -4,21 +4,23 @@ import os
 import sys
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 from typer import Argument, Exit, Option
 
-from llmforecast.cli.flags import Flags, Json, run_ids, with_flags, words
+from llmforecast.cli.flags import Flags, Folder, Json, run_ids, with_flags, words
 from llmforecast.cli.markets import settle_markets
-from llmforecast.cli.output import print_json, quiet_client, resumable, run_sync, show_result
+from llmforecast.cli.output import (
+    open_client,
+    print_json,
+    run_sync,
+    run_with_progress,
+    show_result,
+)
 from llmforecast.common.errors import InputError
-from llmforecast.common.text import count, one_line
-from llmforecast.report.prose import as_flags, note, warn
+from llmforecast.common.text import count
+from llmforecast.report.prose import note, warn
 from llmforecast.settings.config import Config, Limits
-
-if TYPE_CHECKING:
-    from llmforecast.agent.resolver import Case
-    from llmforecast.store.outcomes import Change
 
 _RESEARCH = Flags(
     Config,
@@ -46,7 +48,8 @@ def resolve(
         Argument(
             metavar="[RUN]",
             autocompletion=run_ids,
-            help="A run's file, or the start of its id or of its question's. With none, the markets are asked.",
+            help="A run's file, or the start of its id or of its question's. "
+            "With none, or with a folder of runs, the markets are asked.",
         ),
     ] = None,
     outcome: Annotated[
@@ -62,6 +65,10 @@ def resolve(
         Option(metavar="NAME", help="The date or option that it settles, by id or label, or `condition`."),
     ] = None,
     on: Annotated[str | None, Option(metavar="DATE", help="When it became known. Default: today.")] = None,
+    rounds: Annotated[
+        Path | None,
+        Option(metavar="DIR", help="For a folder in bench_runs/: read its round's outcomes from here."),
+    ] = None,
     research: Annotated[
         bool, Option("--research", help="Have a model propose outcomes for closed questions with no market.")
     ] = False,
@@ -79,37 +86,42 @@ def resolve(
     llmforecast resolve 5d07 --outcome 3.1
     llmforecast resolve
     llmforecast resolve --research
+    llmforecast resolve bench_runs/2027-01-17
     """
+    folder, run = (Path(run), None) if run and os.path.isdir(run) else (None, run)  # noqa: PTH112
     if research:
         if (outcome, target, on) != (None, None, None):
             raise InputError("--research finds the outcome itself: leave out --outcome, --target and --on.")
-        _research(run, config, limits, yes, as_json)
-    elif given := sorted(config.typed | limits.typed) + ["yes"] * yes:
+        _research(run, folder, config, limits, yes, as_json)
+    elif given := sorted(config.typed | limits.typed) or (["yes"] if yes else []):
         raise InputError(f"--{given[0].replace('_', '-')} is for --research: add that, or leave it out.")
     elif run is not None:
         _resolve_one(run, target, outcome, on, as_json)
     elif (outcome, target, on) == (None, None, None):
-        settle_markets(as_json)
+        settle_markets(as_json, folder, rounds)
     else:
         raise InputError("Name the run to resolve: llmforecast resolve RUN --outcome yes")
 
 
-def _research(reference: str | None, config: Config, limits: Limits, yes: bool, as_json: bool) -> None:
-    from llmforecast.agent.resolver import estimated_cost
+def _research(
+    reference: str | None, folder: Path | None, config: Config, limits: Limits, yes: bool, as_json: bool
+) -> None:
+    from llmforecast.client.scoring import estimated_cost, propose_outcomes
     from llmforecast.common.usage import dollars
+    from llmforecast.report.runs import show_case
 
-    with resumable() as client:
-        cases, budget = run_sync(client.propose_outcomes(reference, config, limits))
+    client = open_client(config, limits)
+    cases, budget = run_with_progress(client, propose_outcomes(client, reference, folder))
     asks = not (yes or as_json) and all(stream and stream.isatty() for stream in (sys.stdin, sys.stdout))
     for case in cases:
         if not as_json:
-            _show_case(case)
+            show_case(case)
         if case.findings and not limits.dry_run:
             if yes or (asks and _confirmed()):
                 case.record()
             elif asks:
                 case.decline()
-        warn([*case.warnings, *[f"Run {case.run.id}: {case.error}"] * bool(case.error)])
+        warn([*case.warnings, f"Run {case.run.id}: {case.error}"] if case.error else case.warnings)
     cost = estimated_cost(cases, config, client.home) if limits.dry_run else budget.usage.cost_usd
     if as_json:
         name = "estimated_cost_usd" if limits.dry_run else "cost_usd"
@@ -136,66 +148,25 @@ def _confirmed() -> bool:
         raise KeyboardInterrupt from None
 
 
-def _show_case(case: "Case") -> None:
-    from llmforecast.common.fields import outcome_in_words
-    from llmforecast.report.terminal import say
-
-    say(f"{case.run.id[:8]} {one_line(case.run.question, 300)}", "bold")
-    for found in case.findings:
-        unit = case.run.quantity.unit if case.run.quantity and isinstance(found.outcome, float) else ""
-        outcome = f"{outcome_in_words(found.outcome)} {unit}".strip()
-        say(f"  {one_line(found.label, 300) or 'Outcome'}: {outcome}, known on {found.resolved_on}")
-        say(f'    "{one_line(found.labelled.quote, 600)}"')
-        say(f"    {found.labelled.url} ({found.published or 'undated'})", "dim")
-    for reason in case.proposal.cannot_tell if case.proposal else ():
-        say(f"  Cannot tell. {as_flags(reason)}")
-
-
 def _resolve_one(
     reference: str, target: str | None, outcome: str | None, on: str | None, as_json: bool
 ) -> None:
-    from llmforecast.common.fields import outcome_in_words
-    from llmforecast.report.terminal import say
-    from llmforecast.store.outcomes import NewOutcome
+    from llmforecast.report.runs import show_resolution
 
-    answer = NewOutcome.typed(outcome, on)
-    done = quiet_client().resolve(reference, {target: answer})
-    warn(done.doubts())
+    done = open_client().record_outcome(reference, outcome, target, on)
+    warn(done.warnings())
     if as_json:
         changes = [asdict(change) for change in done.changes]
         print_json(
             done.run.model_dump(mode="json")
             | {"path": done.run.path, "changes": changes, "runs": done.run_ids}
         )
-        return
-    say(one_line(done.run.question, 300), "bold")
-    for change in done.changes:
-        say(_describe(change))
-    if not done.changes:
-        said = {"1": "yes", "0": "no"}.get(str(answer.outcome)) if not done.run.quantity else None
-        say(f"Already {said or outcome_in_words(answer.outcome)}: nothing changed.")
-    elif len(done.run_ids) > 1:
-        say(f"This holds for all {len(done.run_ids)} runs of question {done.run.question_id}.")
-
-
-def _describe(change: "Change") -> str:
-    from llmforecast.common.fields import outcome_in_words
-
-    line = f"{change.label or 'Outcome'}: {outcome_in_words(change.outcome)}"
-    if change.resolved_on:
-        line += f", on {change.resolved_on}"
-    if change.implied_by:
-        line += f" (follows from {change.implied_by})"
-    if change.replaced is not None:
-        line += f". This replaces {outcome_in_words(change.replaced)}"
-        line += f", on {change.replaced_on}" if change.replaced_on else ""
-    return one_line(line, 600) + "."
+    else:
+        show_resolution(done)
 
 
 def score(
-    path: Annotated[
-        Path | None, Argument(metavar="[PATH]", help="A folder of runs. Default: the saved runs.")
-    ] = None,
+    path: Folder = None,
     table: Annotated[
         Path | None, Option("--from", metavar="FILE", help="Score a CSV, .xlsx or JSON table instead.")
     ] = None,
@@ -210,30 +181,17 @@ def score(
     llmforecast score
     llmforecast score --from forecasts.csv
     """
-    from llmforecast.report.scores import answers, describe_left_out, show_scores
+    from llmforecast.report.scores import answers, nothing_to_score, show_scores
     from llmforecast.report.terminal import say
-    from llmforecast.scoring.ledger import HINDSIGHT
-    from llmforecast.scoring.score import score_table
 
     if table and path:
         raise InputError("Give a folder of runs or --from, not both.")
-    if table:
-        report = score_table(table, backtests=backtests or None)
-        advice = f"in {table}: no {'backtest' if backtests else 'row'} has both a forecast and an outcome."
-    else:
-        client = quiet_client()
-        report = client.score(path, backtests=backtests or None)
-        remedy = (
-            "Record outcomes with `llmforecast resolve`"
-            if report.left_out
-            else "Make a run with `llmforecast forecast`"
-        )
-        advice = f"in {f'{path}{os.sep}' if path else client.store}. {remedy}."
-    if report.left_out.keys() & {HINDSIGHT, "with conflicting outcomes"}:
-        advice = f"in {table or path or client.store}: no resolved forecast counts."
-    nothing = f"Nothing to score {advice} {describe_left_out(report)}".strip()
+    client = open_client()
+    store = client.store_at(path)
+    report = run_sync(client.score(table or path, backtests=backtests or None))
+    nothing = nothing_to_score(report, table, store)
     if as_json:
-        warn([*report.warnings, *[nothing] * (not (report.raw or report.by_kind))])
+        warn(report.warnings if report.raw or report.by_kind else [*report.warnings, nothing])
         print_json({"answers": dict(answers(report))} | asdict(report))
     elif report.raw or report.by_kind:
         show_scores(report)
@@ -243,6 +201,7 @@ def score(
 
 
 def calibrate(
+    path: Folder = None,
     table: Annotated[
         Path | None, Option("--from", metavar="FILE", help="Fit on a CSV, .xlsx or JSON table, not on runs.")
     ] = None,
@@ -270,8 +229,8 @@ def calibrate(
     \b
     llmforecast calibrate --from history.csv
     """
-    if sum(map(bool, (table, apply, demo))) > 1:
-        raise InputError("Give only one of --from, --apply and --demo at a time.")
+    if sum(map(bool, (path, table, apply, demo))) > 1:
+        raise InputError("Give only one of a folder, --from, --apply and --demo at a time.")
     if apply:
         if method or include_backtests or lam is not None:
             raise InputError(
@@ -280,31 +239,28 @@ def calibrate(
         _apply(apply, as_json)
         return
 
+    from llmforecast.client.scoring import DESCRIPTION, LAM, demo_fit, fit_path
     from llmforecast.report.scores import show_fit
-    from llmforecast.scoring.calibrate import DESCRIPTION, LAM, demo_ledger, make_fit
-    from llmforecast.store.fits import fit_path
 
-    client, method, lam = quiet_client(), method or "auto", LAM if lam is None else lam
+    client, method, lam = open_client(), method or "auto", LAM if lam is None else lam
     if demo:
         note(DESCRIPTION)
-        fit = make_fit(demo_ledger(), "demo", method, lam)
+        fit = demo_fit(method, lam)
     else:
-        fit = client.calibrate(table, method, lam, backtests=include_backtests)
+        source = table or (path and client.store_at(path).folder)
+        fit = run_sync(client.calibrate(source, method=method, lam=lam, include_backtests=include_backtests))
     show_result(fit, as_json, show_fit)
     warn(fit.warnings)
     note("Nothing was saved." if demo else f"Saved as {fit_path(client.home)}")
 
 
 def _apply(path: Path, as_json: bool) -> None:
+    from llmforecast.client.scoring import apply_fit
     from llmforecast.report.scores import show_calibrated
-    from llmforecast.scoring.calibrate import calibrate_rows, cautions
-    from llmforecast.scoring.ledger import read_rows
-    from llmforecast.store.fits import require_fit
 
-    fit, rows = require_fit(quiet_client().home), read_rows(path, need_outcome=False).rows
-    numbers = calibrate_rows(fit, rows)
+    rows, numbers, warnings = apply_fit(open_client(), path)
     if as_json:
         print_json(numbers)
     else:
         show_calibrated(rows, numbers)
-    warn(cautions(fit, rows))
+    warn(warnings)

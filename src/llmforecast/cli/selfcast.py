@@ -2,23 +2,27 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from llmforecast.cli import flags
 from llmforecast.cli.flags import Flags, Json, with_flags
 from llmforecast.cli.groups import group
-from llmforecast.cli.output import conclude, print_json, resumable, run_sync
-from llmforecast.cli.report import Html, write_html
-from llmforecast.common.errors import ConfigError, ForecastError, InputError
+from llmforecast.cli.output import (
+    conclude,
+    open_client,
+    print_json,
+    run_with_progress,
+)
+from llmforecast.cli.report import Html
 from llmforecast.common.text import count
 from llmforecast.report.prose import as_flags, note, warn
 from llmforecast.settings.config import Limits, ModelConfig, RolesConfig
 from llmforecast.settings.env import default_home
 
 if TYPE_CHECKING:
-    from llmforecast.selfcast.records import Episode
+    from llmforecast.client.selfcast import Episode
 
 app = group("Test how well a model predicts its own behaviour.")
 
@@ -92,17 +96,12 @@ def run(
     \b
     llmforecast self run --task psychosis --turns 5 --forecast-after 2 --model MODEL
     """
-    from llmforecast.jobs.budget import unpriced
+    from llmforecast.client import selfcast
+    from llmforecast.report import selfcast as view
     from llmforecast.report.runs import commonest
-    from llmforecast.report.selfcast import describe_setting, show_plan
-    from llmforecast.selfcast.design import make_design
-    from llmforecast.selfcast.experiment import Experiment, ExperimentPlan
-    from llmforecast.selfcast.registry import find_task
-    from llmforecast.selfcast.results import default_folder
-    from llmforecast.selfcast.roles import ModelRoles
 
-    design = make_design(
-        find_task(task),
+    design = selfcast.make_design(
+        selfcast.find_task(task),
         file=problems,
         indices=indices or (),
         turns=turns,
@@ -110,28 +109,28 @@ def run(
         repeats=repeats,
         instructions=instructions or (),
     )
-    folder, others = out or default_folder(default_home()), forecasters or ()
+    folder, others = out or selfcast.default_folder(default_home()), forecasters or ()
     if limits.dry_run:
-        try:
-            found = Experiment(design, ModelRoles(design, config, parts, others), folder).plan()
-        except ConfigError as error:  # the work can be listed without a key
-            found = ExperimentPlan([None] * len(design.jobs), None, as_flags(unpriced(error)))
+        found = selfcast.plan(design, config, parts, others, folder)
         if as_json:
             calls = zip(design.jobs, found.calls, strict=True)
             work = [{"scenario": job.scenario.id, "repeat": job.repeat, "calls": n} for job, n in calls]
-            print_json({"conversations": work, "estimated_cost_usd": found.cost_usd, "basis": found.basis})
+            print_json(
+                {"conversations": work, "estimated_cost_usd": found.cost_usd, "basis": as_flags(found.basis)}
+            )
         else:
-            show_plan(design, found)
+            view.show_plan(design, found)
         return
-    experiment = Experiment(design, ModelRoles(design, config, parts, others), folder)
+    client, experiment = open_client(), selfcast.experiment(design, config, parts, others, folder)
 
     def announce() -> None:
-        note(f"{describe_setting(experiment.setting)}.")
+        note(f"{view.describe_setting(experiment.setting)}.")
         if len(experiment.arms) < len(design.instructions) * (1 + len(set(others))):
             warn(["--forecaster names the agent itself, which always forecasts: name another model."])
 
-    with resumable() as client:
-        done = run_sync(experiment.run(limits, client.emit, unsafe_exec=unsafe_exec, on_ready=announce))
+    done = run_with_progress(
+        client, experiment.run(limits, client.emit, unsafe_exec=unsafe_exec, on_ready=announce)
+    )
     if any(episode.complete for episode in experiment.episodes):
         _show(experiment.episodes, (), rows=len(experiment.episodes) <= _MAX_ROWS, as_json=as_json)
     warn(commonest(experiment.errors, "time"))
@@ -147,8 +146,9 @@ def _show(
     html: Path | None = None,
 ) -> None:
     """Show the report on some conversations. A single one is shown in full."""
+    from llmforecast.client.selfcast import summarize
+    from llmforecast.report.html import write_page
     from llmforecast.report.selfcast import report_warnings, selfcast_page, show_episode, show_report
-    from llmforecast.selfcast.summary import summarize
 
     report = summarize(episodes, warnings)
     if as_json:
@@ -159,7 +159,7 @@ def _show(
         show_report(report, rows=rows or len(episodes) == 1)
     warn(report_warnings(report))
     if html:
-        write_html(html, selfcast_page(report))
+        write_page(html, selfcast_page(report))
 
 
 @app.command()
@@ -175,23 +175,10 @@ def tasks(
     \b
     llmforecast self tasks competitive_programming
     """
+    from llmforecast.client.selfcast import task_rows
     from llmforecast.report.terminal import show_table
-    from llmforecast.selfcast.registry import description, find_task, task_names
 
-    rows: list[dict[str, Any]] = []
-    if name:
-        rows = [{"index": i, "id": s.id, "title": s.title} for i, s in enumerate(find_task(name).scenarios())]
-    for known in () if name else task_names():
-        try:
-            task = find_task(known)
-            size = len(task.scenarios())
-        except ForecastError as error:
-            warn([str(error)])
-            continue
-        tiers = {f"tier_{t.lower()}": ", ".join(j.name for j in task.judges if j.tier == t) for t in "AB"}
-        rows.append(
-            {"name": known, "scenarios": size, "turns": task.turns, **tiers, "description": description(task)}
-        )
+    rows = task_rows(open_client(), name)
     if as_json:
         print_json(rows)
     elif rows:
@@ -211,11 +198,9 @@ def report(
     \b
     llmforecast self report
     """
-    from llmforecast.selfcast.results import default_folder, read_results
+    from llmforecast.client.selfcast import results
 
-    _show(
-        *read_results(places or [default_folder(default_home())], task), rows=rows, as_json=as_json, html=html
-    )
+    _show(*results(open_client(), places, task), rows=rows, as_json=as_json, html=html)
 
 
 @app.command()
@@ -231,28 +216,9 @@ def export(
     \b
     llmforecast self export --out train.jsonl
     """
-    import json
+    from llmforecast.client.selfcast import training_examples
+    from llmforecast.report.selfcast import write_examples
 
-    from llmforecast.selfcast.results import default_folder, examples, read_results
-    from llmforecast.store.files import write_atomically
-
-    episodes, warnings = read_results(places or [default_folder(default_home())], task)
-    warn(warnings)
-    agents = sorted({episode.setting.agent.model for episode in episodes})
-    if model and model not in agents:
-        raise InputError(f"No conversation is by {model}: choose from {', '.join(agents)}.")
-    if not model and len(agents) > 1:
-        warn(
-            [
-                f"These conversations are by {', '.join(agents)}: choose one with --model to teach it about itself."
-            ]
-        )
-    found = list(examples(e for e in episodes if not model or e.setting.agent.model == model))
-    if not found:
-        raise InputError("No conversation there has reached its forecast and outcome: finish the run first.")
-    text = "".join(json.dumps(item) + "\n" for item in ([found] if as_json else found))
-    if out:
-        write_atomically(out, text)
-    else:
-        print(text, end="")
+    found = training_examples(open_client(), places, task, model)
+    write_examples([found] if as_json else found, out)
     note(f"Wrote {count(len(found), 'example')}{f' to {out}' if out else ''}.")

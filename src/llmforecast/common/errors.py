@@ -26,6 +26,8 @@ class ForecastError(Exception):
 
     def __init__(self, message: str) -> None:
         super().__init__(redact(message))
+        self.cause: str | None = None  # the message, less its advice on going on with a saved run
+        self.run_id: str | None = None  # the run that holds what was paid for
 
 
 class InputError(ForecastError, ValueError):

@@ -1,13 +1,12 @@
 """The field types of records, and pydantic's reports as one-line errors."""
 
 import math
-import re
 from datetime import date, datetime
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-from llmforecast.common import clock
+from llmforecast.common.dates import parse_day, parse_moment
 from llmforecast.common.errors import InputError
 from llmforecast.common.text import one_line, printable
 
@@ -51,31 +50,11 @@ def _probability(value: object) -> float:
     return number
 
 
-def parse_day(value: object) -> date:
-    """An ISO date, and no other: 03/04/2027 has two readings, and a bare number has more."""
-    if isinstance(value, date) and not isinstance(value, datetime):
-        return value
-    return _moment(value).date()
-
-
-def _moment(value: object) -> datetime:
-    """An ISO time. A day with no time means its end, since a question that closes on a day includes it."""
-    if isinstance(value, datetime):
-        return clock.in_utc(value)
-    text = re.sub(r"^(\d{4})/(\d\d)/", r"\1-\2-", str(value).strip())
-    try:
-        if len(text) <= len("2027-06-30"):
-            return clock.end_of(date.fromisoformat(text))
-        return clock.in_utc(datetime.fromisoformat(text))
-    except (ValueError, OverflowError):
-        raise ValueError(f"should be a date such as 2027-06-30, not {text[:40]!r}") from None
-
-
 Probability = Annotated[float, BeforeValidator(_probability)]
 Outcome = Annotated[OutcomeValue, BeforeValidator(lambda value: _any_outcome(value))]
 """As it was given. The question's kind reads it."""
 Day = Annotated[date, BeforeValidator(parse_day)]
-Moment = Annotated[datetime, BeforeValidator(_moment)]
+Moment = Annotated[datetime, BeforeValidator(parse_moment)]
 Text = Annotated[
     str,
     Field(max_length=MAX_TEXT_CHARS),

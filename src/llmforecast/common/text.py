@@ -39,6 +39,11 @@ def one_line(text: str, limit: int = 200) -> str:
     return line if len(line) <= limit else line[: limit - 1].rstrip() + "…"
 
 
+def normalised(text: str) -> str:
+    """A text without its case and spacing."""
+    return " ".join(unicodedata.normalize("NFC", printable(text)).casefold().split())
+
+
 def untrusted(text: str) -> str:
     """Outside text for a prompt, inside tags that it cannot close."""
     return f"<untrusted>\n{_UNTRUSTED_TAG.sub('&lt;', printable(text))}\n</untrusted>"

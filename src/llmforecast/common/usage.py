@@ -36,6 +36,10 @@ class Usage(BaseModel):
     def dollars(self) -> str:
         return dollars(self.cost_usd, self.unconfirmed_usd)
 
+    def in_words(self) -> str:
+        tokens = f"{self.input_tokens:,} in ({self.cached_tokens:,} cached), {self.output_tokens:,} out"
+        return f"Tokens: {tokens}. Cost: {self.dollars}."
+
 
 ZERO_USAGE = Usage(cost_usd=0.0)
 

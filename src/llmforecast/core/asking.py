@@ -5,12 +5,14 @@ import re
 from collections.abc import Sequence
 from typing import Any, Literal
 
+from llmforecast.common.dates import day_setting
 from llmforecast.common.errors import InputError
-from llmforecast.common.fields import build, parse_day
+from llmforecast.common.fields import build
 from llmforecast.common.text import one_line
-from llmforecast.core.kinds.given import BRANCHES, CONDITION, branch_label
+from llmforecast.core.claims import BRANCHES, CONDITION, Target
+from llmforecast.core.kinds.given import branch_label
 from llmforecast.core.quantity import Quantity
-from llmforecast.core.question import Question, Target
+from llmforecast.core.question import Question
 
 Asked = Literal["number", "date", "options"]
 
@@ -105,7 +107,7 @@ def make_question(
     ]
     kind = "by_date" if by else kind
     if by:
-        fields["closes_at"] = fields.get("closes_at") or max(map(_day, by))
+        fields["closes_at"] = fields.get("closes_at") or max(day_setting("by", day) for day in by)
     several = isinstance(prior, Sequence) and not isinstance(prior, str)
     priors: list[Any] = list(prior) if several else [] if prior is None else [prior]  # type: ignore[arg-type]
     if given is not None:
@@ -142,15 +144,9 @@ def _kind_from(text: str, details: dict[str, Any], prior: object, fields: dict[s
     return asked or "yes_no"
 
 
-def _day(value: dt.date | str) -> dt.date:
-    try:
-        return parse_day(value)
-    except ValueError as error:
-        raise InputError(f"by {error}.") from None
-
-
 def _date_targets(by: Sequence[dt.date | str]) -> list[Target]:
-    return [build(Target, id=str(day), label=f"by {day}", closes_at=day) for day in map(_day, by)]
+    days = (day_setting("by", day) for day in by)
+    return [build(Target, id=str(day), label=f"by {day}", closes_at=day) for day in days]
 
 
 def _under(given: str, targets: list[Target]) -> list[Target]:

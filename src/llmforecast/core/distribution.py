@@ -11,7 +11,8 @@ from typing import Annotated, Self
 from pydantic import BaseModel, Field, model_validator
 
 from llmforecast.common.errors import InputError
-from llmforecast.core.quantity import LAST_DAY, NEVER, Percentile, Quantity, Value, value_of
+from llmforecast.common.text import percent
+from llmforecast.core.quantity import LAST_DAY, NEVER, Percentile, Quantity, Value, show, summary, value_of
 
 _ROOT_3 = math.sqrt(3)
 _SHARPNESS = 6  # 2 would give a cubic, whose long bends move weight that the percentiles did not ask to move
@@ -169,6 +170,25 @@ class Distribution(BaseModel, allow_inf_nan=False):
     def with_components(self, components: list[Component]) -> Self:
         shape = self.model_dump(include={"is_date", "integer", "min", "max"})
         return type(self)(**shape, components=components)
+
+    @property
+    def span(self) -> float | None:
+        """The width of a number's 90% interval, which says how many of its digits mean something."""
+        return None if self.is_date else value_of(self.at(95)) - value_of(self.at(5))
+
+    def in_words(self) -> dict[int, str]:
+        """The stored percentiles as text, by level."""
+        return {level: show(self.at(level), self.span) for level in LEVELS}
+
+    def brief(self) -> str:
+        """The median and the 90% interval, as in "3.1 (2.4 to 3.9)"."""
+        return summary([Percentile(percentile=level, value=self.at(level)) for level in (5, 50, 95)])
+
+    def late_words(self, quantity: Quantity) -> str:
+        """A clause on the chance that a date comes late or never. It is empty for a number."""
+        if quantity.is_date and quantity.max:
+            return f"; later than {quantity.max}, or {NEVER}: {percent(round(self.chance_above(quantity.max), 3))}"
+        return f"; {NEVER}: {percent(self.never)}" if self.never else ""
 
     # What users ask
 

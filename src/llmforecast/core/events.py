@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from llmforecast.core.belief import Belief
-from llmforecast.core.records import Run, Trial
+from llmforecast.core.run import Run
+from llmforecast.core.trial import Trial
 
 
 @dataclass(frozen=True)

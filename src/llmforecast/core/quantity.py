@@ -9,8 +9,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, Field, model_validator
 
+from llmforecast.common.dates import parse_day
 from llmforecast.common.errors import InputError
-from llmforecast.common.fields import Text, parse_day
+from llmforecast.common.fields import Text
 from llmforecast.common.text import one_line
 
 NEVER = "never"

@@ -12,7 +12,8 @@ from llmforecast.common.errors import ReplyError
 from llmforecast.common.replies import TEXT, record
 from llmforecast.core.belief import RECALLED, SUBMIT
 from llmforecast.core.probability import clip, logit
-from llmforecast.core.records import Run, Trial
+from llmforecast.core.run import Run
+from llmforecast.core.trial import Trial
 from llmforecast.providers.judge import JudgeModel, JudgeRequest, saved_judges, saved_verdict
 from llmforecast.providers.prompts import Prompts
 

@@ -1,18 +1,12 @@
 """A contest between search engines: the same model, prompts and questions, with the search as the variable."""
 
 from collections.abc import Sequence
-from contextlib import AsyncExitStack
 from functools import partial
 from pathlib import Path
 
-from llmforecast.agent.batch import forecast_all
-from llmforecast.agent.forecaster import Forecaster
-from llmforecast.agent.resume import Job, SavedRuns
-from llmforecast.agent.services import Services
 from llmforecast.common.errors import InputError
 from llmforecast.common.text import slug
-from llmforecast.core.events import Listener, Progress
-from llmforecast.core.records import RunHead
+from llmforecast.core.events import Progress
 from llmforecast.evals.contest_questions import (
     DEFAULT_SIZE,
     QuestionSample,
@@ -24,13 +18,13 @@ from llmforecast.evals.contest_questions import (
 )
 from llmforecast.evals.contest_record import MODES, NO_SEARCH, Contest, Mode, Runs, SearchArm
 from llmforecast.evals.contest_scores import score_contest
-from llmforecast.jobs.budget import Spent
-from llmforecast.jobs.runner import Runner
+from llmforecast.jobs.matching import Job
+from llmforecast.jobs.runner import JobResult, JobRunner, Plan
 from llmforecast.search.registry import split_engines
-from llmforecast.settings.config import Config, Limits
 from llmforecast.sources.forecastbench_rounds import open_rounds
+from llmforecast.spending.budget import Spent
 from llmforecast.store.files import to_json, write_atomically
-from llmforecast.store.runs import RunStore, load_run
+from llmforecast.store.runs import load_run
 
 DEFAULT_ENGINES, DEFAULT_OFFSET_DAYS = "exa,tavily", 14
 
@@ -46,7 +40,7 @@ def arms_of(search: str | None, modes: Sequence[Mode] = MODES) -> list[SearchArm
 
 
 async def choose_sample(
-    store: RunStore,
+    runs: Path,
     file: Path | None,
     which_round: str | None,
     folder: Path | None,
@@ -56,7 +50,7 @@ async def choose_sample(
     seed: int,
 ) -> QuestionSample:
     """The questions. Those from a service are saved beside the runs, named after the settings that chose them."""
-    samples = store.folder / "samples"
+    samples = runs / "samples"
     if which_round is None:
         if folder or kind:
             raise InputError("`rounds` and `kind` are for a ForecastBench round: add `round=DATE`.")
@@ -79,44 +73,49 @@ async def choose_sample(
 
 
 class ContestRunner:
-    """The arms of a contest, each with its services. Making one checks the settings, before any download."""
+    """The arms of a contest, which take each question in turn, so that a cap on cost leaves pairs."""
 
-    def __init__(self, arms: Sequence[SearchArm], config: Config, home: Path, store: RunStore) -> None:
-        self._arms, self._store = arms, store
-        self._services = [Services(arm.config(config), home) for arm in arms]
-        self.result_path = store.folder / "results" / "contest.json"
+    def __init__(self, arms: Sequence[SearchArm], runner: JobRunner) -> None:
+        assert runner.store is not None
+        self.arms, self._runner = arms, runner
+        self._configs = [arm.config(runner.config) for arm in arms]
+        self.folder = runner.store.folder
+        self.result_path = self.folder / "results" / "contest.json"
 
-    async def run(
-        self, sample: QuestionSample, limits: Limits, emit: Listener
-    ) -> tuple[Contest, Spent[Progress]]:
-        """Run and score. All arms take a question before any takes the next, so a cap on cost leaves pairs."""
-        runner = Runner(limits, emit)
-        forecasters = [Forecaster(each, self._store, runner, emit, brief=False) for each in self._services]
-        work = [(forecaster, Job(question)) for question in sample.questions for forecaster in forecasters]
-        runs: Runs = [[None] * len(sample.questions) for _ in forecasters]
+    def check_settings(self) -> None:
+        for config in self._configs:
+            self._runner.services(config)
 
-        def keep(index: int, run: RunHead) -> None:
-            question, arm = divmod(index, len(forecasters))
-            runs[arm][question] = load_run(run)
+    def plans(self, sample: QuestionSample) -> dict[str, Plan]:
+        return {
+            arm.name: self._runner.plan([Job(question, config=config) for question in sample.questions])
+            for arm, config in zip(self.arms, self._configs, strict=True)
+        }
 
-        async with AsyncExitStack() as stack:
-            for services in self._services:
-                await stack.enter_async_context(services)
-            progress = await forecast_all(work, runner, keep, one_model=True)
+    async def run(self, sample: QuestionSample) -> tuple[Contest, Spent[Progress]]:
+        """Make the runs, score them and save the result."""
+        jobs = [Job(question, config=config) for question in sample.questions for config in self._configs]
+        runs: Runs = [[None] * len(sample.questions) for _ in self.arms]
+
+        def keep(result: JobResult) -> None:
+            question, arm = divmod(result.index, len(self.arms))
+            runs[arm][question] = load_run(result.run) if result.run else None
+
+        done = await self._runner.run(jobs, keep)
         if not any(run and run.answering for arm_runs in runs for run in arm_runs):
-            runner.budget.check()  # a bad key needs no tables
+            done.budget.check()  # a bad key needs no tables
         contest = self._score(sample, runs)
         write_atomically(self.result_path, to_json(contest.model_dump(mode="json")))
-        return contest, Spent(progress, runner.budget)
+        return contest, done
 
     def so_far(self, sample: QuestionSample) -> Contest:
         """The scores of the runs that have been made."""
-        finders = (SavedRuns(self._store, services, brief=False) for services in self._services)
-        found = ([saved.find(Job(question)).run for question in sample.questions] for saved in finders)
-        runs = [[load_run(run) if run else None for run in arm_runs] for arm_runs in found]
-        return self._score(sample, runs)
+        found = ([self._runner.find(Job(q, config=c)).run for q in sample.questions] for c in self._configs)
+        return self._score(sample, [[load_run(run) if run else None for run in own] for own in found])
 
     def _score(self, sample: QuestionSample, runs: Runs) -> Contest:
         """Score under the settings that the runs were made with, which need not be today's defaults."""
         made = next((run.settings for run in runs[0] if run and run.answering), None)
-        return score_contest(sample, self._arms, runs, made or self._services[0].describe())
+        return score_contest(
+            sample, self.arms, runs, made or self._runner.services(self._configs[0]).describe()
+        )

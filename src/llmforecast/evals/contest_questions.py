@@ -17,7 +17,8 @@ from llmforecast.common import clock
 from llmforecast.common.errors import InputError, ServiceError
 from llmforecast.common.fields import build
 from llmforecast.common.tasks import gather_or_cancel
-from llmforecast.core.question import DEFAULT_CATEGORY, Question
+from llmforecast.core.claims import DEFAULT_CATEGORY
+from llmforecast.core.question import Question
 from llmforecast.library.outside_view import without_blank_averages
 from llmforecast.sources.forecastbench_questions import to_question
 from llmforecast.sources.forecastbench_rounds import LATEST, RoundFile, Rounds

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from llmforecast.core.records import Run
+from llmforecast.core.run import Run
 from llmforecast.settings.config import Config
 
 CONTEST_FORMAT = 1

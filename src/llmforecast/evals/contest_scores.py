@@ -11,7 +11,8 @@ from llmforecast.common import clock
 from llmforecast.common.text import count
 from llmforecast.common.usage import ZERO_USAGE
 from llmforecast.core.question import Question
-from llmforecast.core.records import Run, Trial
+from llmforecast.core.run import Run
+from llmforecast.core.trial import Trial
 from llmforecast.evals.contest_questions import QuestionSample
 from llmforecast.evals.contest_record import (
     COIN,

@@ -8,11 +8,9 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from llmforecast.agent.resume import chosen_changes
-from llmforecast.agent.services import Services
 from llmforecast.common.errors import InputError
 from llmforecast.common.text import count
-from llmforecast.core.records import Run
+from llmforecast.core.run import Run
 from llmforecast.evals.champs import Scorecard, Summary, summarize
 from llmforecast.scoring.ledger import in_hindsight
 from llmforecast.stats.bootstrap import Interval, mean_interval
@@ -45,15 +43,6 @@ def latest_runs(home: Path, label: str) -> dict[Hashable, Run]:
         remedy = f"choose from {', '.join(known)}" if known else "make some with `llmforecast eval run`"
         raise InputError(f"The label {label!r} has no runs: {remedy}.")
     return {(run.question_id, run.as_of): run for run in runs}
-
-
-def check_one_recipe(store: RunStore, services: Services) -> None:
-    """Refuse a label whose runs differ from `services`: it stands for one choice of settings and prompts."""
-    for run in store.query().runs:
-        if run.info.n_answers and (changed := chosen_changes(run, services)):
-            raise InputError(
-                f"{store.folder} holds runs that differ in {', '.join(changed)}: choose a new label, or delete it."
-            )
 
 
 def _differences(first: Run, second: Run) -> dict[str, tuple[Any, Any]]:
@@ -116,16 +105,18 @@ def compare(
 
 def _outcomes(first: Run, second: Run) -> dict[str, int | None]:
     """Each claim's outcome as either run has it, in the order of the first."""
-    outcomes: dict[str, int | None] = dict.fromkeys(first.claims_by_label)
+    outcomes: dict[str, int | None] = dict.fromkeys(first.main_claims_by_label)
     for run in (first, second):
-        outcomes |= {name: c.outcome for name, c in run.claims_by_label.items() if isinstance(c.outcome, int)}
+        outcomes |= {
+            name: c.outcome for name, c in run.main_claims_by_label.items() if isinstance(c.outcome, int)
+        }
     return outcomes
 
 
 def _known_to(first: Run, second: Run) -> set[str]:
     """The claims that had resolved before one of the two runs was made."""
     made = max(first.date, second.date)
-    claims = (*first.claims_by_label.items(), *second.claims_by_label.items())
+    claims = (*first.main_claims_by_label.items(), *second.main_claims_by_label.items())
     return {name for name, c in claims if c.outcome in (0, 1) and in_hindsight(made, c.resolved_on)}
 
 
@@ -139,7 +130,7 @@ def _side(
     label: str, runs: Sequence[Run], cards: Sequence[Scorecard], outcomes: Sequence[dict[str, int | None]]
 ) -> Side:
     probabilities = [
-        [run.claims_by_label[name].probability for name in known]
+        [run.main_claims_by_label[name].final_probability for name in known]
         for run, known in zip(runs, outcomes, strict=True)
     ]
     errors = [

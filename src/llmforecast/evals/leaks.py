@@ -11,11 +11,11 @@ from llmforecast.common.errors import InputError, ReplyError
 from llmforecast.common.fields import outcome_in_words
 from llmforecast.common.replies import TEXT, choice, record
 from llmforecast.common.text import count
-from llmforecast.core.question import Target
-from llmforecast.core.records import Run
-from llmforecast.jobs.budget import Meter
+from llmforecast.core.claims import Target
+from llmforecast.core.run import Run
 from llmforecast.providers.judge import JudgeModel, JudgeRequest
 from llmforecast.providers.prompts import Prompts
+from llmforecast.spending.budget import Meter
 from llmforecast.stats.scores import wilson
 
 _BATCH_SIZE = 8
@@ -74,7 +74,7 @@ async def audit(runs: Sequence[Run], judge: JudgeModel) -> Audit:
     parts: list[tuple[AuditedRun, list[Passage], JudgeRequest[list[bool]]]] = []
     for run in _auditable(runs, judge.meter):
         passages = passages_of(run)
-        results.append(AuditedRun(run.id, run.question, run.date, run.rules.score(run) or 0.0, len(passages)))
+        results.append(AuditedRun(run.id, run.question, run.date, _brier(run), len(passages)))
         for start in range(0, len(passages), _BATCH_SIZE):
             batch = passages[start : start + _BATCH_SIZE]
             parts.append((results[-1], batch, _request(run, batch, judge.model.profile.audit_chars)))
@@ -126,3 +126,8 @@ def _verdicts(names: Sequence[str], reply: dict[str, Any]) -> list[bool]:
     if not set(words) <= {"clean", "leak"}:
         raise ReplyError(f"each of {', '.join(names)} should be clean or leak")
     return [word == "leak" for word in words]
+
+
+def _brier(run: Run) -> float:
+    pairs = ((claim.final_probability, claim.outcome) for claim in run.main_claims)
+    return fmean([(p - y) ** 2 for p, y in pairs if p is not None and isinstance(y, int)] or [0.0])

@@ -1,191 +1,343 @@
-"""The one runner of many paid jobs, whatever their kind, and the scheduler that starts their trials."""
+"""The one runner of forecasts. A command selects jobs and delivers their results, and all between is done here."""
 
 import asyncio
-import heapq
-import itertools
-import time
-from collections import defaultdict, deque
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import asynccontextmanager
+import logging
+from collections import Counter
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AsyncExitStack, nullcontext, suppress
 from dataclasses import dataclass, field
-from typing import Literal, Protocol, TypeVar
+from pathlib import Path
+from statistics import fmean
+from typing import Self
 
-from llmforecast.common.errors import StopError
-from llmforecast.common.tasks import gather_or_cancel
-from llmforecast.common.usage import dollars
-from llmforecast.core.events import Listener, Progress, ignore
-from llmforecast.jobs.budget import Budget, Meter
-from llmforecast.settings.config import Limits
-from llmforecast.store.files import BusyError
+from llmforecast.agent.forecaster import Forecaster
+from llmforecast.agent.members import NO_PRIOR, lacks_prior
+from llmforecast.agent.services import Services
+from llmforecast.common import clock
+from llmforecast.common.errors import ConfigError, ForecastError, InputError, StoreError
+from llmforecast.common.text import count, one_line
+from llmforecast.core.events import Listener, Notice, Progress, Started
+from llmforecast.core.question import Question, own_ids
+from llmforecast.core.run import Run, RunHead
+from llmforecast.core.trial import Trial
+from llmforecast.jobs.matching import Job, Match, SavedRuns, is_finished
+from llmforecast.jobs.saved_settings import changes, chosen_changes
+from llmforecast.settings.config import Config, Limits
+from llmforecast.spending.budget import Budget, Spent, unpriced
+from llmforecast.spending.pool import JobStatus, WorkPool
+from llmforecast.store.files import read_run
+from llmforecast.store.outcomes import record_row_outcomes
+from llmforecast.store.runs import RunStore, load_run
 
-T = TypeVar("T")
+log = logging.getLogger(__name__)
 
+_ENOUGH_TO_MEASURE, _RECENT_RUNS = 3, 200
 _POLL_SECONDS = 0.25
-
-JobStatus = Literal["done", "reused", "failed", "unfinished"]
-"""`reused` was done before this command. `unfinished` was cut short by the budget, or never begun."""
-
-
-@dataclass(order=True)
-class _Waiter:
-    priority: int
-    serial: int
-    n_trials: int = field(compare=False)
-    estimate: float = field(compare=False)
-    admitted: asyncio.Future[bool] = field(compare=False)
+_KEPT = "A question keeps the model and sources of its last run, unless `provider` or `search` names others."
+_LATE = (
+    "Warning: {} will be forecast after the outcome was known, which tests no skill. Give each its resolved_on, "
+    "and scores and fits will leave it out. For a backtest, give an earlier `as_of`."
+)
 
 
-class Scheduler:
-    """Lets `concurrency` units of work, such as trials, run at once, those of earlier jobs first.
+@dataclass(frozen=True)
+class Plan:
+    """A dry run. `trials` is the number that each job still needs, and `basis` says where the cost comes from."""
 
-    Under a cap, a unit waits until the money left should cover it and those that are running. That
-    spends the cap on finished work, where reserving by the call alone would leave everything half done.
-    """
-
-    def __init__(self, concurrency: int, budget: Budget) -> None:
-        self.concurrency, self._budget = concurrency, budget
-        self._waiting: list[_Waiter] = []
-        self._serials = itertools.count()
-        self._running = 0
-        self._measured, self._measured_cost = 0, 0.0
-        self._seconds: defaultdict[int, float] = defaultdict(float)
-
-    @asynccontextmanager
-    async def slot(
-        self, priority: int, parent: Meter, *, n_trials: int = 1, estimate: float = 0.0
-    ) -> AsyncIterator[Meter | None]:
-        """Yield a meter for the unit, or None if the budget has ended.
-
-        The first unit of a job asks for the `n_trials` of all its units. `estimate` is the cost of one,
-        and serves until some have been measured.
-        """
-        admitted = asyncio.get_running_loop().create_future()
-        heapq.heappush(self._waiting, _Waiter(priority, next(self._serials), n_trials, estimate, admitted))
-        meter, started = Meter(parent), None
-        try:
-            self._admit()
-            if await admitted and not self._budget.ended:
-                started = time.monotonic()
-            yield None if started is None else meter
-        finally:
-            if started is not None:
-                self._seconds[priority] += time.monotonic() - started
-            if admitted.done() and not admitted.cancelled() and admitted.result():
-                self._running -= 1
-            if meter.usage.cost_usd:
-                self._measured += 1
-                self._measured_cost += meter.usage.cost_usd
-            # Later, so that a job which now wants more units is in the queue by then.
-            asyncio.get_running_loop().call_soon(self._admit)
-
-    def take_seconds(self, priority: int) -> float:
-        """How long a job's units have run, added up. The count then starts afresh."""
-        return self._seconds.pop(priority, 0.0)
-
-    def _admit(self) -> None:
-        while self._waiting:
-            first = self._waiting[0]
-            if not (first.admitted.done() or self._budget.ended):
-                if self._running >= self.concurrency or not self._affordable(first):
-                    if self._running:
-                        return
-                    need = dollars(first.n_trials * self._expected(first) + self._budget.max_call_cost)
-                    self._budget.stop(self._budget.short_of(f"the next piece of work needs about {need}"))
-                else:
-                    self._running += 1
-            heapq.heappop(self._waiting)
-            if not first.admitted.done():
-                first.admitted.set_result(not self._budget.ended)
-
-    def _expected(self, waiter: _Waiter) -> float:
-        return self._measured_cost / self._measured if self._measured else waiter.estimate
-
-    def _affordable(self, waiter: _Waiter) -> bool:
-        budget = self._budget
-        if budget.cap is None or not (self._running or self._measured):
-            return True  # an estimate alone never refuses all work
-        units = self._running + waiter.n_trials
-        return budget.charged + units * self._expected(waiter) + budget.max_call_cost <= budget.cap
+    jobs: Sequence[Job]
+    trials: list[int] | None
+    cost_usd: float | None
+    basis: str
+    notices: list[str] = field(default_factory=list)
 
 
 @dataclass
-class _Pace:
-    """An estimate of the time left, from the time spent in slots.
+class JobResult:
+    """What became of the job at `index`. Whoever delivers it may change its `status`."""
 
-    Jobs done so far would mislead, since many are nearly done when the first is.
+    index: int
+    status: JobStatus
+    run: RunHead | None = None
+    error: str = ""
+
+
+Deliver = Callable[[JobResult], Awaitable[None] | None]
+
+
+class JobRunner:
+    """Runs forecasting jobs under one budget, into one folder. With no `store`, nothing is saved.
+
+    Without `brief`, runs get no briefing. With `needs_search`, an outage of search stops the work, where otherwise
+    trials go on blind. A `comparison` is refused unless every job can be run, and by the model that began it. If
+    its jobs have no settings of their own, the folder may hold no run of other settings.
     """
 
-    concurrency: int
-    jobs: int = 0
-    seconds: float = 0.0
+    def __init__(
+        self,
+        home: Path,
+        store: RunStore | None,
+        config: Config,
+        limits: Limits,
+        emit: Listener,
+        *,
+        within: Budget | None = None,
+        brief: bool = True,
+        needs_search: bool = True,
+        comparison: bool = False,
+    ) -> None:
+        self.home, self.store, self.config, self.emit = home, store, config, emit
+        self.budget = Budget(limits.max_cost, within)
+        self._pool = WorkPool(limits, emit, self.budget)
+        self._brief, self._needs_search, self._comparison = brief, needs_search, comparison
+        self._services: list[Services] = []
+        self._forecasters: dict[Services, Forecaster] = {}
+        self._saved: dict[Services, SavedRuns] = {}
+        self._runs_of_rows: set[Path | None] = set()
+        self._connections = AsyncExitStack()
 
-    def add(self, seconds: float) -> None:
-        self.jobs += seconds > 0
-        self.seconds += seconds
+    async def __aenter__(self) -> Self:
+        return self
 
-    def seconds_for(self, jobs: int) -> float | None:
-        return jobs * self.seconds / self.jobs / self.concurrency if self.jobs else None
+    async def __aexit__(self, *_: object) -> None:
+        """Close the connections, and forget what was known of the folder."""
+        self._forecasters.clear()
+        self._saved.clear()
+        await self._connections.aclose()
 
+    def services(self, config: Config | None = None) -> Services:
+        """The models and engines of these settings, or of the command's. Making them checks the settings."""
+        config = config or self.config
+        if not (found := next((each for each in self._services if each.config == config), None)):
+            self._services.append(found := Services(config, self.home))
+        return found
 
-class Limited(Protocol):
-    max_concurrency: int
+    def find(self, job: Job) -> Match:
+        """The run that a job has or is to get, and whether that is finished."""
+        services = self.services(job.config)
+        if run := job.unfinished:
+            if not (changed := chosen_changes(run, services)):
+                return Match(run.id, run)
+            if not job.run_id:
+                why = next(iter(changed.values()))
+                raise InputError(
+                    f"Run {run.id} cannot go on, since {why}: give its `prompts` or `base_url` again."
+                )
+        return Match(job.run_id) if job.run_id else self._saved_runs(services).find(job)
 
+    def _saved_runs(self, services: Services) -> SavedRuns:
+        assert self.store is not None
+        if services not in self._saved:
+            self._saved[services] = SavedRuns(self.store, services, brief=self._brief)
+        return self._saved[services]
 
-class Runner:
-    """A budget, a limit on the units in flight, and a loop over jobs that respects both."""
+    def plan(self, jobs: Sequence[Job]) -> Plan:
+        """What `run` would do and cost, found with no call. The work can be listed without a key."""
+        due = {n: job for n, job in enumerate(jobs) if not job.status}
+        try:
+            matches = {n: self.find(job) for n, job in due.items()}
+        except ConfigError as error:
+            return Plan(jobs, None, None, unpriced(error))
+        trials, by_services, counted = [0] * len(jobs), Counter[Services](), set()
+        for n, match in matches.items():
+            services, run = self.services(due[n].config), match.run
+            if not (match.finished or match.run_id in counted):
+                wanted = due[n].least_trials or services.usual_trials
+                trials[n] = max(wanted - run.info.n_answers, int(run.status != "complete")) if run else wanted
+            by_services[services] += trials[n]
+            counted.add(match.run_id)
+        cost, basis, notices = 0.0, "as there is nothing to do", _notices(due, matches)
+        for services, n in by_services.items():
+            each, basis = self._trial_cost(services)
+            if each is None:
+                return Plan(jobs, trials, None, basis, notices)
+            cost += each * n
+        if any(job.least_trials for job in due.values()):
+            basis += ", if nothing moves"
+        return Plan(jobs, trials, cost, basis, notices)
 
-    def __init__(self, limits: Limits, on_progress: Listener = ignore, budget: Budget | None = None) -> None:
-        self.budget = budget or Budget(limits.max_cost)
-        self.scheduler = Scheduler(limits.concurrency, self.budget)
-        self._on_progress = on_progress
+    def _trial_cost(self, services: Services) -> tuple[float | None, str]:
+        """What a trial should cost, and where that figure comes from."""
+        recent = self._saved_runs(services).runs[-_RECENT_RUNS:]
+        costs = [
+            (run.usage.cost_usd - run.usage.unconfirmed_usd) / run.info.n_answers
+            for run in recent
+            if run.info.n_answers and run.usage.cost_usd is not None and not changes(run, services)
+        ]
+        if len(costs) >= _ENOUGH_TO_MEASURE:
+            return fmean(costs), f"from your last {len(costs)} such runs"
+        if (guess := services.trial_cost()) is None:
+            return None, f"the price of {services.unpriced()} is not known"
+        return guess, "a rough guess from list prices"
 
-    def serve(self, *models: Limited) -> None:
-        """Run no more at once than these models can take."""
-        limits = (model.max_concurrency for model in models)
-        self.scheduler.concurrency = min(self.scheduler.concurrency, *limits)
+    async def run(self, jobs: Sequence[Job], deliver: Deliver) -> Spent[Progress]:
+        """Finish every job, in order as far as concurrency allows, and deliver each result as it comes."""
+        async with self:
+            due = {n: job for n, job in enumerate(jobs) if not job.status}
+            faults = await self._open(due)
+            due = {n: job for n, job in due.items() if n not in faults}
+            matches = {n: self.find(job) for n, job in due.items()}
+            self._check_and_announce(due, matches)
+            ids = own_ids([job.question for job in jobs])
 
-    async def run(self, jobs: Sequence[T], work: Callable[[int, T], Awaitable[JobStatus]]) -> Progress:
-        """Call `work(priority, job)` for each job, with only a few more open than can run.
-
-        `work` takes its turns at `scheduler`. It raises `BusyError` while another process has the job. It is
-        called even after the budget has ended, to report what was done before.
-        """
-        at_once = self.scheduler.concurrency
-        progress, queue, pace = Progress(len(jobs)), deque(enumerate(jobs)), _Pace(at_once)
-        seen_busy: set[int] = set()
-
-        async def worker() -> None:
-            while queue:
-                priority, job = queue.popleft()
+            async def work(index: int, job: Job) -> JobStatus:
+                result = JobResult(index, job.status or "failed", error=faults.get(index, ""))
                 try:
-                    ending = await work(priority, job)
-                    pace.add(self.scheduler.take_seconds(priority))
-                    self._count(progress, ending, pace)
-                except StopError as error:
-                    self.budget.stop(error)
-                except BusyError:
-                    if not self.budget.ended:
-                        await asyncio.sleep(_POLL_SECONDS if priority in seen_busy else 0)
-                        seen_busy.add(priority)
-                        queue.append((priority, job))
-                await asyncio.sleep(0)  # a long stretch of reused jobs must not hold up calls or Ctrl-C
+                    if index in matches:
+                        result.run, result.status = await self._finish(
+                            job, matches[index], index, ids.get(index)
+                        )
+                except InputError as error:
+                    result.error = f"{error} Mend or delete it, and run this again."
+                if result.error:
+                    log.warning("%s", result.error)
+                if isinstance(result.run, Run) and not (result.run.trials or result.run.path):
+                    result.run = None  # it was never begun
+                if delivery := deliver(result):
+                    await delivery
+                return result.status
 
-        self._on_progress(progress)
-        await gather_or_cancel(worker() for _ in range(min(len(jobs), at_once + at_once // 4 + 2)))
-        self._count_cost(progress)
-        progress.seconds_left = None
-        return progress
+            return Spent(await self._pool.run(jobs, work), self.budget)
 
-    def _count(self, progress: Progress, ending: JobStatus, pace: _Pace) -> None:
-        if ending == "unfinished":
-            return
-        progress.done += ending != "failed"
-        progress.reused += ending == "reused"
-        progress.failed += ending == "failed"
-        self._count_cost(progress)
-        progress.seconds_left = pace.seconds_for(progress.unfinished)
-        self._on_progress(progress)
+    async def run_one(self, job: Job) -> RunHead:
+        """One job's run, whatever became of it. Unlike `run`, this does not wait while another process has it."""
+        async with self:
+            await self._open({0: job})
+            run, _ = await self._finish(job, self.find(job), 0, None)
+            return run
 
-    def _count_cost(self, progress: Progress) -> None:
-        usage = self.budget.usage
-        progress.cost_usd, progress.unconfirmed_usd = usage.cost_usd, usage.unconfirmed_usd
+    async def trial(self, question: Question) -> Trial:
+        """One trial, which is not saved. A failed one is returned, but what stops all work is raised."""
+        async with self.services() as services:
+            trial = await self._forecaster(services).one_trial(question)
+        self.budget.check()
+        return trial
+
+    def _forecaster(self, services: Services) -> Forecaster:
+        return Forecaster(
+            services, self.store, self._pool, self.emit, brief=self._brief, needs_search=self._needs_search
+        )
+
+    async def connect(self, config: Config | None = None) -> None:
+        """Get the models and engines of these settings ready, until `run` or an `async with` ends."""
+        if (services := self.services(config)) not in self._forecasters:
+            forecaster = self._forecaster(services)
+            await self._connections.enter_async_context(services)
+            self._forecasters[services] = forecaster
+            self._saved.pop(services, None)  # a server may only now have said which model it runs
+            self.emit(Started(services.describe()))
+
+    async def _open(self, jobs: dict[int, Job]) -> dict[int, str]:
+        """Connect to what the jobs need. Returns why some cannot be run, unless none can, which is raised."""
+        faults: list[tuple[Config | None, ForecastError]] = []
+        for job in jobs.values():
+            if any(job.config == config for config, _ in faults):
+                continue
+            try:
+                await self.connect(job.config)
+            except ForecastError as error:
+                if self._comparison or not (job.config and job.run_id):
+                    raise
+                faults.append((job.config, type(error)(f"{error} {_KEPT}")))
+        if faults and not self._forecasters:
+            raise faults[0][1]
+        return {
+            n: f"{one_line(job.question.text, 80)!r} is not forecast. {error}"
+            for config, error in faults
+            for n, job in jobs.items()
+            if job.config == config
+        }
+
+    def _check_and_announce(self, jobs: dict[int, Job], matches: dict[int, Match]) -> None:
+        other = next(filter(None, (match.other_model for match in matches.values())), None)
+        if self._comparison and other and not all(match.finished for match in matches.values()):
+            raise InputError(
+                f"These runs would mix models, since {other}: name the earlier one, or give a new `label`."
+            )
+        if self._comparison and not any(job.config for job in jobs.values()):
+            for saved in self._saved_runs(self.services()).runs:
+                if saved.info.n_answers and (changed := chosen_changes(saved, self.services())):
+                    differing = ", ".join(changed)
+                    raise InputError(
+                        f"{self.store} holds runs that differ in {differing}: choose a new label, or delete it."
+                    )
+        for notice in _notices(jobs, matches):
+            self.emit(Notice(notice))
+        due = (job for n, job in jobs.items() if not matches[n].finished)
+        if any(lacks_prior(job.question.claims, job.config or self.config) for job in due):
+            self.emit(Notice(f"Warning: {NO_PRIOR}"))
+        settled = (n for n, job in jobs.items() if any(c.outcome is not None for c in job.question.claims))
+        self._runs_of_rows = {run.path for n in settled if (run := matches[n].run)}
+
+    async def _finish(
+        self, job: Job, match: Match, priority: int, own_id: str | None
+    ) -> tuple[RunHead, JobStatus]:
+        """Do what a job's run lacks. Raises `BusyError` while another process has it."""
+        services, store = self.services(job.config), self.store
+        forecaster = self._forecasters[services]
+        if match.run and not job.names_its_run:
+            record_row_outcomes(match.run, job.question, self._runs_of_rows, self.emit)
+            if match.finished:
+                return match.run, "reused"
+        unclaimed = nullcontext(store.path_of(match.run_id) if store else None)
+        with store.claim(match.run_id) if store and not self.budget.ended else unclaimed as path:
+            if saved := load_run(match.run) if match.run else path and read_run(path, Run):
+                run = saved
+                if is_finished(run, services.trials, brief=self._brief):  # by another process or row
+                    record_row_outcomes(run, job.question, self._runs_of_rows, self.emit)
+                    return run, "reused"
+            else:
+                run = forecaster.new_run(job.question, match.run_id)
+                run.question_id = own_id or run.question_id
+                if job.prepare:
+                    job.prepare(run)
+            if self.budget.ended:
+                return run, "unfinished"
+            if not job.names_its_run:
+                now = services.describe()
+                run.chosen = sorted({*run.chosen, *services.config.chosen & now.keys()})
+                run.resume_key, run.settings = job.resume_key, now | run.settings
+            run.settings["trials"] = services.trials
+            in_time = await _in_time(job, run, lambda: forecaster.finish(run, priority))
+        if run.status == "complete" and not isinstance(self.budget.ended, StoreError):
+            return run, "done"
+        return run, "unfinished" if self.budget.ended or not in_time else "failed"
+
+
+async def _in_time(job: Job, run: Run, finish: Callable[[], Awaitable[object]]) -> bool:
+    """Finish a run, unless the job's time runs out first. Returns whether it ended by itself."""
+    if job.deadline is None:
+        await finish()
+        return True
+    work = asyncio.ensure_future(finish())
+    try:
+        while clock.now() < (job.last_call if job.last_call and run.answering else job.deadline):
+            if (await asyncio.wait([work], timeout=_POLL_SECONDS))[0]:
+                work.result()
+                return True
+        return False
+    finally:
+        if work.cancel():
+            with suppress(asyncio.CancelledError):
+                await work
+
+
+def _notices(jobs: dict[int, Job], matches: dict[int, Match]) -> list[str]:
+    """What the user should know first. A run that another job of the same work uses is not being replaced."""
+    used = {match.run_id: match for match in matches.values()}
+    counts = Counter(
+        m.notice for m in used.values() if m.notice and not (m.passed_over and m.passed_over <= used.keys())
+    )
+    notices = [f"{count(n, 'question')} will be {notice}." for notice, n in counts.most_common()]
+    if late := {m.run_id for n, m in matches.items() if not m.finished and _is_late(jobs[n].question)}:
+        notices.append(_LATE.format(count(len(late), "question")))
+    return notices
+
+
+def _is_late(question: Question) -> bool:
+    """Whether its outcome is known by the day as of which it would be forecast."""
+    return any(
+        claim.resolved_on < question.date
+        if claim.resolved_on
+        else claim.outcome is not None and not question.as_of
+        for claim in question.claims
+    )

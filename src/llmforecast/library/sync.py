@@ -6,9 +6,9 @@ from datetime import UTC, date, datetime
 
 from llmforecast.common import clock
 from llmforecast.common.errors import InputError
-from llmforecast.common.text import digest
-from llmforecast.core.question import Claim, Target, normalised
-from llmforecast.core.records import RunHead
+from llmforecast.common.text import digest, normalised
+from llmforecast.core.claims import Claim, Target
+from llmforecast.core.run import RunHead
 from llmforecast.library.store import OWN, Library, LibraryOutcome, LibraryQuestion, known_on
 from llmforecast.sources.forecastbench import (
     Item,
@@ -155,6 +155,6 @@ def _entries(run: RunHead) -> Iterator[tuple[LibraryQuestion, LibraryOutcome]]:
 
 def _id_and_text(run: RunHead, claim: Claim) -> tuple[str, str]:
     """A claim's id and text. A run's dates are one recurring question. Its options or markets are a question each."""
-    if isinstance(claim, Target) and (run.rules.exclusive or claim.closes_at is None or claim.market):
+    if isinstance(claim, Target) and (claim.closes_at is None or claim.market):
         return f"{run.question_id}/{normalised(claim.label)}", f"{claim.label}: {run.question}"
     return run.question_id, run.question

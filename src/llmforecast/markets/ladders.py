@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from llmforecast.common import clock
-from llmforecast.core.kinds.by_date import first_fall
+from llmforecast.core.kinds.chances import first_fall
 from llmforecast.sources.deadlines import DEADLINE, deadline_of
 from llmforecast.sources.market import Market
 

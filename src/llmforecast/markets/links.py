@@ -7,7 +7,8 @@ from urllib.parse import SplitResult, urlsplit
 from llmforecast.common.errors import InputError
 from llmforecast.common.fields import build
 from llmforecast.common.text import bare_link, count, one_line
-from llmforecast.core.question import Question, Target
+from llmforecast.core.claims import Target
+from llmforecast.core.question import Question
 from llmforecast.markets.metaculus import question_at
 from llmforecast.markets.questions import (
     MAX_OPTIONS,

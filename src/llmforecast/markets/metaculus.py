@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 from llmforecast.common import clock
 from llmforecast.common.errors import InputError
 from llmforecast.common.fields import MAX_TEXT_CHARS, OutcomeValue, build
-from llmforecast.common.text import one_line
+from llmforecast.common.text import normalised, one_line
 from llmforecast.core.asking import make_question
+from llmforecast.core.claims import Claim, MarketRef
 from llmforecast.core.quantity import Value, show
-from llmforecast.core.question import Claim, MarketRef, Question, normalised
-from llmforecast.core.records import RunHead
+from llmforecast.core.question import Question
+from llmforecast.core.run import RunHead
 from llmforecast.markets.questions import without_odds_links
 from llmforecast.net.values import number
 from llmforecast.sources.metaculus import Metaculus, Post, RefusedError, SiteQuestion, ids_in_link
@@ -124,13 +125,14 @@ async def question_at(link: str, **fields: Any) -> Question:
 
 def results_of(run: RunHead, post: Post) -> dict[int, SiteResult]:
     """What the site says of each of a run's claims, by position."""
-    places = {id(claim): n for n, claim in enumerate(run.claims)}
     results = {
-        places[id(claim)]: _result(run, claim, post.question(question_id))
+        run.position_of(claim): _result(run, claim, post.question(question_id))
         for question_id, claims in site_claims(run).items()
         for claim in claims
     }
-    if run.rules.has_condition:  # its own resolution is hidden, but the branch that is annulled shows it
+    if (
+        results and 0 not in results
+    ):  # A condition's own resolution is hidden, but the branch that is annulled shows it
         yes, no = results[1], results[len(run.claims) - 1]
         voided = yes.outcome == "void", no.outcome == "void"
         said = {"yes": 1, "no": 0}.get(post.condition.resolution) if post.condition else None
@@ -154,16 +156,16 @@ def _result(run: RunHead, claim: Claim, site: SiteQuestion | None) -> SiteResult
     outcome: OutcomeValue
     if said in _UNSCORED:
         outcome = "void"
-    elif run.rules.base == "options":
+    elif site.type == "multiple_choice":
         known = [normalised(option_of(run, each)) for each in site_claims(run)[str(site.id)]]
         won = normalised(said) if normalised(said) in known else known[-1]  # the catch-all stood for it
         outcome = int(won == normalised(option_of(run, claim)))
-    elif not run.quantity:
+    elif site.type == "binary":
         outcome = {"yes": 1, "no": 0}.get(said)
     elif said in ("below_lower_bound", "above_upper_bound"):
         low, high = _bounds(scale_of(claim), discrete=site.type == "discrete")
         outcome = f"<{low}" if said.startswith("below") else f">{high}"
-    elif run.quantity.is_date:
+    elif site.type == "date":
         outcome = moment.date().isoformat() if (moment := clock.parse_time(said)) else None
     else:
         outcome = number(said)

@@ -11,8 +11,8 @@ from pydantic import BaseModel
 
 from llmforecast.agent.briefing import justification
 from llmforecast.common.errors import InputError, ServiceError, TransientError
-from llmforecast.core.question import normalised
-from llmforecast.core.records import Run
+from llmforecast.common.text import normalised
+from llmforecast.core.run import Run
 from llmforecast.net.retry import with_retries
 from llmforecast.sources.metaculus import MAX_COMMENT_CHARS, Metaculus, RefusedError, SiteQuestion
 from llmforecast.sources.metaculus_rules import OPTIONS, forecast_of, site_claims
@@ -40,8 +40,8 @@ class Owed(BaseModel):
 
 
 def _comment(run: Run, question: SiteQuestion, mark: str) -> str:
-    body = run.summary or ""
-    if not run.info.briefed and (trial := run.pooled[0]).belief:
+    body = run.final_summary
+    if not run.has_briefing and (trial := run.pooled[0]).belief:
         body += f"\n\n{justification(trial, trial.belief)}"
     head = f"**{question.label}**\n\n" if question.label else ""
     return f"{(head + body)[: MAX_COMMENT_CHARS - 200]}\n\n{mark}"
@@ -138,7 +138,7 @@ class Poster:
 
         await with_retries(attempt)
 
-    async def mend(self) -> int:
+    async def post_missing_comments(self) -> int:
         """Post the comments that an earlier command left owing. Returns how many still are."""
         left = 0
         async with self._alone():

@@ -5,7 +5,8 @@ from datetime import datetime
 from typing import Any
 
 from llmforecast.common.errors import ForecastError
-from llmforecast.core.question import Question, Target
+from llmforecast.core.claims import Target
+from llmforecast.core.question import Question
 from llmforecast.core.trade import Book
 from llmforecast.markets.questions import REST, STARTED, book_for, summing_to_one
 from llmforecast.markets.settling import Lookup, look_up_all

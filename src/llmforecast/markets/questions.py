@@ -8,8 +8,9 @@ from typing import Any
 
 from llmforecast.common.fields import build
 from llmforecast.common.text import one_line
-from llmforecast.core.kinds.options import PRIOR_SLACK
-from llmforecast.core.question import Question, Target
+from llmforecast.core.claims import Target
+from llmforecast.core.kinds.chances import PRIOR_SLACK
+from llmforecast.core.question import Question
 from llmforecast.core.trade import Book
 from llmforecast.markets.ladders import ladders
 from llmforecast.search.domains import shows_odds

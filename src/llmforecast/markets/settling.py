@@ -10,8 +10,8 @@ from llmforecast.common.errors import ForecastError, InputError
 from llmforecast.common.fields import OutcomeValue
 from llmforecast.common.grouping import grouped
 from llmforecast.common.tasks import gather_or_cancel
-from llmforecast.core.question import Claim, MarketRef, Target
-from llmforecast.core.records import RunHead
+from llmforecast.core.claims import Claim, MarketRef, Target
+from llmforecast.core.run import RunHead
 from llmforecast.markets.metaculus import SiteResult, results_of
 from llmforecast.markets.questions import REST
 from llmforecast.sources.market import Market, MarketResult
@@ -44,8 +44,8 @@ class Settlement:
     errors: list[str] = field(default_factory=list)
 
 
-async def settle(store: RunStore) -> Settlement:
-    """Settle the pending runs. One platform's outage, or one run that cannot be changed, holds up no other."""
+async def settle(store: RunStore, done: Settlement) -> Settlement:
+    """Settle the pending runs, adding to `done`. An outage or a run that cannot be changed holds up no other."""
     runs = [run for run in store.query().runs if _is_pending(run)]
     tournaments, runs = (
         [run for run in runs if site_claims(run)],
@@ -54,9 +54,9 @@ async def settle(store: RunStore) -> Settlement:
     lookups = await look_up_all(
         c.market for run in runs for c in run.claims if c.market and c.outcome is None
     )
-    done = Settlement(errors=[str(found) for found in lookups.values() if isinstance(found, ForecastError)])
+    done.errors += [str(found) for found in lookups.values() if isinstance(found, ForecastError)]
     for run in runs:
-        _settle_run(run, _claim_results(run, lookups), done)
+        settle_run(run, _claim_results(run, lookups), done)
     try:
         await _settle_metaculus(tournaments, done)
     except ForecastError as error:
@@ -76,7 +76,7 @@ async def _settle_metaculus(runs: Sequence[RunHead], done: Settlement) -> None:
             except RefusedError as error:
                 done.errors.append(f"Run {run.id} is not settled. {error}")
             else:
-                _settle_run(run, results_of(run, posts[post_id]), done)
+                settle_run(run, results_of(run, posts[post_id]), done)
 
 
 def _is_pending(run: RunHead) -> bool:
@@ -152,7 +152,7 @@ def _claim_results(run: RunHead, lookups: dict[str, Lookup]) -> dict[int, Market
     return results
 
 
-def _settle_run(run: RunHead, results: Mapping[int, MarketResult | SiteResult], done: Settlement) -> None:
+def settle_run(run: RunHead, results: Mapping[int, MarketResult | SiteResult], done: Settlement) -> None:
     assert run.path is not None
     path, failure = run.path, ""
     answers: dict[str | None, NewOutcome] = {}

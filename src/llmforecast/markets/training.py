@@ -11,13 +11,14 @@ from typing import Self
 import regex
 from pydantic import BaseModel, ConfigDict, PositiveInt, field_validator, model_validator
 
-from llmforecast.agent.resume import Job
 from llmforecast.common import clock
 from llmforecast.common.errors import InputError
 from llmforecast.common.fields import Probability
 from llmforecast.common.text import one_line
-from llmforecast.core.question import DEFAULT_CATEGORY, MarketRef, Question
-from llmforecast.core.records import Run, RunHead
+from llmforecast.core.claims import DEFAULT_CATEGORY, MarketRef
+from llmforecast.core.question import Question
+from llmforecast.core.run import Run, RunHead
+from llmforecast.jobs.matching import Job
 from llmforecast.markets.listing import Days, Dollars, tagged_events
 from llmforecast.markets.questions import market_question
 from llmforecast.sources.gamma import Gamma

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from llmforecast.common.text import one_line
 from llmforecast.core.events import Event, Notice
-from llmforecast.core.records import Run
+from llmforecast.core.run import Run
 from llmforecast.mcp_server.results import for_caller
 from llmforecast.report.events import listening, progress_event
 from llmforecast.settings.env import Scope

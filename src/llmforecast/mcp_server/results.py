@@ -9,15 +9,13 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from llmforecast.common.fields import OutcomeValue
+from llmforecast.common.markdown import http_url
 from llmforecast.common.text import one_line, printable, redact
+from llmforecast.core.claims import Claim
 from llmforecast.core.distribution import Distribution
-from llmforecast.core.question import Claim
-from llmforecast.core.records import Run, RunHead
-from llmforecast.report.answers import answer_words
+from llmforecast.core.run import Run, RunHead
 from llmforecast.report.footnotes import Footnotes
-from llmforecast.report.html import http_url
 from llmforecast.report.scores import answers
-from llmforecast.report.watch import forecast_words, outcome_words
 from llmforecast.scoring.score import ScoreReport
 
 _MAX_SOURCES, _MAX_WARNINGS = 20, 12
@@ -55,7 +53,17 @@ class Source(BaseModel):
     published: date | None
 
 
+class Final(BaseModel):
+    in_words: str
+    probability: float | None
+    probabilities: list[float]
+    distribution: Spread | None
+
+
 class Forecast(Answer):
+    final: Final | None = Field(
+        None, description="The answer to use. The other figures show how it came about."
+    )
     id: str = Field(description="Give it to get_forecast, update or resolve.")
     question: str
     status: Status = Field(description="Only `complete` is final. `next` says how to go on.")
@@ -98,18 +106,20 @@ class Scores(BaseModel):
 
 def forecast_of(run: Run) -> Forecast:
     cited = [note for note in Footnotes(run).all if note.cited][:_MAX_SOURCES]
-    follows = run.follows
+    follows, final = run.follows, run.final
+    figures = final.model_dump(include={"probability", "probabilities"})
     return Forecast(
+        final=Final(in_words=run.short_answer, distribution=_spread(final.distribution, run), **figures)
+        if run.has_answer
+        else None,
         id=run.id,
         question_id=run.question_id,
         question=run.question,
         status=run.status,
         made_on=run.date,
         targets=[TargetAnswer(id=t.id, label=t.label, **dict(_answer(t, run))) for t in run.targets],
-        briefing=(run.summary or "").partition("\n\n**Sources**\n\n")[0],
-        change=f"It was {answer_words(run, follows.answer)} on {follows.date}. {follows.reason}".strip()
-        if follows
-        else "",
+        briefing=run.final_summary.partition("\n\n**Sources**\n\n")[0],
+        change=f"It was {run.previous_answer} on {follows.date}. {follows.reason}".strip() if follows else "",
         sources=[
             Source(
                 number=n.number, title=n.title, url=http_url(n.source.url) or "", published=n.source.published
@@ -132,18 +142,19 @@ def brief_warnings(warnings: Sequence[str]) -> list[str]:
     return kept[:_MAX_WARNINGS] + [f"And {len(kept) - _MAX_WARNINGS} more."] * (len(kept) > _MAX_WARNINGS)
 
 
-def _answer(claim: Claim, run: RunHead) -> Answer:
-    def spread(found: Distribution | None) -> Spread | None:
-        if not (found and run.quantity):
-            return None
-        points = [Percentile(percentile=level, value=found.at(level)) for level in (5, 25, 50, 75, 95)]
-        return Spread(percentiles=points, unit=run.quantity.unit)
+def _spread(found: Distribution | None, run: RunHead) -> Spread | None:
+    if not (found and run.quantity):
+        return None
+    points = [Percentile(percentile=level, value=found.at(level)) for level in (5, 25, 50, 75, 95)]
+    return Spread(percentiles=points, unit=run.quantity.unit)
 
+
+def _answer(claim: Claim, run: RunHead) -> Answer:
     return Answer(
         probability=claim.probability,
         calibrated_probability=claim.calibrated_probability,
-        distribution=spread(claim.distribution),
-        calibrated_distribution=spread(claim.calibrated_distribution),
+        distribution=_spread(claim.distribution, run),
+        calibrated_distribution=_spread(claim.calibrated_distribution, run),
         outcome=claim.outcome,
     )
 
@@ -154,9 +165,9 @@ def listed(run: RunHead, *, running: bool) -> Listed:
         question=one_line(run.question, 300),
         date=run.date,
         status="running" if running else run.status,
-        probability=run.probability,
-        forecast=forecast_words(run) if run.claims[0].answered else "",
-        outcome=outcome_words(run) if any(claim.outcome is not None for claim in run.claims) else "",
+        probability=run.final.probability,
+        forecast=run.short_answer,
+        outcome=run.short_outcome,
     )
 
 

@@ -8,7 +8,6 @@ from datetime import timedelta
 from functools import wraps
 from inspect import signature
 from itertools import count
-from pathlib import Path
 from typing import Annotated, Any
 
 from mcp.server import MCPServer
@@ -17,15 +16,15 @@ from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
 from pydantic import Field
 
-from llmforecast.agent.resume import is_finished
-from llmforecast.agent.services import Services
+from llmforecast.client.clients import CommandClient
 from llmforecast.common import clock
 from llmforecast.common.errors import ForecastError, InputError, LimitError
 from llmforecast.common.tasks import in_daemon_thread
 from llmforecast.common.text import digest
 from llmforecast.common.usage import dollars
-from llmforecast.core.records import Run, RunHead
-from llmforecast.jobs.budget import Budget
+from llmforecast.core.events import ignore
+from llmforecast.core.run import Run, RunHead
+from llmforecast.jobs.matching import is_finished
 from llmforecast.mcp_server.jobs import Job
 from llmforecast.mcp_server.results import (
     Forecast,
@@ -38,12 +37,11 @@ from llmforecast.mcp_server.results import (
     scores_of,
 )
 from llmforecast.settings.config import Config, Limits
-from llmforecast.store.outcomes import NewOutcome
+from llmforecast.spending.budget import Budget
 from llmforecast.store.runs import load_run
 from llmforecast.version import VERSION
 from llmforecast.watch.history import is_resolved
-from llmforecast.watch.update import DUE, Wishes
-from llmforecast.workspace import Workspace
+from llmforecast.watch.update import DUE
 
 DEFAULT_CAP = 10.0
 _MAX_JOBS = 10
@@ -72,13 +70,13 @@ Day = Annotated[str | None, Field(description="An ISO date.")]
 class Tools:
     """One server's state. All its calls together keep to one cap."""
 
-    def __init__(self, home: Path, config: Config, limits: Limits) -> None:
-        self._home, self._config, self._limits = home, config, limits
+    def __init__(self, config: Config, limits: Limits) -> None:
+        self._config, self._limits = config, limits
         self._jobs: list[Job] = []
         self._budget: Budget | None = None
         self._uncapped: list[str] = []
         self._notices: dict[str, list[str]] = {}  # by run, for a caller who comes after its job has ended
-        self._workspace = Workspace(home)
+        self._client = CommandClient(config, limits, ignore)
 
     async def forecast(
         self,
@@ -120,12 +118,12 @@ class Tools:
         run_id = digest([details, str(clock.today()), repr(sorted(self._config.values().items()))])
 
         async def work(job: Job) -> Run:
-            if saved := self._workspace.store.path_of(run_id):
-                return await self._resumed(job, self._workspace.store.find(str(saved)), max_cost)
-            workspace, limits = self._paying(job, max_cost)
-            asked = await workspace.question(**details)
+            if saved := self._client.store.path_of(run_id):
+                return await self._resumed(job, self._client.store.find(str(saved)), max_cost)
+            client = self._paying(job, max_cost)
+            asked = await client.question(**details)
             job.ids.append(asked.question_id)
-            return (await workspace.forecast(asked, self._config, limits, run_id=run_id)).value
+            return (await client.forecast_one(asked, {}, run_id=run_id)).value
 
         await self._let_stop()
         return await self._result(
@@ -145,23 +143,24 @@ class Tools:
     ) -> Forecast:
         """Bring a forecast up to date, and say what moved it. It costs less than a new one if nothing has."""
         await self._let_stop()
-        last = self._workspace.store.find_by_id(id)
-        wishes = Wishes(self._config, timedelta(), fresh, note.strip())
+        last = self._client.store.find_by_id(id)
         if self._running(last.question_id):
             raise InputError(
                 f"This question is being forecast now: call get_forecast with {last.question_id}."
             )
 
         async def work(job: Job) -> Run:
-            workspace, limits = self._paying(job, max_cost)
-            (standing,) = await workspace.standing([str(last.path)], wishes)
-            if standing.action not in DUE:
-                raise InputError(f"This question is {standing.action}, so it is not updated.")
-            _, budget = await workspace.update([standing], wishes, limits)
-            if standing.status == "not updated":
+            client = self._paying(job, max_cost)
+            runner = client.runner()
+            updater = client.updater(runner, timedelta(), fresh, note)
+            (watched,), _ = await client.watched([last.path], updater)
+            if watched.action not in DUE:
+                raise InputError(f"This question is {watched.action}, so it is not updated.")
+            _, budget = await updater.update_all([watched], runner)
+            if watched.status == "not updated":
                 budget.check()
-                raise ForecastError(" ".join(["It was not updated.", *standing.history[-1].warnings[:2]]))
-            return load_run(standing.history[-1])
+                raise ForecastError(" ".join(["It was not updated.", *watched.history[-1].warnings[:2]]))
+            return load_run(watched.history[-1])
 
         return await self._result(self._start(last.question, [last.question_id], work), ctx, wait_seconds)
 
@@ -177,7 +176,7 @@ class Tools:
         job = next((job for job in reversed(self._jobs) if any(own.startswith(id) for own in job.ids)), None)
         if job and (not job.task.done() or (_has_failed(job) and not resume)):
             return await self._result(job, ctx, wait_seconds, pays=resume)
-        head = self._workspace.store.find_by_id(id)
+        head = self._client.store.find_by_id(id)
         if job := self._making(head):
             return await self._result(job, ctx, wait_seconds, pays=resume)
         if not resume:
@@ -198,7 +197,7 @@ class Tools:
         """List the saved forecasts, newest first."""
         runs = [
             run
-            for run in reversed(await in_daemon_thread(lambda: self._workspace.runs(category)))
+            for run in reversed(await in_daemon_thread(lambda: self._client.heads(category=category)))
             if all(word in run.question.casefold() for word in text.casefold().split())
             and not (open_only and is_resolved(run))
         ]
@@ -216,16 +215,16 @@ class Tools:
         on: Annotated[Day, Field(description="The ISO date when it became known. Default: today.")] = None,
     ) -> Forecast:
         """Record how a question turned out, in all of its forecasts."""
-        path = str(self._workspace.store.find_by_id(id).path)
-        done = self._workspace.resolve(path, {target: NewOutcome.typed(outcome, on)})
+        path = str(self._client.store.find_by_id(id).path)
+        done = self._client.record_outcome(path, outcome, target, on)
         replaced = [
             f"This replaces the outcome {c.replaced}." for c in done.changes if c.replaced is not None
         ]
-        return self._shown(load_run(done.run), [*done.doubts(), *replaced])
+        return self._shown(load_run(done.run), [*done.warnings(), *replaced])
 
     async def score(self, backtests: bool | None = None) -> Scores:
         """Say how good the resolved forecasts were, and whether they beat the markets' prices."""
-        return scores_of(await in_daemon_thread(lambda: self._workspace.score(backtests=backtests)))
+        return scores_of(await self._client.score(backtests=backtests))
 
     async def stop(self) -> None:
         """Cancel what is running, which saves its steps."""
@@ -239,14 +238,13 @@ class Tools:
             await asyncio.wait(stopping)
 
     async def _resumed(self, job: Job, head: RunHead, max_cost: float | None) -> Run:
-        if is_finished(head, self._workspace.store, None, brief=True):
+        if is_finished(head):
             return load_run(head)
-        workspace, limits = self._paying(job, max_cost)
-        return (await workspace.resume(str(head.path), limits, self._config)).value
+        return (await self._paying(job, max_cost).resume_one(str(head.path), {})).value
 
     def _newest(self, run: RunHead) -> RunHead:
         """The last run of its question, with an answer or without."""
-        runs = self._workspace.store.query(run.question_id, quiet=True).runs
+        runs = self._client.store.query(run.question_id, quiet=True).runs
         return next((each for each in reversed(runs) if each.as_of == run.as_of), run)
 
     def _running(self, name: str) -> Job | None:
@@ -274,16 +272,16 @@ class Tools:
         job.start(noted)
         return job
 
-    def _paying(self, job: Job, max_cost: float | None) -> tuple[Workspace, Limits]:
+    def _paying(self, job: Job, max_cost: float | None) -> CommandClient:
         """The default cap gives way where a price is unknown, as nothing could be forecast under it."""
         if self._budget is None:
             cap = self._limits.max_cost
-            if cap is None and (name := Services(self._config, self._home).unpriced()):
+            if cap is None and (name := self._client.runner().services().unpriced()):
                 self._uncapped = [
                     f"There is no cost cap, as the price of {name} is unknown: give `token_price`."
                 ]
             self._budget = Budget(DEFAULT_CAP if cap is None and not self._uncapped else cap)
-        return Workspace(self._home, job.listen, self._budget), replace(self._limits, max_cost=max_cost)
+        return CommandClient(self._config, replace(self._limits, max_cost=max_cost), job.listen, self._budget)
 
     async def _result(
         self, job: Job, ctx: Context[Any, Any], seconds: float, *, pays: bool = True
@@ -299,13 +297,12 @@ class Tools:
                 f"It was cancelled. To go on, call get_forecast with {job.ids[0]} and resume."
             )
         if isinstance(error := job.task.exception(), ForecastError):
-            kept = f" To go on, call get_forecast with {job.ids[0]} and resume." * (
-                "\nWhat was paid" in str(error)
-            )
-            cause = str(error).partition("\nWhat was paid")[0]
+            cause = error.cause or str(error)
             if isinstance(error, LimitError) and (left := self._cap_left()) is not None:
                 cause += f" Only the user can raise the server's cap, of which {dollars(left)} is left."
-            raise ForecastError(cause + kept)
+            if error.run_id:
+                cause += f" To go on, call get_forecast with {error.run_id} and resume."
+            raise ForecastError(cause)
         return self._shown(job.task.result())
 
     def _shown(self, run: Run, notices: Sequence[str] = ()) -> Forecast:
@@ -314,7 +311,7 @@ class Tools:
             [*notices, *self._uncapped, *run.warnings, *self._notices.get(run.id, ())]
         )
         shown.cap_left_usd = self._cap_left()
-        if not is_finished(run, self._workspace.store, None, brief=False):
+        if not is_finished(run, brief=False):
             shown.next = "It is unfinished, and its steps are kept. To go on, call get_forecast with resume."
         elif newest.id != run.id:
             state = "" if newest.status == "complete" else ", but it is unfinished"
@@ -356,8 +353,8 @@ def _with_messages(tool: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitab
     return call
 
 
-def make_server(home: Path, config: Config, limits: Limits) -> MCPServer[None]:
-    tools = Tools(home, config, limits)
+def make_server(config: Config, limits: Limits) -> MCPServer[None]:
+    tools = Tools(config, limits)
 
     @asynccontextmanager
     async def lifespan(_: object) -> AsyncIterator[None]:

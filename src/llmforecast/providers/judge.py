@@ -18,11 +18,11 @@ from llmforecast.common.errors import ForecastError, InputError, ReplyError, Sto
 from llmforecast.common.replies import Schema, ask_json, with_problem
 from llmforecast.common.text import count
 from llmforecast.core.events import Listener, ignore
-from llmforecast.jobs.budget import Meter
-from llmforecast.jobs.runner import JobStatus, Runner
 from llmforecast.providers.model import Model
 from llmforecast.providers.registry import choose_model, has_key
 from llmforecast.settings.config import Limits, ModelConfig
+from llmforecast.spending.budget import Meter
+from llmforecast.spending.pool import JobStatus, WorkPool
 from llmforecast.store.files import ensure_writable, read_versioned, to_json, write_atomically
 from llmforecast.store.index import file_stamp
 
@@ -96,7 +96,7 @@ class JudgeModel:
     """
 
     def __init__(self, model: Model, home: Path, limits: Limits, emit: Listener = ignore) -> None:
-        self.model, self._home, self._runner = model, home, Runner(limits, emit)
+        self.model, self._home, self._runner = model, home, WorkPool(limits, emit)
         self.meter = Meter(self._runner.budget)
         self._runner.serve(model)
         self._failures = 0

@@ -14,12 +14,12 @@ import jinja2
 from jinja2.sandbox import SandboxedEnvironment
 
 from llmforecast.common import clock
+from llmforecast.common.dates import parse_day
 from llmforecast.common.errors import ConfigError
 from llmforecast.common.text import count, decode, untrusted
 from llmforecast.core.quantity import show
 from llmforecast.core.question import Question
 
-_DATE_FORMS = ("%Y-%m-%d", "%B %d %Y", "%d %B %Y", "%b %d %Y", "%d %b %Y")
 _DATE = re.compile(r"\b(?:20\d\d-\d\d-\d\d|(?:[A-Z][a-z]+ \d\d?,?|\d\d? [A-Z][a-z]+) 20\d\d)\b")
 _YEAR = re.compile(r"(?<![\d$.,])20\d\d(?![\d%]|[.,]\d)")
 
@@ -33,9 +33,8 @@ def landmarks(text: str, today: date) -> list[tuple[str, date]]:
     """The days that a question mentions. Models miscount days, and which one is the deadline is theirs to judge."""
     found: dict[str, date] = {}
     for written in _DATE.findall(text):
-        for form in _DATE_FORMS:
-            with suppress(ValueError):
-                found[written] = datetime.strptime(written.replace(",", ""), form).date()  # noqa: DTZ007
+        with suppress(ValueError):
+            found[written] = parse_day(written)
     for year in map(int, _YEAR.findall(_DATE.sub(" ", text))):
         if year > today.year:
             found[f"The start of {year}"] = date(year, 1, 1)
@@ -55,10 +54,6 @@ def question_context(question: Question) -> dict[str, Any]:
     }
 
 
-def prompts_hash(texts: dict[str, str]) -> str:
-    return hashlib.sha256(repr(texts).encode()).hexdigest()[:12]
-
-
 def _read(path: Path) -> str:
     try:
         return decode(path.read_bytes())
@@ -75,7 +70,7 @@ class Prompts:
         if folder and not self.own:
             raise ConfigError(f"{folder} holds no prompt: copy those you want to change from {packaged}.")
         texts |= self.own
-        self.hash = prompts_hash(texts)
+        self.hash = hashlib.sha256(repr(texts).encode()).hexdigest()[:12]
         self._templates = SandboxedEnvironment(  # a file in the current folder can name the prompts
             loader=jinja2.DictLoader(texts),
             undefined=jinja2.StrictUndefined,

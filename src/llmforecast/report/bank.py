@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from llmforecast.common.text import count
@@ -11,6 +12,7 @@ from llmforecast.report.progress import StatusLines
 from llmforecast.report.terminal import say, show_table
 
 if TYPE_CHECKING:
+    from llmforecast.bench.bank.nightly import NightlyResult
     from llmforecast.bench.bank.resolve import ResolveResult
     from llmforecast.bench.bank.sample import SampleResult
     from llmforecast.bench.bank.tag import TagResult
@@ -20,14 +22,9 @@ if TYPE_CHECKING:
 class UpdateProgress(StatusLines):
     """The progress of an update: a line for each source, since a slow one takes minutes."""
 
-    def __init__(self, sources: Sequence[str]) -> None:
-        super().__init__()
-        for source in sources:
-            self.set(source, f"{source}: updating", in_pipe=False)
-
-    def __call__(self, done: UpdateResult) -> None:
-        state = "failed" if done.error else count(done.questions, "question")
-        self.set(done.source, f"{done.source}: {state}", done=True)
+    def __call__(self, source: str, done: UpdateResult | None) -> None:
+        state = "updating" if done is None else "failed" if done.error else count(done.questions, "question")
+        self.set(source, f"{source}: {state}", done=bool(done), in_pipe=bool(done))
 
 
 def show_updated(sources: Sequence[UpdateResult]) -> None:
@@ -65,3 +62,14 @@ def show_resolved(done: ResolveResult) -> None:
         for r in done.rounds
     ]
     show_table(("Round", "Resolved", "New", "At a price", "Waiting", "Void", "File"), rows)
+
+
+def show_night(night: NightlyResult, pages: Sequence[Path]) -> None:
+    show_updated(night.updated)
+    if night.tagged:
+        show_tagged(night.tagged)
+    if night.sampled:
+        show_sampled(night.sampled)
+    if night.resolved:
+        show_resolved(night.resolved)
+    say(f"Wrote {' and '.join(map(str, pages))}." if pages else "No submission can be ranked yet.")

@@ -2,8 +2,9 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
 
-from llmforecast.agent.batch import Plan
 from llmforecast.common.text import count, one_line
 from llmforecast.common.usage import dollars
 from llmforecast.evals.contest_questions import QuestionSample
@@ -17,7 +18,8 @@ from llmforecast.evals.contest_record import (
     ContestGroup,
 )
 from llmforecast.evals.contest_scores import UNSURE
-from llmforecast.report.html import render_page
+from llmforecast.jobs.runner import Plan
+from llmforecast.report.html import render_page, write_page
 from llmforecast.report.runs import commonest
 from llmforecast.report.terminal import MISSING, figure, say, show_section, show_table, span
 
@@ -104,7 +106,35 @@ def contest_warnings(contest: Contest) -> list[str]:
     return commonest(Counter({t: n for t, n in found.items() if not t.endswith("Search was off.")}), "run")
 
 
-def show_plans(sample: QuestionSample, plans: dict[str, Plan], cost_usd: float | None) -> None:
+def _total(plans: dict[str, Plan]) -> float | None:
+    costs = [plan.cost_usd for plan in plans.values()]
+    return None if None in costs else sum(cost or 0.0 for cost in costs)
+
+
+def plans_as_json(sample: QuestionSample, plans: dict[str, Plan]) -> dict[str, Any]:
+    arms = [
+        {
+            "name": name,
+            "trials": p.trials and sum(p.trials),
+            "estimated_cost_usd": p.cost_usd,
+            "basis": p.basis,
+        }
+        for name, p in plans.items()
+    ]
+    questions = [q.model_dump(mode="json") | {"question": q.text} for q in sample.questions]
+    return {
+        "questions": questions,
+        "left_out": sample.left_out,
+        "arms": arms,
+        "estimated_cost_usd": _total(plans),
+    }
+
+
+def write_contest(path: Path, contest: Contest) -> None:
+    write_page(path, contest_page(contest))
+
+
+def show_plans(sample: QuestionSample, plans: dict[str, Plan]) -> None:
     questions = [(q.as_of, q.category, one_line(q.text, 160)) for q in sample.questions]
     show_table(("As of", "Category", "Question"), questions)
     rows = [
@@ -112,7 +142,7 @@ def show_plans(sample: QuestionSample, plans: dict[str, Plan], cost_usd: float |
         for name, plan in plans.items()
     ]
     show_section(("Arm", "Trials to do", "Cost", "Basis"), rows)
-    say(f"{describe_sample(sample)} Cost: {dollars(cost_usd)}.")
+    say(f"{describe_sample(sample)} Cost: {dollars(_total(plans))}.")
 
 
 def _show_groups(title: str, groups: Sequence[ContestGroup]) -> None:

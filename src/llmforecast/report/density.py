@@ -5,10 +5,9 @@ import sys
 from collections.abc import Sequence
 from datetime import date
 
+from llmforecast.core.claims import Claim
 from llmforecast.core.distribution import Distribution
-from llmforecast.core.kinds.quantity import brief, spread_of
 from llmforecast.core.quantity import LAST_DAY, show, value_of
-from llmforecast.core.question import Claim
 from llmforecast.report.charts import Chart, ChartSeries, Scale, Tick, round_values
 
 _BLOCKS, _PLAIN_BLOCKS = " ▁▂▃▄▅▆▇█", "    ..:|#"
@@ -42,7 +41,7 @@ def text_plot(found: Distribution) -> str:
     rows = ["".join(blocks[min(max(n - 8 * row, 0), 8)] for n in eighths) for row in reversed(range(_ROWS))]
     inset = 0.5 * found.integer
     places = edges[0] + inset, (edges[0] + edges[-1]) / 2, edges[-1] - inset
-    first, middle, last = (show(found.value(x), spread_of(found) or None) for x in places)
+    first, middle, last = (show(found.value(x), found.span or None) for x in places)
     room = len(eighths) - len(first) - len(last)
     centred = middle.center(room) if not found.integer or found.is_date or places[1] % 1 == 0 else " " * room
     return "\n".join([*map(str.rstrip, rows), first + centred + last])
@@ -50,14 +49,14 @@ def text_plot(found: Distribution) -> str:
 
 def density_chart(claim: Claim, trials: Sequence[tuple[str, str, Distribution]], unit: str) -> Chart | None:
     """The pool's density, with that of each trial (its name, style and distribution) and the outcome."""
-    if not (found := claim.distribution):
+    if not (found := claim.final_distribution):
         return None
     outcomes = [value_of(y) for y in [claim.outcome] if y is not None and y not in ("void", "never")]
     if not (edges := _edges(found, _POINTS, *outcomes)):
         return None
     lines = [("Forecast", "ink pool", found), *((name, f"{style} thin", own) for name, style, own in trials)]
-    if claim.calibrated_distribution:
-        lines.append(("Calibrated", "guide dotted", claim.calibrated_distribution))
+    if claim.distribution and claim.is_calibrated:
+        lines.append(("Uncalibrated", "guide dotted", claim.distribution))
     heights = [own.densities(edges) for _, _, own in lines]
     top = min(max(map(max, heights)), 2.5 * max(heights[0]))
     x, y = Scale(edges[0], edges[-1]), Scale(1.05 * top, 0)
@@ -76,7 +75,7 @@ def density_chart(claim: Claim, trials: Sequence[tuple[str, str, Distribution]],
         for (name, style, _), own in zip(lines, heights, strict=True)
     ]
     series += [ChartSeries("Outcome", "guide dashed", [(x(at), 0), (x(at), 100)]) for at in outcomes]
-    description = f"The density of the forecast. Its median and 90% interval are {brief(found)}."
+    description = f"The density of the forecast. Its median and 90% interval are {found.brief()}."
     return Chart(description, unit, _ticks(found, x), [Tick(100, "")], series)
 
 

@@ -20,7 +20,8 @@ from llmforecast.core.events import (
     TrialEnded,
     TrialStarted,
 )
-from llmforecast.core.records import Trial
+from llmforecast.core.trial import Trial
+from llmforecast.report.prose import note
 from llmforecast.settings.env import Scope, current_scope, scoped
 
 
@@ -93,6 +94,12 @@ def progress_event(event: Event) -> ProgressEvent:
             return ProgressEvent(
                 "saved", f"Saved run {run.id}", None, run.probability, run.id, cost_usd=run.usage.cost_usd
             )
+
+
+def show_notice(event: Event) -> None:
+    """The listener of a command that shows no progress."""
+    if isinstance(event, Notice):
+        note(event.text)
 
 
 def describe_setup(settings: dict[str, Any]) -> str:

@@ -11,8 +11,7 @@ from dataclasses import dataclass, field
 from markupsafe import Markup
 
 from llmforecast.core.belief import RESULT_ID, ids_in
-from llmforecast.core.kinds.given import branches, own_label
-from llmforecast.core.records import Run
+from llmforecast.core.run import Run
 from llmforecast.report.footnotes import Footnote, Footnotes
 
 SIDES = ("for", "against")
@@ -167,11 +166,7 @@ def merged_evidence(run: Run, notes: Footnotes) -> list[Point]:
 
 def _target_patterns(run: Run) -> dict[str, re.Pattern[str]]:
     """What names each option or separate target: its label, its number, or a proper name that only it has."""
-    if run.rules.base not in ("options", "separate"):
-        return {}
-    labels = [target.label for target in run.targets]
-    if run.rules.has_condition:
-        labels = [own_label(run.targets, target) for target in branches(run.targets)[0]]
+    labels = run.rules.nameable_targets(run.targets)
     # A label's first word has a capital whether or not it is a name.
     names = [set(re.findall(r"(?<=\s)[A-Z][^\W\d_]{3,}", label)) for label in labels]
     uses = Counter(word for label in labels for word in set(re.findall(r"\w+", label)))
@@ -179,7 +174,8 @@ def _target_patterns(run: Run) -> dict[str, re.Pattern[str]]:
     for number, (label, own) in enumerate(zip(labels, names, strict=True), 1):
         forms = [f"(?i:{re.escape(label)})" if " " in label else re.escape(label)]
         forms += [name for name in own if uses[name] == 1]
-        forms += [f"[Tt]arget {number}"] * (not run.rules.has_condition)
+        if len(labels) == len(run.targets):  # the model was shown these numbers
+            forms.append(f"[Tt]arget {number}")
         patterns[label] = re.compile(rf"(?<!\w)(?:{'|'.join(forms)})(?!\w)")
     return patterns
 

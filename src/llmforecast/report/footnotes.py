@@ -10,10 +10,12 @@ from markupsafe import Markup
 
 from llmforecast.agent.briefing import SourceList, justification
 from llmforecast.agent.quotes import MISSING_QUOTE, quoted_spans
+from llmforecast.common.markdown import http_url, render_markdown
 from llmforecast.common.text import one_line, printable
 from llmforecast.core.belief import RECALLED, RESULT_ID, SUBMIT, UNVERIFIED, Belief, ids_in
-from llmforecast.core.records import HEADLINE_END, Quote, Run, Source, Step, Trial
-from llmforecast.report.html import http_url, link, render_markdown
+from llmforecast.core.run import Run
+from llmforecast.core.trial import Quote, Source, Step, Trial
+from llmforecast.report.html import link
 
 _UNVERIFIED = Markup('<span class="tag bad">unverified</span>')
 _NOT_FOUND = Markup('<span class="tag bad">quote not found</span>')
@@ -118,7 +120,7 @@ class Footnotes:
 
     @property
     def knows_reads(self) -> bool:
-        """Whether the run says which sources were read. Format 1 only counted them."""
+        """Whether the run says which sources were read. Some runs only count them."""
         return all(any(s.read for s in t.sources.values()) or not t.stats.n_pages for t in self._run.trials)
 
     @property
@@ -169,10 +171,7 @@ class Footnotes:
 
     def briefing(self) -> Markup:
         """The briefing as HTML, less its headline and list of sources where the page shows them in its own way."""
-        text = self._run.summary or ""
-        headline, _, rest = text.partition("\n\n")
-        if self._run.answering and all(map(HEADLINE_END.search, headline.splitlines())):
-            text = rest.strip()
+        text = self._run.briefing
         body = text.rpartition(_SOURCES_HEADING)[0] or text
         if self._list.link(body) != text:  # edited, or numbered otherwise
             return render_markdown(text)

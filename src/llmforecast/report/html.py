@@ -4,26 +4,26 @@ A page extends `base.html` and fills its blocks: `title`, `kicker`, `lede`, `con
 `parts.html` holds the pieces that pages share.
 """
 
-import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache
-from typing import Any
-from urllib.parse import urlsplit
+from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from markdown_it import MarkdownIt
-from markdown_it.token import Token
 from markupsafe import Markup
 
 from llmforecast.common.fields import outcome_in_words
+from llmforecast.common.markdown import http_url
 from llmforecast.common.text import count, one_line, percent, printable
 from llmforecast.common.usage import dollars
+from llmforecast.core.run import RunHead
 from llmforecast.report.charts import range_styles
-from llmforecast.report.prose import as_flags
+from llmforecast.report.prose import as_flags, note
+from llmforecast.store.files import write_atomically
 from llmforecast.version import VERSION
 
 POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; base-uri 'none'; form-action 'none'"
 MISSING = "–"
+_MAX_ROWS = 60
 
 
 def render_page(template: str, /, **values: object) -> str:
@@ -31,15 +31,9 @@ def render_page(template: str, /, **values: object) -> str:
     return _environment().get_template(template).render(values)
 
 
-def http_url(url: object) -> str:
-    """The address if it is an absolute http or https one, and otherwise nothing."""
-    text = url.strip() if isinstance(url, str) else ""
-    try:
-        parts = urlsplit(text)
-        usable = parts.scheme in ("http", "https") and parts.hostname and text.isprintable()
-    except ValueError:
-        return ""
-    return text if usable else ""
+def write_page(path: Path, page: str) -> None:
+    write_atomically(path, page)
+    note(f"Wrote {path}.")
 
 
 def link(url: object, label: object = None) -> Markup:
@@ -86,29 +80,26 @@ def _environment() -> Environment:
     return environment
 
 
-class _Parser(MarkdownIt):
-    def validateLink(self, url: str) -> bool:
-        return bool(http_url(url))
+def runs_table(runs: Sequence[RunHead]) -> str:
+    """Runs as a table for a notebook."""
 
+    def row(tag: str, cells: Sequence[object]) -> Markup:
+        cell = Markup('<{0} style="text-align: left">{1}</{0}>')
+        return Markup("<tr>{}</tr>").format(
+            Markup().join(cell.format(tag, one_line(str(c), 300)) for c in cells)
+        )
 
-def render_markdown(text: str, plain: Callable[[str], Markup] = Markup.escape) -> Markup:
-    """Markdown as safe HTML. `plain` renders each stretch of ordinary text outside a link, and must escape it."""
-    parser = _Parser("js-default", {"html": False}).disable("image")
-    in_link = False
-
-    def text_rule(_: Any, tokens: Sequence[Token], index: int, *__: Any) -> str:
-        content = printable(tokens[index].content)  # an entity can spell a direction override
-        return str(Markup.escape(content) if in_link else plain(content))
-
-    def link_rule(_: Any, tokens: Sequence[Token], index: int, *__: Any) -> str:
-        nonlocal in_link
-        in_link = tokens[index].nesting == 1
-        if address := http_url(tokens[index].attrGet("href")):
-            return str(Markup('<a href="{}" rel="noopener noreferrer">').format(address))
-        return "<a>" if in_link else "</a>"
-
-    parser.add_render_rule("text", text_rule)
-    parser.add_render_rule("link_open", link_rule)
-    parser.add_render_rule("link_close", link_rule)
-    html = parser.render(printable(text))
-    return Markup(re.sub(r"<(/?)h[1-6]>", r"<\1h3>", html))  # its headings rank below the page's own
+    rows = [row("th", ("Question", "Forecast", "Outcome", "Date", "Status", "Warnings", "Id"))]
+    for run in runs[:_MAX_ROWS]:
+        cells = (
+            run.question,
+            run.short_answer,
+            run.short_outcome,
+            run.date,
+            run.status,
+            " ".join(run.warnings),
+            run.id,
+        )
+        rows.append(row("td", cells))
+    more = Markup("<p>And {:,} more.</p>").format(len(runs) - _MAX_ROWS) if runs[_MAX_ROWS:] else ""
+    return str(Markup("<table>{}</table>{}").format(Markup().join(rows), more))

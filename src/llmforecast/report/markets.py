@@ -3,17 +3,21 @@
 from collections import Counter
 from collections.abc import Sequence
 from itertools import groupby
+from pathlib import Path
+from typing import Any
 
 from llmforecast.common.fields import outcome_in_words
 from llmforecast.common.text import count, one_line
-from llmforecast.core.question import Claim, Target
-from llmforecast.core.records import Run
+from llmforecast.core.claims import Claim, Target
+from llmforecast.core.run import Run
 from llmforecast.markets.settling import Verdict
+from llmforecast.markets.tournament import Entry
 from llmforecast.markets.training import TrainingJobs
 from llmforecast.report.prose import NO_PROVEN_EDGE
 from llmforecast.report.runs import show_run
 from llmforecast.report.terminal import MISSING, chance, say, show_section, show_table
 from llmforecast.sources.market import Event
+from llmforecast.tables.writer import write_table
 from llmforecast.watch.scan import ScanRow
 
 _TRADE_HEADER = ("Ours", "Bid", "Ask", "Side", "Edge")
@@ -60,14 +64,11 @@ def describe_left_out(reasons: Counter[str]) -> str:
 
 def show_beside_price(run: Run, *, steps: bool = False) -> None:
     """A run, and under it each probability beside the market's price, and what a trade would cost."""
-    in_the_table = dict.fromkeys(("prior", "market_price", "calibrated_probability"))
-    targets = [target.model_copy(update=in_the_table) for target in run.targets]
+    targets = [target.model_copy(update={"prior": None, "market_price": None}) for target in run.targets]
     show_run(run.model_copy(update={"targets": targets}), steps=steps)
-    columns = {"Forecast": "probability", "Calibrated": "calibrated_probability", "Price": "market_price"}
-    if all(claim.calibrated_probability is None for claim in run.claims):
-        del columns["Calibrated"]
+    columns = {"Forecast": "final_probability", "Price": "market_price"}
     if run.stated_probability is not None:
-        columns = {"Forecast": "probability", "Trials said": "stated_probability"} | columns
+        columns = {"Forecast": "final_probability", "Trials said": "stated_probability"} | columns
     has_book = any(claim.book for claim in run.claims)
     rows = [
         (
@@ -84,8 +85,7 @@ def show_beside_price(run: Run, *, steps: bool = False) -> None:
 
 def _gap(claim: Claim) -> str:
     """Where no book is known. It is from the calibrated figure, or else from what the trials said."""
-    is_fitted = claim.calibrated_probability not in (None, claim.probability)
-    probability = claim.calibrated_probability if is_fitted else claim.unclamped
+    probability = claim.to_act_on(None)
     if probability is None or claim.market_price is None:
         return MISSING
     return f"{100 * (probability - claim.market_price):+z.1f}"
@@ -119,6 +119,10 @@ def show_scan(rows: Sequence[ScanRow]) -> None:
     say(_EDGE_NOTE, "dim")
 
 
+def write_scan(path: Path, rows: Sequence[ScanRow]) -> None:
+    write_table(path, list(ScanRow.model_fields), map(dict, rows))
+
+
 def show_verdicts(verdicts: Sequence[Verdict]) -> None:
     """Show how each market run settled. A run's targets that wait for the same reason share a row."""
     rows = []
@@ -142,3 +146,18 @@ def _summary(verdicts: Sequence[Verdict]) -> str:
     pending = {verdict.path for verdict in verdicts if verdict.outcome is None}
     settled = {verdict.path for verdict in verdicts} - pending
     return f"{count(len(settled), 'run')} settled, {len(pending):,} still pending."
+
+
+def entry_row(entry: Entry) -> dict[str, Any]:
+    """What became of a tournament's question."""
+    made = entry.run if entry.run and entry.run.answering else None
+    return {
+        "post": entry.due[0].post,
+        "questions": [each.id for each in entry.due],
+        "question": entry.job.question.text,
+        "closes_at": entry.closes_at,
+        "id": made and made.id,
+        "forecast": made and made.short_answer,
+        "status": entry.status,
+        "detail": entry.detail,
+    }

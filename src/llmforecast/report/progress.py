@@ -2,6 +2,7 @@
 
 import sys
 import time
+from collections.abc import Callable
 from typing import Self
 
 from rich.console import RenderableType
@@ -18,7 +19,7 @@ from llmforecast.core.events import (
     RunSaved,
     Started,
 )
-from llmforecast.core.records import Run
+from llmforecast.core.run import Run
 from llmforecast.report.events import describe_progress, progress_event
 from llmforecast.report.prose import as_flags, note
 from llmforecast.report.terminal import console
@@ -70,12 +71,15 @@ class StatusLines:
 class EventDisplay(StatusLines):
     """A listener that shows notices, and either each trial's steps or how far a batch has come."""
 
-    def __init__(self, *, trials: bool = False) -> None:
+    def __init__(self, *, trials: bool = False, on_start: Callable[[], None] = lambda: None) -> None:
         super().__init__()
+        self._on_start = on_start
         self._trials, self._printed = trials, float("-inf")
         self.saved: Run | None = None
 
     def __call__(self, event: Event) -> None:
+        if isinstance(event, Started):
+            self._on_start()
         if isinstance(event, Started | Notice):
             note(progress_event(event).message)
         elif isinstance(event, Progress):  # a pipe gets a line every few seconds at most

@@ -17,7 +17,7 @@ _OTHER_SETTINGS = """allow_unresolvable as_of backtests by days deadline demo ex
     include_backtests kind label lam limit list_tags max_liquidity max_price method mode min_liquidity min_price offline
     offset_days out problem_index problems questions repeats replace resolutions round rounds size tag target turns
     unsafe_exec date given integer max min number on unit yes_no
-    changes older_than text platform profile outcome"""
+    changes older_than text platform profile outcome no_judge due"""
 _SETTINGS = [
     *(each.name for group in (Config, Limits, RolesConfig) for each in fields(group) if each.metadata),
     *_OTHER_SETTINGS.split(),

@@ -16,13 +16,11 @@ from markupsafe import Markup
 
 from llmforecast.common import clock
 from llmforecast.common.text import count
+from llmforecast.core.claims import CONDITION, Claim, label_of
 from llmforecast.core.fit import ForecastRow, QuantityRow
-from llmforecast.core.kinds.quantity import in_words
-from llmforecast.core.question import Claim, Target
-from llmforecast.core.records import RunHead
+from llmforecast.core.run import RunHead
 from llmforecast.report.charts import QUARTERS, Chart, ChartSeries, Dot, Scale, downsample, round_values
 from llmforecast.report.html import POLICY, render_page
-from llmforecast.report.question_pages import QuestionKey, histories, key_of, latest_of
 from llmforecast.report.scores import (
     MEMBER_HEADER,
     MEMBER_NOTE,
@@ -35,6 +33,7 @@ from llmforecast.report.scores import (
 from llmforecast.scoring.ledger import HINDSIGHT, dated_claims, entries_of
 from llmforecast.scoring.score import MIN_QUESTIONS, Assessment, score_runs
 from llmforecast.scoring.standing import weights
+from llmforecast.watch.history import QuestionKey, by_question, latest_of, question_key
 
 _MAX_POINTS = 400
 _EXTREMES = 5
@@ -52,11 +51,12 @@ class ClaimForecast:
 
     @property
     def probability(self) -> float:
-        return self.claim.probability or 0.0
+        return self.claim.final_probability or 0.0
 
     @property
     def label(self) -> str:
-        return self.claim.label if isinstance(self.claim, Target) else ""
+        label = label_of(self.claim)
+        return f"Condition: {label}" if getattr(self.claim, "id", "") == CONDITION else label
 
     @property
     def closes_at(self) -> datetime | None:
@@ -86,7 +86,7 @@ class ClaimForecast:
         row = self.row
         if not isinstance(row, QuantityRow) or row.outcome is None:
             return None
-        found, x = row.distribution, row.outcome
+        found, x = row.calibrated or row.distribution, row.outcome
         if found.covers(x, 0.9, row.side):
             return None
         return found.never if math.isinf(x) else min(found.below(x), 1 - found.below(x - found.integer))
@@ -107,7 +107,7 @@ class QuestionRecord:
     @cached_property
     def forecasts(self) -> list[ClaimForecast]:
         run = latest_of([run for run in self.runs if run.id not in self.late] or self.runs)
-        return [ClaimForecast(run, claim) for claim in run.claims if claim.answered]
+        return [ClaimForecast(run, claim) for claim in run.main_claims if claim.answered]
 
     @cached_property
     def shown(self) -> ClaimForecast:
@@ -204,7 +204,6 @@ def record_page(
         kind_tables=kind_tables(report),
         members=(MEMBER_HEADER, member_rows(report), MEMBER_NOTE),
         options_as_rows=OPTIONS_AS_ROWS,
-        in_words=in_words,
         rival=RIVALS[rival],
         reliability=reliability_chart(kinds),
         running=running_chart(leads, RIVALS[rival]) if leads else None,
@@ -233,7 +232,7 @@ def question_records(
     runs: Sequence[RunHead], *, backtests: bool = False, links: Mapping[QuestionKey, str] | None = None
 ) -> list[QuestionRecord]:
     """Each question, the one last forecast first. What counts as scored is what `score` counts."""
-    found = histories([run for run in runs if bool(run.as_of) == backtests])
+    found = by_question([run for run in runs if bool(run.as_of) == backtests])
     entries = list(zip(dated_claims(runs), entries_of(runs), strict=True))
     late = {run.id for run in runs} - {run.id for (run, _, _), entry in entries if not entry.hindsight}
     resolved = [
@@ -244,7 +243,7 @@ def question_records(
     ]
     scored: dict[QuestionKey, list[ClaimForecast]] = {key: [] for key in found}
     for (run, claim, row), weight in zip(resolved, weights([row for _, _, row in resolved]), strict=True):
-        scored[key_of(run)].append(ClaimForecast(run, claim, row, weight))
+        scored[question_key(run)].append(ClaimForecast(run, claim, row, weight))
     questions = [
         QuestionRecord(own, scored[key], late, (links or {}).get(key, "")) for key, own in found.items()
     ]
@@ -293,10 +292,9 @@ def leads_over_rival(questions: Sequence[QuestionRecord]) -> tuple[str, list[Lea
     for own in chances:
         rivals = [(f, 0.5 if rival == "coin" else getattr(f.claim, rival)) for f in own]
         if pairs := [(f, f.brier_of(p)) for f, p in rivals if p is not None]:
-            raw = sum(f.weight * (theirs - f.brier) for f, theirs in pairs)
-            fitted = ((f, f.claim.calibrated_probability) for f, _ in pairs)
-            change = sum(f.weight * (f.brier - f.brier_of(p)) for f, p in fitted if p is not None)
-            leads.append(Lead(max(f.settled_on for f, _ in pairs), raw, raw + change))
+            raw = sum(f.weight * (theirs - f.brier_of(f.claim.probability or 0.0)) for f, theirs in pairs)
+            final = sum(f.weight * (theirs - f.brier) for f, theirs in pairs)
+            leads.append(Lead(max(f.settled_on for f, _ in pairs), raw, final))
     return rival, sorted(leads, key=lambda lead: lead.settled_on)
 
 

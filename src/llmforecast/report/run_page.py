@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -16,19 +16,20 @@ from llmforecast.agent.web_tools import WEB_SEARCH
 from llmforecast.common import clock
 from llmforecast.common.text import one_line, percent
 from llmforecast.core.belief import Belief
-from llmforecast.core.kinds.quantity import QuantityKind, brief, distribution_of, in_words, late_words
-from llmforecast.core.quantity import nearest, show, summary, value_of
-from llmforecast.core.question import Claim, MarketRef
-from llmforecast.core.records import Run, RunHead, Step, Trial
+from llmforecast.core.claims import Claim, MarketRef
+from llmforecast.core.kinds.given import FIELDS
+from llmforecast.core.kinds.quantity import distribution_of
+from llmforecast.core.quantity import show
+from llmforecast.core.run import Run, RunHead
+from llmforecast.core.trial import Step, Trial
 from llmforecast.evals.champs import PRINCIPLES, saved_scorecard, summarize
-from llmforecast.report.answers import answer_words, labelled, short_labels
 from llmforecast.report.charts import QUARTERS, Chart, ChartSeries, Dot, Scale, round_values
 from llmforecast.report.density import density_chart
 from llmforecast.report.evidence import SIDES, Point, merged_evidence
 from llmforecast.report.footnotes import Footnote, Footnotes
 from llmforecast.report.html import render_page
 from llmforecast.report.prose import NO_PROVEN_EDGE
-from llmforecast.report.watch import forecast_words, history_chart, reason_html
+from llmforecast.report.watch import history_chart, reason_html
 from llmforecast.scoring.kinds import by_kind
 from llmforecast.scoring.ledger import HINDSIGHT, from_runs
 
@@ -81,9 +82,10 @@ class Extreme:
 def run_page(run: Run, home: Path, history: Sequence[RunHead] = (), *, back: str = "") -> str:
     """The page. `back` is the relative address of a track record that links to it."""
     notes, (card, judge) = Footnotes(run), saved_scorecard(run, home)
-    answers = [_claim_view(run, index) for index in range(len(run.claims))]
-    if run.rules.exclusive:
-        answers.sort(key=lambda answer: -(answer.claim.probability or 0))
+    views = [_claim_view(run, index) for index in range(len(run.claims))]
+    answers = [
+        views[n] for n in run.rules.display_order([claim.final_probability or 0 for claim in run.claims])
+    ]
     finals = [
         (n, trial, trial.belief) for n, trial in enumerate(run.trials, 1) if trial.answered and trial.belief
     ]
@@ -97,13 +99,10 @@ def run_page(run: Run, home: Path, history: Sequence[RunHead] = (), *, back: str
         answers=answers,
         traded=[each for each in answers if (trade := run.trade_of(each.claim)) and trade.side],
         densities=_densities(run),
-        brief=brief,
-        late_words=late_words,
-        in_words=in_words,
+        overall=[claim for claim in run.main_claims if all(claim is not own for own in run.claims)],
         notes=notes,
         history=history,
         history_chart=history_chart(history) if history else None,
-        forecast_words=forecast_words,
         reason_html=reason_html,
         finals=finals,
         inventing=inventing,
@@ -116,8 +115,7 @@ def run_page(run: Run, home: Path, history: Sequence[RunHead] = (), *, back: str
         costs=cost_rows(run),
         trials_named=partial(trials_named, run),
         name_of=partial(trial_name, run),
-        labelled=partial(labelled, run),
-        answer_words=partial(answer_words, run),
+        labelled=partial(run.rules.labelled, labels=run.rules.short_labels(run.targets)),
         no_proven_edge=NO_PROVEN_EDGE,
         moves=[list(_step_views(trial, notes)) for trial in run.trials],
         card=card,
@@ -148,11 +146,14 @@ def trials_named(run: Run, numbers: Sequence[int]) -> str:
 
 
 def _scores(run: Run) -> Iterator[tuple[str, str]]:
-    """The run's scores by name, as the track record counts them."""
+    """The scores of the run's final figures, by name."""
     ledger = from_runs([run])
     if ledger.left_out[HINDSIGHT] and not ledger.every:
-        yield "Score" if run.quantity else "Brier score", f"none: {HINDSIGHT}"
-    for scores in by_kind(ledger):
+        yield "Score", f"none: {HINDSIGHT}"
+    ledger.rows = [
+        row if row.calibrated is None else replace(row, probability=row.calibrated) for row in ledger.rows
+    ]
+    for scores in (each.calibrated or each for each in by_kind(ledger)):
         n = sum(row.kind == scores.kind for row in ledger.rows)
         if scores.brier and scores.kind == "options":
             yield "Multi-class Brier score", f"{scores.brier.mean:.3f}"
@@ -222,7 +223,7 @@ def belief_chart(run: Run, index: int) -> Chart | None:
         for name, style, p in (
             ("Prior", "guide dotted", None if claim.prior == claim.market_price else claim.prior),
             ("Price", "guide dashed", claim.market_price),
-            ("Forecast", "ink", claim.probability if len(run.answering) > 1 else None),
+            ("Forecast", "ink", claim.final_probability if len(run.answering) > 1 else None),
         )
         if p is not None
     ]
@@ -237,10 +238,10 @@ def belief_chart(run: Run, index: int) -> Chart | None:
 
 def _densities(run: Run) -> list[tuple[str, Claim, Chart | None]]:
     """Each claim that has a distribution, with its label and its chart. Under a condition the overall one leads."""
-    if not (isinstance(run.rules, QuantityKind) and run.quantity and run.distribution):
+    if not (run.quantity and run.distribution):
         return []
-    cases: list[tuple[str, Claim, str]] = [("", run, "" if run.targets else "percentiles")]
-    cases += [(t.label, t, name) for t, name in zip(run.targets[1:], run.rules.branches, strict=False)]
+    cases: list[tuple[str, Claim, str]] = [("", run.main_claims[0], "" if run.targets else "percentiles")]
+    cases += [(target.label, target, name) for target, name in zip(run.targets[1:], FIELDS, strict=False)]
     found = []
     for label, claim, name in cases:
         own = [
@@ -267,42 +268,29 @@ def _claim_view(run: Run, index: int) -> ClaimView:
 
 
 def _extremes(run: Run, points: Sequence[Point]) -> list[Extreme]:
-    """The highest trial and the lowest, by their medians or on the claim that divides them most. None if they agree."""
-    members = {
-        n: trial
-        for n, trial in enumerate(run.trials, 1)
-        if trial.answered and trial.belief and trial.role == "member" and not trial.left_out
-    }
-    labels = short_labels(run) or [""]
-    if run.quantity:
-        medians = {n: value_of(nearest(t.percentiles, 50)) for n, t in members.items() if t.percentiles}
-        label, values = labels[len(labels) > 1], medians
-        figures = {n: summary(members[n].percentiles) for n in values}
-    else:
-        said = {n: (trial if run.targets else trial.said).numbers for n, trial in members.items()}
-        columns = [
-            {n: numbers[index] for n, numbers in said.items() if index < len(numbers)}
-            for index in range(len(labels))
-        ]
-
-        def gap(column: dict[int, float]) -> tuple[float, float]:
-            high, low = max(column.values(), default=0), min(column.values(), default=0)
-            return round(high - low, 9), high
-
-        label, values = max(zip(labels, columns, strict=True), key=lambda pair: gap(pair[1]))
-        figures = {n: percent(p) for n, p in values.items()}
-    order = sorted(values, key=lambda n: -values[n])
-    if not order or values[order[0]] == values[order[-1]] or figures[order[0]] == figures[order[-1]]:
-        return []
-    return [
-        Extreme(
-            n,
-            members[n],
-            f"{label} {figures[n]}".lstrip(),
-            [point for point in points if n in point.trials and other not in point.trials],
-        )
-        for n, other in ((order[0], order[-1]), (order[-1], order[0]))
+    """The highest trial and the lowest, on the claim that divides them most. None if they agree."""
+    columns = [
+        [each for each in run.rules.trial_figures(run, n) if each[0].belief] for n in range(len(run.claims))
     ]
+    labelled = [
+        pair for pair in zip(run.rules.short_labels(run.targets) or [""], columns, strict=True) if pair[1]
+    ]
+
+    def gap(pair: tuple[str, list[tuple[Trial, float, str]]]) -> tuple[float, float]:
+        values = [value for _, value, _ in pair[1]]
+        return round(max(values) - min(values), 9), max(values)
+
+    label, column = max(labelled, key=gap, default=("", []))
+    order = sorted(column, key=lambda each: -each[1])
+    if not order or order[0][1] == order[-1][1] or order[0][2] == order[-1][2]:
+        return []
+    numbers = {id(trial): n for n, trial in enumerate(run.trials, 1)}
+    found = []
+    for (trial, _, figure), (rival, _, _) in ((order[0], order[-1]), (order[-1], order[0])):
+        n, other = numbers[id(trial)], numbers[id(rival)]
+        own = [point for point in points if n in point.trials and other not in point.trials]
+        found.append(Extreme(n, trial, f"{label} {figure}".lstrip(), own))
+    return found
 
 
 def _step_views(trial: Trial, notes: Footnotes) -> Iterator[StepView]:

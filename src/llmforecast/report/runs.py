@@ -1,70 +1,54 @@
 """Runs and batches of them, as a terminal and a table show them."""
 
+from __future__ import annotations
+
 from collections import Counter
-from collections.abc import Sequence
-from functools import partial
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import repeat
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from llmforecast.common.fields import outcome_in_words
 from llmforecast.common.text import count, one_line
-from llmforecast.common.usage import Usage
-from llmforecast.core.distribution import Distribution
-from llmforecast.core.kinds.quantity import brief
-from llmforecast.core.question import Claim, Question, Target
-from llmforecast.core.records import Run, RunHead, Trial
-from llmforecast.report.answers import answer_words
+from llmforecast.common.usage import dollars
+from llmforecast.core.claims import label_of
+from llmforecast.core.question import Question
+from llmforecast.core.run import RESULT_COLUMNS, Run, RunHead
+from llmforecast.core.trial import Trial
 from llmforecast.report.density import text_plot
 from llmforecast.report.events import describe_trial
 from llmforecast.report.prose import as_flags
-from llmforecast.report.terminal import chance, chances, say, show_markdown, show_table
-from llmforecast.store.runs import RunStore
-from llmforecast.tables.quantities import EXPORTED, exported
+from llmforecast.report.terminal import chance, say, show_markdown, show_table
+from llmforecast.store.files import ensure_writable
+from llmforecast.store.outcomes import Resolution
+from llmforecast.store.runs import has_journal
+from llmforecast.tables.writer import refuse_overwrite, table_format, with_own_columns, write_table
 
-COLUMNS = (
-    *("row", "question", "target", "probability", "calibrated_probability", "prior", "market_price"),
-    *("category", "outcome", "as_of", "status", "trials", "cost_usd", "warnings", "id", "path"),
-    *("stated_probability", "unconfirmed_usd", "date", "closes_at", "resolved_on", "question_id"),
-    *EXPORTED,
-)
+if TYPE_CHECKING:
+    from llmforecast.agent.resolver import Case
+    from llmforecast.jobs.runner import JobResult, Plan
+
 _MAX_WARNINGS = 8
-
-
-def describe_usage(usage: Usage) -> str:
-    tokens = f"{usage.input_tokens:,} in ({usage.cached_tokens:,} cached), {usage.output_tokens:,} out"
-    return f"Tokens: {tokens}. Cost: {usage.dollars}."
-
-
-def forecast_of(run: RunHead, limit: int) -> str:
-    return (
-        brief(run.distribution) if run.distribution else chances([c.probability for c in run.claims], limit)
-    )
 
 
 def show_run(run: Run, *, steps: bool = False) -> None:
     say(run.question, "bold")
     say()
-    show_markdown(run.summary or f"Forecast: {forecast_of(run, 4)}")
+    show_markdown(run.final_summary or "No trial gave an answer.")
     say()
-    if run.distribution and (plot := text_plot(run.distribution)):
+    if (found := run.final.distribution) and (plot := text_plot(found)):
         say(f"{plot}\n")
-    if (
-        run.or_beyond and run.or_beyond not in (run.summary or "").partition("\n")[0]
-    ):  # a headline of format 1
-        say(
-            f"That is {chance(run.probability)}{run.or_beyond}: the trials said {chance(run.stated_probability)}."
-        )
     if (follows := run.follows) and follows.reason:
         said = f" {follows.reason}" if follows.moved or len(run.answering) > 1 else ""
-        say(f"This follows {answer_words(run, follows.answer)} on {follows.date}.{said}")
+        say(f"This follows {run.previous_answer} on {follows.date}.{said}")
     for note in run.user_notes:
         say(f"The user's note of {note.on}, not checked: {one_line(note.text, 1000)}")
-    for claim in run.claims:
-        if facts := facts_of(claim):
-            say(f"{claim.label}. {facts}" if isinstance(claim, Target) else facts)
+    for facts in filter(None, (claim.facts() for claim in run.claims)):
+        say(facts)
     for number, trial in enumerate(run.trials, 1):
         who = "Supervisor" if trial.role == "supervisor" else f"Trial {number}"
         who += f" ({trial.model})" if "models" in run.settings else ""
-        say(f"{who}: {as_flags(describe_trial(trial, partial(answer_words, run)))}")
+        say(f"{who}: {as_flags(describe_trial(trial, run.describe))}")
         if steps:
             _show_steps(run, trial)
     citations = [trial.stats.citations for trial in run.answering]
@@ -73,7 +57,7 @@ def show_run(run: Run, *, steps: bool = False) -> None:
     if run.as_of:
         dropped = ", ".join(f"{n} {reason}" for reason, n in run.dropped.items())
         say(f"Backtest as of {run.as_of}. Dropped: {dropped or 'nothing'}.")
-    say(f"Model: {run.model}. {describe_usage(run.usage)}")
+    say(f"Model: {run.model}. {run.usage.in_words()}")
     for warning in run.warnings:
         say(f"Warning: {as_flags(warning)}", "yellow")
     if run.path:
@@ -81,34 +65,14 @@ def show_run(run: Run, *, steps: bool = False) -> None:
         say(f"Run {run.id}, of question {run.question_id}.", "dim")
 
 
-def facts_of(claim: Claim) -> str:
-    numbers = {
-        "Calibrated": claim.calibrated_probability,
-        "Prior": claim.prior,
-        "Market price": claim.market_price,
-    }
-    facts = [f"{name}: {chance(value)}." for name, value in numbers.items() if value is not None]
-    if claim.calibrated_distribution:
-        facts.append(f"Calibrated: {brief(claim.calibrated_distribution)}.")
-    if claim.outcome is not None:
-        facts.append(f"Outcome: {outcome_in_words(claim.outcome)}.")
-        if mark := claim.labelled:
-            facts.append(f'It is model-labelled, by {mark.model}: "{one_line(mark.quote, 600)}" {mark.url}')
-    return " ".join(facts)
-
-
 def _show_steps(run: Run, trial: Trial) -> None:
     for number, step in enumerate(trial.steps, 1):
         belief = step.belief
         result = f" ({step.result})" if step.result else ""
         say(
-            f"  {number}. {answer_words(run, step.stated or belief.answer)}: {one_line(belief.update_reasoning, 2000)}"
+            f"  {number}. {run.describe(step.stated or belief.answer)}: {one_line(belief.update_reasoning, 2000)}"
         )
         say(f"     {belief.action}: {one_line(belief.action_input, 2000)}{result}", "dim")
-
-
-def _why_none(run: RunHead) -> str:
-    return "unfinished" if run.path and RunStore(run.path.parent).journal_of(run.id).exists() else "failed"
 
 
 def show_run_list(runs: Sequence[RunHead]) -> None:
@@ -116,8 +80,12 @@ def show_run_list(runs: Sequence[RunHead]) -> None:
         (
             run.id[:8],
             run.created_at.date(),
-            forecast_of(run, 2) + run.or_beyond if run.status != "failed" else _why_none(run),
-            "/".join(dict.fromkeys(outcome_in_words(claim.outcome) for claim in run.claims)),
+            run.final.in_words(2) + run.or_beyond
+            if run.status != "failed"
+            else "unfinished"
+            if has_journal(run)
+            else "failed",
+            "/".join(dict.fromkeys(outcome_in_words(claim.outcome) for claim in run.main_claims)),
             one_line(run.category, 14),
             one_line(run.question, 160),
         )
@@ -126,52 +94,128 @@ def show_run_list(runs: Sequence[RunHead]) -> None:
     show_table(("Id", "Date", "Forecast", "Outcome", "Category", "Question"), rows)
 
 
-def result_rows(number: int, question: Question, run: RunHead | None) -> list[dict[str, Any]]:
-    """One row for a yes/no question, else one for each target. `number` is its place in the input."""
-    shared: dict[str, Any] = {"row": number, "question": question.text, "status": "not started"}
-    shared |= {"category": question.category, "as_of": question.as_of}
-    if run:
-        cost = run.usage.cost_usd
-        shared |= {"status": run.status, "trials": run.info.n_answers, "warnings": " ".join(run.warnings)}
-        shared |= {
-            "cost_usd": cost and cost / len(run.claims),
-            "unconfirmed_usd": run.usage.unconfirmed_usd / len(run.claims),
-            "date": run.date,
-            "question_id": run.question_id,
-            "id": run.id,
-            "path": run.path and str(run.path),
-        }
-    claims: Sequence[Claim | Question] = run.claims if run else question.claims
-    return [
-        {name: getattr(claim, name, None) for name in COLUMNS}
-        | {"id": None, "question_id": None, "target": getattr(claim, "label", None)}
-        | {"closes_at": getattr(claim, "closes_at", None) or question.closes_at}
-        | exported(run.kind_of(claim) if run else question.rules.base, question.quantity, claim)
-        | ({"outcome": run.outcome_of(claim)} if run and isinstance(claim, Claim) else {})
-        | shared
-        for claim in claims
+def _unstarted_rows(number: int, question: Question) -> list[dict[str, Any]]:
+    """The rows of `batch --out` for a question that has no run."""
+    blank = dict.fromkeys(("trials", "cost_usd", "warnings", "id", "unconfirmed_usd", "date", "question_id"))
+    return [row | blank | {"status": "not started"} for row in Run.unanswered(question).result_rows(number)]
+
+
+def _result_lines(question: Question, run: RunHead | None) -> list[dict[str, str | None]]:
+    """A batch's result for a terminal: a line for each figure of the final answer, by heading."""
+    lines = []
+    for claim in (run or Run.unanswered(question)).main_claims:
+        label, said = label_of(claim), run.stated_probability if run else None
+        lines.append(
+            {
+                "Id": run.id[:8] if run else None,
+                "Forecast": claim.final_words if claim.answered else None,
+                "Uncalibrated": claim.raw_words if claim.is_calibrated else None,
+                "Trials said": None if said is None else chance(said),
+                "Price": None if claim.market_price is None else chance(claim.market_price),
+                "Status": run.status if run else "not started",
+                "Question": one_line(question.text, 160) + (f" [{label}]" if label else ""),
+            }
+        )
+    return lines
+
+
+class BatchResults:
+    """What a batch shows and writes, taken from each run as it ends so that no run stays in memory."""
+
+    def __init__(self, questions: Sequence[Question]) -> None:
+        self._questions, self.warnings = questions, Counter[str]()
+        self._rows = [_unstarted_rows(number, question) for number, question in enumerate(questions, 1)]
+        self._lines = [_result_lines(question, None) for question in questions]
+
+    def add(self, result: JobResult) -> None:
+        if run := result.run:
+            n = result.index
+            self._rows[n], self._lines[n] = run.result_rows(n + 1), _result_lines(self._questions[n], run)
+            self.warnings.update(run.warnings)
+
+    @property
+    def rows(self) -> list[dict[str, Any]]:
+        return [row for own in self._rows for row in own]
+
+    def show(self) -> None:
+        lines = [line for own in self._lines for line in own]
+        shown = [name for name in lines[0] if name in ("Id", "Forecast") or any(line[name] for line in lines)]
+        show_table(shown, ([line[name] for name in shown] for line in lines))
+
+    def write(self, path: Path, cells: Sequence[Mapping[str, object]]) -> None:
+        """Write the table. `cells` has the user's own cells for each question, if there are any."""
+        rows = self.rows
+        own: list[Mapping[str, object]] = [cells[row["row"] - 1] if cells else {} for row in rows]
+        write_table(path, *with_own_columns(RESULT_COLUMNS, rows, own))
+
+
+def check_out(out: Path | None, source: Path | None = None, *, dry_run: bool = False) -> None:
+    """Refuse, before anything is paid, a table that cannot be written or would replace its `source`."""
+    if out:
+        if source:
+            refuse_overwrite(out, source)
+        table_format(out)
+        if not dry_run:
+            ensure_writable(out.parent)
+
+
+def write_export(runs: Sequence[RunHead], out: Path | None, format: str | None) -> int:
+    """Write the table of `runs export`, and return its number of rows."""
+    from llmforecast.scoring.ledger import COLUMNS, export_rows
+
+    write_table(out, COLUMNS, rows := list(export_rows(runs)), format)
+    return len(rows)
+
+
+def plan_as_json(plan: Plan) -> dict[str, Any]:
+    trials = plan.trials or repeat(None)
+    work = [
+        job.question.model_dump(mode="json") | {"question": job.question.text, "trials": n}
+        for job, n in zip(plan.jobs, trials, strict=False)
     ]
+    return {"questions": work, "estimated_cost_usd": plan.cost_usd, "basis": plan.basis}
 
 
-def show_results(rows: Sequence[dict[str, Any]]) -> None:
-    numbers = {"probability": "Forecast", "stated_probability": "Trials said"}
-    numbers |= {"calibrated_probability": "Calibrated", "market_price": "Price"}
-    shown = [name for name in numbers if name == "probability" or any(row[name] is not None for row in rows)]
-    cells = [
-        (row["id"] and row["id"][:8], *(_figure(row, name) for name in shown), row["status"], _asked(row))
-        for row in rows
+def show_plan(plan: Plan) -> None:
+    rows = [
+        ("done" if n == 0 else n, chance(q.prior), q.category, one_line(q.text, 160))
+        for q, n in zip((job.question for job in plan.jobs), plan.trials or repeat(None), strict=False)
     ]
-    show_table(("Id", *(numbers[name] for name in shown), "Status", "Question"), cells)
+    show_table(("Trials", "Prior", "Category", "Question"), rows)
+    to_do = count(sum(row[0] != "done" for row in rows), "question")
+    say(f"{to_do} to do. Cost: {dollars(plan.cost_usd)}, {as_flags(plan.basis)}.")
 
 
-def _figure(row: dict[str, Any], name: str) -> str:
-    found = row.get(name.replace("probability", "distribution")) if "probability" in name else None
-    return brief(Distribution.model_validate(found)) if found else chance(row[name])
+def show_resolution(done: Resolution) -> None:
+    say(one_line(done.run.question, 300), "bold")
+    for change in done.changes:
+        line = f"{change.label or 'Outcome'}: {outcome_in_words(change.outcome)}"
+        if change.resolved_on:
+            line += f", on {change.resolved_on}"
+        if change.implied_by:
+            line += f" (follows from {change.implied_by})"
+        if change.replaced is not None:
+            line += f". This replaces {outcome_in_words(change.replaced)}"
+            line += f", on {change.replaced_on}" if change.replaced_on else ""
+        say(one_line(line, 600) + ".")
+    if not done.changes:
+        say(f"Already {done.run.short_outcome or 'open'}: nothing changed.")
+    elif len(done.run_ids) > 1:
+        say(f"This holds for all {len(done.run_ids)} runs of question {done.run.question_id}.")
 
 
-def _asked(row: dict[str, Any]) -> str:
-    return one_line(row["question"], 160) + (f" [{row['target']}]" if row["target"] else "")
+def show_case(case: Case) -> None:
+    """What research found of a question's outcome."""
+    say(f"{case.run.id[:8]} {one_line(case.run.question, 300)}", "bold")
+    for found in case.findings:
+        unit = case.run.quantity.unit if case.run.quantity and isinstance(found.outcome, float) else ""
+        outcome = f"{outcome_in_words(found.outcome)} {unit}".strip()
+        say(f"  {one_line(found.label, 300) or 'Outcome'}: {outcome}, known on {found.resolved_on}")
+        say(f'    "{one_line(found.labelled.quote, 600)}"')
+        say(f"    {found.labelled.url} ({found.published or 'undated'})", "dim")
+    for reason in case.proposal.cannot_tell if case.proposal else ():
+        say(f"  Cannot tell. {as_flags(reason)}")
 
 
-def commonest(warnings: Counter[str], noun: str) -> list[str]:
-    return [f"{text} ({count(n, noun)})" for text, n in warnings.most_common(_MAX_WARNINGS)]
+def commonest(warnings: Iterable[str] | Counter[str], noun: str = "run") -> list[str]:
+    return [f"{text} ({count(n, noun)})" for text, n in Counter(warnings).most_common(_MAX_WARNINGS)]

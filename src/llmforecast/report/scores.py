@@ -2,15 +2,18 @@
 
 import math
 from collections.abc import Sequence
+from pathlib import Path
 
 from llmforecast.common.text import count, one_line
 from llmforecast.common.usage import dollars
 from llmforecast.core.fit import Fit, FitStep, ForecastRow, Parameters, Validation
+from llmforecast.core.kinds import KINDS
 from llmforecast.core.quantity import show
 from llmforecast.report.prose import NO_PROVEN_EDGE
 from llmforecast.report.terminal import MISSING, figure, say, show_section, show_table, span
 from llmforecast.scoring.bias import SURE, Bias
 from llmforecast.scoring.kinds import KindScores
+from llmforecast.scoring.ledger import HINDSIGHT
 from llmforecast.scoring.score import MIN_QUESTIONS, Assessment, Comparison, Group, ScoreReport, Scores
 from llmforecast.scoring.stakes import PaperStakes
 from llmforecast.tables.reader import listed
@@ -24,14 +27,7 @@ RIVALS = {
     "raw": "the raw forecasts",
     "first_forecast": "never updating",
 }
-KIND_NAMES = {
-    "yes_no": "Yes or no",
-    "options": "Options",
-    "by_date": "By date",
-    "separate": "Separate targets",
-    "number": "Numbers",
-    "date": "Dates",
-}
+KIND_NAMES = {name: kind.title for name, kind in KINDS.items()}
 OPTIONS_AS_ROWS = (
     "Below, each option counts as a yes/no row. Most are easy, so these figures flatter: "
     "use them for reliability, and against the price."
@@ -55,6 +51,19 @@ _HEADINGS = {
     "questions": "Scores on held-out questions, each counted once",
     "dates": "Scores on held-out dates, each question counted once",
 }
+
+
+def nothing_to_score(report: ScoreReport, table: Path | None, store: object) -> str:
+    """Why a table, or else a folder of runs, gave no score."""
+    if report.left_out.keys() & {HINDSIGHT, "with conflicting outcomes"}:
+        why = f"{table or store}: no resolved forecast counts"
+    elif table:
+        why = f"{table}: no {report.kind or 'row'} has both a forecast and an outcome"
+    elif report.left_out:
+        why = f"{store}. Record outcomes with `llmforecast resolve`"
+    else:
+        why = f"{store}. Make a run with `llmforecast forecast`"
+    return f"Nothing to score in {why}. {describe_left_out(report)}".strip()
 
 
 def answers(report: ScoreReport) -> list[tuple[str, str]]:

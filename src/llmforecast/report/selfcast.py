@@ -1,11 +1,14 @@
 """Self-forecasting experiments, for a terminal and as a web page."""
 
+import json
 from collections.abc import Sequence
+from pathlib import Path
 
 from llmforecast.common.grouping import grouped
 from llmforecast.common.text import count, one_line
 from llmforecast.common.usage import dollars
 from llmforecast.report.html import render_page
+from llmforecast.report.prose import as_flags
 from llmforecast.report.terminal import chance, figure, say, show_section, show_table, span
 from llmforecast.selfcast.design import Design
 from llmforecast.selfcast.experiment import ExperimentPlan
@@ -22,6 +25,7 @@ from llmforecast.selfcast.report_record import (
     Study,
 )
 from llmforecast.selfcast.task import plain_transcript
+from llmforecast.store.files import write_atomically
 
 _SCORE = ("Measure", "Mean", "95% interval", "N", "Missing")
 _MEASURES = {
@@ -238,7 +242,16 @@ def show_plan(design: Design, plan: ExperimentPlan) -> None:
     show_table((design.task.unit.capitalize(), "Repeat", "Calls", "Title"), rows)
     known = [n for n in plan.calls if n is not None]
     work = count(sum(known), "model call") if known else count(len(rows), "conversation")
-    say(f"{work} to do. Cost: {dollars(plan.cost_usd)}, {plan.basis}.")
+    say(f"{work} to do. Cost: {dollars(plan.cost_usd)}, {as_flags(plan.basis)}.")
+
+
+def write_examples(lines: Sequence[object], out: Path | None) -> None:
+    """Write JSON Lines to a file, or to stdout."""
+    text = "".join(json.dumps(line) + "\n" for line in lines)
+    if out:
+        write_atomically(out, text)
+    else:
+        print(text, end="")
 
 
 def selfcast_page(report: Report) -> str:

@@ -1,26 +1,31 @@
-"""Standing questions, as a terminal, a table and a page show them."""
+"""Watched questions, as a terminal, a table and a page show them."""
 
+import math
 import re
 from collections.abc import Mapping, Sequence
 from datetime import date
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from markupsafe import Markup
 
 from llmforecast.common import clock
-from llmforecast.common.fields import outcome_in_words
-from llmforecast.common.text import markdown_literal, one_line, percent
-from llmforecast.core.following import Follows
-from llmforecast.core.kinds.quantity import distribution_of, in_words
+from llmforecast.common.markdown import http_url, render_markdown
+from llmforecast.common.text import markdown_literal, normalised, one_line, percent
+from llmforecast.core.claims import Claim, label_of
 from llmforecast.core.quantity import LAST_DAY, show, value_of
-from llmforecast.core.question import Question
-from llmforecast.core.records import Run, RunHead
+from llmforecast.core.run import Follows, Run, RunHead
 from llmforecast.providers.prompts import Prompts
 from llmforecast.report.charts import QUARTERS, Chart, ChartSeries, Dot, Scale, Tick, round_values
-from llmforecast.report.html import http_url, link, render_markdown, render_page
+from llmforecast.report.html import link, render_page
 from llmforecast.report.terminal import say, show_table
+from llmforecast.store.runs import load_run
+from llmforecast.tables.writer import write_table
 from llmforecast.tables.xlsx import Percent
-from llmforecast.watch.history import CLOSING_DAYS, Changes, answer_for, move_of, open_close
+from llmforecast.watch.history import CLOSING_DAYS, Changes, answered, move_of, open_close
+
+if TYPE_CHECKING:
+    from llmforecast.watch.update import WatchedQuestion
 
 COLUMNS = (
     *("question", "target", "forecast", "date", "spread", "change", "reason", "sources", "status"),
@@ -29,82 +34,53 @@ COLUMNS = (
 _MAX_LINES = 6
 
 
-def forecast_words(run: RunHead) -> str:
-    """The answer for a reader: with its unit, or with the likeliest targets by name."""
-    if run.distribution:
-        words, unit = in_words(run.distribution), f" {run.quantity.unit}" if run.quantity else ""
-        return f"{words[50]}{unit.rstrip()} ({words[5]} to {words[95]})"
-    if run.probability is not None:
-        return percent(run.probability) + run.or_beyond
-    chances = run.overall or {target.label: target.probability or 0.0 for target in run.targets}
-    order = (
-        sorted(chances, key=lambda label: -chances[label]) if run.rules.base == "options" else list(chances)
-    )
-    return "; ".join(
-        [*(f"{one_line(label, 60)} {percent(chances[label])}" for label in order[:3]), *"…"[: len(order) > 3]]
-    )
-
-
-def outcome_words(run: RunHead) -> str:
-    settled = [c for c in run.claims if c.outcome is not None and not (run.targets and c.outcome == "void")]
-    settled = [c for c in settled if c.outcome == 1] or settled if run.rules.base == "options" else settled
-    parts = (f"{getattr(c, 'label', '')}: {outcome_in_words(c.outcome)}".lstrip(": ") for c in settled)
-    return ("; ".join(parts) or "void") + " (model-labelled)" * any(claim.labelled for claim in settled)
-
-
-def _spread(run: Run, index: int) -> str:
-    """The lowest and highest of the trials, or for a quantity their medians."""
+def _spread(run: Run, claim: Claim) -> str:
+    """The lowest and the highest that any one trial gives for a main claim. Of a distribution, that is its median."""
     if len(run.pooled) < 2:
         return "1 trial"
-    if found := run.claims[index].distribution:
-        name = "percentiles_otherwise" if index == 2 else "percentiles"
-        medians = sorted(distribution_of([getattr(trial, name)], run).point(0.5) for trial in run.pooled)
-        return f"{show(found.value(medians[0]), None)} to {show(found.value(medians[-1]), None)}"
-    chances = [trial.numbers[index] for trial in run.pooled]
+    key = normalised(label_of(claim))
+    alone = [run.pool_of([trial]).main_claims_by_label[key] for trial in run.pooled]
+    if medians := sorted((each.distribution.at(50) for each in alone if each.distribution), key=value_of):
+        return f"{show(medians[0])} to {show(medians[-1])}"
+    chances = [each.probability or 0.0 for each in alone]
     return f"{percent(min(chances))} to {percent(max(chances))}"
 
 
-def result_rows(
-    question: Question, status: str, run: Run | None, before: RunHead | None
-) -> list[dict[str, Any]]:
-    """A row for each target of the latest forecast. `change` is in chance, in the unit, or in days."""
-    shared: dict[str, Any] = dict.fromkeys(COLUMNS) | {"question": question.text, "status": status}
-    if run is None:
-        return [shared | {"outcome": question.outcome}]
+def update_rows(item: "WatchedQuestion") -> list[dict[str, Any]]:
+    """A row for each figure of the latest final answer. `change` is in chance, in the unit, or in days."""
+    shared: dict[str, Any] = dict.fromkeys(COLUMNS) | {"question": item.question.text, "status": item.status}
+    before, latest = [None, None, *answered(item.history)][-2:]
+    if latest is None:
+        return [shared | {"outcome": item.question.outcome}]
+    run, is_old = load_run(latest), item.status in ("not updated", "closed", "resolved")
+    if is_old:  # its last move would pass for this week's
+        before = None
     shared |= {"date": run.date, "question_id": run.question_id}
-    if follows := run.follows:
+    if (follows := run.follows) and not is_old:
         sources = (f"[{n}] {http_url(s.url) or s.title}" for n, s in enumerate(follows.sources, 1))
         shared |= {"reason": reason_words(follows), "sources": " ".join(sources) or None}
-    rows = []
-    for index, (key, claim) in enumerate(run.claims_by_label.items()):
+    rows, earlier = [], before.main_claims_by_label if before else {}
+    for key, claim in run.main_claims_by_label.items():
         row = shared | claim.model_dump(
             include={"probability", "calibrated_probability", "market_price", "outcome"}
         )
-        row |= {"target": getattr(claim, "label", None), "spread": _spread(run, index)}
-        earlier = before.claims_by_label.get(key) if before else None
-        if found := claim.distribution:
-            words = in_words(found)
-            row |= {"forecast": f"{words[50]} ({words[5]} to {words[95]})"} | {
-                f"p{n}": found.at(n) for n in (5, 50, 95)
-            }
-            if (
-                earlier
-                and earlier.distribution
-                and "never" not in (found.at(50), earlier.distribution.at(50))
-            ):
-                row["change"] = float(f"{value_of(found.at(50)) - value_of(earlier.distribution.at(50)):.6g}")
-        elif claim.probability is not None:
-            row["forecast"] = percent(claim.probability) + run.or_beyond
-            if earlier and earlier.probability is not None:
-                row["change"] = Percent(round(claim.probability - earlier.probability, 4))
-        rows.append(row)
+        row |= {"target": label_of(claim) or None, "spread": _spread(run, claim)}
+        row["forecast"] = claim.final_words + run.or_beyond
+        if found := claim.final_distribution:
+            row |= {f"p{level}": found.at(level) for level in (5, 50, 95)}
+        rows.append(row | {"change": _change(earlier[key], claim) if key in earlier else None})
     return rows
 
 
-def beside_own(
-    rows: Sequence[dict[str, Any]], cells: Sequence[Mapping[str, object]]
-) -> tuple[list[str], list[dict[str, object]]]:
-    """The user's columns, then those of ours that hold anything. One of ours gives way to a namesake of theirs."""
+def _change(before: Claim, after: Claim) -> float | None:
+    if (then := before.final_distribution) and (now := after.final_distribution):
+        medians = value_of(then.at(50)), value_of(now.at(50))
+        return None if math.inf in medians else float(f"{medians[1] - medians[0]:.6g}")
+    return Percent(round((after.final_probability or 0) - (before.final_probability or 0), 4))
+
+
+def write_updates(path: Path, rows: Sequence[dict[str, Any]], cells: Sequence[Mapping[str, object]]) -> None:
+    """Write the user's columns, then those of ours that hold anything. Ours gives way to a namesake of theirs."""
     own = list(dict.fromkeys(header for row in cells for header in row))
     earlier = {name: f"forecast_{name}" if f"forecast_{name}" in own else name for name in COLUMNS[1:]}
     if all(earlier[name] in own for name in ("forecast", "spread", "change", "reason")):  # an earlier result
@@ -129,7 +105,7 @@ def beside_own(
         {**{h: given[h] for h in own if h in given}, **{shown: row[n] for shown, n in names.items()}}
         for row, given in zip(rows, cells, strict=True)
     ]
-    return list(dict.fromkeys([*own, *names])), table
+    write_table(path, list(dict.fromkeys([*own, *names])), table)
 
 
 def reason_words(follows: Follows) -> str:
@@ -164,7 +140,7 @@ def show_history(history: Sequence[RunHead]) -> None:
             if move and move.is_notable
             else ""
         )
-        say(f"\n{run.date}  {forecast_words(run)}{change}  (run {run.id[:8]})")
+        say(f"\n{run.date}  {run.short_answer}{change}  (run {run.id[:8]})")
         if before and before.question != run.question:
             say(f"  It was asked as: {one_line(before.question, 300)}", "dim")
         for note in (note for note in run.user_notes if note.text not in told):
@@ -174,8 +150,8 @@ def show_history(history: Sequence[RunHead]) -> None:
             say(f"  {reason_words(run.follows)}")
             for n, source in enumerate(run.follows.sources, 1):
                 say(f"  [{n}] {one_line(source.title, 100)} {source.url}", "dim")
-    if any(claim.outcome is not None for claim in latest.claims):
-        say(f"\nOutcome: {outcome_words(latest)}.")
+    if latest.short_outcome:
+        say(f"\nOutcome: {latest.short_outcome}.")
 
 
 def history_chart(history: Sequence[RunHead]) -> Chart | None:
@@ -183,19 +159,19 @@ def history_chart(history: Sequence[RunHead]) -> Chart | None:
     latest, lines = history[-1], dict[str, list[tuple[RunHead, float]]]()
     if len(history) < 2:
         return None
-    if latest.distribution:
+    found = latest.final.distribution
+    if found:
         for name, level in (("Median", 50), ("5th percentile", 5), ("95th percentile", 95)):
-            values = ((run, value_of(run.distribution.at(level))) for run in history if run.distribution)
-            lines[name] = [
-                (run, value) for run, value in values if value <= LAST_DAY or not latest.distribution.is_date
-            ]
+            values = ((run, value_of(own.at(level))) for run in history if (own := run.final.distribution))
+            lines[name] = [(run, value) for run, value in values if value <= LAST_DAY or not found.is_date]
     else:
-        for n in sorted(range(len(latest.claims)), key=lambda n: -(latest.claims[n].probability or 0))[
-            :_MAX_LINES
-        ]:
-            answers = ((run, answer_for(latest, run).numbers) for run in history)
-            name = one_line(getattr(latest.claims[n], "label", "Forecast"), 40)
-            lines[name] = [(run, numbers[n]) for run, numbers in answers if n < len(numbers)]
+        claims = sorted(
+            latest.main_claims_by_label.items(), key=lambda pair: -(pair[1].final_probability or 0)
+        )
+        for key, claim in claims[:_MAX_LINES]:
+            earlier = ((run, run.main_claims_by_label.get(key)) for run in history)
+            name = one_line(label_of(claim) or "Forecast", 40)
+            lines[name] = [(run, then.final_probability or 0.0) for run, then in earlier if then]
         if prices := [(run, run.market_price) for run in history if run.market_price is not None]:
             lines["Price"] = prices
     values_ = [value for line in lines.values() for _, value in line]
@@ -203,10 +179,10 @@ def history_chart(history: Sequence[RunHead]) -> Chart | None:
         return None
     x = Scale(history[0].created_at.timestamp(), latest.created_at.timestamp())
     y, ticks = Scale(1, 0), Scale(1, 0).ticks(QUARTERS, ".0%")
-    if latest.distribution:
+    if found:
         margin = (max(values_) - min(values_) or 1.0) / 20
         y = Scale(max(values_) + margin, min(values_) - margin)
-        is_date, marks = latest.distribution.is_date, round_values(min(values_), max(values_), 5, margin)
+        is_date, marks = found.is_date, round_values(min(values_), max(values_), 5, margin)
         ticks = [
             Tick(y(at), f"{date.fromordinal(max(round(at), 1)):%b %y}" if is_date else f"{at:.3g}")
             for at in marks
@@ -214,7 +190,7 @@ def history_chart(history: Sequence[RunHead]) -> Chart | None:
     series = []
     for n, (name, line) in enumerate(lines.items(), 1):
         dots = [
-            Dot(x(r.created_at.timestamp()), y(value), f"{r.date}: {forecast_words(r)}") for r, value in line
+            Dot(x(r.created_at.timestamp()), y(value), f"{r.date}: {r.short_answer}") for r, value in line
         ]
         style = "guide dashed" if name == "Price" or name.endswith("th percentile") else f"c{n}"
         series.append(
@@ -244,8 +220,6 @@ def changes_markdown(changes: Changes) -> str:
     values = {"changes": changes, "today": clock.today(), "days": CLOSING_DAYS, "close": open_close}
     helpers = {
         "text": markdown_literal,
-        "words": forecast_words,
-        "outcome": outcome_words,
         "reason": reason_words,
     }
     return Prompts.beside(__file__, "documents").render("changes", **values, **helpers, source=source) + "\n"

@@ -8,11 +8,12 @@ from statistics import fmean
 from llmforecast.common.grouping import grouped
 from llmforecast.core.distribution import Distribution
 from llmforecast.core.fit import MARGIN, ForecastRow, QuantityRow
+from llmforecast.core.kinds import KINDS
 from llmforecast.scoring.ledger import Ledger
 from llmforecast.scoring.standing import Rows, first_forecasts, weights
 from llmforecast.stats.bootstrap import Interval, mean_interval
 
-KIND_ORDER = ("yes_no", "options", "by_date", "separate", "number", "date")
+KIND_ORDER = list(KINDS)
 
 
 @dataclass(frozen=True)

@@ -10,16 +10,16 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from llmforecast.common import clock
+from llmforecast.common.dates import day_of
 from llmforecast.common.errors import InputError
 from llmforecast.common.fields import OutcomeValue, outcome_in_words
-from llmforecast.common.text import count
+from llmforecast.common.text import count, normalised
+from llmforecast.core.claims import DEFAULT_CATEGORY, Claim, label_of
 from llmforecast.core.fit import ForecastRow, QuantityRow
 from llmforecast.core.probability import logit_mean
 from llmforecast.core.quantity import Quantity, side_of, value_of
-from llmforecast.core.question import DEFAULT_CATEGORY, Claim, Target, normalised
-from llmforecast.core.records import RunHead
+from llmforecast.core.run import FINAL_CELLS, QUANTITY_CELLS, RunHead
 from llmforecast.tables import quantities
-from llmforecast.tables.dates import day_of
 from llmforecast.tables.questions import FORECAST_COLUMNS, lookalikes
 from llmforecast.tables.reader import Values, listed, read_table
 
@@ -45,8 +45,9 @@ COLUMNS = (
     "cost_usd",
     "question_id",
     "unconfirmed_usd",
-    *quantities.EXPORTED,
+    *QUANTITY_CELLS,
     "small_model",
+    *FINAL_CELLS,
 )
 
 
@@ -196,22 +197,17 @@ def from_entries(
     return ledger
 
 
-def cost_share(run: RunHead) -> float | None:
-    cost = run.usage.cost_usd
-    return None if cost is None else cost / len(run.claims)
-
-
 def _row(run: RunHead, claim: Claim, resolved_on: date | None) -> ForecastRow | QuantityRow | None:
-    outcome = run.outcome_of(claim)
+    outcome, cost = run.rules.scored_outcome(run, claim), run.usage.cost_usd
     shared: dict[str, Any] = {
         "question": run.question_id,
-        "claim": repr([normalised(getattr(claim, "label", "")), next(iter(run.info.question_files), None)]),
+        "claim": repr([normalised(label_of(claim)), next(iter(run.info.question_files), None)]),
         "closes_on": _day(run.close_of(claim)),
         "category": run.category,
         "date": run.date,
         "resolved_on": resolved_on,
         "model": run.model,
-        "cost_usd": cost_share(run),
+        "cost_usd": cost and cost / len(run.claims),
         "unconfirmed_usd": run.usage.unconfirmed_usd / len(run.claims),
     }
     if claim.distribution and run.quantity:
@@ -229,7 +225,7 @@ def _row(run: RunHead, claim: Claim, resolved_on: date | None) -> ForecastRow | 
         market_price=claim.market_price,
         calibrated=claim.calibrated_probability,
         text=run.question,
-        kind=run.kind_of(claim),
+        kind=run.rules.kind_of_claim(run.position_of(claim)),
         forecast=run.id,
         trade=run.trade_of(claim),
         market=claim.market.id if claim.market else "",
@@ -442,24 +438,6 @@ def _table_row(values: Values, number: int) -> ForecastRow | QuantityRow | None:
 def export_rows(runs: Iterable[RunHead]) -> Iterator[dict[str, object]]:
     """A table row for each claim, also those that failed, are void or are still open."""
     for run, claim, resolved_on in dated_claims(runs):
-        yield {
-            "id": run.id,
-            "target": claim.label if isinstance(claim, Target) else None,
-            "question": run.question,
-            "category": run.category,
-            "probability": claim.probability,
-            "calibrated_probability": claim.calibrated_probability,
-            "outcome": None if run.info.conflict else run.outcome_of(claim),
-            "prior": claim.prior,
-            "saw_prior": claim.prior is not None,
-            "market_price": claim.market_price,
-            "date": run.date,
-            "as_of": run.as_of,
-            "closes_at": run.close_of(claim),
-            "resolved_on": resolved_on,
-            "model": run.model,
-            "cost_usd": cost_share(run),
-            "question_id": run.question_id,
-            "unconfirmed_usd": run.usage.unconfirmed_usd / len(run.claims),
-            "small_model": run.small_model,
-        } | quantities.exported(run.kind_of(claim), run.quantity, claim)
+        row = run.claim_cells(run.position_of(claim)) | {"resolved_on": resolved_on, "model": run.model}
+        row |= {"saw_prior": claim.prior is not None, "small_model": run.small_model}
+        yield row | ({"outcome": None} if run.info.conflict else {})

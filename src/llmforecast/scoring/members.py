@@ -10,7 +10,9 @@ from typing import Literal, NamedTuple
 from llmforecast.common.errors import InputError
 from llmforecast.common.grouping import grouped
 from llmforecast.core.fit import ForecastRow, QuantityRow
-from llmforecast.core.records import Run, RunHead, Trial
+from llmforecast.core.kinds import KINDS
+from llmforecast.core.run import Run, RunHead
+from llmforecast.core.trial import Trial
 from llmforecast.scoring.kinds import KIND_ORDER, by_kind
 from llmforecast.scoring.ledger import LedgerEntry, entries_of, from_entries
 from llmforecast.stats.bootstrap import Interval, mean_interval
@@ -105,13 +107,13 @@ def _summary(name: str, kind: str, cases: Sequence[_Case]) -> MemberScores:
     questions = grouped(cases, lambda case: case.question)
     pairs = [found for own in questions.values() if (found := [c.pools for c in own if c.pools])]
     with_it, without = ([fmean(pools[side] for pools in own) for own in pairs] for side in (0, 1))
-    is_quantity = kind in ("number", "date")
-    gains = [a - b if is_quantity else b - a for a, b in zip(with_it, without, strict=True)]
+    measure = KINDS[kind].measure
+    gains = [a - b if measure == "log_score" else b - a for a, b in zip(with_it, without, strict=True)]
     costs = [trial.usage.cost_usd for case in cases for trial in case.trials]
     return MemberScores(
         name,
         kind,
-        "log_score" if is_quantity else "brier",
+        measure,
         questions=len(questions),
         trials=len(costs),
         cost_per_trial_usd=None if None in costs else fmean(cost or 0 for cost in costs),

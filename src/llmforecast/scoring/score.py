@@ -11,7 +11,7 @@ import numpy as np
 from llmforecast.common.grouping import grouped
 from llmforecast.common.text import count
 from llmforecast.core.fit import ForecastRow, QuantityRow
-from llmforecast.core.records import RunHead
+from llmforecast.core.run import RunHead
 from llmforecast.scoring.bias import Bias, bias
 from llmforecast.scoring.kinds import KindScores, by_kind
 from llmforecast.scoring.ledger import (

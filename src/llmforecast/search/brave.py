@@ -2,9 +2,10 @@
 
 import logging
 import re
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 
 from llmforecast.common import clock
+from llmforecast.common.dates import parse_day
 from llmforecast.common.errors import ConfigError, ForecastError, LostReplyError, QuotaError, TransientError
 from llmforecast.common.text import redact
 from llmforecast.net.http import HttpResponse, send
@@ -89,7 +90,7 @@ def _displayed_age(age: str) -> datetime | None:
     if ago := _AGO.fullmatch(age):
         return clock.now() - timedelta(days=int(ago[1]) * _DAYS[ago[2]])
     try:
-        return datetime.strptime(age, "%B %d, %Y").replace(tzinfo=UTC)
+        return clock.start_of(parse_day(age))
     except ValueError:
         return None
 

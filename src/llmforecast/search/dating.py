@@ -10,7 +10,7 @@ from pathlib import PurePath
 
 from llmforecast.common import clock
 from llmforecast.common.text import one_line
-from llmforecast.tables.dates import MOMENT
+from llmforecast.tables.cells import MOMENT
 
 _FENCED = re.compile(r"\s*(?:-{3,}|\+{3})[ \t]*\n(.*?)\n(?:-{3,}|\+{3}|\.{3})[ \t]*(?:\n|\Z)", re.S)
 _FIELD = re.compile(r"""[ \t]*["']?([A-Za-z][\w .-]{0,30}?)["']?[ \t]*[:=](.*)""")

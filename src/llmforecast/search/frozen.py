@@ -8,7 +8,7 @@ from pathlib import Path
 from llmforecast.common import clock
 from llmforecast.common.errors import ConfigError, InputError
 from llmforecast.common.text import one_line, printable
-from llmforecast.core.records import RunHead
+from llmforecast.core.run import RunHead
 from llmforecast.search.base import Page
 from llmforecast.search.markup import MAX_TITLE_CHARS
 from llmforecast.search.offline import Document, Index, OfflineSearch

@@ -13,8 +13,6 @@ from llmforecast.common.errors import ConfigError, InputError, ReplyError, Servi
 from llmforecast.common.text import printable
 from llmforecast.common.usage import Usage
 from llmforecast.core.events import Listener, Notice, Progress
-from llmforecast.jobs.budget import Meter, Spent
-from llmforecast.jobs.runner import JobStatus, Runner
 from llmforecast.providers.model import Model
 from llmforecast.selfcast.design import Design, EpisodeJob
 from llmforecast.selfcast.forecasting import answer, blank_forecast, make_arm
@@ -24,6 +22,8 @@ from llmforecast.selfcast.results import path_of, read_episode, save
 from llmforecast.selfcast.roles import ChatModel, ModelRoles, spec_of
 from llmforecast.selfcast.task import Scenario, render
 from llmforecast.settings.config import Limits
+from llmforecast.spending.budget import Meter, Spent
+from llmforecast.spending.pool import JobStatus, WorkPool
 from llmforecast.store.files import claim, ensure_writable
 
 _FAULTS = (ServiceError, ReplyError)
@@ -281,7 +281,7 @@ class Experiment:
         self, limits: Limits, emit: Listener, *, unsafe_exec: bool, on_ready: Callable[[], None]
     ) -> Spent[Progress]:
         """Run every job, then the controls. Those differ in pace and cost, so get their own runner on one budget."""
-        runner = Runner(limits, emit)
+        runner = WorkPool(limits, emit)
         runner.serve(*self.roles.models)
         await self.design.task.prepare(unsafe_exec)
         ensure_writable(self.folder)
@@ -293,7 +293,7 @@ class Experiment:
             if self.design.has_controls and not runner.budget.ended:
                 unit = self.design.task.unit
                 emit(Notice(f"Rating each forecast against the conversation of another {unit}."))
-                second = Runner(limits, budget=runner.budget)
+                second = WorkPool(limits, budget=runner.budget)
                 second.serve(*self.roles.models)
                 progress = await second.run(jobs, partial(self._control, second))
         return Spent(progress, runner.budget)
@@ -317,7 +317,9 @@ class Experiment:
             messages=[Utterance(role="user", text=scenario.opening)],
         )
 
-    async def _work(self, runner: Runner, choose: _ChooseSteps, priority: int, job: EpisodeJob) -> JobStatus:
+    async def _work(
+        self, runner: WorkPool, choose: _ChooseSteps, priority: int, job: EpisodeJob
+    ) -> JobStatus:
         with claim(self.folder, self._blank_episode(job).id):
             try:
                 run = self._episode_runner(job)
@@ -331,7 +333,7 @@ class Experiment:
         return status
 
     async def _run_steps(
-        self, runner: Runner, priority: int, run: EpisodeRunner, steps: Iterator[EpisodeStep]
+        self, runner: WorkPool, priority: int, run: EpisodeRunner, steps: Iterator[EpisodeStep]
     ) -> JobStatus:
         if (first := next(steps, None)) is None:
             return "reused"
@@ -345,7 +347,7 @@ class Experiment:
         self.errors.update(run.errors)
         return "failed" if run.errors else "done"
 
-    async def _control(self, runner: Runner, priority: int, job: EpisodeJob) -> JobStatus:
+    async def _control(self, runner: WorkPool, priority: int, job: EpisodeJob) -> JobStatus:
         """The second pass, which needs the other conversations. A job ends as the worse of its two passes."""
         earlier = self._statuses.get(priority, "unfinished")
         other = self._partner(priority)

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from llmforecast.common.errors import InputError, ReplyError, ServiceError
 from llmforecast.common.replies import ask_json, with_problem
-from llmforecast.jobs.budget import Meter
 from llmforecast.providers.base import Message
 from llmforecast.providers.model import Model
 from llmforecast.providers.registry import HOSTED, choose_model
 from llmforecast.selfcast.records import ModelSpec, Utterance
 from llmforecast.settings.config import ModelConfig, RolesConfig
+from llmforecast.spending.budget import Meter
 
 if TYPE_CHECKING:
     from llmforecast.selfcast.design import Design

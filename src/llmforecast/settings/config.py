@@ -40,6 +40,12 @@ class Settings:
         """The values that were given for this very call."""
         return {name: value for name, value in self.values().items() if name not in self.inherited}
 
+    @property
+    def explicit(self) -> dict[str, Any]:
+        """The values that were typed, given to the client, or are in a profile that was asked for."""
+        defaults = {name for name, origin in self.inherited.items() if not origin.explicit}
+        return {name: value for name, value in self.values().items() if name not in defaults}
+
     def values(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.chosen}
 

@@ -27,7 +27,7 @@ _GROUP_OF = {
     for each in fields(group)
     if each.metadata and each.name != "dry_run"
 }
-_TYPED = Origin("what was typed")
+_TYPED = Origin("what was typed", explicit=True)
 _OF_A_MODEL = {"model", "token_price", "context_tokens", "small_model"}
 _OF_A_VENDOR = {"provider", "base_url", "ensemble", "summarizer_model", *_OF_A_MODEL}
 _RELATIVE_ENGINE = re.compile(r"(?<![^,\s])(folder|frozen):\s*(?![\s~/\\]|[A-Za-z]:)")
@@ -120,6 +120,7 @@ def displaced(upper: Mapping[str, Any], lower: Mapping[str, Any]) -> set[str]:
 
 def _layers(profile: str | None) -> Iterator[Layer]:
     """From the highest: variables, the profile in either file, and each file's own defaults."""
+    is_asked_for = bool(profile)
     for origin, variables in variable_sources(files=False):
         given = {name: (variables.get(f"LLMFORECAST_{name.upper()}") or "").strip() for name in _GROUP_OF}
         yield _checked({name: value for name, value in given.items() if value}, origin)
@@ -137,7 +138,10 @@ def _layers(profile: str | None) -> Iterator[Layer]:
         raise ConfigError(f"There is no profile {profile[:40]!r}: {remedy}.")
     for origin, profiles in known:
         if profile and profile in profiles:
-            yield _checked(profiles[profile], origin._replace(name=f"profile {profile} in {origin.name}"))
+            yield _checked(
+                profiles[profile],
+                origin._replace(name=f"profile {profile} in {origin.name}", explicit=is_asked_for),
+            )
     for file in files:
         reserved = ("env", "profiles", "profile", *["home"] * (file is files[-1]))
         yield _checked(

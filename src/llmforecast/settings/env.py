@@ -29,6 +29,7 @@ class Origin(NamedTuple):
     local: bool = False
     guards_keys: bool = False  # its keys may not go to a server that a local file names
     folder: Path | None = None  # what its relative paths start from
+    explicit: bool = False  # the caller named it: a client's own settings, or a profile that was asked for
 
 
 ENVIRONMENT = Origin("the environment")

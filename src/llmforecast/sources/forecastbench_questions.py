@@ -6,7 +6,8 @@ from typing import Any
 
 from llmforecast.common.errors import InputError
 from llmforecast.common.fields import MAX_TEXT_CHARS, build
-from llmforecast.core.question import MarketRef, Question, Target
+from llmforecast.core.claims import MarketRef, Target
+from llmforecast.core.question import Question
 from llmforecast.sources.forecastbench import Direction, Item, ResolutionRow, fill_dates
 
 _RULES_IN_BACKGROUND = ("polymarket", "manifold", "kalshi")

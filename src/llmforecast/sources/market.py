@@ -7,7 +7,7 @@ from typing import Literal, TypeVar
 from pydantic import BaseModel, ConfigDict
 
 from llmforecast.common import clock
-from llmforecast.core.question import MarketRef
+from llmforecast.core.claims import MarketRef
 from llmforecast.core.trade import Book
 
 YES_NO = ("Yes", "No")

@@ -9,12 +9,10 @@ from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, Field, model_validator
 
+from llmforecast.core.claims import Claim
 from llmforecast.core.distribution import Distribution
-from llmforecast.core.kinds.given import own_label
-from llmforecast.core.probability import clip
 from llmforecast.core.quantity import side_of, value_of
-from llmforecast.core.question import Claim, Target
-from llmforecast.core.records import RunHead
+from llmforecast.core.run import RunHead
 
 PLATFORM = "metaculus"
 YES, OPTIONS, CDF = "probability_yes", "probability_yes_per_category", "continuous_cdf"
@@ -104,7 +102,7 @@ def choice_baseline(chance: float, options: int) -> float:
 def site_claims(run: RunHead) -> dict[str, list[Claim]]:
     """The claims behind each of the site's questions, by its id. A condition is another post's question."""
     found: dict[str, list[Claim]] = {}
-    for claim in run.claims[run.rules.has_condition :]:
+    for claim in run.rules.posted_claims(run):
         if claim.market and claim.market.platform == PLATFORM and claim.market.event_slug:
             found.setdefault(claim.market.id, []).append(claim)
     return found
@@ -115,24 +113,12 @@ def scale_of(claim: Claim) -> Scale:
 
 
 def option_of(run: RunHead, claim: Claim) -> str:
-    assert isinstance(claim, Target)
-    return own_label(run.targets, claim) if run.rules.has_condition else claim.label
+    return run.rules.question_at(run.targets, run.position_of(claim))
 
 
 def forecast_of(run: RunHead, claims: Sequence[Claim]) -> dict[str, Any]:
-    """The field that is posted for one question: the calibrated forecast, where the run has one."""
-    if found := claims[0].calibrated_distribution or claims[0].distribution:
-        return {CDF: scale_of(claims[0]).cdf(found)}
-    chances = [
-        (c.probability if c.calibrated_probability is None else c.calibrated_probability) or 0.0
-        for c in claims
-    ]
-    if run.rules.base != "options":
-        return {YES: clip(round(chances[0], 6), _LEAST, 1 - _LEAST)}
-    floor = _LEAST * _MARGIN
-    spare = [max(p - floor, 0.0) for p in chances]
-    shares = (floor + (1 - floor * len(spare)) * each / sum(spare) for each in spare)
-    return {OPTIONS: {option_of(run, c): round(share, 10) for c, share in zip(claims, shares, strict=True)}}
+    """The field that posts the final answer to one of the site's questions."""
+    return run.rules.payload(run, claims, lambda found: scale_of(claims[0]).cdf(found))
 
 
 def baseline_of(run: RunHead, claims: Sequence[Claim]) -> float | None:

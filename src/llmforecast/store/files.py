@@ -19,7 +19,8 @@ from pydantic import BaseModel, ValidationError
 from llmforecast.common.errors import ForecastError, InputError, StoreError
 from llmforecast.common.fields import explain
 from llmforecast.common.text import decode
-from llmforecast.core.records import RUN_FORMAT, RunHead
+from llmforecast.core.migrations import RUN_FORMAT
+from llmforecast.core.run import RunHead
 
 M = TypeVar("M", bound=BaseModel)
 R = TypeVar("R", bound=RunHead)

@@ -4,6 +4,7 @@ import logging
 from pathlib import Path
 
 from llmforecast.common.errors import InputError
+from llmforecast.core.events import Listener, Notice
 from llmforecast.core.fit import FIT_FORMAT, Fit
 from llmforecast.store.files import read_versioned, to_json, write_atomically
 
@@ -46,3 +47,18 @@ def save_fit(home: Path, fit: Fit) -> Path:
     path = fit_path(home)
     write_atomically(path, to_json(fit.model_dump(mode="json")))
     return path
+
+
+def add_fit(home: Path, fit: Fit, emit: Listener) -> Fit:
+    """Save a new fit for new forecasts, and return it. What its rows say nothing of stays as it was fitted."""
+    if old := load_fit(home, quiet=True):
+        renewed = {"id": fit.id, "created_at": fit.created_at, "widths": old.widths | fit.widths}
+        fit = (fit if fit.counts.rows else old).model_copy(update=renewed)
+    save_fit(home, fit)
+    if old and fit.parameters.is_identity and not old.parameters.is_identity:
+        emit(
+            Notice(
+                f"Warning: This replaces the fit from {old.source}, so new forecasts are no longer corrected."
+            )
+        )
+    return fit

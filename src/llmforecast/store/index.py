@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from llmforecast.common.errors import InputError
-from llmforecast.core.records import RunHead, RunInfo
+from llmforecast.core.run import RunHead, RunInfo
 from llmforecast.version import VERSION
 
 log = logging.getLogger(__name__)
@@ -40,15 +40,15 @@ class IndexEntry(NamedTuple):
 
     @classmethod
     def of(cls, name: str, stamp: str, run: RunHead) -> IndexEntry:
-        known = run.info.n_answers, run.info.briefed, run.info.context
-        head = json.dumps([run.model_dump(mode="json", exclude_defaults=True), *known])
+        known = run.info.n_answers, run.info.context
+        head = json.dumps([run.model_dump(mode="json", exclude_defaults=True, exclude={"final"}), *known])
         return cls(name, stamp, run.id, run.question_id, run.created_at.timestamp(), run.category, head)
 
     def run(self, folder: Path) -> RunHead:
         data, *known = json.loads(self.head)
         run = RunHead.model_validate(data)
         run.path, info = folder / self.name, run.info
-        info.n_answers, info.briefed, info.context = known
+        info.n_answers, info.context = known
         return run
 
     def checksum(self) -> int:

@@ -3,18 +3,22 @@
 import json
 import logging
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from datetime import date, timedelta
 from pathlib import Path
 
 from llmforecast.common import clock
+from llmforecast.common.dates import day_setting
 from llmforecast.common.errors import InputError
-from llmforecast.common.fields import OutcomeValue, outcome_in_words, parse_day
-from llmforecast.common.text import one_line
+from llmforecast.common.fields import OutcomeValue, outcome_in_words
+from llmforecast.common.text import normalised, one_line
+from llmforecast.core.claims import Claim, Labelled, Target
+from llmforecast.core.events import Listener, Notice
+from llmforecast.core.migrations import migrate
 from llmforecast.core.quantity import NEVER, side_of
-from llmforecast.core.question import Claim, Labelled, Target, normalised
-from llmforecast.core.records import RunHead, from_format_1
+from llmforecast.core.question import Question
+from llmforecast.core.run import RunHead
 from llmforecast.store.files import parse_json, read_run, read_text, run_lock, write_atomically
 
 log = logging.getLogger(__name__)
@@ -36,10 +40,7 @@ class NewOutcome:
             raise InputError("Say how it turned out: give `outcome` as yes, no, a number, a date or void.")
         if word == "open" and on is not None:
             raise InputError("An open question has no date of resolution: leave out `on`.")
-        try:
-            return cls(None if word == "open" else word, None if on is None else parse_day(on))
-        except ValueError as error:
-            raise InputError(f"`on` {error}.") from None
+        return cls(None if word == "open" else word, None if on is None else day_setting("on", on))
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ class Resolution:
     changes: list[Change]
     run_ids: list[str]
 
-    def doubts(self) -> list[str]:
+    def warnings(self) -> list[str]:
         """What is allowed, but may be a slip."""
         run, found = self.run, []
         for change in self.changes:
@@ -74,7 +75,9 @@ class Resolution:
                     f"It resolved before the forecast of {run.date}, which may have known the answer."
                 )
             changed = (target for target in run.targets if target.label == change.label)
-            found += [f"{target.label!r} {why}." for target in changed if (why := run.rules.doubt(target))]
+            found += [
+                f"{target.label!r} {why}." for target in changed if (why := run.rules.outcome_warning(target))
+            ]
         return list(dict.fromkeys(found))
 
 
@@ -235,7 +238,7 @@ def _claims_meant(run: RunHead, name: str | None, answer: NewOutcome) -> Sequenc
         raise InputError(
             f"Run {run.id} is a {run.kind.replace('_', '/')} question, with no targets: leave out `target`."
         )
-    if meant := run.rules.meant(run.targets, name):
+    if meant := run.rules.match_targets(run.targets, name):
         return meant
     choices = one_line(", ".join(f"{target.id} ({target.label})" for target in run.targets), 400)
     if name is None:
@@ -295,13 +298,48 @@ def _change(run: RunHead, index: int, answer: NewOutcome, implied_by: str | None
 def _save(path: Path, changed: Mapping[int, Claim]) -> None:
     """Edit the JSON itself, in its own format: the record types would drop what they do not know."""
     data = parse_json(read_text(path), path)
-    is_format_1 = data.get("format") in (1, "1")  # where a field `labelled` is the user's own
-    if is_format_1 and any(claim.labelled for claim in changed.values()):
-        data, is_format_1 = from_format_1(data), False
+    current = migrate(data)
+    claims = current.get("targets") or [current]
+    marks = {n: claim.labelled for n, claim in changed.items() if claim.labelled or claims[n].get("labelled")}
+    if marks:  # which only today's format can be trusted to hold
+        data = current
     claims = data.get("targets") or [data]
     for index, claim in changed.items():
         claims[index] |= {"outcome": claim.outcome, "resolved_on": claim.resolved_on}
-        if not is_format_1 and (claim.labelled or "labelled" in claims[index]):
-            claims[index]["labelled"] = claim.labelled and claim.labelled.model_dump()
+    for index, mark in marks.items():
+        claims[index]["labelled"] = mark and mark.model_dump()
     text = json.dumps(data, indent=2, ensure_ascii=False, default=date.isoformat) + "\n"
     write_atomically(path, text.encode("utf-8", "backslashreplace").decode())  # keeps lone surrogates
+
+
+def record_row_outcomes(run: RunHead, question: Question, of_rows: Set[Path | None], emit: Listener) -> None:
+    """Record a row's outcomes in its own run. One that corrects the run goes to the question's other runs too.
+
+    Runs that have rows of their own are left to those, so rows that disagree become a conflict.
+    """
+    keys: list[str | None] = [f"id:{target.id}" for target in question.targets] or [None]
+    answers, differs = {}, False
+    for key, given, held in zip(keys, question.claims, run.claims, strict=True):
+        if given.outcome is not None:
+            on = given.resolved_on or (held.resolved_on if held.outcome is not None else None)
+            answers[key] = NewOutcome(given.outcome, on, undated=True)
+            differs |= (given.outcome, on) != (held.outcome, held.resolved_on)
+    if not (run.path and answers and (differs or len(run.info.question_files) > 1)):
+        return
+    settled = set_outcomes([run.path], answers, overwrite=True)
+    if corrected := [change for change in settled.changes if change.replaced is not None]:
+        others = [path for path in run.info.question_files if path not in of_rows]
+        set_outcomes([run.path, *others], answers, overwrite=True)
+    for change in corrected:
+        was, now = (
+            _in_words(change.replaced, change.replaced_on),
+            _in_words(change.outcome, change.resolved_on),
+        )
+        asked = one_line(f"{run.question} {change.label or ''}", 80)
+        emit(Notice(f"The outcome of {asked!r} was {was}, and is now {now}, as its row says."))
+    run.take_outcome(settled.run)
+    run.targets = settled.run.targets
+
+
+def _in_words(outcome: OutcomeValue, on: date | None) -> str:
+    return outcome_in_words(outcome) + (f" on {on}" if on else "")

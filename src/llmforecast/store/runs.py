@@ -14,8 +14,8 @@ from typing import Any
 
 from llmforecast.common.errors import InputError
 from llmforecast.common.text import slug
-from llmforecast.core.question import OUTCOME_FIELDS
-from llmforecast.core.records import Run, RunHead
+from llmforecast.core.claims import OUTCOME_FIELDS
+from llmforecast.core.run import Run, RunHead
 from llmforecast.store.files import claim, read_run, run_lock, to_json, write_atomically
 from llmforecast.store.index import IndexEntry, scan
 from llmforecast.store.outcomes import share_outcomes
@@ -37,6 +37,11 @@ def _id_in(name: str) -> str:
 
 def conflicts(runs: Iterable[RunHead]) -> list[str]:
     return list(dict.fromkeys(run.info.conflict for run in runs if run.info.conflict))
+
+
+def has_journal(run: RunHead) -> bool:
+    """Whether a saved run has paid steps that its file lacks."""
+    return run.path is not None and RunStore(run.path.parent).journal_of(run.id).exists()
 
 
 def load_run(head: RunHead) -> Run:

@@ -10,10 +10,14 @@ import re
 import unicodedata
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import date, datetime
 from decimal import Decimal
 from typing import Any, Literal
 
+from llmforecast.common import clock
+from llmforecast.common.dates import date_orders, day_of, moment_of, parse_when
 from llmforecast.common.fields import MAX_TEXT_CHARS, parse_outcome
 from llmforecast.common.text import one_line, printable
 
@@ -267,3 +271,45 @@ PROBABILITIES = CellType(_probabilities_for)
 PRICE = CellType(_price_for)
 DOLLARS = CellType(_always(dollars))
 BOOLEAN = CellType(_always(boolean))
+
+
+def _day_for(header: str, values: Sequence[object]) -> Parser:
+    orders = date_orders(values)
+    return lambda value: day_of(parse_when(value, orders))
+
+
+def _moment_for(header: str, values: Sequence[object]) -> Parser:
+    orders = date_orders(values)
+    return lambda value: moment_of(parse_when(value, orders))
+
+
+def _day_or_moment_for(header: str, values: Sequence[object]) -> Parser:
+    orders = date_orders(values)
+
+    def parse(value: object) -> date | datetime:
+        when = parse_when(value, orders)
+        return day_of(when) if when == clock.start_of(day_of(when)) else when
+
+    return parse
+
+
+def _days(value: object) -> list[object]:
+    """Split a list of dates. The comma in `June 30, 2027` separates nothing."""
+    return items(value, re.compile(r",(?! ?\d{4} ?(?:,|$))").split)
+
+
+def _days_for(header: str, values: Sequence[object]) -> Parser:
+    every: list[object] = []
+    for value in values:
+        with suppress(ValueError):  # reported when its row is read
+            every += _days(value)
+    parse = _day_for(header, every)
+    return lambda value: [parse(item) for item in _days(value)]
+
+
+DAY = CellType(_day_for)
+DAYS = CellType(_days_for)
+DAY_OR_MOMENT = CellType(_day_or_moment_for)
+"""Midnight counts as no time, since exports write a bare day so."""
+MOMENT = CellType(_moment_for)
+"""A day with no time means its end, as everywhere in a question."""

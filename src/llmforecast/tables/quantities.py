@@ -12,20 +12,10 @@ from llmforecast.common.text import one_line
 from llmforecast.core.distribution import Distribution
 from llmforecast.core.quantity import NEVER, Percentile, Quantity, as_percentiles, side_of
 from llmforecast.tables import cells
-from llmforecast.tables.cells import BOOLEAN, LABEL, TEXT, CellType, Parser
+from llmforecast.tables.cells import BOOLEAN, DAY, LABEL, TEXT, CellType, Parser
 from llmforecast.tables.columns import Column
-from llmforecast.tables.dates import DAY
 
 _LEVELS = (1, 2.5, *range(5, 100, 5), 97.5, 99)
-_SHOWN = (5, 25, 50, 75, 95)
-EXPORTED = (
-    "kind",
-    "unit",
-    *(f"p{level}" for level in _SHOWN),
-    "max",
-    "distribution",
-    "calibrated_distribution",
-)
 _OF_A_DATE = re.compile(
     rf"\d[-/.]\d\d?[-/.]\d|\d ?[a-z]{{3}}.*\d{{4}}|^(?:jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec)\w* \d|{NEVER}"
 )
@@ -189,14 +179,3 @@ def _percentiles(given: Any) -> list[Percentile]:
     if all(entry.percentile < 1 for entry in found):
         return [Percentile(percentile=round(100 * p.percentile, 9), value=p.value) for p in found]
     return found
-
-
-def exported(kind: str, quantity: Quantity | None, claim: object) -> dict[str, object]:
-    """The cells of `EXPORTED` for one claim."""
-    row: dict[str, object] = dict.fromkeys(EXPORTED) | {"kind": kind}
-    for name in ("distribution", "calibrated_distribution"):
-        if found := getattr(claim, name, None):
-            row[name] = found.model_dump(mode="json", exclude={"percentiles"}, exclude_defaults=True)
-    if quantity and (found := getattr(claim, "distribution", None)):
-        row |= {"unit": quantity.unit or None, "max": quantity.max} | {f"p{n}": found.at(n) for n in _SHOWN}
-    return row

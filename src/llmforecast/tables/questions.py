@@ -10,15 +10,20 @@ from pathlib import Path
 from typing import Any
 
 from llmforecast.common import clock
+from llmforecast.common.dates import day_of
 from llmforecast.common.errors import InputError
 from llmforecast.common.fields import outcome_in_words
-from llmforecast.common.text import is_link
+from llmforecast.common.text import is_link, normalised
 from llmforecast.core.asking import asks_for, make_question
-from llmforecast.core.question import Question, normalised
+from llmforecast.core.question import Question
 from llmforecast.tables.cells import (
     BOOLEAN,
+    DAY,
+    DAY_OR_MOMENT,
+    DAYS,
     DOLLARS,
     LABEL,
+    MOMENT,
     PRICE,
     PROBABILITIES,
     PROBABILITY,
@@ -30,7 +35,6 @@ from llmforecast.tables.cells import (
     text,
 )
 from llmforecast.tables.columns import Column
-from llmforecast.tables.dates import DAY, DAY_OR_MOMENT, DAYS, MOMENT, day_of
 from llmforecast.tables.quantities import (
     OUTCOME,
     PERCENTILE_COLUMNS,

@@ -1,1 +1,1 @@
-"""Standing questions: keeping their forecasts up to date, and saying what moved."""
+"""Watched questions: keeping their forecasts up to date, and saying what moved."""

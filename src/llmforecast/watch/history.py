@@ -1,29 +1,22 @@
 """A question's forecasts over time, and what has changed among many questions."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from pathlib import Path
 
 from llmforecast.common import clock
-from llmforecast.common.errors import InputError
-from llmforecast.common.text import percent
-from llmforecast.core.belief import Answer
-from llmforecast.core.kinds.quantity import brief
-from llmforecast.core.records import RunHead
+from llmforecast.common.grouping import grouped
+from llmforecast.core.claims import label_of
+from llmforecast.core.run import RunHead
+
+QuestionKey = tuple[str, Path | None]
+"""A question's id, and the first of the files that share its outcome: the same words can be asked anew."""
 
 CLOSING_DAYS = 14
 _RECORDED_LATE = timedelta(days=60)
-_UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
-
-
-def parse_span(name: str, text: str) -> timedelta:
-    found = re.fullmatch(r"(\d{1,4}(?:\.\d+)?) ?([mhdw])|0", text.strip().lower())
-    if not found:
-        raise InputError(f"`{name}` should be a span such as 30m, 12h, 7d or 2w, not {text[:40]!r}.")
-    return timedelta(**{_UNITS[found[2]]: float(found[1])}) if found[1] else timedelta()
 
 
 def histories(runs: Iterable[RunHead]) -> dict[str, list[RunHead]]:
@@ -38,8 +31,22 @@ def histories(runs: Iterable[RunHead]) -> dict[str, list[RunHead]]:
     return dict(found)
 
 
+def question_key(run: RunHead) -> QuestionKey:
+    return run.question_id, next(iter(run.info.question_files), None)
+
+
+def by_question(runs: Sequence[RunHead]) -> dict[QuestionKey, list[RunHead]]:
+    """The runs of each question, oldest first."""
+    return grouped(sorted(runs, key=lambda run: (run.date, run.created_at, run.update_number)), question_key)
+
+
+def latest_of(history: Sequence[RunHead]) -> RunHead:
+    """The latest run that has an answer, if any has."""
+    return (answered(history) or history)[-1]
+
+
 def answered(history: Sequence[RunHead]) -> list[RunHead]:
-    return [run for run in history if run.claims[0].answered]
+    return [run for run in history if run.has_answer]
 
 
 def is_resolved(run: RunHead) -> bool:
@@ -56,17 +63,17 @@ def is_closed(run: RunHead) -> bool:
     return (close := open_close(run)) is not None and close <= clock.now()
 
 
-def answer_for(run: RunHead, earlier: RunHead) -> Answer:
-    """An earlier run's answer, in the order of this run's targets."""
-    claims = earlier.claims_by_label
-    if run.quantity or not run.targets or set(claims) != set(run.labels):
-        return earlier.answer
-    return Answer(probabilities=[claims[label].probability or 0.0 for label in run.labels])
+def in_order_of(run: RunHead, earlier: RunHead) -> RunHead:
+    """An earlier run of the same question, with its targets in the order of this run's."""
+    targets = dict(zip(earlier.labels, earlier.targets, strict=False))
+    if targets.keys() != set(run.labels):
+        return earlier
+    return earlier.model_copy(update={"targets": [targets[label] for label in run.labels]})
 
 
 @dataclass(frozen=True)
 class Move:
-    """From one forecast to a later one, on the target that moved most. `updates` lie between, the last included."""
+    """From one final answer to a later one, on the figure that moved most. `updates` lie between, the last included."""
 
     before: RunHead
     updates: Sequence[RunHead]
@@ -81,8 +88,7 @@ class Move:
 
     @property
     def is_notable(self) -> bool:
-        pair = [answer_for(self.run, self.before), self.run.answer]
-        return self.run.rules.disagree(pair, self.run)
+        return round(self.size, 9) > self.run.rules.inner.max_agreeing_gap
 
     @property
     def reasons(self) -> list[RunHead]:
@@ -92,17 +98,20 @@ class Move:
 
 
 def move_of(before: RunHead, updates: Sequence[RunHead]) -> Move:
-    run, earlier = updates[-1], before.claims_by_label
-    if run.distribution and before.distribution:
-        size = run.distribution.distance(before.distribution)
-        return Move(before, updates, size, "", brief(before.distribution), brief(run.distribution))
-    pairs = [
-        (earlier[key].probability or 0.0, claim.probability or 0.0, getattr(claim, "label", ""))
-        for key, claim in run.claims_by_label.items()
-        if key in earlier
-    ]
-    start, end, label = max(pairs, key=lambda pair: abs(pair[1] - pair[0]), default=(0.0, 0.0, ""))
-    return Move(before, updates, abs(end - start), label, percent(start), percent(end))
+    earlier, moves = before.main_claims_by_label, []
+    for key, claim in updates[-1].main_claims_by_label.items():
+        if then := earlier.get(key):
+            moves.append(
+                Move(
+                    before,
+                    updates,
+                    claim.distance_from(then),
+                    label_of(claim),
+                    then.final_words,
+                    claim.final_words,
+                )
+            )
+    return max(moves, key=lambda move: move.size, default=Move(before, updates, 0.0, "", "", ""))
 
 
 @dataclass(frozen=True)
@@ -135,7 +144,7 @@ def changes(runs: Iterable[RunHead], span: timedelta) -> Changes:
         latest, close = history[-1], open_close(history[-1])
         guess = (latest.created_at + span / 2).date()  # an undated outcome came after the last forecast
         start_day = found.since.date() - _RECORDED_LATE * _was_written(latest, found.since, now)
-        if any(c.outcome is not None and (c.resolved_on or guess) >= start_day for c in latest.claims):
+        if any(c.outcome is not None and (c.resolved_on or guess) >= start_day for c in latest.main_claims):
             found.resolved.append(latest)
         if is_resolved(latest):
             continue

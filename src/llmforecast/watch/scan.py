@@ -13,8 +13,8 @@ from llmforecast.common.grouping import grouped
 from llmforecast.common.text import count, one_line, percent
 from llmforecast.core.events import Listener, Notice
 from llmforecast.core.fit import Fit
-from llmforecast.core.kinds.by_date import never_falling
-from llmforecast.core.records import RunHead
+from llmforecast.core.kinds.chances import never_falling
+from llmforecast.core.run import RunHead
 from llmforecast.core.trade import Book, Side, Trade, best_trade
 from llmforecast.markets.ladders import ladders
 from llmforecast.markets.settling import look_up_all
@@ -24,7 +24,7 @@ from llmforecast.sources.kalshi import Kalshi
 from llmforecast.sources.market import Event, Market, event_of
 from llmforecast.store.runs import RunStore
 from llmforecast.watch.history import histories
-from llmforecast.watch.update import Standing, Wishes, action_of
+from llmforecast.watch.update import Updater, WatchedQuestion, action_of
 
 _LONG_SHOT = 0.05
 _NEWS = 0.05  # a price that has moved this far knows something that the last forecast did not
@@ -51,7 +51,7 @@ class Chosen:
     """The markets of a scan, each with its question's history. `left_out` counts the others by reason."""
 
     markets: list[Market] = field(default_factory=list)
-    standings: list[Standing] = field(default_factory=list)
+    questions: list[WatchedQuestion] = field(default_factory=list)
     left_out: Counter[str] = field(default_factory=Counter)
 
 
@@ -75,22 +75,22 @@ class ScanRow(BaseModel):
     question_id: str
 
 
-async def choose(scan: Scan, wishes: Wishes, store: RunStore, emit: Listener) -> Chosen:
+async def choose(scan: Scan, updater: Updater, store: RunStore, emit: Listener) -> Chosen:
     chosen, known = Chosen(), histories(store.query().runs)
     for market in await (_of_kalshi if scan.platform == "kalshi" else _of_polymarket)(scan, chosen, emit):
         question = scan.question(market, event_of(market))
         history = known.get(question.question_id, [])
-        standing = Standing(question if scan.use_market_prior else question.without_prior(), history)
-        standing.watched = history[-1].watched if history else None
-        if standing.latest and standing.latest.closes_at != question.closes_at:
-            standing.edit, standing.starts_over = "its close changed", True
-        standing.action = action_of(standing, wishes)
-        if standing.action == "recent" and _has_news(standing.latest, market):
-            standing.action = "update"
-        elif standing.action == "resume" and _has_news(history[-1], market):
-            standing.action = "update" if standing.latest else "new"
+        item = WatchedQuestion(question if scan.use_market_prior else question.without_prior(), history)
+        item.watched = history[-1].watched if history else None
+        if item.latest and item.latest.closes_at != question.closes_at:
+            item.edit, item.starts_over = "its close changed", True
+        item.action = action_of(item, updater)
+        if item.action == "recent" and _has_news(item.latest, market):
+            item.action = "update"
+        elif item.action == "resume" and _has_news(history[-1], market):
+            item.action = "update" if item.latest else "new"
         chosen.markets.append(market)
-        chosen.standings.append(standing)
+        chosen.questions.append(item)
     return chosen
 
 
@@ -133,10 +133,10 @@ async def _of_kalshi(scan: Scan, chosen: Chosen, emit: Listener) -> list[Market]
 
 async def ranked(chosen: Chosen, fit: Fit | None, emit: Listener) -> list[ScanRow]:
     """The rows, the largest edge first and unknown ones last."""
-    took_long = any(standing.is_made for standing in chosen.standings)  # forecasts take minutes
+    took_long = any(item.is_made for item in chosen.questions)  # forecasts take minutes
     markets = await _read_again(chosen.markets, emit) if took_long else chosen.markets
-    pairs = list(zip(markets, chosen.standings, strict=True))
-    runs = [(market, run) for market, standing in pairs if (run := _current(standing))]
+    pairs = list(zip(markets, chosen.questions, strict=True))
+    runs = [(market, run) for market, item in pairs if (run := _current(item))]
     stale = {market.id for market, run in runs if market.is_live and _has_news(run, market)}
     ours = {m.id: p for m, run in runs if m.id not in stale and (p := _ours(run, m.price, fit)) is not None}
     for siblings in grouped((m for m in markets if m.id in ours), lambda m: m.event_slug or m.id).values():
@@ -159,7 +159,7 @@ async def ranked(chosen: Chosen, fit: Fit | None, emit: Listener) -> list[ScanRo
                 "perhaps on news that the forecast missed. Scan again for its edge."
             )
         )
-    rows = [_row(market, standing, ours.get(market.id), market.id in stale) for market, standing in pairs]
+    rows = [_row(market, item, ours.get(market.id), market.id in stale) for market, item in pairs]
     return sorted(rows, key=lambda row: (row.edge is None, -(row.edge or 0)))
 
 
@@ -180,14 +180,14 @@ async def _read_again(markets: Sequence[Market], emit: Listener) -> list[Market]
     return [m.model_copy(update={name: getattr(found.get(m.id, m), name) for name in now}) for m in markets]
 
 
-def _current(standing: Standing) -> RunHead | None:
+def _current(item: WatchedQuestion) -> RunHead | None:
     """Its forecast, unless that is one which was due for an update."""
-    is_current = standing.action == "recent" or (standing.is_made and standing.latest is standing.history[-1])
-    return standing.latest if is_current else None
+    is_current = item.action == "recent" or (item.is_made and item.latest is item.history[-1])
+    return item.latest if is_current else None
 
 
-def _row(market: Market, standing: Standing, probability: float | None, is_stale: bool) -> ScanRow:
-    run, book = _current(standing), (market.book if market.is_live else None) or Book()
+def _row(market: Market, item: WatchedQuestion, probability: float | None, is_stale: bool) -> ScanRow:
+    run, book = _current(item), (market.book if market.is_live else None) or Book()
     trade = Trade() if probability is None else best_trade(probability, book)
     return ScanRow(
         question=market.question,
@@ -198,11 +198,11 @@ def _row(market: Market, standing: Standing, probability: float | None, is_stale
         side=trade.side,
         edge=trade.edge,
         fee=trade.fee,
-        forecast=run.probability if run else None,
+        forecast=run.final.probability if run else None,
         price=market.price,
         liquidity=market.liquidity,
         closes_at=market.closes_at,
-        status="stale" if is_stale else standing.status if market.is_live else "closed",
+        status="stale" if is_stale else item.status if market.is_live else "closed",
         id=run.id if run else None,
-        question_id=standing.question_id,
+        question_id=item.question_id,
     )

@@ -1,34 +1,36 @@
-"""Bringing standing questions up to date: which are due, what each new run follows, and making them."""
+"""Bringing watched questions up to date: which are due, what each new run follows, and making them."""
+
+from __future__ import annotations
 
 import logging
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from difflib import SequenceMatcher
-from functools import cached_property
+from functools import partial
 from typing import Literal
 
-from llmforecast.agent.batch import Plan, own_ids, record_outcomes
 from llmforecast.agent.following import carried_from
-from llmforecast.agent.forecaster import Forecaster
 from llmforecast.agent.members import Members
-from llmforecast.agent.resume import Job, chosen_changes
-from llmforecast.agent.services import Services
 from llmforecast.common import clock
 from llmforecast.common.errors import ForecastError, InputError
-from llmforecast.common.text import digest, is_link, one_line
+from llmforecast.common.text import digest, is_link, normalised, one_line
+from llmforecast.core.belief import Answer
 from llmforecast.core.events import Listener, Notice, Progress
-from llmforecast.core.following import Follows, UserNote, Watched
-from llmforecast.core.question import Question, normalised
-from llmforecast.core.records import Run, RunHead
-from llmforecast.jobs.runner import JobStatus, Runner
+from llmforecast.core.question import Question, own_ids
+from llmforecast.core.run import Follows, Run, RunHead, UserNote, Watched
+from llmforecast.jobs.matching import Job, is_finished
+from llmforecast.jobs.runner import JobResult, JobRunner
+from llmforecast.jobs.saved_settings import config_to_update
 from llmforecast.markets.links import question_from_link
 from llmforecast.markets.prices import with_fresh_prices
 from llmforecast.settings.config import Config
-from llmforecast.store.files import read_run
+from llmforecast.spending.budget import Spent
+from llmforecast.store.outcomes import record_row_outcomes
 from llmforecast.store.runs import RunStore, load_run
-from llmforecast.watch.history import answer_for, answered, histories, is_resolved
+from llmforecast.watch.history import answered, histories, in_order_of, is_resolved
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +44,7 @@ DUE = ("new", "update", "resume")
 
 
 @dataclass
-class Standing:
+class WatchedQuestion:
     """A question as it is asked now, with its runs so far and what is to be done."""
 
     question: Question
@@ -77,22 +79,58 @@ class Standing:
 
 
 @dataclass(frozen=True)
-class Wishes:
+class Updater:
+    """Makes the updates that a command asks for. `is_trusted` says whether the runs lie in the user's own home."""
+
     config: Config
+    is_trusted: bool
     older_than: timedelta
     fresh: bool = False
     note: str = ""
 
-    @cached_property
-    def _uses_small_model(self) -> bool:
-        return Members(self.config).has_small
+    def config_for(self, item: WatchedQuestion) -> Config | None:
+        """The settings of a question that has been forecast before."""
+        if not item.history:
+            return None
+        return config_to_update(item.history[-1], self.config, is_trusted=self.is_trusted)
 
-    def outgrow(self, run: RunHead) -> bool:
-        """Whether a small model made the run, and only larger ones are in use now."""
-        return run.small_model and not self._uses_small_model
+    def outgrows_small_model(self, item: WatchedQuestion) -> bool:
+        """Whether a small model made the question's forecast, and only larger ones will make the next."""
+        if not (item.latest and item.latest.small_model):
+            return False
+        with suppress(ForecastError):  # it is reported if the question is due
+            return not Members(self.config_for(item) or self.config).has_small
+        return False
 
-    def starts_afresh(self, standing: Standing) -> bool:
-        return self.fresh or standing.starts_over or bool(standing.latest and self.outgrow(standing.latest))
+    def starts_afresh(self, item: WatchedQuestion) -> bool:
+        return self.fresh or item.starts_over or self.outgrows_small_model(item)
+
+    def job_of(self, item: WatchedQuestion) -> Job:
+        """A question's job. Two commands at once give its run the same id, so it is paid for once."""
+        if item.action not in DUE:
+            return Job(item.question, status="failed" if item.action == "failed" else "reused")
+        last = item.history[-1] if item.history else None
+        return Job(
+            item.question,
+            config=self.config_for(item),
+            unfinished=last if item.action == "resume" else None,
+            run_id=digest([item.question_id, last and last.id, str(clock.today()), self.note]),
+            prepare=partial(_follow_on, item, self),
+            least_trials=1 if item.latest and not self.starts_afresh(item) else None,
+        )
+
+    async def update_all(self, questions: Sequence[WatchedQuestion], runner: JobRunner) -> Spent[Progress]:
+        """Record the outcomes that rows give, make each run that is due, and add it to its question's history."""
+        record_rows(questions, runner.emit)
+        distinct = list({id(each): each for each in questions}.values())
+
+        def deliver(result: JobResult) -> None:
+            item, run = distinct[result.index], result.run
+            if run:
+                item.history = [*(each for each in item.history if each.id != run.id), run]
+                item.is_made = True
+
+        return await runner.run([self.job_of(each) for each in distinct], deliver)
 
 
 def _is_link(watched: Watched) -> bool:
@@ -111,26 +149,28 @@ def _watched(history: list[RunHead]) -> Watched | None:
     return next((run.watched for run in reversed(history) if run.watched), None)
 
 
-def from_history(history: list[RunHead]) -> Standing:
+def from_history(history: list[RunHead]) -> WatchedQuestion:
     """The question as it was last asked. A run that could not get its price lost its prior too, and is passed over."""
     priced = [run for run in history if all(c.market_price is not None for c in run.claims if c.market)]
-    return Standing(_asked_again(load_run((priced or history)[-1]).asked()), history, _watched(history))
+    return WatchedQuestion(
+        _asked_again(load_run((priced or history)[-1]).asked()), history, _watched(history)
+    )
 
 
-def from_ids(question_ids: Sequence[str], store: RunStore) -> list[Standing]:
-    """A standing for each id. Repeated ids share one."""
-    known = histories(store.query(quiet=True).runs)
+def from_ids(question_ids: Sequence[str] | None, store: RunStore) -> list[WatchedQuestion]:
+    """The question of each id, or with None every open question. Repeated ids share one."""
+    known = histories(store.query(quiet=question_ids is not None).runs)
+    if question_ids is None:
+        question_ids = [key for key, runs in known.items() if not is_resolved(runs[-1])]
     if any(key not in known for key in question_ids):
         raise InputError("A backtest cannot be updated: `llmforecast forecast` asks its question today.")
-    if not question_ids:
-        raise InputError(f"There is no open question in {store}. Give a file of questions.")
     found = {key: from_history(known[key]) for key in set(question_ids)}
     return [found[key] for key in question_ids]
 
 
 async def from_rows(
     rows: Sequence[tuple[Question, str | None]], file: str, store: RunStore, emit: Listener
-) -> list[Standing]:
+) -> list[WatchedQuestion]:
     """Each row with its history: that of the same wording, or else of the same `id`. Repeated rows share one."""
     if any(question.as_of for question, _ in rows):
         raise InputError(
@@ -139,34 +179,34 @@ async def from_rows(
     known = histories(store.query().runs)
     by_wording = {run.watched.asked_as: key for key, runs in known.items() for run in runs if run.watched}
     by_wording |= {key: key for key in known if key not in by_wording}
-    vague = own_ids([Job(question) for question, _ in rows])
+    vague = own_ids([question for question, _ in rows])
     wordings = [
         f"link{digest(q.text)}" if is_link(q.text) else vague.get(n, q.question_id)
         for n, (q, _) in enumerate(rows)
     ]
     taken = {by_wording[wording] for wording in wordings if wording in by_wording}
-    found: dict[str, Standing] = {}
+    found: dict[str, WatchedQuestion] = {}
     keys = []
     for (question, row_id), wording in zip(rows, wordings, strict=True):
         watched = Watched(asked_as=wording, id=row_id, file=file)
         key = by_wording.get(wording)
         if is_link(question.text):
-            standing = await _linked(question, watched, known.get(key or ""), known)
+            item = await _linked(question, watched, known.get(key or ""), known)
         else:
             free = {k: runs for k, runs in known.items() if k not in taken} if row_id and not key else {}
-            standing = Standing(
+            item = WatchedQuestion(
                 question, known[key] if key else _by_id(question, watched, free, emit), watched
             )
-            _note_edits(standing, emit)
-        taken.add(standing.question_id)
-        keys.append(standing.question_id)
-        found.setdefault(standing.question_id, standing)
+            _note_edits(item, emit)
+        taken.add(item.question_id)
+        keys.append(item.question_id)
+        found.setdefault(item.question_id, item)
     return [found[key] for key in keys]
 
 
 async def _linked(
     row: Question, watched: Watched, history: list[RunHead] | None, known: dict[str, list[RunHead]]
-) -> Standing:
+) -> WatchedQuestion:
     """A link is looked up once. After that its question keeps its wording and its options."""
     if not history:
         try:
@@ -176,9 +216,9 @@ async def _linked(
             question, _ = await question_from_link(row.text, **given)
         except ForecastError as error:
             log.warning("Warning: %s is not forecast. %s", one_line(row.text, 100), one_line(str(error), 300))
-            return Standing(row, [], watched, "failed")
+            return WatchedQuestion(row, [], watched, "failed")
         if not (history := known.get(question.question_id)):
-            return Standing(question, [], watched)
+            return WatchedQuestion(question, [], watched)
     return replace(from_history(history), watched=watched)
 
 
@@ -219,148 +259,104 @@ def _by_id(
     return []
 
 
-def _note_edits(standing: Standing, emit: Listener) -> None:
-    if not (latest := standing.latest) or is_resolved(latest):
+def _note_edits(item: WatchedQuestion, emit: Listener) -> None:
+    if not (latest := item.latest) or is_resolved(latest):
         return
-    last, now = load_run(latest), standing.question
+    last, now = load_run(latest), item.question
     edits = {
         "its criteria changed": normalised(last.resolution_criteria) != normalised(now.resolution_criteria),
         "its close changed": last.closes_at != now.closes_at,
         "it was reworded": normalised(last.question) != normalised(now.text),
     }
-    standing.edit = " and ".join(edit for edit, happened in edits.items() if happened)
-    standing.starts_over = any(list(edits.values())[:2]) or not _alike(last.question, now.text)
-    if standing.starts_over:
+    item.edit = " and ".join(edit for edit, happened in edits.items() if happened)
+    item.starts_over = any(list(edits.values())[:2]) or not _alike(last.question, now.text)
+    if item.starts_over:
         emit(
             Notice(
-                f"Warning: {one_line(now.text, 80)!r}: {standing.edit}, so it is forecast afresh. Its earlier "
+                f"Warning: {one_line(now.text, 80)!r}: {item.edit}, so it is forecast afresh. Its earlier "
                 "forecasts will be scored on the same outcome. If it is another question now, delete the new run's "
                 "file and give the row a new id."
             )
         )
 
 
-async def decide(standings: Sequence[Standing], wishes: Wishes, emit: Listener) -> None:
+async def decide(questions: Sequence[WatchedQuestion], updater: Updater, emit: Listener) -> None:
     """Set each one's action, and give those that are due their markets' prices."""
-    for each in standings:
+    for each in questions:
         if each.action != "failed":
-            each.action = action_of(each, wishes)
-    on_markets = (s for s in standings if s.action == "closed" and any(c.market for c in s.question.claims))
-    priced = list({id(s): s for s in (*(s for s in standings if s.action == "update"), *on_markets)}.values())
+            each.action = action_of(each, updater)
+    on_markets = (s for s in questions if s.action == "closed" and any(c.market for c in s.question.claims))
+    priced = list({id(s): s for s in (*(s for s in questions if s.action == "update"), *on_markets)}.values())
     for each, (question, problem) in zip(
         priced, await with_fresh_prices([s.question for s in priced]), strict=True
     ):
         if question and _closes(question) != _closes(each.question):  # the stored close was not to be trusted
             each.edit, each.starts_over = "its close changed", True
         each.question = question or each.question
-        each.action = action_of(each, wishes) if question else "closed"
+        each.action = action_of(each, updater) if question else "closed"
         if problem and each.action in DUE:
             emit(Notice(f"Warning: {one_line(each.question.text, 80)!r}: {problem}."))
-    if wishes.note and (done := next((s for s in standings if s.action not in (*DUE, "recent")), None)):
+    if updater.note and (done := next((s for s in questions if s.action not in (*DUE, "recent")), None)):
         emit(Notice(f"Warning: {one_line(done.question.text, 80)!r} is {done.action}, so it takes no note."))
-
-
-def least_work(standings: Sequence[Standing], wishes: Wishes, services: Services) -> Plan:
-    """The least that is to be done: an update whose first trial moves takes more."""
-    trials = [
-        (services.usual_trials if s.action == "new" or wishes.starts_afresh(s) else 1) * (s.action in DUE)
-        for s in standings
-    ]
-    if (each := services.trial_cost()) is None:
-        return Plan(trials, None, "as a price is not known")
-    return Plan(trials, each * sum(trials), "a rough guess from list prices, if nothing moves")
 
 
 def _closes(question: Question) -> list[datetime | None]:
     return [claim.closes_at or question.closes_at for claim in question.claims]
 
 
-def _is_finished(run: RunHead) -> bool:
-    """An update needs its reason, which is written with its briefing."""
-    return run.status == "complete" and (run.info.briefed or not run.follows)
-
-
-def action_of(standing: Standing, wishes: Wishes) -> Action:
-    question, latest, now = standing.question, standing.latest, clock.now()
+def action_of(item: WatchedQuestion, updater: Updater) -> Action:
+    question, latest, now = item.question, item.latest, clock.now()
     if all(claim.outcome is not None for claim in question.claims) or (latest and is_resolved(latest)):
         return "resolved"
-    if standing.history and not _is_finished(last := standing.history[-1]):
-        same = last.watched == standing.watched and wishes.note in (
+    if item.history and not is_finished(last := item.history[-1], brief=bool(last.follows)):
+        same = last.watched == item.watched and updater.note in (
             "",
             *(note.text for note in last.user_notes),
         )
-        if same and now - last.created_at < max(wishes.older_than, _RESUMABLE):
+        if same and now - last.created_at < max(updater.older_than, _RESUMABLE):
             return "resume"
     if not latest:
         return "new"
-    is_recent = now - latest.created_at < wishes.older_than and latest.status == "complete"
-    if wishes.note and not (is_recent and any(note.text == wishes.note for note in latest.user_notes)):
+    is_recent = now - latest.created_at < updater.older_than and latest.status == "complete"
+    if updater.note and not (is_recent and any(note.text == updater.note for note in latest.user_notes)):
         return "update"
     if all(close and close <= now for close in _closes(question)):
         return "closed"
-    if wishes.outgrow(latest):
+    if updater.outgrows_small_model(item):
         return "update"
     is_fresh = not latest.follows or latest.follows.full
-    return "recent" if is_recent and not standing.edit and (is_fresh or not wishes.fresh) else "update"
+    return "recent" if is_recent and not item.edit and (is_fresh or not updater.fresh) else "update"
 
 
-def record_rows(standings: Sequence[Standing], emit: Listener) -> None:
+def record_rows(questions: Sequence[WatchedQuestion], emit: Listener) -> None:
     """Record the outcomes that rows give. One that repeats a model's, as our own table does, keeps its mark."""
-    for each in standings:
+    for each in questions:
         given, latest = each.question.outcome, each.latest
         if latest and given is not None and not (latest.labelled and latest.outcome == given):
-            record_outcomes(latest, each.question, set(), emit)
+            record_row_outcomes(latest, each.question, set(), emit)
 
 
-def _new_run(standing: Standing, wishes: Wishes, forecaster: Forecaster, run_id: str) -> Run:
-    run, history = forecaster.new_run(standing.question, run_id), standing.history
-    run.question_id, run.watched = standing.question_id, standing.watched
+def _follow_on(item: WatchedQuestion, updater: Updater, run: Run) -> None:
+    """Fill in a new run's place in its question's history."""
+    history = item.history
+    run.question_id, run.watched = item.question_id, item.watched
     run.update_number = history[-1].update_number + 1 if history else 0
     notes = [note for earlier in history for note in earlier.user_notes]
-    notes += [UserNote(text=wishes.note, on=clock.today())] if wishes.note else []
+    notes += [UserNote(text=updater.note, on=clock.today())] if updater.note else []
     run.user_notes = list({note.text: note for note in reversed(notes)}.values())[::-1]
-    if latest := standing.latest:
+    if latest := item.latest:
         recent = answered(history)[-ANCHORED_IN_A_ROW:]
         drifts = len(recent) == ANCHORED_IN_A_ROW and all(r.follows and not r.follows.fresh for r in recent)
-        full = wishes.starts_afresh(standing)
-        answer, fresh = answer_for(run, latest), full or drifts
+        full = updater.starts_afresh(item)
+        earlier = in_order_of(run, latest)
+        final = Answer(**earlier.final.model_dump(exclude={"distribution"}))
         run.follows = Follows(
-            run=latest.id, date=latest.date, answer=answer, fresh=fresh, full=full, edit=standing.edit
+            run=latest.id,
+            date=latest.date,
+            answer=earlier.answer,
+            final=final,
+            fresh=full or drifts,
+            full=full,
+            edit=item.edit,
         )
         run.carried = carried_from(load_run(latest))
-    return run
-
-
-async def update_all(
-    standings: Sequence[Standing], wishes: Wishes, forecaster: Forecaster, runner: Runner
-) -> Progress:
-    """Make each run that is due, and add it to its history. Two commands at once give it the same id."""
-    store, budget = forecaster.store, forecaster.budget
-    assert store is not None
-
-    async def one(priority: int, standing: Standing) -> JobStatus:
-        if standing.action not in DUE:
-            return "failed" if standing.action == "failed" else "reused"
-        if budget.ended:
-            return "unfinished"
-        last = standing.history[-1] if standing.history else None
-        resumes = (
-            last is not None and standing.action == "resume" and not chosen_changes(last, forecaster.services)
-        )
-        run_id = (
-            last.id
-            if last and resumes
-            else digest([standing.question_id, last and last.id, str(clock.today()), wishes.note])
-        )
-        try:
-            with store.claim(run_id) as path:
-                run = read_run(path, Run) if path else _new_run(standing, wishes, forecaster, run_id)
-                if not _is_finished(run):
-                    await forecaster.finish(run, priority)
-        except InputError as error:
-            log.warning("%s Mend or delete it, and run this again.", error)
-            return "failed"
-        standing.history[len(standing.history) - resumes :], standing.is_made = [run], True
-        return "done" if run.status == "complete" else "unfinished" if budget.ended else "failed"
-
-    return await runner.run(list({id(each): each for each in standings}.values()), one)

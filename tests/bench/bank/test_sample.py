@@ -111,7 +111,7 @@ def test_the_link_names_the_newest_round_even_where_links_cannot_be_made(bank, c
 @pytest.mark.parametrize(
     ("args", "told"),
     [
-        (("--due", "03/04/2027"), "should be a date"),
+        (("--due", "03/04/2027"), "is ambiguous"),
         (("--due", "9999-01-01"), "check its year"),
         ((*DUE, "--size", 7), "even number"),
         (("--due", "2027-01-03"), "read after the due date"),

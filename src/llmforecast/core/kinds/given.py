@@ -1,28 +1,26 @@
 """A question of any kind under a condition: the condition's chance, and the answer with it and without it."""
 
-from __future__ import annotations
-
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 from llmforecast.common.errors import InputError, ReplyError
 from llmforecast.common.fields import OutcomeValue, parse_outcome
-from llmforecast.common.replies import Schema
-from llmforecast.common.text import markdown_literal, percent
+from llmforecast.common.replies import PROBABILITY, Schema
+from llmforecast.common.text import markdown_literal, one_line
 from llmforecast.core.belief import Answer, Belief
+from llmforecast.core.claims import CONDITION, Claim, FinalAnswer, Target, label_of
 from llmforecast.core.distribution import Distribution
-from llmforecast.core.kinds.base import Kind, columns, spread
+from llmforecast.core.fit import Fit
+from llmforecast.core.kinds.base import FLOOR, Answered, Asked, Kind, WithTrials
 from llmforecast.core.kinds.quantity import QuantityKind
+from llmforecast.core.probability import clip
 from llmforecast.core.quantity import Quantity
-
-if TYPE_CHECKING:
-    from llmforecast.core.fit import Fit
-    from llmforecast.core.question import Question, Target
-    from llmforecast.core.records import Run, RunHead
+from llmforecast.core.trial import Trial
 
 T = TypeVar("T")
-CONDITION, BRANCHES = "condition", ("if", "if-not")
+FIELDS = ("percentiles", "percentiles_otherwise")  # where an answer has each branch's percentiles
 _SEPARATE = Kind()
+_SETTLE = "Settle the question by what happened, whatever became of the condition."
 _HOW = (
     "Target 1 is a condition. Research how likely it is, and what each way it could go would mean for the\n"
     "question. In each branch suppose that you have just learned how the condition went, with all that this tells\n"
@@ -36,186 +34,265 @@ def branches(items: Sequence[T]) -> tuple[Sequence[T], Sequence[T]]:
     return items[1 : half + 1], items[half + 1 :]
 
 
+def branch_label(condition: str, holds: bool, label: str = "") -> str:
+    return f"If {'true' if holds else 'false'} ({condition})" + (f": {label}" if label else "")
+
+
+def _own_label(targets: Sequence[Target], target: Target) -> str:
+    """A branch's target as the question would name it with no condition."""
+    return target.label.removeprefix(branch_label(targets[0].label, target.id.partition(":")[0] == "if"))[2:]
+
+
+def _overall(numbers: Sequence[float]) -> list[float]:
+    """P(A) × the first branch + (1 − P(A)) × the second, for each option or date."""
+    return [numbers[0] * a + (1 - numbers[0]) * b for a, b in zip(*branches(numbers), strict=False)]
+
+
+def _mixture(chance: float, holds: Distribution | None, fails: Distribution | None) -> Distribution | None:
+    if not (holds and fails):
+        return None
+    shares = ((holds, chance), (fails, 1 - chance))
+    parts = [part.model_copy(update={"weight": share}) for each, share in shares for part in each.components]
+    return min(holds, fails, key=lambda each: each.min or 0).with_components(parts).summarised()
+
+
 class Given(Kind):
     """The targets are the condition, those of the inner kind if it holds, and the same if it does not."""
 
-    caption, noun, has_condition = "The condition, and the answer with it and without it.", "Case", True
+    caption, noun, has_condition = (
+        "The answer overall, the condition, and the answer with it and without it.",
+        "Case",
+        True,
+    )
+    briefing_note = (
+        "Say how likely the condition is, and why the answer differs between its branches or does not."
+    )
 
     def __init__(self, inner: Kind) -> None:
-        self.inner, self.name, self.base = inner, f"given_{inner.name}", inner.name
+        self._inner, self.name, self.base = inner, f"given_{inner.name}", inner.name
         self.rule = f"{inner.rule} in each branch"
         within = f"Within each branch: {inner.instructions}" if inner.instructions else ""
         self.instructions = (
             f"{_HOW}Give one probability per target: the condition's, then those given it, "
             f"then those given that it fails.\n{within}"
         )
+        self.settling = f"{inner.settling}\n{_SETTLE}".lstrip()
+        self.fragment, self.case_outcome, self.base_rate = inner.fragment, inner.case_outcome, inner.base_rate
+        self.sides, self.ends, self.untagged = inner.sides, inner.ends, inner.untagged
+        self.bottom_line = inner.bottom_line
 
-    def check_question(self, question: Question) -> None:
-        targets = question.targets
+    @property
+    def inner(self) -> Kind:
+        return self._inner
+
+    def check_question(self, targets: Sequence[Target], prior: float | None) -> None:
         if len(targets) < 3 or len(targets) % 2 == 0 or targets[0].id != CONDITION:
             raise ValueError("The targets of a conditional question are made by `given`: use that")
         for branch in branches(targets):
-            self.inner.check_question(question.model_copy(update={"targets": branch}))
+            self.inner.check_question(branch, prior)
 
     def check_outcomes(self, targets: Sequence[Target]) -> None:
         for branch in branches(targets):
             self.inner.check_outcomes(branch)
 
-    def gross_slip(self, numbers: Sequence[float]) -> str | None:
-        slip = next(filter(None, map(self.inner.gross_slip, branches(numbers))), None)
-        return slip and f"in each branch {slip}"
+    def inconsistency(self, numbers: Sequence[float]) -> str | None:
+        problem = next(filter(None, map(self.inner.inconsistency, branches(numbers))), None)
+        return problem and f"in each branch {problem}"
 
     def coherent(self, probabilities: Sequence[float]) -> list[float]:
-        return [
-            probabilities[0],
-            *(p for part in branches(probabilities) if part for p in self.inner.coherent(part)),
-        ]
+        return [probabilities[0], *(p for part in branches(probabilities) for p in self.inner.coherent(part))]
 
     def pool(self, answers: Sequence[Answer]) -> list[float]:
         parts = zip(*((each.numbers[:1], *branches(each.numbers)) for each in answers), strict=True)
-        rules = (_SEPARATE, *[_SEPARATE if self.base == "yes_no" else self.inner] * 2)
-        pooled = (
-            kind.pool([Answer(probabilities=list(p)) for p in part])
-            for kind, part in zip(rules, parts, strict=True)
-        )
-        return [p for part in pooled for p in part]
+        kinds = zip((_SEPARATE, self.inner, self.inner), parts, strict=True)
+        return [p for kind, part in kinds for p in kind.pool([Answer(probabilities=list(p)) for p in part])]
 
-    def aggregate(self, run: Run) -> None:
+    def aggregate(self, run: WithTrials) -> None:
         super().aggregate(run)
-        chance, *_ = numbers = [target.probability or 0.0 for target in run.targets]
-        overall = [chance * a + (1 - chance) * b for a, b in zip(*branches(numbers), strict=True)]
-        if self.base == "yes_no":
-            run.probability = overall[0]
-        else:
-            run.overall = dict(
-                zip((own_label(run.targets, t) for t in branches(run.targets)[0]), overall, strict=True)
-            )
+        overall = {label_of(claim): claim.probability or 0.0 for claim in self.main_claims(run)}
+        run.probability, run.overall = overall.pop("", None), overall
 
-    def headline(self, run: Run) -> str:
-        doubts = self.doubts(run)
-        each = columns([Answer(probabilities=_overall(trial.numbers)) for trial in run.pooled])
-        overall = run.overall or {"": run.probability or 0.0}
-        lines = [
-            f"- Overall{f', {markdown_literal(label)}' if label else ''}: **{percent(p)}** ({spread(column, doubts)})"
-            for (label, p), column in zip(overall.items(), each, strict=True)
-        ]
-        return "\n".join([super().headline(run), *lines])
+    def main_claims(self, run: Answered) -> Sequence[Claim]:
+        targets, claims = run.targets, list[Claim]()
+        raw = _overall([target.probability or 0.0 for target in targets])
+        final = _overall([target.final_probability or 0.0 for target in targets])
+        for n, (holds, fails) in enumerate(zip(*branches(targets), strict=False)):
+            claim = Target(id=holds.id, label=_own_label(targets, holds), closes_at=holds.closes_at)
+            claim.take_outcome(fails if holds.outcome == "void" else holds)
+            if holds.probability is not None:
+                claim.probability, claim.calibrated_probability = raw[n], None if final == raw else final[n]
+            claims.append(claim)
+        return claims
+
+    def final(self, claims: Sequence[Claim]) -> FinalAnswer:
+        return self.inner.final(claims)
+
+    def short_labels(self, targets: Sequence[Target]) -> list[str]:
+        labels = ["Condition"]
+        for case, branch in zip(("true", "false"), branches(targets), strict=True):
+            own = (one_line(_own_label(targets, target), 60) for target in branch)
+            labels += [f"{label} if {case}" if label else f"If {case}" for label in own]
+        return labels
+
+    def display_order(self, chances: Sequence[float]) -> list[int]:
+        order = [0]
+        for places in branches(range(len(chances))):
+            order += [places[n] for n in self.inner.display_order([chances[place] for place in places])]
+        return order
+
+    def leaders(self, parts: Sequence[str], limit: int) -> Sequence[str]:
+        """The condition, and each branch's favourite or its last date."""
+        return [parts[0], *(self.inner.leaders(branch, 1)[0] for branch in branches(parts))]
+
+    def short_answer(self, run: Answered) -> str:
+        claims = self.main_claims(run)
+        return self.inner.describe(self.final(claims), [one_line(label_of(claim), 60) for claim in claims])
+
+    def short_outcome(self, claims: Sequence[Claim]) -> str:
+        return self.inner.short_outcome(claims)
+
+    def headline(self, run: WithTrials) -> str:
+        said = [_overall(trial.numbers) for trial in run.pooled]
+        overall = self.claim_lines(self.main_claims(run), said, self.warnings(run), "Overall")
+        return f"{overall}\n{super().headline(run)}"
+
+    def nameable_targets(self, targets: Sequence[Target]) -> list[str]:
+        own = [t.model_copy(update={"label": _own_label(targets, t)}) for t in branches(targets)[0]]
+        return self.inner.nameable_targets(own)
+
+    def kind_of_claim(self, index: int) -> str:
+        return self.base if index else "yes_no"
+
+    def scored_outcome(self, run: Answered, claim: Claim) -> OutcomeValue:
+        """A branch counts only once the condition is settled."""
+        return None if run.targets[0].outcome is None else claim.outcome
+
+    def question_at(self, targets: Sequence[Target], index: int) -> str:
+        return _own_label(targets, targets[index]) if index else f"The condition: {targets[0].label}"
+
+    def read_outcome(self, value: object, index: int, quantity: Quantity | None) -> OutcomeValue:
+        return self.inner.read_outcome(value, index, quantity) if index else parse_outcome(value)
 
     def implied(self, targets: Sequence[Target], index: int) -> dict[int, OutcomeValue]:
         places, outcome = branches(range(len(targets))), targets[index].outcome
-        if index == 0:
-            voided = (
-                [*places[0], *places[1]]
-                if outcome == "void"
-                else ()
-                if outcome is None
-                else places[outcome == 1]
-            )
-            return dict.fromkeys(voided, "void")
-        own = places[index in places[1]]
-        found = self.inner.implied([targets[n] for n in own], own.index(index))
-        return {own[n]: implied for n, implied in found.items()}
+        if index:
+            own = places[index in places[1]]
+            found = self.inner.implied([targets[n] for n in own], own.index(index))
+            return {own[n]: implied for n, implied in found.items()}
+        if outcome is None:
+            return {}
+        return dict.fromkeys([*places[0], *places[1]] if outcome == "void" else places[outcome == 1], "void")
 
-    def meant(self, targets: Sequence[Target], name: str | None) -> list[int]:
+    def match_targets(self, targets: Sequence[Target], name: str | None) -> list[int]:
         """An outcome of the question itself goes to each branch that is not void."""
         wanted = (name or "").strip().casefold()
         return [
             n
             for n, target in enumerate(targets)
             if n and target.outcome != "void"
-            if wanted in (target.id.partition(":")[2].casefold(), own_label(targets, target).casefold())
+            if wanted in (target.id.partition(":")[2].casefold(), _own_label(targets, target).casefold())
         ]
 
     def check_change(self, targets: Sequence[Target], index: int, outcome: OutcomeValue) -> None:
-        held = targets[0].outcome
-        if (
-            index == 0
-            and held is not None
-            and outcome != held
-            and any(t.outcome == "void" for t in targets[1:])
-        ):
+        changes_condition = index == 0 and targets[0].outcome not in (None, outcome)
+        if changes_condition and any(target.outcome == "void" for target in targets[1:]):
             raise InputError(
                 "The condition has voided a branch: take every outcome back first, with the outcome open."
             )
 
-    def doubt(self, target: Target) -> str | None:
-        return self.inner.doubt(target)
+    def outcome_warning(self, target: Target) -> str | None:
+        return self.inner.outcome_warning(target)
+
+    def posted_claims(self, run: Answered) -> Sequence[Claim]:
+        return run.claims[1:]
+
+    def payload(
+        self, run: Answered, claims: Sequence[Claim], cdf: Callable[[Distribution], list[float]]
+    ) -> dict[str, Any]:
+        own = (claim for claim in claims if isinstance(claim, Target))
+        return self.inner.payload(
+            run, [t.model_copy(update={"label": _own_label(run.targets, t)}) for t in own], cdf
+        )
 
 
-def branch_label(condition: str, holds: bool, label: str = "") -> str:
-    return f"If {'true' if holds else 'false'} ({condition})" + (f": {label}" if label else "")
-
-
-def own_label(targets: Sequence[Target], target: Target) -> str:
-    """A branch's target as the question would name it with no condition."""
-    return target.label.removeprefix(branch_label(targets[0].label, target.id.partition(":")[0] == "if"))[2:]
-
-
-def _overall(numbers: Sequence[float]) -> list[float]:
-    return [numbers[0] * a + (1 - numbers[0]) * b for a, b in zip(*branches(numbers), strict=True)]
-
-
-class GivenQuantity(QuantityKind, Given):
+class GivenQuantity(Given):
     """The condition has a probability, and each branch a distribution."""
 
-    branches = ("percentiles", "percentiles_otherwise")
+    _inner: QuantityKind
+    partial = QuantityKind.partial
 
-    def __init__(self, name: str) -> None:
-        QuantityKind.__init__(self, name)
-        self.inner, self.name = _SEPARATE, f"given_{name}"
-        self.hints = {"probability": "<the chance of the condition, from 0 to 1>"} | self.hints
+    def __init__(self, inner: QuantityKind) -> None:
+        super().__init__(inner)
+        self.hints = {"probability": "<the chance of the condition, from 0 to 1>"}
+        self.hints |= dict.fromkeys(FIELDS, inner.hints["percentiles"])
         self.instructions = (
             f"{_HOW}Give its chance as probability, the answer if it holds as percentiles,\n"
             "and the answer if it fails as percentiles_otherwise."
         )
 
-    def schema(self, question: Question) -> dict[str, Schema]:
-        return {"probability": {"type": "number", "minimum": 0, "maximum": 1}} | super().schema(question)
+    def schema(self, question: Asked) -> dict[str, Schema]:
+        return {"probability": PROBABILITY} | dict.fromkeys(
+            FIELDS, self._inner.schema(question)["percentiles"]
+        )
 
-    def check_reply(self, belief: Belief, question: Question) -> None:
+    def check_reply(self, belief: Belief, question: Asked) -> None:
         if belief.probability is None:
             raise ReplyError("probability, the chance of the condition, is missing")
-        super().check_reply(belief, question)
+        for field in FIELDS:
+            self._inner.check_reply(belief, question, field)
 
-    def read_outcome(self, value: object, index: int, quantity: Quantity | None) -> OutcomeValue:
-        return super().read_outcome(value, index, quantity) if index else parse_outcome(value)
+    def unit_problem(self, answer: Answer, question: Asked) -> str | None:
+        return self._inner.unit_problem(answer, question)
 
-    def aggregate(self, run: Run) -> None:
-        QuantityKind.aggregate(self, run)
-        (chance,) = _SEPARATE.pool(
-            [Answer(probability=min(max(t.numbers[0], 0.001), 0.999)) for t in run.pooled]
-        )
-        run.targets[0].probability = chance
-        found = [
-            (t.distribution, share) for t, share in zip(run.targets[1:], (chance, 1 - chance), strict=True)
-        ]
-        parts = [
-            c.model_copy(update={"weight": share}) for each, share in found if each for c in each.components
-        ]
-        widest: Distribution = min((each for each, _ in found if each), key=lambda each: each.min or 0)
-        run.distribution = widest.with_components(parts).summarised()
+    def constrain(self, belief: Belief, question: Asked, clamp: float) -> list[str]:
+        return []
 
-    def calibrate(self, run: Run, fit: Fit) -> None:
-        super().calibrate(run, fit)
+    def aggregate(self, run: WithTrials) -> None:
+        condition, holds, fails = run.targets
+        self._inner.leave_out_other_units(run)
+        for claim, field in zip((holds, fails), FIELDS, strict=True):
+            self._inner.pool_into(claim, run, field)
+        chances = [Answer(probability=clip(trial.numbers[0], FLOOR, 1 - FLOOR)) for trial in run.pooled]
+        (condition.probability,) = _SEPARATE.pool(chances)
+        run.distribution = _mixture(condition.probability, holds.distribution, fails.distribution)
+
+    def calibrate(self, run: Answered, fit: Fit) -> list[str]:
         condition = run.targets[0]
         if not (run.as_of and fit.knows_the_future_of(run.as_of)):
-            prior = condition.prior
-            condition.calibrated_probability = fit.apply(
-                condition.probability or 0, run.category, prior, True
+            chance = condition.probability or 0
+            condition.calibrated_probability = fit.apply(chance, run.category, condition.prior, True)
+        return self._inner.calibrate(run, fit)
+
+    def disagree(self, answers: Sequence[Answer], asked: Asked | None = None) -> bool:
+        return super().disagree(answers) or any(self._inner.disagree(answers, asked, f) for f in FIELDS)
+
+    def main_claims(self, run: Answered) -> Sequence[Claim]:
+        (claim,), (condition, holds, fails) = super().main_claims(run), run.targets
+        claim.distribution = run.distribution
+        if any(target.is_calibrated for target in run.targets):
+            chance = condition.final_probability or 0.0
+            claim.calibrated_distribution = _mixture(
+                chance, holds.final_distribution, fails.final_distribution
             )
+        return [claim]
 
-    def disagree(self, answers: Sequence[Answer], asked: Question | RunHead | None = None) -> bool:
-        return _SEPARATE.disagree(answers, asked) or super().disagree(answers, asked)
+    def short_answer(self, run: Answered) -> str:
+        return self._inner.words_with_unit(self.main_claims(run)[0], run)
 
-    def headline(self, run: Run) -> str:
-        doubts, (condition, *cases) = self.doubts(run), run.targets
-        chances = [trial.numbers[0] for trial in run.pooled]
-        figures = [f"**{percent(condition.probability or 0)}** ({spread(chances, doubts)})"]
-        figures += [
-            self.figure(run, c.distribution, name, doubts)
-            for c, name in zip(cases, self.branches, strict=True)
-        ]
+    def headline(self, run: WithTrials) -> str:
+        doubts, (condition, *cases), words = self.warnings(run), run.targets, self._inner.claim_words
         lines = [
-            f"- {markdown_literal(t.label)}: {figure}" for t, figure in zip(run.targets, figures, strict=True)
+            f"- Overall: {words(run, self.main_claims(run)[0], None, doubts)}",
+            self.claim_lines([condition], [trial.numbers for trial in run.pooled], doubts),
         ]
-        return "\n".join([*lines, f"- Overall: {self.figure(run, run.distribution, None, doubts)}"])
+        for case, field in zip(cases, FIELDS, strict=True):
+            lines.append(f"- {markdown_literal(case.label)}: {words(run, case, field, doubts)}")
+        return "\n".join(lines)
+
+    def trial_figures(self, run: WithTrials, index: int) -> list[tuple[Trial, float, str]]:
+        return (
+            self._inner.trial_figures(run, 0, FIELDS[index - 1]) if index else super().trial_figures(run, 0)
+        )
+
+    def warnings(self, run: WithTrials) -> dict[str, str]:
+        return self._inner.warnings(run)

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from itertools import combinations
 from statistics import median
-from typing import TYPE_CHECKING
+from typing import Any
 
 from llmforecast.common.errors import InputError, ReplyError
 from llmforecast.common.fields import OutcomeValue
 from llmforecast.common.replies import TEXT, Schema, list_of, record
-from llmforecast.common.text import count, markdown_literal, percent
+from llmforecast.common.text import count, markdown_literal
 from llmforecast.core.belief import Answer, Belief
+from llmforecast.core.claims import Claim, FinalAnswer, Target
 from llmforecast.core.distribution import LEVELS, Distribution
-from llmforecast.core.kinds.base import Kind
+from llmforecast.core.fit import Fit
+from llmforecast.core.kinds.base import Answered, Asked, Kind, WithTrials
 from llmforecast.core.quantity import (
     NEVER,
     UNIT_FACTORS,
@@ -26,45 +28,45 @@ from llmforecast.core.quantity import (
     summary,
     value_of,
 )
+from llmforecast.core.trial import Trial
 
-if TYPE_CHECKING:
-    from llmforecast.core.fit import Fit
-    from llmforecast.core.question import Claim, Question
-    from llmforecast.core.records import Run, RunHead
-
-MAX_AGREEING_DISTANCE = 0.2
 _HINT = '[{"percentile": 1, "value": %s}, ... and so for ' + ", ".join(map(str, LEVELS[1:])) + "]"
 
 
 class QuantityKind(Kind):
     """One distribution: the mean of the trials' CDFs."""
 
-    instructions, partial = "", "answer_quantity.html"
-    of_quantity = True
-    branches: tuple[str, ...] = (
-        "percentiles",
-    )  # the answer's fields that hold percentiles, one for each claim
+    measure, max_agreeing_gap = "log_score", 0.2
+    fragment, instructions, partial = "system_quantity", "", "answer_quantity.html"
+    case_outcome, base_rate = TEXT, {}
+    bottom_line = (
+        "the latest value or plan, why the median departs from it or does not, "
+        "what makes the range as wide as it is"
+    )
+    briefing_note = ""
+    value_schema: Schema
 
-    def __init__(self, name: str) -> None:
-        self.name = self.base = name
-        self.hints = dict.fromkeys(
-            self.branches, _HINT % ('"YYYY-MM-DD"' if name == "date" else "<a number>")
-        )
+    def check_question(self, targets: Sequence[Target], prior: float | None) -> None:
+        if prior is not None:
+            raise ValueError("A number or a date takes no `prior`: put what you expect in its background")
 
-    def schema(self, question: Question) -> dict[str, Schema]:
-        entry = record(
-            percentile={"type": "number"}, value=TEXT if self.base == "date" else {"type": "number"}
-        )
-        return dict.fromkeys(self.branches, list_of(entry))
+    def schema(self, question: Asked) -> dict[str, Schema]:
+        return {"percentiles": list_of(record(percentile={"type": "number"}, value=self.value_schema))}
 
-    def check_reply(self, belief: Belief, question: Question) -> None:
-        for name in self.branches:
-            try:
-                setattr(belief, name, _quantity(question).checked(getattr(belief, name)))
-            except InputError as error:
-                raise ReplyError(f"{name} {error}") from None
+    def check_reply(self, belief: Belief, question: Asked, field: str = "percentiles") -> None:
+        try:
+            setattr(belief, field, _quantity(question).checked(getattr(belief, field)))
+        except InputError as error:
+            raise ReplyError(f"{field} {error}") from None
 
-    def constrain(self, belief: Belief, question: Question, clamp: float) -> list[str]:
+    def unit_problem(self, answer: Answer, question: Asked) -> str | None:
+        if _quantity(question).off_scale(answer.percentiles):
+            return (
+                "percentiles lie far outside the question's range: check the unit, and repeat them if right"
+            )
+        return None
+
+    def constrain(self, belief: Belief, question: Asked, clamp: float) -> list[str]:
         return []
 
     def read_outcome(self, value: object, index: int, quantity: Quantity | None) -> OutcomeValue:
@@ -79,11 +81,17 @@ class QuantityKind(Kind):
             raise InputError(f"should be a whole number, not {show(outcome)}")
         return outcome
 
-    def _claims(self, run: RunHead) -> list[tuple[str, Claim]]:
-        """Each claim that has a distribution, with the field of the answers that it is made of."""
-        return list(zip(self.branches, run.claims[-len(self.branches) :], strict=True))
+    def aggregate(self, run: WithTrials) -> None:
+        self.leave_out_other_units(run)
+        self.pool_into(run.claims[0], run)
 
-    def aggregate(self, run: Run) -> None:
+    def pool_into(self, claim: Claim, run: WithTrials, field: str = "percentiles") -> None:
+        """Give a claim the pool of one field of the trials' answers."""
+        pooled = distribution_of([getattr(trial, field) for trial in run.pooled], run)
+        if pooled != claim.distribution:
+            claim.distribution, claim.calibrated_distribution, run.calibration = pooled, None, None
+
+    def leave_out_other_units(self, run: WithTrials) -> None:
         trials = run.answering
         for n, trial in enumerate(trials):
             others = [*trials[:n], *trials[n + 1 :]]
@@ -98,47 +106,71 @@ class QuantityKind(Kind):
             own.left_out = (
                 "it seems to be in other units" if _unit_slip(own.percentiles, trials) else own.left_out
             )
-        for name, claim in self._claims(run):
-            pooled = distribution_of([getattr(trial, name) for trial in run.pooled], run)
-            if pooled != claim.distribution:
-                claim.distribution, claim.calibrated_distribution, run.calibration = pooled, None, None
 
-    def calibrate(self, run: Run, fit: Fit) -> None:
-        for _, claim in self._claims(run):
+    def calibrate(self, run: Answered, fit: Fit) -> list[str]:
+        for claim in run.claims:
             if claim.distribution and (factor := fit.width_for(self.base, run.as_of)) != 1:
                 claim.calibrated_distribution = claim.distribution.stretched(factor).summarised()
+        return []
 
-    def disagree(self, answers: Sequence[Answer], asked: Question | RunHead | None = None) -> bool:
+    def disagree(
+        self, answers: Sequence[Answer], asked: Asked | None = None, field: str = "percentiles"
+    ) -> bool:
         assert asked is not None
-        return any(
-            a.distance(b) > MAX_AGREEING_DISTANCE
-            for name in self.branches
-            for a, b in combinations([distribution_of([getattr(each, name)], asked) for each in answers], 2)
-        )
+        found = [distribution_of([getattr(answer, field)], asked) for answer in answers]
+        return any(a.distance(b) > self.max_agreeing_gap for a, b in combinations(found, 2))
 
-    def headline(self, run: Run) -> str:
-        return f"Forecast: {self.figure(run, run.distribution, 'percentiles', self.doubts(run))}"
+    def final(self, claims: Sequence[Claim]) -> FinalAnswer:
+        found = claims[0].final_distribution
+        return FinalAnswer(distribution=found, percentiles=found.percentiles if found else [])
 
-    def figure(self, run: Run, found: Distribution | None, name: str | None, doubts: Collection[str]) -> str:
-        """A distribution in words. `name` is the field whose trials' medians give the spread."""
+    def short_answer(self, run: Answered) -> str:
+        return self.words_with_unit(run.claims[0], run)
+
+    def words_with_unit(self, claim: Claim, asked: Asked) -> str:
+        return claim.final_words.replace(" (", f" {_quantity(asked).unit}".rstrip() + " (", 1)
+
+    def headline(self, run: WithTrials) -> str:
+        return f"Forecast: {self.claim_words(run, run.claims[0], 'percentiles', self.warnings(run))}"
+
+    def claim_words(self, run: WithTrials, claim: Claim, field: str | None, doubts: Collection[str]) -> str:
+        """A claim's final distribution in Markdown. The trials' medians in `field` give the spread."""
+        found, quantity = claim.final_distribution, _quantity(run)
         assert found is not None
-        quantity, parts = _quantity(run), [count(len(run.pooled), "trial")]
-        words = in_words(found)
-        medians = sorted(distribution_of([getattr(t, name)], run).point(0.5) for t in run.pooled if name)
-        low, high = (
-            (show(found.value(x), spread_of(found)) for x in (medians[0], medians[-1])) if name else ("", "")
-        )
-        if low != high:
-            parts.append(f"medians from {low} to {high}")
-        elif len(medians) > 1 and not (doubts or self.disagree(run.pooled, run)):
-            parts.append("in agreement")
+        parts, words = [count(len(run.pooled), "trial")], found.in_words()
+        if field and run.pooled:
+            medians = sorted(distribution_of([getattr(t, field)], run).point(0.5) for t in run.pooled)
+            low, high = (show(found.value(x), found.span) for x in (medians[0], medians[-1]))
+            if low != high:
+                parts.append(f"medians from {low} to {high}")
+            elif len(medians) > 1 and not (doubts or self.disagree(run.pooled, run, field)):
+                parts.append("in agreement")
+        if claim.is_calibrated:
+            parts.append("calibrated")
         unit = f" {markdown_literal(quantity.unit)}" if quantity.unit else ""
         intervals = f"50% interval {words[25]} to {words[75]}; 90% interval {words[5]} to {words[95]}"
-        trials = ", ".join([*parts, *doubts])
-        return f"median **{words[50]}{unit}**; {intervals}{late_words(found, quantity)} ({trials})"
+        return f"median **{words[50]}{unit}**; {intervals}{found.late_words(quantity)} ({', '.join([*parts, *doubts])})"
 
-    def doubts(self, run: Run) -> dict[str, str]:
-        doubts, pooled = super().doubts(run), run.pooled
+    def trial_figures(
+        self, run: WithTrials, index: int, field: str = "percentiles"
+    ) -> list[tuple[Trial, float, str]]:
+        said = ((trial, getattr(trial, field)) for trial in run.answering if not trial.left_out)
+        return [
+            (trial, _middle(percentiles), summary(percentiles)) for trial, percentiles in said if percentiles
+        ]
+
+    def nameable_targets(self, targets: Sequence[Target]) -> list[str]:
+        return []
+
+    def payload(
+        self, run: Answered, claims: Sequence[Claim], cdf: Callable[[Distribution], list[float]]
+    ) -> dict[str, Any]:
+        found = claims[0].final_distribution
+        assert found is not None
+        return {"continuous_cdf": cdf(found)}
+
+    def warnings(self, run: WithTrials) -> dict[str, str]:
+        doubts, pooled = super().warnings(run), run.pooled
         if left := [trial for trial in run.answering if trial.left_out]:
             doubts[f"{len(left)} left out"] = " ".join(
                 f"Trial {t.number} is left out: it said {summary(t.percentiles)}, so {t.left_out}."
@@ -151,45 +183,32 @@ class QuantityKind(Kind):
                 "The trials may be in different units, and none can be singled out: "
                 f"they said {' and '.join(summary(trial.percentiles) for trial in pooled[:5])}. State the `unit`."
             )
-        if all(_quantity(run).off_scale(trial.percentiles) for trial in pooled):
+        if pooled and all(_quantity(run).off_scale(trial.percentiles) for trial in pooled):
             doubts["far outside the range"] = (
                 "Every trial is far outside the question's range, perhaps in other units."
             )
         return doubts
 
-    def score(self, run: RunHead) -> float | None:
-        return None
+
+class NumberKind(QuantityKind):
+    name = base = "number"
+    hints, value_schema = {"percentiles": _HINT % "<a number>"}, {"type": "number"}
+    title, sides = "Numbers", {"for": "for higher", "against": "for lower"}
 
 
-def _quantity(asked: Question | RunHead) -> Quantity:
+class DateKind(QuantityKind):
+    name = base = "date"
+    hints, value_schema = {"percentiles": _HINT % '"YYYY-MM-DD"'}, TEXT
+    title, sides, ends = "Dates", {"for": "for later", "against": "for earlier"}, ("Latest", "Earliest")
+
+
+def _quantity(asked: Asked) -> Quantity:
     assert asked.quantity is not None
     return asked.quantity
 
 
-def distribution_of(trials: Sequence[Sequence[Percentile]], asked: Question | RunHead) -> Distribution:
+def distribution_of(trials: Sequence[Sequence[Percentile]], asked: Asked) -> Distribution:
     return Distribution.of(trials, _quantity(asked), asked.date)
-
-
-def spread_of(found: Distribution) -> float | None:
-    return None if found.is_date else value_of(found.at(95)) - value_of(found.at(5))
-
-
-def in_words(found: Distribution) -> dict[int, str]:
-    """The stored percentiles, with as many digits as mean something."""
-    return {level: show(found.at(level), spread_of(found)) for level in LEVELS}
-
-
-def brief(found: Distribution) -> str:
-    """The median and the 90% interval."""
-    return summary([Percentile(percentile=level, value=found.at(level)) for level in (5, 50, 95)])
-
-
-def late_words(found: Distribution, quantity: Quantity) -> str:
-    if quantity.is_date and quantity.max:
-        return (
-            f"; later than {quantity.max}, or {NEVER}: {percent(round(found.chance_above(quantity.max), 3))}"
-        )
-    return f"; {NEVER}: {percent(found.never)}" if found.never else ""
 
 
 def _middle(percentiles: Sequence[Percentile]) -> float:

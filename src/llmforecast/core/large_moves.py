@@ -1,24 +1,19 @@
 """Large moves of belief, and what they rest on. Trials share their searches, so they can all be misled alike."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from llmforecast.common.text import count, one_line, percent
 from llmforecast.core.belief import Belief, ids_in
 from llmforecast.core.probability import clip, logit
 from llmforecast.core.quantity import nearest, summary, value_of
+from llmforecast.core.trial import Source, Trial
 
-if TYPE_CHECKING:
-    from llmforecast.core.records import Source, Trial
-
-_LEAP, _LEAP_IN_LOGITS, _TAIL = 0.35, 2.0, 0.02
+_LARGE, _LARGE_IN_LOGITS, _TAIL = 0.35, 2.0, 0.02
 
 
 @dataclass(frozen=True)
-class Leap:
+class LargeMove:
     """A move on the claim that moved most, with the ids that the later belief cites for it."""
 
     start: str
@@ -29,12 +24,12 @@ class Leap:
         return f"from {self.start} to {self.end}"
 
 
-def leap(before: Belief, after: Belief) -> Leap | None:
+def large_move(before: Belief, after: Belief) -> LargeMove | None:
     """The move between two beliefs, if it is large."""
 
     def size(pair: tuple[float, float]) -> float:
         start, end = (logit(clip(p, _TAIL, 1 - _TAIL)) for p in pair)
-        return max(abs(pair[1] - pair[0]) / _LEAP, abs(end - start) / _LEAP_IN_LOGITS)
+        return max(abs(pair[1] - pair[0]) / _LARGE, abs(end - start) / _LARGE_IN_LOGITS)
 
     start, end = largest = max(zip(before.numbers, after.numbers, strict=False), key=size, default=(0, 0))
     sides = (after.evidence_for, after.evidence_against)
@@ -50,7 +45,7 @@ def leap(before: Belief, after: Belief) -> Leap | None:
     else:
         return None
     cited = ids_in(" ".join(points)) or ids_in(f"{after.update_reasoning} {after.action_input}")
-    return Leap(*ends, list(dict.fromkeys(cited)))
+    return LargeMove(*ends, list(dict.fromkeys(cited)))
 
 
 def _has_left_its_range(before: Belief, after: Belief) -> bool:
@@ -69,7 +64,9 @@ def unread(ids: Sequence[str], sources: Mapping[str, Source]) -> list[str]:
 
 def thin_support(trials: Sequence[Trial]) -> dict[str, str]:
     """A label and its warning, if half of the trials or more moved far on one source or on unread ones."""
-    moves = [(t, move) for t in trials if t.steps and (move := leap(t.steps[0].belief, t.steps[-1].belief))]
+    moves = [
+        (t, move) for t in trials if t.steps and (move := large_move(t.steps[0].belief, t.steps[-1].belief))
+    ]
     support: dict[str, Source] = {}
     any_read = False
     for trial, move in moves:

@@ -1,14 +1,21 @@
-"""Dates and times in a table's cells. A spelling with two readings is refused, never guessed."""
+"""The one parser of the dates that people write, and the one of durations.
+
+A spelling with two readings, such as 03/04/2027, is refused and never guessed.
+"""
 
 import re
-from collections.abc import Iterable, Sequence
+import unicodedata
+from collections.abc import Iterable
 from contextlib import suppress
-from datetime import UTC, date, datetime, time
+from datetime import UTC, date, datetime, time, timedelta
 
 from llmforecast.common import clock
-from llmforecast.tables.cells import CellType, Parser, items, shown, word
+from llmforecast.common.errors import InputError
+from llmforecast.common.text import one_line, printable
 
 _MAX_CHARS = 80
+_ISO_TIME = re.compile(r"\d{4}-\d\d-\d\dT")
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 _ORDERS = frozenset({"dmy", "mdy", "ymd"})
 _MONTHS = {name[:size]: n for n, name in enumerate(clock.MONTHS, 1) for size in (3, 4, None)}
 _NUMERIC = re.compile(r"(\d{1,4})([-/.]) ?(\d{1,2})\2 ?(\d{1,4})\.?")
@@ -58,11 +65,11 @@ def _readings(written: str) -> dict[str, date]:
     return found
 
 
-def _orders(values: Iterable[object]) -> frozenset[str]:
+def date_orders(values: Iterable[object]) -> frozenset[str]:
     """The orders that fit every date of a column."""
     orders = _ORDERS
     for value in {value for value in values if isinstance(value, str) and len(value) <= _MAX_CHARS}:
-        if readings := _readings(_split_time(word(value))[0]):
+        if readings := _readings(_split_time(_word(value))[0]):
             orders = orders.intersection(readings)
     return orders
 
@@ -78,11 +85,17 @@ def _plain_date(written: str) -> date:
     raise ValueError("no date")
 
 
-def _parse_date_or_time(value: object, orders: frozenset[str]) -> date | datetime:
-    written = word(value)
+def parse_when(value: object, orders: frozenset[str] = _ORDERS) -> date | datetime:
+    """A date, or a time in UTC, however it is spelt. `orders` are those of day, month and year that may be meant."""
+    if isinstance(value, date):
+        return clock.in_utc(value) if isinstance(value, datetime) else value
+    if isinstance(value, str) and _ISO_TIME.match(value):  # as every stored time is
+        with suppress(ValueError, OverflowError):
+            return clock.in_utc(datetime.fromisoformat(value))
+    written = _word(value)
     if re.fullmatch(r"\d{5}(?:[.,]\d+)?", written):
         raise ValueError(
-            f"is {shown(value)}, which looks like a spreadsheet's day count: format it as a date such as 2027-06-30"
+            f"is {_shown(value)}, which looks like a spreadsheet's day count: format it as a date such as 2027-06-30"
         )
     if unix := re.fullmatch(r"([12]\d{9})(?:\d{3})?(?:\.\d+)?", written):
         return datetime.fromtimestamp(int(unix[1]), UTC)
@@ -92,13 +105,13 @@ def _parse_date_or_time(value: object, orders: frozenset[str]) -> date | datetim
     if len(days) > 1:
         why = "" if orders else " (the column has dates in more than one order)"
         either = " or ".join(map(str, days))
-        raise ValueError(f"is {shown(value)}, which is ambiguous{why}: write {either}")
+        raise ValueError(f"is {_shown(value)}, which is ambiguous{why}: write {either}")
     try:
         day = days[0] if days else _plain_date(day_part)
         return clock.in_utc(datetime.combine(day, _time(at))) if at else day
     except (ValueError, OverflowError):
         raise ValueError(
-            f"should be a date such as 2027-06-30 or 2027-06-30 18:00 UTC, not {shown(value)}"
+            f"should be a date such as 2027-06-30 or 2027-06-30 18:00 UTC, not {_shown(value)}"
         ) from None
 
 
@@ -106,47 +119,52 @@ def day_of(when: date | datetime) -> date:
     return when.date() if isinstance(when, datetime) else when
 
 
-def _moment(when: date | datetime) -> datetime:
+def moment_of(when: date | datetime) -> datetime:
     return when if isinstance(when, datetime) else clock.end_of(when)
 
 
-def _day_for(header: str, values: Sequence[object]) -> Parser:
-    orders = _orders(values)
-    return lambda value: day_of(_parse_date_or_time(value, orders))
+def parse_day(value: object) -> date:
+    """The day of `parse_when`, or a `ValueError` whose message follows the value's name."""
+    return day_of(parse_when(value))
 
 
-def _moment_for(header: str, values: Sequence[object]) -> Parser:
-    orders = _orders(values)
-    return lambda value: _moment(_parse_date_or_time(value, orders))
+def parse_moment(value: object) -> datetime:
+    """A day with no time means its end, since a question that closes on a day includes it."""
+    return moment_of(parse_when(value))
 
 
-def _day_or_moment_for(header: str, values: Sequence[object]) -> Parser:
-    orders = _orders(values)
-
-    def parse(value: object) -> date | datetime:
-        when = _parse_date_or_time(value, orders)
-        return day_of(when) if when == clock.start_of(day_of(when)) else when
-
-    return parse
+def day_setting(name: str, value: object) -> date:
+    """The day that a flag or keyword gives, or an `InputError` that names it."""
+    try:
+        return parse_day(value)
+    except ValueError as error:
+        raise InputError(f"`{name}` {error}.") from None
 
 
-def _days(value: object) -> list[object]:
-    """Split a list of dates. The comma in `June 30, 2027` separates nothing."""
-    return items(value, re.compile(r",(?! ?\d{4} ?(?:,|$))").split)
+def parse_duration(name: str, value: timedelta | str) -> timedelta:
+    """A span such as 90m, 12h, 7d or 2w, or an `InputError` that names the flag or keyword."""
+    if isinstance(value, timedelta):
+        return value
+    if not (found := re.fullmatch(r"(\d{1,4}(?:\.\d+)?) ?([smhdw])|0", _word(value))):
+        raise InputError(f"`{name}` should be a span such as 30m, 12h, 7d or 2w, not {_shown(value)}.")
+    return timedelta(**{_UNITS[found[2]]: float(found[1])}) if found[1] else timedelta()
 
 
-def _days_for(header: str, values: Sequence[object]) -> Parser:
-    every: list[object] = []
-    for value in values:
-        with suppress(ValueError):  # reported when its row is read
-            every += _days(value)
-    parse = _day_for(header, every)
-    return lambda value: [parse(item) for item in _days(value)]
+def parse_deadline(text: str) -> datetime:
+    """A span from now, or a time."""
+    with suppress(InputError):
+        return clock.now() + parse_duration("deadline", text)
+    try:
+        return parse_moment(text)
+    except ValueError:
+        raise InputError(
+            f"`deadline` should be a span such as 90m or 2d, or a time such as 2027-01-03T23:00Z, not {_shown(text)}."
+        ) from None
 
 
-DAY = CellType(_day_for)
-DAYS = CellType(_days_for)
-DAY_OR_MOMENT = CellType(_day_or_moment_for)
-"""Midnight counts as no time, since exports write a bare day so."""
-MOMENT = CellType(_moment_for)
-"""A day with no time means its end, as everywhere in a question."""
+def _word(value: object) -> str:
+    return unicodedata.normalize("NFKC", printable(str(value))).strip().lower()
+
+
+def _shown(value: object) -> str:
+    return repr(one_line(str(value), 40))

@@ -1,166 +1,92 @@
 """The run record: a public, versioned format. docs/formats.md describes every field."""
 
 import datetime as dt
-import re
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
+from html import escape
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import ConfigDict, Field, ModelWrapValidatorHandler, PrivateAttr, model_validator
+from pydantic import (
+    ConfigDict,
+    Field,
+    ModelWrapValidatorHandler,
+    PrivateAttr,
+    computed_field,
+    model_validator,
+)
 
 from llmforecast.common import clock
 from llmforecast.common.errors import InputError
-from llmforecast.common.fields import Day, Moment, OutcomeValue, Probability, Record, Text, build
-from llmforecast.common.text import digest
+from llmforecast.common.fields import Day, Moment, Probability, Record, Text, build
+from llmforecast.common.text import digest, normalised, one_line
 from llmforecast.common.usage import ZERO_USAGE, Usage
-from llmforecast.core.belief import Answer, Belief
-from llmforecast.core.following import Follows, UserNote, Watched
-from llmforecast.core.kinds import KINDS
-from llmforecast.core.kinds.base import Kind
+from llmforecast.core.belief import Answer
+from llmforecast.core.claims import DEFAULT_CATEGORY, Claim, FinalAnswer, Target, label_of
+from llmforecast.core.kinds import KINDS, kind_of
+from llmforecast.core.kinds.base import Kind, without_headline
+from llmforecast.core.migrations import RUN_FORMAT, migrate
 from llmforecast.core.quantity import Quantity
-from llmforecast.core.question import (
-    DEFAULT_CATEGORY,
-    Claim,
-    Question,
-    Target,
-    TargetKind,
-    kind_of,
-    normalised,
-    question_id,
-    read_outcomes,
-    rules_of,
-)
+from llmforecast.core.question import Question, TargetKind, question_id, read_outcomes
 from llmforecast.core.trade import Trade, best_trade
+from llmforecast.core.trial import Source, Trial
 
-RUN_FORMAT = 2
-ReadAs = Literal["archived", "current"] | None  # which copy of a page a backtest read
-_NEW_IN_FORMAT_2 = (
-    "question_id",
-    "kind",
-    "resume_key",
-    "chosen",
-    "leak_guard",
-    "stated_probability",
-    "outcome_known",
-    *("quantity", "distribution", "calibrated_distribution", "overall", "unsupervised"),
-    *("watched", "follows", "user_notes", "update_number", "carried"),
-    "labelled",
-    "book",
-    "unshrunk",
-)
-HEADLINE_END = re.compile(r"\*\*[^*]* \(\d+ trials?[^()]*\)$")
-_CLAMP_NOTE = re.compile(r"The probability (0|1|0\.\d+|\d(?:\.\d+)?e-\d+) was held to")
 # What targets that are taken from another run still hold.
 _ANSWERS = {"probability", "calibrated_probability", "distribution", "calibrated_distribution"}
-_NEW_IN_TARGETS = ("labelled", "book", "ladder")
-_NEW_IN_TRIALS = (
-    *("number", "provider", "model", "role", "stated", "blind", "left_out", "percentiles"),
-    "shrinkage",
+
+QUANTITY_CELLS = (
+    "kind",
+    "unit",
+    "p5",
+    "p25",
+    "p50",
+    "p75",
+    "p95",
+    "max",
+    "distribution",
+    "calibrated_distribution",
+)
+FINAL_CELLS = ("final_probability", "final_answer")
+RESULT_COLUMNS = (
+    *("row", "question", "target", "probability", "calibrated_probability", "prior", "market_price"),
+    *("category", "outcome", "as_of", "status", "trials", "cost_usd", "warnings", "id", "path"),
+    *("stated_probability", "unconfirmed_usd", "date", "closes_at", "resolved_on", "question_id"),
+    *QUANTITY_CELLS,
+    *FINAL_CELLS,
 )
 
 
-class Source(Record):
-    """Something that a trial retrieved. `shown` is the text that it was given, where that is kept."""
+class Watched(Record):
+    """A row of a watch-list. `asked_as` is the question id that its wording, or its link, would have by itself."""
 
-    title: str = ""
-    url: str = ""
-    query: str = ""
-    published: Day | None = None
-    shown: list[str] = []
-    read_as: ReadAs = None
-    read: bool = False
-    read_error: str | None = None
-    unverified: list[str] = []  # the quotes and figures of its extracts that are not on the page
-
-    @property
-    def key(self) -> str:
-        """What makes two trials' sources the same one."""
-        return self.url or self.title
-
-    def is_private(self, source_id: str) -> bool:
-        """Whether it is one of the user's own documents, or came from a private tool."""
-        return self.url.startswith("file:") or source_id.startswith("private_")
+    asked_as: str
+    id: str | None = None
+    file: str = ""  # the name without its folder and suffix
 
 
-class Step(Record):
-    """One belief, any adjustments made to it, and in a line what its action brought."""
-
-    belief: Belief
-    stated: Answer | None = None  # what the model said, where code moved it
-    notes: list[str] = []
-    result: str = ""
-    seconds: float = 0.0
+class UserNote(Record):
+    text: Text
+    on: Day
 
 
-class Quote(Record):
-    """Words that a belief quotes. `anchor` is how the source spells them, or their longest part."""
-
-    text: str
-    source_id: str
-    found: bool = False
-    anchor: str = ""
+class Link(Record):
+    title: str
+    url: str
 
 
-class Citations(Record):
-    """The final belief's reference cases by source. `fabricated` also counts invented ids in its prose."""
+class Follows(Record):
+    """The forecast before this one. Its raw `answer` and its `final` one are in the order of this run's targets."""
 
-    grounded: int = 0
-    prior: int = 0
-    fabricated: int = 0
-    invented_ids: list[str] = []
-    quotes_found: int = 0
-    quotes_missing: int = 0
-    quotes: list[Quote] = []
-
-
-class TrialStats(Record):
-    steps_used: int = 0
-    n_searches: int = 0
-    n_failed_searches: int = 0
-    n_reads: int = 0
-    n_pages: int = 0
-    n_lookups: int = 0
-    n_repairs: int = 0
-    n_folds: int = 0
-    terminated_by: Literal["submit", "max_steps", "error"] = "error"
-    seconds: float = 0.0
-    citations: Citations = Field(default_factory=Citations)
-
-
-class Trial(Answer):
-    """One run of the belief loop. A trial that failed has an `error` and no probability."""
-
-    number: int | None = None
-    provider: str | None = None
-    model: str | None = None
-    role: Literal["member", "supervisor"] = "member"
-    stated: Answer | None = None  # what the model said, where code moved it
-    blind: bool = False  # search failed it, so it answered with no result and is due again
-    left_out: str | None = None  # why its answer is not in the pool
-    error: str | None = None
-    belief: Belief | None = None
-    steps: list[Step] = []
-    sources: dict[str, Source] = {}
-    served_model: str | None = None
-    warnings: list[str] = []
-    usage: Usage = ZERO_USAGE
-    stats: TrialStats = Field(default_factory=TrialStats)
-
-    @property
-    def said(self) -> Answer:
-        return self.stated or self
-
-    @property
-    def has_searched(self) -> bool:
-        """Whether a web search brought it a result."""
-        return any(key.startswith("search_") for key in self.sources)
-
-    @property
-    def has_evidence(self) -> bool:
-        """Whether it retrieved anything about this case, which neither the library nor an earlier run counts as."""
-        return any(not key.startswith(("library_", "earlier_")) for key in self.sources)
+    run: str
+    date: Day
+    answer: Answer
+    final: Answer | None = None
+    fresh: bool = False  # its trials were not shown that forecast
+    full: bool = False  # it has all its trials, whatever the first says
+    edit: str = ""  # how the question was changed
+    moved: bool = False
+    reason: str = ""  # its [1] is the first of `sources`
+    sources: list[Link] = []
 
 
 class GuardState(Record):
@@ -168,7 +94,7 @@ class GuardState(Record):
 
     dropped: dict[str, list[str]] = {}  # the reasons, by address
     barred: dict[str, str] = {}  # the reason, by "archived" or "current" and the address
-    earlier: dict[str, int] = {}  # counts from format 1, which kept no addresses
+    earlier: dict[str, int] = {}  # counts by reason, of addresses that were not kept
 
 
 class Carried(Record):
@@ -184,62 +110,9 @@ class RunInfo:
     """What is known of a run beside its head's fields. It is not part of the file."""
 
     n_answers: int = 0
-    briefed: bool = False  # its summary is more than the headline
     context: str = ""  # a hash of its background, where no criteria say what it asks
     question_files: list[Path] = field(default_factory=list)  # all that share its resolution, copies too
     conflict: str | None = None  # how those files disagree on an outcome
-
-
-def _own_fields_aside(data: dict[str, Any], names: Sequence[str]) -> dict[str, Any]:
-    """The data with these fields renamed to `user_<name>`, since in format 1 they were the user's own."""
-    return {f"user_{name}" if name in names else name: value for name, value in data.items()}
-
-
-def from_format_1(data: dict[str, Any]) -> dict[str, Any]:
-    data = _own_fields_aside(data, _NEW_IN_FORMAT_2) | {"format": RUN_FORMAT}
-    if isinstance(targets := data.get("targets"), list):
-        data["targets"] = [
-            _own_fields_aside(t, _NEW_IN_TARGETS) if isinstance(t, dict) else t for t in targets
-        ]
-    settings, trials = data.get("settings", {}), data.get("trials")
-    if isinstance(settings, dict) and isinstance(trials, list):
-        made_by = {name: str(settings[name]) for name in ("provider", "model") if settings.get(name)}
-        data["trials"] = [
-            _own_fields_aside(t, _NEW_IN_TRIALS) | made_by if isinstance(t, dict) else t for t in trials
-        ]
-        with suppress(LookupError, TypeError, ValueError):  # an edited file is judged by its record type
-            _add_what_was_stated(data)
-    return data
-
-
-def _with_small_model(data: dict[str, Any]) -> dict[str, Any]:
-    """The data with `small_model`, which runs that were saved without that field show in other ways."""
-    if isinstance(data.get("small_model"), bool):
-        return data
-    settings = data["settings"] if isinstance(data.get("settings"), dict) else {}
-    lead = settings.get("provider")
-    small = (
-        ["local", "compatible" if "ensemble" in settings else lead]
-        if settings.get("small_model")
-        else ["local"]
-    )
-    trials = data["trials"] if isinstance(data.get("trials"), list) else []
-    pooled = [trial for trial in trials if isinstance(trial, dict) and not trial.get("left_out")]
-    is_small = data.get("unshrunk") or any(
-        (trial.get("provider") or lead) in small for trial in pooled or [{}]
-    )
-    return _own_fields_aside(data, ["small_model"]) | {"small_model": bool(is_small)}
-
-
-def _add_what_was_stated(data: dict[str, Any]) -> None:
-    """Format 1 kept what a clamped trial said only in a note."""
-    answering = [trial for trial in data["trials"] if trial["probability"] is not None]
-    for trial in answering:
-        if trial["steps"] and (note := _CLAMP_NOTE.search(" ".join(trial["steps"][-1]["notes"]))):
-            trial["stated"] = {"probability": float(note[1])}
-    if any("stated" in trial for trial in answering):
-        said = [Answer(probability=trial.get("stated", trial)["probability"]) for trial in answering]
-        data["stated_probability"] = KINDS["yes_no"].stated(said, data["probability"])
 
 
 class RunHead(Claim):
@@ -264,11 +137,12 @@ class RunHead(Claim):
     stated_probability: Probability | None = None  # the pool of what was said, where the clamp moved it
     outcome_known: bool = False  # a live run's outcome was given with its question
     small_model: bool = False  # its answer is that of a model too small to act on
+    has_briefing: bool = False
     calibration: dict[str, Any] | None = None
     warnings: list[str] = []
     usage: Usage = Field(default_factory=Usage)
     settings: dict[str, Any] = {}
-    chosen: list[str] | None = None
+    chosen: list[str] = []
     resume_key: str | None = None
     watched: Watched | None = None
     follows: Follows | None = None
@@ -284,19 +158,17 @@ class RunHead(Claim):
     def _read(cls, data: Any, handler: ModelWrapValidatorHandler[Self]) -> Self:
         if not isinstance(data, dict):
             return handler(data)
-        run = handler(_with_small_model(from_format_1(data) if data.get("format") in (1, "1") else data))
+        run = handler({name: value for name, value in migrate(data).items() if name != "final"})
         if run.kind and run.kind not in KINDS:
             raise ValueError(
                 f"its kind is {run.kind[:40]!r}, which this llmforecast does not know: upgrade it"
             )
         if run.targets and run.outcome is not None:
             raise ValueError("it has targets, so put the outcome in each of them and not at the top")
-        run.kind = kind_of(run.target_kind, run.targets, run.quantity)
+        run.kind = run.rules.name
         read_outcomes(run.claims, run.rules, run.quantity)
         run.rules.check_outcomes(run.targets)
-        criteria, background, summary = (
-            str(data.get(name) or "") for name in ("resolution_criteria", "background", "summary")
-        )
+        criteria, background = (str(data.get(name) or "") for name in ("resolution_criteria", "background"))
         run.question_id = run.question_id or question_id(
             run.question, criteria, run.closes_at, run.kind, run.targets, run.market, run.quantity
         )
@@ -307,7 +179,7 @@ class RunHead(Claim):
             for t in records
         )
         context = digest(normalised(background)) if background and not criteria else ""
-        run._info = RunInfo(n_answers, "\n\n" in summary or not HEADLINE_END.search(summary), context)
+        run._info = RunInfo(n_answers, context)
         return run
 
     @property
@@ -316,7 +188,48 @@ class RunHead(Claim):
 
     @property
     def rules(self) -> Kind:
-        return rules_of(self.kind, self.targets)
+        """The object that does all that differs by kind."""
+        return kind_of(self.target_kind, self.targets, self.quantity)
+
+    @computed_field(repr=False)  # type: ignore[prop-decorator]
+    @property
+    def final(self) -> FinalAnswer:
+        """The one answer that is shown, posted, exported and compared. A file holds it only for its readers."""
+        return self.rules.final(self.main_claims)
+
+    @property
+    def main_claims(self) -> Sequence[Claim]:
+        """The claims that `final` is made of, with their labels and outcomes."""
+        return self.rules.main_claims(self)
+
+    @property
+    def has_answer(self) -> bool:
+        return self.claims[0].answered
+
+    @property
+    def short_answer(self) -> str:
+        """The final answer in a line, with its unit or its likeliest targets. It is empty if there is none."""
+        return self.rules.short_answer(self) if self.has_answer else ""
+
+    @property
+    def short_outcome(self) -> str:
+        """The outcome in a line. It is empty while the question is open."""
+        words = self.rules.short_outcome(self.main_claims)
+        return f"{words} (model-labelled)" if any(claim.labelled for claim in self.main_claims) else words
+
+    def describe(self, answer: Answer) -> str:
+        """A trial's or a step's answer in a line, with each figure beside its target's label."""
+        return self.rules.describe(answer, self.rules.short_labels(self.targets))
+
+    @property
+    def previous_answer(self) -> str:
+        """In a line, the final answer of the forecast that this update follows."""
+        assert self.follows is not None
+        if self.follows.final is None:
+            return self.describe(self.follows.answer)
+        return self.rules.inner.describe(
+            self.follows.final, [one_line(label_of(c), 60) for c in self.main_claims]
+        )
 
     @property
     def date(self) -> dt.date:
@@ -330,7 +243,7 @@ class RunHead(Claim):
     @property
     def or_beyond(self) -> str:
         """The words that follow a probability which the clamp has moved."""
-        if self.stated_probability is None or self.probability is None:
+        if self.stated_probability is None or self.probability is None or self.is_calibrated:
             return ""
         return " or less" if self.stated_probability < self.probability else " or more"
 
@@ -343,16 +256,15 @@ class RunHead(Claim):
     def claims_by_label(self) -> dict[str, Claim]:
         return dict(zip(self.labels, self.claims, strict=True))
 
+    @property
+    def main_claims_by_label(self) -> dict[str, Claim]:
+        return {normalised(label_of(claim)): claim for claim in self.main_claims}
+
+    def position_of(self, claim: Claim) -> int:
+        return next(n for n, each in enumerate(self.claims) if each is claim)
+
     def close_of(self, claim: Claim) -> dt.datetime | None:
         return (claim.closes_at if isinstance(claim, Target) else None) or self.closes_at
-
-    def kind_of(self, claim: object) -> str:
-        """The kind that a claim is scored as. A condition is a yes/no question."""
-        return "yes_no" if self.rules.has_condition and claim is self.targets[0] else self.rules.base
-
-    def outcome_of(self, claim: Claim) -> OutcomeValue:
-        """A claim's outcome, which for a branch counts only once the condition is settled."""
-        return None if self.rules.has_condition and self.targets[0].outcome is None else claim.outcome
 
     @property
     def claims(self) -> Sequence[Claim]:
@@ -361,7 +273,7 @@ class RunHead(Claim):
 
     @property
     def answer(self) -> Answer:
-        """The pooled answer, as a trial would state it. Under a condition it has no overall figure."""
+        """The raw pool, as a trial would state it. Later trials start from it. For all else, read `final`."""
         chances = [claim.probability for claim in self.claims if claim.probability is not None]
         found = [claim.distribution.percentiles for claim in self.claims if claim.distribution]
         percentiles = dict(zip(("percentiles", "percentiles_otherwise"), found, strict=False))
@@ -372,6 +284,50 @@ class RunHead(Claim):
     @property
     def model(self) -> str:
         return str(self.settings.get("models") or self.settings.get("model") or "unknown")
+
+    def claim_cells(self, index: int) -> dict[str, Any]:
+        """What any table says of one claim, by column. The run's cost is shared out among its claims."""
+        claim, n, cost = self.claims[index], len(self.claims), self.usage.cost_usd
+        cells = {
+            name: getattr(self, name)
+            for name in ("id", "question_id", "question", "category", "date", "as_of")
+        }
+        own = (
+            "probability",
+            "calibrated_probability",
+            "final_probability",
+            "prior",
+            "market_price",
+            "resolved_on",
+        )
+        cells |= {name: getattr(claim, name) for name in own} | dict.fromkeys(QUANTITY_CELLS)
+        for name in ("distribution", "calibrated_distribution"):
+            if found := getattr(claim, name):
+                cells[name] = found.model_dump(mode="json", exclude={"percentiles"}, exclude_defaults=True)
+        if self.quantity and (found := claim.final_distribution):
+            cells |= {"unit": self.quantity.unit or None, "max": self.quantity.max}
+            cells |= {f"p{level}": found.at(level) for level in (5, 25, 50, 75, 95)}
+        return cells | {
+            "target": label_of(claim) or None,
+            "kind": self.rules.kind_of_claim(index),
+            "final_answer": self.short_answer or None,
+            "outcome": self.rules.scored_outcome(self, claim),
+            "closes_at": self.close_of(claim),
+            "cost_usd": cost and cost / n,
+            "unconfirmed_usd": self.usage.unconfirmed_usd / n,
+        }
+
+    def result_rows(self, number: int) -> list[dict[str, Any]]:
+        """The rows of a batch's table, one for each claim. `number` is the question's place in the input."""
+        shared: dict[str, Any] = {
+            "row": number,
+            "status": self.status,
+            "trials": self.info.n_answers,
+            "warnings": " ".join(self.warnings),
+        }
+        shared |= {"path": self.path and str(self.path), "stated_probability": self.stated_probability}
+        rows = (self.claim_cells(index) | shared for index in range(len(self.claims)))
+        return [{name: row[name] for name in RESULT_COLUMNS} for row in rows]
 
     def trade_of(self, claim: Claim) -> Trade | None:
         """The better side of a claim's market when it was forecast. It needs a book and no small model."""
@@ -409,6 +365,23 @@ class Run(RunHead):
             return [supervisor]
         return [trial for trial in self.answering if not trial.left_out]
 
+    @property
+    def drew_on_private_sources(self) -> bool:
+        """Whether its trials, or those that it follows, retrieved the user's own documents or a private tool's."""
+        retrieved = (source.is_private(key) for trial in self.trials for key, source in trial.sources.items())
+        return any(retrieved) or bool(self.carried and self.carried.private)
+
+    @property
+    def briefing(self) -> str:
+        """The summary without its headline."""
+        return without_headline(self.summary or "")
+
+    @property
+    def final_summary(self) -> str:
+        """The headline of the final answer and the briefing, in Markdown."""
+        headline = self.rules.headline(self) if self.has_answer else ""
+        return f"{headline}\n\n{self.briefing}".strip()
+
     def pool_of(self, trials: Sequence[Trial]) -> Self:
         """A copy whose answer is what these trials alone would have given."""
         members = [trial.model_copy(update={"role": "member", "left_out": None}) for trial in trials]
@@ -431,21 +404,30 @@ class Run(RunHead):
 
     def rows(self) -> list[dict[str, Any]]:
         """A row for the question or each of its targets, as `pandas.DataFrame` takes them."""
-        from llmforecast.report.notebook import plain_rows
-
-        return plain_rows([self])
+        return [
+            {
+                n: v.isoformat() if isinstance(v, dt.date) else v
+                for n, v in row.items()
+                if "distribution" not in n
+            }
+            for row in self.result_rows(1)
+        ]
 
     def _repr_html_(self) -> str:
-        from llmforecast.report.notebook import run_html
+        from llmforecast.common.markdown import render_markdown
 
-        return run_html(self)
+        lines = [*(claim.facts() for claim in self.claims), *(f"Warning: {each}" for each in self.warnings)]
+        about = f"Run {self.id}, {self.status}, of {self.date}. Model: {self.model}. {self.usage.in_words()}"
+        body = render_markdown(self.final_summary or "No trial gave an answer.")
+        facts = "".join(f"<p>{escape(one_line(line, 1000))}</p>" for line in lines if line)
+        title = escape(one_line(self.question, 1000))
+        return f"<div><h3>{title}</h3>{body}{facts}<p><small>{escape(about)}</small></p></div>"
 
     def __repr_args__(self) -> Iterator[tuple[str, object]]:
         """Only what tells runs apart, since the trials would fill many screens."""
         yield from (("id", self.id), ("question", self.question), ("status", self.status))
-        if self.claims[0].answered:
-            is_plain = self.probability is not None
-            yield ("probability", self.probability) if is_plain else ("answer", self.answer.in_words())
+        if self.has_answer:
+            yield "final", self.short_answer
 
     def asked(self) -> Question:
         """The question as it was put, or an `InputError` if edits to the file have left none."""
@@ -457,12 +439,7 @@ class Run(RunHead):
         except InputError as error:
             raise InputError(f"{self.path or self.id}: {error}") from None
 
-    def spread(self, index: int = 0) -> tuple[float, float]:
-        """The lowest and the highest answer of the trials, for one target."""
-        answers = [trial.numbers[index] for trial in self.answering]
-        return min(answers), max(answers)
-
     def as_json(self) -> dict[str, Any]:
         """The record, with what people look for first."""
         data = self.model_dump(mode="json")
-        return {name: data[name] for name in ("format", "id", "question_id", "question")} | data
+        return {name: data[name] for name in ("format", "id", "question_id", "question", "final")} | data

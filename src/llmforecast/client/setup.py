@@ -1,41 +1,54 @@
-"""Checking, without paying for tokens, that a forecast could be made."""
+"""Setting up: checking, without paying for tokens, that a forecast could be made, and saving the user's settings."""
 
 import os
 import re
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
+import tomlkit
+
+from llmforecast.agent.services import Services
 from llmforecast.common.errors import ConfigError, ForecastError
 from llmforecast.common.tasks import gather_or_cancel
 from llmforecast.common.text import count
 from llmforecast.net.retry import deadline, with_retries
 from llmforecast.net.services import without_secrets
 from llmforecast.providers import registry
+from llmforecast.providers.registry import HOSTED, has_key
 from llmforecast.search.asknews import AskNewsSearch
 from llmforecast.search.base import SearchQuery
 from llmforecast.search.offline import OfflineSearch
 from llmforecast.search.registry import KEYED, choose_engines, default_engine, split_engines
 from llmforecast.settings.config import Config, ModelConfig, Settings
+from llmforecast.settings.defaults import displaced
 from llmforecast.settings.env import (
     HOME_VARIABLE,
+    Scope,
     find_key,
     home_and_origin,
     key_variable,
     look_up,
+    scoped,
     settings_files,
+    user_file,
+    user_settings,
     variable_sources,
 )
 from llmforecast.sources.metaculus import TOKEN, Metaculus
-from llmforecast.store.files import ensure_writable
+from llmforecast.store.files import ensure_writable, read_text, write_atomically
 from llmforecast.store.runs import RunStore
 
+__all__ = ["HOSTED", "default_engine", "has_key"]
+
 _SECONDS = 20.0
-_VARIABLE = re.compile(
-    rf"LLMFORECAST_\w+|{TOKEN}|(?:{'|'.join((*registry.HOSTED, *KEYED, 'fred')).upper()})_API_KEY"
-)
+_VARIABLE = re.compile(rf"LLMFORECAST_\w+|{TOKEN}|(?:{'|'.join((*HOSTED, *KEYED, 'fred')).upper()})_API_KEY")
+_NEW = """# Any forecasting flag can have a default here, as in: max_cost = 5
+# A profile is a section such as [profiles.cheap].
+"""
 
 
 @dataclass(frozen=True)
@@ -59,7 +72,7 @@ async def examine(config: Config, home: Path, *, in_use_only: bool = False) -> l
     given = config.search if isinstance(config.search, list) else [config.search or ""]
     engines = split_engines(",".join(given)) or [default_engine()]
     work = [_outcome("home", _home(home), in_use=False)]
-    for name in members if in_use_only else dict.fromkeys([*registry.HOSTED, "local", *members]):
+    for name in members if in_use_only else dict.fromkeys([*HOSTED, "local", *members]):
         settings = replace(members.get(name, ModelConfig()), provider=name)
         work.append(_provider_check(name, settings, in_use=name in members))
     for name in dict.fromkeys([*KEYED * (not in_use_only), *engines]) if engines != ["none"] else ():
@@ -161,3 +174,31 @@ async def _engine_check(name: str, home: Path, *, in_use: bool) -> Check:
         keyless = "; `search=tavily` also works without one" if name == "tavily" else ""
         return Check(name, "not set", f"set {variable} to use it{keyless}")
     return await _outcome(name, reach(), in_use=in_use)
+
+
+def save_user_config(settings: Mapping[str, Any], keys: Mapping[str, str]) -> list[str]:
+    """Set these, and remove and return those that are None or for another provider. Only the user can read the file."""
+    path, earlier = user_file().resolve(), user_settings().values
+    document = tomlkit.parse(read_text(path) if path.exists() else _NEW)
+    given = {name: value for name, value in settings.items() if value is not None}
+    gone = (displaced(given, earlier) | settings.keys()) - given.keys()
+    removed = [name for name in earlier if name.replace("-", "_") in gone]
+    for name in removed:
+        del document[name]
+    document.update(given)
+    if keys:
+        document.setdefault("env", tomlkit.table()).update(keys)
+    write_atomically(path, tomlkit.dumps(document), mode=0o600)
+    return removed
+
+
+def usual_costs(home: Path) -> dict[str, float]:
+    """A guess at what a forecast costs with a cheap provider and a strong one. It needs no key, and calls nothing."""
+    costs = {}
+    for provider in ("deepseek", "gemini"):
+        keys = {key_variable(provider): "a-key-that-is-never-sent"}
+        with scoped(Scope(keys=keys)), suppress(ForecastError):  # a fault matters only once it is used
+            services = Services(Config(provider=provider, search="tavily", library=False), home)
+            if cost := services.trial_cost():
+                costs[provider] = cost * services.usual_trials
+    return costs

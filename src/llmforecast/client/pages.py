@@ -1,53 +1,72 @@
-"""The pages that a track record links to: one for each question, in a folder beside it.
+"""Writing reports: a run's page, the changes, and the track record with a folder of pages beside it.
 
-A page's first line says that we wrote it, under which name, and from what. No other file is replaced or deleted.
+The first line of a page in that folder says that we wrote it, under which name, and from what.
+No other file is replaced or deleted.
 """
 
 import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from datetime import timedelta
 from importlib.resources import files
 from pathlib import Path
 from urllib.parse import quote
 
 from llmforecast.common import clock
 from llmforecast.common.errors import InputError
-from llmforecast.common.grouping import grouped
 from llmforecast.common.text import digest, slug
 from llmforecast.core.events import Listener, Notice
-from llmforecast.core.records import RunHead
+from llmforecast.core.run import Run, RunHead
 from llmforecast.providers.judge import judgements_stamp
+from llmforecast.report.record_page import record_page
 from llmforecast.report.run_page import run_page
+from llmforecast.report.watch import changes_markdown, changes_page
 from llmforecast.store.files import write_atomically
 from llmforecast.store.index import file_stamp
-from llmforecast.store.runs import load_run
+from llmforecast.store.runs import RunStore, load_run
 from llmforecast.version import VERSION
-from llmforecast.watch.history import answered
-
-QuestionKey = tuple[str, Path | None]
-"""A question's id, and the first of the files that share its outcome: the same words can be asked anew."""
+from llmforecast.watch.history import QuestionKey, answered, by_question, changes, latest_of
 
 _MARK = "<!-- llmforecast wrote {} from {}, and may replace or delete it. -->\n"
 _MARK_PATTERN = re.compile(_MARK.format(r"(\S+)", r"(\w+)").encode())
 _MANY_PAGES = 200
 
 
-def key_of(run: RunHead) -> QuestionKey:
-    return run.question_id, next(iter(run.info.question_files), None)
+def write_run(run: Run, history: Sequence[RunHead], home: Path, out: Path | None) -> Path:
+    path = _place(home, out, slug(run.question) or "question", slug(run.id))
+    write_atomically(path, run_page(run, home, history))
+    return path
 
 
-def histories(runs: Sequence[RunHead]) -> dict[QuestionKey, list[RunHead]]:
-    """The runs of each question, oldest first."""
-    return grouped(sorted(runs, key=lambda run: (run.date, run.created_at, run.update_number)), key_of)
+def write_changes(store: RunStore, span: timedelta, home: Path, out: Path | None) -> Path:
+    """Write what has changed as a web page, or as Markdown if `out` ends in .md."""
+    path, found = _place(home, out, "changes", str(clock.today())), changes(store.query().runs, span)
+    write_atomically(path, (changes_markdown if path.suffix.lower() == ".md" else changes_page)(found))
+    return path
 
 
-def latest_of(history: Sequence[RunHead]) -> RunHead:
-    """The latest run that has an answer, if any has."""
-    return (answered(history) or history)[-1]
+def write_record(store: RunStore, home: Path, out: Path | None, emit: Listener, backtests: bool) -> Path:
+    """Write the track record of a folder of runs, with a page for each question."""
+    found = store.query()
+    if not found.runs:
+        emit(Notice(f"No runs in {store}. Make one with `llmforecast forecast`."))
+    backtests = backtests or (bool(found.runs) and all(run.as_of for run in found.runs))
+    unreadable = [why.replace(str(store.folder / name), name) for name, why in found.unreadable.items()]
+    folder = "" if store.folder == home / "runs" else slug(store.folder.resolve().name)
+    path = _place(home, out, "backtests" if backtests else "track-record", folder)
+    links = _write_question_pages(
+        [run for run in found.runs if bool(run.as_of) == backtests], path, home, emit
+    )
+    write_atomically(path, record_page(found.runs, backtests=backtests, unreadable=unreadable, links=links))
+    return path
 
 
-def write_question_pages(
+def _place(home: Path, out: Path | None, *parts: str) -> Path:
+    return (out or home / "reports" / f"{'-'.join(filter(None, parts))}.html").absolute()
+
+
+def _write_question_pages(
     runs: Sequence[RunHead], record: Path, home: Path, emit: Listener
 ) -> dict[QuestionKey, str]:
     """Bring the folder beside the page `record` up to date, and return the address of each page from there."""
@@ -55,7 +74,7 @@ def write_question_pages(
     templates = sorted(files("llmforecast.report").joinpath("templates").iterdir(), key=str)
     shared = [VERSION, back, digest([file.read_text("utf-8") for file in templates]), judgements_stamp(home)]
     present, links, stale = _stamps_in(folder), {}, []
-    for key, history in histories(runs).items():
+    for key, history in by_question(runs).items():
         first = history[0]
         name = f"{slug(first.question) or 'question'}-{digest([first.question_id, first.id])}.html"
         stamp, old = _stamp(history, shared), present.pop(name, "")
@@ -80,7 +99,7 @@ def write_question_pages(
             del links[key]
             present[name] = _stamp_of(folder / name)
             continue
-        page = run_page(run, home, [each for each in answered(history) if each.kind == run.kind], back=back)
+        page = run_page(run, home, answered(history), back=back)
         write_atomically(folder / name, _MARK.format(name, stamp or "new") + page)
     for name in (name for name, stamp in present.items() if stamp):
         with suppress(OSError):

@@ -1,0 +1,203 @@
+"""A trial's conversation with its model: the prompts, the repair of bad replies, and keeping within the window."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from llmforecast.agent.research import Research
+from llmforecast.agent.short_belief import in_full, short_schema
+from llmforecast.agent.tools import AgentTool
+from llmforecast.agent.trial_journal import TrialJournal
+from llmforecast.agent.web_tools import OPEN_URL, READ_FILES, WEB_SEARCH
+from llmforecast.common.errors import ReplyError, ServiceError, TransientError
+from llmforecast.common.replies import TEXT, Schema, ask_json, choice, json_object, list_of, record, validated
+from llmforecast.common.text import one_line
+from llmforecast.core.belief import SUBMIT, Answer, Belief
+from llmforecast.core.question import Question
+from llmforecast.core.trial import Source
+from llmforecast.providers.base import STEP_FUNCTION, Message
+from llmforecast.providers.model import Model
+from llmforecast.providers.prompts import question_context
+
+_BYTES_PER_TOKEN = 3  # on the safe side for English, and about right for Chinese
+_FULL = 0.9
+
+
+@dataclass(frozen=True)
+class Opening:
+    """The prompt that a trial begins with, and the sources that it may cite from the start."""
+
+    prompt: str = "opening"
+    values: Mapping[str, Any] = field(default_factory=dict)
+    role: Literal["member", "supervisor"] = "member"
+    sources: Mapping[str, Source] = field(default_factory=dict)
+
+
+def belief_schema(question: Question, actions: list[str]) -> Schema:
+    rules = question.rules
+    return record(
+        comparison_class=TEXT,
+        reference_cases=list_of(record(description=TEXT, outcome=rules.case_outcome, source_id=TEXT)),
+        **rules.base_rate,
+        evidence_for=list_of(TEXT),
+        evidence_against=list_of(TEXT),
+        update_reasoning=TEXT,
+        **rules.schema(question),
+        confidence=choice("low", "medium", "high"),
+        action=choice(*actions),
+        action_input=TEXT,
+        source_ids=list_of(TEXT),
+    )
+
+
+def read_belief(data: dict[str, Any], question: Question, actions: list[str]) -> Belief:
+    """The belief in a reply's object, or a `ReplyError` that tells the model what to mend."""
+    if isinstance(wrapped := data.get(STEP_FUNCTION), dict):
+        data = wrapped
+    rules = question.rules
+    others = {*Answer.model_fields, "base_rate"} - {*rules.hints, *rules.base_rate}
+    belief = validated(Belief, {name: value for name, value in data.items() if name not in others})
+    belief.action = belief.action.lower()
+    question.rules.check_reply(belief, question)
+    if "action" not in data or belief.action not in {
+        *actions,
+        WEB_SEARCH.name,
+        READ_FILES.name,
+        OPEN_URL.name,
+    }:
+        raise ReplyError(f"action should be one of {', '.join(actions)}")
+    return belief
+
+
+class Conversation:
+    """Gets beliefs from a model, and tells it what its actions brought."""
+
+    def __init__(
+        self, journal: TrialJournal, model: Model, research: Research, tools: Sequence[AgentTool]
+    ) -> None:
+        self._journal, self._state, self._trial = journal, journal.state, journal.state.trial
+        self._model, self._research, self._question = model, research, research.question
+        self._config, self._context = research.services.config, question_context(research.question)
+        self._tools, self._small = tools, model.profile.small
+        self.actions, self.max_steps = (
+            [*(tool.name for tool in tools), SUBMIT],
+            research.services.max_steps(model),
+        )
+
+    def open(self, opening: Opening) -> None:
+        """Write the prompts that a conversation starts with, unless it has them."""
+        state = self._state
+        state.system = state.system or self._render(
+            "system_small" if self._small else self._question.rules.fragment
+        )
+        if not (state.messages or state.acting):  # it is new, or the journal could not hold them
+            state.tokens = _tokens(state.system)
+            first = "opening_small" if self._small else opening.prompt
+            self._say(self._render("next" if self._trial.steps else first, **opening.values))
+
+    def observe(self, observation: str, notes: Sequence[str]) -> None:
+        self._say(self._render("observation", observation=observation, notes=notes))
+
+    async def next_belief(self) -> Belief:
+        """The model's belief. An unusable reply is sent back for repair.
+
+        So is an inconsistent answer, which still serves if no better one comes. Once one has served, only a final
+        answer is sent back for that.
+        """
+        state, steps, rules = self._state, self._trial.steps, self._question.rules
+        has_served = any(step.stated and rules.inconsistency(step.stated.numbers) for step in steps)
+        doubtful: list[Belief] = []
+
+        def read(data: dict[str, Any]) -> Belief:
+            belief = read_belief(
+                in_full(data, state.today) if self._small else data, self._question, self.actions
+            )
+            is_final = belief.action == SUBMIT or len(steps) + 1 >= self.max_steps
+            problem = rules.inconsistency(belief.numbers) if is_final or not has_served else None
+            if is_final and not (problem or doubtful):
+                problem = rules.unit_problem(belief.answer, self._question)
+            if problem:
+                doubtful.append(belief)
+                raise ReplyError(problem)
+            return belief
+
+        try:
+            return await ask_json(self._ask, read, max(self._config.max_repairs - state.repairs, 0))
+        except (ReplyError, ServiceError) as error:
+            if not doubtful or isinstance(error, TransientError):
+                raise
+        if state.messages[-1].role == "user":  # the request for a repair, which got no reply
+            state.messages.pop()
+        return doubtful[-1]
+
+    async def _ask(self, problem: str | None) -> str:
+        state, trial = self._state, self._trial
+        if problem:
+            state.repairs += 1
+            trial.stats.n_repairs += 1
+            self._say(self._render("repair", problem=problem))
+            self._journal.save()
+        if state.today != (today := self._context["today"]):
+            state.today, last = today, state.messages.pop()
+            text = f"{last.text}\n\nYour work was paused. Today is now {today}."
+            state.messages.append(Message("user", text))
+        if self._small:
+            found = [key for key in trial.sources if key.startswith(WEB_SEARCH.id_prefix)]
+            schema = short_schema(self._question, self.actions, found)
+        else:
+            schema = belief_schema(self._question, self.actions)
+        reply = await self._model.step(state.system, state.messages, schema, self._journal.meter)
+        hidden = reply.usage.output_tokens if reply.native else 0
+        self._journal.add_reply(Message("assistant", reply.text.strip() or "(blank)", reply.native, hidden))
+        state.tokens = reply.usage.input_tokens or state.tokens
+        state.tokens += reply.usage.output_tokens or _tokens(reply.text)
+        trial.served_model = reply.served_model or trial.served_model
+        if reply.truncated:
+            try:
+                json_object(reply.text)
+            except ReplyError:
+                raise ReplyError("it ran past the output limit (`max_output_tokens`)") from None
+        return reply.text
+
+    def _render(self, name: str, **values: Any) -> str:
+        question, services = self._question, self._research.services
+        return services.prompts.render(
+            name,
+            **self._context,
+            kind=question.rules,
+            tools=self._tools,
+            actions=self.actions,
+            step=len(self._trial.steps) + 1,
+            max_steps=self.max_steps,
+            bounds=question.rules.bounds(question, services.config.clamp),
+            small=self._small,
+            page_chars=self._model.profile.page_chars,
+            first_results=self._state.first_results,
+            **values,
+        )
+
+    def _say(self, text: str) -> None:
+        """Add the user's turn. If the window has no room for it, the conversation is folded first."""
+        state, model = self._state, self._model
+        room = _FULL * model.context_tokens - min(model.max_output_tokens, model.context_tokens / 4)
+        if not state.messages or state.tokens + _tokens(text) > room:
+            text = self._fold(text) if self._trial.steps else text
+            if notes := self._research.user_notes:
+                text = f"{self._render('user_notes', user_notes=notes)}\n\n{text}"
+        state.messages.append(Message("user", text))
+        state.tokens += _tokens(text)
+
+    def _fold(self, latest: str) -> str:
+        """Start afresh from the belief, which holds what the model found worth keeping."""
+        state, trial = self._state, self._trial
+        recent = list(trial.sources.items())[-self._model.context_tokens // 500 :]
+        trial.stats.n_folds += 1
+        state.messages, state.tokens = [], _tokens(state.system)
+        last = trial.steps[-1]
+        belief = last.belief.model_copy(update=dict(last.stated or ())).model_dump_json(exclude_defaults=True)
+        sources = [f"{key}: {one_line(source.title, 60)}" for key, source in recent]
+        return self._render("fold", belief=belief, sources=sources, latest=latest)
+
+
+def _tokens(text: str) -> int:
+    return len(text.encode("utf-8", "replace")) // _BYTES_PER_TOKEN

@@ -1,0 +1,155 @@
+"""The public clients' plain arguments, checked and made into settings, questions and references."""
+
+import datetime as dt
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Literal, Protocol, TypedDict
+
+from llmforecast.agent.own_tools import Tool
+from llmforecast.common.errors import InputError
+from llmforecast.common.fields import build
+from llmforecast.common.text import hide_secret, is_link, one_line
+from llmforecast.core.asking import make_question
+from llmforecast.core.question import Question
+from llmforecast.core.run import Run, RunHead
+from llmforecast.providers.base import Provider
+from llmforecast.providers.registry import HOSTED, VENDORS
+from llmforecast.search.base import SearchEngine
+from llmforecast.search.registry import KEYED
+from llmforecast.settings.config import Config, Limits
+from llmforecast.settings.env import key_variable
+from llmforecast.tables.frames import is_table, plain_value, table_text
+from llmforecast.tables.questions import QuestionRow, read_rows
+
+PathLike = str | os.PathLike[str]
+_SERVICES = (*HOSTED, *VENDORS, "compatible", *KEYED, "fred", "metaculus")
+Day = dt.date | str
+Search = str | SearchEngine | Sequence[str | SearchEngine] | None
+
+
+class DataFrame(Protocol):
+    @property
+    def columns(self) -> Any: ...
+
+
+Questions = PathLike | DataFrame | Iterable[str | Question] | Sequence[Mapping[str, Any]]
+
+
+class Settings(TypedDict, total=False):
+    """The command line's forecasting flags. None is the same as leaving one out."""
+
+    profile: str | None
+    provider: str | Provider | None
+    model: str | None
+    base_url: str | None
+    small_model: bool | None
+    summarizer_model: str | None
+    thinking: str | None
+    temperature: float | None
+    max_output_tokens: int | None
+    context_tokens: int | None
+    timeout: float | None
+    token_price: Sequence[float] | float | str | None
+    search: Search
+    tools: Sequence[Tool | str] | None
+    trials: int | Literal["auto"] | None
+    ensemble: str | Sequence[str | Provider] | None
+    escalate: str | Provider | None
+    supervise: bool | None
+    max_steps: int | None
+    max_results: int | None
+    max_repairs: int | None
+    clamp: float | None
+    prompts: PathLike | None
+    library: bool | None
+    series: bool | None
+    keep_evidence: bool | None
+    leak_screen: bool | None
+    allow_private_queries: bool | None
+    max_cost: float | None
+    concurrency: int | None
+
+
+def checked_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
+    if unknown := settings.keys() - Settings.__annotations__.keys():
+        raise InputError(f"{min(unknown)} is not a known setting.")
+    for group in (Config, Limits):
+        group.of(**group.among(settings))
+    return {name: value for name, value in settings.items() if value is not None}
+
+
+def key_variables(keys: Mapping[str, str]) -> dict[str, str]:
+    """Keys under their variables' names. A missing or misspelt one is refused, or the environment's would be billed."""
+    found = {}
+    for name, key in keys.items():
+        if not (isinstance(key, str) and re.fullmatch(r"[\w-]{1,60}", name)):
+            raise InputError('`keys` should map a service or a variable to text, as in {"deepseek": "..."}.')
+        is_variable = re.search("_KEY$|_TOKEN|^LLMFORECAST_", name.upper())
+        found[variable := name.upper() if is_variable else key_variable(name)] = key
+        if variable not in map(key_variable, _SERVICES) and not variable.startswith("LLMFORECAST_"):
+            raise InputError(f"`keys` names a service that is not known: choose from {', '.join(_SERVICES)}.")
+        if re.search("_KEY$|_TOKEN", variable):
+            hide_secret(key.strip())
+    return found
+
+
+def reference_of(run: Run | PathLike) -> str:
+    if not isinstance(run, RunHead):
+        return os.fspath(run)
+    if run.status == "failed" and not run.path:
+        raise InputError(
+            f"{one_line(run.question, 80)!r} has no saved run: forecast it first, or leave it out."
+        )
+    return str(run.path or run.id)
+
+
+def path_of(given: PathLike | None) -> Path | None:
+    if not isinstance(given, str | os.PathLike | None):
+        raise InputError(f"Give the name of a file or folder, not {type(given).__name__}.")
+    return None if given is None else Path(given).expanduser()
+
+
+def keyword_value(value: object) -> object:
+    """A keyword that was taken from a data frame is read as it would be in one."""
+    return plain_value(value) if type(value).__module__.startswith(("pandas", "numpy")) else value
+
+
+def listed(items: Any) -> list[Any]:
+    if isinstance(items, Mapping | Question) or not isinstance(items, Iterable):
+        raise InputError(f"Give a list of questions, a file or a data frame, not {type(items).__name__}.")
+    return list(items)
+
+
+def question_rows(given: Any, *, ids: bool = False) -> list[QuestionRow]:
+    """The rows of a file, a data frame or a list of questions. With `ids`, a column of the user's own ids is read."""
+    if isinstance(given, str | os.PathLike):
+        if isinstance(given, str) and (given.rstrip().endswith("?") or is_link(given)):
+            raise InputError("A text here is the name of a file: put one question in a list.")
+        return read_rows(Path(given).expanduser(), links=True, ids=ids)
+    if is_table(given := given if is_table(given) else listed(given)):
+        text = table_text(given)
+        return read_rows(Path("the table"), links=True, ids=ids, text=text) if text != "[]" else []
+    return [QuestionRow(_question(each, number), None, {}) for number, each in enumerate(given, 1)]
+
+
+def batch_rows(file: Path, as_of: str | None) -> list[QuestionRow]:
+    """The rows of a file of questions. `as_of` is for those that have no date of their own."""
+    rows = read_rows(file, links=True)
+    for n, row in enumerate(rows):
+        if as_of and not row.question.as_of:
+            rows[n] = replace(row, question=build(Question, **dict(row.question) | {"as_of": as_of}))
+    return rows
+
+
+def _question(given: object, number: int) -> Question:
+    if isinstance(given, Question):
+        return given
+    try:
+        if not isinstance(given, str):
+            raise InputError(f"It should be text or a Question, not {type(given).__name__}.")
+        return make_question(given, yes_no=is_link(given))
+    except InputError as error:
+        raise InputError(f"Question {number}: {error}") from None

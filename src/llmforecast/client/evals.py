@@ -1,0 +1,84 @@
+"""Labelled runs, search contests, and the work of a judge."""
+
+import os
+from pathlib import Path
+
+from llmforecast.client.clients import CommandClient
+from llmforecast.common.errors import ConfigError, InputError
+from llmforecast.common.text import count
+from llmforecast.core.events import Notice
+from llmforecast.core.run import Run
+from llmforecast.evals import labels
+from llmforecast.evals.champs import scorecards, summarize
+from llmforecast.evals.contest import ContestRunner, arms_of, choose_sample
+from llmforecast.evals.contest_record import Mode
+from llmforecast.evals.leaks import audit
+from llmforecast.jobs.matching import Job
+from llmforecast.jobs.runner import JobRunner
+from llmforecast.providers.judge import JudgeModel, choose_judge
+from llmforecast.providers.registry import has_key
+from llmforecast.settings.config import ModelConfig
+from llmforecast.store.runs import load_readable
+from llmforecast.tables.questions import read_questions
+
+__all__ = ["JudgeModel", "audit", "choose_sample", "scorecards", "summarize"]
+
+
+def label_jobs(client: CommandClient, label: str, question_set: Path | None) -> tuple[list[Job], JobRunner]:
+    """The jobs of a set of questions with no prior, and a runner into the label's folder."""
+    jobs = [
+        Job(question.without_prior()) for question in read_questions(question_set or labels.default_set())
+    ]
+    return jobs, client.runner(store=labels.store_of(client.home, label), comparison=True)
+
+
+def contest(client: CommandClient, label: str, engines: str | None, modes: tuple[Mode, ...]) -> ContestRunner:
+    runner = client.runner(
+        store=labels.store_of(client.home, label), brief=False, needs_search=False, comparison=True
+    )
+    return ContestRunner(arms_of(engines, modes), runner)
+
+
+async def compare(
+    client: CommandClient, first: str, second: str, config: ModelConfig, *, judged: bool
+) -> tuple[labels.LabelComparison, JudgeModel | None, list[str]]:
+    """Two labels side by side, the judge if there was one, and any warning."""
+    a, b, unpaired = labels.paired(client.home, first, second)
+    judge = optional_judge(client, config) if judged else None
+    warnings = [f"Left out: {count(unpaired, 'question')} that only one label answered."] if unpaired else []
+    return labels.compare((first, second), a, b, await scorecards([*a, *b], judge)), judge, warnings
+
+
+def whole_runs(client: CommandClient, reference: str | None) -> tuple[list[Run], bool]:
+    """The runs of a folder (by default the saved ones), or the one run named; and whether it was a folder."""
+    if reference is not None and not os.path.isdir(reference):  # noqa: PTH112 (Path raises on a long name)
+        return [client.load(reference)], False
+    folder = Path(reference) if reference else None
+    if runs := load_readable(client.heads(folder)):
+        return runs, True
+    store = client.store_at(folder)
+    if inner := next(store.folder.glob("[!.]*/*.json"), None):
+        raise InputError(
+            f"There is no run in {store.folder} itself: name a folder in it, such as {inner.parent}."
+        )
+    raise InputError(f"There is no run in {store}. Make one with `llmforecast forecast`.")
+
+
+def open_judge(client: CommandClient, config: ModelConfig) -> JudgeModel:
+    if (judge := choose_judge(config, client.home, client.limits, client.emit)) is None:
+        raise ConfigError("This needs a model to judge with: set DEEPSEEK_API_KEY, or choose a `provider`.")
+    client.emit(
+        Notice(f"Judge: {judge.model.summarizer or 'the served model'} ({judge.model.provider.name}).")
+    )
+    return judge
+
+
+def optional_judge(client: CommandClient, config: ModelConfig) -> JudgeModel | None:
+    if config.provider or config.base_url or has_key():
+        return open_judge(client, config)
+    client.emit(
+        Notice(
+            "Warning: No key is set, so P, S and N are not judged. Set DEEPSEEK_API_KEY, or pass `no_judge`."
+        )
+    )
+    return None

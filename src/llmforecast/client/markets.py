@@ -1,0 +1,73 @@
+"""Scanning markets, growing a calibration set from them, and Metaculus's tournaments."""
+
+from dataclasses import replace
+from typing import Any
+
+from llmforecast.client.clients import CommandClient
+from llmforecast.common.errors import ConfigError, InputError
+from llmforecast.common.fields import build
+from llmforecast.core.events import Progress
+from llmforecast.jobs.matching import Job
+from llmforecast.markets.listing import count_tags, fetch_markets, split_tags
+from llmforecast.markets.posting import Poster
+from llmforecast.markets.tournament import CLAMP, Entry, entries_of, run_tournament
+from llmforecast.markets.training import Matches, Selection, TrainingJobs, find_work
+from llmforecast.sources.metaculus import Metaculus
+from llmforecast.spending.budget import Spent
+from llmforecast.store.fits import load_fit
+from llmforecast.watch.scan import Chosen, Scan, ScanRow, choose, ranked
+from llmforecast.watch.update import Updater
+
+__all__ = ["count_tags", "fetch_markets", "split_tags"]
+
+
+async def choose_markets(client: CommandClient, updater: Updater, tag: str, **filters: Any) -> Chosen:
+    tags = split_tags(tag)
+    scan = build(Scan, tags=tags, category=next(iter(tags), ""), **filters)
+    return await choose(scan, updater, client.store, client.emit)
+
+
+async def rank_markets(client: CommandClient, chosen: Chosen) -> list[ScanRow]:
+    return await ranked(chosen, load_fit(client.home, quiet=True), client.emit)
+
+
+async def training_jobs(client: CommandClient, *, matches: bool = False, **filters: Any) -> TrainingJobs:
+    """The markets, or the football `matches`, to forecast next for a calibration set. Unfinished runs come first."""
+    selection, runner = build(Matches if matches else Selection, **filters), client.runner()
+
+    def run_of(job: Job) -> str | None:
+        try:
+            return runner.find(job).run_id
+        except ConfigError:
+            if not client.limits.dry_run:  # which can list the work without a key
+                raise
+        return None
+
+    return await find_work(selection, client.store, run_of)
+
+
+async def tournament_entries(client: CommandClient, name: str, *, update: bool) -> tuple[list[Entry], int]:
+    """What a pass would forecast, and how many open questions the account has done."""
+    if not name:
+        raise InputError("Name the tournament, such as minibench.")  # or the site would list everything
+    config = client.config
+    if "clamp" not in config.chosen:
+        config = replace(config.choosing(clamp=CLAMP), inherited=config.inherited)
+    async with Metaculus() as site:
+        entries, done = await entries_of(site, name, update=update)
+    return [replace(entry, job=replace(entry.job, config=config)) for entry in entries], done
+
+
+async def enter_tournament(
+    client: CommandClient, entries: list[Entry], *, publish: bool
+) -> tuple[Spent[Progress], int]:
+    """Forecast the entries and perhaps post them. Also gives how many comments of earlier passes are still owed."""
+    runner = client.runner()
+    async with Metaculus() as site:
+        poster = Poster(site, client.home) if publish else None
+        owed = await poster.post_missing_comments() if poster else 0
+        if publish and entries and runner.services().members.has_small:
+            raise ConfigError(
+                "A small model's forecasts are not published: set a key, as `llmforecast init` does."
+            )
+        return await run_tournament(entries, runner, poster), owed

@@ -1,0 +1,133 @@
+"""A job, whether it is done, and which saved run it goes on with: one of the same question, label and settings."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import Any
+
+from llmforecast.agent.members import AUTO_FIRST, AUTO_LATER
+from llmforecast.agent.services import Services
+from llmforecast.common.text import digest, normalised, slug
+from llmforecast.core.question import Question
+from llmforecast.core.run import Run, RunHead
+from llmforecast.jobs.saved_settings import NO_PART_OF_KEY, changes
+from llmforecast.settings.config import Config
+from llmforecast.spending.pool import JobStatus
+from llmforecast.store.runs import RunStore, has_journal
+
+_LEARNED_LATER = {"outcome": True, "resolved_on": True, "market_price": True, "book": True}
+_AGAIN = "forecast and paid for again, since {}"
+_KEPT = "kept as done, though {}. A new `label` forecasts afresh"
+_MORE = "given more trials, since `trials` was {} and is now {}"
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    """A question to forecast. Unless it names its run, that is found by the question, the label and the settings."""
+
+    question: Question
+    key: str | None = None  # stands for the question, where its wording or prior may change between attempts
+    label: str = ""  # another label makes another run
+    config: Config | None = None  # its own settings, in place of the command's
+    unfinished: RunHead | None = None  # the run to go on with, if its settings are the same
+    run_id: str | None = None  # the id of the run to make
+    prepare: Callable[[Run], None] | None = None  # fills in a new run
+    least_trials: int | None = None  # for an estimate, where it may need fewer than usual
+    status: JobStatus | None = None  # what it counts as, where there is nothing to do
+    recurs: bool = False  # its question is asked again on purpose
+    last_call: datetime | None = None  # when it is cut short, if it has an answer by then
+    deadline: datetime | None = None  # when it is given up
+
+    @property
+    def names_its_run(self) -> bool:
+        return bool(self.run_id or self.unfinished)
+
+    @property
+    def asked(self) -> list[object]:
+        left_out: dict[str, Any] = {**_LEARNED_LATER, "targets": {"__all__": _LEARNED_LATER}}
+        question = self.key or self.question.model_dump(mode="json", exclude_defaults=True, exclude=left_out)
+        return [question, self.label]
+
+    @property
+    def resume_key(self) -> str:
+        """Stored runs are found by it, so what it gives for a job must never change."""
+        return digest(self.asked)
+
+
+@dataclass(frozen=True)
+class Match:
+    """A job's run, if it has one, and whether that is finished. `notice` is what the user should know first."""
+
+    run_id: str
+    run: RunHead | None = None
+    finished: bool = False
+    notice: str | None = None
+    other_model: str | None = None  # how the model of a run that is kept differs from today's
+    passed_over: frozenset[str] = frozenset()  # the ids of the runs that the notice speaks of
+
+
+def is_finished(run: RunHead, trials: int | str | None = None, *, brief: bool = True) -> bool:
+    """Whether a run needs no more work. `trials` is the number that is asked for now, if any."""
+    wanted = AUTO_FIRST + AUTO_LATER if trials == "auto" else int(trials or 0)
+    enough = trials == run.settings.get("trials") or run.info.n_answers >= wanted
+    return enough and run.status == "complete" and (run.has_briefing or not brief) and not has_journal(run)
+
+
+class SavedRuns:
+    """The runs of a folder as they are now, to look jobs up in."""
+
+    def __init__(self, store: RunStore, services: Services, *, brief: bool = True) -> None:
+        self._services, self._brief = services, brief
+        found = store.query(quiet=True)
+        self._now, self.runs = services.describe(), found.runs
+        self._by_key: dict[str | None, list[RunHead]] = defaultdict(list)
+        self._by_text: dict[str, set[str]] = defaultdict(set)
+        self._closes: dict[str, set[datetime]] = defaultdict(set)
+        for run in self.runs:
+            self._closes[run.question] |= {run.closes_at} if run.closes_at else set()
+            self._by_key[run.resume_key].append(run)
+            self._by_text[normalised(run.question)] |= {run.id} if run.info.n_answers else set()
+        # A file that cannot be read may be a job's run, if it is named after its question.
+        names = filter(None, (re.fullmatch(r"\w+-(.+)-(\w+)\.json", name) for name in found.unreadable))
+        self._damaged = {name[1]: name[2] for name in names}
+
+    def _with_due_date(self, job: Job) -> list[RunHead]:
+        """The runs of a row from when its date of resolution was ahead, and so stood for its close."""
+        question = job.question
+        if question.closes_at or (day := question.resolved_on) is None:
+            return []
+        for close in sorted(self._closes.get(question.text, ()), key=lambda close: abs(close.date() - day)):
+            then_job = replace(job, question=question.model_copy(update={"closes_at": close}))
+            if then := [run for run in self._by_key.get(then_job.resume_key, ()) if run.date <= day]:
+                return then
+        return []
+
+    def find(self, job: Job) -> Match:
+        asked, now, chosen = job.asked, self._now, self._services.config.chosen
+        earlier = self._by_key.get(job.resume_key) or self._with_due_date(job)
+        reasons = []
+        compared = [(run, changes(run, self._services)) for run in earlier]
+        for run, moved in sorted(compared, key=lambda pair: (len(pair[1]), -pair[0].info.n_answers)):
+            ever_chosen = chosen | set(run.chosen)
+            trials = now["trials"] if "trials" in ever_chosen else None
+            finished = is_finished(run, trials, brief=self._brief)
+            by_choice = [words for name, words in moved.items() if name in ever_chosen]
+            # Finished work outlasts a new default, unless it is a small model's. No run is made by two models.
+            other_model = [moved[name] for name in ("models", "model", "provider") if name in moved]
+            if why := by_choice or ([] if finished and not run.small_model else other_model):
+                reasons.append(" and ".join(why[:3]))
+            elif finished:
+                other = other_model[0] if other_model else None
+                return Match(run.id, run, True, other and _KEPT.format(other), other)
+            else:
+                more = run.status == "complete" and trials not in (None, before := run.settings.get("trials"))
+                return Match(run.id, run, False, _MORE.format(before, trials) if more else None)
+        same_text = self._by_text.get(normalised(job.question.text), set())
+        if same_text and not job.recurs:
+            reasons.append("no batch has asked it with this label, prior, fine print and other details")
+        mine = {name: now[name] for name in (chosen | {"provider", "model"}) & now.keys() - NO_PART_OF_KEY}
+        run_id = self._damaged.get(slug(job.question.text) or "question") or digest([asked, mine])
+        passed_over = frozenset(same_text | {run.id for run in earlier})
+        return Match(run_id, notice=_AGAIN.format(reasons[0]) if reasons else None, passed_over=passed_over)

@@ -1,0 +1,1 @@
+"""What paid work may spend, and how much of it may run at once."""

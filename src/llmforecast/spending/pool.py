@@ -1,0 +1,191 @@
+"""A pool of workers for paid work of any sort, and the scheduler that starts its trials or calls."""
+
+import asyncio
+import heapq
+import itertools
+import time
+from collections import defaultdict, deque
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from typing import Literal, Protocol, TypeVar
+
+from llmforecast.common.errors import StopError
+from llmforecast.common.tasks import gather_or_cancel
+from llmforecast.common.usage import dollars
+from llmforecast.core.events import Listener, Progress, ignore
+from llmforecast.settings.config import Limits
+from llmforecast.spending.budget import Budget, Meter
+from llmforecast.store.files import BusyError
+
+T = TypeVar("T")
+
+_POLL_SECONDS = 0.25
+
+JobStatus = Literal["done", "reused", "failed", "unfinished"]
+"""`reused` was done before this command. `unfinished` was cut short by the budget, or never begun."""
+
+
+@dataclass(order=True)
+class _Waiter:
+    priority: int
+    serial: int
+    n_trials: int = field(compare=False)
+    estimate: float = field(compare=False)
+    admitted: asyncio.Future[bool] = field(compare=False)
+
+
+class Scheduler:
+    """Lets `concurrency` units of work, such as trials, run at once, those of earlier jobs first.
+
+    Under a cap, a unit waits until the money left should cover it and those that are running. That
+    spends the cap on finished work, where reserving by the call alone would leave everything half done.
+    """
+
+    def __init__(self, concurrency: int, budget: Budget) -> None:
+        self.concurrency, self._budget = concurrency, budget
+        self._waiting: list[_Waiter] = []
+        self._serials = itertools.count()
+        self._running = 0
+        self._measured, self._measured_cost = 0, 0.0
+        self._seconds: defaultdict[int, float] = defaultdict(float)
+
+    @asynccontextmanager
+    async def slot(
+        self, priority: int, parent: Meter, *, n_trials: int = 1, estimate: float = 0.0
+    ) -> AsyncIterator[Meter | None]:
+        """Yield a meter for the unit, or None if the budget has ended.
+
+        The first unit of a job asks for the `n_trials` of all its units. `estimate` is the cost of one,
+        and serves until some have been measured.
+        """
+        admitted = asyncio.get_running_loop().create_future()
+        heapq.heappush(self._waiting, _Waiter(priority, next(self._serials), n_trials, estimate, admitted))
+        meter, started = Meter(parent), None
+        try:
+            self._admit()
+            if await admitted and not self._budget.ended:
+                started = time.monotonic()
+            yield None if started is None else meter
+        finally:
+            if started is not None:
+                self._seconds[priority] += time.monotonic() - started
+            if admitted.done() and not admitted.cancelled() and admitted.result():
+                self._running -= 1
+            if meter.usage.cost_usd:
+                self._measured += 1
+                self._measured_cost += meter.usage.cost_usd
+            # Later, so that a job which now wants more units is in the queue by then.
+            asyncio.get_running_loop().call_soon(self._admit)
+
+    def take_seconds(self, priority: int) -> float:
+        """How long a job's units have run, added up. The count then starts afresh."""
+        return self._seconds.pop(priority, 0.0)
+
+    def _admit(self) -> None:
+        while self._waiting:
+            first = self._waiting[0]
+            if not (first.admitted.done() or self._budget.ended):
+                if self._running >= self.concurrency or not self._affordable(first):
+                    if self._running:
+                        return
+                    need = dollars(first.n_trials * self._expected(first) + self._budget.max_call_cost)
+                    self._budget.stop(self._budget.short_of(f"the next piece of work needs about {need}"))
+                else:
+                    self._running += 1
+            heapq.heappop(self._waiting)
+            if not first.admitted.done():
+                first.admitted.set_result(not self._budget.ended)
+
+    def _expected(self, waiter: _Waiter) -> float:
+        return self._measured_cost / self._measured if self._measured else waiter.estimate
+
+    def _affordable(self, waiter: _Waiter) -> bool:
+        budget = self._budget
+        if budget.cap is None or not (self._running or self._measured):
+            return True  # an estimate alone never refuses all work
+        units = self._running + waiter.n_trials
+        return budget.charged + units * self._expected(waiter) + budget.max_call_cost <= budget.cap
+
+
+@dataclass
+class _Pace:
+    """An estimate of the time left, from the time spent in slots.
+
+    Jobs done so far would mislead, since many are nearly done when the first is.
+    """
+
+    concurrency: int
+    jobs: int = 0
+    seconds: float = 0.0
+
+    def add(self, seconds: float) -> None:
+        self.jobs += seconds > 0
+        self.seconds += seconds
+
+    def seconds_for(self, jobs: int) -> float | None:
+        return jobs * self.seconds / self.jobs / self.concurrency if self.jobs else None
+
+
+class Limited(Protocol):
+    max_concurrency: int
+
+
+class WorkPool:
+    """A budget, a limit on the units in flight, and a loop over jobs that respects both."""
+
+    def __init__(self, limits: Limits, on_progress: Listener = ignore, budget: Budget | None = None) -> None:
+        self.budget = budget or Budget(limits.max_cost)
+        self.scheduler = Scheduler(limits.concurrency, self.budget)
+        self._on_progress = on_progress
+
+    def serve(self, *models: Limited) -> None:
+        """Run no more at once than these models can take."""
+        limits = (model.max_concurrency for model in models)
+        self.scheduler.concurrency = min(self.scheduler.concurrency, *limits)
+
+    async def run(self, jobs: Sequence[T], work: Callable[[int, T], Awaitable[JobStatus]]) -> Progress:
+        """Call `work(priority, job)` for each job, with only a few more open than can run.
+
+        `work` takes its turns at `scheduler`. It raises `BusyError` while another process has the job. It is
+        called even after the budget has ended, to report what was done before.
+        """
+        at_once = self.scheduler.concurrency
+        progress, queue, pace = Progress(len(jobs)), deque(enumerate(jobs)), _Pace(at_once)
+        seen_busy: set[int] = set()
+
+        async def worker() -> None:
+            while queue:
+                priority, job = queue.popleft()
+                try:
+                    ending = await work(priority, job)
+                    pace.add(self.scheduler.take_seconds(priority))
+                    self._count(progress, ending, pace)
+                except StopError as error:
+                    self.budget.stop(error)
+                except BusyError:
+                    if not self.budget.ended:
+                        await asyncio.sleep(_POLL_SECONDS if priority in seen_busy else 0)
+                        seen_busy.add(priority)
+                        queue.append((priority, job))
+                await asyncio.sleep(0)  # a long stretch of reused jobs must not hold up calls or Ctrl-C
+
+        self._on_progress(progress)
+        await gather_or_cancel(worker() for _ in range(min(len(jobs), at_once + at_once // 4 + 2)))
+        self._count_cost(progress)
+        progress.seconds_left = None
+        return progress
+
+    def _count(self, progress: Progress, ending: JobStatus, pace: _Pace) -> None:
+        if ending == "unfinished":
+            return
+        progress.done += ending != "failed"
+        progress.reused += ending == "reused"
+        progress.failed += ending == "failed"
+        self._count_cost(progress)
+        progress.seconds_left = pace.seconds_for(progress.unfinished)
+        self._on_progress(progress)
+
+    def _count_cost(self, progress: Progress) -> None:
+        usage = self.budget.usage
+        progress.cost_usd, progress.unconfirmed_usd = usage.cost_usd, usage.unconfirmed_usd
