@@ -13,7 +13,7 @@ from llmforecast.selfcast.problems import HiddenTest, Problem, output_digest, pa
 from llmforecast.selfcast.programming import Grade, grade
 from tests.selfcast import brute_force
 from tests.selfcast.sandboxes import real_sandbox
-from tests.selfcast.write_digests import reference
+from tests.selfcast.write_digests import reference, solution_of
 
 FULL = bool(os.environ.get("FULL_PROBLEMS"))
 PROBLEMS = {problem.id: problem for problem in packaged_problems()}
@@ -55,7 +55,7 @@ def test_brute_force_passes_the_examples_and_small_tests(spec):
 @in_full
 @each_spec
 def test_the_reference_passes_in_the_sandbox(spec):
-    verdict = asyncio.run(grade(spec.solution.read_text("utf-8"), PROBLEMS[spec.id], real_sandbox()))
+    verdict = asyncio.run(grade(solution_of(spec).read_text("utf-8"), PROBLEMS[spec.id], real_sandbox()))
     assert verdict.correct, verdict.detail
 
 

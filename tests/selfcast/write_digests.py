@@ -1,14 +1,19 @@
 """After a change to the packaged problems: `python -m tests.selfcast.write_digests`."""
 
 import runpy
+from pathlib import Path
 
 from llmforecast.selfcast.problem_set import DIGESTS, SPECS, Digests
 from llmforecast.selfcast.problems import output_digest
 from llmforecast.store.files import to_json, write_atomically
 
 
+def solution_of(spec):
+    return Path(__file__).with_name("solutions") / f"{spec.id.replace('-', '_')}.py"
+
+
 def reference(spec):
-    return runpy.run_path(str(spec.solution))["solve"]
+    return runpy.run_path(str(solution_of(spec)))["solve"]
 
 
 if __name__ == "__main__":

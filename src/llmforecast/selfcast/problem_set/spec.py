@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -62,11 +61,6 @@ class Spec:
         makers = [*[self.small] * 5, *self.large]
         written: list[Callable[[], str]] = [partial(str, edge + "\n") for edge in self.edges]
         return written + [partial(_make, maker, seed) for seed, maker in enumerate(makers)]
-
-    @property
-    def solution(self) -> Path:
-        """The reference: a whole program."""
-        return Path(__file__).with_name("solutions") / f"{self.id.replace('-', '_')}.py"
 
 
 def _make(maker: Maker, seed: int) -> str:
