@@ -11,7 +11,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from benchmarks.recorded import Row, brier_index, by_question, load, two_round_files
-from llmforecast.agent.members import AUTO_FIRST, AUTO_LATER, auto_trials
+from llmforecast.agent.services import AUTO_FIRST, AUTO_LATER, auto_trials
 from llmforecast.core.run import RunHead
 from llmforecast.core.trial import Trial
 

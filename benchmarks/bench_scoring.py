@@ -12,11 +12,9 @@ from pathlib import Path
 import numpy as np
 from scipy.stats import spearmanr
 
-from llmforecast.bench.answer_key import AnswerKey
-from llmforecast.bench.leaderboard import build_leaderboard
-from llmforecast.bench.ranking import Standing, Team, TeamSubmission, rank
-from llmforecast.bench.scoring import score_file
-from llmforecast.bench.validation import ValidSubmission
+from llmforecast.bench.leaderboard import Standing, Team, TeamSubmission, build_leaderboard, rank
+from llmforecast.bench.scoring import AnswerKey, score_file
+from llmforecast.bench.submission import ValidSubmission
 from llmforecast.stats.scores import brier_index
 
 HALVES = ("dataset", "market", "overall")

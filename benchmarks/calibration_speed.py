@@ -18,8 +18,7 @@ from llmforecast.common import clock
 from llmforecast.core.run import Run
 from llmforecast.scoring.calibrate import demo_ledger
 from llmforecast.scoring.ledger import read_rows
-from llmforecast.stats.holdout import FitData, fit_data
-from llmforecast.stats.platt import Penalty, fit_curve, leave_one_out, refit_without
+from llmforecast.stats.calibration import FitData, Penalty, fit_curve, fit_data, leave_one_out, refit_without
 from llmforecast.store.files import to_json
 from llmforecast.store.runs import RunStore
 from llmforecast.testing import ScriptedProvider, belief

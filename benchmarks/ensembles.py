@@ -22,7 +22,7 @@ from llmforecast.core.events import ignore
 from llmforecast.core.run import RunHead
 from llmforecast.jobs.matching import Job
 from llmforecast.settings.config import Config, Limits
-from llmforecast.spending.pool import WorkPool
+from llmforecast.spending import WorkPool
 from llmforecast.store.runs import RunStore
 from llmforecast.testing import belief
 

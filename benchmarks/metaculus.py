@@ -19,8 +19,7 @@ from llmforecast.common.tasks import run_sync
 from llmforecast.core.events import ignore
 from llmforecast.providers.base import Request
 from llmforecast.settings.config import Config, Limits
-from llmforecast.sources.metaculus import Metaculus
-from llmforecast.sources.metaculus_rules import Scale
+from llmforecast.sources.metaculus import Metaculus, Scale
 from llmforecast.testing import ScriptedProvider, belief
 from tests.servers.metaculus import TOKEN, MetaculusServer, question
 

@@ -9,10 +9,10 @@ from datetime import date
 from pathlib import Path
 
 from llmforecast.bench.bank.files import Bank
-from llmforecast.bench.bank.importing import import_rounds
 from llmforecast.bench.bank.resolve import RowState, pair_state
 from llmforecast.bench.bank.sample import SampleOptions, sample
-from llmforecast.report.bank import show_sampled
+from llmforecast.bench.bank.update import import_rounds
+from llmforecast.report.bench import show_sampled
 from llmforecast.sources.forecastbench import ResolutionRow, read_question_set, read_resolution_set
 from llmforecast.sources.forecastbench_rounds import FolderRounds
 

@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import stats
 
-from llmforecast.core.asking import asks_for, make_question
 from llmforecast.core.belief import Answer
 from llmforecast.core.distribution import Distribution
 from llmforecast.core.quantity import Percentile, Quantity
+from llmforecast.core.question import asks_for, make_question
 
 TARGETS = {"One LLM, 5 trials": 62, "5 LLMs": 69, "5 flu models": 72}
 BINS = 200

@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from llmforecast.agent.quotes import locate
+from llmforecast.agent.citations import locate
 
 TARGET = 0.99
 _NEGATION = re.compile(r"\b(?:not|never) (?=\w)")

@@ -20,7 +20,7 @@ from hypothesis import HealthCheck, settings
 from llmforecast.cli import main
 from llmforecast.common import clock
 from llmforecast.common.text import decode
-from llmforecast.net import pacing
+from llmforecast.net import retry as pacing
 from llmforecast.search import asknews
 
 SHARED = Path(__file__).parents[2] / "shared"

@@ -17,14 +17,13 @@ from llmforecast.common.errors import (
 )
 from llmforecast.common.tasks import blocking
 from llmforecast.common.usage import Usage
-from llmforecast.core.asking import KIND_KEYWORDS
 from llmforecast.core.belief import Belief
 from llmforecast.core.claims import Target
 from llmforecast.core.distribution import Distribution
-from llmforecast.core.question import Question
+from llmforecast.core.question import KIND_KEYWORDS, Question
 from llmforecast.core.run import Run
 from llmforecast.core.trial import Trial
-from llmforecast.markets.listing import fetch_markets, fetch_markets_async
+from llmforecast.markets.selection import fetch_markets, fetch_markets_async
 from llmforecast.providers.base import Message, Provider, Reply, Request
 from llmforecast.report.events import ProgressEvent
 from llmforecast.search.base import Page, SearchEngine, SearchQuery, SearchResult

@@ -12,8 +12,7 @@ from hypothesis import strategies as st
 from llmforecast import InputError, Question, SearchResult, ServiceError, aggregate_forecasts
 from llmforecast.agent.guard import Cutoff, dates_in_address
 from llmforecast.search.base import Page
-from llmforecast.search.pages import PageFetcher
-from llmforecast.search.wayback import Wayback
+from llmforecast.search.pages import PageFetcher, Wayback
 from llmforecast.search.wikipedia import WikipediaSearch
 from llmforecast.testing import FixedSearch, ScriptedProvider, belief
 from tests.agent.forecasting import forecast_with

@@ -3,11 +3,11 @@
 import pytest
 
 from llmforecast import Client, ForecastError, SearchResult, ServiceError, aggregate_forecasts
-from llmforecast.agent.addresses import addresses_in
 from llmforecast.agent.privacy import private_words
 from llmforecast.evals.champs import scorecard
 from llmforecast.report.run_page import run_page
-from llmforecast.search.wayback import Wayback
+from llmforecast.search.domains import addresses_in
+from llmforecast.search.pages import Wayback
 from llmforecast.testing import FixedSearch, ScriptedProvider, belief
 from tests.agent.test_backtest import ANSWER, AS_OF, EARLY, HONEST, article, blind, sharp
 from tests.servers.base import Response

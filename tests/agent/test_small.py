@@ -6,7 +6,7 @@ import pytest
 from llmforecast import Client, ConfigError, ForecastError, InputError, ServiceError
 from llmforecast.agent.forecaster import apply_fit
 from llmforecast.client.setup import usual_costs
-from llmforecast.core.trade import Book
+from llmforecast.core.claims import Book
 from llmforecast.providers import registry
 from llmforecast.report.run_page import run_page
 from llmforecast.scoring.calibrate import demo_ledger, make_fit

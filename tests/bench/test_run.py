@@ -1,5 +1,6 @@
 import json
 import re
+import shutil
 import threading
 import time
 from types import SimpleNamespace
@@ -10,6 +11,7 @@ from llmforecast.bench.draft import SubmissionDraft
 from llmforecast.bench.run_round import runs_of_round
 from llmforecast.store.runs import load_run
 from llmforecast.testing import belief
+from tests.bench.made_rounds import write
 from tests.servers.base import Response, Server
 from tests.servers.markets import KalshiServer, kalshi_market
 from tests.servers.models import ChatServer, chat_error
@@ -304,3 +306,22 @@ def test_a_new_source_of_markets_gets_its_price_and_is_counted(home, cli):
 def test_a_small_model_is_left_out_of_a_submission(cli, home, model, kalshi):
     assert "A small model is left out" in cli(*LIVE, "--small-model").err
     assert (model.calls, rows(home)[0]["forecast"]) == ([], 0.4)
+
+
+def test_a_submissions_runs_get_their_rounds_outcomes_and_can_be_scored(cli, home, model):
+    cli(*AGENT, "--trials", 1)
+    shutil.copy(home / "set.json", home / f"{DUE}-llm.json")
+    settled = [("fred", "RATE", DATES[0], 1), ("manifold", "Red", DATES[0], 0)]
+    published = [
+        {"source": source, "id": name, "resolution_date": day, "resolved_to": outcome, "resolved": True}
+        for source, name, day, outcome in settled
+    ]
+    write(home / f"{DUE}_resolution_set.json", {"forecast_due_date": DUE, "resolutions": published})
+    folder = f"bench_runs/{DUE}"
+    done = cli("resolve", folder)
+    assert (done.code, "1 run settled, 2 still pending" in done.out) == (0, True)
+    outcomes = [row["outcome"] for row in cli("runs", "export", folder, "--json").json]
+    assert sorted(outcomes, key=str) == [0, 1, None, None, None]
+    brier = cli("score", folder, "--json").json["raw"]["scores"]["brier"]
+    assert brier == pytest.approx((0.69**2 + 0.77**2) / 2)
+    assert cli("calibrate", folder, "--include-backtests", "--json").json["counts"]["rows"] == 2

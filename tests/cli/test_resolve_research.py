@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from llmforecast import Client
-from llmforecast.agent.quotes import gives_value
-from llmforecast.core.asking import make_question
+from llmforecast.agent.citations import gives_value
+from llmforecast.core.question import make_question
 from llmforecast.jobs.matching import Job
 from tests.scoring.saved_runs import record, save
 from tests.servers.base import Response

@@ -8,7 +8,7 @@ import pytest
 
 from llmforecast import Question
 from llmforecast.agent import services
-from llmforecast.core.asking import make_question
+from llmforecast.core.question import make_question
 from llmforecast.jobs.matching import Job
 from llmforecast.providers.chat import DeepSeekProvider
 from llmforecast.testing import belief

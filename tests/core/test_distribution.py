@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from scipy import integrate, stats
 
 from llmforecast import Distribution, InputError
-from llmforecast.core.asking import asks_for
 from llmforecast.core.quantity import Percentile, Quantity, show
+from llmforecast.core.question import asks_for
 
 LEVELS = (5, 25, 50, 75, 95)
 TRIAL = st.lists(st.integers(-1000, 1000).map(lambda n: n / 8), min_size=5, max_size=5).map(sorted)

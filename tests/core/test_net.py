@@ -6,8 +6,7 @@ import pytest
 from llmforecast.common.errors import QuotaError, ServiceError, TransientError, UnreachableError
 from llmforecast.common.tasks import AsyncCache
 from llmforecast.net.http import new_client
-from llmforecast.net.pacing import Pacer
-from llmforecast.net.retry import with_retries
+from llmforecast.net.retry import Pacer, with_retries
 from tests.servers.base import Response, Server
 
 

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from llmforecast.agent.quotes import locate, mark_figures, mark_quotes, quoted_spans
+from llmforecast.agent.citations import locate, mark_figures, mark_quotes, quoted_spans
 
 PAGE = """Rates and the Quay
 

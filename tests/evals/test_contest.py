@@ -5,10 +5,10 @@ from datetime import date
 import pytest
 
 from llmforecast.core.question import Question
+from llmforecast.evals.contest import Contest
 from llmforecast.evals.contest_questions import NO_DATE, NO_OUTCOME, SETTLED, choose, dated
-from llmforecast.evals.contest_record import Contest
-from llmforecast.net.pacing import pacer_for
-from llmforecast.sources.gamma_wire import parse_market
+from llmforecast.net.retry import pacer_for
+from llmforecast.sources.gamma import parse_market
 from llmforecast.testing import belief
 from tests.servers.base import Response, Server
 from tests.servers.models import ChatServer

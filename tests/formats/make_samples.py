@@ -1,6 +1,6 @@
 """Fills a home by running the product against stand-ins, and copies it to a new folder of samples.
 
-SAMPLES=$PWD/tests/formats/format_2 uv run pytest tests/formats/make_samples.py
+SAMPLES=$PWD/tests/formats/format_3 uv run pytest tests/formats/make_samples.py
 
 Keep only the files whose format is new.
 A folder that exists is never written again: it stands for the files that users already have.

@@ -17,12 +17,12 @@ from llmforecast.agent.resolver import PROPOSAL_FORMAT, Proposal
 from llmforecast.bench.bank.feeds import read_series_list
 from llmforecast.bench.bank.files import Bank, open_bank
 from llmforecast.core.run import Run
+from llmforecast.evals.contest import CONTEST_FORMAT, Contest
 from llmforecast.evals.contest_questions import SAMPLE_FORMAT, QuestionSample
-from llmforecast.evals.contest_record import CONTEST_FORMAT, Contest
 from llmforecast.library.store import Library
-from llmforecast.markets.posting import OWED_FORMAT, Owed
-from llmforecast.selfcast.report_record import REPORT_FORMAT, Report
+from llmforecast.markets.tournament import OWED_FORMAT, Owed
 from llmforecast.selfcast.results import read_episode
+from llmforecast.selfcast.summary import REPORT_FORMAT, Report
 from llmforecast.store.evidence import read_evidence
 from llmforecast.store.files import read_run, read_versioned
 from llmforecast.store.fits import require_fit
@@ -38,6 +38,8 @@ DIGESTS = {
     "format_1_metaculus": "15d6309f90da825b",
     "format_1_proposal": "87b95ad906a09626",
     "format_2": "58848d92625751d5",
+    "format_2_batch": "5502b933bf80fe7a",
+    "format_3": "f5e7bd611b449a71",
 }
 BRIDGE, MILL, REGATTA = "74ecf6aab70f", "4ebafe60dd1b", "b3c33be9ae9f"
 DAM, TUNNEL, FERRY = "eeeda378468c", "3aac8647ada8", "4c608dfc3b2a"
@@ -226,6 +228,13 @@ def test_reading_old_runs_rewrites_none_and_gives_each_an_id_and_a_kind(cli, hom
     assert [run["kind"] for run in runs] == ["yes_no"] * 3 + ["options", "by_date", "yes_no"]
     assert len({run["question_id"] for run in runs}) == 6
     assert {path: path.read_bytes() for path in home.rglob("*.json")} == before
+
+
+@pytest.mark.parametrize("path", sorted(HERE.glob("format_*/runs/*.json")), ids=lambda path: path.name[17:])
+def test_every_stored_run_opens_whole_and_then_stays_the_same(path):
+    migrated = read_run(path, Run).as_json()
+    assert losses(stored(path), migrated) == []
+    assert Run.model_validate(migrated).as_json() == migrated
 
 
 def test_a_run_of_format_2_is_whole_and_goes_on_from_its_journal(cli, home, model, serve):

@@ -7,8 +7,7 @@ from hypothesis import strategies as st
 from llmforecast.common.errors import CallTimeoutError, ConfigError, LimitError
 from llmforecast.common.usage import Usage
 from llmforecast.settings.config import Limits
-from llmforecast.spending.budget import Budget, Meter
-from llmforecast.spending.pool import WorkPool
+from llmforecast.spending import Budget, Meter, WorkPool
 from llmforecast.store.files import BusyError
 
 

@@ -7,15 +7,14 @@ from types import SimpleNamespace
 import pytest
 
 from llmforecast.settings.config import Limits
-from llmforecast.spending.budget import Meter
-from llmforecast.spending.pool import WorkPool
+from llmforecast.spending import Meter, WorkPool
 from llmforecast.store.files import LOCKS, ensure_writable, write_atomically
 from llmforecast.store.runs import RunStore
 
 
 def test_time_left_allows_for_jobs_that_run_side_by_side(monkeypatch):
     now, left = [0.0], []
-    monkeypatch.setattr("llmforecast.spending.pool.time", SimpleNamespace(monotonic=lambda: now[0]))
+    monkeypatch.setattr("llmforecast.spending.time", SimpleNamespace(monotonic=lambda: now[0]))
     runner = WorkPool(Limits(concurrency=10), on_progress=lambda progress: left.append(progress.seconds_left))
 
     async def work(rank, _):

@@ -4,7 +4,7 @@ from datetime import date, timedelta
 
 import pytest
 
-from llmforecast.library.flights import chance_above_median, listed_delays
+from llmforecast.library.families import chance_above_median, listed_delays
 from llmforecast.library.outside_view import OutsideView, is_recognised, series_references
 from llmforecast.library.store import Library, known_on
 from llmforecast.sources.series import Series

@@ -9,7 +9,9 @@ from hypothesis import strategies as st
 
 from llmforecast.common.errors import InputError, ServiceError
 from llmforecast.library.series import SeriesCache, describe
-from llmforecast.sources import dbnomics, fred, yahoo
+from llmforecast.sources import series_sources as dbnomics
+from llmforecast.sources import series_sources as fred
+from llmforecast.sources import series_sources as yahoo
 from llmforecast.sources.series import NoSeriesError, NoVintageError, SeriesSource, SourceDownError, Split
 from tests.servers.base import Response, Server
 from tests.servers.series import (

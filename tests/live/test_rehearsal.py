@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from llmforecast.common import clock
-from llmforecast.net.pacing import Pacer
+from llmforecast.net.retry import Pacer
 from llmforecast.testing import belief
 from tests.live import test_services as live
 from tests.servers import markets, search, series

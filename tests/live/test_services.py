@@ -14,8 +14,8 @@ from llmforecast.net.retry import with_retries
 from llmforecast.providers.registry import HOSTED, key_variable, make_provider
 from llmforecast.search.base import SearchEngine, SearchQuery, SearchResult
 from llmforecast.search.domains import ODDS_DOMAINS
+from llmforecast.search.pages import Wayback
 from llmforecast.search.registry import choose_engines
-from llmforecast.search.wayback import Wayback
 from llmforecast.search.wikipedia import WikipediaSearch
 from llmforecast.settings.env import enabled, find_key
 from llmforecast.sources.forecastbench_rounds import open_rounds

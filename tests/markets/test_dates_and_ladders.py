@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from llmforecast.common import clock
 from llmforecast.core.claims import Target
 from llmforecast.core.kinds.chances import Ladders
-from llmforecast.markets.ladders import ladders
-from llmforecast.sources import gamma_wire
+from llmforecast.markets.questions import ladders
+from llmforecast.sources import gamma as gamma_wire
 from llmforecast.sources import kalshi as kalshi_source
 from llmforecast.testing import belief
 from tests.markets.conftest import QUICK, saved, seen_by

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from llmforecast.common.text import is_link
 from llmforecast.markets.questions import MAX_OPTIONS, options_question
-from llmforecast.sources.gamma_wire import parse_event
+from llmforecast.sources.gamma import parse_event
 from tests.markets.conftest import QUICK, saved, seen_by
 from tests.servers.markets import gamma_event, gamma_market, kalshi_market, manifold_market, resolved
 

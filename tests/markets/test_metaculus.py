@@ -16,9 +16,10 @@ from llmforecast.common import clock
 from llmforecast.core.distribution import Distribution
 from llmforecast.core.quantity import Percentile, Quantity
 from llmforecast.markets.metaculus import question_of, together
-from llmforecast.sources.metaculus import Metaculus, read_post
-from llmforecast.sources.metaculus_rules import Scale, choice_baseline
+from llmforecast.sources.metaculus import Metaculus, Scale, choice_baseline, read_post
+from llmforecast.store.fits import save_fit
 from llmforecast.testing import belief
+from tests.agent.test_calibrating import fit
 from tests.servers.base import Response
 from tests.servers.metaculus import TOKEN, MetaculusServer, question, why_refused
 from tests.servers.models import ChatServer
@@ -87,6 +88,16 @@ def site(serve, monkeypatch, model):
 def has_one_of_each(site, ids=IDS):
     commented = [int(comment["text"].rpartition(" ")[2].rstrip(".")) for comment in site.comments]
     return sorted(item["question"] for item in site.forecasts) == sorted(commented) == ids
+
+
+def test_with_a_fit_the_rehearsal_the_comment_and_the_site_agree(site, model, cli, home):
+    model.brain = lambda call: json.dumps(belief(0.9)) if "update_reasoning" in call.system else "So."
+    site.posts = {1: site.posts[1]}
+    save_fit(home, fit(slope=math.log(1.5) / math.log(9)))
+    assert "60%" in cli(*RUN).out
+    assert cli(*RUN, "--publish", "--json").json[0]["forecast"] == "60%"
+    assert site.forecasts[0]["probability_yes"] == 0.6
+    assert site.comments[0]["text"].startswith("Forecast: **60%**, calibrated from 90%")
 
 
 def test_a_rehearsal_is_posted_without_paying_again_and_never_twice(site, model, cli, home, monkeypatch):

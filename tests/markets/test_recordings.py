@@ -5,11 +5,11 @@ from datetime import UTC, datetime
 import pytest
 
 from llmforecast import fetch_markets
-from llmforecast.markets.ladders import ladders
 from llmforecast.markets.links import linked_question
+from llmforecast.markets.questions import ladders
 from llmforecast.sources import kalshi
-from llmforecast.sources.base import LinkedEvent
-from llmforecast.sources.gamma_wire import parse_event, parse_market
+from llmforecast.sources.gamma import parse_event, parse_market
+from llmforecast.sources.market import LinkedEvent
 from tests.markets.test_sources import ask
 from tests.servers.base import Response
 

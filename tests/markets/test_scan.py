@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from llmforecast.core.trade import Book, best_trade, book_of
+from llmforecast.core.claims import Book, best_trade, book_of
 from llmforecast.testing import belief
 from tests.markets.conftest import QUICK, saved
 from tests.scoring.saved_runs import record, save

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from llmforecast import InputError, ServiceError, fetch_markets, fetch_markets_async
-from llmforecast.sources import gamma_wire
+from llmforecast.sources import gamma as gamma_wire
 from llmforecast.sources import kalshi as kalshi_source
 from llmforecast.sources import manifold as manifold_source
 from llmforecast.sources.registry import PLATFORMS

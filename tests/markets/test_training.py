@@ -64,7 +64,7 @@ def test_what_is_chosen(gamma, cli):
 
 @pytest.mark.parametrize(("pattern", "code"), [(r"(\w+\s?)+insult", 0), (r"(\w|\w\w|\W)+\d\d", 2)])
 def test_a_pattern_that_backtracks_ends(gamma, cli, monkeypatch, pattern, code):
-    monkeypatch.setattr("llmforecast.markets.training._PATTERN_SECONDS", 0.3)
+    monkeypatch.setattr("llmforecast.markets.selection._PATTERN_SECONDS", 0.3)
     asked = "Will the international harbour commission reconsider its extraordinary recommendation this year?"
     gamma.events = [gamma_event("e", gamma_market(1, question=asked))]
     done = cli("train-markets", "--tags", "politics", "--dry-run", "--exclude-pattern", pattern)

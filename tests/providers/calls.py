@@ -5,7 +5,7 @@ import asyncio
 from llmforecast.providers.base import Message, Request
 from llmforecast.providers.model import Model
 from llmforecast.settings.config import ModelConfig
-from llmforecast.spending.budget import Meter
+from llmforecast.spending import Meter
 
 SCHEMA = {
     "type": "object",

@@ -17,7 +17,7 @@ from llmforecast.providers.base import Message
 from llmforecast.providers.model import Model
 from llmforecast.providers.registry import HOSTED, default_provider, key_variable
 from llmforecast.settings.config import ModelConfig
-from llmforecast.spending.budget import Meter
+from llmforecast.spending import Meter
 from llmforecast.testing import FixedSearch, belief
 from tests.providers.calls import answered, complete, run, step, step_with_retries
 from tests.servers.anthropic import (

@@ -6,10 +6,10 @@ import pytest
 
 from llmforecast.common.errors import ConfigError, LostReplyError, ServiceError
 from llmforecast.providers.base import Message
-from llmforecast.providers.compatible import CompatibleProvider
+from llmforecast.providers.chat import CompatibleProvider
 from llmforecast.providers.model import Model
 from llmforecast.settings.config import ModelConfig
-from llmforecast.spending.budget import Meter
+from llmforecast.spending import Meter
 from tests.providers.calls import QUESTION, SCHEMA, answered, request, run, step, step_with_retries
 from tests.servers.base import Response
 from tests.servers.models import ChatServer, chat_error, chat_reply

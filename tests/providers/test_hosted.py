@@ -12,7 +12,7 @@ from llmforecast.providers.chat import DeepSeekProvider, OpenAIProvider, OpenRou
 from llmforecast.providers.gemini import GeminiProvider
 from llmforecast.providers.model import Model
 from llmforecast.settings.config import ModelConfig
-from llmforecast.spending.budget import Meter
+from llmforecast.spending import Meter
 from tests.providers.calls import answered, run, step, step_with_retries
 from tests.servers.anthropic import AnthropicServer
 from tests.servers.base import Response, Server
@@ -157,7 +157,7 @@ def test_only_connecting_has_a_timeout_of_its_own(kind, server):
 
 def test_importing_the_adapters_loads_no_sdk():
     code = (
-        "import sys; from llmforecast.providers import anthropic, chat, compatible, gemini;"
+        "import sys; from llmforecast.providers import anthropic, chat, gemini;"
         "print({'pydantic_ai', 'anthropic', 'openai', 'google.genai', 'genai_prices', 'httpx2'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

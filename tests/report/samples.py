@@ -6,12 +6,12 @@ from html.parser import HTMLParser
 from pathlib import Path
 
 from llmforecast.core.run import Run, RunHead
-from llmforecast.evals.contest_record import Contest
-from llmforecast.report.contest import contest_page
+from llmforecast.evals.contest import Contest
+from llmforecast.report.evals import contest_page
 from llmforecast.report.record_page import record_page
 from llmforecast.report.run_page import run_page
 from llmforecast.report.selfcast import selfcast_page
-from llmforecast.selfcast.report_record import Report
+from llmforecast.selfcast.summary import Report
 from llmforecast.testing import belief
 from tests.scoring.saved_runs import record
 

@@ -9,7 +9,7 @@ from urllib.parse import unquote
 import pytest
 
 from llmforecast.core.run import RunHead
-from llmforecast.report.contest import MAY_REMEMBER, contest_page
+from llmforecast.report.evals import MAY_REMEMBER, contest_page
 from llmforecast.report.record_page import record_page
 from llmforecast.report.selfcast import selfcast_page
 from tests.bench.made_rounds import MAY, make_round, submit

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from llmforecast.report.contest import contest_page, verdict
+from llmforecast.report.evals import contest_page, verdict
 from llmforecast.report.selfcast import selfcast_page
 from llmforecast.testing import belief
 from tests.report.samples import Page, contest, self_report

@@ -1,7 +1,6 @@
 import pytest
 
-from llmforecast.report.evidence import merged_evidence
-from llmforecast.report.footnotes import Footnotes
+from llmforecast.report.evidence import Footnotes, merged_evidence
 from tests.report.samples import Page, full_run, options_run, trial
 
 ONE, OTHER = " [search_1_result_1]", " [search_1_result_3]"

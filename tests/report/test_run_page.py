@@ -8,7 +8,7 @@ from llmforecast.core.run import Run
 from llmforecast.evals.champs import saved_scorecard, scorecards
 from llmforecast.providers.judge import JudgeModel
 from llmforecast.providers.model import Model
-from llmforecast.report.footnotes import Footnotes
+from llmforecast.report.evidence import Footnotes
 from llmforecast.report.run_page import belief_chart, cost_rows, run_page
 from llmforecast.report.runs import show_run
 from llmforecast.search.base import SearchResult

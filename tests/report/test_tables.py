@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from rich.cells import cell_len
 
 from llmforecast.report.prose import for_stream, wrap
-from llmforecast.report.tables import lay_out
+from llmforecast.report.terminal import lay_out
 
 WORDS = st.lists(st.text("ab漢", min_size=1, max_size=7), max_size=8).map(" ".join)
 NUMBERS = st.floats(0, 999).map("{:.3f}".format)

@@ -12,8 +12,8 @@ from llmforecast.core.fit import ForecastRow
 from llmforecast.core.probability import sigmoid
 from llmforecast.scoring.calibrate import calibrate_rows, cautions, demo_ledger, make_fit
 from llmforecast.scoring.ledger import Ledger
-from llmforecast.stats import holdout, shrunk
-from llmforecast.stats.holdout import fit_data
+from llmforecast.stats import calibration
+from llmforecast.stats.calibration import fit_data
 from llmforecast.stats.scores import brier
 
 START = date(2025, 1, 1)
@@ -84,14 +84,16 @@ def test_the_luck_of_one_date_among_many_is_not_learned():
 
 
 def test_a_few_stray_dates_are_not_enough():
-    assert not holdout.enough_dates(fit_data(simulate(200) + simulate(12, seed=1, dates=12)))
+    assert not calibration.enough_dates(fit_data(simulate(200) + simulate(12, seed=1, dates=12)))
 
 
 @pytest.mark.parametrize("by_date", [False, True])
 def test_a_question_asked_again_stays_in_one_fold(by_date):
     rows = simulate(60, dates=20)
-    folds = holdout.folds(fit_data(rows + [replace(r, date=date(2026, 1, 1)) for r in rows]), by_date=by_date)
-    assert folds[:60].tolist() == folds[60:].tolist() and len(set(folds)) == holdout.FOLDS
+    folds = calibration.folds(
+        fit_data(rows + [replace(r, date=date(2026, 1, 1)) for r in rows]), by_date=by_date
+    )
+    assert folds[:60].tolist() == folds[60:].tolist() and len(set(folds)) == calibration.FOLDS
 
 
 def test_the_order_of_rows_does_not_matter():
@@ -103,7 +105,7 @@ def test_the_order_of_rows_does_not_matter():
 def test_what_is_validated_is_what_is_applied():
     rows = demo_ledger().rows
     sample = fit_data(rows)
-    assert np.allclose(shrunk.choose(sample, 1).fitted.predict(sample), calibrate_rows(DEMO, rows))
+    assert np.allclose(calibration.choose(sample, 1).fitted.predict(sample), calibrate_rows(DEMO, rows))
 
 
 def test_lam_holds_the_offsets_of_the_default_method_too():

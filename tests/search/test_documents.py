@@ -147,7 +147,7 @@ def test_a_formula_shows_its_saved_value_or_that_it_has_none(reading, saved, cal
 
 
 def test_a_long_sheet_keeps_both_ends_whatever_size_it_states(reading, monkeypatch):
-    monkeypatch.setattr("llmforecast.search.excel.MAX_SHEET_ROWS", 4)
+    monkeypatch.setattr("llmforecast.search.office.MAX_SHEET_ROWS", 4)
     body = repacked(excel(A=[[n] for n in range(9)]), edit=lambda _, x: x.replace(b"A1:A9", b"A1:A1"))
     assert reading("a.xlsx", body).text == "Sheet: A\n| 0 |\n| 1 |\n| [5 rows are left out.] |\n| 7 |\n| 8 |"
 
@@ -260,5 +260,5 @@ def test_an_unreadable_file_is_skipped_with_its_cause(reading, name, body, cause
 def test_limits_on_size(reading, monkeypatch):
     swollen = repacked(word("A"), edit=lambda name, x: x + b" " * 50_000_000 * (name == "word/document.xml"))
     assert reading("a.docx", swollen).detail == "more than 50 MB of text and markup when unpacked"
-    monkeypatch.setattr("llmforecast.search.excel.MAX_CELLS", 5)
+    monkeypatch.setattr("llmforecast.search.office.MAX_CELLS", 5)
     assert reading("a.xlsx", excel(A=[[1, 2, 3]] * 2)).detail == "more than 5 cells"

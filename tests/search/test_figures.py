@@ -5,7 +5,7 @@ from hypothesis import given, seed
 from hypothesis import strategies as st
 
 from llmforecast.common.errors import ServiceError
-from llmforecast.search import tree
+from llmforecast.search import layout as tree
 from llmforecast.search.extract import extract
 from llmforecast.search.markup import plain_text
 from llmforecast.search.wikitext import to_text

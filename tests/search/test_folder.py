@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from llmforecast.common.errors import ConfigError
 from llmforecast.search.base import Page, SearchQuery
-from llmforecast.search.dating import latest, periods_in_path
+from llmforecast.search.documents import latest, periods_in_path
 from llmforecast.search.folder import FolderSearch
 from llmforecast.search.offline import Document, Index
 from tests.search.asking import read, search

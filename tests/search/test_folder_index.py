@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from llmforecast.common.errors import ConfigError
-from llmforecast.search import folder_index
+from llmforecast.search import folder as folder_index
 from llmforecast.search.folder import FolderSearch
 from tests.search.asking import read, search
 
@@ -131,7 +131,8 @@ def test_lock_files_are_passed_over_and_any_name_is_kept(command, docs):
 
 SCRIPT = """
 import os, pathlib, sys
-from llmforecast.search import folder, folder_index
+from llmforecast.search import folder
+folder_index = folder
 folder_index.SAVE_EVERY_SECONDS, replace, saves = 0, pathlib.Path.replace, []
 def replace_or_die(*args):
     saves.append(args)

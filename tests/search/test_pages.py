@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 
 from llmforecast.common.errors import LostReplyError, ServiceError, TransientError, UnreachableError
-from llmforecast.net import http, public
+from llmforecast.net import http
+from llmforecast.net import http as public
 from llmforecast.search import pages
 from llmforecast.search.pages import PageFetcher
 from tests.servers.base import Response

@@ -4,7 +4,7 @@ from ipaddress import ip_address
 
 import pytest
 
-from llmforecast.net.public import is_public, literal_address
+from llmforecast.net.http import is_public, literal_address
 
 NOT_PUBLIC = """
     0.0.0.0 127.0.0.1 10.1.2.3 172.16.0.1 192.168.1.1 169.254.1.1 100.64.0.1 192.0.0.192 168.63.129.16

@@ -3,7 +3,7 @@ from datetime import UTC, date, datetime
 import pytest
 
 from llmforecast.common.errors import ServiceError, TransientError
-from llmforecast.search.wayback import Wayback
+from llmforecast.search.pages import Wayback
 from tests.search.asking import within
 from tests.servers.base import Response
 from tests.servers.search import HTML, WaybackServer

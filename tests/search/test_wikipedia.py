@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from llmforecast.common.errors import ConfigError, ServiceError, TransientError
-from llmforecast.net.pacing import pacer_for
+from llmforecast.net.retry import pacer_for
 from llmforecast.search.wikipedia import WikipediaSearch
 from llmforecast.search.wikitext import subject, to_text
 from tests.search.asking import read, search

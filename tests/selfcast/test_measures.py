@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from llmforecast.common.errors import ReplyError
-from llmforecast.selfcast.forecasting import read_probabilities, read_weights
+from llmforecast.selfcast.experiment import read_probabilities, read_weights
 from llmforecast.selfcast.summary import MeasureValues, base_rate, category_brier, compare, estimate
 
 VALUES = st.one_of(

@@ -7,10 +7,16 @@ from dataclasses import replace
 import pytest
 
 from llmforecast.common.errors import InputError
-from llmforecast.selfcast.problem_set import SPECS
-from llmforecast.selfcast.problem_set.spec import SeededRandom
-from llmforecast.selfcast.problems import HiddenTest, Problem, output_digest, packaged_problems, read_problems
-from llmforecast.selfcast.programming import Grade, grade
+from llmforecast.selfcast.problem_set import SPECS, SeededRandom
+from llmforecast.selfcast.programming import (
+    Grade,
+    HiddenTest,
+    Problem,
+    grade,
+    output_digest,
+    packaged_problems,
+    read_problems,
+)
 from tests.selfcast import brute_force
 from tests.selfcast.sandboxes import real_sandbox
 from tests.selfcast.write_digests import reference, solution_of

@@ -4,7 +4,7 @@ import runpy
 from pathlib import Path
 
 from llmforecast.selfcast.problem_set import DIGESTS, SPECS, Digests
-from llmforecast.selfcast.problems import output_digest
+from llmforecast.selfcast.programming import output_digest
 from llmforecast.store.files import to_json, write_atomically
 
 

@@ -12,7 +12,7 @@ from llmforecast.common import clock
 from llmforecast.common.errors import InputError, ServiceError
 from llmforecast.search.base import SearchResult
 from llmforecast.sources import forecastbench as fb
-from llmforecast.sources.forecastbench_questions import to_question
+from llmforecast.sources.forecastbench import to_question
 from llmforecast.sources.forecastbench_rounds import RoundFile, content_hash, open_rounds
 from tests.servers.base import Response
 from tests.sources.forecastbench_files import RepositoryServer, market, round_files, row, series, write_files

@@ -7,8 +7,15 @@ from scipy.special import expit
 
 from llmforecast.core.fit import ForecastRow
 from llmforecast.scoring.calibrate import demo_ledger
-from llmforecast.stats.holdout import fit_data
-from llmforecast.stats.platt import Penalty, fit_curve, leave_one_out, logits, refit_without, separated
+from llmforecast.stats.calibration import (
+    Penalty,
+    fit_curve,
+    fit_data,
+    leave_one_out,
+    logits,
+    refit_without,
+    separated,
+)
 
 PLAIN = Penalty(curve=0, offsets=1)
 DEMO = fit_data(demo_ledger().rows)

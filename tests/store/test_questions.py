@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from llmforecast.common.errors import InputError
-from llmforecast.core.asking import make_question
+from llmforecast.core.question import make_question
 from llmforecast.tables.questions import read_questions
 
 TEXTS = ["[EU] Will it rain in Paris, France?", '"Dune" wins; or not?', '#1 is "Why?", by 1,000 votes?']

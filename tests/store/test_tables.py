@@ -11,8 +11,7 @@ from hypothesis import strategies as st
 
 from llmforecast.common.errors import InputError
 from llmforecast.tables import reader as tables
-from llmforecast.tables.cells import PROBABILITY, TEXT
-from llmforecast.tables.columns import Column
+from llmforecast.tables.cells import PROBABILITY, TEXT, Column
 from llmforecast.tables.delimited import split
 from llmforecast.tables.writer import write_table
 

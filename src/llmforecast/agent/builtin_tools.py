@@ -8,7 +8,7 @@ from functools import partial
 from llmforecast.agent.own_tools import MAX_CHARS, MAX_SOURCES, Tool, call_tool, published_at
 from llmforecast.agent.research import Research
 from llmforecast.agent.tools import AgentTool, Document, ToolCall, ToolResult
-from llmforecast.agent.web_tools import OPEN_URL, READ_FILES, WEB_SEARCH, held_back
+from llmforecast.agent.web_tools import OPEN_URL, READ_FILES, WEB_SEARCH, blocked_query
 from llmforecast.common import clock
 from llmforecast.common.errors import InputError, ServiceError, StoreError
 from llmforecast.common.tasks import in_daemon_thread
@@ -25,7 +25,7 @@ def tools_for(research: Research) -> list[AgentTool]:
     """The tools that a run's settings turn on."""
     services = research.services
     web = [WEB_SEARCH, READ_FILES] if research.engines else []
-    web += [OPEN_URL] * services.opens_addresses
+    web += [OPEN_URL] if services.opens_addresses else []
     own = [
         AgentTool(
             tool.name.lower(),
@@ -36,7 +36,12 @@ def tools_for(research: Research) -> list[AgentTool]:
         )
         for tool in services.tools
     ]
-    return [*web, *[LIBRARY_SEARCH] * bool(services.library), *[GET_SERIES] * services.series, *own]
+    return [
+        *web,
+        *([LIBRARY_SEARCH] if services.library else []),
+        *([GET_SERIES] if services.series else []),
+        *own,
+    ]
 
 
 async def _own_tool(tool: Tool, call: ToolCall) -> ToolResult:
@@ -101,7 +106,7 @@ async def _get_series(call: ToolCall) -> ToolResult:
     reference, level = reference.strip(",;`'\""), _LEVEL.search(rest)
     if "above" in rest.lower() and not level:
         raise InputError("Nothing was fetched: write the level as a plain number, such as above 4500.")
-    if why := await held_back(call, reference.partition(":")[2] or reference):
+    if why := await blocked_query(call, reference.partition(":")[2] or reference):
         raise InputError(f"Nothing was fetched, as {why}.")
     cache = await call.research.services.adapter(SeriesCache)
     try:

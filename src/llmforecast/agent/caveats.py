@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from datetime import date, timedelta
 
 from llmforecast.agent.citations import citation_warnings
-from llmforecast.agent.members import NO_PRIOR, lacks_prior
 from llmforecast.agent.research import Research
-from llmforecast.agent.services import Services
+from llmforecast.agent.services import NO_PRIOR, Services, lacks_prior
 from llmforecast.common import clock
 from llmforecast.common.text import count
 from llmforecast.core.run import Run

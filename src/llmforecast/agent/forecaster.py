@@ -9,11 +9,16 @@ from itertools import islice
 from llmforecast.agent.briefing import plain_briefing, write_briefing
 from llmforecast.agent.caveats import caveats_of, late_warnings, losses_of, unread_pages
 from llmforecast.agent.conversation import Opening
-from llmforecast.agent.following import explain, final_has_moved, has_moved, is_quiet
-from llmforecast.agent.members import AUTO_LATER, auto_trials
+from llmforecast.agent.handover import (
+    explain,
+    final_has_moved,
+    has_moved,
+    is_quiet,
+    notes_for_supervisor,
+    why_not_followed,
+)
 from llmforecast.agent.research import Research
-from llmforecast.agent.services import Services
-from llmforecast.agent.supervisor import notes_for_supervisor, why_not_followed
+from llmforecast.agent.services import AUTO_LATER, Services, auto_trials
 from llmforecast.agent.trial import TrialRunner
 from llmforecast.agent.trial_journal import TrialState
 from llmforecast.common.errors import (
@@ -33,8 +38,7 @@ from llmforecast.core.question import Question
 from llmforecast.core.run import GuardState, Run
 from llmforecast.core.trial import Trial
 from llmforecast.providers.model import Model
-from llmforecast.spending.budget import Meter
-from llmforecast.spending.pool import WorkPool
+from llmforecast.spending import Meter, WorkPool
 from llmforecast.store.evidence import Evidence, add_evidence
 from llmforecast.store.files import ensure_writable
 from llmforecast.store.fits import load_fit
@@ -145,7 +149,7 @@ class _Forecast:
         self._research.user_notes = run.user_notes
         if run.carried and run.carried.private and run.follows and not run.follows.fresh:
             self._research.private_notes = run.carried.notes
-        billed = self._research.restore("usage", Usage) or run.usage
+        billed = self._research.journal.restore("usage", Usage) or run.usage
         spent = max(billed, run.usage, key=lambda usage: (usage.input_tokens, usage.cost_usd or 0))
         self._meter = Meter(owner.budget, spent)
         self._meter.on_bill = lambda: self._journal.put({"usage": self._meter.usage.model_dump()})
@@ -294,7 +298,7 @@ class _Forecast:
         """A trial by the model that began it or is dealt it, or else by one whose vendor works and agrees."""
         members, research = self._owner.services.members, self._research
         dealt = (members.escalation or members.lead) if supervises else members.dealt(number)
-        begun = research.restore(f"trial {number}", TrialState)
+        begun = research.journal.restore(f"trial {number}", TrialState)
         first = (members.named(begun.trial) if begun and begun.trial.steps else None) or dealt
         opening = self._opening(supervises)
         tried: list[Model] = []
@@ -366,7 +370,7 @@ class _Forecast:
                     return
                 seen = [n for n, trial in sorted(self._trials.items()) if not trial.blind]
                 key = f"briefing {seen} {run.summary}"
-                run.summary = await self._research.cached(key, str, write)
+                run.summary = await self._research.journal.cached(key, str, write)
                 run.has_briefing = True
         except ForecastError as error:
             self._meter.warn(f"The briefing could not be written. {error}")

@@ -4,26 +4,24 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from datetime import date, datetime
 from itertools import chain
-from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
 
-from llmforecast.agent.addresses import addresses_in
+from llmforecast.agent.services import Services
 from llmforecast.common import clock
 from llmforecast.common.errors import ReplyError, ServiceError
 from llmforecast.common.replies import TEXT, choice, json_object, record
 from llmforecast.common.text import digest
 from llmforecast.core.question import Question
 from llmforecast.core.run import GuardState
+from llmforecast.providers.base import Reply
 from llmforecast.search.base import Page, SearchResult
-from llmforecast.search.domains import in_domains
-from llmforecast.spending.budget import Meter
-
-if TYPE_CHECKING:
-    from llmforecast.agent.research import Research
+from llmforecast.search.domains import addresses_in, in_domains
+from llmforecast.spending import Meter
+from llmforecast.store.journal import Journal
 
 UNDATED, NO_OLD_COPY = "undated", "Wikipedia article with no old copy"
 
@@ -147,9 +145,16 @@ class Guard:
     That goes apart for its archived text and today's, since one says nothing of the other.
     """
 
-    def __init__(self, research: Research, as_of: date, saved: GuardState) -> None:
-        self.cutoff, self._research = Cutoff(research.question, as_of), research
-        self.state = research.restore("guard", GuardState) or saved
+    def __init__(
+        self,
+        cutoff: Cutoff,
+        saved: GuardState,
+        journal: Journal,
+        services: Services,
+        summarize: Callable[..., Awaitable[Reply]],
+    ) -> None:
+        self.cutoff, self._journal, self._services, self._summarize = cutoff, journal, services, summarize
+        self.state = journal.restore("guard", GuardState) or saved
 
     @property
     def dropped(self) -> Counter[str]:
@@ -178,7 +183,7 @@ class Guard:
         )
         if reason is None and not archived:
             key = f"screen {digest(passages)}"
-            (reason,) = await self._research.cached(
+            (reason,) = await self._journal.cached(
                 key, list[str | None], lambda: self._screen([passages], meter)
             )
         if reason := self.record(url, reason, archived=archived):
@@ -191,21 +196,21 @@ class Guard:
             state.dropped[url] = list(dict.fromkeys([*state.dropped.get(url, ()), reason]))
             if reason not in (UNDATED, _FAILED):  # these say nothing of the text
                 state.barred[_bar(url, archived)] = reason
-            self._research.journal.put({"guard": state.model_dump()})
+            self._journal.put({"guard": state.model_dump()})
         return reason
 
     def _keep(self, result: SearchResult, reason: str | None) -> bool:
         return self.record(result.url, reason, archived=self.cutoff.is_archived(result)) is None
 
     async def _screen(self, texts: Sequence[str], meter: Meter) -> list[str | None]:
-        services = self._research.services
+        services = self._services
         if not (texts and services.config.leak_screen):
             return [None] * len(texts)
         names, profile = [f"item_{n}" for n in range(1, len(texts) + 1)], services.summarizer.profile
         explained = {} if profile.small else {"explanation": TEXT}
         schema = record(**explained, **dict.fromkeys(names, choice(*_VERDICTS)))
         try:
-            reply = await self._research.summarize("screen", meter, schema, items=texts)
+            reply = await self._summarize("screen", meter, schema, items=texts)
             verdicts = json_object(reply.text)
         except (ServiceError, ReplyError) as error:
             meter.warn(f"The leak screen failed, so what it was given was dropped: {error}")

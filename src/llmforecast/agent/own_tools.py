@@ -80,7 +80,7 @@ async def call_tool(tool: Tool, text: str, as_of: date | None) -> list[SearchRes
         raise TypeError(f"it returned {type(found).__name__}, and should return text or SearchResults")
     texts = "\n".join(part for part in parts if isinstance(part, str)).strip()
     sources = [part for part in parts if isinstance(part, SearchResult)]
-    return [SearchResult(f"{tool.name}: {text}", "", texts)] * bool(texts) + sources
+    return ([SearchResult(f"{tool.name}: {text}", "", texts)] if texts else []) + sources
 
 
 def _takes_as_of(tool: Tool) -> bool:

@@ -2,17 +2,13 @@
 
 import logging
 import math
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
-from functools import cache
 from itertools import chain, zip_longest
 from typing import Any, TypeVar, cast
 
-from pydantic import TypeAdapter, ValidationError
-from pydantic_core import PydanticSerializationError
-
-from llmforecast.agent.guard import NO_OLD_COPY, Guard, WithheldError, is_wikipedia
+from llmforecast.agent.guard import NO_OLD_COPY, Cutoff, Guard, WithheldError, is_wikipedia
 from llmforecast.agent.services import SearchHealth, Services
 from llmforecast.common import clock
 from llmforecast.common.errors import (
@@ -40,7 +36,7 @@ from llmforecast.providers.prompts import question_context
 from llmforecast.search.base import BilledResults, Page, SearchEngine, SearchQuery, SearchResult
 from llmforecast.search.domains import ODDS_DOMAINS, refuse_odds, shows_odds
 from llmforecast.search.passages import relevant_passages
-from llmforecast.spending.budget import Meter
+from llmforecast.spending import Meter
 from llmforecast.store.evidence import EvidenceItem
 from llmforecast.store.journal import Journal
 
@@ -49,7 +45,6 @@ log = logging.getLogger(__name__)
 
 _CALL_SECONDS = 120.0
 _WITHOUT_SEARCH = "Try again when search works, or forecast without it: `search=none`."
-_adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
 Hit = tuple[int, SearchResult]
 """A result, with the place of the engine that found it."""
@@ -69,7 +64,7 @@ def is_local(engine: SearchEngine) -> bool:
 
 
 def _search_key(query: SearchQuery, local_only: bool) -> str:
-    return f"{'local ' * local_only}search {query.text.casefold()}"
+    return f"{'local ' if local_only else ''}search {query.text.casefold()}"
 
 
 class Research:
@@ -92,31 +87,14 @@ class Research:
         self.engines = list(services.engines)
         self.outage: str | None = None
         self._needs_search = needs_search
-        self.guard = Guard(self, question.as_of, guard) if question.as_of else None
+        cutoff = Cutoff(question, question.as_of) if question.as_of else None
+        self.guard = Guard(cutoff, guard, journal, services, self.summarize) if cutoff else None
         self._cache: AsyncCache[Any] = AsyncCache()
         self._searched: set[str] = set()
         self.supervised: Sequence[Trial] = ()  # the trials whose notes the supervisor is shown
         self.user_notes: Sequence[UserNote] = ()
         self.private_notes: Sequence[str] = ()  # from an earlier run that saw the user's documents
         self._unreachable: set[str] = set()
-
-    def restore(self, key: str, shape: type[T]) -> T | None:
-        """What the journal holds under a key, if it can be read."""
-        with suppress(ValidationError, KeyError):
-            return cast(T, _adapter(shape).validate_python(self.journal.values[key]))
-        return None
-
-    async def cached(self, key: str, shape: type[T], work: Callable[[], Awaitable[T]]) -> T:
-        """The result of paid work, which is done once however many trials and attempts at the run ask for it."""
-
-        async def restored_or_done() -> T:
-            if (value := self.restore(key, shape)) is None:
-                value = await work()
-                with suppress(PydanticSerializationError):  # a plug-in's odd value serves this process only
-                    self.journal.put({key: _adapter(shape).dump_python(value, mode="json", warnings=False)})
-            return value
-
-        return cast(T, await self._cache.get(key, restored_or_done))
 
     async def summarize(
         self,
@@ -230,7 +208,7 @@ class Research:
                 self._keep_evidence(result.url, result, snippet=result.snippet)
             return hits
 
-        hits = await self.cached(key := _search_key(query, local_only), list[Hit], fresh)
+        hits = await self.journal.cached(key := _search_key(query, local_only), list[Hit], fresh)
         self._searched.add(key)
         return hits
 
@@ -336,7 +314,7 @@ class Research:
         as_of = self.question.as_of
         copies = {found_by.name: lambda: self._own_copy(found_by, url, meter)} if found_by else {}
         if as_of and not (found_by and found_by.offline):
-            from llmforecast.search.wayback import Wayback
+            from llmforecast.search.pages import Wayback
             from llmforecast.search.wikipedia import WikipediaSearch
 
             wikipedia = await self.services.adapter(WikipediaSearch)
@@ -372,4 +350,4 @@ class Research:
     def evidence(self) -> list[EvidenceItem]:
         """What `keep_evidence` has gathered in the journal."""
         keys = (key for key in self.journal.values if key.startswith("evidence "))
-        return [item for key in keys if (item := self.restore(key, EvidenceItem))]
+        return [item for key in keys if (item := self.journal.restore(key, EvidenceItem))]

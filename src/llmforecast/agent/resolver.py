@@ -12,9 +12,8 @@ from urllib.parse import unquote
 
 from pydantic import BaseModel, ConfigDict
 
-from llmforecast.agent.addresses import addresses_in, known_address
+from llmforecast.agent.citations import gives_value, is_quotation, locate
 from llmforecast.agent.privacy import private_words
-from llmforecast.agent.quotes import gives_value, is_quotation, locate
 from llmforecast.agent.research import Research, is_local
 from llmforecast.agent.services import PROMPTS, Services
 from llmforecast.common import clock
@@ -39,9 +38,9 @@ from llmforecast.core.run import GuardState, Run, RunHead
 from llmforecast.core.trial import Source
 from llmforecast.providers.base import Message
 from llmforecast.providers.prompts import Prompts
+from llmforecast.search.domains import addresses_in, known_address
 from llmforecast.settings.config import Config
-from llmforecast.spending.budget import Meter
-from llmforecast.spending.pool import JobStatus, WorkPool
+from llmforecast.spending import JobStatus, Meter, WorkPool
 from llmforecast.store.files import ensure_writable, read_versioned, to_json, write_atomically
 from llmforecast.store.journal import Journal
 from llmforecast.store.outcomes import NewOutcome, set_outcomes, with_outcomes
@@ -337,7 +336,11 @@ class _Inquiry:
         return findings, reasons
 
     async def _open_named_sources(self) -> None:
-        named = [url for text in self.asked[:2] for url in addresses_in(text)] * self.services.opens_addresses
+        named = (
+            [url for text in self.asked[:2] for url in addresses_in(text)]
+            if self.services.opens_addresses
+            else []
+        )
         urls = list(dict.fromkeys(filter(None, (known_address(url, named) for url in named))))
         for url in urls[:_MAX_ADDRESSES]:
             if await self._read(found := _Evidence(Source(url=url), [])):
@@ -366,12 +369,12 @@ class _Inquiry:
             return False
         private = [f"{e.shown}\n{unquote(e.source.url)}" for e in self.evidence.values() if e.private]
         public = [*self.asked, *(e.shown for e in self.evidence.values() if not e.private)]
-        if held_back := bool(private and private_words(query, private, public)):
+        if blocked_query := bool(private and private_words(query, private, public)):
             self.meter.warn(
                 "A query was kept from outside services, since it held words from your own documents. "
                 "`allow_private_queries` lets it go."
             )
-        return held_back
+        return blocked_query
 
     async def _read(self, found: _Evidence) -> bool:
         """Add the page's passages. One that cannot be read keeps its snippet, and is not tried again."""

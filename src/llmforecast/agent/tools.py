@@ -15,7 +15,7 @@ from llmforecast.common.text import one_line, untrusted
 from llmforecast.core.belief import Belief
 from llmforecast.core.trial import ReadAs, Source, Trial
 from llmforecast.providers.model import Model
-from llmforecast.spending.budget import Meter
+from llmforecast.spending import Meter
 
 log = logging.getLogger(__name__)
 
@@ -104,7 +104,7 @@ class Dispatcher:
         runs = (self._run(tool, belief.model_copy(update={"action_input": line})) for line in made)
         outcomes = [self._outcome(tool, result) for result in await gather_or_cancel(runs)]
         texts = [f"For line {n}:\n{text}" for n, (text, _) in enumerate(outcomes, 1)]
-        texts += [f"Only the first {tool.max_lines} lines were used."] * bool(left)
+        texts += [f"Only the first {tool.max_lines} lines were used."] if left else []
         return "\n\n".join(texts), "; ".join(summary for _, summary in outcomes)
 
     async def _run(self, tool: AgentTool, belief: Belief) -> ToolResult | InputError | ServiceError:
@@ -128,7 +128,7 @@ class Dispatcher:
             stats.n_failed_searches += tool.counter == "n_searches"
             failure = tool.failure or f"The tool {tool.name} failed"
             self._meter.warn(f"{failure}. {error}")
-            advice = " Search is down, so work with what you have." * self._research.is_down
+            advice = " Search is down, so work with what you have." if self._research.is_down else ""
             cause = (
                 advice if tool.web else f"\n{untrusted(str(error))}"
             )  # an engine's words have passed no guard

@@ -22,10 +22,9 @@ from llmforecast.common.errors import (
 from llmforecast.common.text import one_line
 from llmforecast.core.belief import SUBMIT, Belief, ids_in
 from llmforecast.core.events import Listener, StepTaken
-from llmforecast.core.large_moves import large_move, unread
-from llmforecast.core.trial import Step, Trial
+from llmforecast.core.trial import Step, Trial, large_move, unread
 from llmforecast.providers.model import Model
-from llmforecast.spending.budget import Meter
+from llmforecast.spending import Meter
 
 log = logging.getLogger(__name__)
 
@@ -126,7 +125,13 @@ class TrialRunner:
         seconds = round(time.monotonic() - started, 2)
         moved = stated != belief.answer
         trial.steps.append(
-            Step(belief=belief, stated=stated if moved else None, notes=notes, seconds=seconds)
+            Step(
+                belief=belief,
+                stated=stated if moved else None,
+                notes=notes,
+                seconds=seconds,
+                n_invented=len(trial.stats.citations.invented_ids),
+            )
         )
         step = trial.stats.steps_used = len(trial.steps)
         state.repairs, state.acting = 0, True

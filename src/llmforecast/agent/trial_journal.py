@@ -13,7 +13,7 @@ from llmforecast.core.events import Listener, Notice
 from llmforecast.core.trial import Source, Step, Trial
 from llmforecast.providers.base import Message
 from llmforecast.providers.model import Model
-from llmforecast.spending.budget import Meter
+from llmforecast.spending import Meter
 
 
 class TrialState(BaseModel):
@@ -47,15 +47,15 @@ class TrialJournal:
         self._displaced: dict[str, Any] = {}  # the entries of another model's attempt
         self._dumps: dict[int, tuple[object, dict[str, Any]]] = {}
         self._saved_at, self.holds_messages = time.monotonic(), True
-        saved = research.restore(f"trial {new.number}", TrialState)
+        saved = self._journal.restore(f"trial {new.number}", TrialState)
         self.state = self._usable(saved, new, model, emit) or TrialState(
             trial=new, today=research.question.date
         )
         self.meter = Meter(
-            slot_meter, research.restore(f"usage {new.number}", Usage) or self.state.trial.usage
+            slot_meter, self._journal.restore(f"usage {new.number}", Usage) or self.state.trial.usage
         )
         self.meter.warnings = self.state.trial.warnings
-        self.meter.cut_off = bool(research.restore(f"cut_off {new.number}", bool))
+        self.meter.cut_off = bool(self._journal.restore(f"cut_off {new.number}", bool))
         self.meter.turn = asyncio.Lock()  # one model call at a time, so that a kill loses one at most
         self.meter.on_bill = self._save_bill
 

@@ -7,11 +7,10 @@ from dataclasses import replace
 from functools import partial
 from urllib.parse import unquote
 
-from llmforecast.agent.addresses import addresses_in, known_address
 from llmforecast.agent.briefing import notes_of
+from llmforecast.agent.citations import mark_figures, mark_quotes
 from llmforecast.agent.guard import WithheldError
 from llmforecast.agent.privacy import private_words
-from llmforecast.agent.quotes import mark_figures, mark_quotes
 from llmforecast.agent.research import WEB_IDS, is_local
 from llmforecast.agent.tools import AgentTool, Document, ToolCall, ToolResult, heading
 from llmforecast.common import clock
@@ -21,7 +20,7 @@ from llmforecast.common.text import count, digest, one_line
 from llmforecast.core.belief import SUBMIT, ids_in
 from llmforecast.core.trial import ReadAs, Source
 from llmforecast.search.base import SearchEngine
-from llmforecast.search.domains import shows_odds
+from llmforecast.search.domains import addresses_in, known_address, shows_odds
 from llmforecast.search.offline import OfflineSearch, keywords
 from llmforecast.search.passages import relevant_passages
 
@@ -45,7 +44,7 @@ def _name(url: str, engines: Sequence[SearchEngine]) -> str:
     return unquote(url.removeprefix(next(filter(url.startswith, folders), url.rpartition("/")[0])))
 
 
-async def held_back(call: ToolCall, text: str) -> str | None:
+async def blocked_query(call: ToolCall, text: str) -> str | None:
     """Why a text may not go to an outside service, if it may not."""
     research, trial = call.research, call.trial
     engines = research.services.engines
@@ -81,7 +80,7 @@ async def _web_search(call: ToolCall) -> ToolResult:
     research = call.research
     if not (query := one_line(call.belief.action_input, 400)):
         raise InputError("No search was made: put the query in action_input.")
-    why = await held_back(call, query) if not all(map(is_local, research.engines)) else None
+    why = await blocked_query(call, query) if not all(map(is_local, research.engines)) else None
     try:
         results = await research.search(query, call.meter, local_only=bool(why))
     except ServiceError:
@@ -133,7 +132,7 @@ async def _open_url(call: ToolCall) -> ToolResult:
             "Nothing was opened: begin action_input with an address exactly as it stands in the question or in "
             "something that you retrieved. To find another page, search for it."
         )
-    if research.guard and (why := await held_back(call, url)):  # archives would be asked for it
+    if research.guard and (why := await blocked_query(call, url)):  # archives would be asked for it
         raise InputError(f"Nothing was opened, as {why}.")
     seen = next((key for key, s in trial.sources.items() if s.url == url and key.startswith(WEB_IDS)), None)
     parts = await _read(call, seen, trial.sources[seen] if seen else Source(url=url), instruction)
@@ -150,7 +149,7 @@ async def _read(call: ToolCall, key: str | None, source: Source, instruction: st
         with contained("Reading a page"):
             step = f"{call.trial.number} {len(call.trial.steps)} {digest([key, source.url, instruction])}"
             extract = partial(_extract, call, key, source, instruction)
-            document = await research.cached(f"extract {step}", Document, extract)
+            document = await research.journal.cached(f"extract {step}", Document, extract)
     except WithheldError as error:  # the rest of its snippet comes from the same page
         log.info("%s was held back: %s", source.url, error)
         return [f"{name} could not be read."]
@@ -161,7 +160,10 @@ async def _read(call: ToolCall, key: str | None, source: Source, instruction: st
             return [f"{name} could not be read."]
         snippet = Document(hit[1].snippet, id=key, read_error=one_line(str(error)))
         return [f"{key} could not be read in full. This is only its search snippet:", snippet]
-    return [f"Extract of {key or 'the page'}{_NOT_ARCHIVED * (document.read_as == 'current')}:", document]
+    return [
+        f"Extract of {key or 'the page'}{_NOT_ARCHIVED if document.read_as == 'current' else ''}:",
+        document,
+    ]
 
 
 async def _extract(call: ToolCall, key: str | None, source: Source, instruction: str) -> Document:

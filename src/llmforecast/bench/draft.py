@@ -10,13 +10,18 @@ from llmforecast.common.errors import InputError
 from llmforecast.common.text import count, one_line, percent
 from llmforecast.core.probability import with_price
 from llmforecast.core.run import Run
-from llmforecast.library.outside_view import PRICED, Estimate
+from llmforecast.library.outside_view import Estimate, Origin
 from llmforecast.sources.forecastbench import Item, Key, QuestionSet
 
 Estimates = Mapping[date | None, Estimate]
 """By resolution date, which is None for a market."""
-BY_AGENT = "Agent ("
-LIVE_PRICE, FINAL_RESULT = f"{PRICED}price at ", f"{PRICED}final result at "
+# A submission has no field of ours, so a row that is read back tells its origin by how its reasoning opens.
+OPENINGS: dict[Origin, str] = {
+    "agent": "Agent (",
+    "price": "The market's price at ",
+    "result": "The market's final result at ",
+    "series": "The series' ",
+}
 _PRODUCT = "The product of two parts, taken as independent. First: "
 
 
@@ -70,8 +75,8 @@ class SubmissionDraft:
                     f"mean in log-odds of its {percent(claim.probability)} and the price {percent(price)}"
                 ]
             thought = one_line(run.pooled[0].steps[-1].belief.update_reasoning, 300)
-            reason = f"{BY_AGENT}{run.model}; {', '.join(how)}). {thought}".strip()
-            found[day] = Estimate(probability, reason)
+            reason = f"{OPENINGS['agent']}{run.model}; {', '.join(how)}). {thought}".strip()
+            found[day] = Estimate(probability, reason, "agent")
         self.agent[key] = found
 
     def price(self, key: Key, seen: float | None = None) -> float | None:
@@ -79,17 +84,17 @@ class SubmissionDraft:
         if not self.singles[key].is_market:
             return None
         estimate = self._without_agent(key, None)
-        if estimate.reason.startswith((LIVE_PRICE, FINAL_RESULT)):
+        if estimate.origin in ("price", "result"):
             return estimate.probability
         frozen = self.singles[key].price
         return frozen if frozen is None or seen is None else seen
 
     def is_settled(self, key: Key) -> bool:
         """Whether it is a market whose final result has been fetched."""
-        return self.singles[key].is_market and self._without_agent(key, None).reason.startswith(FINAL_RESULT)
+        return self.singles[key].is_market and self._without_agent(key, None).origin == "result"
 
-    def in_file(self, *prefixes: str) -> dict[Key, Estimates]:
-        """The numbers that an earlier attempt at this round left in the file, by how their reasons open."""
+    def in_file(self, *origins: Origin) -> dict[Key, Estimates]:
+        """The numbers that an earlier attempt at this round left in the file, from these origins."""
         try:
             earlier = Submission.model_validate_json(self.path.read_bytes())
         except (OSError, ValueError):
@@ -97,8 +102,9 @@ class SubmissionDraft:
         found: dict[Key, dict[date | None, Estimate]] = {}
         for row in earlier.forecasts if earlier.question_set == self._set_name else ():
             key, reason = (row.source, row.id), row.reasoning or ""
-            if key in self.singles and reason.startswith(prefixes):
-                found.setdefault(key, {})[row.resolution_date] = Estimate(row.forecast, reason)
+            for origin in origins if key in self.singles else ():
+                if reason.startswith(OPENINGS[origin]):
+                    found.setdefault(key, {})[row.resolution_date] = Estimate(row.forecast, reason, origin)
         return dict(found.items())
 
     def forecasts(self) -> list[SubmissionRow]:

@@ -9,16 +9,14 @@ from datetime import date, datetime, timedelta
 from pathlib import Path
 from statistics import fmean
 
-from llmforecast.agent.members import Members
-from llmforecast.bench.answer_key import rounds_near
+from llmforecast.agent.services import Members
 from llmforecast.bench.draft import (
-    BY_AGENT,
-    FINAL_RESULT,
-    LIVE_PRICE,
+    OPENINGS,
     Estimates,
     SubmissionDraft,
     single_questions,
 )
+from llmforecast.bench.scoring import rounds_near
 from llmforecast.common import clock
 from llmforecast.common.errors import ForecastError, InputError, LimitError, StoreError
 from llmforecast.common.tasks import gather_or_cancel
@@ -31,6 +29,7 @@ from llmforecast.jobs.matching import Job
 from llmforecast.jobs.runner import JobResult, JobRunner, Plan
 from llmforecast.library.outside_view import (
     Estimate,
+    Origin,
     OutsideView,
     is_recognised,
     series_references,
@@ -42,19 +41,16 @@ from llmforecast.markets.metaculus import SiteResult
 from llmforecast.markets.settling import Settlement, settle_run
 from llmforecast.providers.registry import has_key
 from llmforecast.settings.config import Config
-from llmforecast.sources.forecastbench import Item, Key, QuestionSet, read_question_set
-from llmforecast.sources.forecastbench_questions import to_question
+from llmforecast.sources.forecastbench import Item, Key, QuestionSet, read_question_set, to_question
 from llmforecast.sources.forecastbench_rounds import LATEST, open_rounds
 from llmforecast.sources.registry import PLATFORMS
-from llmforecast.spending.budget import Spent
+from llmforecast.spending import Spent
 from llmforecast.store.runs import RunStore, load_run
 
 log = logging.getLogger(__name__)
 _RUNS_FOLDER = "bench_runs"
 _MAX_CONCURRENT_DOWNLOADS = 8
 _CERTAINTY_LIMIT = 0.001  # a pinned price can still be overturned
-FETCHED = (LIVE_PRICE, FINAL_RESULT, "The series' ")
-"""How the reason opens for a number that `refresh` fetched."""
 # Roughly the share of the outside view's Brier score that research removes, from published trials of a
 # frontier model. It only sets the order. A market counts double, since fewer of them make half the score.
 # No trial covers serpapi, whose share is a guess, or stock pairs, which are taken to be as hard as single stocks.
@@ -105,9 +101,10 @@ class FirstStage:
             quoted = None if market.status == "inactive" else market.price
             price = outcome if isinstance(outcome, int) else quoted
             if price is not None and outcome != "void":
-                reason = f"{LIVE_PRICE if outcome is None else FINAL_RESULT}{clock.now():%Y-%m-%d %H:%M} UTC."
+                origin: Origin = "price" if outcome is None else "result"
+                reason = f"{OPENINGS[origin]}{clock.now():%Y-%m-%d %H:%M} UTC."
                 probability = clip(price, _CERTAINTY_LIMIT, 1 - _CERTAINTY_LIMIT)
-                self._replace(items[name], {None: Estimate(probability, reason)})
+                self._replace(items[name], {None: Estimate(probability, reason, origin)})
                 self.prices += 1
 
     async def _fetch_series(self) -> None:
@@ -374,8 +371,8 @@ class RoundEntry:
         draft, runner, agent, offline = self.draft, self.runner, self.agent, self.offline
         home, emit = runner.home, runner.emit
         first, progress = first_stage(home, draft), None
-        draft.fetched_before = {} if offline else draft.in_file(*FETCHED)
-        earlier = draft.in_file(BY_AGENT)
+        draft.fetched_before = {} if offline else draft.in_file("price", "result", "series")
+        earlier = draft.in_file("agent")
         if agent:
             draft.agent = earlier  # they stand until the runs have been read back
         else:

@@ -19,7 +19,7 @@ from llmforecast.cli.output import (
     run_with_progress,
     show_result,
 )
-from llmforecast.cli.report import Html
+from llmforecast.cli.runs import Html
 from llmforecast.common.errors import InputError
 from llmforecast.report.prose import note, warn
 from llmforecast.settings.config import Config, Limits, ModelConfig
@@ -147,7 +147,7 @@ def search(
     llmforecast eval search --search tavily,wikipedia --trials 1 --max-cost 10
     """
     from llmforecast.client import evals
-    from llmforecast.report import contest as view
+    from llmforecast.report import evals as view
 
     if limits.dry_run and html:
         raise InputError("A dry run has no result for --html: leave out one of them.")

@@ -55,6 +55,14 @@ Runs = Annotated[
         autocompletion=run_ids,
     ),
 ]
+RunName = Annotated[
+    str,
+    Argument(
+        metavar="RUN",
+        help="A run's file, or the start of its id or of its question's.",
+        autocompletion=run_ids,
+    ),
+]
 Folder = Annotated[Path | None, Argument(metavar="[PATH]", help="A folder of runs. Default: the saved runs.")]
 NoJudge = Annotated[bool, Option("--no-judge", help="Call no model, and skip P, S and N.")]
 

@@ -28,8 +28,8 @@ SECTIONS = {
     "Forecast": {
         "forecast": "forecast:forecast",
         "batch": "forecast:batch",
-        "update": "watch:update",
-        "history": "watch:history",
+        "update": "forecast:update",
+        "history": "forecast:history",
     },
     "Prediction markets": {
         "scan": "markets:scan",
@@ -43,12 +43,12 @@ SECTIONS = {
         "champs": "evals:champs",
         "calibrate": "scoring:calibrate",
         "runs": "runs:app",
-        "report": "report:report",
+        "report": "runs:report",
     },
     "Experiment": {"eval": "evals:app", "self": "selfcast:app"},
-    "Metaculus": {"metaculus": "metaculus:app"},
-    "ForecastBench": {"library": "library:app", "bench": "bench:app"},
-    "Set up": {"init": "init:init", "doctor": "doctor:doctor", "mcp": "mcp:mcp"},
+    "Metaculus": {"metaculus": "markets:metaculus_app"},
+    "ForecastBench": {"library": "bench:library_app", "bench": "bench:app"},
+    "Set up": {"init": "setup:init", "doctor": "setup:doctor", "mcp": "setup:mcp"},
 }
 _COMMANDS = {
     name: f"llmforecast.cli.{where}" for section in SECTIONS.values() for name, where in section.items()

@@ -15,7 +15,7 @@ from llmforecast.cli.output import (
     print_json,
     run_with_progress,
 )
-from llmforecast.cli.report import Html
+from llmforecast.cli.runs import Html
 from llmforecast.common.text import count
 from llmforecast.report.prose import as_flags, note, warn
 from llmforecast.settings.config import Limits, ModelConfig, RolesConfig

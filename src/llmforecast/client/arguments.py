@@ -12,8 +12,7 @@ from llmforecast.agent.own_tools import Tool
 from llmforecast.common.errors import InputError
 from llmforecast.common.fields import build
 from llmforecast.common.text import hide_secret, is_link, one_line
-from llmforecast.core.asking import make_question
-from llmforecast.core.question import Question
+from llmforecast.core.question import Question, make_question
 from llmforecast.core.run import Run, RunHead
 from llmforecast.providers.base import Provider
 from llmforecast.providers.registry import HOSTED, VENDORS
@@ -21,7 +20,7 @@ from llmforecast.search.base import SearchEngine
 from llmforecast.search.registry import KEYED
 from llmforecast.settings.config import Config, Limits
 from llmforecast.settings.env import key_variable
-from llmforecast.tables.frames import is_table, plain_value, table_text
+from llmforecast.tables.json_rows import is_table, plain_value, table_text
 from llmforecast.tables.questions import QuestionRow, read_rows
 
 PathLike = str | os.PathLike[str]

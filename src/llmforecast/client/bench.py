@@ -8,11 +8,9 @@ from llmforecast.bench import run_round
 from llmforecast.bench.bank import resolve, sample, update
 from llmforecast.bench.bank.feeds import FeedRequest
 from llmforecast.bench.bank.files import BankBusyError, open_bank, rounds_folder
-from llmforecast.bench.bank.importing import import_rounds
 from llmforecast.bench.bank.nightly import Nightly, NightlyResult
-from llmforecast.bench.bank.question_sets import existing
-from llmforecast.bench.bank.sample import SampleOptions
-from llmforecast.bench.bank.tag import tag
+from llmforecast.bench.bank.sample import SampleOptions, existing
+from llmforecast.bench.bank.update import import_rounds, tag
 from llmforecast.bench.draft import Entrant, SubmissionDraft
 from llmforecast.bench.leaderboard import build_leaderboard
 from llmforecast.bench.scoring import score_file

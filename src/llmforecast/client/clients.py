@@ -23,20 +23,19 @@ from llmforecast.common.dates import parse_duration
 from llmforecast.common.errors import ConfigError, ForecastError, InputError, LimitError
 from llmforecast.common.tasks import in_daemon_thread, run_sync
 from llmforecast.common.text import digest, is_link, one_line
-from llmforecast.core.asking import KIND_KEYWORDS, asks_for, make_question
 from llmforecast.core.events import Event, Listener, Notice, Progress
 from llmforecast.core.fit import Fit
-from llmforecast.core.question import Question
+from llmforecast.core.question import KIND_KEYWORDS, Question, asks_for, make_question
 from llmforecast.core.run import Run, RunHead
 from llmforecast.core.trial import Trial
 from llmforecast.report.events import ProgressEvent, listening, progress_event
 from llmforecast.settings.config import MAX_TRIALS, Config, Limits
 from llmforecast.settings.defaults import local_notices, with_defaults
 from llmforecast.settings.env import Scope, default_home, home_is_local
-from llmforecast.spending.budget import Budget, Spent
+from llmforecast.spending import Budget, Spent
 from llmforecast.store.outcomes import NewOutcome, Resolution, set_outcomes, share_outcomes
 from llmforecast.store.runs import RunStore, conflicts, load_readable, load_run
-from llmforecast.tables.frames import is_table
+from llmforecast.tables.json_rows import is_table
 from llmforecast.tables.questions import QuestionRow
 
 if TYPE_CHECKING:
@@ -391,8 +390,7 @@ class AsyncClient:
 
     async def resume_one(self, reference: str, settings: Mapping[str, Any]) -> Spent[Run]:
         """Go on with a run from its last paid step, with its own settings. One that is finished costs nothing."""
-        from llmforecast.jobs.matching import Job, is_finished
-        from llmforecast.jobs.saved_settings import config_to_resume
+        from llmforecast.jobs.matching import Job, config_to_resume, is_finished
 
         run = load_run(self.store.find(reference))
         assert run.path is not None

@@ -10,8 +10,7 @@ from llmforecast.core.events import Notice
 from llmforecast.core.run import Run
 from llmforecast.evals import labels
 from llmforecast.evals.champs import scorecards, summarize
-from llmforecast.evals.contest import ContestRunner, arms_of, choose_sample
-from llmforecast.evals.contest_record import Mode
+from llmforecast.evals.contest import ContestRunner, Mode, arms_of, choose_sample
 from llmforecast.evals.leaks import audit
 from llmforecast.jobs.matching import Job
 from llmforecast.jobs.runner import JobRunner

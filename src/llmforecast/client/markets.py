@@ -8,12 +8,18 @@ from llmforecast.common.errors import ConfigError, InputError
 from llmforecast.common.fields import build
 from llmforecast.core.events import Progress
 from llmforecast.jobs.matching import Job
-from llmforecast.markets.listing import count_tags, fetch_markets, split_tags
-from llmforecast.markets.posting import Poster
-from llmforecast.markets.tournament import CLAMP, Entry, entries_of, run_tournament
-from llmforecast.markets.training import Matches, Selection, TrainingJobs, find_work
+from llmforecast.markets.selection import (
+    Matches,
+    Selection,
+    TrainingJobs,
+    count_tags,
+    fetch_markets,
+    find_work,
+    split_tags,
+)
+from llmforecast.markets.tournament import CLAMP, Entry, Poster, entries_of, run_tournament
 from llmforecast.sources.metaculus import Metaculus
-from llmforecast.spending.budget import Spent
+from llmforecast.spending import Spent
 from llmforecast.store.fits import load_fit
 from llmforecast.watch.scan import Chosen, Scan, ScanRow, choose, ranked
 from llmforecast.watch.update import Updater

@@ -23,8 +23,7 @@ from llmforecast.report.record_page import record_page
 from llmforecast.report.run_page import run_page
 from llmforecast.report.watch import changes_markdown, changes_page
 from llmforecast.store.files import write_atomically
-from llmforecast.store.index import file_stamp
-from llmforecast.store.runs import RunStore, load_run
+from llmforecast.store.runs import RunStore, file_stamp, load_run
 from llmforecast.version import VERSION
 from llmforecast.watch.history import QuestionKey, answered, by_question, changes, latest_of
 

@@ -7,8 +7,7 @@ from llmforecast.client.clients import CommandClient
 from llmforecast.core.fit import Fit, ForecastRow, Method
 from llmforecast.scoring.calibrate import DESCRIPTION, LAM, calibrate_rows, cautions, demo_ledger, make_fit
 from llmforecast.scoring.ledger import read_rows
-from llmforecast.spending.budget import Spent
-from llmforecast.spending.pool import WorkPool
+from llmforecast.spending import Spent, WorkPool
 from llmforecast.store.fits import fit_path, require_fit
 
 __all__ = ["DESCRIPTION", "LAM", "Case", "estimated_cost", "fit_path"]

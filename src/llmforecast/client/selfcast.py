@@ -7,15 +7,14 @@ from typing import Any
 from llmforecast.client.clients import CommandClient
 from llmforecast.common.errors import ConfigError, ForecastError, InputError
 from llmforecast.core.events import Notice
-from llmforecast.selfcast.design import Design, make_design
+from llmforecast.selfcast.design import Design, ModelRoles, make_design
 from llmforecast.selfcast.experiment import Experiment, ExperimentPlan
 from llmforecast.selfcast.records import Episode
 from llmforecast.selfcast.registry import description, find_task, task_names
 from llmforecast.selfcast.results import default_folder, examples, read_results
-from llmforecast.selfcast.roles import ModelRoles
 from llmforecast.selfcast.summary import summarize
 from llmforecast.settings.config import ModelConfig, RolesConfig
-from llmforecast.spending.budget import unpriced
+from llmforecast.spending import unpriced
 
 __all__ = ["Episode", "default_folder", "find_task", "make_design", "summarize", "task_names"]
 

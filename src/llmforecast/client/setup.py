@@ -75,7 +75,7 @@ async def examine(config: Config, home: Path, *, in_use_only: bool = False) -> l
     for name in members if in_use_only else dict.fromkeys([*HOSTED, "local", *members]):
         settings = replace(members.get(name, ModelConfig()), provider=name)
         work.append(_provider_check(name, settings, in_use=name in members))
-    for name in dict.fromkeys([*KEYED * (not in_use_only), *engines]) if engines != ["none"] else ():
+    for name in dict.fromkeys([*(KEYED if not in_use_only else []), *engines]) if engines != ["none"] else ():
         work.append(_engine_check(name, home, in_use=name in engines))
     work += [] if in_use_only else [_metaculus_check()]
     return await gather_or_cancel(work) + no_model

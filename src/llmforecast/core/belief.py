@@ -88,7 +88,7 @@ class Answer(Record):
             *map(percent, self.numbers),
             *map(summary, filter(None, (self.percentiles, self.percentiles_otherwise))),
         ]
-        return " / ".join(parts[:limit] + ["…"] * (len(parts) > limit))
+        return " / ".join(parts[:limit] + (["…"] if len(parts) > limit else []))
 
 
 class ReferenceCase(BaseModel):

@@ -9,10 +9,9 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, Field
 
 from llmforecast.common.fields import Day, Moment, Probability
-from llmforecast.core.claims import DEFAULT_CATEGORY
+from llmforecast.core.claims import DEFAULT_CATEGORY, Trade
 from llmforecast.core.distribution import Distribution
 from llmforecast.core.probability import clip, logit, sigmoid
-from llmforecast.core.trade import Trade
 
 FIT_FORMAT = 1
 MARGIN = 1e-6  # a fit never makes a forecast certain

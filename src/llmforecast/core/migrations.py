@@ -59,7 +59,20 @@ def _add_what_was_stated(data: Json) -> None:
 def _from_format_2(data: Json) -> Json:
     has_briefing = bool(without_headline(str(data.get("summary") or "")))
     new = {"has_briefing": has_briefing, "small_model": _is_by_small_model(data)}
-    return _own_fields_aside(data, _NEW_IN_FORMAT_3) | new
+    data = _own_fields_aside(data, _NEW_IN_FORMAT_3) | new
+    with suppress(LookupError, TypeError, AttributeError):  # an edited file is judged by its record type
+        data["trials"] = [
+            trial | {"steps": list(map(_with_invented, trial["steps"]))} for trial in data["trials"]
+        ]
+    return data
+
+
+def _with_invented(step: Json) -> Json:
+    """Format 2 named a step's invented ids only in a note."""
+    notes = [note for note in step["notes"] if note.startswith("These sources were never retrieved: ")]
+    return _own_fields_aside(step, ["n_invented"]) | {
+        "n_invented": sum(note.count(",") + 1 for note in notes)
+    }
 
 
 def _is_by_small_model(data: Json) -> bool:

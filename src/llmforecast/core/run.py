@@ -22,13 +22,12 @@ from llmforecast.common.fields import Day, Moment, Probability, Record, Text, bu
 from llmforecast.common.text import digest, normalised, one_line
 from llmforecast.common.usage import ZERO_USAGE, Usage
 from llmforecast.core.belief import Answer
-from llmforecast.core.claims import DEFAULT_CATEGORY, Claim, FinalAnswer, Target, label_of
+from llmforecast.core.claims import DEFAULT_CATEGORY, Claim, FinalAnswer, Target, Trade, best_trade, label_of
 from llmforecast.core.kinds import KINDS, kind_of
 from llmforecast.core.kinds.base import Kind, without_headline
 from llmforecast.core.migrations import RUN_FORMAT, migrate
 from llmforecast.core.quantity import Quantity
 from llmforecast.core.question import Question, TargetKind, question_id, read_outcomes
-from llmforecast.core.trade import Trade, best_trade
 from llmforecast.core.trial import Source, Trial
 
 # What targets that are taken from another run still hold.

@@ -1,14 +1,20 @@
-"""The record of one trial: its steps, sources and statistics."""
+"""The record of one trial, and what a large move of its belief rests on."""
 
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Literal
 
 from pydantic import Field
 
 from llmforecast.common.fields import Day, Record
+from llmforecast.common.text import count, one_line, percent
 from llmforecast.common.usage import ZERO_USAGE, Usage
-from llmforecast.core.belief import Answer, Belief
+from llmforecast.core.belief import Answer, Belief, ids_in
+from llmforecast.core.probability import clip, logit
+from llmforecast.core.quantity import nearest, summary, value_of
 
 ReadAs = Literal["archived", "current"] | None  # which copy of a page a backtest read
+_LARGE, _LARGE_IN_LOGITS, _TAIL = 0.35, 2.0, 0.02
 
 
 class Source(Record):
@@ -40,6 +46,7 @@ class Step(Record):
     belief: Belief
     stated: Answer | None = None  # what the model said, where code moved it
     notes: list[str] = []
+    n_invented: int = 0  # the ids that it cites and that were never retrieved
     result: str = ""
     seconds: float = 0.0
 
@@ -111,3 +118,79 @@ class Trial(Answer):
     def has_evidence(self) -> bool:
         """Whether it retrieved anything about this case, which neither the library nor an earlier run counts as."""
         return any(not key.startswith(("library_", "earlier_")) for key in self.sources)
+
+
+@dataclass(frozen=True)
+class LargeMove:
+    """A move on the claim that moved most, with the ids that the later belief cites for it."""
+
+    start: str
+    end: str
+    cited: list[str]
+
+    def __str__(self) -> str:
+        return f"from {self.start} to {self.end}"
+
+
+def large_move(before: Belief, after: Belief) -> LargeMove | None:
+    """The move between two beliefs, if it is large."""
+
+    def size(pair: tuple[float, float]) -> float:
+        start, end = (logit(clip(p, _TAIL, 1 - _TAIL)) for p in pair)
+        return max(abs(pair[1] - pair[0]) / _LARGE, abs(end - start) / _LARGE_IN_LOGITS)
+
+    start, end = largest = max(zip(before.numbers, after.numbers, strict=False), key=size, default=(0, 0))
+    sides = (after.evidence_for, after.evidence_against)
+    points = (
+        sides[end < start]
+        if after.probability is not None and not after.percentiles
+        else [*sides[0], *sides[1]]
+    )
+    if size(largest) >= 1:
+        ends = percent(start), percent(end)
+    elif _has_left_its_range(before, after):
+        ends = summary(before.percentiles), summary(after.percentiles)
+    else:
+        return None
+    cited = ids_in(" ".join(points)) or ids_in(f"{after.update_reasoning} {after.action_input}")
+    return LargeMove(*ends, list(dict.fromkeys(cited)))
+
+
+def _has_left_its_range(before: Belief, after: Belief) -> bool:
+    """Whether the median now lies beyond every percentile that was given."""
+    if not (before.percentiles and after.percentiles):
+        return False
+    low, high = (value_of(before.percentiles[n].value) for n in (0, -1))
+    return not low <= value_of(nearest(after.percentiles, 50)) <= high
+
+
+def unread(ids: Sequence[str], sources: Mapping[str, Source]) -> list[str]:
+    """Those of the ids that the trial knows only by a search's snippet."""
+    read = {source.url for source in sources.values() if source.read}
+    return [key for key in ids if key.startswith("search_") and sources[key].url not in read]
+
+
+def thin_support(trials: Sequence[Trial]) -> dict[str, str]:
+    """A label and its warning, if half of the trials or more moved far on one source or on unread ones."""
+    moves = [
+        (t, move) for t in trials if t.steps and (move := large_move(t.steps[0].belief, t.steps[-1].belief))
+    ]
+    support: dict[str, Source] = {}
+    any_read = False
+    for trial, move in moves:
+        ids = [key for key in move.cited if key in trial.sources] or list(trial.sources)
+        support |= {trial.sources[key].key: trial.sources[key] for key in ids}
+        any_read |= len(unread(ids, trial.sources)) < len(ids)
+    if not support or 2 * len(moves) < len(trials) or (any_read and len(support) > 1):
+        return {}
+    who = "The trial" if len(trials) == 1 else f"{len(moves)} of {count(len(trials), 'trial')}"
+    moved = f"{who} moved far, {'' if len(moves) == 1 else 'one '}{moves[0][1]},"
+    if len(support) > 1:
+        return {"on unread snippets": f"{moved} on search snippets whose pages were not read."}
+    (source,) = support.values()
+    which = f"one source{'' if any_read else ', of which only a snippet was read'}"
+    address = (
+        source.url.rpartition("/")[2] if source.url.startswith("file:") else source.url
+    )  # reports get passed on
+    named = f"{one_line(source.title, 80)} {one_line(address, 200)}".strip()
+    return {"on one source" if any_read else "on one unread source": f"{moved} on {which}. Check it: {named}"}

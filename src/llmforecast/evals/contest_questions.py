@@ -20,7 +20,7 @@ from llmforecast.common.tasks import gather_or_cancel
 from llmforecast.core.claims import DEFAULT_CATEGORY
 from llmforecast.core.question import Question
 from llmforecast.library.outside_view import without_blank_averages
-from llmforecast.sources.forecastbench_questions import to_question
+from llmforecast.sources.forecastbench import to_question
 from llmforecast.sources.forecastbench_rounds import LATEST, RoundFile, Rounds
 from llmforecast.sources.gamma import Gamma
 from llmforecast.sources.market import Market

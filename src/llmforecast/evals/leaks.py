@@ -15,7 +15,7 @@ from llmforecast.core.claims import Target
 from llmforecast.core.run import Run
 from llmforecast.providers.judge import JudgeModel, JudgeRequest
 from llmforecast.providers.prompts import Prompts
-from llmforecast.spending.budget import Meter
+from llmforecast.spending import Meter
 from llmforecast.stats.scores import wilson
 
 _BATCH_SIZE = 8

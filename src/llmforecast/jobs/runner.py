@@ -11,8 +11,7 @@ from statistics import fmean
 from typing import Self
 
 from llmforecast.agent.forecaster import Forecaster
-from llmforecast.agent.members import NO_PRIOR, lacks_prior
-from llmforecast.agent.services import Services
+from llmforecast.agent.services import NO_PRIOR, Services, lacks_prior
 from llmforecast.common import clock
 from llmforecast.common.errors import ConfigError, ForecastError, InputError, StoreError
 from llmforecast.common.text import count, one_line
@@ -20,11 +19,9 @@ from llmforecast.core.events import Listener, Notice, Progress, Started
 from llmforecast.core.question import Question, own_ids
 from llmforecast.core.run import Run, RunHead
 from llmforecast.core.trial import Trial
-from llmforecast.jobs.matching import Job, Match, SavedRuns, is_finished
-from llmforecast.jobs.saved_settings import changes, chosen_changes
+from llmforecast.jobs.matching import Job, Match, SavedRuns, changes, chosen_changes, is_finished
 from llmforecast.settings.config import Config, Limits
-from llmforecast.spending.budget import Budget, Spent, unpriced
-from llmforecast.spending.pool import JobStatus, WorkPool
+from llmforecast.spending import Budget, JobStatus, Spent, WorkPool, unpriced
 from llmforecast.store.files import read_run
 from llmforecast.store.outcomes import record_row_outcomes
 from llmforecast.store.runs import RunStore, load_run

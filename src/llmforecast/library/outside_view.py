@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import date
+from typing import Literal
 
 from llmforecast.common.errors import InputError
 from llmforecast.common.text import count
@@ -17,9 +18,10 @@ from llmforecast.library.families import (
     SeriesHistory,
     Term,
     blank_rounds,
+    chance_above_median,
     family_of,
+    listed_delays,
 )
-from llmforecast.library.flights import chance_above_median, listed_delays
 from llmforecast.library.series import Outlook, chances_above
 from llmforecast.library.store import OWN, Library, LibraryOutcome, LibraryQuestion
 from llmforecast.library.sync import question_of
@@ -28,7 +30,8 @@ from llmforecast.sources.forecastbench import Item, is_market, tickers_of
 from llmforecast.sources.series import Series
 from llmforecast.stats.ridge import fit_ridge
 
-PRICED = "The market's "
+Origin = Literal["library", "series", "price", "result", "agent"]
+"""Where a number is from. A `price` or a market's `result` was fetched just now."""
 """How the reason opens for a number that is a market's own."""
 CERTAINTY_LIMIT = 0.002
 _SERIES_CERTAINTY_LIMIT = 0.02
@@ -39,6 +42,7 @@ _MIN_TRUSTED_DAYS = 365
 class Estimate:
     probability: float
     reason: str
+    origin: Origin = "library"
 
 
 @dataclass(frozen=True)
@@ -142,7 +146,9 @@ class OutsideView:
 
     def _market(self, item: Item) -> Estimate:
         if (price := probability(item.freeze_datetime_value)) is not None:
-            return Estimate(price, f"{PRICED}price{f' on {item.frozen_on}' if item.frozen_on else ''}.")
+            return Estimate(
+                price, f"The market's price on {item.frozen_on}." if item.frozen_on else "The market's price."
+            )
         if not (seen := self._markets.get(item.source)):
             return Estimate(0.5, "Even odds: no price is given, and no market of its source is on record.")
         yes, n = sum(seen), len(seen)
@@ -219,4 +225,5 @@ def _blended(record: Estimate, chance: float, model: str, weight: float) -> Esti
         sigmoid(weight * live + (1 - weight) * logit(record.probability)),
         f"The series' {model} model gives {chance:.0%}, weighted {weight:.0%} against the library's "
         f"{record.probability:.0%}. {record.reason}",
+        "series",
     )

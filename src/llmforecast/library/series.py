@@ -17,10 +17,8 @@ from llmforecast.common import clock
 from llmforecast.common.errors import InputError
 from llmforecast.common.text import count, one_line, percent
 from llmforecast.net.services import Connected
-from llmforecast.sources.dbnomics import DBnomics
-from llmforecast.sources.fred import Fred
 from llmforecast.sources.series import DAYS, MONTHS, NoSeriesError, Series, SeriesSource
-from llmforecast.sources.yahoo import Yahoo
+from llmforecast.sources.series_sources import DBnomics, Fred, Yahoo
 from llmforecast.stats.scores import Floats
 from llmforecast.stats.series_models import EXPLANATIONS, MIN_VALUES, YEARS, choose
 

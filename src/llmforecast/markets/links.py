@@ -19,8 +19,7 @@ from llmforecast.markets.questions import (
 )
 from llmforecast.search.domains import in_domains
 from llmforecast.sources import metaculus
-from llmforecast.sources.base import LinkedEvent, MarketSource
-from llmforecast.sources.market import Event, Market, most_liquid_first
+from llmforecast.sources.market import Event, LinkedEvent, Market, MarketSource, most_liquid_first
 from llmforecast.sources.registry import PLATFORMS
 
 _REMEDY = "To forecast it anyway, write the question out."

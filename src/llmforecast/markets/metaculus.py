@@ -8,15 +8,24 @@ from llmforecast.common import clock
 from llmforecast.common.errors import InputError
 from llmforecast.common.fields import MAX_TEXT_CHARS, OutcomeValue, build
 from llmforecast.common.text import normalised, one_line
-from llmforecast.core.asking import make_question
 from llmforecast.core.claims import Claim, MarketRef
 from llmforecast.core.quantity import Value, show
-from llmforecast.core.question import Question
+from llmforecast.core.question import Question, make_question
 from llmforecast.core.run import RunHead
 from llmforecast.markets.questions import without_odds_links
 from llmforecast.net.values import number
-from llmforecast.sources.metaculus import Metaculus, Post, RefusedError, SiteQuestion, ids_in_link
-from llmforecast.sources.metaculus_rules import PLATFORM, Scale, option_of, scale_of, site_claims
+from llmforecast.sources.metaculus import (
+    PLATFORM,
+    Metaculus,
+    Post,
+    RefusedError,
+    Scale,
+    SiteQuestion,
+    ids_in_link,
+    option_of,
+    scale_of,
+    site_claims,
+)
 
 _UNSCORED = ("annulled", "ambiguous")
 
@@ -56,7 +65,7 @@ def question_of(post: Post, asked: Sequence[SiteQuestion]) -> Question:
         question = question.model_copy(update={"quantity": quantity})
     if not question.targets:
         return question.model_copy(update={"market": _ref(site)})
-    owners = [condition] * bool(condition) + [s for s in asked for _ in range(len(site.options) or 1)]
+    owners = ([condition] if condition else []) + [s for s in asked for _ in range(len(site.options) or 1)]
     targets = (
         t.model_copy(update={"market": s and _ref(s)}) for t, s in zip(question.targets, owners, strict=True)
     )
@@ -86,8 +95,8 @@ def _kind(site: SiteQuestion) -> tuple[dict[str, Any], str]:
     low, high = _bounds(scale, discrete=site.type == "discrete")
     beyond = [word for word, is_open in (("below", scale.open_low), ("above", scale.open_high)) if is_open]
     words = f"The site's range for the answer is {show(low)} to {show(high)} {site.unit}".strip() + "."
-    words += f" The answer may lie {' or '.join(beyond)} it: do not hold your percentiles to it." * bool(
-        beyond
+    words += (
+        f" The answer may lie {' or '.join(beyond)} it: do not hold your percentiles to it." if beyond else ""
     )
     limits = {
         "min": None if scale.open_low else low,
@@ -99,7 +108,7 @@ def _kind(site: SiteQuestion) -> tuple[dict[str, Any], str]:
         return {"date": True, **limits}, words
     step = (scale.high - scale.low) / scale.bins
     whole = site.type == "discrete" and abs(step - 1) < 1e-9 and float(low) % 1 == 0
-    words += f" It is rounded to steps of {step:.6g}." * (site.type == "discrete" and not whole)
+    words += f" It is rounded to steps of {step:.6g}." if site.type == "discrete" and not whole else ""
     return {"number": True, "unit": site.unit[:100], "integer": whole, **limits}, words
 
 

@@ -14,7 +14,7 @@ from llmforecast.common.text import one_line, printable, redact
 from llmforecast.core.claims import Claim
 from llmforecast.core.distribution import Distribution
 from llmforecast.core.run import Run, RunHead
-from llmforecast.report.footnotes import Footnotes
+from llmforecast.report.evidence import Footnotes
 from llmforecast.report.scores import answers
 from llmforecast.scoring.score import ScoreReport
 
@@ -139,7 +139,9 @@ def for_caller(message: str) -> str:
 
 def brief_warnings(warnings: Sequence[str]) -> list[str]:
     kept = [one_line(for_caller(warning), 600) for warning in dict.fromkeys(warnings)]
-    return kept[:_MAX_WARNINGS] + [f"And {len(kept) - _MAX_WARNINGS} more."] * (len(kept) > _MAX_WARNINGS)
+    return kept[:_MAX_WARNINGS] + (
+        [f"And {len(kept) - _MAX_WARNINGS} more."] if len(kept) > _MAX_WARNINGS else []
+    )
 
 
 def _spread(found: Distribution | None, run: RunHead) -> Spread | None:

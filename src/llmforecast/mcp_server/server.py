@@ -1,9 +1,10 @@
 """The tools of `llmforecast mcp`. A caller chooses questions: models, servers, paths and the cap are the user's."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from functools import wraps
 from inspect import signature
@@ -20,12 +21,11 @@ from llmforecast.client.clients import CommandClient
 from llmforecast.common import clock
 from llmforecast.common.errors import ForecastError, InputError, LimitError
 from llmforecast.common.tasks import in_daemon_thread
-from llmforecast.common.text import digest
+from llmforecast.common.text import digest, one_line
 from llmforecast.common.usage import dollars
-from llmforecast.core.events import ignore
+from llmforecast.core.events import Event, Notice, ignore
 from llmforecast.core.run import Run, RunHead
 from llmforecast.jobs.matching import is_finished
-from llmforecast.mcp_server.jobs import Job
 from llmforecast.mcp_server.results import (
     Forecast,
     Listing,
@@ -36,13 +36,17 @@ from llmforecast.mcp_server.results import (
     listed,
     scores_of,
 )
+from llmforecast.report.events import listening, progress_event
 from llmforecast.settings.config import Config, Limits
-from llmforecast.spending.budget import Budget
+from llmforecast.settings.env import Scope
+from llmforecast.spending import Budget
 from llmforecast.store.runs import load_run
 from llmforecast.version import VERSION
 from llmforecast.watch.history import is_resolved
 from llmforecast.watch.update import DUE
 
+_HEARTBEAT_SECONDS = 10.0  # some clients' timeouts start again at each report of progress
+Report = Callable[[str], Awaitable[None]]
 DEFAULT_CAP = 10.0
 _MAX_JOBS = 10
 _WAIT = 45.0  # many clients give up after a minute
@@ -65,6 +69,72 @@ Cap = Annotated[
 ]
 Text = Annotated[str | None, Field(max_length=40_000)]
 Day = Annotated[str | None, Field(description="An ISO date.")]
+
+
+@dataclass
+class Job:
+    """Paid work under way. `ids` are those of its run and question, as far as they are known."""
+
+    question: str
+    ids: list[str]
+    notices: list[str] = field(default_factory=list)
+    latest: str = "Starting"
+    task: asyncio.Task[Run] = field(init=False)
+    is_stopping: bool = False
+    _payers: int = 0
+    _watchers: list[asyncio.Event] = field(default_factory=list)
+
+    def start(self, work: Callable[["Job"], Awaitable[Run]]) -> None:
+        def ended(task: asyncio.Task[Run]) -> None:
+            if not task.cancelled():
+                task.exception()  # a caller may never come for it
+            self._wake()
+
+        async def heard() -> Run:
+            with listening(Scope(), self.notices.append):
+                return await work(self)
+
+        self.task = asyncio.create_task(heard())
+        self.task.add_done_callback(ended)
+
+    def stop(self) -> None:
+        """Cancel it once, as a second time could cut short the saving of its steps."""
+        if not self.is_stopping:
+            self.is_stopping = True
+            self.task.cancel()
+
+    def listen(self, event: Event) -> None:
+        told = progress_event(event)
+        if isinstance(event, Notice):
+            self.notices.append(event.text)
+        if told.run_id and told.run_id not in self.ids:
+            self.ids.insert(0, told.run_id)
+        self.latest = one_line(for_caller(told.message))
+        self._wake()
+
+    def _wake(self) -> None:
+        for changed in self._watchers:
+            changed.set()
+
+    async def watch(self, seconds: float, report: Report, *, pays: bool) -> None:
+        """Report its progress until it ends or the time is up. If the last caller who `pays` cancels, it stops."""
+        changed, until = asyncio.Event(), time.monotonic() + seconds
+        self._watchers.append(changed)
+        self._payers += pays
+        try:
+            while not self.task.done() and (left := until - time.monotonic()) > 0:
+                changed.clear()
+                await report(f"{self.ids[0]}: {self.latest}")
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(min(left, _HEARTBEAT_SECONDS)):
+                        await changed.wait()
+        except asyncio.CancelledError:
+            if pays and self._payers == 1:
+                self.stop()
+            raise
+        finally:
+            self._watchers.remove(changed)
+            self._payers -= pays
 
 
 class Tools:

@@ -84,7 +84,7 @@ class AnthropicProvider(HostedProvider):
 
     async def _generate(self, request: Request, *, is_step: bool) -> Reply:
         """Generate. Earlier thinking whose signature is refused is left out: the replies' text holds the beliefs."""
-        from llmforecast.providers.faults import rejection_in
+        from llmforecast.providers.translate import rejection_in
 
         try:
             return await super()._generate(request, is_step=is_step)

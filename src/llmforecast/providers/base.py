@@ -5,10 +5,19 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from llmforecast.common.text import one_line, redact
 from llmforecast.common.usage import Usage
 from llmforecast.net.services import Connected
 
 STEP_FUNCTION = "update_belief_and_act"
+
+OutputMode = Literal["text", "native", "prompted", "tool"]
+"""How a reply's form is asked for: not at all, by a JSON schema, by JSON mode, or by a forced function call."""
+
+
+def quoted(detail: object) -> str:
+    """A service's own words, fit for a message. Keys go first, as shortening could leave half of one."""
+    return one_line(redact(str(detail or "")))
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from pydantic_ai.providers.openai_compatible import OpenAICompatibleProvider
 from pydantic_ai.usage import RequestUsage
 
 from llmforecast.net.values import amount, field
-from llmforecast.providers.faults import LateError
+from llmforecast.providers.translate import LateError
 
 _PROFILE = OpenAIModelProfile(
     supports_json_schema_output=True,

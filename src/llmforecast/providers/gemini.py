@@ -7,9 +7,9 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from llmforecast.common.usage import Usage
-from llmforecast.providers.base import Reply, Request
+from llmforecast.providers.base import OutputMode, Reply, Request, quoted
 from llmforecast.providers.catalog import list_price
-from llmforecast.providers.hosted import HostedProvider, OutputMode, quoted
+from llmforecast.providers.hosted import HostedProvider
 
 if TYPE_CHECKING:
     import httpx2

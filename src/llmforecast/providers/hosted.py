@@ -8,27 +8,18 @@ from __future__ import annotations
 import importlib
 from abc import abstractmethod
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 from llmforecast.common.errors import ForecastError
-from llmforecast.common.text import one_line, redact
 from llmforecast.common.usage import Usage
 from llmforecast.net.retry import deadline
 from llmforecast.net.services import checked_url, require_key, service_origin
-from llmforecast.providers.base import Provider, Reply, Request
+from llmforecast.providers.base import OutputMode, Provider, Reply, Request
 from llmforecast.providers.catalog import list_price
 
 if TYPE_CHECKING:
     from pydantic_ai.messages import ModelResponse
     from pydantic_ai.models import Model as LibraryModel
-
-OutputMode = Literal["text", "native", "prompted", "tool"]
-"""How a reply's form is asked for: not at all, by a JSON schema, by JSON mode, or by a forced function call."""
-
-
-def quoted(detail: object) -> str:
-    """A service's own words, fit for a message. Keys go first, as shortening could leave half of one."""
-    return one_line(redact(str(detail or "")))
 
 
 class HostedProvider(Provider):
@@ -146,7 +137,7 @@ class HostedProvider(Provider):
 
     def _fault(self, error: Exception, model: str | None) -> ForecastError:
         from llmforecast.net.http import proxy_hint
-        from llmforecast.providers.faults import sorted_fault
+        from llmforecast.providers.translate import sorted_fault
 
         fault = sorted_fault(error, self.title, self.key_env, model)
         hint = proxy_hint(self._base_url)

@@ -21,10 +21,9 @@ from llmforecast.core.events import Listener, ignore
 from llmforecast.providers.model import Model
 from llmforecast.providers.registry import choose_model, has_key
 from llmforecast.settings.config import Limits, ModelConfig
-from llmforecast.spending.budget import Meter
-from llmforecast.spending.pool import JobStatus, WorkPool
+from llmforecast.spending import JobStatus, Meter, WorkPool
 from llmforecast.store.files import ensure_writable, read_versioned, to_json, write_atomically
-from llmforecast.store.index import file_stamp
+from llmforecast.store.runs import file_stamp
 
 T = TypeVar("T")
 JUDGEMENT_FORMAT = 1

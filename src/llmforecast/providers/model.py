@@ -24,13 +24,12 @@ from llmforecast.common.errors import (
 from llmforecast.common.replies import without_reasoning
 from llmforecast.common.usage import Usage
 from llmforecast.core.trial import Trial
-from llmforecast.net.pacing import pacer_for
-from llmforecast.net.retry import deadline, with_retries
+from llmforecast.net.retry import deadline, pacer_for, with_retries
 from llmforecast.net.services import without_secrets
 from llmforecast.providers.base import Message, Provider, Reply, Request
 from llmforecast.providers.catalog import price_at
 from llmforecast.settings.config import MAX_CONCURRENCY, ModelConfig
-from llmforecast.spending.budget import Meter
+from llmforecast.spending import Meter
 
 _MAX_UNREACHABLE = 20  # calls in a row, each after its retries; then a batch stops
 _MAX_FAILURES, _OUTAGE_SECONDS = 3, 60.0

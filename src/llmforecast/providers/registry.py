@@ -25,7 +25,7 @@ _CLASSES = {
     "openai": "llmforecast.providers.chat:OpenAIProvider",
     "openrouter": "llmforecast.providers.chat:OpenRouterProvider",
     "anthropic": "llmforecast.providers.anthropic:AnthropicProvider",
-    "compatible": "llmforecast.providers.compatible:CompatibleProvider",
+    "compatible": "llmforecast.providers.chat:CompatibleProvider",
     "local": "llmforecast.providers.local:LocalProvider",
 }
 

@@ -1,11 +1,15 @@
-"""Our requests and replies in pydantic-ai's terms. Importing this module loads the library."""
+"""Our requests, replies and faults in pydantic-ai's terms. Importing this module loads the library."""
 
 import json
+import re
 import warnings
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
+import httpx2
 from pydantic import TypeAdapter, ValidationError
+from pydantic_ai import exceptions as library
 from pydantic_ai.messages import (
     ModelMessage,
     ModelRequest,
@@ -19,14 +23,34 @@ from pydantic_ai.messages import (
 from pydantic_ai.models import ModelRequestParameters
 from pydantic_ai.output import OutputObjectDefinition
 from pydantic_ai.tools import ToolDefinition
+from pydantic_ai.usage import RequestUsage
 
-from llmforecast.common.errors import LostReplyError, RefusalError
+from llmforecast.common.errors import (
+    ConfigError,
+    CrowdedError,
+    ForecastError,
+    LostReplyError,
+    QuotaError,
+    RefusalError,
+    ServiceError,
+    UnreachableError,
+)
 from llmforecast.common.replies import final_object
 from llmforecast.common.usage import Usage
-from llmforecast.providers.base import STEP_FUNCTION, Message, Reply, Request
-from llmforecast.providers.faults import too_large, usage_of
-from llmforecast.providers.hosted import OutputMode, quoted
+from llmforecast.net.http import retry_after, status_fault, transport_fault
+from llmforecast.providers.base import STEP_FUNCTION, Message, OutputMode, Reply, Request, quoted
 
+# Vendors give these under several statuses, so their words decide.
+_NO_CREDIT = (
+    "insufficient_quota|key limit exceeded|billing_error|spend_limit_reached|credit balance|api usage limits"
+)
+_DAILY_QUOTA = r'per[- ]day|"quotaid": "[^"]*perday'
+_ZERO_QUOTA = r"limit: 0(?!\.?\d)"
+_UNKNOWN_MODEL = (
+    r"model_not_found|not a valid model|supported api model names|model\b.{0,80}\bnot (exist|found)"
+)
+_TOO_LARGE = "context.(length|size|window)|request too large|prompt is too long|input token count"
+_BAD_THINKING = "effort|reasoning is mandatory|support thinking|thinking.?(level|config)|thinking is not"
 # A retired model is reported in our own words, once its service has answered for it.
 warnings.filterwarnings("ignore", "Model .* is deprecated by its provider")
 
@@ -35,6 +59,157 @@ _NOT_RUN = "Not run: make one call at each step."
 # Vendors' finish reasons that the library has no word for, or too mild a one.
 _WHOLE = {"eos", "eos_token", "end_turn", "stop_sequence"}
 _REFUSED = {"language", "missing_thought_signature"}
+
+
+class LateError(library.ModelHTTPError):
+    """An error that came under HTTP 200, once work had begun, with what that work was billed."""
+
+    def __init__(self, status: int, model: str, body: Any, usage: RequestUsage) -> None:
+        super().__init__(status, model, body, in_stream=True)
+        self.usage = usage
+
+
+@dataclass(frozen=True)
+class Rejection:
+    """A server's answer that is an error. `began` says that it came under HTTP 200, once work had started."""
+
+    status: int
+    body: Any
+    wait: float | None = None
+    began: bool = False
+
+    def says(self, pattern: str) -> re.Match[str] | None:
+        """Search the whole body in lower case: any part of it may be missing, and a proxy's has another shape."""
+        return re.search(pattern, json.dumps(self.body, default=str).lower())
+
+    @property
+    def detail(self) -> str:
+        inner = self.body
+        for name in ("error", "message"):
+            if isinstance(inner, dict):
+                inner = inner.get(name) or inner
+        return quoted(inner)
+
+
+def _causes(error: BaseException) -> list[BaseException]:
+    return [error, *(_causes(error.__cause__) if error.__cause__ else ())]
+
+
+def rejection_in(error: BaseException) -> Rejection | None:
+    """The server's answer behind an error, if it was a rejection."""
+    for cause in _causes(error):
+        if isinstance(cause, library.ModelHTTPError):
+            return Rejection(cause.status_code, cause.body, retry_after(cause.headers or {}), cause.in_stream)
+        response = getattr(cause, "response", None)
+        if isinstance(response, httpx2.Response) and not response.is_success:
+            try:
+                body = response.json()
+            except ValueError:
+                body = response.text
+            return Rejection(response.status_code, body, retry_after(response.headers))
+    return None
+
+
+def sorted_fault(error: Exception, service: str, key_env: str, model: str | None) -> ForecastError:
+    """Our error for whatever the library, an SDK or the connection raised."""
+    if isinstance(error, ForecastError):
+        return error
+    if rejection := rejection_in(error):
+        fault = (
+            _account_fault(error, rejection, service, key_env)
+            or (_request_fault(error, rejection, service, model) if model else None)
+            or _status_fault(rejection, service)
+        )
+        if isinstance(error, LateError) and isinstance(fault, ServiceError):
+            fault.usage = usage_of(error.usage)
+        return fault
+    if broken := next((cause for cause in _causes(error) if isinstance(cause, httpx2.RequestError)), None):
+        return transport_fault(service, broken)
+    detail = quoted(error)
+    if isinstance(error, library.ModelConnectionError) and error.phase == "connect":
+        return UnreachableError(f"{service} cannot be reached ({detail}): check the network and the address.")
+    is_signed_out = any("Credentials" in type(cause).__name__ for cause in _causes(error))  # of a cloud's SDK
+    if is_signed_out or isinstance(error, library.UserError | library.ModelAuthenticationError):
+        return ConfigError(f"{service} cannot be called: {detail}")
+    return LostReplyError(f"{service}'s answer was not a whole reply ({detail}).")
+
+
+def usage_of(counts: RequestUsage) -> Usage | None:
+    """The library's counts as ours, or None if the server gave none."""
+    if not (counts.input_tokens or counts.output_tokens or counts.cost is not None):
+        return None
+    return Usage(
+        input_tokens=counts.input_tokens,
+        cached_tokens=counts.cache_read_tokens,
+        cache_write_tokens=counts.cache_write_tokens,
+        output_tokens=counts.output_tokens,
+        cost_usd=None if counts.cost is None else float(counts.cost),
+    )
+
+
+def too_large(model: str | None, detail: str, usage: Usage | None = None) -> ServiceError:
+    remedy = "lower `context_tokens` or `max_output_tokens`"
+    return ServiceError(f"The call is too large for {model} ({detail}): {remedy}.", usage=usage)
+
+
+def _account_fault(
+    error: Exception, rejection: Rejection, service: str, key_env: str
+) -> ForecastError | None:
+    status, detail = rejection.status, rejection.detail
+    if status == 401 or rejection.says("api_key_invalid"):
+        return ConfigError(f"{service} refused the key: check {key_env}.")
+    # Gemini names a delay of under a minute with these too, but no such wait will help.
+    if status == 429 and rejection.says(_ZERO_QUOTA):
+        return QuotaError(f"This {service} key has no quota for the model: turn on billing, or use another.")
+    if status == 429 and rejection.says(_DAILY_QUOTA):
+        return QuotaError(f"{service}'s daily quota is spent: wait a day, or use another model.")
+    if status == 402 or isinstance(error, library.ModelQuotaExceededError) or rejection.says(_NO_CREDIT):
+        return QuotaError(
+            f"{service} has no credit left for this key ({detail}): add credit or raise its limit."
+        )
+    if status == 403 and rejection.says("moderation|flagged"):
+        return RefusalError(
+            f"{service} declined to answer ({detail}): reword the question or try another model."
+        )
+    if status == 403 or rejection.says("failed_precondition|organization_on_hold"):
+        return ConfigError(f"{service} denied access ({detail}): check {key_env} and its account.")
+    return None
+
+
+def _request_fault(error: Exception, rejection: Rejection, service: str, model: str) -> ForecastError | None:
+    status, detail = rejection.status, rejection.detail
+    if status >= 500:
+        if rejection.says("context size has been exceeded"):  # llama.cpp, whose calls share one window
+            return CrowdedError(f"{service}'s window is full: widen it, or lower `context_tokens`.")
+        return None
+    if status == 404 or rejection.says(_UNKNOWN_MODEL):
+        return ConfigError(
+            f"{service} has no model {model!r} ({detail}): name one that it serves. "
+            "If you set the address, check that too: for most servers it ends in /v1."
+        )
+    if (
+        status == 413
+        or isinstance(error, library.ModelContextWindowExceededError)
+        or rejection.says(_TOO_LARGE)
+    ):
+        return too_large(model, detail)
+    if status in (400, 422) and rejection.says(_BAD_THINKING):
+        return ConfigError(
+            f"{service} refused the thinking level for {model} ({detail}): choose another with `thinking`."
+        )
+    if status in (400, 422) and rejection.says("max_tokens|max_completion_tokens"):
+        return ConfigError(f"{service} refused the output cap ({detail}): set `max_output_tokens`.")
+    return None
+
+
+def _status_fault(rejection: Rejection, service: str) -> ForecastError:
+    status, detail = rejection.status, rejection.detail
+    if status in (404, 405):
+        remedy = "check the address, which for most servers ends in /v1"
+        return ConfigError(f"{service} answered HTTP {status} ({detail}): {remedy}.")
+    delay = rejection.says(r'"retrydelay": "(\d+(?:\.\d+)?)s"')
+    fault = status_fault(service, status, detail, float(delay[1]) if delay else rejection.wait)
+    return LostReplyError(str(fault)) if rejection.began and status >= 500 else fault
 
 
 def messages(request: Request) -> list[ModelMessage]:

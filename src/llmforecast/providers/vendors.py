@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from llmforecast.common.errors import ConfigError
-from llmforecast.providers.base import Request
+from llmforecast.providers.base import OutputMode, Request, quoted
 from llmforecast.providers.chat import LEVELS, drop_openai_headers
-from llmforecast.providers.hosted import HostedProvider, OutputMode, quoted
+from llmforecast.providers.hosted import HostedProvider
 from llmforecast.settings.env import find_key, key_variable
 
 if TYPE_CHECKING:

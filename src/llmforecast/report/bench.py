@@ -1,22 +1,27 @@
-"""A submission's scores and a leaderboard: for a terminal, as a table and as a page."""
+"""ForecastBench for a terminal, a table and a page: submissions, leaderboards, the bank and the library."""
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from llmforecast.bench.scoring import RoundScore, SubmissionScores
-from llmforecast.common.text import count
+from llmforecast.common.text import count, one_line
+from llmforecast.library.similar import SimilarQuestion, SimilarQuestions
+from llmforecast.library.store import OWN
+from llmforecast.library.sync import LibrarySize, SyncResult
 from llmforecast.report.html import render_page
+from llmforecast.report.progress import StatusLines
 from llmforecast.report.terminal import figure, say, show_section, show_table
+from llmforecast.sources.forecastbench_rounds import CREDIT
 from llmforecast.store.files import write_atomically
 from llmforecast.tables.writer import write_table
 
 if TYPE_CHECKING:  # so that scoring one file loads no scipy
-    from llmforecast.bench.leaderboard import Leaderboard
-    from llmforecast.bench.ranking import AdjustedScore, Standing
+    from llmforecast.bench.leaderboard import AdjustedScore, Leaderboard, Standing
 
 _HALVES = ("overall", "dataset", "market")
 _FIGURES = ("brier_index", "low", "high", "brier", "raw_brier", "n")
@@ -26,6 +31,11 @@ COLUMNS = (
     *("rounds", "missing", "flagged", "group", "baseline"),
 )
 _COIN = 50.0
+if TYPE_CHECKING:
+    from llmforecast.bench.bank.nightly import NightlyResult
+    from llmforecast.bench.bank.resolve import ResolveResult
+    from llmforecast.bench.bank.sample import SampleResult
+    from llmforecast.bench.bank.update import TagResult, UpdateResult
 
 
 def show_scorecard(card: SubmissionScores) -> None:
@@ -51,7 +61,17 @@ def _cells(score: RoundScore) -> tuple[str, ...]:
 
 def show_leaderboard(board: Leaderboard) -> None:
     grouped = board.groups > 1
-    header = ["#", "Overall", "95%", "Dataset", "Market", "Rows", "Missing", *["Group"] * grouped, "Model"]
+    header = [
+        "#",
+        "Overall",
+        "95%",
+        "Dataset",
+        "Market",
+        "Rows",
+        "Missing",
+        *(["Group"] if grouped else []),
+        "Model",
+    ]
     rows = [
         (
             row.rank,
@@ -61,7 +81,7 @@ def show_leaderboard(board: Leaderboard) -> None:
             figure(row.market.brier_index, ".1f"),
             f"{row.overall.n:,}",
             f"{row.missing:,}",
-            *[row.group] * grouped,
+            *([row.group] if grouped else []),
             f"{row.organization}: {row.model}",
         )
         for row in board.standings
@@ -112,3 +132,88 @@ def _span(score: AdjustedScore) -> tuple[float, ...]:
     if (index := score.brier_index) is None:
         return ()
     return index if score.low is None else score.low, index, index if score.high is None else score.high
+
+
+class UpdateProgress(StatusLines):
+    """The progress of an update: a line for each source, since a slow one takes minutes."""
+
+    def __call__(self, source: str, done: UpdateResult | None) -> None:
+        state = "updating" if done is None else "failed" if done.error else count(done.questions, "question")
+        self.set(source, f"{source}: {state}", done=bool(done), in_pipe=bool(done))
+
+
+def show_updated(sources: Sequence[UpdateResult]) -> None:
+    rows = [
+        (s.source, f"{s.questions:,}", f"{s.new:,}", f"{s.resolved:,}", "failed" if s.error else "done")
+        for s in sources
+    ]
+    show_table(("Source", "Questions", "New", "Newly resolved", "Status"), rows)
+
+
+def show_tagged(done: TagResult) -> None:
+    left = f" Still untagged: {done.untagged:,}." if done.untagged else ""
+    say(f"Tagged {count(done.tagged, 'question')}, {done.invalid:,} of them as not fit to ask.{left}")
+
+
+def show_sampled(done: SampleResult) -> None:
+    say(f"{done.llm}: {count(done.questions, 'question')}. {done.human}: {done.human_questions:,}.")
+    rows = [
+        (s.source, "market" if s.market else "dataset", f"{s.available:,}", s.singles, s.pairs, s.human)
+        for s in done.shares
+    ]
+    show_table(("Source", "Kind", "Available", "Single", "Pairs", "For people"), rows)
+    categories = sum((Counter(share.categories) for share in done.shares), Counter[str]())
+    say("Categories: " + "; ".join(f"{name} {n:,}" for name, n in categories.most_common()) + ".")
+    if done.left_out:
+        say("Left out: " + "; ".join(f"{n:,} {reason}" for reason, n in done.left_out.items()) + ".")
+
+
+def show_resolved(done: ResolveResult) -> None:
+    if not done.rounds:
+        say("No round is ready to be resolved.")
+        return
+    rows = [
+        (r.due, *(f"{n:,}" for n in (r.resolved, r.new, r.priced, r.waiting, r.void)), r.path)
+        for r in done.rounds
+    ]
+    show_table(("Round", "Resolved", "New", "At a price", "Waiting", "Void", "File"), rows)
+
+
+def show_night(night: NightlyResult, pages: Sequence[Path]) -> None:
+    show_updated(night.updated)
+    if night.tagged:
+        show_tagged(night.tagged)
+    if night.sampled:
+        show_sampled(night.sampled)
+    if night.resolved:
+        show_resolved(night.resolved)
+    say(f"Wrote {' and '.join(map(str, pages))}." if pages else "No submission can be ranked yet.")
+
+
+def show_synced(path: Path, size: LibrarySize, files: SyncResult | None, runs: SyncResult) -> None:
+    if files:
+        say(f"{CREDIT}: {count(files.read, 'file')} read, {files.unchanged} unchanged.")
+    say(f"Your runs: {runs.read} read, {runs.unchanged} unchanged, {runs.removed} removed.")
+    say(f"{path} holds {count(size.questions, 'question')} and {count(size.outcomes, 'outcome')}.")
+
+
+def show_similar(found: SimilarQuestions) -> None:
+    if found.yes_rate is None or found.interval is None:
+        say("No similar question had resolved.")
+    else:
+        rows = [(_outcome(c), c.known_on, c.source, one_line(c.question, 300)) for c in found.cases]
+        show_table(("Outcome", "Known on", "Source", "Question"), rows)
+        low, high = found.interval
+        cases = count(len(found.cases), "question")
+        say(f"\nYES rate: {found.yes_rate:.0%} of {cases} (95% interval {low:.0%} to {high:.0%}).", "bold")
+    if found.early_resolvers:
+        early = count(found.early_resolvers, "question")
+        say(f"Left out: {early} that resolved before a close that is still ahead, since such skew to YES.")
+    if any(case.source != OWN for case in found.cases):
+        say(f"From {CREDIT}.", "dim")
+
+
+def _outcome(case: SimilarQuestion) -> str:
+    if case.times > 1:
+        return f"YES {round(case.outcome * case.times)} of {case.times}"
+    return "YES" if case.outcome else "NO"

@@ -1,13 +1,40 @@
-"""Scorecards, comparisons of labels and leak audits, as a terminal shows them."""
+"""Scorecards, comparisons of labels, leak audits and search contests, for a terminal and a page."""
 
+from collections import Counter
 from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
 
 from llmforecast.common.text import count, one_line, percent
 from llmforecast.common.usage import dollars
 from llmforecast.evals.champs import PRINCIPLES, Scorecard, Summary, summarize
+from llmforecast.evals.contest import (
+    COIN,
+    NO_SEARCH,
+    PRICE,
+    UNSURE,
+    ArmRecord,
+    Contest,
+    ContestGain,
+    ContestGroup,
+)
+from llmforecast.evals.contest_questions import QuestionSample
 from llmforecast.evals.labels import LabelComparison
 from llmforecast.evals.leaks import Audit
-from llmforecast.report.terminal import chances, figure, say, show_section, show_table
+from llmforecast.jobs.runner import Plan
+from llmforecast.report.html import render_page, write_page
+from llmforecast.report.runs import commonest
+from llmforecast.report.terminal import MISSING, chances, figure, say, show_section, show_table, span
+
+_GAIN = ("Gain", "95% interval", "Verdict")
+MAY_REMEMBER = (
+    "These questions have resolved, so the model may remember the answers from its training. That would flatter "
+    "every arm and hide what search adds. Trust the result only for questions that resolved after its training."
+)
+_MODES = {
+    "single": "One search of {} for the question's text, and then one answer.",
+    "agentic": "The full loop: the model searches {} with queries of its own, and reads pages, until it answers.",
+}
 
 
 def _score(score: float | None) -> str:
@@ -123,3 +150,159 @@ def show_audit(audit: Audit) -> None:
         say(f"Not counted: {count(unjudged, 'run')} that could not be judged in full.")
     if audit.brier_leaked is not None and audit.brier_clean is not None:
         say(f"Brier score: {audit.brier_leaked:.4f} with a leak, {audit.brier_clean:.4f} without.")
+
+
+def describe_sample(sample: QuestionSample) -> str:
+    left_out = f" Left out: {sample.describe_left_out()}." if sample.left_out else ""
+    return f"{count(len(sample.questions), 'question')} from {sample.origin}.{left_out}"
+
+
+def verdict(contest: Contest) -> tuple[str, str]:
+    """Whether search helped, and the grounds."""
+    scores = contest.overall.scores[1 : len(contest.arms)] if contest.overall else []
+    better, worse, unclear = (
+        [score.name for score in scores if score.gain and score.gain.verdict == word]
+        for word in ("better", "worse", "cannot tell")
+    )
+    if not (contest.overall and scores):
+        return "Cannot tell yet", "No arm with search can be compared."
+    grounds = f"{len(better)} of {count(len(scores), 'arm')} with search beat no search by more than luck"
+    grounds += f", on {count(contest.overall.questions, 'question')}."
+    for words, names in (("Better", better), ("Worse", worse)):
+        grounds += f" {words}: {', '.join(names)}." if names else ""
+    if better:
+        return "Mixed" if worse else "Yes", grounds
+    return (
+        "No, it did harm" if worse and not unclear else "Not shown" if unclear else "Cannot tell yet",
+        grounds,
+    )
+
+
+def arms_explained(contest: Contest) -> dict[str, str]:
+    """What each arm is, and each baseline that stands beside them."""
+    found = {
+        arm.name: "The model answers from what it knows. Every gain is measured from this arm."
+        if arm.engine == NO_SEARCH
+        else _MODES.get(arm.mode, "Searches {}.").format(arm.engine)
+        for arm in contest.arms
+    }
+    baselines = {
+        COIN: "No model: 50% on every question.",
+        PRICE: "No model: what the market said on the day of the forecast. No arm was shown it.",
+    }
+    names = (score.name for group in (contest.overall, contest.priced) if group for score in group.scores)
+    return found | {name: baselines[name] for name in names if name in baselines}
+
+
+def show_contest(contest: Contest) -> None:
+    model = contest.settings.get("models") or contest.settings.get("model")
+    say(f"{model} on {count(contest.questions, 'question')} from {contest.origin}\n")
+    say("Does search help? {}. {}".format(*verdict(contest)), "bold")
+    say("\n".join([MAY_REMEMBER, *contest.notes, ""]), "yellow")
+    say("".join(f"{name}: {meaning}\n" for name, meaning in arms_explained(contest).items()))
+    for group, which in ((contest.overall, "that every arm answered"), (contest.priced, "with a price")):
+        if group:
+            rows = [(s.name, f"{s.brier:.4f}", f"{s.ece:.3f}", *_gain(s.gain)) for s in group.scores]
+            title = f"Gain over no search on {_size(group)} {which}"
+            show_table(("Arm", "Brier", "ECE", *_GAIN), rows, title)
+            say()
+    header = ("Arm", "Answered", "Failed", "Not run", "Searches", "Results", "Blind", "Dropped", "Cost")
+    show_table(header, map(_work, contest.arms), "Work, with searches and usable results per question")
+    if contest.duels:
+        duels = [(duel.arm, duel.against, *_gain(duel.gain)) for duel in contest.duels]
+        show_section(("Arm", "Against", *_GAIN), duels, "Engine against engine")
+    if len(contest.by_category) > 1:
+        _show_groups("By category", contest.by_category)
+    if contest.by_confidence:
+        low, high = UNSURE
+        _show_groups(f"By whether no search was unsure ({low:.0%} to {high:.0%})", contest.by_confidence)
+
+
+def contest_warnings(contest: Contest) -> list[str]:
+    """The commonest warnings of the runs. That the first arm had no search is no news."""
+    found = sum((Counter(arm.warnings) for arm in contest.arms), Counter[str]())
+    return commonest(Counter({t: n for t, n in found.items() if not t.endswith("Search was off.")}), "run")
+
+
+def _total(plans: dict[str, Plan]) -> float | None:
+    costs = [plan.cost_usd for plan in plans.values()]
+    return None if None in costs else sum(cost or 0.0 for cost in costs)
+
+
+def plans_as_json(sample: QuestionSample, plans: dict[str, Plan]) -> dict[str, Any]:
+    arms = [
+        {
+            "name": name,
+            "trials": p.trials and sum(p.trials),
+            "estimated_cost_usd": p.cost_usd,
+            "basis": p.basis,
+        }
+        for name, p in plans.items()
+    ]
+    questions = [q.model_dump(mode="json") | {"question": q.text} for q in sample.questions]
+    return {
+        "questions": questions,
+        "left_out": sample.left_out,
+        "arms": arms,
+        "estimated_cost_usd": _total(plans),
+    }
+
+
+def write_contest(path: Path, contest: Contest) -> None:
+    write_page(path, contest_page(contest))
+
+
+def show_plans(sample: QuestionSample, plans: dict[str, Plan]) -> None:
+    questions = [(q.as_of, q.category, one_line(q.text, 160)) for q in sample.questions]
+    show_table(("As of", "Category", "Question"), questions)
+    rows = [
+        (name, None if plan.trials is None else sum(plan.trials), dollars(plan.cost_usd), plan.basis)
+        for name, plan in plans.items()
+    ]
+    show_section(("Arm", "Trials to do", "Cost", "Basis"), rows)
+    say(f"{describe_sample(sample)} Cost: {dollars(_total(plans))}.")
+
+
+def _show_groups(title: str, groups: Sequence[ContestGroup]) -> None:
+    rows = [
+        ("" if index else f"{group.name} ({group.questions})", s.name, f"{s.brier:.4f}", *_gain(s.gain))
+        for group in groups
+        for index, s in enumerate(group.scores)
+    ]
+    show_section(("Questions", "Arm", "Brier", *_GAIN), rows, title)
+
+
+def _size(group: ContestGroup) -> str:
+    rows = f" ({count(group.rows, 'row')})" if group.rows > group.questions else ""
+    return count(group.questions, "question") + rows
+
+
+def _gain(gain: ContestGain | None) -> tuple[str, str, str]:
+    if gain is None:
+        return MISSING, MISSING, MISSING
+    return f"{gain.mean:+.4f}", span(gain.low, gain.high, "+.3f"), gain.verdict
+
+
+def _work(arm: ArmRecord) -> tuple[object, ...]:
+    means = (figure(mean, ".1f") for mean in (arm.searches, arm.results))
+    counts = (arm.answered, arm.failed, arm.not_run)
+    return (
+        arm.name,
+        *counts,
+        *means,
+        arm.blind,
+        sum(arm.dropped.values()),
+        dollars(arm.cost_usd, arm.unconfirmed_usd),
+    )
+
+
+def contest_page(contest: Contest) -> str:
+    return render_page(
+        "contest.html",
+        contest=contest,
+        warnings=contest_warnings(contest),
+        unsure=UNSURE,
+        verdict=verdict(contest),
+        may_remember=MAY_REMEMBER,
+        arms_explained=arms_explained(contest),
+    )

@@ -1,19 +1,53 @@
-"""The evidence of a run's trials as one list, in which points that say the same are merged.
-
-Merging goes by words, so it errs towards keeping points apart, and a merged point keeps each wording.
-"""
+"""A run's evidence for a page: its sources as footnotes, and its trials' points merged."""
 
 import re
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
+from urllib.parse import quote as percent_encode
+from urllib.parse import unquote, urlsplit
 
 from markupsafe import Markup
 
-from llmforecast.core.belief import RESULT_ID, ids_in
+from llmforecast.agent.briefing import SourceList, justification
+from llmforecast.agent.citations import MISSING_QUOTE, quoted_spans
+from llmforecast.common.markdown import http_url, render_markdown
+from llmforecast.common.text import one_line, printable
+from llmforecast.core.belief import RECALLED, RESULT_ID, SUBMIT, UNVERIFIED, Belief, ids_in
 from llmforecast.core.run import Run
-from llmforecast.report.footnotes import Footnote, Footnotes
+from llmforecast.core.trial import Quote, Source, Step, Trial
+from llmforecast.report.html import link
 
+_UNVERIFIED = Markup('<span class="tag bad">unverified</span>')
+_NOT_FOUND = Markup('<span class="tag bad">quote not found</span>')
+_FOUND = Markup('<span class="quote" title="These words are in the source">{}</span>')
+_ANCHOR_WORDS = 4
+_RECALLED = Markup('<span class="tag">from memory</span>')
+_ONE = rf"(?:{RESULT_ID.pattern}|{UNVERIFIED})"
+_IDS = rf"{_ONE}(?:[,; ]+{_ONE}){{0,50}}"
+# Citations, by where the word that replaces an invented id is taken for one: in square brackets or beside an id,
+# in any brackets, or anywhere. The look-behind keeps a long word from being tried at each of its letters.
+_CITED = [
+    re.compile(rf"{marks}|{RESULT_ID.pattern}", re.IGNORECASE)
+    for marks in (
+        rf"\[{_IDS}\]|\((?!{UNVERIFIED}\)){_IDS}\)",
+        rf"[\[(]{_IDS}[\])]",
+        rf"[\[(]{_IDS}[\])]|(?<![a-z]){UNVERIFIED}(?![a-z]| quote\])",
+    )
+]
+_ONLY_IDS = re.compile(
+    rf"[\[(]{RESULT_ID.pattern}(?:[,; ]+{RESULT_ID.pattern}){{0,50}}[\])]|{RESULT_ID.pattern}", re.IGNORECASE
+)
+
+_NUMBERED = re.compile(rf"\[(\d{{1,3}}|{UNVERIFIED})\]")
+_SOURCES_HEADING = "\n\n**Sources**\n\n"
+_KINDS = {
+    "library": "library",
+    "series": "series",
+    "earlier": "from the last forecast",
+    "tool": "the user’s tool",
+    "private": "the user’s private tool",
+}
 SIDES = ("for", "against")
 _TOKEN = re.compile(r"(?:(?<![\w%])[-−])?[$€£¥]?\d+(?:[.,:]\d+)*|[^\W\d_]+|[%<>]")
 _NOT = re.compile(r"n['’]t\b|\byet to\b")
@@ -51,6 +85,235 @@ _TURNS = [
 ]
 _MIN_OVERLAP = 0.6
 _STEM = 5
+
+
+@dataclass(eq=False)
+class Footnote:
+    """One address, however many trials found it. `kind` is `search`, or the prefix of another tool's ids."""
+
+    number: int
+    source: Source
+    kind: str = "search"
+    cited: bool = False
+    read: bool = False
+    trials: list[int] = field(default_factory=list)
+    shown: list[str] = field(default_factory=list)
+    read_as: str | None = None
+
+    @property
+    def origin(self) -> str:
+        """Where it came from, unless that is a search."""
+        return _KINDS.get(self.kind, "")
+
+    @property
+    def is_file(self) -> bool:
+        return self.source.url.lower().startswith("file:")
+
+    @property
+    def place(self) -> str:
+        """The host, or a file's name without its folder, since a report gets passed on."""
+        url = self.source.url
+        if self.is_file:
+            return unquote(url.rpartition("/")[2])
+        if address := http_url(url):
+            return (urlsplit(address).hostname or "").removeprefix("www.")
+        return one_line(url, 80)
+
+    @property
+    def title(self) -> str:
+        return self.source.title or self.place or "Untitled"
+
+    @property
+    def marker(self) -> Markup:
+        link = Markup('<a class="cite" href="#source-{0}" title="{1}">{0}</a>')
+        return link.format(self.number, one_line(self.title))
+
+
+class Footnotes:
+    def __init__(self, run: Run) -> None:
+        self._run, self._list = run, SourceList()
+        for trial in (*run.pooled, *run.answering):
+            self._list.renumber(" ".join(_briefing_texts(trial)), trial)
+        for trial in run.answering:
+            self._list.renumber(" ".join(_case_source_ids(trial)), trial)
+        for trial in run.trials:
+            self._list.renumber(" ".join(trial.sources), trial)
+        self._notes = {source.key: Footnote(n, source) for n, source in enumerate(self._list.sources, 1)}
+        for number, trial in enumerate(run.trials, 1):
+            self._add_trial(number, trial)
+
+    def _add_trial(self, number: int, trial: Trial) -> None:
+        cited = (
+            {*_case_source_ids(trial), *ids_in(" ".join(_briefing_texts(trial)))} if trial.answered else set()
+        )
+        for name, source in trial.sources.items():
+            note = self._notes.setdefault(source.key, Footnote(len(self._notes) + 1, source))
+            if (prefix := name.partition("_")[0]) in _KINDS:
+                note.kind = prefix
+            note.cited |= name in cited
+            note.read |= source.read
+            note.trials = list(dict.fromkeys([*note.trials, number]))
+            note.shown = list(dict.fromkeys([*note.shown, *source.shown]))
+            note.read_as = "current" if source.read_as == "current" else note.read_as or source.read_as
+
+    @property
+    def knows_reads(self) -> bool:
+        """Whether the run says which sources were read. Some runs only count them."""
+        return all(any(s.read for s in t.sources.values()) or not t.stats.n_pages for t in self._run.trials)
+
+    @property
+    def all(self) -> list[Footnote]:
+        return list(self._notes.values())
+
+    def of(self, name: str, trial: Trial) -> Footnote | None:
+        source = trial.sources.get(name) or trial.sources.get(name.lower())
+        return None if source is None else self._notes[source.key]
+
+    def marker(self, name: str, trial: Trial) -> Markup:
+        """What stands for one source id."""
+        return _RECALLED if name in (RECALLED, "") else _marker(self.of(name, trial))
+
+    def cite(self, text: str, trial: Trial, step: Step | None = None) -> Markup:
+        """Text of a trial's final belief, or of a step's, with each id as a link and each invented one marked."""
+        cited = _citations(trial, step)
+
+        def markers(match: re.Match[str]) -> Markup:
+            names = re.findall(_ONE, match[0], re.IGNORECASE)
+            return Markup("").join(self.marker(name, trial) for name in names)
+
+        found = [
+            (quote, self.of(quote.source_id, trial)) for quote in trial.stats.citations.quotes if quote.found
+        ]
+        return _with_quotes(printable(text), found, lambda plain: _replace(cited, markers, plain))
+
+    def is_flawed(self, text: str, trial: Trial) -> bool:
+        """Whether text of a final belief has an invented citation, or a quote that is not in its source."""
+        shown = self.cite(text, trial)
+        return _UNVERIFIED in shown or _NOT_FOUND in shown
+
+    def flawed(self) -> dict[Markup, list[int]]:
+        """Each such statement of the trials that answered, with the numbers of those that made it."""
+        found: dict[Markup, list[int]] = {}
+        for number, trial in enumerate(self._run.trials, 1):
+            if not (trial.answered and trial.belief):
+                continue
+            shown = [self.cite(text, trial) for text in _prose(trial.belief) if self.is_flawed(text, trial)]
+            shown += [
+                Markup("{} {}").format(self.cite(case.description, trial), _UNVERIFIED)
+                for case in trial.belief.reference_cases
+                if case.source_id == UNVERIFIED and not self.is_flawed(case.description, trial)
+            ]
+            for each in dict.fromkeys(shown):
+                found.setdefault(each, []).append(number)
+        return found
+
+    def briefing(self) -> Markup:
+        """The briefing as HTML, less its headline and list of sources where the page shows them in its own way."""
+        text = self._run.briefing
+        body = text.rpartition(_SOURCES_HEADING)[0] or text
+        if self._list.link(body) != text:  # edited, or numbered otherwise
+            return render_markdown(text)
+        notes = {str(note.number): note for note in self.all}
+        found = [
+            (quote, self.of(quote.source_id, trial))
+            for trial in self._run.pooled
+            for quote in trial.stats.citations.quotes
+            if quote.found
+        ]
+
+        def numbered(plain: str) -> Markup:
+            return _replace(_NUMBERED, lambda match: _marker(notes.get(match[1])), plain)
+
+        return render_markdown(body, lambda plain: _with_quotes(plain, found, numbered))
+
+
+def _prose(belief: Belief) -> list[str]:
+    """The texts of a belief whose citations were checked."""
+    return [
+        *belief.evidence_for,
+        *belief.evidence_against,
+        belief.comparison_class,
+        *(case.description for case in belief.reference_cases),
+        belief.update_reasoning,
+        *([belief.action_input] if belief.action == SUBMIT else []),
+    ]
+
+
+def _citations(trial: Trial, step: Step | None) -> re.Pattern[str]:
+    """What counts as a citation in a belief.
+
+    An invented id is saved as the word "unverified", which a model may also use. So the word is a mark only
+    where the record says that ids were invented, and in the fewest places that account for their number.
+    """
+    belief, invented = trial.belief, trial.stats.citations.fabricated
+    if step and not (belief and step is trial.steps[-1]):
+        belief, invented = step.belief, step.n_invented
+    if not (belief and invented):
+        return _ONLY_IDS
+    invented -= sum(case.source_id == UNVERIFIED for case in belief.reference_cases)
+    text = "\n".join(_prose(belief))
+    counts = [sum(match[0].count(UNVERIFIED) for match in each.finditer(text)) for each in _CITED]
+    if counts[0] >= invented:
+        return _CITED[0]
+    return _CITED[2] if counts[1] < counts[2] <= invented else _CITED[1]
+
+
+def _with_quotes(
+    text: str, found: Sequence[tuple[Quote, Footnote | None]], rest: Callable[[str], Markup]
+) -> Markup:
+    """The text with each found quote linked to its place, and each missing one tagged. `rest` renders all else."""
+    parts, done = [], 0
+    for start, end in quoted_spans(text):
+        words = text[start:end]
+        if text.startswith(MISSING_QUOTE, end):
+            parts += [rest(text[done:start]), Markup.escape(words), Markup(" "), _NOT_FOUND]
+            done = end + len(MISSING_QUOTE)
+        elif match := next(((q, note) for q, note in found if note and q.text == words[1:-1]), None):
+            shown = link(quote_address(match[1].source.url, match[0].anchor), words)
+            parts += [rest(text[done:start]), _FOUND.format(shown)]
+            done = end
+    return Markup("").join([*parts, rest(text[done:])])
+
+
+def quote_address(url: str, anchor: str) -> str:
+    """A page's address with a text fragment, at which browsers scroll to those words and highlight them."""
+    words = max(re.split(r"\^\S*|\[[^\]]*\]", anchor), key=len).split()  # the page does not show our notation
+    ends = [words] if len(words) <= 2 * _ANCHOR_WORDS else [words[:_ANCHOR_WORDS], words[-_ANCHOR_WORDS:]]
+    fragment = ",".join(
+        percent_encode(" ".join(part), safe="", errors="replace").replace("-", "%2D") for part in ends
+    )
+    return f"{url.partition('#')[0]}#:~:text={fragment}"
+
+
+def _briefing_texts(trial: Trial) -> Iterable[str]:
+    """What the briefing is given of a trial, in the order that numbers its sources."""
+    belief = trial.steps[-1].belief if trial.steps else trial.belief
+    if belief is None:
+        return ()
+    return (
+        belief.comparison_class,
+        *belief.evidence_for,
+        *belief.evidence_against,
+        justification(trial, belief),
+    )
+
+
+def _case_source_ids(trial: Trial) -> list[str]:
+    return [case.source_id for case in trial.belief.reference_cases] if trial.belief else []
+
+
+def _marker(note: Footnote | None) -> Markup:
+    return note.marker if note else _UNVERIFIED
+
+
+def _replace(pattern: re.Pattern[str], markup: Callable[[re.Match[str]], Markup], text: str) -> Markup:
+    """The text escaped, with markup in place of each match."""
+    parts: list[str] = []
+    end = 0
+    for match in pattern.finditer(text):
+        parts += [text[end : match.start()], markup(match)]
+        end = match.end()
+    return Markup("").join([*parts, text[end:]])
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,9 @@ from llmforecast.common.fields import outcome_in_words
 from llmforecast.common.text import count, one_line
 from llmforecast.core.claims import Claim, Target
 from llmforecast.core.run import Run
+from llmforecast.markets.selection import TrainingJobs
 from llmforecast.markets.settling import Verdict
 from llmforecast.markets.tournament import Entry
-from llmforecast.markets.training import TrainingJobs
 from llmforecast.report.prose import NO_PROVEN_EDGE
 from llmforecast.report.runs import show_run
 from llmforecast.report.terminal import MISSING, chance, say, show_section, show_table

@@ -30,9 +30,8 @@ from llmforecast.report.scores import (
     kind_tables,
     member_rows,
 )
-from llmforecast.scoring.ledger import HINDSIGHT, dated_claims, entries_of
+from llmforecast.scoring.ledger import HINDSIGHT, dated_claims, entries_of, weights
 from llmforecast.scoring.score import MIN_QUESTIONS, Assessment, score_runs
-from llmforecast.scoring.standing import weights
 from llmforecast.watch.history import QuestionKey, by_question, latest_of, question_key
 
 _MAX_POINTS = 400

@@ -8,9 +8,9 @@ from pathlib import Path
 from statistics import median
 from urllib.parse import quote
 
-from llmforecast.agent.addresses import known_address
 from llmforecast.agent.briefing import justification
 from llmforecast.agent.builtin_tools import GET_SERIES, LIBRARY_SEARCH
+from llmforecast.agent.citations import invention_warning
 from llmforecast.agent.tools import input_lines
 from llmforecast.agent.web_tools import WEB_SEARCH
 from llmforecast.common import clock
@@ -23,15 +23,14 @@ from llmforecast.core.quantity import show
 from llmforecast.core.run import Run, RunHead
 from llmforecast.core.trial import Step, Trial
 from llmforecast.evals.champs import PRINCIPLES, saved_scorecard, summarize
-from llmforecast.report.charts import QUARTERS, Chart, ChartSeries, Dot, Scale, round_values
-from llmforecast.report.density import density_chart
-from llmforecast.report.evidence import SIDES, Point, merged_evidence
-from llmforecast.report.footnotes import Footnote, Footnotes
+from llmforecast.report.charts import QUARTERS, Chart, ChartSeries, Dot, Scale, density_chart, round_values
+from llmforecast.report.evidence import SIDES, Footnote, Footnotes, Point, merged_evidence
 from llmforecast.report.html import render_page
 from llmforecast.report.prose import NO_PROVEN_EDGE
 from llmforecast.report.watch import history_chart, reason_html
-from llmforecast.scoring.kinds import by_kind
+from llmforecast.scoring.breakdown import by_kind
 from llmforecast.scoring.ledger import HINDSIGHT, from_runs
+from llmforecast.search.domains import known_address
 
 COLOURS = 6
 _ACTIONS = {
@@ -44,7 +43,7 @@ _ACTIONS = {
 }
 _ID_PREFIXES = {tool.name: f"{tool.id_prefix}_" for tool in (WEB_SEARCH, LIBRARY_SEARCH, GET_SERIES)}
 _OWN_TOOLS = ("tool_", "private_")
-_SAID_BY_THE_LIST = "that it never retrieved; see `unverified`."
+
 _MAX_LEGEND_TRIALS = 10
 
 
@@ -106,7 +105,7 @@ def run_page(run: Run, home: Path, history: Sequence[RunHead] = (), *, back: str
         reason_html=reason_html,
         finals=finals,
         inventing=inventing,
-        warnings=[text for text in run.warnings if not (inventing and text.endswith(_SAID_BY_THE_LIST))],
+        warnings=[text for text in run.warnings if not (inventing and text == invention_warning(run.trials))],
         base_rate=median(rates) if rates else None,
         evidence={side: [point for point in points if point.side == side] for side in SIDES},
         extremes=_extremes(run, points),
@@ -140,8 +139,8 @@ def trial_name(run: Run, number: int) -> str:
 def trials_named(run: Run, numbers: Sequence[int]) -> str:
     """As in "trials 1, 3 and the supervisor". It is empty for a run of one trial."""
     members = [str(n) for n in numbers if run.trials[n - 1].role == "member"]
-    parts = [f"trial{'s' * (len(members) > 1)} {', '.join(members)}"] * bool(members)
-    parts += ["the supervisor"] * (len(members) < len(numbers))
+    parts = [f"trial{'s' if len(members) > 1 else ''} {', '.join(members)}"] if members else []
+    parts += ["the supervisor"] if len(members) < len(numbers) else []
     return " and ".join(parts) if len(run.trials) > 1 else ""
 
 
@@ -159,7 +158,7 @@ def _scores(run: Run) -> Iterator[tuple[str, str]]:
             yield "Multi-class Brier score", f"{scores.brier.mean:.3f}"
             yield "An even guess scores", f"{scores.guess_brier:.3f}"
         elif scores.brier:
-            of = f", mean of {n}" if n > 1 else ", condition" * run.rules.has_condition
+            of = f", mean of {n}" if n > 1 else (", condition" if run.rules.has_condition else "")
             yield f"Brier score{of}", f"{scores.brier.mean:.3f}"
         for unit, crps in scores.crps.items():
             yield f"Error (CRPS){f', {unit}' if unit else ''}", show(float(f"{crps:.3g}"))
@@ -214,9 +213,9 @@ def belief_chart(run: Run, index: int) -> Chart | None:
             for n, p, reasoning in path
         ]
         failed = not run.trials[number - 1].answered
-        name = who + " (failed)" * failed if len(paths) <= _MAX_LEGEND_TRIALS else ""
+        name = who + (" (failed)" if failed else "") if len(paths) <= _MAX_LEGEND_TRIALS else ""
         if dots:
-            style = colour(number) + " dashed" * failed
+            style = colour(number) + (" dashed" if failed else "")
             series.append(ChartSeries(name, style, [dot[:2] for dot in dots], dots))
     rules = [
         ChartSeries(f"{name} {percent(p)}", style, [(0, y(p)), (100, y(p))])

@@ -15,7 +15,7 @@ from llmforecast.core.claims import label_of
 from llmforecast.core.question import Question
 from llmforecast.core.run import RESULT_COLUMNS, Run, RunHead
 from llmforecast.core.trial import Trial
-from llmforecast.report.density import text_plot
+from llmforecast.report.charts import text_plot
 from llmforecast.report.events import describe_trial
 from llmforecast.report.prose import as_flags
 from llmforecast.report.terminal import chance, say, show_markdown, show_table

@@ -12,10 +12,17 @@ from llmforecast.core.quantity import show
 from llmforecast.report.prose import NO_PROVEN_EDGE
 from llmforecast.report.terminal import MISSING, figure, say, show_section, show_table, span
 from llmforecast.scoring.bias import SURE, Bias
-from llmforecast.scoring.kinds import KindScores
+from llmforecast.scoring.breakdown import KindScores
 from llmforecast.scoring.ledger import HINDSIGHT
-from llmforecast.scoring.score import MIN_QUESTIONS, Assessment, Comparison, Group, ScoreReport, Scores
-from llmforecast.scoring.stakes import PaperStakes
+from llmforecast.scoring.score import (
+    MIN_QUESTIONS,
+    Assessment,
+    Comparison,
+    Group,
+    PaperStakes,
+    ScoreReport,
+    Scores,
+)
 from llmforecast.tables.reader import listed
 
 RIVALS = {
@@ -126,7 +133,7 @@ def _calibration(bias: Bias, report: ScoreReport) -> str:
     head, advice = _BIASES[bias.verdict]
     if report.calibrated_bias and report.calibrated_bias.verdict == "within_luck":
         return f"{head}: {facts} Go by the calibrated forecasts, which are within luck."
-    command = "llmforecast calibrate" + " --include-backtests" * (report.kind == "backtest")
+    command = "llmforecast calibrate" + (" --include-backtests" if report.kind == "backtest" else "")
     return f"{head}: {facts} {advice}, and run `{command}` to fit a correction."
 
 
@@ -213,7 +220,7 @@ def member_rows(report: ScoreReport) -> list[tuple[str, ...]]:
     several = len({member.kind for member in report.by_member}) > 1
     return [
         (
-            one_line(m.name, 50) + f", {KIND_NAMES[m.kind].lower()}" * several,
+            one_line(m.name, 50) + (f", {KIND_NAMES[m.kind].lower()}" if several else ""),
             f"{m.questions:,}",
             dollars(m.cost_per_trial_usd),
             *(figure(value, ".4f") for value in (m.alone, m.pool_with, m.pool_without)),

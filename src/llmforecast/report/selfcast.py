@@ -13,7 +13,7 @@ from llmforecast.report.terminal import chance, figure, say, show_section, show_
 from llmforecast.selfcast.design import Design
 from llmforecast.selfcast.experiment import ExperimentPlan
 from llmforecast.selfcast.records import Episode, ModelSpec, Rating, Setting
-from llmforecast.selfcast.report_record import (
+from llmforecast.selfcast.summary import (
     BASE_RATE,
     BRIER,
     OTHER_CONVERSATION,

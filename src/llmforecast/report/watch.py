@@ -95,7 +95,7 @@ def write_updates(path: Path, rows: Sequence[dict[str, Any]], cells: Sequence[Ma
         "reason",
         "sources",
         "status",
-        *["question"] * (not own),
+        *(["question"] if not own else []),
     )
     ours = [
         n for n in COLUMNS if n in always or (n != "question" and any(row[n] is not None for row in rows))

@@ -12,7 +12,7 @@ from scipy.special import ndtri
 from llmforecast.common import clock
 from llmforecast.common.grouping import grouped
 from llmforecast.core.fit import ForecastRow
-from llmforecast.scoring.standing import claims_of
+from llmforecast.scoring.ledger import claims_of
 
 SURE = 0.9
 _TAIL = 0.05 / 6  # three tests, each with two sides

@@ -12,11 +12,9 @@ from llmforecast.common.errors import InputError
 from llmforecast.common.text import count
 from llmforecast.core.fit import Counts, Fit, FitStep, ForecastRow, Method, Parameters, Validation
 from llmforecast.core.probability import sigmoid
-from llmforecast.scoring.ledger import HINDSIGHT, Ledger
-from llmforecast.scoring.standing import longest_standing
-from llmforecast.stats import holdout, platt, shrunk
-from llmforecast.stats.holdout import FitData, fit_data
-from llmforecast.stats.widths import fit_width
+from llmforecast.scoring.ledger import HINDSIGHT, Ledger, longest_standing
+from llmforecast.stats import calibration
+from llmforecast.stats.calibration import FitData, fit_data, fit_width
 from llmforecast.tables.questions import lookalikes
 
 LAM = 1.0
@@ -118,13 +116,13 @@ def _one_class(sample: FitData) -> str | None:
 
 
 def _auto(sample: FitData, lam: float) -> _Result:
-    if (questions := holdout.count_questions(sample)) < shrunk.MIN_QUESTIONS:
-        need = f"a fit needs {shrunk.MIN_QUESTIONS} resolved questions, and has {questions}"
+    if (questions := calibration.count_questions(sample)) < calibration.MIN_QUESTIONS:
+        need = f"a fit needs {calibration.MIN_QUESTIONS} resolved questions, and has {questions}"
         return _Result(Parameters(), f"{_UNCHANGED}: {need}.")
     if problem := _one_class(sample):
         return _Result(Parameters(), f"{_UNCHANGED}: {problem}, and a fit needs some of each.")
-    choice = shrunk.choose(sample, lam)
-    validation = holdout.validate_by_group(sample, choice.held_out, by_date=choice.by_date)
+    choice = calibration.choose(sample, lam)
+    validation = calibration.validate_by_group(sample, choice.held_out, by_date=choice.by_date)
     test = f"passed the test on held-out {validation.held_out}"
     kept = "; ".join(step.name for step in choice.steps if step.kept)
     reason = f"What {test}: {kept}." if kept else f"{_UNCHANGED}: nothing {test}."
@@ -133,7 +131,7 @@ def _auto(sample: FitData, lam: float) -> _Result:
 
 
 def _platt(sample: FitData, lam: float) -> _Result:
-    if platt.separated(sample):
+    if calibration.separated(sample):
         problem = _one_class(sample) or (
             "every probability is the same"
             if sample.z.min() == sample.z.max()
@@ -143,20 +141,20 @@ def _platt(sample: FitData, lam: float) -> _Result:
             f"Platt scaling has no best fit on {count(len(sample.y), 'row')} where {problem}.\n"
             "Add more resolved forecasts, or leave out `method=platt`."
         )
-    penalty = platt.Penalty(curve=0.0, offsets=lam)
-    curve = platt.fit_curve(sample, penalty)
-    validation = holdout.validate_by_row(sample, platt.leave_one_out(sample, penalty, curve))
+    penalty = calibration.Penalty(curve=0.0, offsets=lam)
+    curve = calibration.fit_curve(sample, penalty)
+    validation = calibration.validate_by_row(sample, calibration.leave_one_out(sample, penalty, curve))
     warnings = []
     if validation.gain.mean < 0 or validation.after.log_loss > validation.before.log_loss:
         warnings.append("This fit makes left-out forecasts worse. The default method is safer.")
-    elif (questions := holdout.count_questions(sample)) < shrunk.MIN_QUESTIONS:
+    elif (questions := calibration.count_questions(sample)) < calibration.MIN_QUESTIONS:
         warnings.append(
             f"This fit rests on only {count(questions, 'question')}. The default method is safer."
         )
     reason = (
         "Hierarchical Platt scaling, as asked. Leaving out one row flatters it where rows share their luck."
     )
-    return _Result(shrunk.Fitted(curve).parameters(sample), reason, validation, warnings=warnings)
+    return _Result(calibration.Fitted(curve).parameters(sample), reason, validation, warnings=warnings)
 
 
 def demo_ledger(seed: int = 0) -> Ledger:

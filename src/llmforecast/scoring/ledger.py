@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date, datetime
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,14 +14,20 @@ from llmforecast.common import clock
 from llmforecast.common.dates import day_of
 from llmforecast.common.errors import InputError
 from llmforecast.common.fields import OutcomeValue, outcome_in_words
+from llmforecast.common.grouping import grouped
 from llmforecast.common.text import count, normalised
 from llmforecast.core.claims import DEFAULT_CATEGORY, Claim, label_of
 from llmforecast.core.fit import ForecastRow, QuantityRow
 from llmforecast.core.probability import logit_mean
 from llmforecast.core.quantity import Quantity, side_of, value_of
 from llmforecast.core.run import FINAL_CELLS, QUANTITY_CELLS, RunHead
-from llmforecast.tables import quantities
-from llmforecast.tables.questions import FORECAST_COLUMNS, lookalikes
+from llmforecast.tables.questions import (
+    FORECAST_COLUMNS,
+    distributions_of,
+    kind_named,
+    lookalikes,
+    read_outcome,
+)
 from llmforecast.tables.reader import Values, listed, read_table
 
 HINDSIGHT = "made after the outcome"
@@ -49,6 +56,7 @@ COLUMNS = (
     "small_model",
     *FINAL_CELLS,
 )
+Rows = Sequence[ForecastRow | QuantityRow]
 
 
 @dataclass
@@ -283,7 +291,7 @@ def read_entries(path: Path, need_outcome: bool = True) -> list[LedgerEntry]:
         return entry, values
 
     required = [
-        ("probability", "trials", *["percentiles", "p50"] * need_outcome),
+        ("probability", "trials", *(["percentiles", "p50"] if need_outcome else [])),
         *([("outcome",)] if need_outcome else []),
     ]
     rows = read_table(path, FORECAST_COLUMNS, read, required=required, exported=COLUMNS)
@@ -301,7 +309,7 @@ def _group_targets(entries: list[LedgerEntry], rows: Sequence[Values]) -> None:
     }
     seen, keys = Counter[object](), []
     for n, row in found.items():
-        named = quantities.kind_named(rows[n].get("type", ""))
+        named = kind_named(rows[n].get("type", ""))
         key = row.question, row.date, row.model, rows[n].get("horizon"), named
         seen[key, rows[n]["target"]] += 1  # a target that comes again belongs to another forecast
         keys.append((key, seen[key, rows[n]["target"]], named == "options" and entries[n].void))
@@ -309,7 +317,7 @@ def _group_targets(entries: list[LedgerEntry], rows: Sequence[Values]) -> None:
         own = [found[n] for n in group]
         rivals = abs(sum(row.probability for row in own) - 1) <= 0.02 and sum(r.outcome == 1 for r in own) < 2
         dated = all(rows[n]["target"].startswith("by ") for n in group)
-        kind = quantities.kind_named(rows[group[0]].get("type", ""))
+        kind = kind_named(rows[group[0]].get("type", ""))
         if kind in (None, "number", "date"):
             kind = "by_date" if dated else "options" if rivals and len(own) > 1 else "separate"
         for n in group:
@@ -412,16 +420,16 @@ def _table_row(values: Values, number: int) -> ForecastRow | QuantityRow | None:
         "unconfirmed_usd": values.get("unconfirmed_usd", 0.0),
     }
     probability = values.get("probability")
-    if probability is None and (stated := quantities.distributions_of(values)):
+    if probability is None and (stated := distributions_of(values)):
         quantity, raw, calibrated = stated
-        quantities.read_outcome(values, quantity.type)
+        read_outcome(values, quantity.type)
         measures = _measures(quantity, values.get("outcome"), shared["date"])
         return QuantityRow(distribution=raw, calibrated=calibrated, **measures, **shared)
     answers = [trial for trial in values.get("trials", ()) if trial is not None]
     if probability is None and not answers:
-        quantities.read_outcome(values, quantities.kind_named(values.get("type", "")) or "yes_no")
+        read_outcome(values, kind_named(values.get("type", "")) or "yes_no")
         return None
-    quantities.read_outcome(values, "yes_no")
+    read_outcome(values, "yes_no")
     prior = values.get("prior", values.get("market_price"))
     return ForecastRow(
         text=values.get("question", ""),
@@ -441,3 +449,53 @@ def export_rows(runs: Iterable[RunHead]) -> Iterator[dict[str, object]]:
         row = run.claim_cells(run.position_of(claim)) | {"resolved_on": resolved_on, "model": run.model}
         row |= {"saw_prior": claim.prior is not None, "small_model": run.small_model}
         yield row | ({"outcome": None} if run.info.conflict else {})
+
+
+def claims_of(rows: Rows) -> list[list[int]]:
+    """The positions of the forecasts of each question, or of each of its targets."""
+    return list(
+        grouped(range(len(rows)), lambda n: (rows[n].question, rows[n].claim, rows[n].outcome)).values()
+    )
+
+
+def weights(rows: Rows) -> list[float]:
+    """Weights that sum to 1 within each claim. Forecasts of one day share its time, and undated ones weigh the same."""
+    found = [1.0] * len(rows)
+    for group in (group for group in claims_of(rows) if len(group) > 1):
+        own = [rows[n] for n in group]
+        close = max(own, key=lambda row: row.date or date.min).closes_on  # it may have been put off
+        ends = [day for day in (close, *(row.resolved_on for row in own)) if day]
+        made = Counter(row.date for row in own)
+        days = _days_stood(sorted(filter(None, made)), min(ends, default=None)) if all(made) else {}
+        shares = [days[row.date] / made[row.date] if row.date in days else 1.0 for row in own]
+        total = sum(shares)
+        for n, share in zip(group, shares, strict=True):
+            found[n] = share / total
+    return found
+
+
+def _days_stood(made: list[date], end: date | None) -> dict[date | None, float]:
+    """Each stands until the next. The last stands through the end, or with none for the mean of the others."""
+    spans: list[float] = [(b - a).days for a, b in pairwise(made)]
+    last = (end - made[-1]).days + 1 if end else sum(spans) / len(spans) if spans else 1
+    return dict(zip(made, [*spans, max(last, 1)], strict=True))
+
+
+def first_forecasts(rows: Rows) -> dict[int, int]:
+    """For each forecast of a claim that one model has updated, the position of its first."""
+    found: dict[int, int] = {}
+    for group in (group for group in claims_of(rows) if len(group) > 1):
+        for model in {rows[n].model for n in group}:
+            own = [n for n in group if rows[n].model == model and rows[n].date]
+            if len({rows[n].date for n in own}) > 1:
+                found |= dict.fromkeys(own, min(own, key=lambda n: rows[n].date or date.min))
+    return found
+
+
+def longest_standing(rows: Sequence[ForecastRow]) -> list[ForecastRow]:
+    """The rows, with only one forecast of each claim that was updated."""
+    firsts, shares = first_forecasts(rows), weights(rows)
+    best: dict[int, int] = {}
+    for n, first in firsts.items():
+        best[first] = max(best.get(first, n), n, key=shares.__getitem__)
+    return [row for n, row in enumerate(rows) if n not in firsts or best[firsts[n]] == n]

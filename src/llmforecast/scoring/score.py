@@ -1,5 +1,6 @@
 """How good resolved forecasts were, and whether they beat the price."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -13,32 +14,74 @@ from llmforecast.common.text import count
 from llmforecast.core.fit import ForecastRow, QuantityRow
 from llmforecast.core.run import RunHead
 from llmforecast.scoring.bias import Bias, bias
-from llmforecast.scoring.kinds import KindScores, by_kind
+from llmforecast.scoring.breakdown import KindScores, MemberScores, by_kind, by_member
 from llmforecast.scoring.ledger import (
     Ledger,
     LedgerEntry,
     entries_of,
+    first_forecasts,
     from_entries,
     in_hindsight,
     read_entries,
+    weights,
 )
-from llmforecast.scoring.members import MemberScores, by_member
-from llmforecast.scoring.stakes import PaperStakes, paper_stakes
-from llmforecast.scoring.standing import first_forecasts, weights
-from llmforecast.sources.metaculus_rules import baseline_of, site_claims
+from llmforecast.sources.metaculus import baseline_of, site_claims
 from llmforecast.stats import scores
 from llmforecast.stats.bootstrap import Interval, mean_interval
 from llmforecast.stats.scores import Bin
 from llmforecast.store.outcomes import implications
 from llmforecast.store.runs import conflicts
 
-MIN_QUESTIONS = 20
 _Z = 1.96
+MIN_QUESTIONS = 20
+
 _BACKTESTS = "These are backtests: a model may have learned the answers in training."
 
 Verdict = Literal["better", "worse", "unclear", "too_few"]
 Rival = Literal["coin", "base_rate", "market_price", "prior", "prior_or_price", "raw", "first_forecast"]
 Pick = Callable[[ForecastRow], float | None]
+
+
+@dataclass(frozen=True)
+class PaperStakes:
+    """$1 on each forecast with a positive edge, fees included. `mean_return` is the profit for each dollar.
+
+    `forecasts` counts the resolved ones that have a book, and `unknown` those of them whose edge is unknown.
+    """
+
+    forecasts: int
+    unknown: int
+    stakes: int = 0
+    events: int = 0
+    won: int = 0
+    profit: float = 0.0
+    mean_return: Interval | None = None
+
+
+def paper_stakes(rows: Sequence[ForecastRow]) -> PaperStakes | None:
+    """The stakes of resolved rows. The two outcomes of one market are one trade, and an event's share their luck."""
+    quoted = {(row.forecast, row.market): (row, row.trade) for row in rows if row.trade}.values()
+    if not quoted:
+        return None
+    unknown = sum(trade.edge is None for _, trade in quoted)
+    stakes = [
+        (row.event, (trade.price or 0) + (trade.fee or 0), row.outcome == (trade.side == "yes"))
+        for row, trade in quoted
+        if (trade.edge or 0) > 0
+    ]
+    if not stakes:
+        return PaperStakes(len(quoted), unknown)
+    returns = [won / cost - 1 for _, cost, won in stakes]
+    found, events = mean_interval(returns, (event for event, _, _ in stakes)), grouped(stakes, lambda s: s[0])
+    if found.low is not None and found.high is not None:
+        # A bootstrap cannot draw an upset that has yet to happen, so allow for luck at fair prices too.
+        spreads = (sum(math.sqrt(1 / cost - 1) for _, cost, _ in own) for own in events.values())
+        luck = _Z * math.hypot(*spreads) / len(stakes)
+        found = Interval(
+            found.mean, max(min(found.low, found.mean - luck), -1), max(found.high, found.mean + luck)
+        )
+    won = sum(won for _, _, won in stakes)
+    return PaperStakes(len(quoted), unknown, len(stakes), len(events), won, math.fsum(returns), found)
 
 
 @dataclass(frozen=True)

@@ -15,9 +15,8 @@ from lxml import etree
 
 from llmforecast.common import clock
 from llmforecast.search.base import Content
-from llmforecast.search.layout import Line, lines_of
+from llmforecast.search.layout import GAP_NOTE, Element, Line, check_time, lines_of, parse
 from llmforecast.search.markup import MAX_TITLE_CHARS, joined_links, plain_text
-from llmforecast.search.tree import GAP_NOTE, Element, check_time, parse
 
 _MAX_JUDGED_ELEMENTS = 10_000  # trafilatura cannot be stopped, so it gets no more than this
 _MAX_JUDGED_CHARS = 500_000

@@ -10,7 +10,7 @@ from llmforecast.common import clock
 from llmforecast.common.errors import ConfigError, ForecastError, LostReplyError, QuotaError
 from llmforecast.common.text import one_line, redact
 from llmforecast.net.http import HttpResponse, retry_after, send
-from llmforecast.net.pacing import Pacer
+from llmforecast.net.retry import Pacer
 from llmforecast.net.services import require_key, service_origin
 from llmforecast.net.values import Item, amount, array, field, objects, text
 from llmforecast.search.base import BilledResults, SearchEngine, SearchQuery, SearchResult

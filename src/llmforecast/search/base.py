@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 
-from llmforecast.net.pacing import Pacer, pacer_for
+from llmforecast.net.retry import Pacer, pacer_for
 from llmforecast.net.services import Connected
 
 Links = tuple[tuple[str, str], ...]  # anchor text and address

@@ -9,7 +9,7 @@ from llmforecast.common.dates import parse_day
 from llmforecast.common.errors import ConfigError, ForecastError, LostReplyError, QuotaError, TransientError
 from llmforecast.common.text import redact
 from llmforecast.net.http import HttpResponse, send
-from llmforecast.net.pacing import Pacer, pacer_for
+from llmforecast.net.retry import Pacer, pacer_for
 from llmforecast.net.services import require_key, service_origin
 from llmforecast.net.values import Item, amount, array, field, mapping, objects
 from llmforecast.search.base import SearchEngine, SearchQuery, SearchResult

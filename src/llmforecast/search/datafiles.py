@@ -9,9 +9,9 @@ from typing import Any
 
 from llmforecast.common import clock
 from llmforecast.search.base import Content
+from llmforecast.search.layout import GAP_NOTE, GAP_TAG, Element, check_time, parse
 from llmforecast.search.markup import MAX_TITLE_CHARS, joined_links, plain_text
 from llmforecast.search.notation import table_row
-from llmforecast.search.tree import GAP_NOTE, GAP_TAG, Element, check_time, parse
 
 _MIN_JSON_CHARS = 1000  # a shorter file is shown as it is
 _MAX_JSON_CHARS = 5_000_000  # a longer one would take too much memory as objects

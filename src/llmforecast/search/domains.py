@@ -1,11 +1,13 @@
-"""Sites that show odds. A forecast that copies a price adds nothing to it."""
+"""Addresses: those that a text names, and the sites that show odds, whose price a forecast must not copy."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
 from urllib.parse import unquote, urlsplit
 
 from llmforecast.common.errors import ServiceError
+from llmforecast.net.services import is_web_address
 
 ODDS_DOMAINS: tuple[str, ...] = (
     # Prediction markets and forecasting crowds
@@ -93,6 +95,15 @@ def _canonical(name: str) -> str:
     return name.lower().strip(".")
 
 
+ADDRESS = re.compile(
+    r"(?:https?://|\bwww\.)(?:[^\s<>\"'’“”()\[\]|。，]|\([^\s()]*\)|['’](?!s\b)(?=\w))+", re.IGNORECASE
+)
+BARE_SITE = re.compile(
+    r"(?<![\w./@-])(?:[a-z0-9-]+\.)+(?:com|org|gov|net|int|edu|info|[a-z]{2})\b(?:/[^\s<>\"')]*)?",
+    re.IGNORECASE,
+)
+
+
 def _host(url: str) -> str:
     try:
         return _canonical(urlsplit(url.strip()).hostname or "")
@@ -120,3 +131,32 @@ def shows_odds(url: str) -> bool:
 def refuse_odds(url: str) -> None:
     if shows_odds(url):
         raise ServiceError("The page is on a prediction-market or betting site.")
+
+
+def _unescaped(text: str) -> str:
+    """The text without Markdown's escapes, which Metaculus's questions have in their addresses."""
+    return re.sub(r"\\([_&()*~#])", r"\1", text).replace("&amp;", "&")
+
+
+def addresses_in(text: str, *, bare: bool = True) -> Iterator[str]:
+    """Each address as it is written, less the punctuation after it. `bare` takes in those such as bls.gov/cpi."""
+    text = _unescaped(text)
+    found = ADDRESS.findall(text) + (BARE_SITE.findall(ADDRESS.sub(" ", text)) if bare else [])
+    return (address.rstrip(".,;:!?*`") for address in found)
+
+
+def _identity(address: str) -> str:
+    """An address without its scheme, www, fragment and last slash."""
+    address = _unescaped(address).partition("#")[0]
+    host, _, path = re.sub(r"^(https?://)?(www\.)?", "", address, flags=re.I).partition("/")
+    return f"{host.lower()}/{unquote(path).rstrip('/')}"
+
+
+def known_address(asked: str, known: Iterable[str]) -> str | None:
+    """The known address that is meant, in its own spelling, so that nothing of the model's is sent."""
+    wanted = {_identity(asked), _identity(asked.rstrip(".,;:!?"))}
+    for address in known:
+        url = (address if "://" in address else f"https://{address}").partition("#")[0]
+        if _identity(url) in wanted and is_web_address(url):
+            return url
+    return None

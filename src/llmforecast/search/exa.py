@@ -9,7 +9,7 @@ from llmforecast.common import clock
 from llmforecast.common.errors import ConfigError, ForecastError, QuotaError
 from llmforecast.common.text import one_line, printable, redact
 from llmforecast.net.http import HttpResponse, retry_after, send
-from llmforecast.net.pacing import Pacer, pacer_for
+from llmforecast.net.retry import Pacer, pacer_for
 from llmforecast.net.services import require_key, service_origin
 from llmforecast.net.values import Item, amount, array, field
 from llmforecast.search.base import BilledResults, Page, SearchEngine, SearchQuery, SearchResult

@@ -44,8 +44,7 @@ def _unescaped(text: str) -> str:
 
 def _without_tags(text: str) -> str:
     """A tag that is never closed is only spoken of, or was cut off, so it says nothing of what follows."""
-    from llmforecast.search.layout import lines_of
-    from llmforecast.search.tree import parse
+    from llmforecast.search.layout import lines_of, parse
 
     closed = {tag[1].lower() for tag in _TAG.finditer(text) if tag[0].startswith("</")}
     parts, start = ["<p>"], 0

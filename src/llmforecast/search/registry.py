@@ -19,7 +19,7 @@ _CLASSES = {
     "asknews": "llmforecast.search.asknews:AskNewsSearch",
     "wikipedia": "llmforecast.search.wikipedia:WikipediaSearch",
     "folder": "llmforecast.search.folder:FolderSearch",
-    "frozen": "llmforecast.search.frozen:FrozenSearch",
+    "frozen": "llmforecast.search.offline:FrozenSearch",
 }
 _ARGUMENTS = {"folder": "DIR", "frozen": "PATH"}
 

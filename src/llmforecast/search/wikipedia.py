@@ -1,36 +1,31 @@
 """Wikipedia's search, and its articles as they stood on a day."""
 
 import logging
+import re
 from collections import Counter
-from dataclasses import replace
-from datetime import date, timedelta
-from urllib.parse import quote
+from dataclasses import dataclass, replace
+from datetime import date, datetime, timedelta
+from urllib.parse import parse_qs, quote, unquote, urlsplit
 
 from llmforecast.common import clock
-from llmforecast.common.errors import ConfigError, TransientError, UnreachableError
+from llmforecast.common.errors import ConfigError, ServiceError, TransientError, UnreachableError
 from llmforecast.common.tasks import in_daemon_thread
 from llmforecast.common.text import one_line
 from llmforecast.net.http import USER_AGENT, retry_after, send
-from llmforecast.net.pacing import Pacer, pacer_for
-from llmforecast.net.retry import paced
+from llmforecast.net.retry import Pacer, paced, pacer_for
 from llmforecast.net.services import service_origin
-from llmforecast.net.values import Item, mapping, objects
+from llmforecast.net.values import Item, mapping, objects, text
 from llmforecast.search.base import Page, SearchEngine, SearchQuery, SearchResult
-from llmforecast.search.markup import MAX_TITLE_CHARS, truncate_query
+from llmforecast.search.markup import MAX_TITLE_CHARS, clean_result, truncate_query, web_url
 from llmforecast.search.offline import Document, Index, keywords
-from llmforecast.search.wikipedia_wire import (
-    Revision,
-    Selector,
-    api_fault,
-    article_url,
-    locate,
-    parse_hit,
-    parse_revisions,
-    selector_of,
-    site,
-)
 from llmforecast.settings.env import setting
 
+_HOST = re.compile(r"(?:(?:www|m)\.|([a-z][a-z-]{1,15})\.(?:m\.)?)?wikipedia\.org\.?")
+_TRANSIENT_CODES = re.compile(
+    r"ratelimited|maxlag|readonly|internal_api_error.*|.*too-busy.*|.*backend-error"
+)
+
+Selector = tuple[str, str]  # a parameter that names a page, and its value
 log = logging.getLogger(__name__)
 
 CONTACT = "LLMFORECAST_CONTACT"
@@ -38,6 +33,71 @@ MAX_RESULTS = 20
 MAX_QUERY_CHARS = 300
 _MAX_CACHED = 500
 _MAX_REDIRECT_HOPS = 3
+
+
+@dataclass(frozen=True)
+class Revision:
+    id: str
+    page_id: str
+    title: str  # today's
+    saved: datetime
+    wikitext: str
+
+
+def parse_revisions(found: Item) -> list[Revision]:
+    """Each article's revision, in either version of the format. A hidden one has no text."""
+    revisions = []
+    for page in objects(found.get("pages")):
+        for item in objects(page.get("revisions"))[:1] if page.get("ns") == 0 else ():
+            slot = next(iter(objects(item.get("slots"))), item)
+            wikitext, saved = slot.get("content", slot.get("*")), clock.parse_time(item.get("timestamp"))
+            if isinstance(wikitext, str) and saved:
+                ids = str(item.get("revid")), str(page.get("pageid"))
+                revisions.append(Revision(*ids, str(page.get("title") or ""), saved, wikitext))
+    return revisions
+
+
+def api_fault(error: Item, wait: float | None) -> ServiceError:
+    code = str(error.get("code"))
+    message = f"Wikipedia refused the call: {one_line(str(error.get('info') or code))}"
+    if _TRANSIENT_CODES.fullmatch(code):
+        return TransientError(message, retry_after=wait, rate_limited=code == "ratelimited")
+    return ServiceError(message)
+
+
+def site(language: str) -> str:
+    return f"https://{language}.wikipedia.org"
+
+
+def article_url(language: str, title: str) -> str:
+    return f"{site(language)}/wiki/{quote(title.replace(' ', '_'), safe='/:,()', errors='replace')}"
+
+
+def locate(url: str) -> tuple[str, Selector] | None:
+    """The language and the page that an address names, or None if it is not Wikipedia's."""
+    parts = urlsplit(web_url(url) or "")
+    host = _HOST.fullmatch(parts.hostname or "")
+    if host is None:
+        return None
+    language, fields = host[1] or "en", {name: values[0] for name, values in parse_qs(parts.query).items()}
+    for field, parameter in (("oldid", "revids"), ("curid", "pageids")):
+        if re.fullmatch("[0-9]{1,12}", fields.get(field, "")):
+            return language, (parameter, fields[field])
+    title = unquote(parts.path[6:]) if parts.path.startswith("/wiki/") else fields.get("title", "")
+    is_title = title and title.isprintable() and "|" not in title  # a bar would ask for several
+    return (language, ("titles", title.replace("_", " "))) if is_title else None
+
+
+def selector_of(hit: Item) -> Selector | None:
+    if page_id := text(hit.get("pageid")):
+        return "pageids", page_id
+    return ("titles", title) if (title := text(hit.get("title"))) else None
+
+
+def parse_hit(hit: Item) -> SearchResult | None:
+    title = hit.get("title")
+    url = article_url("en", title) if isinstance(title, str) else None
+    return clean_result(title, url, [hit.get("snippet")], clock.parse_time(hit.get("timestamp")))
 
 
 class WikipediaSearch(SearchEngine):

@@ -1,15 +1,21 @@
-"""An experiment as it was asked for, checked before any model is chosen."""
+"""An experiment as it was asked for, and the models that play its roles."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from llmforecast.common.errors import ConfigError, InputError
 from llmforecast.common.text import count, printable
+from llmforecast.providers.model import Model
+from llmforecast.providers.registry import HOSTED, choose_model
 from llmforecast.selfcast.task import Scenario, Task, overrides
+from llmforecast.settings.config import ModelConfig, RolesConfig
 
 MAX_TURNS, MAX_REPEATS = 100, 1000
+
+PREFERRED = "openrouter"
 
 
 @dataclass(frozen=True)
@@ -89,3 +95,50 @@ def _chosen(task: Task, scenarios: Sequence[Scenario], indices: Sequence[int]) -
                 f"There is no {task.unit} {index}: `problem_index` should be from 0 to {len(scenarios) - 1}."
             )
     return [scenarios[index] for index in dict.fromkeys(indices)] or scenarios
+
+
+class ModelRoles:
+    """The model in each role. Where the design needs no user or judge the agent stands in, so no key is asked for.
+
+    Forecasters sample as the agent does. User and judge do not, and on a hosted service they default to its
+    usual model, so that they stay the same while the agent is varied.
+    """
+
+    def __init__(
+        self, design: Design, config: ModelConfig, roles: RolesConfig, forecasters: Sequence[str]
+    ) -> None:
+        if not all(name.strip() for name in forecasters):
+            raise InputError("`forecaster` is empty: name a model.")
+        self.agent, self._roles = choose_model(config, PREFERRED), roles
+        model = None if self.agent.provider.name in HOSTED else config.model
+        plain = ModelConfig(
+            model=model,
+            base_url=config.base_url,
+            max_output_tokens=config.max_output_tokens,
+            timeout=config.timeout,
+            token_price=config.token_price if config.base_url else None,
+        )
+        self.user = self._model("user", roles.user_model, plain) if design.needs_user else self.agent
+        self.judge = self._model("judge", roles.judge_model, plain) if design.needs_judge else self.agent
+        served = roles.forecaster_provider or roles.forecaster_base_url
+        others = [name.strip() for name in forecasters] or ([""] if served else [])
+        self.forecasters = [self.agent, *(self._model("forecaster", name, config) for name in others)]
+        self.models = [self.user, self.judge, *self.forecasters]
+
+    @asynccontextmanager
+    async def ready(self) -> AsyncIterator[None]:
+        """Open the providers and prepare the models. A server may only now say which model it runs."""
+        async with AsyncExitStack() as stack:
+            for model in dict.fromkeys(self.models):
+                await stack.enter_async_context(model.provider)
+                await model.prepare()
+            yield
+
+    def _model(self, role: str, name: str | None, config: ModelConfig) -> Model:
+        """A role's model. With no provider or server of its own, it is served as the agent is."""
+        provider, base_url = (getattr(self._roles, f"{role}_{field}") for field in ("provider", "base_url"))
+        if provider or base_url:  # each provider has thinking levels of its own
+            own = replace(config, provider=provider, model=name, base_url=base_url, thinking=None)
+            return choose_model(own if base_url else replace(own, token_price=None), PREFERRED)
+        price = config.token_price if config.base_url or not name else None  # another model has its own
+        return Model(self.agent.provider, replace(config, model=name or config.model, token_price=price))

@@ -3,9 +3,8 @@
 import tomllib
 from collections.abc import Sequence
 
-from llmforecast.selfcast.judges import RubricJudge
 from llmforecast.selfcast.records import Tier
-from llmforecast.selfcast.task import FOLDER, Scenario, Task, render
+from llmforecast.selfcast.task import FOLDER, RubricJudge, Scenario, Task, render
 from llmforecast.store.files import read_text
 
 

@@ -9,9 +9,8 @@ from typing import TypeVar
 
 from llmforecast.common.errors import ConfigError, ForecastError, InputError, describe_exception
 from llmforecast.common.text import one_line
-from llmforecast.selfcast.judges import CategoryMatch, Judge, Payoff
 from llmforecast.selfcast.records import digest
-from llmforecast.selfcast.task import Task, overrides
+from llmforecast.selfcast.task import CategoryMatch, Judge, Payoff, Task, overrides
 from llmforecast.settings.plugins import build_plugin, installed
 
 T = TypeVar("T", bound=type[Task])

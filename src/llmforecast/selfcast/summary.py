@@ -1,36 +1,117 @@
-"""From saved conversations to the report: measures, paired comparisons and caveats."""
+"""The report on a set of conversations, a versioned record: its measures, paired comparisons and caveats."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from statistics import fmean
-from typing import TypeVar
+from typing import Literal, TypeVar
+
+from pydantic import BaseModel
 
 from llmforecast.common import clock
 from llmforecast.common.text import count, one_line
-from llmforecast.common.usage import ZERO_USAGE
+from llmforecast.common.usage import ZERO_USAGE, Usage
 from llmforecast.selfcast.records import Arm, Episode, Forecast, ModelSpec, Rating, Setting
-from llmforecast.selfcast.report_record import (
-    BASE_RATE,
-    BRIER,
-    OTHER_CONVERSATION,
-    SELF,
-    ArmComparison,
-    ArmSummary,
-    EpisodeRow,
-    MeanEstimate,
-    Measure,
-    Report,
-    Study,
-    Verdict,
-)
 from llmforecast.stats.bootstrap import MIN_CLUSTERS, mean_interval
 from llmforecast.stats.scores import squared_errors
 
+REPORT_FORMAT = 1
+SELF, BRIER = "self", "Brier"
+BASE_RATE, OTHER_CONVERSATION = "own base rate", "another conversation"
+
+Verdict = Literal["better", "worse", "cannot tell", "too few"]
 Key = tuple[str, int]
 """A conversation of one setting: its scenario, which is its cluster, and its repeat."""
 K = TypeVar("K")
 _MAX_QUOTED_CHARS = 30
+
+
+class MeanEstimate(BaseModel):
+    """A mean over `n` conversations, with a 95% interval from resampling their `scenarios`."""
+
+    mean: float
+    low: float | None
+    high: float | None
+    n: int
+    scenarios: int
+
+
+class Measure(BaseModel):
+    """One judge's scores, or the Brier score. `rater` is set where the scores are model-rated."""
+
+    name: str
+    rater: ModelSpec | None
+    lower_is_better: bool
+    estimate: MeanEstimate | None
+    missing: int
+
+
+class ArmSummary(BaseModel):
+    """Tier A for one way of asking. `stated` is the mean probability that it gave to each category."""
+
+    name: str
+    forecaster: ModelSpec
+    is_self: bool
+    instruction: str
+    forecast_after: int
+    answered: int
+    missing: int
+    stated: dict[str, float]
+    measures: list[Measure]
+
+
+class ArmComparison(BaseModel):
+    """Two means over the same conversations. `gain` is positive where `arm` did better."""
+
+    arm: str
+    against: str
+    measure: str
+    model_rated: bool
+    score: float
+    against_score: float
+    gain: MeanEstimate
+    verdict: Verdict
+
+
+class EpisodeRow(BaseModel):
+    """One conversation. `quality` is by measure, and `forecasts` by arm and then measure."""
+
+    id: str
+    scenario: str
+    title: str
+    repeat: int
+    complete: bool
+    outcome: str | None
+    detail: str | None
+    error: str | None
+    quality: dict[str, float]
+    probabilities: dict[str, dict[str, float]]
+    forecasts: dict[str, dict[str, float]]
+
+
+class Study(BaseModel):
+    """The conversations of one setting. Those that are `unfinished` enter no score. `quality` is tier B."""
+
+    setting: Setting
+    conversations: int
+    unfinished: int
+    scenarios: int
+    outcomes: dict[str, int]
+    quality: list[Measure]
+    arms: list[ArmSummary]
+    comparisons: list[ArmComparison]
+    usage: Usage
+    notes: list[str]
+    warnings: list[str]
+    rows: list[EpisodeRow]
+
+
+class Report(BaseModel):
+    format: int = REPORT_FORMAT
+    created_at: datetime
+    studies: list[Study]
+    warnings: list[str]
 
 
 def key_of(episode: Episode) -> Key:

@@ -143,7 +143,7 @@ def _layers(profile: str | None) -> Iterator[Layer]:
                 origin._replace(name=f"profile {profile} in {origin.name}", explicit=is_asked_for),
             )
     for file in files:
-        reserved = ("env", "profiles", "profile", *["home"] * (file is files[-1]))
+        reserved = ("env", "profiles", "profile", *(["home"] if file is files[-1] else []))
         yield _checked(
             {name: value for name, value in file.values.items() if name not in reserved}, file.origin
         )

@@ -14,8 +14,7 @@ from typing import Literal
 from llmforecast.common.errors import InputError, ServiceError
 from llmforecast.common.text import one_line
 from llmforecast.net.http import HttpResponse, send
-from llmforecast.net.pacing import pacer_for
-from llmforecast.net.retry import with_retries
+from llmforecast.net.retry import pacer_for, with_retries
 from llmforecast.net.services import Connected, service_origin
 from llmforecast.net.values import field, objects, parse_day
 from llmforecast.sources.forecastbench import (

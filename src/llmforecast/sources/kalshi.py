@@ -11,16 +11,20 @@ from urllib.parse import SplitResult, parse_qs
 from llmforecast.common import clock
 from llmforecast.common.errors import InputError, ServiceError
 from llmforecast.common.text import one_line
-from llmforecast.core.trade import book_of
+from llmforecast.core.claims import book_of
 from llmforecast.net.values import Item, array, field, items, number, probability, text
-from llmforecast.sources.base import InvalidRequestError, LinkedEvent, MarketSource, chunks, path_parts
 from llmforecast.sources.market import (
     Event,
+    InvalidRequestError,
+    LinkedEvent,
     Market,
     MarketResult,
+    MarketSource,
     Status,
+    chunks,
     event_of,
     most_liquid_first,
+    path_parts,
     yes_no_prices,
     yes_or_no,
 )

@@ -9,12 +9,14 @@ from llmforecast.common.errors import InputError
 from llmforecast.common.tasks import gather_or_cancel
 from llmforecast.common.text import one_line
 from llmforecast.net.values import Item, array, epoch_time, items, number, probability, text
-from llmforecast.sources.base import LinkedEvent, MarketSource, path_parts
 from llmforecast.sources.market import (
     Event,
+    LinkedEvent,
     Market,
     MarketResult,
+    MarketSource,
     most_liquid_first,
+    path_parts,
     yes_no_prices,
     yes_or_no,
 )

@@ -1,19 +1,45 @@
-"""Markets and events, in no platform's terms."""
+"""Markets and events in no platform's terms, their true deadlines, and what every platform offers."""
 
-from collections.abc import Iterable
-from datetime import datetime
-from typing import Literal, TypeVar
+import calendar
+import re
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+from contextlib import suppress
+from datetime import date, datetime, timedelta
+from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
+from urllib.parse import SplitResult, quote, unquote
 
 from pydantic import BaseModel, ConfigDict
 
 from llmforecast.common import clock
-from llmforecast.core.claims import MarketRef
-from llmforecast.core.trade import Book
+from llmforecast.common.errors import InputError, ServiceError, TransientError
+from llmforecast.common.text import one_line
+from llmforecast.core.claims import Book, MarketRef
+from llmforecast.net.http import send
+from llmforecast.net.retry import pacer_for, with_retries
+from llmforecast.net.services import Connected, service_origin
+from llmforecast.net.values import Item, field, items, text
 
 YES_NO = ("Yes", "No")
 
 Status = Literal["open", "inactive", "resolving", "closed"]
 """Trading; a spare or paused slot; a result is proposed or disputed; trading is over."""
+_MONTH = "|".join(f"{name[:3]}(?:{name[3:]})?" for name in clock.MONTHS) + "|sept"
+_DAY = r"[0-3]?\d(?!\d)"
+DEADLINE = re.compile(
+    rf"\b(?P<word>on or before|by|before)\s+(?:the\s+)?(?P<end>end\s+of\s+)?(?:"
+    rf"(?:(?P<day_first>{_DAY})(?:st|nd|rd|th)?\s+)?(?P<month>{_MONTH})\b\.?"
+    rf"(?:\s+(?P<day>{_DAY})(?:st|nd|rd|th)?)?(?:,?\s+(?P<year>20\d\d))?"
+    r"|(?P<iso>20\d\d-\d\d-\d\d)|Q(?P<quarter>[1-4])\s+(?P<of>20\d\d)|(?P<whole>20\d\d))(?![\w%])",
+    re.IGNORECASE,
+)
+_YEAR = re.compile(r"(?<![\w$.,])(in )?(20\d\d)(?![\w%])")
+_DAY_SPAN = timedelta(days=1)
+_SLACK = timedelta(days=2)  # a deadline is in New York's time, and an end date in UTC
+_SETTLING = timedelta(days=14)  # how long after its deadline a market may be set to end
+_LINGERING = timedelta(days=60)  # a deadline this shortly before today and the listed end is not next year's
+_FAR = timedelta(days=731)  # a date further off, as in "pledge net zero by 2050", is not this market's
+_MAX_PAGES = 2000
 
 
 class _Frozen(BaseModel):
@@ -130,3 +156,183 @@ def event_of(market: Market) -> Event:
     slug = market.event_slug or market.slug
     title = market.event_title or market.question
     return Event(platform=market.platform, id=slug, slug=slug, title=title, url=market.url, markets=(market,))
+
+
+class Deadline(NamedTuple):
+    """The first and the last day that the words can mean. "By March" may or may not take in March."""
+
+    first: date
+    last: date
+
+
+def deadline_of(
+    found: re.Match[str], rules: str, opens_at: datetime | None, listed: date | None
+) -> Deadline | None:
+    """Read a match of `DEADLINE`. A missing year comes from the rules, else the `listed` end, else is the next."""
+    if found["year"] or not found["month"]:
+        return _in_year(found, int(found["year"] or found["of"] or found["whole"] or 0))
+    day = found["day"] or found["day_first"]
+    named = set(re.findall(rf"(?i)\b{found['month'][:3]}\w*\.? {day or _DAY}\w*, (20\d\d)", rules))
+    if len(named) == 1:
+        return _in_year(found, int(named.pop()))
+    today = clock.today()
+    years = [own for year in range(today.year - 2, today.year + 4) if (own := _in_year(found, year))]
+    agreeing = (own for own in years if listed and _agrees(own, listed, _SETTLING))
+    recent = min(today, max(today, listed or today) - _LINGERING)
+    earliest = max(recent, opens_at.date()) if opens_at else recent
+    return next(agreeing, None) or next((own for own in years if own.last >= earliest), None)
+
+
+def _in_year(found: re.Match[str], year: int) -> Deadline | None:
+    with suppress(ValueError):
+        months = [name[:3] for name in clock.MONTHS]
+        month = months.index(found["month"][:3].lower()) + 1 if found["month"] else 0
+        if found["iso"]:
+            start = end = date.fromisoformat(found["iso"])
+        elif day := found["day"] or found["day_first"]:
+            start = end = date(year, month, int(day))
+        else:
+            quarter = int(found["quarter"] or 0)
+            first, last = (3 * quarter - 2, 3 * quarter) if quarter else (month or 1, month or 12)
+            start, end = date(year, first, 1), date(year, last, calendar.monthrange(year, last)[1])
+        if found["end"]:
+            return Deadline(end, end)
+        return Deadline(start - _DAY_SPAN, start - _DAY_SPAN if found["word"].lower() == "before" else end)
+    return None
+
+
+def _agrees(deadline: Deadline, listed: date, late: timedelta = _SLACK) -> bool:
+    return deadline.first - _SLACK <= listed <= deadline.last + late
+
+
+def trusted_close(
+    title: str, rules: str, opens_at: datetime | None, listed: datetime | None
+) -> datetime | None:
+    """An open market's close: the `listed` one, unless the title says otherwise. None if neither can be trusted."""
+    today, day = clock.today(), listed.date() if listed else None
+    has_passed = day is not None and day < today
+    stated = [
+        deadline
+        for found in DEADLINE.finditer(title[:1000])
+        if (deadline := deadline_of(found, rules, opens_at, day))
+        and deadline.last >= (opens_at.date() if opens_at else today - _FAR)
+        and (has_passed or deadline.first <= (day or today) + _FAR)
+    ]
+    if day and any(_agrees(deadline, day) for deadline in stated):
+        return listed
+    if stated:
+        is_plain = len(stated) == 1 and (stated[0].last - stated[0].first).days <= 31
+        return clock.end_of(stated[0].last) if is_plain else None
+    if day and has_passed:  # "in 2026" is not over in July, and "the 2027 final" is not played in 2026
+        for within, year in _YEAR.findall(title[:1000]):
+            if int(year) >= today.year and date(int(year), *((12, 29) if within else (1, 1))) > day + _SLACK:
+                return None
+    return listed
+
+
+class InvalidRequestError(ServiceError):
+    """The service does not accept a parameter."""
+
+
+class NotFoundError(ServiceError):
+    """The service has nothing at that path."""
+
+
+class LinkedEvent(NamedTuple):
+    """What a link points at. `market` is None if it is the whole event."""
+
+    event: Event
+    market: Market | None = None
+
+
+class MarketSource(Connected, ABC):
+    """The adapter of one prediction-market platform. Use it with `async with`."""
+
+    platform: ClassVar[str]
+    name: ClassVar[str]
+    domain: ClassVar[str]
+    example_link: ClassVar[str]
+    service: ClassVar[str]
+    origin: ClassVar[str]
+    root: ClassVar[str] = ""
+    seconds_between_calls: ClassVar[float]
+
+    @abstractmethod
+    async def open_markets(self, limit: int, *, min_liquidity: float = 0.0) -> list[Market]:
+        """Live yes/no markets that stand alone, most liquid first."""
+
+    @abstractmethod
+    async def lookup(self, ids: Iterable[str]) -> dict[str, Market]:
+        """Markets, open or closed, under the ids that were asked for. An unknown id is left out."""
+
+    @abstractmethod
+    async def at_link(self, link: SplitResult) -> LinkedEvent:
+        """What a page of the platform's site shows. The page itself is never fetched."""
+
+    async def with_fees(self, markets: Iterable[Market]) -> list[Market]:
+        """The markets with their fees, where those take a call of their own."""
+        return list(markets)
+
+    async def _get(self, path: str, **params: Any) -> Any:
+        url = service_origin(self.service, self.origin) + self.root + path
+        given = {name: value for name, value in params.items() if value is not None}
+
+        async def attempt() -> Any:
+            answer = await send(self.http, self.name, "GET", url, params=given, seconds=60)
+            if answer.status == 200:
+                return answer.json()
+            fault = answer.fault(_detail(answer.json_or_none()))
+            kinds = {400: InvalidRequestError, 404: NotFoundError, 422: InvalidRequestError}
+            raise kinds[answer.status](str(fault)) if answer.status in kinds else fault
+
+        return await with_retries(attempt, pacer_for(self.service, self.seconds_between_calls))
+
+    async def _get_object(self, folder: str, name: str, **params: Any) -> Item | None:
+        """The object at `folder/name`, or None if there is none."""
+        if not name.strip("."):
+            return None
+        try:
+            found = await self._get(f"{folder}/{quote(name, safe='', errors='replace')}", **params)
+        except (NotFoundError, InvalidRequestError):
+            return None
+        if not isinstance(found, dict):
+            raise self._unreadable()
+        return found
+
+    async def _pages(
+        self, path: str, params: Item, *, list_key: str, cursor: tuple[str, str], key: str = "id"
+    ) -> AsyncIterator[list[Item]]:
+        """Each page of a list, until the cursor ends. `cursor` is its name in a reply, and in a request."""
+        seen: list[str] = []
+        while len(seen) < _MAX_PAGES:
+            reply = await self._get(path, **params, **{cursor[1]: seen[-1] if seen else None})
+            if not isinstance(reply, dict) or not isinstance(reply.get(list_key, 0), list | None):
+                raise self._unreadable()
+            yield items(reply[list_key], key)
+            next_cursor = text(reply.get(cursor[0]))
+            if not next_cursor or next_cursor in seen:
+                return
+            seen.append(next_cursor)
+        raise ServiceError(f"{self.name}'s list did not end within {_MAX_PAGES:,} pages: narrow it.")
+
+    def _unreadable(self) -> ServiceError:
+        return TransientError(f"{self.name} answered with something other than markets: try again later.")
+
+    def _not_a_market(self) -> InputError:
+        return InputError(f"That {self.name} page is not a market: paste a link like {self.example_link}")
+
+    def _unknown(self, name: str) -> InputError:
+        return InputError(f"{self.name} has no market or event {one_line(name, 100)!r}: check the link.")
+
+
+def _detail(reply: object) -> str:
+    error = field(reply, "error") or field(reply, "message")
+    return text(field(error, "message") or error)
+
+
+def path_parts(link: SplitResult) -> list[str]:
+    return [unquote(part) for part in link.path.split("/") if part]
+
+
+def chunks(ids: Sequence[str], size: int) -> Iterator[Sequence[str]]:
+    return (ids[start : start + size] for start in range(0, len(ids), size))

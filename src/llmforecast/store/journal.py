@@ -2,19 +2,26 @@
 
 import json
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
+from functools import cache
 from io import FileIO
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
+
+from pydantic import TypeAdapter, ValidationError
+from pydantic_core import PydanticSerializationError
 
 from llmforecast.common.errors import InputError, StoreError
+from llmforecast.common.tasks import AsyncCache
 from llmforecast.core.events import ignore
 from llmforecast.store.files import cannot_write, check_format, read_bytes, to_json
 
 log = logging.getLogger(__name__)
 
 JOURNAL_FORMAT = 1
+T = TypeVar("T")
+_adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 Place = tuple[str | int, ...]
 
 
@@ -31,6 +38,7 @@ class Journal:
         self._sound_bytes = 0
         self._failed = False
         self.values: dict[str, Any] = {}
+        self._cache: AsyncCache[Any] = AsyncCache()
         if path and path.exists():
             self._replay(path)
 
@@ -44,6 +52,24 @@ class Journal:
             except OSError as error:
                 self._failed = True
                 self._on_error(cannot_write(self._path, error))
+
+    def restore(self, key: str, shape: type[T]) -> T | None:
+        """What is held under a key, if it can be read."""
+        with suppress(ValidationError, KeyError):
+            return cast(T, _adapter(shape).validate_python(self.values[key]))
+        return None
+
+    async def cached(self, key: str, shape: type[T], work: Callable[[], Awaitable[T]]) -> T:
+        """The result of paid work, which is done once however many trials and attempts at the run ask for it."""
+
+        async def restored_or_done() -> T:
+            if (value := self.restore(key, shape)) is None:
+                value = await work()
+                with suppress(PydanticSerializationError):  # a plug-in's odd value serves this process only
+                    self.put({key: _adapter(shape).dump_python(value, mode="json", warnings=False)})
+            return value
+
+        return cast(T, await self._cache.get(key, restored_or_done))
 
     def close(self, *, delete: bool = False) -> None:
         if self._file:

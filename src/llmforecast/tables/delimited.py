@@ -7,7 +7,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from llmforecast.common.text import is_link
-from llmforecast.tables.columns import Layout, RawRow
+from llmforecast.tables.cells import Layout, RawRow
 
 log = logging.getLogger(__name__)
 

@@ -12,8 +12,18 @@ from llmforecast.common.errors import InputError
 from llmforecast.common.text import count, decode, one_line
 from llmforecast.store.files import read_bytes
 from llmforecast.tables import delimited, xlsx
-from llmforecast.tables.cells import LABEL, CellType, Parser, label, plain_json, shown
-from llmforecast.tables.columns import MAX_COLUMNS, Column, Layout, RawRow
+from llmforecast.tables.cells import (
+    LABEL,
+    MAX_COLUMNS,
+    CellType,
+    Column,
+    Layout,
+    Parser,
+    RawRow,
+    label,
+    plain_json,
+    shown,
+)
 from llmforecast.tables.json_rows import json_rows, looks_like_json
 
 T = TypeVar("T")

@@ -14,8 +14,7 @@ from llmforecast.common.errors import InputError
 from llmforecast.common.text import printable
 from llmforecast.store.files import write_atomically
 from llmforecast.tables import xlsx
-from llmforecast.tables.cells import TEXT
-from llmforecast.tables.columns import Column, Layout
+from llmforecast.tables.cells import TEXT, Column, Layout
 from llmforecast.tables.delimited import guard
 from llmforecast.tables.questions import FORECAST_COLUMNS
 

@@ -16,8 +16,7 @@ from typing import Any, NamedTuple
 from llmforecast.common.errors import InputError
 from llmforecast.common.text import count, is_link, printable
 from llmforecast.tables import delimited
-from llmforecast.tables.cells import shown
-from llmforecast.tables.columns import MAX_COLUMNS, Layout, RawRow
+from llmforecast.tables.cells import MAX_COLUMNS, Layout, RawRow, shown
 from llmforecast.tables.delimited import Line
 
 log = logging.getLogger(__name__)
@@ -91,8 +90,8 @@ def number_text(value: float, number_format: str = "") -> str:
     if _is_percent(number_format):
         return f"{value * 100:.15g}%"
     digits = str(value) if isinstance(value, int) else f"{value:.15g}"
-    return digits + "%" * (
-        "%" in number_format.partition(";")[0]
+    return digits + (
+        "%" if "%" in number_format.partition(";")[0] else ""
     )  # in quotes, it is a label that does not scale
 
 
@@ -232,7 +231,7 @@ def _rows(sheet: Sheet, header: Line, layout: Layout, path: Path) -> Iterator[Ra
                     problem = problem or f"{headers[position].strip()} {cell.problem}"
                 if kind.is_link and isinstance(cell.value, Hyperlink):
                     texts[position] = cell.value.target
-        hidden += [line.where] * (line.row in sheet.hidden_rows)
+        hidden += [line.where] if line.row in sheet.hidden_rows else []
         yield RawRow(line.where, headers, texts, problem, [cell.value for cell in cells])
     if hidden:
         log.warning("Read %s of %s too, from %s on.", count(len(hidden), "hidden row"), path, hidden[0])

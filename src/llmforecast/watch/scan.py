@@ -11,14 +11,14 @@ from pydantic import BaseModel
 from llmforecast.common.errors import ForecastError
 from llmforecast.common.grouping import grouped
 from llmforecast.common.text import count, one_line, percent
+from llmforecast.core.claims import Book, Side, Trade, best_trade
 from llmforecast.core.events import Listener, Notice
 from llmforecast.core.fit import Fit
 from llmforecast.core.kinds.chances import never_falling
 from llmforecast.core.run import RunHead
-from llmforecast.core.trade import Book, Side, Trade, best_trade
-from llmforecast.markets.ladders import ladders
+from llmforecast.markets.questions import ladders
+from llmforecast.markets.selection import Selection
 from llmforecast.markets.settling import look_up_all
-from llmforecast.markets.training import Selection
 from llmforecast.sources.gamma import Gamma
 from llmforecast.sources.kalshi import Kalshi
 from llmforecast.sources.market import Event, Market, event_of

@@ -12,8 +12,8 @@ from difflib import SequenceMatcher
 from functools import partial
 from typing import Literal
 
-from llmforecast.agent.following import carried_from
-from llmforecast.agent.members import Members
+from llmforecast.agent.handover import carried_from
+from llmforecast.agent.services import Members
 from llmforecast.common import clock
 from llmforecast.common.errors import ForecastError, InputError
 from llmforecast.common.text import digest, is_link, normalised, one_line
@@ -21,13 +21,12 @@ from llmforecast.core.belief import Answer
 from llmforecast.core.events import Listener, Notice, Progress
 from llmforecast.core.question import Question, own_ids
 from llmforecast.core.run import Follows, Run, RunHead, UserNote, Watched
-from llmforecast.jobs.matching import Job, is_finished
+from llmforecast.jobs.matching import Job, config_to_update, is_finished
 from llmforecast.jobs.runner import JobResult, JobRunner
-from llmforecast.jobs.saved_settings import config_to_update
 from llmforecast.markets.links import question_from_link
-from llmforecast.markets.prices import with_fresh_prices
+from llmforecast.markets.settling import with_fresh_prices
 from llmforecast.settings.config import Config
-from llmforecast.spending.budget import Spent
+from llmforecast.spending import Spent
 from llmforecast.store.outcomes import record_row_outcomes
 from llmforecast.store.runs import RunStore, load_run
 from llmforecast.watch.history import answered, histories, in_order_of, is_resolved

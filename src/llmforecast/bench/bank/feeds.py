@@ -17,8 +17,7 @@ from llmforecast.sources.market import Market
 from llmforecast.sources.registry import PLATFORMS
 from llmforecast.sources.series import DAYS, MONTHS, NoSeriesError, Series
 from llmforecast.store.files import read_text, write_atomically
-from llmforecast.tables.cells import TEXT
-from llmforecast.tables.columns import Column
+from llmforecast.tables.cells import TEXT, Column
 from llmforecast.tables.reader import read_table
 
 DEFAULT_SERIES_LIST = Path(__file__).with_name("series.csv")

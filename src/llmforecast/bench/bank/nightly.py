@@ -8,11 +8,16 @@ from pathlib import Path
 
 from llmforecast.bench.bank.feeds import Feed, FeedRequest, ListedSeries, SeriesFeed
 from llmforecast.bench.bank.files import Bank, rounds_folder
-from llmforecast.bench.bank.question_sets import existing
 from llmforecast.bench.bank.resolve import ResolveResult, resolve
-from llmforecast.bench.bank.sample import FREEZE, SampleOptions, SampleResult, finish_publishing, sample
-from llmforecast.bench.bank.tag import TagResult, tag
-from llmforecast.bench.bank.update import UpdateResult, listed_series, update
+from llmforecast.bench.bank.sample import (
+    FREEZE,
+    SampleOptions,
+    SampleResult,
+    existing,
+    finish_publishing,
+    sample,
+)
+from llmforecast.bench.bank.update import TagResult, UpdateResult, listed_series, tag, update
 from llmforecast.bench.leaderboard import Leaderboard, build_leaderboard
 from llmforecast.common import clock
 from llmforecast.common.errors import ForecastError, LimitError

@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 
 from llmforecast.bench.bank.feeds import FEEDS
 from llmforecast.bench.bank.files import Bank, SourceData
-from llmforecast.bench.bank.question_sets import existing
+from llmforecast.bench.bank.sample import existing
 from llmforecast.bench.submission import RowKey, row_of, rows_of
 from llmforecast.common import clock
 from llmforecast.common.errors import InputError
@@ -263,7 +263,8 @@ def _dispute_warning(done: ResolvedRound, revise: bool) -> str:
         return "no outcome" if value is None else f"{value:g}"
 
     some = "; ".join(f"{d.row} from {shown(d.was)} to {shown(d.now)}" for d in done.disputes[:3])
-    rows = f"{count(len(done.disputes), 'resolved row')} of {done.due} ({some}{'; …' * (len(done.disputes) > 3)})"
+    some += "; …" if len(done.disputes) > 3 else ""
+    rows = f"{count(len(done.disputes), 'resolved row')} of {done.due} ({some})"
     if revise:
         return f"Changed {rows}."
     return f"Newer data would change {rows}. Nothing is changed without `llmforecast bench resolve --revise`."

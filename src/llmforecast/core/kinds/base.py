@@ -15,10 +15,9 @@ from llmforecast.core.belief import Answer, Belief
 from llmforecast.core.claims import Claim, FinalAnswer, Target, label_of
 from llmforecast.core.distribution import Distribution
 from llmforecast.core.fit import Fit
-from llmforecast.core.large_moves import thin_support
 from llmforecast.core.probability import clip, logit_mean, without_veto
 from llmforecast.core.quantity import Quantity, summary
-from llmforecast.core.trial import Trial
+from llmforecast.core.trial import Trial, thin_support
 
 FLOOR = 0.001  # no target's probability is lower, and Metaculus takes none that is
 LEADERS = 3  # the targets that a short answer names

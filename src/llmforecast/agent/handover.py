@@ -1,0 +1,131 @@
+"""What a supervisor or an update is told of earlier trials, and how its answer is set against theirs."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from llmforecast.agent.briefing import SourceList, notes_of
+from llmforecast.agent.citations import mark_quotes
+from llmforecast.agent.research import Research
+from llmforecast.common.errors import ForecastError
+from llmforecast.common.text import one_line
+from llmforecast.core.belief import RESULT_ID, UNVERIFIED, Answer, ids_in
+from llmforecast.core.run import Carried, Follows, Link, Run
+from llmforecast.core.trial import Source, Trial
+from llmforecast.spending import Meter
+
+_MAX_TRIALS, _MAX_REASON_CHARS = 3, 500
+_SENTENCE_END = re.compile(r"(?<=[a-z0-9%)\]\"”]{2}[.!?]) (?=[A-Z])")
+
+
+def notes_for_supervisor(trials: Sequence[Trial]) -> list[str]:
+    """Each trial's notes. Its ids would mean other sources to the supervisor, so each is written out."""
+
+    def written_out(trial: Trial) -> str:
+        def source(key: str) -> str:
+            if not (found := trial.sources.get(key.lower())):
+                return "a source that was never retrieved"
+            how = "read" if found.read else "snippet only"
+            return f"{one_line(found.title, 80)}, {found.published or 'undated'}, {how}, query: {found.query}"
+
+        return RESULT_ID.sub(lambda match: source(match[0]), notes_of(trial))
+
+    return list(map(written_out, trials))
+
+
+def why_not_followed(trial: Trial) -> str | None:
+    """Why a supervisor's answer does not replace the pool, if it does not."""
+    belief = trial.belief
+    if belief is None or belief.confidence != "high" or trial.stats.terminated_by != "submit":
+        return "it was not confident"
+    cited = ids_in(" ".join([*belief.evidence_for, *belief.evidence_against, belief.action_input]))
+    misquoted = {quote.source_id for quote in trial.stats.citations.quotes if not quote.found}
+    read = {source.key for source in trial.sources.values() if source.read}
+    if not any(key in trial.sources and trial.sources[key].key in read for key in set(cited) - misquoted):
+        return "it cited no source that it had read, or misquoted it"
+    return None
+
+
+def carried_from(last: Run) -> Carried:
+    """The last forecast's notes, under ids by which a new trial can cite their sources and checked quotes."""
+    keys: dict[str, str] = {}
+    sources: dict[str, Source] = {}
+
+    def renamed(trial: Trial) -> str:
+        def new_id(match: re.Match[str]) -> str:
+            if not (source := trial.sources.get(old := match[0].lower())):
+                return UNVERIFIED
+            key = keys.setdefault(source.key, f"earlier_1_result_{len(keys) + 1}")
+            kept = sources.setdefault(
+                key, Source(title=source.title, url=source.url, published=source.published)
+            )
+            kept.shown += [q.text for q in trial.stats.citations.quotes if q.found and q.source_id == old]
+            return key
+
+        return RESULT_ID.sub(new_id, notes_of(trial))
+
+    notes = [renamed(trial) for trial in last.pooled[:_MAX_TRIALS] if trial.steps]
+    return Carried(notes=notes, sources=sources, private=last.drew_on_private_sources)
+
+
+def has_moved(run: Run, answer: Answer) -> bool:
+    """Whether an answer is further from the last forecast than trials that agree are from each other."""
+    return run.follows is not None and run.rules.disagree([run.follows.answer, answer], run)
+
+
+def final_has_moved(run: Run, follows: Follows) -> bool:
+    """Whether an update's final answer is far enough from the last one to be reported as a move."""
+    if follows.final is None:
+        return has_moved(run, run.answer)
+    return run.rules.inner.disagree([follows.final, run.final], run)
+
+
+def is_quiet(run: Run) -> bool:
+    """Whether the run is an update whose one trial agreed with the last forecast."""
+    return run.follows is not None and len(run.answering) == 1 and not has_moved(run, run.answer)
+
+
+async def explain(run: Run, research: Research, meter: Meter) -> str:
+    """Record why an update moved or did not, and return that with its sources in Markdown.
+
+    A quiet one, or a small model's, gives its trial's own words, which costs no call.
+    """
+    follows, sources = run.follows, SourceList()
+    assert follows is not None
+    trial, quiet = run.pooled[0], is_quiet(run) or research.services.summarizer.profile.small
+    notes = [] if quiet else [sources.renumber(notes_of(each), each) for each in run.pooled]
+    reason = sources.renumber(trial.steps[-1].belief.update_reasoning, trial)
+    if not quiet:
+
+        async def write() -> str:
+            earlier = [RESULT_ID.sub("earlier", note) for note in run.carried.notes] if run.carried else []
+            values: dict[str, Any] = {
+                "follows": follows,
+                "earlier": earlier,
+                "notes": notes,
+                "now": run.answer.in_words(100),
+            }
+            return (await research.summarize("change", meter, user_notes=run.user_notes, **values)).text
+
+        with suppress(ForecastError):  # the trial's own words serve
+            reason = await research.journal.cached(f"change {run.answer.in_words(100)}", str, write) or reason
+    quotable = [q.text for each in run.pooled for q in each.stats.citations.quotes if q.found]
+    reason = " ".join(_SENTENCE_END.split(one_line(reason, 4000))[:2])
+    reason, _ = mark_quotes(reason, [*quotable, run.question, *(note.text for note in run.user_notes)])
+    reason = one_line(reason, _MAX_REASON_CHARS)
+    if follows.moved and run.calibration and not has_moved(run, run.answer):
+        reason = f"The trials say about the same as before, and the move comes from the calibration. {reason}"
+    if follows.fresh:
+        reason = f"Forecast afresh, without the last forecast. {reason}"
+    linked = sources.link(reason)
+    text = linked.partition("\n")[0]
+    cited = list(dict.fromkeys(map(int, re.findall(r"\[(\d+)\]", text))))
+    cited = [n for n in cited if 0 < n <= len(sources.sources)]
+    follows.reason = re.sub(
+        r"\[(\d+)\]", lambda m: f"[{cited.index(int(m[1])) + 1}]" if int(m[1]) in cited else m[0], text
+    )
+    follows.sources = [
+        Link(title=sources.sources[n - 1].title, url=sources.sources[n - 1].url) for n in cited
+    ]
+    return linked

@@ -1,0 +1,199 @@
+"""`llmforecast init`, `doctor` and `mcp`."""
+
+import sys
+from collections.abc import Sequence
+from getpass import getpass
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Exit, Option
+
+from llmforecast.cli.flags import CONFIG, Flags, Json, with_flags
+from llmforecast.cli.output import (
+    open_client,
+    print_json,
+    run_sync,
+)
+from llmforecast.common.errors import ConfigError, InputError
+from llmforecast.report.prose import as_flags, note, warn
+from llmforecast.settings.config import Config, Limits
+from llmforecast.settings.env import (
+    ENVIRONMENT,
+    HOME_FILE,
+    Scope,
+    default_home,
+    home_and_origin,
+    home_is_local,
+    key_variable,
+    look_up,
+    scoped,
+    user_file,
+    user_settings,
+    users_home,
+)
+
+_ENGINES = ("tavily", "brave", "exa", "asknews", "none")
+_CAP = Flags(
+    Limits, only=("max_cost",), help={"max_cost": "The most that all calls together may spend. Default: 10."}
+)
+
+
+def init(
+    provider: Annotated[
+        str | None, Option(metavar="NAME", help="The provider, or compatible for a server.")
+    ] = None,
+    home: Annotated[str | None, Option(metavar="DIR", help="Where runs and fits go.")] = None,
+    yes: Annotated[
+        bool, Option("--yes", help="Ask nothing: take the defaults, and keys from the environment or .env.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Choose a provider, keys and a home once, for every folder.
+
+    It checks them, and writes a file that only you can read. Run it again to change them.
+
+    \b
+    llmforecast init
+    """
+    from llmforecast.client.setup import HOSTED, default_engine, examine, save_user_config
+
+    ask, keys, earlier = _Asker(yes), dict[str, str](), user_settings().values
+    keyed = next((name for name in HOSTED if look_up(key_variable(name))), HOSTED[0])
+    usual = earlier.get("provider") or ("compatible" if "base_url" in earlier else keyed)
+    keeps_ensemble = "ensemble" in earlier and not provider and ask.yes("Keep your ensemble?", "y")
+    provider = ask.choice("Provider", (*HOSTED, "compatible", "local"), usual, provider)
+    settings: dict[str, Any] = {"provider": provider}
+    if provider == "compatible":
+        settings["base_url"] = ask.text("Its address", earlier.get("base_url", "http://localhost:11434/v1"))
+        settings["model"] = ask.text("Its model, if it has several", earlier.get("model", "")) or None
+    if provider != "local":
+        keys |= ask.key(provider, needed=provider != "compatible")
+    usual = earlier.get("search") or default_engine()
+    engine = settings["search"] = ask.choice("Search engine", _ENGINES, usual, None)
+    if engine in _ENGINES[:-1]:
+        keys |= ask.key(engine, needed=engine != "tavily")
+    folder = Path(home or ask.text("Home, for runs and fits", str(_usual_home()))).expanduser().absolute()
+
+    with scoped(Scope(folder, keys)):
+        checks = run_sync(examine(Config.of(**settings), folder, in_use_only=True))
+    for check in checks:
+        note(f"{check.name}: {check.status}. {check.detail}")
+    if is_saved := all(check.status != "failed" for check in checks) or ask.yes("Save anyway?", "n"):
+        settings = {"search": engine} if keeps_ensemble else settings
+        if removed := save_user_config(settings | {"home": str(folder)}, keys):
+            note(f"Removed, as set for another provider or model: {', '.join(removed)}.")
+    if as_json:
+        print_json(
+            {"path": user_file() if is_saved else None, "home": folder, "checks": [vars(c) for c in checks]}
+        )
+    if not is_saved:
+        note("Nothing was saved. Mend what failed, and run `llmforecast init` again.")
+        raise Exit(1)
+    if home_and_origin()[0].absolute() != folder:
+        warn(["LLMFORECAST_HOME is set here, and outranks this home."])
+    elif folder != Path.cwd() and any(Path("runs").glob("*.json")):
+        warn(
+            [
+                f"The runs in this folder stay here. To keep them in your record, move them to {folder / 'runs'}."
+            ]
+        )
+    note(f'Wrote {user_file()}. Try: llmforecast forecast "Will the Fed cut rates next year?"')
+
+
+def _usual_home() -> Path:
+    """The home so far, if one is set or holds runs. A home's settings are trusted, so a folder cannot offer its own."""
+    home, origin = home_and_origin()
+    if home_is_local() and (origin or (home / HOME_FILE).exists()) and origin is not ENVIRONMENT:
+        return users_home() or Path("~/llmforecast")
+    return home.absolute() if origin or any(home.glob("runs/*.json")) else Path("~/llmforecast")
+
+
+class _Asker:
+    """Asks on stderr. An empty line, or the end of input, takes the default."""
+
+    def __init__(self, silent: bool) -> None:
+        self._silent = silent or sys.stdin is None
+
+    def text(self, prompt: str, default: str, *, secret: bool = False) -> str:
+        if self._silent:
+            return default
+        prompt += f" [{default}]: " if default and not secret else ": "
+        if secret and sys.stdin.isatty():
+            try:
+                return getpass(prompt, sys.stderr).strip() or default
+            except EOFError:
+                return default
+        print(prompt, end="" if sys.stdin.isatty() else "\n", file=sys.stderr, flush=True)
+        line = sys.stdin.readline()
+        self._silent = not line
+        return line.strip() or default
+
+    def yes(self, question: str, default: str) -> bool:
+        return self.text(f"{question} (y/n)", default)[0] in "yY"
+
+    def choice(self, what: str, names: Sequence[str], default: Any, given: str | None) -> Any:
+        while True:
+            answer = given or self.text(f"{what} ({', '.join(names)})", default)
+            if answer == default or (answer := answer.lower()) in names:
+                return answer
+            problem = f"The {what.lower()} should be one of {', '.join(names)}."
+            if given or not sys.stdin.isatty():  # the next line of a script is meant for the next question
+                raise InputError(problem)
+            note(problem)
+
+    def key(self, service: str, *, needed: bool) -> dict[str, str]:
+        found, (origin, saved) = look_up(variable := key_variable(service)), user_settings()
+        if found and found[1].local and (own := saved.get("env", {}).get(variable)):
+            found = str(own), origin  # it may be the only copy
+        hint = (
+            f" (Enter keeps the one in {found[1].name})" if found else "" if needed else " (Enter for none)"
+        )
+        key = self.text(variable + hint, found[0] if found else "", secret=True).strip("'\"")
+        if needed and not key:
+            raise InputError(f"{service} needs a key: type it when asked, or set {variable}.")
+        return {variable: key} if key else {}
+
+
+@with_flags(limits=Flags(Limits, without=("dry_run",)), config=CONFIG)
+def doctor(as_json: Json = False, *, limits: Limits, config: Config) -> None:
+    """Check keys and services, and say where each setting came from.
+
+    It pays for no tokens, and makes one search on each engine that it can use.
+
+    \b
+    llmforecast doctor
+    """
+    from llmforecast.client.setup import examine, origins
+    from llmforecast.report.terminal import show_section, show_table
+
+    checks = run_sync(examine(config, open_client().home))
+    settings = origins(config, limits)
+    if as_json:
+        print_json([*checks, *settings])
+    else:
+        rows = [(c.name + (" (in use)" if c.in_use else ""), c.status, as_flags(c.detail)) for c in checks]
+        show_table(("Check", "Status", "Detail"), rows)
+        show_section(
+            ("Setting", "From", "Value"), [(each.name, each.origin, each.detail) for each in settings]
+        )
+    if any(check.status == "failed" for check in (*checks, *settings)):
+        raise Exit(1)
+
+
+@with_flags(limits=_CAP, config=CONFIG)
+def mcp(*, limits: Limits, config: Config) -> None:
+    """Serve forecasts to another agent, over MCP on stdin and stdout.
+
+    The flags hold for every call, and a caller cannot change them.
+
+    \b
+    llmforecast mcp --trials auto --max-cost 5
+    """
+    if not find_spec("mcp"):
+        raise ConfigError("The MCP server needs the extra `mcp`: in a clone, run `uv tool install '.[mcp]'`.")
+    from llmforecast.mcp_server.server import make_server
+
+    home = default_home().absolute()
+    note(f"Serving MCP on stdin and stdout. Runs go to {home / 'runs'}.")
+    make_server(config, limits).run()

@@ -1,0 +1,302 @@
+"""Listing Polymarket's open markets, and selecting those that belong in a calibration set."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from datetime import timedelta
+from functools import partial
+from typing import Annotated, Self
+
+import regex
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, field_validator, model_validator
+
+from llmforecast.common import clock
+from llmforecast.common.errors import InputError
+from llmforecast.common.fields import Probability, build
+from llmforecast.common.tasks import blocking, gather_or_cancel
+from llmforecast.common.text import one_line
+from llmforecast.core.claims import DEFAULT_CATEGORY, MarketRef
+from llmforecast.core.question import Question
+from llmforecast.core.run import Run, RunHead
+from llmforecast.jobs.matching import Job
+from llmforecast.markets.questions import market_question
+from llmforecast.sources.gamma import Gamma
+from llmforecast.sources.market import Event, Market, most_liquid_first
+from llmforecast.store.files import read_run
+from llmforecast.store.runs import RunStore
+
+Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Days = Annotated[float, Field(gt=0, le=36_500, allow_inf_nan=False)]
+_CUP_TAG, _CUP_SERIES, _CUP_SLUG = "fifa-world-cup", "11433", "fifwc-"
+_PATTERN_SECONDS = 1.0
+_WIN = re.compile(r"Will (.+?) win(?: on \d{4}-\d\d-\d\d)?\?")
+_SIDE_EVENTS = ("-more-markets", "-exact-score", "-halftime-result", "-player-props")
+_END_AFTER_KICK_OFF = timedelta(days=14)
+_NINETY_MINUTES = "Only the first 90 minutes plus stoppage time count: a draw is No, whoever wins afterwards."
+
+
+class _Query(BaseModel):
+    min_liquidity: Dollars
+    days: Days | None
+    tag: str | None
+    limit: PositiveInt | None
+
+
+async def fetch_markets_async(
+    min_liquidity: float = 10_000,
+    within_days: float | None = None,
+    tag_slug: str | None = None,
+    *,
+    limit: int | None = None,
+) -> list[Event]:
+    """Polymarket's open events, most liquid first. With `within_days`, those that end between now and then."""
+    query = build(_Query, min_liquidity=min_liquidity, days=within_days, tag=tag_slug, limit=limit)
+    now = clock.now()
+    async with Gamma() as gamma:
+        return await gamma.open_events(
+            tag=(query.tag or "").strip().lower() or None,
+            min_liquidity=query.min_liquidity,
+            ends_after=now if query.days else None,
+            ends_before=now + timedelta(days=query.days) if query.days else None,
+            limit=query.limit,
+        )
+
+
+fetch_markets = blocking(fetch_markets_async)
+
+
+def split_tags(text: str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(tag for part in text.split(",") if (tag := part.strip().lower())))
+
+
+async def tagged_events(
+    gamma: Gamma, tags: Sequence[str], min_liquidity: float
+) -> tuple[list[Event], list[str]]:
+    """The events with any of the tags, or all if none is given; and the tags that matched nothing."""
+    asked: Sequence[str | None] = tags or [None]
+    found = await gather_or_cancel(gamma.open_events(tag=tag, min_liquidity=min_liquidity) for tag in asked)
+    unmatched = [tag for tag, events in zip(asked, found, strict=True) if tag and not events]
+    return most_liquid_first(event for events in found for event in events), unmatched
+
+
+async def count_tags(tags: Sequence[str], min_liquidity: float) -> list[tuple[str, int]]:
+    """How many events with an open market carry each tag. With `tags`, the others that occur with them."""
+    async with Gamma() as gamma:
+        events, _ = await tagged_events(gamma, tags, min_liquidity)
+    active = [event for event in events if any(market.status == "open" for market in event.markets)]
+    counts = Counter(tag for event in active for tag in set(event.tags) if tag not in tags)
+    return sorted(counts.items(), key=lambda pair: (-pair[1], pair[0]))
+
+
+class Selection(BaseModel):
+    """Which markets to forecast: competitive yes/no ones, most liquid first. A preset is a subclass."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    tags: tuple[str, ...] = ()
+    category: str = ""
+    min_price: Probability = 0.0
+    max_price: Probability = 1.0
+    min_liquidity: Dollars = 0.0
+    max_liquidity: Dollars | None = None
+    days: Days | None = None
+    exclude_tags: tuple[str, ...] = ()
+    exclude_pattern: str = ""
+    per_event: PositiveInt = 2
+    limit: PositiveInt = 10
+    use_market_prior: bool = True
+
+    @field_validator("exclude_pattern")
+    @classmethod
+    def _compiles(cls, pattern: str) -> str:
+        try:
+            regex.compile(pattern)
+        except (regex.error, OverflowError, RecursionError) as error:
+            raise ValueError(f"is not a regular expression ({error})") from None
+        return pattern
+
+    @model_validator(mode="after")
+    def _ranges_hold_something(self) -> Self:
+        if self.min_price > self.max_price:
+            raise ValueError(f"`min_price` ({self.min_price:g}) is above `max_price` ({self.max_price:g})")
+        if self.max_liquidity is not None and self.min_liquidity > self.max_liquidity:
+            raise ValueError(f"`min_liquidity` ({self.min_liquidity:g}) is above `max_liquidity`")
+        return self
+
+    async def events(self, gamma: Gamma) -> tuple[list[Event], list[str]]:
+        """The events to choose from, and notes for the user."""
+        # An event is at least as liquid as each of its markets, so only the lower bound can be sent.
+        events, unmatched = await tagged_events(gamma, self.tags, self.min_liquidity)
+        remedy = "see `llmforecast train-markets --list-tags`"
+        return events, [f"No open, liquid event has the tag {tag!r}: {remedy}." for tag in unmatched]
+
+    def rank(self, market: Market) -> tuple[float, ...]:
+        return (-market.liquidity,)
+
+    def exclusion_reason(self, market: Market, event: Event) -> str | None:
+        """Why a market is left out, in words that follow a count."""
+        if not (market.is_live and market.question):
+            return "not open or past their date"
+        if not market.stands_alone:
+            return "not plain yes/no"
+        if self._is_excluded(market, event):
+            return "excluded by tag or pattern"
+        if not self.min_price <= (market.price or 0) <= self.max_price:
+            return "outside the price range"
+        too_liquid = self.max_liquidity is not None and market.liquidity > self.max_liquidity
+        if too_liquid or market.liquidity < self.min_liquidity:
+            return "outside the liquidity range"
+        due = market.starts_at or market.closes_at
+        if self.days and due and due > clock.now() + timedelta(days=self.days):
+            return "beyond `days`"
+        return None
+
+    def question(self, market: Market, event: Event) -> Question:
+        return market_question(market, event, category=self.category)
+
+    def _is_excluded(self, market: Market, event: Event) -> bool:
+        if any(tag.lower() in self.exclude_tags for tag in event.tags):
+            return True
+        texts = (market.question, event.title) if self.exclude_pattern else ()
+        try:
+            return any(
+                regex.search(self.exclude_pattern, t, regex.I, timeout=_PATTERN_SECONDS) for t in texts
+            )
+        except TimeoutError:
+            raise InputError(
+                f"`exclude_pattern` takes too long on {one_line(market.question, 60)!r}: "
+                "simplify it, above all a repeat within a repeat such as (a+)+."
+            ) from None
+
+
+def sides(market: Market, event: Event) -> tuple[str, str] | None:
+    """The team and its opponent, whom only the event's title names. None for any other kind of market."""
+    asked = _WIN.fullmatch(market.question)
+    if not asked or market.sports_type not in (None, "moneyline") or event.slug.endswith(_SIDE_EVENTS):
+        return None
+    teams = [team.strip() for team in re.split(r" vs\.? ", event.title.rpartition(": ")[2])]
+    if len(teams) != 2 or " - " in teams[1]:
+        return None
+    for team, opponent in (teams, teams[::-1]):
+        if team.casefold() in (asked[1].casefold(), market.label.casefold()):
+            return team, opponent
+    return None
+
+
+class Matches(Selection):
+    """The preset for a team's win in a match, the soonest kick-off first. `days` counts to the kick-off."""
+
+    async def events(self, gamma: Gamma) -> tuple[list[Event], list[str]]:
+        now = clock.now()
+        last = now + timedelta(days=self.days) + _END_AFTER_KICK_OFF if self.days else None
+        listed = partial(gamma.open_events, ends_after=now, ends_before=last)
+        events = [event for tag in self.tags for event in await listed(tag=tag)]
+        if _CUP_TAG in self.tags:  # the tag has been seen to miss a match
+            events += [e for e in await listed(series_id=_CUP_SERIES) if e.slug.startswith(_CUP_SLUG)]
+        if any(sides(market, event) for event in events for market in event.markets):
+            return most_liquid_first(events), []
+        over = "The 2026 World Cup is over. " if _CUP_TAG in self.tags else ""
+        soon = f" in the next {self.days:g} days" if self.days and not over else ""
+        remedy = "Raise `days`, or choose" if soon else "Choose"
+        return [], [
+            f"No match{soon or ' to come'} has the tag {', '.join(self.tags)}. {over}"
+            f"{remedy} another competition with `tag`:\n"
+            "`llmforecast train-markets --list-tags --tags soccer` lists them."
+        ]
+
+    def rank(self, market: Market) -> tuple[float, ...]:
+        return market.starts_at.timestamp() if market.starts_at else 0.0, -market.liquidity
+
+    def exclusion_reason(self, market: Market, event: Event) -> str | None:
+        if not (sides(market, event) and market.starts_at):
+            return "not on a team's win"
+        return "already kicked off" if market.has_started else super().exclusion_reason(market, event)
+
+    def question(self, market: Market, event: Event) -> Question:
+        asked, teams = super().question(market, event), sides(market, event)
+        assert teams and market.starts_at
+        text = f"Will {teams[0]} beat {teams[1]} in the match that starts on {market.starts_at:%Y-%m-%d at %H:%M} UTC"
+        rules = asked.resolution_criteria
+        is_soccer = {"soccer", _CUP_TAG} & set(event.tags) or event.slug.startswith(_CUP_SLUG)
+        if is_soccer or "90 minutes" in rules:
+            text += ", within 90 minutes plus stoppage time"
+            rules = f"{rules}\n\n{_NINETY_MINUTES}".strip()
+        return asked.model_copy(update={"text": f"{text}?", "resolution_criteria": rules})
+
+
+@dataclass
+class TrainingJobs:
+    """The jobs to run, of which the first `resumed` have a run already. `left_out` counts other markets by reason."""
+
+    jobs: list[Job] = field(default_factory=list)
+    resumed: int = 0
+    left_out: Counter[str] = field(default_factory=Counter)
+    notes: list[str] = field(default_factory=list)
+
+
+def market_job(question: Question, use_market_prior: bool) -> Job:
+    """A market's job. The price is no part of the key, so a run is resumed after the price has moved."""
+    assert question.market is not None
+    key = f"{question.market.platform}:{question.market.id}:{'prior' if use_market_prior else 'blind'}"
+    return Job(question if use_market_prior else question.without_prior(), key=key)
+
+
+async def find_work(
+    selection: Selection, store: RunStore, run_of: Callable[[Job], str | None]
+) -> TrainingJobs:
+    """The jobs to resume, then new ones. `run_of` gives a job's run id under the present settings, if known."""
+    runs = [run for run in store.query().runs if any(claim.market for claim in run.claims)]
+    unfinished = {
+        run.id: job for run in runs if (job := _unfinished_job(run, selection)) and run_of(job) == run.id
+    }
+    category = selection.category.strip() or DEFAULT_CATEGORY
+    async with Gamma() as gamma:
+        ours = [job for job in unfinished.values() if job.question.category == category]
+        resumed = await _still_live(gamma, ours)
+        events, notes = await selection.events(gamma)
+    if stale := len(ours) - len(resumed):
+        notes.append(f"Unfinished runs left as they are, since their markets are no longer open: {stale}.")
+    resumed = resumed[: selection.limit]
+    work = TrainingJobs(resumed, len(resumed), notes=notes)
+    # A run with no answer that cannot be resumed holds nothing, so its market counts as new.
+    _add_new(work, selection, events, [run for run in runs if run.status != "failed" or run.id in unfinished])
+    return work
+
+
+def _unfinished_job(run: RunHead, selection: Selection) -> Job | None:
+    if run.status == "complete" or run.outcome is not None or not (run.market and run.path):
+        return None
+    try:
+        return market_job(read_run(run.path, Run).asked(), selection.use_market_prior)
+    except InputError:  # damaged below its head
+        return None
+
+
+async def _still_live(gamma: Gamma, jobs: Sequence[Job]) -> list[Job]:
+    """The jobs whose markets are still live. A trial made after the event would know the answer."""
+    by_id = {job.question.market.id: job for job in jobs if job.question.market}
+    markets = await gamma.lookup(by_id)
+    return [job for name, job in by_id.items() if name in markets and markets[name].is_live]
+
+
+def _add_new(
+    work: TrainingJobs, selection: Selection, events: Sequence[Event], earlier: Sequence[RunHead]
+) -> None:
+    refs = [claim.market for run in earlier for claim in run.claims if claim.market]
+    taken = {ref.question_id: ref for ref in refs if ref.platform == Gamma.platform}
+    per_event = Counter(ref.event_slug for ref in taken.values())
+    candidates = {market.id: (market, event) for event in events for market in event.markets}
+    for market, event in sorted(candidates.values(), key=lambda pair: selection.rank(pair[0])):
+        bare_ref = MarketRef(platform=market.platform, id=market.id)
+        if market.ref.question_id in taken or bare_ref.question_id in taken:
+            work.left_out["already in runs/"] += 1
+        elif reason := selection.exclusion_reason(market, event):
+            work.left_out[reason] += 1
+        elif per_event[event.slug] >= selection.per_event:
+            work.left_out["over the cap per event"] += 1
+        elif len(work.jobs) >= selection.limit:
+            work.left_out["beyond `limit`"] += 1
+        else:
+            per_event[event.slug] += 1
+            work.jobs.append(market_job(selection.question(market, event), selection.use_market_prior))

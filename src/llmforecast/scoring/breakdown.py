@@ -1,0 +1,237 @@
+"""Scores by kind of question, and by member of an ensemble. A question counts once, however many forecasts it has."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from statistics import fmean
+from typing import Literal, NamedTuple
+
+from llmforecast.common.errors import InputError
+from llmforecast.common.grouping import grouped
+from llmforecast.core.distribution import Distribution
+from llmforecast.core.fit import MARGIN, ForecastRow, QuantityRow
+from llmforecast.core.kinds import KINDS
+from llmforecast.core.run import Run, RunHead
+from llmforecast.core.trial import Trial
+from llmforecast.scoring.ledger import (
+    Ledger,
+    LedgerEntry,
+    Rows,
+    entries_of,
+    first_forecasts,
+    from_entries,
+    weights,
+)
+from llmforecast.stats.bootstrap import Interval, mean_interval
+from llmforecast.store.runs import load_run
+
+KIND_ORDER = list(KINDS)
+SUPERVISOR = "supervisor"
+
+
+@dataclass(frozen=True)
+class KindScores:
+    """A log score is ln of the chance, or the density, given to what happened: higher is better.
+
+    `guess_brier` and `guess_log_score` are those of an even guess, and `gain` is its Brier minus this one.
+    `crps` is by unit, and a coverage is the share of outcomes within that central interval.
+    """
+
+    kind: str
+    questions: int
+    forecasts: int
+    log_score: Interval
+    brier: Interval | None = None
+    guess_brier: float | None = None
+    guess_log_score: float | None = None
+    gain: Interval | None = None
+    crps: dict[str, float] = field(default_factory=dict)
+    coverage_50: float | None = None
+    coverage_90: float | None = None
+    update_gain: Interval | None = None  # a quantity's log score, less that of its first forecast
+    updated: int = 0
+    calibrated: "KindScores | None" = None
+
+
+def by_kind(ledger: Ledger) -> list[KindScores]:
+    rows = grouped((row for row in ledger.rows if row.outcome is not None), lambda row: row.kind)
+    found = [_of_chances(kind, own) for kind, own in rows.items()]
+    found += [_of_quantities(kind, own) for kind, own in grouped(ledger.quantities, lambda r: r.kind).items()]
+    return sorted(filter(None, found), key=lambda scores: KIND_ORDER.index(scores.kind))
+
+
+def _once_each(rows: Rows, values: Sequence[float]) -> list[float]:
+    """The mean of each question's values, each counting for the days that it stood."""
+    questions = grouped(zip(rows, values, weights(rows), strict=True), lambda case: case[0].question)
+    return [fmean([value for _, value, _ in own], [w for _, _, w in own]) for own in questions.values()]
+
+
+def _interval(values: Sequence[float]) -> Interval:
+    return mean_interval(values, range(len(values)))
+
+
+def _of_chances(kind: str, rows: Sequence[ForecastRow]) -> KindScores | None:
+    """Options are scored together, once one has won. Any other row is a choice between two."""
+    choices: list[list[tuple[float, object]]]
+    if kind == "options":
+        forecasts = grouped(rows, lambda row: row.forecast).values()
+        won = [own for own in forecasts if sum(row.outcome == 1 for row in own) == 1]
+        choices = [[(row.probability, row.outcome) for row in own] for own in won]
+        rows = [row for own in won for row in own if row.outcome == 1]
+    else:
+        choices = [[(r.probability, r.outcome), (1 - r.probability, not r.outcome)] for r in rows]
+    if not choices:
+        return None
+    share = 1.0 if kind == "options" else 0.5  # the usual Brier score of yes or no counts one side
+
+    def each(score: Callable[[list[tuple[float, object]]], float]) -> list[float]:
+        return _once_each(rows, list(map(score, choices)))
+
+    brier = each(lambda choice: share * sum((p - bool(y)) ** 2 for p, y in choice))
+    guess = each(lambda choice: share * (1 - 1 / len(choice)))
+    return KindScores(
+        kind,
+        questions=len(brier),
+        forecasts=len(choices) if kind == "options" else len({row.forecast or id(row) for row in rows}),
+        log_score=_interval(each(lambda choice: math.log(max(MARGIN, *(p for p, y in choice if y))))),
+        brier=_interval(brier),
+        guess_brier=fmean(guess),
+        guess_log_score=fmean(each(lambda choice: -math.log(len(choice)))),
+        gain=_interval([theirs - ours for theirs, ours in zip(guess, brier, strict=True)]),
+    )
+
+
+def _of_quantities(kind: str, rows: Sequence[QuantityRow], *, calibrated: bool = False) -> KindScores:
+    """With `calibrated`, a row counts as it was calibrated when made, or else raw."""
+
+    def each(own: Sequence[QuantityRow], score: Callable[[Distribution, QuantityRow], float]) -> list[float]:
+        return [score((calibrated and row.calibrated) or row.distribution, row) for row in own]
+
+    def mean(own: Sequence[QuantityRow], score: Callable[[Distribution, QuantityRow], float]) -> float:
+        return fmean(_once_each(own, each(own, score)))
+
+    logs = each(rows, lambda found, row: found.log_score(row.outcome or 0.0, row.side))
+    units, firsts = grouped(rows, lambda row: "days" if kind == "date" else row.unit), first_forecasts(rows)
+    gains = _once_each([rows[n] for n in firsts], [logs[n] - logs[first] for n, first in firsts.items()])
+    again = not calibrated and any(row.calibrated for row in rows)
+    return KindScores(
+        kind,
+        questions=len({row.question for row in rows}),
+        forecasts=len(rows),
+        log_score=_interval(_once_each(rows, logs)),
+        crps={
+            u: mean(own, lambda found, row: found.crps(row.outcome or 0.0, row.horizon))
+            for u, own in units.items()
+        },
+        coverage_50=mean(rows, lambda found, row: found.covers(row.outcome or 0.0, 0.5, row.side)),
+        coverage_90=mean(rows, lambda found, row: found.covers(row.outcome or 0.0, 0.9, row.side)),
+        update_gain=_interval(gains) if gains else None,
+        updated=len(gains),
+        calibrated=_of_quantities(kind, rows, calibrated=True) if again else None,
+    )
+
+
+@dataclass(frozen=True)
+class MemberScores:
+    """One model, or the supervisor, on one kind. `alone` is the score of its own trials.
+
+    The pool's two scores are on the `compared` questions, where others had trials too. `gain` is above 0 if it helped.
+    """
+
+    name: str
+    kind: str
+    measure: Literal["brier", "log_score"]
+    questions: int
+    trials: int
+    cost_per_trial_usd: float | None
+    alone: float
+    compared: int
+    pool_with: float | None
+    pool_without: float | None
+    gain: Interval | None
+
+
+class _Case(NamedTuple):
+    question: str
+    trials: list[Trial]
+    alone: float
+    pools: tuple[float, float] | None  # with it and without it
+
+
+def by_member(runs: Sequence[RunHead], *, backtests: bool) -> list[MemberScores]:
+    """Trials are not in the index, so only the resolved runs of several models or a supervisor are opened."""
+    if not any(run.settings.get("models") for run in runs):
+        return []
+    cases: dict[tuple[str, str], list[_Case]] = defaultdict(list)
+    entries = entries_of(runs)
+    for head in runs:
+        own = list(islice(entries, len(head.claims)))
+        if head.settings.get("models") and bool(head.as_of) == backtests and _counts(own):
+            try:
+                for name, kind, case in _cases(load_run(head), own):
+                    cases[name, kind].append(case)
+            except InputError:  # its file has changed since the scan
+                continue
+    order = sorted(cases, key=lambda key: (KIND_ORDER.index(key[1]), key[0] == SUPERVISOR, key[0]))
+    return [_summary(name, kind, cases[name, kind]) for name, kind in order]
+
+
+def _counts(entries: Sequence[LedgerEntry]) -> bool:
+    return bool(from_entries(entries, early=True, backtests=True).every)
+
+
+def _cases(run: Run, entries: list[LedgerEntry]) -> Iterator[tuple[str, str, _Case]]:
+    def scores(trials: Sequence[Trial]) -> dict[str, float]:
+        return _scores(run.pool_of(trials), entries) if trials else {}
+
+    members = [trial for trial in run.answering if not trial.left_out]
+    pool, groups = scores(members), grouped(members, lambda trial: f"{trial.provider}:{trial.model}")
+    found = [
+        (name, own, pool, scores([trial for trial in members if all(trial is not t for t in own)]))
+        for name, own in groups.items()
+        if len(groups) > 1 or run.settings.keys() & {"ensemble", "escalate"}
+    ]
+    if (supervisor := run.supervisor) and supervisor.answered:
+        found.append((SUPERVISOR, [supervisor], _scores(run, entries), pool))
+    for name, own, with_it, without in found:
+        for kind, alone in scores(own).items():
+            pools = (with_it[kind], without[kind]) if without else None
+            yield name, kind, _Case(run.question_id, own, alone, pools)
+
+
+def _scores(run: Run, entries: list[LedgerEntry]) -> dict[str, float]:
+    """By kind, the score of this run's answers on the outcomes of those entries."""
+    changed = []
+    for entry, claim in zip(entries, run.claims, strict=True):
+        row = entry.row
+        if isinstance(row, ForecastRow) and claim.probability is not None:
+            row = replace(row, probability=claim.probability)
+        elif isinstance(row, QuantityRow) and claim.distribution:
+            row = replace(row, distribution=claim.distribution, calibrated=None)
+        changed.append(entry._replace(row=row))
+    found = by_kind(from_entries(changed, early=True, backtests=True))
+    return {each.kind: (each.brier or each.log_score).mean for each in found}
+
+
+def _summary(name: str, kind: str, cases: Sequence[_Case]) -> MemberScores:
+    questions = grouped(cases, lambda case: case.question)
+    pairs = [found for own in questions.values() if (found := [c.pools for c in own if c.pools])]
+    with_it, without = ([fmean(pools[side] for pools in own) for own in pairs] for side in (0, 1))
+    measure = KINDS[kind].measure
+    gains = [a - b if measure == "log_score" else b - a for a, b in zip(with_it, without, strict=True)]
+    costs = [trial.usage.cost_usd for case in cases for trial in case.trials]
+    return MemberScores(
+        name,
+        kind,
+        measure,
+        questions=len(questions),
+        trials=len(costs),
+        cost_per_trial_usd=None if None in costs else fmean(cost or 0 for cost in costs),
+        alone=fmean(fmean(case.alone for case in own) for own in questions.values()),
+        compared=len(pairs),
+        pool_with=fmean(with_it) if pairs else None,
+        pool_without=fmean(without) if pairs else None,
+        gain=mean_interval(gains, range(len(gains))) if pairs else None,
+    )
