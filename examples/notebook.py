@@ -15,7 +15,7 @@ client = Client("forecasts", trials="auto", max_cost=5, on_event=print)
 
 # %% One forecast. As the last line of a cell, `run` shows its briefing.
 run = client.forecast(f"Will the Fed cut rates in {year}?", prior=0.6)
-print(run.probability, run.usage.cost_usd, run.warnings)
+print(run.final.probability, run.usage.cost_usd, run.warnings)
 
 # %% Many. Run this again after an interruption, and it pays only for what is missing.
 questions = pd.DataFrame(
@@ -27,7 +27,7 @@ questions = pd.DataFrame(
 )
 runs = client.forecast_many(questions)
 table = pd.DataFrame(runs.rows())
-print(table[["question", "probability", "status", "cost_usd"]])
+print(table[["question", "final_answer", "status", "cost_usd"]])
 
 # %% When an answer is known, record it. "open" takes it back, as this one is made up.
 client.resolve(run, "yes")
