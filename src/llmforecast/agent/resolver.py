@@ -428,7 +428,7 @@ class _Inquiry:
             raise InputError("its quote is too short to show that")
         outcome, published = _outcome(said, item, run), found.source.published
         close = item.close.date() if item.close else None
-        is_no = outcome == NEVER if item.quantity else outcome == 0
+        is_no = outcome == NEVER or (isinstance(outcome, int) and outcome == 0)
         if is_no and not (published and published > (close or run.date)):
             dated = f"is from {published}" if published else "has no date"
             raise InputError(f"its source {dated}, and only one from after {close or run.date} can show that")
@@ -452,13 +452,12 @@ def _outcome(said: _Said, item: Item, run: Run) -> OutcomeValue:
         raise InputError(f"the outcome {error}") from None
     if outcome is None or outcome == "void":
         raise InputError("only you can void a question" if outcome else "that is no outcome")
-    if quantity := item.quantity:
-        if problem := quantity.problem_with(outcome):
-            raise InputError(problem)
-        if isinstance(outcome, float) and not gives_value(said.quote, outcome, quantity.unit):
-            raise InputError("its quote does not give that figure in the question's unit")
-        if quantity.is_date and outcome != NEVER and parse_day(outcome) > clock.today():
-            raise InputError("that day is still ahead")
+    if problem := run.rules.inner.why_impossible(outcome, run):
+        raise InputError(problem)
+    if isinstance(outcome, float) and not gives_value(said.quote, outcome, run.unit):
+        raise InputError("its quote does not give that figure in the question's unit")
+    if (day := run.rules.inner.day_of(outcome)) and day > clock.today():
+        raise InputError("that day is still ahead")
     return outcome
 
 

@@ -202,6 +202,10 @@ class RunHead(Claim):
         return self.rules.main_claims(self)
 
     @property
+    def unit(self) -> str:
+        return self.quantity.unit if self.quantity else ""
+
+    @property
     def has_answer(self) -> bool:
         return self.claims[0].answered
 
@@ -303,9 +307,7 @@ class RunHead(Claim):
         for name in ("distribution", "calibrated_distribution"):
             if found := getattr(claim, name):
                 cells[name] = found.model_dump(mode="json", exclude={"percentiles"}, exclude_defaults=True)
-        if self.quantity and (found := claim.final_distribution):
-            cells |= {"unit": self.quantity.unit or None, "max": self.quantity.max}
-            cells |= {f"p{level}": found.at(level) for level in (5, 25, 50, 75, 95)}
+        cells |= self.rules.inner.table_cells(claim, self)
         return cells | {
             "target": label_of(claim) or None,
             "kind": self.rules.kind_of_claim(index),

@@ -145,10 +145,10 @@ def brief_warnings(warnings: Sequence[str]) -> list[str]:
 
 
 def _spread(found: Distribution | None, run: RunHead) -> Spread | None:
-    if not (found and run.quantity):
+    if not found:
         return None
     points = [Percentile(percentile=level, value=found.at(level)) for level in (5, 25, 50, 75, 95)]
-    return Spread(percentiles=points, unit=run.quantity.unit)
+    return Spread(percentiles=points, unit=run.unit)
 
 
 def _answer(claim: Claim, run: RunHead) -> Answer:

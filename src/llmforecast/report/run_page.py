@@ -237,7 +237,7 @@ def belief_chart(run: Run, index: int) -> Chart | None:
 
 def _densities(run: Run) -> list[tuple[str, Claim, Chart | None]]:
     """Each claim that has a distribution, with its label and its chart. Under a condition the overall one leads."""
-    if not (run.quantity and run.distribution):
+    if not run.distribution:
         return []
     cases: list[tuple[str, Claim, str]] = [("", run.main_claims[0], "" if run.targets else "percentiles")]
     cases += [(target.label, target, name) for target, name in zip(run.targets[1:], FIELDS, strict=False)]
@@ -251,7 +251,7 @@ def _densities(run: Run) -> list[tuple[str, Claim, Chart | None]]:
         trials = [
             (trial_name(run, n), colour(n), distribution_of([said], run)) for n, said in own if len(own) > 1
         ]
-        found.append((label, claim, density_chart(claim, trials, run.quantity.unit)))
+        found.append((label, claim, density_chart(claim, trials, run.unit)))
     return found
 
 

@@ -208,7 +208,7 @@ def show_case(case: Case) -> None:
     """What research found of a question's outcome."""
     say(f"{case.run.id[:8]} {one_line(case.run.question, 300)}", "bold")
     for found in case.findings:
-        unit = case.run.quantity.unit if case.run.quantity and isinstance(found.outcome, float) else ""
+        unit = case.run.unit if isinstance(found.outcome, float) else ""
         outcome = f"{outcome_in_words(found.outcome)} {unit}".strip()
         say(f"  {one_line(found.label, 300) or 'Outcome'}: {outcome}, known on {found.resolved_on}")
         say(f'    "{one_line(found.labelled.quote, 600)}"')

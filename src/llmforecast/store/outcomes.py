@@ -16,7 +16,6 @@ from llmforecast.common.text import normalised, one_line
 from llmforecast.core.claims import Claim, Labelled, Target
 from llmforecast.core.events import Listener, Notice
 from llmforecast.core.migrations import migrate
-from llmforecast.core.quantity import NEVER, side_of
 from llmforecast.core.question import Question
 from llmforecast.core.run import RunHead
 from llmforecast.store.files import parse_json, read_run, read_text, run_lock, write_atomically
@@ -208,16 +207,14 @@ def _read(run: RunHead, index: int, answer: NewOutcome) -> NewOutcome:
         raise InputError(
             f"outcome {str(error).replace('yes, no or void', 'yes, no, void or open')}."
         ) from None
-    if run.quantity and isinstance(outcome, float | str) and outcome != "void" and not side_of(outcome):
-        if problem := run.quantity.problem_with(outcome):
-            log.warning("Warning: %s, so the forecast gave it no chance. Check its unit.", problem)
-        if isinstance(outcome, str) and outcome != NEVER:
-            day = date.fromisoformat(outcome)
-            if day > clock.today() + timedelta(days=1) and answer.on is None and not answer.undated:
-                raise InputError(
-                    f"{day} is still ahead. If it is certain already, say when it became so with `on`."
-                )
-            answer = replace(answer, on=answer.on or (day if day <= clock.today() else None))
+    if problem := run.rules.inner.why_impossible(outcome, run):
+        log.warning("Warning: %s, so the forecast gave it no chance. Check its unit.", problem)
+    if day := run.rules.inner.day_of(outcome):
+        if day > clock.today() + timedelta(days=1) and answer.on is None and not answer.undated:
+            raise InputError(
+                f"{day} is still ahead. If it is certain already, say when it became so with `on`."
+            )
+        answer = replace(answer, on=answer.on or (day if day <= clock.today() else None))
     return replace(answer, outcome=outcome)
 
 

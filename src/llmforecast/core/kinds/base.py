@@ -108,6 +108,10 @@ class Kind:
     def check_question(self, targets: Sequence[Target], prior: float | None) -> None:
         """Raise `ValueError` if the question breaks a rule of this kind."""
 
+    def answer_notes(self, question: Asked) -> list[str]:
+        """What the model is told of the answer's type, unit and limits."""
+        return []
+
     def check_outcomes(self, targets: Sequence[Target]) -> None:
         """Raise `ValueError` if these outcomes cannot be read at all."""
 
@@ -263,6 +267,10 @@ class Kind:
         said = ((trial, (trial if run.targets else trial.said).numbers) for trial in run.answering)
         return [(t, each[index], percent(each[index])) for t, each in said if each[index:] and not t.left_out]
 
+    def table_cells(self, claim: Claim, asked: Asked) -> dict[str, object]:
+        """What a table's row has for one claim, beside the cells of every kind."""
+        return {}
+
     def nameable_targets(self, targets: Sequence[Target]) -> list[str]:
         """The labels by which a point of evidence may say which target it is about."""
         return [target.label for target in targets]
@@ -301,6 +309,14 @@ class Kind:
     def read_outcome(self, value: object, index: int, quantity: Quantity | None) -> OutcomeValue:
         """One claim's outcome as people type it, or an `InputError` that follows the word outcome."""
         return parse_outcome(value)
+
+    def why_impossible(self, outcome: OutcomeValue, asked: Asked) -> str | None:
+        """Which of the question's limits an outcome breaks, if any."""
+        return None
+
+    def day_of(self, outcome: OutcomeValue) -> date | None:
+        """The day that an outcome names, which is also when it became known."""
+        return None
 
     def match_targets(self, targets: Sequence[Target], name: str | None) -> list[int]:
         """The positions that a name stands for, where it is no one target's."""

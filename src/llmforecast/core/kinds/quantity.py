@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Collection, Sequence
+from datetime import date
 from itertools import combinations
 from statistics import median
 from typing import Any
@@ -80,6 +81,15 @@ class QuantityKind(Kind):
         if quantity.integer and value_of(outcome) % 1:
             raise InputError(f"should be a whole number, not {show(outcome)}")
         return outcome
+
+    def why_impossible(self, outcome: OutcomeValue, asked: Asked) -> str | None:
+        if isinstance(outcome, float | str) and outcome != "void" and not side_of(outcome):
+            return _quantity(asked).problem_with(outcome)
+        return None
+
+    def day_of(self, outcome: OutcomeValue) -> date | None:
+        is_day = isinstance(outcome, str) and outcome not in ("void", NEVER) and not side_of(outcome)
+        return date.fromisoformat(str(outcome)) if is_day else None
 
     def aggregate(self, run: WithTrials) -> None:
         self.leave_out_other_units(run)
@@ -159,6 +169,12 @@ class QuantityKind(Kind):
             (trial, _middle(percentiles), summary(percentiles)) for trial, percentiles in said if percentiles
         ]
 
+    def table_cells(self, claim: Claim, asked: Asked) -> dict[str, object]:
+        if not (found := claim.final_distribution):
+            return {}
+        percentiles = {f"p{level}": found.at(level) for level in (5, 25, 50, 75, 95)}
+        return {"unit": _quantity(asked).unit or None, "max": _quantity(asked).max, **percentiles}
+
     def nameable_targets(self, targets: Sequence[Target]) -> list[str]:
         return []
 
@@ -191,15 +207,40 @@ class QuantityKind(Kind):
 
 
 class NumberKind(QuantityKind):
-    name = base = "number"
+    name = base = value_words = "number"
     hints, value_schema = {"percentiles": _HINT % "<a number>"}, {"type": "number"}
     title, sides = "Numbers", {"for": "for higher", "against": "for lower"}
+
+    def answer_notes(self, question: Asked) -> list[str]:
+        quantity = _quantity(question)
+        number = "a whole number" if quantity.integer else "a number"
+        if quantity.unit:
+            notes = [f"The answer is {number}, in this unit: {quantity.unit}."]
+        else:
+            implied = "use the one that the question implies, and write large numbers in full"
+            notes = [f"The answer is {number}. No unit is given: {implied}."]
+        limits = {"below": quantity.min, "above": quantity.max}
+        return notes + [
+            f"It cannot be {side} {show(limit)}." for side, limit in limits.items() if limit is not None
+        ]
 
 
 class DateKind(QuantityKind):
     name = base = "date"
+    value_words = "date as YYYY-MM-DD"
     hints, value_schema = {"percentiles": _HINT % '"YYYY-MM-DD"'}, TEXT
     title, sides, ends = "Dates", {"for": "for later", "against": "for earlier"}, ("Latest", "Earliest")
+
+    def answer_notes(self, question: Asked) -> list[str]:
+        quantity = _quantity(question)
+        note = (
+            f"The answer is a date, no earlier than {quantity.min}."
+            if quantity.min
+            else "The answer is a date."
+        )
+        if quantity.max:
+            note += f" What matters most is the time up to {quantity.max}, but give later dates where you expect them."
+        return [note]
 
 
 def _quantity(asked: Asked) -> Quantity:
