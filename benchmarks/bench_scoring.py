@@ -12,7 +12,8 @@ from pathlib import Path
 import numpy as np
 from scipy.stats import spearmanr
 
-from llmforecast.bench.leaderboard import Standing, Team, TeamSubmission, build_leaderboard, rank
+from llmforecast.bench.draft import Entrant
+from llmforecast.bench.leaderboard import Standing, TeamSubmission, build_leaderboard, rank
 from llmforecast.bench.scoring import AnswerKey, score_file
 from llmforecast.bench.submission import ValidSubmission
 from llmforecast.stats.scores import brier_index
@@ -75,7 +76,7 @@ def league(
                 said = {
                     row: p + sign * steps[t] for (row, p), sign in zip(chances.items(), signs, strict=True)
                 }
-                team = Team("team", str(t), "team")
+                team = Entrant("team", str(t), "team")
                 sheets.append(
                     TeamSubmission(team, ValidSubmission(Path(), *team, due, False, said), key, False)
                 )

@@ -1,9 +1,9 @@
 """A submission in the making. It is complete from the start, and its numbers are replaced as better ones come."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
+from typing import NamedTuple
 
 from llmforecast.bench.submission import Submission, SubmissionRow, joint, parts_of, rows_of, write_submission
 from llmforecast.common.errors import InputError
@@ -25,8 +25,7 @@ OPENINGS: dict[Origin, str] = {
 _PRODUCT = "The product of two parts, taken as independent. First: "
 
 
-@dataclass(frozen=True)
-class Entrant:
+class Entrant(NamedTuple):
     organization: str
     model: str
     model_organization: str
@@ -112,7 +111,9 @@ class SubmissionDraft:
         return list({row.row: row for row in rows}.values())
 
     def write(self) -> None:
-        submission = Submission(**vars(self.entrant), question_set=self._set_name, forecasts=self.forecasts())
+        submission = Submission(
+            **self.entrant._asdict(), question_set=self._set_name, forecasts=self.forecasts()
+        )
         write_submission(self.path, submission)
 
     def _estimate(self, key: Key, day: date | None) -> Estimate:

@@ -6,19 +6,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import date, datetime
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtr, stdtrit
 
+from llmforecast.bench.draft import Entrant
 from llmforecast.bench.scoring import (
     IMPUTED,
     MAX_MISSING,
     AnswerKey,
     answer_key,
-    fetch_questions,
-    fetch_resolutions,
     mismatches,
     rounds_near,
     score_submission,
@@ -48,17 +47,11 @@ PRICE_CAVEAT = (
 _TREATMENTS = {"impute": f"count as {IMPUTED}", "answered": "are not scored"}
 
 
-class Team(NamedTuple):
-    organization: str
-    model: str
-    model_organization: str
-
-
 @dataclass(frozen=True)
 class TeamSubmission:
     """One team's submission for one round."""
 
-    team: Team
+    team: Entrant
     file: ValidSubmission
     key: AnswerKey
     flagged: bool
@@ -112,7 +105,7 @@ def rank(submissions: Sequence[TeamSubmission], *, impute: bool = True, seed: in
     teams = sorted({s.team for s in submissions})
     halves = [_half(submissions, teams, market, impute, seed) for market in (False, True)]
     dataset, market = halves
-    names = [*teams, *(Team(BASELINE, model, BASELINE) for model in (*CONSTANTS, PRICE))]
+    names = [*teams, *(Entrant(BASELINE, model, BASELINE) for model in (*CONSTANTS, PRICE))]
     standings = []
     for n, team in enumerate(names):
         own = [s for s in submissions if s.team == team] if n < len(teams) else []
@@ -138,7 +131,7 @@ def rank(submissions: Sequence[TeamSubmission], *, impute: bool = True, seed: in
 
 
 def _half(
-    submissions: Sequence[TeamSubmission], teams: Sequence[Team], market: bool, impute: bool, seed: int
+    submissions: Sequence[TeamSubmission], teams: Sequence[Entrant], market: bool, impute: bool, seed: int
 ) -> _Half:
     rows, losses = _losses(submissions, teams, market, impute)
     # A question's horizons, and its returns in later rounds, share their luck.
@@ -163,7 +156,7 @@ def _half(
 
 
 def _losses(
-    submissions: Sequence[TeamSubmission], teams: Sequence[Team], market: bool, impute: bool
+    submissions: Sequence[TeamSubmission], teams: Sequence[Entrant], market: bool, impute: bool
 ) -> tuple[list[RowKey], Floats]:
     """The squared errors on each row that some team is scored on, in an order that no file's order changes."""
     columns = {team: n for n, team in enumerate(teams)}
@@ -244,13 +237,23 @@ async def build_leaderboard(
         remedy = "score one file with `bench score`" if folder.exists() else "check the path"
         raise InputError(f"{folder} is not a folder of submissions: {remedy}.")
     async with open_rounds(rounds or rounds_near(folder)) as source:
-        builder = _Builder(folder, Leaderboard(clock.now(), source.origin, incomplete))
+        board = Leaderboard(clock.now(), source.origin, incomplete)
+        builder = _Builder(folder, board)
         by_round = builder.read()
         keys = await gather_or_cancel(builder.key(source, *which) for which in by_round)
     for key, submissions in zip(keys, by_round.values(), strict=True):
         for submission in submissions:
-            builder.admit(submission, key)
-    return builder.finish(seed)
+            try:
+                builder.admit(submission, key)
+            except InputError as error:
+                builder.skip(submission.path, error)
+    admitted = list(builder.admitted.values())
+    board.standings = rank(admitted, impute=incomplete != "answered", seed=seed)
+    board.rounds = sorted({s.key.due for s in admitted})
+    board.submissions = len(admitted)
+    board.skipped.sort(key=lambda skipped: skipped.file)
+    board.cautions = _cautions(board, admitted)
+    return board
 
 
 def submission_files(folder: Path) -> list[Path]:
@@ -269,7 +272,7 @@ def submission_files(folder: Path) -> list[Path]:
 class _Builder:
     def __init__(self, folder: Path, board: Leaderboard) -> None:
         self.folder, self.board = folder, board
-        self.admitted: dict[tuple[Team, date], TeamSubmission] = {}
+        self.admitted: dict[tuple[Entrant, date], TeamSubmission] = {}
 
     def name(self, path: Path) -> str:
         return one_line(path.relative_to(self.folder).as_posix())
@@ -296,10 +299,10 @@ class _Builder:
     async def key(self, source: Rounds, due: date, for_humans: bool) -> AnswerKey | str:
         """The round's key, or why there is none."""
         try:
-            if (resolutions := await fetch_resolutions(source, due)) is None:
+            if (resolutions := await source.find_resolutions(due)) is None:
                 return f"There is no resolution set for {due} yet."
             try:
-                questions = await fetch_questions(source, due, for_humans=for_humans)
+                questions = await source.find_questions(due, for_humans=for_humans)
             except InputError as error:
                 self.board.warnings.append(str(error))
                 questions = None
@@ -311,39 +314,25 @@ class _Builder:
         return key if key.outcomes else f"No question of {due} has resolved yet."
 
     def admit(self, submission: ValidSubmission, key: AnswerKey | str) -> None:
+        """Add a submission to those that are ranked, or raise an `InputError` that says why it is left out."""
         if isinstance(key, str):
-            return self.skip(submission.path, key)
-        try:
-            card = score_submission(submission, key)
-        except InputError as error:
-            return self.skip(submission.path, error)
+            raise InputError(key)
+        card, name = score_submission(submission, key), self.name(submission.path)
         if card.overall.missing == card.overall.n:
-            return self.skip(submission.path, "It has no forecast for any resolved row.")
+            raise InputError("It has no forecast for any resolved row.")
         if card.flagged and self.board.incomplete == "exclude":
             lacks = f"{card.overall.missing:,} of {card.overall.n:,} scored rows"
-            return self.skip(submission.path, f"It lacks {lacks}: over {MAX_MISSING:.0%} of a half.")
-        team = Team(submission.organization, submission.model, submission.model_organization)
+            raise InputError(f"It lacks {lacks}: over {MAX_MISSING:.0%} of a half.")
+        team = Entrant(submission.organization, submission.model, submission.model_organization)
+        warnings = [*submission.warnings, *mismatches(submission, key)]
         if first := self.admitted.get((team, key.due)):
             twin = self.name(first.file.path)
             if first.file.forecasts == submission.forecasts:
-                return self.skip(submission.path, f"It is a copy of {twin}.")
-            team = team._replace(model=f"{team.model} ({self.name(submission.path)})")
-            self.warn(submission, [f"{twin} has the same model and round, so it is ranked apart."])
-        self.warn(submission, [*submission.warnings, *mismatches(submission, key)])
+                raise InputError(f"It is a copy of {twin}.")
+            team = team._replace(model=f"{team.model} ({name})")
+            warnings.insert(0, f"{twin} has the same model and round, so it is ranked apart.")
+        self.board.warnings += [f"{name}: {warning}" for warning in warnings]
         self.admitted[team, key.due] = TeamSubmission(team, submission, key, card.flagged)
-        return None
-
-    def warn(self, submission: ValidSubmission, warnings: Sequence[str]) -> None:
-        self.board.warnings += [f"{self.name(submission.path)}: {warning}" for warning in warnings]
-
-    def finish(self, seed: int) -> Leaderboard:
-        board, admitted = self.board, list(self.admitted.values())
-        board.standings = rank(admitted, impute=board.incomplete != "answered", seed=seed)
-        board.rounds = sorted({s.key.due for s in admitted})
-        board.submissions = len(admitted)
-        board.skipped.sort(key=lambda skipped: skipped.file)
-        board.cautions = _cautions(board, admitted)
-        return board
 
 
 def _cautions(board: Leaderboard, admitted: Sequence[TeamSubmission]) -> list[str]:

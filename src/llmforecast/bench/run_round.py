@@ -3,19 +3,15 @@
 import asyncio
 import logging
 import re
-from collections import Counter
+from collections import Counter, defaultdict
+from contextlib import nullcontext
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from pathlib import Path
 from statistics import fmean
 
 from llmforecast.agent.services import Members
-from llmforecast.bench.draft import (
-    OPENINGS,
-    Estimates,
-    SubmissionDraft,
-    single_questions,
-)
+from llmforecast.bench.draft import OPENINGS, Estimates, SubmissionDraft, single_questions
 from llmforecast.bench.scoring import rounds_near
 from llmforecast.common import clock
 from llmforecast.common.errors import ForecastError, InputError, LimitError, StoreError
@@ -36,7 +32,7 @@ from llmforecast.library.outside_view import (
     without_blank_averages,
 )
 from llmforecast.library.series import SeriesCache
-from llmforecast.library.store import Library, open_library
+from llmforecast.library.store import open_library
 from llmforecast.markets.metaculus import SiteResult
 from llmforecast.markets.settling import Settlement, settle_run
 from llmforecast.providers.registry import has_key
@@ -69,12 +65,25 @@ def is_live(due: date) -> bool:
 class FirstStage:
     """The stage that needs no model. Making one fills the draft from the library alone."""
 
-    def __init__(self, draft: SubmissionDraft, library: Library | None) -> None:
+    def __init__(self, home: Path, draft: SubmissionDraft) -> None:
         self._draft, self._due = draft, draft.questions.forecast_due_date
-        self._view = OutsideView(library, self._due, list(draft.singles.values()))
+        with open_library(home) or nullcontext() as library:
+            if library is None:
+                log.warning(
+                    "There is no library, so dataset questions have no record to go by: run `llmforecast library sync`."
+                )
+            self._view = OutsideView(library, self._due, list(draft.singles.values()))
         draft.outside |= {key: self._view.estimate(item) for key, item in draft.singles.items()}
         self.prices = self.series = 0
         self.unrecognised = [item for item in draft.singles.values() if not is_recognised(item)]
+        if self.unrecognised:
+            by_source = Counter(item.source for item in self.unrecognised)
+            log.warning(
+                "Did not recognise %s (%s), such as %s. They start at 50%% and are learned from the library.",
+                count(len(self.unrecognised), "question"),
+                one_line(", ".join(f"{n} of {name}" for name, n in by_source.items()), 200),
+                one_line(str(self.unrecognised[0].id), 80),
+            )
 
     async def refresh(self) -> None:
         """Fetch the series and, for a live round only, today's prices. What cannot be fetched keeps its number."""
@@ -108,10 +117,8 @@ class FirstStage:
                 self.prices += 1
 
     async def _fetch_series(self) -> None:
-        wanted = [
-            (item, names) for item in self._draft.singles.values() if (names := series_references(item))
-        ]
-        queue, failures = iter(wanted), list[tuple[Item, ForecastError]]()
+        queue = ((item, names) for item in self._draft.singles.values() if (names := series_references(item)))
+        failures: dict[str, list[ForecastError]] = defaultdict(list)
 
         async def worker(cache: SeriesCache) -> None:
             for item, references in queue:
@@ -121,17 +128,18 @@ class FirstStage:
                         await (cache.latest(r) if live else cache.get(r, self._due)) for r in references
                     ]
                 except ForecastError as error:
-                    failures.append((item, error))
+                    failures[item.source].append(error)
                 else:
                     self._replace(item, self._view.estimate(item, *series))
                     self.series += len(series)
 
         async with SeriesCache() as cache:
             await gather_or_cancel(worker(cache) for _ in range(_MAX_CONCURRENT_DOWNLOADS))
-        for source, n in Counter(item.source for item, _ in failures).items():
-            why = next(error for item, error in failures if item.source == source)
-            questions = count(n, f"{source} question")
-            log.warning("The series of %s could not be had, so the library alone is used. %s", questions, why)
+        for source, errors in failures.items():
+            questions = count(len(errors), f"{source} question")
+            log.warning(
+                "The series of %s could not be had, so the library alone is used. %s", questions, errors[0]
+            )
 
 
 def runs_of_round(home: Path, due: date) -> RunStore:
@@ -213,9 +221,9 @@ class AgentStage:
         due = draft.questions.forecast_due_date
         live, items = is_live(due), without_blank_averages(list(draft.singles.values()), due)
         for item in sorted(items, key=lambda item: -expected_gain(draft, item.key)):
-            jobs[key := item.key] = _job(draft, item, live=True)
-            if not (live or ((run := self._runner.find(jobs[key]).run) and run.status == "complete")):
-                jobs[key] = _job(draft, item, live=False)
+            job = _job(draft, item, live=True)
+            is_usable = live or ((run := self._runner.find(job).run) and run.status == "complete")
+            jobs[item.key] = job if is_usable else _job(draft, item, live=False)
         return jobs
 
     def skipped(self) -> set[Key]:
@@ -312,28 +320,6 @@ def default_name(due: date, organization: str, number: int) -> Path:
     return Path(f"{due}.{safe}.{number}.json")
 
 
-def first_stage(home: Path, draft: SubmissionDraft) -> FirstStage:
-    library = open_library(home)
-    if library is None:
-        log.warning(
-            "There is no library, so dataset questions have no record to go by: run `llmforecast library sync`."
-        )
-    try:
-        first = FirstStage(draft, library)
-    finally:
-        if library:
-            library.close()
-    if unknown := first.unrecognised:
-        sources = ", ".join(f"{n} of {name}" for name, n in Counter(item.source for item in unknown).items())
-        log.warning(
-            "Did not recognise %s (%s), such as %s. They start at 50%% and are learned from the library.",
-            count(len(unknown), "question"),
-            one_line(sources, 200),
-            one_line(str(unknown[0].id), 80),
-        )
-    return first
-
-
 def agent_config(config: Config, *, offline: bool) -> Config | None:
     """The agent's settings, or None unless a model was chosen or has a key. A small one would do harm."""
     choices = {"provider", "base_url", "model", "ensemble"}
@@ -363,14 +349,14 @@ class RoundEntry:
     offline: bool
 
     def plan(self) -> Plan:
-        first_stage(self.runner.home, self.draft)
+        FirstStage(self.runner.home, self.draft)  # fills the draft
         return self.agent.plan() if self.agent else Plan([], [], 0.0, "since no model is called")
 
     async def run(self, deadline: datetime | None) -> Spent[RoundResult]:
         """Write the submission, which is valid from its first write on."""
         draft, runner, agent, offline = self.draft, self.runner, self.agent, self.offline
         home, emit = runner.home, runner.emit
-        first, progress = first_stage(home, draft), None
+        first, progress = FirstStage(home, draft), None
         draft.fetched_before = {} if offline else draft.in_file("price", "result", "series")
         earlier = draft.in_file("agent")
         if agent:

@@ -24,12 +24,10 @@ from llmforecast.sources.forecastbench import (
     QuestionSet,
     ResolutionSet,
     is_market,
-    parse_question_set,
-    parse_resolution_set,
     read_question_set,
     read_resolution_set,
 )
-from llmforecast.sources.forecastbench_rounds import FolderRounds, RoundFile, Rounds, are_own, open_rounds
+from llmforecast.sources.forecastbench_rounds import FolderRounds, are_own, open_rounds
 from llmforecast.stats.scores import brier, brier_index
 
 IMPUTED = 0.5
@@ -70,18 +68,6 @@ def answer_key(
 def _price(item: Item, direction: Direction | None) -> float | None:
     prices = [part.price for part in parts_of(item) if part.price is not None]
     return joint(prices, direction) if len(prices) == len(parts_of(item)) else None
-
-
-async def fetch_resolutions(rounds: Rounds, due: date) -> ResolutionSet | None:
-    file = RoundFile(due, "resolutions")
-    data = await rounds.fetch(file)
-    return None if data is None else parse_resolution_set(data, file.name)
-
-
-async def fetch_questions(rounds: Rounds, due: date, *, for_humans: bool) -> QuestionSet | None:
-    file = RoundFile(due, "human" if for_humans else "llm")
-    data = await rounds.fetch(file)
-    return None if data is None else parse_question_set(data, file.name)
 
 
 def rounds_near(folder: Path) -> Path | None:
@@ -209,8 +195,11 @@ async def score_file(
     folder = rounds or _folder_near(resolutions or questions or path)
     if folder or not named:
         async with open_rounds(folder) as source:
-            resolved = resolved or await fetch_resolutions(source, due)
-            asked = asked or await _questions(submission, source, due)
+            resolved = resolved or await source.find_resolutions(due)
+            try:
+                asked = asked or await source.find_questions(due, for_humans=submission.for_humans)
+            except InputError as error:
+                submission.warnings.append(f"The rows are not checked against the question set. {error}")
             if not resolved and not asked:
                 raise InputError(
                     f"{source.origin} has no round due on {due}: give `resolutions` or `rounds`."
@@ -224,11 +213,3 @@ def _folder_near(file: Path) -> Path | None:
     """The rounds near a file. From `resolution_sets/`, the folder above also reaches `question_sets/`."""
     folder = file.resolve().parent
     return rounds_near(folder.parent if folder.name.endswith("_sets") else folder)
-
-
-async def _questions(submission: ValidSubmission, source: Rounds, due: date) -> QuestionSet | None:
-    try:
-        return await fetch_questions(source, due, for_humans=submission.for_humans)
-    except InputError as error:
-        submission.warnings.append(f"The rows are not checked against the question set. {error}")
-        return None

@@ -1,9 +1,8 @@
-"""A ForecastBench submission, in the benchmark's own format, which has no version: reading one that anyone wrote."""
+"""A ForecastBench submission, in the benchmark's own format, which has no version. Anyone may have written it."""
 
 import math
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import date
 from functools import cache
@@ -15,6 +14,7 @@ from pydantic import BaseModel
 from llmforecast.common.errors import InputError
 from llmforecast.common.fields import Probability
 from llmforecast.common.text import count, decode, one_line
+from llmforecast.net.values import parse_day
 from llmforecast.sources.forecastbench import (
     DIRECTIONS,
     Direction,
@@ -151,10 +151,8 @@ def _is_name(value: object) -> bool:
 
 
 def _date_in(text: object) -> date | None:
-    if found := re.search(r"\d{4}-\d\d-\d\d", str(text)):
-        with suppress(ValueError):
-            return date.fromisoformat(found[0])
-    return None
+    found = re.search(r"\d{4}-\d\d-\d\d", str(text))
+    return parse_day(found[0]) if found else None
 
 
 def _add_rows(submission: ValidSubmission, items: Sequence[object]) -> None:

@@ -96,21 +96,30 @@ class Rounds(Connected, ABC):
             return day
         raise InputError(f"A round is a date such as 2026-04-26, or latest, not {one_line(which, 60)!r}.")
 
+    async def find_questions(self, due: date, *, for_humans: bool = False) -> QuestionSet | None:
+        file = RoundFile(due, "human" if for_humans else "llm")
+        data = await self.fetch(file)
+        return None if data is None else parse_question_set(data, file.name)
+
+    async def find_resolutions(self, due: date) -> ResolutionSet | None:
+        file = RoundFile(due, "resolutions")
+        data = await self.fetch(file)
+        return None if data is None else parse_resolution_set(data, file.name)
+
     async def question_set(self, which: date | str) -> QuestionSet:
         """The round's set for models, or its set for people where that is the only one."""
         due = await self.due(which)
-        for file in (RoundFile(due, "llm"), RoundFile(due, "human")):
-            if (data := await self.fetch(file)) is not None:
-                return parse_question_set(data, file.name)
+        if found := await self.find_questions(due) or await self.find_questions(due, for_humans=True):
+            return found
         nearest = sorted(sorted(await self.dates(), key=lambda other: abs(other - due))[:3])
         remedy = f" The nearest are {', '.join(map(str, nearest))}." if nearest else ""
         raise InputError(f"{self.origin} has no question set due on {due}.{remedy}")
 
     async def resolution_set(self, which: date | str) -> ResolutionSet:
-        file = RoundFile(await self.due(which), "resolutions")
-        if (data := await self.fetch(file)) is None:
-            raise InputError(f"{self.origin} has no resolutions for {file.due}: choose an earlier round.")
-        return parse_resolution_set(data, file.name)
+        due = await self.due(which)
+        if found := await self.find_resolutions(due):
+            return found
+        raise InputError(f"{self.origin} has no resolutions for {due}: choose an earlier round.")
 
 
 class FolderRounds(Rounds):

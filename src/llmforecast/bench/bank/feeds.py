@@ -22,7 +22,6 @@ from llmforecast.tables.reader import read_table
 
 DEFAULT_SERIES_LIST = Path(__file__).with_name("series.csv")
 _COLUMNS = (Column("series", TEXT, ("reference", "id", "url")), Column("name", TEXT, ("title", "label")))
-DEFAULT_MARKETS = 500
 RECHECK_PERIOD = timedelta(days=14)  # a platform can take a result back
 MAX_GAP = timedelta(days=30)
 _HISTORY = timedelta(days=370)
@@ -64,14 +63,14 @@ def read_series_list(path: Path) -> list[ListedSeries]:
 class FeedRequest:
     """How many of a platform's most liquid markets to take in, and which series."""
 
-    markets: int = DEFAULT_MARKETS
-    series: Sequence[ListedSeries] = ()
+    markets: int
+    series: Sequence[ListedSeries]
 
 
 class Feed(ABC):
     """Updates one source of the bank. `source` is the name that questions and files carry."""
 
-    source: ClassVar[str]
+    source: str
 
     @abstractmethod
     async def pull(self, data: SourceData, request: FeedRequest) -> list[str]:
@@ -81,13 +80,14 @@ class Feed(ABC):
 class MarketFeed(Feed):
     """Takes in a platform's listing, and looks up every market that has left it without a result."""
 
-    def id_of(self, market: Market) -> str:
-        return market.id
+    def __init__(self, source: str) -> None:
+        self.source = source
 
     async def pull(self, data: SourceData, request: FeedRequest) -> list[str]:
         async with PLATFORMS[self.source]() as platform:
             listing = await platform.open_markets(request.markets)
-            markets = {self.id_of(market): market for market in listing if market.question}
+            # The published rounds know a market of Polymarket by its condition id.
+            markets = {market.condition_id or market.id: market for market in listing if market.question}
             unlisted = [name for name, q in data.questions.items() if name not in markets and _is_followed(q)]
             markets |= await platform.lookup(unlisted)
         now = clock.now()
@@ -98,22 +98,6 @@ class MarketFeed(Feed):
             data.notes_on(name).askable = False
         markets_lost = count(len(lost), "unresolved market")
         return [f"{platform.name} no longer shows {markets_lost}, such as {lost[0]}."] if lost else []
-
-
-class PolymarketFeed(MarketFeed):
-    source = "polymarket"
-
-    def id_of(self, market: Market) -> str:
-        """The condition id, as in the published rounds."""
-        return market.condition_id or market.id
-
-
-class ManifoldFeed(MarketFeed):
-    source = "manifold"
-
-
-class KalshiFeed(MarketFeed):
-    source = "kalshi"
 
 
 def _is_followed(question: BankQuestion) -> bool:
@@ -225,17 +209,15 @@ class SeriesFeed(Feed):
         notes.askable = not _is_stale(series) and (row is not None or not notes.listed)
 
     def _question(self, name: str, series: Series, row: ListedSeries) -> BankQuestion:
+        untitled = series.title in (row.id, f"{row.id} closing price")
+        called = row.name or (row.id if untitled else f"{series.title} ({row.id})")
         units = f", in {series.units}" if series.units else ""
         return BankQuestion(
             id=name,
-            question=self.template.replace("{name}", row.name or self._name(series, row)),
+            question=self.template.replace("{name}", called),
             background=f"{series.title}: {series.frequency} values{units}. Their history is at {series.url}.",
             url=series.url,
         )
-
-    def _name(self, series: Series, row: ListedSeries) -> str:
-        untitled = series.title in (row.id, f"{row.id} closing price")
-        return row.id if untitled else f"{series.title} ({row.id})"
 
 
 class FredFeed(SeriesFeed):
@@ -248,13 +230,10 @@ class FredFeed(SeriesFeed):
 class YahooFeed(SeriesFeed):
     source, prefix, ends = "yfinance", "yahoo", True
     template = (
-        "Will {name} on {resolution_date} be higher than its market close price on {forecast_due_date}?"
+        "Will the closing price of {name} on {resolution_date} "
+        "be higher than its market close price on {forecast_due_date}?"
     )
     criteria = f"{_CRITERIA} Closes are adjusted for splits, and a delisted symbol keeps its final close."
-
-    def _question(self, name: str, series: Series, row: ListedSeries) -> BankQuestion:
-        called = f"the closing price of {row.name or self._name(series, row)}"
-        return super()._question(name, series, row._replace(name=called))
 
 
 class DBnomicsFeed(SeriesFeed):
@@ -271,8 +250,7 @@ class DBnomicsFeed(SeriesFeed):
 
 
 FEEDS: dict[str, Feed] = {
-    feed.source: feed()
-    for feed in (PolymarketFeed, ManifoldFeed, KalshiFeed, FredFeed, YahooFeed, DBnomicsFeed)
+    feed.source: feed for feed in (*map(MarketFeed, PLATFORMS), FredFeed(), YahooFeed(), DBnomicsFeed())
 }
 """The sources that the bank can follow, and so resolve."""
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from fractions import Fraction
+from functools import cache
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -174,7 +175,7 @@ def resolve(bank: Bank, folder: Path, *, revise: bool = False) -> ResolveResult:
 class _Resolver:
     def __init__(self, data_by_source: dict[str, SourceData]) -> None:
         self._sources = data_by_source
-        self._series: dict[tuple[str, str], StoredSeries] = {}
+        self._series = cache(lambda source, name: StoredSeries(data_by_source[source], name))
         self._unknown: set[tuple[str, str]] = set()
 
     def readings(self, questions: QuestionSet) -> Iterator[tuple[RowKey, RowReading]]:
@@ -195,10 +196,7 @@ class _Resolver:
             return "waiting"
         if day is None:
             return market_state(data, name, due)
-        for each in names:
-            if (source, each) not in self._series:
-                self._series[source, each] = StoredSeries(data, each)
-        return series_state([self._series[source, each] for each in names], due, day)
+        return series_state([self._series(source, each) for each in names], due, day)
 
     def warnings(self) -> list[str]:
         return [

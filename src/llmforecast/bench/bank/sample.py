@@ -27,6 +27,7 @@ from llmforecast.bench.bank.files import (
 )
 from llmforecast.common import clock
 from llmforecast.common.errors import InputError
+from llmforecast.common.grouping import grouped
 from llmforecast.common.text import count
 from llmforecast.net.values import probability
 from llmforecast.sources.forecastbench import (
@@ -56,7 +57,6 @@ _MARKET_INTRO = "This question is a market on {}. Give the probability that it r
 _DATASET_INTRO = "This question is settled by data from {}. Give its probability for each resolution date."
 T = TypeVar("T")
 UNRESOLVABLE = "from a source that this bank cannot resolve"
-SIZE = 500
 FREEZE = timedelta(days=10)
 _MAX_AGE = timedelta(days=14)  # of a frozen value on the due date
 
@@ -238,9 +238,8 @@ class Sampler:
 
     def with_stock_pairs(self, pool: Sequence[Candidate]) -> list[Candidate]:
         """The pool with pairs of stocks in place of single ones. They form a ring, so a stock is in at most two."""
-        usable = (
-            c for c in pool if c.source == YahooFeed.source and "_" not in c.id
-        )  # `_` joins a pair's id
+        # A pair's id joins its tickers with `_`, so a ticker may hold none.
+        usable = (c for c in pool if c.source == YahooFeed.source and "_" not in c.id)
         stocks = self.shuffled(usable, lambda c: f"pair {c.id}")
         ring = list(zip(stocks, stocks[1:] + stocks[:1], strict=True))[: _max_pairs(len(stocks))]
         pairs = [first._replace(id=f"{first.id}_{second.id}") for first, second in ring]
@@ -254,9 +253,7 @@ class Sampler:
     def _grouped(
         self, pool: Iterable[Candidate], name: Callable[[Candidate], str]
     ) -> dict[str, list[Candidate]]:
-        groups: dict[str, list[Candidate]] = {}
-        for candidate in self.shuffled(pool, lambda c: f"{c.source} {c.id}"):
-            groups.setdefault(name(candidate), []).append(candidate)
+        groups = grouped(self.shuffled(pool, lambda c: f"{c.source} {c.id}"), name)
         return {key: groups[key] for key in self.shuffled(groups, str)}
 
 
@@ -309,7 +306,7 @@ def _exclusion_reason(data: SourceData, question: BankQuestion, tags: Tags, due:
 @dataclass(frozen=True)
 class SampleOptions:
     seed: int = 0
-    size: int = SIZE
+    size: int = 500
     combos: bool = False
     allow_unresolvable: bool = False
     current_design: bool = False
@@ -426,11 +423,8 @@ def _shortfalls(
     for name, market in (("market", True), ("dataset", False)):
         n, few = (sum(item.is_market == market for item in rows) for rows in (items, human))
         if n < options.size // 2:
-            people = (
-                f", and {few} of {options.human_size // 2} for people"
-                if few < options.human_size // 2
-                else ""
-            )
+            wanted = options.human_size // 2
+            people = f", and {few} of {wanted} for people" if few < wanted else ""
             found.append(f"The bank supplies only {n} of {options.size // 2} {name} questions{people}.")
     if found and left_out[UNRESOLVABLE]:
         more = count(left_out[UNRESOLVABLE], "question")

@@ -184,7 +184,7 @@ def _stocks(item: Item, due: date) -> list[Item]:
         Item(
             id=ticker,
             source=item.source,
-            question=YahooFeed.template.replace("{name}", f"the closing price of {ticker}"),
+            question=YahooFeed.template.replace("{name}", ticker),
             url=(url := f"https://finance.yahoo.com/quote/{ticker}"),
             resolution_criteria=YahooFeed.criteria.format(url=url),
             freeze_datetime=item.freeze_datetime,
