@@ -10,6 +10,7 @@ from itertools import accumulate, pairwise
 from statistics import fmean, median
 from typing import NamedTuple
 
+from llmforecast.common.grouping import grouped
 from llmforecast.core.probability import logit
 from llmforecast.library.store import LibraryOutcome, LibraryQuestion
 from llmforecast.net.values import parse_day
@@ -30,11 +31,6 @@ _LOWER_CASE_WORD = re.compile(r"(?<![\w'’.-])[a-z]{2,}\b")
 _INSIDE_NAMES = frozenset({"an", "and", "da", "de", "del", "du", "for", "la", "of", "the", "van", "von"})
 _ID_PREFIX = re.compile(r"(.+?)__|([A-Za-z]+)[-_:/.]")
 _MAX_HEADLINE_CHARS = 1000
-
-_Key = tuple[str, str]
-Term = tuple[str, str]
-"""A name, and the series or wording that has a coefficient of its own, or "" if the family shares one."""
-
 _YEAR = 365.25
 _WARMEST_DAY = 205  # in the northern hemisphere, a month after the solstice
 _STEADY_POWER = 5  # a random walk often leans one way by luck, so only a nearly unbroken record counts
@@ -87,14 +83,11 @@ class SeriesHistory:
         by_date = sorted(questions, key=lambda q: q.asked_on)
         self._questions = {(q.source, q.id, q.asked_on): q for q in by_date}
         self._texts = {(q.source, q.id): q.text for q in self._questions.values()}
-        self._outcomes: dict[_Key, list[LibraryOutcome]] = defaultdict(list)
-        for outcome in outcomes:
-            self._outcomes[outcome.source, outcome.id].append(outcome)
-        self._frozen: dict[_Key, list[LibraryQuestion]] = defaultdict(list)
+        self._outcomes = grouped(outcomes, lambda o: (o.source, o.id))
+        self._frozen = grouped(self._questions.values(), lambda q: (q.source, q.id))
         self._blank = blank_rounds(self._questions.values())
         self._counts: dict[str, list[tuple[date, float]]] = defaultdict(list)
         for question in self._questions.values():
-            self._frozen[question.source, question.id].append(question)
             if (count := self._count(question)) is not None:
                 self._counts[count[0]].append((question.asked_on, count[1]))
 
@@ -106,11 +99,8 @@ class SeriesHistory:
 
     def record(self, question: LibraryQuestion) -> list[LibraryOutcome]:
         """The series' outcomes that were known before the question was asked."""
-        return [
-            o
-            for o in self._outcomes.get((question.source, question.id), ())
-            if o.known_on < question.asked_on
-        ]
+        outcomes = self._outcomes.get((question.source, question.id), ())
+        return [outcome for outcome in outcomes if outcome.known_on < question.asked_on]
 
     def frozen(self, question: LibraryQuestion) -> list[tuple[date, float]]:
         """The series' frozen values by date, up to the question's own."""
@@ -162,6 +152,10 @@ def blank_rounds(questions: Iterable[LibraryQuestion]) -> set[date]:
         if stated := _stated_count(question):
             counts[question.asked_on].append(stated[1])
     return {day for day, found in counts.items() if len(found) >= _MIN_FOR_BLANK and not any(found)}
+
+
+Term = tuple[str, str]
+"""A name, and the series or wording that has a coefficient of its own, or "" if the family shares one."""
 
 
 class Horizon(NamedTuple):

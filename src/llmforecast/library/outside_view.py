@@ -32,7 +32,6 @@ from llmforecast.stats.ridge import fit_ridge
 
 Origin = Literal["library", "series", "price", "result", "agent"]
 """Where a number is from. A `price` or a market's `result` was fetched just now."""
-"""How the reason opens for a number that is a market's own."""
 CERTAINTY_LIMIT = 0.002
 _SERIES_CERTAINTY_LIMIT = 0.02
 _MIN_TRUSTED_DAYS = 365

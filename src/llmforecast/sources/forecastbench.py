@@ -15,10 +15,11 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, mo
 from llmforecast.common import clock
 from llmforecast.common.errors import InputError
 from llmforecast.common.fields import MAX_TEXT_CHARS, Moment, Probability, build, explain
+from llmforecast.common.grouping import grouped
 from llmforecast.common.text import decode
 from llmforecast.core.claims import MarketRef, Target
 from llmforecast.core.question import Question
-from llmforecast.net.values import number, probability
+from llmforecast.net.values import mapping, number, probability
 from llmforecast.store import files
 from llmforecast.store.files import parse_json
 
@@ -185,10 +186,7 @@ class ResolutionSet(_Frozen):
     resolutions: tuple[ResolutionRow, ...]
 
     def by_question(self) -> dict[Key, list[ResolutionRow]]:
-        rows: dict[Key, list[ResolutionRow]] = {}
-        for row in self.resolutions:
-            rows.setdefault(row.key, []).append(row)
-        return rows
+        return grouped(self.resolutions, lambda row: row.key)
 
 
 def parse_question_set(data: bytes, origin: object) -> QuestionSet:
@@ -225,8 +223,8 @@ def _parse(data: bytes, origin: object, model: type[M], rows: str) -> M:
         document = pydantic_core.from_json(data)
     except ValueError:
         document = parse_json(decode(data), origin)  # slower, but takes any encoding and says what is wrong
-    if not isinstance(document, dict) or rows not in document:
-        other = next((name for name in _KINDS if isinstance(document, dict) and name in document), None)
+    if rows not in mapping(document):
+        other = next((name for name in _KINDS if name in mapping(document)), None)
         cause = f"it is {_KINDS[other]}" if other else f"it has no list named {rows!r}"
         raise InputError(f"{origin} is not {_KINDS[rows]} of ForecastBench: {cause}.")
     try:

@@ -12,7 +12,7 @@ from llmforecast.common import clock
 from llmforecast.common.errors import InputError, ServiceError
 from llmforecast.common.text import one_line
 from llmforecast.core.claims import book_of
-from llmforecast.net.values import Item, array, field, items, number, probability, text
+from llmforecast.net.values import Item, array, field, items, mapping, number, probability, text
 from llmforecast.sources.market import (
     Event,
     InvalidRequestError,
@@ -67,7 +67,7 @@ class Kalshi(MarketSource):
         )
 
     async def with_titles(self, markets: Iterable[Market]) -> list[Market]:
-        """The markets, those that have no title with their event's."""
+        """Give each market that has no title its event's."""
         return [
             market
             if market.event_title
@@ -85,7 +85,7 @@ class Kalshi(MarketSource):
         return found
 
     async def tags_of(self, market: Market) -> set[str]:
-        """Its series' ticker, category and tags, in lower case, and also with - for a space."""
+        """The ticker, category and tags of a market's series, in lower case, and also with - for a space."""
         series = await self._series(market)
         names = [market.id.partition("-")[0], series.get("category"), *array(series.get("tags"))]
         return {text(name).lower().replace(" ", joint) for name in names for joint in " -"}
@@ -101,7 +101,7 @@ class Kalshi(MarketSource):
             except ServiceError as error:
                 log.warning("Warning: Kalshi's %s %s could not be read. %s", key, one_line(ticker, 60), error)
                 found = None
-            self._details[folder, ticker] = found if isinstance(found, dict) else {}
+            self._details[folder, ticker] = mapping(found)
         return self._details[folder, ticker]
 
     async def lookup(self, ids: Iterable[str]) -> dict[str, Market]:
@@ -195,13 +195,14 @@ def parse_market(item: Item) -> Market:
     ticker, title = text(item.get("ticker")), text(item.get("title"))
     label = text(item.get("yes_sub_title")) or text(item.get("subtitle"))
     rules = (text(item.get(name)) for name in ("rules_primary", "rules_secondary", "early_close_condition"))
-    price, status = _price(item), _STATUSES.get(text(item.get("status")), "closed")
+    bid, ask = probability(item.get("yes_bid_dollars")), probability(item.get("yes_ask_dollars"))
+    price = _price(bid or 0.0, ask or 1.0, probability(item.get("last_price_dollars")))
+    status = _STATUSES.get(text(item.get("status")), "closed")
     # `close_time` leaves room for a postponement: days for a game, and years for a final.
     close, expected = (
         clock.parse_time(item.get(name)) for name in ("close_time", "expected_expiration_time")
     )
     is_game = _GAME.search(f"{ticker} {title[:300]} {text(item.get('rules_primary'))[:300]}")
-    quotes = (probability(item.get(name)) for name in ("yes_bid_dollars", "yes_ask_dollars"))
     return Market(
         platform=PLATFORM,
         id=ticker,
@@ -213,7 +214,7 @@ def parse_market(item: Item) -> Market:
         outcome_prices=yes_no_prices(price),
         price=price,
         status=status,
-        book=book_of(next(quotes), next(quotes)) if status == "open" else None,
+        book=book_of(bid, ask) if status == "open" else None,
         resolution=_resolution(item),
         liquidity=number(item.get("open_interest_fp")) or 0.0,
         volume=number(item.get("volume_fp")) or 0.0,
@@ -226,13 +227,10 @@ def parse_market(item: Item) -> Market:
     )
 
 
-def _price(item: Item) -> float | None:
-    """The middle of a tight book, else the last trade held within the book. Zero means there is none."""
-    bid = probability(item.get("yes_bid_dollars")) or 0.0
-    ask = probability(item.get("yes_ask_dollars")) or 1.0
+def _price(bid: float, ask: float, last: float | None) -> float | None:
+    """The middle of a tight book, else the last trade held within the book. A last trade of zero means none."""
     if round(ask - bid, 6) <= _MAX_SPREAD:
         return round((bid + ask) / 2, 6)
-    last = probability(item.get("last_price_dollars"))
     return min(max(last, bid), ask) if last else None
 
 

@@ -9,7 +9,7 @@ from datetime import date, datetime, timedelta
 from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
 from urllib.parse import SplitResult, quote, unquote
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel
 
 from llmforecast.common import clock
 from llmforecast.common.errors import InputError, ServiceError, TransientError
@@ -19,8 +19,6 @@ from llmforecast.net.http import send
 from llmforecast.net.retry import pacer_for, with_retries
 from llmforecast.net.services import Connected, service_origin
 from llmforecast.net.values import Item, field, items, text
-
-YES_NO = ("Yes", "No")
 
 Status = Literal["open", "inactive", "resolving", "closed"]
 """Trading; a spare or paused slot; a result is proposed or disputed; trading is over."""
@@ -42,11 +40,7 @@ _FAR = timedelta(days=731)  # a date further off, as in "pledge net zero by 2050
 _MAX_PAGES = 2000
 
 
-class _Frozen(BaseModel):
-    model_config = ConfigDict(frozen=True)
-
-
-class MarketResult(_Frozen):
+class MarketResult(BaseModel, frozen=True):
     """A final result, or with an `outcome` of None the `reason` why there is none yet.
 
     `outcome` is about Yes or, where no outcome has that name, about the first. `winner` names the one that won.
@@ -58,7 +52,7 @@ class MarketResult(_Frozen):
     at: datetime | None = None
 
 
-class Market(_Frozen):
+class Market(BaseModel, frozen=True):
     """One market. `price` is that of Yes or, where no outcome has that name, of the first.
 
     `label` is its short name within its event, and `starts_at` the kick-off of a match, which on Kalshi is
@@ -72,7 +66,7 @@ class Market(_Frozen):
     slug: str = ""
     label: str = ""
     rules: str = ""
-    outcomes: tuple[str, ...] = YES_NO
+    outcomes: tuple[str, ...] = ("Yes", "No")
     outcome_prices: tuple[float, ...] = ()
     price: float | None = None
     status: Status = "open"
@@ -117,7 +111,7 @@ class Market(_Frozen):
         return self.is_yes_no and not self.catch_all
 
 
-class Event(_Frozen):
+class Event(BaseModel, frozen=True):
     """Markets on one subject. At most one wins if `exclusive`, and more can be added if `may_grow`."""
 
     platform: str

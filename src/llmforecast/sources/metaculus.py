@@ -25,11 +25,11 @@ from llmforecast.net.services import Connected, require_key, service_origin
 from llmforecast.net.values import Item, array, field, items, mapping, number, text
 
 PLATFORM = "metaculus"
+DOMAIN, TOKEN = "metaculus.com", "METACULUS_TOKEN"
+MAX_COMMENT_CHARS = 150_000
 YES, OPTIONS, CDF = "probability_yes", "probability_yes_per_category", "continuous_cdf"
 _LEAST, _MARGIN, _TAIL_SHARE = 0.001, 1.002, 0.05
 _DAY, _EPOCH = 86_400, date(1970, 1, 1).toordinal()
-DOMAIN, TOKEN = "metaculus.com", "METACULUS_TOKEN"
-MAX_COMMENT_CHARS = 150_000
 _PAGE, _MAX_PAGES = 100, 100
 _SCALED = ("numeric", "discrete", "date")
 
@@ -81,11 +81,8 @@ class Scale(BaseModel, frozen=True, allow_inf_nan=False):
         if not all(round(0.01 / self.bins, 9) <= round(b - a, 9) <= 40 / self.bins for a, b in pairwise(cdf)):
             return "a step of the CDF is too small or too large"
         starts = cdf[0] >= _LEAST if self.open_low else cdf[0] == 0
-        return (
-            None
-            if starts and (cdf[-1] <= 1 - _LEAST if self.open_high else cdf[-1] == 1)
-            else "the CDF ends wrongly"
-        )
+        ends = cdf[-1] <= 1 - _LEAST if self.open_high else cdf[-1] == 1
+        return None if starts and ends else "the CDF ends wrongly"
 
     def baseline(self, cdf: Sequence[float], outcome: float, side: int = 0) -> float:
         """A value on an edge scores in the bin below it. `side` is 1 or -1 for an outcome beyond that bound."""
@@ -240,7 +237,7 @@ def _question(item: Item, post: int, title: str, shared: Item) -> SiteQuestion:
         id=int(number(item.get("id")) or 0),
         post=post,
         type=kind,
-        title=(title if shared else text(item.get("title"))) or title or text(item.get("title")),
+        title=title if shared and title else text(item.get("title")) or title,
         label=text(item.get("label")) if "questions" in shared else "",
         description=words("description"),
         criteria="\n\n".join(filter(None, (words("resolution_criteria"), words("fine_print")))),
@@ -332,11 +329,12 @@ class Metaculus(Connected):
         return read_post(await self._get(f"/posts/{int(post_id)}/"))
 
     async def open_posts(self, tournament: str) -> AsyncIterator[Post]:
-        """Its `next` never ends and is not secure, so pages are counted here. Only `with_cp` gives `my_forecasts`."""
+        """List a tournament's open posts. The site's `next` link never ends and is not secure, so pages are counted."""
+        # Only `with_cp` gives `my_forecasts`.
+        filters = {"tournaments": tournament, "statuses": "open", "with_cp": "true"}
         offset, seen = 0, set[str]()
         for _ in range(_MAX_PAGES):
             try:
-                filters = {"tournaments": tournament, "statuses": "open", "with_cp": "true"}
                 page = await self._get(
                     "/posts/", **filters, include_descriptions="true", limit=_PAGE, offset=offset
                 )

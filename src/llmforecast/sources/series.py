@@ -143,7 +143,7 @@ class SeriesSource(Connected, ABC):
 
     @abstractmethod
     async def fetch(self, series_id: str, as_of: date | None = None) -> Series:
-        """The series as known at 00:00 UTC of a day that has begun, or with None as it stands now."""
+        """Fetch a `checked_id` as known at 00:00 UTC of a day that has begun, or with None as it stands now."""
 
     async def _get(
         self, service: str, path: str, params: dict[str, Any], read: Callable[[HttpResponse], Awaitable[T]]

@@ -3,6 +3,7 @@
 import logging
 import math
 import re
+from contextlib import suppress
 from dataclasses import replace
 from datetime import date, datetime, time, timedelta, tzinfo
 from typing import Any
@@ -71,7 +72,6 @@ class Fred(SeriesSource):
         return query.get("id") or query.get("seid") or query.get("series_id") or ""
 
     async def fetch(self, series_id: str, as_of: date | None = None) -> Series:
-        series_id = self.checked_id(series_id)
         if as_of is None:
             return await self._download(series_id, None)
         try:
@@ -85,9 +85,13 @@ class Fred(SeriesSource):
         return replace(series, dates=series.dates[:kept], values=series.values[:kept], as_of=as_of)
 
     async def _download(self, series_id: str, vintage: date | None) -> Series:
-        keyed = find_key(KEY) is not None
-        rows = await (self._from_api if keyed else self._from_chart)(series_id, vintage)
-        metadata = await self._metadata(series_id, vintage) if keyed else None
+        metadata = None
+        if find_key(KEY) is None:
+            rows = await self._from_chart(series_id, vintage)
+        else:
+            rows = await self._from_api(series_id, vintage)
+            with suppress(ServiceError):  # the values are of use without their title
+                metadata = field(await self._api("", "seriess", series_id, vintage), "seriess", 0)
         present = {day: value for day, value in sorted(rows.items()) if value is not None}
         frequency = infer_frequency(sorted(rows))
         return Series(
@@ -137,12 +141,6 @@ class Fred(SeriesSource):
                     raise self._no_vintage(series_id, vintage)
                 return rows
         raise ServiceError(f"FRED's values of {series_id} did not end within {_MAX_PAGES} pages.")
-
-    async def _metadata(self, series_id: str, vintage: date | None) -> object:
-        try:
-            return field(await self._api("", "seriess", series_id, vintage), "seriess", 0)
-        except ServiceError:
-            return None  # the values are of use without their title
 
     async def _api(self, path: str, list_key: str, series_id: str, vintage: date | None, **more: int) -> Any:
         logging.getLogger("httpx2").addFilter(_hide_keys)
@@ -214,8 +212,6 @@ class DBnomics(SeriesSource):
         return "/".join(parts) if len(parts) == 3 else ""
 
     async def fetch(self, series_id: str, as_of: date | None = None) -> Series:
-        series_id = self.checked_id(series_id)
-
         async def read(answer: HttpResponse) -> Series:
             if answer.status in (400, 404):
                 raise self._unknown(series_id) if answer.json_or_none() else self._unreadable()
@@ -289,7 +285,6 @@ class Yahoo(SeriesSource):
         return path[1] if len(path) > 1 and path[0] in ("quote", "chart") else ""
 
     async def fetch(self, series_id: str, as_of: date | None = None) -> Series:
-        symbol = self.checked_id(series_id)
         cutoff = clock.start_of(as_of) if as_of else clock.now()
         params = {
             "period1": max(0, int(cutoff.timestamp() - _HISTORY.total_seconds())),
@@ -302,15 +297,15 @@ class Yahoo(SeriesSource):
         async def read(answer: HttpResponse) -> Series:
             refusal = field(answer.json_or_none(), "chart", "error", "code")
             if refusal == "Not Found" or (refusal and answer.status in (400, 404)):
-                raise self._unknown(symbol)
+                raise self._unknown(series_id)
             if answer.status == 404:
                 raise self._unreadable()
-            series = parse_chart(field(answer.json(), "chart", "result", 0), symbol, as_of)
+            series = parse_chart(field(answer.json(), "chart", "result", 0), series_id, as_of)
             if series is None:
                 raise self._unreadable()
             return series
 
-        return await self._get("YAHOO", f"/v8/finance/chart/{quote(symbol, safe='')}", params, read)
+        return await self._get("YAHOO", f"/v8/finance/chart/{quote(series_id, safe='')}", params, read)
 
 
 def parse_chart(chart: object, symbol: str, as_of: date | None) -> Series | None:
