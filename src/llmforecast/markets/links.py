@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from typing import Any
-from urllib.parse import SplitResult, urlsplit
+from urllib.parse import urlsplit
 
 from llmforecast.common.errors import InputError
 from llmforecast.common.fields import build
@@ -35,9 +35,8 @@ async def question_from_link(
     if in_domains(link, [metaculus.DOMAIN]):
         question = await question_at(link, **given)
         return build(Question, **dict(question) | _priors(question, prior or ())), []
-    source, address = _source(link)
-    async with source:
-        question, warnings = linked_question(await source.at_link(address))
+    async with _source(link) as source:
+        question, warnings = linked_question(await source.at_link(urlsplit(link)))
     if not use_market_prior:
         question = question.without_prior()
     if question.targets and fields.keys() & {"outcome", "market_price"}:
@@ -48,10 +47,10 @@ async def question_from_link(
     return build(Question, **dict(question) | given), warnings
 
 
-def _source(link: str) -> tuple[MarketSource, SplitResult]:
+def _source(link: str) -> MarketSource:
     for source in PLATFORMS.values():
         if in_domains(link, [source.domain]):
-            return source(), urlsplit(link)
+            return source()
     raise InputError(
         "That link is not a Polymarket, Manifold or Kalshi market, nor a Metaculus question: "
         "paste one that is, or write the question out."

@@ -42,7 +42,7 @@ def together(post: Post) -> list[list[SiteQuestion]]:
 
 
 def question_of(post: Post, asked: Sequence[SiteQuestion]) -> Question:
-    """Its close is when it resolves: forecasts may end within the hour, which says nothing of the event."""
+    """Make a question that closes when the site's resolves. The site's own close says nothing of the event."""
     site, condition = asked[0], post.condition
     kind, about_range = _kind(site)
     criteria = site.criteria
@@ -87,7 +87,7 @@ def _bounds(scale: Scale, *, discrete: bool = False) -> tuple[Value, Value]:
 
 
 def _kind(site: SiteQuestion) -> tuple[dict[str, Any], str]:
-    """The keywords of its kind, and what the model should know of its range. Only a closed bound is a limit."""
+    """A question's keywords by kind, and what the model should know of its range. Only a closed bound is a limit."""
     if site.type in ("binary", "multiple_choice"):
         return {"options": site.options} if site.type != "binary" else {"yes_no": True}, ""
     if not (scale := site.scale):
@@ -95,9 +95,8 @@ def _kind(site: SiteQuestion) -> tuple[dict[str, Any], str]:
     low, high = _bounds(scale, discrete=site.type == "discrete")
     beyond = [word for word, is_open in (("below", scale.open_low), ("above", scale.open_high)) if is_open]
     words = f"The site's range for the answer is {show(low)} to {show(high)} {site.unit}".strip() + "."
-    words += (
-        f" The answer may lie {' or '.join(beyond)} it: do not hold your percentiles to it." if beyond else ""
-    )
+    if beyond:
+        words += f" The answer may lie {' or '.join(beyond)} it: do not hold your percentiles to it."
     limits = {
         "min": None if scale.open_low else low,
         "max": high if scale.is_date or not scale.open_high else None,
@@ -139,29 +138,27 @@ def results_of(run: RunHead, post: Post) -> dict[int, SiteResult]:
         for question_id, claims in site_claims(run).items()
         for claim in claims
     }
-    if (
-        results and 0 not in results
-    ):  # A condition's own resolution is hidden, but the branch that is annulled shows it
-        yes, no = results[1], results[len(run.claims) - 1]
-        voided = yes.outcome == "void", no.outcome == "void"
-        said = {"yes": 1, "no": 0}.get(post.condition.resolution) if post.condition else None
-        outcome = (
-            said if said is not None else "void" if all(voided) else int(voided[1]) if any(voided) else None
-        )
-        results[0] = SiteResult(outcome, yes.at or no.at, "" if outcome is not None else "still open")
+    if results and 0 not in results:
+        results[0] = _condition_result(post, results[1], results[len(run.claims) - 1])
     return {n: result for n, result in results.items() if run.claims[n].outcome is None}
 
 
+def _condition_result(post: Post, yes: SiteResult, no: SiteResult) -> SiteResult:
+    """A condition's own resolution may be hidden, but the branch that is annulled shows it."""
+    at = yes.at or no.at
+    if post.condition and post.condition.resolution in ("yes", "no"):
+        return SiteResult(int(post.condition.resolution == "yes"), at)
+    if no.outcome == "void":
+        return SiteResult("void" if yes.outcome == "void" else 1, at)
+    return SiteResult(0, at) if yes.outcome == "void" else SiteResult(None, at, "still open")
+
+
 def _result(run: RunHead, claim: Claim, site: SiteQuestion | None) -> SiteResult:
-    if site is None or not (said := site.resolution):
+    if site is None:
+        return SiteResult(reason="the post no longer has it")
+    if not (said := site.resolution):
         hidden = "the site shows a resolution only to an account that forecast it"
-        return SiteResult(
-            reason="the post no longer has it"
-            if not site
-            else hidden
-            if site.status == "resolved"
-            else "still open"
-        )
+        return SiteResult(reason=hidden if site.status == "resolved" else "still open")
     outcome: OutcomeValue
     if said in _UNSCORED:
         outcome = "void"

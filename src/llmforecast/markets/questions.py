@@ -1,4 +1,4 @@
-"""Turning a market, or an event of several, into a question."""
+"""Finding the ladders among markets, and turning a market, or an event of several, into a question."""
 
 import re
 from collections import Counter, defaultdict
@@ -15,6 +15,12 @@ from llmforecast.core.question import Question
 from llmforecast.search.domains import shows_odds
 from llmforecast.sources.market import DEADLINE, Event, Market, deadline_of
 
+MAX_OPTIONS = 30
+REST = "other"
+"""The id of the option that comes true when none of those with a market does."""
+STARTED = "This has already started, or is about to, so the answer may be known."
+_MAX_RULES_CHARS = 40_000
+_MIN_PRIOR = 0.001
 _SCALES = {"k": 1e3, "m": 1e6, "b": 1e9, "t": 1e12}
 _NUMBER = re.compile(
     r"(?<![\w.,-])(?P<sign>[-−])?[$€£]?(?P<figure>\d+(?:,\d{3})*(?:\.\d+)?)"
@@ -30,16 +36,8 @@ _TOUCH = re.compile(r"\b(?:reach(?:es)?|hits?) $")
 _UP_AFTER = re.compile(r"%?\+|\S*(?: [a-z]+){0,2} or (?:more|above|higher|greater)\b")
 _DOWN_AFTER = re.compile(r"\S*(?: [a-z]+){0,2} or (?:less|fewer|below|lower)\b")
 _NEGATION = re.compile(r"\b(?:not|no(?!\.)|never|neither|nothing|none|without|fails? to)\b|n['’]t\b")
-_STATE = re.compile(
-    r"\b(?:still|remains?|stays?|be the (?:\w+est|top|most))\b"
-)  # true in March, yet not in June
-MAX_OPTIONS = 30
-REST = "other"
-"""The id of the option that comes true when none of those with a market does."""
-
-STARTED = "This has already started, or is about to, so the answer may be known."
-_MAX_RULES_CHARS = 40_000
-_MIN_PRIOR = 0.001
+# A state can be true in March, yet not in June.
+_STATE = re.compile(r"\b(?:still|remains?|stays?|be the (?:\w+est|top|most))\b")
 _ADDRESS = re.compile(
     r"(?<![\w.-])(?:https?://)?((?:[\w-]+\.)+[a-z]{2,}(?:[/?#][^\s<>)\]]*)?)", re.IGNORECASE
 )
@@ -60,7 +58,7 @@ def ladders(markets: Sequence[Market]) -> list[list[Market]]:
         free = {ease: market for ease, market in rungs if market.id not in taken}
         ladder = [free[ease] for ease in sorted(free)]
         prices = [market.price for market in ladder if market.price is not None]
-        if len(ladder) > 1 and not (first_fall(prices) and not _spreads_explain(ladder)):
+        if len(ladder) > 1 and (not first_fall(prices) or _spreads_explain(ladder)):
             kept.append(ladder)
     return kept
 

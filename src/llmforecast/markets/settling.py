@@ -11,7 +11,7 @@ from llmforecast.common.errors import ForecastError, InputError
 from llmforecast.common.fields import OutcomeValue
 from llmforecast.common.grouping import grouped
 from llmforecast.common.tasks import gather_or_cancel
-from llmforecast.core.claims import Book, Claim, MarketRef, Target
+from llmforecast.core.claims import Claim, MarketRef, Target
 from llmforecast.core.question import Question
 from llmforecast.core.run import RunHead
 from llmforecast.markets.metaculus import SiteResult, results_of
@@ -47,11 +47,9 @@ class Settlement:
 
 async def settle(store: RunStore, done: Settlement) -> Settlement:
     """Settle the pending runs, adding to `done`. An outage or a run that cannot be changed holds up no other."""
-    runs = [run for run in store.query().runs if _is_pending(run)]
-    tournaments, runs = (
-        [run for run in runs if site_claims(run)],
-        [run for run in runs if not site_claims(run)],
-    )
+    pending = [run for run in store.query().runs if _is_pending(run)]
+    tournaments = [run for run in pending if site_claims(run)]
+    runs = [run for run in pending if not site_claims(run)]
     lookups = await look_up_all(
         c.market for run in runs for c in run.claims if c.market and c.outcome is None
     )
@@ -91,9 +89,8 @@ def _is_rest(claim: Claim) -> bool:
 
 async def look_up_all(markets: Iterable[MarketRef], *, fees: bool = False) -> dict[str, Lookup]:
     refs = grouped(markets, lambda market: market.platform)
-    return dict(
-        zip(refs, await gather_or_cancel(_look_up(*pair, fees) for pair in refs.items()), strict=True)
-    )
+    found = await gather_or_cancel(_look_up(platform, own, fees) for platform, own in refs.items())
+    return dict(zip(refs, found, strict=True))
 
 
 async def _look_up(platform: str, refs: Sequence[MarketRef], fees: bool) -> Lookup:
@@ -125,9 +122,8 @@ def _claim_result(claim: Claim, ref: MarketRef, found: Lookup) -> MarketResult:
     return MarketResult(reason=f"{result.winner} won, which is neither Yes nor No: resolve it by hand")
 
 
-def _rest_result(others: Iterable[MarketResult]) -> MarketResult:
+def _rest_result(others: Sequence[MarketResult]) -> MarketResult:
     """The result of the option that stands for all that the others leave out."""
-    others = list(others)
     outcomes = {result.outcome for result in others}
     if 1 in outcomes:
         return MarketResult(outcome=0, at=next(result.at for result in others if result.outcome == 1))
@@ -146,10 +142,10 @@ def _claim_results(run: RunHead, lookups: dict[str, Lookup]) -> dict[int, Market
     }
     for n, claim in enumerate(run.claims):
         if _is_rest(claim) and claim.outcome is None:
-            others = ((m, other) for m, other in enumerate(run.claims) if m != n)
-            results[n] = _rest_result(
-                results.get(m) or MarketResult(outcome=other.outcome) for m, other in others
-            )
+            others = [
+                results.get(m) or MarketResult(outcome=c.outcome) for m, c in enumerate(run.claims) if m != n
+            ]
+            results[n] = _rest_result(others)
     return results
 
 
@@ -196,23 +192,15 @@ def _repriced(question: Question, lookups: dict[str, Lookup]) -> tuple[Question 
     problem = "" if all(markets.values()) else "its price could not be had, so it is forecast without one"
     if any(market and market.has_started for market in markets.values()):
         problem = STARTED.removesuffix(".")
-    prices = {n: market and _price(market, question.claims[n]) for n, market in markets.items()}
-    fresh: list[dict[str, Any]] = [
-        {
-            "market_price": prices[n],
-            "prior": None if claim.prior is None else prices[n],
-            "book": _book(markets[n], claim),
-            **_mended_close(markets[n], claim.closes_at or question.closes_at),
-        }
-        if n in prices
-        else {}
+    fresh = [
+        _fresh_fields(claim, markets[n], claim.closes_at or question.closes_at) if n in markets else {}
         for n, claim in enumerate(question.claims)
     ]
     if not question.targets:
         return question.model_copy(update=fresh[0]), problem
     targets = [target.model_copy(update=own) for target, own in zip(question.targets, fresh, strict=True)]
     if question.kind == "options":
-        rest = max(1 - sum(price or 0 for price in prices.values()), 0.001)
+        rest = max(1 - sum(own.get("market_price") or 0 for own in fresh), 0.001)
         targets = summing_to_one(
             [t.model_copy(update={"prior": rest}) if t.id == REST else t for t in targets]
         )
@@ -226,18 +214,20 @@ def _repriced(question: Question, lookups: dict[str, Lookup]) -> tuple[Question 
     return question.model_copy(update={"targets": tuple(targets)}), problem
 
 
-def _mended_close(market: Market | None, close: datetime | None) -> dict[str, Any]:
-    """An older run may hold the end date that is not to be trusted. Any other close may be the user's, and stays."""
-    return {"closes_at": market.closes_at} if market and close and close == market.doubted_close else {}
-
-
-def _book(market: Market | None, claim: Target | Question) -> Book | None:
-    if market and isinstance(claim, Target) and not market.is_yes_no:
-        return book_for(market, claim.label)
-    return market.book if market else None
-
-
-def _price(market: Market, claim: Target | Question) -> float | None:
-    if market.is_yes_no or not isinstance(claim, Target):
-        return market.price
-    return dict(zip(market.outcomes, market.outcome_prices, strict=False)).get(claim.label)
+def _fresh_fields(claim: Target | Question, market: Market | None, close: datetime | None) -> dict[str, Any]:
+    """The fields of a claim that its market changes."""
+    if market is None:
+        return {"market_price": None, "prior": None, "book": None}
+    price, book = market.price, market.book
+    if isinstance(claim, Target) and not market.is_yes_no:
+        price = dict(zip(market.outcomes, market.outcome_prices, strict=False)).get(claim.label)
+        book = book_for(market, claim.label)
+    fields: dict[str, Any] = {
+        "market_price": price,
+        "prior": None if claim.prior is None else price,
+        "book": book,
+    }
+    # An older run may hold the end date that is not to be trusted. Any other close may be the user's, and stays.
+    if close and close == market.doubted_close:
+        fields["closes_at"] = market.closes_at
+    return fields

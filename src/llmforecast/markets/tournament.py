@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import ExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -37,10 +38,8 @@ from llmforecast.store.runs import load_run
 log = logging.getLogger(__name__)
 
 OWED_FORMAT = 1
-_POLL_SECONDS = 0.25
-
-
 CLAMP = 0.01
+_POLL_SECONDS = 0.25
 _LAST_CALL, _ANOTHER_PASS = timedelta(minutes=5), timedelta(hours=3)
 
 
@@ -68,14 +67,14 @@ def _comment(run: Run, question: SiteQuestion, mark: str) -> str:
 
 
 class Poster:
-    """Posts both at once where the site allows. Otherwise a file holds the comment from before the forecast is sent."""
+    """Posts a forecast and its comment in one call if the site allows, and otherwise saves the comment first."""
 
     def __init__(self, site: Metaculus, home: Path) -> None:
         self._site, self._folder, self._has_bulk = site, home / "metaculus", True
         self._turn = asyncio.Lock()  # one question at a time, so that the earliest close is not held up
 
     @asynccontextmanager
-    async def _alone(self) -> AsyncIterator[None]:
+    async def _lock(self) -> AsyncIterator[None]:
         """Keep other passes from this home out, or two could each find nothing posted and then both post."""
         async with self._turn:
             with ExitStack() as held:
@@ -88,20 +87,20 @@ class Poster:
 
     async def post(self, run: Run, listed: SiteQuestion) -> bool:
         """Send one question's forecast. False if the account has made one since it was listed."""
-        async with self._alone():
+        async with self._lock():
             question = (await self._site.post(listed.post)).question(listed.id)
             if question and question.forecast_at != listed.forecast_at:
                 return False
             if not (question and question.is_open):
-                raise RefusedError("It has closed.", 405)
+                raise ServiceError("It has closed.")
             if question.scale != listed.scale:
-                raise RefusedError("It was not sent, since its range has changed.", 400)
+                raise ServiceError("It was not sent, since its range has changed.")
             forecast = forecast_of(run, site_claims(run)[str(question.id)])
             if OPTIONS in forecast:  # a run's labels are trimmed, and the site wants its own
                 spelt = {normalised(option): option for option in question.options}
                 forecast[OPTIONS] = {spelt.get(normalised(k), k): p for k, p in forecast[OPTIONS].items()}
             if problem := question.problem_with(forecast):
-                raise RefusedError(f"It was not sent, since {problem}.", 400)
+                raise ServiceError(f"It was not sent, since {problem}.")
             mark = f"llmforecast run {run.id}, question {question.id}."
             text = _comment(run, question, mark)
             owed = Owed(
@@ -111,21 +110,21 @@ class Poster:
             return True
 
     async def _send(self, forecasts: list[dict[str, Any]], owed: Owed) -> None:
+        has_landed = partial(self._has_landed, owed)
         if self._has_bulk:
             body = {"forecasts": forecasts, "comments": [owed.comment]}
             try:
-                await self._once("/questions/bulk-forecast-comment/", body, lambda: self._has_landed(owed))
+                await self._write_once("/questions/bulk-forecast-comment/", body, has_landed)
+                return
             except ServiceError as error:  # the plain calls may work, or will say why not
                 self._has_bulk = not (isinstance(error, RefusedError) and error.status == 404)
-                if await self._has_landed(owed):
+                if await has_landed():
                     return
-            else:
-                return
         path = self._folder / f"{owed.question}.json"
         write_atomically(path, to_json(owed.model_dump()))
-        await self._once("/questions/forecast/", forecasts, lambda: self._has_landed(owed))
+        await self._write_once("/questions/forecast/", forecasts, has_landed)
         try:
-            await self._pay(owed, path)
+            await self._post_comment(owed, path)
         except ServiceError as error:
             raise ServiceError(
                 f"The forecast is posted, and its comment will be by the next run. {error}"
@@ -135,13 +134,13 @@ class Poster:
         question = (await self._site.post(owed.post)).question(owed.question)
         return question is not None and question.forecast_at != owed.before
 
-    async def _pay(self, owed: Owed, path: Path, *, in_doubt: bool = False) -> None:
-        await self._once(
+    async def _post_comment(self, owed: Owed, path: Path, *, in_doubt: bool = False) -> None:
+        await self._write_once(
             "/comments/create/", owed.comment, lambda: self._site.has_comment(owed.post, owed.mark), in_doubt
         )
         path.unlink(missing_ok=True)
 
-    async def _once(
+    async def _write_once(
         self, path: str, body: Any, landed: Callable[[], Awaitable[bool]], in_doubt: bool = False
     ) -> None:
         """Write with retries, asking first whether an attempt that failed has taken effect."""
@@ -161,12 +160,12 @@ class Poster:
     async def post_missing_comments(self) -> int:
         """Post the comments that an earlier command left owing. Returns how many still are."""
         left = 0
-        async with self._alone():
+        async with self._lock():
             for path in sorted(self._folder.glob("[0-9]*.json")):
                 try:
                     owed = read_versioned(path, Owed, OWED_FORMAT)
                     if await self._has_landed(owed):
-                        await self._pay(owed, path, in_doubt=True)
+                        await self._post_comment(owed, path, in_doubt=True)
                     with suppress(OSError):
                         path.unlink()
                 except (ServiceError, InputError) as error:
