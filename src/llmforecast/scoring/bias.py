@@ -1,7 +1,7 @@
 """Whether forecasts were too sure, too timid or tilted to one side, by more than luck explains."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import date
 from typing import Literal, NamedTuple
@@ -12,7 +12,7 @@ from scipy.special import ndtri
 from llmforecast.common import clock
 from llmforecast.common.grouping import grouped
 from llmforecast.core.fit import ForecastRow
-from llmforecast.scoring.ledger import claims_of
+from llmforecast.scoring.ledger import claims_of, split_options
 
 SURE = 0.9
 _TAIL = 0.05 / 6  # three tests, each with two sides
@@ -67,17 +67,14 @@ def bias(rows: Sequence[ForecastRow], min_questions: int) -> Bias:
     Only first forecasts count, and only once their close has come: how often a question was updated, and
     whether it resolved early, both depend on its outcome.
     """
-    firsts, today = _first_forecasts(rows), clock.today()
-    closed = [row for row in firsts if not (row.closes_on and row.closes_on > today)]
-    favourites, yeses = [], []
-    for row in closed:
-        bet = _Bet(row.event or row.question, row.probability, row.outcome == 1)
-        if row.kind != "options":
-            yeses.append(bet)
-        if row.kind == "options" or bet.chance > 0.5:
-            favourites.append(bet)
-        elif bet.chance < 0.5:
-            favourites.append(_Bet(bet.event, 1 - bet.chance, not bet.won))
+    plain, options = split_options(rows)
+    # Of options, only the favourite counts, and only once one has won.
+    picks = (max(own, key=lambda row: row.probability) for own in options if any(row.outcome for row in own))
+    first_picks = [_first(own) for own in grouped(picks, lambda row: row.question).values()]
+    first_claims = [_first(plain[n] for n in group) for group in claims_of(plain)]
+    yeses = _bets(first_claims)
+    favourites = _bets(first_picks) + [bet for bet in yeses if bet.chance > 0.5]
+    favourites += [_Bet(bet.event, 1 - bet.chance, not bet.won) for bet in yeses if bet.chance < 0.5]
     sure = [bet for bet in favourites if bet.chance >= SURE]
     tests = {"favourite": favourites, "sure": sure, "yes": yeses}
     gaps = {name: _gap(bets) for name, bets in tests.items() if bets}
@@ -93,19 +90,21 @@ def bias(rows: Sequence[ForecastRow], min_questions: int) -> Bias:
         verdict = "leans_yes" if gap.said > gap.happened else "leans_no"
     else:
         verdict = "overconfident" if gap.said > gap.happened else "underconfident"
-    early = len({row.question for row in firsts} - {row.question for row in closed})
-    return Bias(verdict, questions, early, basis, gaps)
+    firsts = [*first_claims, *first_picks]
+    early = {row.question for row in firsts} - {row.question for row in firsts if _has_closed(row)}
+    return Bias(verdict, questions, len(early), basis, gaps)
 
 
-def _first_forecasts(rows: Sequence[ForecastRow]) -> list[ForecastRow]:
-    """The first forecast of each claim. Of options, only the favourite counts, and only once one has won."""
-    plain = [row for row in rows if row.kind != "options"]
-    forecasts = grouped((row for row in rows if row.kind == "options"), lambda row: row.forecast).values()
-    won = (own for own in forecasts if any(row.outcome for row in own))
-    favourites = (max(own, key=lambda row: row.probability) for own in won)
-    groups = [[plain[n] for n in group] for group in claims_of(plain)]
-    groups += grouped(favourites, lambda row: row.question).values()
-    return [min(group, key=lambda row: row.date or date.min) for group in groups]
+def _first(rows: Iterable[ForecastRow]) -> ForecastRow:
+    return min(rows, key=lambda row: row.date or date.min)
+
+
+def _has_closed(row: ForecastRow) -> bool:
+    return row.closes_on is None or row.closes_on <= clock.today()
+
+
+def _bets(rows: Sequence[ForecastRow]) -> list[_Bet]:
+    return [_Bet(r.event or r.question, r.probability, r.outcome == 1) for r in rows if _has_closed(r)]
 
 
 def _gap(bets: Sequence[_Bet]) -> Gap:

@@ -22,13 +22,15 @@ from llmforecast.scoring.ledger import (
     entries_of,
     first_forecasts,
     from_entries,
+    split_options,
     weights,
 )
 from llmforecast.stats.bootstrap import Interval, mean_interval
 from llmforecast.store.runs import load_run
 
-KIND_ORDER = list(KINDS)
-SUPERVISOR = "supervisor"
+_KIND_ORDER = list(KINDS)
+_SUPERVISOR = "supervisor"
+_Choice = list[tuple[float, bool]]  # each answer's probability, and whether it came true
 
 
 @dataclass(frozen=True)
@@ -56,10 +58,12 @@ class KindScores:
 
 
 def by_kind(ledger: Ledger) -> list[KindScores]:
-    rows = grouped((row for row in ledger.rows if row.outcome is not None), lambda row: row.kind)
-    found = [_of_chances(kind, own) for kind, own in rows.items()]
+    plain, options = split_options([row for row in ledger.rows if row.outcome is not None])
+    found = [_of_claims(kind, own) for kind, own in grouped(plain, lambda row: row.kind).items()]
+    if won := [own for own in options if sum(row.outcome == 1 for row in own) == 1]:
+        found.append(_of_options(won))
     found += [_of_quantities(kind, own) for kind, own in grouped(ledger.quantities, lambda r: r.kind).items()]
-    return sorted(filter(None, found), key=lambda scores: KIND_ORDER.index(scores.kind))
+    return sorted(found, key=lambda scores: _KIND_ORDER.index(scores.kind))
 
 
 def _once_each(rows: Rows, values: Sequence[float]) -> list[float]:
@@ -72,29 +76,31 @@ def _interval(values: Sequence[float]) -> Interval:
     return mean_interval(values, range(len(values)))
 
 
-def _of_chances(kind: str, rows: Sequence[ForecastRow]) -> KindScores | None:
-    """Options are scored together, once one has won. Any other row is a choice between two."""
-    choices: list[list[tuple[float, object]]]
-    if kind == "options":
-        forecasts = grouped(rows, lambda row: row.forecast).values()
-        won = [own for own in forecasts if sum(row.outcome == 1 for row in own) == 1]
-        choices = [[(row.probability, row.outcome) for row in own] for own in won]
-        rows = [row for own in won for row in own if row.outcome == 1]
-    else:
-        choices = [[(r.probability, r.outcome), (1 - r.probability, not r.outcome)] for r in rows]
-    if not choices:
-        return None
-    share = 1.0 if kind == "options" else 0.5  # the usual Brier score of yes or no counts one side
+def _of_claims(kind: str, rows: Sequence[ForecastRow]) -> KindScores:
+    """Score each row as a choice between yes and no, of which the usual Brier score counts one side."""
+    choices = [[(row.probability, row.outcome == 1), (1 - row.probability, row.outcome == 0)] for row in rows]
+    return _of_choices(kind, rows, choices, len({row.forecast or id(row) for row in rows}), share=0.5)
 
-    def each(score: Callable[[list[tuple[float, object]]], float]) -> list[float]:
+
+def _of_options(forecasts: Sequence[Sequence[ForecastRow]]) -> KindScores:
+    """Score the options of each forecast together. Each forecast has one winner."""
+    choices = [[(row.probability, row.outcome == 1) for row in own] for own in forecasts]
+    winners = [row for own in forecasts for row in own if row.outcome == 1]
+    return _of_choices("options", winners, choices, len(forecasts), share=1.0)
+
+
+def _of_choices(
+    kind: str, rows: Rows, choices: Sequence[_Choice], forecasts: int, share: float
+) -> KindScores:
+    def each(score: Callable[[_Choice], float]) -> list[float]:
         return _once_each(rows, list(map(score, choices)))
 
-    brier = each(lambda choice: share * sum((p - bool(y)) ** 2 for p, y in choice))
+    brier = each(lambda choice: share * sum((p - y) ** 2 for p, y in choice))
     guess = each(lambda choice: share * (1 - 1 / len(choice)))
     return KindScores(
         kind,
         questions=len(brier),
-        forecasts=len(choices) if kind == "options" else len({row.forecast or id(row) for row in rows}),
+        forecasts=forecasts,
         log_score=_interval(each(lambda choice: math.log(max(MARGIN, *(p for p, y in choice if y))))),
         brier=_interval(brier),
         guess_brier=fmean(guess),
@@ -113,7 +119,7 @@ def _of_quantities(kind: str, rows: Sequence[QuantityRow], *, calibrated: bool =
         return fmean(_once_each(own, each(own, score)))
 
     logs = each(rows, lambda found, row: found.log_score(row.outcome or 0.0, row.side))
-    units, firsts = grouped(rows, lambda row: "days" if kind == "date" else row.unit), first_forecasts(rows)
+    units, firsts = grouped(rows, lambda row: row.unit), first_forecasts(rows)
     gains = _once_each([rows[n] for n in firsts], [logs[n] - logs[first] for n, first in firsts.items()])
     again = not calibrated and any(row.calibrated for row in rows)
     return KindScores(
@@ -168,18 +174,14 @@ def by_member(runs: Sequence[RunHead], *, backtests: bool) -> list[MemberScores]
     entries = entries_of(runs)
     for head in runs:
         own = list(islice(entries, len(head.claims)))
-        if head.settings.get("models") and bool(head.as_of) == backtests and _counts(own):
+        if head.settings.get("models") and bool(head.as_of) == backtests and from_entries(own).every:
             try:
                 for name, kind, case in _cases(load_run(head), own):
                     cases[name, kind].append(case)
             except InputError:  # its file has changed since the scan
                 continue
-    order = sorted(cases, key=lambda key: (KIND_ORDER.index(key[1]), key[0] == SUPERVISOR, key[0]))
+    order = sorted(cases, key=lambda key: (_KIND_ORDER.index(key[1]), key[0] == _SUPERVISOR, key[0]))
     return [_summary(name, kind, cases[name, kind]) for name, kind in order]
-
-
-def _counts(entries: Sequence[LedgerEntry]) -> bool:
-    return bool(from_entries(entries, early=True, backtests=True).every)
 
 
 def _cases(run: Run, entries: list[LedgerEntry]) -> Iterator[tuple[str, str, _Case]]:
@@ -194,7 +196,7 @@ def _cases(run: Run, entries: list[LedgerEntry]) -> Iterator[tuple[str, str, _Ca
         if len(groups) > 1 or run.settings.keys() & {"ensemble", "escalate"}
     ]
     if (supervisor := run.supervisor) and supervisor.answered:
-        found.append((SUPERVISOR, [supervisor], _scores(run, entries), pool))
+        found.append((_SUPERVISOR, [supervisor], _scores(run, entries), pool))
     for name, own, with_it, without in found:
         for kind, alone in scores(own).items():
             pools = (with_it[kind], without[kind]) if without else None
@@ -211,8 +213,7 @@ def _scores(run: Run, entries: list[LedgerEntry]) -> dict[str, float]:
         elif isinstance(row, QuantityRow) and claim.distribution:
             row = replace(row, distribution=claim.distribution, calibrated=None)
         changed.append(entry._replace(row=row))
-    found = by_kind(from_entries(changed, early=True, backtests=True))
-    return {each.kind: (each.brier or each.log_score).mean for each in found}
+    return {each.kind: (each.brier or each.log_score).mean for each in by_kind(from_entries(changed))}
 
 
 def _summary(name: str, kind: str, cases: Sequence[_Case]) -> MemberScores:
@@ -233,5 +234,5 @@ def _summary(name: str, kind: str, cases: Sequence[_Case]) -> MemberScores:
         compared=len(pairs),
         pool_with=fmean(with_it) if pairs else None,
         pool_without=fmean(without) if pairs else None,
-        gain=mean_interval(gains, range(len(gains))) if pairs else None,
+        gain=_interval(gains) if pairs else None,
     )

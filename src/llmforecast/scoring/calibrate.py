@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from llmforecast.common import clock
 from llmforecast.common.errors import InputError
+from llmforecast.common.grouping import grouped
 from llmforecast.common.text import count
 from llmforecast.core.fit import Counts, Fit, FitStep, ForecastRow, Method, Parameters, Validation
 from llmforecast.core.probability import sigmoid
@@ -46,12 +47,13 @@ def make_fit(ledger: Ledger, source: str, method: Method = "auto", lam: float = 
     if not ledger.every:
         raise InputError(_nothing_to_fit(ledger))
     rows, now = ledger.rows, clock.now()
-    result = _Result(Parameters(), f"{_UNCHANGED}: none has resolved.")
-    if rows:
-        result = (
-            _platt(fit_data(longest_standing(rows)), lam) if method == "platt" else _auto(fit_data(rows), lam)
-        )
-    kinds = sorted({row.kind for row in ledger.quantities})
+    if not rows:
+        result = _Result(Parameters(), f"{_UNCHANGED}: none has resolved.")
+    elif method == "platt":
+        result = _platt(fit_data(longest_standing(rows)), lam)
+    else:
+        result = _auto(fit_data(rows), lam)
+    quantities = grouped(ledger.quantities, lambda row: row.kind)
     if result.parameters.slope <= 0:
         result.warnings.append("The slope is not positive: check that an outcome of 1 means yes.")
     result.warnings.extend(ledger.warnings)
@@ -64,7 +66,7 @@ def make_fit(ledger: Ledger, source: str, method: Method = "auto", lam: float = 
         models=dict(Counter(row.model for row in rows if row.model).most_common()),
         source=source,
         outcomes_until=max(row.resolved_on or now.date() for row in rows or ledger.quantities),
-        widths={kind: fit_width([r for r in ledger.quantities if r.kind == kind], source) for kind in kinds},
+        widths={kind: fit_width(quantities[kind], source) for kind in sorted(quantities)},
         **vars(result),
     )
 
@@ -122,12 +124,11 @@ def _auto(sample: FitData, lam: float) -> _Result:
     if problem := _one_class(sample):
         return _Result(Parameters(), f"{_UNCHANGED}: {problem}, and a fit needs some of each.")
     choice = calibration.choose(sample, lam)
-    validation = calibration.validate_by_group(sample, choice.held_out, by_date=choice.by_date)
-    test = f"passed the test on held-out {validation.held_out}"
+    test = f"passed the test on held-out {choice.validation.held_out}"
     kept = "; ".join(step.name for step in choice.steps if step.kept)
     reason = f"What {test}: {kept}." if kept else f"{_UNCHANGED}: nothing {test}."
     reason += " A weight must lower the Brier score, and a curve must do so by over one standard error."
-    return _Result(choice.fitted.parameters(sample), reason, validation, choice.steps)
+    return _Result(choice.fitted.parameters(sample), reason, choice.validation, choice.steps)
 
 
 def _platt(sample: FitData, lam: float) -> _Result:

@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date, datetime
-from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -115,11 +114,9 @@ def dated_claims(runs: Iterable[RunHead]) -> Iterator[tuple[RunHead, Claim, date
         yield run, claim, first[key] if first.get(key, date.max) < run.date else claim.resolved_on
 
 
-def from_runs(
-    runs: Iterable[RunHead], *, early: bool = True, backtests: bool = True, small_models: bool = True
-) -> Ledger:
-    """The runs' ledger. `early` keeps questions that resolved before a close still ahead, which skew to YES."""
-    return from_entries(entries_of(runs), early=early, backtests=backtests, small_models=small_models)
+def from_runs(runs: Iterable[RunHead], **options: bool) -> Ledger:
+    """The runs' ledger, with the options of `from_entries`."""
+    return from_entries(entries_of(runs), **options)
 
 
 def entries_of(runs: Iterable[RunHead]) -> Iterator[LedgerEntry]:
@@ -138,10 +135,11 @@ def entries_of(runs: Iterable[RunHead]) -> Iterator[LedgerEntry]:
 
 
 def from_entries(
-    entries: Iterable[LedgerEntry], *, early: bool, backtests: bool, small_models: bool = True
+    entries: Iterable[LedgerEntry], *, early: bool = True, backtests: bool = True, small_models: bool = True
 ) -> Ledger:
-    ledger, now, doubtful, unnamed, open_dates = Ledger(), clock.now(), 0, 0, 0
-    labelled = small = 0
+    """The entries that count. `early` keeps questions that resolved before a close still ahead, which skew to YES."""
+    ledger, now, open_dates = Ledger(), clock.now(), 0
+    doubtful = unnamed = labelled = small = 0
     for entry in entries:
         row, closes_at = entry.row, entry.closes_at
         if entry.warning and entry.warning not in ledger.warnings:
@@ -243,32 +241,25 @@ def _row(run: RunHead, claim: Claim, resolved_on: date | None) -> ForecastRow | 
 
 
 def _measures(quantity: Quantity, outcome: OutcomeValue, made: date | None) -> dict[str, Any]:
-    """A date's CRPS ends at its `max`, or else ten years after the forecast."""
+    """A quantity row's outcome and scale. A date's CRPS is in days, and ends at its `max` or ten years on."""
     start, limit = (made or clock.today()).toordinal(), value_of(quantity.max or 0.0)
     horizon = limit if limit > start or (limit and not made) else start + _HORIZON_DAYS
     return {
         "outcome": None if outcome is None or outcome == "void" else value_of(outcome),
         "side": side_of(outcome),
-        "unit": quantity.unit,
+        "unit": "days" if quantity.is_date else quantity.unit,
         "horizon": horizon if quantity.is_date else math.inf,
     }
 
 
-def read_rows(
-    path: Path,
-    need_outcome: bool = True,
-    *,
-    early: bool = True,
-    backtests: bool = True,
-    small_models: bool = True,
-) -> Ledger:
-    """The rows that have an outcome, with the options of `from_runs`.
+def read_rows(path: Path, need_outcome: bool = True, **options: bool) -> Ledger:
+    """The rows that have an outcome, with the options of `from_entries`.
 
     Without `need_outcome` nothing is left out, so that results line up with the file's rows.
     """
     entries = read_entries(path, need_outcome)
     if need_outcome:
-        return from_entries(entries, early=early, backtests=backtests, small_models=small_models)
+        return from_entries(entries, **options)
     return Ledger([entry.row for entry in entries if isinstance(entry.row, ForecastRow)])
 
 
@@ -290,15 +281,14 @@ def read_entries(path: Path, need_outcome: bool = True) -> list[LedgerEntry]:
         )
         return entry, values
 
-    required = [
-        ("probability", "trials", *(["percentiles", "p50"] if need_outcome else [])),
-        *([("outcome",)] if need_outcome else []),
-    ]
-    rows = read_table(path, FORECAST_COLUMNS, read, required=required, exported=COLUMNS)
-    entries = [entry for entry, _ in rows]
-    _mark_conflicts(entries, [values for _, values in rows])
-    _share_resolutions(entries, [values for _, values in rows])
-    _group_targets(entries, [values for _, values in rows])
+    required: list[tuple[str, ...]] = [("probability", "trials")]
+    if need_outcome:
+        required = [("probability", "trials", "percentiles", "p50"), ("outcome",)]
+    table = read_table(path, FORECAST_COLUMNS, read, required=required, exported=COLUMNS)
+    entries, rows = [entry for entry, _ in table], [values for _, values in table]
+    _mark_conflicts(entries, rows)
+    _share_resolutions(entries, rows)
+    _group_targets(entries, rows)
     return entries
 
 
@@ -307,13 +297,13 @@ def _group_targets(entries: list[LedgerEntry], rows: Sequence[Values]) -> None:
     found = {
         n: e.row for n, e in enumerate(entries) if isinstance(e.row, ForecastRow) and "target" in rows[n]
     }
-    seen, keys = Counter[object](), []
+    seen, keys = Counter[object](), {}
     for n, row in found.items():
         named = kind_named(rows[n].get("type", ""))
         key = row.question, row.date, row.model, rows[n].get("horizon"), named
         seen[key, rows[n]["target"]] += 1  # a target that comes again belongs to another forecast
-        keys.append((key, seen[key, rows[n]["target"]], named == "options" and entries[n].void))
-    for group in _split(list(found), keys):
+        keys[n] = key, seen[key, rows[n]["target"]], named == "options" and entries[n].void
+    for group in grouped(found, keys.get).values():
         own = [found[n] for n in group]
         rivals = abs(sum(row.probability for row in own) - 1) <= 0.02 and sum(r.outcome == 1 for r in own) < 2
         dated = all(rows[n]["target"].startswith("by ") for n in group)
@@ -329,8 +319,7 @@ def _share_resolutions(entries: list[LedgerEntry], rows: Sequence[Values]) -> No
     named = [
         n for n, row in enumerate(rows) if _question_of(row) and row.keys() & {"question_id", "closes_at"}
     ]
-    keys = [(_question_of(rows[n]), *map(rows[n].get, ("target", "horizon", "closes_at"))) for n in named]
-    for group in _split(named, keys):
+    for group in grouped(named, lambda n: _claim_key(rows[n], "closes_at")).values():
         if days := [day_of(rows[n]["resolved_on"]) for n in group if "resolved_on" in rows[n]]:
             for n in (n for n in group if "resolved_on" not in rows[n]):
                 entries[n] = entries[n]._replace(hindsight=in_hindsight(_day(_made(rows[n])), max(days)))
@@ -343,7 +332,7 @@ def _mark_conflicts(entries: list[LedgerEntry], rows: Sequence[Values]) -> None:
     """
     found: dict[bool, list[list[int]]] = {}
     for group in _with_both_outcomes(rows):
-        parts = _split(group, [_context(rows[n]) for n in group])
+        parts = grouped(group, lambda n: _context(rows[n])).values()
         certain = [part for part in parts if _disagree(part, rows)]
         found.setdefault(bool(certain), []).extend(certain or [group])
     for in_conflict, groups in found.items():
@@ -363,13 +352,12 @@ def _mark_conflicts(entries: list[LedgerEntry], rows: Sequence[Values]) -> None:
 def _with_both_outcomes(rows: Sequence[Values]) -> Iterator[list[int]]:
     """The positions of each set of rows that have one question, target and horizon, and disagree."""
     settled = [n for n, row in enumerate(rows) if row.get("outcome", "void") != "void" and _question_of(row)]
-    keys = [(_question_of(rows[n]), rows[n].get("target"), rows[n].get("horizon")) for n in settled]
-    for group in _split(settled, keys):
+    for group in grouped(settled, lambda n: _claim_key(rows[n])).values():
         if _disagree(group, rows):
             names = [name for name in ("closes_at", "resolved_on") if all(name in rows[n] for n in group)]
             names += [] if "closes_at" in names else ["as_of"]
-            horizons = [tuple(rows[n].get(name) for name in names) for n in group]
-            yield from (part for part in _split(group, horizons) if _disagree(part, rows))
+            keys = {n: _claim_key(rows[n], *names) for n in group}
+            yield from (part for part in grouped(group, keys.get).values() if _disagree(part, rows))
 
 
 def _context(values: Values) -> tuple[object, ...]:
@@ -378,11 +366,9 @@ def _context(values: Values) -> tuple[object, ...]:
     return normalised(values.get("question", "")), values.get("category"), asked_on, repr(values.ignored())
 
 
-def _split(positions: Sequence[int], keys: Sequence[object]) -> Iterable[list[int]]:
-    parts: dict[object, list[int]] = {}
-    for position, key in zip(positions, keys, strict=True):
-        parts.setdefault(key, []).append(position)
-    return parts.values()
+def _claim_key(values: Values, *columns: str) -> tuple[object, ...]:
+    """A row's question, target and horizon, and its cells in any further `columns`."""
+    return _question_of(values), *map(values.get, ("target", "horizon", *columns))
 
 
 def _disagree(positions: Sequence[int], rows: Sequence[Values]) -> bool:
@@ -451,6 +437,12 @@ def export_rows(runs: Iterable[RunHead]) -> Iterator[dict[str, object]]:
         yield row | ({"outcome": None} if run.info.conflict else {})
 
 
+def split_options(rows: Sequence[ForecastRow]) -> tuple[list[ForecastRow], list[list[ForecastRow]]]:
+    """The rows that are each a yes/no claim, and the rows of each forecast of options, of which only one can win."""
+    options = grouped((row for row in rows if row.kind == "options"), lambda row: row.forecast)
+    return [row for row in rows if row.kind != "options"], list(options.values())
+
+
 def claims_of(rows: Rows) -> list[list[int]]:
     """The positions of the forecasts of each question, or of each of its targets."""
     return list(
@@ -475,8 +467,8 @@ def weights(rows: Rows) -> list[float]:
 
 
 def _days_stood(made: list[date], end: date | None) -> dict[date | None, float]:
-    """Each stands until the next. The last stands through the end, or with none for the mean of the others."""
-    spans: list[float] = [(b - a).days for a, b in pairwise(made)]
+    """How many days each forecast stood: until the next, and the last through `end` or for the others' mean."""
+    spans: list[float] = [(b - a).days for a, b in itertools.pairwise(made)]
     last = (end - made[-1]).days + 1 if end else sum(spans) / len(spans) if spans else 1
     return dict(zip(made, [*spans, max(last, 1)], strict=True))
 

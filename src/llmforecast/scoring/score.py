@@ -1,7 +1,7 @@
 """How good resolved forecasts were, and whether they beat the price."""
 
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -11,23 +11,25 @@ import numpy as np
 
 from llmforecast.common.grouping import grouped
 from llmforecast.common.text import count
-from llmforecast.core.fit import ForecastRow, QuantityRow
+from llmforecast.core.fit import ForecastRow
 from llmforecast.core.run import RunHead
 from llmforecast.scoring.bias import Bias, bias
 from llmforecast.scoring.breakdown import KindScores, MemberScores, by_kind, by_member
 from llmforecast.scoring.ledger import (
     Ledger,
     LedgerEntry,
+    Rows,
     entries_of,
     first_forecasts,
     from_entries,
     in_hindsight,
     read_entries,
+    split_options,
     weights,
 )
 from llmforecast.sources.metaculus import baseline_of, site_claims
 from llmforecast.stats import scores
-from llmforecast.stats.bootstrap import Interval, mean_interval
+from llmforecast.stats.bootstrap import Interval, codes, mean_interval
 from llmforecast.stats.scores import Bin
 from llmforecast.store.outcomes import implications
 from llmforecast.store.runs import conflicts
@@ -56,32 +58,6 @@ class PaperStakes:
     won: int = 0
     profit: float = 0.0
     mean_return: Interval | None = None
-
-
-def paper_stakes(rows: Sequence[ForecastRow]) -> PaperStakes | None:
-    """The stakes of resolved rows. The two outcomes of one market are one trade, and an event's share their luck."""
-    quoted = {(row.forecast, row.market): (row, row.trade) for row in rows if row.trade}.values()
-    if not quoted:
-        return None
-    unknown = sum(trade.edge is None for _, trade in quoted)
-    stakes = [
-        (row.event, (trade.price or 0) + (trade.fee or 0), row.outcome == (trade.side == "yes"))
-        for row, trade in quoted
-        if (trade.edge or 0) > 0
-    ]
-    if not stakes:
-        return PaperStakes(len(quoted), unknown)
-    returns = [won / cost - 1 for _, cost, won in stakes]
-    found, events = mean_interval(returns, (event for event, _, _ in stakes)), grouped(stakes, lambda s: s[0])
-    if found.low is not None and found.high is not None:
-        # A bootstrap cannot draw an upset that has yet to happen, so allow for luck at fair prices too.
-        spreads = (sum(math.sqrt(1 / cost - 1) for _, cost, _ in own) for own in events.values())
-        luck = _Z * math.hypot(*spreads) / len(stakes)
-        found = Interval(
-            found.mean, max(min(found.low, found.mean - luck), -1), max(found.high, found.mean + luck)
-        )
-    won = sum(won for _, _, won in stakes)
-    return PaperStakes(len(quoted), unknown, len(stakes), len(events), won, math.fsum(returns), found)
 
 
 @dataclass(frozen=True)
@@ -173,13 +149,13 @@ def score(ledger: Ledger) -> ScoreReport:
     rows = [row for row in ledger.rows if row.outcome is not None]
     left_out = ledger.left_out + Counter(unresolved=len(ledger.rows) - len(rows))
     raw, every = _assess(rows, _raw), Ledger(rows, quantities=ledger.quantities).every
-    plain = [row for row in rows if row.kind != "options"]
-    skill = raw if len(plain) == len(rows) else _assess(plain, _raw)
+    plain, options = split_options(rows)
+    skill = _assess(plain, _raw) if options else raw
     corrected = [replace(row, probability=row.calibrated) for row in rows if row.calibrated is not None]
     return ScoreReport(
         by_kind=by_kind(ledger),
         skill=[c for c in skill.comparisons if c.against in ("coin", "base_rate")] if skill else [],
-        has_options=len(plain) < len(rows),
+        has_options=bool(options),
         raw=raw,
         calibrated=_assess(rows, lambda row: row.calibrated, ("raw", _raw)),
         by_category=_groups(rows, lambda row: row.category),
@@ -200,7 +176,7 @@ def score_runs(runs: Iterable[RunHead], *, backtests: bool | None = None) -> Sco
     if backtests is None:
         backtests = bool(every) and all(run.as_of for run in every)
     chosen = [run for run in every if bool(run.as_of) == backtests]
-    report = _score_one_kind(list(entries_of(every)), backtests=backtests)
+    report = _score_entries(list(entries_of(every)), backtests=backtests)
     report.kind = "backtest" if backtests else "live"
     report.by_member = by_member(every, backtests=backtests)
     report.metaculus = _baseline(chosen)
@@ -232,14 +208,15 @@ def score_table(path: Path, *, backtests: bool | None = None) -> ScoreReport:
     if backtests is None:
         resolved = [entry for entry in entries if entry.row and entry.row.outcome is not None]
         backtests = bool(resolved) and all(entry.backtest for entry in resolved)
-    report = _score_one_kind(entries, backtests=backtests)
+    report = _score_entries(entries, backtests=backtests)
     report.kind = "backtest" if backtests else None
     return report
 
 
-def _score_one_kind(entries: Sequence[LedgerEntry], *, backtests: bool) -> ScoreReport:
+def _score_entries(entries: Sequence[LedgerEntry], *, backtests: bool) -> ScoreReport:
+    """Score either the backtests or the live forecasts, and count the others as left out."""
     chosen = [entry for entry in entries if entry.backtest == backtests]
-    ledger, closed = (from_entries(chosen, early=early, backtests=True) for early in (True, False))
+    ledger, closed = from_entries(chosen), from_entries(chosen, early=False)
     ledger.left_out["live" if backtests else "backtest"] += len(entries) - len(chosen)
     report = score(ledger)
     if backtests and ledger.every:
@@ -253,6 +230,32 @@ def _score_one_kind(entries: Sequence[LedgerEntry], *, backtests: bool) -> Score
     return report
 
 
+def paper_stakes(rows: Sequence[ForecastRow]) -> PaperStakes | None:
+    """The stakes of resolved rows. The two outcomes of one market are one trade, and an event's share their luck."""
+    quoted = {(row.forecast, row.market): (row, row.trade) for row in rows if row.trade}.values()
+    if not quoted:
+        return None
+    unknown = sum(trade.edge is None for _, trade in quoted)
+    stakes = [
+        (row.event, (trade.price or 0) + (trade.fee or 0), row.outcome == (trade.side == "yes"))
+        for row, trade in quoted
+        if (trade.edge or 0) > 0
+    ]
+    if not stakes:
+        return PaperStakes(len(quoted), unknown)
+    returns = [won / cost - 1 for _, cost, won in stakes]
+    found, events = mean_interval(returns, (event for event, _, _ in stakes)), grouped(stakes, lambda s: s[0])
+    if found.low is not None and found.high is not None:
+        # A bootstrap cannot draw an upset that has yet to happen, so allow for luck at fair prices too.
+        spreads = (sum(math.sqrt(1 / cost - 1) for _, cost, _ in own) for own in events.values())
+        luck = _Z * math.hypot(*spreads) / len(stakes)
+        found = Interval(
+            found.mean, max(min(found.low, found.mean - luck), -1), max(found.high, found.mean + luck)
+        )
+    won = sum(won for _, _, won in stakes)
+    return PaperStakes(len(quoted), unknown, len(stakes), len(events), won, math.fsum(returns), found)
+
+
 def compare(rows: Sequence[ForecastRow], mine: Pick, against: Rival, rival: Pick) -> Comparison | None:
     """A paired comparison on the resolved rows where both have a number, or None if there is no such row."""
     both = [row for row in rows if None not in (row.outcome, mine(row), rival(row))]
@@ -260,12 +263,11 @@ def compare(rows: Sequence[ForecastRow], mine: Pick, against: Rival, rival: Pick
         return None
     p, q, y = (_column(both, pick) for pick in (mine, rival, _outcome))
     questions = [row.question for row in both]
-    ours, theirs = scores.squared_errors(p, y), scores.squared_errors(q, y)
+    gains = scores.squared_errors(q, y) - scores.squared_errors(p, y)
     w = np.array(weights(both))
-    gain, n = mean_interval(theirs - ours, questions, weights=w), len(set(questions))
+    gain, n = mean_interval(gains, questions, weights=w), len(set(questions))
     verdict = _verdict(gain, n, _null_sd(p, q, questions, w))
-    briers = (float(np.average(errors, weights=w)) for errors in (ours, theirs))
-    return Comparison(against, len(both), n, next(briers), next(briers), gain, verdict)
+    return Comparison(against, len(both), n, scores.brier(p, y, w), scores.brier(q, y, w), gain, verdict)
 
 
 def _verdict(gain: Interval, questions: int, null_sd: float) -> Verdict:
@@ -283,12 +285,8 @@ def _null_sd(p: scores.Floats, q: scores.Floats, questions: Sequence[str], w: sc
     who shades a few long shots from 3% to 1%. A question's rows are taken to move as one.
     """
     middle = (p + q) / 2
-    spreads: dict[str, float] = defaultdict(float)
-    for question, spread in zip(
-        questions, 2 * w * np.abs(p - q) * np.sqrt(middle * (1 - middle)), strict=True
-    ):
-        spreads[question] += spread
-    return float(np.linalg.norm(list(spreads.values()))) / float(w.sum())
+    spreads = 2 * w * np.abs(p - q) * np.sqrt(middle * (1 - middle))
+    return float(np.linalg.norm(np.bincount(codes(questions), spreads))) / float(w.sum())
 
 
 def _assess(every: Sequence[ForecastRow], pick: Pick, *more: tuple[Rival, Pick]) -> Assessment | None:
@@ -324,7 +322,7 @@ def _scores(rows: Sequence[ForecastRow], pick: Pick) -> Scores:
         brier_interval=brier,
         brier_index=index,
         brier_index_interval=Interval(index, low, high),
-        log_loss=float(np.average(scores.log_losses(p, y), weights=w)),
+        log_loss=scores.log_loss(p, y, w),
         ece=scores.ece(p, y, w),
         reliability=parts.reliability,
         resolution=parts.resolution,
@@ -347,11 +345,11 @@ def _groups(rows: Sequence[ForecastRow], name_of: Callable[[ForecastRow], str]) 
     ]
 
 
-def _has_unconfirmed(rows: Sequence[ForecastRow | QuantityRow]) -> bool:
+def _has_unconfirmed(rows: Rows) -> bool:
     return any(row.unconfirmed_usd for row in rows)
 
 
-def _mean_cost(rows: Sequence[ForecastRow | QuantityRow]) -> float | None:
+def _mean_cost(rows: Rows) -> float | None:
     known = [row.cost_usd for row in rows if row.cost_usd is not None]
     return sum(known) / len(known) if known else None
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -13,6 +13,8 @@ MIN_CLUSTERS = 5
 RESAMPLES = 2000
 _DRAWS_PER_BATCH = 250_000  # holds memory to a few megabytes
 
+Verdict = Literal["better", "worse", "cannot tell", "too few"]
+
 
 @dataclass(frozen=True)
 class Interval:
@@ -21,6 +23,19 @@ class Interval:
     mean: float
     low: float | None
     high: float | None
+
+
+def verdict_of(gain: Interval) -> Verdict:
+    """Whether a gain's interval lies above 0, below it or across it."""
+    if gain.low is None or gain.high is None:
+        return "too few"
+    return "better" if gain.low > 0 else "worse" if gain.high < 0 else "cannot tell"
+
+
+def codes(names: Iterable[Hashable]) -> NDArray[np.intp]:
+    """Each name's number, from 0 in the order of first appearance."""
+    seen: dict[Hashable, int] = {}
+    return np.fromiter((seen.setdefault(name, len(seen)) for name in names), np.intp)
 
 
 def mean_interval(
@@ -37,14 +52,13 @@ def mean_interval(
     are widened as Student's t widens a normal interval (Hesterberg 2015, the expanded percentile).
     """
     numbers = np.asarray(values, dtype=np.float64)
-    seen: dict[Hashable, int] = {}
-    index = np.fromiter((seen.setdefault(name, len(seen)) for name in clusters), np.intp)
+    index = codes(clusters)
     if numbers.shape != index.shape or not numbers.size or not np.isfinite(numbers).all():
         raise ValueError("an interval needs finite values, at least one, and a cluster for each")
     if not 0 < level < 1:
         raise ValueError(f"the level should be between 0 and 1, not {level}")
     shares = np.ones_like(numbers) if weights is None else np.asarray(weights, dtype=np.float64)
-    mean, n = float((numbers * shares).sum() / shares.sum()), len(seen)
+    mean, n = float((numbers * shares).sum() / shares.sum()), int(index.max()) + 1
     if n < MIN_CLUSTERS:
         return Interval(mean, None, None)
     means = _resampled_means(np.bincount(index, numbers * shares), np.bincount(index, shares), seed)

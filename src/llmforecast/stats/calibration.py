@@ -24,7 +24,7 @@ from llmforecast.core.fit import (
 )
 from llmforecast.core.probability import logit
 from llmforecast.stats.bootstrap import mean_interval
-from llmforecast.stats.scores import Floats, log_losses, squared_errors
+from llmforecast.stats.scores import Floats, brier, log_loss, squared_errors
 
 Codes = NDArray[np.intp]
 Mask = NDArray[np.bool_]
@@ -123,13 +123,18 @@ def folds(sample: FitData, *, by_date: bool) -> Codes:
 def gain(sample: FitData, before: Floats, after: Floats, *, by_date: bool, level: float = 0.95) -> Gain:
     """The fall in Brier score of the mean question, with an interval from resampling questions or dates."""
     gains = sample.shares() * (squared_errors(before, sample.y) - squared_errors(after, sample.y))
+    return _mean_gain(sample, gains, by_date=by_date, level=level)
+
+
+def _mean_gain(sample: FitData, gains: Floats, *, by_date: bool, level: float) -> Gain:
+    """The mean over questions of the sum of their rows' gains."""
     first = _first_rows(sample)
     values = np.bincount(sample.question, gains)[sample.question[first]]
     found = mean_interval(values, (sample.date if by_date else sample.question)[first].tolist(), level=level)
-    return Gain(mean=found.mean, low=found.low, high=found.high)
+    return Gain(**vars(found))
 
 
-def validate_by_group(sample: FitData, held_out: Floats, *, by_date: bool) -> Validation:
+def _validate_by_group(sample: FitData, held_out: Floats, *, by_date: bool) -> Validation:
     """The scores and the gain on held-out questions or dates. Each question counts once."""
     shares = sample.shares()
     return Validation(
@@ -143,20 +148,16 @@ def validate_by_group(sample: FitData, held_out: Floats, *, by_date: bool) -> Va
 def validate_by_row(sample: FitData, held_out: Floats) -> Validation:
     """The scores and the gain on held-out rows. Each row counts once, and the interval resamples questions."""
     gains = squared_errors(sample.p, sample.y) - squared_errors(held_out, sample.y)
-    found = mean_interval(gains, sample.question.tolist())
     return Validation(
         held_out="rows",
         before=_scores(sample.p, sample.y),
         after=_scores(held_out, sample.y),
-        gain=Gain(mean=found.mean, low=found.low, high=found.high),
+        gain=Gain(**vars(mean_interval(gains, sample.question.tolist()))),
     )
 
 
 def _scores(p: Floats, y: Floats, weights: Floats | None = None) -> HeldOutScores:
-    return HeldOutScores(
-        brier=float(np.average(squared_errors(p, y), weights=weights)),
-        log_loss=float(np.average(log_losses(p, y), weights=weights)),
-    )
+    return HeldOutScores(brier=brier(p, y, weights), log_loss=log_loss(p, y, weights))
 
 
 @dataclass(frozen=True)
@@ -303,8 +304,7 @@ class Fitted:
 class FitChoice:
     fitted: Fitted
     steps: list[FitStep]
-    held_out: Floats
-    by_date: bool
+    validation: Validation
 
 
 def _clip(q: Floats) -> Floats:
@@ -372,7 +372,7 @@ def choose(sample: FitData, lam: float) -> FitChoice:
                 plan, best = tried, held_out
         if step.questions:
             steps.append(step)
-    return FitChoice(fit_plan(sample, plan, lam), steps, best, by_date)
+    return FitChoice(fit_plan(sample, plan, lam), steps, _validate_by_group(sample, best, by_date=by_date))
 
 
 def fit_width(rows: Sequence[QuantityRow], source: str) -> Width:
@@ -398,12 +398,10 @@ def fit_width(rows: Sequence[QuantityRow], source: str) -> Width:
     for fold in np.unique(fold_of):
         inside = fold_of == fold
         held_out[inside] = gains[inside, gains[~inside].sum(axis=0).argmax()]
-    first = np.unique(sample.question, return_index=True)[1]
-    clusters = (sample.date if by_date else sample.question)[first].tolist()
-    found = mean_interval(np.bincount(sample.question, held_out), clusters, level=0.9)
-    gain, factor = Gain(mean=found.mean, low=found.low, high=found.high), FACTORS[gains.sum(axis=0).argmax()]
+    gain = _mean_gain(sample, held_out, by_date=by_date, level=0.9)
+    factor = FACTORS[gains.sum(axis=0).argmax()]
     test = f"held-out {'dates' if by_date else 'questions'}"
-    if factor == 1 or (found.low or 0) <= 0:
+    if factor == 1 or (gain.low or 0) <= 0:
         return width(f"They stay as they are: no other width gained on {test}.", gain=gain)
     how = "widened" if factor > 1 else "narrowed"
     return width(f"They are {how} by a factor of {factor:g}, which gained on {test}.", factor, gain)

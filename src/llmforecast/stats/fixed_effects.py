@@ -13,7 +13,7 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import LinearOperator, cg
 
-from llmforecast.stats.bootstrap import RESAMPLES
+from llmforecast.stats.bootstrap import RESAMPLES, codes
 from llmforecast.stats.scores import Floats
 
 Indices = NDArray[np.intp]
@@ -47,8 +47,7 @@ def two_way(losses: Floats, clusters: Indices, weights: Floats) -> Floats:
         raise ValueError("every question and every forecaster needs an answer")
     means = np.nanmean(losses, axis=1)
     # Questions that the same forecasters answered, as a round's are, enter the equations as one panel.
-    known: dict[bytes, int] = {}
-    panel_of = np.array([known.setdefault(row.tobytes(), len(known)) for row in seen])
+    panel_of = codes(row.tobytes() for row in seen)
     panels = seen[np.unique(panel_of, return_index=True)[1]].astype(np.float64)
     shares = panels / panels.sum(axis=1, keepdims=True)
     groups = linked_groups(np.where(panels, 1, np.nan))

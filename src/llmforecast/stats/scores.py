@@ -54,21 +54,19 @@ def squared_errors(p: ArrayLike, y: ArrayLike) -> Floats:
     return (ps - ys) ** 2
 
 
-def log_losses(p: ArrayLike, y: ArrayLike) -> Floats:
-    """-ln(the probability given to what happened) for each forecast, kept `EPSILON` away from 0 and 1."""
-    ps, ys = _paired(p, y)
-    losses: Floats = -np.log(np.clip(np.where(ys == 1, ps, 1 - ps), EPSILON, 1 - EPSILON))
-    return losses
-
-
-def brier(p: ArrayLike, y: ArrayLike) -> float:
+def brier(p: ArrayLike, y: ArrayLike, weights: Floats | None = None) -> float:
     """mean((p - y)²) (Brier 1950, in its binary form): 0 is perfect, and always saying 50% scores 0.25."""
-    return float(squared_errors(p, y).mean())
+    return float(np.average(squared_errors(p, y), weights=weights))
 
 
-def log_loss(p: ArrayLike, y: ArrayLike) -> float:
-    """The mean of `log_losses` (Good 1952): always saying 50% scores ln 2."""
-    return float(log_losses(p, y).mean())
+def log_loss(p: ArrayLike, y: ArrayLike, weights: Floats | None = None) -> float:
+    """mean(-ln(the probability given to what happened)) (Good 1952): always saying 50% scores ln 2.
+
+    That probability is kept `EPSILON` away from 0 and 1.
+    """
+    ps, ys = _paired(p, y)
+    losses = -np.log(np.clip(np.where(ys == 1, ps, 1 - ps), EPSILON, 1 - EPSILON))
+    return float(np.average(losses, weights=weights))
 
 
 def brier_index(brier: float) -> float:
@@ -116,7 +114,5 @@ def murphy(p: ArrayLike, y: ArrayLike, weights: Floats | None = None) -> Decompo
     reliability = sum(b.weight * (b.forecast - b.observed) ** 2 for b in table) / total
     resolution = sum(b.weight * (b.observed - rate) ** 2 for b in table) / total
     uncertainty = rate * (1 - rate)
-    within_bins = float(np.average(squared_errors(p, y), weights=weights)) - (
-        reliability - resolution + uncertainty
-    )
+    within_bins = brier(p, y, weights) - (reliability - resolution + uncertainty)
     return Decomposition(reliability, resolution, uncertainty, within_bins)
