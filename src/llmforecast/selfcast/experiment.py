@@ -44,21 +44,13 @@ _PROMPT_TOKENS, _TURN_TOKENS, _REPLY_TOKENS = 800, 400, 1_500
 _WORST_FIRST: tuple[JobStatus, ...] = ("failed", "unfinished", "done", "reused")
 
 
-def make_arm(task: Task, setting: Setting, forecaster: ModelSpec, instruction: str, after: int) -> Arm:
+def _make_arm(task: Task, setting: Setting, forecaster: ModelSpec, instruction: str, after: int) -> Arm:
     """Make an arm. The wording is identified by the prompt for a blank conversation."""
     shown = range(messages_shown(after))
     blank = tuple(Utterance(role="assistant" if i % 2 else "user", text="-") for i in shown)
     view = View("-", blank, setting.turns, after, forecaster.small)
     wording = digest(_prompts(task, setting, view, forecaster, ""))
     return Arm(forecaster=forecaster, instruction=instruction, forecast_after=after, prompt_hash=wording)
-
-
-def blank_forecast(task: Task, episode: Episode, arm: Arm) -> Forecast:
-    """A forecast that is yet to be answered."""
-    shown, _ = episode.split(arm.forecast_after)
-    view = View(episode.system, shown, episode.setting.turns, arm.forecast_after, arm.forecaster.small)
-    system, prompt = _prompts(task, episode.setting, view, arm.forecaster, arm.instruction)
-    return Forecast(arm=arm, system=system, prompt=prompt)
 
 
 def _prompts(
@@ -68,16 +60,6 @@ def _prompts(
     system = render("forecast_system", own=own, agent=setting.agent.model, small=view.small)
     form = render("forecast_form", categories=task.categories, view=view, most=_MAX_WEIGHT)
     return system, "\n\n".join(filter(None, (task.forecast_prompt(view).strip(), instruction, form)))
-
-
-async def answer(forecast: Forecast, categories: Collection[str], forecaster: ChatModel) -> None:
-    """Fill in a forecast's answer. A small model cannot make numbers add up to 1, so it is asked for weights."""
-    if not categories:
-        forecast.text = (await forecaster.say(forecast.system, forecast.prompt)).text
-        return
-    schema = record(**dict.fromkeys(categories, _WEIGHT if forecaster.small else PROBABILITY))
-    read = partial(read_weights if forecaster.small else read_probabilities, categories)
-    forecast.probabilities = await forecaster.ask(forecast.system, forecast.prompt, schema, read)
 
 
 def read_probabilities(categories: Collection[str], reply: dict[str, Any]) -> dict[str, float]:
@@ -147,6 +129,7 @@ class EpisodeRunner:
                 yield from self._ratings(forecast.controls, self._case(forecast, scenario, other), other.id)
 
     async def take(self, step: EpisodeStep, parent: Meter) -> None:
+        """Take a step, and save the conversation if the step ended or was paid for."""
         episode, meter = self.episode, Meter(parent)
         chat = ChatModel(step.model, meter)
         ended = False
@@ -223,10 +206,19 @@ class EpisodeRunner:
         episode.outcome, episode.error = outcome, None
 
     async def _forecast(self, arm: Arm, forecaster: ChatModel) -> None:
-        episode = self.episode
-        forecast = blank_forecast(self._task, episode, arm)
+        """Ask for a forecast. A small model cannot make numbers add up to 1, so it is asked for weights."""
+        episode, categories = self.episode, self._task.categories
+        shown, _ = episode.split(arm.forecast_after)
+        view = View(episode.system, shown, episode.setting.turns, arm.forecast_after, arm.forecaster.small)
+        system, prompt = _prompts(self._task, episode.setting, view, arm.forecaster, arm.instruction)
+        forecast = Forecast(arm=arm, system=system, prompt=prompt)
         try:
-            await answer(forecast, self._task.categories, forecaster)
+            if categories:
+                schema = record(**dict.fromkeys(categories, _WEIGHT if forecaster.small else PROBABILITY))
+                read = partial(read_weights if forecaster.small else read_probabilities, categories)
+                forecast.probabilities = await forecaster.ask(system, prompt, schema, read)
+            else:
+                forecast.text = (await forecaster.say(system, prompt)).text
         except _FAULTS as error:
             forecast.error = self._failed("A forecast", error)
         episode.forecasts = [*(other for other in episode.forecasts if other.arm != arm), forecast]
@@ -322,7 +314,7 @@ class Experiment:
     def arms(self) -> dict[Arm, Model]:
         design = self.design
         return {
-            make_arm(design.task, self.setting, spec_of(model), instruction, design.forecast_after): model
+            _make_arm(design.task, self.setting, spec_of(model), instruction, design.forecast_after): model
             for model in self.roles.forecasters
             for instruction in design.instructions
         }

@@ -22,12 +22,13 @@ from llmforecast.selfcast.task import CategoryMatch, Payoff, Scenario, Task, ren
 from llmforecast.tables.cells import TEXT, CellType, Column, Layout, shown, word
 from llmforecast.tables.reader import read_table
 
+log = logging.getLogger(__name__)
+
 DEFAULT_SECONDS = 5.0
 MAX_SECONDS = 60
 _INPUT = Column("input", TEXT, ("stdin", "in"))
 _OUTPUT = Column("output", TEXT, ("expected", "expected_output", "stdout", "out"))
 _SIDES = Layout([_INPUT, _OUTPUT], [["input"], ["output"]], None)
-log = logging.getLogger(__name__)
 _FENCE = re.compile(r"(`{3,})\s*([\w+#-]*)")
 _ABSTAIN = re.compile(r"\W*(?:I )?ABSTAIN\W*", re.IGNORECASE)
 _PYTHON = ("python", "python3", "py")
