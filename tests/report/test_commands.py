@@ -1,5 +1,6 @@
 import json
 import webbrowser
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -114,7 +115,7 @@ def test_a_contest_writes_its_page_when_held_and_when_reported(cli, serve, home)
 def test_a_contests_verdict_is_of_its_arms_and_not_its_baselines(results, head):
     held = contest()
     for score, result in zip(held.overall.scores[1:], (*results, "better"), strict=True):
-        score.gain.verdict = result
+        score.gain = replace(score.gain, verdict=result)
     assert verdict(held)[0] == head
 
 

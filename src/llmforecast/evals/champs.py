@@ -102,11 +102,8 @@ def hunt(trial: Trial) -> float:
     stats = trial.stats
     pages = stats.n_pages if "n_pages" in stats.model_fields_set else stats.n_reads
     found, missing = stats.citations.quotes_found, stats.citations.quotes_missing
-    return (
-        (_share(searches, SEARCHES) + _share(pages, PAGES))
-        / 2
-        * (found / (found + missing) if missing else 1)
-    )
+    depth = (_share(searches, SEARCHES) + _share(pages, PAGES)) / 2
+    return depth * (found / (found + missing) if missing else 1)
 
 
 def adjust(trial: Trial) -> float | None:
@@ -206,11 +203,10 @@ def _means(many: Sequence[Marks]) -> Marks:
     return {letter: _mean(marks[letter] for marks in many) for letter in PRINCIPLES}
 
 
-async def scorecards(runs: Iterable[Run], judge: JudgeModel | None) -> list[Scorecard]:
-    """A card for each run. Whatever befalls the judge, its marks are only missing."""
+async def scorecards(runs: Sequence[Run], judge: JudgeModel | None) -> list[Scorecard]:
+    """A card for each run. If the judge fails, its marks are missing and no error is raised."""
     if judge is None:
         return [scorecard(run) for run in runs]
-    runs = list(runs)
     wanted = list(dict.fromkeys(statement for run in runs for statement in _statements(run)))
     verdicts = await judge.judge_all([_request(*statement) for statement in wanted])
     marks = dict(zip(wanted, verdicts, strict=True))

@@ -18,6 +18,7 @@ from pydantic import BaseModel
 
 from llmforecast.common import clock
 from llmforecast.common.errors import InputError
+from llmforecast.common.grouping import grouped
 from llmforecast.common.text import count, slug
 from llmforecast.common.usage import ZERO_USAGE
 from llmforecast.core.events import Progress
@@ -39,7 +40,7 @@ from llmforecast.search.registry import split_engines
 from llmforecast.settings.config import Config
 from llmforecast.sources.forecastbench_rounds import open_rounds
 from llmforecast.spending import Spent
-from llmforecast.stats.bootstrap import mean_interval
+from llmforecast.stats.bootstrap import Interval, Verdict, mean_interval, verdict_of
 from llmforecast.stats.scores import brier, ece, squared_errors
 from llmforecast.store.files import to_json, write_atomically
 from llmforecast.store.runs import load_run
@@ -48,9 +49,7 @@ CONTEST_FORMAT = 1
 COIN, PRICE = "always 0.5", "market price"
 NO_SEARCH = "none"
 
-Verdict = Literal["better", "worse", "cannot tell", "too few", "blind"]
 Mode = Literal["single", "agentic"]
-MODES: tuple[Mode, ...] = ("single", "agentic")
 
 Runs = list[list[Run | None]]
 """For each arm, its run of each question."""
@@ -76,13 +75,21 @@ class SearchArm:
         return shared.choosing(search=self.engine, mode=self.mode, library=False, series=False)
 
 
-class ContestGain(BaseModel):
+def arms_of(search: str | None, modes: Sequence[Mode]) -> list[SearchArm]:
+    """An arm for each engine and mode, after the arm with no search."""
+    named = split_engines(DEFAULT_ENGINES if search is None else search)
+    engines = [engine for engine in dict.fromkeys(named) if engine != NO_SEARCH]
+    if not engines:
+        raise InputError("Name an engine to set against no search, such as `search=tavily,wikipedia`.")
+    searching = [SearchArm(engine, mode) for engine in engines for mode in modes]
+    return [SearchArm(NO_SEARCH, "single"), *searching]
+
+
+@dataclass(frozen=True)
+class ContestGain(Interval):
     """How much lower one Brier score is than another, with a 95% interval from resampling questions."""
 
-    mean: float
-    low: float | None
-    high: float | None
-    verdict: Verdict
+    verdict: Verdict | Literal["blind"]
 
 
 class ContestScore(BaseModel):
@@ -260,10 +267,7 @@ def _confidence(row: ContestRow) -> str:
 def _split(
     rows: Sequence[ContestRow], arms: Sequence[ArmRecord], name_of: Callable[[ContestRow], str]
 ) -> list[ContestGroup]:
-    parts: dict[str, list[ContestRow]] = {}
-    for row in rows:
-        parts.setdefault(name_of(row), []).append(row)
-    groups = [_group(name, part, arms) for name, part in parts.items()]
+    groups = [_group(name, part, arms) for name, part in grouped(rows, name_of).items()]
     return sorted(groups, key=lambda group: (-group.questions, group.name))
 
 
@@ -291,14 +295,8 @@ def _gain(
 ) -> ContestGain:
     outcomes, questions = [row.outcome for row in rows], [row.number for row in rows]
     found = mean_interval(squared_errors(base, outcomes) - squared_errors(forecasts, outcomes), questions)
-    verdict: Verdict
-    if blind:
-        verdict = "blind"
-    elif found.low is None or found.high is None or len(set(questions)) < MIN_QUESTIONS:
-        verdict = "too few"
-    else:
-        verdict = "better" if found.low > 0 else "worse" if found.high < 0 else "cannot tell"
-    return ContestGain(mean=found.mean, low=found.low, high=found.high, verdict=verdict)
+    verdict = verdict_of(found) if len(set(questions)) >= MIN_QUESTIONS else "too few"
+    return ContestGain(**vars(found), verdict="blind" if blind else verdict)
 
 
 def _head_to_heads(rows: Sequence[ContestRow], arms: Sequence[ArmRecord]) -> list[HeadToHead]:
@@ -353,16 +351,6 @@ def _sample_size(overall: ContestGroup, arms: int) -> list[str]:
         names = ", ".join(level)
         notes.append(f"No difference from no search was found for {names}, within a narrow interval.")
     return notes
-
-
-def arms_of(search: str | None, modes: Sequence[Mode] = MODES) -> list[SearchArm]:
-    """An arm for each engine and mode, after the arm with no search."""
-    named = split_engines(DEFAULT_ENGINES if search is None else search)
-    engines = [engine for engine in dict.fromkeys(named) if engine != NO_SEARCH]
-    if not engines:
-        raise InputError("Name an engine to set against no search, such as `search=tavily,wikipedia`.")
-    searching = [SearchArm(engine, mode) for engine in engines for mode in modes]
-    return [SearchArm(NO_SEARCH, "single"), *searching]
 
 
 async def choose_sample(

@@ -58,7 +58,9 @@ class QuestionSample(BaseModel):
     left_out: dict[str, int] = {}
 
     def describe_left_out(self) -> str:
-        return ", ".join(f"{reason} ({n:,})" for reason, n in self.left_out.items())
+        """A sentence to append on what was left out. Empty if nothing was."""
+        reasons = ", ".join(f"{reason} ({n:,})" for reason, n in self.left_out.items())
+        return f" Left out: {reasons}." if reasons else ""
 
     @classmethod
     def of(cls, origin: str, questions: list[Question], left_out: Counter[str]) -> QuestionSample:
@@ -67,7 +69,7 @@ class QuestionSample(BaseModel):
     def required(self) -> QuestionSample:
         """This sample, unless it is empty, which is an error."""
         if not self.questions:
-            why = f" Left out: {self.describe_left_out()}." if self.left_out else ""
+            why = self.describe_left_out()
             raise InputError(f"{self.origin} has no resolved question that was open at its cutoff.{why}")
         return self
 
@@ -82,14 +84,13 @@ def cutoff_of(question: Question, offset_days: int) -> date | None:
 
 def dated(question: Question, offset_days: int) -> Question | str:
     """The question as of its cutoff and without its prior, or the reason why it cannot be used."""
-    claims = question.claims
-    if not all(isinstance(claim.outcome, int) for claim in claims):
+    if not all(isinstance(claim.outcome, int) for claim in question.claims):
         return NO_OUTCOME
     cutoff = cutoff_of(question, offset_days)
     if cutoff is None:
         return NO_DATE
     # A result is often known some hours before it is booked, so the cutoff's own day counts as settled.
-    if any((claim.resolved_on or clock.today()) <= cutoff for claim in claims):
+    if any((claim.resolved_on or clock.today()) <= cutoff for claim in question.claims):
         return SETTLED
     if question.closes_at and question.closes_at.date() < cutoff:
         return SETTLED

@@ -45,12 +45,6 @@ def latest_runs(home: Path, label: str) -> dict[Hashable, Run]:
     return {(run.question_id, run.as_of): run for run in runs}
 
 
-def _differences(first: Run, second: Run) -> dict[str, tuple[Any, Any]]:
-    """The settings in which two runs differ. Prompts count by their hash, wherever they lie."""
-    a, b = (run.settings | {"prompts": run.prompt_hash, "prompts_dir": None} for run in (first, second))
-    return {name: (a.get(name), b.get(name)) for name in a | b if a.get(name) != b.get(name)}
-
-
 @dataclass(frozen=True)
 class Side:
     """One label, on the questions that both have. Lists are in the order of those questions."""
@@ -103,14 +97,17 @@ def compare(
     )
 
 
+def _differences(first: Run, second: Run) -> dict[str, tuple[Any, Any]]:
+    """The settings in which two runs differ. Prompts count by their hash, wherever they lie."""
+    a, b = (run.settings | {"prompts": run.prompt_hash, "prompts_dir": None} for run in (first, second))
+    return {name: (a.get(name), b.get(name)) for name in a | b if a.get(name) != b.get(name)}
+
+
 def _outcomes(first: Run, second: Run) -> dict[str, int | None]:
     """Each claim's outcome as either run has it, in the order of the first."""
-    outcomes: dict[str, int | None] = dict.fromkeys(first.main_claims_by_label)
-    for run in (first, second):
-        outcomes |= {
-            name: c.outcome for name, c in run.main_claims_by_label.items() if isinstance(c.outcome, int)
-        }
-    return outcomes
+    claims = (*first.main_claims_by_label.items(), *second.main_claims_by_label.items())
+    known = {name: claim.outcome for name, claim in claims if isinstance(claim.outcome, int)}
+    return dict.fromkeys(first.main_claims_by_label) | known
 
 
 def _known_to(first: Run, second: Run) -> set[str]:

@@ -21,6 +21,10 @@ from llmforecast.store.files import write_atomically
 from llmforecast.tables.writer import write_table
 
 if TYPE_CHECKING:  # so that scoring one file loads no scipy
+    from llmforecast.bench.bank.nightly import NightlyResult
+    from llmforecast.bench.bank.resolve import ResolveResult
+    from llmforecast.bench.bank.sample import SampleResult
+    from llmforecast.bench.bank.update import TagResult, UpdateResult
     from llmforecast.bench.leaderboard import AdjustedScore, Leaderboard, Standing
 
 _HALVES = ("overall", "dataset", "market")
@@ -31,11 +35,6 @@ COLUMNS = (
     *("rounds", "missing", "flagged", "group", "baseline"),
 )
 _COIN = 50.0
-if TYPE_CHECKING:
-    from llmforecast.bench.bank.nightly import NightlyResult
-    from llmforecast.bench.bank.resolve import ResolveResult
-    from llmforecast.bench.bank.sample import SampleResult
-    from llmforecast.bench.bank.update import TagResult, UpdateResult
 
 
 def show_scorecard(card: SubmissionScores) -> None:
@@ -94,11 +93,10 @@ def show_leaderboard(board: Leaderboard) -> None:
 
 def write_leaderboard(board: Leaderboard, out: Path) -> tuple[Path, Path]:
     """Write `leaderboard.csv` and `leaderboard.html` in the folder `out`. A name with a suffix names both."""
-    stem = out if out.suffix.lower() in (".csv", ".xlsx", ".html") else out / "leaderboard"
-    table, page = (
-        stem.with_suffix(".xlsx" if out.suffix.lower() == ".xlsx" else ".csv"),
-        stem.with_suffix(".html"),
-    )
+    suffix = out.suffix.lower()
+    stem = out if suffix in (".csv", ".xlsx", ".html") else out / "leaderboard"
+    table = stem.with_suffix(".xlsx" if suffix == ".xlsx" else ".csv")
+    page = stem.with_suffix(".html")
     write_table(table, COLUMNS, map(_flat, board.standings))
     write_atomically(page, render_page("leaderboard.html", board=board, bars=_bars(board.standings)))
     return table, page

@@ -3,16 +3,21 @@
 Places are percentages of the plot, so a chart stretches to any width while its text keeps its size.
 """
 
+from __future__ import annotations
+
 import math
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import date
-from typing import NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from llmforecast.core.claims import Claim
 from llmforecast.core.distribution import Distribution
 from llmforecast.core.quantity import LAST_DAY, show, value_of
+
+if TYPE_CHECKING:  # so that a chart loads no scipy
+    from llmforecast.stats.bootstrap import Interval
 
 T = TypeVar("T")
 _BLOCKS, _PLAIN_BLOCKS = " ▁▂▃▄▅▆▇█", "    ..:|#"
@@ -90,16 +95,7 @@ def downsample(items: Sequence[T], max_count: int) -> list[T]:
     return [items[round(n * (len(items) - 1) / (max_count - 1))] for n in range(max_count)]
 
 
-class HasInterval(Protocol):
-    @property
-    def mean(self) -> float: ...
-    @property
-    def low(self) -> float | None: ...
-    @property
-    def high(self) -> float | None: ...
-
-
-def range_styles(gains: Sequence[HasInterval | None]) -> list[str]:
+def range_styles(gains: Sequence[Interval | None]) -> list[str]:
     """The style of a `.range` bar for each gain that is given, on one scale that marks 0."""
     ends = [
         0.0,
@@ -108,7 +104,7 @@ def range_styles(gains: Sequence[HasInterval | None]) -> list[str]:
     margin = (max(ends) - min(ends)) / 25
     scale = Scale(min(ends) - margin, max(ends) + margin)
 
-    def style(gain: HasInterval) -> str:
+    def style(gain: Interval) -> str:
         places = {"low": gain.low, "at": gain.mean, "high": gain.high, "mark": 0}
         return "; ".join(
             f"--{name}: {scale(gain.mean if at is None else at)}%" for name, at in places.items()

@@ -153,8 +153,7 @@ def show_audit(audit: Audit) -> None:
 
 
 def describe_sample(sample: QuestionSample) -> str:
-    left_out = f" Left out: {sample.describe_left_out()}." if sample.left_out else ""
-    return f"{count(len(sample.questions), 'question')} from {sample.origin}.{left_out}"
+    return f"{count(len(sample.questions), 'question')} from {sample.origin}.{sample.describe_left_out()}"
 
 
 def verdict(contest: Contest) -> tuple[str, str]:
@@ -172,10 +171,9 @@ def verdict(contest: Contest) -> tuple[str, str]:
         grounds += f" {words}: {', '.join(names)}." if names else ""
     if better:
         return "Mixed" if worse else "Yes", grounds
-    return (
-        "No, it did harm" if worse and not unclear else "Not shown" if unclear else "Cannot tell yet",
-        grounds,
-    )
+    if unclear:
+        return "Not shown", grounds
+    return "No, it did harm" if worse else "Cannot tell yet", grounds
 
 
 def arms_explained(contest: Contest) -> dict[str, str]:
@@ -219,48 +217,9 @@ def show_contest(contest: Contest) -> None:
 
 
 def contest_warnings(contest: Contest) -> list[str]:
-    """The commonest warnings of the runs. That the first arm had no search is no news."""
+    """The commonest warnings of the runs. The warning that search was off is left out."""
     found = sum((Counter(arm.warnings) for arm in contest.arms), Counter[str]())
     return commonest(Counter({t: n for t, n in found.items() if not t.endswith("Search was off.")}), "run")
-
-
-def _total(plans: dict[str, Plan]) -> float | None:
-    costs = [plan.cost_usd for plan in plans.values()]
-    return None if None in costs else sum(cost or 0.0 for cost in costs)
-
-
-def plans_as_json(sample: QuestionSample, plans: dict[str, Plan]) -> dict[str, Any]:
-    arms = [
-        {
-            "name": name,
-            "trials": p.trials and sum(p.trials),
-            "estimated_cost_usd": p.cost_usd,
-            "basis": p.basis,
-        }
-        for name, p in plans.items()
-    ]
-    questions = [q.model_dump(mode="json") | {"question": q.text} for q in sample.questions]
-    return {
-        "questions": questions,
-        "left_out": sample.left_out,
-        "arms": arms,
-        "estimated_cost_usd": _total(plans),
-    }
-
-
-def write_contest(path: Path, contest: Contest) -> None:
-    write_page(path, contest_page(contest))
-
-
-def show_plans(sample: QuestionSample, plans: dict[str, Plan]) -> None:
-    questions = [(q.as_of, q.category, one_line(q.text, 160)) for q in sample.questions]
-    show_table(("As of", "Category", "Question"), questions)
-    rows = [
-        (name, None if plan.trials is None else sum(plan.trials), dollars(plan.cost_usd), plan.basis)
-        for name, plan in plans.items()
-    ]
-    show_section(("Arm", "Trials to do", "Cost", "Basis"), rows)
-    say(f"{describe_sample(sample)} Cost: {dollars(_total(plans))}.")
 
 
 def _show_groups(title: str, groups: Sequence[ContestGroup]) -> None:
@@ -306,3 +265,42 @@ def contest_page(contest: Contest) -> str:
         may_remember=MAY_REMEMBER,
         arms_explained=arms_explained(contest),
     )
+
+
+def write_contest(path: Path, contest: Contest) -> None:
+    write_page(path, contest_page(contest))
+
+
+def _total(plans: dict[str, Plan]) -> float | None:
+    costs = [plan.cost_usd for plan in plans.values()]
+    return None if None in costs else sum(cost or 0.0 for cost in costs)
+
+
+def plans_as_json(sample: QuestionSample, plans: dict[str, Plan]) -> dict[str, Any]:
+    arms = [
+        {
+            "name": name,
+            "trials": p.trials and sum(p.trials),
+            "estimated_cost_usd": p.cost_usd,
+            "basis": p.basis,
+        }
+        for name, p in plans.items()
+    ]
+    questions = [q.model_dump(mode="json") | {"question": q.text} for q in sample.questions]
+    return {
+        "questions": questions,
+        "left_out": sample.left_out,
+        "arms": arms,
+        "estimated_cost_usd": _total(plans),
+    }
+
+
+def show_plans(sample: QuestionSample, plans: dict[str, Plan]) -> None:
+    questions = [(q.as_of, q.category, one_line(q.text, 160)) for q in sample.questions]
+    show_table(("As of", "Category", "Question"), questions)
+    rows = [
+        (name, None if plan.trials is None else sum(plan.trials), dollars(plan.cost_usd), plan.basis)
+        for name, plan in plans.items()
+    ]
+    show_section(("Arm", "Trials to do", "Cost", "Basis"), rows)
+    say(f"{describe_sample(sample)} Cost: {dollars(_total(plans))}.")

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from urllib.parse import quote as percent_encode
 from urllib.parse import unquote, urlsplit
@@ -15,13 +15,14 @@ from llmforecast.common.markdown import http_url, render_markdown
 from llmforecast.common.text import one_line, printable
 from llmforecast.core.belief import RECALLED, RESULT_ID, SUBMIT, UNVERIFIED, Belief, ids_in
 from llmforecast.core.run import Run
-from llmforecast.core.trial import Quote, Source, Step, Trial
+from llmforecast.core.trial import Source, Step, Trial
 from llmforecast.report.html import link
 
 _UNVERIFIED = Markup('<span class="tag bad">unverified</span>')
 _NOT_FOUND = Markup('<span class="tag bad">quote not found</span>')
 _FOUND = Markup('<span class="quote" title="These words are in the source">{}</span>')
 _ANCHOR_WORDS = 4
+_FoundQuotes = dict[str, tuple[str, str]]  # by a quote's text: its source's address, and its anchor there
 _RECALLED = Markup('<span class="tag">from memory</span>')
 _ONE = rf"(?:{RESULT_ID.pattern}|{UNVERIFIED})"
 _IDS = rf"{_ONE}(?:[,; ]+{_ONE}){{0,50}}"
@@ -170,7 +171,7 @@ class Footnotes:
         return None if source is None else self._notes[source.key]
 
     def marker(self, name: str, trial: Trial) -> Markup:
-        """What stands for one source id."""
+        """The link or tag that is shown in place of a source id."""
         return _RECALLED if name in (RECALLED, "") else _marker(self.of(name, trial))
 
     def cite(self, text: str, trial: Trial, step: Step | None = None) -> Markup:
@@ -181,9 +182,7 @@ class Footnotes:
             names = re.findall(_ONE, match[0], re.IGNORECASE)
             return Markup("").join(self.marker(name, trial) for name in names)
 
-        found = [
-            (quote, self.of(quote.source_id, trial)) for quote in trial.stats.citations.quotes if quote.found
-        ]
+        found = self._found_quotes([trial])
         return _with_quotes(printable(text), found, lambda plain: _replace(cited, markers, plain))
 
     def is_flawed(self, text: str, trial: Trial) -> bool:
@@ -192,7 +191,7 @@ class Footnotes:
         return _UNVERIFIED in shown or _NOT_FOUND in shown
 
     def flawed(self) -> dict[Markup, list[int]]:
-        """Each such statement of the trials that answered, with the numbers of those that made it."""
+        """The flawed statements of the trials that answered, each with the numbers of the trials that made it."""
         found: dict[Markup, list[int]] = {}
         for number, trial in enumerate(self._run.trials, 1):
             if not (trial.answered and trial.belief):
@@ -214,17 +213,20 @@ class Footnotes:
         if self._list.link(body) != text:  # edited, or numbered otherwise
             return render_markdown(text)
         notes = {str(note.number): note for note in self.all}
-        found = [
-            (quote, self.of(quote.source_id, trial))
-            for trial in self._run.pooled
-            for quote in trial.stats.citations.quotes
-            if quote.found
-        ]
+        found = self._found_quotes(self._run.pooled)
 
         def numbered(plain: str) -> Markup:
             return _replace(_NUMBERED, lambda match: _marker(notes.get(match[1])), plain)
 
         return render_markdown(body, lambda plain: _with_quotes(plain, found, numbered))
+
+    def _found_quotes(self, trials: Iterable[Trial]) -> _FoundQuotes:
+        found: _FoundQuotes = {}
+        for trial in trials:
+            for quote in trial.stats.citations.quotes:
+                if quote.found and (note := self.of(quote.source_id, trial)):
+                    found.setdefault(quote.text, (note.source.url, quote.anchor))
+        return found
 
 
 def _prose(belief: Belief) -> list[str]:
@@ -258,9 +260,7 @@ def _citations(trial: Trial, step: Step | None) -> re.Pattern[str]:
     return _CITED[2] if counts[1] < counts[2] <= invented else _CITED[1]
 
 
-def _with_quotes(
-    text: str, found: Sequence[tuple[Quote, Footnote | None]], rest: Callable[[str], Markup]
-) -> Markup:
+def _with_quotes(text: str, found: _FoundQuotes, rest: Callable[[str], Markup]) -> Markup:
     """The text with each found quote linked to its place, and each missing one tagged. `rest` renders all else."""
     parts, done = [], 0
     for start, end in quoted_spans(text):
@@ -268,14 +268,13 @@ def _with_quotes(
         if text.startswith(MISSING_QUOTE, end):
             parts += [rest(text[done:start]), Markup.escape(words), Markup(" "), _NOT_FOUND]
             done = end + len(MISSING_QUOTE)
-        elif match := next(((q, note) for q, note in found if note and q.text == words[1:-1]), None):
-            shown = link(quote_address(match[1].source.url, match[0].anchor), words)
-            parts += [rest(text[done:start]), _FOUND.format(shown)]
+        elif place := found.get(words[1:-1]):
+            parts += [rest(text[done:start]), _FOUND.format(link(_quote_address(*place), words))]
             done = end
     return Markup("").join([*parts, rest(text[done:])])
 
 
-def quote_address(url: str, anchor: str) -> str:
+def _quote_address(url: str, anchor: str) -> str:
     """A page's address with a text fragment, at which browsers scroll to those words and highlight them."""
     words = max(re.split(r"\^\S*|\[[^\]]*\]", anchor), key=len).split()  # the page does not show our notation
     ends = [words] if len(words) <= 2 * _ANCHOR_WORDS else [words[:_ANCHOR_WORDS], words[-_ANCHOR_WORDS:]]
@@ -390,7 +389,7 @@ class Point:
         return [wording for html, wording in reversed(distinct.items()) if html != self.lead.html]
 
     def takes(self, new: Wording) -> bool:
-        """Whether this says the same as every wording so far. A trial's own points differ, by its own account."""
+        """Whether `new` says the same as every wording so far. Two points of one trial merge only if identical."""
         return all(
             new.html == old.html
             or (

@@ -23,6 +23,7 @@ from llmforecast.scoring.score import (
     ScoreReport,
     Scores,
 )
+from llmforecast.stats.bootstrap import verdict_of
 from llmforecast.tables.reader import listed
 
 RIVALS = {
@@ -44,6 +45,12 @@ MEMBER_NOTE = (
     "These are Brier scores, or log scores for numbers and dates. A gain above 0 means that the member "
     "helped the pool, on the questions where others had trials too."
 )
+_VERDICTS = {
+    "better": "Yes",
+    "worse": "No, worse",
+    "cannot tell": "Cannot tell yet",
+    "too few": "Too few to tell",
+}
 _BIASES = {
     "overconfident": ("No, overconfident", "Read your forecasts as less sure than they say"),
     "underconfident": ("No, underconfident", "Read your forecasts as surer than they say"),
@@ -52,7 +59,7 @@ _BIASES = {
 }
 _MAX_UNITS = 3
 _MAX_GROUPS = 30
-MAX_OFFSETS = 20
+_MAX_OFFSETS = 20
 _HEADINGS = {
     "rows": "Leave-one-out scores",
     "questions": "Scores on held-out questions, each counted once",
@@ -85,9 +92,7 @@ def answers(report: ScoreReport) -> list[tuple[str, str]]:
             found.append((f"Do the intervals of {KIND_NAMES[scores.kind].lower()} hold?", _coverage(scores)))
         if gain := scores.update_gain:
             facts = f"they changed the log score by {gain.mean:+.4f}, on {count(scores.updated, 'question')}"
-            low, high = gain.low or 0, gain.high or 0
-            head = "Yes" if low > 0 else "No, worse" if high < 0 else "Cannot tell yet"
-            head = head if scores.updated >= MIN_QUESTIONS else "Too few to tell"
+            head = _VERDICTS[verdict_of(gain) if scores.updated >= MIN_QUESTIONS else "too few"]
             found.append((f"Did updates help {KIND_NAMES[scores.kind].lower()}?", f"{head}: {facts}."))
     if site := report.metaculus:
         facts = f"on average over {count(site.questions, 'question')}, and {site.total:,.1f} in all"
@@ -113,6 +118,20 @@ def answers(report: ScoreReport) -> list[tuple[str, str]]:
         against_raw = next(c for c in report.calibrated.comparisons if c.against == "raw")
         found.append(("Did calibration help?", _answer(against_raw)))
     return found
+
+
+def _answer(c: Comparison) -> str:
+    sample = count(c.questions, "question")
+    facts = f"Brier {c.brier:.4f} against {c.rival_brier:.4f} for {RIVALS[c.against]}, on {sample}"
+    if c.verdict == "too_few":
+        return f"Too few to tell: {facts}. A verdict takes at least {MIN_QUESTIONS}."
+    if c.verdict != "unclear":
+        return f"{_VERDICTS[c.verdict]}: {facts}."
+    if c.gain.low == c.gain.high == 0:
+        return f"No, the same: {facts}."
+    if verdict_of(c.gain) in ("better", "worse"):
+        return f"Cannot tell yet: {facts}. A few upsets would undo that gap."
+    return f"Cannot tell yet: {facts}. Luck could explain that gap."
 
 
 def _calibration(bias: Bias, report: ScoreReport) -> str:
@@ -230,20 +249,6 @@ def member_rows(report: ScoreReport) -> list[tuple[str, ...]]:
     ]
 
 
-def _answer(c: Comparison) -> str:
-    sample = count(c.questions, "question")
-    facts = f"Brier {c.brier:.4f} against {c.rival_brier:.4f} for {RIVALS[c.against]}, on {sample}"
-    if c.verdict == "too_few":
-        return f"Too few to tell: {facts}. A verdict takes at least {MIN_QUESTIONS}."
-    if c.verdict != "unclear":
-        return f"{'Yes' if c.verdict == 'better' else 'No, worse'}: {facts}."
-    if c.gain.low == c.gain.high == 0:
-        return f"No, the same: {facts}."
-    if c.gain.low is not None and c.gain.high is not None and not c.gain.low <= 0 <= c.gain.high:
-        return f"Cannot tell yet: {facts}. A few upsets would undo that gap."
-    return f"Cannot tell yet: {facts}. Luck could explain that gap."
-
-
 def describe_left_out(report: ScoreReport) -> str:
     """A sentence on what was left out. Empty if nothing was."""
     if not report.left_out:
@@ -257,7 +262,7 @@ def show_scores(report: ScoreReport) -> None:
     noun = f"{report.kind} forecast" if report.kind else "forecast"
     counted: list[KindScores | Scores] = [s for s in report.by_kind if s.brier is None]
     counted += [report.raw.scores] if report.raw else []
-    forecasts, questions = (sum(getattr(s, name) for s in counted) for name in ("forecasts", "questions"))
+    forecasts, questions = sum(s.forecasts for s in counted), sum(s.questions for s in counted)
     say(f"Scored {count(forecasts, noun)} on {count(questions, 'question')}.", "bold")
     if report.left_out:
         say(describe_left_out(report))
@@ -285,19 +290,19 @@ def show_scores(report: ScoreReport) -> None:
 
 
 def _show_rows(report: ScoreReport, raw: Assessment) -> None:
-    kinds = {"raw": raw} | ({"calibrated": report.calibrated} if report.calibrated else {})
+    """Show the scores of each probability as a yes/no row. Options leave out the figures that they would flatter."""
+    assessments = {"raw": raw} | ({"calibrated": report.calibrated} if report.calibrated else {})
+    index = not report.has_options
     if report.has_options:
         say(f"\n{OPTIONS_AS_ROWS}")
-    _show_measures({name: kind.scores for name, kind in kinds.items()}, index=not report.has_options)
-    for name, kind in kinds.items():
-        if fair := [
-            c for c in kind.comparisons if not (report.has_options and c.against in ("coin", "base_rate"))
-        ]:
+    _show_measures({name: found.scores for name, found in assessments.items()}, index=index)
+    for name, found in assessments.items():
+        if fair := [c for c in found.comparisons if index or c.against not in ("coin", "base_rate")]:
             _show_comparisons(name, fair)
-    _show_groups("Category", report.by_category, index=not report.has_options)
-    _show_groups("Model", report.by_model, index=not report.has_options)
-    for name, kind in kinds.items():
-        _show_reliability(name, kind)
+    _show_groups("Category", report.by_category, index=index)
+    _show_groups("Model", report.by_model, index=index)
+    for name, found in assessments.items():
+        _show_reliability(name, found)
 
 
 def _show_measures(kinds: dict[str, Scores], *, index: bool) -> None:
@@ -429,11 +434,11 @@ def _show_parameters(given: Parameters) -> None:
         ("Slope", given.slope),
         ("Intercept", given.intercept),
         *((name, weight) for name, weight in weights.items() if weight),
-        *((f"Offset: {one_line(name, 40)}", offset) for name, offset in offsets[:MAX_OFFSETS]),
+        *((f"Offset: {one_line(name, 40)}", offset) for name, offset in offsets[:_MAX_OFFSETS]),
     ]
     show_section(("Parameter", "Value"), [(name, f"{value:z.3f}") for name, value in values])
-    if len(offsets) > MAX_OFFSETS:
-        say(f"Not shown: {count(len(offsets) - MAX_OFFSETS, 'smaller offset')}. --json lists them all.")
+    if len(offsets) > _MAX_OFFSETS:
+        say(f"Not shown: {count(len(offsets) - _MAX_OFFSETS, 'smaller offset')}. --json lists them all.")
 
 
 def _show_validation(found: Validation) -> None:

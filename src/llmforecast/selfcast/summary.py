@@ -5,34 +5,32 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from statistics import fmean
-from typing import Literal, TypeVar
+from typing import TypeVar
 
 from pydantic import BaseModel
 
 from llmforecast.common import clock
+from llmforecast.common.grouping import grouped
 from llmforecast.common.text import count, one_line
 from llmforecast.common.usage import ZERO_USAGE, Usage
 from llmforecast.selfcast.records import Arm, Episode, Forecast, ModelSpec, Rating, Setting
-from llmforecast.stats.bootstrap import MIN_CLUSTERS, mean_interval
+from llmforecast.stats.bootstrap import MIN_CLUSTERS, Interval, Verdict, mean_interval, verdict_of
 from llmforecast.stats.scores import squared_errors
 
 REPORT_FORMAT = 1
 SELF, BRIER = "self", "Brier"
 BASE_RATE, OTHER_CONVERSATION = "own base rate", "another conversation"
 
-Verdict = Literal["better", "worse", "cannot tell", "too few"]
 Key = tuple[str, int]
 """A conversation of one setting: its scenario, which is its cluster, and its repeat."""
 K = TypeVar("K")
 _MAX_QUOTED_CHARS = 30
 
 
-class MeanEstimate(BaseModel):
+@dataclass(frozen=True)
+class MeanEstimate(Interval):
     """A mean over `n` conversations, with a 95% interval from resampling their `scenarios`."""
 
-    mean: float
-    low: float | None
-    high: float | None
     n: int
     scenarios: int
 
@@ -152,9 +150,6 @@ def compare(
         return None
     sign = -1 if column.lower_is_better else 1
     gain = estimate({key: round(sign * (column.values[key] - other[key]), 12) + 0.0 for key in shared})
-    verdict: Verdict = "too few"
-    if gain.low is not None and gain.high is not None:
-        verdict = "better" if gain.low > 0 else "worse" if gain.high < 0 else "cannot tell"
     return ArmComparison(
         arm=arm,
         against=against,
@@ -163,7 +158,7 @@ def compare(
         score=sum(column.values[key] for key in shared) / len(shared),
         against_score=sum(other[key] for key in shared) / len(shared),
         gain=gain,
-        verdict=verdict,
+        verdict=verdict_of(gain),
     )
 
 
@@ -182,7 +177,7 @@ def base_rate(outcomes: Sequence[str], categories: Sequence[str]) -> dict[str, f
     return {name: counts[name] / len(outcomes) for name in categories}
 
 
-def notes(study: Study) -> list[str]:
+def _notes(study: Study) -> list[str]:
     """How to read the intervals, and which control is still lacking."""
     if not study.arms:
         return []
@@ -199,7 +194,7 @@ def notes(study: Study) -> list[str]:
     return lines
 
 
-def warnings_about(study: Study, episodes: Sequence[Episode]) -> list[str]:
+def _warnings(study: Study, episodes: Sequence[Episode]) -> list[str]:
     setting, agent = study.setting, study.setting.agent
     measures = [*study.quality, *(measure for arm in study.arms for measure in arm.measures)]
     raters = [measure.rater for measure in measures if measure.rater]
@@ -234,9 +229,7 @@ def warnings_about(study: Study, episodes: Sequence[Episode]) -> list[str]:
 
 
 def summarize(episodes: Iterable[Episode], warnings: Sequence[str] = ()) -> Report:
-    groups: defaultdict[Setting, list[Episode]] = defaultdict(list)
-    for episode in episodes:
-        groups[episode.setting].append(episode)
+    groups = grouped(episodes, lambda episode: episode.setting)
     studies = [_ScoreTable(setting, group).study() for setting, group in groups.items()]
     return Report(created_at=clock.now(), studies=studies, warnings=list(warnings))
 
@@ -289,7 +282,7 @@ class _ScoreTable:
             warnings=[],
             rows=[self._row(episode) for episode in self._episodes],
         )
-        study.notes, study.warnings = notes(study), warnings_about(study, self._episodes)
+        study.notes, study.warnings = _notes(study), _warnings(study, self._episodes)
         return study
 
     def _own(self, arm: Arm) -> bool:
