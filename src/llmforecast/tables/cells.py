@@ -17,7 +17,7 @@ from typing import Any, Literal, NamedTuple
 
 from llmforecast.common import clock
 from llmforecast.common.dates import date_orders, day_of, moment_of, parse_when
-from llmforecast.common.fields import MAX_TEXT_CHARS, parse_outcome
+from llmforecast.common.fields import MAX_TEXT_CHARS
 from llmforecast.common.text import one_line, printable
 
 Parser = Callable[[object], Any]
@@ -30,8 +30,8 @@ _PERCENT_HEADER = re.compile(r"%|percent|pct", re.IGNORECASE)
 # Spreadsheets translate TRUE and FALSE when they save.
 _YES = frozenset({"yes", "y", "true", "t", "wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar"})
 _NO = frozenset({"no", "n", "false", "f", "falsch", "faux", "falso", "onwaar"})
-_VOID = frozenset({"ambiguous", "annulled", "cancel", "canceled", "cancelled", "voided"})
-_OPEN = frozenset({"?", "open", "pending", "tbd", "unresolved"})
+_VOID = frozenset({"void", "voided", "ambiguous", "annulled", "cancel", "canceled", "cancelled"})
+_OPEN = frozenset({"", "?", "open", "pending", "tbd", "unresolved"})
 MAX_COLUMNS = 1_000
 _MAX_HEADER_CHARS = 100
 # A note that says how values are written. Any other, as in `probability (old)`, makes another column.
@@ -123,7 +123,7 @@ def _ambiguous_percent(value: object) -> float:
     return probability(value)
 
 
-def _probability_for(header: str, values: Sequence[object]) -> Parser:
+def _probability_for(header: str, values: Iterable[object]) -> Parser:
     if not _PERCENT_HEADER.search(header):
         return probability
     if any(_number(str(value).strip()) > 1 for value in values):
@@ -159,7 +159,7 @@ def number(value: object) -> float:
             f"is {written}, which could mean {percent:g} or {percent / 100:g}: "
             "write it in the question's unit, with no percent sign or format"
         )
-    if not math.isfinite(amount := _amount(word(value).replace("−", "-"))):
+    if not math.isfinite(amount := _amount(written.replace("−", "-"))):
         raise ValueError(f"should be a plain number such as 3.1 or 40000000, not {shown(value)}")
     return amount
 
@@ -188,10 +188,9 @@ def outcome(value: object) -> Literal[0, 1, "void"] | None:
     written = word(value).removesuffix(".")
     if (truth := _parse_bool(written)) is not None:
         return 1 if truth else 0
-    try:
-        return None if written in _OPEN else parse_outcome("void" if written in _VOID else written)
-    except ValueError:
-        raise ValueError(f"should be 1, 0, yes, no, void or blank, not {shown(value)}") from None
+    if written in _VOID or written in _OPEN:
+        return "void" if written in _VOID else None
+    raise ValueError(f"should be 1, 0, yes, no, void or blank, not {shown(value)}")
 
 
 def items(value: object, split: Callable[[str], list[str]]) -> list[object]:
@@ -238,17 +237,10 @@ def _at_commas(written: str) -> list[str]:
     return written.split(",")
 
 
-def probabilities(value: object) -> list[float | None]:
-    """A list of probabilities. None stands for a missing item."""
-    return [None if PROBABILITY.is_missing(n) else probability(n) for n in items(value, _split_numbers)]
-
-
 def _probabilities_for(header: str, values: Sequence[object]) -> Parser:
-    if not _PERCENT_HEADER.search(header):
-        return probabilities
-    parse = _probability_for(
-        header, [n for value in values for n in re.findall(r"[\d.,]*\d ?%|[\d.]+", str(value))]
-    )
+    """The parser of a column with a list of probabilities in each cell. None stands for a missing item."""
+    numbers = (n for value in values for n in re.findall(r"[\d.,]*\d ?%|[\d.]+", str(value)))
+    parse = _probability_for(header, numbers)
     return lambda value: [
         None if PROBABILITY.is_missing(n) else parse(n) for n in items(value, _split_numbers)
     ]
@@ -270,35 +262,18 @@ def _always(parser: Parser) -> Callable[[str, Sequence[object]], Parser]:
     return lambda header, values: parser
 
 
-TEXT = CellType(_always(text), is_text=True)
-LABEL = CellType(_always(label))
-TEXTS = CellType(_always(texts))
-PROBABILITY = CellType(_probability_for)
-TRIALS = CellType(_trials_for)
-PROBABILITIES = CellType(_probabilities_for)
-PRICE = CellType(_price_for)
-DOLLARS = CellType(_always(dollars))
-BOOLEAN = CellType(_always(boolean))
+def _dated(convert: Callable[[date | datetime], object]) -> CellType:
+    """A column of dates, whose cells together settle the order of day and month."""
+
+    def parser_for(header: str, values: Sequence[object]) -> Parser:
+        orders = date_orders(values)
+        return lambda value: convert(parse_when(value, orders))
+
+    return CellType(parser_for)
 
 
-def _day_for(header: str, values: Sequence[object]) -> Parser:
-    orders = date_orders(values)
-    return lambda value: day_of(parse_when(value, orders))
-
-
-def _moment_for(header: str, values: Sequence[object]) -> Parser:
-    orders = date_orders(values)
-    return lambda value: moment_of(parse_when(value, orders))
-
-
-def _day_or_moment_for(header: str, values: Sequence[object]) -> Parser:
-    orders = date_orders(values)
-
-    def parse(value: object) -> date | datetime:
-        when = parse_when(value, orders)
-        return day_of(when) if when == clock.start_of(day_of(when)) else when
-
-    return parse
+def _day_if_midnight(when: date | datetime) -> date | datetime:
+    return day_of(when) if when == clock.start_of(day_of(when)) else when
 
 
 def _days(value: object) -> list[object]:
@@ -311,15 +286,24 @@ def _days_for(header: str, values: Sequence[object]) -> Parser:
     for value in values:
         with suppress(ValueError):  # reported when its row is read
             every += _days(value)
-    parse = _day_for(header, every)
+    parse = DAY.parser_for(header, every)
     return lambda value: [parse(item) for item in _days(value)]
 
 
-DAY = CellType(_day_for)
+TEXT = CellType(_always(text), is_text=True)
+LABEL = CellType(_always(label))
+TEXTS = CellType(_always(texts))
+PROBABILITY = CellType(_probability_for)
+TRIALS = CellType(_trials_for)
+PROBABILITIES = CellType(_probabilities_for)
+PRICE = CellType(_price_for)
+DOLLARS = CellType(_always(dollars))
+BOOLEAN = CellType(_always(boolean))
+DAY = _dated(day_of)
 DAYS = CellType(_days_for)
-DAY_OR_MOMENT = CellType(_day_or_moment_for)
+DAY_OR_MOMENT = _dated(_day_if_midnight)
 """Midnight counts as no time, since exports write a bare day so."""
-MOMENT = CellType(_moment_for)
+MOMENT = _dated(moment_of)
 """A day with no time means its end, as everywhere in a question."""
 
 

@@ -4,7 +4,7 @@ import json
 import logging
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -41,6 +41,8 @@ from llmforecast.tables.cells import (
 )
 from llmforecast.tables.reader import MissingColumnError, Values, listed, read_table
 
+log = logging.getLogger(__name__)
+
 _LEVELS = (1, 2.5, *range(5, 100, 5), 97.5, 99)
 _OF_A_DATE = re.compile(
     rf"\d[-/.]\d\d?[-/.]\d|\d ?[a-z]{{3}}.*\d{{4}}|^(?:jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec)\w* \d|{NEVER}"
@@ -53,32 +55,20 @@ _KINDS = {
     "by_date": "by_date",
     "separate": "separate",
 }
+_QUANTITIES = ("number", "date")  # the kinds that have bounds and percentiles
 
 
 @dataclass(frozen=True)
 class _Unread:
+    """A cell that may hold a number or a date, kept as it is until its row's kind is known."""
+
     cell: object
     header: str = field(compare=False)
-    day: Parser = field(compare=False)
-    decimal_commas: bool = field(compare=False)
-    is_outcome: bool = False
+    parsers: Mapping[str, Parser] = field(compare=False)  # by kind; any other kind wants yes or no
 
     def read(self, kind: str) -> object:
-        if kind in ("number", "date") and side_of(self.cell) and self.is_outcome:
-            written = str(self.cell).strip()
-            return f"{written[0]}{replace(self, cell=written[1:], is_outcome=False).read(kind)}".removesuffix(
-                ".0"
-            )
         try:
-            if kind == "date":
-                return NEVER if cells.word(self.cell) == NEVER else self.day(self.cell).isoformat()
-            if self.decimal_commas and re.fullmatch(
-                r"-?[1-9]\d{0,2}\.\d{3}", written := cells.word(self.cell)
-            ):
-                raise ValueError(
-                    f"is {written} among decimal commas, so it has two readings: leave the point out"
-                )
-            return cells.number(self.cell) if kind == "number" else cells.outcome(self.cell)
+            return self.parsers.get(kind, cells.outcome)(self.cell)
         except ValueError as error:
             raise InputError(f"{one_line(self.header)} {error}") from None
 
@@ -86,17 +76,29 @@ class _Unread:
 def _value_for(header: str, values: Sequence[object]) -> Parser:
     day = DAY.parser_for(header, values)
     commas = any(isinstance(v, str) and re.fullmatch(r"-?\d+,\d\d?", v.strip()) for v in values)
-    return lambda value: _Unread(value, header, day, commas)
+
+    def number(cell: object) -> float:
+        if commas and re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", written := cells.word(cell)):
+            raise ValueError(
+                f"is {written} among decimal commas, so it has two readings: leave the point out"
+            )
+        return cells.number(cell)
+
+    def date(cell: object) -> object:
+        return NEVER if cells.word(cell) == NEVER else day(cell).isoformat()
+
+    return lambda value: _Unread(value, header, {"number": number, "date": date})
 
 
 def _outcome_for(header: str, values: Sequence[object]) -> Parser:
+    """The parser of outcomes. Yes and no become booleans, while 1 and 0 stay integers, as they may be numbers."""
     unread = _value_for(header, values)
 
     def parse(value: object) -> object:
         try:
             outcome = cells.outcome(value)
         except ValueError:
-            return replace(unread(value), is_outcome=True)
+            return unread(value)
         return bool(outcome) if outcome in (0, 1) and not str(value).strip()[0].isdigit() else outcome
 
     return parse
@@ -109,8 +111,14 @@ def _nested(value: object) -> object:
         return value
 
 
-OUTCOME, _VALUE, _NESTED = CellType(_outcome_for), CellType(_value_for), CellType(lambda *_: _nested)
-QUANTITY_COLUMNS = (
+def _link(value: object) -> str:
+    if not is_link(written := text(value)) and not written.endswith("?"):
+        raise ValueError(f"should be a market's link, not {shown(value)}: or add a column named question")
+    return written
+
+
+_VALUE, _NESTED = CellType(_value_for), CellType(lambda *_: _nested)
+_QUANTITY_COLUMNS = (
     Column("type", LABEL, ("question_type", "kind")),
     Column("min", _VALUE, ("lower_bound", "range_min", "minimum")),
     Column("max", _VALUE, ("upper_bound", "range_max", "maximum")),
@@ -119,7 +127,7 @@ QUANTITY_COLUMNS = (
     Column("open_lower_bound", BOOLEAN),
     Column("open_upper_bound", BOOLEAN),
 )
-PERCENTILE_COLUMNS = (
+_PERCENTILE_COLUMNS = (
     Column("percentiles", _NESTED, ("distribution", "quantiles")),
     Column("calibrated_distribution", _NESTED),
     Column("levels", _NESTED, ("quantile_levels",)),
@@ -133,90 +141,10 @@ PERCENTILE_COLUMNS = (
     ),
 )
 _STATES_PERCENTILES = frozenset({"percentiles", *(f"p{level}" for level in _LEVELS)})
-
-
-def kind_named(label: str) -> str | None:
-    return next((kind for kind, names in _KINDS.items() if re.fullmatch(names, label)), None)
-
-
-def read_outcome(values: dict[str, Any], kind: str) -> None:
-    """Put a row's outcome in the form of its kind: `number`, `date` or any other."""
-    outcome = values.get("outcome")
-    if isinstance(outcome, _Unread):
-        values["outcome"] = outcome.read(kind)
-    elif isinstance(outcome, int):
-        if kind == "date" or (kind == "number" and isinstance(outcome, bool)):
-            raise InputError(f"outcome should be a {kind}, not yes or no")
-        values["outcome"] = float(outcome) if kind == "number" else int(outcome)
-
-
-def looks_like_date(values: dict[str, Any], *names: str) -> bool:
-    found = (value.cell if isinstance(value, _Unread) else value for value in map(values.get, names))
-    return any(_OF_A_DATE.search(str(cell).lower()) for cell in found)
-
-
-def details_of(values: dict[str, Any], kind: str) -> dict[str, Any]:
-    """What a row says of its quantity, as the keywords of one."""
-    details: dict[str, Any] = {name: values[name].read(kind) for name in ("min", "max") if name in values}
-    if kind == "number":
-        integer = values.get(
-            "integer", values.get("type") == "discrete" and not any(n % 1 for n in details.values())
-        )
-        details |= {"unit": values.get("unit", ""), "integer": integer}
-    if values.get("open_lower_bound"):  # Metaculus's range is then that of its chart, and no limit
-        details.pop("min", None)
-    if values.get("open_upper_bound") and kind == "number":
-        details.pop("max", None)
-    return details
-
-
-def distributions_of(values: dict[str, Any]) -> tuple[Quantity, Distribution, Distribution | None] | None:
-    """What a row of forecasts states in percentiles, raw and calibrated, if anything."""
-    if _STATES_PERCENTILES.isdisjoint(values):
-        return None
-    given = values.get("percentiles")
-    if not isinstance(given, dict | list | None):
-        raise InputError('percentiles should be JSON such as {"5": 2.4, "50": 3.1, "95": 3.9}')
-    if isinstance(given, dict) and "components" in given:  # as exported
-        calibrated = values.get("calibrated_distribution")
-        found = build(Distribution, **given)
-        quantity = build(Quantity, type="date" if found.is_date else "number")
-        quantity = build(Quantity, type=quantity.type, **details_of(values, quantity.type))
-        return quantity, found, build(Distribution, **calibrated) if isinstance(calibrated, dict) else None
-    named = kind_named(values.get("type", ""))
-    is_date = named == "date" or (named != "number" and looks_like_date(values, *_STATES_PERCENTILES))
-    kind = "date" if is_date else "number"
-    quantity = build(Quantity, type=kind, **details_of(values, kind))
-    if given is None:
-        given = {level: values[name].read(kind) for level in _LEVELS if (name := f"p{level}") in values}
-    elif isinstance(given, list) and not all(isinstance(item, dict) for item in given):
-        levels = values.get("levels")
-        if not isinstance(levels, list) or len(levels) != len(given):
-            raise InputError("a list of quantiles needs a levels column, with a level for each")
-        given = [{"percentile": level, "value": value} for level, value in zip(levels, given, strict=True)]
-    try:
-        return quantity, Distribution.of([quantity.checked(_percentiles(given))], quantity), None
-    except InputError as error:
-        raise InputError(f"percentiles {error}") from None
-
-
-def _percentiles(given: Any) -> list[Percentile]:
-    """Levels that are all below 1 are shares, as quantiles have them."""
-    try:
-        found = [Percentile.model_validate(entry) for entry in as_percentiles(given)]
-    except (ValueError, TypeError):
-        raise InputError("should each have a percentile between 0 and 100, and a value") from None
-    if all(entry.percentile < 1 for entry in found):
-        return [Percentile(percentile=round(100 * p.percentile, 9), value=p.value) for p in found]
-    return found
-
-
-log = logging.getLogger(__name__)
-
 # These mean the same in a table of forecasts.
-SHARED_COLUMNS = (
+_SHARED_COLUMNS = (
     Column("category", TEXT, ("topic",)),
-    Column("outcome", OUTCOME, ("result", "actual", "resolution", "resolved_as", "happened")),
+    Column("outcome", CellType(_outcome_for), ("result", "actual", "resolution", "resolved_as", "happened")),
     Column("market_price", PRICE, ("market_probability", "market_prob", "price")),
     Column(
         "closes_at",
@@ -252,13 +180,14 @@ FORECAST_COLUMNS = (
     Column("cost_usd", DOLLARS, ("cost",)),
     Column("unconfirmed_usd", DOLLARS),
     Column("small_model", BOOLEAN),
-    *SHARED_COLUMNS,
-    *QUANTITY_COLUMNS,
-    *PERCENTILE_COLUMNS,
+    *_SHARED_COLUMNS,
+    *_QUANTITY_COLUMNS,
+    *_PERCENTILE_COLUMNS,
 )
 _ID = Column("id", TEXT, ("question_id",))
 _QUESTION = Column("question", TEXT, ("question_text", "questions", "title", "text", "question_title"))
 _LINK_HEADERS = ("market_url", "market_link", "url", "link", "market")
+_LINK = Column("question", CellType(lambda *_: _link, is_link=True), _LINK_HEADERS)
 _DETAILS = (
     Column("prior", PROBABILITIES, ("priors", "prior_probability")),
     Column("background", TEXT, ("context", "description", "background_info")),
@@ -266,13 +195,94 @@ _DETAILS = (
     Column("fine_print", TEXT),
     Column("by", DAYS, ("by_dates", "by_date")),
     Column("options", TEXTS, ("choices",)),
-    *SHARED_COLUMNS,
-    *QUANTITY_COLUMNS,
+    *_SHARED_COLUMNS,
+    *_QUANTITY_COLUMNS,
     Column("given", TEXT),
 )
 _YES_NO_WORDS = re.compile(r"(?:^|[,:\]] )(?:will|would|is|are|was|were|do|does|did|has|have|can)\b")
 _THRESHOLD = re.compile(r"(?:\b(?:above|below|over|under|exceeds?|than|reach\w*|hits?)|[<>]) ?\W?\d")
-_FITS_ONLY_YES_NO = frozenset({"prior", "market_price"})
+_YES_OR_NO = ("yes", "no", "true", "false")
+
+
+def kind_named(label: str) -> str | None:
+    return next((kind for kind, names in _KINDS.items() if re.fullmatch(names, label)), None)
+
+
+def read_outcome(values: dict[str, Any], kind: str) -> None:
+    """Put a row's outcome in the form of its kind: `number`, `date` or any other."""
+    outcome = values.get("outcome")
+    if not isinstance(outcome, _Unread | int):  # void or open
+        return
+    if kind not in _QUANTITIES:
+        values["outcome"] = outcome.read(kind) if isinstance(outcome, _Unread) else int(outcome)
+    elif isinstance(outcome, int):
+        if kind == "date" or isinstance(outcome, bool):
+            raise InputError(f"outcome should be a {kind}, not yes or no")
+        values["outcome"] = float(outcome)
+    elif side_of(written := str(outcome.cell).strip()):  # such as >100
+        bound = replace(outcome, cell=written[1:]).read(kind)
+        values["outcome"] = f"{written[0]}{bound}".removesuffix(".0")
+    else:
+        values["outcome"] = outcome.read(kind)
+
+
+def _number_or_date(values: dict[str, Any], names: Iterable[str]) -> str:
+    """The kind of quantity that the cells of these columns look like."""
+    found = (value.cell if isinstance(value, _Unread) else value for value in map(values.get, names))
+    return "date" if any(_OF_A_DATE.search(str(cell).lower()) for cell in found) else "number"
+
+
+def _quantity_keywords(values: dict[str, Any], kind: str) -> dict[str, Any]:
+    """A row's bounds and unit. A bound that Metaculus calls open is only the edge of its chart, and no limit."""
+    details: dict[str, Any] = {name: values[name].read(kind) for name in ("min", "max") if name in values}
+    if kind == "number":
+        is_discrete = values.get("type") == "discrete" and not any(n % 1 for n in details.values())
+        details |= {"unit": values.get("unit", ""), "integer": values.get("integer", is_discrete)}
+        if values.get("open_upper_bound"):
+            details.pop("max", None)
+    if values.get("open_lower_bound"):
+        details.pop("min", None)
+    return details
+
+
+def distributions_of(values: dict[str, Any]) -> tuple[Quantity, Distribution, Distribution | None] | None:
+    """What a row of forecasts states in percentiles, raw and calibrated, if anything."""
+    if _STATES_PERCENTILES.isdisjoint(values):
+        return None
+    given = values.get("percentiles")
+    if not isinstance(given, dict | list | None):
+        raise InputError('percentiles should be JSON such as {"5": 2.4, "50": 3.1, "95": 3.9}')
+    if isinstance(given, dict) and "components" in given:  # as exported
+        calibrated = values.get("calibrated_distribution")
+        found = build(Distribution, **given)
+        kind = "date" if found.is_date else "number"
+        quantity = build(Quantity, type=kind, **_quantity_keywords(values, kind))
+        return quantity, found, build(Distribution, **calibrated) if isinstance(calibrated, dict) else None
+    named = kind_named(values.get("type", ""))
+    kind = named if named in _QUANTITIES else _number_or_date(values, _STATES_PERCENTILES)
+    quantity = build(Quantity, type=kind, **_quantity_keywords(values, kind))
+    if given is None:
+        given = {level: values[name].read(kind) for level in _LEVELS if (name := f"p{level}") in values}
+    elif isinstance(given, list) and not all(isinstance(item, dict) for item in given):
+        levels = values.get("levels")
+        if not isinstance(levels, list) or len(levels) != len(given):
+            raise InputError("a list of quantiles needs a levels column, with a level for each")
+        given = [{"percentile": level, "value": value} for level, value in zip(levels, given, strict=True)]
+    try:
+        return quantity, Distribution.of([quantity.checked(_percentiles(given))], quantity), None
+    except InputError as error:
+        raise InputError(f"percentiles {error}") from None
+
+
+def _percentiles(given: Any) -> list[Percentile]:
+    """Levels that are all below 1 are shares, as quantiles have them."""
+    try:
+        found = [Percentile.model_validate(entry) for entry in as_percentiles(given)]
+    except (ValueError, TypeError):
+        raise InputError("should each have a percentile between 0 and 100, and a value") from None
+    if all(entry.percentile < 1 for entry in found):
+        return [Percentile(percentile=round(100 * p.percentile, 9), value=p.value) for p in found]
+    return found
 
 
 @dataclass(frozen=True)
@@ -303,13 +313,7 @@ def read_rows(
     except MissingColumnError as error:
         found = []
         with suppress(MissingColumnError):
-            found = _read(
-                path,
-                replace(_QUESTION, kind=CellType(lambda *_: _link, is_link=True), aliases=_LINK_HEADERS),
-                untyped,
-                ids,
-                text,
-            )
+            found = _read(path, _LINK, untyped, ids, text)
         if not found:
             raise error from None
     if len(found) > 1 and found[0][1].question.text.lower() in _LINK_HEADERS:  # the heading of a plain list
@@ -320,7 +324,7 @@ def read_rows(
             f"{path} has a link in {listed(linked)}: write the question out, or use `llmforecast batch`."
         )
     _check_outcomes(path, rows)
-    for kind in ("number", "date"):
+    for kind in _QUANTITIES:
         if places := [where for where, q in rows if q.rules.base == kind and where in untyped]:
             log.warning(
                 "A %s is forecast for %s of %s. The type binary forces yes or no.", kind, listed(places), path
@@ -340,7 +344,8 @@ def _read(
     places: dict[str, tuple[str, object]] = {}
 
     def make(values: Values) -> tuple[str, QuestionRow] | None:
-        untyped.update(() if kind_named(values.get("type", "")) else [values.where])
+        if not kind_named(values.get("type", "")):
+            untyped.add(values.where)
         cells, wording = values.by_header(), values.get("question")
         if text is not None and (why := _why_skipped(values)):
             raise InputError(why)
@@ -358,32 +363,21 @@ def _read(
     return list(filter(None, rows))
 
 
-def _link(value: object) -> str:
-    if not is_link(written := text(value)) and not written.endswith("?"):
-        raise ValueError(f"should be a market's link, not {shown(value)}: or add a column named question")
-    return written
-
-
-def _kind_of(cells: dict[str, Any]) -> str | None:
-    """A row's kind by its type, else its wording, else its unit or bounds. None if it has targets or is a link."""
+def _kind_of(cells: dict[str, Any]) -> str:
+    """A row's kind by its type, else its wording, else its unit or bounds. Targets and links count as yes/no."""
     text, named = str(cells.get("question", "")), kind_named(cells.get("type", ""))
     asked = text.lower()
     if cells.keys() & {"options", "by"} or is_link(text):
-        return None
+        return "yes_no"
     if named in ("yes_no", "number", "date", "options") and not _YES_NO_WORDS.match(asked):
         return named
-    if cells.keys() & _FITS_ONLY_YES_NO or str(cells.get("outcome")).lower() in (
-        "yes",
-        "no",
-        "true",
-        "false",
-    ):
+    if cells.keys() & {"prior", "market_price"} or str(cells.get("outcome")).lower() in _YES_OR_NO:
         return "yes_no"
     worded = asks_for(text, str(cells.get("resolution_criteria", "")))
-    if worded in ("number", "date") or (_YES_NO_WORDS.search(asked) and not worded):
+    if worded in _QUANTITIES or (_YES_NO_WORDS.search(asked) and not worded):
         return worded or "yes_no"
     if cells.keys() & {"min", "max"} or ("unit" in cells and not _THRESHOLD.search(asked)):
-        return "date" if looks_like_date(cells, "min", "max") else "number"
+        return _number_or_date(cells, ("min", "max"))
     return worded or "yes_no"
 
 
@@ -395,12 +389,12 @@ def _why_skipped(cells: dict[str, str]) -> str | None:
 
 def _question(values: Values) -> Question:
     kind = _kind_of(values)
-    details = details_of(values, kind) if kind in ("number", "date") else {}
-    read_outcome(values, kind or "yes_no")
-    for column in QUANTITY_COLUMNS:
+    details = _quantity_keywords(values, kind) if kind in _QUANTITIES else {}
+    read_outcome(values, kind)
+    for column in _QUANTITY_COLUMNS:
         values.pop(column.name, None)
     if not values.keys() & {"by", "options"}:
-        values.update(details | {kind or "yes_no": True})
+        values.update(details | {kind: True})
     if fine_print := values.pop("fine_print", ""):
         values["resolution_criteria"] = f"{values.get('resolution_criteria', '')}\n\n{fine_print}"
     priors = values.pop("prior", [])

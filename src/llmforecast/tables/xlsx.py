@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, time, timedelta
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -90,13 +91,12 @@ def number_text(value: float, number_format: str = "") -> str:
     if _is_percent(number_format):
         return f"{value * 100:.15g}%"
     digits = str(value) if isinstance(value, int) else f"{value:.15g}"
-    return digits + (
-        "%" if "%" in number_format.partition(";")[0] else ""
-    )  # in quotes, it is a label that does not scale
+    has_label = "%" in number_format.partition(";")[0]  # in quotes, the sign does not scale the number
+    return f"{digits}%" if has_label else digits
 
 
 class _Cell(NamedTuple):
-    """`problem` counts only in a column that is read."""
+    """A cell as text and as a typed value. Its `problem` is reported only if its column is read."""
 
     text: str = ""
     value: object = None
@@ -150,7 +150,7 @@ class Sheet:
         return (Line(n, n, [cell.text for cell in self.row(n, width)]) for n in sorted(self.cells))
 
     def first_lines(self) -> list[Line]:
-        return [line for line, _ in zip(self.lines(), range(delimited.HEADER_SEARCH_ROWS), strict=False)]
+        return list(islice(self.lines(), delimited.HEADER_SEARCH_ROWS))
 
 
 def _read_sheet(source: Any, book: Workbook) -> Sheet:
