@@ -43,14 +43,13 @@ class PlanPacer(Pacer):
         return math.inf if self.running >= self._concurrency else super()._ready()
 
     def learn(self, answer: HttpResponse) -> None:
+        free = self.floor == FREE_GAP_SECONDS
         if stated := amount(answer.headers.get("x-concurrency-limit")):
             free = stated < 2
         elif answer.status == 429:  # a paid plan's rate limit is over within a second
             wait = retry_after(answer.headers)
             brief = _code(answer) == _RATE_LIMIT and wait is not None and wait <= PAID_GAP_SECONDS
-            free = self.floor == FREE_GAP_SECONDS or not brief
-        else:
-            free = self.floor == FREE_GAP_SECONDS
+            free = free or not brief
         self.floor = FREE_GAP_SECONDS if free else PAID_GAP_SECONDS
         self._concurrency = 1 if free else _PAID_CONCURRENCY
 
@@ -64,7 +63,6 @@ class AskNewsSearch(SearchEngine):
     """Each search is one call to the archive, since the cheaper kind of call sees only the last 48 hours."""
 
     name = "asknews"
-    key_env = _KEY
 
     def __init__(self) -> None:
         self._key = require_key("AskNews", _KEY)

@@ -82,9 +82,9 @@ class SearchEngine(Connected, ABC):
     """
 
     name: str = "custom"
-    key_env: str | None = None
     cost_per_search: float | None = 0.0  # US dollars, at most; None if unknown
     cost_per_read: float = 0.0  # when `read` returns a page
+    seconds_apart: float = 0.0  # the least gap between searches, where the service states a limit
     offline: bool = False  # its results are read with `read` alone, never from the web
     private: bool = False  # distinctive words of its results are kept from other services
     keyless: bool = False  # if such an engine cannot be reached, the run goes on without search
@@ -99,4 +99,4 @@ class SearchEngine(Connected, ABC):
 
     @property
     def pacer(self) -> Pacer:
-        return pacer_for(self.name)
+        return pacer_for(self.name, floor=self.seconds_apart)

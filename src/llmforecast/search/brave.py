@@ -9,7 +9,6 @@ from llmforecast.common.dates import parse_day
 from llmforecast.common.errors import ConfigError, ForecastError, LostReplyError, QuotaError, TransientError
 from llmforecast.common.text import redact
 from llmforecast.net.http import HttpResponse, send
-from llmforecast.net.retry import Pacer, pacer_for
 from llmforecast.net.services import require_key, service_origin
 from llmforecast.net.values import Item, amount, array, field, mapping, objects
 from llmforecast.search.base import SearchEngine, SearchQuery, SearchResult
@@ -28,18 +27,15 @@ _DAYS = {"minute": 1 / 1440, "hour": 1 / 24, "day": 1, "week": 7, "month": 30, "
 
 class BraveSearch(SearchEngine):
     name = "brave"
-    key_env = "BRAVE_API_KEY"
     cost_per_search = 0.005
+    seconds_apart = (
+        _MARGIN  # one call a second, as on the slowest plan, until a reply states this key's limit
+    )
 
     def __init__(self) -> None:
         self._key = require_key("Brave", "BRAVE_API_KEY")
         self._url = service_origin("brave", "https://api.search.brave.com") + "/res/v1/web/search"
         self._not_in_plan: set[str] = set()
-
-    @property
-    def pacer(self) -> Pacer:
-        """The pacer: one call a second, as on the slowest plan, until a reply states this key's limit."""
-        return pacer_for(self.name, floor=_MARGIN)
 
     async def search(self, query: SearchQuery) -> list[SearchResult]:
         params = self._params(query)

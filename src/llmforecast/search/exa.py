@@ -3,13 +3,13 @@
 import logging
 from dataclasses import replace
 from datetime import date, timedelta
+from itertools import islice
 from typing import Any
 
 from llmforecast.common import clock
-from llmforecast.common.errors import ConfigError, ForecastError, QuotaError
+from llmforecast.common.errors import ConfigError, QuotaError
 from llmforecast.common.text import one_line, printable, redact
 from llmforecast.net.http import HttpResponse, retry_after, send
-from llmforecast.net.retry import Pacer, pacer_for
 from llmforecast.net.services import require_key, service_origin
 from llmforecast.net.values import Item, amount, array, field
 from llmforecast.search.base import BilledResults, Page, SearchEngine, SearchQuery, SearchResult
@@ -35,18 +35,14 @@ _INVALID = (400, 422)
 
 class ExaSearch(SearchEngine):
     name = "exa"
-    key_env = _KEY
     cost_per_search = _SEARCH_USD + MAX_RESULTS * _PAGE_USD
     cost_per_read = _PAGE_USD
+    seconds_apart = 0.11
 
     def __init__(self) -> None:
         self._headers = {"x-api-key": require_key("Exa", _KEY)}
         self._origin = service_origin("exa", "https://api.exa.ai")
         self._refused_until = date.min  # snapshots are refused for this `as_of` and earlier ones
-
-    @property
-    def pacer(self) -> Pacer:
-        return pacer_for(self.name, floor=0.11)
 
     async def search(self, query: SearchQuery) -> BilledResults:
         contents = {"highlights": {"maxCharacters": MAX_SNIPPET_CHARS}}
@@ -69,8 +65,10 @@ class ExaSearch(SearchEngine):
                     self._disable_snapshots(refusal, query.before)
         else:
             answer = await self._post("/search", body)
-        results = parse_results(_reply(answer))
-        del results[query.max_results :]
+        reply = _reply(answer)
+        hits = filter(None, map(_result, result_items("Exa", reply)))
+        results = BilledResults(islice(hits, query.max_results))
+        results.cost_usd = amount(field(reply, "costDollars", "total"))
         return results
 
     async def read(self, url: str, before: date | None) -> Page | None:
@@ -102,12 +100,6 @@ class ExaSearch(SearchEngine):
             cause = one_line(_message(refusal), 100) or f"HTTP {refusal.status}"
             log.warning("Exa refused a snapshot (%s), so its results hold today's text.", cause)
         self._refused_until = max(self._refused_until, as_of if refusal.status in _INVALID else date.max)
-
-
-def parse_results(reply: object) -> BilledResults:
-    results = BilledResults(result for item in result_items("Exa", reply) if (result := _result(item)))
-    results.cost_usd = amount(field(reply, "costDollars", "total"))
-    return results
 
 
 def _result(item: Item) -> SearchResult | None:
@@ -145,19 +137,16 @@ def _may_refuse_snapshots(answer: HttpResponse) -> bool:
 
 
 def _reply(answer: HttpResponse) -> object:
-    if answer.status != 200:
-        raise _fault(answer)
-    return answer.json()
-
-
-def _fault(answer: HttpResponse) -> ForecastError:
+    """The body of a successful reply. Any other raises its fault."""
+    if answer.status == 200:
+        return answer.json()
     message = _message(answer)
     if answer.status == 401:
-        return ConfigError(f"Exa refused the key: check {_KEY}, or choose another `search`.")
+        raise ConfigError(f"Exa refused the key: check {_KEY}, or choose another `search`.")
     if answer.status == 402 or any(tag in message for tag in _QUOTA_TAGS):
-        return QuotaError("Exa's credit or this key's budget is spent: raise it, or choose another `search`.")
+        raise QuotaError("Exa's credit or this key's budget is spent: raise it, or choose another `search`.")
     wait = retry_after(answer.headers)
-    return answer.fault(message, _until_reset(answer) if wait is None and answer.status == 429 else wait)
+    raise answer.fault(message, _until_reset(answer) if wait is None and answer.status == 429 else wait)
 
 
 def _until_reset(answer: HttpResponse) -> float | None:

@@ -33,8 +33,6 @@ _LOCK_SECONDS = 60.0
 _CHECKSUM_BYTES = 4  # they follow the database's last page
 _LIBRARIES = ("trafilatura", "lxml", "pypdf", "python-docx", "openpyxl")
 _TABLE = "files (id INTEGER PRIMARY KEY, name BLOB, stamp, url, published, title, text, problem, detail)"
-
-
 _IGNORED = (".", "~$")  # hidden files, and the lock that Office puts beside an open one
 _WARNINGS = {
     "skipped": "Skipped {files} in {folder}: {some}.",
@@ -140,9 +138,8 @@ class FolderIndex(Index):
             self._remember(number, os.fsdecode(name), stamp, url, reading)
 
     def _save(self) -> None:
-        if (
-            self._path and self._unsaved and self._has_removed
-        ):  # until then, FTS5 keeps a removed text's words
+        if self._path and self._unsaved and self._has_removed:
+            # Until it is optimized, FTS5 keeps a removed text's words.
             self._db.execute("INSERT INTO words (words) VALUES ('optimize')")
         self._db.commit()
         if not (self._path and self._unsaved):

@@ -1,4 +1,4 @@
-"""What the engines that search files on this machine share: a full-text index in memory, with SQLite's FTS5."""
+"""Searching local files: a full-text index in memory (SQLite's FTS5), and the engine for stored evidence."""
 
 import logging
 import re
@@ -25,6 +25,8 @@ from llmforecast.search.passages import UNSPACED, relevant_passages
 from llmforecast.store.evidence import FOLDER, Evidence, evidence_path, read_evidence
 from llmforecast.store.files import read_run
 
+log = logging.getLogger(__name__)
+
 _TITLE_WEIGHT = 4.0
 _RUN = re.compile(f"[{UNSPACED}]+")
 _COMMON = (
@@ -37,8 +39,6 @@ _SEARCH = f"""
     WHERE words MATCH :match AND (:cutoff IS NULL OR known.at < :cutoff)
     ORDER BY bm25(words, {_TITLE_WEIGHT}, 1.0), known.at DESC, known.tiebreak, words.rowid
 """
-log = logging.getLogger(__name__)
-
 _EVIDENCE_GLOBS = (FOLDER, f"runs/**/{FOLDER}", f"eval_runs/**/{FOLDER}")
 _INSTANT = timedelta(milliseconds=1)
 

@@ -63,16 +63,18 @@ _SHELL = re.compile(
     r"^javascript (?:is (?:disabled|required|not)|must be)|without javascript enabled|your browser (?:is|does)|"
     r"^(?:loading|please wait|redirecting|one moment)(?:[ ,]+\w+){0,3}[.… ]*$|you (?:are being|will be) redirected"
 )
+
 _SITE = "The site"
 _HEADERS = {"Accept": "text/html,application/xhtml+xml,application/pdf,text/*;q=0.9,*/*;q=0.5"}
-_SERVICE = "The Wayback Machine"
+
+_WAYBACK = "The Wayback Machine"
 _STAMP = "%Y%m%d%H%M%S"
 _SNAPSHOT = re.compile(r"/web/(\d{14})(?:id_)?/(.+)")
 _REDIRECTS = (301, 302, 303, 307, 308)
 _WITHHELD = (403, 404, 451)  # not archived, or kept back at the site's request
 
 
-def refuse_wall(content: Content) -> None:
+def _refuse_wall(content: Content) -> None:
     """Raise `ServiceError` if a web page's text is not what its address stands for."""
     if len(content.text) > _MAX_WALL_CHARS or content.text.count("\n| ") > 1:
         return
@@ -114,9 +116,7 @@ class PageFetcher(Connected):
             raise transport_fault("the site", error) from error
         except (httpx2.InvalidURL, ValueError) as error:
             raise ServiceError("The page's address is malformed.") from error
-        content = await parse_page(body, content_type, self.parse_seconds, str(final))
-        dates = content.published, content.modified
-        return Page(str(final), content.title, content.text, *dates, links=content.links)
+        return await parse_page(body, content_type, self.parse_seconds, str(final))
 
     async def _download(self, url: httpx2.URL) -> tuple[httpx2.URL, str, bytes]:
         for _ in range(self.max_redirects + 1):
@@ -137,15 +137,16 @@ class PageFetcher(Connected):
         return body
 
 
-async def parse_page(body: bytes, content_type: str, seconds: float, url: str = "") -> Content:
+async def parse_page(body: bytes, content_type: str, seconds: float, url: str = "") -> Page:
     """What the page at `url` says. Raises `ServiceError` for a bot check, a consent wall or an empty shell."""
 
-    def read() -> Content:
+    def read() -> Page:
         # A long PDF stops at half time, so that the pages read by then are not lost.
         content = extract(body, content_type, seconds / 2, seconds)
         if is_html(body, content_type):
-            refuse_wall(content)
-        return replace(content, links=web_links(url, content.links))
+            _refuse_wall(content)
+        links = web_links(url, content.links)
+        return Page(url, content.title, content.text, content.published, content.modified, links=links)
 
     try:
         async with asyncio.timeout(seconds):
@@ -193,12 +194,12 @@ class Wayback(Connected):
             "limit": "-3",  # the last three; -1 implies a shortcut that looks at the newest captures only
             "output": "json",
         }
-        answer = await send(self.http, _SERVICE, "GET", f"{self._origin}/cdx/search/cdx", params=params)
+        answer = await send(self.http, _WAYBACK, "GET", f"{self._origin}/cdx/search/cdx", params=params)
         if answer.status in _WITHHELD or (answer.status == 200 and not answer.body.strip()):
             return None
         rows = answer.json()
         if not isinstance(rows, list):
-            raise TransientError(f"{_SERVICE} answered with something other than a list of snapshots.")
+            raise TransientError(f"{_WAYBACK} answered with something other than a list of snapshots.")
         stamps = [str(row[0]) for row in rows if isinstance(row, list) and row]
         return max((stamp for stamp in stamps if (_parse_stamp(stamp) or cutoff) < cutoff), default=None)
 
@@ -207,7 +208,7 @@ class Wayback(Connected):
         for _ in range(PageFetcher.max_redirects + 1):
             refuse_odds(url)
             address = f"{self._origin}/web/{stamp}id_/{url}"
-            answer = await send(self.http, _SERVICE, "GET", address, max_bytes=PageFetcher.max_bytes)
+            answer = await send(self.http, _WAYBACK, "GET", address, max_bytes=PageFetcher.max_bytes)
             if answer.status not in _REDIRECTS:
                 return await _page(answer, stamp, url, cutoff)
             # Only the time and the page are taken from it, so no redirect leads away from the archive.
@@ -229,10 +230,8 @@ async def _page(answer: HttpResponse, stamp: str, url: str, cutoff: datetime) ->
     if stated is None or captured >= cutoff:  # without that header it is a page of the archive's own
         return None
     content_type = answer.headers.get("content-type", "")
-    content = await parse_page(answer.body, content_type, PageFetcher.parse_seconds, url)
-    return Page(
-        url, content.title, content.text, content.published, content.modified, captured, content.links
-    )
+    page = await parse_page(answer.body, content_type, PageFetcher.parse_seconds, url)
+    return replace(page, captured=captured)
 
 
 def _parse_stamp(stamp: str) -> datetime | None:

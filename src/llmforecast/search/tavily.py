@@ -20,7 +20,6 @@ _QUOTA_STATUSES = (402, 432, 433)
 
 class TavilySearch(SearchEngine):
     name = "tavily"
-    key_env = _KEY
 
     def __init__(self) -> None:
         self.keyless = find_key(_KEY) is None

@@ -20,12 +20,6 @@ from llmforecast.search.markup import MAX_TITLE_CHARS, clean_result, truncate_qu
 from llmforecast.search.offline import Document, Index, keywords
 from llmforecast.settings.env import setting
 
-_HOST = re.compile(r"(?:(?:www|m)\.|([a-z][a-z-]{1,15})\.(?:m\.)?)?wikipedia\.org\.?")
-_TRANSIENT_CODES = re.compile(
-    r"ratelimited|maxlag|readonly|internal_api_error.*|.*too-busy.*|.*backend-error"
-)
-
-Selector = tuple[str, str]  # a parameter that names a page, and its value
 log = logging.getLogger(__name__)
 
 CONTACT = "LLMFORECAST_CONTACT"
@@ -33,6 +27,12 @@ MAX_RESULTS = 20
 MAX_QUERY_CHARS = 300
 _MAX_CACHED = 500
 _MAX_REDIRECT_HOPS = 3
+_HOST = re.compile(r"(?:(?:www|m)\.|([a-z][a-z-]{1,15})\.(?:m\.)?)?wikipedia\.org\.?")
+_TRANSIENT_CODES = re.compile(
+    r"ratelimited|maxlag|readonly|internal_api_error.*|.*too-busy.*|.*backend-error"
+)
+
+Selector = tuple[str, str]  # a parameter that names a page, and its value
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Revision:
     wikitext: str
 
 
-def parse_revisions(found: Item) -> list[Revision]:
+def _parse_revisions(found: Item) -> list[Revision]:
     """Each article's revision, in either version of the format. A hidden one has no text."""
     revisions = []
     for page in objects(found.get("pages")):
@@ -57,7 +57,7 @@ def parse_revisions(found: Item) -> list[Revision]:
     return revisions
 
 
-def api_fault(error: Item, wait: float | None) -> ServiceError:
+def _api_fault(error: Item, wait: float | None) -> ServiceError:
     code = str(error.get("code"))
     message = f"Wikipedia refused the call: {one_line(str(error.get('info') or code))}"
     if _TRANSIENT_CODES.fullmatch(code):
@@ -88,13 +88,13 @@ def locate(url: str) -> tuple[str, Selector] | None:
     return (language, ("titles", title.replace("_", " "))) if is_title else None
 
 
-def selector_of(hit: Item) -> Selector | None:
+def _selector_of(hit: Item) -> Selector | None:
     if page_id := text(hit.get("pageid")):
         return "pageids", page_id
     return ("titles", title) if (title := text(hit.get("title"))) else None
 
 
-def parse_hit(hit: Item) -> SearchResult | None:
+def _parse_hit(hit: Item) -> SearchResult | None:
     title = hit.get("title")
     url = article_url("en", title) if isinstance(title, str) else None
     return clean_result(title, url, [hit.get("snippet")], clock.parse_time(hit.get("timestamp")))
@@ -115,10 +115,6 @@ class WikipediaSearch(SearchEngine):
         self._warned = False
 
     @property
-    def pacer(self) -> Pacer:
-        return pacer_for(self.name, floor=self.seconds_apart)
-
-    @property
     def _call_pacer(self) -> Pacer:
         """The pacer of single API calls. The caller paces searches, but one search can take several calls."""
         return pacer_for("wikipedia calls", floor=self.seconds_apart)
@@ -130,15 +126,12 @@ class WikipediaSearch(SearchEngine):
         if not hits and len(words) > 1:  # by default every word must be found
             hits = await self._find(words, " OR ", limit)
         if query.before is None:
-            return [result for hit in hits if (result := parse_hit(hit))]
+            return [result for hit in hits if (result := _parse_hit(hit))]
         if not self._contact and not self._warned:
             self._warned = True
             log.warning("Wikipedia allows 10 calls a minute: set %s to your e-mail address for 200.", CONTACT)
-        pages = [
-            await self._article("en", selector, query.before)
-            for hit in hits
-            if (selector := selector_of(hit))
-        ]
+        selectors = filter(None, map(_selector_of, hits))
+        pages = [await self._article("en", selector, query.before) for selector in selectors]
         return await in_daemon_thread(lambda: _ranked(list(filter(None, pages)), words, query))
 
     async def read(self, url: str, before: date | None) -> Page | None:
@@ -181,7 +174,7 @@ class WikipediaSearch(SearchEngine):
         params = dict([selector], prop="revisions", rvprop="ids|timestamp|content", rvslots="main")
         if as_of and selector[0] != "revids":
             params |= {"rvlimit": "1", "rvdir": "older", "rvstart": f"{as_of - timedelta(days=1)}T23:59:59Z"}
-        revision = next(iter(parse_revisions(await self._query(language, params))), None)
+        revision = next(iter(_parse_revisions(await self._query(language, params))), None)
         if as_of and as_of <= clock.today():  # the past does not change
             self._revisions[language, selector, as_of] = revision
             if revision:
@@ -210,9 +203,7 @@ class WikipediaSearch(SearchEngine):
         if not isinstance(reply, dict):
             raise TransientError("Wikipedia answered with something other than results.")
         if error := reply.get("error"):
-            raise api_fault(
-                error if isinstance(error, dict) else {"info": error}, retry_after(answer.headers)
-            )
+            raise _api_fault(mapping(error) or {"info": error}, retry_after(answer.headers))
         return mapping(reply.get("query"))
 
 
