@@ -1,4 +1,4 @@
-"""HTTP clients, and one bounded request with its faults sorted into transient and final."""
+"""HTTP clients, a bounded request whose faults are sorted into transient and final, and the guard on addresses."""
 
 import asyncio
 import json
@@ -305,20 +305,15 @@ async def open_public(
     url = url.copy_with(userinfo=b"")
     if enabled(ALLOW_PRIVATE):
         return await client.send(client.build_request("GET", url, headers=headers), stream=True)
-    *others, last = (await public_addresses(url.raw_host.decode("ascii")))[:MAX_ADDRESSES]
-    for address in others:
-        with suppress(httpx2.ConnectError, httpx2.ConnectTimeout):
-            return await client.send(_pinned(client, url, address, headers), stream=True)
-    return await client.send(_pinned(client, url, last, headers), stream=True)
-
-
-def _pinned(
-    client: httpx2.AsyncClient, url: httpx2.URL, address: Address, headers: dict[str, str]
-) -> httpx2.Request:
+    host = url.raw_host.decode("ascii")
     # Connections are pooled by address, so one kept open could serve a host it has no certificate for.
-    return client.build_request(
-        "GET",
-        url.copy_with(host=str(address)),
-        headers=headers | {"Host": url.netloc.decode("ascii"), "Connection": "close"},
-        extensions={"sni_hostname": url.raw_host.decode("ascii").removesuffix(".")},
+    headers = headers | {"Host": url.netloc.decode("ascii"), "Connection": "close"}
+    tls = {"sni_hostname": host.removesuffix(".")}
+    *others, last = (
+        client.build_request("GET", url.copy_with(host=str(address)), headers=headers, extensions=tls)
+        for address in (await public_addresses(host))[:MAX_ADDRESSES]
     )
+    for request in others:
+        with suppress(httpx2.ConnectError, httpx2.ConnectTimeout):
+            return await client.send(request, stream=True)
+    return await client.send(last, stream=True)

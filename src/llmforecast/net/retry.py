@@ -13,12 +13,6 @@ from weakref import WeakValueDictionary
 from llmforecast.common.errors import CallTimeoutError, ConfigError, TransientError, UnreachableError
 from llmforecast.settings.env import setting
 
-_FIRST_GAP = 0.02
-_MAX_GAP = 10.0
-_WIDEN = 1.5
-_NARROW = 0.95
-_STRAY_SHARE, _RECENT_CALLS = 0.25, 20
-_POLL_SECONDS = 0.25
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 
@@ -26,6 +20,12 @@ ATTEMPTS = 5
 RATE_LIMITED_ATTEMPTS = 8
 UNREACHABLE_ATTEMPTS = 3
 MAX_WAIT_SECONDS = 120.0
+_FIRST_GAP = 0.02
+_MAX_GAP = 10.0
+_WIDEN = 1.5
+_NARROW = 0.95
+_STRAY_SHARE, _RECENT_CALLS = 0.25, 20
+_POLL_SECONDS = 0.25
 
 
 async def wait_until(moment: Callable[[], float], check: Callable[[], None] | None = None) -> float:
@@ -85,9 +85,7 @@ _pacers: dict[str, Pacer] = {}
 
 def pacer_for(service: str, floor: float = 0.0) -> Pacer:
     """The process's one pacer for a service. `floor` applies when it is first asked for."""
-    if service not in _pacers:
-        _pacers[service] = Pacer(floor)
-    return _pacers[service]
+    return _pacers.setdefault(service, Pacer(floor))
 
 
 def _initial_backoff() -> float:

@@ -63,16 +63,9 @@ class AnthropicProvider(HostedProvider):
             name, provider=Vendor(anthropic_client=client), profile={"supports_json_schema_output": True}
         )
 
-    def _new_client(self) -> httpx2.AsyncClient:
-        async def drop_version(request: httpx2.Request) -> None:
+    async def _before_sending(self, request: httpx2.Request) -> None:
+        if not self._base_url.endswith(self.path):  # the SDK adds /v1, but the user's address is whole
             request.url = request.url.copy_with(path=request.url.path.replace("/v1/messages", "/messages"))
-
-        client = super()._new_client()
-        if not self._base_url.endswith(
-            self.path
-        ):  # the user's address is the whole base, but the SDK adds /v1
-            client.event_hooks["request"].append(drop_version)
-        return client
 
     def _settings(self, request: Request, is_step: bool) -> dict[str, Any]:
         settings: dict[str, Any] = {"max_tokens": request.max_output_tokens}

@@ -63,7 +63,6 @@ class Provider(Connected, ABC):
     """
 
     name: str = "custom"
-    key_env: str | None = None
     model: str = "default"
     summarizer_model: str | None = None  # None: the forecasting model
     thinking: str | None = None

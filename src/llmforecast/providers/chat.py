@@ -35,7 +35,7 @@ _RUN = re.compile(r"(.)\1{2,}", re.DOTALL)  # rules and indentation, of which on
 _REMEDY = "widen the server's window (OLLAMA_CONTEXT_LENGTH for Ollama), and set `context_tokens` to match."
 
 
-async def drop_openai_headers(request: httpx2.Request) -> None:
+def drop_openai_headers(request: httpx2.Request) -> None:
     """Drop the headers that the openai SDK makes from OPENAI_* variables, whichever service it calls."""
     lines = (line.partition(":") for line in os.environ.get("OPENAI_CUSTOM_HEADERS", "").splitlines())
     custom = {(name.strip().lower(), value.strip()) for name, _, value in lines}
@@ -78,21 +78,18 @@ class ChatProvider(HostedProvider):
     def _url_of(self, model: str) -> str:
         return self._base_url
 
-    def _new_client(self) -> httpx2.AsyncClient:
-        client = super()._new_client()
+    async def _before_sending(self, request: httpx2.Request) -> None:
         if self.name != "openai":
-            client.event_hooks["request"].append(drop_openai_headers)
-        return client
+            drop_openai_headers(request)
 
     def _settings(self, request: Request, is_step: bool) -> dict[str, Any]:
         refused = self._refused(request)
-        settings: dict[str, Any] = {
-            "extra_body": self._thinking(request.thinking) if request.thinking else {}
-        }
+        extra = self._thinking(request.thinking) if request.thinking else {}
+        settings: dict[str, Any] = {"extra_body": extra}
         if "max_tokens" in refused:
             settings["max_tokens"] = request.max_output_tokens  # which is sent as `max_completion_tokens`
         else:
-            settings["extra_body"]["max_tokens"] = request.max_output_tokens
+            extra["max_tokens"] = request.max_output_tokens
         if request.temperature is not None and "temperature" not in refused:
             settings["temperature"] = request.temperature
         return settings
@@ -109,9 +106,8 @@ class ChatProvider(HostedProvider):
     async def _generate(self, request: Request, *, is_step: bool) -> Reply:
         from llmforecast.providers.translate import rejection_in
 
-        if (
-            request.schema is not None and "json" not in request.system.lower()
-        ):  # JSON mode insists on the word
+        # JSON mode insists on the word "JSON" in the prompt.
+        if request.schema is not None and "json" not in request.system.lower():
             request = replace(request, system=f"{request.system}\n\nReply with one JSON object.".lstrip())
         while True:  # refusals are free, and each round drops one more of a few parameters
             sent = self._optional_parameters(request, is_step)
@@ -204,9 +200,8 @@ class OpenRouterProvider(ChatProvider):
     def _settings(self, request: Request, is_step: bool) -> dict[str, Any]:
         settings = super()._settings(request, is_step)
         if request.schema is not None and "provider" not in self._refused(request):
-            settings["extra_body"]["provider"] = {
-                "require_parameters": True
-            }  # else a route may drop the schema
+            # Without this, a route may drop the schema.
+            settings["extra_body"]["provider"] = {"require_parameters": True}
         return settings
 
     def _thinking(self, level: str) -> dict[str, Any]:
@@ -230,6 +225,8 @@ class _PromptSize:
 
 
 class CompatibleProvider(ChatProvider):
+    """Any server at the user's `base_url`, such as Ollama. Its key is optional and its prices are unknown."""
+
     name = "compatible"
     title = "The model server"
     key_env = "LLMFORECAST_API_KEY"

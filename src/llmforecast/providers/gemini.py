@@ -69,12 +69,5 @@ class GeminiProvider(HostedProvider):
         warning = f"Gemini answered with {quoted(served)} in place of {asked}, which may have been retired."
         return replace(reply, warning=warning)
 
-    def _new_client(self) -> httpx2.AsyncClient:
-        client = super()._new_client()
-        timeouts = client.timeout.as_dict()
-
-        async def limit_connecting(request: httpx2.Request) -> None:
-            request.extensions["timeout"] = timeouts  # the SDK replaces them with none at all
-
-        client.event_hooks["request"].append(limit_connecting)
-        return client
+    async def _before_sending(self, request: httpx2.Request) -> None:
+        request.extensions["timeout"] = self.http.timeout.as_dict()  # the SDK sets no timeouts at all

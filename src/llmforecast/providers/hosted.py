@@ -18,6 +18,7 @@ from llmforecast.providers.base import OutputMode, Provider, Reply, Request
 from llmforecast.providers.catalog import list_price
 
 if TYPE_CHECKING:
+    import httpx2
     from pydantic_ai.messages import ModelResponse
     from pydantic_ai.models import Model as LibraryModel
 
@@ -73,6 +74,14 @@ class HostedProvider(Provider):
         """How a call that has a schema asks for it."""
         return "native"
 
+    async def _before_sending(self, request: httpx2.Request) -> None:
+        """Correct what the SDK has put in an HTTP request."""
+
+    def _new_client(self) -> httpx2.AsyncClient:
+        client = super()._new_client()
+        client.event_hooks["request"].append(self._before_sending)
+        return client
+
     def _model(self, name: str) -> LibraryModel:
         if name not in self._client_cache:
             self._client_cache[name] = self._new_model(name)
@@ -117,9 +126,8 @@ class HostedProvider(Provider):
                 return stream.get()
         except Exception as error:
             if self.streams and stream is None and isinstance(error, ModelHTTPError):
-                error.in_stream = (
-                    False  # it was the stream's first event, so no work had begun and none is billed
-                )
+                # It was the stream's first event, so no work had begun and none is billed.
+                error.in_stream = False
             raise self._fault(error, request.model) from error
 
     async def _get(self, path: str, headers: dict[str, str], model: str | None = None) -> Any:

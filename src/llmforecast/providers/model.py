@@ -94,11 +94,11 @@ class Model:
         self._token_price = config.token_price
         self._unreached, self._lost = 0, _LostReplies()
         self._in_flight, self._one_at_a_time = 0, False
-        self.others: Sequence[Model] = ()  # those that can go on without it
+        self.others: Sequence[Model] = ()  # the other models of the run, which can go on without this one
         self.ended = False
         self.fault = ""  # why its last call failed
         self._failures, self._down_until, self._failing_since = 0, -math.inf, math.inf
-        self._answered: set[str] = set()  # the names that have, of its own and its summarizer's
+        self._answered: set[str] = set()  # the model names, main or summarizer, that have replied
 
     @property
     def id(self) -> str:
@@ -109,11 +109,14 @@ class Model:
 
     @property
     def is_down(self) -> bool:
-        """Whether new work should go to another. After an outage it gets another chance in a minute."""
+        """Whether new work should go to another model. After an outage, this one is tried again in a minute."""
         return self.ended or time.monotonic() < self._down_until
 
     def give_up(self, error: ForecastError, asked: str | None = None) -> bool:
-        """End this model alone, if others can go on. A wrong key or name is the user's to mend before any work."""
+        """End this model if another can go on, and return whether it has ended.
+
+        A `ConfigError` from a model that never answered ends nothing: the user must correct the key or name.
+        """
         is_mistake = isinstance(error, ConfigError) and asked not in self._answered
         if not self.ended and not is_mistake and not all(other.ended for other in self.others):
             self.ended, self.fault = True, str(error).removeprefix("Stopped: ")

@@ -14,7 +14,7 @@ import jinja2
 from jinja2.sandbox import SandboxedEnvironment
 
 from llmforecast.common import clock
-from llmforecast.common.dates import parse_day
+from llmforecast.common.dates import day_of, parse_day
 from llmforecast.common.errors import ConfigError
 from llmforecast.common.text import count, decode, untrusted
 from llmforecast.core.quantity import show
@@ -25,7 +25,7 @@ _YEAR = re.compile(r"(?<![\d$.,])20\d\d(?![\d%]|[.,]\d)")
 
 
 def from_today(when: date | datetime, today: date) -> str:
-    days = ((when.date() if isinstance(when, datetime) else when) - today).days
+    days = (day_of(when) - today).days
     return "today" if days == 0 else count(abs(days), "day") + (" from today" if days > 0 else " ago")
 
 

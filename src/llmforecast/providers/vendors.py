@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 
 _SIGNED_IN = ("bedrock", "bedrock-mantle", "google-cloud")  # with no key, the cloud's own credentials serve
 _OWN_HTTP = ("cohere", "groq", "huggingface")  # their SDKs cannot use our client
-_KEY_NAMES, _ADDRESS_NAMES = ("api_key", "token"), ("base_url", "azure_endpoint")
 
 
 class VendorProvider(HostedProvider):
@@ -64,10 +63,8 @@ class VendorProvider(HostedProvider):
         await self.prepare(model)
         return "its SDK is installed; the key was not tried"
 
-    def _new_client(self) -> httpx2.AsyncClient:
-        client = super()._new_client()
-        client.event_hooks["request"].append(drop_openai_headers)
-        return client
+    async def _before_sending(self, request: httpx2.Request) -> None:
+        drop_openai_headers(request)
 
     def _new_model(self, name: str) -> LibraryModel:
         from pydantic_ai.models import infer_model
@@ -82,8 +79,9 @@ class VendorProvider(HostedProvider):
             host = urlsplit(self._base_url).netloc or "api.x.ai"
             once = [("grpc.enable_retries", 0)]
             return self._vendor(xai_client=AsyncClient(self._key, api_host=host, channel_options=once))
-        offered = {**dict.fromkeys(_KEY_NAMES, self._key), **dict.fromkeys(_ADDRESS_NAMES, self._base_url)}
-        options: dict[str, Any] = offered | {"http_client": None if self.name in _OWN_HTTP else self.http}
+        key, url = self._key, self._base_url
+        http = None if self.name in _OWN_HTTP else self.http
+        options = {"api_key": key, "token": key, "base_url": url, "azure_endpoint": url, "http_client": http}
         taken = inspect.signature(self._vendor).parameters
         vendor = self._vendor(**{name: value for name, value in options.items() if value and name in taken})
         if self.name == "bedrock":
