@@ -1,19 +1,20 @@
 """The tools that a run has, and those that look things up: the library and time series."""
 
 import re
-from contextlib import suppress
 from datetime import date, timedelta
 from functools import partial
 
-from llmforecast.agent.own_tools import MAX_CHARS, MAX_SOURCES, Tool, call_tool, published_at
+from llmforecast.agent.own_tools import MAX_CHARS, MAX_SOURCES, Tool, call_tool
 from llmforecast.agent.research import Research
 from llmforecast.agent.tools import AgentTool, Document, ToolCall, ToolResult
 from llmforecast.agent.web_tools import OPEN_URL, READ_FILES, WEB_SEARCH, blocked_query
 from llmforecast.common import clock
+from llmforecast.common.dates import parse_moment
 from llmforecast.common.errors import InputError, ServiceError, StoreError
 from llmforecast.common.tasks import in_daemon_thread
 from llmforecast.common.text import count, one_line, percent
 from llmforecast.core.question import Question
+from llmforecast.net.values import parse_day
 
 _DAY = re.compile(r"\b\d{4}-\d\d-\d\d\b")
 _LEVEL = re.compile(r"\babove\W*?(-?\d[\d,]*(?:\.\d+)?|-?\.\d+)(?![\d-]|\.\d|[a-z])", re.IGNORECASE)
@@ -24,24 +25,18 @@ _MAX_DAYS = 12
 def tools_for(research: Research) -> list[AgentTool]:
     """The tools that a run's settings turn on."""
     services = research.services
-    web = [WEB_SEARCH, READ_FILES] if research.engines else []
-    web += [OPEN_URL] if services.opens_addresses else []
-    own = [
-        AgentTool(
-            tool.name.lower(),
-            " ".join(tool.description.split()),
-            partial(_own_tool, tool),
-            tool.backtest_safe,
-            id_prefix="private" if tool.private else "tool",
-        )
-        for tool in services.tools
-    ]
-    return [
-        *web,
-        *([LIBRARY_SEARCH] if services.library else []),
-        *([GET_SERIES] if services.series else []),
-        *own,
-    ]
+    tools = [WEB_SEARCH, READ_FILES] if research.engines else []
+    if services.opens_addresses:
+        tools.append(OPEN_URL)
+    if services.library:
+        tools.append(LIBRARY_SEARCH)
+    if services.series:
+        tools.append(GET_SERIES)
+    for own in services.tools:
+        description, run = " ".join(own.description.split()), partial(_own_tool, own)
+        prefix = "private" if own.private else "tool"
+        tools.append(AgentTool(own.name.lower(), description, run, own.backtest_safe, id_prefix=prefix))
+    return tools
 
 
 async def _own_tool(tool: Tool, call: ToolCall) -> ToolResult:
@@ -51,10 +46,11 @@ async def _own_tool(tool: Tool, call: ToolCall) -> ToolResult:
         return ToolResult([f"{tool.name} found nothing."], "nothing")
     kept = found[:MAX_SOURCES]
     room = MAX_CHARS // len(kept) if sum(len(each.snippet) for each in kept) > MAX_CHARS else MAX_CHARS
-    parts: list[str | Document] = [
-        Document(each.snippet[:room], each.title, each.url, one_line(text), published_at(each))
-        for each in kept
-    ]
+    parts: list[str | Document] = []
+    for each in kept:
+        # A bare day counts as its end, which is the safe side in a backtest.
+        published = each.published and parse_moment(each.published)
+        parts.append(Document(each.snippet[:room], each.title, each.url, one_line(text), published))
     if found[MAX_SOURCES:] or room < MAX_CHARS or len(kept[0].snippet) > room:
         call.meter.warn(
             f"{tool.name} gave over {MAX_CHARS:,} characters or {MAX_SOURCES} sources, and the rest was cut."
@@ -126,10 +122,7 @@ async def _get_series(call: ToolCall) -> ToolResult:
 
 def _days(text: str, question: Question, today: date) -> list[date]:
     """The days that the model names, else the question's own, else the usual horizons."""
-    named = []
-    for written in _DAY.findall(text):
-        with suppress(ValueError):
-            named.append(date.fromisoformat(written))
+    named = [day for written in _DAY.findall(text) if (day := parse_day(written))]
     closes = [claim.closes_at.date() for claim in question.claims if claim.closes_at]
     ahead = {day for day in named or closes if day > today}
     return sorted(ahead)[:_MAX_DAYS] or [today + timedelta(days=n) for n in _USUAL_HORIZONS]

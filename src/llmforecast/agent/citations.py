@@ -256,10 +256,6 @@ def mark_figures(text: str, source: str) -> tuple[str, list[str]]:
     return _FIGURE.sub(marked, text), missing
 
 
-def figures_in(text: str) -> set[str]:
-    return {figure[0] for figure in _FIGURE.finditer(text)}
-
-
 def gives_value(text: str, value: float, unit: str = "") -> bool:
     """Whether a text has a figure that is this value, in the scale that the unit names. Its sign is not checked."""
     figures, words = _FIGURE.findall(text), re.findall("[a-z]+", text.lower())
@@ -341,10 +337,8 @@ def invention_warning(trials: Sequence[Trial]) -> str | None:
 
 def citation_warnings(trials: Sequence[Trial]) -> list[str]:
     """What the final beliefs cite, quote or repeat that is not in their sources."""
-    counts, warnings = (
-        [trial.stats.citations for trial in trials],
-        list(filter(None, [invention_warning(trials)])),
-    )
+    counts = [trial.stats.citations for trial in trials]
+    warnings = [invented] if (invented := invention_warning(trials)) else []
     if missing := sum(each.quotes_missing for each in counts):
         total = count(missing + sum(each.quotes_found for each in counts), "quote")
         warnings.append(
@@ -357,7 +351,9 @@ def citation_warnings(trials: Sequence[Trial]) -> list[str]:
         for point in (*trial.belief.evidence_for, *trial.belief.evidence_against)
         for key in ids_in(point)
         if key in trial.sources
-        for figure in sorted(figures_in(point).intersection(trial.sources[key].unverified))
+        for figure in sorted(
+            {found[0] for found in _FIGURE.finditer(point)} & set(trial.sources[key].unverified)
+        )
     }
     if repeated:
         figures = one_line(", ".join(repeated), 80)
@@ -368,6 +364,8 @@ def citation_warnings(trials: Sequence[Trial]) -> list[str]:
 
 
 class _Check:
+    """Checks the texts of one belief, and gathers what it finds in `counts`."""
+
     def __init__(self, sources: Mapping[str, Source], texts: Texts, before: Citations) -> None:
         self._sources, self._texts, self.counts = sources, texts, Citations()
         self._found = [quote for quote in before.quotes if quote.found]  # beliefs carry their points forward

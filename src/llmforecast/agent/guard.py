@@ -135,6 +135,7 @@ class WithheldError(ServiceError):
 
 
 def _bar(url: str, archived: bool) -> str:
+    """The key of an address in `GuardState.barred`."""
     return f"{'archived' if archived else 'current'} {url}"
 
 
@@ -158,7 +159,7 @@ class Guard:
 
     @property
     def dropped(self) -> Counter[str]:
-        """Addresses, by reason."""
+        """How many addresses were dropped for each reason."""
         return Counter(self.state.earlier) + Counter(chain(*self.state.dropped.values()))
 
     def in_time(self, results: Sequence[SearchResult]) -> list[SearchResult]:
@@ -174,13 +175,10 @@ class Guard:
 
     async def check(self, url: str, page: Page, meter: Meter, *, opened: bool) -> None:
         """Raise `WithheldError` unless this text may be read. `url` is that of the page's result, or was `opened`."""
-        archived, passages = (
-            self.cutoff.is_archived(page),
-            f"{page.title}\n{page.text}" if opened else page.text,
-        )
-        reason = self.state.barred.get(_bar(url, archived)) or self.cutoff.against_page(
-            page, url if opened else None
-        )
+        archived = self.cutoff.is_archived(page)
+        passages = f"{page.title}\n{page.text}" if opened else page.text
+        barred = self.state.barred.get(_bar(url, archived))
+        reason = barred or self.cutoff.against_page(page, url if opened else None)
         if reason is None and not archived:
             key = f"screen {digest(passages)}"
             (reason,) = await self._journal.cached(

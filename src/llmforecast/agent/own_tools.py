@@ -4,10 +4,9 @@ import inspect
 import re
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from datetime import date, datetime
+from datetime import date
 from functools import partial
 
-from llmforecast.common import clock
 from llmforecast.common.errors import ConfigError, InputError
 from llmforecast.common.tasks import in_daemon_thread
 from llmforecast.core.belief import SUBMIT
@@ -88,11 +87,3 @@ def _takes_as_of(tool: Tool) -> bool:
         return "as_of" in inspect.signature(tool.run).parameters
     except ValueError:  # a built-in function
         return False
-
-
-def published_at(source: SearchResult) -> datetime | None:
-    """Its time in UTC. A bare day counts as its end, which is the safe side in a backtest."""
-    when: date | None = source.published
-    if when is None or isinstance(when, datetime):
-        return when and clock.in_utc(when)
-    return clock.end_of(when)

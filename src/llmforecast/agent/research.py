@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 from itertools import chain, zip_longest
-from typing import Any, TypeVar, cast
+from typing import Any
 
 from llmforecast.agent.guard import NO_OLD_COPY, Cutoff, Guard, WithheldError, is_wikipedia
 from llmforecast.agent.services import SearchHealth, Services
@@ -40,7 +40,6 @@ from llmforecast.spending import Meter
 from llmforecast.store.evidence import EvidenceItem
 from llmforecast.store.journal import Journal
 
-T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 _CALL_SECONDS = 120.0
@@ -53,13 +52,15 @@ WEB_IDS = ("search_", "page_")
 
 @dataclass(frozen=True)
 class Retrieved:
+    """The text and the links that a trial got from one source."""
+
     texts: list[str]
     links: list[str] = field(default_factory=list)
     private: bool = False  # it is one of the user's own documents
 
 
 def is_local(engine: SearchEngine) -> bool:
-    """Whether a query to it stays with the user."""
+    """Whether a query to this engine stays with the user, and reaches no outside service."""
     return engine.offline or engine.private
 
 
@@ -89,7 +90,8 @@ class Research:
         self._needs_search = needs_search
         cutoff = Cutoff(question, question.as_of) if question.as_of else None
         self.guard = Guard(cutoff, guard, journal, services, self.summarize) if cutoff else None
-        self._cache: AsyncCache[Any] = AsyncCache()
+        self._results: AsyncCache[Sequence[SearchResult]] = AsyncCache()
+        self._pages: AsyncCache[Page | ServiceError] = AsyncCache()
         self._searched: set[str] = set()
         self.supervised: Sequence[Trial] = ()  # the trials whose notes the supervisor is shown
         self.user_notes: Sequence[UserNote] = ()
@@ -262,7 +264,7 @@ class Research:
             health.worked()
             return results
 
-        return cast(Sequence[SearchResult], await self._cache.get((id(engine), query.text.casefold()), fresh))
+        return await self._results.get((id(engine), query.text.casefold()), fresh)
 
     @asynccontextmanager
     async def _paid_call(
@@ -297,7 +299,7 @@ class Research:
             except ServiceError as error:  # kept, so that a page that failed is not asked for again
                 return error
 
-        page = await self._cache.get(("page", url), fresh)
+        page = await self._pages.get(url, fresh)
         if isinstance(page, ServiceError):
             if self.guard and isinstance(page, WithheldError):
                 self.guard.record(url, str(page))
@@ -327,7 +329,8 @@ class Research:
                     page = None if name in self._unreachable else await with_retries(copy, at_most=2)
             except ServiceError as error:
                 log.info("%s has no copy of %s: %s", name, url, error)
-                self._unreachable |= {name} if isinstance(error, UnreachableError) else set()
+                if isinstance(error, UnreachableError):
+                    self._unreachable.add(name)
                 if isinstance(error, CrashError):
                     meter.warn(f"A read failed. {error}")
                 continue

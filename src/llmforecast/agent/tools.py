@@ -129,9 +129,8 @@ class Dispatcher:
             failure = tool.failure or f"The tool {tool.name} failed"
             self._meter.warn(f"{failure}. {error}")
             advice = " Search is down, so work with what you have." if self._research.is_down else ""
-            cause = (
-                advice if tool.web else f"\n{untrusted(str(error))}"
-            )  # an engine's words have passed no guard
+            # A search engine's error has passed no guard, so the model is not shown it.
+            cause = advice if tool.web else f"\n{untrusted(str(error))}"
             return f"{failure}, which says nothing about the question.{cause}", f"failed: {error}"
 
     def _observation(self, tool: AgentTool, result: ToolResult, number: int) -> str:
@@ -157,11 +156,9 @@ class Dispatcher:
         else:
             source = trial.sources[source_id].model_copy(deep=True)
         if document.is_page:
-            source.read_as, trial.stats.n_pages = document.read_as, trial.stats.n_pages + 1
-            source.read, source.unverified = (
-                True,
-                list(dict.fromkeys([*source.unverified, *document.unverified])),
-            )
+            trial.stats.n_pages += 1
+            source.read, source.read_as = True, document.read_as
+            source.unverified = list(dict.fromkeys([*source.unverified, *document.unverified]))
         if document.id:
             source.read_error = document.read_error
         # An audit needs what the model was shown, but some engines' terms limit storing it.

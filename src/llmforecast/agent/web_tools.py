@@ -160,10 +160,8 @@ async def _read(call: ToolCall, key: str | None, source: Source, instruction: st
             return [f"{name} could not be read."]
         snippet = Document(hit[1].snippet, id=key, read_error=one_line(str(error)))
         return [f"{key} could not be read in full. This is only its search snippet:", snippet]
-    return [
-        f"Extract of {key or 'the page'}{_NOT_ARCHIVED if document.read_as == 'current' else ''}:",
-        document,
-    ]
+    caveat = _NOT_ARCHIVED if document.read_as == "current" else ""
+    return [f"Extract of {key or 'the page'}{caveat}:", document]
 
 
 async def _extract(call: ToolCall, key: str | None, source: Source, instruction: str) -> Document:
