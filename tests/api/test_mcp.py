@@ -11,6 +11,7 @@ import pytest
 
 from llmforecast.testing import belief
 from tests.api.conftest import brain
+from tests.servers.models import ChatServer
 from tests.servers.search import TavilyServer
 
 COMMAND = (
@@ -221,3 +222,16 @@ def test_no_caller_can_pass_the_cap(model, home):
     assert (
         0.005 < sum(json.loads(p.read_text())["usage"]["cost_usd"] for p in home.glob("runs/*.json")) <= 0.02
     )
+
+
+def test_the_default_cap_gives_way_only_for_a_question_whose_model_has_no_price(model, cli, serve):
+    own = serve(ChatServer("ollama", brain))
+    made = cli("forecast", "Will it?", "--base-url", own.base_url, "--search", "none", "--json").json
+
+    async def session(call, client):
+        later = await call("update", id=made["id"])
+        assert later["status"] == "complete" and any("no cost cap" in each for each in later["warnings"])
+        priced = await call("forecast", question="Will it rain?")
+        assert priced["cap_left_usd"] < 10 and not any("no cost cap" in each for each in priced["warnings"])
+
+    serving(session)

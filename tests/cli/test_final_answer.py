@@ -94,3 +94,33 @@ def test_a_number_under_a_condition_has_the_mixture(home):
     assert run.final.distribution.cdf(7) == pytest.approx(0.5, abs=0.01)
     assert (run.final.probability, run.final.percentiles) == (None, run.distribution.percentiles)
     assert run.summary.startswith("- Overall: median")
+
+
+def test_events_and_the_reason_for_a_move_use_the_final_answer(home):
+    save_fit(home, fit(**HALVING))
+    events, asked, first = [], [], forecast(belief(0.9), prior=0.3)
+    provider = ScriptedProvider(
+        lambda _: belief(0.1), lambda call: asked.append(call.messages[0].text) or "So."
+    )
+    Client(on_event=events.append).update([first], provider=provider, older_than="0")
+    assert [event.probability for event in events if event.kind == "saved"][-1] == pytest.approx(0.2)
+    assert any("the forecast was 60%" in prompt and "It is now 20%" in prompt for prompt in asked)
+
+
+def test_an_update_of_format_2_says_that_what_it_follows_is_raw(cli, home):
+    save_fit(home, fit(**HALVING))
+    path = update(forecast(belief(0.9), prior=0.3), belief(0.9)).path
+    saved = json.loads(path.read_text())
+    del saved["follows"]["final"]
+    path.write_text(json.dumps(saved | {"format": 2}))
+    assert "This follows 90% before calibration on" in cli("runs", "show", path).out
+
+
+@pytest.mark.parametrize("last", [[], [{"probability": None}]])
+def test_a_conditional_run_with_a_broken_branch_is_skipped(cli, last):
+    path = forecast(belief([0.3, 0.2, 0.7]), given="It rains").path
+    saved = json.loads(path.read_text())
+    saved["targets"][-1:] = [saved["targets"][-1] | edit for edit in last]
+    path.write_text(json.dumps(saved))
+    done = cli("runs", "list")
+    assert done.code == 0 and "a condition and two like branches" in done.err

@@ -11,6 +11,7 @@ from llmforecast.agent import services
 from llmforecast.core.question import make_question
 from llmforecast.jobs.matching import Job
 from llmforecast.providers.chat import DeepSeekProvider
+from llmforecast.providers.prompts import Prompts
 from llmforecast.testing import belief
 from tests.servers.models import ChatServer
 
@@ -162,3 +163,10 @@ def test_each_row_keeps_its_own_outcome(cli, home, deepseek, column, scored):
         scored,
     )
     assert ("conflict" in str(report["warnings"])) == (scored is None)
+
+
+def test_the_hash_of_copied_prompts_covers_those_that_are_no_longer_used(tmp_path):
+    copies = {"repair.md": "Again.", "stance.md": "Which side?"}
+    for name, text in {**copies, "README.md": "Mine."}.items():
+        (tmp_path / name).write_text(text)
+    assert Prompts(services.PROMPTS, tmp_path).own == copies

@@ -104,7 +104,8 @@ async def explain(run: Run, research: Research, meter: Meter) -> str:
                 "follows": follows,
                 "earlier": earlier,
                 "notes": notes,
-                "now": run.answer.in_words(100),
+                "before": run.previous_answer,
+                "now": run.short_answer,
             }
             return (await research.summarize("change", meter, user_notes=run.user_notes, **values)).text
 

@@ -10,6 +10,8 @@ from llmforecast.core.kinds import KINDS
 from llmforecast.core.kinds.base import without_headline
 
 RUN_FORMAT = 3
+RETIRED_PROMPTS = ("small.md", "stance.md", "stance_system.md", "system_small_quantity.md")
+"""A stored run's `prompts` hash covers the user's copies of these, so today's hash must, or it would not match."""
 _NEW_IN_FORMAT_2 = (
     *("question_id", "kind", "resume_key", "chosen", "leak_guard", "stated_probability", "outcome_known"),
     *("quantity", "distribution", "calibrated_distribution", "overall", "unsupervised", "unshrunk"),

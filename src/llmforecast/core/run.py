@@ -228,11 +228,9 @@ class RunHead(Claim):
     def previous_answer(self) -> str:
         """In a line, the final answer of the forecast that this update follows."""
         assert self.follows is not None
-        if self.follows.final is None:
-            return self.describe(self.follows.answer)
-        return self.rules.inner.describe(
-            self.follows.final, [one_line(label_of(c), 60) for c in self.main_claims]
-        )
+        if self.follows.final is None:  # format 2 kept only the raw pool
+            return self.describe(self.follows.answer) + (" before calibration" if self.calibration else "")
+        return self.rules.inner.describe(self.follows.final, self.rules.inner.short_labels(self.main_claims))
 
     @property
     def date(self) -> dt.date:

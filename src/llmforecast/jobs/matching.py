@@ -30,8 +30,9 @@ _ONLY_IF_SET = (
     "small_model",
 )
 _GIVEN_AGAIN = ("base_url", "token_price", "prompts")
-_OF_THE_MODEL = {each.name for each in fields(ModelConfig)} - {"timeout"} | {"ensemble", "escalate"}
-_OF_THE_SOURCES = {"search", "tools", "allow_private_queries"}
+_MORE_MODELS = {"ensemble", "escalate"}
+_OF_THE_MODEL = {each.name for each in fields(ModelConfig)} - {"timeout"} | _MORE_MODELS
+_OF_THE_SOURCES = {"search", "tools", "library", "series", "allow_private_queries"}
 _LEARNED_LATER = {"outcome": True, "resolved_on": True, "market_price": True, "book": True}
 _AGAIN = "forecast and paid for again, since {}"
 _KEPT = "kept as done, though {}. A new `label` forecasts afresh"
@@ -68,36 +69,66 @@ def config_to_resume(run: RunHead, present: Config, *, is_trusted: bool) -> Conf
 
 
 def config_to_update(last: RunHead, present: Config, *, is_trusted: bool) -> Config:
-    """The settings of a question's next run: those of its `last` one, but for what this call itself names.
+    """The settings of a question's next run. Whatever this call names comes first.
 
-    Today's defaults never choose its model or its sources. The exception is a question of the embedded model's,
-    which moves to a larger one unless it drew on private sources.
+    Then the model and the sources are those of its `last` run, whatever today's defaults are. Any other setting
+    is today's default if the user has set one, and else the last run's.
     """
     saved, today, named = _saved(last, present), present.values(), present.explicit
     if not saved.get("provider") and not saved.get("ensemble"):  # the run was written by hand
         return present
-    if _outgrows_embedded_model(last, present):
-        saved = {name: value for name, value in saved.items() if name in _OF_THE_SOURCES}
-    elif "provider" in displaced(named, saved) or not isinstance(named.get("provider", ""), str):
-        saved = {name: value for name, value in saved.items() if name not in _OF_THE_MODEL}
-    else:
-        today = {name: value for name, value in today.items() if name not in _OF_THE_MODEL}
-    values = {name: value for name, value in today.items() if name not in _OF_THE_SOURCES}
-    for upper in (saved, named):
-        gone = displaced(upper, values)
-        values = {name: value for name, value in values.items() if name not in gone} | upper
+    if "token_price" not in saved and last.usage.cost_usd is not None and not _names_a_model(named):
+        named = _without(
+            named, {"token_price"}
+        )  # it is meant for the questions whose model has no list price
+    kept = _OF_THE_MODEL | _OF_THE_SOURCES
+    layers = (
+        _without(saved, kept),
+        _without(today, kept),
+        _only(saved, _OF_THE_SOURCES) | _model_to_update(last, saved, present),
+        named,
+    )
+    values: dict[str, Any] = {}
+    for layer in layers:
+        values = _without(values, displaced(layer, values)) | layer
     return _checked(values, last, present, is_trusted)
 
 
+def _model_to_update(last: RunHead, saved: dict[str, Any], present: Config) -> dict[str, Any]:
+    """The model's settings, before those that the call names are laid over them."""
+    named, today = present.explicit, _only(present.values(), _OF_THE_MODEL)
+    if _outgrows_embedded_model(last, present):
+        return today
+    if "ensemble" in saved and "model" in named and not named.keys() & {"provider", "base_url"}:
+        provider = last.settings.get("provider")  # the first member's
+        return {"provider": provider} | (_only(saved, {"base_url"}) if provider == "compatible" else {})
+    if "provider" in displaced(named, saved) or not isinstance(named.get("provider", ""), str):
+        return _without(today, _MORE_MODELS)  # only the vendor that is named may see its notes
+    return _only(saved, _OF_THE_MODEL)
+
+
+def _names_a_model(values: dict[str, Any]) -> bool:
+    return bool(values.keys() & {"provider", "model", "base_url", *_MORE_MODELS})
+
+
+def _only(values: dict[str, Any], names: set[str]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if name in names}
+
+
+def _without(values: dict[str, Any], names: set[str]) -> dict[str, Any]:
+    return _only(values, values.keys() - names)
+
+
 def _outgrows_embedded_model(last: RunHead, present: Config) -> bool:
+    """Whether the embedded model made a run from nothing private, and a larger model is now the default."""
     if last.settings.get("provider") != "local" or not last.small_model:
         return False
+    if last.user_notes or "folder:" in str(last.settings.get("search")):
+        return False
     try:
-        has_larger = not Members(present).has_small
+        return not Members(present).has_small and not load_run(last).drew_on_private_sources
     except ConfigError:  # there is no key
         return False
-    searches_folder = "folder:" in str(last.settings.get("search"))
-    return has_larger and not (searches_folder or load_run(last).drew_on_private_sources)
 
 
 def _saved(run: RunHead, present: Config) -> dict[str, Any]:

@@ -129,11 +129,13 @@ class JobRunner:
 
     def plan(self, jobs: Sequence[Job]) -> Plan:
         """What `run` would do and cost, found with no call. The work can be listed without a key."""
+        faults = {n: error for n, job in enumerate(jobs) if (error := self._why_unusable(job))}
+        if faults and all(job.status or n in faults for n, job in enumerate(jobs)):
+            return Plan(jobs, None, None, unpriced(faults[min(faults)]))
+        notices = [_not_forecast(jobs[n], error) for n, error in faults.items()]
+        jobs = [job for n, job in enumerate(jobs) if n not in faults]
         due = {n: job for n, job in enumerate(jobs) if not job.status}
-        try:
-            matches = {n: self.find(job) for n, job in due.items()}
-        except ConfigError as error:
-            return Plan(jobs, None, None, unpriced(error))
+        matches = {n: self.find(job) for n, job in due.items()}
         trials, by_services, counted = [0] * len(jobs), Counter[Services](), set()
         for n, match in matches.items():
             services, run = self.services(due[n].config), match.run
@@ -142,7 +144,8 @@ class JobRunner:
                 trials[n] = max(wanted - run.info.n_answers, int(run.status != "complete")) if run else wanted
             by_services[services] += trials[n]
             counted.add(match.run_id)
-        cost, basis, notices = 0.0, "as there is nothing to do", _notices(due, matches)
+        cost, basis = 0.0, "as there is nothing to do"
+        notices += _notices(due, matches)
         for services, n in by_services.items():
             each, basis = self._trial_cost(services)
             if each is None:
@@ -151,6 +154,15 @@ class JobRunner:
         if any(job.least_trials for job in due.values()):
             basis += ", if nothing moves"
         return Plan(jobs, trials, cost, basis, notices)
+
+    def _why_unusable(self, job: Job) -> ConfigError | None:
+        """What is wrong with the settings of a job that is due, such as a missing key."""
+        try:
+            if not job.status:
+                self.services(job.config)
+        except ConfigError as error:
+            return error
+        return None
 
     def _trial_cost(self, services: Services) -> tuple[float | None, str]:
         """What a trial should cost, and where that figure comes from."""
@@ -237,8 +249,12 @@ class JobRunner:
                 faults.append((job.config, type(error)(f"{error} {_KEPT}")))
         if faults and not self._forecasters:
             raise faults[0][1]
+        teams = [services.members for services in self._forecasters]
+        if len({team.lead.id for team in teams}) > 1 and not self._comparison:
+            for model in (model for team in teams for model in team.models):
+                model.ends_alone = True
         return {
-            n: f"{one_line(job.question.text, 80)!r} is not forecast. {error}"
+            n: _not_forecast(job, error)
             for config, error in faults
             for n, job in jobs.items()
             if job.config == config
@@ -316,6 +332,10 @@ async def _in_time(job: Job, run: Run, finish: Callable[[], Awaitable[object]]) 
         if work.cancel():
             with suppress(asyncio.CancelledError):
                 await work
+
+
+def _not_forecast(job: Job, error: ForecastError) -> str:
+    return f"{one_line(job.question.text, 80)!r} is not forecast. {error}"
 
 
 def _notices(jobs: dict[int, Job], matches: dict[int, Match]) -> list[str]:

@@ -25,7 +25,7 @@ from llmforecast.common.text import digest, one_line
 from llmforecast.common.usage import dollars
 from llmforecast.core.events import Event, Notice, ignore
 from llmforecast.core.run import Run, RunHead
-from llmforecast.jobs.matching import is_finished
+from llmforecast.jobs.matching import config_to_resume, is_finished
 from llmforecast.mcp_server.results import (
     Forecast,
     Listing,
@@ -72,7 +72,7 @@ Day = Annotated[str | None, Field(description="An ISO date.")]
 
 
 @dataclass
-class Job:
+class RunningForecast:
     """Paid work under way. `ids` are those of its run and question, as far as they are known."""
 
     question: str
@@ -84,7 +84,7 @@ class Job:
     _payers: int = 0
     _watchers: list[asyncio.Event] = field(default_factory=list)
 
-    def start(self, work: Callable[["Job"], Awaitable[Run]]) -> None:
+    def start(self, work: Callable[["RunningForecast"], Awaitable[Run]]) -> None:
         def ended(task: asyncio.Task[Run]) -> None:
             if not task.cancelled():
                 task.exception()  # a caller may never come for it
@@ -142,9 +142,8 @@ class Tools:
 
     def __init__(self, config: Config, limits: Limits) -> None:
         self._config, self._limits = config, limits
-        self._jobs: list[Job] = []
-        self._budget: Budget | None = None
-        self._uncapped: list[str] = []
+        self._jobs: list[RunningForecast] = []
+        self._budget: Budget | None = None  # made for the first call that is capped
         self._notices: dict[str, list[str]] = {}  # by run, for a caller who comes after its job has ended
         self._client = CommandClient(config, limits, ignore)
 
@@ -187,7 +186,7 @@ class Tools:
         details = {n: v for n, v in locals().items() if n not in ("self", "ctx", "max_cost", "wait_seconds")}
         run_id = digest([details, str(clock.today()), repr(sorted(self._config.values().items()))])
 
-        async def work(job: Job) -> Run:
+        async def work(job: RunningForecast) -> Run:
             if saved := self._client.store.path_of(run_id):
                 return await self._resumed(job, self._client.store.find(str(saved)), max_cost)
             client = self._paying(job, max_cost)
@@ -219,13 +218,13 @@ class Tools:
                 f"This question is being forecast now: call get_forecast with {last.question_id}."
             )
 
-        async def work(job: Job) -> Run:
-            client = self._paying(job, max_cost)
-            runner = client.runner()
-            updater = client.updater(runner, timedelta(), fresh, note)
+        async def work(job: RunningForecast) -> Run:
+            client = CommandClient(self._config, self._limits, job.listen)
+            updater = client.updater(client.runner(), timedelta(), fresh, note)
             (watched,), _ = await client.watched([last.path], updater)
             if watched.action not in DUE:
                 raise InputError(f"This question is {watched.action}, so it is not updated.")
+            runner = self._paying(job, max_cost, updater.config_for(watched)).runner()
             _, budget = await updater.update_all([watched], runner)
             if watched.status == "not updated":
                 budget.check()
@@ -307,54 +306,62 @@ class Tools:
         if stopping := [job.task for job in self._jobs if job.is_stopping and not job.task.done()]:
             await asyncio.wait(stopping)
 
-    async def _resumed(self, job: Job, head: RunHead, max_cost: float | None) -> Run:
+    async def _resumed(self, job: RunningForecast, head: RunHead, max_cost: float | None) -> Run:
         if is_finished(head):
             return load_run(head)
-        return (await self._paying(job, max_cost).resume_one(str(head.path), {})).value
+        config = config_to_resume(head, self._client.runner().config, is_trusted=True)  # only to price it
+        return (await self._paying(job, max_cost, config).resume_one(str(head.path), {})).value
 
     def _newest(self, run: RunHead) -> RunHead:
         """The last run of its question, with an answer or without."""
         runs = self._client.store.query(run.question_id, quiet=True).runs
         return next((each for each in reversed(runs) if each.as_of == run.as_of), run)
 
-    def _running(self, name: str) -> Job | None:
+    def _running(self, name: str) -> RunningForecast | None:
         return next((job for job in self._jobs if name in job.ids and not job.task.done()), None)
 
-    def _making(self, run: RunHead) -> Job | None:
+    def _making(self, run: RunHead) -> RunningForecast | None:
         """The job that is making a run. An update knows only its question's id until its first trial ends."""
         job = self._running(run.question_id)
         is_its_update = job and job.ids == [run.question_id] and run.status != "complete"
         return job if is_its_update else self._running(run.id)
 
-    def _start(self, question: str, ids: list[str], work: Callable[[Job], Awaitable[Run]]) -> Job:
+    def _start(
+        self, question: str, ids: list[str], work: Callable[[RunningForecast], Awaitable[Run]]
+    ) -> RunningForecast:
         self._jobs = [
             job for job in self._jobs if not job.task.done() or (_has_failed(job) and ids[0] not in job.ids)
         ]
         if sum(not job.task.done() for job in self._jobs) >= _MAX_JOBS:
             raise InputError(f"{_MAX_JOBS} forecasts are running: wait for one with get_forecast.")
 
-        async def noted(job: Job) -> Run:
+        async def noted(job: RunningForecast) -> Run:
             run = await work(job)
             self._notices.setdefault(run.id, []).extend(job.notices)
             return run
 
-        self._jobs.append(job := Job(question, ids))
+        self._jobs.append(job := RunningForecast(question, ids))
         job.start(noted)
         return job
 
-    def _paying(self, job: Job, max_cost: float | None) -> CommandClient:
-        """The default cap gives way where a price is unknown, as nothing could be forecast under it."""
-        if self._budget is None:
-            cap = self._limits.max_cost
-            if cap is None and (name := self._client.runner().services().unpriced()):
-                self._uncapped = [
-                    f"There is no cost cap, as the price of {name} is unknown: give `token_price`."
-                ]
-            self._budget = Budget(DEFAULT_CAP if cap is None and not self._uncapped else cap)
-        return CommandClient(self._config, replace(self._limits, max_cost=max_cost), job.listen, self._budget)
+    def _paying(
+        self, job: RunningForecast, max_cost: float | None, config: Config | None = None
+    ) -> CommandClient:
+        """A client for paid work, whose settings are `config` if they are not the server's.
+
+        The default cap gives way where a price is unknown, as nothing could be forecast under it.
+        """
+        cap, limits = self._limits.max_cost, replace(self._limits, max_cost=max_cost)
+        if cap is None and (name := self._client.runner().services(config).unpriced()):
+            job.notices.append(
+                f"There is no cost cap, as the price of {name} is unknown: give `token_price`."
+            )
+            return CommandClient(self._config, limits, job.listen)
+        self._budget = self._budget or Budget(DEFAULT_CAP if cap is None else cap)
+        return CommandClient(self._config, limits, job.listen, self._budget)
 
     async def _result(
-        self, job: Job, ctx: Context[Any, Any], seconds: float, *, pays: bool = True
+        self, job: RunningForecast, ctx: Context[Any, Any], seconds: float, *, pays: bool = True
     ) -> Forecast:
         steps = count(1)
         await job.watch(seconds, lambda message: ctx.report_progress(next(steps), None, message), pays=pays)
@@ -377,9 +384,7 @@ class Tools:
 
     def _shown(self, run: Run, notices: Sequence[str] = ()) -> Forecast:
         shown, newest = forecast_of(run), self._newest(run)
-        shown.warnings = brief_warnings(
-            [*notices, *self._uncapped, *run.warnings, *self._notices.get(run.id, ())]
-        )
+        shown.warnings = brief_warnings([*notices, *run.warnings, *self._notices.get(run.id, ())])
         shown.cap_left_usd = self._cap_left()
         if not is_finished(run, brief=False):
             shown.next = "It is unfinished, and its steps are kept. To go on, call get_forecast with resume."
@@ -393,7 +398,7 @@ class Tools:
         return round(max(budget.cap - budget.charged, 0), 4) if budget and budget.cap is not None else None
 
 
-def _has_failed(job: Job) -> bool:
+def _has_failed(job: RunningForecast) -> bool:
     return job.task.done() and not job.task.cancelled() and job.task.exception() is not None
 
 

@@ -95,6 +95,7 @@ class Model:
         self._unreached, self._lost = 0, _LostReplies()
         self._in_flight, self._one_at_a_time = 0, False
         self.others: Sequence[Model] = ()  # the other models of the run, which can go on without this one
+        self.ends_alone = False  # other questions have models of their own, and go on without this one
         self.ended = False
         self.fault = ""  # why its last call failed
         self._failures, self._down_until, self._failing_since = 0, -math.inf, math.inf
@@ -113,12 +114,13 @@ class Model:
         return self.ended or time.monotonic() < self._down_until
 
     def give_up(self, error: ForecastError, asked: str | None = None) -> bool:
-        """End this model if another can go on, and return whether it has ended.
+        """End this model if other work can go on without it, and return whether it has ended.
 
-        A `ConfigError` from a model that never answered ends nothing: the user must correct the key or name.
+        No other member stands in after a `ConfigError` from a model that never answered: its key or name is wrong.
         """
         is_mistake = isinstance(error, ConfigError) and asked not in self._answered
-        if not self.ended and not is_mistake and not all(other.ended for other in self.others):
+        has_stand_in = not is_mistake and not all(other.ended for other in self.others)
+        if not self.ended and (has_stand_in or self.ends_alone):
             self.ended, self.fault = True, str(error).removeprefix("Stopped: ")
         return self.ended
 

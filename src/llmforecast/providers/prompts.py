@@ -17,6 +17,7 @@ from llmforecast.common import clock
 from llmforecast.common.dates import day_of, parse_day
 from llmforecast.common.errors import ConfigError
 from llmforecast.common.text import count, decode, untrusted
+from llmforecast.core.migrations import RETIRED_PROMPTS
 from llmforecast.core.quantity import show
 from llmforecast.core.question import Question
 
@@ -66,7 +67,8 @@ class Prompts:
 
     def __init__(self, packaged: Path, folder: Path | None = None) -> None:
         texts = {path.name: _read(path) for path in sorted(packaged.glob("*.md"))}
-        self.own = {name: _read(folder / name) for name in texts if folder and (folder / name).is_file()}
+        names = sorted([*texts, *RETIRED_PROMPTS])
+        self.own = {name: _read(folder / name) for name in names if folder and (folder / name).is_file()}
         if folder and not self.own:
             raise ConfigError(f"{folder} holds no prompt: copy those you want to change from {packaged}.")
         texts |= self.own

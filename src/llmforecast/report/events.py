@@ -92,7 +92,12 @@ def progress_event(event: Event) -> ProgressEvent:
             return ProgressEvent("briefing", "Writing the briefing")
         case RunSaved(run):
             return ProgressEvent(
-                "saved", f"Saved run {run.id}", None, run.probability, run.id, cost_usd=run.usage.cost_usd
+                "saved",
+                f"Saved run {run.id}",
+                None,
+                run.final.probability,
+                run.id,
+                cost_usd=run.usage.cost_usd,
             )
 
 

@@ -28,9 +28,7 @@ _DAYS = {"minute": 1 / 1440, "hour": 1 / 24, "day": 1, "week": 7, "month": 30, "
 class BraveSearch(SearchEngine):
     name = "brave"
     cost_per_search = 0.005
-    seconds_apart = (
-        _MARGIN  # one call a second, as on the slowest plan, until a reply states this key's limit
-    )
+    seconds_apart = _MARGIN  # as on the slowest plan, until a reply states this key's limit
 
     def __init__(self) -> None:
         self._key = require_key("Brave", "BRAVE_API_KEY")

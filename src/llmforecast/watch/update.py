@@ -59,6 +59,12 @@ class WatchedQuestion:
         return next(reversed(answered(self.history)), None)
 
     @property
+    def basis(self) -> RunHead | None:
+        """The run whose settings go on: the one to resume, or else the one whose notes the next is shown."""
+        last = self.history[-1] if self.history else None
+        return last if self.action == "resume" else self.latest or last
+
+    @property
     def status(self) -> str:
         """What became of it, once the runs that were due have been made."""
         latest = self.latest
@@ -89,9 +95,7 @@ class Updater:
 
     def config_for(self, item: WatchedQuestion) -> Config | None:
         """The settings of a question that has been forecast before."""
-        if not item.history:
-            return None
-        return config_to_update(item.history[-1], self.config, is_trusted=self.is_trusted)
+        return config_to_update(item.basis, self.config, is_trusted=self.is_trusted) if item.basis else None
 
     def outgrows_small_model(self, item: WatchedQuestion) -> bool:
         """Whether a small model made the question's forecast, and only larger ones will make the next."""
@@ -335,12 +339,18 @@ def record_rows(questions: Sequence[WatchedQuestion], emit: Listener) -> None:
             record_row_outcomes(latest, each.question, set(), emit)
 
 
+def _own_machine(run: RunHead) -> str | None:
+    """The user's own server, or `local`, if a run was made there. Its notes then reach no vendor unasked."""
+    return "local" if run.settings.get("provider") == "local" else run.settings.get("base_url")
+
+
 def _follow_on(item: WatchedQuestion, updater: Updater, run: Run) -> None:
     """Fill in a new run's place in its question's history."""
     history = item.history
     run.question_id, run.watched = item.question_id, item.watched
     run.update_number = history[-1].update_number + 1 if history else 0
-    notes = [note for earlier in history for note in earlier.user_notes]
+    places = {None, item.basis and _own_machine(item.basis)}
+    notes = [note for earlier in history if _own_machine(earlier) in places for note in earlier.user_notes]
     notes += [UserNote(text=updater.note, on=clock.today())] if updater.note else []
     run.user_notes = list({note.text: note for note in reversed(notes)}.values())[::-1]
     if latest := item.latest:

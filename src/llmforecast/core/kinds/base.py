@@ -199,9 +199,9 @@ class Kind:
         """The final answer that a run's main claims make."""
         return FinalAnswer(probabilities=[p for c in claims if (p := c.final_probability) is not None])
 
-    def short_labels(self, targets: Sequence[Target]) -> list[str]:
-        """The targets' labels, each fit to stand beside a figure."""
-        return [one_line(target.label, 60) for target in targets]
+    def short_labels(self, claims: Sequence[Claim]) -> list[str]:
+        """The claims' labels, each fit to stand beside a figure."""
+        return [one_line(label_of(claim), 60) for claim in claims]
 
     def display_order(self, chances: Sequence[float]) -> list[int]:
         """The positions of these claims' probabilities, in the order in which they are shown."""

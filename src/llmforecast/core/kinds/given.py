@@ -34,6 +34,10 @@ def branches(items: Sequence[T]) -> tuple[Sequence[T], Sequence[T]]:
     return items[1 : half + 1], items[half + 1 :]
 
 
+def _has_two_branches(targets: Sequence[Target]) -> bool:
+    return len(targets) >= 3 and len(targets) % 2 == 1 and targets[0].id == CONDITION
+
+
 def branch_label(condition: str, holds: bool, label: str = "") -> str:
     return f"If {'true' if holds else 'false'} ({condition})" + (f": {label}" if label else "")
 
@@ -59,11 +63,8 @@ def _mixture(chance: float, holds: Distribution | None, fails: Distribution | No
 class Given(Kind):
     """The targets are the condition, those of the inner kind if it holds, and the same if it does not."""
 
-    caption, noun, has_condition = (
-        "The answer overall, the condition, and the answer with it and without it.",
-        "Case",
-        True,
-    )
+    caption = "The answer overall, the condition, and the answer with it and without it."
+    noun, has_condition = "Case", True
     briefing_note = (
         "Say how likely the condition is, and why the answer differs between its branches or does not."
     )
@@ -86,12 +87,14 @@ class Given(Kind):
         return self._inner
 
     def check_question(self, targets: Sequence[Target], prior: float | None) -> None:
-        if len(targets) < 3 or len(targets) % 2 == 0 or targets[0].id != CONDITION:
+        if not _has_two_branches(targets):
             raise ValueError("The targets of a conditional question are made by `given`: use that")
         for branch in branches(targets):
             self.inner.check_question(branch, prior)
 
     def check_outcomes(self, targets: Sequence[Target]) -> None:
+        if not _has_two_branches(targets) or len({target.answered for target in targets}) > 1:
+            raise ValueError("its targets should be a condition and two like branches, all answered or none")
         for branch in branches(targets):
             self.inner.check_outcomes(branch)
 
@@ -127,8 +130,8 @@ class Given(Kind):
     def final(self, claims: Sequence[Claim]) -> FinalAnswer:
         return self.inner.final(claims)
 
-    def short_labels(self, targets: Sequence[Target]) -> list[str]:
-        labels = ["Condition"]
+    def short_labels(self, claims: Sequence[Claim]) -> list[str]:
+        labels, targets = ["Condition"], [claim for claim in claims if isinstance(claim, Target)]
         for case, branch in zip(("true", "false"), branches(targets), strict=True):
             own = (one_line(_own_label(targets, target), 60) for target in branch)
             labels += [f"{label} if {case}" if label else f"If {case}" for label in own]
@@ -146,7 +149,7 @@ class Given(Kind):
 
     def short_answer(self, run: Answered) -> str:
         claims = self.main_claims(run)
-        return self.inner.describe(self.final(claims), [one_line(label_of(claim), 60) for claim in claims])
+        return self.inner.describe(self.final(claims), self.inner.short_labels(claims))
 
     def short_outcome(self, claims: Sequence[Claim]) -> str:
         return self.inner.short_outcome(claims)
