@@ -232,7 +232,7 @@ class Kind:
     def short_answer(self, run: Answered) -> str:
         """The final answer in a line."""
         claims = self.main_claims(run)
-        return self.describe(self.final(claims), [one_line(label_of(claim), 60) for claim in claims])
+        return self.inner.describe(self.final(claims), self.inner.short_labels(claims))
 
     def short_outcome(self, claims: Sequence[Claim]) -> str:
         """What has become of these main claims, in a line. It is empty while all are open."""

@@ -147,10 +147,6 @@ class Given(Kind):
         """The condition, and each branch's favourite or its last date."""
         return [parts[0], *(self.inner.leaders(branch, 1)[0] for branch in branches(parts))]
 
-    def short_answer(self, run: Answered) -> str:
-        claims = self.main_claims(run)
-        return self.inner.describe(self.final(claims), self.inner.short_labels(claims))
-
     def short_outcome(self, claims: Sequence[Claim]) -> str:
         return self.inner.short_outcome(claims)
 
