@@ -13,11 +13,11 @@ from scipy import stats
 from llmforecast.core.belief import Answer
 from llmforecast.core.distribution import Distribution
 from llmforecast.core.quantity import Percentile, Quantity
-from llmforecast.core.question import asks_for, make_question
+from llmforecast.core.question import is_plainly_yes_no, make_question
 
 TARGETS = {"One LLM, 5 trials": 62, "5 LLMs": 69, "5 flu models": 72}
 BINS = 200
-ASKED = make_question("How many?")
+ASKED = make_question("How many?", number=True)
 
 
 class Case(NamedTuple):
@@ -113,17 +113,11 @@ def crps_gap(sample: list[Case]) -> float:
 
 def wording(folder: Path) -> None:
     rows = (q for path in folder.rglob("*llm.json") for q in json.loads(path.read_text("utf-8"))["questions"])
-    questions = {
-        str(q["question"]): str(q.get("market_info_resolution_criteria"))
-        for q in rows
-        if q["question"] != "N/A"
-    }
-    taken = [text for text in questions if asks_for(text)]
-    with_rules = sum(bool(asks_for(text, questions[text])) for text in taken)
+    questions = {str(q["question"]) for q in rows if q["question"] != "N/A"}
+    free = sum(map(is_plainly_yes_no, questions))
     print(
-        f"Wording: {len(taken)} of {len(questions):,} ({len(taken) / len(questions):.2%}), target under 0.5%"
+        f"Wording: {free:,} of {len(questions):,} yes/no questions ({free / len(questions):.0%}) need no call"
     )
-    print(f"With their criteria: {with_rules}", *(f"  {text[:110]}" for text in taken), sep="\n")
 
 
 def main() -> None:

@@ -49,7 +49,9 @@ SIGNATURES = {
     "Client.resolve_markets": "(self, folder=None)",
     "Client.score": "(self, table=None, *, backtests=None)",
     "Client.calibrate": "(self, table=None, *, method='auto', lam=1.0, include_backtests=False)",
-    "Client.report": "(self, run=None, *, out=None, changes=None, backtests=False)",
+    "Client.report": (
+        "(self, run=None, *, out=None, changes=None, backtests=False, overwrite=False, include_private=False)"
+    ),
     "Tool": "(name, description, run, backtest_safe=False, private=False)",
     "Provider.complete": "(self, request)",
     "Provider.step": "(self, request)",
@@ -113,12 +115,17 @@ def test_signatures(name):
 
 
 def test_the_keywords_are_these_and_the_page_lists_them():
-    assert set(Config.__dataclass_fields__) - {"mode", "chosen", "inherited", "provider", "search"} == set(
-        SETTINGS.split()
-    )
+    assert set(Config.__dataclass_fields__) - {
+        "mode",
+        "public",
+        "chosen",
+        "inherited",
+        "provider",
+        "search",
+    } == set(SETTINGS.split())
     named = set(inspect.signature(aggregate_forecasts).parameters) - {"question", "settings"}
     table = "".join(line.split("|")[2] for line in section("### Keywords").splitlines() if "|" in line)
-    assert set(quoted(table)) == named | set(SETTINGS.split()) | {"profile", "concurrency"}
+    assert set(quoted(table)) == named | set(SETTINGS.split()) | {"profile", "concurrency", "monthly_budget"}
 
 
 @pytest.mark.parametrize("name", FIELDS)
@@ -151,7 +158,7 @@ def test_an_adapter_has_the_documented_members(name):
 )
 def test_what_is_not_offered_is_refused(function, keywords, words):
     with pytest.raises(InputError, match=words):
-        function("Q?", provider=testing.ScriptedProvider(), search="none", **keywords)
+        function("Will it?", provider=testing.ScriptedProvider(), search="none", **keywords)
 
 
 def forecaster(call):

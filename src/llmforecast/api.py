@@ -2,7 +2,7 @@
 
 import datetime as dt
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 from llmforecast.agent.own_tools import Tool
 from llmforecast.client.arguments import Search
@@ -100,7 +100,7 @@ async def aggregate_forecasts_async(
     trials: int | str | None = None,
     provider: str | Provider | None = None,
     search: Search = None,
-    max_cost: float | None = None,
+    max_cost: float | Literal["none"] | None = None,
     save: bool = True,
     **settings: Any,
 ) -> Run:
@@ -119,7 +119,7 @@ async def run_agent_async(
     prior: float | Sequence[float] | None = None,
     provider: str | Provider | None = None,
     search: Search = None,
-    max_cost: float | None = None,
+    max_cost: float | Literal["none"] | None = None,
     **settings: Any,
 ) -> Trial:
     """Run one trial and save nothing. It takes the keywords of `aggregate_forecasts` that suit one trial.

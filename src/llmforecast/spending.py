@@ -5,6 +5,8 @@ from __future__ import annotations
 import asyncio
 import heapq
 import itertools
+import logging
+import math
 import time
 from collections import defaultdict, deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
@@ -12,21 +14,30 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcon
 from dataclasses import dataclass, field
 from typing import Generic, Literal, NamedTuple, Protocol, TypeVar
 
-from llmforecast.common.errors import ConfigError, ForecastError, LimitError, LostReplyError, StopError
+from llmforecast.common.errors import (
+    ConfigError,
+    ForecastError,
+    LimitError,
+    LostReplyError,
+    StopError,
+    StoreError,
+)
 from llmforecast.common.tasks import gather_or_cancel
-from llmforecast.common.text import one_line
+from llmforecast.common.text import count, one_line
 from llmforecast.common.usage import ZERO_USAGE, Usage, dollars
-from llmforecast.core.events import Listener, Progress, ignore
+from llmforecast.core.events import Estimated, Listener, Notice, Progress, ignore
 from llmforecast.settings.config import Limits
 from llmforecast.store.files import BusyError
+from llmforecast.store.spend import Reservation, SpendLedger, this_month
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 _UNKNOWN_PRICE = (
     "`max_cost` cannot be kept, since the price of {} is unknown: "
-    "give a model's with `token_price`, choose another, or leave the cap out."
+    "give a model's with `token_price`, choose another, or lift the cap with `max_cost=none`."
 )
-
-
+_ONE_CALL = "one call can cost up to {} (see `max_output_tokens`)"
 _POLL_SECONDS = 0.25
 
 JobStatus = Literal["done", "reused", "failed", "unfinished"]
@@ -36,22 +47,43 @@ JobStatus = Literal["done", "reused", "failed", "unfinished"]
 class Budget:
     """What all the calls of one command share: their total, its cap, and any reason to end.
 
-    Under a cap each call first reserves the most that it can cost, so parallel calls cannot overshoot.
-    A budget that is `within` another also keeps to that one's cap, but ends by itself.
+    Each call first reserves the most that it can cost, so parallel calls cannot overshoot. A `firm` cap refuses
+    calls whose price is unknown, and any other lets them through. A budget that is `within` another also keeps to
+    that one's cap, but ends by itself.
     """
 
-    def __init__(self, cap: float | None = None, within: Budget | None = None) -> None:
-        if within and within.cap is not None:
-            left = max(within.cap - within.charged, 0.0)
-            cap = left if cap is None else min(cap, left)
-        self.cap: float | None = cap
-        self._within = within
+    def __init__(
+        self,
+        cap: float = math.inf,
+        within: Budget | None = None,
+        *,
+        firm: bool = True,
+        ledger: SpendLedger | None = None,
+    ) -> None:
+        self.cap = min(cap, within.left if within else math.inf)
+        self._is_firm: bool = (firm and cap < math.inf) or bool(within and within._is_firm)
+        self._within, self._ledger = within, ledger
+        self._is_monthly = False  # what is left of the month's budget is the cap
+        if ledger and ledger.monthly_budget < math.inf:
+            left = max(ledger.monthly_budget - ledger.spent(), 0.0)
+            self.cap, self._is_monthly = min(self.cap, left), left < self.cap
         self.usage = ZERO_USAGE
         self.charged: float = 0.0  # against the cap: a call whose bill never came counts in full
         self.max_call_cost = 0.0
         self.ended: StopError | None = None
         self._reserved: list[float] = []
         self._settled = asyncio.Event()
+        self._unpriced: set[str] = set()
+
+    @classmethod
+    def of(cls, limits: Limits, within: Budget | None = None) -> Budget:
+        """A command's budget, which the home's ledger records. Only a cap that the user chose is firm."""
+        ledger = SpendLedger(limits.command, limits.dollars("monthly_budget"))
+        return cls(limits.dollars("max_cost"), within, firm=limits.max_cost is not None, ledger=ledger)
+
+    @property
+    def left(self) -> float:
+        return max(self.cap - self.charged, 0.0)
 
     def stop(self, reason: StopError) -> None:
         """Start no more work. The first reason stands, unless a later one also stops what is under way."""
@@ -67,50 +99,99 @@ class Budget:
         if self.ended and not self.ended.lets_work_finish:
             self.check()
 
-    def require_prices(self, find_unpriced: Callable[[], str | None]) -> None:
-        """Under a cap, refuse before any call if `find_unpriced` names something."""
-        if self.cap is not None and (name := find_unpriced()) is not None:
-            raise ConfigError(_UNKNOWN_PRICE.format(name))
+    def require_prices(self, unpriced: str | None, *, firm: bool = False) -> None:
+        """Given the name of something whose price is unknown, refuse before any call, or say that it has no cap."""
+        if unpriced is None or self.cap == math.inf or unpriced in self._unpriced:
+            return
+        if self._is_firm or firm:
+            raise ConfigError(_UNKNOWN_PRICE.format(unpriced))
+        self._unpriced.add(unpriced)
+        log.warning("There is no cost cap on %s, as its price is unknown: give `token_price`.", unpriced)
+
+    @property
+    def setting(self) -> str:
+        """The name of the setting that the cap comes from."""
+        return "monthly_budget" if self._is_monthly else "max_cost"
 
     def short_of(self, what: str) -> LimitError:
+        if self._is_monthly:
+            return self._over_the_month(what)
         lost = self.usage.unconfirmed_usd
         charged = dollars(self.charged, lost or self.usage.cost_usd is None)
         spent = f"{charged} of `max_cost` {dollars(self.cap)} is spent"
         spent += f" ({dollars(lost)} on calls whose replies were lost)" if lost else ""
         return LimitError(f"Stopped: {spent}, and {what}. Raise the cap to go on.")
 
-    async def reserve(self, worst_case: Callable[[], float | None]) -> float:
-        """Wait until the cap has room for a call, and return the amount that `settle` gives back."""
-        amount = 0.0 if self.cap is None else worst_case()
-        if amount is None:
-            raise ConfigError(_UNKNOWN_PRICE.format("a model or search engine"))
+    def _over_the_month(self, what: str) -> LimitError:
+        assert self._ledger is not None
+        spent = f"{dollars(self._ledger.spent())} of `monthly_budget` {dollars(self._ledger.monthly_budget)}"
+        return LimitError(
+            f"Stopped: {spent} is spent or reserved, and {what}. Raise it with `llmforecast init`."
+        )
+
+    async def reserve(self, model: str, worst_case: float | None) -> Reservation:
+        """Wait until the caps have room for a call, and record it. `settle` must follow."""
+        if worst_case is None and self._is_firm:
+            raise ConfigError(_UNKNOWN_PRICE.format(model))
+        call, amount = Reservation(this_month(), model, worst_case), worst_case or 0.0
+        while True:
+            await self._hold(amount)
+            is_recorded = False
+            try:
+                if is_recorded := self._record(call):
+                    return call
+            finally:
+                if not is_recorded:
+                    self._charge(amount, 0.0)
+            if not any(self._reserved):  # else their bills may leave room
+                raise self._over_the_month(_ONE_CALL.format(dollars(amount)))
+            await asyncio.sleep(_POLL_SECONDS)
+
+    def settle(self, call: Reservation, billed: Usage | None) -> None:
+        """End a call. One that was refused has no bill, and a bill with no cost counts at the worst case."""
+        reserved, cost = call.amount or 0.0, billed.cost_usd if billed else 0.0
+        self._charge(reserved, reserved if cost is None else cost)
+        try:
+            if self._ledger:
+                self._ledger.settle(call, billed)
+        except StoreError as error:  # the reply is paid for, and must still be used
+            self.stop(error)
+
+    def _record(self, call: Reservation) -> bool:
+        """Enter a call in the ledger, if the month has room. With no monthly budget, the home may be read-only."""
+        try:
+            return self._ledger is None or self._ledger.reserve(call)
+        except StoreError as error:
+            if self._ledger and self._ledger.monthly_budget < math.inf:
+                raise
+            log.warning("Warning: This spending is not recorded. %s", error)
+            self._ledger = None
+            return True
+
+    async def _hold(self, amount: float) -> None:
+        """Wait until this cap, and the one that it is within, have room for an amount."""
         self.max_call_cost = max(self.max_call_cost, amount)
         while True:
             self.check_calls()
-            if self.cap is None or not amount:
-                return 0.0
-            if self.charged + amount > self.cap:
-                raise self.short_of(f"one call can cost up to {dollars(amount)} (see `max_output_tokens`)")
-            if self.charged + sum(self._reserved) + amount <= self.cap:
-                self._reserved.append(amount)
-                try:
-                    if self._within:
-                        await self._within.reserve(lambda: amount)
-                except BaseException:
-                    self._release(amount)
-                    raise
-                return amount
+            if amount and self.charged + amount > self.cap:
+                raise self.short_of(_ONE_CALL.format(dollars(amount)))
+            if not amount or self.charged + sum(self._reserved) + amount <= self.cap:
+                break
             self._settled.clear()
             await self._settled.wait()
+        self._reserved.append(amount)
+        try:
+            if self._within:
+                await self._within._hold(amount)
+        except BaseException:
+            self._release(amount)
+            raise
 
-    def settle(self, reserved: float, cost: float | None) -> None:
-        self.charged += reserved if cost is None else cost
-        if reserved:
-            self._release(reserved)
+    def _charge(self, reserved: float, cost: float) -> None:
+        self.charged += cost
+        self._release(reserved)
         if self._within:
-            self._within.settle(
-                0.0 if self._within.cap is None else reserved, reserved if cost is None else cost
-            )
+            self._within._charge(reserved, cost)
 
     def _release(self, reserved: float) -> None:
         self._reserved.remove(reserved)
@@ -149,12 +230,12 @@ class Meter:
             self._parent.usage += usage
 
     @asynccontextmanager
-    async def call(self, worst_case: Callable[[], float | None]) -> AsyncIterator[Callable[[Usage], None]]:
-        """Surround one paid call, which reports its usage to the function that this yields.
+    async def call(self, model: str, worst_case: float | None) -> AsyncIterator[Callable[[Usage], None]]:
+        """Surround one paid call to a model or engine, which reports its usage to the function that this yields.
 
         A call that ends with neither a bill nor a refusal counts at its worst case.
         """
-        reserved: float | None = None
+        held: Reservation | None = None
         billed: Usage | None = None
 
         def bill(usage: Usage) -> None:
@@ -164,18 +245,19 @@ class Meter:
             self.on_bill()
 
         try:
-            reserved = await self.budget.reserve(worst_case)
+            held = await self.budget.reserve(model, worst_case)
             yield bill
         except StopError as error:
             self.budget.stop(error)
             raise
         except BaseException as error:
             refused = isinstance(error, ForecastError) and not isinstance(error, LostReplyError)
-            if not (refused or billed or reserved is None) and (most := reserved or worst_case()) != 0:
-                bill(Usage(cost_usd=most, unconfirmed_usd=most or 0.0))
+            if held and not (refused or billed) and worst_case != 0:
+                bill(Usage(cost_usd=worst_case, unconfirmed_usd=worst_case or 0.0))
             raise
         finally:
-            self.budget.settle(reserved or 0.0, billed.cost_usd if billed else 0.0)
+            if held:
+                self.budget.settle(held, billed)
 
 
 def unpriced(error: ConfigError) -> str:
@@ -259,7 +341,7 @@ class Scheduler:
 
     def _affordable(self, waiter: _Waiter) -> bool:
         budget = self._budget
-        if budget.cap is None or not (self._running or self._measured):
+        if not (self._running or self._measured):
             return True  # an estimate alone never refuses all work
         units = self._running + waiter.n_trials
         return budget.charged + units * self._expected(waiter) + budget.max_call_cost <= budget.cap
@@ -292,7 +374,7 @@ class WorkPool:
     """A budget, a limit on the units in flight, and a loop over jobs that respects both."""
 
     def __init__(self, limits: Limits, on_progress: Listener = ignore, budget: Budget | None = None) -> None:
-        self.budget = budget or Budget(limits.max_cost)
+        self.budget = budget or Budget.of(limits)
         self.scheduler = Scheduler(limits.concurrency, self.budget)
         self._on_progress = on_progress
 
@@ -300,6 +382,17 @@ class WorkPool:
         """Run no more at once than these models can take."""
         limits = (model.max_concurrency for model in models)
         self.scheduler.concurrency = min(self.scheduler.concurrency, *limits)
+
+    def announce(self, n: int, noun: str, cost: float | None, basis: str) -> None:
+        """Tell the user what work on several items should cost, and whether the cap will cut it short."""
+        told, budget = f"{count(n, noun)} to do. Estimated cost: {dollars(cost)}, {basis}.", self.budget
+        if n > 1 and cost is not None and cost > budget.left:
+            stop = (
+                f"The work stops at {dollars(budget.left)}: to do it all at once, raise `{budget.setting}`."
+            )
+            self._on_progress(Notice(f"{told} {stop}"))
+        elif n > 1 and cost:
+            self._on_progress(Estimated(told))
 
     async def run(self, jobs: Sequence[T], work: Callable[[int, T], Awaitable[JobStatus]]) -> Progress:
         """Call `work(priority, job)` for each job, with only a few more open than can run.

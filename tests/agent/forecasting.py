@@ -7,7 +7,6 @@ from llmforecast.settings.config import Config, Limits
 
 
 async def forecast_with(listener=ignore, **settings):
-    done = await CommandClient(Config.of(**settings), Limits(), listener).forecast_one(
-        Question(text="Q?"), {}
-    )
+    client = CommandClient(Config.of(**settings), Limits(), listener)
+    done = await client.forecast_one(Question(text="Will it?"), client.single_runner({}, client.store))
     return done.value

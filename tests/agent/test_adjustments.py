@@ -20,9 +20,11 @@ OPTIONS = {"options": ["A", "B", "C"]}
 DATES = {"by": ["2030-01-01", "2031-01-01", "2032-01-01"]}
 
 
-def scripted(steps, question="Q?", briefing=lambda _: "So.", **settings):
+def scripted(steps, question="Will it?", briefing=lambda _: "So.", **settings):
     provider = ScriptedProvider(steps, briefing)
-    return aggregate_forecasts(question, provider=provider, search="none", **settings), provider
+    return aggregate_forecasts(
+        question, provider=provider, search="none", **{"clamp": 0.05} | settings
+    ), provider
 
 
 @pytest.mark.parametrize(
@@ -36,14 +38,14 @@ def scripted(steps, question="Q?", briefing=lambda _: "So.", **settings):
     ],
 )
 def test_the_headline_says_where_the_clamp_moved_the_answer(said, headline, stated):
-    run = forecast(*said)
+    run = forecast(*said, clamp=0.05)
     assert run.summary.startswith(f"Forecast: {headline}\n")
     assert run.stated_probability == (stated and pytest.approx(stated, abs=1e-4))
     assert [trial.said.probability for trial in run.trials] == said
 
 
 def test_every_view_of_a_clamped_run_says_so(cli, home):
-    run = forecast(0.002, 0.002)
+    run = forecast(0.002, 0.002, clamp=0.05)
     assert json.loads(run.path.read_text())["trials"][0]["stated"]["probability"] == 0.002
     assert "5% or less" in cli("runs", "list").out
     assert "Trial 1: 5% (it said 0.2%)" in cli("runs", "show", run.id).out
@@ -62,7 +64,7 @@ def test_a_run_of_format_1_gets_what_was_said_from_its_notes():
 @pytest.mark.parametrize("anchored", [False, True])
 def test_no_gap_takes_its_sign_from_the_clamp(capsys, said, price, gap, anchored):
     market = {"platform": "polymarket", "id": "1"}
-    question = Question(text="Q?", market=market, market_price=price, prior=price if anchored else None)
+    question = Question(text="Will it?", market=market, market_price=price, prior=price if anchored else None)
     show_beside_price(scripted(lambda _: belief(said), question)[0])
     header, row = capsys.readouterr().out.splitlines()[-2:]
     assert "Trials said" in header and gap in row.split()
@@ -116,7 +118,7 @@ def test_a_small_slip_is_mended_for_nothing(kind, slip):
     assert len(provider.step_requests) == 1 and "adjusted" not in run.summary
 
 
-SEPARATE = Question(text="Q?", targets=[Target(id=n, label=n) for n in "AB"], target_kind="separate")
+SEPARATE = Question(text="Will it?", targets=[Target(id=n, label=n) for n in "AB"], target_kind="separate")
 
 
 @pytest.mark.parametrize(
@@ -126,6 +128,7 @@ SEPARATE = Question(text="Q?", targets=[Target(id=n, label=n) for n in "AB"], ta
         ([0.4, 0.6], [0, 0.6], {"by": DATES["by"][:2]}),
         ([0.4, 0.6], [0, 0.6], {"question": SEPARATE}),
         (0.4, 0, {"clamp": 0}),
+        (0.4, 0, {"clamp": None}),
         (0.4, 0, {"prior": 0.001}),
     ],
 )
@@ -135,7 +138,7 @@ def test_no_single_trial_has_a_veto(usual, outlier, settings):
 
 
 @given(st.lists(st.floats(0.05, 0.95), min_size=1, max_size=9))
-def test_answers_within_the_default_clamp_are_pooled_as_they_are(ps):
+def test_moderate_answers_are_pooled_as_they_are(ps):
     assert KINDS["yes_no"].pool([Answer(probability=p) for p in ps]) == [logit_mean(ps)]
 
 
@@ -221,3 +224,8 @@ def test_an_invented_id_counts_wherever_it_stands(field):
     )
     assert getattr(trial.belief, field) == "As shown [unverified]."
     assert any("1 source that it never retrieved" in warning for warning in run.warnings)
+
+
+def test_a_rare_risk_is_exported_as_it_was_stated(cli):
+    forecast(0.002, 0.002)
+    assert cli("runs", "export", "--json").json[0]["probability"] == pytest.approx(0.002)

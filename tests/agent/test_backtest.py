@@ -175,7 +175,7 @@ def test_an_unreachable_wikipedia_is_not_paced():
 
 @pytest.mark.parametrize("site", ["samr.gov.cn", "bbc.co.uk/sport", "lmarena.ai", "nato.int"])
 def test_a_resolution_source_needs_no_scheme(site):
-    cutoff = Cutoff(Question(text="Q?", resolution_criteria=f"As the U.S. sees {site}."), LATE.date())
+    cutoff = Cutoff(Question(text="Will it?", resolution_criteria=f"As the U.S. sees {site}."), LATE.date())
     hits = [SearchResult("", f"https://www.{host}/a", "", EARLY) for host in (site, "bbc.co.uk/news")]
     assert [cutoff.against_result(hit) for hit in hits] == ["resolution source", None]
 
@@ -312,7 +312,7 @@ def test_no_leak_screen_turns_off_that_layer_alone():
 def test_single_mode_makes_one_search_and_one_answer():
     provider, engine = ScriptedProvider([belief(0.4, "web_search")]), FixedSearch([honest()])
     run = asyncio.run(forecast_with(provider=provider, search=engine, mode="single", trials=1))
-    assert (run.probability, [query.text for query in engine.queries]) == (0.4, ["Q?"])
+    assert (run.probability, [query.text for query in engine.queries]) == (0.4, ["Will it?"])
     assert HONEST in provider.step_requests[0].messages[0].text
 
 
@@ -370,10 +370,10 @@ def test_numbers_with_the_year_last_take_the_earlier_reading(path, day):
 )
 def test_a_year_as_a_topic_is_no_date(path):
     hit = SearchResult("", f"https://example.org/{path}", "", EARLY)
-    assert Cutoff(Question(text="Q?"), LATE.date()).against_result(hit) is None
+    assert Cutoff(Question(text="Will it?"), LATE.date()).against_result(hit) is None
 
 
 def test_a_question_resolved_before_the_date_is_pointed_out():
-    question = Question(text="Q?", as_of=AS_OF, outcome=1, resolved_on="2025-05-01")
+    question = Question(text="Will it?", as_of=AS_OF, outcome=1, resolved_on="2025-05-01")
     run = aggregate_forecasts(question, provider=ScriptedProvider([belief(0.9)]), search="none", trials=1)
     assert "resolved before 2025-06-01" in str(run.warnings)

@@ -1,9 +1,8 @@
-"""Quotes, leaps, opened addresses and private words, through the whole loop."""
+"""Quotes, leaps and opened addresses, through the whole loop."""
 
 import pytest
 
 from llmforecast import Client, ForecastError, SearchResult, ServiceError, aggregate_forecasts
-from llmforecast.agent.privacy import private_words
 from llmforecast.evals.champs import scorecard
 from llmforecast.report.run_page import run_page
 from llmforecast.search.domains import addresses_in
@@ -290,70 +289,3 @@ def test_a_backtest_opens_the_archived_copy(site, serve):
     run, told = backtest(site, "/p", blind)
     assert (ANSWER in told, HONEST in told) == (False, True)
     assert run.trials[0].sources["page_1_result_1"].read_as == "archived"
-
-
-# Private documents
-
-NOTE = """Confidential. The quay works, known as Project Falcon, slip to March because of supplier delays.
-Nightjar is the fallback. Revenue was 48.7 million, and unit XJ9 failed. We met Lindqvist of Blue Sky on Monday."""
-
-
-@pytest.mark.parametrize(
-    ("query", "held"),
-    [
-        ("falcon quay works", ["falcon"]),
-        ("Falcons' status", ["Falcons"]),
-        ("nightjar fallback", ["nightjar"]),
-        ("xj9 failure 48.7 million", ["xj9", "48.7"]),
-        ("LINDQVIST blue sky", ["LINDQVIST", "blue sky"]),
-        ("supplier delays revenue March Monday project 2027", []),
-        ("Rotterdam port strike", []),
-    ],
-)
-def test_which_words_are_distinctive(query, held):
-    assert private_words(query, [NOTE], []) == held
-
-
-@pytest.mark.parametrize(("query", "note"), [("$487m bid", "487 million"), ("487 million bid", "$487M")])
-def test_a_figure_is_private_with_or_without_its_scale(query, note):
-    assert private_words(query, [note], []) == ["487"]
-
-
-def test_a_word_that_the_question_or_the_web_supplied_is_not_private():
-    assert private_words("Falcon Lindqvist", [NOTE], ["Will Falcon open?"]) == ["Lindqvist"]
-
-
-@pytest.fixture
-def with_note(site, home):
-    (home / "docs").mkdir()
-    (home / "docs" / "note.md").write_text(NOTE)
-    return {"search": [site.engine, "folder:docs"]}
-
-
-def test_a_query_with_a_codename_goes_only_to_the_folder(site, with_note):
-    queries = ["quay works", "Project Falcon quay\nquay supplier delays"]
-    steps = [*(belief(0.1, "web_search", query) for query in queries), belief(0.1, "get_series", "yahoo:XJ9")]
-    final = belief(0.1, evidence_for=['"known as Project Falcon" [search_2_result_1]'])
-    run, told = forecast(site, [*steps, final], **with_note)
-    assert [query.text for query in site.engine.queries[1:]] == ["quay works", "quay supplier delays"]
-    assert "held back from the web, as only the user's private documents hold Falcon" in told[2]
-    assert "Nothing was fetched, as only" in told[3] and run.trials[0].stats.citations.quotes_found == 1
-    assert any("allow_private_queries" in warning for warning in run.warnings)
-
-
-def test_a_codename_in_a_files_path_is_private_too(site, home, with_note):
-    (home / "docs" / "Kittiwake").mkdir()
-    (home / "docs" / "Kittiwake" / "Plan Zorblat.md").write_text("# Memo\nThe quay is late.")
-    steps = [belief(0.1, "web_search", query) for query in ("quay", "Kittiwake\nZorblat")]
-    forecast(site, [*steps, belief(0.1)], **with_note)
-    assert [query.text for query in site.engine.queries[1:]] == ["quay"]
-
-
-def test_a_flag_lets_it_go(site, with_note):
-    steps = [
-        belief(0.1, "web_search", "quay works"),
-        belief(0.1, "web_search", "Project Falcon"),
-        belief(0.1),
-    ]
-    run, _ = forecast(site, steps, allow_private_queries=True, **with_note)
-    assert site.engine.queries[-1].text == "Project Falcon" and run.warnings == []

@@ -56,7 +56,7 @@ def test_trials_run_at_once():
             await asyncio.wait_for(self.barrier.wait(), 10)
             return await super().step(request)
 
-    run = aggregate_forecasts("Q?", provider=Meeting(lambda _: belief(0.3)), search="none")
+    run = aggregate_forecasts("Will it?", provider=Meeting(lambda _: belief(0.3)), search="none")
     assert [trial.probability for trial in run.trials] == [0.3] * 5
 
 
@@ -120,7 +120,7 @@ def test_the_briefing_links_only_to_what_was_retrieved():
     provider = ScriptedProvider(steps, lambda _: text)
     results = [SearchResult("One", "https://a.example/1"), SearchResult("T]wo", "https://a.example/2_(b)")]
     run = aggregate_forecasts(
-        "Q?", provider=provider, search=FixedSearch(results), trials=2, background="Context."
+        "Will it?", provider=provider, search=FixedSearch(results), trials=2, background="Context."
     )
     assert "For: fact [1]\n" in provider.completion_requests[0].messages[0].text
     assert "Context." in provider.completion_requests[0].messages[0].text
@@ -200,7 +200,7 @@ def test_cancelling_keeps_finished_trials(home):
 def test_an_unknown_price_is_unknown_and_not_zero():
     provider = ScriptedProvider([belief(0.3)])
     provider.price = lambda model, usage: None
-    assert aggregate_forecasts("Q?", provider=provider, search="none", trials=1).usage.cost_usd is None
+    assert aggregate_forecasts("Will it?", provider=provider, search="none", trials=1).usage.cost_usd is None
 
 
 def test_a_full_disk_still_returns_the_forecast(monkeypatch, home):
@@ -220,7 +220,7 @@ def test_a_search_that_keeps_failing_is_no_longer_asked():
             raise TransientError("down")
 
     engine, steps = Down(), [*(belief(0.3, "web_search", f"query {n}") for n in range(8)), belief(0.3)]
-    run = aggregate_forecasts("Q?", provider=ScriptedProvider(steps), search=engine, trials=1)
+    run = aggregate_forecasts("Will it?", provider=ScriptedProvider(steps), search=engine, trials=1)
     assert len(set(engine.queries)) == 3
     assert "no web evidence" in run.warnings[0]
 
@@ -232,5 +232,7 @@ def test_trials_keep_the_numbers_that_they_started_with():
             await asyncio.sleep(0.05 * (len(self.step_requests) == 1))
             return reply
 
-    run = aggregate_forecasts("Q?", provider=FirstIsSlow([belief(0.2), belief(0.8)]), search="none", trials=2)
+    run = aggregate_forecasts(
+        "Will it?", provider=FirstIsSlow([belief(0.2), belief(0.8)]), search="none", trials=2
+    )
     assert [trial.probability for trial in run.trials] == [0.2, 0.8]

@@ -220,7 +220,17 @@ def test_a_stopped_process_is_resumed_through_the_real_sdk(vendor, stop, request
         return "So." if not call.wants_json else SEARCH if len(call.messages) < 7 else DONE
 
     server.brain = brain
-    command = [sys.executable, "-m", "llmforecast", "forecast", "Q?", "--trials", "3", "--max-steps", "9"]
+    command = [
+        sys.executable,
+        "-m",
+        "llmforecast",
+        "forecast",
+        "Will it?",
+        "--trials",
+        "3",
+        "--max-steps",
+        "9",
+    ]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         assert all(stalled.acquire(timeout=60) for _ in range(3))
         (listed,) = cli("runs", "list", "--json").json

@@ -44,10 +44,10 @@ def test_a_backtest_sees_only_the_librarys_past(library):
 
 def test_tools_are_offered_only_where_they_are_on():
     provider = ScriptedProvider([belief(0.4)])
-    run_agent("Q?", provider=provider, search="none")
+    run_agent("Will it?", provider=provider, search="none")
     assert provider.step_requests[0].schema["properties"]["action"]["enum"] == ["submit"]
     with pytest.raises(ConfigError, match="library sync"):
-        run_agent("Q?", provider=provider, search="none", library=True)
+        run_agent("Will it?", provider=provider, search="none", library=True)
 
 
 def test_a_series_is_cut_at_the_date_and_given_chances(serve):

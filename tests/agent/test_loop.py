@@ -34,7 +34,7 @@ def test_a_trial_searches_updates_and_submits_and_saves_nothing(home):
 
 def test_odds_sites_are_excluded_in_the_request_and_again_on_the_client():
     search, provider = FixedSearch(RESULTS), ScriptedProvider([belief(0.3, "web_search"), belief(0.3)])
-    trial = run_agent("Q?", provider=provider, search=search)
+    trial = run_agent("Will it?", provider=provider, search=search)
     assert "polymarket.com" in search.queries[-1].exclude_domains
     assert [source.title for source in trial.sources.values()] == ["Launch slips", "History"]
     assert "Traders" not in last_told(provider)
@@ -72,6 +72,7 @@ def test_days_are_counted_to_the_dates_that_a_question_mentions(set_clock):
     [
         (0.999, {}, 0.95),
         (0, {}, 0.05),
+        (0, {"clamp": None}, 0.001),
         (0.001, {"prior": 0.02}, 0.02),
         (0.03, {"prior": 0.02}, 0.03),
         (0.99, {"prior": 0.02}, 0.95),
@@ -80,7 +81,7 @@ def test_days_are_counted_to_the_dates_that_a_question_mentions(set_clock):
     ],
 )
 def test_a_probability_is_held_to_a_range_that_takes_in_the_prior(said, settings, held):
-    assert trial_of(belief(said), **settings)[0].probability == held
+    assert trial_of(belief(said), **{"clamp": 0.05} | settings)[0].probability == held
 
 
 UNUSABLE = [
@@ -205,7 +206,7 @@ def test_outside_text_cannot_close_its_tag():
 
 def test_without_search_the_model_is_told_so():
     provider = ScriptedProvider([belief(0.3, "web_search"), belief(0.35)])
-    trial = run_agent("Q?", provider=provider, search="none")
+    trial = run_agent("Will it?", provider=provider, search="none")
     assert provider.step_requests[0].schema["properties"]["action"]["enum"] == ["submit"]
     assert "not available" in last_told(provider)
     assert "no web evidence" in trial.warnings[0]

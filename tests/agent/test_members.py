@@ -145,6 +145,7 @@ def test_numbers_are_supervised_and_scored_by_member(cli):
     low, high, found = ({5: x - 2, 50: x, 95: x + 2} for x in (10, 20, 19))
     run = forecast(
         "How many?",
+        number=True,
         ensemble=[member("a", supervising(low, found)), member("b", high)],
         trials=2,
         supervise=True,

@@ -64,14 +64,14 @@ def test_identical_searches_and_fetches_are_made_once_in_a_run(site):
 def test_a_private_address_falls_back_to_the_snippet(site, monkeypatch):
     monkeypatch.delenv("LLMFORECAST_ALLOW_PRIVATE_URLS")
     provider = ScriptedProvider(reader)
-    run_agent("Q?", provider=provider, search=site.search)
+    run_agent("Will it?", provider=provider, search=site.search)
     assert site.requests == []
     assert "snippet of /long" in provider.step_requests[-1].messages[-1].text
 
 
 def test_a_failing_summarizer_costs_the_page_and_not_the_trial(site):
     trial = run_agent(
-        "Q?", provider=ScriptedProvider(reader, lambda _: ServiceError("no")), search=site.search
+        "Will it?", provider=ScriptedProvider(reader, lambda _: ServiceError("no")), search=site.search
     )
     assert (trial.probability, trial.stats.n_pages) == (0.6, 0)
     assert "summarizer failed" in trial.warnings[0]

@@ -176,20 +176,6 @@ def test_a_real_forecast_is_priced_with_no_key(home):
     assert 0.1 < usual_costs(home)["gemini"] < 5
 
 
-def test_what_it_says_of_private_documents_stays_out_of_its_queries(home):
-    (home / "notes").mkdir()
-    (home / "notes" / "plan.md").write_text("It will land, since the craft Zyxwing passed its tests.")
-    again = {
-        "reason": "Zyxwing passed.",
-        "probability": 0.9,
-        "action": "web_search",
-        "query": "Zyxwing tests",
-    }
-    web = FixedSearch()
-    run = forecast(model(again, 90), search=[f"folder:{home / 'notes'}", web], max_steps=2)
-    assert (run.trials[0].stats.n_searches, [query.text for query in web.queries]) == (2, ["Will it land?"])
-
-
 def test_a_served_model_is_made_small_by_a_flag(cli, serve):
     server = serve(ChatServer("ollama", lambda call: {"probability": 0.9}))
     served = ("--base-url", server.base_url, "--small-model")

@@ -24,13 +24,13 @@ def crash(*_):
 @pytest.mark.parametrize(
     "fault", [crash, lambda: None, lambda: [{"url": 1}], lambda: [SearchResult(None, None)], exit]
 )
-@pytest.mark.parametrize("query", ["bad", "Q?"])
+@pytest.mark.parametrize("query", ["bad", "Will it?"])
 def test_a_fault_in_one_search_is_one_failed_call(fault, query):
     class Flawed(FixedSearch):
         async def search(self, asked):
             return fault() if asked.text in ("bad", query) else [RESULT]
 
-    run = aggregate_forecasts("Q?", provider=ScriptedProvider(searcher), search=Flawed())
+    run = aggregate_forecasts("Will it?", provider=ScriptedProvider(searcher), search=Flawed())
     assert (run.status, [len(trial.sources) for trial in run.trials]) == ("complete", [1] * 5)
     assert run.trials[0].steps[0].result.startswith("failed") and "A search failed" in run.warnings[0]
 
@@ -42,7 +42,7 @@ def test_a_result_may_carry_what_json_cannot_hold():
 
     results = [Rich("One", "https://a.example/1", "Half a pair: \ud800", date(2025, 1, 1), raw=object())]
     run = aggregate_forecasts(
-        "Q?", provider=ScriptedProvider(searcher), search=FixedSearch(results), trials=1
+        "Will it?", provider=ScriptedProvider(searcher), search=FixedSearch(results), trials=1
     )
     assert (run.warnings, len(run.trials[0].sources)) == ([], 2)
 
@@ -50,7 +50,7 @@ def test_a_result_may_carry_what_json_cannot_hold():
 def test_a_crashing_engine_leaves_the_others_results():
     broken = FixedSearch()
     broken.search = crash
-    trial = run_agent("Q?", provider=ScriptedProvider(searcher), search=[broken, FixedSearch([RESULT])])
+    trial = run_agent("Will it?", provider=ScriptedProvider(searcher), search=[broken, FixedSearch([RESULT])])
     assert (len(trial.sources), "KeyError" in trial.warnings[0]) == (2, True)
 
 
@@ -64,7 +64,7 @@ def test_a_crash_on_one_page_leaves_the_others():
     results = [SearchResult("T", f"https://a.example/{n}") for n in (1, 2, 3)]
     read = belief(0.3, "read_files", source_ids=[f"search_1_result_{n}" for n in (1, 2, 3)])
     trial = run_agent(
-        "Q?",
+        "Will it?",
         provider=ScriptedProvider([belief(0.3, "web_search"), read, belief(0.6)]),
         search=Flawed(results),
     )
@@ -74,7 +74,7 @@ def test_a_crash_on_one_page_leaves_the_others():
 def test_a_crash_in_a_provider_fails_one_trial_and_names_the_cause():
     provider = ScriptedProvider([belief(0.3), KeyError("choices"), belief(0.3)], crash)
     provider.price = crash
-    run = aggregate_forecasts("Q?", provider=provider, search="none", trials=3)
+    run = aggregate_forecasts("Will it?", provider=provider, search="none", trials=3)
     assert (run.probability, run.status, run.usage.cost_usd) == (0.3, "partial", None)
     assert run.trials[1].error == "scripted crashed (KeyError: 'choices')."
     assert "The briefing could not be written" in run.warnings[-1]
@@ -90,7 +90,9 @@ def offer(monkeypatch):
         provider = ScriptedProvider(
             [belief(0.3, "our_notes"), belief(0.6, evidence_for=["[ournotes_1_result_1]"])]
         )
-        return run_agent("Q?", provider=provider, search="none", as_of=as_of), provider.step_requests[-1]
+        return run_agent("Will it?", provider=provider, search="none", as_of=as_of), provider.step_requests[
+            -1
+        ]
 
     return run
 

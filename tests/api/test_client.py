@@ -92,6 +92,7 @@ def test_a_data_frame_goes_in_and_rows_come_out(model, home):
             "Question": ["Will A?", "Who wins?", "How many will there be?"],
             "prior": pd.array([0.4, None, None], dtype="Float64"),
             "options": [None, ["Red", "Blue"], float("nan")],
+            "type": [None, None, "number"],
             "closes_at": pd.to_datetime(["2030-01-31", None, "2030-02-01"]),
         },
         index=[7, 7, 3],
@@ -126,7 +127,6 @@ def test_a_frames_cells_mean_the_same_everywhere(model, home, monkeypatch):
         (["Will A?", 3], "Question 2"),
         (["Will A?", ""], "Question 2"),
         (Question(text="Will A?"), "Give a list"),
-        (pd.DataFrame({"question": ["Will A?", "Who wins?"]}), "2: it is not a yes/no"),
         (pd.DataFrame({"question": ["Will A?", None]}), "Row 2"),
         ([{"question": "Will A?", "prior": 7e9}], "prior"),
         (pd.DataFrame({"query": ["Will A?"]}), "no question column"),
@@ -236,16 +236,6 @@ def test_a_backtest_takes_only_safe_tools_and_their_earlier_sources():
         "As of 2026-01-05." in requests[1].messages[-1].text
         and "The answer." not in requests[1].messages[-1].text
     )
-
-
-@pytest.mark.parametrize("private", [True, False])
-def test_a_private_tools_words_stay_out_of_searches(private):
-    search, tool = (
-        FixedSearch(),
-        Tool("sales", "Sales.", lambda _: "Project Zorblax slipped.", private=private),
-    )
-    with_tool(tool, belief(0.5, "web_search", "Zorblax delay"), belief(0.6), search=search)
-    assert any("Zorblax" in query.text for query in search.queries) != private
 
 
 @pytest.mark.parametrize(

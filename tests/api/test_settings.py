@@ -98,7 +98,7 @@ def test_init_again_keeps_an_ensemble_or_says_that_it_goes(model, cli, home):
 
 
 def test_a_client_is_told_what_the_current_folder_sets(model, home):
-    write(home / "llmforecast.toml", "max_cost = 900")
+    write(home / "llmforecast.toml", "max_cost = 9")
     events = []
     Client(on_event=events.append, search="none", trials=1).forecast("Will it?")
     assert events[0].message == "From llmforecast.toml: max_cost."
@@ -133,7 +133,7 @@ def test_a_file_in_the_current_folder_cannot_redirect_the_users_key(
     for name, text in files.items():
         write(home / name, text.format(other.url))
     done = cli(*ASK)
-    assert done.code == 2 and "may not say where" in done.err
+    assert done.code == 2 and "so it may not set" in done.err
     assert cli("doctor").code
     with pytest.raises(ConfigError):
         Client(search="none").forecast("Will it?")
@@ -147,10 +147,10 @@ def test_nor_can_a_run_that_lies_there(other, cli, home):
     run["settings"]["base_url"], run["chosen"] = other.url, [*run["chosen"], "base_url"]
     with open(path, "w") as file:  # noqa: PTH123
         json.dump(run, file)
-    assert "may not say where" in cli("runs", "resume", run["id"], "--trials", 2).err and not other.requests
+    assert "so it may not set" in cli("runs", "resume", run["id"], "--trials", 2).err and not other.requests
     write(user_file(), user_file().read_text().replace("LLMFORECAST_API_KEY", "UNUSED"))
     write(home / ".env", f"LLMFORECAST_BASE_URL={other.url}")  # which alone would be sent no key
-    assert "may not say where" in cli("runs", "resume", run["id"], "--trials", 2).err and not other.requests
+    assert "so it may not set" in cli("runs", "resume", run["id"], "--trials", 2).err and not other.requests
     assert cli("runs", "resume", run["id"], "--trials", 2, "--base-url", other.url).code == 0
 
 

@@ -78,7 +78,7 @@ def test_a_sheet_goes_in_and_a_workbook_comes_out(cli, home):
     assert [(row[3], *row[-2:]) for row in rows] == [(0.11, 0.9, "yes"), (0.12, 0.8, "no")]
     assert cli("runs", "export", "--out", "all.xlsx").code == 0
     scores = [cli("score", "--from", name) for name in ("out.csv", "out.xlsx", "all.xlsx#Sheet")]
-    assert all("0.403" in done.out for done in scores)
+    assert all("2 made after the outcome" in done.out for done in scores)
 
 
 def test_again_pays_only_for_failed_trials(cli, deepseek, home):
@@ -155,7 +155,7 @@ def test_the_cap_is_spent_on_whole_questions_and_the_rest_can_follow(cli, deepse
 
 def test_a_cap_on_one_forecast_leaves_finished_trials(cli, deepseek):
     deepseek.brain = lambda call: chat_reply(json.dumps(belief(0.3)), completion_tokens=1900)
-    flags = ("forecast", "Q?", "--search", "none", "--max-output-tokens", "2000", "--json")
+    flags = ("forecast", "Will it?", "--search", "none", "--max-output-tokens", "2000", "--json")
     cap = cli(*flags).json["usage"]["cost_usd"] * 0.7
     done = cli(*flags, "--max-cost", cap)
     assert (done.code, done.json["status"], done.json["probability"]) == (1, "partial", 0.3)
@@ -222,9 +222,9 @@ def test_a_batch_warns_of_known_outcomes_before_it_pays(cli, home, deepseek):
     done = cli(*BATCH, "--out", "out.csv")
     assert done.err.index("after the outcome was known") < done.err.index("of 3 done")
     assert "will be forecast" not in cli(*BATCH).err
-    assert "1 forecast made after the close, on the day of the outcome, or with" in cli("score", "--json").err
+    assert cli("calibrate").code == 2
     for source in ((), ("--from", "out.csv")):
-        assert cli("score", *source, "--json").json["left_out"]["made after the outcome"] == 1
+        assert cli("score", *source, "--json").json["left_out"]["made after the outcome"] == 2
 
 
 def test_a_corrected_outcome_reaches_every_run_of_its_question(cli, home, deepseek):

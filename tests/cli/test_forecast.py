@@ -33,7 +33,7 @@ def test_gemini_and_brave_are_chosen_by_their_keys(cli, gemini, deepseek, brave,
 
 def test_json_is_the_record_alone_on_stdout(cli, deepseek, serve):
     serve(TavilyServer(), "TAVILY")
-    record = cli("forecast", "Q?", "--trials", "auto", "--json").json
+    record = cli("forecast", "Will it?", "--trials", "auto", "--json").json
     assert (record["probability"], len(record["trials"]), record["warnings"]) == (0.62, 2, [])
     assert record["settings"].items() >= {"provider": "deepseek", "search": "tavily", "max_steps": 24}.items()
 
@@ -51,7 +51,7 @@ def test_any_compatible_server_gets_no_other_services_key(cli, serve, monkeypatc
             "none",
             *provider,
         ]
-        done = cli("forecast", "Q?", *args)
+        done = cli("forecast", "Will it?", *args)
         assert (done.code, "Cost: unknown" in done.out) == (0, True), done.err
     assert "sk-for-openai-only" not in str(server.requests)
 
@@ -63,13 +63,13 @@ def test_every_setting_is_open_to_a_flag(cli, deepseek):
         "clamp": 0.01, "search": "none", "max_results": 2,
     }  # fmt: skip
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in chosen.items()]
-    assert cli("forecast", "Q?", *flags, "--json").json["settings"].items() >= chosen.items()
+    assert cli("forecast", "Will it?", *flags, "--json").json["settings"].items() >= chosen.items()
     assert {call.model for call in deepseek.calls} == {"deepseek-v4-pro"}
 
 
 def test_a_bad_search_key_stops_the_run_before_any_model_call(cli, deepseek, brave, monkeypatch):
     monkeypatch.setenv("BRAVE_API_KEY", "wrong-brave-key")
-    done = cli("forecast", "Q?")
+    done = cli("forecast", "Will it?")
     assert (done.code, deepseek.calls, done.out) == (2, [], "")
     assert "BRAVE_API_KEY" in done.err and "wrong-brave-key" not in done.err
 
@@ -78,21 +78,21 @@ def test_a_bad_search_key_stops_the_run_before_any_model_call(cli, deepseek, bra
 def test_without_the_keyless_default_the_run_goes_on_and_says_so(cli, deepseek, serve, refusing):
     if refusing:
         serve(TavilyServer(), "TAVILY").script.append(keyless_error(wait=3000))
-    done = cli("forecast", "Q?", "--json")
+    done = cli("forecast", "Will it?", "--json")
     assert done.code == 0
     assert "no web evidence" in done.json["warnings"][0] and "no web evidence" in done.err
 
 
 def test_a_bad_model_key_is_one_line_and_exit_2(cli, gemini, monkeypatch):
     monkeypatch.setenv("GEMINI_API_KEY", "wrong-gemini-key")
-    done = cli("forecast", "Q?", "--search", "none")
+    done = cli("forecast", "Will it?", "--search", "none")
     assert done.code == 2
     assert done.err.splitlines()[-1].startswith("Error:") and "Traceback" not in done.err
 
 
 def test_with_no_model_the_message_gives_both_remedies(cli, monkeypatch):
     monkeypatch.setattr(registry, "local_installed", lambda: False)
-    done = cli("forecast", "Q?")
+    done = cli("forecast", "Will it?")
     assert done.code == 2
     assert "GEMINI_API_KEY" in done.err and "--extra local" in done.err
 
@@ -103,7 +103,7 @@ def test_with_no_question_an_example_runs(cli, deepseek):
 
 def test_a_quota_that_only_costs_the_briefing_is_no_failure(cli, deepseek):
     deepseek.brain = lambda call: belief(0.3) if call.wants_json else chat_error(402, "Insufficient Balance")
-    done = cli("forecast", "Q?", "--search", "none", "--prior", "62%", "--json")
+    done = cli("forecast", "Will it?", "--search", "none", "--prior", "62%", "--json")
     assert (done.code, done.json["prior"], done.json["probability"]) == (0, 0.62, 0.3)
 
 
@@ -137,14 +137,14 @@ def test_several_options(cli, deepseek):
     ],
 )
 def test_bad_usage_is_exit_2_and_at_most_two_lines(cli, deepseek, flags):
-    done = cli("forecast", "Q?", *flags.split())
+    done = cli("forecast", "Will it?", *flags.split())
     assert (done.code, deepseek.calls) == (2, [])
     assert 1 <= len(done.err.splitlines()) <= 2
 
 
 def test_a_home_that_cannot_be_written_is_found_before_spending(cli, deepseek, home):
     (home / "runs").write_text("a file in the way")
-    assert (cli("forecast", "Q?").code, deepseek.calls) == (1, [])
+    assert (cli("forecast", "Will it?").code, deepseek.calls) == (1, [])
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -152,7 +152,7 @@ def test_dotenv_is_read_and_the_environment_wins(cli, deepseek, home, monkeypatc
     (home / ".env").write_bytes(f"DEEPSEEK_API_KEY={deepseek.key}\r\nLOG_LEVEL=DEBUG\r\n".encode(encoding))
     monkeypatch.delenv("DEEPSEEK_API_KEY")
     monkeypatch.setenv("LOG_LEVEL", "info")
-    done = cli("forecast", "Q?", "--search", "none", "--trials", "1")
+    done = cli("forecast", "Will it?", "--search", "none", "--trials", "1")
     assert done.code == 0
     assert "step 1 took" in done.err and "against:" not in done.err
 
@@ -166,7 +166,7 @@ def test_ctrl_c_keeps_finished_trials(deepseek, home):
         return belief(0.3)
 
     deepseek.brain = two_answers
-    command = [sys.executable, "-m", "llmforecast", "forecast", "Q?", "--search", "none"]
+    command = [sys.executable, "-m", "llmforecast", "forecast", "Will it?", "--search", "none"]
     heed = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731 (background jobs ignore it)
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=heed) as process:
         finished = (line for line in process.stderr if "30% after" in line)

@@ -7,7 +7,7 @@ from datetime import date
 
 import pytest
 
-from llmforecast import InputError, aggregate_forecasts
+from llmforecast import aggregate_forecasts
 from llmforecast.testing import FixedSearch, ScriptedProvider, belief
 
 
@@ -20,6 +20,7 @@ def around(middle, width=1.0, **fields):
 
 def forecast(text, *answers, **settings):
     settings = {"trials": len(answers), "max_steps": 1, "search": FixedSearch()} | settings
+    settings |= {"number": text.startswith("How") or None, "date": text.startswith("When") or None}
     return aggregate_forecasts(text, provider=ScriptedProvider(answers), **settings)
 
 
@@ -109,12 +110,6 @@ def test_a_condition_works_with_options_and_numbers(cli):
     cli("runs", "export", "--out", "all.jsonl")
     assert scores(cli, "--from", "all.jsonl")["options"] == found["options"]
     assert cli("report").code == 0
-
-
-def test_a_question_of_names_stops_before_paying_unless_forced():
-    with pytest.raises(InputError, match="`options`"):
-        forecast("Who will win?")
-    assert forecast("Who will win?", belief(0.3), yes_no=True).probability == pytest.approx(0.3)
 
 
 def test_an_even_guess_over_options_earns_nothing(cli, home):

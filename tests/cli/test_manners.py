@@ -93,7 +93,7 @@ def shell(line):
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
 @pytest.mark.parametrize("redirection", [">/dev/full", ">&-"])
 def test_a_result_that_cannot_be_written_is_an_error_and_the_run_is_kept(deepseek, home, redirection):
-    done = shell(f"forecast Rain? --search none --trials 1 {redirection}")
+    done = shell(f"forecast Rain? --yes-no --search none --trials 1 {redirection}")
     assert done.returncode == 1 and "could not be written to stdout" in done.stderr
     assert "Traceback" not in done.stderr and len(list(home.glob("runs/*.json"))) == 1
 
@@ -106,7 +106,7 @@ def test_a_closed_stderr_costs_nothing():
 def test_the_python_functions_print_nothing():
     program = (
         "import llmforecast, llmforecast.testing as t\n"
-        "run = llmforecast.aggregate_forecasts('Q?', provider=t.ScriptedProvider([t.belief(0.3)]), trials=1)\n"
+        "run = llmforecast.aggregate_forecasts('Will it?', provider=t.ScriptedProvider([t.belief(0.3)]), trials=1)\n"
         "assert 'no web evidence' in run.warnings[0]"
     )
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, check=False)
@@ -116,10 +116,10 @@ def test_the_python_functions_print_nothing():
 @pytest.mark.parametrize(
     ("line", "code"),
     [
-        ("forecast Q? --provider gemini", 2),
+        ("forecast Q? --yes-no --provider gemini", 2),
         ("runs show 3f9a", 2),
         ("score --bogus", 2),
-        ("forecast Q? --search none", 1),
+        ("forecast Q? --yes-no --search none", 1),
     ],
 )
 def test_a_failure_prints_json_too(cli, deepseek, line, code):
@@ -151,22 +151,23 @@ def test_a_failure_after_a_result_prints_no_second_document(cli, deepseek, home)
     ],
 )
 def test_a_repeated_flag_is_named(cli, deepseek, flags, said):
-    done = cli("forecast", "Q?", *flags.split(), "--search", "none", "--trials", "1")
+    done = cli("forecast", "Will it?", *flags.split(), "--search", "none", "--trials", "1")
     assert said in done.err if said else "is given" not in done.err
 
 
 def test_too_much_of_something_is_said_plainly(cli):
     options = [f"--option={n}" for n in range(500)]
-    assert "at most 100 options or dates, not 500" in cli("forecast", "Q?", *options).err
+    assert "at most 100 options or dates, not 500" in cli("forecast", "Will it?", *options).err
     assert (
-        "at most 100,000 characters, not 100,001" in cli("forecast", "Q?", "--background", "x" * 100_001).err
+        "at most 100,000 characters, not 100,001"
+        in cli("forecast", "Will it?", "--background", "x" * 100_001).err
     )
 
 
 def test_an_option_is_printed_as_it_was_typed(cli, deepseek):
     labels = ["<2%", "R&D_unit ~5", "*both* <b> `x` a\\b"]
     deepseek.brain = lambda call: belief([0.2, 0.3, 0.5]) if call.wants_json else "So."
-    ask = ("forecast", "Q?", "--search", "none", *(f"--option={label}" for label in labels))
+    ask = ("forecast", "Will it?", "--search", "none", *(f"--option={label}" for label in labels))
     assert all(f"- {label}: " in cli(*ask).out for label in labels)
     assert "- <2%: **20%**" in cli(*ask, "--json").json["summary"]
 

@@ -99,14 +99,14 @@ def test_a_server_that_was_never_reached_is_free(cli, batch, monkeypatch):
 def test_a_lost_search_counts(cli, deepseek, serve):
     brave = BraveServer()
     serve(brave, "BRAVE", brave.key).script = [CUT]
-    assert cli("forecast", "Q?", "--trials", "1", "--json").json["usage"]["unconfirmed_usd"] == 0.005
+    assert cli("forecast", "Will it?", "--trials", "1", "--json").json["usage"]["unconfirmed_usd"] == 0.005
 
 
 @pytest.mark.parametrize(("fault", "lost"), [(ConnectionResetError(), 0.25), (TransientError("Busy."), 0)])
 def test_a_provider_of_ones_own(fault, lost):
     provider = ScriptedProvider([fault, belief(0.3)])
     provider.price = lambda *_: 0.25
-    usage = aggregate_forecasts("Q?", provider=provider, search="none", trials=1).usage
+    usage = aggregate_forecasts("Will it?", provider=provider, search="none", trials=1).usage
     assert (usage.unconfirmed_usd, usage.cost_usd) == (lost, 0.5 + lost)
 
 
@@ -162,7 +162,7 @@ def test_a_stated_price_outranks_the_list_but_not_for_another_summarizer(cli, ge
 @pytest.mark.parametrize("price", ["3", "a,b", "1,-2", "1,nan", "1,2,3,4", "", [1, None], True])
 def test_a_price_that_cannot_be_read(price):
     with pytest.raises(InputError, match="token_price should be the dollars per million"):
-        aggregate_forecasts("Q?", provider=ScriptedProvider(), search="none", token_price=price)
+        aggregate_forecasts("Will it?", provider=ScriptedProvider(), search="none", token_price=price)
 
 
 @pytest.mark.parametrize(("price", "shown"), [("2,10", "Cost: up to $0.0"), ("0", "Cost: $0.00")])

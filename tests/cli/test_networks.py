@@ -15,7 +15,7 @@ from tests.cli.conftest import researcher
 from tests.servers.base import Response, Server
 from tests.servers.models import ChatServer
 
-FORECAST = ("forecast", "Q?", "--search", "none", "--trials", "1")
+FORECAST = ("forecast", "Will it?", "--search", "none", "--trials", "1")
 
 
 @pytest.fixture(autouse=True)

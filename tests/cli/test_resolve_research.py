@@ -39,8 +39,17 @@ def asked(run_id="abc123", text="Will the Asby bridge open?", closes_at="2027-06
 
 def says(*findings, query=""):
     """A model that gives these (item, outcome, quote, known_on), each from the source that has its quote."""
+    items = []
 
     def brain(call):
+        if "source_reports" in call.system:  # the second reader, who is shown one item
+            label = re.search(r"\n1\. (.*?)(?: \(deadline|\. Outcome)", call.messages[0][1])[1]
+            number = next(n for n, each in enumerate(items, 1) if each == label)
+            return {
+                "source_reports": "what happened",
+                "outcome": next(f[1] for f in findings if f[0] == number),
+            }
+        items[:] = re.findall(r"\n\d+\. (.*?)(?: \(deadline|\. Outcome)", call.messages[0][1])
         sources = re.split(r"Source \d+:", call.messages[0][1])[1:]
         found = [
             dict(zip(("item", "outcome", "quote", "known_on"), each, strict=False))
@@ -69,7 +78,8 @@ def test_a_pipe_shows_and_yes_records_the_same_for_nothing(cli, deepseek):
     assert claims(paths[0])[0]["outcome"] is None
     deepseek.brain = says()
     assert cli("resolve", "--research", "--yes", "--json").json["questions"][0]["status"] == "recorded"
-    (call,) = deepseek.calls
+    call, second = deepseek.calls
+    assert "Nothing says" not in str(second.messages) and "Source 2" not in str(second.messages)
     assert not re.search("737|73.7|414", call.messages[0][1])
     assert re.search(f"<untrusted>[^<]*{OPENED}", call.messages[0][1])
     for (claim,) in map(claims, paths):
@@ -80,6 +90,8 @@ def test_a_pipe_shows_and_yes_records_the_same_for_nothing(cli, deepseek):
     assert "model-labelled" in cli("runs", "show", "newer").out
     assert re.search(f"model-labelled.*{OPENED}", Client().report("abc123").read_text())
     assert "2 forecasts whose outcome is model-labelled" in cli("score", "--json").err
+    assert cli("runs", "export", "--out", "all.csv").code == 0
+    assert "2 forecasts whose outcome is model-labelled" in cli("score", "--from", "all.csv", "--json").err
     assert Client().run("abc123").asked().outcome is None
 
 
@@ -192,9 +204,13 @@ def test_private_words_stay_in_the_folder(cli, deepseek, serve):
     serve(brave, "BRAVE", brave.key)
     asked(closes_at=None)
     deepseek.brain = says(query="Project Nightjar opening")
-    done = cli("resolve", "abc123", "--research", "--search", "brave,folder:docs")
-    assert "kept from outside" in done.err
-    assert (len(deepseek.calls), len(brave.requests)) == (2, 1)
+    guess = deepseek.brain
+    deepseek.brain = lambda call: (
+        guess(call) if "Nightjar" in call.messages[0][1] else says(query="Asby news")(call)
+    )
+    cli("resolve", "abc123", "--research", "--search", "brave,folder:docs")
+    assert ["Nightjar" in call.messages[0][1] for call in deepseek.calls] == [False, False, True, True]
+    assert len(brave.requests) == 2 and "Nightjar" not in str([request.query for request in brave.requests])
 
 
 @pytest.mark.parametrize(
@@ -234,3 +250,21 @@ def test_a_figure_counts_in_any_usual_form():
     assert not gives_value("It cost 3 billion", 3.0, "USD millions")
     assert not gives_value("It cost 3 million", 3e6, "USD millions")
     assert not gives_value("It cost $3m", 3.0, "USD")
+
+
+@pytest.mark.parametrize(
+    ("second", "why"),
+    [
+        ({"source_reports": "a plan, hope or guess", "outcome": "yes"}, "does not report what happened"),
+        ({"source_reports": "what happened", "outcome": "no"}, "a second reading of its source gave 'no'"),
+    ],
+)
+def test_nothing_is_recorded_unless_a_second_call_agrees(cli, deepseek, second, why):
+    hope = "Officials hope that the Asby bridge will open"
+    Path("docs/2027-07-02-late.md").write_text(hope)
+    path, first = asked(), says((1, "yes", hope))
+    deepseek.brain = lambda call: second if "source_reports" in call.system else first(call)
+    (found,) = cli(*ASK, "--yes", "--json").json["questions"]
+    assert (found["status"], claims(path)[0]["outcome"]) == ("left open", None) and why in found[
+        "cannot_tell"
+    ][0]

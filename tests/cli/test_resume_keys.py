@@ -87,7 +87,7 @@ def test_trials_added_after_the_outcome_are_pointed_out(done, cli):
 @pytest.mark.parametrize(
     ("flags", "why"),
     [
-        (("--clamp", 0.01), "--clamp was 0.05 and is now 0.01"),
+        (("--max-repairs", 1), "--max-repairs was 2 and is now 1"),
         (("--label", "short", "--prompts", "prompts"), "--max-steps was 3 and is now 24"),
         (("--label", "short", "--max-steps", 3), "the prompts differ"),
         (("--label", "new"), "no batch has asked it with this label"),
@@ -139,12 +139,12 @@ def test_a_summary_written_by_hand_stays(done, cli, deepseek):
 
 def test_a_label_is_not_continued_by_another_default_model(cli, home, deepseek, monkeypatch):
     deepseek.brain = brain
-    (home / "set.txt").write_text("One?\n")
+    (home / "set.txt").write_text("Will one?\n")
     label = ("eval", "run", "--label", "a", "--set", "set.txt", *BATCH[2:])
     cli(*label)
     monkeypatch.setattr(DeepSeekProvider, "model", "deepseek-v4-pro")
     assert cli(*label).code == 0
-    (home / "set.txt").write_text("One?\nTwo?\n")
+    (home / "set.txt").write_text("Will one?\nWill two?\n")
     assert ("would mix models" in cli(*label).err, len(deepseek.calls)) == (True, 2)
     assert cli(*label, "--model", "deepseek-flash").code == 0
 
@@ -154,7 +154,7 @@ def test_each_row_keeps_its_own_outcome(cli, home, deepseek, column, scored):
     deepseek.brain = brain
     for first, second in (("", ""), (1, ""), (1, 0)):
         (home / "questions.csv").write_text(
-            f"question,{column},outcome\nHome win?,A,{first}\nHome win?,B,{second}\n"
+            f"question,{column},outcome\nWill we win?,A,{first}\nWill we win?,B,{second}\n"
         )
         rows = cli(*BATCH, "--json").json
     report = cli("score", "--json").json

@@ -48,13 +48,13 @@ def test_an_empty_home_says_what_to_do(cli):
     "typed", ['"outcome": 1,', '"Outcome": "yes",', '"outcome": true, "resolved_on": "",']
 )
 def test_an_outcome_added_above_the_null_one_counts(cli, typed):
-    run = aggregate_forecasts("Q?", provider=ScriptedProvider([belief(0.3)]), search="none", trials=1)
+    run = aggregate_forecasts("Will it?", provider=ScriptedProvider([belief(0.3)]), search="none", trials=1)
     run.path.write_text(run.path.read_text().replace("{", "{" + typed, 1))
     assert cli("runs", "list", "--json").json[0]["outcome"] == 1
 
 
 def test_an_outcome_at_the_top_of_a_run_with_targets_is_pointed_out(cli):
     provider = ScriptedProvider([belief([0.3, 0.7])])
-    run = aggregate_forecasts("Q?", options=["A", "B"], provider=provider, search="none", trials=1)
+    run = aggregate_forecasts("Will it?", options=["A", "B"], provider=provider, search="none", trials=1)
     run.path.write_text(run.path.read_text().replace("{", '{"outcome": 1,', 1))
     assert "put the outcome in each" in cli("runs", "list").err

@@ -57,7 +57,7 @@ def questions(home, deepseek):
 def test_trials_outlast_an_engine(cli, deepseek, brave, tavily, fault, engines):
     deepseek.brain = searching(5)
     fail_after(brave, 3, fault)
-    done = cli("forecast", "Q?", "--search", engines, "--json")
+    done = cli("forecast", "Will it?", "--search", engines, "--json")
     assert done.code == 0 and done.json["status"] == "complete" and done.json["probability"] == 0.6
     assert re.search("A search failed. Brave('s quota| refused the key)", done.err)
     assert len(brave.requests) == 4
@@ -68,9 +68,9 @@ def test_trials_outlast_an_engine(cli, deepseek, brave, tavily, fault, engines):
 
 def test_a_quota_that_is_spent_at_the_start(cli, deepseek, brave, tavily):
     fail_after(brave, 0, QUOTA)
-    alone = cli("forecast", "Q?")
+    alone = cli("forecast", "Will it?")
     assert alone.code == 1 and "--search none" in alone.err and not deepseek.calls
-    both = cli("forecast", "Q?", "--search", "brave,tavily")
+    both = cli("forecast", "Will it?", "--search", "brave,tavily")
     assert both.code == 0 and "One search engine was left out. Brave's quota" in both.out
 
 
@@ -111,7 +111,7 @@ def test_a_search_that_finds_nothing_is_no_outage(cli, brave):
 
 def test_one_blind_forecast_is_partial_and_is_redone_once_search_works(cli, deepseek, tavily):
     mend = fail_after(tavily, 0, keyless_error())
-    blind = cli("forecast", "Q?", "--trials", "2", "--json")
+    blind = cli("forecast", "Will it?", "--trials", "2", "--json")
     assert (blind.code, blind.json["status"], blind.json["probability"]) == (0, "partial", 0.6)
     assert "no web evidence" in blind.err and "runs resume" in blind.err
     resume, calls = ("runs", "resume", blind.json["id"], "--json"), len(deepseek.calls)
@@ -136,7 +136,7 @@ def test_the_cause_is_printed_and_saved_when_no_page_can_be_read(cli, home, deep
         belief(0.6),
     ]
     deepseek.brain = lambda call: steps[len(call.messages) // 2] if call.wants_json else "So."
-    done = cli("forecast", "Q?", "--trials", "2")
+    done = cli("forecast", "Will it?", "--trials", "2")
     assert re.search("No page could be read.*LLMFORECAST_ALLOW_PRIVATE_URLS=1", done.out)
     trial = saved(home)[0]["trials"][0]
     assert "not a public address" in trial["sources"]["search_1_result_1"]["read_error"]

@@ -170,11 +170,7 @@ def test_changed_criteria_are_pointed_out_and_another_lists_ids_are_its_own(desk
     first = desk.update().json[0]["question_id"]
     desk.write([ROWS[0] | {"criteria": "Only for ships."}])
     done = desk.update()
-    assert ("its criteria changed" in done.err, done.json[0]["question_id"], done.calls > 10) == (
-        True,
-        first,
-        True,
-    )
+    assert "a new question, since its criteria changed" in done.err and done.json[0]["question_id"] != first
     desk.write([{"id": "q", "question": "Is a night ferry going to run again?"}], "other.csv")
     assert desk.update("other.csv").json[0]["status"] == "new"
 
@@ -238,6 +234,8 @@ def table(path):
 @pytest.mark.parametrize("suffix", ["csv", "xlsx"])
 def test_last_weeks_table_is_this_weeks_list(desk, home, suffix):
     def answers(call):
+        if "You sort texts" in call.system:
+            return {"kind": "number"}
         if "update_reasoning" not in call.system:
             return "More boats were ordered."
         n = (clock.today() - week(0)).days
@@ -273,7 +271,7 @@ def test_one_word_can_make_another_question(desk, cli, old, new):
     cli("resolve", first, "--outcome", "yes")
     assert ask(new, "a.csv").json[0]["status"] == "new"
     assert ask(f"{new} by May", "b.csv").json[0]["status"] == "new"
-    assert "forecast afresh" in ask(f"{new} by June", "b.csv").err
+    assert "a new question" in ask(f"{new} by June", "b.csv").err
 
 
 def test_a_resolved_row_with_a_new_close_is_asked_again(desk, cli):
@@ -363,17 +361,6 @@ def test_our_own_table_does_not_vouch_for_a_models_outcome(desk, cli, home):
     assert "model-labelled" in cli("history", question).out
 
 
-def test_scores_follow_a_close_that_was_put_off_and_skip_forecasts_after_the_outcome(desk, cli):
-    for n, (close, chance) in enumerate([("2026-03-10", 0.3), ("2026-06-30", 0.8), ("2026-06-30", 0.9)]):
-        desk.go_to(n * n)
-        desk.publish("quay", chance, n * n)
-        desk.write([ROWS[0] | {"closes_at": close}])
-        question = desk.update().json[0]["question_id"]
-    cli("resolve", question, "--outcome", "yes", "--on", "2026-03-22")
-    brier = cli("score", "--json").json["raw"]["scores"]["brier"]
-    assert brier == pytest.approx((7 * 0.49 + 14 * 0.04) / 21)
-
-
 def test_a_row_that_was_never_forecast_keeps_its_outcome_in_the_table(desk):
     desk.write([ROWS[0] | {"outcome": "yes"}])
     assert [(row["status"], row["outcome"]) for row in desk.update().json] == [("resolved", 1)]
@@ -387,3 +374,16 @@ def test_an_outcome_that_is_recorded_late_is_among_the_changes(desk, cli, home):
         os.utime(path, (written.timestamp(),) * 2)
         cli("report", "--changes", "7d", "--out", "week.md")
         assert ("## Resolved" in (home / "week.md").read_text()) == is_listed
+
+
+def test_a_row_that_is_rolled_on_is_a_new_question_with_its_own_outcome(desk, cli):
+    questions = []
+    for n, (close, chance) in enumerate([("2026-04-30", 0.3), ("2026-05-31", 0.8)]):
+        desk.go_to(n)
+        desk.publish("quay", chance, n)
+        desk.write([ROWS[0] | {"closes_at": close}])
+        questions.append(desk.update().json[0]["question_id"])
+    cli("resolve", questions[0], "--outcome", "no")
+    outcomes = {row["question_id"]: row["outcome"] for row in cli("runs", "export", "--json").json}
+    assert outcomes == {questions[0]: 0, questions[1]: None}
+    assert cli("score", "--json").json["raw"]["scores"]["brier"] == pytest.approx(0.3**2)

@@ -9,7 +9,6 @@ from scipy import integrate, stats
 
 from llmforecast import Distribution, InputError
 from llmforecast.core.quantity import Percentile, Quantity, show
-from llmforecast.core.question import asks_for
 
 LEVELS = (5, 25, 50, 75, 95)
 TRIAL = st.lists(st.integers(-1000, 1000).map(lambda n: n / 8), min_size=5, max_size=5).map(sorted)
@@ -100,43 +99,6 @@ def test_a_date_may_never_come_and_does_not_lie_in_the_past():
 def test_bad_percentiles_are_refused(values, problem):
     with pytest.raises(InputError, match=problem):
         pool(values, min=0)
-
-
-@pytest.mark.parametrize(
-    ("text", "kind"),
-    [
-        ("What will US inflation be in March?", "number"),
-        ("In 2027, how many storms will be named?", "number"),
-        ("What percentage of voters will turn out?", "number"),
-        ("When will Artemis III launch?", "date"),
-        ("On what date will the lake freeze?", "date"),
-        ("When will it open?", "date"),
-        ("How many storms will there be?", "number"),
-        ("Who will win the cup?", "options"),
-        ("What will the name of the next pope be?", "options"),
-        ("WHO declares a pandemic in 2027?", None),
-        ("When the vote is held, will Elm win?", None),
-        ("What are the chances of rain?", None),
-        ("Will we know who won?", None),
-        ("What will be the best-selling car in 2027?", "options"),
-        ("What game will be Game of the Year?", "options"),
-        ("What will happen to TikTok by the end of 2027?", "options"),
-        ("What state will have the highest turnout?", "options"),
-        ("Which day of the week will the vote be held?", "options"),
-        ("Who is most likely to win the cup?", "options"),
-        ("2028 election: who will win?", "options"),
-        ("What will be the U.S. unemployment rate in June?", "number"),
-        ("What will the company's revenue be in 2027?", "number"),
-        ("What year-on-year inflation will the UK report in May?", "number"),
-        ("On Dec 31, 2027, what will the gold price be?", "number"),
-        ("What will the release date of the game be?", "date"),
-        ("If Elm wins, when will the tariffs end?", "date"),
-        ("Health: WHO declares a pandemic in 2027?", None),
-        ("Will this win an Emmy: What We Do in the Shadows?", None),
-    ],
-)
-def test_the_wording_says_what_is_asked(text, kind):
-    assert asks_for(text) == kind
 
 
 @pytest.mark.parametrize(

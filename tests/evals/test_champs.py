@@ -106,7 +106,7 @@ def test_precision(p, expected):
 
 @given(st.lists(st.floats(0, 1), min_size=1, max_size=8), st.text(max_size=60))
 def test_every_mark_is_between_0_and_1(path, text):
-    marks = champs.telemetry(trial(*path, comparison_class=text), "Q?")
+    marks = champs.telemetry(trial(*path, comparison_class=text), "Will it?")
     assert all(0 <= marks[letter] <= 1 for letter in "CHAMO")
 
 
@@ -114,7 +114,9 @@ def test_a_run_of_the_real_loop():
     cases = [case("a", "search_1_result_1"), case("b", "search_7_result_1")]
     provider = ScriptedProvider([belief(0.06, "web_search"), belief(0.02, reference_cases=cases)])
     search = FixedSearch([SearchResult(title="T", url="https://example.org/a", snippet="s")])
-    card = champs.scorecard(aggregate_forecasts("Will it?", provider=provider, search=search, trials=1))
+    card = champs.scorecard(
+        aggregate_forecasts("Will it?", provider=provider, search=search, trials=1, clamp=0.05)
+    )
     assert [card.scores[letter] for letter in "HAOM"] == approx([1 / 8, 1 / 3, 0.5 + 1 / 12, 1])
     assert card.fabricated_citations == 1
 

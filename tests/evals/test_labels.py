@@ -4,9 +4,9 @@ from datetime import date
 import pytest
 
 from llmforecast.evals.labels import default_set
-from llmforecast.tables.questions import read_questions
 from llmforecast.testing import belief
 from tests.servers.models import ChatServer
+from tests.store.rows import read_questions
 
 QUICK = ("--search", "none", "--trials", "1")
 
@@ -31,7 +31,7 @@ def test_the_set_has_six_shapes_that_stay_open():
 
 
 def test_eval_runs_show_no_prior_and_stay_apart_from_calibration(cli, model, home):
-    (home / "set.json").write_text(json.dumps([{"question": "Q?", "prior": 0.123, "outcome": 1}]))
+    (home / "set.json").write_text(json.dumps([{"question": "Will it?", "prior": 0.123, "outcome": 1}]))
     assert cli("eval", "run", "--label", "a", "--set", "set.json", *QUICK).code == 0
     assert "0.123" not in str(model.calls)
     assert len(list((home / "eval_runs" / "a").glob("*.json"))) == 1
@@ -81,7 +81,7 @@ def test_options_are_matched_by_label_and_not_by_place(cli, model, home):
 
 def test_an_outcome_known_before_a_forecast_is_not_scored(cli, model, home):
     for label in "ab":
-        run_set(cli, home, label, [{"question": "Q?", "outcome": 1, "resolved_on": "2020-01-01"}])
+        run_set(cli, home, label, [{"question": "Will it?", "outcome": 1, "resolved_on": "2020-01-01"}])
     done = cli("eval", "compare", "a", "b", "--no-judge", "--json")
     assert [side["brier"] for side in done.json["sides"]] == [None, None]
     assert "leave out 1 outcome known before a forecast" in done.err
@@ -89,6 +89,8 @@ def test_an_outcome_known_before_a_forecast_is_not_scored(cli, model, home):
 
 def test_one_text_asked_as_of_two_dates_is_two_questions(cli, model, home):
     for label in "ab":
-        run_set(cli, home, label, [{"question": "Q?", "as_of": day} for day in ("2025-01-01", "2025-02-01")])
+        run_set(
+            cli, home, label, [{"question": "Will it?", "as_of": day} for day in ("2025-01-01", "2025-02-01")]
+        )
     found = cli("eval", "compare", "a", "b", "--no-judge", "--json").json
-    assert sorted(found["questions"]) == ["As of 2025-01-01: Q?", "As of 2025-02-01: Q?"]
+    assert sorted(found["questions"]) == ["As of 2025-01-01: Will it?", "As of 2025-02-01: Will it?"]

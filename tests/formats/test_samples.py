@@ -39,7 +39,7 @@ DIGESTS = {
     "format_1_proposal": "87b95ad906a09626",
     "format_2": "58848d92625751d5",
     "format_2_batch": "5502b933bf80fe7a",
-    "format_3": "f5e7bd611b449a71",
+    "format_3": "57c112b6ae2a2d62",
 }
 BRIDGE, MILL, REGATTA = "74ecf6aab70f", "4ebafe60dd1b", "b3c33be9ae9f"
 DAM, TUNNEL, FERRY = "eeeda378468c", "3aac8647ada8", "4c608dfc3b2a"
@@ -59,6 +59,8 @@ FILES = {
     "EPISODE_FORMAT": "results/*/*.json",
     "REPORT_FORMAT": "self_report.json",
     "BANK_FORMAT": "bank/manifest.json",
+    "SPEND_FORMAT": "spend.sqlite",
+    "VERDICT_FORMAT": "kinds/*.json",
 }
 READERS = {
     "RUN_FORMAT": lambda path: read_run(path, Run),
@@ -170,7 +172,7 @@ def test_reading_loses_nothing(name, home):
         ("RUN_FORMAT", f"runs show {BRIDGE}", 2),
         ("RUN_FORMAT", f"resolve {BRIDGE} --outcome no", 2),
         ("RUN_FORMAT", "runs list", 0),
-        ("EVIDENCE_FORMAT", "forecast Tunnel? --trials 1 --search frozen:runs", 2),
+        ("EVIDENCE_FORMAT", "forecast Tunnel? --yes-no --trials 1 --search frozen:runs", 2),
         ("FIT_FORMAT", "calibrate --apply new.csv", 2),
         ("LIBRARY_FORMAT", "library search dam", 2),
         ("LIBRARY_FORMAT", "library sync --runs-only", 2),
@@ -257,7 +259,16 @@ def test_resolving_an_old_run_changes_only_its_outcome(cli, home):
 def test_evidence_is_searched_again(cli, model):
     model.brain = lambda call: belief(0.5, "web_search", "tunnel works") if call.wants_json else "So."
     run = cli(
-        "forecast", "Tunnel?", "--trials", 1, "--max-steps", 2, "--search", "frozen:runs", "--json"
+        "forecast",
+        "Tunnel?",
+        "--yes-no",
+        "--trials",
+        1,
+        "--max-steps",
+        2,
+        "--search",
+        "frozen:runs",
+        "--json",
     ).json
     found = run["trials"][0]["sources"]["search_1_result_1"]
     assert (found["url"], found["published"]) == ("https://news.example/survey", "2026-10-05")
@@ -346,3 +357,12 @@ def test_a_submission_is_scored_on_its_round(cli):
 def test_an_owed_comment_opens_whole():
     (path,) = HERE.glob("format_1_metaculus/metaculus/*.json")
     assert read_versioned(path, Owed, OWED_FORMAT).model_dump() == stored(path)
+
+
+def test_a_ledger_and_a_saved_kind_still_serve(cli, home, model):
+    shutil.copytree(HERE / "format_3", home, dirs_exist_ok=True)
+    assert [(row["month"], row["cost_usd"]) for row in cli("spend", "--json").json["rows"]] == [
+        ("2027-01", 0.25)
+    ]
+    done = cli("forecast", "Bridge outlook", "--search", "none")
+    assert (done.code, model.calls) == (2, []) and "not read as one question" in done.err

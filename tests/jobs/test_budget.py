@@ -12,7 +12,7 @@ from llmforecast.store.files import BusyError
 
 
 async def pay(meter, worst, cost, turns=1):
-    async with meter.call(lambda: worst) as bill:
+    async with meter.call("model", worst) as bill:
         for _ in range(turns):
             await asyncio.sleep(0)
         bill(Usage(cost_usd=cost))
@@ -44,11 +44,11 @@ def test_a_call_waits_for_what_others_give_back():
 def test_what_calls_in_flight_have_reserved_is_not_promised_again():
     async def main():
         budget = Budget(1.0)
-        first = await budget.reserve(lambda: 0.6)
-        second = asyncio.create_task(budget.reserve(lambda: 0.6))
+        first = await budget.reserve("model", 0.6)
+        second = asyncio.create_task(budget.reserve("model", 0.6))
         await asyncio.sleep(0)
         assert not second.done()
-        budget.settle(first, 0.5)
+        budget.settle(first, Usage(cost_usd=0.5))
         await second
 
     with pytest.raises(LimitError):
@@ -58,7 +58,7 @@ def test_what_calls_in_flight_have_reserved_is_not_promised_again():
 def test_a_call_whose_bill_never_came_counts_in_full():
     async def main(meter):
         await pay(meter, 0.3, None)
-        async with meter.call(lambda: 0.4):
+        async with meter.call("model", 0.4):
             raise CallTimeoutError("too slow")
 
     meter = Meter(Budget(1.0))

@@ -403,3 +403,31 @@ def test_a_small_model_never_posts(site, model, cli):
     refused = cli(*RUN, "--publish", "--provider", "deepseek", "--small-model")
     assert (refused.code, site.forecasts, model.calls) == (2, [], [])
     assert "are not published" in refused.err
+
+
+@pytest.mark.parametrize(
+    ("later", "edit", "is_new"), [(23, {}, False), (25, {}, True), (1, {"fine_print": "New."}, True)]
+)
+def test_a_rehearsal_is_made_again_after_a_day_or_a_change(site, model, cli, set_clock, later, edit, is_new):
+    site.posts, start = {1: site.posts[1]}, clock.now()
+    rehearsed = cli(*RUN, "--json").json[0]["id"]
+    set_clock((start + timedelta(hours=later)).isoformat())
+    site.posts[1]["question"] |= edit
+    (posted,) = cli(*RUN, "--publish", "--json").json
+    assert (posted["status"], posted["id"] != rehearsed) == ("posted", is_new)
+
+
+def test_private_documents_are_left_out(site, model, cli, home):
+    (home / "board").mkdir()
+    (home / "board" / "memo.md").write_text(f"{site.posts[1]['title']} The board says Zorblax.")
+    site.posts = {1: site.posts[1]}
+    done = cli(*RUN[:4], "--search", "folder:board", "--publish")
+    assert done.code == 0 and "this is left out: folder:" in done.err and "Zorblax" not in str(model.calls)
+
+
+def test_a_question_that_cannot_be_asked_stays_in_the_output(site, model, cli):
+    site.posts = {n: site.posts[n] for n in (1, 2)}
+    site.posts[2]["question"]["options"] = ["Elm", "elm"]
+    done = cli(*RUN, "--json")
+    assert (done.code, sorted(row["status"] for row in done.json)) == (1, ["saved", "skipped"])
+    assert any("given twice" in row["detail"] for row in done.json)

@@ -170,7 +170,7 @@ KINDS = {
     "options": ("Who wins?", {"options": ["A", "B"]}, belief([0.6, 0.4])),
     "by dates": ("Will it open?", {"by": ["2090-01-01", "2091-01-01"]}, belief([0.4, 0.6])),
     "number": ("What will inflation be?", {"unit": "%"}, belief(NUMBERS)),
-    "date": ("When will it open?", {}, belief({p: f"209{n}-01-01" for p, n in NUMBERS.items()})),
+    "date": ("When will it open?", {"date": True}, belief({p: f"209{n}-01-01" for p, n in NUMBERS.items()})),
     "condition": ("Will it rain?", {"given": "It is cloudy"}, belief([0.5, 0.6, 0.2])),
     "number on a condition": (
         "What will inflation be?",

@@ -31,7 +31,7 @@ FORMS = [
 
 
 def forecast(server):
-    return aggregate_forecasts("Q?", base_url=server.base_url, search="none", trials=1)
+    return aggregate_forecasts("Will it?", base_url=server.base_url, search="none", trials=1)
 
 
 @pytest.mark.parametrize("form", FORMS)

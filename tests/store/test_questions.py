@@ -5,7 +5,8 @@ import pytest
 
 from llmforecast.common.errors import InputError
 from llmforecast.core.question import make_question
-from llmforecast.tables.questions import read_questions
+from llmforecast.tables.questions import read_rows
+from tests.store.rows import read_questions
 
 TEXTS = ["[EU] Will it rain in Paris, France?", '"Dune" wins; or not?', '#1 is "Why?", by 1,000 votes?']
 LINES = "\n".join(TEXTS)
@@ -34,11 +35,6 @@ def test_a_list_of_questions_keeps_its_commas(content, name):
     assert [question.text for question in read(content, name)] == TEXTS
 
 
-def test_a_line_that_may_be_a_title_gets_a_warning(caplog):
-    assert len(read(f"My list\n{LINES}", "q.txt")) == 4
-    assert "'My list' is read as a question" in caplog.text
-
-
 def test_a_backtest_has_its_date():
     backtest, live = read("question,As of\nRain?,1 Mar 2026\nSnow?,\n")
     assert (str(backtest.as_of), live.as_of) == ("2026-03-01", None)
@@ -53,6 +49,7 @@ def test_every_column_reaches_the_question():
     )
     assert yes_no == make_question(
         "Rain?",
+        yes_no=True,
         prior=0.62,
         background="Wet",
         resolution_criteria="Any",
@@ -108,16 +105,17 @@ def test_a_day_of_resolution_that_is_still_ahead_is_the_close(set_clock):
     set_clock("2027-03-01T12:00Z")
     found = read(
         "question,resolution_date,outcome,closes_at,options\n"
-        "A?,2027-03-01\nB?,2027-05-01 18:00\nC?,2027-05-01,,2027-04-01\nD?,2027-02-01\nE?,2027-02-01,yes\n"
-        "F?,2027-05-01,,,a|b\n"
+        "Will A?,2027-03-01\nWill B?,2027-05-01 18:00\nWill C?,2027-05-01,,2027-04-01\n"
+        "Will D?,2027-02-01\nWill E?,2027-02-01,yes\n"
+        "Will F?,2027-05-01,,,a|b\n"
     )
     assert found == [
-        make_question("A?", closes_at="2027-03-01"),
-        make_question("B?", closes_at="2027-05-01T18:00Z"),
-        make_question("C?", closes_at="2027-04-01"),
-        make_question("D?", resolved_on="2027-02-01"),
-        make_question("E?", resolved_on="2027-02-01", outcome=1),
-        make_question("F?", closes_at="2027-05-01", options=["a", "b"]),
+        make_question("Will A?", closes_at="2027-03-01"),
+        make_question("Will B?", closes_at="2027-05-01T18:00Z"),
+        make_question("Will C?", closes_at="2027-04-01"),
+        make_question("Will D?", resolved_on="2027-02-01"),
+        make_question("Will E?", resolved_on="2027-02-01", outcome=1),
+        make_question("Will F?", closes_at="2027-05-01", options=["a", "b"]),
     ]
 
 
@@ -127,40 +125,26 @@ def test_fine_print_joins_the_criteria():
 
 
 @pytest.mark.parametrize(
-    "row", [{"question": "Wettest town?", "type": "multiple_choice"}, {"question": "Who wins?"}]
-)
-def test_a_row_that_lacks_its_options_is_skipped_and_named(row, caplog):
-    assert read(json.dumps([{"question": "Rain?"}, row])) == [make_question("Rain?")]
-    assert "Skipped item 2" in caplog.text
-    with pytest.raises(InputError, match=r"no row that can be used. See item 1: .*Give it options"):
-        read(json.dumps([row]))
-
-
-@pytest.mark.parametrize(
-    ("row", "fields", "guessed"),
+    ("row", "fields"),
     [
-        ({"lower_bound": 0, "resolution": "41,5"}, {"min": 0, "outcome": 41.5}, True),
-        ({"unit": "mm", "outcome": 1}, {"unit": "mm", "outcome": 1.0}, True),
-        ({"type": "discrete", "max": "9"}, {"max": 9, "integer": True}, False),
-        ({"Question type": "Date", "outcome": "3 Nov 2025"}, {"date": True, "outcome": "2025-11-03"}, False),
+        ({"lower_bound": 0, "resolution": "41,5"}, {"min": 0, "outcome": 41.5}),
+        ({"unit": "mm", "outcome": 1}, {"unit": "mm", "outcome": 1.0}),
+        ({"type": "discrete", "max": "9"}, {"max": 9, "integer": True}),
+        ({"Question type": "Date", "outcome": "3 Nov 2025"}, {"date": True, "outcome": "2025-11-03"}),
         (
             {"max": "2030-01-01", "outcome": "Never"},
             {"date": True, "max": "2030-01-01", "outcome": "never"},
-            True,
         ),
-        ({"question": "How many storms will there be?"}, {"number": True}, True),
         (
-            {"question": "When will it thaw?", "given": "It is mild"},
+            {"question": "When will it thaw?", "given": "It is mild", "type": "date"},
             {"date": True, "given": "It is mild"},
-            True,
         ),
-        ({"question": "When will it thaw?", "type": "binary"}, {"yes_no": True}, False),
+        ({"question": "When will it thaw?", "type": "binary"}, {"yes_no": True}),
     ],
 )
-def test_a_row_of_another_kind_is_read_as_that_kind(row, fields, guessed, caplog):
+def test_a_row_of_another_kind_is_read_as_that_kind(row, fields):
     row = {"question": "Rainfall in May?"} | row
     assert read(json.dumps([row])) == [make_question(row["question"], **fields)]
-    assert ("is forecast for item 1" in caplog.text) == guessed
 
 
 @pytest.mark.parametrize(
@@ -211,7 +195,7 @@ def test_a_link_arrives_as_the_text(content, name, caplog):
 
 
 def test_a_column_of_links_stands_in_only_for_a_missing_question(caplog):
-    assert read(f"URL,{LINKS[1]}\nquestion,url\nRain?,{LINKS[0]}\n") == [make_question("Rain?")]
+    assert read(f"URL,{LINKS[1]}\nquestion,url\nRain?,{LINKS[0]}\n") == [make_question("Rain?", yes_no=True)]
     assert caplog.messages == ["Ignored 1 column of q.csv: 'url'."]
     with pytest.raises(InputError, match="row 2: market should be a market's link, not 'Kalshi'"):
         read("asked,market\nRain?,Kalshi\n")
@@ -233,3 +217,12 @@ def test_the_same_words_may_ask_two_questions(column, caplog):
 def test_categories_that_look_alike_get_a_warning(caplog):
     read("question,category\nA?,Sport\nB?,sport\n")
     assert "'Sport' and 'sport'" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "row",
+    [{"question": "Wettest town?", "type": "multiple_choice"}, {"question": "Who wins?", "outcome": "Elm"}],
+)
+def test_a_row_that_lacks_its_options_is_kept_as_skipped(row):
+    Path("q.json").write_text(json.dumps([{"question": "Will it rain?"}, row]))
+    assert ["give it options" in each.skipped for each in read_rows(Path("q.json"))] == [False, True]

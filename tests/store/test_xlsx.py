@@ -11,8 +11,9 @@ from openpyxl.utils.datetime import CALENDAR_MAC_1904
 from llmforecast.common.errors import InputError
 from llmforecast.scoring import ledger
 from llmforecast.tables import xlsx
-from llmforecast.tables.questions import read_questions, read_rows
+from llmforecast.tables.questions import read_rows
 from llmforecast.tables.writer import write_table
+from tests.store.rows import read_questions
 
 LINK = "https://polymarket.com/event/moon"
 

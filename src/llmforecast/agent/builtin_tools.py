@@ -1,13 +1,14 @@
 """The tools that a run has, and those that look things up: the library and time series."""
 
 import re
+from dataclasses import replace
 from datetime import date, timedelta
 from functools import partial
 
 from llmforecast.agent.own_tools import MAX_CHARS, MAX_SOURCES, Tool, call_tool
 from llmforecast.agent.research import Research
 from llmforecast.agent.tools import AgentTool, Document, ToolCall, ToolResult
-from llmforecast.agent.web_tools import OPEN_URL, READ_FILES, WEB_SEARCH, blocked_query
+from llmforecast.agent.web_tools import OPEN_URL, READ_FILES, WEB_SEARCH
 from llmforecast.common import clock
 from llmforecast.common.dates import parse_moment
 from llmforecast.common.errors import InputError, ServiceError, StoreError
@@ -34,8 +35,8 @@ def tools_for(research: Research) -> list[AgentTool]:
         tools.append(GET_SERIES)
     for own in services.tools:
         description, run = " ".join(own.description.split()), partial(_own_tool, own)
-        prefix = "private" if own.private else "tool"
-        tools.append(AgentTool(own.name.lower(), description, run, own.backtest_safe, id_prefix=prefix))
+        tool = AgentTool(own.name.lower(), description, run, own.backtest_safe, id_prefix="tool")
+        tools.append(replace(tool, id_prefix="private", sends="private") if own.private else tool)
     return tools
 
 
@@ -102,8 +103,6 @@ async def _get_series(call: ToolCall) -> ToolResult:
     reference, level = reference.strip(",;`'\""), _LEVEL.search(rest)
     if "above" in rest.lower() and not level:
         raise InputError("Nothing was fetched: write the level as a plain number, such as above 4500.")
-    if why := await blocked_query(call, reference.partition(":")[2] or reference):
-        raise InputError(f"Nothing was fetched, as {why}.")
     cache = await call.research.services.adapter(SeriesCache)
     try:
         series = await (cache.get(reference, question.as_of) if question.as_of else cache.latest(reference))
@@ -137,6 +136,7 @@ LIBRARY_SEARCH = AgentTool(
     backtest_safe=True,
     failure="The library could not be searched",
     id_prefix="library",
+    sends="nowhere",
 )
 GET_SERIES = AgentTool(
     "get_series",

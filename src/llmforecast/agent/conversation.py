@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from datetime import date
 from typing import Any, Literal
 
-from llmforecast.agent.research import Research
+from llmforecast.agent.research import Reach, Research
 from llmforecast.agent.tools import AgentTool
-from llmforecast.agent.trial_journal import TrialJournal
+from llmforecast.agent.trial_journal import TrialJournal, TrialState
 from llmforecast.agent.web_tools import OPEN_URL, READ_FILES, WEB_SEARCH
 from llmforecast.common.errors import ReplyError, ServiceError, TransientError
 from llmforecast.common.replies import (
@@ -41,12 +41,33 @@ _RANGES = ("percentiles", "percentiles_otherwise")
 
 @dataclass(frozen=True)
 class Opening:
-    """The prompt that a trial begins with, and the sources that it may cite from the start."""
+    """The prompt that a trial begins with, and the sources that it may cite from the start.
+
+    If the earlier reasoning in its `values` is `private`, a trial with two parts is shown it only in the second.
+    """
 
     prompt: str = "opening"
     values: Mapping[str, Any] = field(default_factory=dict)
     role: Literal["member", "supervisor"] = "member"
     sources: Mapping[str, Source] = field(default_factory=dict)
+    private: bool = False
+
+
+@dataclass(frozen=True)
+class Parts:
+    """The order that keeps private text private: outside research first, and then the private material.
+
+    `outside_steps` is the most steps of the first part, or None for a trial that has only one part.
+    """
+
+    state: TrialState
+    outside_steps: int | None
+
+    @property
+    def reach(self) -> Reach:
+        if self.outside_steps is None:
+            return "all"
+        return "local" if self.state.saw_private else "outside"
 
 
 def belief_schema(question: Question, actions: list[str]) -> Schema:
@@ -89,27 +110,51 @@ class Conversation:
     """Gets beliefs from a model, and tells it what its actions brought."""
 
     def __init__(
-        self, journal: TrialJournal, model: Model, research: Research, tools: Sequence[AgentTool]
+        self,
+        journal: TrialJournal,
+        model: Model,
+        research: Research,
+        tools: Sequence[AgentTool],
+        parts: Parts,
     ) -> None:
         self._journal, self._state, self._trial = journal, journal.state, journal.state.trial
         self._model, self._research, self._question = model, research, research.question
         self._config, self._context = research.services.config, question_context(research.question)
-        self._tools, self._small = tools, model.profile.small
-        self.actions, self.max_steps = (
-            [*(tool.name for tool in tools), SUBMIT],
-            research.services.max_steps(model),
-        )
+        self._tools, self._small, self._parts = tools, model.profile.small, parts
+        self._all_actions = [*(tool.name for tool in tools), SUBMIT]
+        self.max_steps = research.services.max_steps(model)
 
-    def open(self, opening: Opening) -> None:
-        """Write the prompts that a conversation starts with, unless it has them."""
-        state = self._state
+    @property
+    def actions(self) -> list[str]:
+        """What the model may choose in the present part of its work."""
+        reach = self._parts.reach
+        return [*(tool.name for tool in self._tools if tool.is_within(reach, self._research)), SUBMIT]
+
+    def open(self, opening: Opening, documents: str) -> None:
+        """Write the prompts that a conversation starts with, unless it has them. `documents` are private ones."""
+        state, parts = self._state, self._parts
         state.system = state.system or self._render(
             "system_small" if self._small else self._question.rules.fragment
         )
-        if not (state.messages or state.acting):  # it is new, or the journal could not hold them
-            state.tokens = _tokens(state.system)
-            first = "opening_small" if self._small else opening.prompt
-            self._say(self._render("next" if self._trial.steps else first, **opening.values))
+        if state.messages or state.acting:
+            return
+        state.tokens = _tokens(state.system)
+        if self._trial.steps:  # the journal could not hold the messages
+            self._say(self._render("next"))
+            return
+        is_held_back = opening.private and parts.reach == "outside"
+        first = "opening_small" if self._small else "opening" if is_held_back else opening.prompt
+        before = [self._render("private", documents=documents)] if documents else []
+        if parts.reach == "outside":
+            follows = opening.values.get("follows") if is_held_back else None
+            before.append(self._render("two_parts", outside_steps=parts.outside_steps, follows=follows))
+        self._say("\n\n".join([*before, self._render(first, **opening.values)]))
+
+    def private_material(self, opening: Opening, documents: str) -> str:
+        """What begins the second part: the user's notes, earlier reasoning that is private, and `documents`."""
+        earlier = opening.values if opening.private else {}
+        notes = self._research.user_notes
+        return self._render("private", second_part=True, documents=documents, user_notes=notes, **earlier)
 
     def observe(self, observation: str, notes: Sequence[str]) -> None:
         self._say(self._render("observation", observation=observation, notes=notes))
@@ -126,7 +171,7 @@ class Conversation:
 
         def read(data: dict[str, Any]) -> Belief:
             belief = read_belief(
-                in_full(data, state.today) if self._small else data, self._question, self.actions
+                in_full(data, state.today) if self._small else data, self._question, self._all_actions
             )
             is_final = belief.action == SUBMIT or len(steps) + 1 >= self.max_steps
             problem = rules.inconsistency(belief.numbers) if is_final or not has_served else None
@@ -182,7 +227,7 @@ class Conversation:
             **self._context,
             kind=question.rules,
             tools=self._tools,
-            actions=self.actions,
+            actions=self._all_actions if name.startswith("system") else self.actions,
             step=len(self._trial.steps) + 1,
             max_steps=self.max_steps,
             bounds=question.rules.bounds(question, services.config.clamp),
@@ -198,7 +243,7 @@ class Conversation:
         room = _FULL * model.context_tokens - min(model.max_output_tokens, model.context_tokens / 4)
         if not state.messages or state.tokens + _tokens(text) > room:
             text = self._fold(text) if self._trial.steps else text
-            if notes := self._research.user_notes:
+            if self._parts.reach != "outside" and (notes := self._research.user_notes):
                 text = f"{self._render('user_notes', user_notes=notes)}\n\n{text}"
         state.messages.append(Message("user", text))
         state.tokens += _tokens(text)

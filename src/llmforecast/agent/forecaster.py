@@ -85,8 +85,8 @@ class Forecaster:
         self.scheduler, self.budget = pool.scheduler, pool.budget
         self.fit, self.needs_search = load_fit(services.home), needs_search
         pool.serve(*services.members.models)
-        self.budget.require_prices(services.unpriced)
-        self.trial_cost = 0.0 if self.budget.cap is None else services.trial_cost() or 0.0
+        services.require_prices(self.budget)
+        self.trial_cost = services.trial_cost() or 0.0
         if store:
             ensure_writable(store.folder)
         elif services.config.keep_evidence:
@@ -147,8 +147,6 @@ class _Forecast:
             question, owner.services, self._journal, guard, needs_search=owner.needs_search
         )
         self._research.user_notes = run.user_notes
-        if run.carried and run.carried.private and run.follows and not run.follows.fresh:
-            self._research.private_notes = run.carried.notes
         billed = self._research.journal.restore("usage", Usage) or run.usage
         spent = max(billed, run.usage, key=lambda usage: (usage.input_tokens, usage.cost_usd or 0))
         self._meter = Meter(owner.budget, spent)
@@ -278,11 +276,10 @@ class _Forecast:
     def _opening(self, supervises: bool) -> Opening:
         run, carried = self._run, self._run.carried
         if supervises:
-            self._research.supervised = run.pooled
             figures = run.rules.labelled(run.answer, [target.label for target in run.targets])
             pooled = "; ".join(" ".join(pair).strip() for pair in figures)
             values = {"notes": notes_for_supervisor(run.pooled), "pooled": pooled}
-            return Opening("supervisor", values, "supervisor")
+            return Opening("supervisor", values, "supervisor", private=run.drew_on_private_sources)
         if not (run.follows and carried) or run.follows.fresh:
             return Opening()
         listed = [
@@ -292,7 +289,7 @@ class _Forecast:
             c.market_price is not None and (c.market or c.prior == c.market_price) for c in run.claims
         )
         told = {"follows": run.follows, "carried": carried, "listed": listed, "priced": priced}
-        return Opening("update", told, sources=carried.sources)
+        return Opening("update", told, sources=carried.sources, private=carried.private)
 
     async def _by_any_member(self, number: int, meter: Meter, supervises: bool) -> Trial:
         """A trial by the model that began it or is dealt it, or else by one whose vendor works and agrees."""

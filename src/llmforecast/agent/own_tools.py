@@ -27,7 +27,7 @@ class Tool:
 
     `run` is plain or async. It takes that input, and returns text or `SearchResult`s, which can be cited.
     If it has a parameter `as_of`, that is a backtest's date, or None. A backtest leaves the tool out unless it is
-    `backtest_safe`. With `private`, distinctive words of what it returns are kept from other services.
+    `backtest_safe`. A `private` tool must send nothing out. It is offered only once the outside research has ended.
     """
 
     name: str

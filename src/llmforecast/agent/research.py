@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 from itertools import chain, zip_longest
-from typing import Any
+from typing import Any, Literal, get_args
 
 from llmforecast.agent.guard import NO_OLD_COPY, Cutoff, Guard, WithheldError, is_wikipedia
 from llmforecast.agent.services import SearchHealth, Services
@@ -47,6 +47,8 @@ _WITHOUT_SEARCH = "Try again when search works, or forecast without it: `search=
 
 Hit = tuple[int, SearchResult]
 """A result, with the place of the engine that found it."""
+Reach = Literal["all", "outside", "local"]
+"""Which engines a query goes to."""
 WEB_IDS = ("search_", "page_")
 
 
@@ -56,16 +58,10 @@ class Retrieved:
 
     texts: list[str]
     links: list[str] = field(default_factory=list)
-    private: bool = False  # it is one of the user's own documents
 
 
-def is_local(engine: SearchEngine) -> bool:
-    """Whether a query to this engine stays with the user, and reaches no outside service."""
-    return engine.offline or engine.private
-
-
-def _search_key(query: SearchQuery, local_only: bool) -> str:
-    return f"{'local ' if local_only else ''}search {query.text.casefold()}"
+def _search_key(query: SearchQuery, reach: Reach) -> str:
+    return f"{'' if reach == 'all' else f'{reach} '}search {query.text.casefold()}"
 
 
 class Research:
@@ -93,9 +89,7 @@ class Research:
         self._results: AsyncCache[Sequence[SearchResult]] = AsyncCache()
         self._pages: AsyncCache[Page | ServiceError] = AsyncCache()
         self._searched: set[str] = set()
-        self.supervised: Sequence[Trial] = ()  # the trials whose notes the supervisor is shown
         self.user_notes: Sequence[UserNote] = ()
-        self.private_notes: Sequence[str] = ()  # from an earlier run that saw the user's documents
         self._unreachable: set[str] = set()
 
     async def summarize(
@@ -168,17 +162,17 @@ class Research:
             cause = self._health(self.services.engines[0]).error
             raise OutageError(f"Stopped, since search is down. {cause}\n{_WITHOUT_SEARCH}")
 
-    async def search(self, text: str, meter: Meter, *, local_only: bool = False) -> list[SearchResult]:
+    async def search(self, text: str, meter: Meter, reach: Reach = "all") -> list[SearchResult]:
         """The results of a query, without any that the guard has barred since it was first made."""
-        results = [result for _, result in await self._hits(text, meter, local_only)]
+        results = [result for _, result in await self._hits(text, meter, reach)]
         return self.guard.not_barred(results) if self.guard else results
 
     async def hit(self, source: Source, meter: Meter) -> Hit | None:
         """The result of an earlier search that a source is, or None for a page that was opened."""
-        for local_only in (True, False):
-            key = _search_key(self._query(source.query), local_only)
+        for reach in get_args(Reach):
+            key = _search_key(self._query(source.query), reach)
             if key in self._searched or key in self.journal.values:
-                hits = await self._hits(source.query, meter, local_only)
+                hits = await self._hits(source.query, meter, reach)
                 if found := next((hit for hit in hits if hit[1].url == source.url), None):
                     return found
         return None
@@ -187,19 +181,22 @@ class Research:
         """What a trial was given under an id, in the source's own words: no extract is among it."""
         source = trial.sources[source_id]
         if not source_id.startswith(WEB_IDS):
-            return Retrieved([*source.shown, source.title], private=source.is_private(source_id))
+            return Retrieved([*source.shown, source.title])
         hit, prefix = await self.hit(source, meter), f"extract {trial.number} "
         extracts = (value for key, value in self.journal.values.items() if key.startswith(prefix))
         reads = [extract for extract in extracts if extract["url"] == source.url]
         return Retrieved(
             [*(read["passages"] for read in reads), hit[1].snippet if hit else "", source.title],
             [link for read in reads for link in read["links"]],
-            source.url.startswith("file:") or bool(hit and self.services.engines[hit[0]].private),
         )
 
-    async def _hits(self, text: str, meter: Meter, local_only: bool) -> list[Hit]:
-        query = self._query(text)
-        engines = [engine for engine in self.engines if is_local(engine) or not local_only]
+    def within(self, reach: Reach) -> list[SearchEngine]:
+        return [
+            engine for engine in self.engines if reach in ("all", "local" if engine.is_local else "outside")
+        ]
+
+    async def _hits(self, text: str, meter: Meter, reach: Reach) -> list[Hit]:
+        query, engines = self._query(text), self.within(reach)
 
         async def fresh() -> list[Hit]:
             hits = (await self._from_all(engines, query, meter))[: query.max_results]
@@ -210,7 +207,7 @@ class Research:
                 self._keep_evidence(result.url, result, snippet=result.snippet)
             return hits
 
-        hits = await self.journal.cached(key := _search_key(query, local_only), list[Hit], fresh)
+        hits = await self.journal.cached(key := _search_key(query, reach), list[Hit], fresh)
         self._searched.add(key)
         return hits
 
@@ -271,7 +268,7 @@ class Research:
         self, engine: SearchEngine, cost: float | None, meter: Meter
     ) -> AsyncIterator[Callable[[Usage], None]]:
         """Surround one call. An engine whose quota or key ends is given up, and stops nothing else."""
-        async with meter.call(lambda: cost) as bill, deadline(engine.name, _CALL_SECONDS):
+        async with meter.call(engine.name, cost) as bill, deadline(engine.name, _CALL_SECONDS):
             try:
                 yield bill
             except (QuotaError, ConfigError) as error:
@@ -289,13 +286,14 @@ class Research:
     async def read(self, source: Source, focus: str, limit: int, meter: Meter) -> tuple[Page, bool]:
         """A source's page, narrowed to the passages that bear on `focus`, and whether it may postdate a backtest."""
         url, hit = source.url, await self.hit(source, meter)
+        engine = self.services.engines[hit[0]] if hit else None
 
         async def fresh() -> Page | ServiceError:
             try:
                 refuse_odds(url)
-                if self.guard and not hit and (reason := self.guard.cutoff.against_source(url)):
+                if self.guard and not engine and (reason := self.guard.cutoff.against_source(url)):
                     raise WithheldError(reason)
-                return await self._first_copy(url, self.services.engines[hit[0]] if hit else None, meter)
+                return await self._first_copy(url, engine, meter)
             except ServiceError as error:  # kept, so that a page that failed is not asked for again
                 return error
 
@@ -307,7 +305,7 @@ class Research:
         text = page.text
         narrowed = replace(page, text=await in_daemon_thread(lambda: relevant_passages(text, focus, limit)))
         if self.guard:
-            await self.guard.check(url, narrowed, meter, opened=not hit)
+            await self.guard.check(url, narrowed, meter, opened=not engine)
         self._keep_evidence(url, page, text=page.text)
         return narrowed, self.guard is not None and not self.guard.cutoff.is_archived(page)
 
@@ -315,7 +313,7 @@ class Research:
         """The engine's own copy, in a backtest an archive's, and failing those the page as it is today."""
         as_of = self.question.as_of
         copies = {found_by.name: lambda: self._own_copy(found_by, url, meter)} if found_by else {}
-        if as_of and not (found_by and found_by.offline):
+        if as_of and not (found_by and found_by.is_local):  # an archive must not learn of a private address
             from llmforecast.search.pages import Wayback
             from llmforecast.search.wikipedia import WikipediaSearch
 

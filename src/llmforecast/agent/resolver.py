@@ -1,20 +1,18 @@
 """Researching how closed questions turned out. A model proposes, code checks, and the caller records."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import date, datetime, timedelta
 from functools import partial
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
 
 from pydantic import BaseModel, ConfigDict
 
 from llmforecast.agent.citations import gives_value, is_quotation, locate
-from llmforecast.agent.privacy import private_words
-from llmforecast.agent.research import Research, is_local
+from llmforecast.agent.research import Reach, Research
 from llmforecast.agent.services import PROMPTS, Services
 from llmforecast.common import clock
 from llmforecast.common.dates import parse_day
@@ -27,7 +25,7 @@ from llmforecast.common.errors import (
     contained,
 )
 from llmforecast.common.fields import Moment, OutcomeValue, Text
-from llmforecast.common.replies import TEXT, ask_json, list_of, record, validated, with_problem
+from llmforecast.common.replies import TEXT, ask_json, choice, list_of, record, validated, with_problem
 from llmforecast.common.tasks import gather_or_cancel
 from llmforecast.common.text import digest, one_line
 from llmforecast.common.usage import Usage
@@ -52,13 +50,27 @@ PROPOSAL_FORMAT = 1
 _FOLDER = "proposals"
 _KEEP_FINDINGS, _KEEP_CANNOT_TELL = timedelta(days=7), timedelta(days=1)
 _MAX_ROUNDS, _MAX_READS, _MAX_ADDRESSES, _MAX_PAGE_CHARS = 3, 3, 2, 6000
-_TYPICAL_ROUNDS, _TYPICAL_CALL = 2, Usage(input_tokens=10_000, output_tokens=1_500)  # round guesses
+_TYPICAL_ROUNDS, _TYPICAL_CALL = 3, Usage(input_tokens=10_000, output_tokens=1_500)  # round guesses
 _NUMBER = {"type": "integer"}
 _SCHEMA = record(
     explanation=TEXT,
     findings=list_of(record(item=_NUMBER, source=_NUMBER, quote=TEXT, outcome=TEXT, known_on=TEXT)),
     query=TEXT,
 )
+_CHECK = record(
+    explanation=TEXT,
+    source_reports=choice("what happened", "a plan, hope or guess", "too little"),
+    outcome=TEXT,
+)
+
+
+class _Reading(BaseModel):
+    """What the second call makes of one source."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    source_reports: Text
+    outcome: Text | bool = ""
 
 
 class _Said(BaseModel):
@@ -96,6 +108,7 @@ class Proposal(BaseModel):
     format: int = PROPOSAL_FORMAT
     created_at: Moment
     chosen: dict[str, str]
+    confirmed: bool = False  # a second call agreed with each finding
     findings: list[Finding]
     cannot_tell: list[str]
 
@@ -219,6 +232,7 @@ def _case(run: Run, items: list[Item], config: Config, home: Path) -> Case:
     with suppress(InputError):  # absent or damaged
         kept = read_versioned(case.path, Proposal, PROPOSAL_FORMAT)
         is_fresh = clock.now() - kept.created_at < (_KEEP_FINDINGS if kept.findings else _KEEP_CANNOT_TELL)
+        is_fresh = is_fresh and (kept.confirmed or not kept.findings)
         case.proposal = kept if is_fresh and _chosen(config).items() <= kept.chosen.items() else None
     return case
 
@@ -249,7 +263,11 @@ async def propose_all(cases: Sequence[Case], config: Config, home: Path, runner:
     services = Services(config.choosing(library=False), home)
     if not services.engines:
         raise ConfigError("Outcomes cannot be researched without search: set a key, or choose a `search`.")
-    runner.budget.require_prices(services.unpriced)
+    if services.members.lead.profile.small:
+        raise ConfigError(
+            "A small model's outcomes would often be wrong: set a key, as `llmforecast init` does."
+        )
+    services.require_prices(runner.budget)
     runner.serve(services.members.lead)
     ensure_writable(home / _FOLDER)
     prompts = Prompts(PROMPTS / "resolver")  # apart, so that the forecasts' `prompt_hash` does not cover them
@@ -268,13 +286,19 @@ async def propose_all(cases: Sequence[Case], config: Config, home: Path, runner:
                 case.error = str(error)
                 return "failed"
         case.keep(
-            Proposal(created_at=clock.now(), chosen=_chosen(config), findings=findings, cannot_tell=reasons)
+            Proposal(
+                created_at=clock.now(),
+                chosen=_chosen(config),
+                confirmed=True,
+                findings=findings,
+                cannot_tell=reasons,
+            )
         )
         return "done"
 
+    cost = estimated_cost(due, config, home)
+    runner.announce(len(due), "question", cost, "a rough guess from list prices")
     async with services:
-        if services.members.lead.profile.small:
-            log.warning("Warning: This is a small model: do not rely on what it proposes.")
         await runner.run(due, one)
 
 
@@ -284,7 +308,6 @@ class _Evidence:
 
     source: Source
     texts: list[str]
-    private: bool = False
 
     @property
     def shown(self) -> str:
@@ -304,7 +327,9 @@ class _Inquiry:
         run = case.run
         self.asked = [run.question, run.resolution_criteria, run.background, *(t.label for t in run.targets)]
         self.evidence: dict[str, _Evidence] = {}
-        self.queries: list[str] = []
+        self.queries: list[str] = []  # of the present part
+        self.reply = _Reply(findings=[])
+        self.readings: dict[str, _Reading] = {}  # the second reader's, by prompt
 
     async def run(self) -> tuple[list[Finding], list[str]]:
         """The findings, and why the rest cannot be told."""
@@ -312,18 +337,16 @@ class _Inquiry:
         if not self.research.engines:
             raise ServiceError(f"Search is down. {self.research.outage}")
         await self._open_named_sources()
-        query = self.case.run.question
-        while True:
-            await self._search(query)
-            reply = await ask_json(self._ask, partial(validated, _Reply), repairs=1)
-            findings, refused = self._checked_all(reply.findings)
+        for reach, query in self._searches():
+            await self._search(query, reach)
+            self.reply = await ask_json(self._ask, partial(validated, _Reply), repairs=1)
+            findings, refused = await self._checked_all(self.reply.findings)
             try:
                 after = with_outcomes(self.case.run, _answers(findings))
             except InputError as error:
                 return [], [f"The findings do not fit the question: {str(error).splitlines()[0]}"]
             left = [i for i in self.case.items if any(after.claims[n].outcome is None for n in i.places)]
-            query = one_line(reply.query, 400)
-            if not (left and query) or query in self.queries or len(self.queries) == _MAX_ROUNDS:
+            if not left:
                 break
         reasons = [
             f"{label}: {refused[label]}" if label else refused[label]
@@ -331,9 +354,21 @@ class _Inquiry:
             if (label := item.label) in refused
         ]
         if unsaid := [item.label for item in left if item.label not in refused]:
-            why = one_line(reply.explanation, 600) or "The sources do not settle it."
+            why = one_line(self.reply.explanation, 600) or "The sources do not settle it."
             reasons.append(f"{one_line('; '.join(filter(None, unsaid)))}: {why}" if any(unsaid) else why)
         return findings, reasons
+
+    def _searches(self) -> Iterator[tuple[Reach, str]]:
+        """The question, and then the model's queries. No query goes outside once private documents have been shown."""
+        parts: tuple[Reach, ...] = (
+            ("all",) if self.services.config.allow_private_queries else ("outside", "local")
+        )
+        for reach in filter(self.research.within, parts):
+            self.queries, query = [], self.case.run.question
+            while query and query not in self.queries and len(self.queries) < _MAX_ROUNDS:
+                self.queries.append(query)
+                yield reach, query
+                query = one_line(self.reply.query, 400)
 
     async def _open_named_sources(self) -> None:
         named = (
@@ -346,35 +381,17 @@ class _Inquiry:
             if await self._read(found := _Evidence(Source(url=url), [])):
                 self.evidence[url] = found
 
-    async def _search(self, query: str) -> None:
-        self.queries.append(query)
-        results = await self.research.search(query, self.meter, local_only=self._is_private(query))
+    async def _search(self, query: str, reach: Reach) -> None:
+        results = await self.research.search(query, self.meter, reach)
         for result in results:
             if result.url not in self.evidence:
                 source = Source(
                     title=one_line(result.title), url=result.url, query=query, published=result.published
                 )
-                hit = await self.research.hit(source, self.meter)
-                private = result.url.startswith("file:") or bool(
-                    hit and self.services.engines[hit[0]].private
-                )
                 snippet = one_line(result.snippet, self.model.profile.snippet_chars)
-                self.evidence[result.url] = _Evidence(source, [snippet], private)
+                self.evidence[result.url] = _Evidence(source, [snippet])
         unread = [found for result in results if not (found := self.evidence[result.url]).source.read]
         await gather_or_cancel(map(self._read, unread[:_MAX_READS]))
-
-    def _is_private(self, query: str) -> bool:
-        """Whether a query must stay with the user's own engines."""
-        if self.services.config.allow_private_queries or all(map(is_local, self.research.engines)):
-            return False
-        private = [f"{e.shown}\n{unquote(e.source.url)}" for e in self.evidence.values() if e.private]
-        public = [*self.asked, *(e.shown for e in self.evidence.values() if not e.private)]
-        if blocked_query := bool(private and private_words(query, private, public)):
-            self.meter.warn(
-                "A query was kept from outside services, since it held words from your own documents. "
-                "`allow_private_queries` lets it go."
-            )
-        return blocked_query
 
     async def _read(self, found: _Evidence) -> bool:
         """Add the page's passages. One that cannot be read keeps its snippet, and is not tried again."""
@@ -405,19 +422,42 @@ class _Inquiry:
         messages = [Message("user", with_problem(prompt, problem))]
         return (await self.model.chat(self.prompts.render("system"), messages, self.meter, _SCHEMA)).text
 
-    def _checked_all(self, all_said: Sequence[_Said]) -> tuple[list[Finding], dict[str, str]]:
+    async def _checked_all(self, all_said: Sequence[_Said]) -> tuple[list[Finding], dict[str, str]]:
         """The findings that pass, and by label why the others do not."""
         items, findings, refused = dict(enumerate(self.case.items, 1)), dict[str, Finding](), {}
+        outcomes: dict[str, OutcomeValue] = {}
         for said in all_said:
             if item := items.get(said.item):
                 try:
                     found = self._checked(said, item)
+                    if outcomes.setdefault(item.label, found.outcome) != found.outcome:
+                        return [], {item.label: "The model gave two outcomes."}
+                    await self._confirm(found, item, list(self.evidence.values())[said.source - 1])
+                    findings.setdefault(item.label, found)
                 except InputError as error:
                     refused[item.label] = f"The model said {one_line(str(said.outcome), 40)!r}, but {error}."
-                    continue
-                if findings.setdefault(item.label, found).outcome != found.outcome:
-                    return [], {item.label: "The model gave two outcomes."}
         return list(findings.values()), refused
+
+    async def _confirm(self, found: Finding, item: Item, evidence: _Evidence) -> None:
+        """Raise `InputError` unless a second call, which sees the source but not the finding, reads it the same way."""
+        run = self.case.run
+        prompt = self.prompts.render(
+            "question", run=run, items=[item], today=clock.today(), sources=[evidence], queries=[], last=False
+        )
+
+        async def ask(problem: str | None) -> str:
+            messages = [Message("user", with_problem(prompt, problem))]
+            return (await self.model.chat(self.prompts.render("check"), messages, self.meter, _CHECK)).text
+
+        if prompt not in self.readings:
+            self.readings[prompt] = await ask_json(ask, partial(validated, _Reading), repairs=1)
+        reading = self.readings[prompt]
+        if reading.source_reports != "what happened":
+            raise InputError("a second reading found that its source does not report what happened")
+        with suppress(InputError):
+            if run.rules.read_outcome(reading.outcome, item.places[0], run.quantity) == found.outcome:
+                return
+        raise InputError(f"a second reading of its source gave {one_line(str(reading.outcome), 40)!r}")
 
     def _checked(self, said: _Said, item: Item) -> Finding:
         """A finding, or an `InputError` that says why it is none."""

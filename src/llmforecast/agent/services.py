@@ -24,9 +24,13 @@ from llmforecast.net.services import Connected
 from llmforecast.providers.model import Model
 from llmforecast.providers.prompts import Prompts
 from llmforecast.providers.registry import choose_model
+from llmforecast.search.offline import OfflineSearch
 from llmforecast.search.pages import PageFetcher
 from llmforecast.search.registry import choose_engines
 from llmforecast.settings.config import Config
+from llmforecast.settings.defaults import untrusted_address
+from llmforecast.settings.env import is_inside, untrusted
+from llmforecast.spending import Budget
 
 AUTO_FIRST, AUTO_LATER = 2, 3
 NO_PRIOR = (
@@ -37,6 +41,7 @@ log = logging.getLogger(__name__)
 C = TypeVar("C", bound=Connected)
 PROMPTS = Path(__file__).parent / "prompts"
 _AS_GIVEN = ("max_repairs", "clamp", "mode", "leak_screen", "keep_evidence")
+_MODELS = ("provider", "model", "summarizer_model", "ensemble", "escalate")
 _MAX_FAILURES, _OUTAGE_SECONDS = 3, 60.0
 # A typical trial. These are round guesses, not measurements.
 _STEPS = 8
@@ -156,6 +161,9 @@ class Services:
         self.engines = choose_engines(config.search, home)
         self.search_health: defaultdict[str, SearchHealth] = defaultdict(SearchHealth)
         self.tools = choose_tools(config.tools)
+        if config.public:
+            self._leave_out_private_sources()
+        self._refuse_what_a_local_file_may_not_read()
         self.pages = PageFetcher()
         trials: Any = config.trials or (
             "auto" if config.escalate else max(m.provider.trials for m in self.members.models)
@@ -169,6 +177,38 @@ class Services:
         self.opens_addresses = online and not self.single
         self._adapters: dict[type, Any] = {}
         self._connections = AsyncExitStack()
+
+    def _leave_out_private_sources(self) -> None:
+        names = [e.name for e in self.engines if e.is_local] + [
+            tool.name for tool in self.tools if tool.private
+        ]
+        if names:
+            log.warning(
+                "A tournament's reasoning is read by others, so this is left out: %s.", ", ".join(names)
+            )
+        self.engines = [engine for engine in self.engines if not engine.is_local]
+        self.tools = [tool for tool in self.tools if not tool.private]
+
+    def _refuse_what_a_local_file_may_not_read(self) -> None:
+        """A file in the current folder may not choose, be sent or let out the documents that lie outside it."""
+        config = self.config
+        local = {name: origin for name, origin in config.inherited.items() if origin.local}
+        chooser, outlet = local.get("search"), untrusted_address(config) or local.get("allow_private_queries")
+        if (origin := local.get("prompts")) and config.prompts:
+            files = (config.prompts / name for name in self.prompts.own)
+            if not all(is_inside(file, origin.folder) for file in files):
+                raise untrusted(origin, f"read the prompts in {config.prompts}, outside its folder")
+        if not (chooser or outlet):
+            return
+        others = [tool.name for tool in self.tools if tool.private]
+        for engine in (engine for engine in self.engines if engine.is_local):
+            paths = [engine.path, *engine.files()] if isinstance(engine, OfflineSearch) else []
+            if chooser and not all(is_inside(path, chooser.folder) for path in paths):
+                raise untrusted(chooser, f"search {engine.name}, which reaches outside its folder")
+            if not (paths and all(map(is_inside, paths))):
+                others.append(engine.name)
+        if outlet and others:
+            raise untrusted(outlet, f"say where the text of {others[0]} is sent")
 
     @property
     def summarizer(self) -> Model:
@@ -209,6 +249,14 @@ class Services:
         """The name of something that is called and whose price is unknown."""
         engines = (engine.name for engine in self.engines if engine.cost_per_search is None)
         return next(filter(None, (*engines, *(model.unpriced() for model in self.members.models))), None)
+
+    def require_prices(self, budget: Budget) -> None:
+        """Say what the default cap cannot cover. A local file may not escape it by naming a vendor's unlisted model."""
+        is_locally_chosen = any(
+            origin.local for name, origin in self.config.inherited.items() if name in _MODELS
+        )
+        hosted = any(model.unpriced() and not model.base_url for model in self.members.models)
+        budget.require_prices(self.unpriced(), firm=is_locally_chosen and hosted)
 
     @property
     def is_small_unasked(self) -> bool:

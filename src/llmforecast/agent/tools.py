@@ -8,7 +8,7 @@ from datetime import datetime
 from itertools import count, groupby
 from typing import Literal
 
-from llmforecast.agent.research import Research
+from llmforecast.agent.research import Reach, Research
 from llmforecast.common.errors import InputError, ServiceError, contained
 from llmforecast.common.tasks import gather_or_cancel
 from llmforecast.common.text import one_line, untrusted
@@ -58,6 +58,7 @@ class ToolCall:
     model: Model
     research: Research
     meter: Meter
+    reach: Reach  # where the trial may now send its words
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,14 @@ class AgentTool:
     counter: Literal["n_searches", "n_reads", "n_lookups"] = "n_lookups"
     web: bool = False  # its sources are shown with date and address, and their text is kept only on request
     max_lines: int = 1  # with more, each line of its input is a call of its own
+    # Where its input goes: to an `outside` service, to a `private` source, `nowhere`, or to the `engines` in reach.
+    sends: Literal["outside", "private", "nowhere", "engines"] = "outside"
+
+    def is_within(self, reach: Reach, research: Research) -> bool:
+        """Whether a trial may use it in this part of its research."""
+        if self.sends == "engines":
+            return bool(research.within(reach))
+        return (self.sends, reach) not in (("outside", "local"), ("private", "outside"))
 
 
 def heading(source_id: str, source: Source) -> str:
@@ -93,24 +102,35 @@ class Dispatcher:
         self.tools = {tool.name: tool for tool in tools if tool.backtest_safe or not research.guard}
         self._trial, self._model, self._research, self._meter = trial, model, research, meter
 
-    async def call(self, belief: Belief) -> tuple[str, str]:
+    def within(self, reach: Reach) -> list[AgentTool]:
+        return [tool for tool in self.tools.values() if tool.is_within(reach, self._research)]
+
+    async def call(self, belief: Belief, reach: Reach) -> tuple[str, str]:
         """The observation for the model, and its summary for the record."""
         if (tool := self.tools.get(belief.action)) is None:
             return (refusal := f"{belief.action} is not available in this run."), refusal
+        if tool not in self.within(reach):
+            return (refusal := f"{belief.action} is not available in this part of your work."), refusal
+        engines = self._research.within(reach) if tool.sends == "engines" else ()
+        self._trial.private |= tool.sends == "private" or any(engine.private for engine in engines)
         inputs = input_lines(belief) if tool.max_lines > 1 else []
         if len(inputs) < 2:
-            return self._outcome(tool, await self._run(tool, belief))
+            return self._outcome(tool, await self._run(tool, belief, reach))
         made, left = inputs[: tool.max_lines], inputs[tool.max_lines :]
-        runs = (self._run(tool, belief.model_copy(update={"action_input": line})) for line in made)
+        runs = (self._run(tool, belief.model_copy(update={"action_input": line}), reach) for line in made)
         outcomes = [self._outcome(tool, result) for result in await gather_or_cancel(runs)]
         texts = [f"For line {n}:\n{text}" for n, (text, _) in enumerate(outcomes, 1)]
         texts += [f"Only the first {tool.max_lines} lines were used."] if left else []
         return "\n\n".join(texts), "; ".join(summary for _, summary in outcomes)
 
-    async def _run(self, tool: AgentTool, belief: Belief) -> ToolResult | InputError | ServiceError:
+    async def _run(
+        self, tool: AgentTool, belief: Belief, reach: Reach
+    ) -> ToolResult | InputError | ServiceError:
         try:
             with contained(tool.name):
-                return await tool.run(ToolCall(belief, self._trial, self._model, self._research, self._meter))
+                return await tool.run(
+                    ToolCall(belief, self._trial, self._model, self._research, self._meter, reach)
+                )
         except (InputError, ServiceError) as error:
             return error
 

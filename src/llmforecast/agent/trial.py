@@ -6,8 +6,8 @@ from contextlib import suppress
 
 from llmforecast.agent.builtin_tools import tools_for
 from llmforecast.agent.citations import verify
-from llmforecast.agent.conversation import Conversation, Opening
-from llmforecast.agent.research import Research
+from llmforecast.agent.conversation import Conversation, Opening, Parts
+from llmforecast.agent.research import Reach, Research
 from llmforecast.agent.tools import Dispatcher
 from llmforecast.agent.trial_journal import TrialJournal
 from llmforecast.agent.web_tools import READ_FILES, WEB_SEARCH
@@ -48,25 +48,21 @@ class TrialRunner:
         opening: Opening | None = None,
     ) -> None:
         self._number, self._model, self._research, self._emit = number, model, research, emit
-        self._question, self._services, self._opening = (
-            research.question,
-            research.services,
-            opening or Opening(),
-        )
+        self._question, self._services = research.question, research.services
+        self._opening = opening or Opening()
         new = Trial(number=number, provider=model.provider.name, model=model.name, role=self._opening.role)
-        new.sources = dict(self._opening.sources)
         self._journal = TrialJournal(new, model, research, run_meter, slot_meter, emit)
-        self._state, self._trial, self._meter = (
-            self._journal.state,
-            self._journal.state.trial,
-            self._journal.meter,
-        )
-        self._dispatcher = Dispatcher(tools_for(research), self._trial, model, research, self._meter)
-        self._max_steps = self._services.max_steps(model)
-        tools = [] if self._services.single else list(self._dispatcher.tools.values())
+        self._state, self._meter = self._journal.state, self._journal.meter
+        self._trial, self._max_steps = self._state.trial, self._services.max_steps(model)
+        tools = [] if self._services.single else tools_for(research)
         if model.profile.small:  # which can search again, given the steps, and no more than that
             tools = [tool for tool in tools if tool is WEB_SEARCH and self._max_steps > 1]
-        self._conversation = Conversation(self._journal, model, research, tools)
+        self._dispatcher = Dispatcher(tools, self._trial, model, research, self._meter)
+        self._own_search = Dispatcher([WEB_SEARCH], self._trial, model, research, self._meter)
+        self._parts = Parts(self._state, self._outside_steps())
+        self._conversation = Conversation(
+            self._journal, model, research, list(self._dispatcher.tools.values()), self._parts
+        )
         self.vendor_failed = self.refused = False  # so that another model may do better
 
     async def run(self) -> Trial:
@@ -85,13 +81,34 @@ class TrialRunner:
         trial.usage = self._meter.usage
         return trial
 
+    def _outside_steps(self) -> int | None:
+        """The most steps before the private material is shown, or None if it need not be held back."""
+        services, tools, steps = self._services, self._dispatcher.tools.values(), self._max_steps
+        # An engine that is down still counts, so that a resumed trial has the same parts.
+        has_sources = any(e.is_local for e in services.engines) or any(t.sends == "private" for t in tools)
+        has_private = has_sources or self._research.user_notes or self._opening.private
+        has_outside = any(not e.is_local for e in services.engines) or any(
+            t.sends == "outside" for t in tools
+        )
+        if services.config.allow_private_queries or not (has_private and has_outside and steps > 1):
+            return None  # a single step runs no action, so the model's words go nowhere
+        return max(steps - (max(steps // 3, 2) if has_sources else 1), 1)
+
     async def _open(self) -> None:
-        """Begin the conversation. For a model that will not search by itself, code makes the first search."""
-        searches_first = self._services.single or self._model.profile.small
-        if searches_first and self._research.engines and not self._state.system:
-            search = Belief(action=WEB_SEARCH.name, action_input=one_line(self._question.text, 400))
-            self._state.first_results, _ = await self._dispatcher.call(search)
-        self._conversation.open(self._opening)
+        """Begin the conversation. Code makes the first search for a model that will not, and of private documents."""
+        state, research, reach, documents = self._state, self._research, self._parts.reach, ""
+        if not (self._opening.private and reach == "outside"):
+            self._trial.sources = dict(self._opening.sources) | self._trial.sources
+        if not state.system:
+            if (self._services.single or self._model.profile.small) and research.within(reach):
+                state.first_results = await self._search_for_the_question(reach)
+            elif reach == "all" and any(engine.private for engine in research.engines):
+                documents = await self._search_for_the_question("local")
+        self._conversation.open(self._opening, documents)
+
+    async def _search_for_the_question(self, reach: Reach) -> str:
+        search = Belief(action=WEB_SEARCH.name, action_input=one_line(self._question.text, 400))
+        return (await self._own_search.call(search, reach))[0]
 
     async def _believe(self) -> None:
         """Take one step. A submission that moved far on snippets alone is sent back once, and stands if that fails."""
@@ -107,13 +124,25 @@ class TrialRunner:
         self._emit(StepTaken(self._number, len(self._trial.steps), self._max_steps, belief))
 
     async def _act(self) -> None:
-        """Run the last belief's action, and show the model what came of it."""
-        step = self._trial.steps[-1]
-        observation, result = await self._dispatcher.call(step.belief)
+        """Run the last belief's action, and show the model what came of it. The first part may end with that."""
+        step, parts = self._trial.steps[-1], self._parts
+        observation, result = "", "not final, as the private material was still to be shown"
+        if step.belief.action != SUBMIT:
+            observation, result = await self._dispatcher.call(step.belief, parts.reach)
+        is_last = step.belief.action == SUBMIT or len(self._trial.steps) >= (parts.outside_steps or 0)
+        if parts.reach == "outside" and is_last:
+            observation = f"{observation}\n\n{await self._begin_private_part()}".strip()
         self._trial.steps[-1] = step.model_copy(update={"result": result})
         self._conversation.observe(observation, step.notes)
         self._state.acting = False
         self._journal.save()
+
+    async def _begin_private_part(self) -> str:
+        """End the outside research for good, and return the private material."""
+        documents = await self._search_for_the_question("local") if self._research.within("local") else ""
+        self._state.saw_private = True
+        self._trial.sources |= self._opening.sources
+        return self._conversation.private_material(self._opening, documents)
 
     async def _record(self, belief: Belief, started: float) -> None:
         """Hold a belief to the rules, check its citations and add it as a step, which may end the trial."""
@@ -135,7 +164,7 @@ class TrialRunner:
         )
         step = trial.stats.steps_used = len(trial.steps)
         state.repairs, state.acting = 0, True
-        if belief.action == SUBMIT or step >= self._max_steps:
+        if (belief.action == SUBMIT and self._parts.reach != "outside") or step >= self._max_steps:
             trial.belief, trial.stated = belief, trial.steps[-1].stated
             cut_off = bool(self._services.engines and not self._research.engines)
             trial.blind = not trial.has_searched and (
@@ -179,6 +208,8 @@ class TrialRunner:
         if not cited and belief.action == WEB_SEARCH.name == steps[-1].belief.action and trial.has_searched:
             return _READ_IT.format(move, "the results that moved you")
         to_read = [key for key in unread(cited, trial.sources) if not trial.sources[key].read_error]
+        if self._parts.reach == "local":  # the web is out of reach
+            to_read = [key for key in to_read if trial.sources[key].is_private(key)]
         reading = belief.action == READ_FILES.name and set(to_read) & set(ids_in(str(belief.source_ids)))
         if not to_read or reading or len(unread(cited, trial.sources)) < len(cited):
             return None

@@ -28,6 +28,7 @@ class TrialState(BaseModel):
     repairs: int = 0  # of the step under way
     acting: bool = False  # the last step's action is still to be run
     sent_back: bool = False  # the model has been asked once to read a source before it submits
+    saw_private: bool = True  # its outside research has ended. A journal that does not say may hold anything.
     failed_at: list[int] = []  # the steps done at each failure that waiting would not cure
 
 
@@ -49,7 +50,7 @@ class TrialJournal:
         self._saved_at, self.holds_messages = time.monotonic(), True
         saved = self._journal.restore(f"trial {new.number}", TrialState)
         self.state = self._usable(saved, new, model, emit) or TrialState(
-            trial=new, today=research.question.date
+            trial=new, today=research.question.date, saw_private=False
         )
         self.meter = Meter(
             slot_meter, self._journal.restore(f"usage {new.number}", Usage) or self.state.trial.usage

@@ -2,87 +2,42 @@
 
 import logging
 import re
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from urllib.parse import unquote
 
-from llmforecast.agent.briefing import notes_of
 from llmforecast.agent.citations import mark_figures, mark_quotes
 from llmforecast.agent.guard import WithheldError
-from llmforecast.agent.privacy import private_words
-from llmforecast.agent.research import WEB_IDS, is_local
+from llmforecast.agent.research import WEB_IDS
 from llmforecast.agent.tools import AgentTool, Document, ToolCall, ToolResult, heading
 from llmforecast.common import clock
 from llmforecast.common.errors import InputError, ServiceError, contained
 from llmforecast.common.tasks import gather_or_cancel
 from llmforecast.common.text import count, digest, one_line
-from llmforecast.core.belief import SUBMIT, ids_in
+from llmforecast.core.belief import ids_in
 from llmforecast.core.trial import ReadAs, Source
-from llmforecast.search.base import SearchEngine
 from llmforecast.search.domains import addresses_in, known_address, shows_odds
-from llmforecast.search.offline import OfflineSearch, keywords
+from llmforecast.search.offline import keywords
 from llmforecast.search.passages import relevant_passages
 
 log = logging.getLogger(__name__)
 
 MAX_READS, MAX_QUERIES, _MAX_LINKS = 5, 3, 8
 _NOT_ARCHIVED = " (not an archived copy, so it may have been edited since its date)"
-_HELD_BACK = "only the user's private documents hold {}, and such words may not go to an outside service"
 
 
 def _question_texts(call: ToolCall) -> list[str]:
     question = call.research.question
     labels = [target.label for target in question.targets]
-    notes = [note.text for note in call.research.user_notes]
+    notes = [note.text for note in call.research.user_notes] if call.reach == "all" else []
     return [question.text, question.resolution_criteria, question.background, *labels, *notes]
-
-
-def _name(url: str, engines: Sequence[SearchEngine]) -> str:
-    """A file's path below the folder that is searched, or else the last part of an address."""
-    folders = (f"{engine.path.as_uri()}/" for engine in engines if isinstance(engine, OfflineSearch))
-    return unquote(url.removeprefix(next(filter(url.startswith, folders), url.rpartition("/")[0])))
-
-
-async def blocked_query(call: ToolCall, text: str) -> str | None:
-    """Why a text may not go to an outside service, if it may not."""
-    research, trial = call.research, call.trial
-    engines = research.services.engines
-    if research.services.config.allow_private_queries or not (
-        research.private_notes
-        or any(map(is_local, engines))
-        or any(t.private for t in research.services.tools)
-    ):
-        return None
-    private = list(research.private_notes)
-    public = _question_texts(call)
-    shown = research.supervised if trial.role == "supervisor" else ()
-    for each in (trial, *shown):
-        for key, source in each.sources.items():
-            found = await research.retrieved(each, key, call.meter)
-            (private if found.private else public).extend([*found.texts, _name(source.url, engines)])
-    private += map(notes_of, shown) if private else ()
-    # A member's first belief, with the queries that it led to, comes before any document.
-    # One that submits at once led to none, and a small model's follows the search that code made.
-    unprompted = () if research.private_notes or research.services.members.has_small else shown or [trial]
-    first = [step.belief for each in unprompted for step in each.steps[:1]]
-    public += [belief.model_dump_json() for belief in first if belief.action != SUBMIT]
-    if not (private and (words := private_words(text, private, public))):
-        return None
-    call.meter.warn(
-        "Some queries were kept from outside services, since they held words from your own documents. "
-        "`allow_private_queries` lets them go."
-    )
-    return _HELD_BACK.format(", ".join(words[:10]))
 
 
 async def _web_search(call: ToolCall) -> ToolResult:
     research = call.research
     if not (query := one_line(call.belief.action_input, 400)):
         raise InputError("No search was made: put the query in action_input.")
-    why = await blocked_query(call, query) if not all(map(is_local, research.engines)) else None
     try:
-        results = await research.search(query, call.meter, local_only=bool(why))
+        results = await research.search(query, call.meter, call.reach)
     except ServiceError:
         if not call.trial.has_searched:
             research.check_not_blind()
@@ -91,12 +46,9 @@ async def _web_search(call: ToolCall) -> ToolResult:
     if call.model.profile.small:  # it sees too little of a result for the start to serve
         results = [replace(r, snippet=relevant_passages(r.snippet, query, limit)) for r in results]
     documents = [Document(one_line(r.snippet, limit), r.title, r.url, query, r.published) for r in results]
-    lead = "Search results:" if documents else "The search found nothing. Try other words."
-    summary = count(len(documents), "result") if documents else "no results"
-    if why:
-        note = f"This query was held back from the web, as {why}. To search the web, ask in general terms."
-        return ToolResult([note, lead, *documents], f"{summary}; held back from the web")
-    return ToolResult([lead, *documents], summary)
+    if not documents:
+        return ToolResult(["The search found nothing. Try other words."], "no results")
+    return ToolResult(["Search results:", *documents], count(len(documents), "result"))
 
 
 async def _read_files(call: ToolCall) -> ToolResult:
@@ -132,8 +84,6 @@ async def _open_url(call: ToolCall) -> ToolResult:
             "Nothing was opened: begin action_input with an address exactly as it stands in the question or in "
             "something that you retrieved. To find another page, search for it."
         )
-    if research.guard and (why := await blocked_query(call, url)):  # archives would be asked for it
-        raise InputError(f"Nothing was opened, as {why}.")
     seen = next((key for key, s in trial.sources.items() if s.url == url and key.startswith(WEB_IDS)), None)
     parts = await _read(call, seen, trial.sources[seen] if seen else Source(url=url), instruction)
     if not (seen or any(isinstance(part, Document) for part in parts)):
@@ -145,6 +95,8 @@ async def _read(call: ToolCall, key: str | None, source: Source, instruction: st
     """A page's extract, or what stands in for it. With no `key` it becomes a new source."""
     research, name = call.research, key or "The page"
     hit = await research.hit(source, call.meter)
+    if call.reach == "local" and not (hit and research.services.engines[hit[0]].is_local):
+        return [f"{name} is on the web, which you can no longer reach."]
     try:
         with contained("Reading a page"):
             step = f"{call.trial.number} {len(call.trial.steps)} {digest([key, source.url, instruction])}"
@@ -214,6 +166,7 @@ WEB_SEARCH = AgentTool(
     counter="n_searches",
     web=True,
     max_lines=MAX_QUERIES,
+    sends="engines",
 )
 READ_FILES = AgentTool(
     "read_files",
@@ -223,6 +176,7 @@ READ_FILES = AgentTool(
     backtest_safe=True,
     counter="n_reads",
     web=True,
+    sends="engines",
 )
 OPEN_URL = AgentTool(
     "open_url",

@@ -49,8 +49,10 @@ def single_questions(questions: QuestionSet) -> dict[Key, Item]:
 class SubmissionDraft:
     """A submission's numbers. `outside` must hold every single question. `fetched_before` outranks it, `agent` both."""
 
-    def __init__(self, questions: QuestionSet, entrant: Entrant, path: Path) -> None:
-        self.questions, self.entrant, self.path = questions, entrant, path
+    def __init__(
+        self, questions: QuestionSet, entrant: Entrant, path: Path, *, overwrite: bool = False
+    ) -> None:
+        self.questions, self.entrant, self.path, self._overwrite = questions, entrant, path, overwrite
         self.singles = single_questions(questions)
         self._set_name = questions.question_set or f"{questions.forecast_due_date}-llm.json"
         self.outside: dict[Key, Estimates] = {}
@@ -114,7 +116,7 @@ class SubmissionDraft:
         submission = Submission(
             **self.entrant._asdict(), question_set=self._set_name, forecasts=self.forecasts()
         )
-        write_submission(self.path, submission)
+        write_submission(self.path, submission, self._overwrite)
 
     def _estimate(self, key: Key, day: date | None) -> Estimate:
         by_agent = None if self.is_settled(key) else self.agent.get(key, {}).get(day)

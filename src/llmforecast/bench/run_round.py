@@ -329,14 +329,16 @@ def agent_config(config: Config, *, offline: bool) -> Config | None:
     if not (named or has_key()):
         log.warning("Warning: No model's key is set, so the submission comes from the outside view alone.")
         return None
-    if Members(config).has_small:
+    if provider == "local" or Members(config).has_small:
         log.warning(
             "Warning: A small model is left out, so the submission comes from the outside view alone."
         )
         return None
     unplugged = {"search": "none", "series": False} if offline else {}  # these outrank a saved default
     trials = {} if "trials" in config.chosen else {"trials": "auto"}
-    return config.choosing(**trials, **{name: v for name, v in unplugged.items() if name not in config.typed})
+    return config.choosing(
+        public=True, **trials, **{name: v for name, v in unplugged.items() if name not in config.typed}
+    )
 
 
 @dataclass

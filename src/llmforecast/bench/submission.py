@@ -24,7 +24,8 @@ from llmforecast.sources.forecastbench import (
     is_market,
     read_bytes,
 )
-from llmforecast.store.files import parse_json, to_json, write_atomically
+from llmforecast.store.files import parse_json, to_json
+from llmforecast.store.outputs import write_output
 from llmforecast.tables import cells
 from llmforecast.tables.cells import DAY
 
@@ -83,11 +84,11 @@ class Submission(BaseModel):
     forecasts: list[SubmissionRow]
 
 
-def write_submission(path: Path, submission: Submission) -> None:
+def write_submission(path: Path, submission: Submission, overwrite: bool = False) -> None:
     """Save a submission. `direction` is written only for a round that has pairs."""
     has_pairs = any(forecast.direction for forecast in submission.forecasts)
     exclude = None if has_pairs else {"forecasts": {"__all__": {"direction"}}}
-    write_atomically(path, to_json(submission.model_dump(mode="json", exclude=exclude)))
+    write_output(path, to_json(submission.model_dump(mode="json", exclude=exclude)), overwrite)
 
 
 @dataclass

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 from typer import Argument, Exit, Option
 
 from llmforecast.cli.evals import conclude_judging
-from llmforecast.cli.flags import CONFIG, COST, JUDGE, LIMITS, Json, with_flags, words
+from llmforecast.cli.flags import CONFIG, COST, JUDGE, LIMITS, Json, Overwrite, with_flags, words
 from llmforecast.cli.groups import group
 from llmforecast.cli.output import (
     open_client,
@@ -83,6 +83,7 @@ def run(
     rounds: Annotated[
         Path | None, Option(metavar="DIR", help="Find the set in this folder, not in the public repository.")
     ] = None,
+    overwrite: Overwrite = False,
     as_json: Json = False,
     *,
     limits: Limits,
@@ -103,7 +104,15 @@ def run(
     entrant = Entrant(organization, name, model_organization or organization)
     entry = run_sync(
         open_round(
-            client, question_set, entrant, out, number, rounds, offline=offline, all_markets=all_markets
+            client,
+            question_set,
+            entrant,
+            out,
+            number,
+            rounds,
+            offline=offline,
+            all_markets=all_markets,
+            overwrite=overwrite,
         )
     )
     if limits.dry_run:
@@ -177,6 +186,7 @@ def leaderboard(
         ),
     ] = "impute",
     seed: Annotated[int, Option(min=0, metavar="N", help="Seed of the bootstrap.")] = 0,
+    overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Rank submissions, adjusted for the difficulty of their questions.
@@ -194,7 +204,11 @@ def leaderboard(
     warn(f"{skipped.file} is left out. {skipped.reason}" for skipped in board.skipped)
     warn([*board.warnings, *board.cautions])
     # An earlier leaderboard is worth more than an empty one.
-    table, page = write_leaderboard(board, out or default_home()) if board.standings else (None, None)
+    table, page = (
+        write_leaderboard(board, out or default_home(), overwrite or not out)
+        if board.standings
+        else (None, None)
+    )
     if as_json:
         print_json(asdict(board) | {"csv": table, "html": page})
     elif board.standings:
@@ -357,7 +371,7 @@ def nightly(
         if as_json:
             print_json({"busy": True})
         return
-    pages = write_leaderboard(night.board, client.home) if night.board else ()
+    pages = write_leaderboard(night.board, client.home, overwrite=True) if night.board else ()
     if as_json:
         print_json({"busy": False} | asdict(night) | {"pages": pages, "usage": night.usage.model_dump()})
     else:

@@ -8,7 +8,18 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from typer import Argument, Exit, Option
 
 from llmforecast.cli import flags
-from llmforecast.cli.flags import CONFIG, COST, JUDGE, LIMITS, Flags, Json, NoJudge, Runs, with_flags
+from llmforecast.cli.flags import (
+    CONFIG,
+    COST,
+    JUDGE,
+    LIMITS,
+    Flags,
+    Json,
+    NoJudge,
+    Overwrite,
+    Runs,
+    with_flags,
+)
 from llmforecast.cli.forecast import run_batch
 from llmforecast.cli.groups import group
 from llmforecast.cli.output import (
@@ -50,7 +61,7 @@ def run(
     from llmforecast.client.evals import label_jobs
 
     client = open_client(config, limits)
-    jobs, runner = label_jobs(client, label, question_set)
+    jobs, runner = run_sync(label_jobs(client, label, question_set))
     run_batch(client, runner, jobs, as_json)
 
 
@@ -136,6 +147,7 @@ def search(
         bool, Option("--report", help="Score the runs made so far, with no model call.")
     ] = False,
     html: Html = None,
+    overwrite: Overwrite = False,
     as_json: Json = False,
     *,
     limits: Limits,
@@ -148,7 +160,9 @@ def search(
     """
     from llmforecast.client import evals
     from llmforecast.report import evals as view
+    from llmforecast.report.html import check_page, write_page
 
+    check_page(html, overwrite)
     if limits.dry_run and html:
         raise InputError("A dry run has no result for --html: leave out one of them.")
     client = open_client(config, limits)
@@ -173,7 +187,7 @@ def search(
     show_result(result, as_json, view.show_contest)
     warn(view.contest_warnings(result))
     if html:
-        view.write_contest(html, result)
+        write_page(html, view.contest_page(result), overwrite)
     if done:
         conclude(done, f"Runs are in {contest.folder}, and the result is {contest.result_path}.")
 

@@ -4,14 +4,14 @@ It imports little, since `--help` and each key press wait for it.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import wraps
 from inspect import Parameter, Signature, signature
 from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any, get_args
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from llmforecast.report.prose import FLAGS, note
 from llmforecast.settings.config import Config, Limits, ModelConfig, Settings
@@ -39,6 +39,7 @@ def tasks() -> list[str]:
 
 
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace a file that llmforecast did not write.")]
 AsOf = Annotated[
     str | None,
     Option(
@@ -85,7 +86,12 @@ class Flags:
         found = []
         for each in fields(self.settings):
             name, about = each.name, each.metadata
-            if about and name in (self.only or [name]) and name not in self.without:
+            if (
+                about
+                and "no_flag" not in about
+                and name in (self.only or [name])
+                and name not in self.without
+            ):
                 kind, flag = about.get("flag_type", each.type), FLAGS[name]
                 negatable = bool in (kind, *get_args(kind)) and each.default is not False
                 option = Option(
@@ -111,6 +117,7 @@ JUDGE = Flags(
     },
     defaults=False,
 )
+_CONTEXT = Parameter("context", Parameter.KEYWORD_ONLY, annotation=Context)
 _PROFILE = Parameter(
     "profile",
     Parameter.KEYWORD_ONLY,
@@ -132,16 +139,16 @@ def _section(name: str) -> str | None:
     return "The research" if name in Config.__dataclass_fields__ else "The other parts"
 
 
-def _settings(group: Flags, typed: dict[str, Any], profile: str | None) -> Settings:
+def _settings(group: Flags, typed: dict[str, Any], profile: str | None, command: str) -> Settings:
     from llmforecast.settings.defaults import local_notices, with_defaults
 
     settings = group.settings.of(**typed)
     if not group.defaults:
         return settings
-    settings = with_defaults(settings, profile, only=typed)
+    settings = with_defaults(settings, profile, only=[*typed, "monthly_budget"])
     for notice in local_notices(settings):
         note(notice)
-    return settings
+    return replace(settings, command=command) if isinstance(settings, Limits) else settings
 
 
 def with_flags(**groups: Flags) -> Callable[[Callable[..., None]], Callable[..., None]]:
@@ -152,15 +159,17 @@ def with_flags(**groups: Flags) -> Callable[[Callable[..., None]], Callable[...,
 
         @wraps(command)
         def run(**values: Any) -> None:
-            profile = values.pop("profile")
+            profile, called = values.pop("profile"), values.pop("context").command_path.partition(" ")[2]
             given = {
-                name: _settings(groups[name], {p.name: values.pop(p.name) for p in added[name]}, profile)
+                name: _settings(
+                    groups[name], {p.name: values.pop(p.name) for p in added[name]}, profile, called
+                )
                 for name in added
             }
             command(**values, **given)
 
         own = [p for p in signature(command).parameters.values() if p.name not in groups]
-        parameters = [*own, *chain(*added.values()), _PROFILE]
+        parameters = [*own, *chain(*added.values()), _PROFILE, _CONTEXT]
         run.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
         run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
         return run

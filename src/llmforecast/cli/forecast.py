@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from llmforecast.cli.flags import CONFIG, COST, LIMITS, AsOf, Json, RunName, run_ids, with_flags
+from llmforecast.cli.flags import CONFIG, COST, LIMITS, AsOf, Json, Overwrite, RunName, run_ids, with_flags
 from llmforecast.cli.output import (
     conclude,
     open_client,
@@ -116,8 +116,10 @@ def forecast(
         question = f"Will a crewed spacecraft land on the Moon before {clock.today().year + 3}?"
         note(f"No question was given, so here is an example: {question}")
     client = open_client(config, limits)
+    runner = client.single_runner({}, client.store)
     asking = client.question(
         question,
+        runner,
         prior=prior or None,
         background=background,
         resolution_criteria=resolution_criteria,
@@ -139,7 +141,7 @@ def forecast(
     asked = run_sync(asking)
     if asked.market or any(target.market for target in asked.targets):
         note(f"The market asks: {asked.text}")
-    run_one(client, client.forecast_one(asked, {}), as_json)
+    run_one(client, client.forecast_one(asked, runner), as_json)
 
 
 def run_one(client: "CommandClient", work: "Coroutine[Any, Any, Spent[Run]]", as_json: bool) -> None:
@@ -147,7 +149,7 @@ def run_one(client: "CommandClient", work: "Coroutine[Any, Any, Spent[Run]]", as
     from llmforecast.report.progress import EventDisplay
 
     display = client.listener = EventDisplay(trials=True)
-    cap = "" if client.limits.max_cost is None else f" --max-cost {client.limits.max_cost:g}"
+    cap = "" if client.limits.max_cost is None else f" --max-cost {client.limits.max_cost}".removesuffix(".0")
     try:
         with display:
             run, budget = run_sync(work)
@@ -211,6 +213,7 @@ def batch(
         str, Option(metavar="NAME", help="With a new label, questions that are done are forecast afresh.")
     ] = "",
     as_of: AsOf = None,
+    overwrite: Overwrite = False,
     as_json: Json = False,
     *,
     limits: Limits,
@@ -225,10 +228,10 @@ def batch(
     from llmforecast.report.runs import check_out
 
     client, rows = open_client(config, limits), batch_rows(file, as_of)
-    check_out(out, file, dry_run=limits.dry_run)
+    check_out(out, overwrite, file, dry_run=limits.dry_run)
     runner = client.runner()
-    jobs = run_sync(client.batch_jobs([row.question for row in rows], runner, label))
-    run_batch(client, runner, jobs, as_json, out, [row.cells for row in rows])
+    jobs = run_sync(client.batch_jobs(rows, runner, label))
+    run_batch(client, runner, jobs, as_json, out, [row.cells for row in rows], overwrite)
 
 
 def run_batch(
@@ -238,6 +241,7 @@ def run_batch(
     as_json: bool,
     out: Path | None = None,
     cells: Sequence[Mapping[str, object]] = (),
+    overwrite: bool = False,
 ) -> None:
     """Plan or run some jobs, and show their results. `cells` has the user's own for each job, which `out` keeps."""
     from llmforecast.report.runs import BatchResults, commonest
@@ -253,7 +257,7 @@ def run_batch(
         results.show()
     warn(commonest(results.warnings))
     if out:
-        results.write(out, cells)
+        results.write(out, cells, overwrite)
     conclude(done, saved_in(runner.store, out))
 
 
@@ -281,6 +285,7 @@ def update(
         Path | None,
         Option(metavar="FILE", help="Write a table, with your own columns (.xlsx, .csv or .json)."),
     ] = None,
+    overwrite: Overwrite = False,
     as_json: Json = False,
     *,
     limits: Limits,
@@ -302,8 +307,10 @@ def update(
     runner = client.runner()
     updater = client.updater(runner, older_than, fresh, note)
     file = Path(what[0]) if what and len(what) == 1 and not client.names_a_run(what[0]) else None
-    check_out(out, file, dry_run=limits.dry_run)
-    questions, rows = run_sync(client.watched(file or (what and list(map(Path, what))) or None, updater))
+    check_out(out, overwrite, file, dry_run=limits.dry_run)
+    questions, rows = run_sync(
+        client.watched(file or (what and list(map(Path, what))) or None, updater, runner)
+    )
     if not questions:
         raise InputError(f"There is no open question in {client.store}. Give a file of questions.")
     questions = questions if file else list({id(each): each for each in questions}.values())
@@ -320,7 +327,7 @@ def update(
     warn(commonest(warning for each in questions if each.is_made for warning in each.history[-1].warnings))
     if out:
         cells = [rows[n].cells if rows else {} for n, result in enumerate(results) for _ in result]
-        watch.write_updates(out, table, cells)
+        watch.write_updates(out, table, cells, overwrite)
     conclude(done, saved_in(client.store, out))
 
 

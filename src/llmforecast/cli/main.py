@@ -48,7 +48,7 @@ SECTIONS = {
     "Experiment": {"eval": "evals:app", "self": "selfcast:app"},
     "Metaculus": {"metaculus": "markets:metaculus_app"},
     "ForecastBench": {"library": "bench:library_app", "bench": "bench:app"},
-    "Set up": {"init": "setup:init", "doctor": "setup:doctor", "mcp": "setup:mcp"},
+    "Set up": {"init": "setup:init", "doctor": "setup:doctor", "spend": "setup:spend", "mcp": "setup:mcp"},
 }
 _COMMANDS = {
     name: f"llmforecast.cli.{where}" for section in SECTIONS.values() for name, where in section.items()

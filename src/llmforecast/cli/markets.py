@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Exit, Option
 
-from llmforecast.cli.flags import CONFIG, LIMITS, Flags, Json, with_flags
+from llmforecast.cli.flags import CONFIG, LIMITS, Flags, Json, Overwrite, with_flags
 from llmforecast.cli.forecast import run_batch
 from llmforecast.cli.groups import group
 from llmforecast.cli.output import (
@@ -58,6 +58,7 @@ def scan(
     out: Annotated[
         Path | None, Option(metavar="FILE", help="Write the table (.csv, .xlsx or .json).")
     ] = None,
+    overwrite: Overwrite = False,
     as_json: Json = False,
     *,
     limits: Limits,
@@ -76,7 +77,7 @@ def scan(
     client = open_client(config, limits)
     runner = client.runner()
     updater = client.updater(runner, older_than)
-    check_out(out, dry_run=limits.dry_run)
+    check_out(out, overwrite, dry_run=limits.dry_run)
     filters = {
         "platform": platform,
         "text": text,
@@ -103,7 +104,7 @@ def scan(
         note(NO_PROVEN_EDGE)
     warn(commonest(warning for each in chosen.questions if each.latest for warning in each.latest.warnings))
     if out:
-        write_scan(out, rows)
+        write_scan(out, rows, overwrite)
     if done:
         conclude(done, saved_in(client.store, out))
 
@@ -302,7 +303,9 @@ def run(
     from llmforecast.report.terminal import show_table
 
     client = open_client(config, limits)
-    entries, skipped = run_sync(tournament_entries(client, tournament.strip(), update=update))
+    entries, skipped = run_sync(
+        tournament_entries(client, tournament.strip(), update=update, publish=publish)
+    )
     note(
         f"{count(len(entries), 'forecast')} to make. The account has {count(skipped, 'open question')} done."
     )

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import BadParameter, Option
 
-from llmforecast.cli.flags import COST, Flags, Folder, Json, RunName, Runs, with_flags, words
+from llmforecast.cli.flags import COST, Flags, Folder, Json, Overwrite, RunName, Runs, with_flags, words
 from llmforecast.cli.forecast import print_run, run_one
 from llmforecast.cli.groups import group
 from llmforecast.cli.output import (
@@ -96,6 +96,7 @@ def export(
             autocompletion=words("csv tsv jsonl json xlsx"),
         ),
     ] = None,
+    overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Write every forecast as a table, oldest first, with a row for each target.
@@ -108,7 +109,7 @@ def export(
     if as_json and table and table.lower() != "json":
         raise InputError("Give --json or --format, not both.")
     client = open_client()
-    if not (rows := write_export(client.heads(folder), out, "json" if as_json else table)):
+    if not (rows := write_export(client.heads(folder), out, "json" if as_json else table, overwrite)):
         note(f"No runs in {client.store_at(folder)}. Make one with `llmforecast forecast`.")
     elif out:
         note(f"Wrote {count(rows, 'row')} to {out}.")
@@ -143,7 +144,15 @@ def report(
     backtests: Annotated[
         bool, Option("--backtests", help="Report on the backtests instead of the live forecasts.")
     ] = False,
+    include_private: Annotated[
+        bool,
+        Option(
+            "--include-private",
+            help="With --changes: also give your notes, and reasons from private sources.",
+        ),
+    ] = False,
     show: Annotated[bool, Option("--open", help="Show the page in a browser.")] = False,
+    overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Write one forecast, or your track record, as a web page.
@@ -155,7 +164,8 @@ def report(
     llmforecast report 3f9fa75f --out forecast.html
     llmforecast report --changes 7d --open
     """
-    path = run_sync(open_client().report(run, out=out, changes=changes, backtests=backtests))
+    options = {"backtests": backtests, "overwrite": overwrite, "include_private": include_private}
+    path = run_sync(open_client().report(run, out=out, changes=changes, **options))
     if as_json:
         print_json({"path": path})
     else:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from llmforecast.cli import flags
-from llmforecast.cli.flags import Flags, Json, with_flags
+from llmforecast.cli.flags import Flags, Json, Overwrite, with_flags
 from llmforecast.cli.groups import group
 from llmforecast.cli.output import (
     conclude,
@@ -144,6 +144,7 @@ def _show(
     rows: bool,
     as_json: bool,
     html: Path | None = None,
+    overwrite: bool = False,
 ) -> None:
     """Show the report on some conversations. A single one is shown in full."""
     from llmforecast.client.selfcast import summarize
@@ -159,7 +160,7 @@ def _show(
         show_report(report, rows=rows or len(episodes) == 1)
     warn(report_warnings(report))
     if html:
-        write_page(html, selfcast_page(report))
+        write_page(html, selfcast_page(report), overwrite)
 
 
 @app.command()
@@ -191,6 +192,7 @@ def report(
     task: OnlyTask = None,
     rows: Annotated[bool, Option("--rows", help="List each conversation too.")] = False,
     html: Html = None,
+    overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Score saved conversations against the controls, with intervals. No model is called.
@@ -200,7 +202,7 @@ def report(
     """
     from llmforecast.client.selfcast import results
 
-    _show(*results(open_client(), places, task), rows=rows, as_json=as_json, html=html)
+    _show(*results(open_client(), places, task), rows=rows, as_json=as_json, html=html, overwrite=overwrite)
 
 
 @app.command()
@@ -209,6 +211,7 @@ def export(
     task: OnlyTask = None,
     model: Annotated[str | None, Option(metavar="ID", help="Only this agent's conversations.")] = None,
     out: Annotated[Path | None, Option(metavar="FILE", help="Default: standard output.")] = None,
+    overwrite: Overwrite = False,
     as_json: Annotated[bool, Option("--json", help="Write one JSON list, not JSON Lines.")] = False,
 ) -> None:
     """Write each forecast's context with its true outcome, as chat JSON Lines for fine-tuning.
@@ -220,5 +223,5 @@ def export(
     from llmforecast.report.selfcast import write_examples
 
     found = training_examples(open_client(), places, task, model)
-    write_examples([found] if as_json else found, out)
+    write_examples([found] if as_json else found, out, overwrite)
     note(f"Wrote {count(len(found), 'example')}{f' to {out}' if out else ''}.")

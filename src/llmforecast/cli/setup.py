@@ -1,4 +1,4 @@
-"""`llmforecast init`, `doctor` and `mcp`."""
+"""`llmforecast init`, `doctor`, `spend` and `mcp`."""
 
 import sys
 from collections.abc import Sequence
@@ -14,6 +14,7 @@ from llmforecast.cli.output import (
     open_client,
     print_json,
     run_sync,
+    show_result,
 )
 from llmforecast.common.errors import ConfigError, InputError
 from llmforecast.report.prose import as_flags, note, warn
@@ -49,7 +50,7 @@ def init(
     ] = False,
     as_json: Json = False,
 ) -> None:
-    """Choose a provider, keys and a home once, for every folder.
+    """Choose a provider, keys, a home and a budget once, for every folder.
 
     It checks them, and writes a file that only you can read. Run it again to change them.
 
@@ -74,6 +75,8 @@ def init(
     if engine in _ENGINES[:-1]:
         keys |= ask.key(engine, needed=engine != "tavily")
     folder = Path(home or ask.text("Home, for runs and fits", str(_usual_home()))).expanduser().absolute()
+    budget = ask.text("Monthly budget in US dollars, or none", str(earlier.get("monthly_budget", "none")))
+    budget = Limits.of(monthly_budget=budget).monthly_budget
 
     with scoped(Scope(folder, keys)):
         checks = run_sync(examine(Config.of(**settings), folder, in_use_only=True))
@@ -81,6 +84,8 @@ def init(
         note(f"{check.name}: {check.status}. {check.detail}")
     if is_saved := all(check.status != "failed" for check in checks) or ask.yes("Save anyway?", "n"):
         settings = {"search": engine} if keeps_ensemble else settings
+        if budget != "none" or "monthly_budget" in earlier:
+            settings["monthly_budget"] = budget
         if removed := save_user_config(settings | {"home": str(folder)}, keys):
             note(f"Removed, as set for another provider or model: {', '.join(removed)}.")
     if as_json:
@@ -179,6 +184,17 @@ def doctor(as_json: Json = False, *, limits: Limits, config: Config) -> None:
         )
     if any(check.status == "failed" for check in (*checks, *settings)):
         raise Exit(1)
+
+
+def spend(as_json: Json = False) -> None:
+    """Show what this home has spent, by month, command and model.
+
+    \b
+    llmforecast spend
+    """
+    from llmforecast.report.runs import show_spending
+
+    show_result(open_client().spending(), as_json, show_spending)
 
 
 @with_flags(limits=_CAP, config=CONFIG)

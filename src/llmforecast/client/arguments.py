@@ -12,7 +12,7 @@ from llmforecast.agent.own_tools import Tool
 from llmforecast.common.errors import InputError
 from llmforecast.common.fields import build
 from llmforecast.common.text import hide_secret, is_link, one_line
-from llmforecast.core.question import Question, make_question
+from llmforecast.core.question import Question, UnclearKindError, make_question
 from llmforecast.core.run import Run, RunHead
 from llmforecast.providers.base import Provider
 from llmforecast.providers.registry import HOSTED, VENDORS
@@ -68,7 +68,8 @@ class Settings(TypedDict, total=False):
     keep_evidence: bool | None
     leak_screen: bool | None
     allow_private_queries: bool | None
-    max_cost: float | None
+    max_cost: float | Literal["none"] | None
+    monthly_budget: float | Literal["none"] | None
     concurrency: int | None
 
 
@@ -131,24 +132,40 @@ def question_rows(given: Any, *, ids: bool = False) -> list[QuestionRow]:
     if is_table(given := given if is_table(given) else listed(given)):
         text = table_text(given)
         return read_rows(Path("the table"), links=True, ids=ids, text=text) if text != "[]" else []
-    return [QuestionRow(_question(each, number), None, {}) for number, each in enumerate(given, 1)]
+    return [_row(each, number) for number, each in enumerate(given, 1)]
+
+
+def row_of(text: str, **details: Any) -> QuestionRow:
+    """The question that a text and its details make, or a row that still needs its kind."""
+    try:
+        return QuestionRow(make_question(text, **details))
+    except UnclearKindError:
+        return QuestionRow.of_unclear_kind(lambda kind: row_of(text, **details | {kind: True}).question)
 
 
 def batch_rows(file: Path, as_of: str | None) -> list[QuestionRow]:
     """The rows of a file of questions. `as_of` is for those that have no date of their own."""
-    rows = read_rows(file, links=True)
-    for n, row in enumerate(rows):
-        if as_of and not row.question.as_of:
-            rows[n] = replace(row, question=build(Question, **dict(row.question) | {"as_of": as_of}))
-    return rows
+
+    def dated(question: Question) -> Question:
+        return (
+            build(Question, **dict(question) | {"as_of": as_of}) if as_of and not question.as_of else question
+        )
+
+    def dated_row(row: QuestionRow) -> QuestionRow:
+        make = row.build
+        return replace(
+            row, question=dated(row.question), build=(lambda kind: dated(make(kind))) if make else None
+        )
+
+    return list(map(dated_row, read_rows(file, links=True)))
 
 
-def _question(given: object, number: int) -> Question:
+def _row(given: object, number: int) -> QuestionRow:
     if isinstance(given, Question):
-        return given
+        return QuestionRow(given)
     try:
         if not isinstance(given, str):
             raise InputError(f"It should be text or a Question, not {type(given).__name__}.")
-        return make_question(given, yes_no=is_link(given))
+        return row_of(given, yes_no=is_link(given))
     except InputError as error:
         raise InputError(f"Question {number}: {error}") from None

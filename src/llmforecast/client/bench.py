@@ -26,6 +26,7 @@ from llmforecast.library.sync import LibrarySize, SyncResult, holdings, sync_rou
 from llmforecast.providers.judge import choose_judge
 from llmforecast.settings.config import ModelConfig
 from llmforecast.sources.forecastbench_rounds import CREDIT, open_rounds
+from llmforecast.store.outputs import refuse_replacing
 
 __all__ = [
     "CREDIT",
@@ -49,16 +50,16 @@ async def open_round(
     *,
     offline: bool,
     all_markets: bool,
+    overwrite: bool,
 ) -> run_round.RoundEntry:
     """An entry for the round that `which` names: a question set's path, a due date or `latest`."""
     questions = await run_round.find_set(which, rounds, offline=offline)
     path = out or run_round.default_name(questions.forecast_due_date, entrant.organization, number)
     if path.exists() and Path(which).exists() and path.samefile(which):
         raise InputError("`out` would replace the question set: give it another name.")
-    draft, config = (
-        SubmissionDraft(questions, entrant, path),
-        run_round.agent_config(client.config, offline=offline),
-    )
+    refuse_replacing(out, overwrite)
+    draft = SubmissionDraft(questions, entrant, path, overwrite=overwrite or out is None)
+    config = run_round.agent_config(client.config, offline=offline)
     store = run_round.runs_of_round(client.home, questions.forecast_due_date)
     runner = JobRunner(client.home, store, config or client.config, client.limits, client.emit, brief=False)
     if config:

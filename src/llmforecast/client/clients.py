@@ -25,7 +25,7 @@ from llmforecast.common.tasks import in_daemon_thread, run_sync
 from llmforecast.common.text import digest, is_link, one_line
 from llmforecast.core.events import Event, Listener, Notice, Progress
 from llmforecast.core.fit import Fit
-from llmforecast.core.question import KIND_KEYWORDS, Question, asks_for, make_question
+from llmforecast.core.question import KIND_KEYWORDS, Question
 from llmforecast.core.run import Run, RunHead
 from llmforecast.core.trial import Trial
 from llmforecast.report.events import ProgressEvent, listening, progress_event
@@ -34,9 +34,11 @@ from llmforecast.settings.defaults import local_notices, with_defaults
 from llmforecast.settings.env import Scope, default_home, home_is_local
 from llmforecast.spending import Budget, Spent
 from llmforecast.store.outcomes import NewOutcome, Resolution, set_outcomes, share_outcomes
+from llmforecast.store.outputs import refuse_replacing
 from llmforecast.store.runs import RunStore, conflicts, load_readable, load_run
+from llmforecast.store.spend import Spending, spending
 from llmforecast.tables.json_rows import is_table
-from llmforecast.tables.questions import QuestionRow
+from llmforecast.tables.questions import PLAIN_KINDS, QuestionRow
 
 if TYPE_CHECKING:
     from llmforecast.jobs.matching import Job
@@ -62,7 +64,6 @@ __all__ = [
 log = logging.getLogger(__name__)
 P = ParamSpec("P")
 T = TypeVar("T")
-_BY_WORDING = "This reads as asking for a {0}, and is forecast as with `{0}`. `yes_no` forces yes or no."
 _RESOLVED = (
     "This question has an outcome already (see run {}), and the new run shares it. "
     "If it is a new question in the same words, give it a `closes_at`."
@@ -136,10 +137,11 @@ class AsyncClient:
         """Forecast a text, a market's link or a `Question`. If no trial answers, this raises."""
         details = {n: v for n, v in locals().items() if n not in ("self", "question", "save", "settings")}
         with self._own():
-            asked = await self.question(
-                question, **{n: arguments.keyword_value(v) for n, v in details.items()}
-            )
-            return (await self.forecast_one(asked, settings, save=save)).value
+            runner = self.single_runner(settings, self.store if save else None)
+            given_here = {name: arguments.keyword_value(value) for name, value in details.items()}
+            return (
+                await self.forecast_one(await self.question(question, runner, **given_here), runner)
+            ).value
 
     async def forecast_many(
         self, questions: Questions, *, label: str = "", **settings: Unpack[Settings]
@@ -150,15 +152,15 @@ class AsyncClient:
         """
         with self._own():
             runner, made = self.runner(settings), dict[int, RunHead | None]()
-            jobs = await self.batch_jobs(
-                [row.question for row in arguments.question_rows(questions)], runner, label
-            )
+            jobs = await self.batch_jobs(arguments.question_rows(questions), runner, label)
 
             def keep(result: JobResult) -> None:
                 made[result.index] = result.run
 
             await runner.run(jobs, keep)
-            runs = [load_run(made.get(n) or Run.unanswered(job.question)) for n, job in enumerate(jobs)]
+            runs = [
+                load_run(made.get(n) or _not_made(job.question, job.skipped)) for n, job in enumerate(jobs)
+            ]
             return self._ended(
                 runs, [run.status == "complete" for run in runs], runner.budget, "It is unfinished."
             )
@@ -176,10 +178,10 @@ class AsyncClient:
         with self._own():
             runner = self.runner(settings)
             updater = self.updater(runner, older_than, fresh, note)
-            watched, _ = await self.watched(questions, updater)
+            watched, _ = await self.watched(questions, updater, runner)
             await updater.update_all(watched, runner)
-            runs = [load_run(each.latest or Run.unanswered(each.question)) for each in watched]
-            done = [each.status not in ("not updated", "partial", "failed") for each in watched]
+            runs = [load_run(each.latest or _not_made(each.question, each.skipped)) for each in watched]
+            done = [each.status not in ("not updated", "partial", "skipped") for each in watched]
             return self._ended(runs, done, runner.budget, "Its update is unfinished.")
 
     async def resume(self, run: Run | PathLike, **settings: Unpack[Settings]) -> Run:
@@ -275,6 +277,8 @@ class AsyncClient:
         out: PathLike | None = None,
         changes: dt.timedelta | str | None = None,
         backtests: bool = False,
+        overwrite: bool = False,
+        include_private: bool = False,
     ) -> Path:
         """Write a run, the track record, or the `changes` of a span such as "7d" as a web page, and return its path."""
         from llmforecast.client import pages
@@ -283,6 +287,8 @@ class AsyncClient:
         suffixes = (".html", ".htm") if changes is None else (".html", ".htm", ".md")
         if path and (path.suffix.lower() not in suffixes or os.path.isdir(path)):  # noqa: PTH112
             raise InputError("`out` should be a file's name that ends in .html, or with `changes` in .md.")
+        overwrite = overwrite or path is None  # the names in reports/ are ours
+        await self._in_thread(lambda: refuse_replacing(path, overwrite))
         folder = Path(named) if named and os.path.isdir(named) else None  # noqa: PTH112
         if changes is not None:
             if backtests or (named and not folder):
@@ -290,17 +296,23 @@ class AsyncClient:
                     "`changes` is for the live forecasts of a folder: leave out the run and `backtests`."
                 )
             span, store = parse_duration("changes", changes), self.store_at(folder)
-            return await self._in_thread(lambda: pages.write_changes(store, span, self.home, path))
+            return await self._in_thread(
+                lambda: pages.write_changes(store, span, self.home, path, overwrite, include_private)
+            )
         if named and not folder:
             if backtests:
                 raise InputError(
                     "`backtests` is for the track record: leave it out, or name a folder of runs."
                 )
             return await self._in_thread(
-                lambda: pages.write_run(self.load(named), self.history_heads(named), self.home, path)
+                lambda: pages.write_run(
+                    self.load(named), self.history_heads(named), self.home, path, overwrite
+                )
             )
         return await self._in_thread(
-            lambda: pages.write_record(self.store_at(folder), self.home, path, self.emit, backtests)
+            lambda: pages.write_record(
+                self.store_at(folder), self.home, path, overwrite, self.emit, backtests
+            )
         )
 
     # All below is private to the package. The command line and the MCP server use it too.
@@ -343,8 +355,9 @@ class AsyncClient:
             raise InputError(f"{folder} is not a folder of runs: {remedy}.")
         return RunStore(folder) if folder else self.store
 
-    async def question(self, question: str | Question, **details: Any) -> Question:
+    async def question(self, question: str | Question, runner: JobRunner, **details: Any) -> Question:
         """A question from text, a market's link or a `Question`. A detail that is None was not given."""
+        from llmforecast.jobs.classifier import BY_FLAG, with_kinds
         from llmforecast.markets.links import question_from_link
 
         given = {name: value for name, value in details.items() if value is not None}
@@ -354,10 +367,10 @@ class AsyncClient:
             return question
         if not (isinstance(question, str) and is_link(question)):
             given.pop("use_market_prior", None)
-            asked = make_question(question, **given)
-            if asked.quantity and not given.keys() & {"number", "date"} and asks_for(asked.text):
-                self.emit(Notice(_BY_WORDING.format(asked.quantity.type)))
-            return asked
+            (row,) = await with_kinds([arguments.row_of(question, **given)], runner, remedy=BY_FLAG)
+            if row.skipped:
+                raise InputError(row.skipped)
+            return row.question
         if given.keys() & {"by", "options"}:
             raise InputError("A market sets its own dates and options: leave out `by` and `options`.")
         if own := [name for name in KIND_KEYWORDS if name in given]:
@@ -374,7 +387,7 @@ class AsyncClient:
         return asked
 
     async def forecast_one(
-        self, question: Question, settings: Mapping[str, Any], *, save: bool = True, run_id: str | None = None
+        self, question: Question, runner: JobRunner, run_id: str | None = None
     ) -> Spent[Run]:
         """A new run of a question. If no trial answers, the reason is raised."""
         from llmforecast.jobs.matching import Job
@@ -385,8 +398,12 @@ class AsyncClient:
             if run.claims[0].outcome != new.claims[0].outcome:
                 self.emit(Notice(_RESOLVED.format(earlier[-1].id)))
 
-        job = Job(question, run_id=run_id or secrets.token_hex(6), prepare=check_unresolved if save else None)
-        return await _answered(job, self._single_runner(settings, self.store if save else None))
+        job = Job(
+            question,
+            run_id=run_id or secrets.token_hex(6),
+            prepare=check_unresolved if runner.store else None,
+        )
+        return await _answered(job, runner)
 
     async def resume_one(self, reference: str, settings: Mapping[str, Any]) -> Spent[Run]:
         """Go on with a run from its last paid step, with its own settings. One that is finished costs nothing."""
@@ -394,7 +411,7 @@ class AsyncClient:
 
         run = load_run(self.store.find(reference))
         assert run.path is not None
-        runner = self._single_runner(settings, RunStore(run.path.parent))
+        runner = self.single_runner(settings, RunStore(run.path.parent))
         config = config_to_resume(run, runner.config, is_trusted=self._is_trusted(run.path.parent))
         if is_finished(run, config.trials):
             self.emit(Notice("This run is finished. With a higher `trials` it gets more."))
@@ -407,9 +424,10 @@ class AsyncClient:
         self, question: str | Question, details: Mapping[str, Any], settings: Mapping[str, Any]
     ) -> Trial:
         with self._own():
-            return await self._single_runner(settings, None).trial(await self.question(question, **details))
+            runner = self.single_runner(settings, None)
+            return await runner.trial(await self.question(question, runner, **details))
 
-    def _single_runner(self, settings: Mapping[str, Any], store: RunStore | None) -> JobRunner:
+    def single_runner(self, settings: Mapping[str, Any], store: RunStore | None) -> JobRunner:
         """The runner of one forecast. All its trials start at once, and go on if search fails."""
         from llmforecast.jobs.runner import JobRunner
 
@@ -425,22 +443,30 @@ class AsyncClient:
         """Whether a folder of runs is the user's own, and not one that anybody may have put in the current folder."""
         return folder.resolve() == self.store.folder.resolve() and not home_is_local()
 
-    async def batch_jobs(
-        self, questions: Sequence[Question], runner: JobRunner, label: str = ""
-    ) -> list[Job]:
+    async def batch_jobs(self, rows: Sequence[QuestionRow], runner: JobRunner, label: str = "") -> list[Job]:
         """A batch's jobs. A link is looked up unless it has a run, which so outlasts the market's price and close."""
+        from llmforecast.jobs.classifier import with_kinds
         from llmforecast.jobs.matching import Job
         from llmforecast.tables.reader import listed
 
+        def as_finished(row: QuestionRow) -> QuestionRow:
+            """A row that already has its run needs no call to tell its kind."""
+            with suppress(ConfigError):
+                for each in map(row.as_kind, PLAIN_KINDS if row.build else ()):
+                    if not each.skipped and runner.find(Job(each.question, label=label)).finished:
+                        return each
+            return row
+
         jobs, problems = [], []
-        for row in questions:
-            job = Job(row, label=label)
+        for each in await with_kinds(list(map(as_finished, rows)), runner):
+            row = each.question
+            job = Job(row, label=label, status="failed" if each.skipped else None, skipped=each.skipped)
             if is_link(row.text):
                 job, run = replace(job, key=f"link {digest(job.asked)}"), None
                 with suppress(ConfigError):  # a dry run needs no key
                     run = runner.find(job).run
                 try:
-                    job = replace(job, question=await self._linked(row, run))
+                    job = replace(job, question=await self._linked(row, run, runner))
                 except InputError as error:
                     problems.append(f"{one_line(row.text, 100)}: {one_line(str(error), 300)}")
             jobs.append(job)
@@ -448,14 +474,14 @@ class AsyncClient:
             raise InputError(listed(problems, separator="\n"))
         return jobs
 
-    async def _linked(self, row: Question, run: RunHead | None) -> Question:
+    async def _linked(self, row: Question, run: RunHead | None, runner: JobRunner) -> Question:
         if run:
             outcome = {} if run.targets else {"outcome": row.outcome, "resolved_on": row.resolved_on}
             return load_run(run).asked().model_copy(update=outcome)
         details = row.model_dump(
             exclude_defaults=True, exclude={"text", "targets", "target_kind", "quantity"}
         )
-        return await self.question(row.text, options=row.targets or None, **details)
+        return await self.question(row.text, runner, options=row.targets or None, **details)
 
     def updater(
         self, runner: JobRunner, older_than: dt.timedelta | str, fresh: bool = False, note: str = ""
@@ -471,7 +497,9 @@ class AsyncClient:
             return Path(text).resolve().parent == self.store.folder.resolve() and text.endswith(".json")
         return text.isalnum()
 
-    async def watched(self, given: Any, updater: Updater) -> tuple[list[WatchedQuestion], list[QuestionRow]]:
+    async def watched(
+        self, given: Any, updater: Updater, runner: JobRunner
+    ) -> tuple[list[WatchedQuestion], list[QuestionRow]]:
         """What `update` would do with runs, ids, a list of questions or, given None, every open question.
 
         The rows are those of the list, if it is one.
@@ -496,13 +524,9 @@ class AsyncClient:
                 [self.store.find(reference_of(each)).question_id for each in given], self.store
             )
         else:
-            rows, name = (
-                arguments.question_rows(given, ids=True),
-                split_sheet(Path(given))[0].stem if is_file else "",
-            )
-            found = await update.from_rows(
-                [(row.question, row.id) for row in rows], name, self.store, self.emit
-            )
+            rows = await updater.with_kinds(arguments.question_rows(given, ids=True), runner)
+            name = split_sheet(Path(given))[0].stem if is_file else ""
+            found = await update.from_rows(rows, name, self.store, self.emit)
         await update.decide(found, updater, self.emit)
         return found, rows
 
@@ -525,6 +549,9 @@ class AsyncClient:
         runs = self.store_at(run.path and run.path.parent).query(run.question_id, quiet=True).runs
         alike = (each for each in runs if each.has_answer and bool(each.as_of) == bool(run.as_of))
         return sorted(alike, key=lambda each: (each.date, each.created_at, each.update_number))
+
+    def spending(self) -> Spending:
+        return spending(with_defaults(Limits(), None).dollars("monthly_budget"))
 
     def _report_conflicts(self, runs: Sequence[RunHead]) -> None:
         for conflict in conflicts(runs):
@@ -594,6 +621,10 @@ class CommandClient(AsyncClient):
 
     def _own(self) -> AbstractContextManager[None]:
         return nullcontext()
+
+
+def _not_made(question: Question, why: str) -> Run:
+    return Run.unanswered(question, warnings=[why] if why else [])
 
 
 async def _answered(job: Job, runner: JobRunner) -> Spent[Run]:

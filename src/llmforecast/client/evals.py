@@ -1,6 +1,7 @@
 """Labelled runs, search contests, and the work of a judge."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
 from llmforecast.client.clients import CommandClient
@@ -18,17 +19,19 @@ from llmforecast.providers.judge import JudgeModel, choose_judge
 from llmforecast.providers.registry import has_key
 from llmforecast.settings.config import ModelConfig
 from llmforecast.store.runs import load_readable
-from llmforecast.tables.questions import read_questions
+from llmforecast.tables.questions import read_rows
 
 __all__ = ["JudgeModel", "audit", "choose_sample", "scorecards", "summarize"]
 
 
-def label_jobs(client: CommandClient, label: str, question_set: Path | None) -> tuple[list[Job], JobRunner]:
+async def label_jobs(
+    client: CommandClient, label: str, question_set: Path | None
+) -> tuple[list[Job], JobRunner]:
     """The jobs of a set of questions with no prior, and a runner into the label's folder."""
-    jobs = [
-        Job(question.without_prior()) for question in read_questions(question_set or labels.default_set())
-    ]
-    return jobs, client.runner(store=labels.store_of(client.home, label), comparison=True)
+    rows = read_rows(question_set or labels.default_set())
+    runner = client.runner(store=labels.store_of(client.home, label), comparison=True)
+    jobs = await client.batch_jobs(rows, runner)
+    return [replace(job, question=job.question.without_prior()) for job in jobs], runner
 
 
 def contest(client: CommandClient, label: str, engines: str | None, modes: tuple[Mode, ...]) -> ContestRunner:

@@ -52,15 +52,16 @@ async def training_jobs(client: CommandClient, *, matches: bool = False, **filte
     return await find_work(selection, client.store, run_of)
 
 
-async def tournament_entries(client: CommandClient, name: str, *, update: bool) -> tuple[list[Entry], int]:
+async def tournament_entries(
+    client: CommandClient, name: str, *, update: bool, publish: bool
+) -> tuple[list[Entry], int]:
     """What a pass would forecast, and how many open questions the account has done."""
     if not name:
         raise InputError("Name the tournament, such as minibench.")  # or the site would list everything
-    config = client.config
-    if "clamp" not in config.chosen:
-        config = replace(config.choosing(clamp=CLAMP), inherited=config.inherited)
+    clamp = client.config.clamp if "clamp" in client.config.chosen else CLAMP
+    config = client.config.choosing(clamp=clamp, public=True)
     async with Metaculus() as site:
-        entries, done = await entries_of(site, name, update=update)
+        entries, done = await entries_of(site, name, update=update, publish=publish)
     return [replace(entry, job=replace(entry.job, config=config)) for entry in entries], done
 
 
@@ -72,7 +73,7 @@ async def enter_tournament(
     async with Metaculus() as site:
         poster = Poster(site, client.home) if publish else None
         owed = await poster.post_missing_comments() if poster else 0
-        if publish and entries and runner.services().members.has_small:
+        if publish and entries and runner.services(entries[0].job.config).members.has_small:
             raise ConfigError(
                 "A small model's forecasts are not published: set a key, as `llmforecast init` does."
             )

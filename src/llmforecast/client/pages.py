@@ -23,6 +23,7 @@ from llmforecast.report.record_page import record_page
 from llmforecast.report.run_page import run_page
 from llmforecast.report.watch import changes_markdown, changes_page
 from llmforecast.store.files import write_atomically
+from llmforecast.store.outputs import write_output
 from llmforecast.store.runs import RunStore, file_stamp, load_run
 from llmforecast.version import VERSION
 from llmforecast.watch.history import QuestionKey, answered, by_question, changes, latest_of
@@ -32,20 +33,25 @@ _MARK_PATTERN = re.compile(_MARK.format(r"(\S+)", r"(\w+)").encode())
 _MANY_PAGES = 200
 
 
-def write_run(run: Run, history: Sequence[RunHead], home: Path, out: Path | None) -> Path:
+def write_run(run: Run, history: Sequence[RunHead], home: Path, out: Path | None, overwrite: bool) -> Path:
     path = _place(home, out, slug(run.question) or "question", slug(run.id))
-    write_atomically(path, run_page(run, home, history))
+    write_output(path, run_page(run, home, history), overwrite)
     return path
 
 
-def write_changes(store: RunStore, span: timedelta, home: Path, out: Path | None) -> Path:
+def write_changes(
+    store: RunStore, span: timedelta, home: Path, out: Path | None, overwrite: bool, include_private: bool
+) -> Path:
     """Write what has changed as a web page, or as Markdown if `out` ends in .md."""
     path, found = _place(home, out, "changes", str(clock.today())), changes(store.query().runs, span)
-    write_atomically(path, (changes_markdown if path.suffix.lower() == ".md" else changes_page)(found))
+    render = changes_markdown if path.suffix.lower() == ".md" else changes_page
+    write_output(path, render(found, include_private), overwrite)
     return path
 
 
-def write_record(store: RunStore, home: Path, out: Path | None, emit: Listener, backtests: bool) -> Path:
+def write_record(
+    store: RunStore, home: Path, out: Path | None, overwrite: bool, emit: Listener, backtests: bool
+) -> Path:
     """Write the track record of a folder of runs, with a page for each question."""
     found = store.query()
     if not found.runs:
@@ -57,7 +63,9 @@ def write_record(store: RunStore, home: Path, out: Path | None, emit: Listener, 
     links = _write_question_pages(
         [run for run in found.runs if bool(run.as_of) == backtests], path, home, emit
     )
-    write_atomically(path, record_page(found.runs, backtests=backtests, unreadable=unreadable, links=links))
+    write_output(
+        path, record_page(found.runs, backtests=backtests, unreadable=unreadable, links=links), overwrite
+    )
     return path
 
 

@@ -52,6 +52,13 @@ class Notice:
     text: str
 
 
+@dataclass(frozen=True)
+class Estimated:
+    """What the work that is about to begin should cost."""
+
+    text: str
+
+
 @dataclass
 class Progress:
     """How far many jobs have come. `done` includes `reused`."""
@@ -69,7 +76,17 @@ class Progress:
         return self.total - self.done - self.failed
 
 
-Event = Started | Notice | Progress | TrialStarted | StepTaken | TrialEnded | BriefingStarted | RunSaved
+Event = (
+    Started
+    | Notice
+    | Estimated
+    | Progress
+    | TrialStarted
+    | StepTaken
+    | TrialEnded
+    | BriefingStarted
+    | RunSaved
+)
 Listener = Callable[[Event], None]
 
 

@@ -20,6 +20,7 @@ _NEW_IN_FORMAT_2 = (
 _NEW_IN_TARGETS = ("labelled", "book", "ladder")
 _NEW_IN_TRIALS = ("number", "provider", "model", "role", "stated", "blind", "left_out", "percentiles")
 _NEW_IN_FORMAT_3 = ("final", "small_model", "has_briefing")
+_OLD_DEFAULT_CLAMP = 0.05
 _CLAMP_NOTE = re.compile(r"The probability (0|1|0\.\d+|\d(?:\.\d+)?e-\d+) was held to")
 
 Json = dict[str, Any]
@@ -36,6 +37,8 @@ def migrate(data: Json) -> Json:
 def _from_format_1(data: Json) -> Json:
     data, settings = _own_fields_aside(data, _NEW_IN_FORMAT_2), _settings(data)
     data["chosen"] = sorted(settings)  # it did not record which of them were defaults
+    if settings.get("clamp") == _OLD_DEFAULT_CLAMP:  # or its question's updates would keep that for ever
+        data["chosen"].remove("clamp")
     if data.get("dropped"):
         data["leak_guard"] = {"earlier": data["dropped"]}
     made_by = {name: str(settings[name]) for name in ("provider", "model") if settings.get(name)}

@@ -1,4 +1,4 @@
-"""A question: making one from plain values, telling its kind from its wording, and what makes two the same."""
+"""A question: making one from plain values, and what makes two the same."""
 
 from __future__ import annotations
 
@@ -33,43 +33,20 @@ TargetKind = Literal[
     "given_number",
     "given_date",
 ]
-Asked = Literal["number", "date", "options"]
-
-_LEAD = re.compile(
-    r"(?:\[[^\]]{1,40}\] |(?:in|on|at|by|as of|for|during|over|from|between|after|before|if) [^?]{1,80}?, "
-    r"|(?!(?:wh\w+|how|will|would|is|are|does|do|did|has|have|can)\b)[^?:]{1,40}: )(?=(?:\w+ )?(?:wh|how ))"
-)
-_YES_NO_CLAUSE = re.compile(r"[,:;?–—-] (?:will|would|is|are|does|do|did|has|have|can) ")
-_OF_A_CHANCE = re.compile(
-    r"^(?:\w+ )?(?:what|how(?! many))\b.{0,40}\b(?:likelihood|chances?|probability|odds)\b|yes ?(?:/|or) ?no"
-)
-_SAYS_YES = re.compile(r"\b(?:resolves?|counts?|settles?)\b[^.]{0,40}\byes\b|\byes\W* if\b")
-_DATE = re.compile(
-    r"(?:by |until )?when (?:exactly )?(?:will|does|do|is|are|would)\b"
-    r"|(?:(?:on|by|in) )?(?:what|which) (?:date|day|month|year)\b(?!-| of the week)"
-    r"|what (?:will be|will|is) the (?:\w+ )?date\b|how (?:soon|long (?:until|before))\b"
-)
-_HOW = re.compile(
-    r"(?:by |for )?how (?:many|much|long|high|low|large|big|far|old|fast|often|hot|cold|warm|deep)\b"
-)
-_MEASURE = (
-    r"(?:number|percent(?:age)?|share|fraction|proportion|price|value|rate|ratio|level|amount|margin|average|mean"
-    r"|median|total|count|temperature|population|turnout|size|yield|revenue|sales|inflation|cpi|gdp|growth|change"
-    r"|rating|score|cost|close|spread|index|gross|market cap|valuation)\b"
-)
-_WORDS = r"(?:(?!(?:will|would|is|are|has|by|with) )\S+ ){0,6}?"
-_WHAT = re.compile(
-    r"what (?:will|would) (?!be\b).{1,200}(?<!the) (?:be|close|end|finish|reach|cost|score|total)\b(?! \w+ed\b)"
-    rf"|(?:at |by |to )?what(?:'s| is| are| (?:will|would) be)? {_WORDS}{_MEASURE}"
-)
-_OF_A_NAME = re.compile(
-    r"what(?:'s| will be| is| will)? (?:\w+ ){0,3}?(?:name|title|colou?r|winner|outcome|result|word|theme|verdict"
-    r"|decision|party|country|team|company|city|film|movie|song|weather|first|next|cause|fate|ruling)\b"
-    rf"(?!'s| quarter| year| month| (?:\w+ )?{_MEASURE})"
-)
-_OPEN = re.compile(r"(?:in |to |for )?(?:who(?:m|se)?|which|where|what|how will)\b(?!-)")
 KIND_KEYWORDS = ("number", "date", "unit", "min", "max", "integer", "given", "yes_no")
-NOT_YES_NO = "This does not read as a yes/no question: {}, or force yes or no with `yes_no`."
+_OPENS_WITH_A_VERB = re.compile(
+    r"[\"'“*#\s]*(?:\[[^\]]{1,40}\] )?"  # a tag
+    r"(?:(?:in|on|at|by|as of|during|after|before|if) (?:(?!\b(?:wh|how\b))[^?]){1,80}?, )?"  # a time or a condition
+    r"(?:will|would|is|are|does|do|did|has|have|can) "
+)
+_ASKS_FOR_MORE = re.compile(
+    r" or (?!(?:not|more|less|fewer|higher|lower|greater|above|below|before|after|earlier|later|equal)\b)"
+    r"|\? \w.*\?|\b(?:and|if so),? (?:wh\w+|how)\b"
+)
+
+
+class UnclearKindError(InputError):
+    """A question's kind was not given, and its wording does not plainly ask yes or no."""
 
 
 def read_outcomes(claims: Sequence[Claim | Question], rules: Kind, quantity: Quantity | None) -> None:
@@ -201,24 +178,10 @@ def own_ids(questions: Sequence[Question]) -> dict[int, str]:
     return {n: "q" + digest(asked) for n, asked in vague.items() if backgrounds[asked[0]] > 1}
 
 
-def asks_for(text: str, criteria: str = "") -> Asked | None:
-    """What a question plainly asks for, if that is not yes or no."""
-    written = " ".join(text[:1000].replace("’", "'").split()).lstrip("\"'“*# ")
-    written = written[lead.end() :] if (lead := _LEAD.match(written.lower())) else written
-    asked = written.lower()
-    if written.startswith("WHO ") and not written.isupper():  # the World Health Organization
-        return None
-    if (
-        _YES_NO_CLAUSE.search(asked)
-        or _OF_A_CHANCE.search(asked)
-        or _SAYS_YES.search(criteria[:5000].lower())
-    ):
-        return None
-    if _DATE.match(asked):
-        return "date"
-    if _HOW.match(asked) or (_WHAT.match(asked) and not _OF_A_NAME.match(asked)):
-        return "number"
-    return "options" if _OPEN.match(asked) else None
+def is_plainly_yes_no(text: str) -> bool:
+    """Whether English wording leaves no doubt, as "Will it rain?" does. All other wording needs a model to read it."""
+    asked = normalised(text[:1000])
+    return bool(_OPENS_WITH_A_VERB.match(asked)) and not _ASKS_FOR_MORE.search(asked)
 
 
 def make_question(
@@ -233,7 +196,7 @@ def make_question(
     given: str | None = None,
     **fields: Any,
 ) -> Question:
-    """A question of the kind that is named, or else that its wording asks for. `prior` has a number for each target."""
+    """A question of the kind that is named, or a plain yes/no one. `prior` has a number for each target."""
     if isinstance(by, str | dt.date) or isinstance(options, str):
         raise InputError("Give dates or options as a list.")
     if by and options:
@@ -247,7 +210,7 @@ def make_question(
     if len(named) > 1 or (details and named and not (number or date)):
         first, second, *_ = [*named, *details]
         raise InputError(f"`{first}` and `{second}` are for different kinds of question: leave one out.")
-    kind = named[0] if named else _kind_from(text, details, prior, fields)
+    kind = named[0] if named else _implied_kind(text, details)
     if kind in ("number", "date"):
         fields["quantity"] = build(Quantity, type=kind, **details)
     targets = _date_targets(by) or [
@@ -278,18 +241,13 @@ def make_question(
 _KINDS = ("by", "options", "number", "date", "yes_no")
 
 
-def _kind_from(text: str, details: dict[str, Any], prior: object, fields: dict[str, Any]) -> str:
-    asked = asks_for(text, str(fields.get("resolution_criteria") or "")) if isinstance(text, str) else None
+def _implied_kind(text: str, details: dict[str, Any]) -> str:
     if details:
-        is_date = asked == "date" or any(re.match(r"\d{4}-\d\d-", str(bound)) for bound in details.values())
+        is_date = any(re.match(r"\d{4}-\d\d-", str(bound)) for bound in details.values())
         return "date" if is_date and not details.keys() & {"unit", "integer"} else "number"
-    if asked == "options":
-        raise InputError(
-            NOT_YES_NO.format("name the possible answers with `options`, ask for a `number` or a `date`")
-        )
-    if asked and (prior is not None or fields.get("market_price") is not None):
-        raise InputError(NOT_YES_NO.format(f"ask for a `{asked}`, which takes no prior or price"))
-    return asked or "yes_no"
+    if isinstance(text, str) and text.strip() and not is_plainly_yes_no(text):
+        raise UnclearKindError("Name the kind of question.")
+    return "yes_no"
 
 
 def _date_targets(by: Sequence[dt.date | str]) -> list[Target]:

@@ -46,12 +46,14 @@ QUANTITY_CELLS = (
     "calibrated_distribution",
 )
 FINAL_CELLS = ("final_probability", "final_answer")
+OUTCOME_CELLS = ("outcome_known", "model_labelled")
 RESULT_COLUMNS = (
     *("row", "question", "target", "probability", "calibrated_probability", "prior", "market_price"),
     *("category", "outcome", "as_of", "status", "trials", "cost_usd", "warnings", "id", "path"),
     *("stated_probability", "unconfirmed_usd", "date", "closes_at", "resolved_on", "question_id"),
     *QUANTITY_CELLS,
     *FINAL_CELLS,
+    *OUTCOME_CELLS,
 )
 
 
@@ -101,7 +103,7 @@ class Carried(Record):
 
     notes: list[str] = []
     sources: dict[str, Source] = {}
-    private: bool = False  # they may hold words from the user's own documents
+    private: bool = False  # they may hold words from the user's notes or private sources
 
 
 @dataclass
@@ -311,6 +313,8 @@ class RunHead(Claim):
             "kind": self.rules.kind_of_claim(index),
             "final_answer": self.short_answer or None,
             "outcome": self.rules.scored_outcome(self, claim),
+            "outcome_known": self.outcome_known,
+            "model_labelled": claim.labelled is not None,
             "closes_at": self.close_of(claim),
             "cost_usd": cost and cost / n,
             "unconfirmed_usd": self.usage.unconfirmed_usd / n,
@@ -366,9 +370,10 @@ class Run(RunHead):
 
     @property
     def drew_on_private_sources(self) -> bool:
-        """Whether its trials, or those that it follows, retrieved the user's own documents or a private tool's."""
+        """Whether its trials, or those that it follows, were shown the user's notes or private sources."""
         retrieved = (source.is_private(key) for trial in self.trials for key, source in trial.sources.items())
-        return any(retrieved) or bool(self.carried and self.carried.private)
+        is_shown = self.user_notes or (self.carried and self.carried.private)
+        return bool(is_shown) or any(trial.private for trial in self.trials) or any(retrieved)
 
     @property
     def briefing(self) -> str:

@@ -94,6 +94,7 @@ class Trial(Answer):
     model: str | None = None
     role: Literal["member", "supervisor"] = "member"
     stated: Answer | None = None  # what the model said, where code moved it
+    private: bool = False  # it asked a private engine or tool
     blind: bool = False  # search failed it, so it answered with no result and is due again
     left_out: str | None = None  # why its answer is not in the pool
     error: str | None = None

@@ -25,7 +25,7 @@ from llmforecast.sources.forecastbench_rounds import LATEST, RoundFile, Rounds
 from llmforecast.sources.gamma import Gamma
 from llmforecast.sources.market import Market
 from llmforecast.store.files import read_versioned, to_json, write_atomically
-from llmforecast.tables.questions import read_questions
+from llmforecast.tables.questions import read_rows
 
 SAMPLE_FORMAT = 1
 NO_OUTCOME, NO_DATE, SETTLED = "no yes or no outcome", "no close or resolution date", "settled by the cutoff"
@@ -121,7 +121,8 @@ def sample_of(
 
 
 def from_file(path: Path, offset_days: int, limit: int | None, seed: int) -> QuestionSample:
-    return sample_of(str(path), (dated(q, offset_days) for q in read_questions(path)), limit, seed)
+    rows = read_rows(path)  # no kind need be asked for, as only an outcome of yes or no is scored
+    return sample_of(str(path), (dated(row.question, offset_days) for row in rows), limit, seed)
 
 
 async def from_round(

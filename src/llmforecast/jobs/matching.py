@@ -7,6 +7,7 @@ from dataclasses import dataclass, fields, replace
 from datetime import datetime
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from llmforecast.agent.services import AUTO_FIRST, AUTO_LATER, Members, Services
 from llmforecast.common.errors import ConfigError
@@ -15,7 +16,8 @@ from llmforecast.core.question import Question
 from llmforecast.core.run import Run, RunHead
 from llmforecast.net.services import without_secrets
 from llmforecast.settings.config import Config, ModelConfig
-from llmforecast.settings.defaults import displaced, refuse_server
+from llmforecast.settings.defaults import displaced, refuse_server, untrusted_address
+from llmforecast.settings.env import ENVIRONMENT, Origin, is_inside, key_variable, look_up, untrusted
 from llmforecast.spending import JobStatus
 from llmforecast.store.runs import RunStore, has_journal, load_run
 
@@ -30,6 +32,7 @@ _ONLY_IF_SET = (
     "small_model",
 )
 _GIVEN_AGAIN = ("base_url", "token_price", "prompts")
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")  # nobody who only supplies files can listen there
 _MORE_MODELS = {"ensemble", "escalate"}
 _OF_THE_MODEL = {each.name for each in fields(ModelConfig)} - {"timeout"} | _MORE_MODELS
 _OF_THE_SOURCES = {"search", "tools", "library", "series", "allow_private_queries"}
@@ -123,7 +126,7 @@ def _outgrows_embedded_model(last: RunHead, present: Config) -> bool:
     """Whether the embedded model made a run from nothing private, and a larger model is now the default."""
     if last.settings.get("provider") != "local" or not last.small_model:
         return False
-    if last.user_notes or "folder:" in str(last.settings.get("search")):
+    if "folder:" in str(last.settings.get("search")):
         return False
     try:
         return not Members(present).has_small and not load_run(last).drew_on_private_sources
@@ -149,10 +152,23 @@ def _saved(run: RunHead, present: Config) -> dict[str, Any]:
 
 
 def _checked(values: dict[str, Any], run: RunHead, present: Config, is_trusted: bool) -> Config:
-    config, origin = Config.of(**values), present.inherited.get("base_url")
-    is_vouched_for = config.base_url == present.base_url and not (origin and origin.local)
-    if config.base_url and not (is_trusted or is_vouched_for):
-        refuse_server(config.typed, str(run.path))
+    """The settings, with the origin of each that a local file gave. A run that is not trusted counts as such a file."""
+    config, today, own = Config.of(**values), present.values(), Origin(str(run.path), local=True)
+    local = {
+        name: each
+        for name, each in present.inherited.items()
+        if each.local and values.get(name) == today[name]
+    }
+    if config.base_url not in (None, present.base_url) and not is_trusted:
+        key = look_up(key_variable(str(config.provider or "compatible")))
+        is_saved_key = key and key[1] is not ENVIRONMENT and not key[1].local
+        if is_saved_key or urlsplit(config.base_url).hostname not in _LOOPBACK:
+            local["base_url"] = own
+    if "base_url" in local:
+        refuse_server(values, local["base_url"])
+    config = replace(config, inherited=local)
+    if (where := untrusted_address(config)) and where != own and run.path and not is_inside(run.path):
+        raise untrusted(where, "name a server that would be sent the notes of your saved runs")
     return config
 
 
@@ -169,6 +185,8 @@ class Job:
     prepare: Callable[[Run], None] | None = None  # fills in a new run
     least_trials: int | None = None  # for an estimate, where it may need fewer than usual
     status: JobStatus | None = None  # what it counts as, where there is nothing to do
+    skipped: str = ""  # why it cannot be forecast, if its status is `failed`
+    not_before: datetime | None = None  # a run from before this is too old to serve
     recurs: bool = False  # its question is asked again on purpose
     last_call: datetime | None = None  # when it is cut short, if it has an answer by then
     deadline: datetime | None = None  # when it is given up
@@ -240,7 +258,8 @@ class SavedRuns:
     def find(self, job: Job) -> Match:
         asked, now, chosen = job.asked, self._now, self._services.config.chosen
         earlier = self._by_key.get(job.resume_key) or self._with_due_date(job)
-        reasons = []
+        stale = sorted(run.id for run in earlier if job.not_before and run.created_at < job.not_before)
+        earlier, reasons = [run for run in reversed(earlier) if run.id not in stale], []
         compared = [(run, changes(run, self._services)) for run in earlier]
         for run, moved in sorted(compared, key=lambda pair: (len(pair[1]), -pair[0].info.n_answers)):
             ever_chosen = chosen | set(run.chosen)
@@ -261,6 +280,6 @@ class SavedRuns:
         if same_text and not job.recurs:
             reasons.append("no batch has asked it with this label, prior, fine print and other details")
         mine = {name: now[name] for name in (chosen | {"provider", "model"}) & now.keys() - NO_PART_OF_KEY}
-        run_id = self._damaged.get(slug(job.question.text) or "question") or digest([asked, mine])
+        run_id = self._damaged.get(slug(job.question.text) or "question") or digest([asked, mine, *stale])
         passed_over = frozenset(same_text | {run.id for run in earlier})
         return Match(run_id, notice=_AGAIN.format(reasons[0]) if reasons else None, passed_over=passed_over)

@@ -32,8 +32,8 @@ _ENOUGH_TO_MEASURE, _RECENT_RUNS = 3, 200
 _POLL_SECONDS = 0.25
 _KEPT = "A question keeps the model and sources of its last run, unless `provider` or `search` names others."
 _LATE = (
-    "Warning: {} will be forecast after the outcome was known, which tests no skill. Give each its resolved_on, "
-    "and scores and fits will leave it out. For a backtest, give an earlier `as_of`."
+    "{} will be forecast after the outcome was known, so scores and fits will leave that out. "
+    "For a backtest, give an earlier `as_of`."
 )
 
 
@@ -82,8 +82,8 @@ class JobRunner:
         needs_search: bool = True,
         comparison: bool = False,
     ) -> None:
-        self.home, self.store, self.config, self.emit = home, store, config, emit
-        self.budget = Budget(limits.max_cost, within)
+        self.home, self.store, self.config, self.limits, self.emit = home, store, config, limits, emit
+        self.budget = Budget.of(limits, within)
         self._pool = WorkPool(limits, emit, self.budget)
         self._brief, self._needs_search, self._comparison = brief, needs_search, comparison
         self._services: list[Services] = []
@@ -132,11 +132,20 @@ class JobRunner:
         faults = {n: error for n, job in enumerate(jobs) if (error := self._why_unusable(job))}
         if faults and all(job.status or n in faults for n, job in enumerate(jobs)):
             return Plan(jobs, None, None, unpriced(faults[min(faults)]))
-        notices = [_not_forecast(jobs[n], error) for n, error in faults.items()]
-        jobs = [job for n, job in enumerate(jobs) if n not in faults]
+        skipped = {n: why for n, job in enumerate(jobs) if (why := job.skipped or faults.get(n))}
+        notices = [_not_forecast(jobs[n], why) for n, why in skipped.items()]
+        jobs = [job for n, job in enumerate(jobs) if n not in skipped]
         due = {n: job for n, job in enumerate(jobs) if not job.status}
         matches = {n: self.find(job) for n, job in due.items()}
-        trials, by_services, counted = [0] * len(jobs), Counter[Services](), set()
+        trials, cost, basis = self._estimate(due, matches)
+        to_do = [trials.get(n, 0) for n in range(len(jobs))]
+        return Plan(jobs, to_do, cost, basis, notices + _notices(due, matches))
+
+    def _estimate(
+        self, due: dict[int, Job], matches: dict[int, Match]
+    ) -> tuple[dict[int, int], float | None, str]:
+        """The trials that each job still needs, what they should cost, and where that figure comes from."""
+        trials, by_services, counted = dict.fromkeys(due, 0), Counter[Services](), set()
         for n, match in matches.items():
             services, run = self.services(due[n].config), match.run
             if not (match.finished or match.run_id in counted):
@@ -145,15 +154,14 @@ class JobRunner:
             by_services[services] += trials[n]
             counted.add(match.run_id)
         cost, basis = 0.0, "as there is nothing to do"
-        notices += _notices(due, matches)
         for services, n in by_services.items():
             each, basis = self._trial_cost(services)
             if each is None:
-                return Plan(jobs, trials, None, basis, notices)
+                return trials, None, basis
             cost += each * n
         if any(job.least_trials for job in due.values()):
             basis += ", if nothing moves"
-        return Plan(jobs, trials, cost, basis, notices)
+        return trials, cost, basis
 
     def _why_unusable(self, job: Job) -> ConfigError | None:
         """What is wrong with the settings of a job that is due, such as a missing key."""
@@ -186,10 +194,12 @@ class JobRunner:
             due = {n: job for n, job in due.items() if n not in faults}
             matches = {n: self.find(job) for n, job in due.items()}
             self._check_and_announce(due, matches)
+            trials, cost, basis = self._estimate(due, matches)
+            self._pool.announce(sum(map(bool, trials.values())), "question", cost, basis)
             ids = own_ids([job.question for job in jobs])
 
             async def work(index: int, job: Job) -> JobStatus:
-                result = JobResult(index, job.status or "failed", error=faults.get(index, ""))
+                result = JobResult(index, job.status or "failed", error=faults.get(index, job.skipped))
                 try:
                     if index in matches:
                         result.run, result.status = await self._finish(
@@ -198,7 +208,7 @@ class JobRunner:
                 except InputError as error:
                     result.error = f"{error} Mend or delete it, and run this again."
                 if result.error:
-                    log.warning("%s", result.error)
+                    log.warning("%s", _not_forecast(job, result.error))
                 if isinstance(result.run, Run) and not (result.run.trials or result.run.path):
                     result.run = None  # it was never begun
                 if delivery := deliver(result):
@@ -253,12 +263,7 @@ class JobRunner:
         if len({team.lead.id for team in teams}) > 1 and not self._comparison:
             for model in (model for team in teams for model in team.models):
                 model.ends_alone = True
-        return {
-            n: _not_forecast(job, error)
-            for config, error in faults
-            for n, job in jobs.items()
-            if job.config == config
-        }
+        return {n: str(error) for config, error in faults for n, job in jobs.items() if job.config == config}
 
     def _check_and_announce(self, jobs: dict[int, Job], matches: dict[int, Match]) -> None:
         other = next(filter(None, (match.other_model for match in matches.values())), None)
@@ -334,7 +339,7 @@ async def _in_time(job: Job, run: Run, finish: Callable[[], Awaitable[object]]) 
                 await work
 
 
-def _not_forecast(job: Job, error: ForecastError) -> str:
+def _not_forecast(job: Job, error: object) -> str:
     return f"{one_line(job.question.text, 80)!r} is not forecast. {error}"
 
 

@@ -17,6 +17,7 @@ from llmforecast.common import clock
 from llmforecast.common.errors import InputError, ServiceError, TransientError
 from llmforecast.common.text import digest, normalised, one_line
 from llmforecast.core.events import Progress
+from llmforecast.core.question import Question
 from llmforecast.core.run import Run
 from llmforecast.jobs.matching import Job
 from llmforecast.jobs.runner import JobResult, JobRunner
@@ -40,6 +41,7 @@ log = logging.getLogger(__name__)
 OWED_FORMAT = 1
 CLAMP = 0.01
 _POLL_SECONDS = 0.25
+_FRESH = timedelta(days=1)  # an older forecast is made again before it is posted
 _LAST_CALL, _ANOTHER_PASS = timedelta(minutes=5), timedelta(hours=3)
 
 
@@ -192,9 +194,11 @@ class Entry:
         return self.closes_at is not None and self.closes_at - clock.now() <= span
 
 
-async def entries_of(site: Metaculus, tournament: str, *, update: bool) -> tuple[list[Entry], int]:
+async def entries_of(
+    site: Metaculus, tournament: str, *, update: bool, publish: bool
+) -> tuple[list[Entry], int]:
     """What is to be forecast, the earliest close first, and how many open questions have a forecast already."""
-    entries, done = [], 0
+    entries, done, not_before = [], 0, clock.now() - _FRESH if publish else None
     async for post in site.open_posts(tournament):
         for asked in together(post):
             is_open = [each for each in asked if each.is_open]
@@ -205,14 +209,20 @@ async def entries_of(site: Metaculus, tournament: str, *, update: bool) -> tuple
             try:
                 question = question_of(post, asked)
             except InputError as error:
-                log.warning(
-                    "Warning: Skipped question %d, %r. %s", due[0].id, one_line(due[0].title, 80), error
-                )
+                title = Question(text=one_line(due[0].title, 300) or f"Question {due[0].id}")
+                entries.append(Entry(Job(title, status="failed", skipped=str(error)), due))
                 continue
-            # A run is found again until its forecast is posted, or what it must answer changes.
+            # A run is found again until its forecast is posted, or the question changes.
             shape = [[each.id, each.options, each.scale and each.scale.model_dump()] for each in asked]
             since = min(each.forecast_at or 0 for each in due)
-            entries.append(Entry(Job(question, f"metaculus {digest([shape, since])}", recurs=True), due))
+            terms = [
+                question.text,
+                question.resolution_criteria,
+                question.background,
+                str(question.closes_at),
+            ]
+            key = f"metaculus {digest([shape, since, terms])}"
+            entries.append(Entry(Job(question, key, recurs=True, not_before=not_before), due))
     entries.sort(key=lambda entry: entry.closes_at.timestamp() if entry.closes_at else float("inf"))
     # Of updates the oldest goes first, or under a cap every pass would renew the same few.
     entries.sort(key=lambda entry: min(each.forecast_at or 0 for each in entry.due))
@@ -235,6 +245,9 @@ async def _deliver(entry: Entry, result: JobResult, poster: Poster | None) -> No
         run = entry.run = load_run(result.run) if result.run else None
     except InputError as error:
         run, result.status, result.error = None, "failed", str(error)
+    if entry.job.skipped:
+        entry.status, entry.detail = "skipped", entry.job.skipped
+        return
     if entry.closes_within(timedelta()):
         entry.status, result.status = "missed", "failed"
         return

@@ -1,6 +1,7 @@
 """The tools of `llmforecast mcp`. A caller chooses questions: models, servers, paths and the cap are the user's."""
 
 import asyncio
+import math
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
@@ -25,7 +26,7 @@ from llmforecast.common.text import digest, one_line
 from llmforecast.common.usage import dollars
 from llmforecast.core.events import Event, Notice, ignore
 from llmforecast.core.run import Run, RunHead
-from llmforecast.jobs.matching import config_to_resume, is_finished
+from llmforecast.jobs.matching import is_finished
 from llmforecast.mcp_server.results import (
     Forecast,
     Listing,
@@ -47,7 +48,6 @@ from llmforecast.watch.update import DUE
 
 _HEARTBEAT_SECONDS = 10.0  # some clients' timeouts start again at each report of progress
 Report = Callable[[str], Awaitable[None]]
-DEFAULT_CAP = 10.0
 _MAX_JOBS = 10
 _WAIT = 45.0  # many clients give up after a minute
 _INSTRUCTIONS = (
@@ -143,7 +143,7 @@ class Tools:
     def __init__(self, config: Config, limits: Limits) -> None:
         self._config, self._limits = config, limits
         self._jobs: list[RunningForecast] = []
-        self._budget: Budget | None = None  # made for the first call that is capped
+        self._budget = Budget(limits.dollars("max_cost"), firm=limits.max_cost is not None)
         self._notices: dict[str, list[str]] = {}  # by run, for a caller who comes after its job has ended
         self._client = CommandClient(config, limits, ignore)
 
@@ -190,9 +190,10 @@ class Tools:
             if saved := self._client.store.path_of(run_id):
                 return await self._resumed(job, self._client.store.find(str(saved)), max_cost)
             client = self._paying(job, max_cost)
-            asked = await client.question(**details)
+            runner = client.single_runner({}, client.store)
+            asked = await client.question(runner=runner, **details)
             job.ids.append(asked.question_id)
-            return (await client.forecast_one(asked, {}, run_id=run_id)).value
+            return (await client.forecast_one(asked, runner, run_id)).value
 
         await self._let_stop()
         return await self._result(
@@ -219,12 +220,12 @@ class Tools:
             )
 
         async def work(job: RunningForecast) -> Run:
-            client = CommandClient(self._config, self._limits, job.listen)
-            updater = client.updater(client.runner(), timedelta(), fresh, note)
-            (watched,), _ = await client.watched([last.path], updater)
+            client = self._paying(job, max_cost)
+            runner = client.runner()
+            updater = client.updater(runner, timedelta(), fresh, note)
+            (watched,), _ = await client.watched([last.path], updater, runner)
             if watched.action not in DUE:
                 raise InputError(f"This question is {watched.action}, so it is not updated.")
-            runner = self._paying(job, max_cost, updater.config_for(watched)).runner()
             _, budget = await updater.update_all([watched], runner)
             if watched.status == "not updated":
                 budget.check()
@@ -309,8 +310,7 @@ class Tools:
     async def _resumed(self, job: RunningForecast, head: RunHead, max_cost: float | None) -> Run:
         if is_finished(head):
             return load_run(head)
-        config = config_to_resume(head, self._client.runner().config, is_trusted=True)  # only to price it
-        return (await self._paying(job, max_cost, config).resume_one(str(head.path), {})).value
+        return (await self._paying(job, max_cost).resume_one(str(head.path), {})).value
 
     def _newest(self, run: RunHead) -> RunHead:
         """The last run of its question, with an answer or without."""
@@ -344,20 +344,9 @@ class Tools:
         job.start(noted)
         return job
 
-    def _paying(
-        self, job: RunningForecast, max_cost: float | None, config: Config | None = None
-    ) -> CommandClient:
-        """A client for paid work, whose settings are `config` if they are not the server's.
-
-        The default cap gives way where a price is unknown, as nothing could be forecast under it.
-        """
-        cap, limits = self._limits.max_cost, replace(self._limits, max_cost=max_cost)
-        if cap is None and (name := self._client.runner().services(config).unpriced()):
-            job.notices.append(
-                f"There is no cost cap, as the price of {name} is unknown: give `token_price`."
-            )
-            return CommandClient(self._config, limits, job.listen)
-        self._budget = self._budget or Budget(DEFAULT_CAP if cap is None else cap)
+    def _paying(self, job: RunningForecast, max_cost: float | None) -> CommandClient:
+        """A client for one call's paid work, within the server's cap."""
+        limits = replace(self._limits, max_cost="none" if max_cost is None else max_cost)
         return CommandClient(self._config, limits, job.listen, self._budget)
 
     async def _result(
@@ -394,8 +383,7 @@ class Tools:
         return shown
 
     def _cap_left(self) -> float | None:
-        budget = self._budget
-        return round(max(budget.cap - budget.charged, 0), 4) if budget and budget.cap is not None else None
+        return round(self._budget.left, 4) if self._budget.cap < math.inf else None
 
 
 def _has_failed(job: RunningForecast) -> bool:

@@ -284,7 +284,9 @@ async def public_addresses(host: str) -> list[Address]:
     """The host's addresses, IPv4 first as IPv6 often has no route. One private address refuses them all."""
     addresses = await resolve(host)
     if not all(map(is_public, addresses)):
-        raise ServiceError(f"{host} is not a public address: set {ALLOW_PRIVATE}=1 to read it.")
+        raise ServiceError(
+            f"{host} is not a public address: set {ALLOW_PRIVATE}=1 in the environment to read it."
+        )
     return sorted(addresses, key=lambda address: address.version)
 
 

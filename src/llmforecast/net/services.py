@@ -35,7 +35,7 @@ def service_origin(service: str, default: str) -> str:
     if not (found := look_up(variable)):
         return default.rstrip("/")
     if found[1].local:
-        refuse_redirect(service, variable, found[1].name)
+        refuse_redirect(service, variable, found[1])
     return checked_url(found[0], variable)
 
 

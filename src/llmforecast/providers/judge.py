@@ -119,7 +119,7 @@ class JudgeModel:
     async def _run(self, requests: Sequence[JudgeRequest[T]]) -> None:
         if not requests:
             return
-        self.meter.budget.require_prices(self.model.unpriced)
+        self.meter.budget.require_prices(self.model.unpriced())
         ensure_writable(self._home / _FOLDER)
         async with self.model.provider:
             await self.model.prepare()  # a server may only now say which model it runs

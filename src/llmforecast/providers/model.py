@@ -226,7 +226,8 @@ class Model:
         return reply
 
     async def _attempt(self, request: Request, meter: Meter, is_step: bool) -> Reply:
-        async with meter.call(lambda: self._worst_case(request)) as bill:
+        most = self._worst_case(request)
+        async with meter.call(request.model, most) as bill:
             started = time.monotonic()
             try:
                 reply = await self._send(request, is_step)
@@ -241,11 +242,7 @@ class Model:
                 raise
             meter.cut_off, self._lost, self._failing_since = reply.truncated, _LostReplies(), math.inf
             usage = self._priced(request.model, reply.served_model, reply.usage)
-            if (
-                usage.cost_usd is None
-                and self._token_price
-                and (most := self._worst_case(request)) is not None
-            ):
+            if usage.cost_usd is None and self._token_price and most is not None:
                 usage = Usage(cost_usd=most, unconfirmed_usd=most)  # the server counts no tokens
             bill(usage)
         reply = replace(reply, text=without_reasoning(reply.text))

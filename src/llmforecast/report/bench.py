@@ -17,7 +17,7 @@ from llmforecast.report.html import render_page
 from llmforecast.report.progress import StatusLines
 from llmforecast.report.terminal import figure, say, show_section, show_table
 from llmforecast.sources.forecastbench_rounds import CREDIT
-from llmforecast.store.files import write_atomically
+from llmforecast.store.outputs import refuse_replacing, write_output
 from llmforecast.tables.writer import write_table
 
 if TYPE_CHECKING:  # so that scoring one file loads no scipy
@@ -91,14 +91,15 @@ def show_leaderboard(board: Leaderboard) -> None:
     say(board.caveat)
 
 
-def write_leaderboard(board: Leaderboard, out: Path) -> tuple[Path, Path]:
+def write_leaderboard(board: Leaderboard, out: Path, overwrite: bool) -> tuple[Path, Path]:
     """Write `leaderboard.csv` and `leaderboard.html` in the folder `out`. A name with a suffix names both."""
     suffix = out.suffix.lower()
     stem = out if suffix in (".csv", ".xlsx", ".html") else out / "leaderboard"
     table = stem.with_suffix(".xlsx" if suffix == ".xlsx" else ".csv")
     page = stem.with_suffix(".html")
-    write_table(table, COLUMNS, map(_flat, board.standings))
-    write_atomically(page, render_page("leaderboard.html", board=board, bars=_bars(board.standings)))
+    refuse_replacing(page, overwrite)
+    write_table(table, COLUMNS, map(_flat, board.standings), overwrite=overwrite)
+    write_output(page, render_page("leaderboard.html", board=board, bars=_bars(board.standings)), overwrite)
     return table, page
 
 

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from llmforecast.common.text import count, one_line, percent
@@ -22,7 +21,7 @@ from llmforecast.evals.contest_questions import QuestionSample
 from llmforecast.evals.labels import LabelComparison
 from llmforecast.evals.leaks import Audit
 from llmforecast.jobs.runner import Plan
-from llmforecast.report.html import render_page, write_page
+from llmforecast.report.html import render_page
 from llmforecast.report.runs import commonest
 from llmforecast.report.terminal import MISSING, chances, figure, say, show_section, show_table, span
 
@@ -265,10 +264,6 @@ def contest_page(contest: Contest) -> str:
         may_remember=MAY_REMEMBER,
         arms_explained=arms_explained(contest),
     )
-
-
-def write_contest(path: Path, contest: Contest) -> None:
-    write_page(path, contest_page(contest))
 
 
 def _total(plans: dict[str, Plan]) -> float | None:

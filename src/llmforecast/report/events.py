@@ -11,6 +11,7 @@ from llmforecast.common.usage import dollars
 from llmforecast.core.belief import Answer
 from llmforecast.core.events import (
     BriefingStarted,
+    Estimated,
     Event,
     Notice,
     Progress,
@@ -70,7 +71,7 @@ def progress_event(event: Event) -> ProgressEvent:
     match event:
         case Started(settings):
             return ProgressEvent("started", describe_setup(settings))
-        case Notice(text):
+        case Notice(text) | Estimated(text):
             return ProgressEvent("notice", text)
         case Progress(total, done):
             return ProgressEvent(

@@ -18,7 +18,7 @@ from llmforecast.common.usage import dollars
 from llmforecast.core.run import RunHead
 from llmforecast.report.charts import range_styles
 from llmforecast.report.prose import as_flags, note
-from llmforecast.store.files import write_atomically
+from llmforecast.store.outputs import refuse_replacing, write_output
 from llmforecast.version import VERSION
 
 POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; base-uri 'none'; form-action 'none'"
@@ -31,8 +31,12 @@ def render_page(template: str, /, **values: object) -> str:
     return _environment().get_template(template).render(values)
 
 
-def write_page(path: Path, page: str) -> None:
-    write_atomically(path, page)
+def check_page(path: Path | None, overwrite: bool) -> None:
+    refuse_replacing(path, overwrite)
+
+
+def write_page(path: Path, page: str, overwrite: bool) -> None:
+    write_output(path, page, overwrite)
     note(f"Wrote {path}.")
 
 

@@ -119,8 +119,8 @@ def show_scan(rows: Sequence[ScanRow]) -> None:
     say(_EDGE_NOTE, "dim")
 
 
-def write_scan(path: Path, rows: Sequence[ScanRow]) -> None:
-    write_table(path, list(ScanRow.model_fields), map(dict, rows))
+def write_scan(path: Path, rows: Sequence[ScanRow], overwrite: bool) -> None:
+    write_table(path, list(ScanRow.model_fields), map(dict, rows), overwrite=overwrite)
 
 
 def show_verdicts(verdicts: Sequence[Verdict]) -> None:

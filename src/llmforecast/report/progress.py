@@ -13,6 +13,7 @@ from rich.table import Column
 
 from llmforecast.common.text import one_line
 from llmforecast.core.events import (
+    Estimated,
     Event,
     Notice,
     Progress,
@@ -80,7 +81,7 @@ class EventDisplay(StatusLines):
     def __call__(self, event: Event) -> None:
         if isinstance(event, Started):
             self._on_start()
-        if isinstance(event, Started | Notice):
+        if isinstance(event, Started | Notice | Estimated):
             note(progress_event(event).message)
         elif isinstance(event, Progress):  # a pipe gets a line every few seconds at most
             due = time.monotonic() - self._printed >= _PIPE_SECONDS

@@ -17,9 +17,10 @@ _OTHER_SETTINGS = """allow_unresolvable as_of backtests by days deadline demo ex
     include_backtests kind label lam limit list_tags max_liquidity max_price method mode min_liquidity min_price offline
     offset_days out problem_index problems questions repeats replace resolutions round rounds size tag target turns
     unsafe_exec date given integer max min number on unit yes_no
-    changes older_than text platform profile outcome no_judge due"""
+    overwrite changes older_than text platform profile outcome no_judge due"""
+_FIELDS = (*fields(Config), *fields(Limits), *fields(RolesConfig))
 _SETTINGS = [
-    *(each.name for group in (Config, Limits, RolesConfig) for each in fields(group) if each.metadata),
+    *(each.name for each in _FIELDS if each.metadata and "no_flag" not in each.metadata),
     *_OTHER_SETTINGS.split(),
 ]
 FLAGS = {name: "--" + name.replace("_", "-") for name in _SETTINGS} | {

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from llmforecast.common.fields import outcome_in_words
+from llmforecast.common.grouping import grouped
 from llmforecast.common.text import count, one_line
 from llmforecast.common.usage import dollars
 from llmforecast.core.claims import label_of
@@ -21,7 +22,9 @@ from llmforecast.report.prose import as_flags
 from llmforecast.report.terminal import chance, say, show_markdown, show_table
 from llmforecast.store.files import ensure_writable
 from llmforecast.store.outcomes import Resolution
+from llmforecast.store.outputs import refuse_replacing
 from llmforecast.store.runs import has_journal
+from llmforecast.store.spend import Spending, SpendRow
 from llmforecast.tables.writer import refuse_overwrite, table_format, with_own_columns, write_table
 
 if TYPE_CHECKING:
@@ -132,6 +135,11 @@ class BatchResults:
             n = result.index
             self._rows[n], self._lines[n] = run.result_rows(n + 1), _result_lines(self._questions[n], run)
             self.warnings.update(run.warnings)
+        elif result.error:
+            for row in self._rows[result.index]:
+                row |= {"status": "skipped", "warnings": result.error}
+            for line in self._lines[result.index]:
+                line["Status"] = "skipped"
 
     @property
     def rows(self) -> list[dict[str, Any]]:
@@ -142,28 +150,31 @@ class BatchResults:
         shown = [name for name in lines[0] if name in ("Id", "Forecast") or any(line[name] for line in lines)]
         show_table(shown, ([line[name] for name in shown] for line in lines))
 
-    def write(self, path: Path, cells: Sequence[Mapping[str, object]]) -> None:
+    def write(self, path: Path, cells: Sequence[Mapping[str, object]], overwrite: bool) -> None:
         """Write the table. `cells` has the user's own cells for each question, if there are any."""
         rows = self.rows
         own: list[Mapping[str, object]] = [cells[row["row"] - 1] if cells else {} for row in rows]
-        write_table(path, *with_own_columns(RESULT_COLUMNS, rows, own))
+        write_table(path, *with_own_columns(RESULT_COLUMNS, rows, own), overwrite=overwrite)
 
 
-def check_out(out: Path | None, source: Path | None = None, *, dry_run: bool = False) -> None:
-    """Refuse, before anything is paid, a table that cannot be written or would replace its `source`."""
+def check_out(
+    out: Path | None, overwrite: bool, source: Path | None = None, *, dry_run: bool = False
+) -> None:
+    """Refuse, before anything is paid, a table that cannot be written, or would replace a file of the user's."""
     if out:
         if source:
             refuse_overwrite(out, source)
         table_format(out)
+        refuse_replacing(out, overwrite)
         if not dry_run:
             ensure_writable(out.parent)
 
 
-def write_export(runs: Sequence[RunHead], out: Path | None, format: str | None) -> int:
+def write_export(runs: Sequence[RunHead], out: Path | None, format: str | None, overwrite: bool) -> int:
     """Write the table of `runs export`, and return its number of rows."""
     from llmforecast.scoring.ledger import COLUMNS, export_rows
 
-    write_table(out, COLUMNS, rows := list(export_rows(runs)), format)
+    write_table(out, COLUMNS, rows := list(export_rows(runs)), format, overwrite=overwrite)
     return len(rows)
 
 
@@ -219,3 +230,20 @@ def show_case(case: Case) -> None:
 
 def commonest(warnings: Iterable[str] | Counter[str], noun: str = "run") -> list[str]:
     return [f"{text} ({count(n, noun)})" for text, n in Counter(warnings).most_common(_MAX_WARNINGS)]
+
+
+def show_spending(spending: Spending) -> None:
+    def cost(rows: Sequence[SpendRow]) -> str:
+        known = dollars(sum(row.cost_usd for row in rows), sum(row.unconfirmed_usd for row in rows))
+        unpriced = sum(row.unpriced_calls for row in rows)
+        return f"{known}, and {count(unpriced, 'call')} of unknown price" if unpriced else known
+
+    lines = []
+    for month, rows in grouped(spending.rows, lambda row: row.month).items():
+        lines += [(month, row.command, one_line(row.model, 60), row.calls, cost([row])) for row in rows]
+        lines.append((month, "all", "", sum(row.calls for row in rows), cost(rows)))
+    if lines:
+        show_table(("Month", "Command", "Model or engine", "Calls", "Cost"), lines)
+    budget = spending.monthly_budget
+    cap = ". There is no monthly budget" if budget is None else f", of a budget of {dollars(budget)}"
+    say(f"Spent in {spending.month}: {dollars(spending.spent_usd)}{cap}.")

@@ -13,7 +13,7 @@ from llmforecast.report.prose import NO_PROVEN_EDGE
 from llmforecast.report.terminal import MISSING, figure, say, show_section, show_table, span
 from llmforecast.scoring.bias import SURE, Bias
 from llmforecast.scoring.breakdown import KindScores
-from llmforecast.scoring.ledger import HINDSIGHT
+from llmforecast.scoring.ledger import AFTER_CLOSE, HINDSIGHT
 from llmforecast.scoring.score import (
     MIN_QUESTIONS,
     Assessment,
@@ -69,7 +69,7 @@ _HEADINGS = {
 
 def nothing_to_score(report: ScoreReport, table: Path | None, store: object) -> str:
     """Why a table, or else a folder of runs, gave no score."""
-    if report.left_out.keys() & {HINDSIGHT, "with conflicting outcomes"}:
+    if report.left_out.keys() & {HINDSIGHT, AFTER_CLOSE, "with conflicting outcomes"}:
         why = f"{table or store}: no resolved forecast counts"
     elif table:
         why = f"{table}: no {report.kind or 'row'} has both a forecast and an outcome"

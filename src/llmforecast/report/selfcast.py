@@ -25,7 +25,7 @@ from llmforecast.selfcast.summary import (
     Study,
 )
 from llmforecast.selfcast.task import plain_transcript
-from llmforecast.store.files import write_atomically
+from llmforecast.store.outputs import write_output
 
 _SCORE = ("Measure", "Mean", "95% interval", "N", "Missing")
 _MEASURES = {
@@ -245,11 +245,11 @@ def show_plan(design: Design, plan: ExperimentPlan) -> None:
     say(f"{work} to do. Cost: {dollars(plan.cost_usd)}, {as_flags(plan.basis)}.")
 
 
-def write_examples(lines: Sequence[object], out: Path | None) -> None:
+def write_examples(lines: Sequence[object], out: Path | None, overwrite: bool) -> None:
     """Write JSON Lines to a file, or to stdout."""
     text = "".join(json.dumps(line) + "\n" for line in lines)
     if out:
-        write_atomically(out, text)
+        write_output(out, text, overwrite)
     else:
         print(text, end="")
 

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 COLUMNS = (
     *("question", "target", "forecast", "date", "spread", "change", "reason", "sources", "status"),
     *("probability", "calibrated_probability", "market_price", "p5", "p50", "p95", "outcome", "question_id"),
+    "model_labelled",
 )
 _MAX_LINES = 6
 
@@ -51,7 +52,7 @@ def update_rows(item: "WatchedQuestion") -> list[dict[str, Any]]:
     shared: dict[str, Any] = dict.fromkeys(COLUMNS) | {"question": item.question.text, "status": item.status}
     before, latest = [None, None, *answered(item.history)][-2:]
     if latest is None:
-        return [shared | {"outcome": item.question.outcome}]
+        return [shared | {"outcome": item.question.outcome, "reason": item.skipped or None}]
     run, is_old = load_run(latest), item.status in ("not updated", "closed", "resolved")
     if is_old:  # its last move would pass for this week's
         before = None
@@ -65,6 +66,7 @@ def update_rows(item: "WatchedQuestion") -> list[dict[str, Any]]:
             include={"probability", "calibrated_probability", "market_price", "outcome"}
         )
         row |= {"target": label_of(claim) or None, "spread": _spread(run, claim)}
+        row["model_labelled"] = True if claim.labelled else None
         row["forecast"] = claim.final_words + run.or_beyond
         if found := claim.final_distribution:
             row |= {f"p{level}": found.at(level) for level in (5, 50, 95)}
@@ -79,7 +81,9 @@ def _change(before: Claim, after: Claim) -> float | None:
     return Percent(round((after.final_probability or 0) - (before.final_probability or 0), 4))
 
 
-def write_updates(path: Path, rows: Sequence[dict[str, Any]], cells: Sequence[Mapping[str, object]]) -> None:
+def write_updates(
+    path: Path, rows: Sequence[dict[str, Any]], cells: Sequence[Mapping[str, object]], overwrite: bool
+) -> None:
     """Write the user's columns, then those of ours that hold anything. Ours gives way to a namesake of theirs."""
     own = list(dict.fromkeys(header for row in cells for header in row))
     earlier = {name: f"forecast_{name}" if f"forecast_{name}" in own else name for name in COLUMNS[1:]}
@@ -105,7 +109,7 @@ def write_updates(path: Path, rows: Sequence[dict[str, Any]], cells: Sequence[Ma
         {**{h: given[h] for h in own if h in given}, **{shown: row[n] for shown, n in names.items()}}
         for row, given in zip(rows, cells, strict=True)
     ]
-    write_table(path, list(dict.fromkeys([*own, *names])), table)
+    write_table(path, list(dict.fromkeys([*own, *names])), table, overwrite=overwrite)
 
 
 def reason_words(follows: Follows) -> str:
@@ -212,19 +216,21 @@ def reason_html(follows: Follows) -> Markup:
     )
 
 
-def changes_markdown(changes: Changes) -> str:
+def changes_markdown(changes: Changes, include_private: bool) -> str:
+    """The page is meant for others, so by default it gives no reason that drew on private material."""
+
+    def is_withheld(run: RunHead) -> bool:
+        return not include_private and load_run(run).drew_on_private_sources
+
     def source(title: str, url: str) -> str:
         address = http_url(url).replace("(", "%28").replace(")", "%29").replace(" ", "%20")
         return f"[{markdown_literal(title) or 'source'}]({address})" if address else markdown_literal(title)
 
     values = {"changes": changes, "today": clock.today(), "days": CLOSING_DAYS, "close": open_close}
-    helpers = {
-        "text": markdown_literal,
-        "reason": reason_words,
-    }
+    helpers = {"text": markdown_literal, "reason": reason_words, "is_withheld": is_withheld}
     return Prompts.beside(__file__, "documents").render("changes", **values, **helpers, source=source) + "\n"
 
 
-def changes_page(changes: Changes) -> str:
-    title, _, body = changes_markdown(changes).partition("\n")
+def changes_page(changes: Changes, include_private: bool) -> str:
+    title, _, body = changes_markdown(changes, include_private).partition("\n")
     return render_page("changes.html", heading=title.removeprefix("# "), body=render_markdown(body))

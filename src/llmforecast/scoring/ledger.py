@@ -19,7 +19,7 @@ from llmforecast.core.claims import DEFAULT_CATEGORY, Claim, label_of
 from llmforecast.core.fit import ForecastRow, QuantityRow
 from llmforecast.core.probability import logit_mean
 from llmforecast.core.quantity import Quantity, side_of, value_of
-from llmforecast.core.run import FINAL_CELLS, QUANTITY_CELLS, RunHead
+from llmforecast.core.run import FINAL_CELLS, OUTCOME_CELLS, QUANTITY_CELLS, RunHead
 from llmforecast.tables.questions import (
     FORECAST_COLUMNS,
     distributions_of,
@@ -30,6 +30,7 @@ from llmforecast.tables.questions import (
 from llmforecast.tables.reader import Values, listed, read_table
 
 HINDSIGHT = "made after the outcome"
+AFTER_CLOSE = "made after the close"
 _HORIZON_DAYS = 3653
 
 COLUMNS = (
@@ -54,6 +55,7 @@ COLUMNS = (
     *QUANTITY_CELLS,
     "small_model",
     *FINAL_CELLS,
+    *OUTCOME_CELLS,
 )
 Rows = Sequence[ForecastRow | QuantityRow]
 
@@ -121,13 +123,12 @@ def from_runs(runs: Iterable[RunHead], **options: bool) -> Ledger:
 
 def entries_of(runs: Iterable[RunHead]) -> Iterator[LedgerEntry]:
     for run, claim, resolved_on in dated_claims(runs):
-        late = in_hindsight(run.date, resolved_on)
         yield LedgerEntry(
             _row(run, claim, resolved_on),
             void=claim.outcome == "void",
             closes_at=run.close_of(claim),
             backtest=run.as_of is not None,
-            hindsight=late or (None if run.outcome_known else late),
+            hindsight=run.outcome_known or in_hindsight(run.date, resolved_on),
             in_conflict=bool(run.info.conflict),
             labelled=claim.labelled is not None,
             small_model=run.small_model,
@@ -157,6 +158,8 @@ def from_entries(
             ledger.left_out["by a small model"] += 1
         elif entry.hindsight:
             ledger.left_out[HINDSIGHT] += 1
+        elif in_hindsight(row.date, closes_at):
+            ledger.left_out[AFTER_CLOSE] += 1
         elif closes_at and closes_at > now and not early:
             ledger.left_out["resolved before a close that is still ahead"] += 1
         else:
@@ -164,8 +167,7 @@ def from_entries(
                 ledger.quantities.append(row)
             else:
                 ledger.rows.append(row)
-            same_day = entry.hindsight is None and not entry.backtest  # a backtest sees nothing of its day
-            doubtful += same_day or bool(in_hindsight(row.date, closes_at))
+            doubtful += entry.hindsight is None and not entry.backtest  # a backtest sees nothing of its day
             unnamed += not entry.has_question
             labelled += entry.labelled
             small += entry.small_model
@@ -179,8 +181,8 @@ def from_entries(
         )
     if doubtful:
         ledger.warnings.append(
-            f"This takes in {count(doubtful, 'forecast')} made after the close, on the day of the outcome, "
-            "or with the outcome already in their file. The answer may have been known, so they may show no skill. "
+            f"This takes in {count(doubtful, 'forecast')} made on the day of the outcome. "
+            "The answer may have been known, so they may show no skill. "
             "An earlier resolved_on leaves such a forecast out."
         )
     if open_dates and any(row.kind == "date" for row in ledger.quantities):
@@ -275,7 +277,8 @@ def read_entries(path: Path, need_outcome: bool = True) -> list[LedgerEntry]:
             void=values.get("outcome") == "void",
             closes_at=values.get("closes_at"),
             backtest="as_of" in values,
-            hindsight=in_hindsight(_made(values), values.get("resolved_on")),
+            hindsight=values.get("outcome_known") or in_hindsight(_made(values), values.get("resolved_on")),
+            labelled=values.get("model_labelled", False),
             has_question="question" in values or "question_id" in values,
             small_model=values.get("small_model", False),
         )

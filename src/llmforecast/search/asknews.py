@@ -15,7 +15,7 @@ from llmforecast.net.services import require_key, service_origin
 from llmforecast.net.values import Item, amount, array, field, objects, text
 from llmforecast.search.base import BilledResults, SearchEngine, SearchQuery, SearchResult
 from llmforecast.search.markup import clean_result, truncate_query
-from llmforecast.settings.env import setting
+from llmforecast.settings.env import trusted_setting
 
 log = logging.getLogger(__name__)
 
@@ -67,7 +67,7 @@ class AskNewsSearch(SearchEngine):
     def __init__(self) -> None:
         self._key = require_key("AskNews", _KEY)
         self._url = service_origin("asknews", "https://api.asknews.app") + "/v1/news/search"
-        price = amount(setting(_PRICE) or _CREDIT_USD)
+        price = amount(trusted_setting(_PRICE) or _CREDIT_USD)
         if price is None:
             raise ConfigError(f"{_PRICE} must be the dollars that a credit costs, such as 0.03 or 0.")
         self._credit_usd = price

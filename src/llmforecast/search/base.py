@@ -86,7 +86,7 @@ class SearchEngine(Connected, ABC):
     cost_per_read: float = 0.0  # when `read` returns a page
     seconds_apart: float = 0.0  # the least gap between searches, where the service states a limit
     offline: bool = False  # its results are read with `read` alone, never from the web
-    private: bool = False  # distinctive words of its results are kept from other services
+    private: bool = False  # a trial sees its results only once it can reach no outside service
     keyless: bool = False  # if such an engine cannot be reached, the run goes on without search
 
     @abstractmethod
@@ -96,6 +96,11 @@ class SearchEngine(Connected, ABC):
     async def read(self, url: str, before: date | None) -> Page | None:
         """The engine's own copy of one of its results, as it stood before that day. None if it has none."""
         return None
+
+    @property
+    def is_local(self) -> bool:
+        """Whether a query to this engine stays with the user, and reaches no outside service."""
+        return self.offline or self.private
 
     @property
     def pacer(self) -> Pacer:

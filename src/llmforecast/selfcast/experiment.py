@@ -350,9 +350,10 @@ class Experiment:
         await self.design.task.prepare(unsafe_exec)
         ensure_writable(self.folder)
         async with self.roles.ready():
-            runner.budget.require_prices(self._unpriced)
+            runner.budget.require_prices(self._unpriced())
             on_ready()
-            jobs = self.design.jobs
+            jobs, plan = self.design.jobs, self.plan()
+            runner.announce(sum(map(bool, plan.calls)), "conversation", plan.cost_usd, plan.basis)
             progress = await runner.run(jobs, partial(self._work, runner, EpisodeRunner.steps))
             if self.design.has_controls and not runner.budget.ended:
                 unit = self.design.task.unit

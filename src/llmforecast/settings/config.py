@@ -3,7 +3,9 @@
 They are plain dataclasses, since `--help` must not wait for pydantic.
 """
 
+import math
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -11,11 +13,13 @@ from typing import Any, Literal, Self
 from llmforecast.common.errors import InputError
 
 MAX_TRIALS, MAX_CONCURRENCY = 100, 2000
+DEFAULT_MAX_COST = 10.0
+CAPS = ("max_cost", "monthly_budget")
 _NOT_SERVED: dict[str, Any] = {"base_url": None, "token_price": None, "small_model": False}
 
 
 def setting(metavar: str, text: str, default: Any = None, **more: Any) -> Any:
-    """A field with a flag. `more` may hold pydantic's limits, the `flag_type`, and `values` to complete."""
+    """A field with a flag. `more` may hold pydantic's limits, the `flag_type`, `values` to complete, and `no_flag`."""
     return field(default=default, metadata={"metavar": metavar, "help": text, **more})
 
 
@@ -64,19 +68,45 @@ class Settings:
         return replace(checked, chosen=frozenset(given))
 
     def choosing(self, **values: Any) -> Self:
-        """The same, with these chosen too."""
-        return self.of(**self.values() | values)
+        """The same, with these chosen too. The others keep their origins."""
+        inherited = {name: origin for name, origin in self.inherited.items() if name not in values}
+        return replace(self.of(**self.values() | values), inherited=inherited)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Limits(Settings):
     """What one command may spend, and how fast. None of it affects an answer."""
 
-    max_cost: float | None = setting(
-        "USD", "The most that this command may spend on models and search.", ge=0
+    max_cost: Any = setting(  # dollars, or "none"
+        "USD|none", "The most that this command may spend on models and search. Default: 10.", flag_type=str
+    )
+    monthly_budget: Any = setting(
+        "USD|none", "The most that a home may spend in a calendar month.", flag_type=str, no_flag=True
     )
     concurrency: int = setting("N", "Trials in flight at once. Default: 10.", 10, ge=1, le=MAX_CONCURRENCY)
     dry_run: bool = setting("", "List the work and estimate its cost, with no model call.", False)
+    command: str = "python"  # what the ledger files the spending under
+
+    def __post_init__(self) -> None:
+        for name in CAPS:
+            if (given := getattr(self, name)) is not None:
+                object.__setattr__(self, name, _cap(name, given))
+
+    def dollars(self, name: str) -> float:
+        """One of the `CAPS`, with its default filled in. It is infinite where there is none."""
+        if (given := getattr(self, name)) is None:
+            return DEFAULT_MAX_COST if name == "max_cost" else math.inf
+        return math.inf if given == "none" else float(given)
+
+
+def _cap(name: str, given: object) -> float | str:
+    text = str(given).strip().lower().removeprefix("$")
+    if text in ("none", "inf"):
+        return "none"
+    with suppress(ValueError):
+        if 0 <= float(text) < math.inf:
+            return float(text)
+    raise ValueError(f"{name} should be US dollars, such as 2.50, or none, not {str(given)[:40]!r}")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -176,8 +206,8 @@ class Config(ModelConfig):
     )
     clamp: float = setting(
         "P",
-        "Hold yes/no probabilities to [P, 1-P], widened to take in the prior. Default: 0.05.",
-        0.05,
+        "Hold yes/no probabilities to [P, 1-P], widened to take in the prior. Default: 0.001.",
+        0.001,
         ge=0,
         lt=0.5,
     )
@@ -195,9 +225,12 @@ class Config(ModelConfig):
         "", "In a backtest, a cheap model checks evidence for later knowledge. Default: on.", True
     )
     allow_private_queries: bool = setting(
-        "", "Let queries that hold distinctive words from your folder: go to outside engines.", False
+        "", "Show private material from the start, while the model can still search the web.", False
     )
     mode: Literal["agentic", "single"] = "agentic"  # the search contest's own
+    public: bool = (
+        False  # others will read the reasoning, as in a tournament, so private sources are left out
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

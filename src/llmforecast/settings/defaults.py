@@ -1,5 +1,6 @@
 """The defaults of the forecasting settings, from variables and files, and their merging with what was typed."""
 
+import logging
 import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import fields, replace
@@ -9,15 +10,19 @@ from typing import Any, NamedTuple, TypeVar
 
 from llmforecast.common.errors import ConfigError, InputError
 from llmforecast.common.grouping import grouped
-from llmforecast.settings.config import Config, Limits, Settings
+from llmforecast.settings.config import CAPS, Config, Limits, ModelConfig, Settings
 from llmforecast.settings.env import (
     HOME_VARIABLE,
     Origin,
     SettingsFile,
+    local_addresses,
     refuse_redirect,
     settings_files,
+    untrusted,
     variable_sources,
 )
+
+log = logging.getLogger(__name__)
 
 S = TypeVar("S", bound=Settings)
 
@@ -52,10 +57,14 @@ def with_defaults(
     names = {each.name for each in fields(typed)} & set(_GROUP_OF if only is None else only)
     found = merged(profile, below or {}, typed.typed)
     inherited = {name: each for name, each in found.items() if name in names and name not in typed.chosen}
+    if isinstance(typed, Limits):
+        inherited = _without_raised_caps(inherited, merged(profile, below or {}, local=False))
+    if (price := inherited.get("token_price")) and price.origin.local and "base_url" not in found:
+        raise untrusted(price.origin, "set token_price for a vendor's model, which could lift the cost cap")
     if not inherited:
         return typed
     if (address := inherited.get("base_url")) and address.origin.local:
-        refuse_server({name: each.value for name, each in found.items()}, address.origin.name)
+        refuse_server({name: each.value for name, each in found.items()}, address.origin)
     try:
         whole = typed.choosing(**{name: each.value for name, each in inherited.items()})
     except InputError as error:
@@ -64,26 +73,48 @@ def with_defaults(
     return replace(whole, inherited={name: each.origin for name, each in inherited.items()})
 
 
+def _without_raised_caps(found: Layer, trusted: Layer) -> Layer:
+    """The values, with each cap no higher than it would be if there were no local file."""
+
+    def dollars(layer: Layer, name: str) -> float:
+        return Limits.of(**{name: layer[name].value} if name in layer else {}).dollars(name)
+
+    raised = [name for name in CAPS if name in found and dollars(found, name) > dollars(trusted, name)]
+    for name in raised:
+        log.warning("Warning: %s", untrusted(found[name].origin, f"raise {name}, and that is ignored"))
+    kept = {name: each for name, each in found.items() if name not in raised}
+    return kept | {name: trusted[name] for name in raised if name in trusted}
+
+
 def local_notices(settings: Settings) -> list[str]:
     """What came from a file in the current folder, which the user may not know to be there."""
-    local = [name for name, origin in settings.inherited.items() if origin.local]
-    by_file = grouped(local, lambda name: settings.inherited[name].name)
+    origins = settings.inherited | (local_addresses() if isinstance(settings, ModelConfig) else {})
+    by_file = grouped((name for name in origins if origins[name].local), lambda name: origins[name].name)
     return [f"From {file}: {', '.join(names)}." for file, names in by_file.items()]
 
 
-def refuse_server(settings: Mapping[str, Any], where: str) -> None:
-    """Raise if a guarded key would go to the `base_url` of settings that are not the user's own word."""
+def refuse_server(settings: Mapping[str, Any], where: Origin) -> None:
+    """Raise if a key of the user's would go to the `base_url` that a local file gives these settings."""
     provider = str(settings.get("provider") or "compatible").strip().lower()
     refuse_redirect("compatible" if provider == "openai" else provider, "base_url", where)
     if settings.get("escalate"):
         refuse_redirect("compatible", "base_url", where)
 
 
-def merged(profile: str | None, *typed: Mapping[str, Any]) -> Layer:
-    """Every setting that has a value, with its origin. Of the `typed` ones, the later outrank the earlier."""
+def untrusted_address(config: Settings) -> Origin | None:
+    """The local file, if any, that names a server which these settings use."""
+    origins = (config.inherited.get("base_url"), *local_addresses().values())
+    return next((origin for origin in origins if origin and origin.local), None)
+
+
+def merged(profile: str | None, *typed: Mapping[str, Any], local: bool = True) -> Layer:
+    """Every setting that has a value, with its origin. Of the `typed` ones, the later outrank the earlier.
+
+    Without `local`, the files in the current folder are left out.
+    """
     found: Layer = {}
     above = ({name: Value(value, _TYPED) for name, value in own.items()} for own in typed)
-    for layer in (*reversed(list(_layers(profile))), *above):
+    for layer in (*reversed(list(_layers(profile, local))), *above):
         gone = displaced(*({name: each.value for name, each in own.items()} for own in (layer, found)))
         found = {name: each for name, each in found.items() if name not in gone} | layer
     return found
@@ -118,19 +149,21 @@ def displaced(upper: Mapping[str, Any], lower: Mapping[str, Any]) -> set[str]:
     return names
 
 
-def _layers(profile: str | None) -> Iterator[Layer]:
+def _layers(profile: str | None, local: bool) -> Iterator[Layer]:
     """From the highest: variables, the profile in either file, and each file's own defaults."""
     is_asked_for = bool(profile)
     for origin, variables in variable_sources(files=False):
+        if origin.local and not local:
+            continue
         given = {name: (variables.get(f"LLMFORECAST_{name.upper()}") or "").strip() for name in _GROUP_OF}
         yield _checked({name: value for name, value in given.items() if value}, origin)
         profile = profile or (variables.get("LLMFORECAST_PROFILE") or "").strip()
-    files = settings_files()
+    files = [file for file in settings_files() if local or not file.origin.local]
     profile = profile or next(
         (str(file.values["profile"]) for file in files if "profile" in file.values), None
     )
     known = [(file.origin, _profiles(file)) for file in files]
-    if profile and not any(profile in profiles for _, profiles in known):
+    if local and profile and not any(profile in profiles for _, profiles in known):
         names = ", ".join(sorted({name for _, profiles in known for name in profiles}))
         remedy = (
             f"choose from {names}" if names else f"add [profiles.{profile[:40]}] to {files[0].origin.name}"

@@ -6,8 +6,9 @@ and the user's file.
 
 import io
 import os
+import re
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -20,6 +21,7 @@ from llmforecast.common.text import decode, hide_secret
 HOME_FILE = "llmforecast.toml"
 HOME_VARIABLE = "LLMFORECAST_HOME"
 _MAX_FILE_BYTES = 1_000_000
+_ADDRESS = re.compile(r"LLMFORECAST_\w+_URL")
 
 
 class Origin(NamedTuple):
@@ -27,13 +29,12 @@ class Origin(NamedTuple):
 
     name: str
     local: bool = False
-    guards_keys: bool = False  # its keys may not go to a server that a local file names
     folder: Path | None = None  # what its relative paths start from
     explicit: bool = False  # the caller named it: a client's own settings, or a profile that was asked for
 
 
 ENVIRONMENT = Origin("the environment")
-_DOTENV, _CLIENT = Origin(".env", local=True), Origin("the client's keys", guards_keys=True)
+_DOTENV, _CLIENT = Origin(".env", local=True), Origin("the client's keys")
 
 
 class SettingsFile(NamedTuple):
@@ -68,11 +69,18 @@ def current_scope() -> Scope:
 
 
 def _parse_dotenv(path: Path) -> Mapping[str, Any]:
+    """A `.env`'s values. `${NAME}` is filled in only where that cannot pass a secret to an address that it names."""
     from dotenv import dotenv_values
 
-    with suppress(OSError):  # a virtual environment may go by that name
-        return dotenv_values(stream=io.StringIO(decode(path.read_bytes()), newline=None))
-    return {}
+    try:
+        text = decode(path.read_bytes())
+    except OSError:  # a virtual environment may go by that name
+        return {}
+    written = dotenv_values(stream=io.StringIO(text, newline=None), interpolate=False)
+    if any(value and _ADDRESS.fullmatch(name) for name, value in written.items()):
+        return written
+    filled = dotenv_values(stream=io.StringIO(text, newline=None))
+    return written | {name: filled[name] for name in filled if name.endswith(("_KEY", "_TOKEN", "_HOME"))}
 
 
 def _parse_toml(path: Path) -> Mapping[str, Any]:
@@ -117,13 +125,13 @@ def user_file() -> Path:
 
 def user_settings() -> SettingsFile:
     path = user_file()
-    return SettingsFile(Origin(str(path), guards_keys=True, folder=path.parent), _read(path, _parse_toml))
+    return SettingsFile(Origin(str(path), folder=path.parent), _read(path, _parse_toml))
 
 
 def settings_files() -> list[SettingsFile]:
     """The home's file and the user's, whether or not they exist."""
     home, local = default_home(), home_is_local()
-    origin = Origin(str(home / HOME_FILE), local, not local, home)
+    origin = Origin(str(home / HOME_FILE), local, home)
     return [SettingsFile(origin, _read(home / HOME_FILE, _parse_toml)), user_settings()]
 
 
@@ -152,8 +160,14 @@ def setting(name: str) -> str | None:
     return found[0] if found else None
 
 
+def trusted_setting(name: str) -> str | None:
+    """A variable that loosens a guard or a cap, and so counts only if no local file gave it."""
+    found = look_up(name)
+    return found[0] if found and not found[1].local else None
+
+
 def enabled(name: str) -> bool:
-    return (setting(name) or "").lower() in {"1", "true", "yes", "on"}
+    return (trusted_setting(name) or "").lower() in {"1", "true", "yes", "on"}
 
 
 def find_key(name: str) -> str | None:
@@ -177,6 +191,7 @@ _KEY_VARIABLES = {
     "metaculus": "METACULUS_TOKEN",
     "snowflake": "SNOWFLAKE_TOKEN",
     "vercel": "VERCEL_AI_GATEWAY_API_KEY",
+    "wikipedia": "LLMFORECAST_CONTACT",
 }
 
 
@@ -184,15 +199,33 @@ def key_variable(service: str) -> str:
     return _KEY_VARIABLES.get(service.lower(), f"{service.upper()}_API_KEY")
 
 
-def refuse_redirect(service: str, address: str, where: str) -> None:
-    """Raise if the service's key is one that may not go to an `address` which a local file names."""
+def untrusted(where: Origin, what: str) -> ConfigError:
+    """The refusal of something that a local file asks for."""
+    return ConfigError(
+        f"{where.name} is in the current folder, so it may not {what}.\n"
+        f"If you trust it, give that setting as a flag, in the environment or in {user_file()}."
+    )
+
+
+def refuse_redirect(service: str, address: str, where: Origin) -> None:
+    """Raise unless the only key that would go to an `address`, which a local file names, is that file's own."""
     variable = key_variable(service)
-    if (found := look_up(variable)) and found[1].guards_keys:
-        raise ConfigError(
-            f"{where} sets {address}, but a file in the current folder may not say where {variable} from "
-            f"{found[1].name} is sent.\nIf you trust it, give the address as a flag, in the environment or in "
-            f"{user_file()}, or put a key in .env."
-        )
+    if (found := look_up(variable)) and found[1].name != where.name:
+        raise untrusted(where, f"set {address}, to which {variable} from {found[1].name} would be sent")
+
+
+def local_addresses() -> dict[str, Origin]:
+    """The variables by which a local file gives a service another address, each with that file."""
+    names = {name for origin, values in variable_sources() if origin.local for name in values}
+    found = {
+        name: look_up(name) for name in sorted(names - {"LLMFORECAST_BASE_URL"}) if _ADDRESS.fullmatch(name)
+    }
+    return {name: each[1] for name, each in found.items() if each and each[1].local}
+
+
+def is_inside(path: Path, folder: Path | None = None) -> bool:
+    """Whether a path is in a folder, by default the current one, once links are followed."""
+    return Path(os.path.realpath(path.expanduser())).is_relative_to(os.path.realpath(folder or os.curdir))
 
 
 def home_and_origin() -> tuple[Path, Origin | None]:

@@ -4,11 +4,12 @@ import json
 import logging
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from llmforecast.common import clock
 from llmforecast.common.dates import day_of
@@ -17,7 +18,7 @@ from llmforecast.common.fields import build, outcome_in_words
 from llmforecast.common.text import is_link, normalised, one_line
 from llmforecast.core.distribution import Distribution
 from llmforecast.core.quantity import NEVER, Percentile, Quantity, as_percentiles, side_of
-from llmforecast.core.question import Question, asks_for, make_question
+from llmforecast.core.question import Question, is_plainly_yes_no, make_question
 from llmforecast.tables import cells
 from llmforecast.tables.cells import (
     BOOLEAN,
@@ -55,6 +56,7 @@ _KINDS = {
     "by_date": "by_date",
     "separate": "separate",
 }
+PLAIN_KINDS = {"yes_no": "yes or no", "number": "a number", "date": "a date"}  # those that wording can give
 _QUANTITIES = ("number", "date")  # the kinds that have bounds and percentiles
 
 
@@ -180,6 +182,8 @@ FORECAST_COLUMNS = (
     Column("cost_usd", DOLLARS, ("cost",)),
     Column("unconfirmed_usd", DOLLARS),
     Column("small_model", BOOLEAN),
+    Column("outcome_known", BOOLEAN),
+    Column("model_labelled", BOOLEAN),
     *_SHARED_COLUMNS,
     *_QUANTITY_COLUMNS,
     *_PERCENTILE_COLUMNS,
@@ -199,9 +203,6 @@ _DETAILS = (
     *_QUANTITY_COLUMNS,
     Column("given", TEXT),
 )
-_YES_NO_WORDS = re.compile(r"(?:^|[,:\]] )(?:will|would|is|are|was|were|do|does|did|has|have|can)\b")
-_THRESHOLD = re.compile(r"(?:\b(?:above|below|over|under|exceeds?|than|reach\w*|hits?)|[<>]) ?\W?\d")
-_YES_OR_NO = ("yes", "no", "true", "false")
 
 
 def kind_named(label: str) -> str | None:
@@ -287,15 +288,37 @@ def _percentiles(given: Any) -> list[Percentile]:
 
 @dataclass(frozen=True)
 class QuestionRow:
-    """A question, the id that the user gave it, and all its row's cells under the user's own headers."""
+    """A question, the id that the user gave it, and all its row's cells under the user's own headers.
+
+    While the row's kind is unclear, `question` is of the first kind that fits its cells, and `build` makes others.
+    """
 
     question: Question
-    id: str | None
-    cells: dict[str, object]
+    id: str | None = None
+    cells: dict[str, object] = field(default_factory=dict)
+    build: Callable[[str], Question] | None = None
+    skipped: str = ""  # why it cannot be forecast
 
+    @classmethod
+    def of_unclear_kind(cls, build: Callable[[str], Question]) -> Self:
+        """A row that still needs its kind. If no kind fits, the fault as a yes/no question is raised."""
+        faults = []
+        for kind in PLAIN_KINDS:
+            try:
+                return cls(build(kind), build=build)
+            except InputError as error:
+                faults.append(error)
+        raise faults[0]
 
-def read_questions(path: Path, *, links: bool = False) -> list[Question]:
-    return [row.question for row in read_rows(path, links=links)]
+    def as_kind(self, kind: str) -> Self:
+        """The row as a question of one of the `PLAIN_KINDS`, or skipped if its cells do not fit that."""
+        try:
+            return replace(self, question=self.build(kind), build=None) if self.build else self
+        except InputError as error:
+            return self.skip(f"It reads as asking for {PLAIN_KINDS[kind]}. {error}")
+
+    def skip(self, why: str) -> Self:
+        return replace(self, build=None, skipped=why)
 
 
 def read_rows(
@@ -303,17 +326,15 @@ def read_rows(
 ) -> list[QuestionRow]:
     """The questions of a table, or of plain text with one a line, in order.
 
-    Any bad row refuses the file. A row that asks for a name and has no options is skipped with a warning.
-    A link is refused, unless the caller looks `links` up. A column of ids is read only with `ids`.
-    A table that is given as `text` has no row skipped, since its owner lines the results up with it.
+    Any bad row refuses the file. A link is refused, unless the caller looks `links` up. A column of ids is read
+    only with `ids`. With `text`, that is the table.
     """
-    untyped: set[str] = set()
     try:
-        found = _read(path, _QUESTION, untyped, ids, text)
+        found = _read(path, _QUESTION, ids, text)
     except MissingColumnError as error:
         found = []
         with suppress(MissingColumnError):
-            found = _read(path, _LINK, untyped, ids, text)
+            found = _read(path, _LINK, ids, text)
         if not found:
             raise error from None
     if len(found) > 1 and found[0][1].question.text.lower() in _LINK_HEADERS:  # the heading of a plain list
@@ -324,71 +345,61 @@ def read_rows(
             f"{path} has a link in {listed(linked)}: write the question out, or use `llmforecast batch`."
         )
     _check_outcomes(path, rows)
-    for kind in _QUANTITIES:
-        if places := [where for where, q in rows if q.rules.base == kind and where in untyped]:
-            log.warning(
-                "A %s is forecast for %s of %s. The type binary forces yes or no.", kind, listed(places), path
-            )
-    first, *rest = questions = [question for _, question in rows]
-    for warning in lookalikes(question.category for question in questions):
+    for warning in lookalikes(question.category for _, question in rows):
         log.warning("%s", warning)
-    is_title = "?" not in first.text and not is_link(first.text)
-    if is_title and len(rest) > 1 and all("?" in question.text for question in rest):
-        log.warning("%s is read as a question. If it is a title, take it out of %s.", shown(first.text), path)
     return [row for _, row in found]
 
 
-def _read(
-    path: Path, asked: Column, untyped: set[str], ids: bool, text: str | None
-) -> list[tuple[str, QuestionRow]]:
+def _read(path: Path, asked: Column, ids: bool, text: str | None) -> list[tuple[str, QuestionRow]]:
     places: dict[str, tuple[str, object]] = {}
 
     def make(values: Values) -> tuple[str, QuestionRow] | None:
-        if not kind_named(values.get("type", "")):
-            untyped.add(values.where)
         cells, wording = values.by_header(), values.get("question")
-        if text is not None and (why := _why_skipped(values)):
-            raise InputError(why)
         if id := values.pop("id", None):
             where, first = places.setdefault(id, (values.where, wording))
             if where != values.where:
                 if first == wording and (cells.get("target") or cells.get("forecast_target")):
                     return None  # the table of an update has a row for each target
                 raise InputError(f"{where} also has the id {shown(id)}: give each question its own")
-        return values.where, QuestionRow(_question(values), id, cells)
+        return values.where, replace(_row(values), id=id, cells=cells)
 
     columns = (asked, *_DETAILS, *([_ID] if ids else []))
-    skip = _why_skipped if text is None else None
-    rows = read_table(path, columns, make, required=[("question",)], plain="question", skip=skip, text=text)
+    rows = read_table(path, columns, make, required=[("question",)], plain="question", text=text)
     return list(filter(None, rows))
 
 
-def _kind_of(cells: dict[str, Any]) -> str:
-    """A row's kind by its type, else its wording, else its unit or bounds. Targets and links count as yes/no."""
-    text, named = str(cells.get("question", "")), kind_named(cells.get("type", ""))
-    asked = text.lower()
-    if cells.keys() & {"options", "by"} or is_link(text):
-        return "yes_no"
-    if named in ("yes_no", "number", "date", "options") and not _YES_NO_WORDS.match(asked):
-        return named
-    if cells.keys() & {"prior", "market_price"} or str(cells.get("outcome")).lower() in _YES_OR_NO:
-        return "yes_no"
-    worded = asks_for(text, str(cells.get("resolution_criteria", "")))
-    if worded in _QUANTITIES or (_YES_NO_WORDS.search(asked) and not worded):
-        return worded or "yes_no"
-    if cells.keys() & {"min", "max"} or ("unit" in cells and not _THRESHOLD.search(asked)):
-        return _number_or_date(cells, ("min", "max"))
-    return worded or "yes_no"
-
-
-def _why_skipped(cells: dict[str, str]) -> str | None:
-    if _kind_of(cells) != "options":
-        return None
-    return "it is not a yes/no question. Give it options, or else the type number, date or binary"
-
-
-def _question(values: Values) -> Question:
+def _row(values: Values) -> QuestionRow:
     kind = _kind_of(values)
+    if kind and kind != "options":
+        return QuestionRow(_question(values, kind))
+    try:
+        if kind is None:
+            return QuestionRow.of_unclear_kind(partial(_question, values))
+    except InputError:
+        if not isinstance(values.get("outcome"), _Unread):  # else it may be the name of what won
+            raise
+    wording = build(Question, text=values.get("question", ""))
+    return QuestionRow(
+        wording, skipped="Its answer is neither yes or no, a number nor a date: give it options."
+    )
+
+
+def _kind_of(values: dict[str, Any]) -> str | None:
+    """A row's kind, if its cells give it or its wording plainly asks yes or no. Targets and links count as yes/no."""
+    text, named = values.get("question", ""), kind_named(values.get("type", ""))
+    if values.keys() & {"options", "by"} or is_link(text):
+        return "yes_no"
+    if named in ("yes_no", "number", "date", "options"):
+        return named
+    if is_plainly_yes_no(text) or isinstance(values.get("outcome"), bool):
+        return "yes_no"
+    if values.keys() & {"unit", "min", "max"} and not values.keys() & {"prior", "market_price"}:
+        return _number_or_date(values, ("min", "max"))
+    return None
+
+
+def _question(cells: Mapping[str, Any], kind: str) -> Question:
+    values = dict(cells)
     details = _quantity_keywords(values, kind) if kind in _QUANTITIES else {}
     read_outcome(values, kind)
     for column in _QUANTITY_COLUMNS:

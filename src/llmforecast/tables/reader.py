@@ -13,14 +13,12 @@ from llmforecast.common.text import count, decode, one_line
 from llmforecast.store.files import read_bytes
 from llmforecast.tables import delimited, xlsx
 from llmforecast.tables.cells import (
-    LABEL,
     MAX_COLUMNS,
     CellType,
     Column,
     Layout,
     Parser,
     RawRow,
-    label,
     plain_json,
     shown,
 )
@@ -95,7 +93,6 @@ def read_table(
     *,
     required: Sequence[Sequence[str]],
     plain: str | None = None,
-    skip: Callable[[dict[str, str]], str | None] | None = None,
     exported: Sequence[str] = (),
     text: str | None = None,
 ) -> list[T]:
@@ -105,7 +102,6 @@ def read_table(
     values, one a line. Every row is checked, by `make` too if it raises `InputError`, and the first few
     bad ones are reported together.
 
-    `skip` sees a row's cells as labels, before they are parsed, and may say why it is left out with a warning.
     Columns that are not read are named in a warning, unless all the headers are `exported` ones.
     With `text`, that is the table, and `path` only names it.
     """
@@ -120,8 +116,6 @@ def read_table(
     matches = _match(path, rows, layout)
     if not all(set(headers) <= set(exported) for headers in matches):
         _warn_of_ignored(path, matches, layout)
-    if skip:
-        rows = _without_skipped(path, rows, matches, skip)
     parsers = _parsers(rows, matches, layout)
     made, problems = [], []
     for row in rows:
@@ -264,25 +258,6 @@ def _warn_of_ignored(path: Path, matches: Matches, layout: Layout) -> None:
 def listed(names: Sequence[str], limit: int = MAX_REPORTED, separator: str = ", ") -> str:
     """The first few names, and how many more there are."""
     return separator.join(names[:limit]) + (f" and {len(names) - limit:,} more" if len(names) > limit else "")
-
-
-def _without_skipped(
-    path: Path, rows: Sequence[RawRow], matches: Matches, skip: Callable[[dict[str, str]], str | None]
-) -> list[RawRow]:
-    kept: list[RawRow] = []
-    skipped: dict[str, list[str]] = {}
-    for row in rows:
-        cells = {name: row.cells[n] for name, (n, *_) in matches[row.headers].items() if n < len(row.cells)}
-        labels = {name: label(cell) for name, cell in cells.items() if not LABEL.is_missing(cell)}
-        if why := None if row.problem else skip(labels):
-            skipped.setdefault(why, []).append(row.where)
-        else:
-            kept.append(row)
-    for why, places in skipped.items():
-        if not kept:
-            raise InputError(f"{path} has no row that can be used. See {listed(places)}: {why}.")
-        log.warning("Skipped %s of %s: %s.", listed(places, MAX_NAMED), path, why)
-    return kept
 
 
 def _parsers(rows: Sequence[RawRow], matches: Matches, layout: Layout) -> dict[str, Parser]:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from llmforecast.common.errors import InputError
 from llmforecast.common.text import printable
-from llmforecast.store.files import write_atomically
+from llmforecast.store.outputs import write_output
 from llmforecast.tables import xlsx
 from llmforecast.tables.cells import TEXT, Column, Layout
 from llmforecast.tables.delimited import guard
@@ -49,13 +49,18 @@ def refuse_overwrite(out: Path | None, table: Path) -> None:
 
 
 def write_table(
-    path: Path | None, columns: Sequence[str], rows: Iterable[Mapping[str, object]], format: str | None = None
+    path: Path | None,
+    columns: Sequence[str],
+    rows: Iterable[Mapping[str, object]],
+    format: str | None = None,
+    *,
+    overwrite: bool = False,
 ) -> None:
     """Write a table, to stdout if `path` is None. A column that a row lacks is blank, or null in JSON."""
     format = table_format(path, format)
     table = ([row.get(column) for column in columns] for row in rows)
     if path and format == "xlsx":
-        write_atomically(path, xlsx.workbook_of(columns, [list(map(_flat, cells)) for cells in table]))
+        write_output(path, xlsx.workbook_of(columns, [list(map(_flat, cells)) for cells in table]), overwrite)
         return
     if format in ("csv", "tsv"):
         text = _delimited(columns, table, "," if format == "csv" else "\t")
@@ -67,7 +72,7 @@ def write_table(
             else "[\n" + ",\n".join(lines) + "\n]\n"
         )
     if path:
-        write_atomically(path, text)
+        write_output(path, text, overwrite)
     elif hasattr(sys.stdout, "buffer"):  # UTF-8 whatever the locale, as in a file
         sys.stdout.flush()
         sys.stdout.buffer.write(text.encode("utf-8", "replace"))

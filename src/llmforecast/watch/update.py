@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import re
 from collections.abc import Sequence
 from contextlib import suppress
@@ -21,6 +20,7 @@ from llmforecast.core.belief import Answer
 from llmforecast.core.events import Listener, Notice, Progress
 from llmforecast.core.question import Question, own_ids
 from llmforecast.core.run import Follows, Run, RunHead, UserNote, Watched
+from llmforecast.jobs.classifier import with_kinds
 from llmforecast.jobs.matching import Job, config_to_update, is_finished
 from llmforecast.jobs.runner import JobResult, JobRunner
 from llmforecast.markets.links import question_from_link
@@ -29,16 +29,15 @@ from llmforecast.settings.config import Config
 from llmforecast.spending import Spent
 from llmforecast.store.outcomes import record_row_outcomes
 from llmforecast.store.runs import RunStore, load_run
+from llmforecast.tables.questions import QuestionRow
 from llmforecast.watch.history import answered, histories, in_order_of, is_resolved
-
-log = logging.getLogger(__name__)
 
 ANCHORED_IN_A_ROW = 4
 _RESUMABLE = timedelta(hours=12)
 _ALIKE = 0.5
 _WORD = re.compile(r"\d+(?:[.,]\d+)*|\w+")
 _TURNING = {"not", "no", "never", "above", "below", "over", "under", "more", "less", "before", "after"}
-Action = Literal["new", "update", "resume", "recent", "closed", "resolved", "failed"]
+Action = Literal["new", "update", "resume", "recent", "closed", "resolved", "skipped"]
 DUE = ("new", "update", "resume")
 
 
@@ -51,7 +50,9 @@ class WatchedQuestion:
     watched: Watched | None = None
     action: Action = "new"
     edit: str = ""  # how it differs from its last run
-    starts_over: bool = False  # the edit may have changed what it asks
+    starts_over: bool = False  # its market's close was corrected, so the last forecast is no starting point
+    predecessor: RunHead | None = None  # the last run of the question that its row asked before
+    skipped: str = ""  # why it cannot be forecast
     is_made: bool = False  # the last of its history is this command's
 
     @property
@@ -62,7 +63,7 @@ class WatchedQuestion:
     def basis(self) -> RunHead | None:
         """The run whose settings go on: the one to resume, or else the one whose notes the next is shown."""
         last = self.history[-1] if self.history else None
-        return last if self.action == "resume" else self.latest or last
+        return last if self.action == "resume" else self.latest or last or self.predecessor
 
     @property
     def status(self) -> str:
@@ -97,6 +98,20 @@ class Updater:
         """The settings of a question that has been forecast before."""
         return config_to_update(item.basis, self.config, is_trusted=self.is_trusted) if item.basis else None
 
+    async def with_kinds(self, rows: list[QuestionRow], runner: JobRunner) -> list[QuestionRow]:
+        """A watch-list's rows with their kinds. The wording of a known row goes only to the model that it keeps."""
+        runs = runner.store.query(quiet=True).runs if runner.store and any(row.build for row in rows) else []
+        by_text = {normalised(run.question): run for run in runs}
+        by_id = {run.watched.id: run for run in runs if run.watched and run.watched.id}
+        for n, row in enumerate(rows):
+            if row.build and (last := by_text.get(normalised(row.question.text)) or by_id.get(row.id or "")):
+                try:
+                    config = config_to_update(last, self.config, is_trusted=self.is_trusted)
+                    (rows[n],) = await with_kinds([row], runner, config)
+                except ForecastError as error:
+                    rows[n] = row.skip(str(error))
+        return await with_kinds(rows, runner)
+
     def outgrows_small_model(self, item: WatchedQuestion) -> bool:
         """Whether a small model made the question's forecast, and only larger ones will make the next."""
         if not (item.latest and item.latest.small_model):
@@ -111,7 +126,7 @@ class Updater:
     def job_of(self, item: WatchedQuestion) -> Job:
         """A question's job. Two commands at once give its run the same id, so it is paid for once."""
         if item.action not in DUE:
-            return Job(item.question, status="failed" if item.action == "failed" else "reused")
+            return Job(item.question, status="failed" if item.skipped else "reused", skipped=item.skipped)
         last = item.history[-1] if item.history else None
         return Job(
             item.question,
@@ -172,35 +187,37 @@ def from_ids(question_ids: Sequence[str] | None, store: RunStore) -> list[Watche
 
 
 async def from_rows(
-    rows: Sequence[tuple[Question, str | None]], file: str, store: RunStore, emit: Listener
+    rows: Sequence[QuestionRow], file: str, store: RunStore, emit: Listener
 ) -> list[WatchedQuestion]:
     """Each row with its history: that of the same wording, or else of the same `id`. Repeated rows share one."""
-    if any(question.as_of for question, _ in rows):
+    questions = [row.question for row in rows]
+    if any(question.as_of for question in questions):
         raise InputError(
             "A row has an as_of, and `update` forecasts today: use `llmforecast batch` for a backtest."
         )
     known = histories(store.query().runs)
     by_wording = {run.watched.asked_as: key for key, runs in known.items() for run in runs if run.watched}
     by_wording |= {key: key for key in known if key not in by_wording}
-    vague = own_ids([question for question, _ in rows])
+    vague = own_ids(questions)
     wordings = [
         f"link{digest(q.text)}" if is_link(q.text) else vague.get(n, q.question_id)
-        for n, (q, _) in enumerate(rows)
+        for n, q in enumerate(questions)
     ]
     taken = {by_wording[wording] for wording in wordings if wording in by_wording}
     found: dict[str, WatchedQuestion] = {}
     keys = []
-    for (question, row_id), wording in zip(rows, wordings, strict=True):
-        watched = Watched(asked_as=wording, id=row_id, file=file)
-        key = by_wording.get(wording)
-        if is_link(question.text):
+    for row, wording in zip(rows, wordings, strict=True):
+        question, key = row.question, by_wording.get(wording)
+        watched = Watched(asked_as=wording, id=row.id, file=file)
+        if row.skipped:
+            item = WatchedQuestion(question, [], watched, "skipped", skipped=row.skipped)
+        elif is_link(question.text):
             item = await _linked(question, watched, known.get(key or ""), known)
+        elif key:
+            item = WatchedQuestion(question, known[key], watched)
         else:
-            free = {k: runs for k, runs in known.items() if k not in taken} if row_id and not key else {}
-            item = WatchedQuestion(
-                question, known[key] if key else _by_id(question, watched, free, emit), watched
-            )
-            _note_edits(item, emit)
+            free = {k: runs for k, runs in known.items() if k not in taken} if row.id else {}
+            item = _edited(question, watched, _by_id(question, watched, free), emit)
         taken.add(item.question_id)
         keys.append(item.question_id)
         found.setdefault(item.question_id, item)
@@ -218,8 +235,7 @@ async def _linked(
             )
             question, _ = await question_from_link(row.text, **given)
         except ForecastError as error:
-            log.warning("Warning: %s is not forecast. %s", one_line(row.text, 100), one_line(str(error), 300))
-            return WatchedQuestion(row, [], watched, "failed")
+            return WatchedQuestion(row, [], watched, "skipped", skipped=one_line(str(error), 300))
         if not (history := known.get(question.question_id)):
             return WatchedQuestion(question, [], watched)
     return replace(from_history(history), watched=watched)
@@ -239,54 +255,52 @@ def _alike(a: str, b: str) -> bool:
     return SequenceMatcher(None, normalised(a)[:500].split(), normalised(b)[:500].split()).ratio() >= _ALIKE
 
 
-def _by_id(
-    question: Question, watched: Watched, known: dict[str, list[RunHead]], emit: Listener
-) -> list[RunHead]:
+def _by_id(question: Question, watched: Watched, known: dict[str, list[RunHead]]) -> list[RunHead]:
     """The history of the row with this id. Another list's id counts only if the wording is alike."""
     for history in sorted(known.values(), key=lambda runs: runs[-1].created_at, reverse=True):
         last, row = history[-1], _watched(history)
-        is_ours = last.question_id == watched.id  # as in the table of an earlier update
-        if not (is_ours or (row and row.id == watched.id)):
-            continue
-        alike = _alike(last.question, question.text)
-        if not (alike or is_ours or (row and row.file == watched.file)):
-            continue
-        labels = [normalised(target.label) for target in question.targets] or [""]
-        units = {normalised(q.unit) if q else "" for q in (last.quantity, question.quantity)}
-        same_kind = last.kind == question.kind and set(last.labels) == set(labels) and len(units) == 1
-        recurs = last.closes_at != question.closes_at and question.outcome is None
-        if same_kind and ((alike and not recurs) or not is_resolved(last)):
+        if last.question_id == watched.id:  # as in the table of an earlier update
             return history
-        emit(Notice(f"Warning: the row with id {watched.id} asks something new, so its history starts anew."))
-        break
+        if (
+            row
+            and row.id == watched.id
+            and (row.file == watched.file or _alike(last.question, question.text))
+        ):
+            return history
     return []
 
 
-def _note_edits(item: WatchedQuestion, emit: Listener) -> None:
-    if not (latest := item.latest) or is_resolved(latest):
-        return
-    last, now = load_run(latest), item.question
+def _edited(now: Question, watched: Watched, history: list[RunHead], emit: Listener) -> WatchedQuestion:
+    """A row that is asked in a new way. It keeps its id's `history` only if no edit can have changed the outcome."""
+    if not history:
+        return WatchedQuestion(now, [], watched)
+    last = load_run(history[-1])
+    labels = [normalised(target.label) for target in now.targets] or [""]
+    units = {normalised(quantity.unit) if quantity else "" for quantity in (last.quantity, now.quantity)}
     edits = {
-        "its criteria changed": normalised(last.resolution_criteria) != normalised(now.resolution_criteria),
-        "its close changed": last.closes_at != now.closes_at,
-        "it was reworded": normalised(last.question) != normalised(now.text),
+        "its kind, unit or options": last.kind != now.kind
+        or set(last.labels) != set(labels)
+        or len(units) > 1,
+        "its criteria": normalised(last.resolution_criteria) != normalised(now.resolution_criteria),
+        "its close": last.closes_at != now.closes_at,
+        "its wording": not _alike(last.question, now.text),
     }
-    item.edit = " and ".join(edit for edit, happened in edits.items() if happened)
-    item.starts_over = any(list(edits.values())[:2]) or not _alike(last.question, now.text)
-    if item.starts_over:
-        emit(
-            Notice(
-                f"Warning: {one_line(now.text, 80)!r}: {item.edit}, so it is forecast afresh. Its earlier "
-                "forecasts will be scored on the same outcome. If it is another question now, delete the new run's "
-                "file and give the row a new id."
-            )
+    if not (changed := [edit for edit, happened in edits.items() if happened]):
+        is_reworded = normalised(last.question) != normalised(now.text)
+        return WatchedQuestion(now, history, watched, edit="it was reworded" if is_reworded else "")
+    emit(
+        Notice(
+            f"The row with id {watched.id} is a new question, since {' and '.join(changed)} changed. "
+            f"The earlier one, {last.question_id}, keeps its forecasts and has its own outcome."
         )
+    )
+    return WatchedQuestion(now, [], watched, predecessor=(answered(history) or history)[-1])
 
 
 async def decide(questions: Sequence[WatchedQuestion], updater: Updater, emit: Listener) -> None:
     """Set each one's action, and give those that are due their markets' prices."""
     for each in questions:
-        if each.action != "failed":
+        if not each.skipped:
             each.action = action_of(each, updater)
     on_markets = (s for s in questions if s.action == "closed" and any(c.market for c in s.question.claims))
     priced = list({id(s): s for s in (*(s for s in questions if s.action == "update"), *on_markets)}.values())
