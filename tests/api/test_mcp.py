@@ -174,7 +174,9 @@ def test_one_of_two_callers_cancels_and_a_late_one_hears_the_warnings(model, hel
     (home / "calibration_fit.json").write_text("{")
 
     async def session(call, client):
-        first, second = (asyncio.create_task(call("forecast", question="How many ships?")) for _ in "ab")
+        first, second = (
+            asyncio.create_task(call("forecast", question="How many ships?", unit="ships")) for _ in "ab"
+        )
         assert await asyncio.to_thread(held[0].wait, 60)
         first.cancel()
         await asyncio.sleep(0.3)
@@ -182,11 +184,7 @@ def test_one_of_two_callers_cancels_and_a_late_one_hears_the_warnings(model, hel
         made = await second
         assert made["status"] == "complete" and await call("get_forecast", id=made["id"]) == made
         warnings = " ".join(made["warnings"])
-        assert (
-            "`yes_no` forces" in warnings
-            and "Skipped the calibration" in warnings
-            and home.name not in warnings
-        )
+        assert "Skipped the calibration" in warnings and home.name not in warnings
 
     serving(session, "--search", "tavily")
 

@@ -8,6 +8,7 @@ from datetime import date
 import pytest
 
 from llmforecast import aggregate_forecasts
+from llmforecast.common import clock
 from llmforecast.testing import FixedSearch, ScriptedProvider, belief
 
 
@@ -29,7 +30,7 @@ def scores(cli, *more):
 
 
 def test_a_number_is_forecast_shown_resolved_and_scored(cli, home):
-    run = forecast("What will inflation be?", around(3), around(4), unit="%", closes_at="2020-01-01")
+    run = forecast("What will inflation be?", around(3), around(4), unit="%", closes_at=clock.today())
     assert (run.kind, run.probability, run.distribution.quantile(0.5)) == ("number", None, pytest.approx(3.5))
     assert run.distribution.chance_above(3.5) == pytest.approx(0.5)
     shown = cli("runs", "show", run.id).out

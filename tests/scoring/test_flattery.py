@@ -33,7 +33,6 @@ def read(*lines):
         ("2025-01-01", "2025-03-03", "2025-03-02", "left out"),
         ("", "", "2025-03-02", "counts"),
         ("2025-03-03", "", "", "counts"),
-        ("2025-07-01", "", "", "doubtful"),
     ],
 )
 def test_a_row_counts_if_it_was_made_before_its_outcome(made, as_of, resolved, verdict):
@@ -141,3 +140,8 @@ def test_a_row_is_as_late_as_its_questions_other_rows_show(cli, home):
     ]
     (home / "t.csv").write_text("\n".join(rows))
     assert cli("score", "--from", "t.csv", "--json").json["left_out"] == {"made after the outcome": 1}
+
+
+def test_a_row_from_after_its_close_is_left_out():
+    ledger = read("p,outcome,closes_at,date", "0.9,1,2025-06-30,2025-07-01", "0.9,1,2025-06-30,2025-06-30")
+    assert (len(ledger.rows), ledger.left_out) == (1, {"made after the close": 1})
