@@ -41,6 +41,7 @@ class Batch:
         for service in ("DEEPSEEK", "GEMINI", "TAVILY"):
             env |= {f"LLMFORECAST_{service}_URL": self.url, f"{service}_API_KEY": "loopback-key"}
         command = [sys.executable, "-m", "llmforecast", "batch", "questions.txt", "--out", "results.csv"]
+        env["LLMFORECAST_MAX_COST"] = "none"  # unless a flag gives a cap
         with (self.home / "log.txt").open("w") as log:
             return subprocess.Popen(
                 [*command, *self.flags, *flags],

@@ -62,6 +62,8 @@ def test_plain_wording_needs_no_call(text):
         "Will it open, and when?",
         "Will it? How soon?",
         "Was wird es?",
+        "Will it be higher or lower?",
+        "Can you say how many sink?",
     ],
 )
 def test_other_wording_does(text):
@@ -105,3 +107,8 @@ def test_a_known_rows_new_wording_goes_only_to_its_own_server(cli, model, serve)
     cli("update", "list.csv", *QUICK, "--base-url", own.base_url)
     Path("list.csv").write_text("id,question\n1,Oil above $100 in 2030?")
     assert (cli("update", "list.csv").code, sortings(own), model.calls) == (0, 1, [])
+
+
+def test_a_unit_does_not_make_a_number_of_a_yes_no_row(cli, model):
+    Path("list.csv").write_text("question,unit\nOil above $100 in 2030?,USD\nHow many ships sink?,ships")
+    assert [row["kind"] for row in cli("batch", "list.csv", *QUICK, "--json").json] == ["yes_no", "number"]

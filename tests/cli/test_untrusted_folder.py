@@ -39,7 +39,7 @@ def write(server, **files):
         ({"toml": 'base_url = "URL!"'}, ("--search", "folder:../private")),
         ({"toml": 'search = "folder:../private"'}, ()),
         ({"env": "LLMFORECAST_SEARCH=folder:../private"}, ()),
-        ({"toml": "allow_private_queries = true"}, ("--search", "tavily,folder:../private")),
+        ({"toml": "allow_private_queries = true"}, ("--search", "tavily")),
         ({"toml": "token_price = 0"}, ("--search", "none")),
     ],
 )
@@ -83,14 +83,16 @@ def test_a_dotenv_of_keys_works_as_ever(cli, theirs, deepseek, monkeypatch):
     assert cli(*ASK, "--search", "folder:../private").code == 0
 
 
-def test_saved_runs_do_not_go_to_its_server(cli, theirs, deepseek, home, monkeypatch):
+@pytest.mark.parametrize("command", ["update {} --older-than 0", "resolve {} --research", "champs {}"])
+def test_saved_runs_do_not_go_to_its_server(cli, theirs, deepseek, home, monkeypatch, command):
     deepseek.brain = theirs.brain
     user_file().write_text(f"home = '{home / 'mine'}'")
-    assert cli(*ASK, "--search", "none").code == 0
+    run = cli(*ASK, "--search", "none", "--json").json["id"]
     monkeypatch.delenv("DEEPSEEK_API_KEY")
     monkeypatch.delenv("LLMFORECAST_DEEPSEEK_URL")
     write(theirs, env="LLMFORECAST_DEEPSEEK_URL=URL!\nDEEPSEEK_API_KEY=its-own")
-    assert (cli("update", "--all", "--older-than", 0).code, theirs.requests) == (2, [])
+    done = cli(*command.format(run).split())
+    assert (done.code, theirs.requests) == (2, []) and "would be sent your saved runs" in done.err
 
 
 @pytest.mark.parametrize(

@@ -387,3 +387,18 @@ def test_a_row_that_is_rolled_on_is_a_new_question_with_its_own_outcome(desk, cl
     outcomes = {row["question_id"]: row["outcome"] for row in cli("runs", "export", "--json").json}
     assert outcomes == {questions[0]: 0, questions[1]: None}
     assert cli("score", "--json").json["raw"]["scores"]["brier"] == pytest.approx(0.3**2)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "status"),
+    [
+        ("first quarter", "second quarter", "new"),
+        ("noviembre", "diciembre", "new"),
+        ("sumer", "summer", "steady"),
+    ],
+)
+def test_a_swapped_word_rolls_a_row_on_unless_it_mends_a_spelling(desk, old, new, status):
+    for words in (old, new):
+        desk.write([{"id": "1", "question": f"Will the quay open in {words}?"}])
+        (row,) = desk.update().json
+    assert row["status"] == status

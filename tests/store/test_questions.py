@@ -128,7 +128,7 @@ def test_fine_print_joins_the_criteria():
     ("row", "fields"),
     [
         ({"lower_bound": 0, "resolution": "41,5"}, {"min": 0, "outcome": 41.5}),
-        ({"unit": "mm", "outcome": 1}, {"unit": "mm", "outcome": 1.0}),
+        ({"type": "number", "unit": "mm", "outcome": 1}, {"unit": "mm", "outcome": 1.0}),
         ({"type": "discrete", "max": "9"}, {"max": 9, "integer": True}),
         ({"Question type": "Date", "outcome": "3 Nov 2025"}, {"date": True, "outcome": "2025-11-03"}),
         (

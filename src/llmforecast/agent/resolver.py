@@ -38,6 +38,7 @@ from llmforecast.providers.base import Message
 from llmforecast.providers.prompts import Prompts
 from llmforecast.search.domains import addresses_in, known_address
 from llmforecast.settings.config import Config
+from llmforecast.settings.defaults import refuse_saved_runs
 from llmforecast.spending import JobStatus, Meter, WorkPool
 from llmforecast.store.files import ensure_writable, read_versioned, to_json, write_atomically
 from llmforecast.store.journal import Journal
@@ -260,6 +261,7 @@ async def propose_all(cases: Sequence[Case], config: Config, home: Path, runner:
     """Give each case that lacks a proposal one, or an `error`. Those that the budget cuts off get neither."""
     if not (due := [case for case in cases if case.proposal is None]):
         return
+    refuse_saved_runs(config, (case.run.path for case in due))
     services = Services(config.choosing(library=False), home)
     if not services.engines:
         raise ConfigError("Outcomes cannot be researched without search: set a key, or choose a `search`.")

@@ -171,7 +171,10 @@ class Services:
         self.trials: int | Literal["auto"] = trials if trials == "auto" else max(trials, len(config.members))
         self.single = config.mode == "single"
         self.max_results = config.max_results or lead.profile.max_results or lead.provider.max_results
-        self.library = None if self.single else _library(home, config.library)
+        is_exposed = untrusted_address(config) and not is_inside(
+            home
+        )  # a library holds the user's own questions
+        self.library = None if self.single or is_exposed else _library(home, config.library)
         online = any(not engine.offline for engine in self.engines) and not lead.profile.small
         self.series = not self.single and (online if config.series is None else config.series)
         self.opens_addresses = online and not self.single
@@ -190,10 +193,10 @@ class Services:
         self.tools = [tool for tool in self.tools if not tool.private]
 
     def _refuse_what_a_local_file_may_not_read(self) -> None:
-        """A file in the current folder may not choose, be sent or let out the documents that lie outside it."""
+        """A file in the current folder may not choose, or be sent, the documents that lie outside it."""
         config = self.config
         local = {name: origin for name, origin in config.inherited.items() if origin.local}
-        chooser, outlet = local.get("search"), untrusted_address(config) or local.get("allow_private_queries")
+        chooser, outlet = local.get("search"), untrusted_address(config)
         if (origin := local.get("prompts")) and config.prompts:
             files = (config.prompts / name for name in self.prompts.own)
             if not all(is_inside(file, origin.folder) for file in files):
@@ -208,7 +211,7 @@ class Services:
             if not (paths and all(map(is_inside, paths))):
                 others.append(engine.name)
         if outlet and others:
-            raise untrusted(outlet, f"say where the text of {others[0]} is sent")
+            raise untrusted(outlet, f"name a server that would be sent the text of {others[0]}")
 
     @property
     def summarizer(self) -> Model:

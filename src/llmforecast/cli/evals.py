@@ -106,7 +106,7 @@ def leaks(path: Runs = None, as_json: Json = False, *, config: ModelConfig, limi
 
     client = open_client(limits=limits)
     runs, _ = whole_runs(client, path)
-    found = run_with_progress(client, audit(runs, judge := open_judge(client, config)))
+    found = run_with_progress(client, audit(runs, judge := open_judge(client, config, runs)))
     if not as_json:
         show_audit(found)
     conclude_judging(asdict(found) if as_json else None, judge)
@@ -211,7 +211,7 @@ def champs(
 
     client = open_client(limits=limits)
     runs, is_folder = whole_runs(client, path)
-    judge = None if no_judge else optional_judge(client, config)
+    judge = None if no_judge else optional_judge(client, config, runs)
     cards = run_sync(scorecards(runs, judge))
     summary = summarize(cards)
     if not as_json and is_folder:

@@ -303,9 +303,7 @@ def run(
     from llmforecast.report.terminal import show_table
 
     client = open_client(config, limits)
-    entries, skipped = run_sync(
-        tournament_entries(client, tournament.strip(), update=update, publish=publish)
-    )
+    entries, skipped = run_sync(tournament_entries(client, tournament.strip(), update=update))
     note(
         f"{count(len(entries), 'forecast')} to make. The account has {count(skipped, 'open question')} done."
     )

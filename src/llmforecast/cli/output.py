@@ -147,7 +147,8 @@ def conclude(done: Spent[Progress], where: str) -> None:
     progress, budget = done
     note(f"{describe_progress(progress)}. {where}")
     if progress.done < progress.total:
-        note("Run the same command again to finish the rest.")
+        if progress.done + progress.skipped < progress.total or budget.ended:
+            note("Run the same command again to finish the rest.")
         budget.check()
         raise Exit(1)
 

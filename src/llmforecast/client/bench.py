@@ -57,8 +57,8 @@ async def open_round(
     path = out or run_round.default_name(questions.forecast_due_date, entrant.organization, number)
     if path.exists() and Path(which).exists() and path.samefile(which):
         raise InputError("`out` would replace the question set: give it another name.")
-    refuse_replacing(out, overwrite)
-    draft = SubmissionDraft(questions, entrant, path, overwrite=overwrite or out is None)
+    refuse_replacing(path, overwrite)
+    draft = SubmissionDraft(questions, entrant, path, overwrite=overwrite)
     config = run_round.agent_config(client.config, offline=offline)
     store = run_round.runs_of_round(client.home, questions.forecast_due_date)
     runner = JobRunner(client.home, store, config or client.config, client.limits, client.emit, brief=False)

@@ -1,6 +1,7 @@
 """Labelled runs, search contests, and the work of a judge."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from llmforecast.jobs.runner import JobRunner
 from llmforecast.providers.judge import JudgeModel, choose_judge
 from llmforecast.providers.registry import has_key
 from llmforecast.settings.config import ModelConfig
+from llmforecast.settings.defaults import refuse_saved_runs
 from llmforecast.store.runs import load_readable
 from llmforecast.tables.questions import read_rows
 
@@ -46,7 +48,7 @@ async def compare(
 ) -> tuple[labels.LabelComparison, JudgeModel | None, list[str]]:
     """Two labels side by side, the judge if there was one, and any warning."""
     a, b, unpaired = labels.paired(client.home, first, second)
-    judge = optional_judge(client, config) if judged else None
+    judge = optional_judge(client, config, [*a, *b]) if judged else None
     warnings = [f"Left out: {count(unpaired, 'question')} that only one label answered."] if unpaired else []
     return labels.compare((first, second), a, b, await scorecards([*a, *b], judge)), judge, warnings
 
@@ -66,7 +68,9 @@ def whole_runs(client: CommandClient, reference: str | None) -> tuple[list[Run],
     raise InputError(f"There is no run in {store}. Make one with `llmforecast forecast`.")
 
 
-def open_judge(client: CommandClient, config: ModelConfig) -> JudgeModel:
+def open_judge(client: CommandClient, config: ModelConfig, runs: Sequence[Run] = ()) -> JudgeModel:
+    """The judge that is to read these runs."""
+    refuse_saved_runs(config, (run.path for run in runs))
     if (judge := choose_judge(config, client.home, client.limits, client.emit)) is None:
         raise ConfigError("This needs a model to judge with: set DEEPSEEK_API_KEY, or choose a `provider`.")
     client.emit(
@@ -75,9 +79,9 @@ def open_judge(client: CommandClient, config: ModelConfig) -> JudgeModel:
     return judge
 
 
-def optional_judge(client: CommandClient, config: ModelConfig) -> JudgeModel | None:
+def optional_judge(client: CommandClient, config: ModelConfig, runs: Sequence[Run]) -> JudgeModel | None:
     if config.provider or config.base_url or has_key():
-        return open_judge(client, config)
+        return open_judge(client, config, runs)
     client.emit(
         Notice(
             "Warning: No key is set, so P, S and N are not judged. Set DEEPSEEK_API_KEY, or pass `no_judge`."

@@ -52,16 +52,14 @@ async def training_jobs(client: CommandClient, *, matches: bool = False, **filte
     return await find_work(selection, client.store, run_of)
 
 
-async def tournament_entries(
-    client: CommandClient, name: str, *, update: bool, publish: bool
-) -> tuple[list[Entry], int]:
+async def tournament_entries(client: CommandClient, name: str, *, update: bool) -> tuple[list[Entry], int]:
     """What a pass would forecast, and how many open questions the account has done."""
     if not name:
         raise InputError("Name the tournament, such as minibench.")  # or the site would list everything
     clamp = client.config.clamp if "clamp" in client.config.chosen else CLAMP
     config = client.config.choosing(clamp=clamp, public=True)
     async with Metaculus() as site:
-        entries, done = await entries_of(site, name, update=update, publish=publish)
+        entries, done = await entries_of(site, name, update=update)
     return [replace(entry, job=replace(entry.job, config=config)) for entry in entries], done
 
 

@@ -70,6 +70,7 @@ class Progress:
     cost_usd: float | None = 0.0
     unconfirmed_usd: float = 0.0
     seconds_left: float | None = None
+    skipped: int = 0  # those of the failed that another attempt would not help
 
     @property
     def unfinished(self) -> int:

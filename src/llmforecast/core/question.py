@@ -39,9 +39,10 @@ _OPENS_WITH_A_VERB = re.compile(
     r"(?:(?:in|on|at|by|as of|during|after|before|if) (?:(?!\b(?:wh|how\b))[^?]){1,80}?, )?"  # a time or a condition
     r"(?:will|would|is|are|does|do|did|has|have|can) "
 )
+_THAN = r"(?:more|less|fewer|higher|lower|greater|above|below|before|after|earlier|later)\b"
 _ASKS_FOR_MORE = re.compile(
-    r" or (?!(?:not|more|less|fewer|higher|lower|greater|above|below|before|after|earlier|later|equal)\b)"
-    r"|\? \w.*\?|\b(?:and|if so),? (?:wh\w+|how)\b"
+    rf" or (?!not\b|equal\b|{_THAN})|\b{_THAN} or {_THAN}"  # a choice, as against "5 or more"
+    r"|\? \w.*\?|\b(?:and|if so),? (?:wh\w+|how)\b|^\w+ you\b"  # a second question, or a request
 )
 
 

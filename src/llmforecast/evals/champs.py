@@ -116,7 +116,7 @@ def adjust(trial: Trial) -> float | None:
 
 
 def precision(trial: Trial) -> float | None:
-    """The mark for precision, on the number that the model stated: the clamp's 0.05 is not its rounding."""
+    """The mark for precision, on the number that the model stated: the clamp's limit is not its rounding."""
     if trial.percentiles:
         return None
     return fmean(map(_fineness, trial.numbers if trial.probability is None else trial.said.numbers))

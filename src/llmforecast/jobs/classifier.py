@@ -9,10 +9,11 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from llmforecast.common.errors import ForecastError, InputError, StopError, StoreError
-from llmforecast.common.replies import ask_json, choice, record, validated, with_problem
+from llmforecast.common.errors import ForecastError, InputError, LimitError, StopError, StoreError
+from llmforecast.common.replies import TEXT, ask_json, choice, record, validated, with_problem
 from llmforecast.common.tasks import gather_or_cancel
-from llmforecast.common.text import digest
+from llmforecast.common.text import count, digest
+from llmforecast.core.events import Estimated
 from llmforecast.core.question import Question
 from llmforecast.jobs.runner import JobRunner
 from llmforecast.providers.prompts import Prompts
@@ -28,7 +29,7 @@ _NO_KIND = {
     "options": "It asks for a name or a choice.",
     "not_a_question": "It does not read as one question.",
 }
-_SCHEMA = record(kind=choice(*PLAIN_KINDS, *_NO_KIND))
+_SCHEMA = record(shortest_answer=TEXT, kind=choice(*PLAIN_KINDS, *_NO_KIND))
 _AT_ONCE = 10
 
 
@@ -81,9 +82,12 @@ async def _classify(
         try:
             async with turns:
                 verdict = await ask_json(partial(ask, question), partial(validated, _Verdict), repairs=1)
-        except StopError:
-            raise
         except ForecastError as error:
+            is_capped_row = (
+                isinstance(error, LimitError) and len(questions) > 1
+            )  # the other rows still have results
+            if isinstance(error, StopError) and not is_capped_row:
+                raise
             return error
         if not model.profile.small:  # whose verdict must not bind a larger model
             with suppress(StoreError):  # a forecast that is not saved needs no writable home
@@ -93,6 +97,10 @@ async def _classify(
     if runner.store:
         ensure_writable(runner.store.folder)
     services.require_prices(runner.budget)
+    if len(questions) > 1:
+        runner.emit(
+            Estimated(f"First, one cheap call each tells the kind of {count(len(questions), 'question')}.")
+        )
     async with model.provider:
         await model.prepare()
         return await gather_or_cancel(map(one, questions))

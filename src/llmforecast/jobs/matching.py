@@ -16,8 +16,8 @@ from llmforecast.core.question import Question
 from llmforecast.core.run import Run, RunHead
 from llmforecast.net.services import without_secrets
 from llmforecast.settings.config import Config, ModelConfig
-from llmforecast.settings.defaults import displaced, refuse_server, untrusted_address
-from llmforecast.settings.env import ENVIRONMENT, Origin, is_inside, key_variable, look_up, untrusted
+from llmforecast.settings.defaults import displaced, refuse_saved_runs, refuse_server
+from llmforecast.settings.env import ENVIRONMENT, Origin, key_variable, look_up
 from llmforecast.spending import JobStatus
 from llmforecast.store.runs import RunStore, has_journal, load_run
 
@@ -167,8 +167,7 @@ def _checked(values: dict[str, Any], run: RunHead, present: Config, is_trusted: 
     if "base_url" in local:
         refuse_server(values, local["base_url"])
     config = replace(config, inherited=local)
-    if (where := untrusted_address(config)) and where != own and run.path and not is_inside(run.path):
-        raise untrusted(where, "name a server that would be sent the notes of your saved runs")
+    refuse_saved_runs(config, [run.path])
     return config
 
 

@@ -117,7 +117,7 @@ class JobRunner:
             if not job.run_id:
                 why = next(iter(changed.values()))
                 raise InputError(
-                    f"Run {run.id} cannot go on, since {why}: give its `prompts` or `base_url` again."
+                    f"Run {run.id} cannot go on, since {why}: give the settings that it began with."
                 )
         return Match(job.run_id) if job.run_id else self._saved_runs(services).find(job)
 
@@ -215,7 +215,9 @@ class JobRunner:
                     await delivery
                 return result.status
 
-            return Spent(await self._pool.run(jobs, work), self.budget)
+            progress = await self._pool.run(jobs, work)
+            progress.skipped = sum(bool(job.skipped) for job in jobs)
+            return Spent(progress, self.budget)
 
     async def run_one(self, job: Job) -> RunHead:
         """One job's run, whatever became of it. Unlike `run`, this does not wait while another process has it."""

@@ -41,7 +41,7 @@ log = logging.getLogger(__name__)
 OWED_FORMAT = 1
 CLAMP = 0.01
 _POLL_SECONDS = 0.25
-_FRESH = timedelta(days=1)  # an older forecast is made again before it is posted
+_FRESH = timedelta(days=1)  # an older forecast is made again
 _LAST_CALL, _ANOTHER_PASS = timedelta(minutes=5), timedelta(hours=3)
 
 
@@ -194,11 +194,9 @@ class Entry:
         return self.closes_at is not None and self.closes_at - clock.now() <= span
 
 
-async def entries_of(
-    site: Metaculus, tournament: str, *, update: bool, publish: bool
-) -> tuple[list[Entry], int]:
+async def entries_of(site: Metaculus, tournament: str, *, update: bool) -> tuple[list[Entry], int]:
     """What is to be forecast, the earliest close first, and how many open questions have a forecast already."""
-    entries, done, not_before = [], 0, clock.now() - _FRESH if publish else None
+    entries, done, not_before = [], 0, clock.now() - _FRESH
     async for post in site.open_posts(tournament):
         for asked in together(post):
             is_open = [each for each in asked if each.is_open]

@@ -104,7 +104,7 @@ def progress_event(event: Event) -> ProgressEvent:
 
 def show_notice(event: Event) -> None:
     """The listener of a command that shows no progress."""
-    if isinstance(event, Notice):
+    if isinstance(event, Notice | Estimated):
         note(event.text)
 
 
@@ -125,7 +125,12 @@ def describe_trial(trial: Trial, words: Callable[[Answer], str] = Answer.in_word
 
 def describe_progress(progress: Progress) -> str:
     earlier = f" ({progress.reused:,} earlier)" if progress.reused else ""
-    parts = [f"{progress.done:,} of {progress.total:,} done{earlier}", f"{progress.failed:,} failed"]
+    parts = [
+        f"{progress.done:,} of {progress.total:,} done{earlier}",
+        f"{progress.failed - progress.skipped:,} failed",
+    ]
+    if progress.skipped:
+        parts.append(f"{progress.skipped:,} skipped")
     spent = f"{dollars(progress.cost_usd, progress.unconfirmed_usd)} spent"
     parts.append("cost unknown" if progress.cost_usd is None else spent)
     if seconds := progress.seconds_left:

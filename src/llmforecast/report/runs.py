@@ -137,7 +137,7 @@ class BatchResults:
             self.warnings.update(run.warnings)
         elif result.error:
             for row in self._rows[result.index]:
-                row |= {"status": "skipped", "warnings": result.error}
+                row |= {"status": "skipped", "kind": None, "warnings": result.error}
             for line in self._lines[result.index]:
                 line["Status"] = "skipped"
 

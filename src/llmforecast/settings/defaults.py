@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import fields, replace
 from difflib import get_close_matches
 from pathlib import Path
@@ -15,6 +15,7 @@ from llmforecast.settings.env import (
     HOME_VARIABLE,
     Origin,
     SettingsFile,
+    is_inside,
     local_addresses,
     refuse_redirect,
     settings_files,
@@ -59,6 +60,8 @@ def with_defaults(
     inherited = {name: each for name, each in found.items() if name in names and name not in typed.chosen}
     if isinstance(typed, Limits):
         inherited = _without_raised_caps(inherited, merged(profile, below or {}, local=False))
+    if (allowed := inherited.get("allow_private_queries")) and allowed.origin.local:
+        raise untrusted(allowed.origin, "set allow_private_queries")
     if (price := inherited.get("token_price")) and price.origin.local and "base_url" not in found:
         raise untrusted(price.origin, "set token_price for a vendor's model, which could lift the cost cap")
     if not inherited:
@@ -105,6 +108,14 @@ def untrusted_address(config: Settings) -> Origin | None:
     """The local file, if any, that names a server which these settings use."""
     origins = (config.inherited.get("base_url"), *local_addresses().values())
     return next((origin for origin in origins if origin and origin.local), None)
+
+
+def refuse_saved_runs(config: Settings, paths: Iterable[Path | None]) -> None:
+    """Raise if a local file names a server, and any of these runs lies outside the current folder."""
+    if (where := untrusted_address(config)) and any(
+        path and str(path) != where.name and not is_inside(path) for path in paths
+    ):
+        raise untrusted(where, "name a server that would be sent your saved runs")
 
 
 def merged(profile: str | None, *typed: Mapping[str, Any], local: bool = True) -> Layer:

@@ -393,7 +393,7 @@ def _kind_of(values: dict[str, Any]) -> str | None:
         return named
     if is_plainly_yes_no(text) or isinstance(values.get("outcome"), bool):
         return "yes_no"
-    if values.keys() & {"unit", "min", "max"} and not values.keys() & {"prior", "market_price"}:
+    if values.keys() & {"min", "max"} and not values.keys() & {"prior", "market_price"}:
         return _number_or_date(values, ("min", "max"))
     return None
 

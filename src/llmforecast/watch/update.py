@@ -34,7 +34,7 @@ from llmforecast.watch.history import answered, histories, in_order_of, is_resol
 
 ANCHORED_IN_A_ROW = 4
 _RESUMABLE = timedelta(hours=12)
-_ALIKE = 0.5
+_ALIKE, _MISSPELT = 0.5, 0.8
 _WORD = re.compile(r"\d+(?:[.,]\d+)*|\w+")
 _TURNING = {"not", "no", "never", "above", "below", "over", "under", "more", "less", "before", "after"}
 Action = Literal["new", "update", "resume", "recent", "closed", "resolved", "skipped"]
@@ -105,6 +105,9 @@ class Updater:
         by_id = {run.watched.id: run for run in runs if run.watched and run.watched.id}
         for n, row in enumerate(rows):
             if row.build and (last := by_text.get(normalised(row.question.text)) or by_id.get(row.id or "")):
+                if last.quantity and normalised(last.question) == normalised(row.question.text):
+                    rows[n] = row.as_kind(last.quantity.type)
+                    continue
                 try:
                     config = config_to_update(last, self.config, is_trusted=self.is_trusted)
                     (rows[n],) = await with_kinds([row], runner, config)
@@ -249,9 +252,12 @@ def _terms(text: str) -> set[str]:
 
 
 def _alike(a: str, b: str) -> bool:
-    shared = set(_WORD.findall(a.casefold())) & set(_WORD.findall(b.casefold()))
-    if not _terms(a) | _terms(b) <= shared:
+    """Whether two wordings ask the same. A row is rolled on, in any language, by swapping one word for another."""
+    old, new = set(_WORD.findall(a.casefold())), set(_WORD.findall(b.casefold()))
+    if not _terms(a) | _terms(b) <= old & new:
         return False
+    if len(old - new) == len(new - old) == 1:
+        return SequenceMatcher(None, min(old - new), min(new - old)).ratio() > _MISSPELT
     return SequenceMatcher(None, normalised(a)[:500].split(), normalised(b)[:500].split()).ratio() >= _ALIKE
 
 
