@@ -22,7 +22,8 @@ from llmforecast.core.events import ignore
 from llmforecast.core.run import RunHead
 from llmforecast.jobs.matching import Job
 from llmforecast.settings.config import Config, Limits
-from llmforecast.spending import WorkPool
+from llmforecast.settings.env import Scope, scoped
+from llmforecast.spending import Budget, WorkPool
 from llmforecast.store.runs import RunStore
 from llmforecast.testing import belief
 
@@ -99,7 +100,7 @@ async def replay(
     """The Brier Index, and a question's cost and trials."""
     questions = recorded[PRO]
     async with Services(config(setup, {m: Replay(m, own) for m, own in recorded.items()}), home) as services:
-        forecaster = Forecaster(services, None, WorkPool(Limits()), brief=False)
+        forecaster = Forecaster(services, None, WorkPool(Limits(), budget=Budget()), brief=False)
         runs = [
             await forecaster.finish(forecaster.new_run(question(*each), "id"))
             for each in enumerate(questions)
@@ -118,7 +119,8 @@ async def under_fault(
     providers[FLASH].fault, providers[FLASH].fails_after = fault, len(jobs)  # it has two trials of each
     runs: list[RunHead] = []
     settings = config({"ensemble": [FLASH, PRO, KIMI]}, providers)
-    runner = CommandClient(settings, Limits.of(max_cost=cap), ignore).runner(store=RunStore(home))
+    with scoped(Scope(home)):  # so that the replayed costs stay out of the user's ledger
+        runner = CommandClient(settings, Limits.of(max_cost=cap), ignore).runner(store=RunStore(home))
     await runner.run(jobs, lambda result: runs.append(result.run) if result.run else None)
     whole, told = (
         sum(r.status == "complete" for r in runs),
