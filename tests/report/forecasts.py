@@ -243,4 +243,4 @@ def pages_of(histories):
     """The page of each history's last run, and the page of their changes."""
     pages = {name: run_page(history[-1], Path(), history) for name, history in histories.items()}
     watched = [run for name in ("updated", "options", "number", "by_date") for run in histories[name]]
-    return pages | {"changes": changes_page(changes(watched, timedelta(days=20)))}
+    return pages | {"changes": changes_page(changes(watched, timedelta(days=20)), include_private=True)}
