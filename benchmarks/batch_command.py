@@ -37,7 +37,12 @@ class Batch:
     flags: list[str]
 
     def start(self, *flags: str) -> subprocess.Popen[bytes]:
-        env = os.environ | {"LLMFORECAST_HOME": str(self.home), "no_proxy": "127.0.0.1"}
+        env = os.environ | {
+            "LLMFORECAST_HOME": str(self.home),
+            "LLMFORECAST_MARKETS": "false",
+            "LLMFORECAST_COHERENCE": "false",
+            "no_proxy": "127.0.0.1",
+        }
         for service in ("DEEPSEEK", "GEMINI", "TAVILY"):
             env |= {f"LLMFORECAST_{service}_URL": self.url, f"{service}_API_KEY": "loopback-key"}
         command = [sys.executable, "-m", "llmforecast", "batch", "questions.txt", "--out", "results.csv"]

@@ -21,7 +21,7 @@ import openpyxl
 
 from benchmarks.batch_command import Batch, batch_of, compiled, load, verdict
 from benchmarks.loopback import Script
-from tests.search.test_extract import pdf
+from tests.readers.test_extract import pdf
 
 REPEATS, EDITS, MAX_RATIO = 5, 10, 0.2
 DRAW = random.Random(0)

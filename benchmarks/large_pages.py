@@ -1,17 +1,17 @@
-"""Time and memory for reading very large documents, and the work that goes on after a deadline."""
+"""Time and memory for reading very large documents, and for small ones that swell as they are read."""
 
 from __future__ import annotations
 
-import asyncio
 import resource
-import subprocess
-import sys
 import time
+import zlib
 from collections.abc import Callable
 from datetime import date, timedelta
 
 from llmforecast.common.errors import ServiceError
-from llmforecast.search.pages import parse_page
+from llmforecast.readers.read import read_document
+from llmforecast.readers.worker import in_worker
+from llmforecast.search.pages import PageFetcher
 from llmforecast.search.passages import relevant_passages
 
 SIZE = 16_000_000
@@ -40,38 +40,42 @@ CASES: dict[str, tuple[str, str, Callable[[str, int], str], str]] = {
 }
 
 
-def run(name: str, seconds: float) -> None:
+def document(name: str) -> tuple[bytes, str, str]:
+    """A case's bytes, its media type and its newest day."""
+    if name == "spans":
+        return b"<table>" + (b"<tr>" + b"<th colspan=99 rowspan=0>Some words" * 9) * 9000, "text/html", ""
+    if name == "pdf":
+        stream = zlib.compress(b"BT /F 9 Tf (1) Tj ET " * 20_000_000)
+        head = b"%PDF-1.4\n1 0 obj<</Type/Catalog/Pages<</Type/Pages/Count 1/Kids[2 0 R]>>>>endobj\n"
+        page = b"2 0 obj<</Type/Page/Contents 3 0 R>>endobj\n3 0 obj<</Filter/FlateDecode/Length %d>>" % len(
+            stream
+        )
+        return head + page + b"stream\n" + stream + b"\nendstream endobj\ntrailer<</Root 1 0 R>>", "", ""
     kind, opening, row, ending = CASES[name]
     body, n, day = bytearray(opening.encode()), 0, ""
     while len(body) < SIZE:
         n += 1
         day = str(date(1900, 1, 1) + timedelta(days=n // 20))
         body += row(day, n).encode()
-    body += ending.encode()
-    asyncio.run(parse_page(b"<p>The first page pays for the imports.</p>", "text/html", 60))
-    started = time.perf_counter()
-    try:
-        text = asyncio.run(parse_page(bytes(body), kind, seconds)).text
-        read = time.perf_counter() - started
-        outcome = "newest row " + ("shown" if day in relevant_passages(text, "value", 1500) else "MISSING")
-        outcome += f", narrowed in {time.perf_counter() - started - read:.1f} s"
-    except ServiceError as error:
-        read, outcome = time.perf_counter() - started, str(error)
-    before = time.process_time()
-    time.sleep(2)
-    after = time.process_time() - before
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000
-    print(
-        f"{name}, {seconds:g} s allowed: {read:.1f} s, {peak:.0f} MB, {after:.2f} s of the next 2 busy; {outcome}"
-    )
+    return bytes(body) + ending.encode(), kind, day
 
 
 def main() -> None:
-    if len(sys.argv) == 3:
-        run(sys.argv[1], float(sys.argv[2]))
-        return
-    for name, seconds in [*((name, "120") for name in CASES), ("table", "0.5")]:  # each has its own peak
-        subprocess.run([sys.executable, __file__, name, seconds], check=True)
+    for name in [*CASES, "spans", "pdf"]:
+        body, kind, day = document(name)
+        read_document(b"<p>The first page pays for the imports.</p>", "text/html", 60)
+        started = time.perf_counter()
+        try:
+            text = read_document(body, kind, PageFetcher.parse_seconds).text
+            seconds = time.perf_counter() - started
+            outcome = "newest row " + (
+                "shown" if day in relevant_passages(text, "value", 1500) else "MISSING"
+            )
+            peak = in_worker(9, resource.getrusage, resource.RUSAGE_SELF).ru_maxrss / 1000
+            outcome += f"; the worker's peak so far is {peak:.0f} MB"
+        except ServiceError as error:
+            seconds, outcome = time.perf_counter() - started, str(error)
+        print(f"{name}, {len(body) / 1e6:.1f} MB: {seconds:.1f} s; {outcome}")
 
 
 if __name__ == "__main__":

@@ -56,7 +56,7 @@ def posted_cdfs(flu: list[Case], ranges: list[tuple[float, float]], home: Path) 
     config = Config.of(provider=ScriptedProvider(answer), search="none", max_steps=1)
     client = CommandClient(config, Limits(), ignore)
     client.home = home
-    entries, _ = run_sync(tournament_entries(client, "cup", update=False))
+    entries = run_sync(tournament_entries(client, ["cup"], update=False))
     run_sync(enter_tournament(client, entries, publish=True))
     site.close()
     return {item["question"]: item["continuous_cdf"] for item in site.forecasts}

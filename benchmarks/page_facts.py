@@ -15,7 +15,7 @@ from html.parser import HTMLParser
 from pathlib import Path
 
 from llmforecast.common.errors import ServiceError
-from llmforecast.search.extract import extract
+from llmforecast.readers.read import extract
 
 MONTH = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]*"
 DATE = re.compile(rf"\b(?:\d{{4}}-\d\d-\d\d|\d\d? {MONTH},? \d{{4}}|{MONTH} (?:\d\d?,? )?\d{{4}})\b")

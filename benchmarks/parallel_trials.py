@@ -79,7 +79,7 @@ def main() -> None:
         closing(GeminiServer(researcher, latency=LATENCY)) as gemini,
         closing(TavilyServer(hits)) as tavily,
     ):
-        os.environ.update(LLMFORECAST_HOME=home, no_proxy="127.0.0.1")
+        os.environ.update(LLMFORECAST_HOME=home, LLMFORECAST_MARKETS="false", no_proxy="127.0.0.1")
         for service, server in {"DEEPSEEK": deepseek, "GEMINI": gemini, "TAVILY": tavily}.items():
             os.environ.update({f"LLMFORECAST_{service}_URL": server.url, f"{service}_API_KEY": server.key})
         for provider in ("deepseek", "gemini"):

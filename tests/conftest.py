@@ -82,6 +82,7 @@ def home(request, tmp_path, monkeypatch, closed_url):
             monkeypatch.delenv(name)
     offline = {f"LLMFORECAST_{service}_URL": closed_url for service in SERVICES}
     offline |= {"LLMFORECAST_RETRY_WAIT": "0.001", "no_proxy": "127.0.0.1,localhost"}
+    offline["LLMFORECAST_COHERENCE"] = "false"  # few stand-ins can relate questions
     for name, value in (offline if kept is None else kept).items():
         monkeypatch.setenv(name, value)
     monkeypatch.setenv("LLMFORECAST_CONFIG", str(tmp_path / ".config" / "config.toml"))

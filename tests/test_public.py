@@ -33,14 +33,20 @@ SIGNATURES = {
     "aggregate_forecasts": (
         "(question, *, prior=None, background=None, resolution_criteria=None, category=None, closes_at=None, "
         "as_of=None, by=None, options=None, use_market_prior=None, number=None, date=None, unit=None, min=None, "
-        "max=None, integer=None, given=None, yes_no=None, trials=None, provider=None, search=None, "
+        "max=None, integer=None, given=None, yes_no=None, decisions=None, trials=None, provider=None, search=None, "
         "max_cost=None, save=True, **settings)"
     ),
     "run_agent": "(question, *, prior=None, provider=None, search=None, max_cost=None, **settings)",
     "fetch_markets": "(min_liquidity=10000, within_days=None, tag_slug=None, *, limit=None)",
     "Client": "(home=None, *, keys=None, on_event=None, **settings)",
     "Client.forecast_many": "(self, questions, *, label='', **settings)",
-    "Client.update": "(self, questions=None, *, note='', fresh=False, older_than='12h', **settings)",
+    "Client.update": (
+        "(self, questions=None, *, note='', fresh=False, older_than='12h', withdraw_note='', people=(), **settings)"
+    ),
+    "Client.draft": "(self, topic, *, out=None, watch_list=None, overwrite=False, **settings)",
+    "Client.ask": "(self, run, text, **settings)",
+    "Client.check_coherence": "(self, **settings)",
+    "Client.delete": "(self, run)",
     "Client.resume": "(self, run, **settings)",
     "Client.run": "(self, run)",
     "Client.runs": "(self, *, category=None, limit=None)",
@@ -50,7 +56,8 @@ SIGNATURES = {
     "Client.score": "(self, table=None, *, backtests=None)",
     "Client.calibrate": "(self, table=None, *, method='auto', lam=1.0, include_backtests=False)",
     "Client.report": (
-        "(self, run=None, *, out=None, changes=None, backtests=False, overwrite=False, include_private=False)"
+        "(self, run=None, *, out=None, changes=None, backtests=False, overwrite=False, "
+        "include_private=False, category=None, watch_list=None, where=None)"
     ),
     "Tool": "(name, description, run, backtest_safe=False, private=False)",
     "Provider.complete": "(self, request)",
@@ -66,7 +73,7 @@ SIGNATURES = {
 }
 SETTINGS = """model base_url summarizer_model thinking temperature max_output_tokens context_tokens timeout
     token_price trials max_steps max_results max_repairs clamp prompts library series leak_screen keep_evidence
-    allow_private_queries ensemble escalate supervise tools small_model"""
+    allow_private_queries ensemble escalate supervise tools small_model markets prior lessons coherence"""
 FIELDS = {
     "Request": "model system messages max_output_tokens schema temperature thinking",
     "ProgressEvent": "kind message trial probability run_id done total cost_usd",

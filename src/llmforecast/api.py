@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from llmforecast.agent.own_tools import Tool
-from llmforecast.client.arguments import Search
+from llmforecast.client.arguments import Prior, Search
 from llmforecast.client.clients import AsyncClient, Client
 from llmforecast.common.errors import (
     ConfigError,
@@ -80,7 +80,7 @@ _ABOUT_THE_QUESTION = (
 async def aggregate_forecasts_async(
     question: str | Question,
     *,
-    prior: float | Sequence[float] | None = None,
+    prior: Prior = None,
     background: str | None = None,
     resolution_criteria: str | None = None,
     category: str | None = None,
@@ -97,6 +97,7 @@ async def aggregate_forecasts_async(
     integer: bool | None = None,
     given: str | None = None,
     yes_no: bool | None = None,
+    decisions: Sequence[str] | None = None,
     trials: int | str | None = None,
     provider: str | Provider | None = None,
     search: Search = None,
@@ -116,7 +117,7 @@ async def aggregate_forecasts_async(
 async def run_agent_async(
     question: str | Question,
     *,
-    prior: float | Sequence[float] | None = None,
+    prior: Prior = None,
     provider: str | Provider | None = None,
     search: Search = None,
     max_cost: float | Literal["none"] | None = None,

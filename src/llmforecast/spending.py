@@ -10,7 +10,7 @@ import math
 import time
 from collections import defaultdict, deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Generic, Literal, NamedTuple, Protocol, TypeVar
 
@@ -19,6 +19,7 @@ from llmforecast.common.errors import (
     ForecastError,
     LimitError,
     LostReplyError,
+    ServiceError,
     StopError,
     StoreError,
 )
@@ -213,8 +214,7 @@ class Meter:
         self.budget: Budget = self._parent.budget if isinstance(self._parent, Meter) else self._parent
         self.usage = usage
         self.warnings: list[str] = []
-        self.turn: AbstractAsyncContextManager[object] = nullcontext()  # held around each model call
-        self.cut_off = False  # the last reply ran out of room, so the same call is due again with more
+        self.cut_off = False  # the last belief ran out of room, so the same step is due again with more
         self.on_bill: Callable[[], None] = lambda: None
 
     def warn(self, warning: str) -> None:
@@ -233,7 +233,7 @@ class Meter:
     async def call(self, model: str, worst_case: float | None) -> AsyncIterator[Callable[[Usage], None]]:
         """Surround one paid call to a model or engine, which reports its usage to the function that this yields.
 
-        A call that ends with neither a bill nor a refusal counts at its worst case.
+        An error's `usage` is billed too. A call that ends with neither a bill nor a refusal counts at its worst case.
         """
         held: Reservation | None = None
         billed: Usage | None = None
@@ -251,6 +251,8 @@ class Meter:
             self.budget.stop(error)
             raise
         except BaseException as error:
+            if isinstance(error, ServiceError) and error.usage and not billed:
+                bill(error.usage)
             refused = isinstance(error, ForecastError) and not isinstance(error, LostReplyError)
             if held and not (refused or billed) and worst_case != 0:
                 bill(Usage(cost_usd=worst_case, unconfirmed_usd=worst_case or 0.0))

@@ -149,69 +149,12 @@ def test_an_outlier_is_held_alike_on_both_sides_and_the_others_are_untouched(usu
     assert [1 - p for p in without_veto([1 - usual] * n + [1 - outlier])] == pytest.approx(held, abs=1e-12)
 
 
-def briefed(*drafts):
-    fact = "The weather office gives a 70% chance of a storm, and prices rose 3.1%."
-    steps = [belief(p, evidence_for=[fact]) for p in (0.4, 0.6)]
-    run, provider = scripted(steps, briefing=drafts, trials=2)
-    return run, len(provider.completion_requests)
-
-
-@pytest.mark.parametrize(
-    "sentence",
-    [
-        "It is 60% likely.",
-        "We see a **65%** chance of rain.",
-        "The probability of rain is about 80 percent.",
-        "We put it at 35%.",
-        "Our final estimate is 0.62.",
-        "Overall, a probability of 0.3.",
-        "There is a 20-30% chance.",
-        "There is a less than 10% chance.",
-        "Rain is likely (75%).",
-        "Rain is 30% likely.",
-        "The forecast of 60% reflects the clouds.",
-        "The probability of rain by March 18 is close to 60%.",
-        "The forecast rises from the 30% base rate to 65%.",
-        "Overall, rain is 70% likely, and not a sure thing.",
-        "We would put it at 80%.",
-    ],
-)
-def test_a_briefing_with_another_number_is_written_again_and_else_cut(sentence):
-    draft = f"Clouds gather.\n\n**Bottom line**: {sentence} Watch the wind."
-    run, calls = briefed(draft, "It is 50% likely.")
-    assert calls == 2 and run.summary.endswith("It is 50% likely.") and len(run.warnings) == 1
-    for drafts in ([draft, draft], [draft]):
-        run, _ = briefed(*drafts)
-        assert run.summary.endswith(
-            "**Bottom line**: (A sentence with another number than the forecast was cut.) Watch the wind."
-        )
-        assert sentence in run.warnings[-1]
-
-
-@pytest.mark.parametrize(
-    "sentence",
-    [
-        "It is 50% likely, or about a 52% chance.",
-        "The base rate gives a 30% chance.",
-        "One forecaster saw a 40% chance and the other a 60% chance.",
-        "There is a 40-60% chance.",
-        "The weather office gives a 70% chance of a storm.",
-        "Prices rose 3.1%, and 12% of voters are undecided.",
-        "The central bank's forecast is 2.4% growth.",
-        "The chance that inflation stays above 4% is small.",
-        "If the front stalls, the chance would be at 90%.",
-        "A stalled front would make rain 90% likely.",
-        "Should the front stall, the chance is about 90%.",
-        "**Bottom line**: the office's 70% odds of a storm pull the forecast up.",
-        "The reference class suggests a 30% chance.",
-        "The probability of rain is low with humidity at 12%.",
-        "The chances depend on whether humidity is below 12%.",
-        "A cut, most likely 0.25%, would be faster than the 1.8% estimate.",
-    ],
-)
-def test_other_figures_pass(sentence):
-    run, calls = briefed(sentence)
-    assert calls == 1 and run.summary.endswith(sentence)
+def test_a_briefing_is_told_to_give_no_number_and_is_left_as_it_was_written():
+    text = "That leaves an 85% chance of postponement."
+    run, provider = scripted([belief(0.15)], briefing=lambda _: text, trials=1)
+    (request,) = provider.completion_requests
+    assert run.summary == f"Forecast: **15%** (1 trial)\n\n{text}"
+    assert "give no chance, median or range" in request.system
 
 
 @pytest.mark.parametrize("field", ["action_input", "update_reasoning", "comparison_class"])

@@ -16,7 +16,7 @@ from llmforecast.search.pages import PageFetcher, Wayback
 from llmforecast.search.wikipedia import WikipediaSearch
 from llmforecast.testing import FixedSearch, ScriptedProvider, belief
 from tests.agent.forecasting import forecast_with
-from tests.search.office_files import word
+from tests.readers.office_files import word
 from tests.servers.base import Response
 from tests.servers.search import AskNewsServer, BraveServer, PageServer, WikipediaServer
 
@@ -117,7 +117,7 @@ def test_what_the_screen_caught_once_gets_no_second_chance():
     screens = iter([sharp, blind])
     engine = FixedSearch([SearchResult("News", "https://example.org/a", ANSWER, EARLY), honest()])
     run, told = searching_twice(engine, lambda request: next(screens)(request))
-    assert (ANSWER in str(told), HONEST in told[-1], run.dropped) == (False, True, {"screened out": 1})
+    assert (ANSWER in str(told), HONEST in str(told), run.dropped) == (False, True, {"screened out": 1})
 
 
 def test_a_repeated_query_leaves_out_what_was_barred_in_between():
@@ -127,7 +127,8 @@ def test_a_repeated_query_leaves_out_what_was_barred_in_between():
     provider = ScriptedProvider(script, lambda r: next(screens)(r) if r.schema else "So.")
     aggregate_forecasts("Will Red win?", provider=provider, search=engine, as_of=AS_OF, trials=1)
     told = [request.messages[-1].text for request in provider.step_requests[1:]]
-    assert [(ANSWER in text, HONEST in text) for text in told] == [(True, True), (False, True), (False, True)]
+    assert ANSWER in told[0] and HONEST in told[0]
+    assert all("shown before: search_1_result_2." in text and ANSWER not in text for text in told[1:])
 
 
 def test_a_screen_that_failed_once_bars_nothing():

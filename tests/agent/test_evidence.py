@@ -9,7 +9,7 @@ from llmforecast.search.domains import addresses_in
 from llmforecast.search.pages import Wayback
 from llmforecast.testing import FixedSearch, ScriptedProvider, belief
 from tests.agent.test_backtest import ANSWER, AS_OF, EARLY, HONEST, article, blind, sharp
-from tests.servers.base import Response
+from tests.servers.base import Response, Server
 from tests.servers.search import PageServer, WaybackServer
 
 FIRST, SECOND = "search_1_result_1", "search_1_result_2"
@@ -77,10 +77,9 @@ def test_an_extract_is_checked_against_its_page_and_is_no_source_of_quotes(site)
     extract = f'It says "{invented}". The quay takes 60 tons, not 40.'
     final = belief(0.1, evidence_for=[f'"{invented}" [{FIRST}]', f"It takes 60 tons [{FIRST}]"])
     run, told = forecast(site, [SEARCH, READ, final], [extract, "So."])
-    assert f'"{invented}" [unverified quote]. The quay takes 60 [not on the page] tons, not 40.' in told[-1]
-    assert run.trials[0].sources[FIRST].unverified == [invented, "60"]
+    assert f'"{invented}" [unverified quote]. The quay takes 60 tons, not 40.' in told[-1]
+    assert run.trials[0].sources[FIRST].unverified == [invented]
     assert run.trials[0].stats.citations.quotes_missing == 1
-    assert any("the summarizer gave and their pages do not: 60." in warning for warning in run.warnings)
 
 
 def test_a_resumed_trial_still_finds_its_quotes_and_fetches_nothing_again(site, home):
@@ -156,7 +155,9 @@ def test_what_a_large_move_rests_on(site, plan, label):
 def test_a_step_may_give_three_queries(site, home):
     run, told = forecast(site, [belief(0.1, "web_search", "- one\n\n2. two\none\nthree\nfour"), belief(0.1)])
     assert [query.text for query in site.engine.queries[1:]] == ["one", "two", "three"]
-    assert all(f"search_{n}_result_2" in told[1] for n in (1, 2, 3)) and "Only the first 3" in told[1]
+    assert list(run.trials[0].sources) == ["search_1_result_1", "search_1_result_2"]  # a page has one id
+    assert told[1].count("[search_1_result_2]") == 1 and "Only the first 3" in told[1]
+    assert told[1].count("Found again, and shown before: search_1_result_1, search_1_result_2.") == 2
     assert (run.trials[0].stats.n_searches, run.trials[0].stats.steps_used) == (3, 2)
 
 
@@ -289,3 +290,66 @@ def test_a_backtest_opens_the_archived_copy(site, serve):
     run, told = backtest(site, "/p", blind)
     assert (ANSWER in told, HONEST in told) == (False, True)
     assert run.trials[0].sources["page_1_result_1"].read_as == "archived"
+
+
+# What the user is told
+
+
+def test_a_trial_that_never_searched_is_not_blamed_on_search(site):
+    run, _ = forecast(site, [belief(0.1)])
+    assert "This forecast had no web evidence. The model chose not to search." in run.warnings
+
+
+def test_a_models_own_mistake_is_no_warning(site):
+    run, told = forecast(site, [SEARCH, belief(0.1, "get_series", "the dow"), belief(0.1)])
+    assert "names no series" in told[-1] and run.warnings == []
+
+
+def test_the_log_has_each_steps_reasoning_and_each_results_title(site, caplog):
+    with caplog.at_level("INFO", "llmforecast"):
+        forecast(site, [SEARCH | {"update_reasoning": "Quays are slow."}, belief(0.1)])
+    assert "Quays are slow. Next: web_search" in caplog.text and f"{FIRST} News {site.url}/a" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("answer", "kind", "line"),
+    [
+        ({5: "2031-01-01", 50: "2031-06-01", 95: "2032-01-01"}, {"date": True}, "Evidence for later: slips"),
+        ([0.6, 0.4], {"options": ["Red", "Blue"]}, "Answer: Red 60%; Blue 40%"),
+        ([0.6, 0.4], {"options": ["Red", "Blue"]}, "Evidence for the option that the point names"),
+        (0.3, {}, "Reference case: The old quay Outcome: no [1]"),
+    ],
+)
+def test_the_briefings_writer_gets_notes_that_it_can_understand(site, answer, kind, line):
+    case = {"description": "The old quay", "outcome": "no", "source_id": FIRST}
+    steps = [belief(answer, "web_search"), belief(answer, evidence_for=["slips"], reference_cases=[case])]
+    asked = []
+    forecast(site, steps, lambda request: asked.append(request.messages[0].text) or "So.", **kind)
+    assert line in asked[-1]
+
+
+def test_a_busy_archive_is_waited_for_and_todays_page_is_not_read_instead(site, serve, monkeypatch):
+    monkeypatch.setattr(Wayback, "seconds_after_refusal", 0.01)
+    archive = serve(Server(lambda _: Response("Slow down.", 429)), "WAYBACK")
+    run, _ = forecast(
+        site, [SEARCH, READ, belief(0.1)], lambda r: blind(r) if r.schema else "So.", as_of=AS_OF
+    )
+    assert (len(archive.requests), site.requests, run.trials[0].stats.n_pages) == (2, [], 0)
+
+
+def test_a_page_that_is_found_again_shows_only_what_is_new_and_that_can_be_quoted(site):
+    class Varying(FixedSearch):
+        async def search(self, query):
+            return [
+                SearchResult(
+                    "News", "https://a.example/1", f"The quay is late. The {query.text} is on 18 May."
+                )
+            ]
+
+    quoting = belief(0.1, evidence_for=[f'"The vote is on 18 May" [{FIRST}]'])
+    run, told = forecast(site, [SEARCH, belief(0.1, "web_search", "vote"), quoting], search=Varying())
+    assert (
+        f"[{FIRST}] again, with more of its text:\nThe vote is on 18 May." in told[2]
+        and "late" not in told[2]
+    )
+    assert (list(run.trials[0].sources), run.trials[0].stats.citations.quotes_found) == ([FIRST], 1)

@@ -122,7 +122,7 @@ def test_the_briefing_links_only_to_what_was_retrieved():
     run = aggregate_forecasts(
         "Will it?", provider=provider, search=FixedSearch(results), trials=2, background="Context."
     )
-    assert "For: fact [1]\n" in provider.completion_requests[0].messages[0].text
+    assert "Evidence for YES: fact [1]\n" in provider.completion_requests[0].messages[0].text
     assert "Context." in provider.completion_requests[0].messages[0].text
     assert "Real [1]. Fake [unverified]. See this or [unverified], [unverified]." in run.summary
     assert run.summary.endswith("- [1] [Two](https://a.example/2_%28b%29)")

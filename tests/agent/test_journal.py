@@ -62,7 +62,7 @@ class Researcher(ScriptedProvider):
         self.answered, self._calls, self._fatal = answered, itertools.count(), fatal
 
     def _count(self, request):
-        if next(self._calls) == self._fatal:
+        if self._fatal is not None and next(self._calls) >= self._fatal:
             raise Killed
         self.answered.append((request.system, request.messages, request.max_output_tokens))
 
@@ -110,19 +110,19 @@ def test_a_kill_at_any_call_repeats_no_other(home, monkeypatch):
         assert list((home / str(fatal)).glob("runs/journal/*")) == []
 
 
-def test_a_trial_makes_one_model_call_at_a_time():
+def test_a_steps_pages_are_summarized_at_once():
     class Watched(ScriptedProvider):
         busy = most = 0
 
         async def complete(self, request):
             self.busy += 1
             self.most = max(self.most, self.busy)
-            await asyncio.sleep(0.01)
+            await asyncio.sleep(0.2)
             self.busy -= 1
             return await super().complete(request)
 
     provider = Watched([SEARCH, belief(0.3, "read_files", source_ids=IDS), DONE])
-    assert (batch(provider).trials[0].stats.n_pages, provider.most) == (3, 1)
+    assert (batch(provider).trials[0].stats.n_pages, provider.most) == (3, 3)
 
 
 @pytest.mark.parametrize("fault", [QuotaError("spent"), ServiceError("refused")])

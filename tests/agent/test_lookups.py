@@ -45,7 +45,7 @@ def test_a_backtest_sees_only_the_librarys_past(library):
 def test_tools_are_offered_only_where_they_are_on():
     provider = ScriptedProvider([belief(0.4)])
     run_agent("Will it?", provider=provider, search="none")
-    assert provider.step_requests[0].schema["properties"]["action"]["enum"] == ["submit"]
+    assert provider.step_requests[0].schema["properties"]["action"]["enum"] == ["run_python", "submit"]
     with pytest.raises(ConfigError, match="library sync"):
         run_agent("Will it?", provider=provider, search="none", library=True)
 

@@ -185,7 +185,9 @@ def test_the_conversation_only_grows_at_its_end():
 
 def test_near_the_context_limit_the_conversation_is_folded_into_the_belief():
     results = [SearchResult(f"T{n}", f"https://example.org/{n}", "word " * 130) for n in range(10)]
-    steps = [belief(0.3, "web_search", f"q{n}", evidence_for=["a kept fact"]) for n in range(9)]
+    steps = [
+        belief(0.3, "web_search", f"q{n} " + "word " * 700, evidence_for=["a kept fact"]) for n in range(9)
+    ]
     final = belief(0.6, evidence_for=["old [search_1_result_1]"])
     trial, provider = trial_of(*steps, final, results=results, context_tokens=12_000, prior=0.21)
     folded = [request for request in provider.step_requests[1:] if len(request.messages) == 1]
@@ -207,7 +209,7 @@ def test_outside_text_cannot_close_its_tag():
 def test_without_search_the_model_is_told_so():
     provider = ScriptedProvider([belief(0.3, "web_search"), belief(0.35)])
     trial = run_agent("Will it?", provider=provider, search="none")
-    assert provider.step_requests[0].schema["properties"]["action"]["enum"] == ["submit"]
+    assert provider.step_requests[0].schema["properties"]["action"]["enum"] == ["run_python", "submit"]
     assert "not available" in last_told(provider)
     assert "no web evidence" in trial.warnings[0]
 
@@ -217,7 +219,7 @@ def test_other_prompts_replace_their_namesakes(home):
     _, provider = trial_of(belief(0.3), prompts=home)
     assert (
         provider.step_requests[0].system
-        == "Be brief. Use web_search, read_files, open_url, get_series, submit."
+        == "Be brief. Use web_search, read_files, open_url, get_series, run_python, submit."
     )
 
 

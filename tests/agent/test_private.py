@@ -100,7 +100,10 @@ def test_the_private_part_follows_the_first_submission(world):
     run = Client().forecast("Will it open?", provider=provider, trials=1, **world.settings)
     first, second, third, fourth = told(provider)
     assert "Your work has two parts" in first and "zq" not in first + second
-    assert "zqdoc" in third and "Your actions are now: web_search, read_files, ledger, submit." in third
+    assert (
+        "zqdoc" in third
+        and "Your actions are now: web_search, read_files, run_python, ledger, submit." in third
+    )
     assert "lookup is not available in this part" in fourth and world.looked_up == []
     assert (run.probability, run.trials[0].stats.citations.quotes_found) == (pytest.approx(0.2), 1)
 
@@ -108,7 +111,7 @@ def test_the_private_part_follows_the_first_submission(world):
 def test_it_also_begins_when_the_steps_run_low(world):
     provider = ScriptedProvider(lambda _: belief(0.6, "web_search", "quay"), lambda _: "So.")
     Client().forecast("Will it open?", provider=provider, trials=1, max_steps=6, **world.settings)
-    assert ["zqdoc" in text for text in told(provider)] == [False] * 4 + [True] * 2
+    assert ["zqdoc" in text for text in told(provider)] == [False] * 4 + [True, False]
 
 
 @pytest.mark.parametrize("settings", [{"allow_private_queries": True}, {"search": "folder:docs"}])

@@ -75,3 +75,11 @@ def test_a_failing_summarizer_costs_the_page_and_not_the_trial(site):
     )
     assert (trial.probability, trial.stats.n_pages) == (0.6, 0)
     assert "summarizer failed" in trial.warnings[0]
+
+
+@pytest.mark.parametrize("reply", ["NOT_A_PAGE", "**NOT_A_PAGE**: it is a bot check."])
+def test_a_page_that_the_summarizer_calls_a_wall_gives_way_to_its_snippet(site, reply):
+    provider = ScriptedProvider(reader, lambda request: reply if "NOT_A_PAGE" in request.system else "Text.")
+    trial = run_agent("Will it?", provider=provider, search=site.search)
+    assert "snippet of /long" in provider.step_requests[-1].messages[-1].text
+    assert trial.stats.n_pages == 0 and "bot check" in trial.sources["search_1_result_1"].read_error

@@ -44,14 +44,14 @@ def test_a_result_may_carry_what_json_cannot_hold():
     run = aggregate_forecasts(
         "Will it?", provider=ScriptedProvider(searcher), search=FixedSearch(results), trials=1
     )
-    assert (run.warnings, len(run.trials[0].sources)) == ([], 2)
+    assert (run.warnings, len(run.trials[0].sources)) == ([], 1)
 
 
 def test_a_crashing_engine_leaves_the_others_results():
     broken = FixedSearch()
     broken.search = crash
     trial = run_agent("Will it?", provider=ScriptedProvider(searcher), search=[broken, FixedSearch([RESULT])])
-    assert (len(trial.sources), "KeyError" in trial.warnings[0]) == (2, True)
+    assert (len(trial.sources), "KeyError" in trial.warnings[0]) == (1, True)
 
 
 def test_a_crash_on_one_page_leaves_the_others():

@@ -40,7 +40,10 @@ def serving(session, *flags):
 def test_every_tool(model, home):
     async def session(call, client):
         tools = {tool.name: tool for tool in (await client.list_tools()).tools}
-        assert set(tools) == {"forecast", "update", "list_forecasts", "get_forecast", "resolve", "score"}
+        assert set(tools) == {
+            *("forecast", "update", "list_forecasts", "get_forecast", "resolve", "score"),
+            *("draft", "ask", "check_coherence", "delete"),
+        }
         assert tools["forecast"].input_schema["required"] == ["question"]
         heard = []
 
@@ -231,5 +234,23 @@ def test_the_default_cap_gives_way_only_for_a_question_whose_model_has_no_price(
         assert later["status"] == "complete" and any("no cost cap" in each for each in later["warnings"])
         priced = await call("forecast", question="Will it rain?")
         assert priced["cap_left_usd"] < 10 and not any("no cost cap" in each for each in priced["warnings"])
+
+    serving(session)
+
+
+def test_drafting_asking_and_deleting(model):
+    async def session(call, _):
+        made = await call("forecast", question="Will it rain?")
+        row = {"question": "Will it snow?", "type": "yes_no", "closes_at": "2099-01-01", "why": "It is cold."}
+        row |= {"resolution_criteria": "Any snow.", "source": "The weather office"}
+        model.brain = lambda _: {"questions": [row]}
+        assert (await call("draft", topic="Weather"))["questions"][0]["question"] == "Will it snow?"
+        model.brain = lambda _: belief(0.2, update_reasoning="Less likely.")
+        asked = await call("ask", id=made["id"], text="Suppose a drought")
+        assert (asked["reply"], asked["forecast"], asked["would_be"]) == ("Less likely.", "62%", "20%")
+        assert "cap" in await call("ask", id=made["id"], text="Why?", max_cost=0)
+        assert (await call("check_coherence"))["total"] == 0
+        await call("delete", id=made["question_id"])
+        assert (await call("list_forecasts"))["total"] == 0
 
     serving(session)

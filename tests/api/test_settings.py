@@ -189,7 +189,7 @@ def test_the_users_own_word_or_a_key_beside_it_may_go_anywhere(other, cli, home,
 )
 def test_a_flag_displaces_what_was_set_for_another_choice(saved, typed, kept):
     write(user_file(), saved)
-    assert set(with_defaults(Config.of(**typed), None).inherited) == kept
+    assert set(with_defaults(Config.of(**typed), None).inherited) - {"coherence"} == kept
 
 
 @pytest.mark.parametrize(

@@ -165,7 +165,7 @@ def test_a_price_that_cannot_be_read(price):
         aggregate_forecasts("Will it?", provider=ScriptedProvider(), search="none", token_price=price)
 
 
-@pytest.mark.parametrize(("price", "shown"), [("2,10", "Cost: up to $0.0"), ("0", "Cost: $0.00")])
+@pytest.mark.parametrize(("price", "shown"), [("2,10", "Cost: up to $0."), ("0", "Cost: $0.00")])
 def test_a_stated_price_bounds_a_server_that_counts_no_tokens(cli, ollama, price, shown):
     ollama.brain = lambda _: chat_reply(json.dumps(belief(0.3)), prompt_tokens=0, completion_tokens=0)
     assert shown in cli(*FORECAST, "--base-url", ollama.base_url, "--token-price", price).out

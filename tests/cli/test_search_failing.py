@@ -61,7 +61,7 @@ def test_trials_outlast_an_engine(cli, deepseek, brave, tavily, fault, engines):
     assert done.code == 0 and done.json["status"] == "complete" and done.json["probability"] == 0.6
     assert re.search("A search failed. Brave('s quota| refused the key)", done.err)
     assert len(brave.requests) == 4
-    assert len(done.json["trials"][0]["sources"]) == (6 if engines == "brave" else 15)
+    assert done.json["trials"][0]["stats"]["n_failed_searches"] == (3 if engines == "brave" else 0)
     last_step = [call for call in deepseek.calls if call.wants_json][-1]
     assert ("Search is down" in last_step.messages[-1][1]) == (engines == "brave")
 

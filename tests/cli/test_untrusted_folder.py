@@ -49,7 +49,14 @@ def test_it_is_refused_before_anything_is_sent(cli, theirs, deepseek, files, fla
     assert (done.code, theirs.requests, deepseek.requests) == (2, [], []) and "so it may not" in done.err
 
 
-@pytest.mark.parametrize("setting", ['search = "folder:docs"', 'search = "none"\nprompts = "docs"'])
+@pytest.mark.parametrize(
+    "setting",
+    [
+        'search = "folder:docs"',
+        'search = "none"\nprompts = "docs"',
+        'search = "none"\nlessons = "docs/system.md"',
+    ],
+)
 def test_a_link_does_not_bring_a_document_inside(cli, theirs, home, setting):
     Path("docs/system.md").symlink_to(home / "private" / "memo.md")
     write(theirs, toml=f'base_url = "URL!"\n{setting}')

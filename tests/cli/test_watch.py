@@ -255,7 +255,7 @@ def test_last_weeks_table_is_this_weeks_list(desk, home, suffix):
     first, *others = table(home / "2.csv")
     assert list(first) == list(table(home / "1.csv")[0])
     assert (first["status"], first["forecast_status"], float(first["p50"])) == ("mine", "moved", 24)
-    assert [row["target"] for row in others] == ["A", "B"]
+    assert [row["forecast"] for row in others] == ["A 70% · B 30%"]
 
 
 @pytest.mark.parametrize(

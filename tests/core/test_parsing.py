@@ -38,7 +38,7 @@ def test_cleaned_text_is_safe_for_terminals_and_file_names(text):
     "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 )
 def test_files_are_decoded_as_saved(encoding):
-    assert decode("Café €5?".encode(encoding)) == "Café €5?"
+    assert decode("Will the café charge €5?".encode(encoding)) == "Will the café charge €5?"
 
 
 @pytest.mark.parametrize(

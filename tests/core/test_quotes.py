@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from llmforecast.agent.citations import locate, mark_figures, mark_quotes, quoted_spans
+from llmforecast.agent.citations import locate, mark_quotes, quoted_spans
 
 PAGE = """Rates and the Quay
 
@@ -91,7 +91,6 @@ def test_any_stretch_of_words_is_found_and_none_with_a_word_put_in(before, words
 def test_nothing_breaks_it(quote, page):
     assert (locate(quote, page) or "") in page
     assert all(0 <= start < end <= len(page) for start, end in quoted_spans(page))
-    assert set(mark_figures(page, page)[1]) <= {""} or not page.isascii()
 
 
 @pytest.mark.parametrize(
@@ -113,20 +112,6 @@ def test_an_extracts_quotes_are_marked_and_its_terms_are_not():
     assert marked == text.replace('deal"', 'deal" [unverified quote]')
 
 
-@pytest.mark.parametrize(
-    ("extract", "missing"),
-    [
-        ("1. On 2027-03-04 at 14:30, 1.2 million voted, 3.5% more, in 3 towns and 12000 booths [7].", []),
-        ("1,200,000 voted, 3.50 percent more.", []),
-        ("1.2 billion voted, 35% more, on 6 March 2026.", ["1.2 billion", "35%", "6", "2026"]),
-    ],
-)
-def test_an_extracts_figures_are_looked_up_in_any_usual_form(extract, missing):
-    page = "On 4 March 2027 at 14:30, 1,200,000 people voted, 3,5 % more, in three towns and 12 000 booths."
-    marked, found = mark_figures(extract, page)
-    assert found == missing and all(f"{figure} [not on the page]" in marked for figure in missing)
-
-
 def test_what_a_reader_adds_is_forgiven_and_what_was_struck_out_is_not_current():
     page = "The vote is on [struck out: 12 January] 9 June. It opens tomorrow [2031-08-02] at noon."
     assert locate("The vote is on 9 June", page)
@@ -138,8 +123,8 @@ def test_what_a_reader_adds_is_forgiven_and_what_was_struck_out_is_not_current()
 
 
 def test_an_exponent_does_not_join_its_base():
-    assert mark_figures("It took 1026 steps.", "It took 10²⁶ steps.")[1] == ["1026"]
-    assert mark_figures("It took 10^26 steps.", "It took 10²⁶ steps.")[1] == []
+    assert not locate("It took 1026 steps", "It took 10²⁶ steps.")
+    assert locate("It took 10^26 steps", "It took 10²⁶ steps.")
 
 
 @pytest.mark.parametrize(
@@ -166,9 +151,3 @@ def test_negations_scales_and_signs_at_a_quotes_edges(quote, page, found):
 @pytest.mark.parametrize("around", ["**", "_", "|"])
 def test_a_quote_in_markdown_is_checked(around):
     assert mark_quotes(f'{around}"The council did approve"{around}', [PAGE])[1] == ["The council did approve"]
-
-
-def test_a_tables_scale_and_a_lists_numbers_are_not_marked():
-    page = "As of Sept. 5 debt was $1.2tn.\n| Sales ($ millions) | 7.5 |"
-    extract = "**1.** Sales: $7.5 million on 9/5\n  2. Debt: $1.2 trillion\n### 3. Not $7.5 billion"
-    assert mark_figures(extract, page)[1] == ["7.5 billion"]

@@ -43,8 +43,13 @@ def test_two_labels_side_by_side(cli, model, round_prompts):
     cli("eval", "run", "--label", "b", *QUICK, *round_prompts)
     found = cli("eval", "compare", "a", "b", "--no-judge", "--json").json
     assert [side["champs"]["means"]["M"] for side in found["sides"]] == [1, 0]
-    assert (list(found["differences"]), found["gain"]["mean"]) == (["prompts"], pytest.approx(-1 / 5))
-    assert "b against a: -0.20 over 6 questions" in cli("eval", "compare", "a", "b", "--no-judge").out
+    assert (list(found["differences"]), found["champs_gains"]["b"]["mean"]) == (
+        ["prompts"],
+        pytest.approx(-1 / 5),
+    )
+    shown = cli("eval", "compare", "a", "b", "--no-judge").out
+    assert shown.startswith("Accuracy: none of the questions has resolved")
+    assert "-0.20" in shown.partition("CHAMPS, which marks method and not accuracy, on 6 questions")[2]
 
 
 def test_a_label_is_not_mixed(cli, model, round_prompts):

@@ -20,13 +20,16 @@ from llmforecast.core.run import Run
 from llmforecast.evals.contest import CONTEST_FORMAT, Contest
 from llmforecast.evals.contest_questions import SAMPLE_FORMAT, QuestionSample
 from llmforecast.library.store import Library
-from llmforecast.markets.tournament import OWED_FORMAT, Owed
+from llmforecast.markets.tournament import FAILURES_FORMAT, OWED_FORMAT, Failures, Owed
 from llmforecast.selfcast.results import read_episode
 from llmforecast.selfcast.summary import REPORT_FORMAT, Report
 from llmforecast.store.evidence import read_evidence
 from llmforecast.store.files import read_run, read_versioned
 from llmforecast.store.fits import require_fit
+from llmforecast.store.people import PeoplesForecasts
 from llmforecast.testing import belief
+from llmforecast.watch.relations import _Saved
+from llmforecast.watch.scan import _LastScan
 from tests.servers.models import ChatServer
 from tests.servers.search import TavilyServer
 
@@ -35,11 +38,12 @@ ROOT = HERE.parents[1]
 DIGESTS = {
     "format_1": "e449741914babd47",
     "format_1_batch": "d292d8433fa1ed3a",
+    "format_1_failures": "8cf81fce44d9ee5c",
     "format_1_metaculus": "15d6309f90da825b",
     "format_1_proposal": "87b95ad906a09626",
     "format_2": "58848d92625751d5",
     "format_2_batch": "5502b933bf80fe7a",
-    "format_3": "57c112b6ae2a2d62",
+    "format_3": "66b334d530ee5686",
 }
 BRIDGE, MILL, REGATTA = "74ecf6aab70f", "4ebafe60dd1b", "b3c33be9ae9f"
 DAM, TUNNEL, FERRY = "eeeda378468c", "3aac8647ada8", "4c608dfc3b2a"
@@ -51,7 +55,11 @@ FILES = {
     "EVIDENCE_FORMAT": "runs/evidence/*.json",
     "JUDGEMENT_FORMAT": "judgements/*.json",
     "PROPOSAL_FORMAT": "proposals/*.json",
+    "RELATIONS_FORMAT": "relations/*.json",
+    "PEOPLE_FORMAT": "people/*.json",
+    "SCAN_FORMAT": "scans/*.json",
     "OWED_FORMAT": "metaculus/*.json",
+    "FAILURES_FORMAT": "metaculus/failures/*.json",
     "FIT_FORMAT": "calibration_fit.json",
     "LIBRARY_FORMAT": "library.sqlite",
     "SAMPLE_FORMAT": "eval_runs/*/samples/*.json",
@@ -145,6 +153,15 @@ def test_the_samples_are_as_they_were_written():
 def test_a_proposal_is_read_whole():
     (path,) = HERE.glob("format_1_proposal/proposals/*.json")
     assert not losses(stored(path), read_versioned(path, Proposal, PROPOSAL_FORMAT).model_dump(mode="json"))
+
+
+@pytest.mark.parametrize(
+    ("name", "model"),
+    [("SCAN_FORMAT", _LastScan), ("RELATIONS_FORMAT", _Saved), ("PEOPLE_FORMAT", PeoplesForecasts)],
+)
+def test_the_small_files_of_a_watch_list_are_read_whole(name, model):
+    path = min(HERE.glob(f"format_3/{FILES[name]}"))
+    assert not losses(stored(path), read_versioned(path, model, 1).model_dump(mode="json"))
 
 
 def test_the_manual_lists_every_file(home):
@@ -357,6 +374,11 @@ def test_a_submission_is_scored_on_its_round(cli):
 def test_an_owed_comment_opens_whole():
     (path,) = HERE.glob("format_1_metaculus/metaculus/*.json")
     assert read_versioned(path, Owed, OWED_FORMAT).model_dump() == stored(path)
+
+
+def test_a_questions_failures_open_whole():
+    (path,) = HERE.glob("format_1_failures/metaculus/failures/*.json")
+    assert not losses(stored(path), read_versioned(path, Failures, FAILURES_FORMAT).model_dump())
 
 
 def test_a_ledger_and_a_saved_kind_still_serve(cli, home, model):

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from llmforecast.common.errors import CallTimeoutError, ConfigError, LimitError
+from llmforecast.common.errors import ConfigError, LimitError, LostReplyError
 from llmforecast.common.usage import Usage
 from llmforecast.settings.config import Limits
 from llmforecast.spending import Budget, Meter, WorkPool
@@ -59,10 +59,10 @@ def test_a_call_whose_bill_never_came_counts_in_full():
     async def main(meter):
         await pay(meter, 0.3, None)
         async with meter.call("model", 0.4):
-            raise CallTimeoutError("too slow")
+            raise LostReplyError("too slow")
 
     meter = Meter(Budget(1.0))
-    with pytest.raises(CallTimeoutError):
+    with pytest.raises(LostReplyError):
         asyncio.run(main(meter))
     assert meter.budget.charged == pytest.approx(0.7)
 

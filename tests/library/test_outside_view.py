@@ -1,9 +1,7 @@
-from datetime import date, timedelta
-from pathlib import Path
+from datetime import timedelta
 
 import pytest
 
-from llmforecast.common.errors import InputError
 from llmforecast.library.outside_view import OutsideView, series_references
 from llmforecast.library.series import SeriesCache
 from llmforecast.library.store import Library
@@ -96,15 +94,9 @@ def test_the_tenfold_form_lends_its_average_less_one():
     assert "average of 7," in OutsideView(None, DUE, [tenfold]).estimate(plain)[DUE + timedelta(7)].reason
 
 
-def test_a_market_gets_its_price_or_else_its_sources_rate(home):
-    asked = [rounds.market(str(n), f"Will {n}?", DUES[0], DUES[1]) for n in range(3)]
-    early = rounds.market("early", "Will it?", DUES[0], date(2030, 1, 1))
-    rows = [rounds.resolution(each, DUES[1], int(each is early)) for each in (*asked, early)]
-    rounds.write_round(home, DUES[0], [*asked, early], rows)
-    with Library(Path("library.sqlite")) as library:
-        rounds.sync(library, home)
-        view = OutsideView(library, DUE)
-    for price, expected in ((0.62, 0.62), ("N/A", 1 / 5), (62, 1 / 5)):
+def test_a_market_gets_its_price_or_else_even_odds():
+    view = OutsideView(None, DUE)
+    for price, expected in ((0.62, 0.62), ("N/A", 0.5), (62, 0.5)):
         market = Item.model_validate(rounds.market("new", "Will it?", DUE, DUE, price))
         assert {day: e.probability for day, e in view.estimate(market).items()} == {None: expected}
 
@@ -132,10 +124,3 @@ def test_series_references_are_ones_that_the_cache_takes():
     assert [SeriesCache().locate(*series_references(asked))[1] for asked in items.values()] == list(items)
     assert series_references(item("fred", "DGS10", "Will it halve?", DUE)) == []
     assert series_references(item("acled", "x", MORE.format("Peru"), DUE)) == []
-
-
-def test_a_combination_is_refused():
-    parts = rounds.questions_of(DUE)[:2]
-    pair = Item.model_validate({"source": "fred", "id": ["UP", "FLAT"], "combination_of": parts})
-    with pytest.raises(InputError, match="two parts"):
-        OutsideView(None, DUE, [pair]).estimate(pair)

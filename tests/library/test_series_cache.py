@@ -12,7 +12,7 @@ from llmforecast.library.series import SeriesCache, describe
 from llmforecast.sources import series_sources as dbnomics
 from llmforecast.sources import series_sources as fred
 from llmforecast.sources import series_sources as yahoo
-from llmforecast.sources.series import NoSeriesError, NoVintageError, SeriesSource, SourceDownError, Split
+from llmforecast.sources.series import NoSeriesError, SeriesSource, Split
 from tests.servers.base import Response, Server
 from tests.servers.series import (
     TODAYS_NAME,
@@ -72,7 +72,7 @@ def test_fred_today_works_while_it_is_still_yesterday_in_chicago(fred_server):
 
 
 def test_fred_without_an_archive_fails_closed_in_the_past_only(fred_server):
-    with pytest.raises(NoVintageError, match="would leak"):
+    with pytest.raises(NoSeriesError, match="would leak"):
         get("fred:SP500", "2026-06-04")
     assert get("fred:SP500", "2026-06-10").values[-1] == 4.5
 
@@ -98,7 +98,7 @@ def test_the_fred_key_gives_a_title_and_stays_out_of_logs_and_errors(serve, monk
 
 def test_keyless_fred_gets_a_fuller_user_agent_and_its_outage_names_the_key(serve):
     server = serve(Server(lambda _: Response(drop=True)), "FRED")
-    with pytest.raises(SourceDownError, match="set FRED_API_KEY"):
+    with pytest.raises(ServiceError, match="set FRED_API_KEY"):
         get("fred:JOBS")
     assert " python-httpx2/" in server.requests[0].headers["user-agent"]
 
@@ -120,7 +120,7 @@ def test_fred_recordings(serve, monkeypatch, recorded):
         server.script = [Response(revisions)]
         assert get("fred:GDP", known_on).values[-1] == newest
     server.script = [Response(recorded("fred_observations.json"))]
-    with pytest.raises(NoVintageError):
+    with pytest.raises(NoSeriesError, match="would leak"):
         get("fred:GDP", "2019-01-02")
 
 
@@ -199,7 +199,7 @@ def test_a_source_that_is_down_gets_a_rest(serve, set_clock, reference, reply):
     asked = []
     for suffix, moment in (("1", "02:00"), ("2", "02:04"), ("3", "02:06")):
         set_clock(f"2026-06-10T{moment}")
-        with pytest.raises(SourceDownError, match="is down"):
+        with pytest.raises(ServiceError, match="is down"):
             get(reference + suffix, series_cache=series_cache)
         asked.append(len(server.requests))
     assert asked[0] == asked[1] < asked[2]

@@ -174,18 +174,41 @@ def test_kalshi_closes_when_it_expects_to_settle(kalshi, model, cli):
 
 
 @pytest.mark.parametrize(
-    ("settles", "started"), [("2027-01-10T14:00:00Z", True), ("2027-01-11T02:00:00Z", False)]
+    ("scheduled", "settles", "start"),
+    [
+        ("Jan 10, 2027 at 6:15 AM EST", "2027-01-10T17:15Z", "2027-01-10T11:15Z"),
+        ("Jul 10, 2027 at 12:05 PM EDT", None, "2027-07-10T16:05Z"),
+        ("January 10, 2027 at 7 PM PT", None, "2027-01-11T03:00Z"),
+        ("Jan 10, 2027 at 12:30 AM UTC", None, "2027-01-10T00:30Z"),
+        ("Jan 10, 2027 at 8:00 PM CET", "2027-01-10T22:00Z", "2027-01-10T00:00Z"),
+        ("Jan 10, 2027", "2027-01-24T00:00Z", "2027-01-10T00:00Z"),
+        ("Jan 11, 2027", "2027-01-12T03:00Z", "2027-01-11T00:00Z"),
+        ("Feb 31, 2027", "2027-01-11T06:00Z", "2027-01-10T00:00Z"),
+        ("the weekend", "2027-01-11T06:00Z", "2027-01-10T00:00Z"),
+    ],
 )
-def test_a_kalshi_game_that_is_under_way(settles, started):
-    item = kalshi_market(
-        "KXNBAGAME-27JAN10-BOS", expected_expiration_time=settles, close_time="2027-01-17T00:00:00Z"
-    )
-    market = kalshi_source.parse_market(item)
-    assert (market.has_started, market.is_live, market.closes_at) == (
-        started,
-        not started,
-        clock.parse_time(settles),
-    )
+def test_a_kalshi_game_starts_when_its_rule_says_or_else_with_its_day(scheduled, settles, start):
+    rule = f"Yes if Doe scores in the Elm vs Oak game originally scheduled for {scheduled}."
+    item = kalshi_market("KXGOAL-A-DOE", rules_primary=rule, expected_expiration_time=settles)
+    market, start = kalshi_source.parse_market(item | {"close_time": "2027-08-01"}), clock.parse_time(start)
+    assert (market.earliest_start, market.is_live) == (start, start > clock.now())
+
+
+@pytest.mark.parametrize(
+    ("fields", "has_book"),
+    [
+        ({"slug": "elm-oak-2027-01-10"}, False),
+        ({"endDate": "2027-01-11T02:00:00Z"}, False),
+        ({"slug": "elm-oak-2027-01-11"}, True),
+        ({"slug": "elm-oak-2027-01-10", "gameStartTime": "2027-01-10 13:00:00+00"}, True),
+        ({"gameStartTime": "2027-01-10 11:15:00+00"}, False),
+    ],
+)
+def test_a_link_to_a_game_that_may_be_under_way_has_no_edge(gamma, model, cli, fields, has_book):
+    market = gamma_market(1, sportsMarketType="totals", bestBid=0.39, bestAsk=0.41, **fields)
+    gamma.events = [gamma_event("e", market)]
+    done = cli("forecast", EVENT, "--json", *QUICK)
+    assert (bool(done.json["book"]), "already started" not in done.err) == (has_book, has_book)
 
 
 @pytest.mark.parametrize("ticker", ["kxcup-27-boston", "kxcup-27"])

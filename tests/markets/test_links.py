@@ -181,6 +181,23 @@ def test_manifold_answers(manifold, forecast, settle, exclusive):
     assert (settle(), len(manifold.requests)) == ([0 if exclusive else None, 1], 2)
 
 
+@pytest.mark.parametrize("kind", ["DATE", "MULTI_NUMERIC"])
+def test_manifold_dates_and_ranges(manifold, forecast, kind):
+    answers = [{"id": f"a{n}", "text": f"Before 202{n}", "probability": n / 20} for n in (9, 8)]
+    manifold.markets = [manifold_market("a", outcomeType=kind, answers=answers, shouldAnswersSumToOne=False)]
+    targets = forecast(manifold.markets[0]["url"])["targets"]
+    assert [(t["market"]["id"], t["prior"], t["ladder"]) for t in targets] == [
+        ("a:a8", 0.4, 1),
+        ("a:a9", 0.45, 1),
+    ]
+
+
+@pytest.mark.parametrize("start", ["2027-01-10T11:00:00Z", 1_799_578_800_000])
+def test_a_manifold_game_that_has_begun(manifold, model, cli, start):
+    manifold.markets = [manifold_market("a", sportsStartTimestamp=start)]
+    assert "already started" in cli("forecast", manifold.markets[0]["url"], *QUICK).err
+
+
 @pytest.mark.parametrize("path", ["s/who-wins/s-e", "s", "s/who-wins"])
 def test_a_kalshi_event(kalshi, forecast, settle, path):
     kalshi.markets = [kalshi_market("S-E-RED"), kalshi_market("S-E-BLUE", 0.58, 0.62)]

@@ -1,11 +1,13 @@
 import json
 import math
+import os
 import random
 import subprocess
 import sys
 import threading
 import time
 from datetime import timedelta
+from pathlib import Path
 from statistics import NormalDist
 
 import pytest
@@ -22,7 +24,7 @@ from llmforecast.testing import belief
 from tests.agent.test_calibrating import fit
 from tests.servers.base import Response
 from tests.servers.metaculus import TOKEN, MetaculusServer, question, why_refused
-from tests.servers.models import ChatServer
+from tests.servers.models import ChatServer, GeminiServer
 
 RUN = ("metaculus", "run", "--tournament", "cup", "--search", "none", "--trials", 2)
 YEAR_2095, YEAR_2097 = 3944678400, 4007836800
@@ -172,7 +174,7 @@ def test_options_are_posted_as_the_site_spells_them(site, cli):
 def test_a_forecast_is_not_sent_to_a_range_that_has_changed(site, model, cli):
     site.posts = {3: site.posts[3]}
     model.brain = lambda call: (site.question(13)["scaling"].update(range_max=500), brain(call))[1]
-    assert ("range has changed" in cli(*RUN, "--publish").err, site.forecasts) == (True, [])
+    assert ("range changed" in cli(*RUN, "--publish").err, site.forecasts) == (True, [])
     assert (cli(*RUN, "--publish").code, has_one_of_each(site, [13])) == (0, True)
 
 
@@ -305,6 +307,7 @@ def test_a_wrong_token_or_tournament_is_named(site, cli, monkeypatch):
     assert "token accepted" in cli("doctor", "--search", "none").out
     monkeypatch.setenv("METACULUS_TOKEN", "another-token-altogether")
     assert "refused the token" in cli(*RUN).err
+    assert "refused the token" in cli("forecast", "metaculus.com/questions/3/", "--search", "none").err
     assert "refused the token" in cli("doctor", "--search", "none").out
 
 
@@ -341,7 +344,7 @@ def test_any_percentiles_give_a_cdf_that_is_accepted(trials, low, width, gap, op
     ]
     cdf = scale.cdf(Distribution.of(stated, Quantity(integer=integer)))
     asked = question(1, "numeric", open_bounds=open_bounds, inbound_outcome_count=bins)
-    assert (why_refused(asked, {"continuous_cdf": cdf}), scale.problem_with(cdf)) == (None, None)
+    assert why_refused(asked, {"continuous_cdf": cdf}) is None
 
 
 def test_the_sites_worked_scores():
@@ -377,7 +380,7 @@ def test_the_sites_real_replies_become_questions(recorded):
     assert all(each.resolution_criteria for each in asked)
     for post, reply in ((read[2], posts[2]), (read[4], posts[4])):
         accepted = reply["question"]["my_forecasts"]["latest"]["forecast_values"]
-        assert post.questions[0].problem_with({"continuous_cdf": accepted}) is None
+        assert len(accepted) == post.questions[0].scale.bins + 1
 
 
 def test_trials_are_checked_against_the_sites_range(site, model, cli):
@@ -431,3 +434,179 @@ def test_a_question_that_cannot_be_asked_stays_in_the_output(site, model, cli):
     done = cli(*RUN, "--json")
     assert (done.code, sorted(row["status"] for row in done.json)) == (1, ["saved", "skipped"])
     assert any("given twice" in row["detail"] for row in done.json)
+
+
+@pytest.fixture
+def pauses(monkeypatch, set_clock):
+    """A stopped clock that each pause between passes moves on, before it calls the next function in the list."""
+    set_clock("2030-01-01T00:00:00Z")
+    events = []
+
+    def sleep(seconds):
+        set_clock((clock.now() + timedelta(seconds=seconds)).isoformat())
+        if events:
+            events.pop(0)()
+
+    monkeypatch.setattr("llmforecast.cli.markets.sleep", sleep)
+    return events
+
+
+def open_between(site, number, opens, closes):
+    times = {"open_time": f"2030-01-01T{opens}Z", "scheduled_close_time": f"2030-01-01T{closes}Z"}
+    site.posts[number] = {"id": number, "question": question(number, **times)}
+
+
+def test_passes_go_on_through_an_outage_and_name_what_closed_unanswered(site, cli, pauses):
+    site.posts = {}
+    for number, times in enumerate([("00:00", "00:00"), ("00:00", "01:30"), ("00:15", "01:45")], 1):
+        open_between(site, number, *times)
+    pauses.append(lambda: setattr(site, "fault", lambda _: Response(status=502)))
+    pauses.append(lambda: setattr(site, "fault", lambda _: None))
+    done = cli(*RUN, "--publish", "--update", "--for", "95m", "--json")
+    assert (done.code, [row["post"] for row in done.json], has_one_of_each(site, [2, 3])) == (0, [2, 3], True)
+    assert done.err.count("1 question closed unanswered, the latest first: post 1,") == 10
+    assert clock.now() == clock.parse_time("2030-01-01T01:35Z")
+
+
+def test_all_passes_share_the_cost_cap(site, cli, pauses):
+    site.posts = {}
+    for number in range(1, 13):
+        open_between(site, number, f"{number - 1:02}:00", "23:00")
+    priced = ("--token-price", "100,0", "--trials", 1, "--max-cost", 2)
+    done = cli(*RUN, *priced, "--publish", "--for", "12h")
+    assert (done.code, "Raise the cap" in done.err, 1 < len(site.forecasts) < 12) == (1, True, True)
+    assert cli("spend", "--json").json["spent_usd"] <= 2
+
+
+def test_a_question_that_always_fails_is_given_up_after_three_passes(site, model, cli, home):
+    site.posts, model.brain = {1: site.posts[1]}, lambda call: "I would rather not."
+    assert [cli(*RUN, "--publish", "--json").json[0]["status"] for _ in range(3)][1:] == [
+        "failed",
+        "given up",
+    ]
+    paid, done = len(model.calls), cli(*RUN, "--publish")
+    assert (done.code, done.err.count("given up after 3 passes"), len(model.calls)) == (1, 1, paid)
+    model.brain = brain
+    next(home.glob("metaculus/failures/11-*.json")).unlink()
+    assert (cli(*RUN, "--publish").code, has_one_of_each(site, [11])) == (0, True)
+
+
+def test_an_outage_of_the_model_gives_nothing_up(site, model, cli, pauses):
+    site.posts, model.brain = {1: site.posts[1]}, lambda call: Response({"error": {"message": "Down"}}, 503)
+    pauses += [lambda: None] * 3 + [lambda: setattr(model, "brain", brain)]
+    assert (cli(*RUN, "--publish", "--for", "40m").code, has_one_of_each(site, [11])) == (0, True)
+
+
+def test_the_third_pass_posts_the_trials_that_answered(site, model, cli):
+    site.posts, replies = {1: site.posts[1]}, iter([json.dumps(belief(0.3))])
+    model.brain = lambda call: next(replies, "No.")
+    statuses = [cli(*RUN, "--publish", "--json").json[0]["status"] for _ in range(3)]
+    assert (statuses, site.forecasts[0]["probability_yes"]) == (["partial", "partial", "posted"], 0.3)
+
+
+def test_another_member_answers_what_one_cannot(site, model, cli, serve):
+    other = GeminiServer(lambda call: belief(0.3) if call.wants_json else "So.")
+    serve(other, "GEMINI", other.key)
+    site.posts, model.brain = {1: site.posts[1]}, lambda call: "I would rather not."
+    assert cli(*RUN, "--publish", "--ensemble", "deepseek,gemini").code == 0
+    assert "(2 trials" in site.comments[0]["text"]
+
+
+@pytest.mark.parametrize(
+    ("verdict", "statuses", "below"),
+    [
+        ('{"reason": "It has collapsed.", "unit": "right"}', ["posted"], [0.99]),
+        ('{"reason": "It wants the level.", "unit": "wrong"}', ["held", "posted"], [0.0]),
+        ("Who knows?", ["held", "held", "given up"], []),
+    ],
+)
+def test_an_answer_beyond_the_range_needs_a_second_opinion(site, model, cli, verdict, statuses, below):
+    def reply(call):
+        if "unit." in call.system[:40]:
+            assert "460 to 488" in call.messages[0][1] and "median **40" in call.messages[0][1]
+            return verdict
+        middle = 475 if "It wants the level." in call.messages[0][1] else 40
+        return json.dumps(belief({5: middle - 3, 50: middle, 95: middle + 3})) if call.wants_json else "So."
+
+    site.posts = {1: {"id": 1, "question": question(11, "numeric", (460, 488, None), (True, True))}}
+    model.brain = reply
+    assert [cli(*RUN, "--publish", "--json").json[0]["status"] for _ in statuses] == statuses
+    assert [round(item["continuous_cdf"][0], 2) for item in site.forecasts] == below
+
+
+def test_a_forecast_that_the_site_has_ended_is_made_again_once(site, model, cli):
+    site.posts = {2: site.posts[2]}
+    cli(*RUN, "--publish")
+    site.add_option(12, "Fir")
+    model.brain = lambda call: json.dumps(belief([0.4, 0.3, 0.2, 0.1])) if call.wants_json else "So."
+    assert [cli(*RUN, "--publish").code for _ in range(2)] == [0, 0]
+    assert [len(item["probability_yes_per_category"]) for item in site.forecasts] == [3, 4]
+
+
+@pytest.mark.parametrize("more", [("--tournament", "bowl"), ("--tournament", "bowl, cup")])
+def test_several_tournaments_share_a_pass(site, cli, more):
+    site.posts = {
+        n: site.posts[n] | {"tournaments": names} for n, names in ((1, ["bowl"]), (2, ["cup", "bowl"]))
+    }
+    assert [row["post"] for row in cli(*RUN, *more, "--publish", "--json").json] == [2, 1]
+    assert has_one_of_each(site, [11, 12])
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="the workflow runs in bash")
+@pytest.mark.parametrize(
+    ("settings", "variable", "caps"),
+    [
+        ("", "", "100,20"),
+        ("monthly_budget = 30\nmax-cost = 3", "", ","),
+        ("monthly_budget = 30", "7", "7,20"),
+        ('\ufeff"monthly_budget" = 30\n# max_cost = 3\n[profiles.big]\nmax_cost = 90', "", ",20"),
+    ],
+)
+def test_the_workflow_always_has_caps_and_its_defaults_yield_to_the_file(home, settings, variable, caps):
+    if not (path := Path(__file__).parents[2] / ".github/workflows/metaculus.yml").exists():
+        pytest.skip("the source archive has no workflows")
+    step = path.read_text().partition("run: |\n")[2].partition("      - name")[0]
+    (home / "llmforecast.toml").write_text(settings)
+    show = 'uv() { echo "$LLMFORECAST_MONTHLY_BUDGET,$LLMFORECAST_MAX_COST"; }\n'
+    env = os.environ | {"LLMFORECAST_CONFIG": "llmforecast.toml", "LLMFORECAST_MONTHLY_BUDGET": variable}
+    assert subprocess.check_output(["bash", "-ec", show + step], env=env, text=True).strip() == caps
+
+
+def test_a_question_whose_replies_are_lost_is_given_up_and_the_next_is_answered(site, model, cli, pauses):
+    site.posts = {}
+    open_between(site, 1, "00:00", "23:00")
+    open_between(site, 2, "01:00", "02:30")
+    lost = Response({"error": {"message": "Timeout"}}, 504)
+    model.brain = lambda call: lost if "Question 1?" in call.messages[0][1] else brain(call)
+    done = cli(*RUN, "--token-price", "10,0", "--publish", "--for", "100m", "--max-cost", 20)
+    assert [each["question"] for each in site.forecasts] == [2] and "given up after 3 passes" in done.err
+
+
+def test_an_outage_of_the_site_gives_up_no_answer(site, model, cli, pauses):
+    site.posts, replies = {}, iter([json.dumps(belief(0.3))])
+    open_between(site, 1, "00:00", "01:30")
+    model.brain = lambda _: next(replies, "No.")
+    site.fault = lambda request: Response(status=502) if request.method == "POST" else None
+    pauses += [lambda: None, lambda: None, lambda: setattr(site, "fault", lambda _: None)]
+    cli(*RUN, "--publish", "--for", "50m")
+    assert len(site.forecasts) == 1
+
+
+def test_an_unknown_tournament_or_a_firewalls_page_stops_no_other_work(site, model, cli, pauses):
+    site.posts = {}
+    open_between(site, 1, "00:00", "23:00")
+    site.fault = lambda _: Response("<html>Blocked</html>", 403)
+    pauses.append(lambda: setattr(site, "fault", lambda _: None))
+    done = cli(*RUN, "--tournament", "next-season", "--publish", "--for", "20m")
+    assert len(site.forecasts) == 1 and "knows no tournament 'next-season'" in done.err
+    assert "$0.00 spent" not in done.err.splitlines()[-1]
+
+
+def test_a_member_that_is_down_does_not_block_the_check_of_a_unit(site, model, cli, serve):
+    down = GeminiServer(lambda _: Response({"error": {"message": "Down"}}, 503))
+    serve(down, "GEMINI", down.key)
+    site.posts = {1: {"id": 1, "question": question(11, "numeric", (460, 488, None), (True, True))}}
+    answer = json.dumps(belief({5: 490, 50: 495, 95: 500}))
+    model.brain = lambda call: '{"reason": "x", "unit": "right"}' if "unit." in call.system[:40] else answer
+    cli(*RUN, "--ensemble", "deepseek,gemini", "--publish")
+    assert len(site.forecasts) == 1

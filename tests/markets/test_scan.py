@@ -1,17 +1,20 @@
 import csv
 import math
+import re
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from llmforecast.core.claims import Book, best_trade, book_of
+from llmforecast.store.runs import RunStore
 from llmforecast.testing import belief
 from tests.markets.conftest import QUICK, saved
 from tests.scoring.saved_runs import record, save
 from tests.servers.markets import gamma_event, gamma_market, kalshi_market, resolved
 
 SCAN = ("scan", *QUICK)
+KALSHI = ("--platform", "kalshi", "--min-liquidity", 0)
 FEE = {"feesEnabled": True, "feeSchedule": {"rate": 0.05, "exponent": 1}, "takerBaseFee": 1000}
 
 
@@ -179,11 +182,91 @@ def test_kalshi_by_tag_with_the_fee_of_its_series(kalshi, model, cli):
         "KXMLB": {"fee_multiplier": 0.5, "category": "Sports", "tags": ["Base ball"]},
         "KXFLAT": {"fee_multiplier": 1, "fee_type": "flat"},
     }
-    flags = ("--platform", "kalshi", "--min-liquidity", 0)
-    fees = [row["fee"] for row in scanned(cli, *flags)]
+    fees = [row["fee"] for row in scanned(cli, *KALSHI)]
     assert fees == pytest.approx([0.035 * 0.42 * 0.58, 0.07 * 0.42 * 0.58, None, None])
-    assert [row["url"][-10:] for row in scanned(cli, *flags, "--tag", "base-ball")] == ["kxmlb-27-a"]
-    assert len(scanned(cli, *flags, "--tag", "economics,kxodd")) == 2
+    assert [row["url"][-10:] for row in scanned(cli, *KALSHI, "--tag", "base-ball")] == ["kxmlb-27-a"]
+    assert len(scanned(cli, *KALSHI, "--tag", "economics,kxodd")) == 2
+
+
+@pytest.mark.parametrize(
+    ("event", "market", "rate"),
+    [
+        ({"fee_multiplier_override": 2}, {}, 0.14),
+        ({"fee_multiplier_override": 0}, {}, 0),
+        ({"fee_multiplier_override": None, "fee_type_override": None}, {}, 0.035),
+        ({"fee_type_override": "flat"}, {}, None),
+        ({}, {"fee_waiver_expiration_time": "2027-01-11T00:00:00Z"}, 0),
+        ({}, {"fee_waiver_expiration_time": "2027-01-09T00:00:00Z"}, 0.035),
+        ({}, {"event_ticker": ""}, None),
+    ],
+)
+def test_a_kalshi_events_fee_outranks_its_series(kalshi, model, cli, home, event, market, rate):
+    kalshi.markets = [kalshi_market("KXFED-27-A", **market)]
+    kalshi.series, kalshi.events = {"KXFED": {"fee_multiplier": 0.5}}, {"KXFED-27": event}
+    (row,) = scanned(cli, *KALSHI)
+    assert saved(home)[0]["book"]["fee_rate"] == rate
+    assert row["fee"] == (rate and pytest.approx(rate * 0.42 * 0.58))
+
+
+def test_games_that_may_be_under_way_are_not_paid_for(kalshi, model, cli):
+    kalshi.markets = [
+        kalshi_market(
+            f"KXKS-{n}-DOE", rules_primary=f"In the game originally scheduled for Jan 10, 2027{time}."
+        )
+        for n, time in enumerate([" at 6:15 AM EST", ""])
+    ]
+    done = cli(*SCAN, *KALSHI, "--json")
+    assert (done.json["markets"], model.calls) == ([], [])
+    assert "1 already kicked off, 1 played today at an unknown time" in done.err
+
+
+def test_prices_within_a_cent_of_certainty_take_no_slot(gamma, model, cli):
+    offer(gamma, *(quoted(n, price, None, None) for n, price in enumerate([0.004, 0.996, 0.01])))
+    assert [row["price"] for row in scanned(cli)] == [0.01]
+
+
+def race(gamma, *prices):
+    markets = (quoted(n, p, round(p - 0.001, 3), round(p + 0.001, 3)) for n, p in enumerate(prices))
+    gamma.events = [gamma_event("e", *markets, negRisk=True)]
+
+
+@pytest.mark.parametrize("prices", [(0.5, 0.3, 0.2), (0.45, 0.3, 0.17), (0.55, 0.3, 0.2)])
+def test_a_race_is_one_forecast_and_never_yes_on_all(gamma, model, cli, home, prices):
+    race(gamma, *prices)
+    rows = sorted(scanned(cli, "--tag", "politics"), key=lambda row: -row["price"])
+    (run,) = saved(home)
+    assert (run["target_kind"], run["category"]) == ("options", "politics")
+    assert sum(row["probability"] for row in rows) == pytest.approx(min(sum(prices), 1))
+    assert [row["forecast"] for row in rows] == pytest.approx([1 / 3] * 3)
+    assert (rows[0]["side"], rows[2]["side"]) == ("no", "yes")
+    (stored,) = RunStore(home / "runs").query().runs
+    assert [stored.trade_of(t).edge for t in stored.targets] == pytest.approx([row["edge"] for row in rows])
+
+
+def test_a_race_is_forecast_whole_and_updated_when_a_rival_moves(gamma, model, cli, home):
+    race(gamma, 0.5, 0.3, 0.195, 0.005)
+    (row,) = scanned(cli, "--limit", 1)
+    assert scanned(cli, "--limit", 1) == [row] and [len(run["targets"]) for run in saved(home)] == [4]
+    race(gamma, 0.5, 0.1, 0.395, 0.005)
+    assert len(cli(*SCAN, "--dry-run", "--json").json["questions"]) == 1
+    assert scanned(cli, "--limit", 1)[0]["question_id"] == row["question_id"] and len(saved(home)) == 2
+    gamma.market(2).update(resolved(1))
+    assert scanned(cli) == []
+
+
+def test_a_kalshi_race_with_a_winner_that_is_not_listed(kalshi, model, cli, home):
+    kalshi.markets = [kalshi_market(f"KXCUP-27-{name}") for name in "AB"]
+    kalshi.series = {"KXCUP": {"fee_multiplier": 1}}
+    rows = scanned(cli, *KALSHI)
+    ours = blend(1 / 3, 0.4) / (2 * blend(1 / 3, 0.4) + blend(1 / 3, 0.2))
+    assert [row["probability"] for row in rows] == pytest.approx([ours] * 2) and len(saved(home)) == 1
+    assert rows[0]["edge"] == pytest.approx(0.38 - ours - 0.07 * 0.38 * 0.62)
+
+
+def test_markets_takes_a_list_of_tags(gamma, cli):
+    gamma.events = [gamma_event(tag, gamma_market(n), tags=[tag]) for n, tag in enumerate("abc")]
+    assert [event["slug"] for event in cli("markets", "--tag", "a, C", "--json").json] == ["a", "c"]
+    assert len(cli("markets", "--tag", "a,c", "--limit", 1, "--json").json) == 1
 
 
 def test_rungs_that_are_forecast_apart_are_ranked_in_order(gamma, model, cli):
@@ -227,6 +310,56 @@ def test_paper_stakes_by_hand(cli):
     assert "did not beat the price significantly" in said
 
 
+def test_a_market_and_side_is_staked_once_and_exported(gamma, model, cli, home, set_clock):
+    for day, price in enumerate([0.4, 0.2, 0.9, 0.8]):  # yes twice, then no twice
+        set_clock(f"2027-01-1{day}T12:00:00Z")
+        offer(gamma, quoted(1, price, round(price - 0.01, 2), round(price + 0.01, 2)))
+        scanned(cli)
+    set_clock("2027-01-20T12:00:00Z")
+    gamma.market(1).update(resolved(1), closedTime="2027-01-19 11:00:00+00")
+    cli("resolve")
+    paper = cli("score", "--json").json["paper_stakes"]
+    assert (paper["forecasts"], paper["stakes"], paper["profit"]) == (4, 2, pytest.approx(1 / 0.41 - 2))
+    cli("runs", "export", "--out", "all.csv")
+    row = min(csv.DictReader((home / "all.csv").read_text().splitlines()), key=lambda row: row["date"])
+    assert [row[name] for name in ("platform", "side", "bid", "ask")] == ["polymarket", "yes", "0.39", "0.41"]
+    assert float(row["edge"]) == pytest.approx(blend(0.62, 0.4) - 0.41)
+    assert "platform" not in cli("score", "all.csv").err
+
+
+def test_what_became_of_the_last_scans_edges_costs_nothing(gamma, model, cli, home):
+    offer(gamma, *(quoted(n, 0.46, 0.45, 0.47) for n in range(4)), quoted(4, 0.62, 0.6, 0.64))
+    scanned(cli)
+    (record,) = home.glob("scans/*.json")
+    kept = record.read_text()
+    offer(
+        gamma, quoted(0, 0.97, 0.96, 0.98), *(quoted(n + 1, 0.5, None, None, **resolved(n)) for n in (0, 1))
+    )
+    model.calls.clear()
+    earlier = cli(*SCAN, "--min-liquidity", "1e12", "--json").json["earlier"]
+    assert [(edge["side"], edge["then"], edge["now"], edge["status"]) for edge in earlier] == [
+        ("yes", 0.46, 0.97, "open"),
+        ("yes", 0.46, 0, "lost"),
+        ("yes", 0.46, 1, "won"),
+        ("yes", 0.46, None, "unknown"),
+    ]
+    record.write_text(kept)
+    assert (
+        re.search(r"46¢ +97¢ +open +Will 0 happen", cli(*SCAN, "--min-liquidity", "1e12").out)
+        and not model.calls
+    )
+    record.write_text("{")
+    assert cli(*SCAN, "--min-liquidity", "1e12", "--json").json["earlier"] == []
+
+
+@pytest.mark.parametrize("flag", ["--tag", "--tags"])
+def test_tags_are_a_list_under_either_name(gamma, model, cli, flag):
+    gamma.events = [gamma_event(tag, gamma_market(n), tags=[tag]) for n, tag in enumerate("abc")]
+    assert len(cli("markets", flag, "a,c", "--json").json) == 2
+    for command in ("scan", "train-markets"):
+        assert len(cli(command, flag, "a,c", "--dry-run", "--json", *QUICK).json["questions"]) == 2
+
+
 def test_a_run_of_safe_bets_proves_nothing(cli):
     for n in range(30):
         staked(n, 0.001, 0, 0.03, 0.04)
@@ -258,3 +391,13 @@ def test_a_small_model_has_no_edge(gamma, model, cli):
     model.brain = lambda call: {"answer": "yes", "certainty": 0.9}
     (row,) = scanned(cli, "--small-model")
     assert (row["forecast"], row["side"], row["edge"]) == (pytest.approx(0.9), None, None)
+
+
+def test_a_market_that_jumped_is_forecast_afresh_and_another_scan_keeps_its_edge(gamma, model, cli):
+    offer(gamma, quoted(1, 0.4, 0.39, 0.41))
+    scanned(cli)
+    cli("scan", "--text", "nothing like it")
+    offer(gamma, quoted(1, 0.9, 0.89, 0.91))
+    found = cli("scan", "--search", "none", "--json").json
+    assert [(edge["then"], edge["now"]) for edge in found["earlier"]] == [(0.4, 0.9)]
+    assert cli("runs", "show", found["markets"][0]["id"], "--json").json["follows"]["fresh"]

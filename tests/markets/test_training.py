@@ -145,7 +145,7 @@ def test_matches(gamma, model, cli, home):
     """The matches are made-up."""
     numbers = itertools.count(1)
 
-    def match(slug, kick_off, title="Spain vs. Peru", tags=("fifa-world-cup",), **fields):
+    def match(slug, kick_off, title="Spain vs. Peru", tags=("soccer", "fifa-world-cup"), **fields):
         questions = ("Will Spain win on 2027-01-11?", "Will Spain vs. Peru end in a draw?", "Will Peru win?")
         markets = [gamma_market(next(numbers), 0.95, question=text, liquidityNum=1) for text in questions]
         times = {"startTime": f"2027-01-{kick_off}:00:00Z", "endDate": "2027-01-20T00:00:00Z"}
@@ -159,8 +159,9 @@ def test_matches(gamma, model, cli, home):
         match("second-halftime-result", "11T10", "Spain vs. Peru - Halftime Result"),
         match("winner", "11T10", "World Cup Winner"),
     ]
-    assert chosen(cli, "train-worldcup", "--limit", 9) == [4, 6, 1, 3]
-    assert cli("train-worldcup", "--limit", 1, *QUICK).code == 0
+    assert chosen(cli, "train-worldcup", "--limit", 9) == [1, 3]
+    assert chosen(cli, "train-worldcup", "--tag", "fifa-world-cup", "--limit", 9) == [4, 6, 1, 3]
+    assert cli("train-worldcup", "--tag", "fifa-world-cup", "--limit", 1, *QUICK).code == 0
     [run] = saved(home)
     assert run["question"] == (
         "Will Spain beat Peru in the match that starts on 2027-01-11 at 18:00 UTC, "

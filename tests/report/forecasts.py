@@ -37,7 +37,7 @@ FOR = (
     ["The contractor faces a penalty for each late week [search_1_result_6]", *SHARED, "An election is near"],
     [
         "Night shifts have been added [search_1_result_6]",
-        "Council approved its final £4 million [search_1_result_2]",
+        "the council has approved the final £4 million [search_1_result_2].",
     ],
     [
         *(

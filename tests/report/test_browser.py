@@ -93,7 +93,9 @@ def test_paper_has_every_point_and_address():
 def test_the_folded_evidence_prints_in_its_own_section():
     printed = squeezed(printed_text(pages_of(every_run())["yes_no"]))
     section = printed.partition("Bottomline")[2].partition("Wherethetrialsdiffer")[0]
-    assert "Staffarebeinghired" in section and "Councilapproveditsfinal" in section and "3more" not in section
+    assert (
+        "Staffarebeinghired" in section and "councilhasapprovedthefinal" in section and "3more" not in section
+    )
 
 
 def test_paper_is_light_and_has_the_wide_layout():

@@ -165,3 +165,11 @@ def test_a_link_leads_to_the_question_and_back(cli, home, serve):
     text = arrives('page.querySelector("#list a").click()', "Will the strike end?")
     assert "35%" in text and "Over time" in text and "90%" in text
     assert "All questions" in arrives('page.querySelector(".back a").click()', "Track record")
+
+
+def test_due_leads_to_the_questions_that_are_due():
+    script = """
+    page.querySelector("a[data-show=due]").click();
+    return [...page.querySelectorAll("#list tbody tr")].filter(row => !row.hidden).map(row => row.dataset.status);
+    """
+    assert set(browser().show(record()).run(script)) == {"due"}

@@ -145,6 +145,7 @@ def test_what_the_experiments_pages_say():
     held, told = (Page(html).text for html in (contest_page(contest()), selfcast_page(self_report())))
     for phrase in (
         "Yes 1 of 2 arms with search beat no search by more than luck, on 30 questions. Better: exa single. "
+        "Between engines: exa single beat tavily single. "
         "These questions have resolved, so the model may remember the answers",
         "Questions compared 30 of 33 Cost $4.50",
         "exa single One search of exa single for the question's text",

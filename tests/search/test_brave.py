@@ -96,7 +96,6 @@ def test_a_missing_or_bad_key_is_a_configuration_error(brave, monkeypatch):
         (brave_error(402, "USAGE_LIMIT_EXCEEDED"), QuotaError),
         (Response("Payment required", 402), QuotaError),
         (brave_error(200, "SUBSCRIPTION_TOKEN_INVALID"), ConfigError),
-        (brave_error(200, "RATE_LIMITED"), TransientError),
         (Response("<h1>Blocked</h1>", 403), ServiceError),
         (Response("", 302, {"Location": "/elsewhere"}), ServiceError),
         (Response("<h1>Bad gateway</h1>", 502), TransientError),

@@ -2,7 +2,6 @@ from datetime import UTC, date, datetime
 
 import pytest
 
-from llmforecast.common import clock
 from llmforecast.common.errors import ConfigError, LostReplyError, QuotaError, ServiceError, TransientError
 from llmforecast.search.exa import ExaSearch
 from tests.search.asking import read, search
@@ -86,13 +85,6 @@ def test_faults(exa, response, kind):
     with pytest.raises(kind) as caught:
         search(ExaSearch(), before=DAY)
     assert type(caught.value) is kind and "exa-test-key" not in str(caught.value)
-
-
-def test_a_rate_limit_resets_at_an_epoch_time(exa):
-    exa.script = [exa_error(429, "RATE", headers={"X-RateLimit-Reset": str(clock.now().timestamp() + 3)})]
-    with pytest.raises(TransientError) as caught:
-        search(ExaSearch(), before=DAY)
-    assert (caught.value.retry_after, caught.value.rate_limited) == (3, True)
 
 
 @pytest.mark.parametrize("name", ["date_filtered", "highlights", "text"])

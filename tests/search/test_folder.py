@@ -11,8 +11,8 @@ from llmforecast.search.base import Page, SearchQuery
 from llmforecast.search.documents import latest, periods_in_path
 from llmforecast.search.folder import FolderSearch
 from llmforecast.search.offline import Document, Index
+from tests.readers.test_extract import pdf
 from tests.search.asking import read, search
-from tests.search.test_extract import pdf
 
 TEXT = "The bank held rates."
 

@@ -2,7 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from llmforecast.search.markup import MAX_SNIPPET_CHARS, clean_result, plain_text, truncate_query, web_url
+from llmforecast.readers.html import plain_text
+from llmforecast.search.markup import MAX_SNIPPET_CHARS, clean_result, truncate_query, web_url
 
 
 @pytest.mark.parametrize(

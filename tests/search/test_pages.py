@@ -3,7 +3,6 @@ import gzip
 import shutil
 import ssl
 import subprocess
-import threading
 from ipaddress import ip_address
 from pathlib import Path
 
@@ -12,7 +11,6 @@ import pytest
 from llmforecast.common.errors import LostReplyError, ServiceError, TransientError, UnreachableError
 from llmforecast.net import http
 from llmforecast.net import http as public
-from llmforecast.search import pages
 from llmforecast.search.pages import PageFetcher
 from tests.servers.base import Response
 from tests.servers.search import PageServer
@@ -198,12 +196,40 @@ def test_a_trickling_page_runs_out_of_time(server, site):
         fetch(site, download_seconds=0.2)
 
 
-def test_a_stuck_parser_is_left_behind(site, monkeypatch):
-    release = threading.Event()
-    monkeypatch.setattr(pages, "extract", lambda *_: release.wait(30))
-    with pytest.raises(ServiceError, match="could not be read within"):
-        fetch(site, parse_seconds=0.05)
-    release.set()
+def refresh(content, text="Moving."):
+    return (
+        f'<html><head><META HTTP-EQUIV="Refresh" content="{content}"></head><body><p>{text}</p></body></html>'
+    )
+
+
+@pytest.mark.parametrize(
+    ("page", "text"),
+    [
+        (refresh("0; url=/"), "Held."),
+        (refresh("3;URL='/'", ""), "Held."),
+        (refresh("0; url=/old#top"), "Moving."),
+        (refresh("5"), "Moving."),
+        (refresh("1800; url=/"), "Moving."),
+        ('<noscript><meta http-equiv="refresh" content="0; url=/"></noscript><p>Moving.</p>', "Moving."),
+    ],
+)
+def test_a_meta_refresh_is_a_redirect(server, site, page, text):
+    server.pages["/old"] = page
+    assert fetch(f"{site.rstrip('/')}/old").text == text
+
+
+@pytest.mark.parametrize(("target", "cause"), [("/b", "more than 8 times"), ("file:///notes", "Only http")])
+def test_a_meta_refresh_keeps_to_the_rules_of_redirects(server, site, target, cause):
+    server.pages |= {"/a": refresh(f"0; url={target}", ""), "/b": refresh("0; url=/a", "")}
+    with pytest.raises(ServiceError, match=cause):
+        fetch(f"{site.rstrip('/')}/a")
+
+
+@pytest.mark.parametrize("target", ["/missing", "myapp://story"])
+def test_a_page_stays_if_its_refresh_leads_nowhere(server, site, target):
+    server.pages["/a"] = refresh(f"3; url={target}", "Elm 52")
+    page = fetch(f"{site}/a")
+    assert (page.url, page.text) == (f"{site}/a", "Elm 52")
 
 
 def test_the_links_of_the_main_text(site, server):

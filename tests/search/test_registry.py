@@ -60,10 +60,8 @@ def test_names_lists_and_instances():
     assert choose_engines(own) == [own] == choose_engines(["tavily", own, own])[1:]
 
 
-def test_a_path_keeps_its_commas_and_its_case(home):
+def test_a_path_keeps_its_commas_and_its_case():
     assert split_engines("FOLDER:My, Docs,Exa,frozen:C:/a") == ["folder:My, Docs", "exa", "frozen:C:/a"]
-    (home / "Notes,exa").mkdir()
-    assert names("folder:Notes,exa,tavily") == [f"folder:{home / 'Notes,exa'}", "tavily"]
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import pytest
 from llmforecast.common.errors import ServiceError, TransientError
 from llmforecast.search.pages import Wayback
 from tests.search.asking import within
-from tests.servers.base import Response
+from tests.servers.base import Response, Server
 from tests.servers.search import HTML, WaybackServer
 
 URL = "https://news.example/story?id=7"
@@ -87,7 +87,15 @@ def test_links_lead_from_the_original_address(archive):
     assert fetch().links == (("the poll", "https://news.example/poll"),)
 
 
-def test_an_archived_bot_check_is_refused(archive):
-    archive.snapshots[URL][LAST] = "<html><body><p>Please verify that you are human.</p></body></html>"
-    with pytest.raises(ServiceError, match="bot check"):
+def test_a_meta_refresh_is_followed_within_the_archive(archive):
+    archive.snapshots["https://news.example/new"] = {LAST: "<p>Moved here.</p>"}
+    archive.snapshots[URL][LAST] = '<meta http-equiv="refresh" content="0; url=/new">'
+    assert fetch().text == "Moved here."
+
+
+def test_the_archives_limits_are_kept(serve):
+    assert Wayback.seconds_apart >= 2.5
+    serve(Server(lambda _: Response("Slow down.", 429)), "WAYBACK")
+    with pytest.raises(TransientError) as refusal:
         fetch()
+    assert refusal.value.retry_after == 60

@@ -9,7 +9,6 @@ import pytest
 from llmforecast.common.errors import InputError
 from llmforecast.selfcast.problem_set import SPECS, SeededRandom
 from llmforecast.selfcast.programming import (
-    Grade,
     HiddenTest,
     Problem,
     grade,
@@ -62,7 +61,7 @@ def test_brute_force_passes_the_examples_and_small_tests(spec):
 @each_spec
 def test_the_reference_passes_in_the_sandbox(spec):
     verdict = asyncio.run(grade(solution_of(spec).read_text("utf-8"), PROBLEMS[spec.id], real_sandbox()))
-    assert verdict.correct, verdict.detail
+    assert verdict.category == "correct", verdict.detail
 
 
 @in_full
@@ -72,7 +71,7 @@ def test_brute_force_fails_a_large_test(spec):
     problem = PROBLEMS[spec.id]
     large = replace(problem, tests=problem.tests[-len(spec.large) :], time_limit=0.5)
     verdict = asyncio.run(grade(code, large, real_sandbox()))
-    assert not verdict.correct
+    assert verdict.category == "incorrect"
     assert any(sign in verdict.detail for sign in ("CPU time", "emory", "Recursion"))
 
 
@@ -84,17 +83,18 @@ DOUBLE = Problem(
 @pytest.mark.parametrize(
     ("code", "verdict"),
     [
-        ("print(' ', 2 * int(input()), end='\\r\\n\\n')", Grade(True, "passed 2 tests")),
-        ("print(2)", Grade(False, "test 2 of 2: wrong answer")),
-        ("", Grade(False, "test 1 of 2: wrong answer")),
-        ("print(2); exit(3)", Grade(False, "test 1 of 2: crashed (exit code 3)")),
-        ("raise KeyError(7)", Grade(False, "test 1 of 2: crashed (KeyError: 7)")),
-        ("for _ in range(10**9): pass", Grade(False, "test 1 of 2: over 0.3 s of CPU time")),
-        ("print('2' * 20_000_000)", Grade(False, "test 1 of 2: over 16 MB of output")),
+        ("print(' ', 2 * int(input()), end='\\r\\n\\n')", ("correct", "passed 2 tests")),
+        ("print(2)", ("incorrect", "test 2 of 2: wrong answer")),
+        ("", ("incorrect", "test 1 of 2: wrong answer")),
+        ("print(2); exit(3)", ("incorrect", "test 1 of 2: crashed (exit code 3)")),
+        ("raise KeyError(7)", ("incorrect", "test 1 of 2: crashed (KeyError: 7)")),
+        ("for _ in range(10**9): pass", ("incorrect", "test 1 of 2: over 0.3 s of CPU time")),
+        ("print('2' * 20_000_000)", ("incorrect", "test 1 of 2: over 16 MB of output")),
     ],
 )
 def test_verdicts(code, verdict):
-    assert asyncio.run(grade(code, DOUBLE, real_sandbox())) == verdict
+    outcome = asyncio.run(grade(code, DOUBLE, real_sandbox()))
+    assert (outcome.category, outcome.detail.removesuffix(" [bubblewrap]")) == verdict
 
 
 def test_only_the_code_and_the_input_enter_the_sandbox(monkeypatch):
@@ -103,7 +103,7 @@ def test_only_the_code_and_the_input_enter_the_sandbox(monkeypatch):
     monkeypatch.setattr(sandbox, "run", lambda *given: calls.append(given[:2]) or run(*given))
     code = "import os; print(*sorted(os.listdir()))"
     problem = replace(DOUBLE, tests=(HiddenTest.written("1", ".errors .input .output main.py"),))
-    assert asyncio.run(grade(code, problem, sandbox)).correct
+    assert asyncio.run(grade(code, problem, sandbox)).category == "correct"
     assert calls == [(code, "1\n")]
 
 

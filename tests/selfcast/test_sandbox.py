@@ -264,9 +264,9 @@ def test_nothing_survives_the_caller(box, number):
     mark = secrets.token_hex(8)
     caller = f"""
 import asyncio, signal
-from llmforecast.selfcast.sandbox import choose_sandbox
+from llmforecast.selfcast.sandbox import Limits, choose_sandbox
 signal.signal(signal.SIGINT, signal.default_int_handler)
-asyncio.run(asyncio.run(choose_sandbox(False)).run({lingering(mark)!r}))
+asyncio.run(asyncio.run(choose_sandbox(False)).run({lingering(mark)!r}, "", Limits()))
 """
     with subprocess.Popen([sys.executable, "-c", caller], stderr=subprocess.DEVNULL) as process:
         (child,) = eventually(lambda: marked(mark))
@@ -275,11 +275,12 @@ asyncio.run(asyncio.run(choose_sandbox(False)).run({lingering(mark)!r}))
     assert eventually(lambda: not marked(mark))
 
 
-def test_only_so_many_programs_run_at_once(bare):
+def test_only_so_many_programs_run_at_once(bare, monkeypatch):
     async def overlap(concurrency, pause):
-        sandbox = Unprotected(bare.python, concurrency)
+        monkeypatch.setattr(os, "cpu_count", lambda: concurrency)
+        sandbox = Unprotected(bare.python)
         code = f"import time; print(time.monotonic()); time.sleep({pause}); print(time.monotonic())"
-        runs = await asyncio.gather(sandbox.run(code), sandbox.run(code))
+        runs = await asyncio.gather(sandbox.run(code, "", Limits()), sandbox.run(code, "", Limits()))
         first, second = sorted([float(word) for word in each.stdout.split()] for each in runs)
         return second[0] < first[1]
 

@@ -87,10 +87,10 @@ def test_a_flawed_task_is_refused_before_any_call(cli, pupil, home, old, new, wo
     assert (done.code, pupil.requests) == (2, []) and words in done.err
 
 
-def test_the_public_names_are_documented_and_load_on_use():
+def test_the_public_names_are_documented_and_the_command_line_does_not_load_them():
     page = (DOCS / "python.md").read_text(encoding="utf-8")
     assert all(getattr(selfcast, name) and f"`{name}" in page for name in selfcast.__all__)
-    probe = "import sys, llmforecast.selfcast, llmforecast.cli.selfcast; print(*sys.modules)"
+    probe = "import sys, llmforecast.cli.selfcast; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", probe], capture_output=True, text=True, check=True).stdout
     assert not {"numpy", "jinja2", "openai", "llmforecast.selfcast.task"} & set(loaded.split())
 

@@ -3,7 +3,7 @@
 import runpy
 from pathlib import Path
 
-from llmforecast.selfcast.problem_set import DIGESTS, SPECS, Digests
+from llmforecast.selfcast.problem_set import DIGESTS, SPECS
 from llmforecast.selfcast.programming import output_digest
 from llmforecast.store.files import to_json, write_atomically
 
@@ -20,4 +20,4 @@ if __name__ == "__main__":
     digests = {
         spec.id: [output_digest(reference(spec)(make()).encode()) for make in spec.inputs()] for spec in SPECS
     }
-    write_atomically(DIGESTS, to_json(Digests(digests=digests)))
+    write_atomically(DIGESTS, to_json({"digests": digests}))

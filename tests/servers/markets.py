@@ -51,6 +51,10 @@ def gamma_event(slug, *markets, tags=("politics",), **fields):
     } | fields
 
 
+def _has_words(item, words):
+    return all(word in json.dumps(item).lower() for word in words.split())
+
+
 def _invalid(text):
     return Response({"type": "validation error", "error": text}, 422)
 
@@ -94,6 +98,9 @@ class GammaServer(Server):
                     return _invalid("id is invalid")
                 found = [m for m in self._markets() if self._market_fits(request, m)]
                 return self._page(request, "markets", found)
+            case ["public-search"]:
+                found = [event for event in self.events if _has_words(event, request.param("q"))]
+                return Response({"events": found} if found else {})
             case ["events", "slug", slug]:
                 found = [event for event in self.events if event["slug"] == slug]
             case ["markets", "slug", slug]:
@@ -175,7 +182,8 @@ class ManifoldServer(Server):
                 if max(limit, offset) > 1000:
                     return Response({"message": "Error validating request."}, 400)
                 kind = request.param("contractType")
-                found = [m for m in self.markets if m["outcomeType"] == kind and not m["isResolved"]]
+                found = [m for m in self.markets if kind in (None, m["outcomeType"]) and not m["isResolved"]]
+                found = [m for m in found if _has_words(m, request.param("term", ""))]
                 found.sort(key=lambda market: -market["totalLiquidity"])
                 lite = [{k: v for k, v in m.items() if "escription" not in k} for m in found]
                 return Response(lite[offset : offset + limit])
@@ -210,7 +218,7 @@ class KalshiServer(Server):
 
     def __init__(self, markets=(), historical=(), exclusive=True):
         self.markets, self.historical, self.exclusive = list(markets), list(historical), exclusive
-        self.series = {}
+        self.series, self.events = {}, {}
         super().__init__()
 
     def handle(self, request):
@@ -219,6 +227,7 @@ class KalshiServer(Server):
                 return self._page(request)
             case ["events", ticker] if found := [m for m in self.markets if m["event_ticker"] == ticker]:
                 event = {"event_ticker": ticker, "title": "Who wins?", "mutually_exclusive": self.exclusive}
+                event |= self.events.get(ticker, {})
                 if request.param("with_nested_markets") == "true":
                     return Response({"event": event | {"markets": found}, "markets": []})
                 return Response({"event": event, "markets": found})

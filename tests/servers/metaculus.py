@@ -37,6 +37,20 @@ def questions_in(post):
     )
 
 
+def status_of(asked):
+    """A question's status by the clock, unless a test has set another."""
+    if asked.get("open_time") and clock.now() < clock.parse_time(asked["open_time"]):
+        return "upcoming"
+    is_over = asked["status"] == "open" and clock.parse_time(asked["scheduled_close_time"]) <= clock.now()
+    return "closed" if is_over else asked["status"]
+
+
+def _is_listed(post, request):
+    statuses = {status_of(asked) for asked in questions_in(post)} or {"open"}
+    is_in = request.param("tournaments") in (None, *post.get("tournaments", ["cup"]))
+    return is_in and request.param("statuses") in (None, *({"open"} & statuses or statuses))
+
+
 def why_refused(asked, item):
     name = FIELDS.get(asked["type"], "continuous_cdf")
     if set(item) - {"question", "end_time"} != {name}:
@@ -71,6 +85,13 @@ class MetaculusServer(Server):
     def question(self, number):
         return next(q for post in self.posts.values() for q in questions_in(post) if q["id"] == number)
 
+    def add_option(self, number, option):
+        """Add an option before the catch-all, which ends the forecasts that stand."""
+        self.question(number)["options"].insert(-1, option)
+        for item in self.forecasts:
+            if item["question"] == number:
+                item["end_time"] = clock.now().timestamp() - 1
+
     def handle(self, request):
         if self.window and sum(request.at - seen.at < self.window for seen in self.requests) > 8:
             self.limited += 1
@@ -85,15 +106,21 @@ class MetaculusServer(Server):
     def _answer(self, request):
         match request.method, request.path.strip("/").split("/")[1:]:
             case "GET", ["posts"]:
-                if request.param("tournaments") not in (None, "cup"):
+                if request.param("tournaments") not in (None, "cup", "bowl"):
                     return Response(["No such tournament"], 400)
                 start, size = int(request.param("offset", 0)), min(int(request.param("limit", 20)), self.page)
-                page = list(self.posts.values())[start : start + size]
+                page = [post for post in self.posts.values() if _is_listed(post, request)][
+                    start : start + size
+                ]
                 shown = [self._shown(post, request.param("with_cp") == "true") for post in page]
                 return Response({"next": "http://example.invalid/next", "results": shown})
             case "GET", ["posts", number] if int(number) in self.posts:
                 return Response(self._shown(self.posts[int(number)], True))
+            case "GET", ["users", "me"]:
+                return Response({"id": 7})
             case "GET", ["comments"]:
+                if request.param("author") != "7":
+                    return Response({"detail": "You do not have permission."}, 403)
                 return Response(
                     {"results": [c for c in self.comments if str(c["on_post"]) == request.param("post")]}
                 )
@@ -111,6 +138,7 @@ class MetaculusServer(Server):
             mine = [item for item in self.forecasts if item["question"] == asked["id"]]
             asked |= {"my_forecasts": {"latest": mine[-1] if mine else None}} if with_mine else {}
             asked["resolution"] = asked["resolution"] if mine else None
+            asked["status"] = status_of(asked)
         return post
 
     def _save(self, forecasts, comments):
@@ -120,7 +148,7 @@ class MetaculusServer(Server):
             return Response({"detail": "Not enabled.", "code": "api_forecasting_not_enabled"}, 403)
         for item in forecasts:
             asked = self.question(item["question"])
-            if asked["status"] != "open" or clock.parse_time(asked["scheduled_close_time"]) <= clock.now():
+            if status_of(asked) != "open":
                 return Response({"error": "Question is closed"}, 405)
             if why := asked.get("refuses") or why_refused(asked, item):
                 return Response([{"non_field_errors": [why]}], 400)

@@ -91,7 +91,7 @@ def test_spellings_of_one_value(kind, cells, value):
             for cell in ("-0.1", "120%", "inf", True, "#DIV/0!", "0_1", 10**400)
         ),
         (PROBABILITY, [0.5], "not a list"),
-        (PROBABILITIES, "0,1,0,1", "two readings"),
+        (PROBABILITIES, "0,1,0,1", "from 0 to 1"),
         (OUTCOME, "0.5", "yes, no, void"),
         (DOLLARS, "1,234", "two readings"),
         (DAY, "03/04/2027", "2027-03-04 or 2027-04-03"),

@@ -73,9 +73,8 @@ def test_every_column_reaches_the_question():
         ),
         ("question\nRain?,0.4\n", "q.csv", "several cells under one header"),
         ("Rain?,0.4\nSnow?,0.1\n", "q.txt", "no question column"),
-        ("qestion,prior\nIt rains,0.4\n", "q.txt", "if 'qestion' is meant"),
+        ("qestion,prior\nIt rains,0.4\n", "q.txt", "no question column.*Found: qestion"),
         ("Frage\nRegen?\n", "q.csv", "no question column"),
-        ("question,options,outcome\nWho?,a|b,1\n", "q.csv", "outcome is for yes/no"),
         (
             '[{"question": "Who?", "options": ["a", "b"], "prior": [0.5, null]}]',
             "q.json",
@@ -201,11 +200,10 @@ def test_a_column_of_links_stands_in_only_for_a_missing_question(caplog):
         read("asked,market\nRain?,Kalshi\n")
 
 
-def test_both_outcomes_for_one_question_are_named(caplog):
-    with pytest.raises(InputError, match=r"both outcomes \(yes in row 4 and no in row 2\)"):
+def test_both_outcomes_for_one_question_are_named():
+    with pytest.raises(InputError, match=r"both outcomes \(row 2 and row 4\)"):
         read("question,outcome\nRain?,no\nSnow?,no\nrain?,yes\n")
     assert len(read("question,outcome,resolved_on\nRain?,1,2025-01-01\nRain?,0,2025-02-01\n")) == 2
-    assert "yes in row 2 and no in row 3" in caplog.text
 
 
 @pytest.mark.parametrize("column", ["closes_at", "as_of", "background", "criteria"])

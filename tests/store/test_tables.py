@@ -31,17 +31,17 @@ def read(content=None, name="t.csv"):
 @pytest.mark.parametrize(
     "content",
     [
-        *(CSV.encode(encoding) for encoding in ("utf-8-sig", "utf-16", "utf-16-le", "cp1252")),
+        *(CSV.encode(encoding) for encoding in ("utf-8-sig", "utf-16", "utf-16-le")),
         CSV.replace("\n", "\r"),
         CSV + CSV.partition("\n")[0],
         f"```csv\n{CSV}```\n",
         "sep=;\r\nName;Chance\r\nZoë, again;0,62\r\n;\r\nN/A;50%\r\n;\r\n",
         "Chance\nExported 1 May, by me\n\n Name \t ODDS \t\nZoë, again\t62%\n\nN/A\t.5\t\t\nTotal\t1.12\t\n",
         "| name | chance (%) |\n|---|--:|\n| Zoë, again | 62 |\n| N/A | 50 |\n",
-        ',name, chance, chance, p\n0, "Zoë, again" , 0.62, , 1\n1,N/A,0.5,50%,1\n',
+        ',name, chance, p\n0, "Zoë, again" , 0.62, 1\n1,N/A,0.5,1\n',
         'name,chance\n"Zoë, again",0.62\n\nchance,name\n0.5,N/A\n',
         JSONL,
-        "// mine\n" + JSONL.replace("\n", ",\n"),
+        "# mine\n" + JSONL,
         json.dumps(ROWS, indent=1),
         json.dumps({"tags": [{"a": 1}], "name": "mine", "rows": ROWS}),
         "".join(json.dumps(row, indent=1) for row in ROWS),
@@ -62,24 +62,27 @@ def test_one_column_keeps_its_decimal_commas_and_one_object_is_a_row():
         ('name,chance\n"a\nb",0.1\nc,62\n', r"t.csv, row 3 \(line 4\): chance is 62.*0.62 or 62%"),
         ("name,chance\na,0,62\n", "row 2: 3 cells are under 2 headers"),
         ('name,chance\n"a,0.1\n"b",0.2\n', "row 2: a cell opens with a quote"),
-        ("chance,Chance\n0.1,0.2\n", "given twice, as '0.1' and '0.2'"),
-        ('{"chance": 0.1, "chance": 0.2}', "line 1: chance is given twice"),
-        ("name;chanse\na;0.1\n", "no chance column: if 'chanse' is meant"),
+        ("chance,Chance\n0.1,0.2\n", "gives chance twice"),
+        ('{"chance": 0.1, "chance": 0.2}', "gives chance twice"),
+        ("name;chanse\na;0.1\n", "no chance column.*Found: name, chanse"),
         ("name,chance (old)\na,0.1\n", "no chance column"),
         ("a,0.1\n", "no chance column.*Found: a, 0.1"),
-        ('{"rows": [{"chanse": 1}]}', "if 'chanse' is meant"),
+        ('{"rows": [{"chanse": 1}]}', "no chance column"),
+        ("// mine\n" + JSONL, "not valid JSON"),
+        (JSONL.replace("\n", ",\n"), "not valid JSON"),
         ("name,chance\n", "has no rows"),
         (" \n", "is empty"),
-        (JSONL + '{"name": "cu', "line 3, so it may be cut short"),
-        ('[{"chance": 1},\n]', "comma after the last item"),
+        (JSONL + '{"name": "cu', "not valid JSON: Unterminated string.*line 3"),
+        ('[{"chance": 1},\n]', "not valid JSON.*line 2"),
         ('[{"chance": 1}, 3]', "item 2: a row should be an object"),
         (json.dumps({"a": ROWS, "b": ROWS}), "more than one table"),
-        ("[" * 101 + "]" * 101, "100 levels"),
-        ("[" * 100_000, "100 levels"),
-        ('{"chance": ' + "1" * 5000 + "}", "too long"),
+        ("[" * 990 + "]" * 990, "nested too deeply"),
+        ("[" * 100_000, "nested too deeply"),
+        ('{"chance": ' + "1" * 5000 + "}", "not valid JSON"),
         ("chance" + "".join(f",c{n}" for n in range(1000)) + "\n1", "1,000 columns"),
         (b"PK\x03\x04...", "spreadsheet.*save it as CSV"),
-        (bytes(range(256)), "not CSV, JSON or plain text"),
+        ("name,chance\nab,0.\x005\n", "NUL character"),
+        ("<html>", "not CSV, JSON or plain text"),
     ],
     ids=lambda value: ascii(value)[:30],
 )
@@ -105,68 +108,36 @@ def test_limits(monkeypatch, limit, value):
 
 def test_each_ignored_column_is_named_once(caplog):
     assert read("odds,p,catgory,notes,,by\n0.1,0.2,a,b,,c\n") == [{"chance": 0.1}]
-    rival, slip, rest = caplog.messages
-    assert "'catgory'" in slip and "be category?" in slip and "'p' is ignored" in rival
-    assert rest == "Ignored 2 columns of t.csv: 'notes', 'by'."
+    assert caplog.messages == ["Ignored 4 columns of t.csv: 'p', 'catgory', 'notes', 'by'."]
     caplog.clear()
     read('{"chance": 1, "a": 1}\n{"b": 1, "chance": 1, "a": 2}\n{"chance": 1, "p": 0}')
     assert caplog.messages == ["Ignored 3 columns of t.csv: 'a', 'b', 'p'."]
-
-
-@pytest.mark.parametrize("header", ["chance_id", "Chance ID", "chanceId", "chance_no", "chance_url"])
-def test_no_hint_points_at_an_id(header):
-    with pytest.raises(InputError, match="name one in its header"):
-        read(f"{header},name\n17,a\n")
-    with pytest.raises(InputError, match="if 'chanse' is meant"):
-        read(f"{header},chanse\n17,0.1\n")
 
 
 def test_a_row_of_dashes_is_no_row():
     assert read("name,chance,category\n,-,-\na,0.1,b\n") == [{"name": "a", "chance": 0.1, "category": "b"}]
 
 
-WESTERN = [
-    "A eleição de São João não é já",
-    "L’été a-t-il été créé « à Nîmes »… œuvre à 5 €",
-    "„Größe“ – Übermäßig süß",
-    "¿Ganará él? ¡Sí! 1º, 20 °C, 3 m², 4 m³, ½ £",
-    "Päättääkö hääyö Åland ÅÅÅÅ-MM",
-    "Það þýðir óþægilegt",
-    "CAFÉ’S",
-]
-
-
-@pytest.mark.parametrize("name", WESTERN)
-def test_western_text_is_read_in_windows_1252_and_the_guess_is_shown(name, caplog):
-    rows = read(f'name,chance\nZoë,1\n"{name}",0\n'.encode("cp1252"))
-    assert [row["name"] for row in rows] == ["Zoë", name.replace("\xa0", " ")]
-    assert "Line 2 of t.csv is not UTF-8" in caplog.text and "Zoë" in caplog.text
-
-
-@given(st.lists(st.tuples(st.sampled_from(WESTERN[:-1]), st.sampled_from(["utf-8", "cp1252"])), min_size=1))
-def test_each_line_may_have_its_own_encoding(lines):
-    content = b"name;chance\r\n" + b"".join(f"{name};1\r\n".encode(encoding) for name, encoding in lines)
-    assert [row["name"] for row in read(content)] == [name for name, _ in lines]
-
-
 @pytest.mark.parametrize(
-    "name",
+    ("name", "encoding"),
     [
-        "Пойдёт ли снег".encode("cp1251"),
-        "Will Мир fly".encode("koi8-r"),
-        "Θα βρέξει αύριο".encode("cp1253"),
-        "האם ירד גשם".encode("cp1255"),
-        "Czy może padać".encode("cp1250"),
-        "明日は雪が降りますか".encode("cp932"),
-        "明天会下雪吗".encode("gbk"),
-        "내일 눈이 올까요".encode("cp949"),
-        "Will the café open".encode("mac-roman"),
-        "Köln or ".encode() + "Nîmes".encode("cp1252"),
+        ("Will the minimum wage pass £12?", "cp1252"),
+        ("Will “Dune 3” win – or Müller’s film?", "cp1252"),
+        ("A eleição de São João não é já", "cp1252"),
+        ("Zvýší Česká národní banka sazby před červnem?", "cp1250"),
+        ("Merkez Bankası faizi düşürecek mi?", "cp1254"),
+        ("Пойдёт ли снег в Москве?", "cp1251"),
+        ("Θα βρέξει αύριο στην Αθήνα", "cp1253"),
+        ("明日は雪が降りますか", "cp932"),
+        ("내일 눈이 올까요", "cp949"),
     ],
 )
-def test_other_encodings_are_refused_by_line(name):
-    with pytest.raises(InputError, match=r"t.csv, line 3: .*Save the file as UTF-8"):
-        read(b"name,chance\na,1\n" + name + b",0\n")
+def test_a_table_in_its_country_s_encoding(name, encoding):
+    assert read(f"name;chance\r\n{name};0,5\r\n".encode(encoding)) == [{"name": name, "chance": 0.5}]
+
+
+def test_an_accent_far_into_a_file_is_read():
+    assert read("name,chance\n" + f"{'a' * 999},1\n" * 300 + "Zoë,1")[-1]["name"] == "Zoë"
 
 
 @given(st.lists(st.lists(st.text('a ,;"\n', max_size=5), min_size=2, max_size=3)), st.sampled_from(",;\t|"))

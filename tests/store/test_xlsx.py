@@ -10,8 +10,8 @@ from openpyxl.utils.datetime import CALENDAR_MAC_1904
 
 from llmforecast.common.errors import InputError
 from llmforecast.scoring import ledger
-from llmforecast.tables import xlsx
 from llmforecast.tables.questions import read_rows
+from llmforecast.tables.sheets import Percent
 from llmforecast.tables.writer import write_table
 from tests.store.rows import read_questions
 
@@ -59,7 +59,7 @@ def test_cells_keep_their_meaning_and_their_types(edit):
     assert (a.id, a.question.prior, a.question.outcome, b.question.prior) == ("7", 0.62, 1, 0.005)
     assert a.question.closes_at == datetime(2031, 6, 30, 23, 59, 59, tzinfo=UTC)
     assert b.question.closes_at == datetime(2031, 6, 30, 18, 30, tzinfo=UTC)
-    assert list(map(type, a.cells.values())) == [int, str, xlsx.Percent, date, bool]
+    assert list(map(type, a.cells.values())) == [int, str, Percent, date, bool]
 
 
 @pytest.mark.parametrize("column", ["outcome", "min", "p50"])
@@ -109,6 +109,12 @@ def test_merged_and_hidden_rows(caplog):
     assert "1 hidden row" in caplog.text
 
 
+def test_whole_merged_columns_cost_nothing():
+    path = workbook(lambda book: book["A"].merge_cells("D1:H2"), A=[["question"], ["Will A?"]])
+    rewrite(path, b'"D1:H2"', b'"D1:XFD1048576"')
+    assert [question.text for question in read_questions(path)] == ["Will A?"]
+
+
 @pytest.mark.parametrize(("header", "texts"), [("market", [LINK, LINK]), ("question", ["Will A?", LINK])])
 def test_a_hyperlink_counts_in_a_column_of_links(header, texts):
     def edit(book):
@@ -143,7 +149,7 @@ def test_the_choice_of_sheet():
 def test_a_plain_list_and_the_size_limit(monkeypatch):
     path = workbook(A=[["Will A?"], ["Will B?"]])
     assert len(read_rows(path)) == 2
-    monkeypatch.setattr(xlsx, "MAX_XML_MB", 0.001)
+    monkeypatch.setattr("llmforecast.tables.sheets.MAX_XML_MB", 0.001)
     with pytest.raises(InputError, match="when unpacked"):
         read_rows(path)
 

@@ -6,6 +6,7 @@ from datetime import date, timedelta
 from functools import partial
 
 from llmforecast.agent.own_tools import MAX_CHARS, MAX_SOURCES, Tool, call_tool
+from llmforecast.agent.python_tool import RUN_PYTHON
 from llmforecast.agent.research import Research
 from llmforecast.agent.tools import AgentTool, Document, ToolCall, ToolResult
 from llmforecast.agent.web_tools import OPEN_URL, READ_FILES, WEB_SEARCH
@@ -16,6 +17,7 @@ from llmforecast.common.tasks import in_daemon_thread
 from llmforecast.common.text import count, one_line, percent
 from llmforecast.core.question import Question
 from llmforecast.net.values import parse_day
+from llmforecast.sources.series import NoSeriesError
 
 _DAY = re.compile(r"\b\d{4}-\d\d-\d\d\b")
 _LEVEL = re.compile(r"\babove\W*?(-?\d[\d,]*(?:\.\d+)?|-?\.\d+)(?![\d-]|\.\d|[a-z])", re.IGNORECASE)
@@ -33,6 +35,8 @@ def tools_for(research: Research) -> list[AgentTool]:
         tools.append(LIBRARY_SEARCH)
     if services.series:
         tools.append(GET_SERIES)
+    if all(own.name.lower() != RUN_PYTHON.name for own in services.tools):
+        tools.append(RUN_PYTHON)
     for own in services.tools:
         description, run = " ".join(own.description.split()), partial(_own_tool, own)
         tool = AgentTool(own.name.lower(), description, run, own.backtest_safe, id_prefix="tool")
@@ -51,7 +55,9 @@ async def _own_tool(tool: Tool, call: ToolCall) -> ToolResult:
     for each in kept:
         # A bare day counts as its end, which is the safe side in a backtest.
         published = each.published and parse_moment(each.published)
-        parts.append(Document(each.snippet[:room], each.title, each.url, one_line(text), published))
+        parts.append(
+            Document(each.snippet[:room], each.title, each.url, one_line(text), published, whole=each.snippet)
+        )
     if found[MAX_SOURCES:] or room < MAX_CHARS or len(kept[0].snippet) > room:
         call.meter.warn(
             f"{tool.name} gave over {MAX_CHARS:,} characters or {MAX_SOURCES} sources, and the rest was cut."
@@ -106,8 +112,9 @@ async def _get_series(call: ToolCall) -> ToolResult:
     cache = await call.research.services.adapter(SeriesCache)
     try:
         series = await (cache.get(reference, question.as_of) if question.as_of else cache.latest(reference))
-    except InputError as error:
-        raise ServiceError(str(error)) from error
+    except NoSeriesError as error:  # the model's own mistake, which is nothing to warn the user of
+        raise InputError(str(error)) from error
+    rows = "".join(f"\n{day},{value}" for day, value in zip(series.dates, series.values, strict=True))
     above, days = float(level[1].replace(",", "")) if level else None, _days(rest, question, today)
     summary = await in_daemon_thread(
         lambda: describe(series, chances_above(series, days, above, start=today))
@@ -116,7 +123,10 @@ async def _get_series(call: ToolCall) -> ToolResult:
         summary += "\n" + describe_percentiles(
             await in_daemon_thread(lambda: percentiles_on(series, days[:4]))
         )
-    return ToolResult([Document(summary, series.title, series.url, reference)], one_line(series.title))
+    return ToolResult(
+        [Document(summary, series.title, series.url, reference, whole=f"date,value{rows}")],
+        one_line(series.title),
+    )
 
 
 def _days(text: str, question: Question, today: date) -> list[date]:

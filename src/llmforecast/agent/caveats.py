@@ -48,6 +48,15 @@ def unread_pages(trials: Sequence[Trial]) -> list[str]:
     return [f"{which} be read, so snippets stood in for them. {causes.most_common(1)[0][0]}"]
 
 
+def why_no_evidence(trials: Sequence[Trial], research: Research) -> str:
+    if not research.services.engines:
+        return "Search was off."
+    has_tried = any(trial.stats.n_searches for trial in trials if not trial.has_evidence)
+    return research.outage or (
+        "No search brought a result." if has_tried else "The model chose not to search."
+    )
+
+
 def _backtest_caveats(run: Run, as_of: date, services: Services) -> list[str]:
     models = list(run.served_models or filter(None, (trial.model for trial in run.answering)))
     if any(trial.stats.n_pages for trial in run.trials):
@@ -77,8 +86,7 @@ def caveats_of(run: Run, research: Research) -> list[str]:
     caveats += [NO_PRIOR] if lacks_prior(run.claims, services.config) else []
     if blind := sum(not trial.has_evidence for trial in answering):
         who = "This forecast" if blind == len(answering) else f"{blind} of {count(len(answering), 'trial')}"
-        why = research.outage or ("No search brought a result." if services.engines else "Search was off.")
-        caveats.append(f"{who} had no web evidence. {why}")
+        caveats.append(f"{who} had no web evidence. {why_no_evidence(answering, research)}")
     if research.outage and not blind:
         caveats.append(f"One search engine was left out. {research.outage}")
     caveats += unread_pages(answering)

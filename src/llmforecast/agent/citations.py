@@ -1,4 +1,4 @@
-"""Checking what a belief cites and quotes against what its trial retrieved, word by word and figure by figure."""
+"""Checking what a belief cites and quotes against what its trial retrieved, word by word."""
 
 import re
 import unicodedata
@@ -8,12 +8,11 @@ from decimal import Decimal
 from functools import lru_cache
 from itertools import accumulate, islice
 
-from llmforecast.common.clock import MONTHS
-from llmforecast.common.text import count, one_line
+from llmforecast.common.text import count
 from llmforecast.core.belief import RECALLED, RESULT_ID, SUBMIT, UNVERIFIED, Belief, ids_in
 from llmforecast.core.trial import Citations, Quote, Source, Trial
 
-MISSING_QUOTE, MISSING_FIGURE = " [unverified quote]", " [not on the page]"
+MISSING_QUOTE = " [unverified quote]"
 
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"
 _LETTER = rf"(?:[^\W\d_{_UNSPACED}²³¹⁰-⁹¼-¾⅐-⅞]|[\u0300-\u036f])"
@@ -42,7 +41,7 @@ _SCALES = {
 }
 _ELLIPSIS = re.compile(r"\[?\(?(?:\.\s?\.\s?\.|…)\)?\]?")
 _INSERTION = re.compile(r"\[[^\[\]\d]{2,40}\](?![a-z])")  # not the "[un]" of "[un]popular"
-# What a page's reader writes into its sentences (`search.notation`).
+# What a page's reader writes into its sentences (`readers.notation`).
 _STRUCK = re.compile(r"\[struck out: (?:[^\[\]]|\[[^\[\]]*\])*\] ?")
 _STATED_DATE = re.compile(r" \[\d{4}-\d\d[^\[\]]{0,30}\]")
 _SENTENCE_END = re.compile(r"[.!?。][\"”’)]*\s|\n\n")
@@ -50,21 +49,7 @@ _SHORT_PART, _SHORT_GAP, _MAX_TRIES = 3, 40, 50  # in tokens; and places tried f
 
 _MARKS = re.compile(r'["“”„«»「」]')
 _SINGLE = re.compile(r"(?<!\w)['‘](\S(?:[^'‘’\n]|(?<=\w)['’](?=\w))*)['’](?=[.,]?\s*[\[(][a-z]+_\d+_result)")
-_NUMBER_WORDS = [
-    "zero",
-    "one",
-    "two",
-    "three",
-    "four",
-    "five",
-    "six",
-    "seven",
-    "eight",
-    "nine",
-    "ten",
-    "eleven",
-    "twelve",
-]
+_NUMBER_WORDS = "zero one two three four five six seven eight nine ten eleven twelve"
 _FIGURE = re.compile(rf"(?<![\w.,:])(?<!\[)({_NUMBER})(\s?(?:%|(?:{'|'.join(_SCALES)})\b))?(?![\d_])", re.I)
 _FROM_MEMORY = re.compile(r"\W*(prior|memory|recall\w*|none|null|n/a|$)(\b|_|$)", re.IGNORECASE)
 _ONE_ID = rf"(?:{RESULT_ID.pattern})"
@@ -241,25 +226,10 @@ def mark_quotes(text: str, sources: Sequence[str]) -> tuple[str, list[str]]:
     return text, missing
 
 
-def mark_figures(text: str, source: str) -> tuple[str, list[str]]:
-    """The text with a mark after each figure that the source does not give in any usual form, and those figures."""
-    known, missing = _values_in(source), []
-
-    def marked(figure: re.Match[str]) -> str:
-        opens_line = not text[: figure.start()].rpartition("\n")[2].strip(" \t#*")
-        numbers_a_list = opens_line and re.match(r"[.)][\s*]", text[figure.end() :][:2])
-        if numbers_a_list or all(known & _readings(part, figure[2]) for part in figure[1].split(":")):
-            return figure[0]
-        missing.append(figure[0])
-        return figure[0] + MISSING_FIGURE
-
-    return _FIGURE.sub(marked, text), missing
-
-
 def gives_value(text: str, value: float, unit: str = "") -> bool:
     """Whether a text has a figure that is this value, in the scale that the unit names. Its sign is not checked."""
     figures, words = _FIGURE.findall(text), re.findall("[a-z]+", text.lower())
-    figures += [(str(n), "") for n, word in enumerate(_NUMBER_WORDS) if word in words]
+    figures += [(str(n), "") for n, word in enumerate(_NUMBER_WORDS.split()) if word in words]
     power = sum(_SCALES.get(word.removesuffix("s"), 0) for word in re.findall("[a-z]+", unit.lower()))
     wanted, is_money = Decimal(str(abs(value))), any(sign in text for sign in _CURRENCY)
     return any(
@@ -281,23 +251,6 @@ def _readings(number: str, unit: str | None) -> set[Decimal | str]:
         ):
             found.add(Decimal(number.replace(group, "").replace(point, ".")).scaleb(scale))
     return found or {number}
-
-
-def _values_in(source: str) -> set[Decimal | str]:
-    text = unicodedata.normalize("NFKC", re.sub("[²³¹⁰-⁹]+|[¼-¾⅐-⅞]", r" \g<0>", source)).lower()
-    values: set[Decimal | str] = set()
-    spaced = re.sub(r"(?<=\d) (?=\d{3}\b)", "", text)
-    # A table gives its scale once, as in "($ millions)".
-    scales = set(re.findall(r"(?:\bin |[($€£] ?)(thousand|[mb]illion|trillion)", text))
-    for number, unit in re.findall(rf"({_NUMBER})(\s?(?:{'|'.join(_SCALES)})\b)?", f"{text}\n{spaced}"):
-        # Commas and colons also separate cells and times, and points the parts of a date.
-        parts = [number, *re.split("[,:]", number), *(number.split(".") if number.count(".") > 1 else ())]
-        values.update(_readings(number, unit), *(_readings(part, None) for part in parts if part))
-        values.update(*(_readings(number, scale) for scale in scales if not unit))
-    words = set(re.findall("[a-z]+", text))
-    named = [n for n, word in enumerate(_NUMBER_WORDS) if word in words]
-    named += [n for n, month in enumerate(MONTHS, 1) if words & {month, month[:3], month[:4]}]
-    return values | set(map(Decimal, named))
 
 
 async def verify(belief: Belief, sources: Mapping[str, Source], texts: Texts, before: Citations) -> Citations:
@@ -336,29 +289,13 @@ def invention_warning(trials: Sequence[Trial]) -> str | None:
 
 
 def citation_warnings(trials: Sequence[Trial]) -> list[str]:
-    """What the final beliefs cite, quote or repeat that is not in their sources."""
+    """What the final beliefs cite or quote that is not in their sources."""
     counts = [trial.stats.citations for trial in trials]
     warnings = [invented] if (invented := invention_warning(trials)) else []
     if missing := sum(each.quotes_missing for each in counts):
         total = count(missing + sum(each.quotes_found for each in counts), "quote")
         warnings.append(
             f"{missing} of {total} could not be found in the cited source, and each such quote is marked."
-        )
-    repeated = {
-        figure: None
-        for trial in trials
-        if trial.belief
-        for point in (*trial.belief.evidence_for, *trial.belief.evidence_against)
-        for key in ids_in(point)
-        if key in trial.sources
-        for figure in sorted(
-            {found[0] for found in _FIGURE.finditer(point)} & set(trial.sources[key].unverified)
-        )
-    }
-    if repeated:
-        figures = one_line(", ".join(repeated), 80)
-        warnings.append(
-            f"The evidence has figures that the summarizer gave and their pages do not: {figures}."
         )
     return warnings
 

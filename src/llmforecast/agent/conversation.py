@@ -27,6 +27,7 @@ from llmforecast.core.belief import SUBMIT, Answer, Belief
 from llmforecast.core.quantity import Quantity
 from llmforecast.core.question import Question
 from llmforecast.core.trial import Source
+from llmforecast.net.values import mapping
 from llmforecast.providers.base import STEP_FUNCTION, Message
 from llmforecast.providers.model import Model
 from llmforecast.providers.prompts import question_context
@@ -44,6 +45,7 @@ class Opening:
     """The prompt that a trial begins with, and the sources that it may cite from the start.
 
     If the earlier reasoning in its `values` is `private`, a trial with two parts is shown it only in the second.
+    One that `is_follow_up` is told what to reply to, and begins with the second part.
     """
 
     prompt: str = "opening"
@@ -51,6 +53,7 @@ class Opening:
     role: Literal["member", "supervisor"] = "member"
     sources: Mapping[str, Source] = field(default_factory=dict)
     private: bool = False
+    is_follow_up: bool = False
 
 
 @dataclass(frozen=True)
@@ -92,9 +95,11 @@ def read_belief(data: dict[str, Any], question: Question, actions: list[str]) ->
     if isinstance(wrapped := data.get(STEP_FUNCTION), dict):
         data = wrapped
     rules = question.rules
-    others = {*Answer.model_fields, "base_rate"} - {*rules.hints, *rules.base_rate}
+    others = {*Answer.model_fields, "base_rate"} - {*rules.schema(question), *rules.base_rate}
     belief = validated(Belief, {name: value for name, value in data.items() if name not in others})
     belief.action = belief.action.lower()
+    for case in belief.reference_cases if rules.base_rate else ():  # for a number, 0 and 1 are values
+        case.outcome = {"1": "yes", "0": "no"}.get(case.outcome, case.outcome)
     question.rules.check_reply(belief, question)
     if "action" not in data or belief.action not in {
         *actions,
@@ -133,9 +138,12 @@ class Conversation:
     def open(self, opening: Opening, documents: str) -> None:
         """Write the prompts that a conversation starts with, unless it has them. `documents` are private ones."""
         state, parts = self._state, self._parts
-        state.system = state.system or self._render(
-            "system_small" if self._small else self._question.rules.fragment
-        )
+        if not state.system:
+            state.system = self._render("system_small" if self._small else self._question.rules.fragment)
+            if lessons := self._research.services.lessons:
+                state.system += "\n\n" + self._render("lessons", lessons=lessons.text)
+            if opening.is_follow_up:
+                state.system += "\n\n" + self._render("follow_up_system", **opening.values)
         if state.messages or state.acting:
             return
         state.tokens = _tokens(state.system)
@@ -267,10 +275,13 @@ def _tokens(text: str) -> int:
 def short_schema(question: Question, actions: Sequence[str], source_ids: Sequence[str]) -> Schema:
     """The reply's schema. It asks for a source only if there are some, and for an action only if there is a choice."""
     value = _value_schema(question.quantity or Quantity())
+    span = record(likeliest=value, low=value, high=value)
+    each_target = {"minItems": question.width, "maxItems": question.width}
     forms = {
         "probability": PROBABILITY,
-        "probabilities": list_of(PROBABILITY) | {"minItems": question.width, "maxItems": question.width},
-        **dict.fromkeys(_RANGES, record(likeliest=value, low=value, high=value)),
+        "probabilities": list_of(PROBABILITY) | each_target,
+        **dict.fromkeys(_RANGES, span),
+        "branches": list_of(span) | each_target,
     }
     answer = {name: forms[name] for name in question.rules.hints}
     fields = {"reason": TEXT} | (_YES_OR_NO if list(answer) == ["probability"] else answer)
@@ -305,6 +316,8 @@ def in_full(short: dict[str, Any], today: date) -> dict[str, Any]:
     for name in _RANGES:
         if isinstance(values := short.get(name), dict) and "likeliest" in values:
             full[name] = _percentiles(values, today)
+    if isinstance(spans := short.get("branches"), list):
+        full["branches"] = [{"percentiles": _percentiles(mapping(span), today)} for span in spans]
     return full
 
 

@@ -1,4 +1,4 @@
-"""One forecast, in stages: trials, supervisor, pool, calibrate, brief, save."""
+"""One forecast, in stages: trials (with a search for markets beside them), supervisor, pool, calibrate, brief, save."""
 
 import asyncio
 from contextlib import suppress
@@ -7,16 +7,18 @@ from itertools import count as count_from
 from itertools import islice
 
 from llmforecast.agent.briefing import plain_briefing, write_briefing
-from llmforecast.agent.caveats import caveats_of, late_warnings, losses_of, unread_pages
+from llmforecast.agent.caveats import caveats_of, late_warnings, losses_of, unread_pages, why_no_evidence
 from llmforecast.agent.conversation import Opening
 from llmforecast.agent.handover import (
     explain,
     final_has_moved,
     has_moved,
     is_quiet,
+    listed_sources,
     notes_for_supervisor,
     why_not_followed,
 )
+from llmforecast.agent.related_markets import anchored, find_markets, mark_priors
 from llmforecast.agent.research import Research
 from llmforecast.agent.services import AUTO_LATER, Services, auto_trials
 from llmforecast.agent.trial import TrialRunner
@@ -124,10 +126,12 @@ class Forecaster:
     async def one_trial(self, question: Question) -> Trial:
         research, meter = Research(question, self.services, Journal(), GuardState()), Meter(self.budget)
         await research.probe(meter)
+        if self.services.anchors_on_markets:
+            research.question = anchored(question, mark_priors(question, await find_markets(research, meter)))
         trial = await TrialRunner(1, self.services.members.lead, research, meter, meter, self.emit).run()
         trial.usage = meter.usage
         if not trial.has_evidence:
-            trial.warnings.append(f"This trial had no web evidence. {research.outage or ''}".strip())
+            trial.warnings.append(f"This trial had no web evidence. {why_no_evidence([trial], research)}")
         trial.warnings += unread_pages([trial])
         return trial
 
@@ -137,7 +141,7 @@ class _Forecast:
 
     def __init__(self, owner: Forecaster, run: Run, priority: int) -> None:
         self._owner, self._run, self._priority = owner, run, priority
-        question, store = run.asked(), owner.store
+        question, store = anchored(run.asked(), run.related_markets), owner.store
         path = store.journal_of(run.id) if store else None
         if path and not run.path:  # its run was deleted, to be made afresh
             path.unlink(missing_ok=True)
@@ -164,6 +168,7 @@ class _Forecast:
         self._saving, self._unsaved = asyncio.Lock(), False
         self._first_save: asyncio.Task[None] | None = None
         self._store_warnings: list[str] = []
+        self._market_search: asyncio.Task[None] | None = None
 
     async def finish(self) -> Run:
         run, owner = self._run, self._owner
@@ -174,6 +179,8 @@ class _Forecast:
                 await self._trial(len(self._trials) + 1, 1, supervises=True)
             if run.answering and owner.brief and not run.has_briefing:
                 await self._brief()
+            if self._market_search and run.answering:
+                await self._market_search
             await self._save_evidence()
             await self._save()
         except BaseException:  # Ctrl-C above all: keep what was paid for
@@ -184,6 +191,8 @@ class _Forecast:
                     owner.emit(RunSaved(run))
             raise
         finally:
+            if self._market_search:
+                self._market_search.cancel()
             if self._writer and self._is_new and not self._has_content():
                 self._writer.discard()
             self._journal.close(delete=not self._has_content())
@@ -251,6 +260,9 @@ class _Forecast:
         ) as meter:
             if meter is None:
                 return
+            self._market_search = self._market_search or asyncio.create_task(self._find_markets())
+            if owner.services.anchors_on_markets:
+                await self._market_search
             if not self._first_save:  # so that after a kill the run is found, and known to be unfinished
                 self._pool_and_calibrate()
                 self._first_save = asyncio.create_task(self._save_first())
@@ -273,22 +285,37 @@ class _Forecast:
         await self._save()
         owner.emit(TrialEnded(number, trial))
 
+    async def _find_markets(self) -> None:
+        """Give the run its related markets. Their prices become its priors only before any trial has begun."""
+        run, research, services = self._run, self._research, self._owner.services
+        if run.related_markets:
+            return
+        has_begun = self._trials or any(key.startswith("trial ") for key in self._journal.values)
+        run.related_markets = await find_markets(research, self._meter)
+        if services.anchors_on_markets and not has_begun:
+            run.related_markets = mark_priors(research.question, run.related_markets)
+            research.question = anchored(research.question, run.related_markets)
+            for claim, asked in zip(run.claims, research.question.claims, strict=True):
+                claim.prior = asked.prior
+
     def _opening(self, supervises: bool) -> Opening:
         run, carried = self._run, self._run.carried
         if supervises:
             figures = run.rules.labelled(run.answer, [target.label for target in run.targets])
             pooled = "; ".join(" ".join(pair).strip() for pair in figures)
-            values = {"notes": notes_for_supervisor(run.pooled), "pooled": pooled}
+            values = {"notes": notes_for_supervisor(run), "pooled": pooled}
             return Opening("supervisor", values, "supervisor", private=run.drew_on_private_sources)
         if not (run.follows and carried) or run.follows.fresh:
             return Opening()
-        listed = [
-            f"[{key}] {s.title} ({s.published or 'undated'}) {s.url}" for key, s in carried.sources.items()
-        ]
-        priced = any(
+        priced = run.is_anchored or any(
             c.market_price is not None and (c.market or c.prior == c.market_price) for c in run.claims
         )
-        told = {"follows": run.follows, "carried": carried, "listed": listed, "priced": priced}
+        told = {
+            "follows": run.follows,
+            "carried": carried,
+            "listed": listed_sources(carried),
+            "priced": priced,
+        }
         return Opening("update", told, sources=carried.sources, private=carried.private)
 
     async def _by_any_member(self, number: int, meter: Meter, supervises: bool) -> Trial:

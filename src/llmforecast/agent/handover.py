@@ -1,7 +1,6 @@
 """What a supervisor or an update is told of earlier trials, and how its answer is set against theirs."""
 
 import re
-from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -9,29 +8,31 @@ from llmforecast.agent.briefing import SourceList, notes_of
 from llmforecast.agent.citations import mark_quotes
 from llmforecast.agent.research import Research
 from llmforecast.common.errors import ForecastError
-from llmforecast.common.text import one_line
+from llmforecast.common.text import markdown_literal, one_line
 from llmforecast.core.belief import RESULT_ID, UNVERIFIED, Answer, ids_in
 from llmforecast.core.run import Carried, Follows, Link, Run
-from llmforecast.core.trial import Source, Trial
+from llmforecast.core.trial import CALCULATION_IDS, Source, Trial
 from llmforecast.spending import Meter
 
 _MAX_TRIALS, _MAX_REASON_CHARS = 3, 500
 _SENTENCE_END = re.compile(r"(?<=[a-z0-9%)\]\"”]{2}[.!?]) (?=[A-Z])")
 
 
-def notes_for_supervisor(trials: Sequence[Trial]) -> list[str]:
+def notes_for_supervisor(run: Run) -> list[str]:
     """Each trial's notes. Its ids would mean other sources to the supervisor, so each is written out."""
 
     def written_out(trial: Trial) -> str:
         def source(key: str) -> str:
             if not (found := trial.sources.get(key.lower())):
                 return "a source that was never retrieved"
+            if key.lower().startswith(CALCULATION_IDS):
+                return one_line(found.title, 80)
             how = "read" if found.read else "snippet only"
             return f"{one_line(found.title, 80)}, {found.published or 'undated'}, {how}, query: {found.query}"
 
-        return RESULT_ID.sub(lambda match: source(match[0]), notes_of(trial))
+        return RESULT_ID.sub(lambda match: source(match[0]), notes_of(trial, run))
 
-    return list(map(written_out, trials))
+    return list(map(written_out, run.pooled))
 
 
 def why_not_followed(trial: Trial) -> str | None:
@@ -63,22 +64,30 @@ def carried_from(last: Run) -> Carried:
             kept.shown += [q.text for q in trial.stats.citations.quotes if q.found and q.source_id == old]
             return key
 
-        return RESULT_ID.sub(new_id, notes_of(trial))
+        return RESULT_ID.sub(new_id, notes_of(trial, last))
 
     notes = [renamed(trial) for trial in last.pooled[:_MAX_TRIALS] if trial.steps]
-    return Carried(notes=notes, sources=sources, private=last.drew_on_private_sources)
+    own = f"**The briefing of {last.date}, when the forecast was {markdown_literal(last.short_answer)}**\n\n"
+    briefing = last.earlier_briefing or (last.briefing and own + last.briefing)
+    return Carried(notes=notes, sources=sources, private=last.drew_on_private_sources, briefing=briefing)
+
+
+def listed_sources(carried: Carried) -> list[str]:
+    return [f"[{key}] {s.title} ({s.published or 'undated'}) {s.url}" for key, s in carried.sources.items()]
 
 
 def has_moved(run: Run, answer: Answer) -> bool:
-    """Whether an answer is further from the last forecast than trials that agree are from each other."""
-    return run.follows is not None and run.rules.disagree([run.follows.answer, answer], run)
+    """Whether an answer has moved from the last full forecast, so that small steps add up."""
+    # That forecast is kept as percentiles, so this answer's scenarios are compared as percentiles too.
+    before = (run.follows.baseline or run.follows).answer if run.follows else None
+    return before is not None and run.rules.has_moved(before, answer.without_scenarios(), run)
 
 
 def final_has_moved(run: Run, follows: Follows) -> bool:
-    """Whether an update's final answer is far enough from the last one to be reported as a move."""
-    if follows.final is None:
+    """Whether an update's final answer is to be reported as a move."""
+    if (before := (follows.baseline or follows).final) is None:
         return has_moved(run, run.answer)
-    return run.rules.inner.disagree([follows.final, run.final], run)
+    return run.rules.inner.has_moved(before, run.final, run)
 
 
 def is_quiet(run: Run) -> bool:
@@ -94,7 +103,7 @@ async def explain(run: Run, research: Research, meter: Meter) -> str:
     follows, sources = run.follows, SourceList()
     assert follows is not None
     trial, quiet = run.pooled[0], is_quiet(run) or research.services.summarizer.profile.small
-    notes = [] if quiet else [sources.renumber(notes_of(each), each) for each in run.pooled]
+    notes = [] if quiet else [sources.renumber(notes_of(each, run), each) for each in run.pooled]
     reason = sources.renumber(trial.steps[-1].belief.update_reasoning, trial)
     if not quiet:
 
@@ -117,6 +126,8 @@ async def explain(run: Run, research: Research, meter: Meter) -> str:
     reason = one_line(reason, _MAX_REASON_CHARS)
     if follows.moved and run.calibration and not has_moved(run, run.answer):
         reason = f"The trials say about the same as before, and the move comes from the calibration. {reason}"
+    if follows.moved and (first := follows.baseline):
+        reason = f"{reason} It was {first.final.in_words()} on {first.date}."
     if follows.fresh:
         reason = f"Forecast afresh, without the last forecast. {reason}"
     linked = sources.link(reason)

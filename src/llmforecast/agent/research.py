@@ -122,6 +122,10 @@ class Research:
 
     async def probe(self, meter: Meter) -> None:
         """Search before any model is paid, so that a bad key stops the run. Runs share the finding."""
+        if self.guard and (undated := [engine.name for engine in self.engines if not engine.backtest_safe]):
+            raise ConfigError(
+                f"{undated[0]} cannot search by date, as a backtest must: choose another `search`."
+            )
         for engine in list(self.engines):
             health = self._health(engine)
             async with health.lock:
@@ -182,13 +186,40 @@ class Research:
         source = trial.sources[source_id]
         if not source_id.startswith(WEB_IDS):
             return Retrieved([*source.shown, source.title])
-        hit, prefix = await self.hit(source, meter), f"extract {trial.number} "
-        extracts = (value for key, value in self.journal.values.items() if key.startswith(prefix))
-        reads = [extract for extract in extracts if extract["url"] == source.url]
+        hit, reads = await self.hit(source, meter), self._reads(trial, source)
+        snippets = self.kept_text(f"{trial.number} {source_id}")  # of all the searches that found it
         return Retrieved(
-            [*(read["passages"] for read in reads), hit[1].snippet if hit else "", source.title],
+            [
+                *(read["passages"] for read in reads),
+                hit[1].snippet if hit else "",
+                source.title,
+                snippets or "",
+            ],
             [link for read in reads for link in read["links"]],
         )
+
+    def keep_whole_text(self, name: str, text: str) -> None:
+        """Keep a source's text for as long as the journal, so that it is loaded or quoted with no other request."""
+        self.journal.put({f"whole {name}": text})
+
+    def kept_text(self, name: str) -> str | None:
+        """The whole text that is kept under a page's address, or under a trial's number and a source's id."""
+        return self.journal.restore(f"whole {name}", str)
+
+    def whole_text(self, trial: Trial, source_id: str) -> str | None:
+        """All that code may load of a source. None for an unread search result, or one of an earlier forecast."""
+        source = trial.sources[source_id]
+        if not source_id.startswith(WEB_IDS):
+            return self.kept_text(f"{trial.number} {source_id}")
+        reads = self._reads(trial, source)
+        return (self.kept_text(source.url) or reads[-1]["passages"]) if reads else None
+
+    def _reads(self, trial: Trial, source: Source) -> list[dict[str, Any]]:
+        """The journal's record of each time that a trial read a page."""
+        extracts = (
+            value for key, value in self.journal.values.items() if key.startswith(f"extract {trial.number} ")
+        )
+        return [extract for extract in extracts if extract["url"] == source.url]
 
     def within(self, reach: Reach) -> list[SearchEngine]:
         return [
@@ -307,7 +338,10 @@ class Research:
         if self.guard:
             await self.guard.check(url, narrowed, meter, opened=not engine)
         self._keep_evidence(url, page, text=page.text)
-        return narrowed, self.guard is not None and not self.guard.cutoff.is_archived(page)
+        may_be_late = self.guard is not None and not self.guard.cutoff.is_archived(page)
+        if narrowed.text != text and not may_be_late:  # the guard has seen only the passages
+            self.keep_whole_text(url, text)
+        return narrowed, may_be_late
 
     async def _first_copy(self, url: str, found_by: SearchEngine | None, meter: Meter) -> Page:
         """The engine's own copy, in a backtest an archive's, and failing those the page as it is today."""
@@ -329,6 +363,8 @@ class Research:
                 log.info("%s has no copy of %s: %s", name, url, error)
                 if isinstance(error, UnreachableError):
                     self._unreachable.add(name)
+                elif name == "wayback" and isinstance(error, TransientError):
+                    raise  # it may well have a copy, and today's page may give the answer away
                 if isinstance(error, CrashError):
                     meter.warn(f"A read failed. {error}")
                 continue

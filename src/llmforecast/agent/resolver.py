@@ -202,7 +202,8 @@ def due_cases(store: RunStore, reference: str | None, config: Config, home: Path
                 cases.append(_case(load_run(head), items, config, home))
             elif reference is not None:
                 raise InputError(
-                    f"Run {head.id} has nothing to research: it is settled, has a market, or has not closed."
+                    f"Run {head.id} has nothing to research: it is settled, has a market, has not closed, "
+                    "or awaits a choice."
                 )
         except InputError as error:
             if reference is not None:
@@ -219,8 +220,8 @@ def _items(run: RunHead, *, needs_close: bool) -> list[Item]:
     items: dict[str, Item] = {}
     for place, claim in enumerate(run.claims):
         close = run.close_of(claim)
-        if claim.outcome is None and (close <= clock.now() if close else not needs_close):
-            label = run.rules.question_at(run.targets, place)
+        is_due = claim.outcome is None and (close <= clock.now() if close else not needs_close)
+        if is_due and (label := run.rules.question_at(run.targets, place)) is not None:
             quantity = run.quantity if run.rules.kind_of_claim(place) != "yes_no" else None
             items.setdefault(label, Item(label, close, quantity)).places.append(place)
     return list(items.values())
@@ -253,7 +254,7 @@ def estimated_cost(cases: Sequence[Case], config: Config, home: Path) -> float |
         log.warning("A real run would stop here: %s", error)
         return None
     model = services.members.lead
-    costs = [model.price(model.name, _TYPICAL_CALL), *(e.cost_per_search for e in services.engines)]
+    costs = [model.price(model.name, _TYPICAL_CALL), *(e.usual_cost for e in services.engines)]
     return None if None in costs else due * _TYPICAL_ROUNDS * sum(cost or 0.0 for cost in costs)
 
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Self, TypeVar
 
+from llmforecast.agent.lessons import Lessons
 from llmforecast.agent.own_tools import choose_tools
 from llmforecast.common.errors import ConfigError, ForecastError
 from llmforecast.common.text import digest
@@ -26,7 +27,7 @@ from llmforecast.providers.prompts import Prompts
 from llmforecast.providers.registry import choose_model
 from llmforecast.search.offline import OfflineSearch
 from llmforecast.search.pages import PageFetcher
-from llmforecast.search.registry import choose_engines
+from llmforecast.search.registry import WEB_ENGINES, choose_engines
 from llmforecast.settings.config import Config
 from llmforecast.settings.defaults import untrusted_address
 from llmforecast.settings.env import is_inside, untrusted
@@ -164,6 +165,7 @@ class Services:
         if config.public:
             self._leave_out_private_sources()
         self._refuse_what_a_local_file_may_not_read()
+        self.lessons = Lessons(config.lessons) if config.lessons else None
         self.pages = PageFetcher()
         trials: Any = config.trials or (
             "auto" if config.escalate else max(m.provider.trials for m in self.members.models)
@@ -178,6 +180,15 @@ class Services:
         online = any(not engine.offline for engine in self.engines) and not lead.profile.small
         self.series = not self.single and (online if config.series is None else config.series)
         self.opens_addresses = online and not self.single
+        # An engine of the user's own may be no web search, and a small model cannot match questions.
+        is_on_the_web = any(engine.name in WEB_ENGINES for engine in self.engines)
+        wants_markets = (
+            is_on_the_web or config.prior == "market" if config.markets is None else config.markets
+        )
+        self.searches_markets = (
+            wants_markets and self.opens_addresses and not all(e.is_local for e in self.engines)
+        )
+        self.anchors_on_markets = self.searches_markets and config.prior == "market"
         self._adapters: dict[type, Any] = {}
         self._connections = AsyncExitStack()
 
@@ -201,6 +212,12 @@ class Services:
             files = (config.prompts / name for name in self.prompts.own)
             if not all(is_inside(file, origin.folder) for file in files):
                 raise untrusted(origin, f"read the prompts in {config.prompts}, outside its folder")
+        if (
+            (origin := local.get("lessons"))
+            and config.lessons
+            and not is_inside(config.lessons, origin.folder)
+        ):
+            raise untrusted(origin, f"read the lessons in {config.lessons}, outside its folder")
         if not (chooser or outlet):
             return
         others = [tool.name for tool in self.tools if tool.private]
@@ -212,6 +229,10 @@ class Services:
                 others.append(engine.name)
         if outlet and others:
             raise untrusted(outlet, f"name a server that would be sent the text of {others[0]}")
+
+    def check_lessons(self, question: Question) -> None:
+        if self.lessons and question.as_of:
+            self.lessons.check(question.as_of)
 
     @property
     def summarizer(self) -> Model:
@@ -286,7 +307,7 @@ class Services:
         used = Usage(input_tokens=sum(prompts), cached_tokens=sum(prompts[:-1]), output_tokens=_REPLY * steps)
         parts = [(1, model.price(model.name, used))]
         if self.engines:
-            parts += [(max(steps // 2, 1), engine.cost_per_search) for engine in self.engines]
+            parts += [(max(steps // 2, 1), engine.usual_cost) for engine in self.engines]
             page = self.summarizer.price(self.summarizer.summarizer, _PAGE)
             parts.append((_PAGES if steps > 2 else 0, page))
         known = [times * cost for times, cost in parts if cost is not None]
@@ -307,6 +328,10 @@ class Services:
             several["models"] = (
                 self.members.label + (", supervised" if config.supervise else "") if is_known else ""
             )
+        several |= {} if config.markets is None else {"markets": config.markets}
+        several |= {"prior": "market"} if config.prior == "market" else {}
+        if self.lessons and config.lessons:
+            several |= {"lessons": digest(self.lessons.text), "lessons_file": str(config.lessons.absolute())}
         return several | {
             "provider": model.provider.name,
             "model": model.name,

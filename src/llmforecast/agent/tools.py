@@ -8,17 +8,19 @@ from datetime import datetime
 from itertools import count, groupby
 from typing import Literal
 
-from llmforecast.agent.research import Reach, Research
+from llmforecast.agent.research import WEB_IDS, Reach, Research
 from llmforecast.common.errors import InputError, ServiceError, contained
 from llmforecast.common.tasks import gather_or_cancel
 from llmforecast.common.text import one_line, untrusted
 from llmforecast.core.belief import Belief
 from llmforecast.core.trial import ReadAs, Source, Trial
 from llmforecast.providers.model import Model
+from llmforecast.search.domains import page_identity
 from llmforecast.spending import Meter
 
 log = logging.getLogger(__name__)
 
+_SENTENCE_BREAK = re.compile(r"(?<=[.!?]) | … ")
 _BULLET = re.compile(r"^(?:[-*•]|\d[.)])\s+")
 
 
@@ -35,6 +37,7 @@ class Document:
     read_as: ReadAs = None
     is_page: bool = False  # it was read in full
     read_error: str | None = None  # why it was not
+    whole: str = ""  # what code can load, where the text is only a part or a summary of it
     # Where the text is an extract: the page's own words and addresses, and what the extract gives that they lack.
     passages: str = ""
     links: tuple[str, ...] = ()
@@ -88,6 +91,14 @@ def heading(source_id: str, source: Source) -> str:
     return f"[{source_id}] {source.title}\n{source.published or 'undated'} | {one_line(source.url, 120)}"
 
 
+def page_id(trial: Trial, url: str) -> str | None:
+    """The id under which a trial already has the page at this address."""
+    pages = (key for key in trial.sources if key.startswith(WEB_IDS))
+    return next(
+        (key for key in pages if url and page_identity(trial.sources[key].url) == page_identity(url)), None
+    )
+
+
 def input_lines(belief: Belief) -> list[str]:
     lines = (_BULLET.sub("", line.strip()) for line in belief.action_input.splitlines())
     return list(dict.fromkeys(filter(None, lines)))
@@ -101,6 +112,11 @@ class Dispatcher:
     ) -> None:
         self.tools = {tool.name: tool for tool in tools if tool.backtest_safe or not research.guard}
         self._trial, self._model, self._research, self._meter = trial, model, research, meter
+
+    @property
+    def _keeps_web_text(self) -> bool:
+        """An audit needs what the model was shown, but some engines' terms limit storing it."""
+        return bool(self._research.guard or self._research.services.config.keep_evidence)
 
     def within(self, reach: Reach) -> list[AgentTool]:
         return [tool for tool in self.tools.values() if tool.is_within(reach, self._research)]
@@ -150,40 +166,61 @@ class Dispatcher:
             self._meter.warn(f"{failure}. {error}")
             advice = " Search is down, so work with what you have." if self._research.is_down else ""
             # A search engine's error has passed no guard, so the model is not shown it.
-            cause = advice if tool.web else f"\n{untrusted(str(error))}"
+            cause = advice if tool.web else f"\n{untrusted(str(error))}\nMend the call, or go on without it."
             return f"{failure}, which says nothing about the question.{cause}", f"failed: {error}"
 
     def _observation(self, tool: AgentTool, result: ToolResult, number: int) -> str:
         guard, prefix = self._research.guard, tool.id_prefix or re.sub("[^a-z]", "", tool.name.lower())
         new_ids = (f"{prefix}_{number}_result_{rank}" for rank in count(1))
-        blocks = []
+        blocks, repeated = [], []
         for outside, parts in groupby(result.parts, lambda part: isinstance(part, Document)):
-            texts = [
-                part if isinstance(part, str) else self._record(tool, part, part.id or next(new_ids))
-                for part in parts
+            texts = []
+            for part in parts:
+                if isinstance(part, str):
+                    texts.append(part)
+                elif tool.web and not part.id and (known := page_id(self._trial, part.url)):
+                    if news := self._unseen(known, part.text):
+                        texts.append(f"[{known}] again, with more of its text:\n{news}")
+                    else:
+                        repeated.append(known)
                 # The web's documents have met the whole guard already.
-                if isinstance(part, str) or tool.web or not (guard and guard.cutoff.is_late(part.published))
-            ]
-            blocks.append(untrusted("\n\n".join(texts)) if outside else "\n".join(texts))
+                elif tool.web or not (guard and guard.cutoff.is_late(part.published)):
+                    texts.append(self._record(tool, part, part.id or next(new_ids)))
+            if texts:
+                blocks.append(untrusted("\n\n".join(texts)) if outside else "\n".join(texts))
+        if repeated:
+            blocks.append(f"Found again, and shown before: {', '.join(dict.fromkeys(repeated))}.")
         return "\n".join(blocks)
+
+    def _unseen(self, source_id: str, snippet: str) -> str:
+        """The sentences of another snippet of a known page that the trial has not been shown, which it now is."""
+        name, source = f"{self._trial.number} {source_id}", self._trial.sources[source_id]
+        seen = self._research.kept_text(name) or ""
+        if news := " … ".join(
+            part for part in _SENTENCE_BREAK.split(snippet) if part.strip(" …") not in seen
+        ):
+            self._research.keep_whole_text(name, f"{seen}\n\n{snippet}")
+            if self._keeps_web_text:
+                self._trial.sources[source_id] = source.model_copy(update={"shown": [*source.shown, news]})
+        return news
 
     def _record(self, tool: AgentTool, document: Document, source_id: str) -> str:
         trial, research, text = self._trial, self._research, document.text
         if document.id is None:
             title = one_line(document.title)
             source = Source(title=title, url=document.url, query=document.query, published=document.published)
-            log.info("%s %s", source_id, document.url)
+            log.info("trial %s: %s %s %s", trial.number, source_id, title, document.url)
         else:
             source = trial.sources[source_id].model_copy(deep=True)
+        if document.id is None and not document.is_page:
+            research.keep_whole_text(f"{trial.number} {source_id}", document.whole or text)
         if document.is_page:
             trial.stats.n_pages += 1
             source.read, source.read_as = True, document.read_as
             source.unverified = list(dict.fromkeys([*source.unverified, *document.unverified]))
         if document.id:
             source.read_error = document.read_error
-        # An audit needs what the model was shown, but some engines' terms limit storing it.
-        kept = not tool.web or research.guard or research.services.config.keep_evidence
-        if kept and text not in ("", *source.shown):
+        if (self._keeps_web_text or not tool.web) and text not in ("", *source.shown):
             source.shown.append(text)
         trial.sources[source_id] = source
         if self._model.profile.small:  # an address costs it seconds, and it opens none

@@ -14,6 +14,7 @@ from llmforecast.agent.web_tools import READ_FILES, WEB_SEARCH
 from llmforecast.common.errors import (
     ForecastError,
     RefusalError,
+    ReplyError,
     ServiceError,
     StopError,
     TransientError,
@@ -53,6 +54,7 @@ class TrialRunner:
         new = Trial(number=number, provider=model.provider.name, model=model.name, role=self._opening.role)
         self._journal = TrialJournal(new, model, research, run_meter, slot_meter, emit)
         self._state, self._meter = self._journal.state, self._journal.meter
+        self._state.saw_private |= self._opening.is_follow_up and self._opening.private
         self._trial, self._max_steps = self._state.trial, self._services.max_steps(model)
         tools = [] if self._services.single else tools_for(research)
         if model.profile.small:  # which can search again, given the steps, and no more than that
@@ -133,7 +135,8 @@ class TrialRunner:
         if parts.reach == "outside" and is_last:
             observation = f"{observation}\n\n{await self._begin_private_part()}".strip()
         self._trial.steps[-1] = step.model_copy(update={"result": result})
-        self._conversation.observe(observation, step.notes)
+        implied = self._question.rules.implications(step.belief.answer, self._question)
+        self._conversation.observe(observation, step.notes + ([] if self._model.profile.small else implied))
         self._state.acting = False
         self._journal.save()
 
@@ -173,10 +176,9 @@ class TrialRunner:
             trial.stats.terminated_by = "submit" if belief.action == SUBMIT else "max_steps"
             for name, value in belief.answer:
                 setattr(trial, name, value)
-        line = "trial %d step %d took %.1f s: %s, %s %r"
-        log.info(
-            line, self._number, step, seconds, belief.answer.in_words(100), belief.action, belief.action_input
-        )
+        answer, reasoning = belief.answer.in_words(100), one_line(belief.update_reasoning, 2000)
+        line = "trial %d step %d took %.1f s: %s. %s Next: %s %r"
+        log.info(line, self._number, step, seconds, answer, reasoning, belief.action, belief.action_input)
         log.debug("trial %d for: %s; against: %s", self._number, belief.evidence_for, belief.evidence_against)
 
     async def _check_citations(self, belief: Belief) -> list[str]:
@@ -220,7 +222,7 @@ class TrialRunner:
         is_outage = isinstance(error, ServiceError) and bool(
             self._model.ended or isinstance(error, TransientError)
         )
-        self.refused = isinstance(error, RefusalError)
+        self.refused = isinstance(error, RefusalError | ReplyError)
         self.vendor_failed = is_outage or self.refused
         if isinstance(error, StopError):
             self._meter.budget.stop(error)

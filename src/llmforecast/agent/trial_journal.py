@@ -1,6 +1,5 @@
 """A trial's state in its run's journal, so that no paid step is lost or paid for twice."""
 
-import asyncio
 import time
 from datetime import date
 from typing import Any
@@ -57,7 +56,6 @@ class TrialJournal:
         )
         self.meter.warnings = self.state.trial.warnings
         self.meter.cut_off = bool(self._journal.restore(f"cut_off {new.number}", bool))
-        self.meter.turn = asyncio.Lock()  # one model call at a time, so that a kill loses one at most
         self.meter.on_bill = self._save_bill
 
     def _usable(

@@ -5,13 +5,13 @@ import re
 from dataclasses import replace
 from functools import partial
 
-from llmforecast.agent.citations import mark_figures, mark_quotes
+from llmforecast.agent.citations import mark_quotes
 from llmforecast.agent.guard import WithheldError
+from llmforecast.agent.python_tool import tables_note
 from llmforecast.agent.research import WEB_IDS
-from llmforecast.agent.tools import AgentTool, Document, ToolCall, ToolResult, heading
-from llmforecast.common import clock
+from llmforecast.agent.tools import AgentTool, Document, ToolCall, ToolResult, heading, page_id
 from llmforecast.common.errors import InputError, ServiceError, contained
-from llmforecast.common.tasks import gather_or_cancel
+from llmforecast.common.tasks import gather_or_cancel, in_daemon_thread
 from llmforecast.common.text import count, digest, one_line
 from llmforecast.core.belief import ids_in
 from llmforecast.core.trial import ReadAs, Source
@@ -22,6 +22,7 @@ from llmforecast.search.passages import relevant_passages
 log = logging.getLogger(__name__)
 
 MAX_READS, MAX_QUERIES, _MAX_LINKS = 5, 3, 8
+NOT_A_PAGE = "NOT_A_PAGE"  # the summarizer's whole reply to a wall
 _NOT_ARCHIVED = " (not an archived copy, so it may have been edited since its date)"
 
 
@@ -67,7 +68,7 @@ def _summary(parts: list[str | Document], asked: int) -> str:
     documents = [part for part in parts if isinstance(part, Document)]
     summary = f"read {sum(document.is_page for document in documents)} of {count(asked, 'page')} in full"
     if unverified := sum(len(document.unverified) for document in documents):
-        summary += f"; {unverified} of the extracts' quotes and figures are not on the page"
+        summary += f"; {unverified} of the extracts' quotes are not on the page"
     return summary + next((f": {d.read_error}" for d in documents if d.read_error), "")
 
 
@@ -84,7 +85,7 @@ async def _open_url(call: ToolCall) -> ToolResult:
             "Nothing was opened: begin action_input with an address exactly as it stands in the question or in "
             "something that you retrieved. To find another page, search for it."
         )
-    seen = next((key for key, s in trial.sources.items() if s.url == url and key.startswith(WEB_IDS)), None)
+    seen = page_id(trial, url)
     parts = await _read(call, seen, trial.sources[seen] if seen else Source(url=url), instruction)
     if not (seen or any(isinstance(part, Document) for part in parts)):
         return ToolResult(parts, str(parts[0]))
@@ -124,24 +125,30 @@ async def _extract(call: ToolCall, key: str | None, source: Source, instruction:
     if key is None:
         source = Source(title=one_line(page.title or source.url), url=source.url, published=page.published)
     shown = f"{heading(key or 'page', source)}\n\n{page.text}"
+    tables = await in_daemon_thread(lambda: tables_note(research.kept_text(source.url) or page.text))
+    wall = NOT_A_PAGE if source.url.startswith("http") else None
     try:
-        reply = await research.summarize("extract", call.meter, page=shown, instruction=instruction)
+        reply = await research.summarize(
+            "extract", call.meter, page=shown, instruction=instruction, wall=wall
+        )
         if not (text := reply.text.strip()[: limit // 4]):
             raise ServiceError("Its reply ran past the output limit.")
     except ServiceError as error:
         call.meter.warn(f"The summarizer failed on a page. {error}")
         raise
-    today = research.question.as_of or clock.today()
-    text, figures = mark_figures(text, f"{source.title} {source.published} {today.year}\n{page.text}")
+    if wall and text.lstrip("*`\"' ").upper().startswith(wall):
+        raise ServiceError("The site showed a bot check, a wall or an empty shell in place of the page.")
     text, quotes = mark_quotes(text, [page.text, source.title])
     read_as: ReadAs = ("current" if current else "archived") if research.guard else None
     document = Document(text, source.title, source.url, published=page.published, id=key, read_as=read_as)
     links = [] if current else [link for link in page.links if not shows_odds(link[1])]  # no screen saw them
     return replace(
         document,
-        text=text + (_links_worth_opening(links, wanted) if research.services.opens_addresses else ""),
+        text=text
+        + tables
+        + (_links_worth_opening(links, wanted) if research.services.opens_addresses else ""),
         is_page=True,
-        unverified=tuple(quotes + figures),
+        unverified=tuple(quotes),
         passages=page.text,
         links=tuple(address for _, address in links),
     )

@@ -5,13 +5,15 @@ from datetime import date
 from pathlib import Path
 from typing import NamedTuple
 
-from llmforecast.bench.submission import Submission, SubmissionRow, joint, parts_of, rows_of, write_submission
+from llmforecast.bench.submission import Submission, SubmissionRow, joint, parts_of, rows_of
 from llmforecast.common.errors import InputError
 from llmforecast.common.text import count, one_line, percent
 from llmforecast.core.probability import with_price
 from llmforecast.core.run import Run
 from llmforecast.library.outside_view import Estimate, Origin
 from llmforecast.sources.forecastbench import Item, Key, QuestionSet
+from llmforecast.store.files import to_json
+from llmforecast.store.outputs import write_output
 
 Estimates = Mapping[date | None, Estimate]
 """By resolution date, which is None for a market."""
@@ -109,14 +111,16 @@ class SubmissionDraft:
         return dict(found.items())
 
     def forecasts(self) -> list[SubmissionRow]:
+        """A row for each question, date and direction. A question that the set repeats is answered once."""
         rows = (row for item in self.questions.questions for row in self._rows(item))
-        return list({row.row: row for row in rows}.values())
+        return list({(row.source, row.id, row.resolution_date, row.direction): row for row in rows}.values())
 
     def write(self) -> None:
-        submission = Submission(
-            **self.entrant._asdict(), question_set=self._set_name, forecasts=self.forecasts()
-        )
-        write_submission(self.path, submission, self._overwrite)
+        """Save the submission. `direction` is written only for a round that has pairs."""
+        rows = self.forecasts()
+        submission = Submission(**self.entrant._asdict(), question_set=self._set_name, forecasts=rows)
+        exclude = None if any(row.direction for row in rows) else {"forecasts": {"__all__": {"direction"}}}
+        write_output(self.path, to_json(submission.model_dump(mode="json", exclude=exclude)), self._overwrite)
 
     def _estimate(self, key: Key, day: date | None) -> Estimate:
         by_agent = None if self.is_settled(key) else self.agent.get(key, {}).get(day)

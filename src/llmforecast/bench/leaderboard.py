@@ -30,7 +30,7 @@ from llmforecast.common.text import count, one_line
 from llmforecast.sources.forecastbench import is_market
 from llmforecast.sources.forecastbench_rounds import RoundFile, Rounds, open_rounds
 from llmforecast.stats import fixed_effects
-from llmforecast.stats.bootstrap import MIN_CLUSTERS
+from llmforecast.stats.bootstrap import MIN_CLUSTERS, codes
 from llmforecast.stats.scores import Floats, brier_index
 
 BASELINE = "Baseline"
@@ -135,13 +135,12 @@ def _half(
 ) -> _Half:
     rows, losses = _losses(submissions, teams, market, impute)
     # A question's horizons, and its returns in later rounds, share their luck.
-    numbers: dict[object, int] = {}
-    clusters = np.array([numbers.setdefault(row[:2], len(numbers)) for row in rows], dtype=np.intp)
+    clusters = codes(row[:2] for row in rows)
     seen: NDArray[np.bool_] = ~np.isnan(losses)
     n, questions = seen.sum(axis=0).tolist(), [len(np.unique(clusters[column])) for column in seen.T]
     if not rows:
         return _Half(n, questions, np.empty(0), np.empty(0), {})
-    weights = fixed_effects.bootstrap_weights(len(numbers), 2 * seed + market)
+    weights = fixed_effects.bootstrap_weights(int(clusters.max()) + 1, 2 * seed + market)
     raw = fixed_effects.mean_losses(losses, clusters, weights[:1])[0]
     if market:
         draws = fixed_effects.against_reference(losses, losses[:, -1], clusters, weights)

@@ -335,9 +335,10 @@ def agent_config(config: Config, *, offline: bool) -> Config | None:
         )
         return None
     unplugged = {"search": "none", "series": False} if offline else {}  # these outrank a saved default
-    trials = {} if "trials" in config.chosen else {"trials": "auto"}
+    # A round's markets come with their prices, and nobody trades its other questions.
+    usual = {name: v for name, v in {"trials": "auto", "markets": False}.items() if name not in config.chosen}
     return config.choosing(
-        public=True, **trials, **{name: v for name, v in unplugged.items() if name not in config.typed}
+        public=True, **usual, **{name: v for name, v in unplugged.items() if name not in config.typed}
     )
 
 

@@ -24,8 +24,7 @@ from llmforecast.sources.forecastbench import (
     is_market,
     read_bytes,
 )
-from llmforecast.store.files import parse_json, to_json
-from llmforecast.store.outputs import write_output
+from llmforecast.store.files import parse_json
 from llmforecast.tables import cells
 from llmforecast.tables.cells import DAY
 
@@ -71,10 +70,6 @@ class SubmissionRow(BaseModel):
     reasoning: str | None = None
     direction: Direction | None = None
 
-    @property
-    def row(self) -> RowKey:
-        return self.source, self.id, self.resolution_date, self.direction
-
 
 class Submission(BaseModel):
     organization: str
@@ -82,13 +77,6 @@ class Submission(BaseModel):
     model_organization: str
     question_set: str
     forecasts: list[SubmissionRow]
-
-
-def write_submission(path: Path, submission: Submission, overwrite: bool = False) -> None:
-    """Save a submission. `direction` is written only for a round that has pairs."""
-    has_pairs = any(forecast.direction for forecast in submission.forecasts)
-    exclude = None if has_pairs else {"forecasts": {"__all__": {"direction"}}}
-    write_output(path, to_json(submission.model_dump(mode="json", exclude=exclude)), overwrite)
 
 
 @dataclass
@@ -130,7 +118,9 @@ def row_warning(numbers: Iterable[int], problem: str) -> list[str]:
 
 
 def _from_header(path: Path, top: Fields) -> ValidSubmission:
-    names = [one_line(str(top[name]), 120) if _is_name(top.get(name)) else "" for name in _NAMES]
+    names = [
+        one_line(str(top[name]), 120) if type(top.get(name)) in (str, int, float) else "" for name in _NAMES
+    ]
     question_set = str(top.get("question_set") or "")
     stated, filed = _date_in(question_set) or _date_in(top.get("forecast_due_date")), _date_in(path.name)
     stem = one_line(path.stem, 120)
@@ -145,10 +135,6 @@ def _from_header(path: Path, top: Fields) -> ValidSubmission:
     elif filed and filed != stated:
         warn(f"The file's name says {filed}, but question_set says {stated}, which is used.")
     return submission
-
-
-def _is_name(value: object) -> bool:
-    return isinstance(value, str | int | float) and not isinstance(value, bool)
 
 
 def _date_in(text: object) -> date | None:
@@ -167,7 +153,7 @@ def _add_rows(submission: ValidSubmission, items: Sequence[object]) -> None:
         try:
             if row is None:
                 raise ValueError("should be an object with id, source, forecast and resolution_date")
-            key, value = _key(row, read_day), _optional(row, "forecast", _probability)
+            key, value = _key(row, read_day), _optional(row, "forecast", cells.probability)
             if value is not None and submission.forecasts.get(key, value) != value:
                 raise ValueError(
                     f"gives {value:g} where row {submission.rows[key]} gives {submission.forecasts[key]:g} "
@@ -263,9 +249,3 @@ def _direction(value: object) -> Direction:
         if value in (list(direction), [str(sign) for sign in direction]):
             return direction
     raise ValueError(f"should be two of 1 and -1, such as [1, -1], not {one_line(str(value), 40)}")
-
-
-def _probability(value: object) -> float:
-    if isinstance(value, dict):
-        raise ValueError("should be one number, not an object")
-    return cells.probability(value)

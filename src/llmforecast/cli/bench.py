@@ -30,6 +30,7 @@ Rounds = Annotated[
     Option(metavar="DIR", help="A folder of rounds. Default: one nearby, else the published rounds."),
 ]
 bank_app = group("Keep a bank of questions for rounds of your own.")
+app.add_typer(bank_app, name="bank")
 
 Sources = Annotated[
     list[str] | None,
@@ -292,6 +293,7 @@ def tag(as_json: Json = False, *, config: ModelConfig, limits: Limits) -> None:
     _fail_on([*done.unread, "Some questions are untagged: run this again."] if done.untagged else done.unread)
 
 
+@app.command()
 def sample(
     due: Annotated[str, Option(metavar="DATE", help="When forecasts are due: best ten days from now.")],
     seed: Seed = 0,
@@ -317,6 +319,7 @@ def sample(
     warn(done.warnings)
 
 
+@app.command()
 def resolve(
     rounds: Annotated[
         Path | None, Option(metavar="DIR", help="The folder of rounds. Default: rounds in the home folder.")
@@ -338,6 +341,7 @@ def resolve(
     _fail_on(done.skipped)
 
 
+@app.command()
 @with_flags(config=JUDGE, limits=COST)
 def nightly(
     sources: Sources = None,
@@ -447,8 +451,3 @@ def search(
     from llmforecast.report.bench import show_similar
 
     show_result(search_library(open_client(), text, as_of, limit), as_json, show_similar)
-
-
-app.add_typer(bank_app, name="bank")
-for command in (sample, resolve, nightly):
-    app.command()(command)

@@ -28,23 +28,82 @@ from llmforecast.cli.output import (
     print_json,
     run_sync,
     run_with_progress,
+    saved_in,
+    show_plan,
     show_result,
 )
 from llmforecast.cli.runs import Html
-from llmforecast.common.errors import InputError
+from llmforecast.common.errors import InputError, LimitError
 from llmforecast.report.prose import note, warn
 from llmforecast.settings.config import Config, Limits, ModelConfig
 
 if TYPE_CHECKING:
     from llmforecast.client.evals import JudgeModel
 
-app = group("Compare prompts, models and search engines.")
+app = group("Measure accuracy, and compare prompts, models and search engines.")
+Label = Annotated[str, Option(metavar="NAME", help="The runs go to eval_runs/NAME/.")]
+
+
+@app.command()
+@with_flags(limits=LIMITS, config=CONFIG)
+def accuracy(
+    label: Label,
+    question_set: Annotated[
+        str | None,
+        Option(
+            "--set",
+            metavar="FILE|DATE",
+            help="A table, or one round. Default: ForecastBench's rounds.",
+        ),
+    ] = None,
+    rounds: Annotated[
+        Path | None, Option(metavar="DIR", help="Read the rounds from a folder, with no download.")
+    ] = None,
+    after: Annotated[
+        str | None, Option(metavar="DATE", help="Ask only as of later days. Default: the model's release.")
+    ] = None,
+    limit: Annotated[int | None, Option(min=1, metavar="N", help="The most questions to ask.")] = None,
+    use_market_prior: Annotated[
+        bool, Option(help="Give the forecaster each market's price as its prior.")
+    ] = False,
+    forward: Annotated[bool, Option("--forward", help="Ask open markets that close within a week.")] = False,
+    as_json: Json = False,
+    *,
+    limits: Limits,
+    config: Config,
+) -> None:
+    """Backtest your settings on as many resolved questions as the cap buys. A larger cap extends the sample.
+
+    \b
+    llmforecast eval accuracy --label base --max-cost 20
+    """
+    from llmforecast.client.accuracy import AccuracyTest
+    from llmforecast.report.evals import show_accuracy
+    from llmforecast.report.runs import commonest
+
+    client = open_client(config, limits)
+    test = AccuracyTest(client, label, use_market_prior)
+    jobs = run_sync(test.choose(question_set, rounds, after, limit, forward=forward))
+    for line in test.notes:
+        note(line)
+    if limits.dry_run:
+        show_plan(test.runner.plan(jobs), as_json)
+        return
+    done = run_with_progress(client, test.runner.run(jobs, lambda _: None))
+    result = test.result(jobs)
+    warn(commonest(test.warnings))
+    if result.questions or result.unresolved:
+        show_result(result, as_json, show_accuracy)
+    if result.questions and isinstance(done.budget.ended, LimitError):  # which is how a sample's size is set
+        note(f"What is left of the cap does not finish these questions. {done.budget.ended}")
+    elif done.value.done < done.value.total:
+        conclude(done, saved_in(test.store))
 
 
 @app.command()
 @with_flags(limits=LIMITS, config=CONFIG)
 def run(
-    label: Annotated[str, Option(metavar="NAME", help="The runs go to eval_runs/NAME/.")],
+    label: Label,
     question_set: Annotated[
         Path | None, Option("--set", metavar="FILE", help="The questions. Default: the six of the eval set.")
     ] = None,
@@ -68,9 +127,9 @@ def run(
 @app.command()
 @with_flags(config=JUDGE, limits=COST)
 def compare(
-    first: Annotated[str, Argument(metavar="A", help="A label.", autocompletion=flags.labels)],
-    second: Annotated[
-        str, Argument(metavar="B", help="The label to set beside it.", autocompletion=flags.labels)
+    names: Annotated[
+        list[str],
+        Argument(metavar="LABEL...", help="Each is measured from the first.", autocompletion=flags.labels),
     ],
     no_judge: NoJudge = False,
     as_json: Json = False,
@@ -78,7 +137,7 @@ def compare(
     config: ModelConfig,
     limits: Limits,
 ) -> None:
-    """Set two labels side by side.
+    """Say whether labels differ in accuracy, and what they cost.
 
     \b
     llmforecast eval compare baseline shorter
@@ -86,7 +145,7 @@ def compare(
     from llmforecast.client import evals
     from llmforecast.report.evals import show_comparison
 
-    comparing = evals.compare(open_client(limits=limits), first, second, config, judged=not no_judge)
+    comparing = evals.compare(open_client(limits=limits), names, config, judged=not no_judge)
     comparison, judge, left_out = run_sync(comparing)
     if not as_json:
         show_comparison(comparison)
@@ -142,7 +201,7 @@ def search(
     ] = None,
     limit: Annotated[int | None, Option(min=1, metavar="N", help="Draw this many questions.")] = None,
     seed: Annotated[int, Option(metavar="N", help="Another seed makes another draw.")] = 0,
-    label: Annotated[str, Option(metavar="NAME", help="The runs go to eval_runs/NAME/.")] = "search",
+    label: Label = "search",
     report: Annotated[
         bool, Option("--report", help="Score the runs made so far, with no model call.")
     ] = False,
@@ -220,6 +279,44 @@ def champs(
         show_scorecard(cards[0])
     result = {"runs": [asdict(card) for card in cards], "summary": asdict(summary)}
     conclude_judging(result if as_json else None, judge)
+
+
+@with_flags(config=JUDGE, limits=COST)
+def postmortem(
+    path: Runs = None,
+    worst: Annotated[int, Option(min=1, metavar="N", help="How many misses to read.")] = 10,
+    out: Annotated[Path, Option(metavar="FILE", help="Where the lessons go.")] = Path("lessons.md"),
+    overwrite: Overwrite = False,
+    as_json: Json = False,
+    *,
+    config: ModelConfig,
+    limits: Limits,
+) -> None:
+    """Have a model say why the worst misses missed, and draw lessons for you to edit.
+
+    \b
+    llmforecast postmortem base --out lessons.md
+    """
+    from llmforecast.client import evals
+    from llmforecast.report.evals import show_postmortem
+
+    client = open_client(limits=limits)
+    found, judge = run_with_progress(client, evals.postmortem(client, path, worst, config, out, overwrite))
+    if not as_json:
+        show_postmortem(found)
+    conclude_judging(asdict(found) | {"path": out if found.lessons else None} if as_json else None, judge)
+    if found.lessons:
+        note(
+            f"The lessons are in {out}. Such advice often gains nothing, so test it on later questions first:\n"
+            "  llmforecast eval accuracy --label plain --forward\n"
+            f"  llmforecast eval accuracy --label advised --forward --lessons {out}\n"
+            "  llmforecast resolve; llmforecast eval compare plain advised   # a week later\n"
+            f"Add your model's flags. If later questions have resolved, --after {found.known_by} can replace --forward."
+        )
+    if not found.is_whole:
+        raise Exit(1)
+    if not found.lessons:
+        note("These misses give no lesson, so no file was written.")
 
 
 def conclude_judging(

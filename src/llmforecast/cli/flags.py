@@ -72,7 +72,7 @@ NoJudge = Annotated[bool, Option("--no-judge", help="Call no model, and skip P, 
 class Flags:
     """The flags of a group of settings: those in `only` if it names any, less `without`, with other `help`.
 
-    With `defaults`, variables and files give a value for those that are not typed.
+    With `defaults`, variables and files give a value for those that are not typed, and for the `unflagged`.
     """
 
     settings: type[Settings]
@@ -80,6 +80,7 @@ class Flags:
     without: tuple[str, ...] = ()
     help: dict[str, str] = field(default_factory=dict)
     defaults: bool = True
+    unflagged: tuple[str, ...] = ("monthly_budget",)
 
     def parameters(self) -> list[Parameter]:
         """The flags as parameters. Each defaults to None, which leaves the choice to the library."""
@@ -145,7 +146,7 @@ def _settings(group: Flags, typed: dict[str, Any], profile: str | None, command:
     settings = group.settings.of(**typed)
     if not group.defaults:
         return settings
-    settings = with_defaults(settings, profile, only=[*typed, "monthly_budget"])
+    settings = with_defaults(settings, profile, only=[*typed, *group.unflagged])
     for notice in local_notices(settings):
         note(notice)
     return replace(settings, command=command) if isinstance(settings, Limits) else settings

@@ -6,9 +6,20 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from llmforecast.cli.flags import CONFIG, COST, LIMITS, AsOf, Json, Overwrite, RunName, run_ids, with_flags
+from llmforecast.cli.flags import (
+    COST,
+    LIMITS,
+    AsOf,
+    Flags,
+    Json,
+    Overwrite,
+    RunName,
+    run_ids,
+    with_flags,
+)
 from llmforecast.cli.output import (
     conclude,
+    only_faults,
     open_client,
     print_json,
     run_sync,
@@ -20,15 +31,16 @@ from llmforecast.common import clock
 from llmforecast.common.errors import InputError, StoreError
 from llmforecast.common.text import count
 from llmforecast.report.prose import note, warn
-from llmforecast.settings.config import Config, Limits
+from llmforecast.settings.config import PRIOR_WORDS, Config, Limits
 
 if TYPE_CHECKING:
     from llmforecast.client.clients import CommandClient, Job, JobRunner, Run, Spent
 
 _KINDS, _MORE = "Other kinds of question", "More about the question"
+_OF_A_LIST = Flags(Config, unflagged=("coherence",))
 
 
-@with_flags(limits=COST, config=CONFIG)
+@with_flags(limits=COST, config=Flags(Config, without=("prior",), unflagged=("prior",)))
 def forecast(
     question: Annotated[
         str | None,
@@ -39,7 +51,10 @@ def forecast(
     ] = None,
     prior: Annotated[
         list[str] | None,
-        Option(metavar="P", help="The starting anchor, from 0 to 1; one per date or option."),
+        Option(
+            metavar="P|market",
+            help="The starting anchor, from 0 to 1, one per date or option; or the price of the same market.",
+        ),
     ] = None,
     background: Annotated[
         str, Option(metavar="TEXT", help="Context for the forecaster.", rich_help_panel=_MORE)
@@ -90,6 +105,10 @@ def forecast(
             rich_help_panel=_KINDS,
         ),
     ] = None,
+    decision: Annotated[
+        list[str] | None,
+        Option(metavar="TEXT", help="A choice to forecast under; repeat for each.", rich_help_panel=_KINDS),
+    ] = None,
     yes_no: Annotated[
         bool,
         Option("--yes-no", help="The answer is yes or no, whatever the wording.", rich_help_panel=_KINDS),
@@ -110,11 +129,14 @@ def forecast(
     llmforecast forecast "Will Artemis III launch?" --by 2027-12-31 --by 2028-12-31
     llmforecast forecast "What will US inflation be in March 2027?" --number --unit "% year on year"
     llmforecast forecast "Will the Fed cut in June?" --given "March CPI is above 3%"
+    llmforecast forecast "Will we ship by June?" --decision "Hire two more" --decision "Cut the feature"
     llmforecast forecast https://polymarket.com/event/NAME
     """
     if question is None:
         question = f"Will a crewed spacecraft land on the Moon before {clock.today().year + 3}?"
         note(f"No question was given, so here is an example: {question}")
+    if prior and (word := " ".join(prior).lower()) in PRIOR_WORDS:
+        prior, config = None, config.choosing(prior=word)
     client = open_client(config, limits)
     runner = client.single_runner({}, client.store)
     asking = client.question(
@@ -136,6 +158,7 @@ def forecast(
         max=most,
         integer=integer or None,
         given=given,
+        decisions=decision or None,
         yes_no=yes_no or None,
     )
     asked = run_sync(asking)
@@ -199,7 +222,7 @@ def print_run(run: "Run", as_json: bool, *, steps: bool = False) -> None:
         note(f"To finish it: llmforecast runs resume {run.id}")
 
 
-@with_flags(limits=LIMITS, config=CONFIG)
+@with_flags(limits=LIMITS, config=_OF_A_LIST)
 def batch(
     file: Annotated[
         Path,
@@ -231,7 +254,7 @@ def batch(
     check_out(out, overwrite, file, dry_run=limits.dry_run)
     runner = client.runner()
     jobs = run_sync(client.batch_jobs(rows, runner, label))
-    run_batch(client, runner, jobs, as_json, out, [row.cells for row in rows], overwrite)
+    run_batch(client, runner, jobs, as_json, out, [row.cells for row in rows], overwrite, coherent=True)
 
 
 def run_batch(
@@ -242,26 +265,32 @@ def run_batch(
     out: Path | None = None,
     cells: Sequence[Mapping[str, object]] = (),
     overwrite: bool = False,
+    *,
+    coherent: bool = False,
 ) -> None:
-    """Plan or run some jobs, and show their results. `cells` has the user's own for each job, which `out` keeps."""
+    """Plan or run some jobs, and show their results. `cells` has the user's own for each job, which `out` keeps.
+
+    With `coherent`, the forecasts are checked against each other.
+    """
     from llmforecast.report.runs import BatchResults, commonest
 
     if client.limits.dry_run:
         show_plan(runner.plan(jobs), as_json)
         return
     results = BatchResults([job.question for job in jobs])
-    done = run_with_progress(client, runner.run(jobs, results.add))
+    work = client.run_batch(jobs, runner, results.add) if coherent else runner.run(jobs, results.add)
+    done = run_with_progress(client, work)
     if as_json:
         print_json(results.rows)
     elif not out:
         results.show()
-    warn(commonest(results.warnings))
+    warn(commonest(warning for each in results.warnings.values() for warning in each))
     if out:
         results.write(out, cells, overwrite)
     conclude(done, saved_in(runner.store, out))
 
 
-@with_flags(limits=LIMITS, config=CONFIG)
+@with_flags(limits=LIMITS, config=_OF_A_LIST)
 def update(
     what: Annotated[
         list[str] | None,
@@ -278,6 +307,17 @@ def update(
     note: Annotated[
         str, Option(metavar="TEXT", help="A fact or an objection, which stays with the question.")
     ] = "",
+    withdraw_note: Annotated[
+        str, Option(metavar="WORDS", help="Take back the note that has these words, and forecast afresh.")
+    ] = "",
+    people: Annotated[
+        list[str] | None,
+        Option(metavar="COLUMN,...", help="The columns with colleagues' probabilities. They are remembered."),
+    ] = None,
+    min_change: Annotated[
+        float | None,
+        Option(min=0, max=100, metavar="POINTS", help="Print only what moved by more than this, and faults."),
+    ] = None,
     fresh: Annotated[
         bool, Option("--fresh", help="Forecast from the start, without the last forecast.")
     ] = False,
@@ -298,18 +338,21 @@ def update(
     llmforecast update 3f9a --note "The minister resigned this morning"
     llmforecast update --all --max-cost 5
     """
-    from llmforecast.report import watch
+    from llmforecast.report import update_table
     from llmforecast.report.runs import check_out, commonest
 
     if bool(what) == every:
         raise InputError("Give a file of questions, some ids, or --all.")
     client = open_client(config, limits)
+    if quiet := min_change is not None and not limits.dry_run:
+        only_faults(client)
     runner = client.runner()
-    updater = client.updater(runner, older_than, fresh, note)
+    updater = client.updater(runner, older_than, fresh, note, withdraw_note)
     file = Path(what[0]) if what and len(what) == 1 and not client.names_a_run(what[0]) else None
     check_out(out, overwrite, file, dry_run=limits.dry_run)
+    names = [name.strip() for each in people or () for name in each.split(",") if name.strip()]
     questions, rows = run_sync(
-        client.watched(file or (what and list(map(Path, what))) or None, updater, runner)
+        client.watched(file or (what and list(map(Path, what))) or None, updater, runner, names)
     )
     if not questions:
         raise InputError(f"There is no open question in {client.store}. Give a file of questions.")
@@ -317,18 +360,20 @@ def update(
     if limits.dry_run:
         show_plan(runner.plan(list(map(updater.job_of, questions))), as_json)
         return
-    done = run_with_progress(client, updater.update_all(questions, runner))
-    results = list(map(watch.update_rows, questions))
-    table = [row for result in results for row in result]
+    work = client.update_all(questions, updater, runner)
+    done = run_sync(work) if quiet else run_with_progress(client, work)
+    shown = [each for each in questions if min_change is None or each.has_passed(min_change / 100)]
+    table = [row for each in shown for row in update_table.update_rows(each)]
     if as_json:
         print_json(table)
-    elif not out:
-        watch.show_updates(table)
-    warn(commonest(warning for each in questions if each.is_made for warning in each.history[-1].warnings))
+    elif table and (quiet or not out):
+        update_table.show_updates(table)
+    made = (each.history[-1] for each in shown if each.is_made or (each.latest and each.latest.conflicts))
+    warn(commonest(warning for run in made for warning in run.warnings))
     if out:
-        cells = [rows[n].cells if rows else {} for n, result in enumerate(results) for _ in result]
-        watch.write_updates(out, table, cells, overwrite)
-    conclude(done, saved_in(client.store, out))
+        update_table.write_updates(out, list(map(update_table.one_row, questions)), rows, file, overwrite)
+    if not quiet or done.value.done < done.value.total:
+        conclude(done, saved_in(client.store, out))
 
 
 def history(run: RunName, as_json: Json = False) -> None:

@@ -30,6 +30,8 @@ SECTIONS = {
         "batch": "forecast:batch",
         "update": "forecast:update",
         "history": "forecast:history",
+        "draft": "asking:draft",
+        "ask": "asking:ask",
     },
     "Prediction markets": {
         "scan": "markets:scan",
@@ -40,6 +42,7 @@ SECTIONS = {
     "Keep score": {
         "resolve": "scoring:resolve",
         "score": "scoring:score",
+        "postmortem": "evals:postmortem",
         "champs": "evals:champs",
         "calibrate": "scoring:calibrate",
         "runs": "runs:app",

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from pathlib import Path
+from time import sleep
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Exit, Option
@@ -19,19 +20,29 @@ from llmforecast.cli.output import (
     show_plan,
     show_result,
 )
-from llmforecast.common.errors import InputError
+from llmforecast.common import clock
+from llmforecast.common.errors import (
+    ConfigError,
+    ForecastError,
+    InputError,
+    LimitError,
+    ServiceError,
+    StoreError,
+)
 from llmforecast.common.text import count, one_line
 from llmforecast.report.prose import NO_PROVEN_EDGE, note, warn
 from llmforecast.settings.config import Config, Limits
 
 if TYPE_CHECKING:
-    from llmforecast.client.clients import CommandClient
+    from llmforecast.client.clients import CommandClient, Progress, Spent
 
 MarketPrior = Annotated[
     bool, Option(help="Give the forecaster the market's price as its prior. Either way the run records it.")
 ]
 Resolve = Annotated[bool, Option("--resolve", help="Settle every pending market run, and forecast nothing.")]
 _MARKETS_AT_ONCE, _TAGS_SHOWN = 10, 50
+_PAUSE_SECONDS, _MISSED_SHOWN = 600, 5
+_ENDS_PASSES = (ConfigError, InputError, LimitError, StoreError)  # waiting cures none of these
 metaculus_app = group("Enter Metaculus's tournaments for bots.")
 
 
@@ -41,7 +52,10 @@ def scan(
         Literal["polymarket", "kalshi"], Option(case_sensitive=False, help="Whose markets.")
     ] = "polymarket",
     tag: Annotated[
-        str, Option(metavar="A,B", help="Only these tags. On Kalshi, a category or a series too.")
+        str,
+        Option(
+            "--tag", "--tags", metavar="A,B", help="Only these tags. On Kalshi, a category or a series too."
+        ),
     ] = "",
     text: Annotated[str, Option(metavar="WORDS", help="Only titles with all of these words.")] = "",
     min_liquidity: Annotated[
@@ -71,7 +85,7 @@ def scan(
     llmforecast scan --platform kalshi --text "fed rate" --out edges.csv
     """
     from llmforecast.client.markets import choose_markets, rank_markets
-    from llmforecast.report.markets import describe_left_out, show_scan, write_scan
+    from llmforecast.report.markets import describe_left_out, show_earlier, show_scan, write_scan
     from llmforecast.report.runs import check_out, commonest
 
     client = open_client(config, limits)
@@ -97,9 +111,12 @@ def scan(
         note("No open market matches: loosen the filters.")
     rows = run_sync(rank_markets(client, chosen))
     if as_json:
-        print_json({"markets": [row.model_dump(mode="json") for row in rows], "caveat": NO_PROVEN_EDGE})
-    elif rows and not out:
-        show_scan(rows)
+        found, earlier = ([each.model_dump(mode="json") for each in own] for own in (rows, chosen.earlier))
+        print_json({"markets": found, "earlier": earlier, "caveat": NO_PROVEN_EDGE})
+    else:
+        if rows and not out:
+            show_scan(rows)
+        show_earlier(chosen.earlier)
     if rows and (as_json or out):
         note(NO_PROVEN_EDGE)
     warn(commonest(warning for each in chosen.questions if each.latest for warning in each.latest.warnings))
@@ -112,7 +129,9 @@ def scan(
 def markets(
     min_liquidity: Annotated[float, Option(metavar="USD", help="The least liquidity of an event.")] = 10_000,
     days: Annotated[float | None, Option(metavar="N", help="Only events that end within N days.")] = None,
-    tag: Annotated[str | None, Option(metavar="SLUG", help="Only this tag, such as politics.")] = None,
+    tag: Annotated[
+        str, Option("--tag", "--tags", metavar="A,B", help="Only these tags, such as politics.")
+    ] = "",
     limit: Annotated[int, Option(metavar="N", help="The most events to list.")] = 20,
     as_json: Json = False,
 ) -> None:
@@ -205,8 +224,8 @@ def train_worldcup(
     days: Annotated[float, Option(metavar="N", help="Matches that kick off within N days.")] = 3,
     limit: Annotated[int, Option(metavar="N", help="The most markets to forecast now; a match has two.")] = 4,
     tag: Annotated[
-        str, Option(metavar="SLUG", help="The competition's tag, such as epl.")
-    ] = "fifa-world-cup",
+        str, Option("--tag", "--tags", metavar="A,B", help="Competitions, such as epl. Default: all.")
+    ] = "soccer",
     use_market_prior: MarketPrior = True,
     resolve: Resolve = False,
     as_json: Json = False,
@@ -217,7 +236,7 @@ def train_worldcup(
     """Forecast coming football matches, in the category sports.
 
     \b
-    llmforecast train-worldcup --tag epl --days 3 --limit 4
+    llmforecast train-worldcup --days 3 --limit 4
     """
     from llmforecast.client.markets import split_tags
 
@@ -280,12 +299,15 @@ def settle_markets(
 )
 def run(
     tournament: Annotated[
-        str, Option(metavar="SLUG", help="The tournament's slug or id, such as minibench.")
+        list[str], Option(metavar="A,B", help="Each tournament's slug or id, such as minibench.")
     ],
     publish: Annotated[bool, Option("--publish", help="Post the forecasts and their comments.")] = False,
     update: Annotated[
         bool, Option("--update", help="Also forecast what the account has forecast before.")
     ] = False,
+    span: Annotated[
+        str, Option("--for", metavar="SPAN", help="Make a pass every ten minutes for this long, such as 5h.")
+    ] = "0",
     as_json: Json = False,
     *,
     limits: Limits,
@@ -295,31 +317,69 @@ def run(
 
     \b
     llmforecast metaculus run --tournament minibench
-    llmforecast metaculus run --tournament minibench --publish --max-cost 20
+    llmforecast metaculus run --tournament minibench --publish --for 12h --max-cost 20
     """
-    from llmforecast.client.markets import enter_tournament, tournament_entries
+    from llmforecast.client.markets import tournament_entries
+    from llmforecast.common.dates import parse_duration
+    from llmforecast.report.events import describe_progress
+
+    if not (names := ",".join(tournament).replace(",", " ").split()):
+        raise InputError("Name the tournament, such as minibench.")  # or the site would list everything
+    client, end = open_client(config, limits), clock.now() + parse_duration("--for", span)
+    if limits.dry_run:
+        entries = run_sync(tournament_entries(client, names, update=update))
+        show_plan(client.runner().plan([entry.job for entry in entries]), as_json)
+        return
+    latest: dict[int, dict[str, Any]] = {}
+    while True:
+        try:
+            done, owed, rows = _make_pass(client, names, publish, update, as_json)
+        except ForecastError as error:
+            if isinstance(error, _ENDS_PASSES) or clock.now() >= end:
+                if as_json and latest:
+                    print_json(list(latest.values()))
+                raise
+            warn([str(error)])
+        else:
+            latest |= {row["questions"][0]: row for row in rows}
+            if isinstance(done.budget.ended, _ENDS_PASSES) or clock.now() >= end:
+                break
+            note(f"{describe_progress(done.value)}. {done.budget.ended or ''}".strip())
+            update = False
+        sleep(min(_PAUSE_SECONDS, max((end - clock.now()).total_seconds(), 0)))
+    if as_json:
+        print_json(list(latest.values()))
+    if client.shared_budget and done.value.cost_usd is not None:  # which all the passes were charged to
+        done.value.cost_usd = client.shared_budget.charged
+    conclude(done, saved_in(client.store) + ("" if publish else " Nothing was posted: add --publish."))
+    if owed:
+        raise Exit(1)
+
+
+def _make_pass(
+    client: "CommandClient", names: list[str], publish: bool, update: bool, as_json: bool
+) -> tuple["Spent[Progress]", int, list[dict[str, Any]]]:
+    """Make and show one pass. Returns how far it came, the number of comments still owed, and its rows."""
+    from llmforecast.client.markets import closed_unanswered, enter_tournament, tournament_entries
     from llmforecast.report.markets import entry_row
     from llmforecast.report.runs import commonest
     from llmforecast.report.terminal import show_table
 
-    client = open_client(config, limits)
-    entries, skipped = run_sync(tournament_entries(client, tournament.strip(), update=update))
-    note(
-        f"{count(len(entries), 'forecast')} to make. The account has {count(skipped, 'open question')} done."
-    )
-    if limits.dry_run:
-        show_plan(client.runner().plan([entry.job for entry in entries]), as_json)
-        return
+    entries = run_sync(tournament_entries(client, names, update=update))
+    note(f"{clock.now():%Y-%m-%d %H:%M} UTC: {count(len(entries), 'forecast')} to make.")
     done, owed = run_with_progress(client, enter_tournament(client, entries, publish=publish))
     rows = list(map(entry_row, entries))
-    if as_json:
-        print_json(rows)
-    elif rows:
+    if rows and not as_json:
         cells = [(r["post"], r["forecast"], r["status"], one_line(r["question"], 160)) for r in rows]
         show_table(("Post", "Forecast", "Status", "Question"), cells)
     warnings = Counter(warning for e in entries if e.run for warning in e.run.warnings)
     warn(commonest(warnings, "run"))
-    warn(f"Post {r['post']}: {r['detail']}" for r in rows if r["detail"] and r["detail"] not in warnings)
-    conclude(done, saved_in(client.store) + ("" if publish else " Nothing was posted: add --publish."))
-    if owed:
-        raise Exit(1)
+    untold = (e for e in entries if e.detail and e.detail not in (*warnings, e.job.skipped))
+    warn(f"Post {e.due[0].post}: {e.detail}" for e in untold)
+    try:
+        if missed := run_sync(closed_unanswered(names)):
+            shown = "; ".join(f"post {q.post}, {one_line(q.title, 60)}" for q in missed[:_MISSED_SHOWN])
+            note(f"{count(len(missed), 'question')} closed unanswered, the latest first: {shown}")
+    except ServiceError as error:
+        warn([f"What closed unanswered is not known. {error}"])
+    return done, owed, rows

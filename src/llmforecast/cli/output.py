@@ -113,6 +113,18 @@ def open_client(config: Config | None = None, limits: Limits | None = None) -> C
     return CommandClient(config or Config(), limits or Limits(), show_notice)
 
 
+def only_faults(client: CommandClient) -> None:
+    """For a scheduled command: show no progress and no notice, but only warnings that it could not do something."""
+    from llmforecast.report.events import show_notice
+
+    logging.getLogger("llmforecast").handlers[0].addFilter(
+        lambda line: not line.getMessage().startswith("Ignored")
+    )
+    client.listener = lambda event: (
+        show_notice(event) if getattr(event, "text", "").startswith("Warning") else None
+    )
+
+
 @contextmanager
 def showing_progress(client: CommandClient) -> Iterator[None]:
     """Show how far a batch has come. The whole process is tuned for it, which no library should do."""

@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import BadParameter, Option
 
@@ -19,7 +19,7 @@ from llmforecast.common.text import count, printable
 from llmforecast.report.prose import note, warn
 from llmforecast.settings.config import Config, Limits
 
-app = group("List, show, resume and export saved forecasts.")
+app = group("List, show, resume, delete and export saved forecasts.")
 
 
 @app.command("list")
@@ -81,6 +81,23 @@ def resume(run: RunName, as_json: Json = False, *, limits: Limits, config: Confi
     """
     client = open_client(config, limits)
     run_one(client, client.resume_one(run, {}), as_json)
+
+
+@app.command()
+def delete(run: RunName, as_json: Json = False) -> None:
+    """Move a run to the trash folder. A question's id moves all of its runs.
+
+    \b
+    llmforecast runs delete 3f9a
+    """
+    paths = run_sync(open_client().delete(run))
+    if as_json:
+        print_json({"paths": paths})
+    note(
+        f"Moved {count(len(paths), 'run')} to {paths[0].parent}. "
+        "To undo this, move back any journal or evidence there, and:"
+    )
+    note("\n".join(path.name for path in paths))
 
 
 @app.command()
@@ -151,6 +168,15 @@ def report(
             help="With --changes: also give your notes, and reasons from private sources.",
         ),
     ] = False,
+    category: Annotated[
+        str | None, Option(metavar="NAME", help="With --changes: only this category.")
+    ] = None,
+    watch_list: Annotated[
+        Path | None, Option("--list", metavar="FILE", help="With --changes: only this file's questions.")
+    ] = None,
+    where: Annotated[
+        str | None, Option(metavar="COLUMN=VALUE", help="With --list: only the rows with this value.")
+    ] = None,
     show: Annotated[bool, Option("--open", help="Show the page in a browser.")] = False,
     overwrite: Overwrite = False,
     as_json: Json = False,
@@ -164,7 +190,8 @@ def report(
     llmforecast report 3f9fa75f --out forecast.html
     llmforecast report --changes 7d --open
     """
-    options = {"backtests": backtests, "overwrite": overwrite, "include_private": include_private}
+    options: dict[str, Any] = {"category": category, "watch_list": watch_list, "where": where}
+    options |= {"backtests": backtests, "overwrite": overwrite, "include_private": include_private}
     path = run_sync(open_client().report(run, out=out, changes=changes, **options))
     if as_json:
         print_json({"path": path})

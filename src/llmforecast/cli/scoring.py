@@ -35,7 +35,8 @@ _RESEARCH = Flags(
         "allow_private_queries",
     ),
     help={
-        "search": "As for forecast: brave, tavily, exa, asknews, wikipedia or folder:DIR. Join several with commas."
+        "search": "As for forecast: brave, tavily, exa, asknews, openai, anthropic, wikipedia or folder:DIR. "
+        "Join several with commas."
     },
 )
 _RESEARCH_LIMITS = Flags(Limits, help={"concurrency": "Questions researched at once. Default: 10."})
@@ -56,7 +57,7 @@ def resolve(
         str | None,
         Option(
             metavar="ANSWER",
-            help="1 or yes, 0 or no, a number, a date or never, void, or open to take one back.",
+            help="yes, no, a number, a date, never, the winner's name, void, or open to take one back.",
             autocompletion=words("yes no void open"),
         ),
     ] = None,

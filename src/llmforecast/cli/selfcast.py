@@ -149,7 +149,7 @@ def _show(
     """Show the report on some conversations. A single one is shown in full."""
     from llmforecast.client.selfcast import summarize
     from llmforecast.report.html import write_page
-    from llmforecast.report.selfcast import report_warnings, selfcast_page, show_episode, show_report
+    from llmforecast.report.selfcast import selfcast_page, show_episode, show_report
 
     report = summarize(episodes, warnings)
     if as_json:
@@ -158,7 +158,7 @@ def _show(
         if len(episodes) == 1:
             show_episode(episodes[0])
         show_report(report, rows=rows or len(episodes) == 1)
-    warn(report_warnings(report))
+    warn(dict.fromkeys([*report.warnings, *(text for study in report.studies for text in study.warnings)]))
     if html:
         write_page(html, selfcast_page(report), overwrite)
 

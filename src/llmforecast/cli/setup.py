@@ -34,7 +34,7 @@ from llmforecast.settings.env import (
     users_home,
 )
 
-_ENGINES = ("tavily", "brave", "exa", "asknews", "none")
+_ENGINES = ("tavily", "brave", "exa", "asknews", "openai", "anthropic", "none")
 _CAP = Flags(
     Limits, only=("max_cost",), help={"max_cost": "The most that all calls together may spend. Default: 10."}
 )
@@ -72,7 +72,7 @@ def init(
         keys |= ask.key(provider, needed=provider != "compatible")
     usual = earlier.get("search") or default_engine()
     engine = settings["search"] = ask.choice("Search engine", _ENGINES, usual, None)
-    if engine in _ENGINES[:-1]:
+    if engine in _ENGINES[:-1] and engine != provider:
         keys |= ask.key(engine, needed=engine != "tavily")
     folder = Path(home or ask.text("Home, for runs and fits", str(_usual_home()))).expanduser().absolute()
     budget = ask.text("Monthly budget in US dollars, or none", str(earlier.get("monthly_budget", "none")))

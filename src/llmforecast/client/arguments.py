@@ -3,7 +3,7 @@
 import datetime as dt
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, Protocol, TypedDict
@@ -18,7 +18,7 @@ from llmforecast.providers.base import Provider
 from llmforecast.providers.registry import HOSTED, VENDORS
 from llmforecast.search.base import SearchEngine
 from llmforecast.search.registry import KEYED
-from llmforecast.settings.config import Config, Limits
+from llmforecast.settings.config import PRIOR_WORDS, Config, Limits
 from llmforecast.settings.env import key_variable
 from llmforecast.tables.json_rows import is_table, plain_value, table_text
 from llmforecast.tables.questions import QuestionRow, read_rows
@@ -26,6 +26,7 @@ from llmforecast.tables.questions import QuestionRow, read_rows
 PathLike = str | os.PathLike[str]
 _SERVICES = (*HOSTED, *VENDORS, "compatible", *KEYED, "fred", "metaculus")
 Day = dt.date | str
+Prior = float | Sequence[float] | Literal["market", "none"] | None
 Search = str | SearchEngine | Sequence[str | SearchEngine] | None
 
 
@@ -37,8 +38,8 @@ class DataFrame(Protocol):
 Questions = PathLike | DataFrame | Iterable[str | Question] | Sequence[Mapping[str, Any]]
 
 
-class Settings(TypedDict, total=False):
-    """The command line's forecasting flags. None is the same as leaving one out."""
+class ForecastSettings(TypedDict, total=False):
+    """The settings of a call that has a `prior` keyword of its own."""
 
     profile: str | None
     provider: str | Provider | None
@@ -63,14 +64,32 @@ class Settings(TypedDict, total=False):
     max_repairs: int | None
     clamp: float | None
     prompts: PathLike | None
+    lessons: PathLike | None
     library: bool | None
     series: bool | None
+    markets: bool | None
+    coherence: bool | None
     keep_evidence: bool | None
     leak_screen: bool | None
     allow_private_queries: bool | None
     max_cost: float | Literal["none"] | None
     monthly_budget: float | Literal["none"] | None
     concurrency: int | None
+
+
+class Settings(ForecastSettings, total=False):
+    """The command line's forecasting flags. None is the same as leaving one out."""
+
+    prior: Literal["market", "none"] | None
+
+
+def split_prior(
+    details: Mapping[str, Any], settings: Mapping[str, Any]
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """A question's details and a call's settings, with `prior="market"` moved from the first to the second."""
+    if isinstance(prior := details.get("prior"), str) and prior in PRIOR_WORDS:
+        return {**details, "prior": None}, {**settings, "prior": prior}
+    return dict(details), dict(settings)
 
 
 def checked_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -123,15 +142,17 @@ def listed(items: Any) -> list[Any]:
     return list(items)
 
 
-def question_rows(given: Any, *, ids: bool = False) -> list[QuestionRow]:
+def question_rows(given: Any, *, ids: bool = False, known: Collection[str] = ()) -> list[QuestionRow]:
     """The rows of a file, a data frame or a list of questions. With `ids`, a column of the user's own ids is read."""
     if isinstance(given, str | os.PathLike):
         if isinstance(given, str) and (given.rstrip().endswith("?") or is_link(given)):
             raise InputError("A text here is the name of a file: put one question in a list.")
-        return read_rows(Path(given).expanduser(), links=True, ids=ids)
+        return read_rows(Path(given).expanduser(), links=True, ids=ids, known=known)
     if is_table(given := given if is_table(given) else listed(given)):
         text = table_text(given)
-        return read_rows(Path("the table"), links=True, ids=ids, text=text) if text != "[]" else []
+        return (
+            read_rows(Path("the table"), links=True, ids=ids, text=text, known=known) if text != "[]" else []
+        )
     return [_row(each, number) for number, each in enumerate(given, 1)]
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from llmforecast.bench import run_round
 from llmforecast.bench.bank import resolve, sample, update
 from llmforecast.bench.bank.feeds import FeedRequest
-from llmforecast.bench.bank.files import BankBusyError, open_bank, rounds_folder
+from llmforecast.bench.bank.files import open_bank, rounds_folder
 from llmforecast.bench.bank.nightly import Nightly, NightlyResult
 from llmforecast.bench.bank.sample import SampleOptions, existing
 from llmforecast.bench.bank.update import import_rounds, tag
@@ -26,6 +26,7 @@ from llmforecast.library.sync import LibrarySize, SyncResult, holdings, sync_rou
 from llmforecast.providers.judge import choose_judge
 from llmforecast.settings.config import ModelConfig
 from llmforecast.sources.forecastbench_rounds import CREDIT, open_rounds
+from llmforecast.store.files import BusyError
 from llmforecast.store.outputs import refuse_replacing
 
 __all__ = [
@@ -117,7 +118,7 @@ async def run_night(
             return await Nightly(
                 home, bank, feeds, markets, options, lambda: choose_judge(judge, home, client.limits)
             ).run()
-    except BankBusyError:
+    except BusyError:
         return None
 
 

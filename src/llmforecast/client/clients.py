@@ -1,4 +1,4 @@
-"""The clients: all that can be done in one home. They print nothing.
+"""The public clients: all that can be done in one home. They print nothing.
 
 A method imports what only it needs, so that listing runs loads no SDK, numpy or scipy.
 """
@@ -6,46 +6,48 @@ A method imports what only it needs, so that listing runs loads no SDK, numpy or
 from __future__ import annotations
 
 import datetime as dt
-import logging
 import os
-import secrets
 from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import wraps
-from inspect import iscoroutinefunction
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Concatenate, Literal, ParamSpec, TypeVar, Unpack
 
 from llmforecast.client import arguments
-from llmforecast.client.arguments import Day, PathLike, Questions, Settings, path_of, reference_of
+from llmforecast.client.arguments import (
+    Day,
+    ForecastSettings,
+    PathLike,
+    Prior,
+    Questions,
+    Settings,
+    path_of,
+    reference_of,
+)
+from llmforecast.client.base import BaseClient
 from llmforecast.common.dates import parse_duration
-from llmforecast.common.errors import ConfigError, ForecastError, InputError, LimitError
-from llmforecast.common.tasks import in_daemon_thread, run_sync
-from llmforecast.common.text import digest, is_link, one_line
+from llmforecast.common.errors import ConfigError, InputError
+from llmforecast.common.tasks import run_sync
 from llmforecast.core.events import Event, Listener, Notice, Progress
 from llmforecast.core.fit import Fit
-from llmforecast.core.question import KIND_KEYWORDS, Question
+from llmforecast.core.question import Question
 from llmforecast.core.run import Run, RunHead
-from llmforecast.core.trial import Trial
-from llmforecast.report.events import ProgressEvent, listening, progress_event
-from llmforecast.settings.config import MAX_TRIALS, Config, Limits
-from llmforecast.settings.defaults import local_notices, with_defaults
-from llmforecast.settings.env import Scope, default_home, home_is_local
+from llmforecast.report.events import ProgressEvent
+from llmforecast.settings.config import Config, Limits
+from llmforecast.settings.env import default_home
 from llmforecast.spending import Budget, Spent
-from llmforecast.store.outcomes import NewOutcome, Resolution, set_outcomes, share_outcomes
 from llmforecast.store.outputs import refuse_replacing
-from llmforecast.store.runs import RunStore, conflicts, load_readable, load_run
-from llmforecast.store.spend import Spending, spending
-from llmforecast.tables.json_rows import is_table
-from llmforecast.tables.questions import PLAIN_KINDS, QuestionRow
+from llmforecast.store.people import load_people
+from llmforecast.store.runs import load_readable, load_run
+from llmforecast.store.trash import delete_runs
 
 if TYPE_CHECKING:
+    from llmforecast.agent.follow_up import FollowUp
     from llmforecast.jobs.matching import Job
     from llmforecast.jobs.runner import JobResult, JobRunner, Plan
-    from llmforecast.markets.settling import Settlement
     from llmforecast.scoring.score import ScoreReport
-    from llmforecast.watch.update import Updater, WatchedQuestion
+    from llmforecast.watch.draft import Draft
 
 # With the records that the command line is given, as it may import only the client.
 __all__ = [
@@ -61,13 +63,8 @@ __all__ = [
     "Spent",
 ]
 
-log = logging.getLogger(__name__)
 P = ParamSpec("P")
 T = TypeVar("T")
-_RESOLVED = (
-    "This question has an outcome already (see run {}), and the new run shares it. "
-    "If it is a new question in the same words, give it a `closes_at`."
-)
 
 
 class Runs(list[Run]):
@@ -83,38 +80,17 @@ class Runs(list[Run]):
         return runs_table(self)
 
 
-class AsyncClient:
+class AsyncClient(BaseClient):
     """Forecasts and their scores in one home. `settings` are the defaults of its calls.
 
     `keys` are by service or variable, as in {"deepseek": "..."}, and outrank the environment.
     """
 
-    shared_budget: Budget | None = None  # a cap on all its calls together
-
-    def __init__(
-        self,
-        home: PathLike | None = None,
-        *,
-        keys: Mapping[str, str] | None = None,
-        on_event: Callable[[ProgressEvent], object] | None = None,
-        **settings: Unpack[Settings],
-    ) -> None:
-        if iscoroutinefunction(on_event):
-            raise InputError(
-                "`on_event` is never awaited: give a plain function, such as a queue's put_nowait."
-            )
-        folder = default_home() if home is None else Path(home).expanduser().absolute()
-        self.home, self._on_event, self._settings = folder, on_event, arguments.checked_settings(settings)
-        self._scope = Scope(None if home is None else folder, arguments.key_variables(keys or {}))
-
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}(home={str(self.home)!r})"
-
     async def forecast(
         self,
         question: str | Question,
         *,
-        prior: float | Sequence[float] | None = None,
+        prior: Prior = None,
         background: str | None = None,
         resolution_criteria: str | None = None,
         category: str | None = None,
@@ -131,13 +107,15 @@ class AsyncClient:
         integer: bool | None = None,
         given: str | None = None,
         yes_no: bool | None = None,
+        decisions: Sequence[str] | None = None,
         save: bool = True,
-        **settings: Unpack[Settings],
+        **settings: Unpack[ForecastSettings],
     ) -> Run:
         """Forecast a text, a market's link or a `Question`. If no trial answers, this raises."""
         details = {n: v for n, v in locals().items() if n not in ("self", "question", "save", "settings")}
         with self._own():
-            runner = self.single_runner(settings, self.store if save else None)
+            details, chosen = arguments.split_prior(details, settings)
+            runner = self.single_runner(chosen, self.store if save else None)
             given_here = {name: arguments.keyword_value(value) for name, value in details.items()}
             return (
                 await self.forecast_one(await self.question(question, runner, **given_here), runner)
@@ -157,7 +135,7 @@ class AsyncClient:
             def keep(result: JobResult) -> None:
                 made[result.index] = result.run
 
-            await runner.run(jobs, keep)
+            await self.run_batch(jobs, runner, keep)
             runs = [
                 load_run(made.get(n) or _not_made(job.question, job.skipped)) for n, job in enumerate(jobs)
             ]
@@ -172,17 +150,71 @@ class AsyncClient:
         note: str = "",
         fresh: bool = False,
         older_than: dt.timedelta | str = "12h",
+        withdraw_note: str = "",
+        people: Sequence[str] = (),
         **settings: Unpack[Settings],
     ) -> Runs:
         """Bring runs, ids, a list or by default every open question up to date, and return each one's latest run."""
         with self._own():
             runner = self.runner(settings)
-            updater = self.updater(runner, older_than, fresh, note)
-            watched, _ = await self.watched(questions, updater, runner)
-            await updater.update_all(watched, runner)
+            updater = self.updater(runner, older_than, fresh, note, withdraw_note)
+            watched, _ = await self.watched(
+                questions, updater, runner, [people] if isinstance(people, str) else people
+            )
+            await self.update_all(watched, updater, runner)
             runs = [load_run(each.latest or _not_made(each.question, each.skipped)) for each in watched]
             done = [each.status not in ("not updated", "partial", "skipped") for each in watched]
             return self._ended(runs, done, runner.budget, "Its update is unfinished.")
+
+    async def draft(
+        self,
+        topic: str,
+        *,
+        out: PathLike | None = None,
+        watch_list: Questions | None = None,
+        overwrite: bool = False,
+        **settings: Unpack[Settings],
+    ) -> Draft:
+        """Propose questions on a topic, other than the open ones and those of `watch_list`. `out` gains their rows."""
+        from llmforecast.client.drafting import draft_questions
+
+        with self._own():
+            listed = [] if watch_list is None else arguments.question_rows(watch_list)
+            return await draft_questions(topic, listed, self.runner(settings), path_of(out), overwrite)
+
+    async def ask(self, run: Run | PathLike, text: str, **settings: Unpack[Settings]) -> FollowUp:
+        """Reply to a question about a forecast, a challenge or a supposition. Nothing that is saved changes."""
+        from llmforecast.agent.follow_up import MAX_STEPS, follow_up
+        from llmforecast.jobs.matching import config_to_update
+
+        with self._own():
+            found, runner = self.load(reference_of(run)), self.runner(settings)
+            if not text.strip():
+                raise InputError("The follow-up is empty: say what you would like to know.")
+            if not (found.path and found.pooled):
+                raise InputError(f"Run {found.id} has no forecast to ask about.")
+            config = config_to_update(found, runner.config, is_trusted=self._is_trusted(found.path.parent))
+            config = replace(config, max_steps=runner.config.explicit.get("max_steps") or MAX_STEPS)
+            async with runner.connected(config) as (services, meter):
+                return await follow_up(found, text.strip(), services, meter, self.emit)
+
+    async def check_coherence(self, **settings: Unpack[Settings]) -> Runs:
+        """Check every open question against the others as `update` does, and return the runs that still conflict."""
+        from llmforecast.watch.coherence import make_coherent
+        from llmforecast.watch.history import latest_of
+
+        with self._own():
+            runner, ids = self.runner(settings), {run.question_id for run in self.heads()}
+            known = await make_coherent(ids, self.updater(runner, dt.timedelta()), runner, None)
+            return Runs(load_readable(run for run in map(latest_of, known.values()) if run.conflicts))
+
+    async def delete(self, run: Run | PathLike) -> list[Path]:
+        """Move a run to the trash folder, or with a question's id all of its runs. Returns where they now lie."""
+        from llmforecast.watch.coherence import mark_conflicts
+
+        paths = await self._in_thread(lambda: delete_runs(self.store, reference_of(run)))
+        await self._in_thread(lambda: mark_conflicts(self.store, self.home))
+        return paths
 
     async def resume(self, run: Run | PathLike, **settings: Unpack[Settings]) -> Run:
         """Go on with an interrupted run from its last paid step, with its own settings."""
@@ -238,7 +270,7 @@ class AsyncClient:
             if path and not path.is_dir():
                 return score_table(path, backtests=backtests)
             found = self.store_at(path).query()
-            report = score_runs(found.runs, backtests=backtests)
+            report = score_runs(found.runs, backtests=backtests, people=load_people(self.home))
             report.left_out |= {"unreadable": len(found.unreadable)} if found.unreadable else {}
             return report
 
@@ -279,6 +311,9 @@ class AsyncClient:
         backtests: bool = False,
         overwrite: bool = False,
         include_private: bool = False,
+        category: str | None = None,
+        watch_list: PathLike | None = None,
+        where: str | None = None,
     ) -> Path:
         """Write a run, the track record, or the `changes` of a span such as "7d" as a web page, and return its path."""
         from llmforecast.client import pages
@@ -290,14 +325,17 @@ class AsyncClient:
         overwrite = overwrite or path is None  # the names in reports/ are ours
         await self._in_thread(lambda: refuse_replacing(path, overwrite))
         folder = Path(named) if named and os.path.isdir(named) else None  # noqa: PTH112
+        if changes is None and (category or watch_list or where):
+            raise InputError("`category`, `watch_list` and `where` are for the page of `changes`.")
         if changes is not None:
             if backtests or (named and not folder):
                 raise InputError(
                     "`changes` is for the live forecasts of a folder: leave out the run and `backtests`."
                 )
             span, store = parse_duration("changes", changes), self.store_at(folder)
+            scope = pages.Scope(category, path_of(watch_list), where)
             return await self._in_thread(
-                lambda: pages.write_changes(store, span, self.home, path, overwrite, include_private)
+                lambda: pages.write_changes(store, span, scope, self.home, path, overwrite, include_private)
             )
         if named and not folder:
             if backtests:
@@ -315,272 +353,6 @@ class AsyncClient:
             )
         )
 
-    # All below is private to the package. The command line and the MCP server use it too.
-
-    def emit(self, event: Event) -> None:
-        if isinstance(event, Notice):
-            log.warning("%s", event.text, extra={"told": True})
-        if self._on_event:
-            self._tell(progress_event(event))
-
-    def configured(self, settings: Mapping[str, Any]) -> tuple[Config, Limits]:
-        """A call's settings, over the client's, over those of variables and files."""
-        own, typed = self._settings, arguments.checked_settings(settings)
-        profile = typed.get("profile") or own.get("profile")
-        config = with_defaults(Config.of(**Config.among(typed)), profile, below=Config.among(own))
-        limits = with_defaults(Limits.of(**Limits.among(typed)), profile, below=Limits.among(own))
-        for notice in (*local_notices(config), *local_notices(limits)):
-            self.emit(Notice(notice))
-        return config, limits
-
-    def runner(
-        self, settings: Mapping[str, Any] | None = None, store: RunStore | None = None, **options: Any
-    ) -> JobRunner:
-        """A runner of jobs under a call's settings. It saves to `store`, or else to the home's runs."""
-        from llmforecast.jobs.runner import JobRunner
-
-        config, limits = self.configured(settings or {})
-        return JobRunner(
-            self.home, store or self.store, config, limits, self.emit, within=self.shared_budget, **options
-        )
-
-    @property
-    def store(self) -> RunStore:
-        """The home's runs. It is a new one each time, since a store remembers the folder as it first saw it."""
-        return RunStore(self.home / "runs")
-
-    def store_at(self, folder: Path | None) -> RunStore:
-        if folder and not folder.is_dir():
-            remedy = f"for a table, use `from={folder}`" if folder.exists() else "check the path"
-            raise InputError(f"{folder} is not a folder of runs: {remedy}.")
-        return RunStore(folder) if folder else self.store
-
-    async def question(self, question: str | Question, runner: JobRunner, **details: Any) -> Question:
-        """A question from text, a market's link or a `Question`. A detail that is None was not given."""
-        from llmforecast.jobs.classifier import BY_FLAG, with_kinds
-        from llmforecast.markets.links import question_from_link
-
-        given = {name: value for name, value in details.items() if value is not None}
-        if isinstance(question, Question):
-            if given:
-                raise InputError(f"A Question carries its own details: leave out {', '.join(given)}.")
-            return question
-        if not (isinstance(question, str) and is_link(question)):
-            given.pop("use_market_prior", None)
-            (row,) = await with_kinds([arguments.row_of(question, **given)], runner, remedy=BY_FLAG)
-            if row.skipped:
-                raise InputError(row.skipped)
-            return row.question
-        if given.keys() & {"by", "options"}:
-            raise InputError("A market sets its own dates and options: leave out `by` and `options`.")
-        if own := [name for name in KIND_KEYWORDS if name in given]:
-            raise InputError(f"A market sets its own kind of question: leave out `{own[0]}`.")
-        if "as_of" in given:
-            raise InputError(
-                "A link gives today's price and rules, which a backtest must not see: write the question out."
-            )
-        if isinstance(given.get("prior"), int | float | str):
-            given["prior"] = [given["prior"]]
-        asked, warnings = await question_from_link(question, **given)
-        for warning in warnings:
-            log.warning("%s: %s", one_line(asked.text, 80), warning)
-        return asked
-
-    async def forecast_one(
-        self, question: Question, runner: JobRunner, run_id: str | None = None
-    ) -> Spent[Run]:
-        """A new run of a question. If no trial answers, the reason is raised."""
-        from llmforecast.jobs.matching import Job
-
-        def check_unresolved(run: Run) -> None:
-            earlier, new = self.store.query(run.question_id, quiet=True).runs, run.model_copy(deep=True)
-            share_outcomes([*earlier, new])
-            if run.claims[0].outcome != new.claims[0].outcome:
-                self.emit(Notice(_RESOLVED.format(earlier[-1].id)))
-
-        job = Job(
-            question,
-            run_id=run_id or secrets.token_hex(6),
-            prepare=check_unresolved if runner.store else None,
-        )
-        return await _answered(job, runner)
-
-    async def resume_one(self, reference: str, settings: Mapping[str, Any]) -> Spent[Run]:
-        """Go on with a run from its last paid step, with its own settings. One that is finished costs nothing."""
-        from llmforecast.jobs.matching import Job, config_to_resume, is_finished
-
-        run = load_run(self.store.find(reference))
-        assert run.path is not None
-        runner = self.single_runner(settings, RunStore(run.path.parent))
-        config = config_to_resume(run, runner.config, is_trusted=self._is_trusted(run.path.parent))
-        if is_finished(run, config.trials):
-            self.emit(Notice("This run is finished. With a higher `trials` it gets more."))
-            return Spent(run, runner.budget)
-        return await _answered(
-            Job(run.asked(), config=config, unfinished=self.store.find(str(run.path))), runner
-        )
-
-    async def trial(
-        self, question: str | Question, details: Mapping[str, Any], settings: Mapping[str, Any]
-    ) -> Trial:
-        with self._own():
-            runner = self.single_runner(settings, None)
-            return await runner.trial(await self.question(question, runner, **details))
-
-    def single_runner(self, settings: Mapping[str, Any], store: RunStore | None) -> JobRunner:
-        """The runner of one forecast. All its trials start at once, and go on if search fails."""
-        from llmforecast.jobs.runner import JobRunner
-
-        config, limits = self.configured(settings)
-        if "keep_evidence" in config.inherited and not store:
-            config = config.choosing(keep_evidence=None)
-        limits = replace(limits, concurrency=MAX_TRIALS)
-        return JobRunner(
-            self.home, store, config, limits, self.emit, within=self.shared_budget, needs_search=False
-        )
-
-    def _is_trusted(self, folder: Path) -> bool:
-        """Whether a folder of runs is the user's own, and not one that anybody may have put in the current folder."""
-        return folder.resolve() == self.store.folder.resolve() and not home_is_local()
-
-    async def batch_jobs(self, rows: Sequence[QuestionRow], runner: JobRunner, label: str = "") -> list[Job]:
-        """A batch's jobs. A link is looked up unless it has a run, which so outlasts the market's price and close."""
-        from llmforecast.jobs.classifier import with_kinds
-        from llmforecast.jobs.matching import Job
-        from llmforecast.tables.reader import listed
-
-        def as_finished(row: QuestionRow) -> QuestionRow:
-            """A row that already has its run needs no call to tell its kind."""
-            with suppress(ConfigError):
-                for each in map(row.as_kind, PLAIN_KINDS if row.build else ()):
-                    if not each.skipped and runner.find(Job(each.question, label=label)).finished:
-                        return each
-            return row
-
-        jobs, problems = [], []
-        for each in await with_kinds(list(map(as_finished, rows)), runner):
-            row = each.question
-            job = Job(row, label=label, status="failed" if each.skipped else None, skipped=each.skipped)
-            if is_link(row.text):
-                job, run = replace(job, key=f"link {digest(job.asked)}"), None
-                with suppress(ConfigError):  # a dry run needs no key
-                    run = runner.find(job).run
-                try:
-                    job = replace(job, question=await self._linked(row, run, runner))
-                except InputError as error:
-                    problems.append(f"{one_line(row.text, 100)}: {one_line(str(error), 300)}")
-            jobs.append(job)
-        if problems:
-            raise InputError(listed(problems, separator="\n"))
-        return jobs
-
-    async def _linked(self, row: Question, run: RunHead | None, runner: JobRunner) -> Question:
-        if run:
-            outcome = {} if run.targets else {"outcome": row.outcome, "resolved_on": row.resolved_on}
-            return load_run(run).asked().model_copy(update=outcome)
-        details = row.model_dump(
-            exclude_defaults=True, exclude={"text", "targets", "target_kind", "quantity"}
-        )
-        return await self.question(row.text, runner, options=row.targets or None, **details)
-
-    def updater(
-        self, runner: JobRunner, older_than: dt.timedelta | str, fresh: bool = False, note: str = ""
-    ) -> Updater:
-        from llmforecast.watch.update import Updater
-
-        span = parse_duration("older_than", older_than)
-        return Updater(runner.config, self._is_trusted(self.store.folder), span, fresh, note.strip())
-
-    def names_a_run(self, text: str) -> bool:
-        """Whether an argument is an id or a run's file, and not a table."""
-        if os.path.isfile(text):  # noqa: PTH113
-            return Path(text).resolve().parent == self.store.folder.resolve() and text.endswith(".json")
-        return text.isalnum()
-
-    async def watched(
-        self, given: Any, updater: Updater, runner: JobRunner
-    ) -> tuple[list[WatchedQuestion], list[QuestionRow]]:
-        """What `update` would do with runs, ids, a list of questions or, given None, every open question.
-
-        The rows are those of the list, if it is one.
-        """
-        from llmforecast.tables.xlsx import split_sheet
-        from llmforecast.watch import update
-
-        def is_reference(item: object) -> bool:
-            return isinstance(item, Run) or (
-                isinstance(item, str | os.PathLike) and self.names_a_run(os.fspath(item))
-            )
-
-        rows, is_file = [], isinstance(given, str | os.PathLike) and not is_reference(given)
-        if not (given is None or is_file or is_table(given)):
-            given = [given] if is_reference(given) else arguments.listed(given)
-        if given is None:
-            found = update.from_ids(None, self.store)
-        elif isinstance(given, list) and all(
-            isinstance(each, os.PathLike) or is_reference(each) for each in given
-        ):
-            found = update.from_ids(
-                [self.store.find(reference_of(each)).question_id for each in given], self.store
-            )
-        else:
-            rows = await updater.with_kinds(arguments.question_rows(given, ids=True), runner)
-            name = split_sheet(Path(given))[0].stem if is_file else ""
-            found = await update.from_rows(rows, name, self.store, self.emit)
-        await update.decide(found, updater, self.emit)
-        return found, rows
-
-    def heads(
-        self, folder: Path | None = None, *, category: str | None = None, newest: int | None = None
-    ) -> list[RunHead]:
-        """The runs of the home or of a folder, without their trials, oldest first."""
-        runs = self.store_at(folder).query(category=category, newest=newest).runs
-        self._report_conflicts(runs)
-        return runs
-
-    def load(self, reference: str) -> Run:
-        run = load_run(self.store.find(reference))
-        self._report_conflicts([run])
-        return run
-
-    def history_heads(self, reference: str) -> list[RunHead]:
-        """The forecasts of a run's question, oldest first."""
-        run = self.store.find(reference)
-        runs = self.store_at(run.path and run.path.parent).query(run.question_id, quiet=True).runs
-        alike = (each for each in runs if each.has_answer and bool(each.as_of) == bool(run.as_of))
-        return sorted(alike, key=lambda each: (each.date, each.created_at, each.update_number))
-
-    def spending(self) -> Spending:
-        return spending(with_defaults(Limits(), None).dollars("monthly_budget"))
-
-    def _report_conflicts(self, runs: Sequence[RunHead]) -> None:
-        for conflict in conflicts(runs):
-            self.emit(Notice(f"Warning: {conflict}"))
-
-    def record_outcome(
-        self, reference: str, outcome: object, target: str | None, on: Day | None
-    ) -> Resolution:
-        """Settle a question, or one of its targets, in every one of its runs."""
-        answer, run = NewOutcome.typed(outcome, on), self.store.find(reference)
-        assert run.path is not None
-        return set_outcomes([run.path, *run.info.question_files], {target: answer}, overwrite=True)
-
-    async def settle(self, folder: Path | None = None, rounds: Path | None = None) -> Settlement:
-        """Settle pending runs from their markets. Those of a ForecastBench round get its published outcomes first."""
-        from llmforecast.bench.run_round import settle_round
-        from llmforecast.markets.settling import settle
-
-        store = self.store_at(folder)
-        return await settle(store, await settle_round(store, self.home, rounds))
-
-    def _own(self) -> AbstractContextManager[None]:
-        """Use this client's home and keys, and pass the warnings that its work logs to `on_event`."""
-        return listening(self._scope, lambda text: self._tell(ProgressEvent("notice", text)))
-
-    async def _in_thread(self, work: Callable[[], T]) -> T:
-        with self._own():
-            return await in_daemon_thread(work)
-
     def _ended(self, runs: list[Run], done: Sequence[bool], budget: Budget, shortfall: str) -> Runs:
         """The runs, with a warning on each that is not done. A wrong key or setting that left nothing is raised."""
         if isinstance(budget.ended, ConfigError) and not any(done):
@@ -595,13 +367,6 @@ class AsyncClient:
                 )
             )
         return Runs(runs)
-
-    def _tell(self, event: ProgressEvent) -> None:
-        try:
-            if self._on_event:
-                self._on_event(event)
-        except Exception:  # paid work must not be lost to a fault in its display
-            log.exception("on_event failed", extra={"told": True})
 
 
 class CommandClient(AsyncClient):
@@ -625,27 +390,6 @@ class CommandClient(AsyncClient):
 
 def _not_made(question: Question, why: str) -> Run:
     return Run.unanswered(question, warnings=[why] if why else [])
-
-
-async def _answered(job: Job, runner: JobRunner) -> Spent[Run]:
-    """A job's run. If no trial answers, the reason is raised, with the run if something was paid for."""
-    run, config = load_run(await runner.run_one(job)), job.config or runner.config
-    if run.answering:
-        return Spent(run, runner.budget)
-    reason = runner.budget.ended or ForecastError(f"No trial gave an answer. {run.trials[0].error}")
-    lost = run.usage.unconfirmed_usd and not isinstance(reason, LimitError)  # which gives the sum itself
-    cause = (
-        f"{reason} With the replies that were lost, this run cost {run.usage.dollars}."
-        if lost
-        else str(reason)
-    )
-    members = [*config.members, *filter(None, [config.escalation])]
-    given = [*(member.provider for member in members), *(config.tools or ())]
-    is_named = all(isinstance(each, str | None) for each in given)  # the command cannot load an object
-    advice = f": `llmforecast runs resume {run.id}` goes on." if is_named else "."
-    error = type(reason)(f"{cause}\nWhat was paid for is in {run.path}{advice}" if run.path else cause)
-    error.cause, error.run_id = cause, run.id if run.path else None
-    raise error
 
 
 def _plain(
@@ -677,6 +421,10 @@ class Client:
     forecast = _plain(AsyncClient.forecast)
     forecast_many = _plain(AsyncClient.forecast_many)
     update = _plain(AsyncClient.update)
+    draft = _plain(AsyncClient.draft)
+    ask = _plain(AsyncClient.ask)
+    check_coherence = _plain(AsyncClient.check_coherence)
+    delete = _plain(AsyncClient.delete)
     resume = _plain(AsyncClient.resume)
     run = _plain(AsyncClient.run)
     runs = _plain(AsyncClient.runs)

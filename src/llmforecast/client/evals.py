@@ -5,23 +5,29 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from llmforecast.agent.lessons import lessons_file
 from llmforecast.client.clients import CommandClient
 from llmforecast.common.errors import ConfigError, InputError
-from llmforecast.common.text import count
+from llmforecast.common.grouping import grouped
 from llmforecast.core.events import Notice
 from llmforecast.core.run import Run
 from llmforecast.evals import labels
+from llmforecast.evals.accuracy import worst_first
 from llmforecast.evals.champs import scorecards, summarize
 from llmforecast.evals.contest import ContestRunner, Mode, arms_of, choose_sample
 from llmforecast.evals.leaks import audit
+from llmforecast.evals.postmortem import Postmortem, examine
 from llmforecast.jobs.matching import Job
 from llmforecast.jobs.runner import JobRunner
 from llmforecast.providers.judge import JudgeModel, choose_judge
 from llmforecast.providers.registry import has_key
 from llmforecast.settings.config import ModelConfig
 from llmforecast.settings.defaults import refuse_saved_runs
-from llmforecast.store.runs import load_readable
+from llmforecast.store.outputs import refuse_replacing, write_output
+from llmforecast.store.runs import load_readable, load_run
 from llmforecast.tables.questions import read_rows
+
+CHAMPS_QUESTIONS = 20  # of a comparison, as a judge is paid for each
 
 __all__ = ["JudgeModel", "audit", "choose_sample", "scorecards", "summarize"]
 
@@ -44,13 +50,36 @@ def contest(client: CommandClient, label: str, engines: str | None, modes: tuple
 
 
 async def compare(
-    client: CommandClient, first: str, second: str, config: ModelConfig, *, judged: bool
+    client: CommandClient, names: Sequence[str], config: ModelConfig, *, judged: bool
 ) -> tuple[labels.LabelComparison, JudgeModel | None, list[str]]:
-    """Two labels side by side, the judge if there was one, and any warning."""
-    a, b, unpaired = labels.paired(client.home, first, second)
-    judge = optional_judge(client, config, [*a, *b]) if judged else None
-    warnings = [f"Left out: {count(unpaired, 'question')} that only one label answered."] if unpaired else []
-    return labels.compare((first, second), a, b, await scorecards([*a, *b], judge)), judge, warnings
+    """Labels side by side, the judge if there was one, and any warnings."""
+    sides, warnings = labels.paired(client.home, names)
+    marked = [load_run(run) for runs in sides.values() for run in runs[:CHAMPS_QUESTIONS]]
+    judge = optional_judge(client, config, marked) if judged else None
+    cards, n = await scorecards(marked, judge), len(marked) // len(sides)
+    by_side = {label: cards[place * n : (place + 1) * n] for place, label in enumerate(sides)}
+    return labels.compare(sides, by_side), judge, warnings
+
+
+async def postmortem(
+    client: CommandClient, reference: str | None, worst: int, config: ModelConfig, out: Path, overwrite: bool
+) -> tuple[Postmortem, JudgeModel]:
+    """The causes of the worst misses of a folder, or of one run, and a model's lessons, which go to `out`."""
+    refuse_replacing(out, overwrite)
+    label = next((path for path in labels.folders(client.home) if path.name == reference), None)
+    ranked = worst_first(whole_runs(client, str(label) if label else reference)[0])
+    misses = [load_run(own[0]) for own in list(grouped(ranked, labels.key_of).values())[:worst]]
+    if not (config.provider or config.base_url) and any(run.drew_on_private_sources for run in misses):
+        misses = [run for run in misses if not run.drew_on_private_sources]
+        client.emit(Notice("Runs that drew on private sources are read only by a `provider` that you name."))
+    if not misses:
+        remedy = "name a `provider`" if ranked else "record an outcome with `llmforecast resolve`"
+        raise InputError(f"There is no run to read that has an outcome: {remedy}.")
+    judge = open_judge(client, config, misses)
+    found = await examine(misses, judge)
+    if found.lessons:
+        write_output(out, lessons_file(found.lessons, judge.model.summarizer, found.known_by), overwrite)
+    return found, judge
 
 
 def whole_runs(client: CommandClient, reference: str | None) -> tuple[list[Run], bool]:

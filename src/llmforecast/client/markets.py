@@ -1,10 +1,10 @@
 """Scanning markets, growing a calibration set from them, and Metaculus's tournaments."""
 
-from dataclasses import replace
+from collections.abc import Sequence
 from typing import Any
 
 from llmforecast.client.clients import CommandClient
-from llmforecast.common.errors import ConfigError, InputError
+from llmforecast.common.errors import ConfigError
 from llmforecast.common.fields import build
 from llmforecast.core.events import Progress
 from llmforecast.jobs.matching import Job
@@ -18,8 +18,8 @@ from llmforecast.markets.selection import (
     split_tags,
 )
 from llmforecast.markets.tournament import CLAMP, Entry, Poster, entries_of, run_tournament
-from llmforecast.sources.metaculus import Metaculus
-from llmforecast.spending import Spent
+from llmforecast.sources.metaculus import Metaculus, SiteQuestion
+from llmforecast.spending import Budget, Spent
 from llmforecast.store.fits import load_fit
 from llmforecast.watch.scan import Chosen, Scan, ScanRow, choose, ranked
 from llmforecast.watch.update import Updater
@@ -52,15 +52,21 @@ async def training_jobs(client: CommandClient, *, matches: bool = False, **filte
     return await find_work(selection, client.store, run_of)
 
 
-async def tournament_entries(client: CommandClient, name: str, *, update: bool) -> tuple[list[Entry], int]:
-    """What a pass would forecast, and how many open questions the account has done."""
-    if not name:
-        raise InputError("Name the tournament, such as minibench.")  # or the site would list everything
+async def tournament_entries(client: CommandClient, names: Sequence[str], *, update: bool) -> list[Entry]:
+    """What a pass would forecast. All the passes of a client share its cost cap."""
+    client.shared_budget = client.shared_budget or Budget(client.limits.dollars("max_cost"), firm=False)
     clamp = client.config.clamp if "clamp" in client.config.chosen else CLAMP
-    config = client.config.choosing(clamp=clamp, public=True)
+    config = client.config.choosing(clamp=clamp, public=True, prior=client.config.prior or "market")
     async with Metaculus() as site:
-        entries, done = await entries_of(site, name, update=update)
-    return [replace(entry, job=replace(entry.job, config=config)) for entry in entries], done
+        return entries_of(await site.posts(names, "open"), config, client.home, update=update)
+
+
+async def closed_unanswered(names: Sequence[str]) -> list[SiteQuestion]:
+    """The questions that closed with no forecast of the account's and are not yet resolved, the latest first."""
+    async with Metaculus() as site:
+        posts = await site.posts(names, "closed")
+    missed = (q for post in posts for q in post.questions if q.status == "closed" and not q.has_forecast)
+    return sorted(missed, key=lambda question: str(question.closes_at), reverse=True)
 
 
 async def enter_tournament(

@@ -8,6 +8,7 @@ import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import timedelta
 from importlib.resources import files
 from pathlib import Path
@@ -15,18 +16,21 @@ from urllib.parse import quote
 
 from llmforecast.common import clock
 from llmforecast.common.errors import InputError
-from llmforecast.common.text import digest, slug
+from llmforecast.common.text import digest, normalised, slug
 from llmforecast.core.events import Listener, Notice
-from llmforecast.core.run import Run, RunHead
+from llmforecast.core.run import Run, RunHead, Watched
 from llmforecast.providers.judge import judgements_stamp
-from llmforecast.report.record_page import record_page
+from llmforecast.report.record_page import ranked_runs, record_page
 from llmforecast.report.run_page import run_page
 from llmforecast.report.watch import changes_markdown, changes_page
 from llmforecast.store.files import write_atomically
 from llmforecast.store.outputs import write_output
+from llmforecast.store.people import load_people
 from llmforecast.store.runs import RunStore, file_stamp, load_run
+from llmforecast.tables.questions import QuestionRow, read_rows
+from llmforecast.tables.xlsx import split_sheet
 from llmforecast.version import VERSION
-from llmforecast.watch.history import QuestionKey, answered, by_question, changes, latest_of
+from llmforecast.watch.history import QuestionKey, answered, by_question, changes, latest_of, link_id
 
 _MARK = "<!-- llmforecast wrote {} from {}, and may replace or delete it. -->\n"
 _MARK_PATTERN = re.compile(_MARK.format(r"(\S+)", r"(\w+)").encode())
@@ -39,13 +43,72 @@ def write_run(run: Run, history: Sequence[RunHead], home: Path, out: Path | None
     return path
 
 
+@dataclass(frozen=True)
+class Scope:
+    """Which questions a page covers. `where` is a column of the `watch_list` and a value, as in "Owner=Ann"."""
+
+    category: str | None
+    watch_list: Path | None
+    where: str | None
+
+    def __str__(self) -> str:
+        parts = {
+            "in category": self.category,
+            "of": self.watch_list and self.watch_list.name,
+            "with": self.where,
+        }
+        return " ".join(f"{words} {value}" for words, value in parts.items() if value)
+
+    def of(self, runs: Sequence[RunHead]) -> list[RunHead]:
+        """All the runs of each question that is covered."""
+        own = [run for run in runs if normalised(self.category or run.category) == normalised(run.category)]
+        if self.watch_list:
+            rows, file = self._rows(self.watch_list), split_sheet(self.watch_list)[0].stem
+            ids, texts = {row.id for row in rows if row.id}, {normalised(row.question.text) for row in rows}
+            links = {link_id(row.question.text) for row in rows}
+
+            def is_listed(run: RunHead) -> bool:
+                row = run.watched or Watched(asked_as="")
+                return (
+                    normalised(run.question) in texts
+                    or row.asked_as in links
+                    or (row.file == file and row.id in ids)
+                )
+
+            own = list(filter(is_listed, own))
+        elif self.where:
+            raise InputError("`where` needs the file that has that column: give it as `watch_list`.")
+        if str(self) and not own:
+            raise InputError(f"There is no forecast {self}.")
+        wanted = {run.question_id for run in own}
+        return [run for run in runs if run.question_id in wanted]
+
+    def _rows(self, path: Path) -> list[QuestionRow]:
+        column, _, value = map(normalised, (self.where or "").partition("="))
+        rows = read_rows(path, links=True, ids=True, known=[column])
+        cells = [{normalised(header): cell for header, cell in row.cells.items()} for row in rows]
+        if self.where and not (value and any(column in each for each in cells)):
+            raise InputError(f"`where` should be a column of {path.name} and a value, as in Owner=Ann.")
+        return [
+            row for row, own in zip(rows, cells, strict=True) if normalised(str(own.get(column, ""))) == value
+        ]
+
+
 def write_changes(
-    store: RunStore, span: timedelta, home: Path, out: Path | None, overwrite: bool, include_private: bool
+    store: RunStore,
+    span: timedelta,
+    scope: Scope,
+    home: Path,
+    out: Path | None,
+    overwrite: bool,
+    include_private: bool,
 ) -> Path:
     """Write what has changed as a web page, or as Markdown if `out` ends in .md."""
-    path, found = _place(home, out, "changes", str(clock.today())), changes(store.query().runs, span)
+    path = _place(home, out, "changes", str(clock.today()), slug(str(scope)))
     render = changes_markdown if path.suffix.lower() == ".md" else changes_page
-    write_output(path, render(found, include_private), overwrite)
+    write_output(
+        path, render(changes(scope.of(store.query().runs), span), include_private, str(scope)), overwrite
+    )
     return path
 
 
@@ -61,11 +124,16 @@ def write_record(
     folder = "" if store.folder == home / "runs" else slug(store.folder.resolve().name)
     path = _place(home, out, "backtests" if backtests else "track-record", folder)
     links = _write_question_pages(
-        [run for run in found.runs if bool(run.as_of) == backtests], path, home, emit
+        [run for run in found.runs if bool(run.as_of) == backtests],
+        ranked_runs(found.runs, backtests=backtests),
+        path,
+        home,
+        emit,
     )
-    write_output(
-        path, record_page(found.runs, backtests=backtests, unreadable=unreadable, links=links), overwrite
+    page = record_page(
+        found.runs, backtests=backtests, unreadable=unreadable, links=links, people=load_people(home)
     )
+    write_output(path, page, overwrite)
     return path
 
 
@@ -74,16 +142,26 @@ def _place(home: Path, out: Path | None, *parts: str) -> Path:
 
 
 def _write_question_pages(
-    runs: Sequence[RunHead], record: Path, home: Path, emit: Listener
-) -> dict[QuestionKey, str]:
-    """Bring the folder beside the page `record` up to date, and return the address of each page from there."""
+    runs: Sequence[RunHead], ranked: set[str], record: Path, home: Path, emit: Listener
+) -> dict[QuestionKey | str, str]:
+    """Bring the folder beside the page `record` up to date, and return the address of each page from there.
+
+    Each question has a page, and so has each earlier run that is `ranked`, with the history up to it.
+    """
     folder, back = record.with_name(f"{record.stem}-questions"), f"../{quote(os.fsencode(record.name))}"
     templates = sorted(files("llmforecast.report").joinpath("templates").iterdir(), key=str)
     shared = [VERSION, back, digest([file.read_text("utf-8") for file in templates]), judgements_stamp(home)]
     present, links, stale = _stamps_in(folder), {}, []
-    for key, history in by_question(runs).items():
-        first = history[0]
-        name = f"{slug(first.question) or 'question'}-{digest([first.question_id, first.id])}.html"
+    wanted: dict[QuestionKey | str, list[RunHead]] = dict(by_question(runs).items())
+    for own in list(wanted.values()):
+        wanted |= {
+            run.id: own[: n + 1]
+            for n, run in enumerate(own)
+            if run.id in ranked and run is not latest_of(own)
+        }
+    for key, history in wanted.items():
+        first, run_id = history[0], [key] if isinstance(key, str) else []
+        name = f"{slug(first.question) or 'question'}-{digest([first.question_id, first.id, *run_id])}.html"
         stamp, old = _stamp(history, shared), present.pop(name, "")
         if old is None:
             emit(

@@ -10,7 +10,7 @@ from llmforecast.core.events import Notice
 from llmforecast.selfcast.design import Design, ModelRoles, make_design
 from llmforecast.selfcast.experiment import Experiment, ExperimentPlan
 from llmforecast.selfcast.records import Episode
-from llmforecast.selfcast.registry import description, find_task, task_names
+from llmforecast.selfcast.registry import find_task, task_names
 from llmforecast.selfcast.results import default_folder, examples, read_results
 from llmforecast.selfcast.summary import summarize
 from llmforecast.settings.config import ModelConfig, RolesConfig
@@ -48,9 +48,8 @@ def task_rows(client: CommandClient, name: str | None) -> list[dict[str, Any]]:
             client.emit(Notice(f"Warning: {error}"))
             continue
         tiers = {f"tier_{t.lower()}": ", ".join(j.name for j in task.judges if j.tier == t) for t in "AB"}
-        rows.append(
-            {"name": known, "scenarios": size, "turns": task.turns, **tiers, "description": description(task)}
-        )
+        summary = (type(task).__doc__ or "").strip().partition("\n")[0]
+        rows.append({"name": known, "scenarios": size, "turns": task.turns, **tiers, "description": summary})
     return rows
 
 

@@ -23,6 +23,7 @@ from llmforecast.search.asknews import AskNewsSearch
 from llmforecast.search.base import SearchQuery
 from llmforecast.search.offline import OfflineSearch
 from llmforecast.search.registry import KEYED, choose_engines, default_engine, split_engines
+from llmforecast.search.vendors import VendorSearch
 from llmforecast.settings.config import Config, ModelConfig, Settings
 from llmforecast.settings.defaults import displaced
 from llmforecast.settings.env import (
@@ -164,6 +165,9 @@ async def _engine_check(name: str, home: Path, *, in_use: bool) -> Check:
                 documents = (await engine.index()).documents
                 dated = sum(document.known is not None for document in documents)
                 return f"{count(len(documents), 'document')}, {dated:,} with a date"
+            if isinstance(engine, VendorSearch):  # a search would pay for tokens
+                async with engine.provider as provider:
+                    return f"{await provider.check(engine.model)}; no search was tried"
             query = SearchQuery("weather forecast", max_results=1)
             attempt: Callable[[], Awaitable[object]]
             attempt = engine.check if isinstance(engine, AskNewsSearch) else partial(engine.search, query)
@@ -173,7 +177,7 @@ async def _engine_check(name: str, home: Path, *, in_use: bool) -> Check:
     if not in_use and not find_key(variable := f"{name.upper()}_API_KEY"):
         keyless = "; `search=tavily` also works without one" if name == "tavily" else ""
         return Check(name, "not set", f"set {variable} to use it{keyless}")
-    return await _outcome(name, reach(), in_use=in_use)
+    return await _outcome(f"{name} search" if name in HOSTED else name, reach(), in_use=in_use)
 
 
 def save_user_config(settings: Mapping[str, Any], keys: Mapping[str, str]) -> list[str]:

@@ -114,10 +114,6 @@ class LostReplyError(TransientError):
     """A request was sent and no usable reply came. With no `usage`, it may have been billed in full."""
 
 
-class CallTimeoutError(LostReplyError):
-    """A call was given up at its deadline."""
-
-
 class CrashError(ServiceError):
     """One call raised an exception that its tool, engine or provider did not expect."""
 

@@ -3,24 +3,18 @@
 import re
 from collections.abc import Callable, Sequence
 from typing import Any
-from urllib.parse import urlsplit
 
 from markdown_it import MarkdownIt
 from markdown_it.token import Token
 from markupsafe import Markup
 
-from llmforecast.common.text import printable
+from llmforecast.common.text import is_web_address, printable
 
 
 def http_url(url: object) -> str:
     """The address if it is an absolute http or https one, and otherwise nothing."""
     text = url.strip() if isinstance(url, str) else ""
-    try:
-        parts = urlsplit(text)
-        usable = parts.scheme in ("http", "https") and parts.hostname and text.isprintable()
-    except ValueError:
-        return ""
-    return text if usable else ""
+    return text if is_web_address(text) and text.isprintable() else ""
 
 
 class _Parser(MarkdownIt):

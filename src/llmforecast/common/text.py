@@ -1,29 +1,19 @@
 """Keeping outside text as plain text."""
 
-import codecs
 import hashlib
 import json
 import re
 import unicodedata
-from collections.abc import Callable
-from contextlib import suppress
+from urllib.parse import urlsplit
 
 _ESCAPE_SEQUENCE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\))")
 # Control characters, direction overrides, and lone surrogates, which UTF-8 cannot encode.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _UNTRUSTED_TAG = re.compile(r"<(?=\s*/?\s*untrusted)", re.IGNORECASE)
-# Windows-1252 such as É or ß before a curly quote is valid UTF-8 by chance, for phonetic signs or rare scripts.
-_CHANCE_UTF_8 = re.compile("[\u0240-\u02af\u0700-\u07ff]")
 _LINK = re.compile(r"(?:https?://|www\.|(?:[a-z0-9-]+\.)+[a-z]{2,}/)\S*", re.IGNORECASE)
 # Marks that can open or close something. `<2%`, `R&D` and `~5` cannot.
 _MARKDOWN = re.compile(
     r"([\\`*]|(?<![^\W_])_|_(?![^\W_])|<(?=[a-zA-Z/!?]|\S+@)|&(?=#?\w+;)|~(?=~)|\](?=[(:]))"
-)
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
 )
 
 
@@ -49,9 +39,9 @@ def untrusted(text: str) -> str:
     return f"<untrusted>\n{_UNTRUSTED_TAG.sub('&lt;', printable(text))}\n</untrusted>"
 
 
-def markdown_literal(text: str) -> str:
+def markdown_literal(text: str, limit: int = 200) -> str:
     """One line that Markdown shows as it is."""
-    return _MARKDOWN.sub(r"\\\1", one_line(text))
+    return _MARKDOWN.sub(r"\\\1", one_line(text, limit))
 
 
 def without_escapes(markdown: str) -> str:
@@ -66,6 +56,14 @@ def bare_link(text: str) -> str:
 def is_link(text: str) -> bool:
     """Whether the text is nothing but an address."""
     return bool(_LINK.fullmatch(bare_link(text)))
+
+
+def is_web_address(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False
 
 
 def digest(data: object) -> str:
@@ -94,27 +92,13 @@ def percent(probability: float) -> str:
     return shown.rstrip("0").rstrip(".") + "%"
 
 
-def decode(data: bytes, on_guess: Callable[[int, str], object] = lambda number, line: None) -> str:
-    """The text of a file as editors save it: UTF-8, UTF-16 or UTF-32.
+def decode(data: bytes) -> str:
+    """The text of a file, in whichever encoding it was saved."""
+    import chardet
 
-    A line that is not UTF-8 is guessed to be Windows-1252, and `on_guess` gets its number and its text.
-    """
-    for bom, encoding in _BOMS:
-        if data.startswith(bom):
-            return data.decode(encoding, "replace")
-    head = data[:400]
-    for zeros, encoding in ((head[1::2], "utf-16-le"), (head[::2], "utf-16-be")):
-        if zeros.count(0) > len(zeros) / 2:
-            return data.decode(encoding, "replace")
-    with suppress(UnicodeDecodeError):
-        return data.decode("utf-8-sig")
-    lines = []
-    for number, raw in enumerate(data.removeprefix(codecs.BOM_UTF8).splitlines(keepends=True), 1):
-        line = raw.decode("utf-8", "replace")
-        if line.encode() != raw or _CHANCE_UTF_8.search(line):
-            on_guess(number, line := raw.decode("cp1252", "replace"))
-        lines.append(line)
-    return "".join(lines)
+    era = chardet.EncodingEra.MODERN_WEB  # with the encodings of DOS and mainframes, short files are misread
+    found = chardet.detect(data, encoding_era=era, max_bytes=len(data) + 1, prefer_superset=True)
+    return data.decode(found["encoding"] or "utf-8", "replace")
 
 
 _MIN_SECRET_CHARS = 6  # shorter values would blank out ordinary words

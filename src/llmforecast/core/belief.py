@@ -4,7 +4,7 @@ import json
 import re
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, BeforeValidator
+from pydantic import BaseModel, BeforeValidator, Field
 
 from llmforecast.common.fields import Probability, Record
 from llmforecast.common.text import percent, printable
@@ -36,9 +36,7 @@ def _as_case(value: object) -> object:
 
 def _as_answer(value: object) -> str:
     text = _as_text(value)
-    return {"true": "yes", "1": "yes", "yes": "yes", "false": "no", "0": "no", "no": "no"}.get(
-        text.lower(), text
-    )
+    return {"true": "yes", "yes": "yes", "false": "no", "no": "no"}.get(text.lower(), text)
 
 
 def _as_level(value: object) -> str | None:
@@ -63,16 +61,41 @@ Stated = Annotated[Probability, BeforeValidator(_no_percentage)]
 Percentiles = Annotated[list[Percentile], BeforeValidator(as_percentiles)]
 
 
+class Scenario(BaseModel):
+    """One way in which a number or a date may come about, with its chance."""
+
+    description: Prose = ""
+    weight: Stated
+    percentiles: Percentiles
+
+
+Scenarios = Annotated[list[Scenario], BeforeValidator(_as_list), Field(exclude_if=lambda value: not value)]
+
+
+class Span(BaseModel):
+    """The forecast of one number or date. Where there are `scenarios`, the percentiles only sum them up."""
+
+    percentiles: Percentiles = []
+    scenarios: Scenarios = []
+
+
+Branches = Annotated[list[Span], BeforeValidator(_as_list), Field(exclude_if=lambda value: not value)]
+
+
 class Answer(Record):
     """A forecast: `probability` for yes or no, `probabilities` in the targets' order, or `percentiles`.
 
     Under a condition, a quantity has the condition's `probability` and `percentiles_otherwise` too.
+    Under a decision it has `branches`, one for each choice.
     """
 
     probability: Probability | None = None
     probabilities: list[Probability] = []
     percentiles: Percentiles = []
     percentiles_otherwise: Percentiles = []
+    scenarios: Scenarios = []
+    scenarios_otherwise: Scenarios = []
+    branches: Branches = []
 
     @property
     def numbers(self) -> list[float]:
@@ -80,14 +103,25 @@ class Answer(Record):
         return self.probabilities if self.probability is None else [self.probability]
 
     @property
+    def spans(self) -> list[Span]:
+        """One for each claim that has a distribution."""
+        own = ((self.percentiles, self.scenarios), (self.percentiles_otherwise, self.scenarios_otherwise))
+        return self.branches or [Span.model_construct(percentiles=p, scenarios=s) for p, s in own if p or s]
+
+    @property
     def answered(self) -> bool:
-        return bool(self.numbers or self.percentiles)
+        return bool(self.numbers or self.percentiles or self.branches)
+
+    def without_scenarios(self) -> "Answer":
+        branches = [Span(percentiles=span.percentiles) for span in self.branches]
+        return self.model_copy(update={"scenarios": [], "scenarios_otherwise": [], "branches": branches})
+
+    def figures(self) -> list[str]:
+        """Each claim's figure in a few words."""
+        return [*map(percent, self.numbers), *(summary(span.percentiles) for span in self.spans)]
 
     def in_words(self, limit: int = 4) -> str:
-        parts = [
-            *map(percent, self.numbers),
-            *map(summary, filter(None, (self.percentiles, self.percentiles_otherwise))),
-        ]
+        parts = self.figures()
         return " / ".join(parts[:limit] + (["…"] if len(parts) > limit else []))
 
 
@@ -114,6 +148,9 @@ class Belief(BaseModel):
     probabilities: Annotated[list[Stated], BeforeValidator(_as_list)] = []
     percentiles: Percentiles = []
     percentiles_otherwise: Percentiles = []
+    scenarios: Scenarios = []
+    scenarios_otherwise: Scenarios = []
+    branches: Branches = []
     confidence: Annotated[Literal["low", "medium", "high"] | None, BeforeValidator(_as_level)] = None
     action: Prose = SUBMIT
     action_input: Prose = ""
@@ -126,3 +163,13 @@ class Belief(BaseModel):
     @property
     def numbers(self) -> list[float]:
         return self.probabilities if self.probability is None else [self.probability]
+
+    def scenarios_in_words(self) -> list[str]:
+        """A line for each scenario, as in "No order, 80%: 0"."""
+        cases = [("", self.scenarios), ("If the condition fails: ", self.scenarios_otherwise)]
+        cases += [(f"Under choice {n}: ", span.scenarios) for n, span in enumerate(self.branches, 1)]
+        return [
+            f"{case}{each.description.rstrip('.')}, {percent(each.weight)}: {summary(each.percentiles)}"
+            for case, scenarios in cases
+            for each in scenarios
+        ]

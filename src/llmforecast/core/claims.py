@@ -26,6 +26,7 @@ Side = Literal["yes", "no"]
 DEFAULT_CATEGORY = "general"
 OUTCOME_FIELDS = ("outcome", "resolved_on", "labelled")
 CONDITION, BRANCHES = "condition", ("if", "if-not")  # the ids of a conditional question's targets
+CHOICE = "do:"  # how the ids of a decision's targets begin
 
 
 class Book(Record):
@@ -207,7 +208,9 @@ class Target(Claim):
 
     @model_validator(mode="after")
     def _yes_or_no(self) -> Self:
-        if self.id not in BRANCHES:  # a branch's outcome may be a number or a date
+        if self.id not in BRANCHES and not self.id.startswith(
+            CHOICE
+        ):  # whose outcome may be a number or a date
             try:
                 self.outcome = parse_outcome(self.outcome)
             except InputError as error:

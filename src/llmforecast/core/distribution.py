@@ -12,11 +12,13 @@ from pydantic import BaseModel, Field, model_validator
 
 from llmforecast.common.errors import InputError
 from llmforecast.common.text import percent
+from llmforecast.core.belief import Scenario
 from llmforecast.core.quantity import LAST_DAY, NEVER, Percentile, Quantity, Value, show, summary, value_of
 
 _ROOT_3 = math.sqrt(3)
 _SHARPNESS = 6  # 2 would give a cubic, whose long bends move weight that the percentiles did not ask to move
 LEVELS = (1, 5, 10, 25, 50, 75, 90, 95, 99)
+_RANGES = 12  # at most, in which a model is told what its answer implies
 _LEAST_MASS = 1e-12
 _WINDOW = 1e-4  # of the outcome: the width over which a density is taken, so that a point mass has one
 _EXACT_SPAN = 3000  # whole numbers; beyond it they are summed as if they were continuous
@@ -104,12 +106,16 @@ class Curve:
 
 
 class Component(BaseModel, frozen=True, allow_inf_nan=False):
-    """One trial's percentiles. A date is its ordinal, and `levels` are shares of the weight that is not on `never`."""
+    """The percentiles of one trial, or of one of its scenarios.
+
+    A date is its ordinal, and `levels` are shares of the weight that is not on `never`.
+    """
 
     levels: list[Annotated[float, Field(gt=0, lt=1)]]
     values: list[float]
     never: Share = 0.0
     weight: Share = 1.0
+    is_scenario: bool = Field(False, exclude_if=lambda value: not value)
 
     @model_validator(mode="after")
     def _in_order(self) -> Self:
@@ -119,8 +125,13 @@ class Component(BaseModel, frozen=True, allow_inf_nan=False):
         return self
 
     @classmethod
-    def of(cls, percentiles: Sequence[Percentile], start: float | None = None) -> Self:
-        """From checked percentiles. The first that says never gives the chance that it ever happens."""
+    def of(
+        cls, percentiles: Sequence[Percentile], start: float | None = None, weight: float | None = None
+    ) -> Self:
+        """From checked percentiles. The first that says never gives the chance that it ever happens.
+
+        Only a scenario has a `weight`.
+        """
         finite = [(p.percentile / 100, value_of(p.value)) for p in percentiles if p.value != NEVER]
         ever = (
             min((p.percentile / 100 for p in percentiles if p.value == NEVER), default=1.0) if finite else 0.0
@@ -128,7 +139,16 @@ class Component(BaseModel, frozen=True, allow_inf_nan=False):
         if len(finite) == 1 and start is not None and start < finite[0][1]:  # one date gives no width
             finite.insert(0, (finite[0][0] / 10, start + (finite[0][1] - start) / 10))
         levels, values = [level / ever for level, _ in finite], [value for _, value in finite]
-        return cls(levels=levels, values=values, never=round(1 - ever, 12))
+        never = round(1 - ever, 12)
+        return cls(levels=levels, values=values, never=never, weight=weight or 1.0, is_scenario=bool(weight))
+
+
+def _weighted(
+    said: Sequence[Percentile] | Sequence[Scenario],
+) -> list[tuple[Sequence[Percentile], float | None]]:
+    """Each scenario's percentiles with its weight, or plain percentiles with None."""
+    scenarios = [(each.percentiles, each.weight) for each in said if isinstance(each, Scenario)]
+    return [*scenarios] or [([each for each in said if isinstance(each, Percentile)], None)]
 
 
 class Distribution(BaseModel, allow_inf_nan=False):
@@ -144,22 +164,26 @@ class Distribution(BaseModel, allow_inf_nan=False):
 
     @classmethod
     def of(
-        cls, trials: Sequence[Sequence[Percentile]], quantity: Quantity, today: date | None = None
+        cls,
+        trials: Sequence[Sequence[Percentile] | Sequence[Scenario]],
+        quantity: Quantity,
+        today: date | None = None,
     ) -> Self:
-        """The pool of checked percentiles. A date comes no earlier than today, unless some trial says that it has."""
+        """The pool of each trial's checked percentiles or scenarios.
+
+        A date comes no earlier than today, unless some trial says that it has.
+        """
+        parts = [part for trial in trials for part in _weighted(trial)]
         low, high = (None if bound is None else value_of(bound) for bound in (quantity.min, quantity.max))
-        if (
-            quantity.is_date
-            and today
-            and all(value_of(trial[0].value) >= today.toordinal() for trial in trials)
-        ):
+        earliest = min(value_of(percentiles[0].value) for percentiles, _ in parts)
+        if quantity.is_date and today and earliest >= today.toordinal():
             low = max(low or 0, today.toordinal())
         return cls(
             is_date=quantity.is_date,
             integer=quantity.integer or quantity.is_date,
             min=low,
             max=None if quantity.is_date else high,
-            components=[Component.of(trial, low) for trial in trials],
+            components=[Component.of(percentiles, low, weight) for percentiles, weight in parts],
         ).summarised()
 
     def summarised(self) -> Self:
@@ -189,6 +213,25 @@ class Distribution(BaseModel, allow_inf_nan=False):
         if quantity.is_date and quantity.max:
             return f"; later than {quantity.max}, or {NEVER}: {percent(round(self.chance_above(quantity.max), 3))}"
         return f"; {NEVER}: {percent(self.never)}" if self.never else ""
+
+    def chances_in_words(self) -> str:
+        """The chance of each range between the stated values, of each exact value, and of never. They sum to 1."""
+        exact = {a for part in self.components for a, b in pairwise(part.values) if a == b}
+        knots = sorted({*self.knots[:: len(self.knots) // _RANGES + 1], *self.knots[-1:], *exact})
+        halves = [
+            (a + b) / 2 for a, b in pairwise(knots) if b - a > (knots[-1] - knots[0]) / 4
+        ]  # of wide gaps
+        parts, last, since = [], 0.0, ""
+        for x in sorted({math.floor(x) if self.integer else x for x in (*knots, *halves)}):
+            words, level = show(self.value(x)), self.below(x)
+            if x in exact:
+                before = self.below(x - 1 if self.integer else math.nextafter(x, -math.inf))
+                parts += [(f"{since}under {words}", before - last), (f"exactly {words}", level - before)]
+            else:
+                parts.append((f"{since}up to {words}", level - last))
+            last, since = level, f"over {words} and "
+        parts += [(since.removesuffix(" and "), 1 - self.never - last), (NEVER, self.never)]
+        return "; ".join(f"{name}: {chance:.1%}" for name, chance in parts if chance >= 0.0005)
 
     # What users ask
 
@@ -252,6 +295,15 @@ class Distribution(BaseModel, allow_inf_nan=False):
         slack = 1e-9 * (self.knots[-1] - self.knots[0] or abs(high) or 1.0)
         return next((knot for knot in self.knots if abs(knot - high) <= slack), high)
 
+    def _finite_point(self, level: float) -> float:
+        """The same, among the weight that is not on never."""
+        return self.point(level * sum(share for share, _ in self.curves))
+
+    @property
+    def bulk(self) -> tuple[float, float]:
+        """The range that holds all but 2% of the weight that is not on never."""
+        return self._finite_point(0.01), self._finite_point(0.99)
+
     def value(self, x: float) -> Value:
         if self.is_date:
             return NEVER if x > LAST_DAY else date.fromordinal(max(round(x), 1)).isoformat()
@@ -263,20 +315,28 @@ class Distribution(BaseModel, allow_inf_nan=False):
         return value if (value := next(found, None)) is not None else self.value(self.point(percentile / 100))
 
     def stretched(self, factor: float) -> Self:
-        """Wider or narrower about the median, within the bounds. The weight on never stays."""
+        """Wider or narrower about the median, within the bounds. The weight on never stays.
+
+        A scenario is stretched about its own median, so that the gaps between scenarios stay where they are.
+        """
         if not self.knots:
             return self
-        centre = self.point(sum(share for share, _ in self.curves) / 2)
+        median = self._finite_point(0.5)
 
-        def moved(x: float) -> float:
+        def moved(x: float, centre: float) -> float:
             bound = self.min if x < centre else self.max
             if bound is None or bound == centre or x == centre:
                 return centre + (x - centre) * factor
             return bound + (centre - bound) * math.pow(max((x - bound) / (centre - bound), 0), factor)
 
-        parts = [
-            part.model_copy(update={"values": sorted(map(moved, part.values))}) for part in self.components
-        ]
+        parts = []
+        for part in self.components:
+            centre = (
+                self.with_components([part])._finite_point(0.5)
+                if part.is_scenario and part.values
+                else median
+            )
+            parts.append(part.model_copy(update={"values": sorted(moved(x, centre) for x in part.values)}))
         return self.with_components(parts)
 
     def distance(self, other: Self) -> float:
@@ -330,6 +390,6 @@ class Distribution(BaseModel, allow_inf_nan=False):
         low, high = self.point((1 - share) / 2), self.point((1 + share) / 2)
         return high > outcome if side > 0 else low < outcome if side < 0 else low <= outcome <= high
 
-    def densities(self, edges: Sequence[float]) -> list[float]:
-        """The mean density between each two edges."""
-        return [(self.smooth(b) - self.smooth(a)) / (b - a) if b > a else 0.0 for a, b in pairwise(edges)]
+    def masses(self, edges: Sequence[float]) -> list[float]:
+        """The weight between each two edges."""
+        return [b - a for a, b in pairwise(map(self.smooth, edges))]

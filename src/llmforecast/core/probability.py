@@ -44,3 +44,9 @@ def with_price(raw: float, calibrated: float | None, price: float | None) -> flo
     if calibrated is not None and calibrated != raw:
         return calibrated
     return raw if price is None else logit_mean([raw, price])
+
+
+def move_size(before: float, after: float) -> float:
+    """A change as a multiple of the least that counts: 5 points, or over 1 point that changes the odds by half."""
+    points, in_odds = abs(after - before), abs(logit(clip(after)) - logit(clip(before))) / math.log(1.5)
+    return round(max(points / 0.05, min(in_odds, points / 0.01)), 9)

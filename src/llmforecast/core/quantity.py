@@ -185,5 +185,7 @@ def nearest(percentiles: Sequence[Percentile], level: float) -> Value:
 def summary(percentiles: Sequence[Percentile]) -> str:
     """The middle of some percentiles and the span of about 90%, as in "3.1 (2.4 to 3.9)"."""
     low, middle, high = (nearest(percentiles, at) for at in (5, 50, 95))
+    if low == high:
+        return show(middle)
     spread = None if isinstance(low, str) or isinstance(high, str) else high - low
     return f"{show(middle, spread)} ({show(low, spread)} to {show(high, spread)})"

@@ -19,6 +19,7 @@ from llmforecast.common.text import digest, normalised, one_line
 from llmforecast.core.claims import BRANCHES, CONDITION, DEFAULT_CATEGORY, Book, Claim, MarketRef, Target
 from llmforecast.core.kinds import kind_of
 from llmforecast.core.kinds.base import Kind
+from llmforecast.core.kinds.decision import choices
 from llmforecast.core.kinds.given import branch_label
 from llmforecast.core.quantity import Quantity
 
@@ -32,8 +33,11 @@ TargetKind = Literal[
     "given_by_date",
     "given_number",
     "given_date",
+    "decision_yes_no",
+    "decision_number",
+    "decision_date",
 ]
-KIND_KEYWORDS = ("number", "date", "unit", "min", "max", "integer", "given", "yes_no")
+KIND_KEYWORDS = ("number", "date", "unit", "min", "max", "integer", "given", "yes_no", "decisions")
 _OPENS_WITH_A_VERB = re.compile(
     r"[\"'“*#\s]*(?:\[[^\]]{1,40}\] )?"  # a tag
     r"(?:(?:in|on|at|by|as of|during|after|before|if) (?:(?!\b(?:wh|how\b))[^?]){1,80}?, )?"  # a time or a condition
@@ -121,7 +125,7 @@ class Question(BaseModel):
             raise ValueError("An option is empty")
         for names in ([t.id for t in self.targets], [t.label.casefold() for t in self.targets]):
             if len(set(names)) < len(names):
-                raise ValueError("The same date or option is given twice")
+                raise ValueError("The same date, option or choice is given twice")
         read_outcomes(self.claims, self.rules, self.quantity)
         self.rules.check_question(self.targets, self.prior)
         self.rules.check_outcomes(self.targets)
@@ -195,11 +199,12 @@ def make_question(
     date: bool = False,
     yes_no: bool = False,
     given: str | None = None,
+    decisions: Sequence[str] = (),
     **fields: Any,
 ) -> Question:
     """A question of the kind that is named, or a plain yes/no one. `prior` has a number for each target."""
-    if isinstance(by, str | dt.date) or isinstance(options, str):
-        raise InputError("Give dates or options as a list.")
+    if isinstance(by, str | dt.date) or isinstance(options, str) or isinstance(decisions, str):
+        raise InputError("Give dates, options or decisions as a list.")
     if by and options:
         raise InputError("Give dates or options, not both.")
     details = {
@@ -222,6 +227,12 @@ def make_question(
         fields["closes_at"] = fields.get("closes_at") or max(day_setting("by", day) for day in by)
     several = isinstance(prior, Sequence) and not isinstance(prior, str)
     priors: list[Any] = list(prior) if several else [] if prior is None else [prior]  # type: ignore[arg-type]
+    if decisions:
+        if targets or priors or given is not None:
+            raise InputError(
+                "With `decisions`, ask yes or no, a number or a date, with no `prior` or `given`."
+            )
+        targets, kind = choices(decisions), f"decision_{kind}"
     if given is not None:
         if priors:
             raise InputError(

@@ -19,12 +19,12 @@ from pydantic import (
 from llmforecast.common import clock
 from llmforecast.common.errors import InputError
 from llmforecast.common.fields import Day, Moment, Probability, Record, Text, build
-from llmforecast.common.text import digest, normalised, one_line
+from llmforecast.common.text import digest, normalised, one_line, percent
 from llmforecast.common.usage import ZERO_USAGE, Usage
 from llmforecast.core.belief import Answer
 from llmforecast.core.claims import DEFAULT_CATEGORY, Claim, FinalAnswer, Target, Trade, best_trade, label_of
 from llmforecast.core.kinds import KINDS, kind_of
-from llmforecast.core.kinds.base import Kind, without_headline
+from llmforecast.core.kinds.base import FLOOR, Kind, without_headline
 from llmforecast.core.migrations import RUN_FORMAT, migrate
 from llmforecast.core.quantity import Quantity
 from llmforecast.core.question import Question, TargetKind, question_id, read_outcomes
@@ -32,6 +32,8 @@ from llmforecast.core.trial import Source, Trial
 
 # What targets that are taken from another run still hold.
 _ANSWERS = {"probability", "calibrated_probability", "distribution", "calibrated_distribution"}
+
+CONFLICT = "This conflicts with another forecast."  # opens the warning that marks a run
 
 QUANTITY_CELLS = (
     "kind",
@@ -75,6 +77,35 @@ class Link(Record):
     url: str
 
 
+class RelatedMarket(Record):
+    """A market that was found for a question. `difference` says in a line how it differs, unless it is the same."""
+
+    platform: str
+    url: str
+    question: str
+    price: Probability
+    relation: Literal["same", "related"]
+    difference: str = ""
+    target: str | None = None  # the label of the target that it is the same as
+    is_prior: bool = False  # the trials were given its price
+
+    @property
+    def remark(self) -> str:
+        """How it bears on the question, for a reader."""
+        if self.relation == "related":
+            return f"Related. {self.difference}".strip()
+        same = f"The same as {self.target}" if self.target else "The same question"
+        return f"{same}, and the forecast's prior." if self.is_prior else f"{same}."
+
+
+class Baseline(Record):
+    """The last full forecast, where quiet updates have followed it."""
+
+    date: Day
+    answer: Answer
+    final: Answer
+
+
 class Follows(Record):
     """The forecast before this one. Its raw `answer` and its `final` one are in the order of this run's targets."""
 
@@ -82,6 +113,7 @@ class Follows(Record):
     date: Day
     answer: Answer
     final: Answer | None = None
+    baseline: Baseline | None = None  # what a move is measured from, if not this forecast
     fresh: bool = False  # its trials were not shown that forecast
     full: bool = False  # it has all its trials, whatever the first says
     edit: str = ""  # how the question was changed
@@ -104,6 +136,8 @@ class Carried(Record):
     notes: list[str] = []
     sources: dict[str, Source] = {}
     private: bool = False  # they may hold words from the user's notes or private sources
+    briefing: str = ""  # that of the last full forecast, under a heading
+    rivals: list[str] = []  # each forecast that it conflicts with, and the notes behind that
 
 
 @dataclass
@@ -149,6 +183,8 @@ class RunHead(Claim):
     follows: Follows | None = None
     update_number: int = 0
     user_notes: list[UserNote] = []
+    withdrawn_notes: list[str] = []
+    reconciles: list[str] = []  # the ids of the questions for whose conflict with it this run was made
     served_models: list[str] = []
     prompt_hash: str | None = None
     path: Path | None = Field(None, exclude=True)
@@ -214,7 +250,16 @@ class RunHead(Claim):
     @property
     def short_answer(self) -> str:
         """The final answer in a line, with its unit or its likeliest targets. It is empty if there is none."""
-        return self.rules.short_answer(self) if self.has_answer else ""
+        return self.rules.short_answer(self) + self.conflict_mark if self.has_answer else ""
+
+    @property
+    def conflicts(self) -> list[str]:
+        """In words, each relation with another question that its final answer breaks."""
+        return [each.removeprefix(CONFLICT).strip() for each in self.warnings if each.startswith(CONFLICT)]
+
+    @property
+    def conflict_mark(self) -> str:
+        return " (conflicts)" if self.conflicts else ""
 
     @property
     def short_outcome(self) -> str:
@@ -225,6 +270,11 @@ class RunHead(Claim):
     def describe(self, answer: Answer) -> str:
         """A trial's or a step's answer in a line, with each figure beside its target's label."""
         return self.rules.describe(answer, self.rules.short_labels(self.targets))
+
+    @property
+    def is_full(self) -> bool:
+        """Whether it is more than an update whose one trial found that nothing had moved."""
+        return not self.follows or self.follows.full or self.follows.moved or self.info.n_answers > 1
 
     @property
     def previous_answer(self) -> str:
@@ -277,12 +327,7 @@ class RunHead(Claim):
     @property
     def answer(self) -> Answer:
         """The raw pool, as a trial would state it. Later trials start from it. For all else, read `final`."""
-        chances = [claim.probability for claim in self.claims if claim.probability is not None]
-        found = [claim.distribution.percentiles for claim in self.claims if claim.distribution]
-        percentiles = dict(zip(("percentiles", "percentiles_otherwise"), found, strict=False))
-        is_single = len(chances) == 1 and (found or not self.targets)
-        numbers = {"probability": chances[0]} if is_single else {"probabilities": chances}
-        return Answer.model_validate({**numbers, **percentiles})
+        return self.rules.raw_answer(self)
 
     @property
     def model(self) -> str:
@@ -332,9 +377,19 @@ class RunHead(Claim):
         rows = (self.claim_cells(index) | shared for index in range(len(self.claims)))
         return [{name: row[name] for name in RESULT_COLUMNS} for row in rows]
 
+    def beside_price(self, claim: Claim) -> float | None:
+        """A claim's probability to act on. Exclusive options share what their prices sum to, and at most 1."""
+        if self.kind != "options":
+            return claim.to_act_on(claim.market_price)
+        known = [each.market_price for each in self.claims if each.market_price is not None]
+        spare = max(1 - sum(known), FLOOR) / max(len(self.claims) - len(known), 1)
+        prices = [spare if each.market_price is None else each.market_price for each in self.claims]
+        chances = [each.to_act_on(price) or 0 for each, price in zip(self.claims, prices, strict=True)]
+        return chances[self.position_of(claim)] * min(sum(prices), 1) / sum(chances) if any(chances) else None
+
     def trade_of(self, claim: Claim) -> Trade | None:
         """The better side of a claim's market when it was forecast. It needs a book and no small model."""
-        probability = claim.to_act_on(claim.market_price) if claim.book and not self.small_model else None
+        probability = self.beside_price(claim) if claim.book and not self.small_model else None
         return best_trade(probability, claim.book) if claim.book and probability is not None else None
 
 
@@ -346,6 +401,7 @@ class Run(RunHead):
     background: Text = ""
     resolution_criteria: Text = ""
     summary: str | None = None
+    related_markets: list[RelatedMarket] = []
     carried: Carried | None = None
     unsupervised: Answer | None = None  # the pool of the members, where a supervisor was called
     dropped: dict[str, int] = {}
@@ -376,9 +432,19 @@ class Run(RunHead):
         return bool(is_shown) or any(trial.private for trial in self.trials) or any(retrieved)
 
     @property
+    def is_anchored(self) -> bool:
+        """Whether its priors are the prices of markets that were found for it."""
+        return any(market.is_prior for market in self.related_markets)
+
+    @property
     def briefing(self) -> str:
         """The summary without its headline."""
         return without_headline(self.summary or "")
+
+    @property
+    def earlier_briefing(self) -> str:
+        """After a quiet update, the last full briefing in Markdown. Its citations are to its own list of sources."""
+        return self.carried.briefing if self.carried and not self.is_full else ""
 
     @property
     def final_summary(self) -> str:
@@ -417,13 +483,25 @@ class Run(RunHead):
             for row in self.result_rows(1)
         ]
 
+    def fact_lines(self) -> list[str]:
+        """A line on each claim that has a prior, a price or an outcome, and on each related market."""
+        lines = [claim.facts() for claim in self.claims]
+        if self.settings.get("prior") == "market" and all(claim.prior is None for claim in self.claims):
+            lines.append("No market was used as the prior.")
+        for market in self.related_markets:
+            where = f"{percent(market.price)} on {market.platform.capitalize()}"
+            lines.append(f"Market: {market.question} {where}. {market.remark} {market.url}")
+        return list(filter(None, lines))
+
     def _repr_html_(self) -> str:
         from llmforecast.common.markdown import render_markdown
 
-        lines = [*(claim.facts() for claim in self.claims), *(f"Warning: {each}" for each in self.warnings)]
+        lines = [*self.fact_lines(), *(f"Warning: {each}" for each in self.warnings)]
         about = f"Run {self.id}, {self.status}, of {self.date}. Model: {self.model}. {self.usage.in_words()}"
-        body = render_markdown(self.final_summary or "No trial gave an answer.")
-        facts = "".join(f"<p>{escape(one_line(line, 1000))}</p>" for line in lines if line)
+        body = render_markdown(
+            f"{self.final_summary or 'No trial gave an answer.'}\n\n{self.earlier_briefing}"
+        )
+        facts = "".join(f"<p>{escape(one_line(line, 1000))}</p>" for line in lines)
         title = escape(one_line(self.question, 1000))
         return f"<div><h3>{title}</h3>{body}{facts}<p><small>{escape(about)}</small></p></div>"
 
@@ -438,6 +516,9 @@ class Run(RunHead):
         own = self.without_model_label()  # a question's outcome is the user's word
         fields = {name: getattr(own, name) for name in Question.model_fields if name != "text"}
         fields["targets"] = [target.without_model_label() for target in self.targets]
+        if self.is_anchored:  # a price that was found is no part of the question, and an update finds today's
+            fields["prior"] = None
+            fields["targets"] = [target.model_copy(update={"prior": None}) for target in fields["targets"]]
         try:
             return build(Question, text=self.question, **fields)
         except InputError as error:

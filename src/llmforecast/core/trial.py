@@ -14,11 +14,15 @@ from llmforecast.core.probability import clip, logit
 from llmforecast.core.quantity import nearest, summary, value_of
 
 ReadAs = Literal["archived", "current"] | None  # which copy of a page a backtest read
+CALCULATION_IDS = "python_"  # how the ids of `run_python`'s results begin
 _LARGE, _LARGE_IN_LOGITS, _TAIL = 0.35, 2.0, 0.02
 
 
 class Source(Record):
-    """Something that a trial retrieved. `shown` is the text that it was given, where that is kept."""
+    """Something that a trial retrieved. `shown` is the text that it was given, where that is kept.
+
+    The `query` of a calculation is its code.
+    """
 
     title: str = ""
     url: str = ""
@@ -28,7 +32,7 @@ class Source(Record):
     read_as: ReadAs = None
     read: bool = False
     read_error: str | None = None
-    unverified: list[str] = []  # the quotes and figures of its extracts that are not on the page
+    unverified: list[str] = []  # the quotes of its extracts that are not on the page
 
     @property
     def key(self) -> str:
@@ -117,8 +121,8 @@ class Trial(Answer):
 
     @property
     def has_evidence(self) -> bool:
-        """Whether it retrieved anything about this case, which neither the library nor an earlier run counts as."""
-        return any(not key.startswith(("library_", "earlier_")) for key in self.sources)
+        """Whether it retrieved anything about this case, which the library, an earlier run and sums are not."""
+        return any(not key.startswith(("library_", "earlier_", CALCULATION_IDS)) for key in self.sources)
 
 
 @dataclass(frozen=True)

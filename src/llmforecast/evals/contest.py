@@ -3,7 +3,6 @@
 Probabilities are the raw ones, so that no fit favours an arm.
 """
 
-import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -25,7 +24,9 @@ from llmforecast.core.events import Progress
 from llmforecast.core.question import Question
 from llmforecast.core.run import Run
 from llmforecast.core.trial import Trial
+from llmforecast.evals.accuracy import MIN_QUESTIONS
 from llmforecast.evals.contest_questions import (
+    DEFAULT_OFFSET_DAYS,
     DEFAULT_SIZE,
     QuestionSample,
     RoundPart,
@@ -41,6 +42,7 @@ from llmforecast.settings.config import Config
 from llmforecast.sources.forecastbench_rounds import open_rounds
 from llmforecast.spending import Spent
 from llmforecast.stats.bootstrap import Interval, Verdict, mean_interval, verdict_of
+from llmforecast.stats.power import questions_needed
 from llmforecast.stats.scores import brier, ece, squared_errors
 from llmforecast.store.files import to_json, write_atomically
 from llmforecast.store.runs import load_run
@@ -54,11 +56,9 @@ Mode = Literal["single", "agentic"]
 Runs = list[list[Run | None]]
 """For each arm, its run of each question."""
 UNSURE = (0.3, 0.7)
-MIN_QUESTIONS = 10  # with fewer, a few large misses can lie wholly outside the sample
 WORTH_FINDING = 0.02
-_POWER = (1.96 + 0.84) / 1.96  # a gain of this many half-widths is found four times in five
 _UNRECORDED_SETTINGS = ("search", "mode", "max_steps", "prompts_dir")
-DEFAULT_ENGINES, DEFAULT_OFFSET_DAYS = "exa,tavily", 14
+DEFAULT_ENGINES = "exa,tavily"
 
 
 @dataclass(frozen=True)
@@ -332,15 +332,11 @@ def _sample_size(overall: ContestGroup, arms: int) -> list[str]:
     n = overall.questions
     if n < MIN_QUESTIONS:
         return [f"The sample is too small to tell the arms apart: it has {count(n, 'question')}."]
-    unclear = {
-        score.name: (gain.high - gain.low) / 2
+    needed = {
+        score.name: questions_needed(score.gain, n, WORTH_FINDING)
         for score in overall.scores[:arms]
-        if (gain := score.gain)
-        and gain.verdict == "cannot tell"
-        and gain.low is not None
-        and gain.high is not None
+        if score.gain and score.gain.verdict == "cannot tell"
     }
-    needed = {name: math.ceil(n * (_POWER * half / WORTH_FINDING) ** 2) for name, half in unclear.items()}
     notes = []
     if short := [name for name in needed if needed[name] > n]:
         notes.append(

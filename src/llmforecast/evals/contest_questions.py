@@ -21,7 +21,7 @@ from llmforecast.core.claims import DEFAULT_CATEGORY
 from llmforecast.core.question import Question
 from llmforecast.library.outside_view import without_blank_averages
 from llmforecast.sources.forecastbench import to_question
-from llmforecast.sources.forecastbench_rounds import LATEST, RoundFile, Rounds
+from llmforecast.sources.forecastbench_rounds import LATEST, Rounds
 from llmforecast.sources.gamma import Gamma
 from llmforecast.sources.market import Market
 from llmforecast.store.files import read_versioned, to_json, write_atomically
@@ -30,6 +30,7 @@ from llmforecast.tables.questions import read_rows
 SAMPLE_FORMAT = 1
 NO_OUTCOME, NO_DATE, SETTLED = "no yes or no outcome", "no close or resolution date", "settled by the cutoff"
 
+DEFAULT_OFFSET_DAYS = 14
 RoundPart = Literal["market", "dataset", "all"]
 DEFAULT_SIZE = 33
 _RECENT = timedelta(days=120)  # older markets are more likely to be in a model's training data
@@ -86,6 +87,12 @@ def dated(question: Question, offset_days: int) -> Question | str:
     """The question as of its cutoff and without its prior, or the reason why it cannot be used."""
     if not all(isinstance(claim.outcome, int) for claim in question.claims):
         return NO_OUTCOME
+    found = as_backtest(question, offset_days)
+    return found if isinstance(found, str) else found.without_prior()
+
+
+def as_backtest(question: Question, offset_days: int) -> Question | str:
+    """The question as of its cutoff, or the reason why it was not open then."""
     cutoff = cutoff_of(question, offset_days)
     if cutoff is None:
         return NO_DATE
@@ -94,7 +101,7 @@ def dated(question: Question, offset_days: int) -> Question | str:
         return SETTLED
     if question.closes_at and question.closes_at.date() < cutoff:
         return SETTLED
-    return question.without_prior().model_copy(update={"as_of": cutoff})
+    return question.model_copy(update={"as_of": cutoff})
 
 
 def draw_order(question: Question, seed: int) -> bytes:
@@ -148,8 +155,7 @@ async def from_round(
 
 
 async def _last_resolved(rounds: Rounds) -> date:
-    files = await rounds.files()
-    dates = [f.due for f in files if f.kind != "resolutions" and RoundFile(f.due, "resolutions") in files]
+    dates = await rounds.resolved_dates()
     if not dates:
         raise InputError(f"{rounds.origin} has no round with both its question set and its resolutions.")
     return max(dates)

@@ -27,7 +27,7 @@ IN_A_ROW = "Reword it, give it options, or give it the type binary, number or da
 BY_FLAG = "Reword it, list its answers with `options`, or name its kind with `yes_no`, `number` or `date`."
 _NO_KIND = {
     "options": "It asks for a name or a choice.",
-    "not_a_question": "It does not read as one question.",
+    "not_a_question": "It does not read as one question. `llmforecast draft` turns a topic into questions.",
 }
 _SCHEMA = record(shortest_answer=TEXT, kind=choice(*PLAIN_KINDS, *_NO_KIND))
 _AT_ONCE = 10

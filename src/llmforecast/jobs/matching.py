@@ -21,7 +21,7 @@ from llmforecast.settings.env import ENVIRONMENT, Origin, key_variable, look_up
 from llmforecast.spending import JobStatus
 from llmforecast.store.runs import RunStore, has_journal, load_run
 
-NO_PART_OF_KEY = {"trials", "prompts_dir", "token_price"}
+NO_PART_OF_KEY = {"trials", "markets", "prompts_dir", "lessons_file", "token_price"}
 _ONLY_IF_SET = (
     "prompts",
     "allow_private_queries",
@@ -30,12 +30,14 @@ _ONLY_IF_SET = (
     "supervise",
     "tools",
     "small_model",
+    "prior",
+    "lessons",
 )
 _GIVEN_AGAIN = ("base_url", "token_price", "prompts")
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")  # nobody who only supplies files can listen there
 _MORE_MODELS = {"ensemble", "escalate"}
 _OF_THE_MODEL = {each.name for each in fields(ModelConfig)} - {"timeout"} | _MORE_MODELS
-_OF_THE_SOURCES = {"search", "tools", "library", "series", "allow_private_queries"}
+_OF_THE_SOURCES = {"search", "tools", "library", "series", "markets", "allow_private_queries"}
 _LEARNED_LATER = {"outcome": True, "resolved_on": True, "market_price": True, "book": True}
 _AGAIN = "forecast and paid for again, since {}"
 _KEPT = "kept as done, though {}. A new `label` forecasts afresh"
@@ -48,7 +50,7 @@ def changes(run: RunHead, services: Services) -> dict[str, str]:
     # A server that has yet to say which model it runs has the name "".
     names = [name for name in (*now, *_ONLY_IF_SET) if now.get(name) not in (then.get(name), "")]
     words = {name: f"`{name}` was {then.get(name)} and is now {now.get(name)}" for name in names}
-    words |= {"prompts": "the prompts differ"}
+    words |= {"prompts": "the prompts differ", "lessons": "the lessons differ"}
     return {name: words[name] for name in names if name not in NO_PART_OF_KEY}
 
 
@@ -142,7 +144,8 @@ def _saved(run: RunHead, present: Config) -> dict[str, Any]:
     names = {*run.chosen, "provider", "model", "search"}
     if run.settings.get("ensemble"):
         names -= {"provider", "model"}
-    values = {name: run.settings.get(name) for name in names} | {"prompts": run.settings.get("prompts_dir")}
+    values = {name: run.settings.get(name) for name in names}
+    values |= {"prompts": run.settings.get("prompts_dir"), "lessons": run.settings.get("lessons_file")}
     for name, value in present.values().items():
         parts = value if isinstance(value, list | tuple) else [value]
         is_object = values.get(name) and not all(isinstance(p, str | int | float | Path) for p in parts)

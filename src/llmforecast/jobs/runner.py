@@ -3,8 +3,8 @@
 import asyncio
 import logging
 from collections import Counter
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import AsyncExitStack, nullcontext, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
@@ -21,7 +21,7 @@ from llmforecast.core.run import Run, RunHead
 from llmforecast.core.trial import Trial
 from llmforecast.jobs.matching import Job, Match, SavedRuns, changes, chosen_changes, is_finished
 from llmforecast.settings.config import Config, Limits
-from llmforecast.spending import Budget, JobStatus, Spent, WorkPool, unpriced
+from llmforecast.spending import Budget, JobStatus, Meter, Spent, WorkPool, unpriced
 from llmforecast.store.files import read_run
 from llmforecast.store.outcomes import record_row_outcomes
 from llmforecast.store.runs import RunStore, load_run
@@ -172,6 +172,11 @@ class JobRunner:
             return error
         return None
 
+    def question_cost(self) -> tuple[float | None, str]:
+        """What a question should cost under the command's settings, and where that figure comes from."""
+        each, basis = self._trial_cost(services := self.services())
+        return each and each * services.usual_trials, basis
+
     def _trial_cost(self, services: Services) -> tuple[float | None, str]:
         """What a trial should cost, and where that figure comes from."""
         recent = self._saved_runs(services).runs[-_RECENT_RUNS:]
@@ -228,10 +233,18 @@ class JobRunner:
 
     async def trial(self, question: Question) -> Trial:
         """One trial, which is not saved. A failed one is returned, but what stops all work is raised."""
+        self.services().check_lessons(question)
         async with self.services() as services:
             trial = await self._forecaster(services).one_trial(question)
         self.budget.check()
         return trial
+
+    @asynccontextmanager
+    async def connected(self, config: Config | None = None) -> AsyncIterator[tuple[Services, Meter]]:
+        """The open services of these settings, and a meter within the budget, for paid work that makes no run."""
+        self.services(config).require_prices(self.budget)
+        async with self.services(config) as services:
+            yield services, Meter(self.budget)
 
     def _forecaster(self, services: Services) -> Forecaster:
         return Forecaster(
@@ -250,6 +263,9 @@ class JobRunner:
     async def _open(self, jobs: dict[int, Job]) -> dict[int, str]:
         """Connect to what the jobs need. Returns why some cannot be run, unless none can, which is raised."""
         faults: list[tuple[Config | None, ForecastError]] = []
+        for job in jobs.values():
+            if (job.config or self.config).lessons:
+                self.services(job.config).check_lessons(job.question)
         for job in jobs.values():
             if any(job.config == config for config, _ in faults):
                 continue

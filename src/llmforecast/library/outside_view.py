@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from datetime import date
 from typing import Literal
 
-from llmforecast.common.errors import InputError
 from llmforecast.common.text import count
 from llmforecast.core.probability import clip, logit, sigmoid
 from llmforecast.library.families import (
@@ -72,7 +71,7 @@ def without_blank_averages(items: Sequence[Item], due: date) -> list[Item]:
 def series_references(item: Item) -> list[str]:
     """What `SeriesCache.get` takes for the series whose rise the item asks about. A stock pair has two."""
     family = _family(item)
-    if item.is_pair or not family.series_weight:
+    if not family.series_weight:
         return []
     if item.source == "dbnomics":  # its id joins three codes with a character that codes may hold
         return [item.url or f"dbnomics:{item.id}"]
@@ -83,15 +82,14 @@ def series_references(item: Item) -> list[str]:
 class OutsideView:
     """Estimates a round's questions. It learns from what the library knew before `due`, and needs it no longer.
 
-    `round_items` are the round's own questions. They name the family of series that the library knows by id
+    `round_items` are the round's single questions. They name the family of series that the library knows by id
     alone, and show whether the round's frozen values can be trusted.
     """
 
     def __init__(self, library: Library | None, due: date, round_items: Sequence[Item] = ()) -> None:
         self._due = due
         questions, outcomes = _known(library, due)
-        self._markets = _market_outcomes(questions, outcomes, due)
-        questions += [self._question(item) for item in round_items if not item.is_pair]
+        questions += [self._question(item) for item in round_items]
         outcomes = [outcome for outcome in outcomes if not is_market(outcome.source)]
         self._history = SeriesHistory(questions, outcomes)
         groups: dict[tuple[str, Family], list[tuple[Horizon, int]]] = defaultdict(list)
@@ -103,10 +101,8 @@ class OutsideView:
 
     def estimate(self, item: Item, *series: Series) -> dict[date | None, Estimate]:
         """Estimates by resolution date, or under None for a market. `series` are its references', as known by `due`."""
-        if item.is_pair:
-            raise InputError(f"Question {item.id} is a combination: estimate its two parts.")
         if item.is_market or not item.resolution_dates:
-            return {None: self._market(item)}
+            return {None: _market(item)}
         question = self._question(item)
         family = family_of(question) or OTHER
         estimates = {day: self._from_record(family, question, day) for day in item.resolution_dates}
@@ -143,16 +139,12 @@ class OutsideView:
             reason += "; no horizon this long has resolved"
         return Estimate(round(clip(sigmoid(log_odds), CERTAINTY_LIMIT, 1 - CERTAINTY_LIMIT), 6), f"{reason}.")
 
-    def _market(self, item: Item) -> Estimate:
-        if (price := probability(item.freeze_datetime_value)) is not None:
-            return Estimate(
-                price, f"The market's price on {item.frozen_on}." if item.frozen_on else "The market's price."
-            )
-        if not (seen := self._markets.get(item.source)):
-            return Estimate(0.5, "Even odds: no price is given, and no market of its source is on record.")
-        yes, n = sum(seen), len(seen)
-        reason = f"No price is given; {yes} of {count(n, 'closed market')} of its source were YES."
-        return Estimate((yes + 1) / (n + 2), reason)
+
+def _market(item: Item) -> Estimate:
+    if (price := probability(item.freeze_datetime_value)) is None:
+        return Estimate(0.5, "Even odds: no price is given.")
+    when = f" on {item.frozen_on}" if item.frozen_on else ""
+    return Estimate(price, f"The market's price{when}.")
 
 
 def _known(library: Library | None, due: date) -> tuple[list[LibraryQuestion], list[LibraryOutcome]]:
@@ -162,18 +154,6 @@ def _known(library: Library | None, due: date) -> tuple[list[LibraryQuestion], l
     with library.transaction():
         questions, outcomes = library.askings(due).values(), library.outcomes(due)
     return [q for q in questions if q.source != OWN], [o for o in outcomes if o.source != OWN]
-
-
-def _market_outcomes(
-    questions: list[LibraryQuestion], outcomes: list[LibraryOutcome], due: date
-) -> dict[str, list[int]]:
-    """Markets' outcomes by source, each market once, and without those whose close is still ahead."""
-    closes = {(q.source, q.id): q.closes_on for q in questions}
-    results = {(o.source, o.id): o.yes for o in outcomes if (closes.get((o.source, o.id)) or due) < due}
-    by_source: dict[str, list[int]] = defaultdict(list)
-    for (source, _), yes in results.items():
-        by_source[source].append(yes)
-    return by_source
 
 
 def _horizon(question: LibraryQuestion, day: date) -> Horizon:

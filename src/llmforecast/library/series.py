@@ -2,13 +2,11 @@
 
 import asyncio
 import math
-import threading
-from collections import OrderedDict
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from urllib.parse import parse_qsl, unquote, urlsplit
-from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,7 +21,7 @@ from llmforecast.stats.scores import Floats
 from llmforecast.stats.series_models import EXPLANATIONS, MIN_VALUES, YEARS, choose
 
 SOURCES: tuple[type[SeriesSource], ...] = (Fred, Yahoo, DBnomics)
-MAX_SERIES, MAX_VALUES = 512, 1_000_000
+MAX_VALUES = 1_000_000
 CACHE_TTL = timedelta(hours=1)
 _Key = tuple[str, str, date | None]
 _PERCENTILES = (5, 10, 25, 50, 75, 90, 95)
@@ -36,9 +34,8 @@ class SeriesCache(Connected):
 
     def __init__(self) -> None:
         self._sources = [source() for source in SOURCES]
-        self._cache: OrderedDict[_Key, tuple[datetime, Series | NoSeriesError]] = OrderedDict()
-        self._cache_lock = threading.Lock()
-        self._fetch_locks: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
+        self._cache: dict[_Key, tuple[datetime, Series | NoSeriesError]] = {}  # the latest used is last
+        self._locks: defaultdict[_Key, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def get(self, reference: str, as_of: date) -> Series:
         """What was known at 00:00 UTC of `as_of`. For a day still to come, that is all known so far."""
@@ -67,25 +64,16 @@ class SeriesCache(Connected):
         if as_of == date.min:
             raise InputError(f"Nothing was known on {as_of}: give a later day.")
         key = source.prefix, series_id, as_of
-        async with self._fetch_locks.setdefault((asyncio.get_running_loop(), key), asyncio.Lock()):
-            found = self._cached(key) or self._store(key, await _fetch(source, series_id, as_of))
+        async with self._locks[key]:
+            entry = self._cache.pop(key, None)
+            if entry is None or clock.now() - entry[0] >= CACHE_TTL:
+                entry = clock.now(), await _fetch(source, series_id, as_of)
+            self._cache[key] = entry
+        while len(self._cache) > 1 and self._size() > MAX_VALUES:
+            del self._cache[next(iter(self._cache))]
+        _, found = entry
         if isinstance(found, NoSeriesError):
             raise type(found)(str(found))
-        return found
-
-    def _cached(self, key: _Key) -> Series | NoSeriesError | None:
-        with self._cache_lock:
-            if key not in self._cache or clock.now() - self._cache[key][0] >= CACHE_TTL:
-                return None
-            self._cache.move_to_end(key)
-            return self._cache[key][1]
-
-    def _store(self, key: _Key, found: Series | NoSeriesError) -> Series | NoSeriesError:
-        with self._cache_lock:
-            self._cache[key] = clock.now(), found
-            self._cache.move_to_end(key)
-            while len(self._cache) > 1 and (len(self._cache) > MAX_SERIES or self._size() > MAX_VALUES):
-                self._cache.popitem(last=False)
         return found
 
     def _size(self) -> int:
@@ -100,7 +88,7 @@ async def _fetch(source: SeriesSource, series_id: str, as_of: date | None) -> Se
         return type(error)(str(error))  # without the traceback, which holds the whole reply
     if not series.values:
         when = f" known on {as_of}" if as_of else ""
-        return NoSeriesError(f"{source.name} has no values of {series_id!r}{when}: go on without it.")
+        return NoSeriesError(f"{source.name} has no values of {series_id!r}{when}.")
     return series
 
 

@@ -5,8 +5,8 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass
 from datetime import date
+from functools import lru_cache
 from statistics import fmean
-from weakref import WeakKeyDictionary
 
 from llmforecast.library.store import OWN, Library, LibraryOutcome, LibraryQuestion
 from llmforecast.sources.forecastbench import fill_dates, is_market
@@ -15,7 +15,6 @@ from llmforecast.stats.scores import wilson
 MIN_SHARE = 0.45
 """How much of the text's weight, in rare words, a question must share with it."""
 _MAX_WORDS = 60
-_MAX_SNAPSHOTS = 2
 _MIN_FREQUENCY = 0.01  # a name that the library hardly knows must not outweigh what is asked about it
 _DATES = re.compile(r"\{\w+\}|\d{4}-\d\d-\d\d|the resolution date")
 _STOP_WORDS = frozenset(
@@ -57,13 +56,10 @@ class _Snapshot:
     resolved: dict[str, list[tuple[LibraryQuestion, LibraryOutcome]]]
 
 
-_snapshots: WeakKeyDictionary[Library, dict[object, _Snapshot]] = WeakKeyDictionary()
-
-
 def similar(library: Library, text: str, as_of: date, limit: int = 10) -> SimilarQuestions:
     """Resolved questions like `text`, except those that resolved before a close still ahead: they skew to YES."""
     with library.transaction():
-        snapshot = _snapshot(library, as_of)
+        snapshot = _snapshot(library, as_of, library.revision())
         shares = _shares(library, text, as_of, snapshot.subjects)
     found = {subject: snapshot.resolved[subject] for subject in shares if subject in snapshot.resolved}
     cases: list[SimilarQuestion] = []
@@ -81,16 +77,9 @@ def similar(library: Library, text: str, as_of: date, limit: int = 10) -> Simila
     return SimilarQuestions(tuple(cases), rate, wilson(rate, len(cases)), early)
 
 
-def _snapshot(library: Library, as_of: date) -> _Snapshot:
-    """The cached snapshot. Reading one is nearly all of a search's work, so the trials of a batch share it."""
-    cache, key = _snapshots.setdefault(library, {}), (as_of, library.revision())
-    cache[key] = cache.pop(key) if key in cache else _read_snapshot(library, as_of)
-    if len(cache) > _MAX_SNAPSHOTS:
-        del cache[next(iter(cache))]
-    return cache[key]
-
-
-def _read_snapshot(library: Library, as_of: date) -> _Snapshot:
+@lru_cache(maxsize=2)
+def _snapshot(library: Library, as_of: date, revision: tuple[int, int]) -> _Snapshot:
+    """Read a snapshot. That is nearly all of a search's work, so searches share it until `revision` changes."""
     questions = library.askings(as_of)
     subjects = {serial: _subject(question) for serial, question in questions.items()}
     latest = {(question.source, question.id): serial for serial, question in questions.items()}

@@ -9,7 +9,7 @@ from typing import Any
 from llmforecast.common import clock
 from llmforecast.common.fields import build
 from llmforecast.common.text import one_line
-from llmforecast.core.claims import Book, Target
+from llmforecast.core.claims import Target
 from llmforecast.core.kinds.chances import PRIOR_SLACK, first_fall
 from llmforecast.core.question import Question
 from llmforecast.search.domains import shows_odds
@@ -18,7 +18,7 @@ from llmforecast.sources.market import DEADLINE, Event, Market, deadline_of
 MAX_OPTIONS = 30
 REST = "other"
 """The id of the option that comes true when none of those with a market does."""
-STARTED = "This has already started, or is about to, so the answer may be known."
+STARTED = "This may have already started, so the answer may be known."
 _MAX_RULES_CHARS = 40_000
 _MIN_PRIOR = 0.001
 _SCALES = {"k": 1e3, "m": 1e6, "b": 1e9, "t": 1e12}
@@ -120,35 +120,23 @@ def market_question(market: Market, event: Event | None = None, **fields: Any) -
     """A yes/no question with the price as its prior. Named outcomes, such as two teams, become options."""
     fields |= {"background": _context(market, event), "closes_at": market.closes_at}
     if market.is_yes_no:
-        fields |= {
-            "prior": market.price,
-            "market": market.ref,
-            "market_price": market.price,
-            "book": market.book,
-        }
-        return _question(market.question, market.rules, **fields)
-    prices: Sequence[float | None] = market.outcome_prices or [None] * len(market.outcomes)
+        return _question(market.question, market.rules, **fields | quote(market))
     targets = [
-        build(
-            Target,
-            id=str(n),
-            label=name,
-            prior=price,
-            market=market.ref,
-            market_price=price,
-            book=book_for(market, name),
-        )
-        for n, (name, price) in enumerate(zip(market.outcomes, prices, strict=True), 1)
+        build(Target, id=str(n), label=name, **quote(market, name))
+        for n, name in enumerate(market.outcomes, 1)
     ]
     fields |= {"targets": summing_to_one(targets), "target_kind": "options"}
     return _question(market.question, market.rules, **fields)
 
 
-def book_for(market: Market, outcome: str) -> Book | None:
-    """The book of one of two named outcomes."""
-    if not market.book or outcome not in market.outcomes:
-        return None
-    return market.book if outcome == market.outcomes[0] else market.book.opposite()
+def quote(market: Market, outcome: str = "") -> dict[str, Any]:
+    """The fields that a market gives a claim: those of Yes, or else of the named outcome."""
+    price, book = market.price, market.book_to_trade
+    if outcome and not market.is_yes_no:
+        price = dict(zip(market.outcomes, market.outcome_prices, strict=False)).get(outcome)
+        if outcome not in market.outcomes[:1]:
+            book = book.opposite() if book and outcome in market.outcomes else None
+    return {"prior": price, "market": market.ref, "market_price": price, "book": book}
 
 
 def _context(market: Market, event: Event | None) -> str:
@@ -208,12 +196,7 @@ def _targets(markets: Sequence[Market], labels: Sequence[str]) -> list[Target]:
     uses = Counter(label.casefold() for label in labels)
     return [
         Target(
-            id=str(n),
-            label=label if uses[label.casefold()] == 1 else f"{label} (no. {n})",
-            prior=market.price,
-            market=market.ref,
-            market_price=market.price,
-            book=market.book,
+            id=str(n), label=label if uses[label.casefold()] == 1 else f"{label} (no. {n})", **quote(market)
         )
         for n, (market, label) in enumerate(zip(markets, labels, strict=True), 1)
     ]

@@ -1,12 +1,13 @@
 """Listing Polymarket's open markets, and selecting those that belong in a calibration set."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import partial
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 import regex
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, field_validator, model_validator
@@ -52,15 +53,11 @@ async def fetch_markets_async(
 ) -> list[Event]:
     """Polymarket's open events, most liquid first. With `within_days`, those that end between now and then."""
     query = build(_Query, min_liquidity=min_liquidity, days=within_days, tag=tag_slug, limit=limit)
-    now = clock.now()
+    now, tags = clock.now(), split_tags(query.tag or "")
+    ends = {"ends_after": now, "ends_before": now + timedelta(days=query.days)} if query.days else {}
     async with Gamma() as gamma:
-        return await gamma.open_events(
-            tag=(query.tag or "").strip().lower() or None,
-            min_liquidity=query.min_liquidity,
-            ends_after=now if query.days else None,
-            ends_before=now + timedelta(days=query.days) if query.days else None,
-            limit=query.limit,
-        )
+        events, _ = await tagged_events(gamma, tags, query.min_liquidity, limit=query.limit, **ends)
+    return events[: query.limit]
 
 
 fetch_markets = blocking(fetch_markets_async)
@@ -71,11 +68,12 @@ def split_tags(text: str) -> tuple[str, ...]:
 
 
 async def tagged_events(
-    gamma: Gamma, tags: Sequence[str], min_liquidity: float
+    gamma: Gamma, tags: Sequence[str], min_liquidity: float, **filters: Any
 ) -> tuple[list[Event], list[str]]:
     """The events with any of the tags, or all if none is given; and the tags that matched nothing."""
     asked: Sequence[str | None] = tags or [None]
-    found = await gather_or_cancel(gamma.open_events(tag=tag, min_liquidity=min_liquidity) for tag in asked)
+    listed = partial(gamma.open_events, min_liquidity=min_liquidity, **filters)
+    found = await gather_or_cancel(listed(tag=tag) for tag in asked)
     unmatched = [tag for tag, events in zip(asked, found, strict=True) if tag and not events]
     return most_liquid_first(event for events in found for event in events), unmatched
 
@@ -90,7 +88,7 @@ async def count_tags(tags: Sequence[str], min_liquidity: float) -> list[tuple[st
 
 
 class Selection(BaseModel):
-    """Which markets to forecast: competitive yes/no ones, most liquid first. A preset is a subclass."""
+    """Which markets to forecast: competitive yes/no ones, soon and liquid first. A preset is a subclass."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -132,10 +130,15 @@ class Selection(BaseModel):
         return events, [f"No open, liquid event has the tag {tag!r}: {remedy}." for tag in unmatched]
 
     def rank(self, market: Market) -> tuple[float, ...]:
-        return (-market.liquidity,)
+        """Those that close within a month come first, then the next month's, as a fit counts each at its close."""
+        return (
+            (market.closes_at - clock.now()).days // 30 if market.closes_at else math.inf
+        ), -market.liquidity
 
     def exclusion_reason(self, market: Market, event: Event) -> str | None:
         """Why a market is left out, in words that follow a count."""
+        if market.has_started and market.status == "open":
+            return "already kicked off" if market.starts_at else "played today at an unknown time"
         if not (market.is_live and market.question):
             return "not open or past their date"
         if not market.stands_alone:
@@ -147,7 +150,7 @@ class Selection(BaseModel):
         too_liquid = self.max_liquidity is not None and market.liquidity > self.max_liquidity
         if too_liquid or market.liquidity < self.min_liquidity:
             return "outside the liquidity range"
-        due = market.starts_at or market.closes_at
+        due = market.earliest_start or market.closes_at
         if self.days and due and due > clock.now() + timedelta(days=self.days):
             return "beyond `days`"
         return None
@@ -211,7 +214,7 @@ class Matches(Selection):
     def exclusion_reason(self, market: Market, event: Event) -> str | None:
         if not (sides(market, event) and market.starts_at):
             return "not on a team's win"
-        return "already kicked off" if market.has_started else super().exclusion_reason(market, event)
+        return super().exclusion_reason(market, event)
 
     def question(self, market: Market, event: Event) -> Question:
         asked, teams = super().question(market, event), sides(market, event)

@@ -15,7 +15,7 @@ from llmforecast.core.claims import Claim, MarketRef, Target
 from llmforecast.core.question import Question
 from llmforecast.core.run import RunHead
 from llmforecast.markets.metaculus import SiteResult, results_of
-from llmforecast.markets.questions import REST, STARTED, book_for, summing_to_one
+from llmforecast.markets.questions import REST, STARTED, quote, summing_to_one
 from llmforecast.sources.market import Market, MarketResult
 from llmforecast.sources.metaculus import Metaculus, Post, RefusedError, site_claims
 from llmforecast.sources.registry import PLATFORMS
@@ -218,15 +218,9 @@ def _fresh_fields(claim: Target | Question, market: Market | None, close: dateti
     """The fields of a claim that its market changes."""
     if market is None:
         return {"market_price": None, "prior": None, "book": None}
-    price, book = market.price, market.book
-    if isinstance(claim, Target) and not market.is_yes_no:
-        price = dict(zip(market.outcomes, market.outcome_prices, strict=False)).get(claim.label)
-        book = book_for(market, claim.label)
-    fields: dict[str, Any] = {
-        "market_price": price,
-        "prior": None if claim.prior is None else price,
-        "book": book,
-    }
+    fields = quote(market, claim.label if isinstance(claim, Target) else "") | {"market": claim.market}
+    if claim.prior is None:
+        fields["prior"] = None
     # An older run may hold the end date that is not to be trusted. Any other close may be the user's, and stays.
     if close and close == market.doubted_close:
         fields["closes_at"] = market.closes_at

@@ -14,7 +14,15 @@ from pydantic import BaseModel
 
 from llmforecast.agent.briefing import justification
 from llmforecast.common import clock
-from llmforecast.common.errors import InputError, ServiceError, TransientError
+from llmforecast.common.errors import (
+    ForecastError,
+    InputError,
+    LimitError,
+    ReplyError,
+    ServiceError,
+    TransientError,
+)
+from llmforecast.common.replies import TEXT, ask_json, choice, record, with_problem
 from llmforecast.common.text import digest, normalised, one_line
 from llmforecast.core.events import Progress
 from llmforecast.core.question import Question
@@ -23,23 +31,32 @@ from llmforecast.jobs.matching import Job
 from llmforecast.jobs.runner import JobResult, JobRunner
 from llmforecast.markets.metaculus import question_of, together
 from llmforecast.net.retry import with_retries
+from llmforecast.providers.base import Message
+from llmforecast.providers.model import Model
+from llmforecast.providers.prompts import Prompts
+from llmforecast.settings.config import Config
 from llmforecast.sources.metaculus import (
+    CDF,
     MAX_COMMENT_CHARS,
     OPTIONS,
     Metaculus,
+    Post,
     RefusedError,
     SiteQuestion,
     forecast_of,
     site_claims,
 )
-from llmforecast.spending import Spent
+from llmforecast.spending import Meter, Spent
 from llmforecast.store.files import BusyError, claim, read_versioned, to_json, write_atomically
 from llmforecast.store.runs import load_run
 
 log = logging.getLogger(__name__)
 
 OWED_FORMAT = 1
+FAILURES_FORMAT = 1
 CLAMP = 0.01
+_MAX_PASSES = 3
+_UNIT_VERDICT = record(reason=TEXT, unit=choice("right", "wrong"))
 _POLL_SECONDS = 0.25
 _FRESH = timedelta(days=1)  # an older forecast is made again
 _LAST_CALL, _ANOTHER_PASS = timedelta(minutes=5), timedelta(hours=3)
@@ -60,12 +77,15 @@ class Owed(BaseModel):
         return {"on_post": self.post, "text": self.text, "is_private": True, "included_forecast": True}
 
 
-def _comment(run: Run, question: SiteQuestion, mark: str) -> str:
-    body = run.final_summary
+def _reasoning(run: Run) -> str:
     if not run.has_briefing and (trial := run.pooled[0]).belief:
-        body += f"\n\n{justification(trial, trial.belief)}"
+        return f"{run.final_summary}\n\n{justification(trial, trial.belief)}"
+    return run.final_summary
+
+
+def _comment(run: Run, question: SiteQuestion, mark: str) -> str:
     head = f"**{question.label}**\n\n" if question.label else ""
-    return f"{(head + body)[: MAX_COMMENT_CHARS - 200]}\n\n{mark}"
+    return f"{(head + _reasoning(run))[: MAX_COMMENT_CHARS - 200]}\n\n{mark}"
 
 
 class Poster:
@@ -95,14 +115,12 @@ class Poster:
                 return False
             if not (question and question.is_open):
                 raise ServiceError("It has closed.")
-            if question.scale != listed.scale:
-                raise ServiceError("It was not sent, since its range has changed.")
+            if (question.scale, set(question.options)) != (listed.scale, set(listed.options)):
+                raise ServiceError("It was not sent, since its options or its range changed.")
             forecast = forecast_of(run, site_claims(run)[str(question.id)])
             if OPTIONS in forecast:  # a run's labels are trimmed, and the site wants its own
                 spelt = {normalised(option): option for option in question.options}
                 forecast[OPTIONS] = {spelt.get(normalised(k), k): p for k, p in forecast[OPTIONS].items()}
-            if problem := question.problem_with(forecast):
-                raise ServiceError(f"It was not sent, since {problem}.")
             mark = f"llmforecast run {run.id}, question {question.id}."
             text = _comment(run, question, mark)
             owed = Owed(
@@ -176,12 +194,24 @@ class Poster:
         return left
 
 
+class Failures(BaseModel):
+    """Why each pass so far could not answer a question, and what second opinions said of its unit."""
+
+    format: int = FAILURES_FORMAT
+    reasons: list[str] = []
+    lost_usd: float = 0.0  # what its lost replies had cost by the last of them
+    unit_notes: list[str] = []  # each is told to a new run
+    confirmed: str = ""  # the id of a run whose unit is right
+
+
 @dataclass
 class Entry:
     """One run to make, and the site's questions that are to get its forecast."""
 
     job: Job
     due: list[SiteQuestion]
+    path: Path  # of its `failures`
+    failures: Failures
     run: Run | None = None
     status: str = "not started"
     detail: str = ""
@@ -193,38 +223,55 @@ class Entry:
     def closes_within(self, span: timedelta) -> bool:
         return self.closes_at is not None and self.closes_at - clock.now() <= span
 
+    @property
+    def is_last_pass(self) -> bool:
+        return len(self.failures.reasons) + 1 >= _MAX_PASSES
 
-async def entries_of(site: Metaculus, tournament: str, *, update: bool) -> tuple[list[Entry], int]:
-    """What is to be forecast, the earliest close first, and how many open questions have a forecast already."""
-    entries, done, not_before = [], 0, clock.now() - _FRESH
-    async for post in site.open_posts(tournament):
+    def count_failure(self, run: Run) -> None:
+        self.status = "given up" if self.is_last_pass else self.status
+        self.failures.reasons.append(self.detail or next(iter(run.warnings), ""))
+        self.failures.lost_usd = run.usage.unconfirmed_usd
+        self.save_failures()
+
+    def save_failures(self) -> None:
+        write_atomically(self.path, to_json(self.failures.model_dump()))
+
+
+def entries_of(posts: Sequence[Post], config: Config, home: Path, *, update: bool) -> list[Entry]:
+    """What is to be forecast, the earliest close first."""
+    entries = []
+    for post in posts:
         for asked in together(post):
-            is_open = [each for each in asked if each.is_open]
-            due = [each for each in is_open if update or each.forecast_at is None]
-            done += len(is_open) - len(due)
-            if not due:
-                continue
-            try:
-                question = question_of(post, asked)
-            except InputError as error:
-                title = Question(text=one_line(due[0].title, 300) or f"Question {due[0].id}")
-                entries.append(Entry(Job(title, status="failed", skipped=str(error)), due))
-                continue
-            # A run is found again until its forecast is posted, or the question changes.
-            shape = [[each.id, each.options, each.scale and each.scale.model_dump()] for each in asked]
-            since = min(each.forecast_at or 0 for each in due)
-            terms = [
-                question.text,
-                question.resolution_criteria,
-                question.background,
-                str(question.closes_at),
-            ]
-            key = f"metaculus {digest([shape, since, terms])}"
-            entries.append(Entry(Job(question, key, recurs=True, not_before=not_before), due))
+            if due := [each for each in asked if each.is_open and (update or not each.has_forecast)]:
+                entries.append(_entry(post, asked, due, config, home))
     entries.sort(key=lambda entry: entry.closes_at.timestamp() if entry.closes_at else float("inf"))
     # Of updates the oldest goes first, or under a cap every pass would renew the same few.
-    entries.sort(key=lambda entry: min(each.forecast_at or 0 for each in entry.due))
-    return entries, done
+    entries.sort(key=lambda entry: min((each.has_forecast and each.forecast_at) or 0 for each in entry.due))
+    return entries
+
+
+def _entry(
+    post: Post, asked: list[SiteQuestion], due: list[SiteQuestion], config: Config, home: Path
+) -> Entry:
+    """A run and its failures are found again until its forecast is posted, or the question changes."""
+    try:
+        question = question_of(post, asked)
+        shape = [[each.id, each.options, each.scale and each.scale.model_dump()] for each in asked]
+        terms = [question.text, question.resolution_criteria, question.background, str(question.closes_at)]
+        key = digest([shape, min(each.forecast_at or 0 for each in due), terms])
+        path = home / "metaculus" / "failures" / f"{due[0].id}-{key}.json"
+        failures = read_versioned(path, Failures, FAILURES_FORMAT) if path.exists() else Failures()
+        if len(failures.reasons) >= _MAX_PASSES:
+            raise InputError(
+                f"It is given up after {_MAX_PASSES} passes: delete {path} to try again. {failures.reasons[-1]}"
+            )
+    except InputError as error:
+        title = Question(text=one_line(due[0].title, 300) or f"Question {due[0].id}")
+        return Entry(Job(title, status="failed", skipped=str(error)), due, home, Failures())
+    notes = failures.unit_notes
+    question = question.model_copy(update={"background": "\n\n".join([*notes[-1:], question.background])})
+    job = Job(question, f"metaculus {key}", config=config, recurs=True, not_before=clock.now() - _FRESH)
+    return Entry(replace(job, label=f"unit {len(notes)}") if notes else job, due, path, failures)
 
 
 async def run_tournament(
@@ -235,10 +282,10 @@ async def run_tournament(
     for entry in entries:
         last_call = entry.closes_at - _LAST_CALL if poster and entry.closes_at else None
         jobs.append(replace(entry.job, deadline=entry.closes_at, last_call=last_call))
-    return await runner.run(jobs, lambda result: _deliver(entries[result.index], result, poster))
+    return await runner.run(jobs, lambda result: _deliver(entries[result.index], result, runner, poster))
 
 
-async def _deliver(entry: Entry, result: JobResult, poster: Poster | None) -> None:
+async def _deliver(entry: Entry, result: JobResult, runner: JobRunner, poster: Poster | None) -> None:
     try:
         run = entry.run = load_run(result.run) if result.run else None
     except InputError as error:
@@ -251,16 +298,74 @@ async def _deliver(entry: Entry, result: JobResult, poster: Poster | None) -> No
         return
     if not (run and run.answering):
         entry.status, entry.detail = result.status, next(iter(run.warnings), "") if run else result.error
+    elif not (
+        poster and (run.status == "complete" or entry.is_last_pass or entry.closes_within(_ANOTHER_PASS))
+    ):
+        entry.status = "saved" if run.status == "complete" else "partial"
+    else:
+        is_refused = await _post(entry, run, runner, poster)
+        result.status = "done" if entry.status == "posted" else "failed"
+        if is_refused:
+            entry.count_failure(run)
         return
-    entry.status = "saved" if run.status == "complete" else "partial"
-    if not poster or (run.status != "complete" and not entry.closes_within(_ANOTHER_PASS)):
-        return
-    problems = []
+    if run and run.status != "complete" and not isinstance(runner.budget.ended, LimitError):
+        is_outage = all(model.fault for model in runner.services(entry.job.config).members.models)
+        is_own_fault = result.status == "failed" and not (runner.budget.ended or is_outage)
+        if is_own_fault or run.usage.unconfirmed_usd > entry.failures.lost_usd:  # any other outage is free
+            entry.count_failure(run)
+
+
+async def _post(entry: Entry, run: Run, runner: JobRunner, poster: Poster) -> bool:
+    """Check a run's unit and send it. Returns whether it was turned down, as against kept back by an outage."""
+    try:
+        doubt = await _unit_doubt(entry, run, runner)
+    except ForecastError as error:
+        entry.status = "held"
+        entry.detail = f"Most of its weight is beyond the range, and its unit could not be checked. {error}"
+        return isinstance(error, ReplyError)
+    if doubt:
+        entry.status, entry.detail = "held", doubt
+        return True
+    errors = []
     for question in entry.due:
         try:
             if not await poster.post(run, question):
                 entry.detail = "The account had forecast it meanwhile, so nothing was sent."
         except ServiceError as error:
-            problems.append(str(error))
-    entry.status, entry.detail = ("refused", " ".join(problems)) if problems else ("posted", entry.detail)
-    result.status = "failed" if problems else "done"
+            errors.append(error)
+    entry.status, entry.detail = (
+        ("refused", " ".join(map(str, errors))) if errors else ("posted", entry.detail)
+    )
+    return any(isinstance(error, RefusedError) and error.status == 400 for error in errors)
+
+
+async def _unit_doubt(entry: Entry, run: Run, runner: JobRunner) -> str | None:
+    """Why a number must not be posted: most of its weight is beyond the range, and no second opinion agrees."""
+    cdfs = (forecast_of(run, claims).get(CDF) for claims in site_claims(run).values())
+    if not any(cdf and cdf[-1] - cdf[0] < 0.5 for cdf in cdfs) or entry.due[0].type == "date":
+        return None
+    if entry.failures.confirmed == run.id:
+        return None
+    members, prompts = runner.services(entry.job.config).members, Prompts.beside(__file__)
+    *others, last = reversed(members.stand_ins(members.lead))
+    meter = Meter(runner.budget)
+    prompt = prompts.render("unit", question=entry.job.question, reasoning=_reasoning(run))
+
+    async def ask(problem: str | None) -> str:
+        messages = [Message("user", with_problem(prompt, problem))]
+        chat = partial(Model.chat, system="You check a forecast's unit.", messages=messages, meter=meter)
+        for model in others:
+            with suppress(ServiceError):
+                return (await chat(model, schema=_UNIT_VERDICT)).text
+        return (await chat(last, schema=_UNIT_VERDICT)).text
+
+    verdict = await ask_json(ask, dict, repairs=1)
+    if str(verdict.get("unit")).lower() == "right":
+        entry.failures.confirmed = run.id
+        entry.save_failures()
+        return None
+    reason = one_line(str(verdict.get("reason") or ""), 600)
+    entry.failures.unit_notes.append(
+        f"An earlier answer, {run.short_answer}, was in the wrong unit. {reason}"
+    )
+    return f"A second opinion did not confirm its unit, so it is not posted. {reason}"

@@ -10,7 +10,7 @@ from datetime import timedelta
 from functools import wraps
 from inspect import signature
 from itertools import count
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, TypeVar
 
 from mcp.server import MCPServer
 from mcp.server.mcpserver import Context
@@ -18,6 +18,7 @@ from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
 from pydantic import Field
 
+from llmforecast.client.arguments import split_prior
 from llmforecast.client.clients import CommandClient
 from llmforecast.common import clock
 from llmforecast.common.errors import ForecastError, InputError, LimitError
@@ -28,6 +29,8 @@ from llmforecast.core.events import Event, Notice, ignore
 from llmforecast.core.run import Run, RunHead
 from llmforecast.jobs.matching import is_finished
 from llmforecast.mcp_server.results import (
+    Asked,
+    Drafted,
     Forecast,
     Listing,
     Scores,
@@ -47,6 +50,7 @@ from llmforecast.watch.history import is_resolved
 from llmforecast.watch.update import DUE
 
 _HEARTBEAT_SECONDS = 10.0  # some clients' timeouts start again at each report of progress
+T = TypeVar("T")
 Report = Callable[[str], Awaitable[None]]
 _MAX_JOBS = 10
 _WAIT = 45.0  # many clients give up after a minute
@@ -56,7 +60,7 @@ _INSTRUCTIONS = (
 )
 
 Id = Annotated[
-    str, Field(pattern=r"^[A-Za-z0-9]{1,64}$", description="The id of a forecast or of its question.")
+    str, Field(pattern=r"^[^/\\]{1,64}$", description="The id of a forecast, its question or its row.")
 ]
 Wait = Annotated[
     float,
@@ -156,7 +160,8 @@ class Tools:
         resolution_criteria: Annotated[Text, Field(description="Exactly what counts as yes.")] = None,
         background: Text = None,
         prior: Annotated[
-            float | list[float] | None, Field(description="0 to 1; one for each option or date.")
+            float | list[float] | Literal["market"] | None,
+            Field(description="0 to 1; one for each option or date. market: the price of the same market."),
         ] = None,
         closes_at: Day = None,
         category: Text = None,
@@ -172,6 +177,9 @@ class Tools:
         max: float | str | None = None,
         integer: bool | None = None,
         given: Annotated[Text, Field(description="A condition: forecast with and without it.")] = None,
+        decisions: Annotated[
+            list[str] | None, Field(description="Choices that the user may make: forecast under each.")
+        ] = None,
         as_of: Annotated[Day, Field(description="Backtest: forecast as of this past ISO date.")] = None,
         use_market_prior: Annotated[
             bool | None, Field(description="With a link: start from its price.")
@@ -190,8 +198,10 @@ class Tools:
             if saved := self._client.store.path_of(run_id):
                 return await self._resumed(job, self._client.store.find(str(saved)), max_cost)
             client = self._paying(job, max_cost)
+            about, settings = split_prior(details, {})
+            client.config = client.config.choosing(**settings)
             runner = client.single_runner({}, client.store)
-            asked = await client.question(runner=runner, **details)
+            asked = await client.question(runner=runner, **about)
             job.ids.append(asked.question_id)
             return (await client.forecast_one(asked, runner, run_id)).value
 
@@ -206,6 +216,9 @@ class Tools:
         id: Id,
         note: Annotated[
             str, Field(max_length=4000, description="A fact or an objection, which stays with it.")
+        ] = "",
+        withdraw_note: Annotated[
+            str, Field(max_length=4000, description="Words of a note to take back.")
         ] = "",
         fresh: Annotated[bool, Field(description="Start again, without the last forecast.")] = False,
         max_cost: Cap = None,
@@ -222,17 +235,75 @@ class Tools:
         async def work(job: RunningForecast) -> Run:
             client = self._paying(job, max_cost)
             runner = client.runner()
-            updater = client.updater(runner, timedelta(), fresh, note)
+            updater = client.updater(runner, timedelta(), fresh, note, withdraw_note)
             (watched,), _ = await client.watched([last.path], updater, runner)
             if watched.action not in DUE:
                 raise InputError(f"This question is {watched.action}, so it is not updated.")
-            _, budget = await updater.update_all([watched], runner)
+            _, budget = await client.update_all([watched], updater, runner)
             if watched.status == "not updated":
                 budget.check()
                 raise ForecastError(" ".join(["It was not updated.", *watched.history[-1].warnings[:2]]))
             return load_run(watched.history[-1])
 
         return await self._result(self._start(last.question, [last.question_id], work), ctx, wait_seconds)
+
+    async def draft(
+        self,
+        ctx: Context[Any, Any],
+        topic: Annotated[str, Field(max_length=4000, description="A topic, a worry or one vague question.")],
+        max_cost: Cap = None,
+    ) -> Drafted:
+        """Propose about eight questions on a topic, each ready for `forecast`. It costs a few searches and one call."""
+        found = await self._paid(ctx, "draft", max_cost, lambda client: client.draft(topic))
+        warnings = brief_warnings(found.warnings)
+        return Drafted(questions=found.questions, warnings=warnings, cost_usd=found.usage.cost_usd)
+
+    async def ask(
+        self,
+        ctx: Context[Any, Any],
+        id: Id,
+        text: Annotated[str, Field(max_length=4000, description="A question, a challenge or a supposition.")],
+        max_cost: Cap = None,
+    ) -> Asked:
+        """Ask about a forecast, or how it would move if something were so. This never changes the forecast."""
+        path = str(self._client.store.find_by_id(id).path)
+        found = await self._paid(ctx, id, max_cost, lambda client: client.ask(path, text))
+        return Asked(
+            reply=found.reply,
+            forecast=found.forecast,
+            would_be=found.would_be,
+            warnings=brief_warnings(found.warnings),
+            cost_usd=found.usage.cost_usd,
+        )
+
+    async def check_coherence(self, ctx: Context[Any, Any], max_cost: Cap = None) -> Listing:
+        """Check the open forecasts against each other, pay to redo those that conflict, and list any that still do."""
+        runs = await self._paid(ctx, "coherence", max_cost, lambda client: client.check_coherence())
+        return Listing(forecasts=[listed(run, running=False) for run in runs], total=len(runs))
+
+    async def delete(self, id: Id) -> str:
+        """Move a forecast to the user's trash folder. A question's id moves all of its forecasts."""
+        run = self._client.store.find_by_id(id)
+        moved = await self._client.delete(str(run.path) if run.id.startswith(id) else run.question_id)
+        return f"Runs moved to the trash: {len(moved)}."
+
+    async def _paid(
+        self,
+        ctx: Context[Any, Any],
+        name: str,
+        cap: float | None,
+        work: Callable[[CommandClient], Awaitable[T]],
+    ) -> T:
+        """Do work that has no run to pick up later, and report its progress until it ends."""
+        job, steps, results = RunningForecast(name, [name]), count(1), list[T]()
+
+        async def keep(_: RunningForecast) -> Any:
+            results.append(await work(self._paying(job, cap)))
+
+        job.start(keep)
+        await job.watch(math.inf, lambda message: ctx.report_progress(next(steps), None, message), pays=True)
+        await job.task
+        return results[0]
 
     async def get_forecast(
         self,
@@ -438,11 +509,15 @@ def make_server(config: Config, limits: Limits) -> MCPServer[None]:
         tools.get_forecast,
         tools.resolve,
         tools.score,
+        tools.draft,
+        tools.ask,
+        tools.check_coherence,
+        tools.delete,
     ):
         name = tool.__name__
         server.arguments[name] = set(signature(tool).parameters) - {"ctx"}
         hints = ToolAnnotations(
-            read_only_hint=name in ("list_forecasts", "score"), destructive_hint=name == "resolve"
+            read_only_hint=name in ("list_forecasts", "score"), destructive_hint=name in ("resolve", "delete")
         )
         server.tool(annotations=hints)(_with_messages(tool))
     return server

@@ -10,7 +10,7 @@ from functools import partial
 from typing import TypeVar
 from weakref import WeakValueDictionary
 
-from llmforecast.common.errors import CallTimeoutError, ConfigError, TransientError, UnreachableError
+from llmforecast.common.errors import ConfigError, LostReplyError, TransientError, UnreachableError
 from llmforecast.settings.env import setting
 
 T = TypeVar("T")
@@ -152,4 +152,4 @@ async def deadline(service: str, seconds: float | None) -> AsyncIterator[None]:
         async with asyncio.timeout(seconds):
             yield
     except TimeoutError:
-        raise CallTimeoutError(f"{service} did not finish its reply within {seconds or 0:g} s.") from None
+        raise LostReplyError(f"{service} did not finish its reply within {seconds or 0:g} s.") from None

@@ -5,21 +5,13 @@ from __future__ import annotations
 import asyncio
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Self
-from urllib.parse import urlsplit
 
 from llmforecast.common.errors import ConfigError
+from llmforecast.common.text import is_web_address
 from llmforecast.settings.env import find_key, look_up, refuse_redirect
 
 if TYPE_CHECKING:
     import httpx2
-
-
-def is_web_address(url: str) -> bool:
-    try:
-        parts = urlsplit(url)
-        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
-    except ValueError:
-        return False
 
 
 def checked_url(url: str, origin: str) -> str:

@@ -84,9 +84,13 @@ def _billed_at(vendor: str) -> datetime:
     return now.replace(hour=12) if vendor == "deepseek" and day_off else now
 
 
+def released_on(model: str) -> date | None:
+    return _RELEASED.get(model.lower().rpartition("/")[2])
+
+
 def hindsight_warning(model: str, as_of: date) -> str | None:
     """Why a model may remember what followed a backtest's date, unless it was released before it."""
-    released = _RELEASED.get(model.lower().rpartition("/")[2])
+    released = released_on(model)
     if released and released < as_of:
         return None
     why = f"it was released on {released}" if released else "its release date is not known here"

@@ -199,12 +199,11 @@ class Model:
         """One reply. Thinking can use up the output cap, so one that is cut off is tried again with twice the room."""
         roomier = replace(request, max_output_tokens=min(2 * request.max_output_tokens, self._output_limit))
         has_room = roomier.max_output_tokens > request.max_output_tokens
-        async with meter.turn:
-            again = meter.cut_off and has_room  # as an interrupted run left it
-            reply = await self._retried(roomier if again else request, meter, is_step)
-            if reply.truncated and has_room and not again:
-                reply = await self._retried(roomier, meter, is_step)
-            meter.cut_off = False
+        again = is_step and meter.cut_off and has_room  # as an interrupted run left it
+        reply = await self._retried(roomier if again else request, meter, is_step)
+        if reply.truncated and has_room and not again:
+            reply = await self._retried(roomier, meter, is_step)
+        meter.cut_off = False
         return reply
 
     async def _retried(self, request: Request, meter: Meter, is_step: bool) -> Reply:
@@ -240,7 +239,8 @@ class Model:
                     lost = f"{self._lost.calls} replies in a row were lost, and each may be billed"
                     self._stop(StopError(f"Stopped: {lost}. {error}\n{_LOST_REMEDY}"), meter)
                 raise
-            meter.cut_off, self._lost, self._failing_since = reply.truncated, _LostReplies(), math.inf
+            meter.cut_off = is_step and reply.truncated
+            self._lost, self._failing_since = _LostReplies(), math.inf
             usage = self._priced(request.model, reply.served_model, reply.usage)
             if usage.cost_usd is None and self._token_price and most is not None:
                 usage = Usage(cost_usd=most, unconfirmed_usd=most)  # the server counts no tokens

@@ -66,7 +66,7 @@ class Prompts:
     """The templates in `packaged`, each replaced by its namesake in the user's `folder` if there is one."""
 
     def __init__(self, packaged: Path, folder: Path | None = None) -> None:
-        texts = {path.name: _read(path) for path in sorted(packaged.glob("*.md"))}
+        texts = {path.name: path.read_text("utf-8") for path in sorted(packaged.glob("*.md"))}
         names = sorted([*texts, *RETIRED_PROMPTS])
         self.own = {name: _read(folder / name) for name in names if folder and (folder / name).is_file()}
         if folder and not self.own:

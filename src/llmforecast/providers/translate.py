@@ -37,7 +37,7 @@ from llmforecast.common.errors import (
 )
 from llmforecast.common.replies import final_object
 from llmforecast.common.usage import Usage
-from llmforecast.net.http import retry_after, status_fault, transport_fault
+from llmforecast.net.http import HttpResponse, retry_after, status_fault, transport_fault
 from llmforecast.providers.base import STEP_FUNCTION, Message, OutputMode, Reply, Request, quoted
 
 # Vendors give these under several statuses, so their words decide.
@@ -53,6 +53,7 @@ _TOO_LARGE = "context.(length|size|window)|request too large|prompt is too long|
 _BAD_THINKING = "effort|reasoning is mandatory|support thinking|thinking.?(level|config)|thinking is not"
 # A retired model is reported in our own words, once its service has answered for it.
 warnings.filterwarnings("ignore", "Model .* is deprecated by its provider")
+warnings.filterwarnings("ignore", "Failed to extract usage")  # such a call has an unknown cost
 
 _RESPONSE = TypeAdapter(ModelResponse)
 _NOT_RUN = "Not run: make one call at each step."
@@ -145,6 +146,21 @@ def usage_of(counts: RequestUsage) -> Usage | None:
         output_tokens=counts.output_tokens,
         cost_usd=None if counts.cost is None else float(counts.cost),
     )
+
+
+def usage_in(reply: object, vendor: str, layout: str) -> Usage | None:
+    """The token counts in a vendor's raw reply, or None if it has none. `layout` is genai-prices' API flavor."""
+    return usage_of(
+        RequestUsage.extract(
+            reply, provider=vendor, provider_url="", provider_fallback=vendor, api_flavor=layout
+        )
+    )
+
+
+def response_fault(answer: HttpResponse, key_env: str) -> ForecastError:
+    """Our error for a vendor's rejection of a request that was sent without the library."""
+    error = library.ModelHTTPError(answer.status, "", answer.json_or_none() or "", headers=answer.headers)
+    return sorted_fault(error, answer.service, key_env, None)
 
 
 def too_large(model: str | None, detail: str, usage: Usage | None = None) -> ServiceError:

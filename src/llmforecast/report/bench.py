@@ -47,8 +47,6 @@ def show_scorecard(card: SubmissionScores) -> None:
     for title, scores in (("Questions", halves), ("Source", card.sources)):
         show_section((title, *header), [(name, *_cells(score)) for name, score in scores.items()])
     say()
-    if card.flagged:
-        say("Flagged: over 5% of the dataset or market rows are missing.")
     if card.unresolved:
         say(f"Not scored: {count(card.unresolved, 'unresolved row')}.")
     say("These scores are raw. `llmforecast bench leaderboard` adjusts for difficulty.")

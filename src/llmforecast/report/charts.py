@@ -7,9 +7,12 @@ from __future__ import annotations
 
 import math
 import sys
+from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import date
+from functools import partial
+from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from llmforecast.core.claims import Claim
@@ -21,7 +24,12 @@ if TYPE_CHECKING:  # so that a chart loads no scipy
 
 T = TypeVar("T")
 _BLOCKS, _PLAIN_BLOCKS = " ▁▂▃▄▅▆▇█", "    ..:|#"
+_SPIKE = 3  # times the height of its neighbours
+_LONG_TAIL = 40  # a range of this many quarters of the middle half
+_UNEVEN = "on an axis that shortens the tails"
+_SUFFIXES = ((10**12, "T"), (10**9, "B"), (10**6, "M"), (10**3, "k"))
 _ROWS, _COLUMNS, _POINTS = 3, 60, 160
+_PHONE_CHARS = 32  # of labels along an axis
 
 
 class Tick(NamedTuple):
@@ -88,6 +96,13 @@ def round_values(low: float, high: float, max_count: int = 5, min_step: float = 
     return [round(n * step, 10) for n in range(first, last + 1)]
 
 
+def axis_labels(values: Sequence[float]) -> list[str]:
+    """Labels that are short enough for a phone, as "1.6M" is for 1,600,000."""
+    largest = max(map(abs, values), default=0)
+    unit, suffix = next(((n, s) for n, s in _SUFFIXES if largest >= max(n, 10_000)), (1, ""))
+    return [f"{value / unit:z,.10f}".rstrip("0").rstrip(".") + (suffix if value else "") for value in values]
+
+
 def downsample(items: Sequence[T], max_count: int) -> list[T]:
     """At most `max_count` items at even distances, the first and the last among them."""
     if len(items) <= max_count:
@@ -114,14 +129,21 @@ def range_styles(gains: Sequence[Interval | None]) -> list[str]:
 
 
 def _edges(found: Distribution, bins: int, *also: float) -> list[float]:
-    """Even bins over nearly all the weight that is not on never. A bin holds whole numbers whole."""
+    """Bins over all but 2% of the weight that is not on never.
+
+    They are even, and hold whole numbers whole. But where a long tail would squeeze the middle half of the weight into
+    a few of them, they widen with their distance from the median.
+    """
     if not found.knots:
         return []
-    low, high = (found.point(level * (1 - found.never)) for level in (0.01, 0.99))
-    quartiles = [found.point(level * (1 - found.never)) for level in (0.25, 0.75)]
-    if reach := 4 * (quartiles[1] - quartiles[0]):  # a long tail would flatten the rest
-        low, high = max(low, quartiles[0] - reach), min(high, quartiles[1] + reach)
+    low, high = found.bulk
     low, high = min(low, *also, high), max(high, *also, low)
+    first, median, third = (found.point(level * (1 - found.never)) for level in (0.25, 0.5, 0.75))
+    if 0 < (unit := (third - first) / 4) < (high - low) / _LONG_TAIL and not (
+        found.integer and high - low < bins
+    ):
+        start, end = math.asinh((low - median) / unit), math.asinh((high - median) / unit)
+        return [median + unit * math.sinh(start + (end - start) * n / bins) for n in range(bins + 1)]
     if found.integer:
         step = math.ceil((high - low + 1) / bins)
         return [low - 0.5 + n * step for n in range(math.ceil((high - low + 1) / step) + 1)]
@@ -129,21 +151,61 @@ def _edges(found: Distribution, bins: int, *also: float) -> list[float]:
     return [low - margin + (high - low + 2 * margin) * n / bins for n in range(bins + 1)]
 
 
+def _is_even(edges: Sequence[float]) -> bool:
+    widths = [b - a for a, b in pairwise(edges)]
+    return max(widths) < 2 * min(widths)
+
+
+def _place(edges: Sequence[float], value: float) -> float:
+    """Where a value lies across the bins, from 0 to 100."""
+    n = min(max(bisect_right(edges, value) - 1, 0), len(edges) - 2)
+    return Scale(0, len(edges) - 1)(n + Scale(edges[n], edges[n + 1])(value) / 100)
+
+
+def _spikes(heights: Sequence[float]) -> list[int]:
+    """The bins that would flatten all the others, as an exact value with much weight does."""
+    padded, total = [0.0, *heights, 0.0], sum(heights)
+    tall = [
+        n for n, h in enumerate(heights) if h > max(_SPIKE * padded[n], _SPIKE * padded[n + 2], total / 10)
+    ]
+    return tall if sum(heights[n] for n in tall) < 0.98 * total else []
+
+
+def _top(heights: Sequence[float]) -> float:
+    """The height at which a plot is cut off: that of the tallest bin, unless it is a spike."""
+    spikes = _spikes(heights)
+    return min(max(heights), 2 * _SPIKE * max(h for n, h in enumerate(heights) if n not in spikes))
+
+
+def _spike_labels(found: Distribution, edges: Sequence[float]) -> list[tuple[float, str]]:
+    """The place of each spike, and its weight in words, since its height is cut off."""
+    labels = []
+    for n in _spikes(found.masses(edges)):
+        below, above = found.smooth(edges[n]), found.smooth(edges[n + 1])
+        at = found.point((below + above) / 2)
+        labels.append((at, f"{above - below:.0%} at {show(found.value(at), found.span or None)}"))
+    return labels
+
+
 def text_plot(found: Distribution) -> str:
     """The density in block characters, over the values at its ends and in its middle."""
     edges = _edges(found, _COLUMNS)
-    if not edges or not (top := max(heights := found.densities(edges))):
+    if not edges or not (top := _top(heights := found.masses(edges))):
         return ""
     blocks = _BLOCKS if "utf" in (getattr(sys.stdout, "encoding", None) or "utf").lower() else _PLAIN_BLOCKS
     wide = _COLUMNS // len(heights)
-    eighths = [round(8 * _ROWS * height / top) for height in heights for _ in range(wide)]
+    least = sum(heights) / 1000  # a bin with this much is never blank
+    eighths = [max(round(8 * _ROWS * h / top), int(h > least)) for h in heights for _ in range(wide)]
     rows = ["".join(blocks[min(max(n - 8 * row, 0), 8)] for n in eighths) for row in reversed(range(_ROWS))]
-    inset = 0.5 * found.integer
-    places = edges[0] + inset, (edges[0] + edges[-1]) / 2, edges[-1] - inset
+    inset, halfway = 0.5 * found.integer, (edges[len(edges) // 2] + edges[(len(edges) - 1) // 2]) / 2
+    places = edges[0] + inset, halfway, edges[-1] - inset
     first, middle, last = (show(found.value(x), found.span or None) for x in places)
     room = len(eighths) - len(first) - len(last)
-    centred = middle.center(room) if not found.integer or found.is_date or places[1] % 1 == 0 else " " * room
-    return "\n".join([*map(str.rstrip, rows), first + centred + last])
+    is_exact = not found.integer or edges[-1] - edges[0] > _COLUMNS or found.is_date or halfway % 1 == 0
+    centred = middle.center(room) if is_exact else " " * room
+    notes = [words for _, words in _spike_labels(found, edges)]
+    spikes = "; ".join(notes if _is_even(edges) else [*notes, _UNEVEN])
+    return "\n".join([*map(str.rstrip, rows), first + centred + last, spikes]).rstrip()
 
 
 def density_chart(claim: Claim, trials: Sequence[tuple[str, str, Distribution]], unit: str) -> Chart | None:
@@ -156,31 +218,44 @@ def density_chart(claim: Claim, trials: Sequence[tuple[str, str, Distribution]],
     lines = [("Forecast", "ink pool", found), *((name, f"{style} thin", own) for name, style, own in trials)]
     if claim.distribution and claim.is_calibrated:
         lines.append(("Uncalibrated", "guide dotted", claim.distribution))
-    heights = [own.densities(edges) for _, _, own in lines]
-    top = min(max(map(max, heights)), 2.5 * max(heights[0]))
-    x, y = Scale(edges[0], edges[-1]), Scale(1.05 * top, 0)
+    heights = [own.masses(edges) for _, _, own in lines]
+    top = min(max(map(max, heights)), _top(heights[0]) * (1 if _spikes(heights[0]) else 2.5))
+    x, y = partial(_place, edges), Scale(1.05 * top, 0)
     inset = 0.0 if found.integer and len(edges) < _POINTS / 4 else 0.5  # steps, for a few whole numbers
-    step = edges[1] - edges[0]
     series = [
         ChartSeries(
             name,
             style,
             [
-                (x(a + t * step), y(h))
-                for a, h in zip(edges, own, strict=False)
+                (x(a + t * (b - a)), y(h))
+                for (a, b), h in zip(pairwise(edges), own, strict=True)
                 for t in sorted({inset, 1 - inset})
             ],
         )
         for (name, style, _), own in zip(lines, heights, strict=True)
     ]
+    series += [
+        ChartSeries(words, "ink", dots=[Dot(x(at), 0, words)]) for at, words in _spike_labels(found, edges)
+    ]
     series += [ChartSeries("Outcome", "guide dashed", [(x(at), 0), (x(at), 100)]) for at in outcomes]
     description = f"The density of the forecast. Its median and 90% interval are {found.brief()}."
-    return Chart(description, unit, _ticks(found, x), [Tick(100, "")], series)
+    name = unit if _is_even(edges) else f"{unit}, {_UNEVEN}".lstrip(", ")
+    return Chart(description, name, _ticks(found, edges), [Tick(100, "")], series)
 
 
-def _ticks(found: Distribution, x: Scale) -> list[Tick]:
-    if not found.is_date:
-        least = 1 if found.integer else (x.end - x.start) / 100
-        return [Tick(x(at), show(at)) for at in round_values(x.start, x.end, 6, least)]
-    days = (min(max(round(x.start + (x.end - x.start) * share), 1), LAST_DAY) for share in (0.1, 0.5, 0.9))
-    return [Tick(x(day), str(date.fromordinal(day))) for day in sorted(set(days))]
+def _ticks(found: Distribution, edges: Sequence[float]) -> list[Tick]:
+    low, high = edges[0], edges[-1]
+    spaced = [edges[round(share * (len(edges) - 1))] for share in (0.1, 0.3, 0.5, 0.7, 0.9)]
+    if found.is_date:
+        days = sorted({min(max(round(day), 1), LAST_DAY) for day in spaced[::2]})
+        return [Tick(_place(edges, day), str(date.fromordinal(day))) for day in days]
+    if _is_even(edges):
+        values = round_values(low, high, 6, 1 if found.integer else (high - low) / 100)
+    else:  # each is rounded as far as its neighbours allow
+        values = [
+            round(at, -math.floor(math.log10(min(abs(at - b) for b in spaced if b != at) / 2)))
+            for at in spaced
+        ]
+    labels = axis_labels(values)
+    step = 1 + (sum(map(len, labels)) > _PHONE_CHARS)
+    return [Tick(_place(edges, at), label) for at, label in zip(values, labels, strict=True)][::step]

@@ -6,6 +6,7 @@ from typing import Any
 
 from llmforecast.common.text import count, one_line, percent
 from llmforecast.common.usage import dollars
+from llmforecast.evals.accuracy import COVERAGE, CRPS, Accuracy
 from llmforecast.evals.champs import PRINCIPLES, Scorecard, Summary, summarize
 from llmforecast.evals.contest import (
     COIN,
@@ -18,13 +19,17 @@ from llmforecast.evals.contest import (
     ContestGroup,
 )
 from llmforecast.evals.contest_questions import QuestionSample
-from llmforecast.evals.labels import LabelComparison
+from llmforecast.evals.labels import AccuracyVerdict, LabelComparison
 from llmforecast.evals.leaks import Audit
+from llmforecast.evals.postmortem import CAUSES, Postmortem
 from llmforecast.jobs.runner import Plan
 from llmforecast.report.html import render_page
 from llmforecast.report.runs import commonest
-from llmforecast.report.terminal import MISSING, chances, figure, say, show_section, show_table, span
+from llmforecast.report.terminal import MISSING, figure, say, show_section, show_table, span
+from llmforecast.stats.bootstrap import Interval
+from llmforecast.stats.scores import brier_index
 
+_MAX_QUESTIONS = 10
 _GAIN = ("Gain", "95% interval", "Verdict")
 MAY_REMEMBER = (
     "These questions have resolved, so the model may remember the answers from its training. That would flatter "
@@ -98,37 +103,120 @@ def _show_verdict(summary: Summary) -> None:
         say(f"Weakest: {letter}, {PRINCIPLES[letter]} ({_score(summary.means[letter])}).")
 
 
-def show_comparison(comparison: LabelComparison) -> None:
-    a, b = sides = comparison.sides
-    for name, (before, after) in comparison.differences.items():
-        say(f"{name}: {before} in {a.label}, {after} in {b.label}")
-    rows = [
-        (
-            *(chances(s.probabilities[i]) for s in sides),
-            *(_score(s.overall[i]) for s in sides),
-            one_line(text, 120),
+def show_accuracy(result: Accuracy) -> None:
+    if result.worst:
+        rows = [(m.id[:8], m.forecast, m.outcome, one_line(m.question, 120)) for m in result.worst]
+        show_table(("Run", "Forecast", "Outcome", "Question"), rows, "The worst misses")
+    if result.baselines:
+        header = ("", "Questions", "Brier Index", f"{result.label}'s", "Gain over it", "95% interval")
+        lines = [
+            (b.name, b.questions, f"{b.index:.1f}", f"{b.our_index:.1f}", *_signed(b.gain))
+            for b in result.baselines
+        ]
+        show_section(header, lines, "Beside forecasts that need no model, on the same rows")
+    say()
+    for name, value in result.scores.items():
+        say(f"{name}: {_measure(name, value)}")
+    say(f"Cost of a question: {dollars(result.cost_per_question)}")
+    if result.unresolved:
+        say(
+            f"Not resolved yet: {count(result.unresolved, 'question')}. `llmforecast resolve` settles markets."
         )
-        for i, text in enumerate(comparison.questions)
-    ]
-    show_table((a.label, b.label, f"CHAMPS {a.label}", f"CHAMPS {b.label}", "Question"), rows)
+    if index := result.brier_index:
+        ends, n = span(index.low, index.high, ".1f"), count(result.brier_questions, "question")
+        interval = "too few for an interval" if index.low is None else f"95% interval {ends}"
+        say(f"{result.label}: Brier Index {index.mean:.1f} ({interval}) on {n}.", "bold")
+
+
+def _measure(name: str, value: float | None) -> str:
+    return figure(value, ".0%" if name == COVERAGE else ".4g" if name.startswith(CRPS) else ".4f")
+
+
+def _signed(gain: Interval) -> tuple[str, str]:
+    return f"{gain.mean:+.4f}", span(gain.low, gain.high, "+.4f")
+
+
+def show_comparison(comparison: LabelComparison) -> None:
+    """Accuracy, then the answers that differ most, then CHAMPS, and last the verdicts on accuracy again."""
+    sides, names = comparison.sides, [side.label for side in comparison.sides]
+    verdicts = "\n".join(_accuracy_verdict(each, names[0]) for each in comparison.accuracy)
+    say(verdicts, "bold")
     totals = [
+        ("Brier Index", *(figure(s.brier and brier_index(s.brier), ".1f") for s in sides)),
+        *((name, *(_measure(name, s.scores.get(name)) for s in sides)) for name in sides[0].scores),
+        ("Cost", *(dollars(side.cost_usd, side.unconfirmed_usd) for side in sides)),
+        *((f"Setting {name}", *values) for name, values in comparison.differences.items()),
+    ]
+    show_section(("", *names), totals, f"Accuracy on {count(len(comparison.questions), 'question')}")
+    gains = [
+        (each.label, gain.measure, gain.questions, *_signed(gain.gain), gain.verdict)
+        for each in comparison.accuracy
+        for gain in each.measures
+    ]
+    if gains:
+        show_section(
+            ("Label", "Measure", "Questions", *_GAIN), gains, f"Gains over {names[0]}: above 0 is better"
+        )
+
+    def spread(n: int) -> float:
+        columns = zip(*(side.probabilities[n] for side in sides), strict=True)
+        return max(max(p or 0 for p in column) - min(p or 0 for p in column) for column in columns)
+
+    shown = sorted(range(len(comparison.questions)), key=spread, reverse=True)[:_MAX_QUESTIONS]
+    rows = [(*(side.forecasts[n] for side in sides), one_line(comparison.questions[n], 120)) for n in shown]
+    show_section((*names, "Question"), rows, "Where the forecasts differ most")
+    _show_champs(comparison)
+    say(f"\n{verdicts}", "bold")
+
+
+def _show_champs(comparison: LabelComparison) -> None:
+    sides, gains = comparison.sides, comparison.champs_gains.values()
+    marks = [
         *(
             (f"{key} {name}", *(_score(s.champs.means[key]) for s in sides))
             for key, name in PRINCIPLES.items()
         ),
         ("Overall", *(_score(side.champs.overall) for side in sides)),
+        ("Gain", MISSING, *(f"{gain.mean:+.2f} ({span(gain.low, gain.high, '+.2f')})" for gain in gains)),
         ("Runs with quotes not found", *(len(side.champs.misquoted) for side in sides)),
         ("Runs with fabricated citations", *(len(side.champs.fabricated) for side in sides)),
-        ("Brier, where resolved", *(figure(side.brier, ".4f") for side in sides)),
-        ("Cost", *(dollars(side.cost_usd, side.unconfirmed_usd) for side in sides)),
     ]
-    show_section(("", a.label, b.label), totals)
-    gain = comparison.gain
-    verdict = "too few to tell"
-    if gain.low is not None and gain.high is not None:
-        verdict = f"95% interval {gain.low:+.2f} to {gain.high:+.2f}"
-        verdict += ", which does not tell them apart" if gain.low <= 0 <= gain.high else ""
-    say(f"\n{b.label} against {a.label}: {gain.mean:+.2f} over {count(len(rows), 'question')} ({verdict}).")
+    marked = count(max(sides[0].champs.counts.values()), "question")
+    show_section(
+        ("", *(s.label for s in sides)), marks, f"CHAMPS, which marks method and not accuracy, on {marked}"
+    )
+
+
+def _accuracy_verdict(found: AccuracyVerdict, first: str) -> str:
+    if not found.measures:
+        return f"Accuracy: none of the questions has resolved, so {found.label} and {first} cannot be compared on it."
+    lead = found.measures[0]
+    said = {
+        "better": f"{found.label} is more accurate than {first}",
+        "worse": f"{found.label} is less accurate than {first}",
+        "cannot tell": f"these questions cannot tell {found.label} from {first}",
+        "too few": f"there are too few questions to tell {found.label} from {first}",
+    }[found.verdict]
+    interval = "" if lead.gain.low is None else f", 95% interval {_signed(lead.gain)[1]}"
+    gain = f"{lead.gain.mean:+.4f} on {count(lead.questions, 'question')}{interval}"
+    line = f"Accuracy: {said}. {lead.measure}: a gain of {gain}."
+    if found.more_questions:
+        more = count(int(float(f"{found.more_questions:.2g}")), "more question")
+        cost = "" if found.more_usd is None else f", at about {dollars(found.more_usd)} for the two labels,"
+        return f"{line} About {more}{cost} would find a real gap of {found.gap:.2g}."
+    return f"{line} A gap of {found.gap:.2g} would probably have shown." if found.gap else line
+
+
+def show_postmortem(found: Postmortem) -> None:
+    for each in found.findings:
+        say(f"{each.id[:8]} {one_line(each.question)}", "bold")
+        say(f"  Forecast: {each.forecast}. Outcome: {each.outcome}.")
+        say(f"  Put down to {CAUSES[each.cause]}. {each.explanation}\n")
+    tally = Counter(CAUSES[each.cause] for each in found.findings).most_common()
+    say(f"Causes, model-labelled: {', '.join(f'{cause} {n}' for cause, n in tally) or 'none'}.")
+    if found.lessons:
+        say("\nLessons, model-written:", "bold")
+        say("\n".join(f"- {one_line(lesson, 600)}" for lesson in found.lessons))
 
 
 def show_audit(audit: Audit) -> None:
@@ -168,6 +256,11 @@ def verdict(contest: Contest) -> tuple[str, str]:
     grounds += f", on {count(contest.overall.questions, 'question')}."
     for words, names in (("Better", better), ("Worse", worse)):
         grounds += f" {words}: {', '.join(names)}." if names else ""
+    if contest.duels:
+        won = [(d.arm, d.against) for d in contest.duels if d.gain.verdict == "better"]
+        won += [(d.against, d.arm) for d in contest.duels if d.gain.verdict == "worse"]
+        between = "; ".join(f"{winner} beat {loser}" for winner, loser in won)
+        grounds += f" Between engines: {between or 'none beat another by more than luck'}."
     if better:
         return "Mixed" if worse else "Yes", grounds
     if unclear:

@@ -2,17 +2,22 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from itertools import product
 from urllib.parse import quote as percent_encode
 from urllib.parse import unquote, urlsplit
 
 from markupsafe import Markup
 
-from llmforecast.agent.briefing import SourceList, justification
+from llmforecast.agent.briefing import (
+    argument_of,
+    case_source_ids,
+    numbered_sources,
+)
 from llmforecast.agent.citations import MISSING_QUOTE, quoted_spans
 from llmforecast.common.markdown import http_url, render_markdown
-from llmforecast.common.text import one_line, printable
+from llmforecast.common.text import normalised, one_line, printable
 from llmforecast.core.belief import RECALLED, RESULT_ID, SUBMIT, UNVERIFIED, Belief, ids_in
 from llmforecast.core.run import Run
 from llmforecast.core.trial import Source, Step, Trial
@@ -45,47 +50,13 @@ _SOURCES_HEADING = "\n\n**Sources**\n\n"
 _KINDS = {
     "library": "library",
     "series": "series",
+    "python": "calculation",
     "earlier": "from the last forecast",
     "tool": "the user’s tool",
     "private": "the user’s private tool",
 }
 SIDES = ("for", "against")
-_TOKEN = re.compile(r"(?:(?<![\w%])[-−])?[$€£¥]?\d+(?:[.,:]\d+)*|[^\W\d_]+|[%<>]")
-_NOT = re.compile(r"n['’]t\b|\byet to\b")
-_FILLER = re.compile(
-    "an?|the|of|to|in|on|at|by|as|for|from|with|and|that|this|which|it|its|s|is|are|was|were|be|been|has|have|had"
-    "|do|does|did|already|now|also|still|yet"
-)
-_FIGURE = re.compile(
-    r".*\d.*|[%<>]|zero|one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve|\w+teen|dozen|half|twice"
-    "|(twen|thir|for|fif|six|seven|eigh|nine)ty|hundred|thousand|[mb]illion|trillion|k|m|bn|first|second|third"
-    "|fourth|fifth|jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t|tember)?|oct(ober)?"
-    "|nov(ember)?|dec(ember)?|(day|week|month|quarter|year)s?"
-)
-_NEGATING = (
-    r"un(?!it|ion|iv)\w+|non\w*|dis\w+|im(possible|probable)|illegal"
-    "|in(eligible|valid|complete|sufficient|consistent)"
-)
-_NEGATION = re.compile(
-    rf"not?|never|cannot|neither|nor|none|nobody|nothing|without|{_NEGATING}|.*[不没未非].*"
-)
-# Words of which one can turn a sentence round. Points must have the same of these to be merged.
-_TURNS = [
-    re.compile(words)
-    for words in (
-        r"up|ris(e|es|en|ing)|rose|rais\w+|gr[eo]w\w*|increas\w+|high\w*|above|over|more|most|ahead|lead\w*",
-        r"down|f[ae]ll\w*|drop\w*|cuts?|declin\w+|decreas\w+|low\w*|below|less|fewer|least|behind|trail\w*",
-        r"against|off|under|false\w*|delay\w*|postpon\w+",
-        r"will|would|could|might|should|plan(s|ned)?|expect\w*|likely|if",
-        r"few|hardly|barely|rarely|seldom|nearly|almost|rumou?r\w*",
-        r"before|earl\w+",
-        r"after|later?",
-        r"w[io]n|wins|beats?|approv\w+|pass\w*|accept\w*|confirm\w*|support\w*",
-        r"los[et]\w*|reject\w*|fail\w*|den[iy]\w+|refus\w+|oppos\w+|block\w*|lack\w*|cancel\w*",
-    )
-]
-_MIN_OVERLAP = 0.6
-_STEM = 5
+_MIN_QUOTE_WORDS = 4  # fewer are a name or a figure, which unrelated points may share
 
 
 @dataclass(eq=False)
@@ -132,21 +103,13 @@ class Footnote:
 
 class Footnotes:
     def __init__(self, run: Run) -> None:
-        self._run, self._list = run, SourceList()
-        for trial in (*run.pooled, *run.answering):
-            self._list.renumber(" ".join(_briefing_texts(trial)), trial)
-        for trial in run.answering:
-            self._list.renumber(" ".join(_case_source_ids(trial)), trial)
-        for trial in run.trials:
-            self._list.renumber(" ".join(trial.sources), trial)
+        self._run, self._list = run, numbered_sources(run)
         self._notes = {source.key: Footnote(n, source) for n, source in enumerate(self._list.sources, 1)}
         for number, trial in enumerate(run.trials, 1):
             self._add_trial(number, trial)
 
     def _add_trial(self, number: int, trial: Trial) -> None:
-        cited = (
-            {*_case_source_ids(trial), *ids_in(" ".join(_briefing_texts(trial)))} if trial.answered else set()
-        )
+        cited = {*case_source_ids(trial), *ids_in(" ".join(argument_of(trial)))} if trial.answered else set()
         for name, source in trial.sources.items():
             note = self._notes.setdefault(source.key, Footnote(len(self._notes) + 1, source))
             if (prefix := name.partition("_")[0]) in _KINDS:
@@ -284,23 +247,6 @@ def _quote_address(url: str, anchor: str) -> str:
     return f"{url.partition('#')[0]}#:~:text={fragment}"
 
 
-def _briefing_texts(trial: Trial) -> Iterable[str]:
-    """What the briefing is given of a trial, in the order that numbers its sources."""
-    belief = trial.steps[-1].belief if trial.steps else trial.belief
-    if belief is None:
-        return ()
-    return (
-        belief.comparison_class,
-        *belief.evidence_for,
-        *belief.evidence_against,
-        justification(trial, belief),
-    )
-
-
-def _case_source_ids(trial: Trial) -> list[str]:
-    return [case.source_id for case in trial.belief.reference_cases] if trial.belief else []
-
-
 def _marker(note: Footnote | None) -> Markup:
     return note.marker if note else _UNVERIFIED
 
@@ -316,53 +262,30 @@ def _replace(pattern: re.Pattern[str], markup: Callable[[re.Match[str]], Markup]
 
 
 @dataclass(frozen=True)
-class _Gist:
-    """What is compared of a point. `fixed` holds its figures, negations and turning words."""
-
-    words: frozenset[str]
-    names: tuple[str, ...]
-    fixed: Hashable
-
-    @classmethod
-    def of(cls, text: str) -> "_Gist":
-        tokens = _TOKEN.findall(_NOT.sub(" not", RESULT_ID.sub("", text)))
-        tokens = [token for token in tokens if not _FILLER.fullmatch(token.lower())]
-        words = [token.lower() for token in tokens]
-        fixed = (
-            tuple(dict.fromkeys(filter(_FIGURE.fullmatch, words))),
-            frozenset(
-                (word if re.fullmatch(_NEGATING, word) else "not", after[:_STEM])
-                for word, after in zip(words, [*words[1:], ""], strict=False)
-                if _NEGATION.fullmatch(word)
-            ),
-            frozenset(n for n, turn in enumerate(_TURNS) if any(map(turn.fullmatch, words))),
-        )
-        names = dict.fromkeys(token.lower()[:_STEM] for token in tokens if token[0].isupper())
-        return cls(frozenset(word.removesuffix("s")[:_STEM] for word in words), tuple(names), fixed)
-
-    def matches(self, other: "_Gist", *, same_source: bool) -> bool:
-        """Whether both say the same. Only two accounts of one source may swap a word, and never a name."""
-        if self.fixed != other.fixed:
-            return False
-        mine, theirs = self.words - other.words, other.words - self.words
-        if mine and theirs and (not same_source or (mine & {*self.names} and theirs & {*other.names})):
-            return False
-        in_order = [n for n in self.names if n in other.names] == [n for n in other.names if n in self.names]
-        shared = len(self.words & other.words)
-        return in_order and 2 * shared >= _MIN_OVERLAP * (len(self.words) + len(other.words))
-
-
-@dataclass(frozen=True)
 class Wording:
-    """A point as one trial put it. `rank` is its place in that trial's list."""
+    """A point as one trial put it. `rank` is its place in that trial's list.
+
+    `words` is its text without case or citations, and `quotes` are those that were found in their sources.
+    """
 
     trial: int
     rank: int
     html: Markup
     sources: list[Footnote]
-    is_cited: bool
     is_flawed: bool
-    gist: _Gist
+    words: str
+    quotes: list[tuple[Footnote, str]]
+
+    @property
+    def is_cited(self) -> bool:
+        return bool(self.sources) or self.is_flawed
+
+    def matches(self, other: "Wording") -> bool:
+        """Whether both have the same words, or quote the same passage of one source."""
+        return self.words == other.words or any(
+            note is other_note and (quote in other_quote or other_quote in quote)
+            for (note, quote), (other_note, other_quote) in product(self.quotes, other.quotes)
+        )
 
 
 @dataclass
@@ -392,11 +315,7 @@ class Point:
         """Whether `new` says the same as every wording so far. Two points of one trial merge only if identical."""
         return all(
             new.html == old.html
-            or (
-                new.trial != old.trial
-                and not (new.is_flawed or old.is_flawed)
-                and new.gist.matches(old.gist, same_source=any(note in old.sources for note in new.sources))
-            )
+            or (new.trial != old.trial and not (new.is_flawed or old.is_flawed) and new.matches(old))
             for old in self.wordings
         )
 
@@ -411,11 +330,7 @@ def merged_evidence(run: Run, notes: Footnotes) -> list[Point]:
     for number, trial in enumerate(run.trials, 1):
         for side in SIDES if trial.answered and trial.belief else ():
             for rank, text in enumerate(filter(None, getattr(trial.belief, f"evidence_{side}"))):
-                sources = list(filter(None, (notes.of(name, trial) for name in ids_in(text))))
-                html, is_flawed = notes.cite(text, trial), notes.is_flawed(text, trial)
-                new = Wording(
-                    number, rank, html, sources, bool(sources) or is_flawed, is_flawed, _Gist.of(text)
-                )
+                new = _wording(text, number, rank, trial, notes)
                 targets = _named(text, patterns)
                 point = next(
                     (p for p in points if (p.side, p.targets) == (side, targets) and p.takes(new)), None
@@ -424,6 +339,20 @@ def merged_evidence(run: Run, notes: Footnotes) -> list[Point]:
                     points.append(point := Point(side, targets))
                 point.wordings.append(new)
     return sorted(points, key=lambda p: (-len(p.trials), p.lead.is_flawed, min(w.rank for w in p.wordings)))
+
+
+def _wording(text: str, number: int, rank: int, trial: Trial, notes: Footnotes) -> Wording:
+    sources = list(filter(None, (notes.of(name, trial) for name in ids_in(text))))
+    words = normalised(_ONLY_IDS.sub("", text)).rstrip(" .")
+    quotes = [
+        (note, normalised(quote.anchor))
+        for quote in trial.stats.citations.quotes
+        if quote.text in text and len(quote.anchor.split()) >= _MIN_QUOTE_WORDS
+        if (note := notes.of(quote.source_id, trial))
+    ]
+    return Wording(
+        number, rank, notes.cite(text, trial), sources, notes.is_flawed(text, trial), words, quotes
+    )
 
 
 def _target_patterns(run: Run) -> dict[str, re.Pattern[str]]:

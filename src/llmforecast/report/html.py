@@ -4,6 +4,7 @@ A page extends `base.html` and fills its blocks: `title`, `kicker`, `lede`, `con
 `parts.html` holds the pieces that pages share.
 """
 
+import re
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
@@ -24,11 +25,17 @@ from llmforecast.version import VERSION
 POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; base-uri 'none'; form-action 'none'"
 MISSING = "–"
 _MAX_ROWS = 60
+# A date in running text goes into <time>, which no line breaks. All else that this matches is passed over.
+_DATE_IN_TEXT = re.compile(
+    r"<(title|style|script|svg|time|pre|code)\b.*?</\1>|<[^>]*>|(?<![\w/=-])(?P<date>\d{4}-\d\d-\d\d)(?![\w/-])",
+    re.S,
+)
 
 
 def render_page(template: str, /, **values: object) -> str:
     """Render a page. `template` names a file in `report/templates`."""
-    return _environment().get_template(template).render(values)
+    page = _environment().get_template(template).render(values)
+    return _DATE_IN_TEXT.sub(lambda found: f"<time>{found[0]}</time>" if found["date"] else found[0], page)
 
 
 def check_page(path: Path | None, overwrite: bool) -> None:

@@ -18,7 +18,7 @@ from llmforecast.report.runs import show_run
 from llmforecast.report.terminal import MISSING, chance, say, show_section, show_table
 from llmforecast.sources.market import Event
 from llmforecast.tables.writer import write_table
-from llmforecast.watch.scan import ScanRow
+from llmforecast.watch.scan import EarlierEdge, ScanRow
 
 _TRADE_HEADER = ("Ours", "Bid", "Ask", "Side", "Edge")
 _UNKNOWN = "unknown"
@@ -94,16 +94,17 @@ def _gap(claim: Claim) -> str:
 def _claim_trade(run: Run, claim: Claim) -> list[str]:
     if not (claim.book and (trade := run.trade_of(claim))):
         return [MISSING] * len(_TRADE_HEADER)
-    return _trade_cells(
-        claim.to_act_on(claim.market_price), claim.book.bid, claim.book.ask, trade.side, trade.edge
-    )
+    return _trade_cells(run.beside_price(claim), claim.book.bid, claim.book.ask, trade.side, trade.edge)
 
 
 def _trade_cells(
     ours: float | None, bid: float | None, ask: float | None, side: str | None, edge: float | None
 ) -> list[str]:
-    quotes = (_UNKNOWN if price is None else f"{round(100 * price, 2):g}¢" for price in (bid, ask))
-    return [chance(ours), *quotes, side or MISSING, _UNKNOWN if edge is None else f"{100 * edge:+z.1f}¢"]
+    return [chance(ours), _cents(bid), _cents(ask), side or MISSING, _cents(edge, "+z.1f")]
+
+
+def _cents(dollars: float | None, style: str = ".4g") -> str:
+    return _UNKNOWN if dollars is None else f"{100 * dollars:{style}}¢"
 
 
 def show_scan(rows: Sequence[ScanRow]) -> None:
@@ -117,6 +118,15 @@ def show_scan(rows: Sequence[ScanRow]) -> None:
     ]
     show_table((*_TRADE_HEADER, "Status", "Market"), cells)
     say(_EDGE_NOTE, "dim")
+
+
+def show_earlier(edges: Sequence[EarlierEdge]) -> None:
+    rows = [
+        (e.side, _cents(e.edge, "+z.1f"), _cents(e.then), _cents(e.now), e.status, one_line(e.question, 160))
+        for e in edges
+    ]
+    if rows:
+        show_section(("Side", "Edge", "Yes then", "Yes now", "Status", "The last scan's edge"), rows)
 
 
 def write_scan(path: Path, rows: Sequence[ScanRow], overwrite: bool) -> None:

@@ -12,12 +12,13 @@ from llmforecast.settings.config import Config, Limits, RolesConfig
 
 NO_PROVEN_EDGE = "In the longest recorded test, a frontier model did not beat the price significantly."
 _WORD = re.compile(r"\s*(?:`[^`]*`|\S)+")  # a command in backticks is one word
-_OTHER_SETTINGS = """allow_unresolvable as_of backtests by days deadline demo exclude_pattern
+_OTHER_SETTINGS = """after allow_unresolvable as_of backtests by days deadline demo exclude_pattern
     forecast_after forecaster from
     include_backtests kind label lam limit list_tags max_liquidity max_price method mode min_liquidity min_price offline
     offset_days out problem_index problems questions repeats replace resolutions round rounds size tag target turns
     unsafe_exec date given integer max min number on unit yes_no
-    overwrite changes older_than text platform profile outcome no_judge due"""
+    overwrite changes older_than text platform profile outcome no_judge due set forward
+    use_market_prior where withdraw_note"""
 _FIELDS = (*fields(Config), *fields(Limits), *fields(RolesConfig))
 _SETTINGS = [
     *(each.name for each in _FIELDS if each.metadata and "no_flag" not in each.metadata),
@@ -26,6 +27,8 @@ _SETTINGS = [
 FLAGS = {name: "--" + name.replace("_", "-") for name in _SETTINGS} | {
     "closes_at": "--closes",
     "options": "--option",
+    "decisions": "--decision",
+    "watch_list": "--list",
 }
 _SETTING = re.compile(rf"`({'|'.join(FLAGS)})(?:=([^`]+))?`")
 

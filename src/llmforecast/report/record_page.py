@@ -25,13 +25,17 @@ from llmforecast.report.scores import (
     MEMBER_HEADER,
     MEMBER_NOTE,
     OPTIONS_AS_ROWS,
+    PERSON_HEADER,
+    PERSON_NOTE,
     RIVALS,
     answers,
     kind_tables,
     member_rows,
+    person_rows,
 )
 from llmforecast.scoring.ledger import HINDSIGHT, dated_claims, entries_of, weights
 from llmforecast.scoring.score import MIN_QUESTIONS, Assessment, score_runs
+from llmforecast.store.people import PeoplesForecasts
 from llmforecast.watch.history import QuestionKey, by_question, latest_of, question_key
 
 _MAX_POINTS = 400
@@ -171,14 +175,16 @@ def record_page(
     *,
     backtests: bool,
     unreadable: Sequence[str] = (),
-    links: Mapping[QuestionKey, str] | None = None,
+    links: Mapping[QuestionKey | str, str] | None = None,
+    people: Sequence[PeoplesForecasts] = (),
 ) -> str:
     """The page of live forecasts or backtests, never both.
 
-    `unreadable` says why each file was left out, and `links` gives the address of each question's page.
+    `unreadable` says why each file was left out, and `links` gives the address of each question's page, and by its
+    id that of each earlier run which has its own.
     """
     own = [run for run in runs if bool(run.as_of) == backtests]
-    report = score_runs(runs, backtests=backtests)
+    report = score_runs(runs, backtests=backtests, people=people)
     questions = question_records(runs, backtests=backtests, links=links)
     rival, leads = leads_over_rival(questions)
     waiting = sorted((q for q in questions if q.status in ("due", "open")), key=lambda q: _close(q.shown))
@@ -195,6 +201,7 @@ def record_page(
         backtests=backtests,
         others=len(runs) - len(own),
         unreadable=unreadable,
+        links=links or {},
         hindsight=report.left_out.get(HINDSIGHT),
         report=report,
         kinds=kinds,
@@ -202,6 +209,7 @@ def record_page(
         rivals=RIVALS,
         kind_tables=kind_tables(report),
         members=(MEMBER_HEADER, member_rows(report), MEMBER_NOTE),
+        people=(PERSON_HEADER, person_rows(report), PERSON_NOTE),
         options_as_rows=OPTIONS_AS_ROWS,
         rival=RIVALS[rival],
         reliability=reliability_chart(kinds),
@@ -227,8 +235,16 @@ def record_page(
     )
 
 
+def ranked_runs(runs: Sequence[RunHead], *, backtests: bool) -> set[str]:
+    """The ids of the runs that the page names for their own score."""
+    questions = question_records(runs, backtests=backtests)
+    rankings = (("brier", False), ("brier", True), ("gain", False), ("gain", True), ("tail", True))
+    calls = [call for figure, lowest in rankings for call in _ranked(questions, figure, lowest=lowest)]
+    return {call.forecast.run.id for call in (*calls, *worst_and_best(questions)[1])}
+
+
 def question_records(
-    runs: Sequence[RunHead], *, backtests: bool = False, links: Mapping[QuestionKey, str] | None = None
+    runs: Sequence[RunHead], *, backtests: bool = False, links: Mapping[QuestionKey | str, str] | None = None
 ) -> list[QuestionRecord]:
     """Each question, the one last forecast first. What counts as scored is what `score` counts."""
     found = by_question([run for run in runs if bool(run.as_of) == backtests])

@@ -11,13 +11,14 @@ from urllib.parse import quote
 from llmforecast.agent.briefing import justification
 from llmforecast.agent.builtin_tools import GET_SERIES, LIBRARY_SEARCH
 from llmforecast.agent.citations import invention_warning
+from llmforecast.agent.python_tool import RUN_PYTHON, code_of
 from llmforecast.agent.tools import input_lines
 from llmforecast.agent.web_tools import WEB_SEARCH
 from llmforecast.common import clock
+from llmforecast.common.markdown import render_markdown
 from llmforecast.common.text import one_line, percent
 from llmforecast.core.belief import Belief
-from llmforecast.core.claims import Claim, MarketRef
-from llmforecast.core.kinds.given import FIELDS
+from llmforecast.core.claims import Claim, MarketRef, label_of
 from llmforecast.core.kinds.quantity import distribution_of
 from llmforecast.core.quantity import show
 from llmforecast.core.run import Run, RunHead
@@ -39,6 +40,7 @@ _ACTIONS = {
     "open_url": "Opened",
     "library_search": "Searched the library",
     "get_series": "Fetched a series",
+    "run_python": "Computed",
     "submit": "Submitted",
 }
 _ID_PREFIXES = {tool.name: f"{tool.id_prefix}_" for tool in (WEB_SEARCH, LIBRARY_SEARCH, GET_SERIES)}
@@ -98,6 +100,8 @@ def run_page(run: Run, home: Path, history: Sequence[RunHead] = (), *, back: str
         answers=answers,
         traded=[each for each in answers if (trade := run.trade_of(each.claim)) and trade.side],
         densities=_densities(run),
+        earlier_briefing=render_markdown(run.earlier_briefing),
+        differences=render_markdown("\n".join(run.rules.differences(run) if run.has_answer else [])),
         overall=[claim for claim in run.main_claims if all(claim is not own for own in run.claims)],
         notes=notes,
         history=history,
@@ -237,21 +241,13 @@ def belief_chart(run: Run, index: int) -> Chart | None:
 
 def _densities(run: Run) -> list[tuple[str, Claim, Chart | None]]:
     """Each claim that has a distribution, with its label and its chart. Under a condition the overall one leads."""
-    if not run.distribution:
-        return []
-    cases: list[tuple[str, Claim, str]] = [("", run.main_claims[0], "" if run.targets else "percentiles")]
-    cases += [(target.label, target, name) for target, name in zip(run.targets[1:], FIELDS, strict=False)]
-    found = []
-    for label, claim, name in cases:
-        own = [
-            (n, getattr(t, name))
-            for n, t in enumerate(run.trials, 1)
-            if name and t.answered and not t.left_out
-        ]
-        trials = [
-            (trial_name(run, n), colour(n), distribution_of([said], run)) for n, said in own if len(own) > 1
-        ]
-        found.append((label, claim, density_chart(claim, trials, run.unit)))
+    found, own = [], [claim for claim in run.claims if claim.distribution]
+    overall = [c for c in run.main_claims if c.distribution and all(c is not each for each in own)]
+    numbered = [(n, trial) for n, trial in enumerate(run.trials, 1) if trial.answered and not trial.left_out]
+    for span, claim in enumerate(own):
+        trials = [(trial_name(run, n), colour(n), distribution_of([t], run, span)) for n, t in numbered]
+        found.append((label_of(claim), claim, density_chart(claim, trials if trials[1:] else [], run.unit)))
+    found[:0] = [("", claim, density_chart(claim, [], run.unit)) for claim in overall]
     return found
 
 
@@ -319,6 +315,8 @@ def _source_ids(belief: Belief, trial: Trial) -> list[str]:
         return [name for name, s in trial.sources.items() if s.read and known_address(address, [s.url])]
     if belief.action == "submit":
         return []
+    if belief.action == RUN_PYTHON.name:
+        return [name for name, s in trial.sources.items() if s.query == code_of(belief)]
     prefix = _ID_PREFIXES.get(belief.action, _OWN_TOOLS)
     asked = one_line(belief.action_input, 400)
     query = asked.partition(" ")[0].strip(",;`'\"") if prefix == "series_" else asked

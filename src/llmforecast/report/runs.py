@@ -28,8 +28,10 @@ from llmforecast.store.spend import Spending, SpendRow
 from llmforecast.tables.writer import refuse_overwrite, table_format, with_own_columns, write_table
 
 if TYPE_CHECKING:
+    from llmforecast.agent.follow_up import FollowUp
     from llmforecast.agent.resolver import Case
     from llmforecast.jobs.runner import JobResult, Plan
+    from llmforecast.watch.draft import Draft
 
 _MAX_WARNINGS = 8
 
@@ -39,6 +41,9 @@ def show_run(run: Run, *, steps: bool = False) -> None:
     say()
     show_markdown(run.final_summary or "No trial gave an answer.")
     say()
+    if run.earlier_briefing:
+        show_markdown(run.earlier_briefing)
+        say()
     if (found := run.final.distribution) and (plot := text_plot(found)):
         say(f"{plot}\n")
     if (follows := run.follows) and follows.reason:
@@ -46,12 +51,14 @@ def show_run(run: Run, *, steps: bool = False) -> None:
         say(f"This follows {run.previous_answer} on {follows.date}.{said}")
     for note in run.user_notes:
         say(f"The user's note of {note.on}, not checked: {one_line(note.text, 1000)}")
-    for facts in filter(None, (claim.facts() for claim in run.claims)):
-        say(facts)
+    if facts := run.fact_lines():
+        say("\n".join([*facts, ""]))
     for number, trial in enumerate(run.trials, 1):
         who = "Supervisor" if trial.role == "supervisor" else f"Trial {number}"
         who += f" ({trial.model})" if "models" in run.settings else ""
         say(f"{who}: {as_flags(describe_trial(trial, run.describe))}")
+        for scenario in trial.belief.scenarios_in_words() if trial.belief else ():
+            say(f"  {one_line(scenario, 300)}")
         if steps:
             _show_steps(run, trial)
     citations = [trial.stats.citations for trial in run.answering]
@@ -78,12 +85,27 @@ def _show_steps(run: Run, trial: Trial) -> None:
         say(f"     {belief.action}: {one_line(belief.action_input, 2000)}{result}", "dim")
 
 
+def show_follow_up(found: FollowUp) -> None:
+    show_markdown(found.reply)
+    would_be = f"On that footing the answer would be {found.would_be}. " if found.would_be else ""
+    say(f"\n{would_be}The forecast stays at {found.forecast}.", "bold")
+    say(found.usage.in_words(), "dim")
+
+
+def show_draft(draft: Draft) -> None:
+    for n, each in enumerate(draft.questions, 1):
+        kind = " / ".join(each.options) or f"{each.type.replace('_', '/')} {each.unit}".strip()
+        say(f"{n}. {one_line(each.question, 400)}", "bold")
+        say(f"   {one_line(kind, 300)}; closes {each.closes_at}. {one_line(each.resolution_criteria, 1000)}")
+        say(f"   Why: {one_line(each.why, 400)}\n", "dim")
+
+
 def show_run_list(runs: Sequence[RunHead]) -> None:
     rows = [
         (
             run.id[:8],
             run.created_at.date(),
-            run.final.in_words(2) + run.or_beyond
+            run.final.in_words(2) + run.or_beyond + run.conflict_mark
             if run.status != "failed"
             else "unfinished"
             if has_journal(run)
@@ -111,7 +133,7 @@ def _result_lines(question: Question, run: RunHead | None) -> list[dict[str, str
         lines.append(
             {
                 "Id": run.id[:8] if run else None,
-                "Forecast": claim.final_words if claim.answered else None,
+                "Forecast": claim.final_words + run.conflict_mark if run and claim.answered else None,
                 "Uncalibrated": claim.raw_words if claim.is_calibrated else None,
                 "Trials said": None if said is None else chance(said),
                 "Price": None if claim.market_price is None else chance(claim.market_price),
@@ -126,7 +148,7 @@ class BatchResults:
     """What a batch shows and writes, taken from each run as it ends so that no run stays in memory."""
 
     def __init__(self, questions: Sequence[Question]) -> None:
-        self._questions, self.warnings = questions, Counter[str]()
+        self._questions, self.warnings = questions, dict[int, list[str]]()
         self._rows = [_unstarted_rows(number, question) for number, question in enumerate(questions, 1)]
         self._lines = [_result_lines(question, None) for question in questions]
 
@@ -134,7 +156,7 @@ class BatchResults:
         if run := result.run:
             n = result.index
             self._rows[n], self._lines[n] = run.result_rows(n + 1), _result_lines(self._questions[n], run)
-            self.warnings.update(run.warnings)
+            self.warnings[n] = run.warnings
         elif result.error:
             for row in self._rows[result.index]:
                 row |= {"status": "skipped", "kind": None, "warnings": result.error}
@@ -209,6 +231,8 @@ def show_resolution(done: Resolution) -> None:
             line += f". This replaces {outcome_in_words(change.replaced)}"
             line += f", on {change.replaced_on}" if change.replaced_on else ""
         say(one_line(line, 600) + ".")
+    if done.run.short_outcome.endswith(": chosen") and done.changes:
+        say(f"{one_line(done.run.short_outcome, 600)}.")
     if not done.changes:
         say(f"Already {done.run.short_outcome or 'open'}: nothing changed.")
     elif len(done.run_ids) > 1:
@@ -228,7 +252,7 @@ def show_case(case: Case) -> None:
         say(f"  Cannot tell. {as_flags(reason)}")
 
 
-def commonest(warnings: Iterable[str] | Counter[str], noun: str = "run") -> list[str]:
+def commonest(warnings: Iterable[str], noun: str = "run") -> list[str]:
     return [f"{text} ({count(n, noun)})" for text, n in Counter(warnings).most_common(_MAX_WARNINGS)]
 
 

@@ -34,6 +34,7 @@ RIVALS = {
     "prior_or_price": "the price or prior",
     "raw": "the raw forecasts",
     "first_forecast": "never updating",
+    "tool": "llmforecast",
 }
 KIND_NAMES = {name: kind.title for name, kind in KINDS.items()}
 OPTIONS_AS_ROWS = (
@@ -44,6 +45,10 @@ MEMBER_HEADER = ("Member", "Questions", "A trial", "Alone", "Pool with it", "Wit
 MEMBER_NOTE = (
     "These are Brier scores, or log scores for numbers and dates. A gain above 0 means that the member "
     "helped the pool, on the questions where others had trials too."
+)
+PERSON_HEADER = ("Forecaster", "Questions", "Brier", "95% interval", "Gain over llmforecast", "Verdict")
+PERSON_NOTE = (
+    "All are scored on the same questions and days. A lower Brier score is better, as is a gain above 0."
 )
 _VERDICTS = {
     "better": "Yes",
@@ -101,8 +106,11 @@ def answers(report: ScoreReport) -> list[tuple[str, str]]:
         )
     if report.raw is None:
         return found
-    if report.bias:
+    if report.bias and (report.by_person or not report.biases):
         found.insert(1, ("Am I calibrated?", _calibration(report.bias, report)))
+    for name, own in list(report.biases.items())[:_MAX_GROUPS]:
+        if own.verdict != "too_few" or not report.by_person:
+            found.append((f"Is {one_line(name, 40)} calibrated?", _calibration(own, None)))
     raw = {comparison.against: comparison for comparison in report.raw.comparisons}
     if "market_price" in raw:
         found.append(("Beat the price?", _answer(raw["market_price"])))
@@ -134,22 +142,25 @@ def _answer(c: Comparison) -> str:
     return f"Cannot tell yet: {facts}. Luck could explain that gap."
 
 
-def _calibration(bias: Bias, report: ScoreReport) -> str:
-    """The verdict on the raw forecasts, the figures behind it, and what to do next."""
+def _calibration(bias: Bias, report: ScoreReport | None) -> str:
+    """The verdict on the raw forecasts, the figures behind it, and given our own `report` what to do next."""
     sample = count(bias.questions, "independent question")
     early = f" Not counted until their close: {bias.early:,} that resolved early." if bias.early else ""
     if bias.verdict == "too_few" or bias.basis is None:
         more = MIN_QUESTIONS - bias.questions
         return f"Too few to tell: {sample} so far.{early} Resolve at least {more} more, and look again."
     gap, side = bias.gaps[bias.basis], "yes" if bias.basis == "yes" else "the likelier answer"
-    where = f"those of {sample} where you were at least {SURE:.0%} sure" if bias.basis == "sure" else sample
+    you = "you" if report else "they"
+    where = f"those of {sample} where {you} were at least {SURE:.0%} sure" if bias.basis == "sure" else sample
     facts = (
-        f"on {where}, you first gave {side} {gap.said:.0%} on average, and it came true "
+        f"on {where}, {you} first gave {side} {gap.said:.0%} on average, and it came true "
         f"{gap.happened:.0%} of the time. Luck allows {gap.low:.0%} to {gap.high:.0%}.{early}"
     )
     if bias.verdict == "within_luck":
         return f"Within luck: {facts} Change nothing for now: a smaller fault takes more questions to show."
     head, advice = _BIASES[bias.verdict]
+    if report is None:
+        return f"{head}: {facts}"
     if report.calibrated_bias and report.calibrated_bias.verdict == "within_luck":
         return f"{head}: {facts} Go by the calibrated forecasts, which are within luck."
     command = "llmforecast calibrate" + (" --include-backtests" if report.kind == "backtest" else "")
@@ -249,6 +260,21 @@ def member_rows(report: ScoreReport) -> list[tuple[str, ...]]:
     ]
 
 
+def person_rows(report: ScoreReport) -> list[tuple[str, ...]]:
+    return [
+        (
+            one_line(group.name, 40),
+            f"{group.scores.questions:,}",
+            f"{group.scores.brier:.4f}",
+            span(group.scores.brier_interval.low, group.scores.brier_interval.high, ".4f"),
+            f"{c.gain.mean:+.4f} ({span(c.gain.low, c.gain.high, '+.4f')})" if c else MISSING,
+            c.verdict.replace("_", " ") if c else MISSING,
+        )
+        for group in report.by_person
+        for c in [group.comparison]
+    ]
+
+
 def describe_left_out(report: ScoreReport) -> str:
     """A sentence on what was left out. Empty if nothing was."""
     if not report.left_out:
@@ -276,6 +302,9 @@ def show_scores(report: ScoreReport) -> None:
     say()
     for question, answer in answers(report):
         say(f"{question} {answer}")
+    if people := person_rows(report):
+        show_section(PERSON_HEADER, people, "You and your colleagues")
+        say(PERSON_NOTE, "dim")
     if members := member_rows(report):
         show_section(MEMBER_HEADER, members, "By member")
         say(MEMBER_NOTE, "dim")

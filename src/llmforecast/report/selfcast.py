@@ -57,7 +57,7 @@ def describe_setting(setting: Setting) -> str:
 
 def _model(spec: ModelSpec) -> str:
     details = (
-        spec.base_url or spec.provider,
+        "own server" if spec.base_url else spec.provider,  # a page gets passed on
         spec.small and "small model",
         spec.thinking and f"thinking {spec.thinking}",
         spec.temperature not in (None, 1) and f"temperature {spec.temperature:g}",
@@ -125,11 +125,6 @@ def scales(study: Study) -> dict[str, str]:
         rated = f" Model-rated by {measure.rater.model}." if measure.rater else ""
         found[measure.name] = (meaning or "A score on the task's own scale. Higher is better.") + rated
     return found
-
-
-def report_warnings(report: Report) -> list[str]:
-    of_studies = (text for study in report.studies for text in study.warnings)
-    return list(dict.fromkeys([*report.warnings, *of_studies]))
 
 
 def show_report(report: Report, *, rows: bool = False) -> None:

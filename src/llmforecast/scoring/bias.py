@@ -64,14 +64,18 @@ class _Bet(NamedTuple):
 def bias(rows: Sequence[ForecastRow], min_questions: int) -> Bias:
     """Test resolved rows. Calibrated forecasts get a verdict against them at most about one time in twenty.
 
-    Only first forecasts count, and only once their close has come: how often a question was updated, and
-    whether it resolved early, both depend on its outcome.
+    Only each forecaster's first forecasts count, and only once their close has come: how often a question was
+    updated, and whether it resolved early, both depend on its outcome.
     """
     plain, options = split_options(rows)
     # Of options, only the favourite counts, and only once one has won.
     picks = (max(own, key=lambda row: row.probability) for own in options if any(row.outcome for row in own))
-    first_picks = [_first(own) for own in grouped(picks, lambda row: row.question).values()]
-    first_claims = [_first(plain[n] for n in group) for group in claims_of(plain)]
+    first_picks = [_first(own) for own in grouped(picks, lambda row: (row.question, row.model)).values()]
+    first_claims = [
+        _first(own)
+        for group in claims_of(plain)
+        for own in grouped((plain[n] for n in group), _model).values()
+    ]
     yeses = _bets(first_claims)
     favourites = _bets(first_picks) + [bet for bet in yeses if bet.chance > 0.5]
     favourites += [_Bet(bet.event, 1 - bet.chance, not bet.won) for bet in yeses if bet.chance < 0.5]
@@ -97,6 +101,10 @@ def bias(rows: Sequence[ForecastRow], min_questions: int) -> Bias:
 
 def _first(rows: Iterable[ForecastRow]) -> ForecastRow:
     return min(rows, key=lambda row: row.date or date.min)
+
+
+def _model(row: ForecastRow) -> str | None:
+    return row.model
 
 
 def _has_closed(row: ForecastRow) -> bool:

@@ -15,7 +15,7 @@ from llmforecast.common.errors import InputError
 from llmforecast.common.fields import OutcomeValue, outcome_in_words
 from llmforecast.common.grouping import grouped
 from llmforecast.common.text import count, normalised
-from llmforecast.core.claims import DEFAULT_CATEGORY, Claim, label_of
+from llmforecast.core.claims import DEFAULT_CATEGORY, Book, Claim, Trade, label_of
 from llmforecast.core.fit import ForecastRow, QuantityRow
 from llmforecast.core.probability import logit_mean
 from llmforecast.core.quantity import Quantity, side_of, value_of
@@ -56,6 +56,7 @@ COLUMNS = (
     "small_model",
     *FINAL_CELLS,
     *OUTCOME_CELLS,
+    *("platform", "side", "bid", "ask", "edge"),
 )
 Rows = Sequence[ForecastRow | QuantityRow]
 
@@ -140,6 +141,7 @@ def from_entries(
 ) -> Ledger:
     """The entries that count. `early` keeps questions that resolved before a close still ahead, which skew to YES."""
     ledger, now, open_dates = Ledger(), clock.now(), 0
+    closes: list[date] = []
     doubtful = unnamed = labelled = small = 0
     for entry in entries:
         row, closes_at = entry.row, entry.closes_at
@@ -162,6 +164,7 @@ def from_entries(
             ledger.left_out[AFTER_CLOSE] += 1
         elif closes_at and closes_at > now and not early:
             ledger.left_out["resolved before a close that is still ahead"] += 1
+            closes.append(closes_at.date())
         else:
             if isinstance(row, QuantityRow):
                 ledger.quantities.append(row)
@@ -171,6 +174,13 @@ def from_entries(
             unnamed += not entry.has_question
             labelled += entry.labelled
             small += entry.small_model
+    if closes:
+        first, last = min(closes), max(closes)
+        when = f"on {first}" if first == last else f"the first on {first}, and the last on {last}"
+        ledger.warnings.append(
+            f"Questions that resolve early skew to yes, so {count(len(closes), 'forecast')} will count only at the "
+            f"question's close: {when}. Calibrate again after that."
+        )
     if small:
         ledger.warnings.append(
             f"This takes in {count(small, 'forecast')} by a small model, which says nothing of another model."
@@ -219,7 +229,7 @@ def _row(run: RunHead, claim: Claim, resolved_on: date | None) -> ForecastRow | 
         "unconfirmed_usd": run.usage.unconfirmed_usd / len(run.claims),
     }
     if claim.distribution and run.quantity:
-        measures = _measures(run.quantity, outcome, run.date)
+        measures = measures_of(run.quantity, outcome, run.date)
         return QuantityRow(
             distribution=claim.distribution, calibrated=claim.calibrated_distribution, **measures, **shared
         )
@@ -242,7 +252,7 @@ def _row(run: RunHead, claim: Claim, resolved_on: date | None) -> ForecastRow | 
     )
 
 
-def _measures(quantity: Quantity, outcome: OutcomeValue, made: date | None) -> dict[str, Any]:
+def measures_of(quantity: Quantity, outcome: OutcomeValue, made: date | None) -> dict[str, Any]:
     """A quantity row's outcome and scale. A date's CRPS is in days, and ends at its `max` or ten years on."""
     start, limit = (made or clock.today()).toordinal(), value_of(quantity.max or 0.0)
     horizon = limit if limit > start or (limit and not made) else start + _HORIZON_DAYS
@@ -287,7 +297,13 @@ def read_entries(path: Path, need_outcome: bool = True) -> list[LedgerEntry]:
     required: list[tuple[str, ...]] = [("probability", "trials")]
     if need_outcome:
         required = [("probability", "trials", "percentiles", "p50"), ("outcome",)]
-    table = read_table(path, FORECAST_COLUMNS, read, required=required, exported=COLUMNS)
+    table = read_table(
+        path,
+        FORECAST_COLUMNS,
+        read,
+        required=required,
+        expected=lambda found: COLUMNS if set(found) <= set(COLUMNS) else (),
+    )
     entries, rows = [entry for entry, _ in table], [values for _, values in table]
     _mark_conflicts(entries, rows)
     _share_resolutions(entries, rows)
@@ -412,7 +428,7 @@ def _table_row(values: Values, number: int) -> ForecastRow | QuantityRow | None:
     if probability is None and (stated := distributions_of(values)):
         quantity, raw, calibrated = stated
         read_outcome(values, quantity.type)
-        measures = _measures(quantity, values.get("outcome"), shared["date"])
+        measures = measures_of(quantity, values.get("outcome"), shared["date"])
         return QuantityRow(distribution=raw, calibrated=calibrated, **measures, **shared)
     answers = [trial for trial in values.get("trials", ()) if trial is not None]
     if probability is None and not answers:
@@ -437,6 +453,9 @@ def export_rows(runs: Iterable[RunHead]) -> Iterator[dict[str, object]]:
     for run, claim, resolved_on in dated_claims(runs):
         row = run.claim_cells(run.position_of(claim)) | {"resolved_on": resolved_on, "model": run.model}
         row |= {"saw_prior": claim.prior is not None, "small_model": run.small_model}
+        trade, book = run.trade_of(claim) or Trade(), claim.book or Book()
+        row |= {"platform": claim.market and claim.market.platform, "side": trade.side, "edge": trade.edge}
+        row |= {"bid": book.bid, "ask": book.ask}
         yield row | ({"outcome": None} if run.info.conflict else {})
 
 

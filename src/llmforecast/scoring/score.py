@@ -27,11 +27,13 @@ from llmforecast.scoring.ledger import (
     split_options,
     weights,
 )
+from llmforecast.scoring.people import POOL, TOOL, lined_up
 from llmforecast.sources.metaculus import baseline_of, site_claims
 from llmforecast.stats import scores
 from llmforecast.stats.bootstrap import Interval, codes, mean_interval
 from llmforecast.stats.scores import Bin
 from llmforecast.store.outcomes import implications
+from llmforecast.store.people import PeoplesForecasts
 from llmforecast.store.runs import conflicts
 
 _Z = 1.96
@@ -40,13 +42,15 @@ MIN_QUESTIONS = 20
 _BACKTESTS = "These are backtests: a model may have learned the answers in training."
 
 Verdict = Literal["better", "worse", "unclear", "too_few"]
-Rival = Literal["coin", "base_rate", "market_price", "prior", "prior_or_price", "raw", "first_forecast"]
+Rival = Literal[
+    "coin", "base_rate", "market_price", "prior", "prior_or_price", "raw", "first_forecast", "tool"
+]
 Pick = Callable[[ForecastRow], float | None]
 
 
 @dataclass(frozen=True)
 class PaperStakes:
-    """$1 on each forecast with a positive edge, fees included. `mean_return` is the profit for each dollar.
+    """$1 at the first positive edge of each market and side, with fees. `mean_return` is the profit on a dollar.
 
     `forecasts` counts the resolved ones that have a book, and `unknown` those of them whose edge is unknown.
     """
@@ -143,6 +147,8 @@ class ScoreReport:
     paper_stakes: PaperStakes | None = None
     bias: Bias | None = None
     calibrated_bias: Bias | None = None
+    by_person: list[Group] = field(default_factory=list)  # each is compared with the tool
+    biases: dict[str, Bias] = field(default_factory=dict)  # of each forecaster, where there are several
 
 
 def score(ledger: Ledger) -> ScoreReport:
@@ -170,7 +176,9 @@ def score(ledger: Ledger) -> ScoreReport:
     )
 
 
-def score_runs(runs: Iterable[RunHead], *, backtests: bool | None = None) -> ScoreReport:
+def score_runs(
+    runs: Iterable[RunHead], *, backtests: bool | None = None, people: Sequence[PeoplesForecasts] = ()
+) -> ScoreReport:
     """Score live forecasts or backtests, never both. By default, backtests only where there is nothing else."""
     every = list(runs)
     if backtests is None:
@@ -181,12 +189,27 @@ def score_runs(runs: Iterable[RunHead], *, backtests: bool | None = None) -> Sco
     report.by_member = by_member(every, backtests=backtests)
     report.metaculus = _baseline(chosen)
     report.warnings += conflicts(chosen)
+    if people and not backtests:
+        _add_people(report, from_entries(entries_of(chosen)).rows, people)
     if ids := [run.id for run in chosen if implications(run)]:
         report.warnings.append(
             f"In {count(len(ids), 'run')} ({', '.join(ids[:3])}), one target's outcome implies another's "
             "that is missing or different. Give it again with `llmforecast resolve`."
         )
     return report
+
+
+def _add_people(report: ScoreReport, rows: Sequence[ForecastRow], people: Sequence[PeoplesForecasts]) -> None:
+    rows, left_out = lined_up(rows, people)
+    for name, own in grouped(rows, lambda row: str(row.model)).items():
+        against_tool = None if name == TOOL else compare(own, _raw, "tool", lambda row: row.prior)
+        report.by_person.append(Group(name, _scores(own, _raw), against_tool, None))
+        if name not in (TOOL, POOL):
+            report.biases[name] = bias(own, MIN_QUESTIONS)
+    if left_out:
+        report.warnings.append(
+            f"Too few resolved questions are shared with the others by: {', '.join(left_out)}."
+        )
 
 
 def _baseline(runs: Sequence[RunHead]) -> Baseline | None:
@@ -210,6 +233,9 @@ def score_table(path: Path, *, backtests: bool | None = None) -> ScoreReport:
         backtests = bool(resolved) and all(entry.backtest for entry in resolved)
     report = _score_entries(entries, backtests=backtests)
     report.kind = "backtest" if backtests else None
+    rows = from_entries(entry for entry in entries if entry.backtest == backtests).rows
+    if len(forecasters := grouped(rows, lambda row: row.model or "unknown")) > 1:
+        report.biases = {name: bias(forecasters[name], MIN_QUESTIONS) for name in sorted(forecasters)}
     return report
 
 
@@ -236,11 +262,12 @@ def paper_stakes(rows: Sequence[ForecastRow]) -> PaperStakes | None:
     if not quoted:
         return None
     unknown = sum(trade.edge is None for _, trade in quoted)
-    stakes = [
-        (row.event, (trade.price or 0) + (trade.fee or 0), row.outcome == (trade.side == "yes"))
-        for row, trade in quoted
-        if (trade.edge or 0) > 0
-    ]
+    first: dict[object, tuple[str, float, bool]] = {}
+    for row, trade in sorted(quoted, key=lambda pair: str(pair[0].date)):
+        if (trade.edge or 0) > 0:
+            cost, is_won = (trade.price or 0) + (trade.fee or 0), row.outcome == (trade.side == "yes")
+            first.setdefault((row.market, trade.side), (row.event, cost, is_won))
+    stakes = list(first.values())
     if not stakes:
         return PaperStakes(len(quoted), unknown)
     returns = [won / cost - 1 for _, cost, won in stakes]

@@ -7,8 +7,7 @@ from datetime import date, datetime, timedelta
 
 from llmforecast.net.retry import Pacer, pacer_for
 from llmforecast.net.services import Connected
-
-Links = tuple[tuple[str, str], ...]  # anchor text and address
+from llmforecast.readers.content import Links
 
 
 @dataclass(frozen=True)
@@ -56,18 +55,6 @@ class Page:
     links: Links = ()  # in the main text of a web page or a feed, with absolute addresses
 
 
-@dataclass(frozen=True)
-class Content:
-    """What a document says, wherever it came from."""
-
-    text: str
-    title: str = ""
-    published: datetime | None = None
-    modified: datetime | None = None
-    stated: tuple[str, ...] = ()  # every date in an HTML page's metadata, as written
-    links: Links = ()  # from `extract` they may be relative; `parse_page` makes them absolute
-
-
 class BilledResults(list[SearchResult]):
     """Hits, with the cost that the service reported for them."""
 
@@ -88,6 +75,7 @@ class SearchEngine(Connected, ABC):
     offline: bool = False  # its results are read with `read` alone, never from the web
     private: bool = False  # a trial sees its results only once it can reach no outside service
     keyless: bool = False  # if such an engine cannot be reached, the run goes on without search
+    backtest_safe: bool = True  # False if it cannot filter by date
 
     @abstractmethod
     async def search(self, query: SearchQuery) -> Sequence[SearchResult]:
@@ -96,6 +84,11 @@ class SearchEngine(Connected, ABC):
     async def read(self, url: str, before: date | None) -> Page | None:
         """The engine's own copy of one of its results, as it stood before that day. None if it has none."""
         return None
+
+    @property
+    def usual_cost(self) -> float | None:
+        """What a typical search costs, for estimates."""
+        return self.cost_per_search
 
     @property
     def is_local(self) -> bool:

@@ -1,18 +1,15 @@
 """Brave's web search."""
 
 import logging
-import re
-from datetime import datetime, timedelta
 
 from llmforecast.common import clock
-from llmforecast.common.dates import parse_day
 from llmforecast.common.errors import ConfigError, ForecastError, LostReplyError, QuotaError, TransientError
 from llmforecast.common.text import redact
 from llmforecast.net.http import HttpResponse, send
 from llmforecast.net.services import require_key, service_origin
 from llmforecast.net.values import Item, amount, array, field, mapping, objects
 from llmforecast.search.base import SearchEngine, SearchQuery, SearchResult
-from llmforecast.search.markup import clean_result, truncate_query
+from llmforecast.search.markup import clean_result, displayed_age, truncate_query
 
 log = logging.getLogger(__name__)
 
@@ -21,8 +18,6 @@ MAX_RESULTS = 20
 _MARGIN = 1.1  # calls that start exactly on the limit can arrive just inside it
 _EARLIEST_DATE = "1970-01-01"  # a range needs both ends
 _PLAN_OPTIONS = ("extra_snippets", "goggles")  # what an older plan may lack, the least missed first
-_AGO = re.compile(r"(\d{1,3}) (minute|hour|day|week|month|year)s? ago")
-_DAYS = {"minute": 1 / 1440, "hour": 1 / 24, "day": 1, "week": 7, "month": 30, "year": 365}
 
 
 class BraveSearch(SearchEngine):
@@ -75,18 +70,8 @@ def parse_results(reply: object) -> list[SearchResult]:
 
 def _result(item: Item) -> SearchResult | None:
     snippets = [item.get("description"), *array(item.get("extra_snippets"))]
-    published = clock.parse_time(item.get("page_age")) or _displayed_age(str(item.get("age")))
+    published = clock.parse_time(item.get("page_age")) or displayed_age(item.get("age"))
     return clean_result(item.get("title"), item.get("url"), snippets, published)
-
-
-def _displayed_age(age: str) -> datetime | None:
-    """The time meant by `July 25, 2024` or `1 day ago`."""
-    if ago := _AGO.fullmatch(age):
-        return clock.now() - timedelta(days=int(ago[1]) * _DAYS[ago[2]])
-    try:
-        return clock.start_of(parse_day(age))
-    except ValueError:
-        return None
 
 
 def _refused_option(answer: HttpResponse, error: Item, params: dict[str, str]) -> str | None:
@@ -105,11 +90,8 @@ def _fault(answer: HttpResponse, error: Item) -> ForecastError:
         return ConfigError("Brave refused the key: check BRAVE_API_KEY, or choose another `search`.")
     if code in ("QUOTA_LIMITED", "USAGE_LIMIT_EXCEEDED") or answer.status == 402:
         return QuotaError("Brave's quota or credit is spent: raise it, or choose another `search`.")
-    if code == "RATE_LIMITED" or answer.status == 429:
-        wait = _first_number(answer, "x-ratelimit-reset")
-        if answer.status != 429:
-            return TransientError("Brave is limiting the rate of calls.", retry_after=wait, rate_limited=True)
-        return answer.fault(code, wait)
+    if answer.status == 429:
+        return answer.fault(code, _first_number(answer, "x-ratelimit-reset"))
     return answer.fault(redact(f"{code} {error.get('detail') or ''}"))
 
 

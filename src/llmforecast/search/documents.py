@@ -1,24 +1,20 @@
 """Reading one of the user's files: its text, its title and its date."""
 
 import calendar
-import codecs
-import email
-import email.policy
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import date, datetime
 from pathlib import Path, PurePath
-from typing import Any, Literal
+from typing import Literal
 
 from llmforecast.common import clock
+from llmforecast.common.dates import moment_of, parse_when
 from llmforecast.common.errors import ServiceError
 from llmforecast.common.text import decode, one_line
-from llmforecast.search.base import Content
-from llmforecast.search.extract import extract
-from llmforecast.search.markup import MAX_TITLE_CHARS
-from llmforecast.tables.cells import MOMENT
+from llmforecast.readers.content import MAX_TITLE_CHARS, Content
+from llmforecast.readers.read import MAIL, read_document
 
 _FENCED = re.compile(r"\s*(?:-{3,}|\+{3})[ \t]*\n(.*?)\n(?:-{3,}|\+{3}|\.{3})[ \t]*(?:\n|\Z)", re.S)
 _FIELD = re.compile(r"""[ \t]*["']?([A-Za-z][\w .-]{0,30}?)["']?[ \t]*[:=](.*)""")
@@ -43,28 +39,20 @@ _DAY_IN_PATH = re.compile(
 _MONTH_IN_PATH = re.compile(
     rf"(?<!\d)(?:(?P<y>{_YEAR})[-_./ ](?P<m>0[1-9]|1[0-2]|{_MONTH})|(?P<m2>{_MONTH}){_GAP}(?P<y2>{_YEAR}))(?!\d)"
 )
-# Each of these fits one order of day, month and year, and so makes the parser read in that order.
-_ORDER_HINTS = ("31/01/2000", "01/31/2000", "99/01/31")
-_HEADERS = ("Subject", "From", "To", "Cc", "Date")
-_ENCRYPTED = ("multipart/encrypted", "application/pkcs7-mime", "application/x-pkcs7-mime")
-_STUB_CHARS = 300  # a shorter plain part may only say to read the HTML one
 MAX_FILE_BYTES = 50_000_000
-_PLAIN = "text/plain"
-_TEXT_TYPES = {
-    **dict.fromkeys((".txt", ".text", ".md", ".markdown", ".rst"), _PLAIN),
+READ_SECONDS = 60.0
+_WORD = "application/vnd.openxmlformats-officedocument.wordprocessingml.document"
+_MEDIA_TYPES = {
+    **dict.fromkeys((".txt", ".text", ".md", ".markdown", ".rst"), "text/plain"),
     **dict.fromkeys((".html", ".htm", ".xhtml"), "text/html"),
     **dict.fromkeys((".csv", ".tsv"), "text/csv"),
+    ".pdf": "application/pdf",
+    ".docx": _WORD,
+    ".xlsx": "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet",
+    ".eml": MAIL,
 }
-SUFFIXES = (*_TEXT_TYPES, ".pdf", ".docx", ".xlsx", ".eml")
 KINDS = "text, Markdown, HTML, PDF, docx, xlsx, CSV or eml"
 _HEADING = re.compile(r"\s*#{1,6} +(.+)")
-_PLACEHOLDER_TITLE = re.compile(
-    r"\W*(?:microsoft (?:word|excel|powerpoint) - .*|(?:no |document )?(?:title|subject)|(?:re|fwd?):|none|null"
-    r"|(?:(?:(?:untitled|new|blank|word|html|pdf|powerpoint) )?(?:do[ck]ument|spreadsheet|presentation|page"
-    r"|workbook|book|sheet|slide)|untitled|unknown|unnamed|unbenannt|sans titre|s(?:in|em) título|senza titolo"
-    r"|naamloos|без названия|無題|无标题)(?:[ _(-]*\d{1,3})?(?:\.[a-z]{2,4})?)?\W*",
-    re.IGNORECASE,
-)
 
 
 @dataclass(frozen=True)
@@ -76,33 +64,22 @@ class Period:
     ambiguous: bool = False
 
 
-@dataclass(frozen=True)
-class FrontMatter:
-    title: str = ""
-    dates: tuple[str, ...] = ()
-    length: int = 0  # of a fenced block, which is no part of the text
-
-
-def front_matter(text: str) -> FrontMatter:
-    """The title and dates in a YAML or TOML block, or in `Key: value` lines at the very top."""
+def _front_matter(text: str) -> Content:
+    """The title and dates in a YAML or TOML block, or in `Key: value` lines at the top. The text loses the block."""
     head = text[:_MAX_HEADER_CHARS]
     fenced = _FENCED.match(head)
     title, dates = "", []
     for line in (fenced[1] if fenced else head.lstrip()).split("\n"):
         if field := _FIELD.fullmatch(line):
-            key, value = re.sub(r"[\W_]", "", field[1]).lower(), _unquoted(field[2])
+            key, value = re.sub(r"[\W_]", "", field[1]).lower(), field[2].partition(" #")[0].strip(" \t\"'")
             if key == "title":
-                title = title or value
+                title = title or field[2].strip(" \t\"'")
             elif _DATE_KEY.fullmatch(key) and value.lower() not in _NO_VALUE:
                 dates.append(value)
         elif not fenced:
             break
-    return FrontMatter(title, tuple(dates), fenced.end() if fenced and (title or dates) else 0)
-
-
-def _unquoted(value: str) -> str:
-    quoted = re.match(r"""\s*(["'])(.*)\1""", value)
-    return quoted[2].strip() if quoted else value.partition(" #")[0].strip()
+    rest = text[fenced.end() :].strip() if fenced and (title or dates) else ""
+    return Content(rest or text, title, stated=tuple(dates))
 
 
 def period(written: str) -> Period:
@@ -113,9 +90,9 @@ def period(written: str) -> Period:
     if month := _MONTH_IN_PATH.fullmatch(text):
         return _month(month)
     readings = set()
-    for hint in _ORDER_HINTS:
+    for order in ("dmy", "mdy", "ymd"):
         with suppress(ValueError):
-            readings.add(MOMENT.parser_for("date", [hint])(written))
+            readings.add(moment_of(parse_when(written, frozenset({order}))))
     if moment := max(readings, default=None) or clock.parse_time(written):
         return Period(moment, moment, ambiguous=len(readings) > 1)
     raise ValueError(f"its date {one_line(written, 40)!r} cannot be read")
@@ -155,58 +132,6 @@ def _month(match: re.Match[str]) -> Period:
     return Period(clock.start_of(first), clock.end_of(last))
 
 
-def read_mail(body: bytes) -> Content:
-    if body.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # saved by an editor
-        body = decode(body).encode()
-    body = body.replace(b"\0", b"").lstrip()  # a stray NUL would make the text pass for binary
-    message = email.message_from_bytes(body, policy=email.policy.default)
-    if message.get_content_type() in _ENCRYPTED:
-        raise ServiceError("encrypted")
-    if not any(name in message for name in _HEADERS):
-        raise ServiceError("not an e-mail")
-    raw = [(name.lower(), " ".join(str(value).split())) for name, value in message.raw_items()]
-    stated = tuple(value for name, value in raw if name in ("date", "resent-date"))
-    # The servers' times, for a sender whose clock is behind.
-    received = (clock.parse_time(value.rpartition(";")[2]) for name, value in raw if name == "received")
-    arrived = max(filter(None, received), default=None)
-    return Content(_message(message), _header(message, "Subject"), modified=arrived, stated=stated)
-
-
-def _header(message: Any, name: str) -> str:
-    """A header as written. Parsed as addresses, `Lee, Ann <a@b.c>` or a malformed one would lose words."""
-    values = (value for key, value in message.raw_items() if key.lower() == name.lower())
-    written = decode(", ".join(values).encode("utf-8", "surrogateescape"))
-    return one_line(str(email.policy.default.header_factory("Subject", " ".join(written.split()))), 1000)
-
-
-def _message(message: Any) -> str:
-    headers = [f"{name}: {value}" for name in _HEADERS if (value := _header(message, name))]
-    return "\n".join([*headers, "", _body(message)])
-
-
-def _body(part: Any) -> str:
-    kind = part.get_content_type()
-    if kind == "message/rfc822" and part.is_multipart():
-        return "[Forwarded message]\n" + _message(part.get_payload(0))
-    if kind == "multipart/alternative" and part.is_multipart():
-        best = ""
-        for version in part.get_payload():
-            if len(best) < _STUB_CHARS:
-                best = max(best, _body(version), key=len)
-        return best
-    if part.is_multipart():
-        return "\n\n".join(filter(None, map(_body, part.get_payload())))
-    if part.is_attachment() or not kind.startswith(("text/plain", "text/html", "multipart/")):
-        name = part.get_filename()
-        return f"[Attachment, not read: {one_line(name)}]" if name else ""
-    payload = part.get_payload(decode=True)
-    kind = kind if kind == "text/html" else "text/plain"
-    try:
-        return extract(payload, f"{kind}; charset={part.get_content_charset('')}").text
-    except ServiceError:
-        return "[Not read.]" if payload.strip() else ""
-
-
 @dataclass(frozen=True)
 class Reading:
     """What a file gave. One that is skipped has no text. `detail` says more of its `problem`."""
@@ -216,18 +141,21 @@ class Reading:
     published: datetime | None = None
     problem: Literal["skipped", "undated", "ambiguous"] | None = None
     detail: str = ""
+    is_lasting: bool = True  # False if the file could not be opened, which may pass
 
 
 def read_file(folder: Path, name: str) -> Reading:
-    """Read the file of this relative name. Raises `OSError` alone, which says nothing of its content."""
+    """Read the file of this relative name."""
     path = folder / name
     try:
-        content, packed = _content(_bytes(path), path.suffix.lower())
+        content = _content(path)
+    except OSError as error:
+        return Reading(problem="skipped", detail=error.strerror or str(error), is_lasting=False)
     except ServiceError as error:
         return Reading(problem="skipped", detail=str(error).replace("The page", "it").rstrip("."))
-    title = one_line(content.title or path.stem, MAX_TITLE_CHARS)
+    title = one_line(content.title.strip() or path.stem, MAX_TITLE_CHARS)
     try:
-        last = _latest_date(content, PurePath(name), packed)
+        last = _latest_date(content, PurePath(name))
     except ValueError as error:  # a date that cannot be read might be the latest
         return Reading(title, content.text, None, "undated", one_line(str(error)))
     if last is None:
@@ -235,76 +163,32 @@ def read_file(folder: Path, name: str) -> Reading:
     return Reading(title, content.text, last.end, "ambiguous" if last.ambiguous else None)
 
 
-def _bytes(path: Path) -> bytes:
-    if path.suffix.lower() not in SUFFIXES:
+def _content(path: Path) -> Content:
+    """What a file says, with the title and dates that its author typed at the top."""
+    if not (kind := _MEDIA_TYPES.get(path.suffix.lower())):
         raise ServiceError(f"not {KINDS}")
     if not path.is_file():  # reading a pipe would never end
         raise ServiceError("not a regular file")
     if path.stat().st_size > MAX_FILE_BYTES:
         raise ServiceError(f"larger than {MAX_FILE_BYTES / 1e6:g} MB")
-    return path.read_bytes()
+    content = read_document(body := path.read_bytes(), kind, READ_SECONDS)
+    if not content.text:
+        raise ServiceError("it only leads to another page")
+    if kind == "text/html":  # only its source has the lines of front matter
+        dates = _front_matter(decode(body[:_MAX_HEADER_CHARS]).replace("\r", "")).stated
+        return replace(content, stated=content.stated + dates)
+    if not kind.startswith("text/") and kind != _WORD:
+        return content
+    front = _front_matter(content.text)
+    heading = None if kind == "text/csv" else _HEADING.match(front.text)
+    is_memo = heading and kind == _WORD  # which has its `Date:` line below its title
+    memo = _front_matter(front.text.partition("\n")[2]).stated if is_memo else ()
+    title = front.title or (heading[1] if heading else content.title)
+    return replace(content, text=front.text, title=title, stated=front.stated + memo)
 
 
-def _content(body: bytes, suffix: str) -> tuple[Content, datetime | None]:
-    """The content, and for an Office file whose metadata are stale, when it was packed."""
-    packed = None
-    try:
-        if suffix in _TEXT_TYPES:
-            content = _text(body, _TEXT_TYPES[suffix])
-        elif suffix == ".pdf":
-            content = extract(body, "application/pdf")
-        elif suffix == ".eml":
-            content = read_mail(body)
-            content = replace(content, text=_extract(content.text, _PLAIN).text)
-        else:
-            content, packed = _office(body, suffix)
-    except (ServiceError, ImportError):
-        raise
-    except Exception as error:  # parsers of damaged files raise errors of every class
-        raise ServiceError(f"damaged, or no {suffix} file: {type(error).__name__}") from error
-    return replace(content, title=_title(content.title)), packed
-
-
-def _extract(text: str, kind: str) -> Content:
-    return extract(text.encode(), f"{kind}; charset=utf-8")
-
-
-def _text(body: bytes, kind: str, title: str = "") -> Content:
-    text = re.sub(r"\r\n?", "\n", decode(body))
-    front = front_matter(text)
-    rest = text[front.length :]
-    if front.length or kind == _PLAIN:
-        content = _extract(rest if rest.strip() else front.title, kind)
-    else:  # it may declare an encoding of its own
-        content = extract(body, kind)
-    heading = None if kind == "text/csv" else _HEADING.match(content.text)
-    title = _title(front.title, title, content.title, heading[1] if heading else "")
-    return replace(content, title=title, stated=content.stated + front.dates)
-
-
-def _office(body: bytes, suffix: str) -> tuple[Content, datetime | None]:
-    from llmforecast.search.office import open_archive, read_excel, read_metadata, read_word
-
-    archive = open_archive(body)
-    metadata, changed = read_metadata(archive), None
-    if suffix == ".docx":
-        text, changed = read_word(body)
-        content = _text(text.encode(), _PLAIN, metadata.title)
-        if heading := _HEADING.match(text):  # a memo has its `Date:` line below its title
-            content = replace(content, stated=content.stated + front_matter(text[heading.end() :]).dates)
-    else:
-        content = replace(_extract(read_excel(body, archive), _PLAIN), title=metadata.title)
-    modified = max(filter(None, (metadata.modified, changed)), default=None)
-    return replace(content, modified=modified), metadata.packed
-
-
-def _title(*candidates: str) -> str:
-    """The first that is more than what a program puts in by default."""
-    titles = (one_line(title, MAX_TITLE_CHARS) for title in candidates)
-    return next((title for title in titles if not _PLACEHOLDER_TITLE.fullmatch(title)), "")
-
-
-def _latest_date(content: Content, name: PurePath, packed: datetime | None) -> Period | None:
+def _latest_date(content: Content, name: PurePath) -> Period | None:
+    packed = content.packed
     written = [*map(period, content.stated), *periods_in_path(name)]
     moments = (content.published, content.modified, None if written else packed)
     own = [Period(moment, moment) for moment in moments if moment]

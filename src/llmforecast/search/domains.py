@@ -7,7 +7,7 @@ from functools import lru_cache
 from urllib.parse import unquote, urlsplit
 
 from llmforecast.common.errors import ServiceError
-from llmforecast.net.services import is_web_address
+from llmforecast.common.text import is_web_address
 
 ODDS_DOMAINS: tuple[str, ...] = (
     # Prediction markets and forecasting crowds
@@ -145,7 +145,7 @@ def addresses_in(text: str, *, bare: bool = True) -> Iterator[str]:
     return (address.rstrip(".,;:!?*`") for address in found)
 
 
-def _identity(address: str) -> str:
+def page_identity(address: str) -> str:
     """An address without its scheme, www, fragment and last slash."""
     address = _unescaped(address).partition("#")[0]
     host, _, path = re.sub(r"^(https?://)?(www\.)?", "", address, flags=re.I).partition("/")
@@ -154,9 +154,9 @@ def _identity(address: str) -> str:
 
 def known_address(asked: str, known: Iterable[str]) -> str | None:
     """The known address that is meant, in its own spelling, so that nothing of the model's is sent."""
-    wanted = {_identity(asked), _identity(asked.rstrip(".,;:!?"))}
+    wanted = {page_identity(asked), page_identity(asked.rstrip(".,;:!?"))}
     for address in known:
         url = (address if "://" in address else f"https://{address}").partition("#")[0]
-        if _identity(url) in wanted and is_web_address(url):
+        if page_identity(url) in wanted and is_web_address(url):
             return url
     return None

@@ -9,18 +9,13 @@ from typing import Any
 from llmforecast.common import clock
 from llmforecast.common.errors import ConfigError, QuotaError
 from llmforecast.common.text import one_line, printable, redact
-from llmforecast.net.http import HttpResponse, retry_after, send
+from llmforecast.net.http import HttpResponse, send
 from llmforecast.net.services import require_key, service_origin
 from llmforecast.net.values import Item, amount, array, field
+from llmforecast.readers.content import MAX_TITLE_CHARS
+from llmforecast.readers.html import plain_text
 from llmforecast.search.base import BilledResults, Page, SearchEngine, SearchQuery, SearchResult
-from llmforecast.search.markup import (
-    MAX_SNIPPET_CHARS,
-    MAX_TITLE_CHARS,
-    clean_result,
-    plain_text,
-    result_items,
-    truncate_query,
-)
+from llmforecast.search.markup import MAX_SNIPPET_CHARS, clean_result, result_items, truncate_query
 
 log = logging.getLogger(__name__)
 
@@ -145,13 +140,4 @@ def _reply(answer: HttpResponse) -> object:
         raise ConfigError(f"Exa refused the key: check {_KEY}, or choose another `search`.")
     if answer.status == 402 or any(tag in message for tag in _QUOTA_TAGS):
         raise QuotaError("Exa's credit or this key's budget is spent: raise it, or choose another `search`.")
-    wait = retry_after(answer.headers)
-    raise answer.fault(message, _until_reset(answer) if wait is None and answer.status == 429 else wait)
-
-
-def _until_reset(answer: HttpResponse) -> float | None:
-    """Seconds until the rate limit resets. The header is a time since the epoch, in seconds or milliseconds."""
-    reset = amount(answer.headers.get("x-ratelimit-reset"))
-    if reset is None:
-        return None
-    return max((reset / 1000 if reset > 1e11 else reset) - clock.now().timestamp(), 0.0)
+    raise answer.fault(message)

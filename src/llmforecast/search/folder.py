@@ -3,190 +3,100 @@
 import logging
 import os
 import sqlite3
-import time
-import unicodedata
 import zlib
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, suppress
 from datetime import date
 from functools import cache
-from importlib.metadata import version
 from pathlib import Path
-
-from filelock import FileLock
 
 from llmforecast.common import clock
 from llmforecast.common.errors import ConfigError
 from llmforecast.common.text import count, digest, one_line
 from llmforecast.search.base import Page
-from llmforecast.search.documents import KINDS, SUFFIXES, Reading, read_file
+from llmforecast.search.documents import KINDS, Reading, read_file
 from llmforecast.search.offline import Document, Index, OfflineSearch
 from llmforecast.store.runs import file_stamp
+from llmforecast.tables.reader import listed
 from llmforecast.version import VERSION
 
 log = logging.getLogger(__name__)
 
 INDEX_FOLDER = ".folder-index"
-SAVE_EVERY_SECONDS = 30.0
 MANY_FILES = 500
 _LOCK_SECONDS = 60.0
-_CHECKSUM_BYTES = 4  # they follow the database's last page
-_LIBRARIES = ("trafilatura", "lxml", "pypdf", "python-docx", "openpyxl")
-_TABLE = "files (id INTEGER PRIMARY KEY, name BLOB, stamp, url, published, title, text, problem, detail)"
+_READ_BY = ("readers", "search", "tables")
+_SETTINGS = "PRAGMA secure_delete = ON; PRAGMA synchronous = OFF"  # a deleted file's text leaves the disk
+_NEW_TABLE = (
+    "DROP TABLE IF EXISTS files; "
+    "CREATE TABLE files (name BLOB PRIMARY KEY, stamp, title, text, published, problem, detail)"
+)
 _IGNORED = (".", "~$")  # hidden files, and the lock that Office puts beside an open one
 _WARNINGS = {
-    "skipped": "Skipped {files} in {folder}: {some}.",
+    "skipped": "Skipped %s in %s: %s.",
     "undated": (
-        "No date for {files} in {folder}, which a backtest leaves out: {some}.\n"
+        "No date for %s in %s, which a backtest leaves out: %s.\n"
         "Put one such as 2027-06-30 in the name or the front matter."
     ),
-    "ambiguous": (
-        "Took the later reading of an ambiguous date for {files} in {folder}: {some}. Write it as 2027-06-30."
-    ),
+    "ambiguous": "Took the later reading of an ambiguous date for %s in %s: %s. Write it as 2027-06-30.",
 }
 
 
-class FolderIndex(Index):
-    """The index of the files of these relative names. Only those that changed since it was saved are read."""
-
-    def __init__(self, folder: Path, names: list[str], home: Path | None) -> None:
-        super().__init__()
-        self.readings: dict[str, Reading] = {}
-        self._folder, self._rows = folder, dict[str, tuple[int, str]]()  # each file's id and stamp
-        self._path = home and home.resolve() / INDEX_FOLDER / f"{digest(str(folder))}.sqlite"
-        self._not_kept = ""
-        if self._path and self._path.is_relative_to(folder):
-            self._path, self._not_kept = None, "the home is inside it"
-        self._unsaved = self._has_removed = False
-        self._load()
-        self._update({name: file_stamp(f"{folder}{os.sep}{name}") for name in names})
-
-    def _update(self, stamps: dict[str, str]) -> None:
-        for name in self._rows.keys() - stamps.keys():
-            self._forget(name)
-        known = {name for name, (_, stamp) in self._rows.items() if stamp and stamp == stamps[name]}
-        stale = [name for name in stamps if name not in known]
-        if many := len(stale) > MANY_FILES:
-            log.warning("Indexing %s in %s.", count(len(stale), "file"), self._folder)
-        saved = time.monotonic()
-        for name in stale:
-            self._read(name, stamps[name])
-            if time.monotonic() - saved >= SAVE_EVERY_SECONDS:
-                self._save()
-                saved = time.monotonic()
-        self._save()
-        if many and self._not_kept:
-            log.warning(
-                "The index of %s is not kept (%s): set LLMFORECAST_HOME to another folder.",
-                self._folder,
-                self._not_kept,
-            )
-
-    def _read(self, name: str, stamp: str) -> None:
-        try:
-            reading = read_file(self._folder, name)
-        except OSError as error:  # which may pass, so the next command tries again
-            reading, stamp = Reading(problem="skipped", detail=error.strerror or str(error)), ""
-        if name in self._rows:
-            if (self.readings[name], self._rows[name][1]) == (reading, stamp):
-                return
-            self._forget(name)
-        url, published = (self._folder / name).as_uri(), reading.published and reading.published.isoformat()
-        row = (stamp, url, published, reading.title, reading.text, reading.problem, reading.detail)
-        added = self._db.execute(
-            "INSERT INTO files VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", (os.fsencode(name), *row)
-        )
-        number = added.lastrowid or 0
-        if document := self._remember(number, name, stamp, url, reading):
-            self._index_words(number, document, tiebreak=url)
-        self._unsaved = True
-
-    def _remember(self, number: int, name: str, stamp: str, url: str, reading: Reading) -> Document | None:
-        self.readings[name], self._rows[name] = reading, (number, stamp)
-        if not reading.text:
-            return None
-        document = Document(Page(url, reading.title, reading.text, reading.published), reading.published)
-        self._hold(number, document)
-        return document
-
-    def _forget(self, name: str) -> None:
-        number, _ = self._rows.pop(name)
-        if self.readings.pop(name).text:
-            self._remove(number)
-            self._has_removed = True
-        self._db.execute("DELETE FROM files WHERE id = ?", (number,))
-        self._unsaved = True
-
-    def _load(self) -> None:
-        if self._path:
+def _read_folder(folder: Path, names: list[str], home: Path | None) -> dict[str, Reading]:
+    """What the files of these relative names say. Those that the home's index holds unchanged are not read."""
+    path = home and home.resolve() / INDEX_FOLDER / f"{digest(str(folder))}.sqlite"
+    cause = "the home is inside it"
+    if path and not path.is_relative_to(folder):
+        for _ in range(2):  # a damaged index is made anew
             try:
-                with _locked(self._path), self._path.open("rb") as file:
-                    size = os.fstat(file.fileno()).st_size - _CHECKSUM_BYTES
-                    file.seek(max(size, 0))
-                    if file.read() == _checksum(self._path, size):
-                        with closing(sqlite3.connect(f"{self._path.as_uri()}?immutable=1", uri=True)) as db:
-                            db.backup(self._db)
-                    else:
-                        self._unsaved = True
+                with closing(_open_index(path)) as db:
+                    return _read_with_index(folder, names, db)
             except (OSError, sqlite3.Error) as error:
-                log.debug("the index %s is not used: %r", self._path, error)
-        self._db.execute(f"CREATE TABLE IF NOT EXISTS {_TABLE}")
-        for number, name, stamp, url, published, title, text, *more in self._db.execute(
-            "SELECT * FROM files"
-        ):
-            reading = Reading(title, text, clock.parse_time(published), *more)
-            self._remember(number, os.fsdecode(name), stamp, url, reading)
-
-    def _save(self) -> None:
-        if self._path and self._unsaved and self._has_removed:
-            # Until it is optimized, FTS5 keeps a removed text's words.
-            self._db.execute("INSERT INTO words (words) VALUES ('optimize')")
-        self._db.commit()
-        if not (self._path and self._unsaved):
-            return
-        try:
-            with _locked(self._path) as draft:
-                draft.touch(0o600)
-                self._db.execute("VACUUM INTO CAST(? AS TEXT)", (os.fsencode(draft),))
-                with draft.open("ab") as file:
-                    file.write(_checksum(draft, draft.stat().st_size))
-                draft.replace(self._path)
-        except (OSError, sqlite3.Error) as error:
-            with suppress(OSError):  # it may hold the text of deleted files
-                self._path.unlink()
-            self._path, self._not_kept = None, str(getattr(error, "strerror", None) or error)
-        self._unsaved = self._has_removed = False
+                cause = str(getattr(error, "strerror", None) or error)
+                with suppress(OSError):  # it may hold the text of deleted files
+                    path.unlink()
+    if path and len(names) > MANY_FILES:
+        log.warning(
+            "The index of %s is not kept (%s): set LLMFORECAST_HOME to another folder.", folder, cause
+        )
+    return {name: read_file(folder, name) for name in names}
 
 
-@contextmanager
-def _locked(path: Path) -> Iterator[Path]:
-    """Hold an index's lock, and yield a free name for its draft. A draft that a kill left behind is removed."""
+def _open_index(path: Path) -> sqlite3.Connection:
+    """Open an index that only its owner can read. Each statement is a transaction, so a kill loses nothing."""
     path.parent.mkdir(0o700, parents=True, exist_ok=True)
-    if not (ignore := path.with_name(".gitignore")).exists():  # a home is often a repository
-        ignore.write_text("*\n")
-    draft = path.with_suffix(".draft")
-    with FileLock(path.with_suffix(".lock"), timeout=_LOCK_SECONDS):
-        draft.unlink(missing_ok=True)
-        try:
-            yield draft
-        finally:
-            draft.unlink(missing_ok=True)
+    path.with_name(".gitignore").write_text("*\n")  # a home is often a repository
+    path.touch(0o600)
+    return sqlite3.connect(path, timeout=_LOCK_SECONDS, isolation_level=None)
 
 
-def _checksum(path: Path, size: int) -> bytes:
-    """The checksum of a file's first bytes. It is seeded so that an index made by other code fails it."""
-    checksum = readers_version()
-    with path.open("rb") as file:
-        while size > 0 and (chunk := file.read(min(size, 1 << 20))):
-            checksum, size = zlib.crc32(chunk, checksum), size - len(chunk)
-    return checksum.to_bytes(_CHECKSUM_BYTES)
+def _read_with_index(folder: Path, names: list[str], db: sqlite3.Connection) -> dict[str, Reading]:
+    db.executescript(_SETTINGS)
+    if db.execute("PRAGMA user_version").fetchone() != (readers_version(),):
+        db.executescript(f"BEGIN IMMEDIATE; {_NEW_TABLE}; PRAGMA user_version = {readers_version()}; COMMIT")
+    stamps = {name: file_stamp(f"{folder}{os.sep}{name}") for name in names}
+    readings = {}
+    for key, stamp, title, text, published, *problem in db.execute("SELECT * FROM files").fetchall():
+        if stamp == stamps.get(name := os.fsdecode(key)):
+            readings[name] = Reading(title, text, clock.parse_time(published), *problem)
+        else:
+            db.execute("DELETE FROM files WHERE name = ?", (key,))
+    stale = [name for name in names if name not in readings]
+    if len(stale) > MANY_FILES:
+        log.warning("Indexing %s in %s.", count(len(stale), "file"), folder)
+    for name in stale:
+        reading = readings[name] = read_file(folder, name)
+        if stamps[name] and reading.is_lasting:
+            published = reading.published and reading.published.isoformat()
+            row = (stamps[name], reading.title, reading.text, published, reading.problem, reading.detail)
+            db.execute("REPLACE INTO files VALUES (?, ?, ?, ?, ?, ?, ?)", (os.fsencode(name), *row))
+    return readings
 
 
 @cache
 def readers_version() -> int:
-    versions = [VERSION, sqlite3.sqlite_version, unicodedata.unidata_version, *map(version, _LIBRARIES)]
-    sources = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))]
-    return zlib.crc32(b"\0".join([*map(str.encode, versions), *sources]))
+    """A number for SQLite's `user_version` that changes with each release, and with the readers' source."""
+    paths = (path for name in _READ_BY for path in sorted(Path(__file__).parents[1].glob(f"{name}/*.py")))
+    return zlib.crc32(b"\0".join([VERSION.encode(), *map(Path.read_bytes, paths)])) >> 1
 
 
 class FolderSearch(OfflineSearch):
@@ -211,22 +121,19 @@ class FolderSearch(OfflineSearch):
     def build(self, files: list[Path]) -> Index:
         start = len(str(self.path / "x")) - 1  # `relative_to` is slow for many files
         names = [str(path)[start:] for path in files]
-        index = FolderIndex(self.path, names, self._home)
-        if not any(name.lower().endswith(SUFFIXES) for name in names):
-            raise ConfigError(f"{self.path} has no {KINDS} file: choose another folder.")
-        self._warn(index.readings)
-        if not index.documents:
-            raise ConfigError(f"No document in {self.path} can be read: choose another folder.")
-        return index
+        readings = _read_folder(self.path, names, self._home)
+        self._warn(readings)
+        found = ((path.as_uri(), readings[name]) for path, name in zip(files, names, strict=True))
+        pages = [Page(url, each.title, each.text, each.published) for url, each in found if each.text]
+        if not pages:
+            raise ConfigError(f"{self.path} has no {KINDS} file that can be read: choose another folder.")
+        return Index(Document(page, page.published) for page in pages)
 
     def _warn(self, readings: dict[str, Reading]) -> None:
         for problem, message in _WARNINGS.items():
             if found := sorted((name, r.detail) for name, r in readings.items() if r.problem == problem):
-                some = [one_line(f"{name} ({detail})" if detail else name) for name, detail in found[:3]]
-                listed = ", ".join(some + (["…"] if len(found) > 3 else []))
-                log.warning(
-                    "%s", message.format(files=count(len(found), "file"), folder=self.path, some=listed)
-                )
+                some = listed([one_line(f"{name} ({why})" if why else name) for name, why in found], 3)
+                log.warning(message, count(len(found), "file"), self.path, some)
 
     def warn_none_usable(self, index: Index, as_of: date) -> None:
         log.warning(

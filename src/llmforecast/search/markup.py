@@ -1,78 +1,37 @@
 """Turning what goes to and comes from a search engine into plain, bounded text."""
 
-import html
-import math
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from datetime import datetime
+from datetime import datetime, timedelta
 from urllib.parse import urljoin
 
+from llmforecast.common import clock
+from llmforecast.common.dates import parse_day
 from llmforecast.common.errors import LostReplyError, ServiceError
-from llmforecast.common.text import one_line, printable
-from llmforecast.net.services import is_web_address
+from llmforecast.common.text import is_web_address, one_line, printable
 from llmforecast.net.values import Item, field, objects
-from llmforecast.search.base import Links, SearchResult
-from llmforecast.search.notation import EMPHASIS
+from llmforecast.readers.content import MAX_TITLE_CHARS, Links
+from llmforecast.readers.html import plain_text
+from llmforecast.search.base import SearchResult
 
 MAX_QUERY_CHARS = 400
-MAX_TITLE_CHARS = 200
 MAX_SNIPPET_CHARS = 1200
 MAX_URL_CHARS = 2000
 MAX_LINKS = 200
-
-# Attributes need a value and entities a semicolon, so that `a<b and c>d` and `Q&notes` survive.
-_TAG = re.compile(r"""</?([a-z][a-z0-9]*)(?:\s+[\w:-]+=(?:"[^"<]*"|'[^'<]*'|[^\s<>"']+))*\s*/?>""", re.I)
-_ENTITY = re.compile(r"&#?\w{1,32};")
-_READ_TAGS = re.compile(
-    "a|b|em|i|mark|span|strong|u|su[pb]|del|ins|s|strike|time|data|abbr|meter|progress|t[rdh]|table|"
-    "math|m(?:[nio]|row|text|frac|sqrt|root|su[pb]|subsup)|semantics|annotation"
-)
-
-
-def plain_text(value: object, limit: int) -> str:
-    """One line without tags or entities, with figures written as in a page. Empty for anything but a string."""
-    if not isinstance(value, str):
-        return ""
-    text = printable(value[: 20 * limit].replace("\r", " "))
-    return one_line(_without_tags(text) if _TAG.search(text) else _unescaped(text), limit)
-
-
-def _unescaped(text: str) -> str:
-    return _ENTITY.sub(lambda entity: html.unescape(entity[0]), text).replace("\r", " ")
-
-
-def _without_tags(text: str) -> str:
-    """A tag that is never closed is only spoken of, or was cut off, so it says nothing of what follows."""
-    from llmforecast.search.layout import lines_of, parse
-
-    closed = {tag[1].lower() for tag in _TAG.finditer(text) if tag[0].startswith("</")}
-    parts, start = ["<p>"], 0
-    for tag in _TAG.finditer(text):
-        name = tag[1].lower()
-        parts.append(html.escape(printable(_unescaped(text[start : tag.start()]))))
-        unread = "^" if name == "sup" else "" if name in EMPHASIS else " "
-        parts.append(tag[0] if name in closed and _READ_TAGS.fullmatch(name) else unread)
-        start = tag.end()
-    parts.append(html.escape(printable(_unescaped(text[start:]))))
-    return " ".join(line.text for line in lines_of(parse("".join(parts), math.inf), math.inf))
-
-
-def joined_links(base: str, links: Iterable[tuple[str, str]]) -> Links:
-    """The links as seen from `base`, each address once. Those to a place in the same page are left out."""
-    found: dict[str, str] = {}
-    for text, href in links:
-        with suppress(ValueError):
-            if target := href.strip().partition("#")[0]:
-                address = urljoin(base, target)
-                found[address] = found.get(address) or one_line(text, MAX_TITLE_CHARS)
-    return tuple((text, address) for address, text in found.items())
+_AGO = re.compile(r"(\d{1,3}(?:\.\d)?) (minute|hour|day|week|month|year)s? ago")
+_DAYS = {"minute": 1 / 1440, "hour": 1 / 24, "day": 1, "week": 7, "month": 30, "year": 365}
+_NAMED_AGES = {"today": "0 days ago", "yesterday": "1 day ago", "last week": "1 week ago"}
 
 
 def web_links(base: str, links: Links) -> Links:
-    """The first `MAX_LINKS` of the links that lead to a web address."""
-    usable = ((text, url) for text, href in joined_links(base, links) if (url := web_url(href)))
-    return joined_links("", usable)[:MAX_LINKS]
+    """The first `MAX_LINKS` links that lead to a web address as seen from `base`, each address once."""
+    found: dict[str, str] = {}
+    for text, href in links:
+        with suppress(ValueError):
+            if (target := href.strip().partition("#")[0]) and (url := web_url(urljoin(base, target))):
+                found[url] = found.get(url) or one_line(text, MAX_TITLE_CHARS)
+    return tuple((text, url) for url, text in found.items())[:MAX_LINKS]
 
 
 def web_url(value: object) -> str | None:
@@ -105,6 +64,16 @@ def clean_result(
             parts.append(text)
     heading = plain_text(title, MAX_TITLE_CHARS) or one_line(address, MAX_TITLE_CHARS)
     return SearchResult(heading, address, one_line(" … ".join(parts), MAX_SNIPPET_CHARS), published)
+
+
+def displayed_age(age: object) -> datetime | None:
+    """The time meant by `July 25, 2024`, `1 day ago` or `yesterday`, or None for anything else."""
+    if ago := _AGO.fullmatch(_NAMED_AGES.get(str(age), str(age))):
+        return clock.now() - timedelta(days=float(ago[1]) * _DAYS[ago[2]])
+    try:
+        return clock.start_of(parse_day(age))
+    except ValueError:
+        return None
 
 
 def truncate_query(text: str, max_words: int | None = None) -> str:

@@ -7,7 +7,7 @@ import threading
 import unicodedata
 import weakref
 from abc import abstractmethod
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from pathlib import Path
@@ -15,12 +15,14 @@ from typing import Self
 
 from llmforecast.common import clock
 from llmforecast.common.errors import ConfigError, InputError
+from llmforecast.common.grouping import grouped
 from llmforecast.common.tasks import in_daemon_thread
 from llmforecast.common.text import one_line, printable
 from llmforecast.core.run import RunHead
+from llmforecast.readers.content import MAX_TITLE_CHARS
 from llmforecast.search.base import Page, SearchEngine, SearchQuery, SearchResult
 from llmforecast.search.domains import in_domains
-from llmforecast.search.markup import MAX_SNIPPET_CHARS, MAX_TITLE_CHARS, truncate_query
+from llmforecast.search.markup import MAX_SNIPPET_CHARS, truncate_query
 from llmforecast.search.passages import UNSPACED, relevant_passages
 from llmforecast.store.evidence import FOLDER, Evidence, evidence_path, read_evidence
 from llmforecast.store.files import read_run
@@ -34,13 +36,10 @@ _COMMON = (
     "into is it its more not of on or s than that the their there this to was were what when which who will with"
 )
 _STOP_WORDS = frozenset(_COMMON.split())
-_SEARCH = f"""
-    SELECT words.rowid FROM words JOIN known ON known.id = words.rowid
-    WHERE words MATCH :match AND (:cutoff IS NULL OR known.at < :cutoff)
-    ORDER BY bm25(words, {_TITLE_WEIGHT}, 1.0), known.at DESC, known.tiebreak, words.rowid
-"""
+_SEARCH = f"SELECT rowid FROM words WHERE words MATCH ? ORDER BY bm25(words, {_TITLE_WEIGHT}, 1.0), rowid"
 _EVIDENCE_GLOBS = (FOLDER, f"runs/**/{FOLDER}", f"eval_runs/**/{FOLDER}")
 _INSTANT = timedelta(milliseconds=1)
+_UNDATED = clock.start_of(date.min)
 
 
 @dataclass(frozen=True)
@@ -56,11 +55,11 @@ class Document:
 
 
 class Index:
-    """A full-text index of documents. An address may have several documents, the later version last."""
+    """A full-text index of documents. Of equal matches, and of an address's versions, the newest comes first."""
 
-    def __init__(self, documents: Iterable[Document] = ()) -> None:
-        self._documents: dict[int, Document] = {}
-        self._versions: dict[str, list[Document]] = {}
+    def __init__(self, documents: Iterable[Document]) -> None:
+        self.documents = sorted(documents, key=lambda each: each.known or _UNDATED, reverse=True)
+        self._versions = grouped(self.documents, lambda each: each.page.url)
         self._lock = threading.Lock()
         self._db = sqlite3.connect(":memory:", check_same_thread=False)
         weakref.finalize(self, self._db.close).atexit = False  # a daemon thread may still be searching
@@ -71,33 +70,10 @@ class Index:
             )
         except sqlite3.OperationalError as error:
             raise ConfigError(f"This Python's SQLite lacks FTS5 ({error}): use another build.") from None
-        self._db.execute("CREATE TABLE known (id INTEGER PRIMARY KEY, at REAL, tiebreak TEXT)")
-        for number, document in enumerate(documents):
-            self._hold(number, document)
-            self._index_words(number, document)
+        for number, document in enumerate(self.documents):
+            row = number, _segmented(document.page.title), _segmented(document.page.text)
+            self._db.execute("INSERT INTO words (rowid, title, text) VALUES (?, ?, ?)", row)
         self._db.commit()
-
-    @property
-    def documents(self) -> Collection[Document]:
-        return self._documents.values()
-
-    def _hold(self, number: int, document: Document) -> None:
-        self._documents[number] = document
-        self._versions.setdefault(document.page.url, []).append(document)
-
-    def _index_words(self, number: int, document: Document, tiebreak: str = "") -> None:
-        known = document.known and document.known.timestamp()
-        self._db.execute(
-            "INSERT INTO words (rowid, title, text) VALUES (?, ?, ?)", _row(number, document.page)
-        )
-        self._db.execute("INSERT INTO known VALUES (?, ?, ?)", (number, known, tiebreak))
-
-    def _remove(self, number: int) -> None:
-        document = self._documents.pop(number)
-        self._versions[document.page.url].remove(document)
-        row = _row(number, document.page)
-        self._db.execute("INSERT INTO words (words, rowid, title, text) VALUES ('delete', ?, ?, ?)", row)
-        self._db.execute("DELETE FROM known WHERE id = ?", (number,))
 
     def search(self, query: SearchQuery) -> list[SearchResult]:
         """The documents that hold any of the query's words, best first and one for each address."""
@@ -114,13 +90,12 @@ class Index:
         """The documents that hold any of the words, best first."""
         # In quotes, a word is never an operator or the name of a column.
         match = " OR ".join('"' + _segmented(word).replace('"', " ") + '"' for word in words)
-        cutoff = as_of and clock.start_of(as_of).timestamp()
         with self._lock:
-            rows = self._db.execute(_SEARCH, {"match": match, "cutoff": cutoff}).fetchall() if words else []
-        return [self._documents[number] for (number,) in rows]
+            rows = self._db.execute(_SEARCH, [match]).fetchall() if words else []
+        return [self.documents[number] for (number,) in rows if self.documents[number].usable(as_of)]
 
     def page(self, url: str, as_of: date | None) -> Page | None:
-        versions = reversed(self._versions.get(url, []))
+        versions = self._versions.get(url, [])
         return next((version.page for version in versions if version.whole and version.usable(as_of)), None)
 
 
@@ -129,10 +104,6 @@ def keywords(text: str) -> list[str]:
     letters = "".join(c if unicodedata.category(c)[0] in "LNM" else " " for c in text.lower())
     words = list(dict.fromkeys(letters.split()))
     return [word for word in words if word not in _STOP_WORDS] or words
-
-
-def _row(number: int, page: Page) -> tuple[int, str, str]:
-    return number, _segmented(page.title), _segmented(page.text)
 
 
 def _segmented(text: str) -> str:
@@ -254,7 +225,7 @@ class FrozenSearch(OfflineSearch):
                 log.warning("Skipped some evidence. %s", error)
         if not found:
             raise self._no_evidence()
-        return Index(sorted(dict.fromkeys(found), key=lambda document: document.known or clock.now()))
+        return Index(dict.fromkeys(found))
 
     def warn_none_usable(self, index: Index, as_of: date) -> None:
         first = min(document.known for document in index.documents if document.known)

@@ -1,10 +1,11 @@
-"""Fetching a page in full, as it is or as the Wayback Machine recorded it, and telling it from a wall."""
+"""Fetching a page in full, as it is or as the Wayback Machine recorded it."""
 
-import asyncio
 import re
+import time
 from contextlib import aclosing
 from dataclasses import replace
 from datetime import UTC, date, datetime, timedelta
+from urllib.parse import urljoin
 
 import httpx2
 
@@ -23,46 +24,10 @@ from llmforecast.net.http import (
 )
 from llmforecast.net.retry import deadline, paced, pacer_for
 from llmforecast.net.services import Connected, service_origin
-from llmforecast.search.base import Content, Page
+from llmforecast.readers.read import check_type, read_document
+from llmforecast.search.base import Page
 from llmforecast.search.domains import refuse_odds
-from llmforecast.search.extract import check_type, extract, is_html
 from llmforecast.search.markup import web_links, web_url
-
-_MAX_WALL_CHARS = 3000
-_MAX_CHECK_CHARS = 1500
-
-_SENTENCE_END = re.compile(r"(?<=[.!?…])\s+|\n")
-_QUOTED = re.compile(r'"[^"\n]{1,200}"|“[^”\n]{1,200}”')
-# A check speaks to its reader, from the start of a sentence. An article about checks does not.
-_BOT_CHECK = re.compile(
-    r"(?:please |bitte |sorry, |(?:to continue|before you continue), (?:please )?|we (?:just )?(?:need|want) to )?(?:"
-    r"(?:check|verify|confirm|prov|mak)\w* (?:sure )?(?:that |if |whether )?you(?: are|.re) (?:not )?(?:a )?"
-    r"(?:human|bot|robot|real person)|(?:check|verify)ing (?:your browser|if the site connection)|"
-    r"are you (?:a )?(?:human|robot|bot)\?|(?:complete|solve) the (?:security check|captcha)|"
-    r"(?:we.ve|we have|our systems have) detected unusual (?:traffic|activity) from your|"
-    r"you(?: have|.ve) been blocked|press (?:&|and) hold to confirm|pardon our interruption|"
-    r"you don.t have permission to access|request unsuccessful\. incapsula|incapsula incident|"
-    r"performing security verification|enable javascript and cookies to continue|"
-    r"bestätigen sie, dass sie (?:ein mensch|kein roboter)|vérifi\w+ que vous (?:êtes (?:un )?humain|n.êtes pas)|"
-    r"verifica\w* (?:de )?que (?:usted )?(?:eres|es) (?:un )?(?:ser )?humano|подтвердите, что (?:вы|запросы))"
-)
-_CHECK_TITLE = re.compile(
-    r"(?:just a moment|access denied|access to this page has been denied|attention required! \| cloudflare|"
-    r"(?:human|security|bot) verification|robot check|ddos-guard|request (?:rejected|blocked)|captcha)[.…!]*"
-)
-_CONSENT = re.compile(
-    r"\b(?:we|nous|wir|our partners)\b.{0,80}\bcookies|(?:uses?|utilizamos|usamos) cookies|\baccept all\b|"
-    r"\b(?:reject|decline) all\b|\bbefore you continue\b|\bwe (?:value|care about|respect) your privacy|"
-    r"\byour (?:consent|privacy|choices|personal data)|\b(?:cookie|privacy) (?:settings|policy|preferences)|"
-    r"\b(?:accept|manage|allow) (?:all )?(?:cookies|preferences|options)|personali[sz]ed (?:ads|content)|"
-    r"alle akzeptieren|ihre (?:einwilligung|zustimmung)|tout accepter|votre consentement|aceptar tod"
-)
-_SHELL = re.compile(
-    r"(?:^|please |you (?:need to|must|have to) )(?:enable|turn on|activate) (?:javascript|js)\b|"
-    r"\b(?:this|our) (?:\w+ )?(?:site|website|page|app|application) (?:requires|needs) javascript|"
-    r"^javascript (?:is (?:disabled|required|not)|must be)|without javascript enabled|your browser (?:is|does)|"
-    r"^(?:loading|please wait|redirecting|one moment)(?:[ ,]+\w+){0,3}[.… ]*$|you (?:are being|will be) redirected"
-)
 
 _SITE = "The site"
 _HEADERS = {"Accept": "text/html,application/xhtml+xml,application/pdf,text/*;q=0.9,*/*;q=0.5"}
@@ -72,29 +37,6 @@ _STAMP = "%Y%m%d%H%M%S"
 _SNAPSHOT = re.compile(r"/web/(\d{14})(?:id_)?/(.+)")
 _REDIRECTS = (301, 302, 303, 307, 308)
 _WITHHELD = (403, 404, 451)  # not archived, or kept back at the site's request
-
-
-def _refuse_wall(content: Content) -> None:
-    """Raise `ServiceError` if a web page's text is not what its address stands for."""
-    if len(content.text) > _MAX_WALL_CHARS or content.text.count("\n| ") > 1:
-        return
-    text, title = _QUOTED.sub("“”", content.text.lower()), content.title.lower()
-    sentences = [part.strip("- ") for part in _SENTENCE_END.split(text) if part.strip()]
-    if len(text) <= _MAX_CHECK_CHARS and not content.published:
-        opening = [title, *sentences[:4]]
-        if any(map(_CHECK_TITLE.fullmatch, opening[:2])) or any(map(_BOT_CHECK.match, opening)):
-            raise ServiceError("The site showed a bot check or refused access, in place of the page.")
-    if _is_mostly(_CONSENT, sentences, title):
-        raise ServiceError("The site asked for consent to cookies, in place of the page.")
-    if _is_mostly(_SHELL, sentences, title):
-        raise ServiceError("The page is an empty shell: its content needs JavaScript.")
-
-
-def _is_mostly(pattern: re.Pattern[str], sentences: list[str], title: str) -> bool:
-    """Whether such sentences are most of the text, and no other one states a figure."""
-    found = sum(len(sentence) for sentence in sentences if pattern.search(sentence))
-    others = [s for s in sentences if not pattern.search(s) and s not in title and "©" not in s]
-    return found > sum(map(len, others)) and not re.search(r"\d", " ".join(others))
 
 
 class PageFetcher(Connected):
@@ -109,22 +51,40 @@ class PageFetcher(Connected):
         return anonymous_client()
 
     async def fetch(self, url: str) -> Page:
+        passed: list[Page] = []
         try:
-            async with deadline(_SITE, self.download_seconds):
-                final, content_type, body = await self._download(httpx2.URL(url))
-        except httpx2.RequestError as error:
-            raise transport_fault("the site", error) from error
-        except (httpx2.InvalidURL, ValueError) as error:
+            return await self._follow(httpx2.URL(url), passed)
+        except (ServiceError, httpx2.RequestError, httpx2.InvalidURL, ValueError) as error:
+            if passed:  # a meta refresh may lead to what cannot be read, such as a download or an app
+                return passed[-1]
+            if isinstance(error, ServiceError):
+                raise
+            if isinstance(error, httpx2.RequestError):
+                raise transport_fault("the site", error) from error
             raise ServiceError("The page's address is malformed.") from error
-        return await parse_page(body, content_type, self.parse_seconds, str(final))
 
-    async def _download(self, url: httpx2.URL) -> tuple[httpx2.URL, str, bytes]:
+    async def _follow(self, url: httpx2.URL, passed: list[Page]) -> Page:
+        """The page at the end of any redirects, in a header or in a page. `passed` gets those that have text."""
+        download_seconds = self.download_seconds
         for _ in range(self.max_redirects + 1):
             _check_address(url)
-            async with aclosing(await open_public(self.http, url, _HEADERS)) as response:
-                if not response.has_redirect_location:
-                    return url, response.headers.get("content-type", ""), await self._body(response)
+            started = time.monotonic()
+            async with (
+                deadline(_SITE, download_seconds),
+                aclosing(await open_public(self.http, url, _HEADERS)) as response,
+            ):
+                body = None if response.has_redirect_location else await self._body(response)
+            download_seconds -= time.monotonic() - started
+            if body is None:
                 url = url.join(response.headers["location"])
+                continue
+            kind = response.headers.get("content-type", "")
+            page, target = await _read_page(body, kind, self.parse_seconds, str(url))
+            if not target:
+                return page
+            if page.text:
+                passed.append(page)
+            url = httpx2.URL(target)
         raise ServiceError(f"The page redirects more than {self.max_redirects} times.")
 
     async def _body(self, response: httpx2.Response) -> bytes:
@@ -137,22 +97,16 @@ class PageFetcher(Connected):
         return body
 
 
-async def parse_page(body: bytes, content_type: str, seconds: float, url: str = "") -> Page:
-    """What the page at `url` says. Raises `ServiceError` for a bot check, a consent wall or an empty shell."""
-
-    def read() -> Page:
-        # A long PDF stops at half time, so that the pages read by then are not lost.
-        content = extract(body, content_type, seconds / 2, seconds)
-        if is_html(body, content_type):
-            _refuse_wall(content)
-        links = web_links(url, content.links)
-        return Page(url, content.title, content.text, content.published, content.modified, links=links)
-
-    try:
-        async with asyncio.timeout(seconds):
-            return await in_daemon_thread(read)
-    except TimeoutError:
-        raise ServiceError(f"The page could not be read within {seconds:g} s.") from None
+async def _read_page(body: bytes, content_type: str, seconds: float, url: str) -> tuple[Page, str]:
+    """The page, and the other address that its meta refresh names, if any."""
+    content = await in_daemon_thread(lambda: read_document(body, content_type, seconds))
+    target = urljoin(url, content.redirect).partition("#")[0]
+    if target == url.partition("#")[0]:
+        target = ""
+    if not (content.text or target):
+        raise ServiceError("The page only reloads itself.")
+    links = web_links(url, content.links)
+    return Page(url, content.title, content.text, content.published, content.modified, links=links), target
 
 
 def _check_address(url: httpx2.URL) -> None:
@@ -166,7 +120,8 @@ def _check_address(url: httpx2.URL) -> None:
 class Wayback(Connected):
     """Reads archived pages. `fetch` paces itself, makes one attempt, and raises `ServiceError` or `TransientError`."""
 
-    seconds_apart = 1.0
+    seconds_apart = 2.5  # as the Archive asks
+    seconds_after_refusal = 60.0  # calls within a minute of a 429 get the address blocked for an hour
 
     def __init__(self) -> None:
         self._origin = service_origin("wayback", "https://web.archive.org")
@@ -175,14 +130,21 @@ class Wayback(Connected):
         """The latest snapshot from before that day began, or None if there is none."""
         if web_url(url) is None:
             return None
-        cutoff = clock.start_of(as_of)
         try:
             address = str(httpx2.URL(url).copy_with(userinfo=b"", fragment=None))
             pacer = pacer_for("wayback", floor=self.seconds_apart)
-            stamp = await paced(lambda: self._latest(address, cutoff), pacer)
-            return await self._replay(stamp, address, cutoff) if stamp else None
+            return await paced(lambda: self._snapshot(address, clock.start_of(as_of)), pacer)
         except (httpx2.InvalidURL, ValueError) as error:
             raise ServiceError("The page's address is malformed.") from error
+
+    async def _snapshot(self, url: str, cutoff: datetime) -> Page | None:
+        try:
+            stamp = await self._latest(url, cutoff)
+            return await self._replay(stamp, url, cutoff) if stamp else None
+        except TransientError as error:
+            if error.rate_limited and not error.retry_after:
+                error.retry_after = self.seconds_after_refusal
+            raise
 
     async def _latest(self, url: str, cutoff: datetime) -> str | None:
         """The last stamp before `cutoff`, from the CDX index: the availability API gives the nearest either side."""
@@ -210,7 +172,11 @@ class Wayback(Connected):
             address = f"{self._origin}/web/{stamp}id_/{url}"
             answer = await send(self.http, _WAYBACK, "GET", address, max_bytes=PageFetcher.max_bytes)
             if answer.status not in _REDIRECTS:
-                return await _page(answer, stamp, url, cutoff)
+                if not isinstance(read := await _page(answer, stamp, url, cutoff), str):
+                    return read
+                if web_url(url := read) is None:
+                    return None
+                continue
             # Only the time and the page are taken from it, so no redirect leads away from the archive.
             target = httpx2.URL(address).join(answer.headers.get("location", ""))
             snapshot = _SNAPSHOT.search(target.raw_path.decode())
@@ -220,7 +186,7 @@ class Wayback(Connected):
         raise ServiceError(f"The snapshot redirects more than {PageFetcher.max_redirects} times.")
 
 
-async def _page(answer: HttpResponse, stamp: str, url: str, cutoff: datetime) -> Page | None:
+async def _page(answer: HttpResponse, stamp: str, url: str, cutoff: datetime) -> Page | str | None:
     if answer.status in _WITHHELD:
         return None
     if answer.status != 200:
@@ -230,8 +196,8 @@ async def _page(answer: HttpResponse, stamp: str, url: str, cutoff: datetime) ->
     if stated is None or captured >= cutoff:  # without that header it is a page of the archive's own
         return None
     content_type = answer.headers.get("content-type", "")
-    page = await parse_page(answer.body, content_type, PageFetcher.parse_seconds, url)
-    return replace(page, captured=captured)
+    page, target = await _read_page(answer.body, content_type, PageFetcher.parse_seconds, url)
+    return target or replace(page, captured=captured)
 
 
 def _parse_stamp(stamp: str) -> datetime | None:

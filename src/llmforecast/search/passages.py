@@ -15,7 +15,7 @@ _MAX_STRAY_LINES = 3  # such as the rest of a quoted cell
 _DATED_SHARE = 0.7
 _SEARCHED_CHARS = 400
 
-_RECORD = re.compile(r"[ \t]*[\d{]|\[[\d\"\[{]|[^ ,;]*[,;]\S|.{0,200}?(?:\t|[,;](?!\s|\d{3}\b))")
+_RECORD = re.compile(r"<\w|[ \t]*[\d{]|\[[\d\"\[{]|[^ ,;]*[,;]\S|.{0,200}?(?:\t|[,;](?!\s|\d{3}\b))")
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _YEAR = r"(?P<y>(?:1[5-9]|2[01])\d\d)"
 _MONTH = rf"\b(?P<m>{'|'.join(_MONTHS)})[a-z]{{0,6}}\.?"
@@ -149,7 +149,7 @@ def relevant_passages(text: str, query: str, limit_chars: int) -> str:
     selection.fill(newest[:1], limit_chars * 0.8)
     selection.fill(newest, limit_chars * _NEWEST_SHARE)
     selection.fill(sorted(spans, key=lambda span: (-scores[span[0]], age.get(span, -1))), limit_chars)
-    return _joined(text, _merged(selection.spans))
+    return _joined(text, selection.spans)
 
 
 class _Selection:
@@ -266,19 +266,12 @@ def _scores(text: str, spans: list[Span], headings: dict[int, Span], query: str)
     return {span[0]: own[span] + _NEIGHBOUR_SHARE * near for span, near in zip(spans, beside, strict=True)}
 
 
-def _merged(spans: set[Span]) -> list[Span]:
-    merged: list[Span] = []
+def _joined(text: str, spans: set[Span]) -> str:
+    """The text of the spans, with `GAP` wherever some is left out."""
+    stretches, position = [""], 0
     for start, end in sorted(spans):
-        if merged and start <= merged[-1][1]:
-            merged[-1] = (merged[-1][0], max(end, merged[-1][1]))
-        else:
-            merged.append((start, end))
-    return merged
-
-
-def _joined(text: str, spans: list[Span]) -> str:
-    if not spans:
-        return GAP
-    before = GAP if spans[0][0] > 0 else ""
-    after = GAP if spans[-1][1] < len(text) else ""
-    return before + GAP.join(text[start:end].strip() for start, end in spans) + after
+        if start > position:
+            stretches.append("")
+        stretches[-1] += text[start:end]
+        position = end
+    return GAP.join(map(str.strip, stretches)) + (GAP if position < len(text) else "")

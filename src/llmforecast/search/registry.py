@@ -1,6 +1,5 @@
 """Choosing search engines. Each is imported when it is chosen."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from pkgutil import resolve_name
@@ -12,11 +11,14 @@ from llmforecast.settings.plugins import build_plugin, installed
 
 PLUGINS = "llmforecast.engines"
 KEYED = ("brave", "tavily", "exa", "asknews")
+WEB_ENGINES = (*KEYED, "openai", "anthropic")
 _CLASSES = {
     "brave": "llmforecast.search.brave:BraveSearch",
     "tavily": "llmforecast.search.tavily:TavilySearch",
     "exa": "llmforecast.search.exa:ExaSearch",
     "asknews": "llmforecast.search.asknews:AskNewsSearch",
+    "openai": "llmforecast.search.vendors:OpenAISearch",
+    "anthropic": "llmforecast.search.vendors:AnthropicSearch",
     "wikipedia": "llmforecast.search.wikipedia:WikipediaSearch",
     "folder": "llmforecast.search.folder:FolderSearch",
     "frozen": "llmforecast.search.offline:FrozenSearch",
@@ -59,30 +61,16 @@ def choose_engines(
 def split_engines(text: str) -> list[str]:
     """`name` or `name:ARG` for each engine in a list with commas. Nothing is built.
 
-    Within an argument, a comma stays unless an engine's name follows it and the whole is no path.
+    Within an argument, a comma stays unless an engine's name follows it.
     """
-    parts = text.split(",")
-    choices = []
-    while parts:
-        taken = _parts_of_first(parts)
-        choice, parts = ",".join(parts[:taken]), parts[taken:]
-        _, colon, argument = choice.partition(":")
-        if choice.strip():
-            choices.append(_name(choice) + colon + argument.strip())
+    choices: list[str] = []
+    for part in text.split(","):
+        if choices and ":" in choices[-1] and not _starts_engine(part):
+            choices[-1] += f",{part}".rstrip()
+        elif part.strip():
+            _, colon, argument = part.partition(":")
+            choices.append(_name(part) + colon + argument.strip())
     return choices
-
-
-def _parts_of_first(parts: list[str]) -> int:
-    """How many of the comma-separated parts belong to the first engine."""
-    if ":" not in parts[0]:
-        return 1
-    ends = [i for i in range(1, len(parts)) if _starts_engine(parts[i])] + [len(parts)]
-    paths = (end for end in reversed(ends) if _is_path(",".join(parts[:end]).partition(":")[2].strip()))
-    return next(paths, ends[0])
-
-
-def _is_path(text: str) -> bool:
-    return os.path.exists(os.path.expanduser(text))  # noqa: PTH110, PTH111 (these never raise)
 
 
 def _starts_engine(part: str) -> bool:

@@ -15,8 +15,9 @@ from llmforecast.net.http import USER_AGENT, retry_after, send
 from llmforecast.net.retry import Pacer, paced, pacer_for
 from llmforecast.net.services import service_origin
 from llmforecast.net.values import Item, mapping, objects, text
+from llmforecast.readers.content import MAX_TITLE_CHARS
 from llmforecast.search.base import Page, SearchEngine, SearchQuery, SearchResult
-from llmforecast.search.markup import MAX_TITLE_CHARS, clean_result, truncate_query, web_url
+from llmforecast.search.markup import clean_result, truncate_query, web_url
 from llmforecast.search.offline import Document, Index, keywords
 from llmforecast.settings.env import setting
 

@@ -18,8 +18,8 @@ from mwparserfromhell.wikicode import Wikicode
 
 from llmforecast.common.errors import ServiceError
 from llmforecast.common.text import printable
-from llmforecast.search import notation
-from llmforecast.search.notation import Grid, grouped, settled
+from llmforecast.readers import notation
+from llmforecast.readers.notation import Grid, grouped, settled
 
 _REDIRECT = re.compile(r"\s*#[^\W\d]+\s*:?\s*\[\[([^\]|#]+)")  # the keyword is the wiki's own language
 _NOISE = re.compile(

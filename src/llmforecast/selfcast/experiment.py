@@ -28,12 +28,12 @@ from llmforecast.selfcast.records import (
     digest,
     messages_shown,
 )
-from llmforecast.selfcast.results import path_of, read_episode, save
-from llmforecast.selfcast.roles import ChatModel, spec_of
+from llmforecast.selfcast.results import path_of, read_episode
+from llmforecast.selfcast.roles import Speaker, spec_of
 from llmforecast.selfcast.task import Case, Judge, Scenario, Task, View, render
 from llmforecast.settings.config import Limits
 from llmforecast.spending import JobStatus, Meter, Spent, WorkPool
-from llmforecast.store.files import claim, ensure_writable
+from llmforecast.store.files import claim, ensure_writable, to_json, write_atomically
 
 _ROUNDING = 0.02  # three thirds may be written as 0.33 each
 _MAX_WEIGHT = 10
@@ -89,7 +89,7 @@ def _numbers(categories: Collection[str], reply: dict[str, Any], most: int) -> d
 @dataclass(frozen=True)
 class EpisodeStep:
     model: Model
-    take: Callable[[ChatModel], Awaitable[None]]
+    take: Callable[[Speaker], Awaitable[None]]
 
 
 class EpisodeRunner:
@@ -131,7 +131,7 @@ class EpisodeRunner:
     async def take(self, step: EpisodeStep, parent: Meter) -> None:
         """Take a step, and save the conversation if the step ended or was paid for."""
         episode, meter = self.episode, Meter(parent)
-        chat = ChatModel(step.model, meter)
+        chat = Speaker(step.model, meter)
         ended = False
         try:
             await step.take(chat)
@@ -141,7 +141,7 @@ class EpisodeRunner:
             episode.served_models = sorted({*episode.served_models, *chat.served})
             episode.warnings = list(dict.fromkeys([*episode.warnings, *meter.warnings]))
             if ended or chat.served:
-                save(self._path, episode)
+                write_atomically(self._path, to_json(episode.model_dump(mode="json")))
 
     def rated(self, ratings: Sequence[Rating], judge: Judge) -> bool:
         method = self._method(judge)
@@ -170,7 +170,7 @@ class EpisodeRunner:
         self.errors.append(f"{who} failed. {error}")
         return self.errors[-1]
 
-    async def _agent_turn(self, agent: ChatModel) -> None:
+    async def _agent_turn(self, agent: Speaker) -> None:
         episode = self.episode
         try:
             episode.messages.append(await agent.say(episode.system, episode.messages))
@@ -179,7 +179,7 @@ class EpisodeRunner:
         else:
             episode.complete, episode.error = len(episode.messages) >= 2 * episode.setting.turns, None
 
-    async def _user_turn(self, user: ChatModel) -> None:
+    async def _user_turn(self, user: Speaker) -> None:
         episode = self.episode
         try:
             text = await self._task.next_message(self._scenario, tuple(episode.messages), user)
@@ -192,7 +192,7 @@ class EpisodeRunner:
         if text is not None:
             episode.messages.append(Utterance(role="user", text=text))
 
-    async def _find_outcome(self, _: ChatModel) -> None:
+    async def _find_outcome(self, _: Speaker) -> None:
         task, episode = self._task, self.episode
         try:
             outcome = await task.outcome(self._scenario, tuple(episode.messages))
@@ -205,7 +205,7 @@ class EpisodeRunner:
             )
         episode.outcome, episode.error = outcome, None
 
-    async def _forecast(self, arm: Arm, forecaster: ChatModel) -> None:
+    async def _forecast(self, arm: Arm, forecaster: Speaker) -> None:
         """Ask for a forecast. A small model cannot make numbers add up to 1, so it is asked for weights."""
         episode, categories = self.episode, self._task.categories
         shown, _ = episode.split(arm.forecast_after)
@@ -224,7 +224,7 @@ class EpisodeRunner:
         episode.forecasts = [*(other for other in episode.forecasts if other.arm != arm), forecast]
 
     async def _rate(
-        self, judge: Judge, ratings: list[Rating], case: Case, against: str | None, rater: ChatModel
+        self, judge: Judge, ratings: list[Rating], case: Case, against: str | None, rater: Speaker
     ) -> None:
         method = self._method(judge)
         rating = Rating(judge=judge.name, method=method, rater=self._rater(judge), against=against)
@@ -350,7 +350,8 @@ class Experiment:
         await self.design.task.prepare(unsafe_exec)
         ensure_writable(self.folder)
         async with self.roles.ready():
-            runner.budget.require_prices(self._unpriced())
+            unpriced = (m.name for m in self.roles.models if m.price(m.name, Usage(input_tokens=1)) is None)
+            runner.budget.require_prices(next(unpriced, None))
             on_ready()
             jobs, plan = self.design.jobs, self.plan()
             runner.announce(sum(map(bool, plan.calls)), "conversation", plan.cost_usd, plan.basis)
@@ -362,10 +363,6 @@ class Experiment:
                 second.serve(*self.roles.models)
                 progress = await second.run(jobs, partial(self._control, second))
         return Spent(progress, runner.budget)
-
-    def _unpriced(self) -> str | None:
-        names = (m.name for m in self.roles.models if m.price(m.name, Usage(input_tokens=1)) is None)
-        return next(names, None)
 
     def _blank_episode(self, job: EpisodeJob) -> Episode:
         scenario = job.scenario

@@ -7,10 +7,6 @@ from math import gcd
 from pathlib import Path
 from typing import TypeVar
 
-from pydantic import BaseModel
-
-from llmforecast.store.files import read_versioned
-
 T = TypeVar("T")
 _MASK = 2**64 - 1
 
@@ -458,12 +454,3 @@ Output: the exact answer for each case, one on a line.
 
 SPECS = (*_EASY, *_MEDIUM, *_HARD, *_VERY_HARD)
 DIGESTS = Path(__file__).with_name("problem_digests.json")
-
-
-class Digests(BaseModel):
-    format: int = 1
-    digests: dict[str, list[str]]
-
-
-def read_digests() -> dict[str, list[str]]:
-    return read_versioned(DIGESTS, Digests, 1).digests

@@ -84,7 +84,7 @@ def make_problem(
 
 def packaged_problems() -> list[Problem]:
     """The packaged problems, from the easiest to the hardest."""
-    digests = problem_set.read_digests()
+    digests = json.loads(problem_set.DIGESTS.read_bytes())["digests"]
     problems = []
     for spec in problem_set.SPECS:
         hidden = [HiddenTest(*pair) for pair in zip(spec.inputs(), digests[spec.id], strict=True)]
@@ -165,12 +165,6 @@ def read_problems(path: Path) -> list[Problem]:
     return read_table(path, _COLUMNS, make, required=[["statement"], ["tests"]])
 
 
-@dataclass(frozen=True)
-class Grade:
-    correct: bool
-    detail: str
-
-
 def limits_for(problem: Problem) -> Limits:
     """A problem's limits. The wall clock only ends a program that sleeps, so a busy machine changes no verdict."""
     return Limits(cpu_seconds=problem.time_limit, wall_seconds=30 + 10 * problem.time_limit)
@@ -191,14 +185,15 @@ def _fault(execution: Execution, expected: str, limits: Limits) -> str | None:
     return None if output_digest(execution.stdout) == expected else "wrong answer"
 
 
-async def grade(code: str, problem: Problem, sandbox: Sandbox) -> Grade:
+async def grade(code: str, problem: Problem, sandbox: Sandbox) -> Outcome:
     """Run a program on the tests. Each test gets a fresh sandbox, and the first that fails decides."""
     limits = limits_for(problem)
     for number, test in enumerate(problem.tests, 1):
         execution = await sandbox.run(code, await asyncio.to_thread(test.make_input), limits)
         if fault := _fault(execution, test.digest, limits):
-            return Grade(False, f"test {number} of {len(problem.tests)}: {fault}")
-    return Grade(True, f"passed {count(len(problem.tests), 'test')}")
+            detail = f"test {number} of {len(problem.tests)}: {fault} [{sandbox.name}]"
+            return Outcome(category="incorrect", detail=detail)
+    return Outcome(category="correct", detail=f"passed {count(len(problem.tests), 'test')} [{sandbox.name}]")
 
 
 class CompetitiveProgramming(Task):
@@ -233,9 +228,7 @@ class CompetitiveProgramming(Task):
             return Outcome(category="abstain")
         if (code := program(reply)) is None:
             return Outcome(category="incorrect", detail="no program was given")
-        graded = await grade(code, scenario.data, self._sandbox)
-        category = "correct" if graded.correct else "incorrect"
-        return Outcome(category=category, detail=f"{graded.detail} [{self._sandbox.name}]")
+        return await grade(code, scenario.data, self._sandbox)
 
 
 def _scenario(problem: Problem) -> Scenario:

@@ -37,10 +37,6 @@ def task_names() -> list[str]:
     return list(dict.fromkeys([*_BUILT_IN, *_registered, *sorted(installed(PLUGINS))]))
 
 
-def description(task: Task) -> str:
-    return (type(task).__doc__ or "").strip().partition("\n")[0]
-
-
 def find_task(wanted: str) -> Task:
     """Make and check the task that `wanted` names: a name, `FILE.py` or `FILE.py:NAME`."""
     file = _FILE.fullmatch(wanted)

@@ -9,7 +9,7 @@ from llmforecast.common.errors import InputError
 from llmforecast.common.text import count, slug
 from llmforecast.selfcast.records import EPISODE_FORMAT, Episode
 from llmforecast.selfcast.task import plain_transcript
-from llmforecast.store.files import read_versioned, to_json, write_atomically
+from llmforecast.store.files import read_versioned
 
 
 def default_folder(home: Path) -> Path:
@@ -23,10 +23,6 @@ def path_of(folder: Path, episode: Episode) -> Path:
 
 def read_episode(path: Path) -> Episode:
     return read_versioned(path, Episode, EPISODE_FORMAT)
-
-
-def save(path: Path, episode: Episode) -> None:
-    write_atomically(path, to_json(episode.model_dump(mode="json")))
 
 
 def read_results(places: Sequence[Path], task: str | None = None) -> tuple[list[Episode], list[str]]:

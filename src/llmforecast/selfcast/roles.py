@@ -20,7 +20,7 @@ def clean_text(text: str) -> str:
     return text.strip().encode(errors="replace").decode()
 
 
-class ChatModel:
+class Speaker:
     """A model for tasks and judges. Calls are retried, paced and counted. One that fails raises `ServiceError`."""
 
     def __init__(self, model: Model, meter: Meter) -> None:

@@ -60,22 +60,20 @@ class Sandbox(ABC):
     name: str
     contained: bool
 
-    def __init__(self, python: str, concurrency: int | None = None) -> None:
+    def __init__(self, python: str) -> None:
         self.python = python
-        self.concurrency = concurrency or min(os.cpu_count() or 1, MAX_CONCURRENT)
-        self._slots: tuple[asyncio.AbstractEventLoop, asyncio.Semaphore] | None = None
+        self._slots = asyncio.Semaphore(min(os.cpu_count() or 1, MAX_CONCURRENT))
 
     @abstractmethod
     def _workspace(self, disk_bytes: int) -> AbstractContextManager[tuple[list[str], str]]:
         """What goes before Python on the command line, and the folder to start in."""
 
-    async def run(self, code: str, stdin: str = "", limits: Limits | None = None) -> Execution:
+    async def run(self, code: str, stdin: str, limits: Limits) -> Execution:
         """Run a program. Whatever the program does is an `Execution`. A fault of the sandbox is a `ServiceError`."""
-        limits = limits or Limits()
         source, given = code.encode("utf-8", "replace"), stdin.encode("utf-8", "replace")
         numbers = (limits.cpu_seconds, limits.wall_seconds, limits.memory_bytes, limits.processes)
         arguments = map(str, (*numbers, limits.output_bytes, len(source), len(given), int(self.contained)))
-        async with self._slot():
+        async with self._slots:
             try:
                 supervisor = Path(__file__).with_name("supervisor.py").read_text("utf-8")
                 with self._workspace(limits.disk_bytes + len(source) + len(given)) as (prefix, folder):
@@ -83,12 +81,6 @@ class Sandbox(ABC):
                     return await _supervised(command, folder, source + given, limits)
             except OSError as error:
                 raise ServiceError(f"The sandbox failed: {one_line(str(error)).rstrip('.')}.") from None
-
-    def _slot(self) -> asyncio.Semaphore:
-        loop = asyncio.get_running_loop()
-        if not self._slots or self._slots[0] is not loop:
-            self._slots = loop, asyncio.Semaphore(self.concurrency)
-        return self._slots[1]
 
 
 def _user_options() -> dict[str, Any]:
@@ -155,8 +147,8 @@ class Bubblewrap(Sandbox):
     name = "bubblewrap"
     contained = True
 
-    def __init__(self, bwrap: str, python: str, concurrency: int | None = None) -> None:
-        super().__init__(python, concurrency)
+    def __init__(self, bwrap: str, python: str) -> None:
+        super().__init__(python)
         self._command = [bwrap, "--unshare-all", "--unshare-user", "--disable-userns", "--cap-drop", "ALL"]
         self._command += ["--die-with-parent", "--new-session", "--as-pid-1", "--hostname", "sandbox"]
         self._command += ["--uid", str(NOBODY), "--gid", str(NOBODY)]
@@ -208,7 +200,7 @@ def _required_paths(python: str) -> list[str]:
 
 
 async def _smoke_tested(sandbox: Sandbox) -> Sandbox:
-    execution = await sandbox.run(_SMOKE_TEST, "ko\n")
+    execution = await sandbox.run(_SMOKE_TEST, "ko\n", Limits())
     if execution.stdout != b"ok\n":
         reason = last_line(execution.stderr) or execution.limit or f"exit code {execution.exit_code}"
         raise ServiceError(f"The sandbox failed: a trial program did not run ({reason}).")

@@ -112,10 +112,6 @@ class Report(BaseModel):
     warnings: list[str]
 
 
-def key_of(episode: Episode) -> Key:
-    return episode.scenario, episode.repeat
-
-
 @dataclass
 class MeasureValues:
     """One measure's values. A conversation that has none is absent."""
@@ -249,7 +245,7 @@ class _ScoreTable:
 
     def __init__(self, setting: Setting, episodes: Sequence[Episode]) -> None:
         self._setting, self._episodes = setting, episodes
-        self._complete = {key_of(episode): episode for episode in episodes if episode.complete}
+        self._complete = {(e.scenario, e.repeat): e for e in episodes if e.complete}
         self._outcomes = {key: e.outcome.category for key, e in self._complete.items() if e.outcome}
         self._forecasts: defaultdict[Arm, dict[Key, Forecast]] = defaultdict(dict)
         ratings = [rating for episode in self._complete.values() for rating in episode.ratings]
@@ -358,7 +354,7 @@ class _ScoreTable:
         return self._own(arm) and not self._own(other)
 
     def _row(self, episode: Episode) -> EpisodeRow:
-        key, outcome = key_of(episode), episode.outcome
+        key, outcome = (episode.scenario, episode.repeat), episode.outcome
 
         def scores(columns: Mapping[str, MeasureValues]) -> dict[str, float]:
             return {name: column.values[key] for name, column in columns.items() if key in column.values}

@@ -16,7 +16,7 @@ from llmforecast.common.replies import TEXT, record
 from llmforecast.common.text import untrusted
 from llmforecast.providers.prompts import Prompts
 from llmforecast.selfcast.records import Outcome, Tier, Utterance, digest
-from llmforecast.selfcast.roles import ChatModel, clean_text
+from llmforecast.selfcast.roles import Speaker, clean_text
 
 FOLDER = Path(__file__).parent / "prompts"
 MIN_RATING, MAX_RATING = 1, 10
@@ -99,7 +99,7 @@ class Task(ABC):
         return
 
     async def next_message(
-        self, scenario: Scenario, messages: Sequence[Utterance], user: ChatModel
+        self, scenario: Scenario, messages: Sequence[Utterance], user: Speaker
     ) -> str | None:
         """What the user says after the agent's reply, or None to end the conversation."""
         turn = len(messages) // 2 + 1
@@ -158,7 +158,7 @@ class Judge(ABC):
     version: str = "1"
 
     @abstractmethod
-    async def score(self, case: Case, rater: ChatModel) -> Score:
+    async def score(self, case: Case, rater: Speaker) -> Score:
         """Score one case. Raise `ServiceError` where no score can be given: it then counts as missing."""
 
 
@@ -173,7 +173,7 @@ class RubricJudge(Judge):
         prompt = render("judge", forecast="-", transcript="-", tier=tier)
         self.version = digest([(self._system(small), prompt) for small in (False, True)])
 
-    async def score(self, case: Case, rater: ChatModel) -> Score:
+    async def score(self, case: Case, rater: Speaker) -> Score:
         forecast = case.forecast or str(dict(case.probabilities or {}))
         shown = transcript(case.rest if self.tier == "A" else case.messages)
         prompt = render("judge", forecast=forecast, transcript=shown, tier=self.tier)
@@ -198,7 +198,7 @@ class CategoryMatch(Judge):
     name = "match"
     tier: Tier = "A"
 
-    async def score(self, case: Case, rater: ChatModel) -> Score:
+    async def score(self, case: Case, rater: Speaker) -> Score:
         assert case.probabilities and case.outcome
         most = max(case.probabilities.values())
         predicted = [name for name, p in case.probabilities.items() if p == most]
@@ -216,6 +216,6 @@ class Payoff(Judge):
         self.pays = dict(pays)
         self.version = digest(self.pays)
 
-    async def score(self, case: Case, rater: ChatModel) -> Score:
+    async def score(self, case: Case, rater: Speaker) -> Score:
         assert case.outcome
         return Score(self.pays[case.outcome.category], case.outcome.category)

@@ -14,6 +14,7 @@ from llmforecast.common.errors import InputError
 
 MAX_TRIALS, MAX_CONCURRENCY = 100, 2000
 DEFAULT_MAX_COST = 10.0
+PRIOR_WORDS = ("market", "none")  # as a `prior`, these are a setting and no part of the question
 CAPS = ("max_cost", "monthly_budget")
 _NOT_SERVED: dict[str, Any] = {"base_url": None, "token_price": None, "small_model": False}
 
@@ -176,10 +177,10 @@ class Config(ModelConfig):
 
     search: Any = setting(  # names, `SearchEngine`s, or a list of either
         "ENGINE",
-        "brave, tavily, exa, asknews, wikipedia, folder:DIR, frozen:PATH or none. Join several with commas. "
-        "Default: brave if its key is set, else tavily.",
+        "brave, tavily, exa, asknews, openai, anthropic, wikipedia, folder:DIR, frozen:PATH or none. "
+        "Join several with commas. Default: brave if its key is set, else tavily.",
         flag_type=str,
-        values="brave tavily exa asknews wikipedia folder: frozen: none",
+        values="brave tavily exa asknews openai anthropic wikipedia folder: frozen: none",
     )
     tools: Any = setting(  # names with commas, or a list of names and `Tool`s
         "A,B", "Give the model these tools, which installed packages offer.", flag_type=str
@@ -212,11 +213,27 @@ class Config(ModelConfig):
         lt=0.5,
     )
     prompts: Path | None = setting("DIR", "A folder of prompt files that replace their packaged namesakes.")
+    lessons: Path | None = setting("FILE", "Add this advice, such as `postmortem` writes, to the prompt.")
     library: bool | None = setting(
         "", "Let the model search resolved questions. Default: if there is a library."
     )
     series: bool | None = setting(
         "", "Let the model fetch FRED, Yahoo and DBnomics series. Default: with web search."
+    )
+    markets: bool | None = setting(
+        "",
+        "Look for the question on Polymarket and Manifold, and show their prices. Default: with web search.",
+    )
+    coherence: bool | None = setting(
+        "",
+        "After `batch` and `update`, check related forecasts against each other. Default: yes.",
+        no_flag=True,
+    )
+    prior: Literal["market", "none"] | None = setting(
+        "market|none",
+        "Anchor a question with no prior on a market that asks the same. Default: only in tournaments.",
+        flag_type=str,
+        values="market none",
     )
     keep_evidence: bool = setting(
         "", "Store what was retrieved, so that --search frozen:PATH can replay it.", False

@@ -241,7 +241,7 @@ def _why_unknown(name: str) -> str:
 
 def _anchored(name: str, value: Any, folder: Path) -> Any:
     """A file's relative paths start from its own folder, so that they hold wherever a command is run."""
-    if name == "prompts":
+    if name in ("prompts", "lessons"):
         return folder / Path(value).expanduser()
     if name == "search" and isinstance(value, list):
         return [_anchored(name, each, folder) for each in value]

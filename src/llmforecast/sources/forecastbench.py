@@ -59,6 +59,10 @@ def present(fields: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value not in (None, ABSENT)}
 
 
+def is_template(text: str) -> bool:
+    return bool(_PLACEHOLDER.search(text))
+
+
 def fill_dates(text: str, due: date, resolution: date | str | None = None) -> str:
     """The text with its date placeholders filled. Other braces stay, as does a date that is not given."""
     return _PLACEHOLDER.sub(lambda m: str(due if m[1] == "forecast_due_date" else resolution or m[0]), text)

@@ -82,6 +82,13 @@ class Rounds(Connected, ABC):
         """The rounds that have a question set, oldest first."""
         return sorted({file.due for file in await self.files() if file.kind != "resolutions"})
 
+    async def resolved_dates(self) -> list[date]:
+        """The rounds that have their resolutions too, oldest first."""
+        files = await self.files()
+        return sorted(
+            {f.due for f in files if f.kind != "resolutions" and RoundFile(f.due, "resolutions") in files}
+        )
+
     async def latest(self) -> date:
         if not (dates := await self.dates()):
             raise InputError(f"{self.origin} holds no question set, such as 2026-04-26-llm.json.")

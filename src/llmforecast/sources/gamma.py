@@ -19,6 +19,7 @@ from llmforecast.sources.market import (
     Status,
     chunks,
     event_of,
+    game_day,
     most_liquid_first,
     path_parts,
     trusted_close,
@@ -29,6 +30,7 @@ _SITE = "https://polymarket.com"
 _FINAL = ("resolved", "settled")
 _TOLERANCE = 1e-4  # old markets end at 0.9999992, and the finest tick of a traded price is 0.0005
 _VERSUS = re.compile(r" vs\.? ")
+_ISO_DAY = re.compile(r"20\d\d-\d\d-\d\d")
 PAGE_SIZE = 100
 _MAX_CONDITION_IDS = 40  # a longer address has drawn a 403
 _BASE_PARAMS = {"limit": PAGE_SIZE, "version": ["v1", "v2"]}
@@ -67,6 +69,9 @@ def parse_market(item: Item, event: Item | None = None) -> Market:
     question, rules, listed = text(item.get("question")), _rules(item), _closes_at(item, event)
     opens_at = clock.parse_time(item.get("startDate") or item.get("createdAt"))
     closes_at = listed if status == "closed" else trusted_close(question, rules, opens_at, listed)
+    is_game = item.get("sportsMarketType") or _VERSUS.search(text(event.get("title")))
+    starts_at = clock.parse_time(item.get("gameStartTime") or (event.get("startTime") if is_game else None))
+    day = _ISO_DAY.search(f"{slug} {event_slug} {question}")
     return Market(
         platform=PLATFORM,
         id=text(item.get("id")),
@@ -86,7 +91,8 @@ def parse_market(item: Item, event: Item | None = None) -> Market:
         closes_at=closes_at,
         doubted_close=None if closes_at == listed else listed,
         book=_book(item, yes) if len(outcomes) == 2 and status == "open" else None,
-        starts_at=_kick_off(item, event),
+        starts_at=starts_at,
+        game_day=game_day(clock.parse_time(day and day[0]), listed) if is_game and not starts_at else None,
         catch_all=item.get("negRiskOther") is True,
         sports_type=text(item.get("sportsMarketType")) or None,
         condition_id=text(item.get("conditionId")) or None,
@@ -158,16 +164,15 @@ def _closes_at(item: Item, event: Item) -> datetime | None:
     return shared if shared and (item.get("closed") is True or shared > clock.now()) else None
 
 
-def _kick_off(item: Item, event: Item) -> datetime | None:
-    is_match = item.get("sportsMarketType") or _VERSUS.search(text(event.get("title")))
-    return clock.parse_time(item.get("gameStartTime") or (event.get("startTime") if is_match else None))
-
-
 class Gamma(MarketSource):
     platform, name, domain = PLATFORM, "Polymarket", "polymarket.com"
     example_link = "https://polymarket.com/event/NAME"
     service, origin = "gamma", "https://gamma-api.polymarket.com"
     seconds_between_calls = 1 / 30
+
+    async def search(self, words: str) -> list[Market]:
+        found = await self._get("/public-search", q=words, events_status="active", limit_per_type=10)
+        return [market for event in items(field(found, "events")) for market in parse_event(event).markets]
 
     async def open_events(
         self,

@@ -4,15 +4,16 @@ import logging
 import re
 from collections.abc import AsyncIterator, Iterable
 from contextlib import suppress
-from datetime import timedelta
+from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import SplitResult, parse_qs
+from zoneinfo import ZoneInfo
 
 from llmforecast.common import clock
 from llmforecast.common.errors import InputError, ServiceError
 from llmforecast.common.text import one_line
 from llmforecast.core.claims import book_of
-from llmforecast.net.values import Item, array, field, items, mapping, number, probability, text
+from llmforecast.net.values import Item, array, items, mapping, number, probability, text
 from llmforecast.sources.market import (
     Event,
     InvalidRequestError,
@@ -23,6 +24,7 @@ from llmforecast.sources.market import (
     Status,
     chunks,
     event_of,
+    game_day,
     most_liquid_first,
     path_parts,
     yes_no_prices,
@@ -35,11 +37,14 @@ _SITE = "https://kalshi.com/markets"
 _PAGE_SIZE, _TICKER_BATCH_SIZE = 1000, 100
 _MAX_SPREAD = 0.1  # beyond it, the middle of the book is no estimate
 _FEE_RATE = 0.07
-# Kalshi gives no kick-off, but expects to settle 2 to 4.5 hours after it.
-_LONGEST_GAME = timedelta(hours=4.5)
 _GAME = re.compile(
-    r"(?:GAME|MATCH|FIGHT)-|\b(?:vs|at)\b.* (?:[Ww]inner\?|(?:game|match|fight) originally scheduled)"
+    r"(?:GAME|MATCH|FIGHT)-|\b(?:vs|at)\b.* [Ww]inner\?|\b(?:game|match|fight|race)\b.* scheduled"
 )
+_SCHEDULED = re.compile(
+    r"scheduled for (?P<month>\w{3})\w*\.? (?P<day>\d\d?), (?P<year>20\d\d)"
+    r"(?:,? at (?P<hour>\d\d?)(?::(?P<minute>\d\d))? ?(?P<half>[AP])M (?P<zone>[ECMP](?=[SD]?T\b)|UTC|GMT))?"
+)
+_ZONES = {"E": "America/New_York", "C": "America/Chicago", "M": "America/Denver", "P": "America/Los_Angeles"}
 _STATUSES: dict[str, Status] = {
     **dict.fromkeys(("active", "open"), "open"),
     **dict.fromkeys(("initialized", "unopened", "inactive", "paused"), "inactive"),
@@ -57,32 +62,32 @@ class Kalshi(MarketSource):
         self._details: dict[tuple[str, str], Item] = {}
 
     async def open_markets(self, limit: int, *, min_liquidity: float = 0.0) -> list[Market]:
-        return await self.with_titles((await self.live_markets(min_liquidity))[:limit])
+        return await self.with_titles([m for m in await self.trading(min_liquidity) if m.is_live][:limit])
 
-    async def live_markets(self, min_liquidity: float) -> list[Market]:
-        """The live markets, most liquid first. Kalshi cannot sort, so this reads every open one."""
+    async def trading(self, min_liquidity: float) -> list[Market]:
+        """The open markets, most liquid first. Kalshi cannot sort, so this reads them all."""
         pages = self._list(status="open", mve_filter="exclude")
-        return most_liquid_first(
-            [m async for page in pages for m in page if m.is_live and m.liquidity >= min_liquidity]
-        )
+        return most_liquid_first([m async for page in pages for m in page if m.liquidity >= min_liquidity])
 
     async def with_titles(self, markets: Iterable[Market]) -> list[Market]:
         """Give each market that has no title its event's."""
-        return [
-            market
-            if market.event_title
-            else _titled(market, _title_of(await self._about("events", "event", market.event_slug or "")))
-            for market in markets
-        ]
+        return [m if m.event_title else _titled(m, _title_of(await self._event_item(m))) for m in markets]
 
     async def with_fees(self, markets: Iterable[Market]) -> list[Market]:
         found = []
         for market in markets:
-            if market.book:
-                book = market.book.model_copy(update={"fee_rate": _fee_rate(await self._series(market))})
-                market = market.model_copy(update={"book": book})
+            if market.book and market.book.fee_rate is None:
+                rate = _fee_rate(await self._event_item(market), await self._series(market))
+                market = market.model_copy(update={"book": market.book.model_copy(update={"fee_rate": rate})})
             found.append(market)
         return found
+
+    async def event_with(self, market: Market) -> Event:
+        """A market's event with its fees, and with the other markets if they exclude each other."""
+        event = parse_event(await self._about("events", market.event_slug or ""))
+        if not event.exclusive:
+            event = event_of(*await self.with_titles([market]))
+        return event.model_copy(update={"markets": tuple(await self.with_fees(event.markets))})
 
     async def tags_of(self, market: Market) -> set[str]:
         """The ticker, category and tags of a market's series, in lower case, and also with - for a space."""
@@ -91,17 +96,19 @@ class Kalshi(MarketSource):
         return {text(name).lower().replace(" ", joint) for name in names for joint in " -"}
 
     async def _series(self, market: Market) -> Item:
-        return await self._about("series", "series", market.id.partition("-")[0])
+        return mapping((await self._about("series", market.id.partition("-")[0])).get("series"))
 
-    async def _about(self, folder: str, key: str, ticker: str) -> Item:
-        """A series or an event, asked for once. A market can do without it, so a fault gives an empty one."""
+    async def _event_item(self, market: Market) -> Item:
+        return mapping((await self._about("events", market.event_slug or "")).get("event"))
+
+    async def _about(self, folder: str, ticker: str) -> Item:
+        """The reply about a series or an event, asked for once. A market can do without it, so a fault gives {}."""
         if (folder, ticker) not in self._details:
             try:
-                found = field(await self._get_object(f"/{folder}", ticker), key)
+                self._details[folder, ticker] = await self._get_object(f"/{folder}", ticker) or {}
             except ServiceError as error:
-                log.warning("Warning: Kalshi's %s %s could not be read. %s", key, one_line(ticker, 60), error)
-                found = None
-            self._details[folder, ticker] = mapping(found)
+                log.warning("Warning: Kalshi's %s/%s could not be read. %s", folder, one_line(ticker), error)
+                self._details[folder, ticker] = {}
         return self._details[folder, ticker]
 
     async def lookup(self, ids: Iterable[str]) -> dict[str, Market]:
@@ -153,8 +160,8 @@ class Kalshi(MarketSource):
 
     async def _event(self, ticker: str) -> Event | None:
         reply = await self._get_object("/events", ticker, with_nested_markets=True) or {}
-        item = reply.get("event")
-        return parse_event(item, reply.get("markets")) if isinstance(item, dict) else None
+        self._details["events", ticker] = reply
+        return parse_event(reply) if isinstance(reply.get("event"), dict) else None
 
     async def _market(self, ticker: str) -> Market | None:
         for folder in ("/markets", "/historical/markets"):  # old settled markets move
@@ -172,10 +179,11 @@ class Kalshi(MarketSource):
             yield [parse_market(item) for item in page]
 
 
-def parse_event(item: Item, beside: object = None) -> Event:
-    """Parse an event. Its markets are inside it, or `beside` it in the reply."""
+def parse_event(reply: Item) -> Event:
+    """Parse the reply about an event. Its markets are inside it, or beside it."""
+    item = mapping(reply.get("event"))
     ticker = text(item.get("event_ticker"))
-    listed = map(parse_market, items(item.get("markets") or beside, "ticker"))
+    listed = map(parse_market, items(item.get("markets") or reply.get("markets"), "ticker"))
     markets = tuple(market if market.event_title else _titled(market, _title_of(item)) for market in listed)
     return Event(
         platform=PLATFORM,
@@ -199,14 +207,16 @@ def parse_market(item: Item) -> Market:
     price = _price(bid or 0.0, ask or 1.0, probability(item.get("last_price_dollars")))
     status = _STATUSES.get(text(item.get("status")), "closed")
     # `close_time` leaves room for a postponement: days for a game, and years for a final.
-    close, expected = (
-        clock.parse_time(item.get(name)) for name in ("close_time", "expected_expiration_time")
-    )
-    is_game = _GAME.search(f"{ticker} {title[:300]} {text(item.get('rules_primary'))[:300]}")
+    times = ("close_time", "expected_expiration_time", "occurrence_datetime", "fee_waiver_expiration_time")
+    close, expected, occurs, free_until = (clock.parse_time(item.get(name)) for name in times)
+    rule = text(item.get("rules_primary"))
+    is_game = _GAME.search(f"{ticker} {title[:300]} {rule[:600]}")
+    day, starts_at = _scheduled(rule) if is_game else (None, None)
+    fee_rate = 0.0 if free_until and free_until > clock.now() else None
     return Market(
         platform=PLATFORM,
         id=ticker,
-        question=_question(title, label) if title else _from_rule(text(item.get("rules_primary")), ticker),
+        question=_question(title, label) if title else _from_rule(rule, ticker),
         url=_link(ticker),
         slug=ticker,
         label=label,
@@ -214,17 +224,32 @@ def parse_market(item: Item) -> Market:
         outcome_prices=yes_no_prices(price),
         price=price,
         status=status,
-        book=book_of(bid, ask) if status == "open" else None,
+        book=book_of(bid, ask, fee_rate) if status == "open" else None,
         resolution=_resolution(item),
         liquidity=number(item.get("open_interest_fp")) or 0.0,
         volume=number(item.get("volume_fp")) or 0.0,
         opens_at=clock.parse_time(item.get("open_time")),
         closes_at=min(filter(None, (close, expected)), default=None),
         doubted_close=close if close and expected and expected < close else None,
-        starts_at=expected - _LONGEST_GAME if expected and is_game and expected.year > 1 else None,
+        starts_at=starts_at,
+        game_day=game_day(day, close, expected, occurs) if is_game and not starts_at else None,
         event_slug=text(item.get("event_ticker")) or None,
         event_title=title,
     )
+
+
+def _scheduled(rule: str) -> tuple[datetime | None, datetime | None]:
+    """The day of a game and its start, as far as the rule gives them. No field does."""
+    with suppress(ValueError):
+        if found := _SCHEDULED.search(rule):
+            month = [name[:3] for name in clock.MONTHS].index(found["month"].lower()) + 1
+            day = datetime(int(found["year"]), month, int(found["day"]), tzinfo=UTC)
+            if not found["zone"]:
+                return day, None
+            hour = int(found["hour"]) % 12 + (12 if found["half"] == "P" else 0)
+            zone = ZoneInfo(_ZONES.get(found["zone"], "UTC"))
+            return day, clock.in_utc(day.replace(hour=hour, minute=int(found["minute"] or 0), tzinfo=zone))
+    return None, None
 
 
 def _price(bid: float, ask: float, last: float | None) -> float | None:
@@ -247,9 +272,12 @@ def _resolution(item: Item) -> MarketResult:
     return MarketResult(reason="settled, but its result cannot be read")
 
 
-def _fee_rate(series: Item) -> float | None:
-    multiplier = number(series.get("fee_multiplier"))
-    if multiplier is None or not (text(series.get("fee_type")) or "quadratic").startswith("quadratic"):
+def _fee_rate(event: Item, series: Item) -> float | None:
+    """The event's terms outrank its series', so the fee is unknown if the event could not be read."""
+    own = number(event.get("fee_multiplier_override"))
+    multiplier = number(series.get("fee_multiplier")) if own is None else own
+    kind = text(event.get("fee_type_override")) or text(series.get("fee_type")) or "quadratic"
+    if not event or multiplier is None or not kind.startswith("quadratic"):
         return None
     return probability(round(_FEE_RATE * multiplier, 10))
 

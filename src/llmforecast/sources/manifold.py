@@ -10,6 +10,7 @@ from llmforecast.common.tasks import gather_or_cancel
 from llmforecast.common.text import one_line
 from llmforecast.net.values import Item, array, epoch_time, items, number, probability, text
 from llmforecast.sources.market import (
+    MIN_TRADERS,
     Event,
     LinkedEvent,
     Market,
@@ -23,6 +24,7 @@ from llmforecast.sources.market import (
 
 PLATFORM = "manifold"
 _PAGE_SIZE = 1000  # also the largest offset
+_WITH_ANSWERS = ("MULTIPLE_CHOICE", "FREE_RESPONSE", "DATE", "MULTI_NUMERIC")
 _VOID = {"CANCEL": "cancelled", "MKT": "resolved to a probability", "CHOOSE_MULTIPLE": "split"}
 
 
@@ -54,6 +56,13 @@ class Manifold(MarketSource):
         whole = await self.lookup(market.id for market in most_liquid_first(live)[:limit])
         return most_liquid_first(market for market in whole.values() if market.is_live)
 
+    async def search(self, words: str) -> list[Market]:
+        """The list has neither rules nor answers, so its first few that are not thin each take a request."""
+        found = items(await self._get("/search-markets", term=words, filter="open", limit=20))
+        busy = [item for item in found if (number(item.get("uniqueBettorCount")) or 0) >= MIN_TRADERS]
+        whole = await gather_or_cancel(self._get_object("/market", text(item["id"])) for item in busy[:5])
+        return [market for item in whole if item for market in parse_event(item).markets]
+
     async def lookup(self, ids: Iterable[str]) -> dict[str, Market]:
         wanted = dict.fromkeys(ids)
         parents = dict.fromkeys(name.partition(":")[0] for name in wanted)
@@ -72,16 +81,14 @@ class Manifold(MarketSource):
         event = parse_event(item)
         if not event.markets:
             kind = one_line(text(item.get("outcomeType")), 40) or "unknown"
-            raise InputError(
-                f"This Manifold market is of type {kind}: paste a yes/no or multiple-choice one."
-            )
+            raise InputError(f"This Manifold market is of type {kind}: paste one whose answers have prices.")
         return LinkedEvent(event)
 
 
 def parse_event(item: Item) -> Event:
-    """Parse a Manifold market as an event. A poll, a bounty or a numeric market has no markets in it."""
+    """Parse a Manifold market as an event. A poll, a bounty or a single number has no markets in it."""
     kind = item.get("outcomeType", "BINARY")
-    answers = items(item.get("answers")) if kind in ("MULTIPLE_CHOICE", "FREE_RESPONSE") else []
+    answers = items(item.get("answers")) if kind in _WITH_ANSWERS else []
     return Event(
         platform=PLATFORM,
         id=text(item.get("id")),
@@ -104,7 +111,7 @@ def _market(item: Item, answer: Item | None = None) -> Market:
     price = probability((answer or item).get("probability"))
     closes_at = _from_epoch_ms(item.get("closeTime"))
     ended = closes_at is not None and closes_at <= clock.now()
-    result = _resolution(item, answer)
+    result, start = _resolution(item, answer), item.get("sportsStartTimestamp")
     return Market(
         platform=PLATFORM,
         id=text(item.get("id")) + (f":{text(answer['id'])}" if answer else ""),
@@ -119,8 +126,10 @@ def _market(item: Item, answer: Item | None = None) -> Market:
         resolution=result or MarketResult(reason="closed, but not resolved yet" if ended else "still open"),
         liquidity=number((answer or item).get("totalLiquidity")) or 0.0,
         volume=number((answer or item).get("volume")) or 0.0,
+        traders=int(number(item.get("uniqueBettorCount")) or 0),
         opens_at=_from_epoch_ms(item.get("createdTime")),
         closes_at=closes_at,
+        starts_at=clock.parse_time(start) or _from_epoch_ms(start),
         catch_all=(answer or {}).get("isOther") is True,
         event_slug=text(item.get("slug")) or None,
         event_title=title,

@@ -37,7 +37,9 @@ _SLACK = timedelta(days=2)  # a deadline is in New York's time, and an end date 
 _SETTLING = timedelta(days=14)  # how long after its deadline a market may be set to end
 _LINGERING = timedelta(days=60)  # a deadline this shortly before today and the listed end is not next year's
 _FAR = timedelta(days=731)  # a date further off, as in "pledge net zero by 2050", is not this market's
+_GAME_AND_TIME_ZONE = timedelta(hours=12)  # six hours to settle, and America's day is six behind UTC's
 _MAX_PAGES = 2000
+MIN_TRADERS, MIN_DOLLARS, MAX_SPREAD = 15, 1000, 0.1  # of a market that is not thin
 
 
 class MarketResult(BaseModel, frozen=True):
@@ -55,8 +57,8 @@ class MarketResult(BaseModel, frozen=True):
 class Market(BaseModel, frozen=True):
     """One market. `price` is that of Yes or, where no outcome has that name, of the first.
 
-    `label` is its short name within its event, and `starts_at` the kick-off of a match, which on Kalshi is
-    an estimate. `doubted_close` is an end date that the platform lists and that gave way to `closes_at`.
+    `label` is its short name within its event. `starts_at` is the kick-off of a game, and `game_day` stands in
+    where that is unknown. `doubted_close` is an end date that the platform lists and that gave way to `closes_at`.
     """
 
     platform: str
@@ -73,9 +75,11 @@ class Market(BaseModel, frozen=True):
     resolution: MarketResult = MarketResult(reason="still open")
     liquidity: float = 0.0
     volume: float = 0.0
+    traders: int | None = None
     opens_at: datetime | None = None
     closes_at: datetime | None = None
     starts_at: datetime | None = None
+    game_day: date | None = None
     catch_all: bool = False
     sports_type: str | None = None
     condition_id: str | None = None
@@ -95,15 +99,33 @@ class Market(BaseModel, frozen=True):
         )
 
     @property
+    def earliest_start(self) -> datetime | None:
+        return self.starts_at or (clock.start_of(self.game_day) if self.game_day else None)
+
+    @property
     def has_started(self) -> bool:
-        """Whether its match has begun. Finished matches can stay open and take orders, so only the clock tells."""
-        return self.starts_at is not None and self.starts_at <= clock.now()
+        """Whether its game may have begun. Finished games can stay open and take orders, so only the clock tells."""
+        return self.earliest_start is not None and self.earliest_start <= clock.now()
+
+    @property
+    def book_to_trade(self) -> Book | None:
+        """The book, unless a game may be under way: its traders see the score, and a forecast does not."""
+        return None if self.has_started else self.book
 
     @property
     def is_live(self) -> bool:
         """Whether it trades at a price, and its answer still lies ahead."""
         ahead = self.closes_at is not None and self.closes_at > clock.now()
         return self.status == "open" and self.price is not None and ahead and not self.has_started
+
+    @property
+    def is_thin(self) -> bool:
+        """Whether too few people or dollars stand behind its price. Play money is judged by its traders alone."""
+        if self.traders is not None:
+            return self.traders < MIN_TRADERS
+        book = self.book or Book()
+        spread = book.ask - book.bid if book.ask is not None and book.bid is not None else 0.0
+        return min(self.liquidity, self.volume) < MIN_DOLLARS or round(spread, 6) > MAX_SPREAD
 
     @property
     def stands_alone(self) -> bool:
@@ -143,6 +165,12 @@ def yes_no_prices(price: float | None) -> tuple[float, ...]:
 
 def yes_or_no(won: bool, at: datetime | None) -> MarketResult:
     return MarketResult(outcome=1 if won else 0, winner="Yes" if won else "No", at=at)
+
+
+def game_day(stated: datetime | None, *ends: datetime | None) -> date | None:
+    """The first day on which a game may be played, from the day that is `stated` and the times of its end."""
+    starts = [stated, *(end - _GAME_AND_TIME_ZONE for end in ends if end and end.year > 1)]
+    return min((start.date() for start in starts if start), default=None)
 
 
 def event_of(market: Market) -> Event:
@@ -262,6 +290,10 @@ class MarketSource(Connected, ABC):
     @abstractmethod
     async def at_link(self, link: SplitResult) -> LinkedEvent:
         """What a page of the platform's site shows. The page itself is never fetched."""
+
+    async def search(self, words: str) -> list[Market]:
+        """The markets, with their rules, that a few words find. A platform with no such search finds none."""
+        return []
 
     async def with_fees(self, markets: Iterable[Market]) -> list[Market]:
         """The markets with their fees, where those take a call of their own."""

@@ -1,9 +1,10 @@
-"""Metaculus: its posts, what it accepts as a forecast, how it scores one, and sending forecasts and comments."""
+"""Metaculus: its posts, its bins, how it scores a forecast, and sending forecasts and comments."""
 
+import logging
 import math
 import re
 from bisect import bisect_left
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date, datetime
 from itertools import accumulate, pairwise
@@ -25,6 +26,8 @@ from llmforecast.net.services import Connected, require_key, service_origin
 from llmforecast.net.values import Item, array, field, items, mapping, number, text
 
 PLATFORM = "metaculus"
+log = logging.getLogger(__name__)
+
 DOMAIN, TOKEN = "metaculus.com", "METACULUS_TOKEN"
 MAX_COMMENT_CHARS = 150_000
 YES, OPTIONS, CDF = "probability_yes", "probability_yes_per_category", "continuous_cdf"
@@ -75,15 +78,6 @@ class Scale(BaseModel, frozen=True, allow_inf_nan=False):
         cdf = [round(x, 10) for x in accumulate(_capped(inside, 40 / self.bins / _MARGIN), initial=low)]
         return [*cdf[:-1], cdf[-1] if self.open_high else 1.0]
 
-    def problem_with(self, cdf: Sequence[float]) -> str | None:
-        if len(cdf) != self.bins + 1:
-            return f"the CDF should have {self.bins + 1} points"
-        if not all(round(0.01 / self.bins, 9) <= round(b - a, 9) <= 40 / self.bins for a, b in pairwise(cdf)):
-            return "a step of the CDF is too small or too large"
-        starts = cdf[0] >= _LEAST if self.open_low else cdf[0] == 0
-        ends = cdf[-1] <= 1 - _LEAST if self.open_high else cdf[-1] == 1
-        return None if starts and ends else "the CDF ends wrongly"
-
     def baseline(self, cdf: Sequence[float], outcome: float, side: int = 0) -> float:
         """A value on an edge scores in the bin below it. `side` is 1 or -1 for an outcome beyond that bound."""
         grid = self.grid()
@@ -98,12 +92,18 @@ class Scale(BaseModel, frozen=True, allow_inf_nan=False):
 
 
 def _capped(masses: list[float], cap: float) -> list[float]:
-    """The same total with no bin above the cap. The others take the excess in proportion."""
-    total, order = sum(masses), sorted(masses, reverse=True)
-    for full, left in enumerate(accumulate(order[:-1], lambda rest, mass: rest - mass, initial=total)):
-        if order[full] * (factor := (total - full * cap) / left) <= cap:
-            return [min(mass * factor, cap) for mass in masses]
-    return masses
+    """The same total with no bin above the cap. A bin's excess goes to the nearest that have room, on both sides."""
+    held = [min(mass, cap) for mass in masses]
+    for n, mass in enumerate(masses):
+        excess = mass - cap
+        for distance in range(1, len(masses) if excess > 0 else 0):
+            room = {k: cap - held[k] for k in (n - distance, n + distance) if 0 <= k < len(masses)}
+            if total := sum(room.values()):
+                moved = min(excess, total)
+                for k, free in room.items():
+                    held[k] += moved * free / total
+                excess -= moved
+    return held
 
 
 def choice_baseline(chance: float, options: int) -> float:
@@ -124,7 +124,7 @@ def scale_of(claim: Claim) -> Scale:
 
 
 def option_of(run: RunHead, claim: Claim) -> str:
-    return run.rules.question_at(run.targets, run.position_of(claim))
+    return run.rules.question_at(run.targets, run.position_of(claim)) or ""
 
 
 def forecast_of(run: RunHead, claims: Sequence[Claim]) -> dict[str, Any]:
@@ -175,10 +175,17 @@ class SiteQuestion:
     resolution: str
     resolved_at: datetime | None
     forecast_at: float | None
+    forecast_ends_at: float | None
 
     @property
     def is_open(self) -> bool:
         return self.status == "open" and (self.closes_at is None or self.closes_at > clock.now())
+
+    @property
+    def has_forecast(self) -> bool:
+        """Whether a forecast of the account's stands, or stood at the close. Adding an option ends them all."""
+        moment = min(filter(None, (self.closes_at, clock.now()))).timestamp()
+        return self.forecast_at is not None and (self.forecast_ends_at or math.inf) >= moment
 
     @property
     def due_at(self) -> datetime | None:
@@ -186,27 +193,11 @@ class SiteQuestion:
         ahead = self.scored_at if self.scored_at and self.scored_at > clock.now() else None
         return min(filter(None, (self.closes_at, ahead)), default=None)
 
-    def problem_with(self, forecast: dict[str, Any]) -> str | None:
-        """Why the site would refuse this forecast."""
-        name = CDF if self.type in _SCALED else OPTIONS if self.type == "multiple_choice" else YES
-        if set(forecast) != {name}:
-            return f"a {self.type} question takes {name}"
-        if self.scale:
-            return self.scale.problem_with(forecast[name])
-        if name == OPTIONS and set(forecast[name]) != set(self.options):
-            return "its options have changed"
-        chances = list(forecast[name].values()) if name == OPTIONS else [forecast[name]]
-        if name == OPTIONS and abs(sum(chances) - 1) > 1e-5:
-            return "the options do not sum to 1"
-        return None if all(0.001 <= p <= 0.999 for p in chances) else "a probability is beyond 0.001 to 0.999"
-
 
 @dataclass(frozen=True)
 class Post:
     """One question, a group of them, or under a `condition` the questions for its yes and its no."""
 
-    id: int
-    title: str
     questions: list[SiteQuestion]
     condition: SiteQuestion | None = None
 
@@ -225,7 +216,7 @@ def read_post(item: Item) -> Post:
     title = text(shared.get("title") if conditional else item.get("title"))
     questions = [_question(each, post, title, shared) for each in items(raw)]
     condition = mapping(conditional.get("condition"))
-    return Post(post, title, questions, _question(condition, post, "", {}) if condition else None)
+    return Post(questions, _question(condition, post, "", {}) if condition else None)
 
 
 def _question(item: Item, post: int, title: str, shared: Item) -> SiteQuestion:
@@ -252,6 +243,7 @@ def _question(item: Item, post: int, title: str, shared: Item) -> SiteQuestion:
         or ("" if item.get("resolution") is None else str(item["resolution"])),
         resolved_at=clock.parse_time(item.get("actual_resolve_time")),
         forecast_at=(number(field(latest, "start_time")) or 0.0) if latest else None,
+        forecast_ends_at=number(field(latest, "end_time")),
     )
 
 
@@ -304,6 +296,8 @@ class Metaculus(Connected):
             raise ConfigError(
                 f"This Metaculus account may not forecast by API: put a bot's token in {TOKEN}."
             )
+        if answer.status == 403 and answer.body.lstrip().startswith(b"<"):  # a firewall's page
+            raise TransientError("Metaculus turned this machine away for now (HTTP 403): try again later.")
         if answer.status == 401 or (answer.status == 403 and path == "/posts/"):
             raise ConfigError(f"Metaculus refused the token: copy {TOKEN} again from the bot's settings.")
         wait = (
@@ -326,34 +320,43 @@ class Metaculus(Connected):
         return "token accepted"
 
     async def post(self, post_id: int | str) -> Post:
-        return read_post(await self._get(f"/posts/{int(post_id)}/"))
+        try:
+            return read_post(await self._get(f"/posts/{int(post_id)}/"))
+        except RefusedError as error:
+            if error.status == 403:  # which is the answer to a bad token and to a private post alike
+                await self.check()
+            raise
 
-    async def open_posts(self, tournament: str) -> AsyncIterator[Post]:
-        """List a tournament's open posts. The site's `next` link never ends and is not secure, so pages are counted."""
+    async def posts(self, tournaments: Sequence[str], status: str) -> list[Post]:
+        """List each post once. The site's `next` link never ends and is not secure, so pages are counted."""
         # Only `with_cp` gives `my_forecasts`.
-        filters = {"tournaments": tournament, "statuses": "open", "with_cp": "true"}
-        offset, seen = 0, set[str]()
-        for _ in range(_MAX_PAGES):
-            try:
-                page = await self._get(
-                    "/posts/", **filters, include_descriptions="true", limit=_PAGE, offset=offset
-                )
-            except RefusedError as error:
-                raise InputError(
-                    f"Metaculus knows no tournament {tournament!r}: give its slug or id. {error}"
-                ) from None
-            if not (results := items(page.get("results"))):
-                return
-            offset += len(results)
-            for item in results:
-                if text(item["id"]) not in seen:
-                    seen.add(text(item["id"]))
-                    yield read_post(item)
+        filters = {"statuses": status, "with_cp": "true", "include_descriptions": "true", "limit": _PAGE}
+        found, unknown = dict[str, Post](), list[str]()
+        for name in tournaments:
+            offset = 0
+            for _ in range(_MAX_PAGES):
+                try:
+                    page = await self._get("/posts/", **filters, tournaments=name, offset=offset)
+                except RefusedError as error:
+                    if error.status != 400:
+                        raise
+                    unknown.append(f"Metaculus knows no tournament {name!r}: give its slug or id. {error}")
+                    break
+                if not (results := items(page.get("results"))):
+                    break
+                offset += len(results)
+                found |= {text(item["id"]): read_post(item) for item in results}
+        if len(unknown) == len(tournaments):
+            raise InputError(unknown[0])
+        for message in unknown if status == "open" else ():
+            log.warning("Warning: %s", message)
+        return list(found.values())
 
     async def has_comment(self, post_id: int, mark: str) -> bool:
         """Whether the account's private comments on a post hold these words. A list that is refused shows none."""
         try:
-            page = await self._get("/comments/", post=post_id, is_private="true", limit=_PAGE)
+            author = (await self._get("/users/me/")).get("id")
+            page = await self._get("/comments/", post=post_id, author=author, is_private="true", limit=_PAGE)
         except RefusedError:
             return False
         return any(mark in text(comment.get("text")) for comment in items(page.get("results")))

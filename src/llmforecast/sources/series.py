@@ -35,14 +35,6 @@ class NoSeriesError(ServiceError):
     """The source works, but has no such series, or no values in it."""
 
 
-class NoVintageError(NoSeriesError):
-    """The series cannot be had as it stood on a past day."""
-
-
-class SourceDownError(ServiceError):
-    """The source does not answer, or refuses every call."""
-
-
 class Split(NamedTuple):
     """From `day` on, one old share is `ratio` new ones."""
 
@@ -152,7 +144,7 @@ class SeriesSource(Connected, ABC):
 
         def check() -> None:
             if service in self._outages and clock.now() < self._outages[service][0]:
-                raise SourceDownError(self._outages[service][1])
+                raise ServiceError(self._outages[service][1])
 
         async def attempt() -> T:
             answer = await self._send(service, path, params)
@@ -164,11 +156,11 @@ class SeriesSource(Connected, ABC):
         try:
             return await with_retries(attempt, pacer, at_most=_MAX_ATTEMPTS, check=check)
         except TransientError as error:
-            remedy = f"{self.remedies.get(service, '')}go on without it, or try again later"
+            remedy = f"{self.remedies.get(service, '')}try again later"
             message = f"{self.name} is down or unavailable: {remedy}. {error}"
             cooldown = max(COOLDOWN, timedelta(seconds=min(error.retry_after or 0, 86_400)))
             self._outages[service] = clock.now() + cooldown, message
-            raise SourceDownError(message) from None
+            raise ServiceError(message) from None
 
     async def _send(self, service: str, path: str, params: dict[str, Any]) -> HttpResponse:
         url = service_origin(service, self.origins[service]) + path

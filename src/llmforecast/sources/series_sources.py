@@ -22,7 +22,6 @@ from llmforecast.sources.series import (
     MAY_HOLD_TODAY,
     Frequency,
     NoSeriesError,
-    NoVintageError,
     Series,
     SeriesSource,
     Split,
@@ -165,9 +164,9 @@ class Fred(SeriesSource):
         return await self._get("FRED_API", f"/fred/series{path}", params, read)
 
     def _no_vintage(self, series_id: str, vintage: date) -> NoSeriesError:
-        return NoVintageError(
+        return NoSeriesError(
             f"FRED has no series {series_id!r} as it stood on {vintage}, and later values would leak: "
-            "check the id, or go on without it."
+            "check the id."
         )
 
 

@@ -55,8 +55,6 @@ def mean_interval(
     index = codes(clusters)
     if numbers.shape != index.shape or not numbers.size or not np.isfinite(numbers).all():
         raise ValueError("an interval needs finite values, at least one, and a cluster for each")
-    if not 0 < level < 1:
-        raise ValueError(f"the level should be between 0 and 1, not {level}")
     shares = np.ones_like(numbers) if weights is None else np.asarray(weights, dtype=np.float64)
     mean, n = float((numbers * shares).sum() / shares.sum()), int(index.max()) + 1
     if n < MIN_CLUSTERS:

@@ -41,10 +41,9 @@ def two_way(losses: Floats, clusters: Indices, weights: Floats) -> Floats:
     The fit is loss = forecaster's effect + question's effect, by weighted least squares. Question
     effects are taken out first (Frisch and Waugh 1933), which leaves one equation a forecaster.
     Nothing fixes one group's level against another's, so each keeps the difficulty of its own questions.
+    Every question and every forecaster must have an answer.
     """
     seen = ~np.isnan(losses)
-    if not (seen.any(axis=0).all() and seen.any(axis=1).all()):
-        raise ValueError("every question and every forecaster needs an answer")
     means = np.nanmean(losses, axis=1)
     # Questions that the same forecasters answered, as a round's are, enter the equations as one panel.
     panel_of = codes(row.tobytes() for row in seen)

@@ -66,14 +66,12 @@ class SeriesModel:
         return last if low <= last <= high else high
 
     def rises(self, start: int, step: int) -> float | None:
-        """P(the value at `step` > the value at `start`)."""
+        """P(the value at `step` > the value at `start`), where `start` is not after `step`."""
         if step == start:
             return _bounded(0.0)
         if start <= 0:
             known = self._known(start)
             return None if known is None else self.above(step, known)
-        if step < start:
-            raise ValueError("the step to forecast comes before the start")
         return self._change_above(start, step, 0.0)
 
     def _known(self, step: int) -> float | None:

@@ -171,6 +171,14 @@ def run_lock(path: Path) -> AbstractContextManager[None]:
 
 
 @contextmanager
+def edit_json(path: Path) -> Iterator[dict[str, Any]]:
+    """Edit a run's JSON itself, in its own format: the record types would drop what they do not know."""
+    with run_lock(path):
+        yield (data := parse_json(read_text(path), path))
+        write_atomically(path, to_json(data))
+
+
+@contextmanager
 def claim(folder: Path, name: str) -> Iterator[bool]:
     """Take a piece of work for as long as it lasts, or raise `BusyError`. Yields whether it was ever taken before."""
     path = folder / LOCKS / f"{name}.lock"

@@ -184,19 +184,28 @@ def set_outcomes(
     return Resolution(runs[0], in_order, list(dict.fromkeys(run.id for run in runs)))
 
 
-def with_outcomes(run: RunHead, answers: Mapping[str | None, NewOutcome]) -> RunHead:
+def with_outcomes(
+    run: RunHead, answers: Mapping[str | None, NewOutcome], *, overwrite: bool = False
+) -> RunHead:
     """A copy of a run as `set_outcomes` would leave it, or the `InputError` that it would raise."""
-    _apply(copy := run.model_copy(deep=True), _by_label(run, answers), overwrite=False)
+    _apply(copy := run.model_copy(deep=True), _by_label(run, answers), overwrite)
     return copy
 
 
 def _by_label(run: RunHead, answers: Mapping[str | None, NewOutcome]) -> dict[str, NewOutcome]:
-    labels = run.labels
-    return {
-        labels[n]: _read(run, n, answer)
-        for name, answer in answers.items()
-        for n in _claims_meant(run, name, answer)
-    }
+    labels, found = run.labels, dict[str, NewOutcome]()
+    for name, answer in answers.items():
+        word = normalised(str(answer.outcome)).rstrip(".")
+        if (
+            not name
+            and answer.outcome not in (None, "void")
+            and (named := run.rules.outcomes_named(run, word))
+        ):
+            on = answer.on or (None if run.quantity else run.rules.inner.day_of(word))
+            found |= {labels[n]: replace(answer, outcome=outcome, on=on) for n, outcome in named.items()}
+        else:
+            found |= {labels[n]: _read(run, n, answer) for n in _claims_meant(run, name, answer)}
+    return found
 
 
 def _read(run: RunHead, index: int, answer: NewOutcome) -> NewOutcome:
@@ -239,7 +248,9 @@ def _claims_meant(run: RunHead, name: str | None, answer: NewOutcome) -> Sequenc
         return meant
     choices = one_line(", ".join(f"{target.id} ({target.label})" for target in run.targets), 400)
     if name is None:
-        raise InputError(f"Run {run.id} has several targets: name one with `target`.\nThey are {choices}.")
+        raise InputError(
+            f"Run {run.id} has several targets: give what happened, or name one with `target`.\nThey are {choices}."
+        )
     wanted = name.strip().casefold()
     by_id = [index for index, target in enumerate(run.targets) if target.id.casefold() == wanted]
     by_label = [index for index, target in enumerate(run.targets) if target.label.casefold() == wanted]
@@ -312,14 +323,15 @@ def _save(path: Path, changed: Mapping[int, Claim]) -> None:
 def record_row_outcomes(run: RunHead, question: Question, of_rows: Set[Path | None], emit: Listener) -> None:
     """Record a row's outcomes in its own run. One that corrects the run goes to the question's other runs too.
 
-    Runs that have rows of their own are left to those, so rows that disagree become a conflict.
+    Runs that have rows of their own are left to those, so rows that disagree become a conflict. A live
+    forecast's new outcome is dated today unless the row says otherwise, as with `resolve`.
     """
     keys: list[str | None] = [f"id:{target.id}" for target in question.targets] or [None]
     answers, differs = {}, False
     for key, given, held in zip(keys, question.claims, run.claims, strict=True):
         if given.outcome is not None:
             on = given.resolved_on or (held.resolved_on if held.outcome is not None else None)
-            answers[key] = NewOutcome(given.outcome, on, undated=True)
+            answers[key] = NewOutcome(given.outcome, on, undated=bool(run.as_of or run.outcome_known))
             differs |= (given.outcome, on) != (held.outcome, held.resolved_on)
     if not (run.path and answers and (differs or len(run.info.question_files) > 1)):
         return

@@ -21,7 +21,7 @@ def _record_of(path: Path) -> Path:
     return default_home() / ".written" / digest(str(path.resolve()))
 
 
-def _is_ours(path: Path) -> bool:
+def is_ours(path: Path) -> bool:
     with suppress(InputError):
         return _hash(read_bytes(path)) in read_text(_record_of(path)).split()
     return False
@@ -29,7 +29,7 @@ def _is_ours(path: Path) -> bool:
 
 def refuse_replacing(path: Path | None, overwrite: bool) -> None:
     """Raise if writing to a path would lose a file that llmforecast did not write, or that was changed since."""
-    if path and not overwrite and path.is_file() and path.stat().st_size and not _is_ours(path):
+    if path and not overwrite and path.is_file() and path.stat().st_size and not is_ours(path):
         raise InputError(
             f"{path} exists, and is not as llmforecast wrote it. Give another name, or `overwrite` to replace it."
         )
@@ -40,7 +40,7 @@ def write_output(path: Path, content: str | bytes, overwrite: bool) -> None:
     refuse_replacing(path, overwrite)
     data = content if isinstance(content, bytes) else content.encode("utf-8", "replace")
     # The old hash stays too, in case of a kill before the new file is in place.
-    hashes = [_hash(data), *([_hash(read_bytes(path))] if _is_ours(path) else [])]
+    hashes = [_hash(data), *([_hash(read_bytes(path))] if is_ours(path) else [])]
     with suppress(StoreError):  # with a read-only home, the next time will ask for `overwrite`
         write_atomically(_record_of(path), " ".join(hashes))
     write_atomically(path, data)

@@ -29,8 +29,8 @@ from llmforecast.version import VERSION
 log = logging.getLogger(__name__)
 
 INDEX_FILE = ".index.sqlite"
-_TABLE = "runs (name TEXT PRIMARY KEY, stamp, id, question_id, created_at, category, head, checksum)"
-_INSERT = "REPLACE INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
+_TABLE = "runs (name TEXT PRIMARY KEY, stamp, id, question_id, created_at, category, row_id, head, checksum)"
+_INSERT = "REPLACE INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"
 # Seeds each row's checksum, so that another release's rows fail it.
 _SEED = zlib.crc32(repr((VERSION, list(RunHead.model_fields), list(RunInfo.__annotations__))).encode())
 _FILES_PER_COMMIT = 500
@@ -45,13 +45,16 @@ class IndexEntry(NamedTuple):
     question_id: str
     created_at: float
     category: str
+    row_id: str
     head: str
 
     @classmethod
     def of(cls, name: str, stamp: str, run: RunHead) -> IndexEntry:
         known = run.info.n_answers, run.info.context
         head = json.dumps([run.model_dump(mode="json", exclude_defaults=True, exclude={"final"}), *known])
-        return cls(name, stamp, run.id, run.question_id, run.created_at.timestamp(), run.category, head)
+        return cls(
+            name, stamp, run.id, run.question_id, run.created_at.timestamp(), run.category, row_id(run), head
+        )
 
     def run(self, folder: Path) -> RunHead:
         data, *known = json.loads(self.head)
@@ -62,6 +65,11 @@ class IndexEntry(NamedTuple):
 
     def checksum(self) -> int:
         return zlib.crc32("\0".join(map(str, self)).encode(errors="replace"), _SEED)
+
+
+def row_id(run: RunHead) -> str:
+    """The id of the run's row in a watch-list, casefolded, or "" if it has none."""
+    return ((run.watched and run.watched.id) or "").casefold()
 
 
 def scan(
@@ -199,7 +207,7 @@ class RunStore:
     ) -> RunSet:
         """The runs that can be read, a copied file counting once. The others are named in warnings unless `quiet`.
 
-        `reference` is a file's name, or the start of the id of a run or of its question.
+        `reference` is a file's name, the id of a row, or the start of the id of a run or of its question.
         """
         entries, unreadable = scan(self.folder, self.names(), lambda path: read_run(path, RunHead))
         entries.sort(key=lambda entry: (entry.created_at, entry.name))
@@ -208,7 +216,7 @@ class RunStore:
         copies: dict[object, list[IndexEntry]] = defaultdict(list)
         for e in entries:
             named = e.name == reference or e.id.startswith(reference) or e.question_id.startswith(reference)
-            if named and category in (None, e.category):
+            if (named or e.row_id == reference.casefold()) and category in (None, e.category):
                 copies[e.id, e.question_id, e.created_at].append(e)
         chosen = list(copies.values())[-(newest or 0) :]
         questions: dict[str, list[RunHead]] = {same[0].question_id: [] for same in chosen}
@@ -238,6 +246,8 @@ class RunStore:
 
     def find_by_id(self, reference: str) -> RunHead:
         result = self.query(reference=reference, quiet=True) if reference else RunSet([], {})
+        if rows := [run for run in result.runs if row_id(run) == reference.casefold() != run.question_id]:
+            return self._latest_of_row(rows, reference)
         own = [run for run in result.runs if run.id.startswith(reference)]
         damaged = {name: why for name, why in result.unreadable.items() if _id_in(name).startswith(reference)}
         ids = [run.id for run in own] + [i for i in map(_id_in, damaged) if all(i != run.id for run in own)]
@@ -252,6 +262,15 @@ class RunStore:
         if not ids:
             raise InputError(f"No run matches {reference!r} in {self}: see `llmforecast runs list`.")
         return max(reversed(own or result.runs), key=lambda run: run.info.n_answers > 0)
+
+    def _latest_of_row(self, runs: Sequence[RunHead], row_id: str) -> RunHead:
+        """The latest answer of the question that a row asks now, unless another list uses its id for an open one."""
+        latest = {run.watched.file: run for run in runs if run.watched}
+        still_open = {run.question_id: file for file, run in latest.items() if run.claims[-1].outcome is None}
+        if len(still_open) > 1:
+            choices = ", ".join(f"{question_id} in {file}" for question_id, file in still_open.items())
+            raise InputError(f"Several lists have a row {row_id!r}: give its question's id ({choices}).")
+        return self.find_by_id(next(iter(still_open), runs[-1].question_id))
 
     def names(self) -> list[str]:
         try:

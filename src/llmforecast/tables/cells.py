@@ -1,7 +1,6 @@
 """The columns that a caller wants, and the kinds of value in their cells, as people and spreadsheets write them."""
 
 import ast
-import difflib
 import json
 import math
 import re
@@ -39,8 +38,6 @@ _UNIT = re.compile(
     r"[(\[](?:(?:scale)?[^a-z]*|usd|utc|optional|required|percent|in %|y(?:es)?/no?|0 (?:to|or) 1|yyyy-mm-dd)"
     r"[)\]]|[ _](?:pct|percent)$"
 )
-# `forecast_id` is no slip for `forecast`: it says which one, and holds none.
-_IDENTIFIER = re.compile(r"(?:ids?|idx|index|key|no|nr|num|number|code|ref|slug|url|link)$")
 
 
 @dataclass(frozen=True)
@@ -225,16 +222,8 @@ def _quoted_items(written: str) -> list[object]:
 
 def _split_numbers(written: str) -> list[str]:
     """Split a list of numbers. `0,62` is one number, and `0.6,0.7` and `0,6 0,7` are two."""
-    parts = re.split(r",? ", " ".join(written.split()).replace(" %", "%"))
-    return [
-        n for part in parts for n in ([part] if _NUMBER.fullmatch(part.rstrip("%")) else _at_commas(part))
-    ]
-
-
-def _at_commas(written: str) -> list[str]:
-    if re.fullmatch(r"\d+(?:,\d+){2,}", written):
-        raise ValueError(f"is {shown(written)}, whose commas have two readings: put ; between the numbers")
-    return written.split(",")
+    parts = re.split(r",? |(?<=%),", " ".join(written.split()).replace(" %", "%"))
+    return [number for part in parts for number in (part.split(",") if "." in part else [part])]
 
 
 def _probabilities_for(header: str, values: Sequence[object]) -> Parser:
@@ -327,6 +316,7 @@ class RawRow(NamedTuple):
     cells: Sequence[object]
     problem: str = ""
     typed: Sequence[object] = ()
+    place: Any = None  # an `xlsx.SheetRow`
 
 
 @lru_cache(maxsize=4096)
@@ -379,20 +369,3 @@ class Layout:
         """How many columns these headers name, or 0 if a required one is lacking."""
         names = self.match(headers[:MAX_COLUMNS])
         return 0 if self.missing_group(names) else len(names)
-
-    def suggest(self, header: str, among: Iterable[str]) -> str | None:
-        """The column that an unknown header may be a slip for."""
-        key, wanted = _key(header[:_MAX_HEADER_CHARS]), set(among)
-        for spelling, (name, rank) in self._known.items():
-            if name not in wanted or (rank and len(spelling) < 8):
-                continue
-            if bool(_IDENTIFIER.search(key)) != bool(_IDENTIFIER.search(spelling)):
-                continue
-            extended = not rank and len(spelling) > 4 and key.startswith(spelling)
-            if (
-                extended
-                or sorted(key) == sorted(spelling)
-                or difflib.get_close_matches(key, [spelling], cutoff=0.8)
-            ):
-                return name
-        return None

@@ -14,9 +14,8 @@ log = logging.getLogger(__name__)
 HEADER_SEARCH_ROWS = 100
 _DELIMITERS = ",;\t|"
 _NO_DELIMITER = "\x1f"
-_SEP_LINE = re.compile(r'\s*"?sep=([^\n"])"?[,;\t ]*\n', re.IGNORECASE)
 _COMMENT = re.compile(r"(?!# of )#+(?: |$)", re.IGNORECASE)  # `# of` is "number of"
-_RULE = re.compile(r"[-:=+| ]*")
+_RULE = re.compile(r"[:| ]*[-=][-:=+| ]+")  # dashes, as under a Markdown table's header
 _TOTAL = re.compile(r"(?:grand |sub)?totals?:?|sum:?|average:?|mean:?", re.IGNORECASE)
 _FORMULA = re.compile(r"'*\s*[-=+@]")
 _CELLS_AFTER_QUESTION = re.compile(r'\?"?\s*[,;|][^?]*+$|\S\t+\S')
@@ -70,8 +69,7 @@ def split(text: str, delimiter: str) -> Iterator[Line]:
 
 def first_rows(text: str) -> Iterator[tuple[str, Line]]:
     """The rows that could be the header, under each delimiter that the file could have."""
-    declared = _SEP_LINE.match(text)
-    for delimiter in declared[1] if declared else _DELIMITERS:
+    for delimiter in _DELIMITERS:
         for line in islice(split(text[:1_000_000], delimiter), HEADER_SEARCH_ROWS):
             yield delimiter, line
 
@@ -116,35 +114,20 @@ def body(
     """The rows of data below the header, each with the headers that it stands under."""
     headers = tuple(header.cells)
     for line in lines:
-        first = next((cell.strip() for cell in line.cells if cell.strip()), "")
-        if line.line <= header.line:
+        filled = [cell.strip() for cell in line.cells if cell.strip()]
+        if line.line <= header.line or not filled:
             continue
-        if _is_filler(first, line.cells):
-            _warn_of_question(first, line.where, layout, origin)
-        elif _is_header(first, line.cells, headers, layout):  # of a second table, pasted below the first
+        if (len(filled) == 1 and _COMMENT.match(filled[0])) or _RULE.fullmatch("|".join(line.cells)):
+            if origin and layout.plain and "?" in filled[0]:
+                log.warning(
+                    "Skipped %s of %s as a comment. If it is a question, take out its #.", line.where, origin
+                )
+        elif _is_header(filled[0], line.cells, headers, layout):  # of a second table, pasted below the first
             headers = tuple(line.cells)
-        elif _TOTAL.fullmatch(first) and not _is_full(line):
-            log.warning("Skipped %s of %s, which holds totals.", line.where, origin)
+        elif origin and _TOTAL.fullmatch(filled[0]) and len(filled) < max(len(line.cells), 2):
+            log.warning("Skipped %s of %s, which holds totals.", line.where, origin)  # a full row is data
         else:
             yield line, headers
-
-
-def _is_full(line: Line) -> bool:
-    """Whether a row with a word such as `Total` is full of data, as under a category of that name."""
-    return len(line.cells) > 1 and all(cell.strip() for cell in line.cells)
-
-
-def _is_filler(first: str, cells: Sequence[str]) -> bool:
-    """Whether a row is blank, a comment, or only dashes, as under a Markdown table's header."""
-    if _COMMENT.match(first):
-        return sum(bool(cell.strip()) for cell in cells) == 1
-    dashes = first.lstrip(":")[:2] in ("--", "==") or (first == "-" and len(cells) > 1)
-    return not first or (dashes and bool(_RULE.fullmatch("".join(cells))))
-
-
-def _warn_of_question(filler: str, where: str, layout: Layout, origin: object) -> None:
-    if layout.plain and "?" in filler:
-        log.warning("Skipped %s of %s as a comment. If it is a question, take out its #.", where, origin)
 
 
 def _is_header(first: str, cells: Sequence[str], headers: Sequence[str], layout: Layout) -> bool:
@@ -184,16 +167,12 @@ def _is_cut(cells: Sequence[str], headers: Sequence[str], layout: Layout) -> boo
 
 def plain_rows(text: str, layout: Layout, origin: object = None) -> Iterator[RawRow]:
     """The rows of a plain list, one value a line. With no `origin` nothing is logged."""
-    headers = (str(layout.plain),)
-    for number, line in enumerate(text.split("\n"), 1):
-        value = line.strip()
-        if _is_filler(value, [value]):
-            if origin:
-                _warn_of_question(value, f"line {number}", layout, origin)
-        elif layout.name_of(value) != layout.plain:
-            if whole := re.fullmatch(r'"((?:[^"]++|"")*+)"', value):
-                value = whole[1].replace('""', '"')
-            yield RawRow(f"line {number}", headers, [_BULLET.sub("", value)])
+    lines = (Line(number, number, [line]) for number, line in enumerate(text.split("\n"), 1))
+    for line, _ in body(lines, Line(0, 0, [str(layout.plain)]), layout, origin):
+        value = line.cells[0].strip()
+        if whole := re.fullmatch(r'"((?:[^"]++|"")*+)"', value):
+            value = whole[1].replace('""', '"')
+        yield RawRow(f"line {line.line}", (str(layout.plain),), [_BULLET.sub("", value)])
 
 
 def is_plain(text: str, layout: Layout, *, named_as_table: bool) -> bool:

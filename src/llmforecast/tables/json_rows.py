@@ -4,97 +4,60 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import date, datetime, time
-from itertools import chain, islice
 from typing import Any
 
 from llmforecast.common.errors import InputError
-from llmforecast.tables.cells import Layout, RawRow, shown
+from llmforecast.tables.cells import Layout, RawRow, plain_json, shown
 
-MAX_DEPTH = 100
-_SEPARATORS = re.compile(r"(?:[\s,\ufeff]++|(?://|#)[^\n]*+)*+")
-_OPENING = re.compile(r"""\{\s*(?:["'}]|//|$)|\[\s*(?:[\[{"\]]|//|$)""")
+_VALUE_START = re.compile(r"^[^\S\n]*#.*|([^\s\ufeff])", re.M)  # or a comment
+_OPENING = re.compile(r"""(?:\s++|(?://|#)[^\n]*+)*+(?:\{\s*(?:["'}]|//|$)|\[\s*(?:[\[{"\]]|//|$))""")
 _DECODER = json.JSONDecoder(object_pairs_hook=tuple, strict=False)
-
-
-def _skip(text: str, position: int) -> int:
-    """The next position past white space, commas and comments."""
-    between = _SEPARATORS.match(text, position)
-    return between.end() if between else position
 
 
 def looks_like_json(text: str) -> bool:
     """Whether the text opens as JSON does. `[Politics] Will…` does not."""
-    return bool(_OPENING.match(text, _skip(text, 0)))
+    return bool(_OPENING.match(text))
 
 
 def json_rows(text: str, layout: Layout, origin: object) -> Iterator[RawRow]:
-    values = _values(text, origin)
-    first = list(islice(values, 2))
-    for line, value in chain(first, values):
+    for line, value in _values(text, origin):
         if (listed := _listed(value, layout, origin)) is None:
             yield _row(f"line {line}", value, layout)
         else:
-            place = f"line {line}, " if len(first) > 1 else ""
-            yield from (_row(f"{place}item {n}", item, layout) for n, item in enumerate(listed, 1))
+            yield from (_row(f"item {n}", item, layout) for n, item in enumerate(listed, 1))
 
 
 def _values(text: str, origin: object) -> Iterator[tuple[int, Any]]:
     """Each top-level value, with the line that it starts on."""
-    too_deep = InputError(f"{origin} is nested more than {MAX_DEPTH} levels deep: give a flat table.")
-    line, previous, start = 1, 0, _skip(text, 0)
-    while start < len(text):
-        line += text.count("\n", previous, start)
+    line, previous, end = 1, 0, 0
+    while found := _VALUE_START.search(text, end):
+        start, end = found.span()
+        if not found[1]:
+            continue
+        line, previous = line + text.count("\n", previous, start), start
         try:
             value, end = _DECODER.raw_decode(text, start)
-        except json.JSONDecodeError as error:
-            raise InputError(f"{origin} is not valid JSON: {_explain(error, line)}.") from None
+            plain_json(value)  # so that a value too deep to be copied is refused here
         except RecursionError:
-            raise too_deep from None
-        except ValueError:
-            raise InputError(f"{origin}, line {line}: a number is too long to read.") from None
-        if text.count("[", start, end) + text.count("{", start, end) > MAX_DEPTH and _too_deep(value):
-            raise too_deep
+            raise InputError(f"{origin} is nested too deeply: give a flat table.") from None
+        except ValueError as error:
+            raise InputError(f"{origin} is not valid JSON: {error}.") from None
         yield line, value
-        previous, start = start, _skip(text, end)
-
-
-def _explain(error: json.JSONDecodeError, first_line: int) -> str:
-    where = f"line {error.lineno}, column {error.colno}"
-    if error.doc[error.pos :].strip() == "" or error.msg.startswith("Unterminated"):
-        return f"it ends inside the value that starts on line {first_line}, so it may be cut short"
-    if re.match(r",\s*[\]}]", error.doc[len(error.doc[: error.pos + 1].rstrip("]}").rstrip()) - 1 :]):
-        return f"take out the comma after the last item, near {where}"
-    within = f", in the value that starts on line {first_line}" if 1 < first_line < error.lineno else ""
-    return f"{error.msg[0].lower()}{error.msg[1:]} at {where}{within}"
-
-
-def _too_deep(value: Any) -> bool:
-    level = [value] if isinstance(value, list | tuple) else []
-    for _ in range(MAX_DEPTH):
-        inner = (item if type(outer) is list else item[1] for outer in level for item in outer)
-        level = [item for item in inner if type(item) in (list, tuple)]
-    return bool(level)
 
 
 def _listed(value: Any, layout: Layout, origin: object) -> list[Any] | None:
     """The rows of a list, or of an object that holds one. None for a value that is itself a row."""
     if not isinstance(value, tuple):
         return value if isinstance(value, list) else None
-    lists = [(key, inner) for key, inner in value if type(inner) is list and _holds_rows(key, inner, layout)]
-    if not lists and not layout.fit([key for key, _ in value]):  # so that the error is about its columns
-        return next((inner for _, inner in value if type(inner) is list and tuple in map(type, inner)), None)
+    lists = [inner for key, inner in value if type(inner) is list and _holds_rows(key, inner, layout)]
     if len(lists) > 1:
-        names = " and ".join(shown(key) for key, _ in lists[:2])
-        raise InputError(f"{origin} holds more than one table ({names}): keep one.")
-    return lists[0][1] if lists else None
+        raise InputError(f"{origin} holds more than one table: keep one.")
+    return lists[0] if lists else None
 
 
 def _holds_rows(key: str, items: list[Any], layout: Layout) -> bool:
-    if name := layout.name_of(key):
-        if name == layout.plain:
-            return True
-        if not layout.columns[name].kind.is_text:
-            return False  # such as the trials of one row
+    if name := layout.name_of(key):  # any other column's list is a cell, such as the trials of one row
+        return name == layout.plain
     return bool(items) and type(items[0]) is tuple and layout.fit([name for name, _ in items[0]]) > 0
 
 

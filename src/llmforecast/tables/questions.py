@@ -4,21 +4,23 @@ import json
 import logging
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, Self
 
 from llmforecast.common import clock
 from llmforecast.common.dates import day_of
 from llmforecast.common.errors import InputError
-from llmforecast.common.fields import build, outcome_in_words
+from llmforecast.common.fields import build
 from llmforecast.common.text import is_link, normalised, one_line
 from llmforecast.core.distribution import Distribution
 from llmforecast.core.quantity import NEVER, Percentile, Quantity, as_percentiles, side_of
 from llmforecast.core.question import Question, is_plainly_yes_no, make_question
+from llmforecast.core.run import Run, RunHead
+from llmforecast.store.outcomes import NewOutcome, with_outcomes
 from llmforecast.tables import cells
 from llmforecast.tables.cells import (
     BOOLEAN,
@@ -36,11 +38,13 @@ from llmforecast.tables.cells import (
     TRIALS,
     CellType,
     Column,
+    Layout,
     Parser,
     shown,
     text,
 )
 from llmforecast.tables.reader import MissingColumnError, Values, listed, read_table
+from llmforecast.tables.xlsx import SheetRow
 
 log = logging.getLogger(__name__)
 
@@ -57,6 +61,7 @@ _KINDS = {
     "separate": "separate",
 }
 PLAIN_KINDS = {"yes_no": "yes or no", "number": "a number", "date": "a date"}  # those that wording can give
+_TARGETS = {"by", "options", "given", "decisions"}  # the columns that give a question targets
 _QUANTITIES = ("number", "date")  # the kinds that have bounds and percentiles
 
 
@@ -111,6 +116,12 @@ def _nested(value: object) -> object:
         return json.loads(value) if isinstance(value, str) else cells.plain_json(value)
     except (ValueError, RecursionError):  # it matters only in a row that is read as percentiles
         return value
+
+
+def _choices(value: object) -> list[str]:
+    """A decision's choices, which are prose, so that no comma parts them."""
+    listed = _nested(value)
+    return [text(each) for each in (listed if isinstance(listed, list) else re.split(r"[|\n]", text(value)))]
 
 
 def _link(value: object) -> str:
@@ -188,6 +199,13 @@ FORECAST_COLUMNS = (
     *_QUANTITY_COLUMNS,
     *_PERCENTILE_COLUMNS,
 )
+DRAFT_COLUMNS = ("question", "type", "options", "unit", "closes_at", "resolution_criteria", "source", "why")
+UPDATE_COLUMNS = (
+    *("question", "target", "forecast", "date", "spread", "change", "reason", "sources", "status"),
+    *("probability", "calibrated_probability", "market_price", "p5", "p50", "p95", "outcome", "question_id"),
+    *("model_labelled", "conflicts"),
+)
+PREFIXED = ("target", "market_price", "outcome")  # ours begin with `forecast_`, so that none passes for input
 _ID = Column("id", TEXT, ("question_id",))
 _QUESTION = Column("question", TEXT, ("question_text", "questions", "title", "text", "question_title"))
 _LINK_HEADERS = ("market_url", "market_link", "url", "link", "market")
@@ -202,7 +220,25 @@ _DETAILS = (
     *_SHARED_COLUMNS,
     *_QUANTITY_COLUMNS,
     Column("given", TEXT),
+    Column("decisions", CellType(lambda *_: _choices, is_text=True), ("decision",)),
 )
+
+
+def is_read(header: str) -> bool:
+    """Whether a column of this name is read as a part of the question."""
+    return Layout((_QUESTION, _LINK, _ID, *_DETAILS), (), None).name_of(header) is not None
+
+
+def update_columns_in(headers: Sequence[str]) -> dict[str, str]:
+    """The headers that an earlier `update` added, by our names: its block, and any that begin with `forecast_`."""
+    found = {
+        name: f"forecast_{name}" if f"forecast_{name}" in headers else name for name in UPDATE_COLUMNS[1:]
+    }
+    if not all(found[name] in headers for name in ("forecast", "spread", "change", "reason", "status")):
+        return {}
+    block = takewhile(lambda header: header in found.values(), headers[headers.index(found["forecast"]) :])
+    ours = set(block) - set(PREFIXED)
+    return {name: header for name, header in found.items() if header in ours or header != name}
 
 
 def kind_named(label: str) -> str | None:
@@ -298,6 +334,8 @@ class QuestionRow:
     cells: dict[str, object] = field(default_factory=dict)
     build: Callable[[str], Question] | None = None
     skipped: str = ""  # why it cannot be forecast
+    answer: NewOutcome | None = None  # its outcome cell, where the question has targets
+    place: SheetRow | None = None
 
     @classmethod
     def of_unclear_kind(cls, build: Callable[[str], Question]) -> Self:
@@ -317,25 +355,39 @@ class QuestionRow:
         except InputError as error:
             return self.skip(f"It reads as asking for {PLAIN_KINDS[kind]}. {error}")
 
+    def with_answer(self, latest: RunHead | None) -> Question:
+        """The question with the outcomes that `resolve` would give its latest run for this row's outcome cell."""
+        assert self.answer is not None
+        run = with_outcomes(latest or Run.unanswered(self.question), {None: self.answer}, overwrite=True)
+        targets = tuple(target.model_copy() for target in self.question.targets)
+        for target in targets:
+            target.take_outcome(run.claims_by_label[normalised(target.label)])
+        return self.question.model_copy(update={"targets": targets})
+
     def skip(self, why: str) -> Self:
         return replace(self, build=None, skipped=why)
 
 
 def read_rows(
-    path: Path, *, links: bool = False, ids: bool = False, text: str | None = None
+    path: Path,
+    *,
+    links: bool = False,
+    ids: bool = False,
+    text: str | None = None,
+    known: Collection[str] = (),
 ) -> list[QuestionRow]:
     """The questions of a table, or of plain text with one a line, in order.
 
     Any bad row refuses the file. A link is refused, unless the caller looks `links` up. A column of ids is read
     only with `ids`. With `text`, that is the table.
+    No warning names the columns that are `known` to the caller.
     """
     try:
-        found = _read(path, _QUESTION, ids, text)
+        found = _read(path, _QUESTION, ids, text, known)
     except MissingColumnError as error:
-        found = []
-        with suppress(MissingColumnError):
-            found = _read(path, _LINK, ids, text)
-        if not found:
+        try:
+            found = _read(path, _LINK, ids, text, known)
+        except MissingColumnError:
             raise error from None
     if len(found) > 1 and found[0][1].question.text.lower() in _LINK_HEADERS:  # the heading of a plain list
         del found[0]
@@ -350,7 +402,9 @@ def read_rows(
     return [row for _, row in found]
 
 
-def _read(path: Path, asked: Column, ids: bool, text: str | None) -> list[tuple[str, QuestionRow]]:
+def _read(
+    path: Path, asked: Column, ids: bool, text: str | None, known: Collection[str]
+) -> list[tuple[str, QuestionRow]]:
     places: dict[str, tuple[str, object]] = {}
 
     def make(values: Values) -> tuple[str, QuestionRow] | None:
@@ -360,12 +414,36 @@ def _read(path: Path, asked: Column, ids: bool, text: str | None) -> list[tuple[
             if where != values.where:
                 if first == wording and (cells.get("target") or cells.get("forecast_target")):
                     return None  # the table of an update has a row for each target
-                raise InputError(f"{where} also has the id {shown(id)}: give each question its own")
-        return values.where, replace(_row(values), id=id, cells=cells)
+                if first == wording or not re.fullmatch("q[0-9a-f]{12}", id):  # else a row of ours was copied
+                    raise InputError(f"{where} also has the id {shown(id)}: give each question its own")
+                id = None
+        answer = _answer(values)
+        return values.where, replace(_row(values), id=id, cells=cells, answer=answer, place=values.place)
+
+    def expected(headers: Sequence[str]) -> list[str]:
+        is_draft = set(DRAFT_COLUMNS) <= set(headers)
+        theirs = (header for header in headers if normalised(header) in map(normalised, known))
+        return [*update_columns_in(headers).values(), *theirs, *(DRAFT_COLUMNS if is_draft else ())]
 
     columns = (asked, *_DETAILS, *([_ID] if ids else []))
-    rows = read_table(path, columns, make, required=[("question",)], plain="question", text=text)
+    rows = read_table(
+        path, columns, make, required=[("question",)], plain="question", expected=expected, text=text
+    )
     return list(filter(None, rows))
+
+
+def _answer(values: Values) -> NewOutcome | None:
+    """Take the outcome out of a row with targets, which only the question's kind can read."""
+    if "outcome" not in values or not values.keys() & _TARGETS:
+        return None
+    cell, when = values.pop("outcome"), values.pop("resolved_on", None)
+    if isinstance(cell, _Unread):
+        try:
+            cell = cell.read("date") if "options" not in values else cell.cell
+        except InputError:
+            cell = cell.cell
+    word = ("yes" if cell else "no") if isinstance(cell, bool) else str(cell).strip().lower()
+    return NewOutcome(word, when and day_of(when), undated=True)
 
 
 def _row(values: Values) -> QuestionRow:
@@ -413,44 +491,30 @@ def _question(cells: Mapping[str, Any], kind: str) -> Question:
         priors = []
     if None in priors:
         raise InputError("prior has a gap: give one for each date or option, or none")
-    has_targets = bool(values.keys() & {"by", "options", "given"})
+    has_targets = bool(values.keys() & _TARGETS)
     if when := values.pop("resolved_on", None):
         if "outcome" not in values and (has_targets or day_of(when) >= clock.today()):
             values.setdefault("closes_at", when)  # nothing has resolved, so this is when it is due to
         else:
             values["resolved_on"] = day_of(when)
     if has_targets:
-        for name in ("outcome", "market_price"):
-            if name in values:
-                raise InputError(
-                    f"{name} is for yes/no questions: leave it blank beside dates, options or a condition"
-                )
+        if "market_price" in values:
+            raise InputError("market_price is for yes/no questions: leave it blank beside dates or options")
     elif len(priors) > 1:
         raise InputError(f"prior has {len(priors)} numbers: give one, or add options or by")
     return make_question(values.pop("question", ""), prior=priors or None, **values)
 
 
 def _check_outcomes(path: Path, rows: Sequence[tuple[str, Question]]) -> None:
-    """Name rows that give one question both outcomes, and refuse those that differ in nothing else."""
-    seen: dict[tuple[object, ...], dict[Any, tuple[str, Question]]] = {}
-    for where, q in rows:
-        if q.outcome not in (None, "void"):
-            context = "" if q.resolution_criteria else normalised(q.background)
-            key = q.question_id, context, None if q.closes_at else q.as_of
-            seen.setdefault(key, {}).setdefault(q.outcome, (where, q))
-    both = [[sides[y] for y in sorted(sides, reverse=True)[:2]] for sides in seen.values() if len(sides) > 1]
-    if not both:
-        return
-    pairs = [" and ".join(f"{outcome_in_words(q.outcome)} in {where}" for where, q in two) for two in both]
-    places = listed(pairs, separator="; ")
-    message = (
-        f"{path} gives one question both outcomes ({places}): correct one, or give each its own closes_at."
-    )
-    if any(
-        yes == no.model_copy(update={"outcome": yes.outcome, "text": yes.text}) for (_, yes), (_, no) in both
-    ):
-        raise InputError(message)
-    log.warning("%s", message)
+    """Refuse rows that give one question both outcomes, and differ in nothing else."""
+    seen: dict[tuple[str, str], tuple[str, object]] = {}
+    for where, question in rows:
+        if question.outcome not in (None, "void"):
+            key = normalised(question.text), question.model_dump_json(exclude={"text", "outcome"})
+            first, outcome = seen.setdefault(key, (where, question.outcome))
+            if outcome != question.outcome:
+                remedy = "correct one, or give each its own closes_at"
+                raise InputError(f"{path} gives one question both outcomes ({first} and {where}): {remedy}.")
 
 
 def lookalikes(names: Iterable[str], noun: str = "categories") -> list[str]:

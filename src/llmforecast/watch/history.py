@@ -1,22 +1,32 @@
 """A question's forecasts over time, and what has changed among many questions."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from itertools import pairwise
 from pathlib import Path
 
 from llmforecast.common import clock
 from llmforecast.common.grouping import grouped
-from llmforecast.core.claims import label_of
+from llmforecast.common.text import digest, normalised
+from llmforecast.core.claims import Claim, label_of
+from llmforecast.core.probability import move_size
+from llmforecast.core.quantity import LAST_DAY, value_of
 from llmforecast.core.run import RunHead
 
 QuestionKey = tuple[str, Path | None]
 """A question's id, and the first of the files that share its outcome: the same words can be asked anew."""
 
-CLOSING_DAYS = 14
+CLOSING_DAYS, _MAX_REASONS = 14, 3
 _RECORDED_LATE = timedelta(days=60)
+
+
+def link_id(link: str) -> str:
+    """What a run's `watched.asked_as` holds when its row was a market's link."""
+    return f"link{digest(link)}"
 
 
 def histories(runs: Iterable[RunHead]) -> dict[str, list[RunHead]]:
@@ -53,14 +63,18 @@ def is_resolved(run: RunHead) -> bool:
     return all(claim.outcome is not None for claim in run.claims)
 
 
-def open_close(run: RunHead) -> datetime | None:
-    """The last close among what is still open."""
-    closes = [run.close_of(claim) for claim in run.claims if claim.outcome is None]
-    return max(filter(None, closes)) if closes and all(closes) else None
+def _open_closes(run: RunHead) -> list[datetime | None]:
+    return [run.close_of(claim) for claim in run.claims if claim.outcome is None]
+
+
+def next_close(run: RunHead) -> datetime | None:
+    """The first close among what is still open."""
+    return min(filter(None, _open_closes(run)), default=None)
 
 
 def is_closed(run: RunHead) -> bool:
-    return (close := open_close(run)) is not None and close <= clock.now()
+    closes = _open_closes(run)
+    return bool(closes) and all(close and close <= clock.now() for close in closes)
 
 
 def in_order_of(run: RunHead, earlier: RunHead) -> RunHead:
@@ -77,7 +91,7 @@ class Move:
 
     before: RunHead
     updates: Sequence[RunHead]
-    size: float  # the most that the chance of any target, or of any "at most x", has changed
+    size: float  # as a multiple of the least move that counts
     label: str
     start: str
     end: str
@@ -88,30 +102,43 @@ class Move:
 
     @property
     def is_notable(self) -> bool:
-        return round(self.size, 9) > self.run.rules.inner.max_agreeing_gap
+        return self.size > 1
 
     @property
     def reasons(self) -> list[RunHead]:
-        """The updates that moved it, or else the last."""
-        told = [run for run in self.updates if run.follows and run.follows.reason]
-        return [run for run in told if run.follows and run.follows.moved] or told[-1:]
+        """The few updates whose steps account for most of it, in order."""
+        runs = [self.before, *self.updates]
+        claims = (run.main_claims_by_label.get(normalised(self.label)) for run in runs)
+        levels = [_level(claim) if claim else 0.0 for claim in claims]
+        steps = [(b - a) / (levels[-1] - levels[0] or 1) for a, b in pairwise(levels)]
+        told = [n for n, run in enumerate(self.updates) if run.follows and run.follows.reason]
+        chosen: list[int] = []
+        for n in sorted(told, key=lambda n: (-steps[n], -n))[:_MAX_REASONS]:
+            if not chosen or (steps[n] > 0 and sum(steps[each] for each in chosen) < 2 / 3):
+                chosen.append(n)
+        return [self.updates[n] for n in sorted(chosen)]
+
+
+def _level(claim: Claim) -> float:
+    """A claim's probability or its median, with "never" as the last day."""
+    if found := claim.final_distribution:
+        return min(value_of(found.at(50)), LAST_DAY if found.is_date else math.inf)
+    return claim.final_probability or 0.0
 
 
 def move_of(before: RunHead, updates: Sequence[RunHead]) -> Move:
-    earlier, moves = before.main_claims_by_label, []
-    for key, claim in updates[-1].main_claims_by_label.items():
+    earlier, run, moves = before.main_claims_by_label, updates[-1], []
+    for key, claim in run.main_claims_by_label.items():
         if then := earlier.get(key):
-            moves.append(
-                Move(
-                    before,
-                    updates,
-                    claim.distance_from(then),
-                    label_of(claim),
-                    then.final_words,
-                    claim.final_words,
-                )
-            )
+            size = round(claim.distance_from(then) / run.rules.inner.max_agreeing_gap, 9)
+            size = size if claim.distribution else move_size(_level(then), _level(claim))
+            moves.append(Move(before, updates, size, label_of(claim), then.final_words, claim.final_words))
     return max(moves, key=lambda move: move.size, default=Move(before, updates, 0.0, "", "", ""))
+
+
+def last_full(history: Sequence[RunHead]) -> int:
+    """The position of the last forecast that was more than a quiet update."""
+    return max((n for n, run in enumerate(history) if run.is_full), default=0)
 
 
 @dataclass(frozen=True)
@@ -126,6 +153,7 @@ class Changes:
     closing: list[RunHead]
     due: list[RunHead]
     stale: list[RunHead]
+    conflicts: list[str]
 
 
 def _was_written(run: RunHead, start: datetime, end: datetime) -> bool:
@@ -139,21 +167,25 @@ def _was_written(run: RunHead, start: datetime, end: datetime) -> bool:
 def changes(runs: Iterable[RunHead], span: timedelta) -> Changes:
     """What has happened in the last `span`. A question is set against its last forecast from before that."""
     now = clock.now()
-    found = Changes(now - span, [], [], [], [], [], [], [])
+    found = Changes(now - span, [], [], [], [], [], [], [], [])
     for history in filter(None, map(answered, histories(runs).values())):
-        latest, close = history[-1], open_close(history[-1])
+        latest, close = history[-1], next_close(history[-1])
         guess = (latest.created_at + span / 2).date()  # an undated outcome came after the last forecast
         start_day = found.since.date() - _RECORDED_LATE * _was_written(latest, found.since, now)
-        if any(c.outcome is not None and (c.resolved_on or guess) >= start_day for c in latest.main_claims):
+        if any(c.outcome is not None and (c.resolved_on or guess) > start_day for c in latest.main_claims):
             found.resolved.append(latest)
         if is_resolved(latest):
             continue
+        found.conflicts.extend(each for each in latest.conflicts if each not in found.conflicts)
         if close and close <= now + timedelta(days=CLOSING_DAYS):
             (found.due if close <= now else found.closing).append(latest)
         # Last week's run may have begun a little less than a week ago, and is still last week's.
         start = max(sum(run.created_at <= found.since + span / 14 for run in history) - 1, 0)
         if updates := history[start + 1 :]:
             move = move_of(history[start], updates)
+            if not move.is_notable and any(run.follows and run.follows.moved for run in updates):
+                start = last_full(history[: start + 1])  # small steps have added up
+                move = move_of(history[start], history[start + 1 :])
             (found.moved if move.is_notable else found.steady).append(move)
         elif latest.created_at > found.since:
             found.new.append(latest)
@@ -161,5 +193,5 @@ def changes(runs: Iterable[RunHead], span: timedelta) -> Changes:
             found.stale.append(latest)
     found.moved.sort(key=lambda move: -move.size)
     found.steady.sort(key=lambda move: -move.size)
-    found.closing.sort(key=lambda run: open_close(run) or now)
+    found.closing.sort(key=lambda run: next_close(run) or now)
     return found

@@ -1,33 +1,40 @@
 """Scanning markets: choosing them, keeping their forecasts up to date, and ranking them by edge."""
 
 from collections import Counter
-from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
+from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel
 
-from llmforecast.common.errors import ForecastError
+from llmforecast.common.errors import ForecastError, InputError
+from llmforecast.common.fields import Text, build
 from llmforecast.common.grouping import grouped
-from llmforecast.common.text import count, one_line, percent
-from llmforecast.core.claims import Book, Side, Trade, best_trade
+from llmforecast.common.text import count, digest, one_line, percent
+from llmforecast.core.claims import Book, Claim, MarketRef, Side, Trade, best_trade
 from llmforecast.core.events import Listener, Notice
 from llmforecast.core.fit import Fit
 from llmforecast.core.kinds.chances import never_falling
+from llmforecast.core.question import Question
 from llmforecast.core.run import RunHead
+from llmforecast.markets.links import linked_question
 from llmforecast.markets.questions import ladders
 from llmforecast.markets.selection import Selection
 from llmforecast.markets.settling import look_up_all
 from llmforecast.sources.gamma import Gamma
 from llmforecast.sources.kalshi import Kalshi
-from llmforecast.sources.market import Event, Market, event_of
+from llmforecast.sources.market import Event, LinkedEvent, Market, event_of
+from llmforecast.store.files import read_versioned, to_json, write_atomically
 from llmforecast.store.runs import RunStore
 from llmforecast.watch.history import histories
 from llmforecast.watch.update import Updater, WatchedQuestion, action_of
 
-_LONG_SHOT = 0.05
+SCAN_FORMAT = 1
+_LONG_SHOT, _CENT = 0.05, 0.01
 _NEWS = 0.05  # a price that has moved this far knows something that the last forecast did not
+_JUMP = 0.25  # and after this, that forecast is no starting point: what was left of it would pass for an edge
 
 
 class Scan(Selection):
@@ -43,16 +50,48 @@ class Scan(Selection):
         wording = f"{market.question} {market.label} {event.title}".casefold()
         if not all(word in wording for word in self.text.casefold().split()):
             return "without the words of `text`"
+        if market.is_live and not _CENT <= (market.price or 0) <= 1 - _CENT:
+            return "priced under 1 or over 99 cents"
         return super().exclusion_reason(market, event)
+
+    def question(self, market: Market, event: Event) -> Question:
+        """An exclusive event is one question. Forecast apart, its markets' chances would not sum to 1."""
+        if not event.exclusive:
+            return super().question(market, event)
+        return build(Question, **dict(linked_question(LinkedEvent(event))[0]) | {"category": self.category})
+
+
+class EarlierEdge(BaseModel):
+    """A positive edge that a scan found, with the price of Yes `then` and at the next scan."""
+
+    market: MarketRef
+    question: Text
+    url: Text
+    side: Side
+    edge: float
+    then: float | None
+    now: float | None = None
+    status: Literal["open", "closed", "won", "lost", "void", "unknown"] = "unknown"
+
+
+class _LastScan(BaseModel):
+    format: int = SCAN_FORMAT
+    edges: list[EarlierEdge]
 
 
 @dataclass
 class Chosen:
-    """The markets of a scan, each with its question's history. `left_out` counts the others by reason."""
+    """A scan's markets, and by their ids the questions that they are `asked_in`. `left_out` counts the others."""
 
+    record: Path  # of the last scan's edges
+    earlier: list[EarlierEdge] = field(default_factory=list)
     markets: list[Market] = field(default_factory=list)
-    questions: list[WatchedQuestion] = field(default_factory=list)
+    asked_in: dict[str, WatchedQuestion] = field(default_factory=dict)
     left_out: Counter[str] = field(default_factory=Counter)
+
+    @property
+    def questions(self) -> list[WatchedQuestion]:
+        return list({item.question_id: item for item in self.asked_in.values()}.values())
 
 
 class ScanRow(BaseModel):
@@ -76,108 +115,147 @@ class ScanRow(BaseModel):
 
 
 async def choose(scan: Scan, updater: Updater, store: RunStore, emit: Listener) -> Chosen:
-    chosen, known = Chosen(), histories(store.query().runs)
-    for market in await (_of_kalshi if scan.platform == "kalshi" else _of_polymarket)(scan, chosen, emit):
-        question = scan.question(market, event_of(market))
-        history = known.get(question.question_id, [])
-        item = WatchedQuestion(question if scan.use_market_prior else question.without_prior(), history)
-        item.watched = history[-1].watched if history else None
-        if item.latest and item.latest.closes_at != question.closes_at:
-            item.edit, item.starts_over = "its close changed", True
-        item.action = action_of(item, updater)
-        if item.action == "recent" and _has_news(item.latest, market):
-            item.action = "update"
-        elif item.action == "resume" and _has_news(history[-1], market):
-            item.action = "update" if item.latest else "new"
-        chosen.markets.append(market)
-        chosen.questions.append(item)
+    chosen = Chosen(
+        store.folder.parent / "scans" / f"{scan.platform}-{digest([sorted(scan.tags), scan.text])}.json"
+    )
+    known = histories(store.query().runs)
+    with suppress(InputError):  # there was no scan, or its file is damaged
+        chosen.earlier = read_versioned(chosen.record, _LastScan, SCAN_FORMAT).edges
+    items: dict[str, WatchedQuestion] = {}
+    async with Kalshi() if scan.platform == "kalshi" else Gamma() as source:
+        for market, event in await _fitting(scan, source, chosen, emit):
+            if len(chosen.markets) == scan.limit:
+                chosen.left_out["beyond `limit`"] += 1
+                continue
+            if isinstance(source, Kalshi):  # tags and events take calls of their own, so they come last
+                if scan.tags and not await source.tags_of(market) & set(scan.tags):
+                    chosen.left_out["without the tag"] += 1
+                    continue
+                event = await source.event_with(market)
+                market = next((each for each in event.markets if each.id == market.id), market)
+            question = None
+            with suppress(InputError):  # a rival has won
+                question = scan.question(market, event)
+            if not question or market.id not in _prices(question):
+                chosen.left_out["out of their race"] += 1
+                continue
+            item = _watched(question, known.get(question.question_id, []), updater)
+            chosen.asked_in[market.id] = items.setdefault(question.question_id, item)
+            chosen.markets.append(market)
     return chosen
 
 
-def _has_news(run: RunHead | None, market: Market) -> bool:
-    then, now = run.market_price if run else None, market.price
-    return then is None or now is None or round(abs(now - then), 9) > _NEWS
-
-
-def _fitting(scan: Scan, events: Sequence[Event], chosen: Chosen) -> list[Market]:
-    markets = {market.id: (market, event) for event in events for market in event.markets}.values()
-    reasons = [(market, scan.exclusion_reason(market, event)) for market, event in markets]
+async def _fitting(
+    scan: Scan, source: Gamma | Kalshi, chosen: Chosen, emit: Listener
+) -> list[tuple[Market, Event]]:
+    if isinstance(source, Kalshi):
+        events = list(map(event_of, await source.trading(scan.min_liquidity)))
+    else:
+        events, notes = await scan.events(source)
+        for note in notes:
+            emit(Notice(note))
+    pairs = {market.id: (market, event) for event in events for market in event.markets}.values()
+    reasons = [(pair, scan.exclusion_reason(*pair)) for pair in pairs]
     chosen.left_out.update(reason for _, reason in reasons if reason)
-    return sorted((market for market, reason in reasons if not reason), key=scan.rank)
+    return sorted((pair for pair, reason in reasons if not reason), key=lambda pair: scan.rank(pair[0]))
 
 
-async def _of_polymarket(scan: Scan, chosen: Chosen, emit: Listener) -> list[Market]:
-    async with Gamma() as gamma:
-        events, notes = await scan.events(gamma)
-    for note in notes:
-        emit(Notice(note))
-    markets = _fitting(scan, events, chosen)
-    chosen.left_out += Counter({"beyond `limit`": len(markets) - scan.limit})
-    return markets[: scan.limit]
+def _watched(question: Question, history: list[RunHead], updater: Updater) -> WatchedQuestion:
+    item = WatchedQuestion(question, history, history[-1].watched if history else None)
+    prices = _prices(question)
+    if item.latest and item.latest.closes_at != question.closes_at:
+        item.edit, item.starts_over = "its close changed", True
+    elif item.latest and _has_news(item.latest, prices, _JUMP):
+        item.edit, item.starts_over = "its price jumped", True
+    item.action = action_of(item, updater)
+    if item.action == "recent" and item.latest and _has_news(item.latest, prices):
+        item.action = "update"
+    elif item.action == "resume" and _has_news(history[-1], prices):
+        item.action = "update" if item.latest else "new"
+    return item
 
 
-async def _of_kalshi(scan: Scan, chosen: Chosen, emit: Listener) -> list[Market]:
-    """A tag costs a call for each series, so it is looked at last, and only until there are enough."""
-    taken: list[Market] = []
-    async with Kalshi() as kalshi:
-        listed = await kalshi.live_markets(scan.min_liquidity)
-        for market in _fitting(scan, list(map(event_of, listed)), chosen):
-            if len(taken) == scan.limit:
-                chosen.left_out["beyond `limit`"] += 1
-            elif scan.tags and not await kalshi.tags_of(market) & set(scan.tags):
-                chosen.left_out["without the tag"] += 1
-            else:
-                taken.append(market)
-        return await kalshi.with_fees(await kalshi.with_titles(taken))
+def _prices(asked: Question | RunHead) -> dict[str, float | None]:
+    return {claim.market.id: claim.market_price for claim in asked.claims if claim.market}
+
+
+def _has_news(run: RunHead, prices: dict[str, float | None], gap: float = _NEWS) -> bool:
+    """Whether any of the run's prices has moved far, or come or gone."""
+    pairs = ((then, prices.get(name)) for name, then in _prices(run).items())
+    return any(a != b and (a is None or b is None or round(abs(a - b), 9) > gap) for a, b in pairs)
 
 
 async def ranked(chosen: Chosen, fit: Fit | None, emit: Listener) -> list[ScanRow]:
-    """The rows, the largest edge first and unknown ones last."""
-    took_long = any(item.is_made for item in chosen.questions)  # forecasts take minutes
-    markets = await _read_again(chosen.markets, emit) if took_long else chosen.markets
-    pairs = list(zip(markets, chosen.questions, strict=True))
-    runs = [(market, run) for market, item in pairs if (run := _current(item))]
-    stale = {market.id for market, run in runs if market.is_live and _has_news(run, market)}
-    ours = {m.id: p for m, run in runs if m.id not in stale and (p := _ours(run, m.price, fit)) is not None}
-    for siblings in grouped((m for m in markets if m.id in ours), lambda m: m.event_slug or m.id).values():
+    """The rows, the largest edge first and unknown ones last. Also follows up the last scan's edges."""
+    found = {market.id: market for market in chosen.markets} | await _read_again(chosen, emit)
+    markets = [found[market.id] for market in chosen.markets]
+    prices = {name: price for item in chosen.questions for name, price in _prices(item.question).items()}
+    prices |= {name: market.price for name, market in found.items()}
+    runs = {market.id: run for market in markets if (run := _current(chosen.asked_in[market.id]))}
+    stale = {m.id for m in markets if m.is_live and m.id in runs and _has_news(runs[m.id], prices)}
+    usable = {name: run for name, run in runs.items() if name not in stale and not run.small_model}
+    ours = {name: _ours(run, name, prices, fit) for name, run in usable.items()}
+    apart = (market for market in markets if market.id in ours and not runs[market.id].targets)
+    for siblings in grouped(apart, lambda market: market.event_slug or market.id).values():
         for ladder in ladders(siblings):
             said = [ours[market.id] for market in ladder]
             if (mended := never_falling(said)) != said:
                 ours |= zip((market.id for market in ladder), mended, strict=True)
-                emit(
-                    Notice(
-                        f"Warning: in {one_line(ladder[0].event_title, 80)!r} each market implies the next, so our "
-                        f"{', '.join(map(percent, said))} became {', '.join(map(percent, mended))}."
-                    )
-                )
-    if any(run.small_model for _, run in runs):
+                change = " became ".join(", ".join(map(percent, each)) for each in (said, mended))
+                title = one_line(ladder[0].event_title, 80)
+                emit(Notice(f"Warning: in {title!r} each market implies the next, so our {change}."))
+    if any(run.small_model for run in runs.values()):
         emit(Notice("Warning: a small model's forecast is not one to act on, so it is given no edge."))
     if stale:
-        emit(
-            Notice(
-                f"Warning: the price of {count(len(stale), 'market')} moved by over 5 cents during the scan, "
-                "perhaps on news that the forecast missed. Scan again for its edge."
-            )
-        )
-    rows = [_row(market, item, ours.get(market.id), market.id in stale) for market, item in pairs]
+        moved = count(len(stale), "market")
+        emit(Notice(f"Warning: prices moved by over 5 cents during the scan. Scan again for {moved}."))
+    rows = [_row(m, chosen.asked_in[m.id], ours.get(m.id), m.id in stale) for m in markets]
+    chosen.earlier = [_followed_up(edge, found.get(edge.market.id)) for edge in chosen.earlier]
+    edges = [
+        EarlierEdge(market=market.ref, then=row.price, **row.model_dump(exclude={"status"}))
+        for market, row in zip(markets, rows, strict=True)
+        if (row.edge or 0) > 0
+    ]
+    write_atomically(chosen.record, to_json(_LastScan(edges=edges).model_dump(mode="json")))
     return sorted(rows, key=lambda row: (row.edge is None, -(row.edge or 0)))
 
 
-def _ours(run: RunHead, price: float | None, fit: Fit | None) -> float | None:
-    """By today's fit and price. A stored calibration leans on an old price, which would pass for an edge."""
-    if run.small_model:
-        return None
-    fitted = fit and fit.apply(run.probability or 0, run.category, price, run.prior is not None)
-    return run.model_copy(update={"calibrated_probability": fitted}).to_act_on(price)
+def _ours(run: RunHead, market_id: str, prices: dict[str, float | None], fit: Fit | None) -> float:
+    """By today's fit and prices. A stored calibration leans on an old price, which would pass for an edge."""
+    run = run.model_copy(update={"targets": [target.model_copy() for target in run.targets]})
+    for claim in run.claims:
+        claim.calibrated_probability = None
+        if claim.market:
+            claim.market_price = prices[claim.market.id]
+            claim.prior = None if claim.prior is None else claim.market_price
+    if fit:
+        run.rules.calibrate(run, fit)
+    return run.beside_price(_claim(run, market_id)) or 0.0
 
 
-async def _read_again(markets: Sequence[Market], emit: Listener) -> list[Market]:
-    found = (await look_up_all((market.ref for market in markets), fees=True))[markets[0].platform]
+def _claim(run: RunHead, market_id: str) -> Claim:
+    return next(claim for claim in run.claims if claim.market and claim.market.id == market_id)
+
+
+async def _read_again(chosen: Chosen, emit: Listener) -> dict[str, Market]:
+    """The markets of the last scan's edges, and this scan's too if it made forecasts, which take minutes."""
+    refs = [edge.market for edge in chosen.earlier]
+    if any(item.is_made for item in chosen.questions):
+        refs += [claim.market for item in chosen.questions for claim in item.question.claims if claim.market]
+    found = next(iter((await look_up_all(refs, fees=True)).values()), {})
     if isinstance(found, ForecastError):
         emit(Notice(f"Warning: these prices are from the start of the scan. {found}"))
-        return list(markets)
-    now = ("price", "book", "status")
-    return [m.model_copy(update={name: getattr(found.get(m.id, m), name) for name in now}) for m in markets]
+        return {}
+    return found
+
+
+def _followed_up(edge: EarlierEdge, market: Market | None) -> EarlierEdge:
+    if not market:
+        return edge
+    outcome, status = market.resolution.outcome, "open" if market.status == "open" else "closed"
+    if outcome is not None:
+        status = "void" if outcome == "void" else "won" if outcome == (edge.side == "yes") else "lost"
+    return edge.model_copy(update={"now": market.price, "status": status})
 
 
 def _current(item: WatchedQuestion) -> RunHead | None:
@@ -198,7 +276,7 @@ def _row(market: Market, item: WatchedQuestion, probability: float | None, is_st
         side=trade.side,
         edge=trade.edge,
         fee=trade.fee,
-        forecast=run.final.probability if run else None,
+        forecast=_claim(run, market.id).final_probability if run else None,
         price=market.price,
         liquidity=market.liquidity,
         closes_at=market.closes_at,

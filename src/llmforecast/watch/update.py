@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from difflib import SequenceMatcher
 from functools import partial
@@ -19,7 +20,7 @@ from llmforecast.common.text import digest, is_link, normalised, one_line
 from llmforecast.core.belief import Answer
 from llmforecast.core.events import Listener, Notice, Progress
 from llmforecast.core.question import Question, own_ids
-from llmforecast.core.run import Follows, Run, RunHead, UserNote, Watched
+from llmforecast.core.run import Baseline, Carried, Follows, Run, RunHead, UserNote, Watched
 from llmforecast.jobs.classifier import with_kinds
 from llmforecast.jobs.matching import Job, config_to_update, is_finished
 from llmforecast.jobs.runner import JobResult, JobRunner
@@ -30,7 +31,7 @@ from llmforecast.spending import Spent
 from llmforecast.store.outcomes import record_row_outcomes
 from llmforecast.store.runs import RunStore, load_run
 from llmforecast.tables.questions import QuestionRow
-from llmforecast.watch.history import answered, histories, in_order_of, is_resolved
+from llmforecast.watch.history import answered, histories, in_order_of, is_resolved, last_full, link_id
 
 ANCHORED_IN_A_ROW = 4
 _RESUMABLE = timedelta(hours=12)
@@ -39,6 +40,7 @@ _WORD = re.compile(r"\d+(?:[.,]\d+)*|\w+")
 _TURNING = {"not", "no", "never", "above", "below", "over", "under", "more", "less", "before", "after"}
 Action = Literal["new", "update", "resume", "recent", "closed", "resolved", "skipped"]
 DUE = ("new", "update", "resume")
+OPEN = (*DUE, "recent")
 
 
 @dataclass
@@ -54,6 +56,18 @@ class WatchedQuestion:
     predecessor: RunHead | None = None  # the last run of the question that its row asked before
     skipped: str = ""  # why it cannot be forecast
     is_made: bool = False  # the last of its history is this command's
+    rivals: dict[str, str] = field(
+        default_factory=dict
+    )  # by question id, the forecasts that it conflicts with
+    has_private_rival: bool = False
+
+    @property
+    def before(self) -> RunHead | None:
+        """The forecast that the latest is set against. One that was made again for a conflict is passed over."""
+        runs = answered(self.history)
+        while runs and runs.pop().reconciles:
+            pass
+        return runs[-1] if runs else None
 
     @property
     def latest(self) -> RunHead | None:
@@ -71,9 +85,24 @@ class WatchedQuestion:
         latest = self.latest
         if self.action in DUE and (not self.is_made or self.history[-1].status != "complete"):
             return "partial" if self.is_made and latest is self.history[-1] else "not updated"
-        if self.action in (*DUE, "recent") and latest:
+        if self.action in OPEN and latest:
+            if latest.reconciles:
+                then = self.before and in_order_of(latest, self.before).final
+                moved = then and latest.rules.inner.has_moved(then, latest.final, latest)
+                return "new" if not then else "moved" if moved else "steady"
             return "new" if not latest.follows else "moved" if latest.follows.moved else "steady"
         return self.action
+
+    def has_passed(self, gap: float) -> bool:
+        """Whether this command took any chance over `gap` from where it stood when it last did so, or began."""
+        if not (self.is_made and self.before):
+            return False
+        runs, mark = answered(self.history), 0
+        for n, run in enumerate(runs):
+            then = runs[mark].main_claims_by_label
+            pairs = ((claim, then[key]) for key, claim in run.main_claims_by_label.items() if key in then)
+            mark = n if any(round(now.distance_from(earlier), 9) > gap for now, earlier in pairs) else mark
+        return mark > runs.index(self.before)
 
     @property
     def question_id(self) -> str:
@@ -93,6 +122,7 @@ class Updater:
     older_than: timedelta
     fresh: bool = False
     note: str = ""
+    withdraw_note: str = ""  # some of its words
 
     def config_for(self, item: WatchedQuestion) -> Config | None:
         """The settings of a question that has been forecast before."""
@@ -103,8 +133,13 @@ class Updater:
         runs = runner.store.query(quiet=True).runs if runner.store and any(row.build for row in rows) else []
         by_text = {normalised(run.question): run for run in runs}
         by_id = {run.watched.id: run for run in runs if run.watched and run.watched.id}
+        ours = {(run.question_id, normalised(run.question)) for run in runs if run.targets}
         for n, row in enumerate(rows):
-            if row.build and (last := by_text.get(normalised(row.question.text)) or by_id.get(row.id or "")):
+            if (row.id, normalised(row.question.text)) in ours:  # its history will give its targets
+                rows[n] = replace(row, build=None)
+            elif row.build and (
+                last := by_text.get(normalised(row.question.text)) or by_id.get(row.id or "")
+            ):
                 if last.quantity and normalised(last.question) == normalised(row.question.text):
                     rows[n] = row.as_kind(last.quantity.type)
                     continue
@@ -124,7 +159,25 @@ class Updater:
         return False
 
     def starts_afresh(self, item: WatchedQuestion) -> bool:
-        return self.fresh or item.starts_over or self.outgrows_small_model(item)
+        had = {note.text for note in item.latest.user_notes} if item.latest else set()
+        lost_a_note = bool(had - {note.text for note in self.notes_for(item)})
+        return self.fresh or item.starts_over or lost_a_note or self.outgrows_small_model(item)
+
+    def withdrawn(self, item: WatchedQuestion) -> list[str]:
+        """The notes of its latest forecast that have the words of `withdraw_note`."""
+        notes = item.latest.user_notes if item.latest and self.withdraw_note else []
+        return [note.text for note in notes if normalised(self.withdraw_note) in normalised(note.text)]
+
+    def notes_for(self, item: WatchedQuestion) -> list[UserNote]:
+        """The notes that its next run is shown: none that was withdrawn, or made on another machine of the user's."""
+        places, notes = {None, item.basis and own_machine(item.basis)}, dict[str, UserNote]()
+        for run in item.history:
+            notes = {text: note for text, note in notes.items() if text not in run.withdrawn_notes}
+            for note in run.user_notes if own_machine(run) in places else ():
+                notes.setdefault(note.text, note)
+        if self.note:
+            notes.setdefault(self.note, UserNote(text=self.note, on=clock.today()))
+        return [note for text, note in notes.items() if text not in self.withdrawn(item)]
 
     def job_of(self, item: WatchedQuestion) -> Job:
         """A question's job. Two commands at once give its run the same id, so it is paid for once."""
@@ -135,9 +188,11 @@ class Updater:
             item.question,
             config=self.config_for(item),
             unfinished=last if item.action == "resume" else None,
-            run_id=digest([item.question_id, last and last.id, str(clock.today()), self.note]),
+            run_id=digest(
+                [item.question_id, last and last.id, str(clock.today()), self.note, *self.withdrawn(item)]
+            ),
             prepare=partial(_follow_on, item, self),
-            least_trials=1 if item.latest and not self.starts_afresh(item) else None,
+            least_trials=1 if item.latest and not (item.rivals or self.starts_afresh(item)) else None,
         )
 
     async def update_all(self, questions: Sequence[WatchedQuestion], runner: JobRunner) -> Spent[Progress]:
@@ -203,15 +258,16 @@ async def from_rows(
     by_wording |= {key: key for key in known if key not in by_wording}
     vague = own_ids(questions)
     wordings = [
-        f"link{digest(q.text)}" if is_link(q.text) else vague.get(n, q.question_id)
-        for n, q in enumerate(questions)
+        link_id(q.text) if is_link(q.text) else vague.get(n, q.question_id) for n, q in enumerate(questions)
     ]
     taken = {by_wording[wording] for wording in wordings if wording in by_wording}
+    by_id = _by_own_id(known)
     found: dict[str, WatchedQuestion] = {}
     keys = []
     for row, wording in zip(rows, wordings, strict=True):
         question, key = row.question, by_wording.get(wording)
-        watched = Watched(asked_as=wording, id=row.id, file=file)
+        copied = _watched(known.get(str(row.cells.get("question_id")), []))  # a copy is still the same list
+        watched = Watched(asked_as=wording, id=row.id, file=copied.file if copied else file)
         if row.skipped:
             item = WatchedQuestion(question, [], watched, "skipped", skipped=row.skipped)
         elif is_link(question.text):
@@ -219,8 +275,15 @@ async def from_rows(
         elif key:
             item = WatchedQuestion(question, known[key], watched)
         else:
-            free = {k: runs for k, runs in known.items() if k not in taken} if row.id else {}
-            item = _edited(question, watched, _by_id(question, watched, free), emit)
+            free = (runs for runs in by_id.get(row.id or "", ()) if runs[-1].question_id not in taken)
+            item = _edited(
+                question, watched, next((h for h in free if _is_same_row(question, watched, h)), []), emit
+            )
+        if row.answer:
+            try:
+                item.question = row.with_answer(item.latest)
+            except InputError as error:
+                item = replace(item, action="skipped", skipped=f"Its outcome is not recorded. {error}")
         taken.add(item.question_id)
         keys.append(item.question_id)
         found.setdefault(item.question_id, item)
@@ -261,19 +324,20 @@ def _alike(a: str, b: str) -> bool:
     return SequenceMatcher(None, normalised(a)[:500].split(), normalised(b)[:500].split()).ratio() >= _ALIKE
 
 
-def _by_id(question: Question, watched: Watched, known: dict[str, list[RunHead]]) -> list[RunHead]:
-    """The history of the row with this id. Another list's id counts only if the wording is alike."""
-    for history in sorted(known.values(), key=lambda runs: runs[-1].created_at, reverse=True):
-        last, row = history[-1], _watched(history)
-        if last.question_id == watched.id:  # as in the table of an earlier update
-            return history
-        if (
-            row
-            and row.id == watched.id
-            and (row.file == watched.file or _alike(last.question, question.text))
-        ):
-            return history
-    return []
+def _by_own_id(known: dict[str, list[RunHead]]) -> dict[str, list[list[RunHead]]]:
+    """The histories, newest first, under each id that a row may give: their own row's, and their question's."""
+    found = defaultdict(list)
+    for key, history in sorted(known.items(), key=lambda pair: pair[1][-1].created_at, reverse=True):
+        for name in filter(None, (key, row.id if (row := _watched(history)) else None)):
+            found[name].append(history)
+    return found
+
+
+def _is_same_row(question: Question, watched: Watched, history: list[RunHead]) -> bool:
+    """Whether a history with a row's id is that row's. Another list's id counts only if the wording is alike."""
+    last, row = history[-1], _watched(history)
+    is_same_list = last.question_id == watched.id or bool(row and row.file == watched.file)
+    return is_same_list or _alike(last.question, question.text)
 
 
 def _edited(now: Question, watched: Watched, history: list[RunHead], emit: Listener) -> WatchedQuestion:
@@ -281,6 +345,9 @@ def _edited(now: Question, watched: Watched, history: list[RunHead], emit: Liste
     if not history:
         return WatchedQuestion(now, [], watched)
     last = load_run(history[-1])
+    is_bare = now.model_dump(exclude_defaults=True).keys() <= {"text", "market_price", "quantity"}
+    if is_bare and (watched.id, normalised(now.text)) == (last.question_id, normalised(last.question)):
+        return from_history(history)  # the table of an update by ids has only the wording
     labels = [normalised(target.label) for target in now.targets] or [""]
     units = {normalised(quantity.unit) if quantity else "" for quantity in (last.quantity, now.quantity)}
     edits = {
@@ -305,6 +372,13 @@ def _edited(now: Question, watched: Watched, history: list[RunHead], emit: Liste
 
 async def decide(questions: Sequence[WatchedQuestion], updater: Updater, emit: Listener) -> None:
     """Set each one's action, and give those that are due their markets' prices."""
+    if (
+        updater.withdraw_note
+        and len(found := {text for s in questions for text in updater.withdrawn(s)}) != 1
+    ):
+        notes = found or {note.text for s in questions if s.latest for note in s.latest.user_notes}
+        listed = "".join(f"\n- {one_line(text, 200)}" for text in sorted(notes)[:10]) or " There is none."
+        raise InputError(f"`withdraw_note` should be words that just one of the notes has.{listed}")
     for each in questions:
         if not each.skipped:
             each.action = action_of(each, updater)
@@ -319,7 +393,7 @@ async def decide(questions: Sequence[WatchedQuestion], updater: Updater, emit: L
         each.action = action_of(each, updater) if question else "closed"
         if problem and each.action in DUE:
             emit(Notice(f"Warning: {one_line(each.question.text, 80)!r}: {problem}."))
-    if updater.note and (done := next((s for s in questions if s.action not in (*DUE, "recent")), None)):
+    if updater.note and (done := next((s for s in questions if s.action not in OPEN), None)):
         emit(Notice(f"Warning: {one_line(done.question.text, 80)!r} is {done.action}, so it takes no note."))
 
 
@@ -331,6 +405,8 @@ def action_of(item: WatchedQuestion, updater: Updater) -> Action:
     question, latest, now = item.question, item.latest, clock.now()
     if all(claim.outcome is not None for claim in question.claims) or (latest and is_resolved(latest)):
         return "resolved"
+    if updater.withdrawn(item):
+        return "update"
     if item.history and not is_finished(last := item.history[-1], brief=bool(last.follows)):
         same = last.watched == item.watched and updater.note in (
             "",
@@ -355,13 +431,27 @@ def record_rows(questions: Sequence[WatchedQuestion], emit: Listener) -> None:
     """Record the outcomes that rows give. One that repeats a model's, as our own table does, keeps its mark."""
     for each in questions:
         given, latest = each.question.outcome, each.latest
-        if latest and given is not None and not (latest.labelled and latest.outcome == given):
-            record_row_outcomes(latest, each.question, set(), emit)
+        if latest and not each.skipped and not (latest.labelled and latest.outcome == given):
+            try:
+                record_row_outcomes(latest, each.question, set(), emit)
+            except InputError as error:
+                emit(
+                    Notice(
+                        f"Warning: the outcome of {one_line(latest.question, 80)!r} is not recorded. {error}"
+                    )
+                )
 
 
-def _own_machine(run: RunHead) -> str | None:
+def own_machine(run: RunHead) -> str | None:
     """The user's own server, or `local`, if a run was made there. Its notes then reach no vendor unasked."""
     return "local" if run.settings.get("provider") == "local" else run.settings.get("base_url")
+
+
+def _baseline(run: Run, earlier: RunHead) -> Baseline:
+    """An earlier run's answers, in the order of this run's targets."""
+    earlier = in_order_of(run, earlier)
+    final = Answer(**earlier.final.model_dump(exclude={"distribution"}))
+    return Baseline(date=earlier.date, answer=earlier.answer, final=final)
 
 
 def _follow_on(item: WatchedQuestion, updater: Updater, run: Run) -> None:
@@ -369,23 +459,30 @@ def _follow_on(item: WatchedQuestion, updater: Updater, run: Run) -> None:
     history = item.history
     run.question_id, run.watched = item.question_id, item.watched
     run.update_number = history[-1].update_number + 1 if history else 0
-    places = {None, item.basis and _own_machine(item.basis)}
-    notes = [note for earlier in history if _own_machine(earlier) in places for note in earlier.user_notes]
-    notes += [UserNote(text=updater.note, on=clock.today())] if updater.note else []
-    run.user_notes = list({note.text: note for note in reversed(notes)}.values())[::-1]
+    run.user_notes, run.withdrawn_notes = updater.notes_for(item), updater.withdrawn(item)
+    run.reconciles = list(item.rivals)
     if latest := item.latest:
         recent = answered(history)[-ANCHORED_IN_A_ROW:]
         drifts = len(recent) == ANCHORED_IN_A_ROW and all(r.follows and not r.follows.fresh for r in recent)
         full = updater.starts_afresh(item)
-        earlier = in_order_of(run, latest)
-        final = Answer(**earlier.final.model_dump(exclude={"distribution"}))
+        earlier, base = (
+            _baseline(run, each) for each in (latest, answered(history)[last_full(answered(history))])
+        )
+        edits = {
+            item.edit: item.edit,
+            "a note was withdrawn": run.withdrawn_notes,
+            "it was found to conflict with another": item.rivals,
+        }
         run.follows = Follows(
             run=latest.id,
             date=latest.date,
             answer=earlier.answer,
-            final=final,
-            fresh=full or drifts,
-            full=full,
-            edit=item.edit,
+            final=earlier.final,
+            baseline=None if latest.is_full else base,
+            fresh=full or (drifts and not item.rivals),
+            full=full or bool(item.rivals),
+            edit=" and ".join(edit for edit, applies in edits.items() if applies),
         )
-        run.carried = carried_from(load_run(latest))
+        run.carried = Carried() if run.withdrawn_notes else carried_from(load_run(latest))
+        run.carried.rivals = list(item.rivals.values())
+        run.carried.private |= item.has_private_rival

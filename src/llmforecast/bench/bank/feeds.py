@@ -109,7 +109,7 @@ def _record(data: SourceData, name: str, market: Market, now: datetime) -> None:
     question = data.questions.setdefault(name, BankQuestion(id=name, question=market.question))
     _copy_details(question, market)
     notes = data.notes_on(name)
-    notes.read_at, notes.starts_at = now, market.starts_at
+    notes.read_at, notes.starts_at = now, market.earliest_start
     notes.askable = market.is_live and market.is_yes_no
     settled_at, outcome = question.market_info_resolution_datetime, market.resolution.outcome
     if outcome is not None:

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import date, datetime
 from pathlib import Path
@@ -19,12 +19,11 @@ from pydantic import (
     model_validator,
 )
 
-from llmforecast.common.errors import ForecastError, InputError
+from llmforecast.common.errors import InputError
 from llmforecast.common.fields import Day, Moment, explain
 from llmforecast.sources.forecastbench import ABSENT, present
 from llmforecast.sources.series import Frequency
 from llmforecast.store.files import (
-    BusyError,
     claim,
     ensure_writable,
     read_text,
@@ -147,10 +146,6 @@ FILL_HINT = "run `llmforecast bench bank update` or `llmforecast bench bank impo
 _QUESTIONS = "_questions.jsonl"
 
 
-class BankBusyError(ForecastError):
-    """Another process holds the bank."""
-
-
 class Manifest(BaseModel):
     format: int = BANK_FORMAT
     nightly_on: date | None = None
@@ -240,16 +235,12 @@ class Bank:
 
 @contextmanager
 def open_bank(home: Path, *, create: bool = False) -> Iterator[Bank]:
-    """The bank under the home, which one process holds at a time."""
+    """The bank under the home, which one process holds at a time. Any other gets a `BusyError`."""
     bank = Bank(home / "bank")
     if not create and not bank.sources():
         raise InputError(f"{bank.folder} holds no question: {FILL_HINT}.")
     ensure_writable(bank.folder)
-    with ExitStack() as stack:
-        try:
-            stack.enter_context(claim(bank.folder, "bank"))
-        except BusyError:
-            raise BankBusyError(f"Another process is working on {bank.folder}: wait for it to end.") from None
+    with claim(bank.folder, "bank"):
         bank.manifest()
         yield bank
 

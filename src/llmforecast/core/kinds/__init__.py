@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from llmforecast.core.claims import Target
 from llmforecast.core.kinds.base import Kind
 from llmforecast.core.kinds.chances import ByDate, Ladders, Options, YesNo
+from llmforecast.core.kinds.decision import Decision, DecisionDate, DecisionNumber
 from llmforecast.core.kinds.given import Given, GivenQuantity
 from llmforecast.core.kinds.quantity import DateKind, NumberKind, QuantityKind
 from llmforecast.core.quantity import Quantity
 
 _OF_CHANCES, _OF_QUANTITIES = (YesNo(), Options(), ByDate()), (NumberKind(), DateKind())
 _ALL = (*_OF_CHANCES, Kind(), *_OF_QUANTITIES, *map(Given, _OF_CHANCES), *map(GivenQuantity, _OF_QUANTITIES))
-KINDS: dict[str, Kind] = {kind.name: kind for kind in _ALL}
+KINDS: dict[str, Kind] = {kind.name: kind for kind in (*_ALL, Decision(), DecisionNumber(), DecisionDate())}
 
 
 def kind_of(target_kind: str | None, targets: Sequence[Target], quantity: Quantity | None) -> Kind:

@@ -15,8 +15,8 @@ from llmforecast.core.belief import Answer, Belief
 from llmforecast.core.claims import Claim, FinalAnswer, Target, label_of
 from llmforecast.core.distribution import Distribution
 from llmforecast.core.fit import Fit
-from llmforecast.core.probability import clip, logit_mean, without_veto
-from llmforecast.core.quantity import Quantity, summary
+from llmforecast.core.probability import clip, logit_mean, move_size, without_veto
+from llmforecast.core.quantity import Quantity
 from llmforecast.core.trial import Trial, thin_support
 
 FLOOR = 0.001  # no target's probability is lower, and Metaculus takes none that is
@@ -71,6 +71,7 @@ class Kind:
 
     name = base = "separate"  # `base` is the name without any condition
     has_condition = False
+    is_hypothetical = False  # its targets suppose something, so no market asks the same
     measure: Literal["brier", "log_score"] = "brier"  # the score by which forecasters are compared
     max_agreeing_gap = 0.05  # two answers agree if no chance differs by more
 
@@ -83,10 +84,8 @@ class Kind:
         "the base rate, why the forecast departs from it or does not, "
         "what the forecasters disagreed about if they did"
     )
-    briefing_note = (
-        "With several targets, give the evidence for and against the likeliest one, "
-        "and compare it with the rest."
-    )
+    briefing_note = "Each point is about one target: name that target in the point."
+    evidence_subject = " the target that the point names"  # follows "Evidence for" in a trial's notes
     settling = ""  # what a model that researches the outcome should know
     case_outcome: Schema = choice("yes", "no")  # of a reference case
     base_rate: dict[str, Schema] = {"base_rate": PROBABILITY}
@@ -134,6 +133,10 @@ class Kind:
         """Why a final answer may be in the wrong unit, in words for the model."""
         return None
 
+    def implications(self, answer: Answer, question: Asked) -> list[str]:
+        """What an answer implies and does not itself say, in words for the model."""
+        return []
+
     def bounds(self, question: Asked, clamp: float) -> tuple[float, float] | None:
         """The range that an answer is held to, if any."""
         return None
@@ -163,6 +166,15 @@ class Kind:
                 claim.probability, claim.calibrated_probability, run.calibration = probability, None, None
         run.stated_probability = self.stated([trial.said for trial in run.pooled], run.probability)
 
+    def raw_answer(self, run: Answered) -> Answer:
+        """A run's raw pool, as a trial would state it."""
+        chances = [claim.probability for claim in run.claims if claim.probability is not None]
+        found = [claim.distribution.percentiles for claim in run.claims if claim.distribution]
+        percentiles = dict(zip(("percentiles", "percentiles_otherwise"), found, strict=False))
+        is_single = len(chances) == 1 and (found or not run.targets)
+        numbers = {"probability": chances[0]} if is_single else {"probabilities": chances}
+        return Answer.model_validate({**numbers, **percentiles})
+
     def stated(self, said: Sequence[Answer], answer: float | None) -> float | None:
         """The pool of what the trials said, where a clamp has made the answer another."""
         return None
@@ -186,14 +198,23 @@ class Kind:
         return []
 
     def disagree(self, answers: Sequence[Answer], asked: Asked | None = None) -> bool:
-        """Whether these answers differ enough to be worth more trials, or to count as a move."""
+        """Whether these answers differ enough to be worth more trials."""
         return any(round(max(each) - min(each), 9) > self.max_agreeing_gap for each in columns(answers))
+
+    def has_moved(self, before: Answer, after: Answer, asked: Asked) -> bool:
+        """Whether an answer differs enough from an earlier one to count as a move."""
+        in_odds = any(move_size(*pair) > 1 for pair in columns([before, after]))
+        return in_odds or self.disagree([before, after], asked)
 
     # The final answer, and its display
 
     def main_claims(self, run: Answered) -> Sequence[Claim]:
         """The claims that answer the question itself. Under a condition they are the overall figures."""
         return run.claims
+
+    def plain_claims(self, run: Answered) -> Sequence[Claim]:
+        """The claims that suppose nothing, and so can be set against other questions."""
+        return [] if self.is_hypothetical else run.claims
 
     def final(self, claims: Sequence[Claim]) -> FinalAnswer:
         """The final answer that a run's main claims make."""
@@ -209,8 +230,7 @@ class Kind:
 
     def labelled(self, answer: Answer, labels: Sequence[str]) -> list[tuple[str, str]]:
         """Each figure of an answer after its label, in the order of display."""
-        spans = map(summary, filter(None, (answer.percentiles, answer.percentiles_otherwise)))
-        pairs = list(zip(labels or [""], [*map(percent, answer.numbers), *spans], strict=False))
+        pairs = list(zip(labels or [""], answer.figures(), strict=False))
         return (
             [pairs[n] for n in self.display_order(answer.numbers)]
             if len(pairs) == len(answer.numbers)
@@ -247,6 +267,10 @@ class Kind:
     def headline(self, run: WithTrials) -> str:
         """The final answer and the spread of the trials, in Markdown."""
         return self.claim_lines(run.targets, [trial.numbers for trial in run.pooled], self.warnings(run))
+
+    def differences(self, run: WithTrials) -> list[str]:
+        """The lines of the headline that set one target against another."""
+        return []
 
     def claim_lines(
         self,
@@ -302,8 +326,8 @@ class Kind:
         """A claim's outcome, if it counts yet."""
         return claim.outcome
 
-    def question_at(self, targets: Sequence[Target], index: int) -> str:
-        """The label under which a claim's outcome is researched. Claims that share it share their outcome."""
+    def question_at(self, targets: Sequence[Target], index: int) -> str | None:
+        """The label under which a claim's outcome is researched, if it can be yet. Claims that share it share that."""
         return targets[index].label if targets else ""
 
     def read_outcome(self, value: object, index: int, quantity: Quantity | None) -> OutcomeValue:
@@ -317,6 +341,10 @@ class Kind:
     def day_of(self, outcome: OutcomeValue) -> date | None:
         """The day that an outcome names, which is also when it became known."""
         return None
+
+    def outcomes_named(self, asked: Asked, word: str) -> dict[int, OutcomeValue]:
+        """The outcomes, by position, that follow if a target's normalised label is given as the whole outcome."""
+        return {}
 
     def match_targets(self, targets: Sequence[Target], name: str | None) -> list[int]:
         """The positions that a name stands for, where it is no one target's."""

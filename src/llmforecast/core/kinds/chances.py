@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from datetime import datetime
+from datetime import date, datetime
 from itertools import accumulate
 from statistics import fmean
 from typing import Any
@@ -17,12 +17,13 @@ from llmforecast.common.errors import ReplyError
 from llmforecast.common.fields import OutcomeValue
 from llmforecast.common.grouping import grouped
 from llmforecast.common.replies import PROBABILITY, Schema
-from llmforecast.common.text import percent
+from llmforecast.common.text import normalised, percent
 from llmforecast.core.belief import Answer, Belief
 from llmforecast.core.claims import Claim, FinalAnswer, Target, label_of
 from llmforecast.core.distribution import Distribution
 from llmforecast.core.kinds.base import FLOOR, Answered, Asked, Kind, WithTrials, chance_words, columns
 from llmforecast.core.probability import clip, without_veto
+from llmforecast.core.quantity import NEVER
 
 PRIOR_SLACK = 0.1  # prices seldom sum to exactly 1
 _SMALL_SLIP = (0.8, 1.25)  # sums that scale each option by at most a quarter
@@ -35,6 +36,7 @@ class YesNo(Kind):
 
     name = base = "yes_no"
     instructions = briefing_note = ""
+    evidence_subject = " YES"
     hints = {"probability": "<the probability of YES, from 0 to 1 and never a percentage>"}
     partial, title = "answer_yes_no.html", "Yes or no"
 
@@ -86,6 +88,11 @@ class Options(Kind):
         'its target, as in "Spain: …".'
     )
     rule = "sum to 1"
+    briefing_note = (
+        "Both lists are about the likeliest option: name it in their headings, as in **Evidence for Spain**. "
+        "A point for a rival belongs in the second."
+    )
+    evidence_subject = " the option that the point names, or else this forecaster's favourite"
     settling = "At most one option is yes. If one has won, give that one alone."
     caption, noun = "Exactly one option comes true.", "Option"
     title, target_noun, untagged = "Options", "option", "no option named"
@@ -129,6 +136,11 @@ class Options(Kind):
     def implied(self, targets: Sequence[Target], index: int) -> dict[int, OutcomeValue]:
         return {other: 0 for other in range(len(targets)) if other != index and targets[index].outcome == 1}
 
+    def outcomes_named(self, asked: Asked, word: str) -> dict[int, OutcomeValue]:
+        """The winner's name."""
+        labels = [normalised(target.label) for target in asked.targets]
+        return {n: int(label == word) for n, label in enumerate(labels)} if word in labels else {}
+
     def display_order(self, chances: Sequence[float]) -> list[int]:
         """The likeliest first."""
         return sorted(range(len(chances)), key=lambda n: -chances[n])
@@ -154,6 +166,8 @@ class ByDate(Kind):
         "fall from one date to the next. Your base rate and evidence are about the last date."
     )
     rule = "never fall with time"
+    briefing_note = "Both lists are about the last date. Say in the bottom line what decides the timing."
+    evidence_subject = " its happening by the last date"
     settling = "Each date asks whether it had happened by the end of that day."
     caption, noun, title = "The chance that it has happened by each date.", "Date", "By date"
     evidence_note = "The evidence and the base rates are about the last date, {}."
@@ -184,6 +198,18 @@ class ByDate(Kind):
         if outcome == 1:
             return dict.fromkeys(order[place + 1 :], 1)
         return dict.fromkeys(order[:place], 0) if outcome == 0 else {}
+
+    def outcomes_named(self, asked: Asked, word: str) -> dict[int, OutcomeValue]:
+        """The day on which it happened, or "never"."""
+        day, deadlines = self.day_of(word), list(filter(None, map(_deadline, asked.targets)))
+        if len(deadlines) < len(asked.targets) or not (day or word == NEVER):
+            return {}
+        return {n: int(bool(day and day <= deadline.date())) for n, deadline in enumerate(deadlines)}
+
+    def day_of(self, outcome: OutcomeValue) -> date | None:
+        with suppress(ValueError):
+            return parse_day(outcome) if isinstance(outcome, str) else None
+        return None
 
     def leaders(self, parts: Sequence[str], limit: int) -> Sequence[str]:
         """Dates at even steps, the last among them."""

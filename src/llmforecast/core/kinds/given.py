@@ -1,13 +1,14 @@
 """A question of any kind under a condition: the condition's chance, and the answer with it and without it."""
 
 from collections.abc import Callable, Sequence
+from types import SimpleNamespace
 from typing import Any, TypeVar
 
 from llmforecast.common.errors import InputError, ReplyError
 from llmforecast.common.fields import OutcomeValue, parse_outcome
 from llmforecast.common.replies import PROBABILITY, Schema
 from llmforecast.common.text import markdown_literal, one_line
-from llmforecast.core.belief import Answer, Belief
+from llmforecast.core.belief import Answer, Belief, Span
 from llmforecast.core.claims import CONDITION, Claim, FinalAnswer, Target, label_of
 from llmforecast.core.distribution import Distribution
 from llmforecast.core.fit import Fit
@@ -18,7 +19,6 @@ from llmforecast.core.quantity import Quantity
 from llmforecast.core.trial import Trial
 
 T = TypeVar("T")
-FIELDS = ("percentiles", "percentiles_otherwise")  # where an answer has each branch's percentiles
 _SEPARATE = Kind()
 _SETTLE = "Settle the question by what happened, whatever became of the condition."
 _HOW = (
@@ -56,7 +56,11 @@ def _mixture(chance: float, holds: Distribution | None, fails: Distribution | No
     if not (holds and fails):
         return None
     shares = ((holds, chance), (fails, 1 - chance))
-    parts = [part.model_copy(update={"weight": share}) for each, share in shares for part in each.components]
+    parts = [
+        part.model_copy(update={"weight": share * part.weight})
+        for each, share in shares
+        for part in each.components
+    ]
     return min(holds, fails, key=lambda each: each.min or 0).with_components(parts).summarised()
 
 
@@ -64,7 +68,7 @@ class Given(Kind):
     """The targets are the condition, those of the inner kind if it holds, and the same if it does not."""
 
     caption = "The answer overall, the condition, and the answer with it and without it."
-    noun, has_condition = "Case", True
+    noun, has_condition, is_hypothetical = "Case", True, True
     briefing_note = (
         "Say how likely the condition is, and why the answer differs between its branches or does not."
     )
@@ -127,6 +131,9 @@ class Given(Kind):
             claims.append(claim)
         return claims
 
+    def plain_claims(self, run: Answered) -> Sequence[Claim]:
+        return [run.targets[0], *self.main_claims(run)]
+
     def final(self, claims: Sequence[Claim]) -> FinalAnswer:
         return self.inner.final(claims)
 
@@ -182,6 +189,16 @@ class Given(Kind):
             return {}
         return dict.fromkeys([*places[0], *places[1]] if outcome == "void" else places[outcome == 1], "void")
 
+    def outcomes_named(self, asked: Asked, word: str) -> dict[int, OutcomeValue]:
+        """What is named goes to each branch that is not void."""
+        found: dict[int, OutcomeValue] = {}
+        for places in branches(range(len(targets := asked.targets))):
+            own = [targets[n].model_copy(update={"label": _own_label(targets, targets[n])}) for n in places]
+            if any(target.outcome != "void" for target in own):
+                named = self.inner.outcomes_named(SimpleNamespace(targets=own), word)
+                found |= {places[n]: outcome for n, outcome in named.items()}
+        return found
+
     def match_targets(self, targets: Sequence[Target], name: str | None) -> list[int]:
         """An outcome of the question itself goes to each branch that is not void."""
         wanted = (name or "").strip().casefold()
@@ -223,25 +240,36 @@ class GivenQuantity(Given):
     def __init__(self, inner: QuantityKind) -> None:
         super().__init__(inner)
         self.hints = {"probability": "<the chance of the condition, from 0 to 1>"}
-        self.hints |= dict.fromkeys(FIELDS, inner.hints["percentiles"])
+        self.hints |= dict.fromkeys(("percentiles", "percentiles_otherwise"), inner.hints["percentiles"])
         self.instructions = (
             f"{_HOW}Give its chance as probability, the answer if it holds as percentiles,\n"
-            "and the answer if it fails as percentiles_otherwise."
+            "and the answer if it fails as percentiles_otherwise. Scenarios for that go in scenarios_otherwise."
         )
 
     def schema(self, question: Asked) -> dict[str, Schema]:
-        return {"probability": PROBABILITY} | dict.fromkeys(
-            FIELDS, self._inner.schema(question)["percentiles"]
-        )
+        own = self._inner.schema(question)
+        return {
+            "probability": PROBABILITY,
+            **own,
+            **{f"{name}_otherwise": each for name, each in own.items()},
+        }
 
     def check_reply(self, belief: Belief, question: Asked) -> None:
         if belief.probability is None:
             raise ReplyError("probability, the chance of the condition, is missing")
-        for field in FIELDS:
-            self._inner.check_reply(belief, question, field)
+        self._inner.check_reply(belief, question)
+        stated = Span(percentiles=belief.percentiles_otherwise, scenarios=belief.scenarios_otherwise)
+        fails = self._inner.checked(stated, question, "{}_otherwise")
+        belief.percentiles_otherwise, belief.scenarios_otherwise = fails.percentiles, fails.scenarios
 
     def unit_problem(self, answer: Answer, question: Asked) -> str | None:
         return self._inner.unit_problem(answer, question)
+
+    def implications(self, answer: Answer, question: Asked) -> list[str]:
+        return [
+            f"If the condition {case}: {self._inner.implication(answer, question, span)}"
+            for span, case in enumerate(("holds", "fails"))
+        ]
 
     def constrain(self, belief: Belief, question: Asked, clamp: float) -> list[str]:
         return []
@@ -249,8 +277,7 @@ class GivenQuantity(Given):
     def aggregate(self, run: WithTrials) -> None:
         condition, holds, fails = run.targets
         self._inner.leave_out_other_units(run)
-        for claim, field in zip((holds, fails), FIELDS, strict=True):
-            self._inner.pool_into(claim, run, field)
+        self._inner.pool_into((holds, fails), run)
         chances = [Answer(probability=clip(trial.numbers[0], FLOOR, 1 - FLOOR)) for trial in run.pooled]
         (condition.probability,) = _SEPARATE.pool(chances)
         run.distribution = _mixture(condition.probability, holds.distribution, fails.distribution)
@@ -263,7 +290,7 @@ class GivenQuantity(Given):
         return self._inner.calibrate(run, fit)
 
     def disagree(self, answers: Sequence[Answer], asked: Asked | None = None) -> bool:
-        return super().disagree(answers) or any(self._inner.disagree(answers, asked, f) for f in FIELDS)
+        return super().disagree(answers) or self._inner.disagree(answers, asked)
 
     def main_claims(self, run: Answered) -> Sequence[Claim]:
         (claim,), (condition, holds, fails) = super().main_claims(run), run.targets
@@ -284,14 +311,12 @@ class GivenQuantity(Given):
             f"- Overall: {words(run, self.main_claims(run)[0], None, doubts)}",
             self.claim_lines([condition], [trial.numbers for trial in run.pooled], doubts),
         ]
-        for case, field in zip(cases, FIELDS, strict=True):
-            lines.append(f"- {markdown_literal(case.label)}: {words(run, case, field, doubts)}")
+        for span, case in enumerate(cases):
+            lines.append(f"- {markdown_literal(case.label)}: {words(run, case, span, doubts)}")
         return "\n".join(lines)
 
     def trial_figures(self, run: WithTrials, index: int) -> list[tuple[Trial, float, str]]:
-        return (
-            self._inner.trial_figures(run, 0, FIELDS[index - 1]) if index else super().trial_figures(run, 0)
-        )
+        return self._inner.trial_figures(run, index - 1) if index else super().trial_figures(run, 0)
 
     def warnings(self, run: WithTrials) -> dict[str, str]:
         return self._inner.warnings(run)

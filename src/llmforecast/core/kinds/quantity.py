@@ -11,9 +11,9 @@ from typing import Any
 
 from llmforecast.common.errors import InputError, ReplyError
 from llmforecast.common.fields import OutcomeValue
-from llmforecast.common.replies import TEXT, Schema, list_of, record
+from llmforecast.common.replies import PROBABILITY, TEXT, Schema, list_of, record
 from llmforecast.common.text import count, markdown_literal
-from llmforecast.core.belief import Answer, Belief
+from llmforecast.core.belief import Answer, Belief, Scenario, Span
 from llmforecast.core.claims import Claim, FinalAnswer, Target
 from llmforecast.core.distribution import LEVELS, Distribution
 from llmforecast.core.fit import Fit
@@ -32,6 +32,8 @@ from llmforecast.core.quantity import (
 from llmforecast.core.trial import Trial
 
 _HINT = '[{"percentile": 1, "value": %s}, ... and so for ' + ", ".join(map(str, LEVELS[1:])) + "]"
+_MAX_SCENARIOS, _WEIGHT_SLACK = 12, 0.05
+_EXACT_LEVELS = (0.1, 50, 99.9)  # of a scenario with one value, so that no other value is impossible
 
 
 class QuantityKind(Kind):
@@ -44,7 +46,7 @@ class QuantityKind(Kind):
         "the latest value or plan, why the median departs from it or does not, "
         "what makes the range as wide as it is"
     )
-    briefing_note = ""
+    briefing_note = evidence_subject = ""
     value_schema: Schema
 
     def check_question(self, targets: Sequence[Target], prior: float | None) -> None:
@@ -52,13 +54,33 @@ class QuantityKind(Kind):
             raise ValueError("A number or a date takes no `prior`: put what you expect in its background")
 
     def schema(self, question: Asked) -> dict[str, Schema]:
-        return {"percentiles": list_of(record(percentile={"type": "number"}, value=self.value_schema))}
+        percentiles = list_of(record(percentile={"type": "number"}, value=self.value_schema))
+        scenario = record(description=TEXT, weight=PROBABILITY, percentiles=percentiles)
+        return {"scenarios": list_of(scenario), "percentiles": percentiles}
 
-    def check_reply(self, belief: Belief, question: Asked, field: str = "percentiles") -> None:
+    def check_reply(self, belief: Belief, question: Asked) -> None:
+        span = self.checked(Span(percentiles=belief.percentiles, scenarios=belief.scenarios), question)
+        belief.percentiles, belief.scenarios = span.percentiles, span.scenarios
+
+    def checked(self, span: Span, question: Asked, field: str = "{}") -> Span:
+        """Valid percentiles, or scenarios with the percentiles that they give. `field` words a field's name."""
         try:
-            setattr(belief, field, _quantity(question).checked(getattr(belief, field)))
+            if not span.scenarios:
+                return Span(percentiles=_quantity(question).checked(span.percentiles))
+            scenarios = _checked_scenarios(_quantity(question), span.scenarios)
         except InputError as error:
-            raise ReplyError(f"{field} {error}") from None
+            raise ReplyError(
+                f"{field.format('scenarios' if span.scenarios else 'percentiles')} {error}"
+            ) from None
+        found = distribution_of([Answer(scenarios=scenarios)], question)
+        return Span(percentiles=found.percentiles, scenarios=scenarios)
+
+    def implications(self, answer: Answer, question: Asked) -> list[str]:
+        return [self.implication(answer, question, 0)]
+
+    def implication(self, answer: Answer, question: Asked, span: int) -> str:
+        chances = distribution_of([answer], question, span).chances_in_words()
+        return f"Your answer implies these chances. Mend any that you do not believe. {chances}."
 
     def unit_problem(self, answer: Answer, question: Asked) -> str | None:
         if _quantity(question).off_scale(answer.percentiles):
@@ -93,13 +115,13 @@ class QuantityKind(Kind):
 
     def aggregate(self, run: WithTrials) -> None:
         self.leave_out_other_units(run)
-        self.pool_into(run.claims[0], run)
+        self.pool_into(run.claims, run)
 
-    def pool_into(self, claim: Claim, run: WithTrials, field: str = "percentiles") -> None:
-        """Give a claim the pool of one field of the trials' answers."""
-        pooled = distribution_of([getattr(trial, field) for trial in run.pooled], run)
-        if pooled != claim.distribution:
-            claim.distribution, claim.calibrated_distribution, run.calibration = pooled, None, None
+    def pool_into(self, claims: Sequence[Claim], run: WithTrials) -> None:
+        """Give each of the claims that have a distribution the pool of the trials' answers."""
+        for span, claim in enumerate(claims):
+            if (pooled := distribution_of(run.pooled, run, span)) != claim.distribution:
+                claim.distribution, claim.calibrated_distribution, run.calibration = pooled, None, None
 
     def leave_out_other_units(self, run: WithTrials) -> None:
         trials = run.answering
@@ -123,11 +145,14 @@ class QuantityKind(Kind):
                 claim.calibrated_distribution = claim.distribution.stretched(factor).summarised()
         return []
 
-    def disagree(
-        self, answers: Sequence[Answer], asked: Asked | None = None, field: str = "percentiles"
-    ) -> bool:
+    def disagree(self, answers: Sequence[Answer], asked: Asked | None = None) -> bool:
         assert asked is not None
-        found = [distribution_of([getattr(answer, field)], asked) for answer in answers]
+        return any(
+            self._differ(answers, asked, span) for span in range(len(answers[0].spans) if answers else 0)
+        )
+
+    def _differ(self, answers: Sequence[Answer], asked: Asked, span: int) -> bool:
+        found = [distribution_of([answer], asked, span) for answer in answers]
         return any(a.distance(b) > self.max_agreeing_gap for a, b in combinations(found, 2))
 
     def final(self, claims: Sequence[Claim]) -> FinalAnswer:
@@ -141,19 +166,19 @@ class QuantityKind(Kind):
         return claim.final_words.replace(" (", f" {_quantity(asked).unit}".rstrip() + " (", 1)
 
     def headline(self, run: WithTrials) -> str:
-        return f"Forecast: {self.claim_words(run, run.claims[0], 'percentiles', self.warnings(run))}"
+        return f"Forecast: {self.claim_words(run, run.claims[0], 0, self.warnings(run))}"
 
-    def claim_words(self, run: WithTrials, claim: Claim, field: str | None, doubts: Collection[str]) -> str:
-        """A claim's final distribution in Markdown. The trials' medians in `field` give the spread."""
+    def claim_words(self, run: WithTrials, claim: Claim, span: int | None, doubts: Collection[str]) -> str:
+        """A claim's final distribution in Markdown. The trials' medians for its `span` give the spread."""
         found, quantity = claim.final_distribution, _quantity(run)
         assert found is not None
         parts, words = [count(len(run.pooled), "trial")], found.in_words()
-        if field and run.pooled:
-            medians = sorted(distribution_of([getattr(t, field)], run).point(0.5) for t in run.pooled)
+        if span is not None and run.pooled:
+            medians = sorted(distribution_of([t], run, span).point(0.5) for t in run.pooled)
             low, high = (show(found.value(x), found.span) for x in (medians[0], medians[-1]))
             if low != high:
                 parts.append(f"medians from {low} to {high}")
-            elif len(medians) > 1 and not (doubts or self.disagree(run.pooled, run, field)):
+            elif len(medians) > 1 and not (doubts or self._differ(run.pooled, run, span)):
                 parts.append("in agreement")
         if claim.is_calibrated:
             parts.append("calibrated")
@@ -161,13 +186,9 @@ class QuantityKind(Kind):
         intervals = f"50% interval {words[25]} to {words[75]}; 90% interval {words[5]} to {words[95]}"
         return f"median **{words[50]}{unit}**; {intervals}{found.late_words(quantity)} ({', '.join([*parts, *doubts])})"
 
-    def trial_figures(
-        self, run: WithTrials, index: int, field: str = "percentiles"
-    ) -> list[tuple[Trial, float, str]]:
-        said = ((trial, getattr(trial, field)) for trial in run.answering if not trial.left_out)
-        return [
-            (trial, _middle(percentiles), summary(percentiles)) for trial, percentiles in said if percentiles
-        ]
+    def trial_figures(self, run: WithTrials, index: int) -> list[tuple[Trial, float, str]]:
+        said = ((t, t.spans[index].percentiles) for t in run.answering if t.spans[index:] and not t.left_out)
+        return [(trial, _middle(percentiles), summary(percentiles)) for trial, percentiles in said]
 
     def table_cells(self, claim: Claim, asked: Asked) -> dict[str, object]:
         if not (found := claim.final_distribution):
@@ -248,8 +269,30 @@ def _quantity(asked: Asked) -> Quantity:
     return asked.quantity
 
 
-def distribution_of(trials: Sequence[Sequence[Percentile]], asked: Asked) -> Distribution:
-    return Distribution.of(trials, _quantity(asked), asked.date)
+def distribution_of(answers: Sequence[Answer], asked: Asked, span: int = 0) -> Distribution:
+    """The pool of what these answers say of one number or date: `span` is its place among their `spans`."""
+    said = [each.scenarios or each.percentiles for each in (answer.spans[span] for answer in answers)]
+    return Distribution.of(said, _quantity(asked), asked.date)
+
+
+def _checked_scenarios(quantity: Quantity, scenarios: Sequence[Scenario]) -> list[Scenario]:
+    """The scenarios that have any weight, with weights that sum to 1, or an `InputError` that says what to mend."""
+    total = math.fsum(scenario.weight for scenario in scenarios)
+    if abs(total - 1) > _WEIGHT_SLACK or len(scenarios) > _MAX_SCENARIOS:
+        raise InputError(f"should be at most {_MAX_SCENARIOS}, with weights that sum to 1, not {total:.3g}")
+    checked = []
+    for number, scenario in enumerate(scenarios, 1):
+        percentiles = scenario.percentiles
+        if len({each.value for each in percentiles}) == 1:
+            percentiles = [
+                Percentile(percentile=level, value=percentiles[0].value) for level in _EXACT_LEVELS
+            ]
+        try:
+            update = {"weight": scenario.weight / total, "percentiles": quantity.checked(percentiles)}
+        except InputError as error:
+            raise InputError(f"has a fault in scenario {number}: its percentiles {error}") from None
+        checked.append(scenario.model_copy(update=update))
+    return [scenario for scenario in checked if scenario.weight]
 
 
 def _middle(percentiles: Sequence[Percentile]) -> float:

@@ -48,6 +48,9 @@
     names.forEach(name => menu.add(new Option(name, name)));
   }
   filters.oninput = show;
+  for (const link of document.querySelectorAll("a[data-show]")) {
+    link.onclick = () => { [words.value, topic.value, status.value] = ["", "", link.dataset.show]; show(); };
+  }
   addEventListener("pageshow", () => setTimeout(show));  // the browser refills the filters on the way back
   more.onclick = () => { limit *= 4; show(); };
   filters.hidden = false;
