@@ -97,3 +97,8 @@ def test_the_library_names_settings_and_each_becomes_a_real_flag(leaves):
         if not any(path.is_relative_to(source / view) for view in views):
             text = re.sub(r"`llmforecast [^`]*`", "", path.read_text(encoding="utf-8"))
             assert real.isdisjoint(re.findall(r"--[a-z-]+", text)), path
+
+
+def test_the_help_leads_with_forecasting_the_watch_list_and_keeping_score(cli):
+    titles = re.findall(r"(?m)^(\S.*):$", cli("--help").out)
+    assert titles[:3] == ["Forecast", "Keep a watch-list", "Keep score"] and titles[-1] == "Options"

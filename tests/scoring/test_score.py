@@ -90,7 +90,7 @@ def test_runs_are_scored_and_all_others_counted(cli, home):
     ]
     assert (report["cost_per_forecast_usd"], report["forecasts_of_unknown_cost"]) == (0.2, 1)
     shown = cli("score").out
-    for words in ("2 live forecasts", "Too few", "--backtests", "Reliability, calibrated", "skew to YES"):
+    for words in ("2 live forecasts", "Too few", "--backtests", "Calibrated: Brier", "skew to YES"):
         assert words in shown
     assert cli("score", "--backtests", "--json").json["raw"]["scores"]["brier"] == approx(0.09)
 

@@ -27,31 +27,39 @@ INTERRUPTED = 130
 SECTIONS = {
     "Forecast": {
         "forecast": "forecast:forecast",
-        "batch": "forecast:batch",
-        "update": "forecast:update",
-        "history": "forecast:history",
         "draft": "asking:draft",
         "ask": "asking:ask",
+        "batch": "forecast:batch",
     },
+    "Keep a watch-list": {
+        "update": "forecast:update",
+        "history": "forecast:history",
+        "report": "runs:report",
+    },
+    "Keep score": {
+        "resolve": "scoring:resolve",
+        "score": "scoring:score",
+        "calibrate": "scoring:calibrate",
+        "runs": "runs:app",
+    },
+    "Set up": {"init": "setup:init", "doctor": "setup:doctor", "spend": "setup:spend", "mcp": "setup:mcp"},
     "Prediction markets": {
         "scan": "markets:scan",
         "markets": "markets:markets",
         "train-markets": "markets:train_markets",
         "train-worldcup": "markets:train_worldcup",
     },
-    "Keep score": {
-        "resolve": "scoring:resolve",
-        "score": "scoring:score",
+    "Tournaments": {
+        "metaculus": "markets:metaculus_app",
+        "bench": "bench:app",
+        "library": "bench:library_app",
+    },
+    "Experiment": {
+        "eval": "evals:app",
         "postmortem": "evals:postmortem",
         "champs": "evals:champs",
-        "calibrate": "scoring:calibrate",
-        "runs": "runs:app",
-        "report": "runs:report",
+        "self": "selfcast:app",
     },
-    "Experiment": {"eval": "evals:app", "self": "selfcast:app"},
-    "Metaculus": {"metaculus": "markets:metaculus_app"},
-    "ForecastBench": {"library": "bench:library_app", "bench": "bench:app"},
-    "Set up": {"init": "setup:init", "doctor": "setup:doctor", "spend": "setup:spend", "mcp": "setup:mcp"},
 }
 _COMMANDS = {
     name: f"llmforecast.cli.{where}" for section in SECTIONS.values() for name, where in section.items()
@@ -75,11 +83,13 @@ class _Commands(CommandGroup):
             holder.command(cmd_name, cls=Command)(found)
         return typer.main.get_group(holder).commands[cmd_name]
 
-    def format_commands(self, ctx: Any, formatter: Any) -> None:
+    def format_options(self, ctx: Any, formatter: Any) -> None:
         for title, section in SECTIONS.items():
             write_commands(
                 formatter, title, ((name, help_of(resolve_name(_COMMANDS[name]))) for name in section)
             )
+        with formatter.section("Options"):
+            formatter.write_dl([option.get_help_record(ctx) for option in self.get_params(ctx)])
 
 
 app = typer.Typer(

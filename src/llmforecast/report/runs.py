@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from llmforecast.jobs.runner import JobResult, Plan
     from llmforecast.watch.draft import Draft
 
-_MAX_WARNINGS = 8
+_MAX_WARNINGS, _MAX_LISTED = 8, 30
 
 
 def show_run(run: Run, *, steps: bool = False) -> None:
@@ -210,12 +210,19 @@ def plan_as_json(plan: Plan) -> dict[str, Any]:
 
 
 def show_plan(plan: Plan) -> None:
-    rows = [
-        ("done" if n == 0 else n, chance(q.prior), q.category, one_line(q.text, 160))
-        for q, n in zip((job.question for job in plan.jobs), plan.trials or repeat(None), strict=False)
-    ]
-    show_table(("Trials", "Prior", "Category", "Question"), rows)
-    to_do = count(sum(row[0] != "done" for row in rows), "question")
+    """Show a dry run: each question of a short list, or the count in each category of a long one."""
+    work = list(zip((job.question for job in plan.jobs), plan.trials or repeat(None), strict=False))
+    if len(work) <= _MAX_LISTED:
+        rows = [
+            ("done" if n == 0 else n, chance(q.prior), q.category, one_line(q.text, 160)) for q, n in work
+        ]
+        show_table(("Trials", "Prior", "Category", "Question"), rows)
+    else:
+        totals, done = Counter(q.category for q, _ in work), Counter(q.category for q, n in work if n == 0)
+        sums = [(one_line(name, 40), total - done[name], done[name]) for name, total in totals.most_common()]
+        show_table(("Category", "To do", "Done"), sums[:_MAX_LISTED])
+        say("--json lists every question.", "dim")
+    to_do = count(sum(n != 0 for _, n in work), "question")
     say(f"{to_do} to do. Cost: {dollars(plan.cost_usd)}, {as_flags(plan.basis)}.")
 
 

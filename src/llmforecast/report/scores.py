@@ -99,11 +99,7 @@ def answers(report: ScoreReport) -> list[tuple[str, str]]:
             facts = f"they changed the log score by {gain.mean:+.4f}, on {count(scores.updated, 'question')}"
             head = _VERDICTS[verdict_of(gain) if scores.updated >= MIN_QUESTIONS else "too few"]
             found.append((f"Did updates help {KIND_NAMES[scores.kind].lower()}?", f"{head}: {facts}."))
-    if site := report.metaculus:
-        facts = f"on average over {count(site.questions, 'question')}, and {site.total:,.1f} in all"
-        found.append(
-            ("Metaculus's baseline score?", f"{site.mean.mean:,.1f}: {facts}. An even guess gets 0.")
-        )
+    found += _site_score(report)
     if report.raw is None:
         return found
     if report.bias and (report.by_person or not report.biases):
@@ -128,9 +124,37 @@ def answers(report: ScoreReport) -> list[tuple[str, str]]:
     return found
 
 
-def _answer(c: Comparison) -> str:
+def _early_answers(report: ScoreReport, questions: int) -> list[tuple[str, str]]:
+    """What can be said before there are enough questions for a verdict: the scores, and how many more it takes."""
+    comparisons = [c for c in report.skill if c.against == "coin"]
+    if report.raw:
+        comparisons += [c for c in report.raw.comparisons if c.against not in ("coin", "base_rate")]
+    found = [("So far:", f"{_scores_of(c)}.") for c in comparisons]
+    if report.calibrated:
+        found += [
+            ("Calibrated:", f"{_scores_of(c)}.") for c in report.calibrated.comparisons if c.against == "raw"
+        ]
+    if report.paper_stakes:
+        found.append(("Would its edges have paid?", f"{_stakes(report.paper_stakes)} {NO_PROVEN_EDGE}"))
+    lower = "A lower Brier score is better. " if comparisons else ""
+    verdict = f"Too few to tell. {lower}Resolve {MIN_QUESTIONS - questions} more for a verdict."
+    return [*found, *_site_score(report), ("Any good?", verdict)]
+
+
+def _site_score(report: ScoreReport) -> list[tuple[str, str]]:
+    if not (site := report.metaculus):
+        return []
+    facts = f"on average over {count(site.questions, 'question')}, and {site.total:,.1f} in all"
+    return [("Metaculus's baseline score?", f"{site.mean.mean:,.1f}: {facts}. An even guess gets 0.")]
+
+
+def _scores_of(c: Comparison) -> str:
     sample = count(c.questions, "question")
-    facts = f"Brier {c.brier:.4f} against {c.rival_brier:.4f} for {RIVALS[c.against]}, on {sample}"
+    return f"Brier {c.brier:.4f} against {c.rival_brier:.4f} for {RIVALS[c.against]}, on {sample}"
+
+
+def _answer(c: Comparison) -> str:
+    facts = _scores_of(c)
     if c.verdict == "too_few":
         return f"Too few to tell: {facts}. A verdict takes at least {MIN_QUESTIONS}."
     if c.verdict != "unclear":
@@ -300,7 +324,8 @@ def show_scores(report: ScoreReport) -> None:
             "dim",
         )
     say()
-    for question, answer in answers(report):
+    is_few = questions < MIN_QUESTIONS
+    for question, answer in _early_answers(report, questions) if is_few else answers(report):
         say(f"{question} {answer}")
     if people := person_rows(report):
         show_section(PERSON_HEADER, people, "You and your colleagues")
@@ -308,7 +333,7 @@ def show_scores(report: ScoreReport) -> None:
     if members := member_rows(report):
         show_section(MEMBER_HEADER, members, "By member")
         say(MEMBER_NOTE, "dim")
-    if report.raw:
+    if report.raw and not is_few:
         _show_rows(report, report.raw)
     say()
     unknown = report.forecasts_of_unknown_cost if report.cost_per_forecast_usd is not None else 0
