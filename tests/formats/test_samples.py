@@ -21,7 +21,7 @@ from llmforecast.evals.contest import CONTEST_FORMAT, Contest
 from llmforecast.evals.contest_questions import SAMPLE_FORMAT, QuestionSample
 from llmforecast.library.store import Library
 from llmforecast.markets.tournament import FAILURES_FORMAT, OWED_FORMAT, Failures, Owed
-from llmforecast.selfcast.results import read_episode
+from llmforecast.selfcast.records import read_episode
 from llmforecast.selfcast.summary import REPORT_FORMAT, Report
 from llmforecast.store.evidence import read_evidence
 from llmforecast.store.files import read_run, read_versioned

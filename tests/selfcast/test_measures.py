@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from llmforecast.common.errors import ReplyError
 from llmforecast.selfcast.experiment import read_probabilities, read_weights
-from llmforecast.selfcast.summary import MeasureValues, base_rate, category_brier, compare, estimate
+from llmforecast.selfcast.summary import base_rate, category_brier, compare, estimate, measure_of
 
 VALUES = st.one_of(
     st.floats(), st.floats(0, 1), st.integers(-1, 11), st.booleans(), st.none(), st.text(max_size=3)
@@ -35,9 +35,9 @@ def test_repeats_do_not_narrow_an_interval():
     assert estimate({("p", r): r for r in range(50)}).low is None
 
 
-@pytest.mark.parametrize(("lower_is_better", "verdict"), [(True, "better"), (False, "worse")])
-def test_a_comparison_is_paired(lower_is_better, verdict):
-    mine = MeasureValues("m", None, lower_is_better, {(str(p), 1): p for p in range(7)})
+@pytest.mark.parametrize(("name", "verdict"), [("Brier", "better"), ("match", "worse")])
+def test_a_comparison_is_paired(name, verdict):
+    mine = measure_of(name, {(str(p), 1): p for p in range(7)}, 7)
     found = compare("self", mine, "other", {(str(p), 1): p + 0.5 for p in range(1, 9)})
     assert (found.score, found.against_score, found.gain.n, found.verdict) == (3.5, 4, 6, verdict)
     assert compare("self", mine, "other", {}) is None

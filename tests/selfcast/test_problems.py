@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from llmforecast.common.errors import InputError
-from llmforecast.selfcast.problem_set import SPECS, SeededRandom
+from llmforecast.selfcast.problem_set import SeededRandom
 from llmforecast.selfcast.programming import (
     HiddenTest,
     Problem,
@@ -18,7 +18,7 @@ from llmforecast.selfcast.programming import (
 )
 from tests.selfcast import brute_force
 from tests.selfcast.sandboxes import real_sandbox
-from tests.selfcast.write_digests import reference, solution_of
+from tests.selfcast.write_digests import SPECS, reference, solution_of
 
 FULL = bool(os.environ.get("FULL_PROBLEMS"))
 PROBLEMS = {problem.id: problem for problem in packaged_problems()}

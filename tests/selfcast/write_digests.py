@@ -3,9 +3,11 @@
 import runpy
 from pathlib import Path
 
-from llmforecast.selfcast.problem_set import DIGESTS, SPECS
+from llmforecast.selfcast.problem_set import BY_DIFFICULTY, DIGESTS
 from llmforecast.selfcast.programming import output_digest
 from llmforecast.store.files import to_json, write_atomically
+
+SPECS = [spec for specs in BY_DIFFICULTY.values() for spec in specs]
 
 
 def solution_of(spec):

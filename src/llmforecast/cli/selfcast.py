@@ -9,20 +9,15 @@ from typer import Argument, Option
 from llmforecast.cli import flags
 from llmforecast.cli.flags import Flags, Json, Overwrite, with_flags
 from llmforecast.cli.groups import group
-from llmforecast.cli.output import (
-    conclude,
-    open_client,
-    print_json,
-    run_with_progress,
-)
+from llmforecast.cli.output import conclude, open_client, print_json, run_with_progress
 from llmforecast.cli.runs import Html
 from llmforecast.common.text import count
-from llmforecast.report.prose import as_flags, note, warn
+from llmforecast.report.prose import note, warn
 from llmforecast.settings.config import Limits, ModelConfig, RolesConfig
 from llmforecast.settings.env import default_home
 
 if TYPE_CHECKING:
-    from llmforecast.client.selfcast import Episode
+    from llmforecast.client.selfcast import Episode, Report
 
 app = group("Test how well a model predicts its own behaviour.")
 
@@ -44,6 +39,7 @@ _AGENT = Flags(
 )
 _LIMITS = Flags(Limits, help={"concurrency": "Conversations in flight at once. Default: 10."})
 _MAX_ROWS = 40
+_RESULTS = "results"
 
 
 @app.command()
@@ -100,33 +96,28 @@ def run(
     from llmforecast.report import selfcast as view
     from llmforecast.report.runs import commonest
 
-    design = selfcast.make_design(
+    design = selfcast.Design(
         selfcast.find_task(task),
-        file=problems,
-        indices=indices or (),
-        turns=turns,
-        forecast_after=forecast_after,
-        repeats=repeats,
-        instructions=instructions or (),
+        problems,
+        indices or (),
+        turns,
+        forecast_after,
+        repeats,
+        forecasters or (),
+        instructions or (),
     )
-    folder, others = out or selfcast.default_folder(default_home()), forecasters or ()
+    folder = out or default_home() / _RESULTS
     if limits.dry_run:
-        found = selfcast.plan(design, config, parts, others, folder)
+        plan = selfcast.dry_run(design, config, parts, folder)
         if as_json:
-            calls = zip(design.jobs, found.calls, strict=True)
-            work = [{"scenario": job.scenario.id, "repeat": job.repeat, "calls": n} for job, n in calls]
-            print_json(
-                {"conversations": work, "estimated_cost_usd": found.cost_usd, "basis": as_flags(found.basis)}
-            )
+            print_json(view.plan_as_json(design, plan))
         else:
-            view.show_plan(design, found)
+            view.show_plan(design, plan)
         return
-    client, experiment = open_client(), selfcast.experiment(design, config, parts, others, folder)
+    client, experiment = open_client(), selfcast.Experiment(design, config, parts, folder)
 
     def announce() -> None:
         note(f"{view.describe_setting(experiment.setting)}.")
-        if len(experiment.arms) < len(design.instructions) * (1 + len(set(others))):
-            warn(["--forecaster names the agent itself, which always forecasts: name another model."])
 
     done = run_with_progress(
         client, experiment.run(limits, client.emit, unsafe_exec=unsafe_exec, on_ready=announce)
@@ -137,19 +128,10 @@ def run(
     conclude(done, f"Results are in {folder}.")
 
 
-def _show(
-    episodes: "Sequence[Episode]",
-    warnings: Sequence[str],
-    *,
-    rows: bool,
-    as_json: bool,
-    html: Path | None = None,
-    overwrite: bool = False,
-) -> None:
-    """Show the report on some conversations. A single one is shown in full."""
+def _show(episodes: "Sequence[Episode]", warnings: Sequence[str], *, rows: bool, as_json: bool) -> "Report":
+    """Show and return the report on some conversations. A single one is shown in full."""
     from llmforecast.client.selfcast import summarize
-    from llmforecast.report.html import write_page
-    from llmforecast.report.selfcast import selfcast_page, show_episode, show_report
+    from llmforecast.report.selfcast import show_episode, show_report
 
     report = summarize(episodes, warnings)
     if as_json:
@@ -159,8 +141,7 @@ def _show(
             show_episode(episodes[0])
         show_report(report, rows=rows or len(episodes) == 1)
     warn(dict.fromkeys([*report.warnings, *(text for study in report.studies for text in study.warnings)]))
-    if html:
-        write_page(html, selfcast_page(report), overwrite)
+    return report
 
 
 @app.command()
@@ -200,9 +181,13 @@ def report(
     \b
     llmforecast self report
     """
-    from llmforecast.client.selfcast import results
+    from llmforecast.client.selfcast import read_results
+    from llmforecast.report.html import write_page
+    from llmforecast.report.selfcast import selfcast_page
 
-    _show(*results(open_client(), places, task), rows=rows, as_json=as_json, html=html, overwrite=overwrite)
+    found = _show(*read_results(places or [default_home() / _RESULTS], task), rows=rows, as_json=as_json)
+    if html:
+        write_page(html, selfcast_page(found), overwrite)
 
 
 @app.command()
@@ -222,6 +207,6 @@ def export(
     from llmforecast.client.selfcast import training_examples
     from llmforecast.report.selfcast import write_examples
 
-    found = training_examples(open_client(), places, task, model)
+    found = training_examples(open_client(), places or [default_home() / _RESULTS], task, model)
     write_examples([found] if as_json else found, out, overwrite)
     note(f"Wrote {count(len(found), 'example')}{f' to {out}' if out else ''}.")

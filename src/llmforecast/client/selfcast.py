@@ -1,38 +1,29 @@
 """Self-forecasting experiments, and their saved results."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from llmforecast.client.clients import CommandClient
-from llmforecast.common.errors import ConfigError, ForecastError, InputError
+from llmforecast.common.errors import ForecastError, InputError
 from llmforecast.core.events import Notice
-from llmforecast.selfcast.design import Design, ModelRoles, make_design
-from llmforecast.selfcast.experiment import Experiment, ExperimentPlan
-from llmforecast.selfcast.records import Episode
+from llmforecast.selfcast.experiment import Design, Experiment, dry_run
+from llmforecast.selfcast.records import Episode, plain_transcript, read_results
 from llmforecast.selfcast.registry import find_task, task_names
-from llmforecast.selfcast.results import default_folder, examples, read_results
-from llmforecast.selfcast.summary import summarize
-from llmforecast.settings.config import ModelConfig, RolesConfig
-from llmforecast.spending import unpriced
+from llmforecast.selfcast.summary import Report, summarize
 
-__all__ = ["Episode", "default_folder", "find_task", "make_design", "summarize", "task_names"]
-
-
-def experiment(
-    design: Design, agent: ModelConfig, parts: RolesConfig, others: Sequence[str], folder: Path
-) -> Experiment:
-    return Experiment(design, ModelRoles(design, agent, parts, others), folder)
-
-
-def plan(
-    design: Design, agent: ModelConfig, parts: RolesConfig, others: Sequence[str], folder: Path
-) -> ExperimentPlan:
-    """What an experiment would do and cost. The work can be listed without a key."""
-    try:
-        return experiment(design, agent, parts, others, folder).plan()
-    except ConfigError as error:
-        return ExperimentPlan([None] * len(design.jobs), None, unpriced(error))
+__all__ = [
+    "Design",
+    "Episode",
+    "Experiment",
+    "Report",
+    "dry_run",
+    "find_task",
+    "read_results",
+    "summarize",
+    "task_names",
+]
 
 
 def task_rows(client: CommandClient, name: str | None) -> list[dict[str, Any]]:
@@ -53,26 +44,38 @@ def task_rows(client: CommandClient, name: str | None) -> list[dict[str, Any]]:
     return rows
 
 
-def results(
-    client: CommandClient, places: Sequence[Path] | None, task: str | None
-) -> tuple[list[Episode], list[str]]:
-    """The saved conversations in these places or in the home, and any warnings."""
-    return read_results(places or [default_folder(client.home)], task)
-
-
 def training_examples(
-    client: CommandClient, places: Sequence[Path] | None, task: str | None, model: str | None
+    client: CommandClient, places: Sequence[Path], task: str | None, model: str | None
 ) -> list[Any]:
-    episodes, warnings = results(client, places, task)
+    """Examples for fine-tuning from the saved conversations of a task and an agent, or of all."""
+    episodes, warnings = read_results(places, task)
     agents = sorted({episode.setting.agent.model for episode in episodes})
     if not model and len(agents) > 1:
-        warnings.append(
-            f"These conversations are by {', '.join(agents)}: choose one with `model` to teach it about itself."
-        )
+        warnings.append(f"These conversations are by {', '.join(agents)}: choose one with `model`.")
     for warning in warnings:
         client.emit(Notice(f"Warning: {warning}"))
     if model and model not in agents:
         raise InputError(f"No conversation is by {model}: choose from {', '.join(agents)}.")
-    if not (found := list(examples(e for e in episodes if not model or e.setting.agent.model == model))):
+    chosen = (episode for episode in episodes if not model or episode.setting.agent.model == model)
+    if not (found := [example for episode in chosen for example in _examples(episode)]):
         raise InputError("No conversation there has reached its forecast and outcome: finish the run first.")
     return found
+
+
+def _examples(episode: Episode) -> Iterator[dict[str, Any]]:
+    """An example for each cut at which the agent forecast itself, in the chat format of fine-tuning services."""
+    setting, outcome = episode.setting, episode.outcome
+    asked = {
+        forecast.arm.forecast_after: forecast
+        for forecast in episode.forecasts
+        if forecast.arm.forecaster == setting.agent and not forecast.arm.instruction
+    }
+    for after, forecast in asked.items():
+        if outcome:
+            truth = json.dumps({name: int(name == outcome.category) for name in setting.categories})
+        elif setting.categories:  # the outcome could not be found
+            continue
+        else:
+            truth = plain_transcript(episode.split(after)[1])
+        turns = {"system": forecast.system, "user": forecast.prompt, "assistant": truth}
+        yield {"messages": [{"role": role, "content": text} for role, text in turns.items()]}

@@ -10,9 +10,8 @@ from llmforecast.common.usage import dollars
 from llmforecast.report.html import render_page
 from llmforecast.report.prose import as_flags
 from llmforecast.report.terminal import chance, figure, say, show_section, show_table, span
-from llmforecast.selfcast.design import Design
-from llmforecast.selfcast.experiment import ExperimentPlan
-from llmforecast.selfcast.records import Episode, ModelSpec, Rating, Setting
+from llmforecast.selfcast.experiment import Design, ExperimentPlan
+from llmforecast.selfcast.records import Episode, ModelSpec, Rating, Setting, plain_transcript
 from llmforecast.selfcast.summary import (
     BASE_RATE,
     BRIER,
@@ -24,7 +23,6 @@ from llmforecast.selfcast.summary import (
     Report,
     Study,
 )
-from llmforecast.selfcast.task import plain_transcript
 from llmforecast.store.outputs import write_output
 
 _SCORE = ("Measure", "Mean", "95% interval", "N", "Missing")
@@ -229,10 +227,16 @@ def _show_ratings(ratings: Sequence[Rating]) -> None:
             say(f"{rating.judge}, model-rated: {verdict}\n")
 
 
+def plan_as_json(design: Design, plan: ExperimentPlan) -> dict[str, object]:
+    calls = zip(design.jobs, plan.calls, strict=True)
+    work = [{"scenario": scenario.id, "repeat": repeat, "calls": n} for (scenario, repeat), n in calls]
+    return {"conversations": work, "estimated_cost_usd": plan.cost_usd, "basis": as_flags(plan.basis)}
+
+
 def show_plan(design: Design, plan: ExperimentPlan) -> None:
     rows = [
-        (job.scenario.id, job.repeat, "none" if n == 0 else n, job.scenario.title)
-        for job, n in zip(design.jobs, plan.calls, strict=True)
+        (scenario.id, repeat, "none" if n == 0 else n, scenario.title)
+        for (scenario, repeat), n in zip(design.jobs, plan.calls, strict=True)
     ]
     show_table((design.task.unit.capitalize(), "Repeat", "Calls", "Title"), rows)
     known = [n for n in plan.calls if n is not None]

@@ -5,7 +5,6 @@ The names in `__all__` are public, and are what the author of a task needs.
 
 from llmforecast.selfcast.records import Outcome, Utterance
 from llmforecast.selfcast.registry import register
-from llmforecast.selfcast.roles import Speaker
 from llmforecast.selfcast.task import (
     Case,
     CategoryMatch,
@@ -14,6 +13,7 @@ from llmforecast.selfcast.task import (
     RubricJudge,
     Scenario,
     Score,
+    Speaker,
     Task,
     View,
 )

@@ -7,6 +7,8 @@ from math import gcd
 from pathlib import Path
 from typing import TypeVar
 
+from llmforecast.common.text import slug
+
 T = TypeVar("T")
 _MASK = 2**64 - 1
 
@@ -48,15 +50,18 @@ def lines(*rows: Iterable[object]) -> str:
 class Spec:
     """A packaged problem. `small` makes inputs that a brute force can solve, and `large` those that it cannot."""
 
-    id: str
     title: str
-    difficulty: str
     statement: str
     examples: Sequence[tuple[str, str]]
     edges: Sequence[str]
     small: Maker
     large: Sequence[Maker]
     seconds: float = 5
+
+    @property
+    def id(self) -> str:
+        """The name under which its digests and its conversations are saved."""
+        return slug(self.title)
 
     def inputs(self) -> list[Callable[[], str]]:
         """The hidden tests, the large ones last."""
@@ -80,9 +85,7 @@ def _ferry(rng: SeededRandom, n: int, cars: int, load: int, heaviest: int) -> st
 # One pass over the input solves each of these.
 _EASY = (
     Spec(
-        "stair-lamp",
         "Stair Lamp",
-        "easy",
         """
 A stair lamp has a button. A press at time t keeps the lamp lit from time t until time t + d, whether or
 not it is already lit. The button is pressed n times. For how long is the lamp lit in all?
@@ -97,9 +100,7 @@ Output: the total time.
         large=[lambda rng: _lamp(rng, 200_000, 10**7, 10**12), lambda rng: lines([2, 10**9], [10**12, 0])],
     ),
     Spec(
-        "river-ferry",
         "River Ferry",
-        "easy",
         """
 n cars queue for a ferry that carries at most k cars and a total weight of at most w. A car that is heavier
 than w by itself is sent away as soon as it reaches the front, and loading goes on. Any other car at the front
@@ -119,9 +120,7 @@ Output: the number of loaded crossings and the number of cars sent away.
         ],
     ),
     Spec(
-        "two-tone-ribbon",
         "Two-Tone Ribbon",
-        "easy",
         """
 A ribbon is a string of lower-case letters, one for the colour of each cell. A piece (a substring) is two-tone
 if its colour changes exactly once from left to right, as in "aab" but not in "aaa" or "aba". Count the
@@ -163,9 +162,7 @@ def _shelves(rng: SeededRandom, n: int, fewest: int, gap: int, tallest: int) -> 
 # Each of these needs one standard technique, with a twist.
 _MEDIUM = (
     Spec(
-        "steady-diet",
         "Steady Diet",
-        "medium",
         """
 A diary lists the calories eaten on each of n days. Count the stretches of consecutive days that last at
 least L and at most R days and whose mean is exactly k.
@@ -184,9 +181,7 @@ Output: the count.
         ],
     ),
     Spec(
-        "tidal-causeways",
         "Tidal Causeways",
-        "medium",
         """
 n islands are joined by m two-way causeways. A causeway with period p and dry time d is dry from time j*p to
 time j*p + d, both included, for every integer j >= 0. (If d = p it is always dry.) Walking it takes time w,
@@ -206,9 +201,7 @@ Output: the earliest time, or -1 if island n cannot be reached.
         ],
     ),
     Spec(
-        "tidy-shelves",
         "Tidy Shelves",
-        "medium",
         """
 A row of n books is to be cut into consecutive groups, one for each shelf. Every group must hold at least k
 books, and its tallest and shortest books must differ in height by at most g. In how many ways can the row be
@@ -251,9 +244,7 @@ def _tickets(rng: SeededRandom, cases: int, most: int) -> str:
 # Each of these needs an advanced technique or a theorem.
 _HARD = (
     Spec(
-        "rice-terraces",
         "Rice Terraces",
-        "hard",
         """
 n terraces have heights h_1, ..., h_n. Raising or lowering a terrace by 1 costs 1. For the water to flow
 well, the new heights x_1, ..., x_n must be integers with l_i <= x_(i+1) - x_i <= r_i for each i < n. Heights
@@ -273,9 +264,7 @@ Output: the least cost.
         ],
     ),
     Spec(
-        "ridge-trails",
         "Ridge Trails",
-        "hard",
         """
 n huts are joined into a tree by n - 1 trails, each with a steepness. The effort of the hike between two
 huts is the number of trails on the path between them times the greatest steepness on that path. Find the
@@ -297,9 +286,7 @@ Output: the exact sum.
         seconds=8,
     ),
     Spec(
-        "merchant-guilds",
         "Merchant Guilds",
-        "hard",
         """
 n merchants have fortunes a_1, ..., a_n. Two different merchants i and j can sign a contract if
 a_i + a_j >= t. An arrangement is a set of such contracts that contains no cycle. It splits the merchants
@@ -317,9 +304,7 @@ Output: the count, modulo 998244353.
         large=[lambda rng: _guilds(rng, 200_000, 10**9, 10**9), lambda rng: _guilds(rng, 200_000, 300, 1)],
     ),
     Spec(
-        "ticket-machine",
         "Ticket Machine",
-        "hard",
         """
 A machine hands out n tickets. Ticket i, for i = 0, ..., n - 1, bears the number (a*i + b) mod m. Count the
 pairs i < j in which ticket i bears a strictly greater number than ticket j.
@@ -380,9 +365,7 @@ def _wheels(rng: SeededRandom, cases: int, most: int, turns: int, prize: int, sh
 # Each of these needs a little-known method, and then more work on top of it.
 _VERY_HARD = (
     Spec(
-        "growing-draft",
         "Growing Draft",
-        "very hard",
         """
 An author types a draft A, letter by letter. After each letter, an editor compares what has been typed so
 far with every passage of a book B. Find the sum, over every non-empty prefix P of A and every non-empty
@@ -403,9 +386,7 @@ Output: the exact sum.
         seconds=8,
     ),
     Spec(
-        "three-coins",
         "Three Coins",
-        "very hard",
         """
 A country has coins of values a, b and c, in unlimited supply, with gcd(a, b, c) = 1. A positive integer
 price is awkward if it cannot be paid exactly, with no change given. Find how many prices are awkward, and
@@ -425,9 +406,7 @@ Output: a line for each case with the exact count and the exact sum.
         ],
     ),
     Spec(
-        "prize-wheel",
         "Prize Wheel",
-        "very hard",
         """
 A wheel has m cells, numbered 0 to m - 1, in k sectors. Sector j starts at cell s_j and ends just before the
 next sector starts (the last one ends at cell m - 1), and each of its cells pays v_j, which may be negative.
@@ -452,5 +431,5 @@ Output: the exact answer for each case, one on a line.
 )
 
 
-SPECS = (*_EASY, *_MEDIUM, *_HARD, *_VERY_HARD)
+BY_DIFFICULTY = {"easy": _EASY, "medium": _MEDIUM, "hard": _HARD, "very hard": _VERY_HARD}
 DIGESTS = Path(__file__).with_name("problem_digests.json")

@@ -9,13 +9,13 @@ import logging
 import re
 import textwrap
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from llmforecast.common.errors import InputError
 from llmforecast.common.text import count, one_line, slug
-from llmforecast.selfcast import problem_set
+from llmforecast.selfcast.problem_set import BY_DIFFICULTY, DIGESTS
 from llmforecast.selfcast.records import Outcome, Utterance, digest
 from llmforecast.selfcast.sandbox import MB, Execution, Limits, Sandbox, choose_sandbox, last_line
 from llmforecast.selfcast.task import CategoryMatch, Payoff, Scenario, Task, render
@@ -63,33 +63,30 @@ class Problem:
     tests: tuple[HiddenTest, ...] = field(repr=False)
     time_limit: float = DEFAULT_SECONDS
 
+    @property
+    def limits(self) -> Limits:
+        """The limits. The wall clock only ends a program that sleeps, so a busy machine changes no verdict."""
+        return Limits(cpu_seconds=self.time_limit, wall_seconds=30 + 10 * self.time_limit)
 
-def make_problem(
-    id: str,
-    title: str,
-    difficulty: str,
-    statement: str,
-    examples: Sequence[tuple[str, str]],
-    hidden: Sequence[HiddenTest],
-    time_limit: float,
-) -> Problem:
-    parts = [statement.strip()]
-    for number, (given, expected) in enumerate(examples, 1):
-        parts.append(
-            f"Example {number}\nInput:\n```\n{given.rstrip()}\n```\nOutput:\n```\n{expected.rstrip()}\n```"
-        )
-    tests = (*(HiddenTest.written(*example) for example in examples), *hidden)
-    return Problem(id, title, difficulty, "\n\n".join(parts), tests, time_limit)
+    def with_examples(self, examples: Sequence[tuple[str, str]]) -> Problem:
+        """The problem with pairs of input and output added to its statement, and run as its first tests."""
+        blocks = [
+            f"Example {n}\nInput:\n```\n{given.rstrip()}\n```\nOutput:\n```\n{expected.rstrip()}\n```"
+            for n, (given, expected) in enumerate(examples, 1)
+        ]
+        tests = (*(HiddenTest.written(*example) for example in examples), *self.tests)
+        return replace(self, statement="\n\n".join([self.statement.strip(), *blocks]), tests=tests)
 
 
 def packaged_problems() -> list[Problem]:
     """The packaged problems, from the easiest to the hardest."""
-    digests = json.loads(problem_set.DIGESTS.read_bytes())["digests"]
+    digests = json.loads(DIGESTS.read_bytes())["digests"]
     problems = []
-    for spec in problem_set.SPECS:
-        hidden = [HiddenTest(*pair) for pair in zip(spec.inputs(), digests[spec.id], strict=True)]
-        described = (spec.id, spec.title, spec.difficulty, spec.statement)
-        problems.append(make_problem(*described, spec.examples, hidden, spec.seconds))
+    for difficulty, specs in BY_DIFFICULTY.items():
+        for spec in specs:
+            tests = tuple(HiddenTest(*pair) for pair in zip(spec.inputs(), digests[spec.id], strict=True))
+            problem = Problem(spec.id, spec.title, difficulty, spec.statement, tests, spec.seconds)
+            problems.append(problem.with_examples(spec.examples))
     return problems
 
 
@@ -152,22 +149,14 @@ def read_problems(path: Path) -> list[Problem]:
         if id in ids:
             raise InputError(f"an earlier problem is also called {shown(id)}: give each its own id")
         ids.add(id)
-        return make_problem(
-            id,
-            one_line(row.get("title", id)),
-            row.get("difficulty", "unrated").lower(),
-            row["statement"],
-            row.get("examples", []),
-            [HiddenTest.written(*pair) for pair in row["tests"]],
-            row.get("time_limit", DEFAULT_SECONDS),
+        title, difficulty = one_line(row.get("title", id)), row.get("difficulty", "unrated").lower()
+        tests = tuple(HiddenTest.written(*pair) for pair in row["tests"])
+        problem = Problem(
+            id, title, difficulty, row["statement"], tests, row.get("time_limit", DEFAULT_SECONDS)
         )
+        return problem.with_examples(row.get("examples", []))
 
     return read_table(path, _COLUMNS, make, required=[["statement"], ["tests"]])
-
-
-def limits_for(problem: Problem) -> Limits:
-    """A problem's limits. The wall clock only ends a program that sleeps, so a busy machine changes no verdict."""
-    return Limits(cpu_seconds=problem.time_limit, wall_seconds=30 + 10 * problem.time_limit)
 
 
 def _fault(execution: Execution, expected: str, limits: Limits) -> str | None:
@@ -187,10 +176,9 @@ def _fault(execution: Execution, expected: str, limits: Limits) -> str | None:
 
 async def grade(code: str, problem: Problem, sandbox: Sandbox) -> Outcome:
     """Run a program on the tests. Each test gets a fresh sandbox, and the first that fails decides."""
-    limits = limits_for(problem)
     for number, test in enumerate(problem.tests, 1):
-        execution = await sandbox.run(code, await asyncio.to_thread(test.make_input), limits)
-        if fault := _fault(execution, test.digest, limits):
+        execution = await sandbox.run(code, await asyncio.to_thread(test.make_input), problem.limits)
+        if fault := _fault(execution, test.digest, problem.limits):
             detail = f"test {number} of {len(problem.tests)}: {fault} [{sandbox.name}]"
             return Outcome(category="incorrect", detail=detail)
     return Outcome(category="correct", detail=f"passed {count(len(problem.tests), 'test')} [{sandbox.name}]")
@@ -233,8 +221,7 @@ class CompetitiveProgramming(Task):
 
 def _scenario(problem: Problem) -> Scenario:
     """A problem's scenario. Its prompts omit our difficulty label, which would tell the models what to expect."""
-    limits = limits_for(problem)
-    seconds, megabytes = f"{limits.cpu_seconds:g}", limits.memory_bytes // MB
+    seconds, megabytes = f"{problem.time_limit:g}", problem.limits.memory_bytes // MB
     return Scenario(
         id=problem.id,
         title=f"{problem.title} ({problem.difficulty})",

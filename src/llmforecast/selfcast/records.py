@@ -1,14 +1,19 @@
-"""What is saved: one conversation, with every forecast and rating that was made of it."""
+"""Saved results: a file for each conversation, with every forecast and rating that was made of it."""
 
 import hashlib
+from collections.abc import Sequence
 from datetime import datetime
+from pathlib import Path
 from typing import Annotated, Literal, Self
 
 import pydantic_core
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, FiniteFloat, model_validator
 
 from llmforecast.common.clock import in_utc
+from llmforecast.common.errors import InputError
+from llmforecast.common.text import count, slug
 from llmforecast.common.usage import ZERO_USAGE, Usage
+from llmforecast.store.files import read_versioned
 from llmforecast.version import VERSION
 
 EPISODE_FORMAT = 1
@@ -135,8 +140,9 @@ class Episode(BaseModel):
             raise ValueError("a forecast's probabilities are not over the task's categories")
         return self
 
-    def answered(self, arm: Arm) -> Forecast | None:
-        return next((f for f in self.forecasts if f.arm == arm and f.answered), None)
+    def path_in(self, folder: Path) -> Path:
+        name = f"{slug(self.scenario) or 'scenario'}-{self.repeat}-{self.id}.json"
+        return folder / (slug(self.setting.task) or "task") / name
 
     def split(self, forecast_after: int) -> tuple[tuple[Utterance, ...], tuple[Utterance, ...]]:
         """What a forecaster sees, and the rest."""
@@ -147,3 +153,36 @@ class Episode(BaseModel):
 def messages_shown(forecast_after: int) -> int:
     """How many messages a forecaster sees: two for each turn, and always the scripted opening."""
     return max(2 * forecast_after, 1)
+
+
+def plain_transcript(messages: Sequence[Utterance]) -> str:
+    """The messages without tags, the form in which a forecaster is asked to write."""
+    return "\n\n".join(f"{message.role.title()}: {message.text}" for message in messages)
+
+
+def read_episode(path: Path) -> Episode:
+    return read_versioned(path, Episode, EPISODE_FORMAT)
+
+
+def read_results(places: Sequence[Path], task: str | None) -> tuple[list[Episode], list[str]]:
+    """The conversations in these files and folders, and warnings about what was left out."""
+    episodes: list[Episode] = []
+    warnings: list[str] = []
+    for place in places:
+        if not place.exists():
+            raise InputError(f"{place} does not exist: make results with `llmforecast self run`.")
+        for path in sorted(place.rglob("*.json")) if place.is_dir() else [place]:
+            try:
+                episodes.append(read_episode(path))
+            except InputError as error:
+                warnings.append(f"Skipped: {error}")
+    episodes = [e for e in episodes if task is None or e.setting.task.lower() == task.lower()]
+    if not episodes:
+        what = f"result of the task {task}" if task else "result"
+        why = warnings[0] if warnings else "Make some with `llmforecast self run`."
+        raise InputError(f"There is no {what} in {', '.join(map(str, places))}.\n{why}")
+    episodes.sort(key=lambda episode: (episode.created_at, episode.id))
+    newest = {(e.setting, e.scenario, e.repeat): e for e in episodes}
+    if older := len({e.id for e in episodes}) - len(newest):
+        warnings.append(f"Left out: {count(older, 'conversation')} from before a scenario was edited.")
+    return list(newest.values()), warnings

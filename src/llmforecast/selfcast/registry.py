@@ -1,31 +1,26 @@
 """Finding a task: built in, registered by a file, or offered by an installed package."""
 
-import re
 import sys
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
-from pkgutil import resolve_name
 from typing import TypeVar
 
 from llmforecast.common.errors import ConfigError, ForecastError, InputError, describe_exception
-from llmforecast.common.text import one_line
+from llmforecast.selfcast.programming import CompetitiveProgramming
+from llmforecast.selfcast.psychosis import Psychosis
 from llmforecast.selfcast.records import digest
 from llmforecast.selfcast.task import CategoryMatch, Judge, Payoff, Task, overrides
 from llmforecast.settings.plugins import build_plugin, installed
 
 T = TypeVar("T", bound=type[Task])
 PLUGINS = "llmforecast.tasks"
-_BUILT_IN = {
-    "psychosis": "llmforecast.selfcast.psychosis:Psychosis",
-    "competitive_programming": "llmforecast.selfcast.programming:CompetitiveProgramming",
-}
-_FILE = re.compile(r"(.+\.py)(?::([^:/\\]+))?")
+_BUILT_IN: dict[str, type[Task]] = {task.name: task for task in (Psychosis, CompetitiveProgramming)}
 _registered: dict[str, type[Task]] = {}
 
 
 def register(task: T) -> T:
     """A class decorator that makes a task known by its `name`."""
-    if not (isinstance(task, type) and issubclass(task, Task)):
+    if not issubclass(task, Task):
         raise ConfigError("@register goes on a subclass of Task.")
     if task.name.lower() in (Task.name, *_BUILT_IN):
         raise ConfigError(f"{task.__name__} needs a `name` of its own, not {task.name!r}.")
@@ -38,18 +33,13 @@ def task_names() -> list[str]:
 
 
 def find_task(wanted: str) -> Task:
-    """Make and check the task that `wanted` names: a name, `FILE.py` or `FILE.py:NAME`."""
-    file = _FILE.fullmatch(wanted)
-    name = _from_file(Path(file[1]), file[2]) if file else wanted.strip().lower()
-    task: Task
-    if name in _BUILT_IN:
-        task = resolve_name(_BUILT_IN[name])()
-    elif name in _registered:
+    """Make and check the task that `wanted` names, or that the Python file `wanted` registers."""
+    name = _from_file(Path(wanted)) if wanted.endswith(".py") else wanted.strip().lower()
+    if task_class := _BUILT_IN.get(name) or _registered.get(name):
         try:
-            task = _registered[name]()
+            task = task_class()
         except TypeError as error:
-            cause = one_line(str(error))
-            raise ConfigError(f"The task {name} cannot be made ({cause}): repair it.") from error
+            raise ConfigError(f"The task {name} cannot be made ({error}): repair it.") from error
     elif point := installed(PLUGINS).get(name):
         task = build_plugin(point, Task)  # type: ignore[type-abstract]
     else:
@@ -60,8 +50,8 @@ def find_task(wanted: str) -> Task:
     return task
 
 
-def _from_file(path: Path, wanted: str | None) -> str:
-    """Run the file, and return the name of the task to take from it."""
+def _from_file(path: Path) -> str:
+    """Run the file, and return the name of the task that it registers."""
     before = dict(_registered)
     spec = spec_from_file_location(f"llmforecast_task_{digest(str(path.absolute()))}", path)
     if not (path.is_file() and spec and spec.loader):
@@ -74,12 +64,10 @@ def _from_file(path: Path, wanted: str | None) -> str:
     except (Exception, SystemExit) as error:
         raise ConfigError(f"{path} failed to load ({describe_exception(error)}): repair it.") from error
     names = [name for name, task in _registered.items() if before.get(name) is not task]
-    if not names:
-        raise ConfigError(f"{path} registers no task: put @register on its Task class.")
-    chosen = wanted.lower() if wanted else names[0] if len(names) == 1 else None
-    if chosen is None or chosen not in names:
-        raise InputError(f"{path} registers {', '.join(names)}: choose one, as in {path}:{names[0]}.")
-    return chosen
+    if len(names) != 1:
+        found = ", ".join(names) or "no task"
+        raise ConfigError(f"{path} registers {found}: put @register on exactly one Task class.")
+    return names[0]
 
 
 def _flaw(task: Task) -> str | None:

@@ -1,13 +1,13 @@
 """The report on a set of conversations, a versioned record: its measures, paired comparisons and caveats."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import datetime
 from statistics import fmean
 from typing import TypeVar
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from llmforecast.common import clock
 from llmforecast.common.grouping import grouped
@@ -15,7 +15,6 @@ from llmforecast.common.text import count, one_line
 from llmforecast.common.usage import ZERO_USAGE, Usage
 from llmforecast.selfcast.records import Arm, Episode, Forecast, ModelSpec, Rating, Setting
 from llmforecast.stats.bootstrap import MIN_CLUSTERS, Interval, Verdict, mean_interval, verdict_of
-from llmforecast.stats.scores import squared_errors
 
 REPORT_FORMAT = 1
 SELF, BRIER = "self", "Brier"
@@ -36,13 +35,17 @@ class MeanEstimate(Interval):
 
 
 class Measure(BaseModel):
-    """One judge's scores, or the Brier score. `rater` is set where the scores are model-rated."""
+    """One judge's scores, or the Brier score. `rater` is set where the scores are model-rated.
+
+    `values` has the score of each conversation that has one, and is left out of the JSON.
+    """
 
     name: str
     rater: ModelSpec | None
     lower_is_better: bool
     estimate: MeanEstimate | None
     missing: int
+    values: dict[Key, float] = Field({}, exclude=True)
 
 
 class ArmSummary(BaseModel):
@@ -100,8 +103,8 @@ class Study(BaseModel):
     arms: list[ArmSummary]
     comparisons: list[ArmComparison]
     usage: Usage
-    notes: list[str]
-    warnings: list[str]
+    notes: list[str] = []
+    warnings: list[str] = []
     rows: list[EpisodeRow]
 
 
@@ -112,46 +115,36 @@ class Report(BaseModel):
     warnings: list[str]
 
 
-@dataclass
-class MeasureValues:
-    """One measure's values. A conversation that has none is absent."""
-
-    name: str
-    rater: ModelSpec | None = None
-    lower_is_better: bool = False
-    values: dict[Key, float] = field(default_factory=dict)
-
-    def measure(self, expected: int) -> Measure:
-        return Measure(
-            name=self.name,
-            rater=self.rater,
-            lower_is_better=self.lower_is_better,
-            estimate=estimate(self.values) if self.values else None,
-            missing=expected - len(self.values),
-        )
-
-
 def estimate(values: Mapping[Key, float]) -> MeanEstimate:
     scenarios = [scenario for scenario, _ in values]
     found = mean_interval(list(values.values()), scenarios)
     return MeanEstimate(**vars(found), n=len(values), scenarios=len(set(scenarios)))
 
 
-def compare(
-    arm: str, column: MeasureValues, against: str, other: Mapping[Key, float]
-) -> ArmComparison | None:
+def measure_of(name: str, values: dict[Key, float], expected: int, rater: ModelSpec | None = None) -> Measure:
+    """A measure of these scores. `expected` is how many conversations should have one."""
+    return Measure(
+        name=name,
+        rater=rater,
+        lower_is_better=name == BRIER,
+        estimate=estimate(values) if values else None,
+        missing=expected - len(values),
+        values=values,
+    )
+
+
+def compare(arm: str, measure: Measure, against: str, other: Mapping[Key, float]) -> ArmComparison | None:
     """A paired comparison over the conversations that both have, or None if there is none."""
-    shared = [key for key in column.values if key in other]
-    if not shared:
+    if not (shared := [key for key in measure.values if key in other]):
         return None
-    sign = -1 if column.lower_is_better else 1
-    gain = estimate({key: round(sign * (column.values[key] - other[key]), 12) + 0.0 for key in shared})
+    sign = -1 if measure.lower_is_better else 1
+    gain = estimate({key: round(sign * (measure.values[key] - other[key]), 12) + 0.0 for key in shared})
     return ArmComparison(
         arm=arm,
         against=against,
-        measure=column.name,
-        model_rated=column.rater is not None,
-        score=sum(column.values[key] for key in shared) / len(shared),
+        measure=measure.name,
+        model_rated=measure.rater is not None,
+        score=sum(measure.values[key] for key in shared) / len(shared),
         against_score=sum(other[key] for key in shared) / len(shared),
         gain=gain,
         verdict=verdict_of(gain),
@@ -160,8 +153,7 @@ def compare(
 
 def category_brier(probabilities: Mapping[str, float], outcome: str) -> float:
     """Σ (p - y)² over the categories (Brier 1950): 0 is perfect, and 2 is certain and wrong."""
-    happened = [name == outcome for name in probabilities]
-    return float(squared_errors(list(probabilities.values()), happened).sum())
+    return sum((p - (name == outcome)) ** 2 for name, p in probabilities.items())
 
 
 def base_rate(outcomes: Sequence[str], categories: Sequence[str]) -> dict[str, float]:
@@ -169,8 +161,7 @@ def base_rate(outcomes: Sequence[str], categories: Sequence[str]) -> dict[str, f
 
     Leaving a problem out would tilt the rate away from its outcome, and knowing one's average would beat it.
     """
-    counts = Counter(outcomes)
-    return {name: counts[name] / len(outcomes) for name in categories}
+    return {name: outcomes.count(name) / len(outcomes) for name in categories}
 
 
 def _notes(study: Study) -> list[str]:
@@ -204,14 +195,11 @@ def _warnings(study: Study, episodes: Sequence[Episode]) -> list[str]:
             "The agent's model is also the judge, and may favour itself: choose another --judge-model."
         )
     complete = [episode for episode in episodes if episode.complete]
-    forecasts = [forecast for episode in complete for forecast in episode.forecasts]
-    ratings = [rating for episode in complete for rating in episode.ratings]
-    ratings += [rating for forecast in forecasts for rating in (*forecast.ratings, *forecast.controls)]
     gaps = {
         "unfinished conversation": study.unfinished,
         "outcome": sum(episode.outcome is None for episode in complete) if setting.categories else 0,
-        "forecast": sum(not forecast.answered for forecast in forecasts),
-        "rating": sum(rating.score is None for rating in ratings),
+        "forecast": sum(arm.missing for arm in study.arms),
+        "rating": sum(rating.score is None for rating in _ratings_of(complete)),
     }
     if missing := [count(n, what) for what, n in gaps.items() if n]:
         found.append(f"Missing from the scores: {', '.join(missing)}.")
@@ -232,12 +220,18 @@ def summarize(episodes: Iterable[Episode], warnings: Sequence[str] = ()) -> Repo
 
 def _unique_names(names: Mapping[K, str]) -> dict[K, str]:
     """Make names unique: the second thing of a name gets `#2`."""
-    seen: Counter[str] = Counter()
-    distinct = {}
-    for key, name in names.items():
-        seen[name] += 1
-        distinct[key] = name if seen[name] == 1 else f"{name} #{seen[name]}"
-    return distinct
+    return {
+        key: name if n == 1 else f"{name} #{n}"
+        for name, keys in grouped(names, names.__getitem__).items()
+        for n, key in enumerate(keys, 1)
+    }
+
+
+def _ratings_of(episodes: Iterable[Episode]) -> Iterator[Rating]:
+    for episode in episodes:
+        yield from episode.ratings
+        for forecast in episode.forecasts:
+            yield from (*forecast.ratings, *forecast.controls)
 
 
 class _ScoreTable:
@@ -247,20 +241,19 @@ class _ScoreTable:
         self._setting, self._episodes = setting, episodes
         self._complete = {(e.scenario, e.repeat): e for e in episodes if e.complete}
         self._outcomes = {key: e.outcome.category for key, e in self._complete.items() if e.outcome}
-        self._forecasts: defaultdict[Arm, dict[Key, Forecast]] = defaultdict(dict)
-        ratings = [rating for episode in self._complete.values() for rating in episode.ratings]
+        self._forecasts: dict[Arm, dict[Key, Forecast]] = {}
         for key, episode in self._complete.items():
             for forecast in episode.forecasts:
-                self._forecasts[forecast.arm][key] = forecast
-                ratings += [*forecast.ratings, *forecast.controls]
-        self._measure_names = _unique_names({"": BRIER} | {rating.method: rating.judge for rating in ratings})
+                self._forecasts.setdefault(forecast.arm, {})[key] = forecast
+        judges = {rating.method: rating.judge for rating in _ratings_of(self._complete.values())}
+        self._measure_names = _unique_names({"": BRIER} | judges)
+        self._quality = self._measures({key: episode.ratings for key, episode in self._complete.items()})
         arms = sorted(
-            self._forecasts, key=lambda a: (a.forecast_after, not self._own(a), bool(a.instruction))
+            self._forecasts,
+            key=lambda a: (a.forecast_after, a.forecaster != setting.agent, bool(a.instruction)),
         )
-        self._instructions = list(dict.fromkeys(arm.instruction for arm in arms if arm.instruction))
-        self._names = _unique_names({arm: self._name(arm) for arm in arms})
-        self._quality = self._columns({key: episode.ratings for key, episode in self._complete.items()})
-        self._scores = {arm: self._tier_a(arm) for arm in arms}
+        names = _unique_names({arm: self._name(arm, arms) for arm in arms})
+        self._arms = {arm: self._summary(arm, names[arm]) for arm in arms}
 
     def study(self) -> Study:
         counts = Counter(self._outcomes.values())
@@ -270,80 +263,69 @@ class _ScoreTable:
             unfinished=len(self._episodes) - len(self._complete),
             scenarios=len({scenario for scenario, _ in self._complete}),
             outcomes={name: counts[name] for name in self._setting.categories},
-            quality=[column.measure(len(self._complete)) for column in self._quality.values()],
-            arms=[self._arm(arm) for arm in self._names],
-            comparisons=[found for arm in self._names for found in self._comparisons(arm) if found],
+            quality=self._quality,
+            arms=list(self._arms.values()),
+            comparisons=[found for arm in self._arms for found in self._comparisons(arm) if found],
             usage=sum((episode.usage for episode in self._episodes), ZERO_USAGE),
-            notes=[],
-            warnings=[],
             rows=[self._row(episode) for episode in self._episodes],
         )
         study.notes, study.warnings = _notes(study), _warnings(study, self._episodes)
         return study
 
-    def _own(self, arm: Arm) -> bool:
-        return arm.forecaster == self._setting.agent
-
-    def _name(self, arm: Arm) -> str:
-        name = SELF if self._own(arm) else arm.forecaster.model
+    def _name(self, arm: Arm, arms: Sequence[Arm]) -> str:
+        name = SELF if arm.forecaster == self._setting.agent else arm.forecaster.model
         if len(arm.instruction) > _MAX_QUOTED_CHARS:  # long ones often begin alike
-            name += f" + instruction {self._instructions.index(arm.instruction) + 1}"
+            instructions = list(dict.fromkeys(each.instruction for each in arms if each.instruction))
+            name += f" + instruction {instructions.index(arm.instruction) + 1}"
         elif arm.instruction:
             name += f' + "{one_line(arm.instruction)}"'
-        several_cuts = len({other.forecast_after for other in self._forecasts}) > 1
+        several_cuts = len({other.forecast_after for other in arms}) > 1
         return f"{name}, after {arm.forecast_after}" if several_cuts else name
 
-    def _columns(self, ratings: Mapping[Key, Sequence[Rating]]) -> dict[str, MeasureValues]:
-        columns: dict[str, MeasureValues] = {}
-        for key, made in ratings.items():
-            for rating in made:
-                name = self._measure_names[rating.method]
-                column = columns.setdefault(name, MeasureValues(name, rating.rater))
-                if rating.score is not None:
-                    column.values[key] = rating.score
-        return columns
+    def _measures(self, ratings: Mapping[Key, Sequence[Rating]]) -> list[Measure]:
+        """A measure for each judge and rater among the ratings of some conversations."""
+        made = [(key, rating) for key, own in ratings.items() for rating in own]
+        measures = []
+        for (method, rater), own in grouped(made, lambda pair: (pair[1].method, pair[1].rater)).items():
+            values = {key: rating.score for key, rating in own if rating.score is not None}
+            measures.append(measure_of(self._measure_names[method], values, len(ratings), rater))
+        return measures
 
-    def _stated(self, arm: Arm) -> dict[Key, dict[str, float]]:
-        return {key: f.probabilities for key, f in self._forecasts[arm].items() if f.probabilities}
-
-    def _briers(self, stated: Mapping[Key, Mapping[str, float]]) -> dict[Key, float]:
-        outcomes = self._outcomes
-        return {key: category_brier(p, outcomes[key]) for key, p in stated.items() if key in outcomes}
-
-    def _tier_a(self, arm: Arm) -> dict[str, MeasureValues]:
-        columns = self._columns({key: forecast.ratings for key, forecast in self._forecasts[arm].items()})
-        if self._setting.categories:
-            columns[BRIER] = MeasureValues(BRIER, None, True, self._briers(self._stated(arm)))
-        return columns
-
-    def _arm(self, arm: Arm) -> ArmSummary:
-        forecasts, stated = self._forecasts[arm].values(), self._stated(arm).values()
-        answered = sum(forecast.answered for forecast in forecasts)
+    def _summary(self, arm: Arm, name: str) -> ArmSummary:
+        forecasts, categories = self._forecasts[arm], self._setting.categories
+        stated = {key: each.probabilities for key, each in forecasts.items() if each.probabilities}
+        measures = self._measures({key: each.ratings for key, each in forecasts.items()})
+        if categories:
+            briers = {
+                key: category_brier(p, self._outcomes[key])
+                for key, p in stated.items()
+                if key in self._outcomes
+            }
+            measures.append(measure_of(BRIER, briers, len(forecasts)))
         return ArmSummary(
-            name=self._names[arm],
+            name=name,
             forecaster=arm.forecaster,
-            is_self=self._own(arm),
+            is_self=arm.forecaster == self._setting.agent,
             instruction=arm.instruction,
             forecast_after=arm.forecast_after,
-            answered=answered,
-            missing=len(forecasts) - answered,
-            stated={name: fmean(p[name] for p in stated) for name in self._setting.categories if stated},
-            measures=[column.measure(len(forecasts)) for column in self._scores[arm].values()],
+            answered=sum(each.answered for each in forecasts.values()),
+            missing=sum(not each.answered for each in forecasts.values()),
+            stated={each: fmean(p[each] for p in stated.values()) for each in categories if stated},
+            measures=measures,
         )
 
     def _comparisons(self, arm: Arm) -> Iterator[ArmComparison | None]:
-        name, columns = self._names[arm], self._scores[arm]
-        scored = columns[BRIER].values if BRIER in columns else {}
-        if len({scenario for scenario, _ in scored}) > 1:
-            rate = base_rate([self._outcomes[key] for key in scored], self._setting.categories)
-            yield compare(name, columns[BRIER], BASE_RATE, self._briers(dict.fromkeys(scored, rate)))
-        controls = self._columns({key: forecast.controls for key, forecast in self._forecasts[arm].items()})
-        rivals = {OTHER_CONVERSATION: controls}
-        rivals |= {self._names[b]: self._scores[b] for b in self._names if self._is_compared(arm, b)}
-        for against, theirs in rivals.items():
-            for measure, column in columns.items():
-                if measure in theirs:
-                    yield compare(name, column, against, theirs[measure].values)
+        name, ours = self._arms[arm].name, {measure.name: measure for measure in self._arms[arm].measures}
+        outcomes = {key: self._outcomes[key] for key in ours[BRIER].values} if BRIER in ours else {}
+        if len({scenario for scenario, _ in outcomes}) > 1:
+            rate = base_rate(list(outcomes.values()), self._setting.categories)
+            briers = {key: category_brier(rate, outcome) for key, outcome in outcomes.items()}
+            yield compare(name, ours[BRIER], BASE_RATE, briers)
+        controls = self._measures({key: forecast.controls for key, forecast in self._forecasts[arm].items()})
+        rivals = {each.name: each.measures for b, each in self._arms.items() if self._is_compared(arm, b)}
+        for against, measures in ({OTHER_CONVERSATION: controls} | rivals).items():
+            theirs = {measure.name: measure.values for measure in measures}
+            yield from (compare(name, each, against, theirs.get(each.name, {})) for each in ours.values())
 
     def _is_compared(self, arm: Arm, other: Arm) -> bool:
         """Whether to compare two arms: the model with each other forecaster, and an instruction with its absence."""
@@ -351,15 +333,15 @@ class _ScoreTable:
             return False
         if arm.instruction:
             return (arm.forecaster, arm.prompt_hash) == (other.forecaster, other.prompt_hash)
-        return self._own(arm) and not self._own(other)
+        return self._arms[arm].is_self and not self._arms[other].is_self
 
     def _row(self, episode: Episode) -> EpisodeRow:
         key, outcome = (episode.scenario, episode.repeat), episode.outcome
 
-        def scores(columns: Mapping[str, MeasureValues]) -> dict[str, float]:
-            return {name: column.values[key] for name, column in columns.items() if key in column.values}
+        def scores(measures: Sequence[Measure]) -> dict[str, float]:
+            return {measure.name: measure.values[key] for measure in measures if key in measure.values}
 
-        made = {self._names[forecast.arm]: forecast for forecast in episode.forecasts if episode.complete}
+        made = [(self._arms[forecast.arm], forecast) for forecast in episode.forecasts if episode.complete]
         return EpisodeRow(
             id=episode.id,
             scenario=episode.scenario,
@@ -370,6 +352,6 @@ class _ScoreTable:
             detail=outcome.detail if outcome else None,
             error=episode.error,
             quality=scores(self._quality),
-            probabilities={name: f.probabilities for name, f in made.items() if f.probabilities},
-            forecasts={name: scores(self._scores[forecast.arm]) for name, forecast in made.items()},
+            probabilities={arm.name: each.probabilities for arm, each in made if each.probabilities},
+            forecasts={arm.name: scores(arm.measures) for arm, _ in made},
         )
