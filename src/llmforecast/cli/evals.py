@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -90,8 +91,8 @@ def accuracy(
         show_plan(test.runner.plan(jobs), as_json)
         return
     done = run_with_progress(client, test.runner.run(jobs, lambda _: None))
-    result = test.result(jobs)
-    warn(commonest(test.warnings))
+    result, warnings = test.result(jobs)
+    warn(commonest(warnings))
     if result.questions or result.unresolved:
         show_result(result, as_json, show_accuracy)
     if result.questions and isinstance(done.budget.ended, LimitError):  # which is how a sample's size is set
@@ -226,22 +227,17 @@ def search(
         raise InputError("A dry run has no result for --html: leave out one of them.")
     client = open_client(config, limits)
     contest = evals.contest(client, label, engines, ("single", "agentic") if mode == "both" else (mode,))
-    if not limits.dry_run:
-        contest.check_settings()
     sample = run_sync(
         evals.choose_sample(contest.folder, file, which_round, folder, kind, offset_days, limit, seed)
     )
     if limits.dry_run:
-        if as_json:
-            print_json(view.plans_as_json(sample, contest.plans(sample)))
-        else:
-            view.show_plans(sample, contest.plans(sample))
+        show_result(contest.plan(sample), as_json, partial(view.show_contest_plan, sample))
         return
-    note(view.describe_sample(sample))
+    note(sample.describe())
     if report:
-        result, done = contest.so_far(sample), None
+        result, done = contest.score(sample), None
     else:
-        note(f"Arms: {', '.join(arm.name for arm in contest.arms)}.")
+        note(f"Arms: {', '.join(contest.arms)}.")
         result, done = run_with_progress(client, contest.run(sample))
     show_result(result, as_json, view.show_contest)
     warn(view.contest_warnings(result))

@@ -2,10 +2,10 @@
 
 import math
 from collections import Counter
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field
-from datetime import date
-from functools import cached_property
+from collections.abc import Hashable, Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from datetime import date, timedelta
 from pathlib import Path
 
 from llmforecast.client.clients import CommandClient
@@ -17,16 +17,18 @@ from llmforecast.common.text import count
 from llmforecast.common.usage import dollars
 from llmforecast.core.claims import Target
 from llmforecast.core.question import Question
+from llmforecast.core.run import RunHead
 from llmforecast.evals import labels
-from llmforecast.evals.accuracy import MIN_QUESTIONS, Accuracy, accuracy_of
+from llmforecast.evals.accuracy import MIN_QUESTIONS, Accuracy, Baseline, accuracy_of
 from llmforecast.evals.contest_questions import DEFAULT_OFFSET_DAYS, as_backtest, draw_order
-from llmforecast.evals.rounds import RECENT, RoundQuestion, outside_view_of, round_questions
 from llmforecast.jobs.matching import Job
-from llmforecast.library.store import library_path
+from llmforecast.library.outside_view import OutsideView, without_blank_averages
+from llmforecast.library.store import library_path, open_library
 from llmforecast.markets.selection import Selection, market_job
 from llmforecast.net.values import parse_day
 from llmforecast.providers.catalog import hindsight_warning, released_on
-from llmforecast.sources.forecastbench_rounds import RoundFile, open_rounds
+from llmforecast.sources.forecastbench import Item, to_question
+from llmforecast.sources.forecastbench_rounds import RoundFile, Rounds, open_rounds
 from llmforecast.sources.gamma import Gamma
 from llmforecast.stats.power import detectable_gap
 from llmforecast.stats.scores import brier_index
@@ -35,46 +37,69 @@ from llmforecast.tables.questions import read_rows
 from llmforecast.watch.history import is_resolved
 
 _WITH_NO_CAP = 200  # of ForecastBench's thousands of questions
+_RECENT = timedelta(days=120)  # before the newest round, for a model whose release date is not known
 _USUAL_BRIER = 0.1
 _SOON = Selection(days=7, min_liquidity=5000, min_price=0.1, max_price=0.9, exclude_tags=("tweets-markets",))
 
 
-@dataclass
+@dataclass(frozen=True)
+class RoundQuestion:
+    question: Question
+    item: Item
+    due: date
+    round_items: Sequence[Item]
+
+
+async def round_questions(rounds: Rounds, due: date) -> list[RoundQuestion]:
+    """A round's questions that have an outcome. A market is asked as of its price's day, and any other as of `due`.
+
+    A market that resolved before a close that the resolutions have not reached is left out, since those skew to yes.
+    """
+    singles = [item for item in (await rounds.question_set(due)).questions if not item.is_pair]
+    items = without_blank_averages(singles, due)
+    rows, found = (await rounds.resolution_set(due)).by_question(), []
+    ends = (row.resolution_date for own in rows.values() for row in own)
+    snapshot = min(clock.now(), clock.end_of(max(ends, default=due)))
+    for item in items:
+        settled = [row for row in rows.get(item.key, ()) if row.outcome is not None]
+        is_early = item.is_market and (item.market_info_close_datetime or snapshot) > snapshot
+        if settled and not is_early and (item.is_market or item.resolution_dates):
+            as_of = (item.frozen_on if item.is_market else None) or due
+            question = to_question(item, due, as_of=as_of, resolutions=settled)
+            if isinstance(as_backtest(question, 0), Question):
+                found.append(RoundQuestion(question, item, due, items))
+    return found
+
+
 class AccuracyTest:
     """One label's test. `choose` gives its jobs, and leaves in `notes` what the user should read before paying."""
 
-    client: CommandClient
-    label: str
-    use_price: bool
-    notes: list[str] = field(default_factory=list)
-    warnings: Counter[str] = field(default_factory=Counter)  # of its runs, once `result` has read them
-    _from_rounds: list[RoundQuestion] = field(default_factory=list)
-
-    def __post_init__(self) -> None:
-        self.store = labels.store_of(self.client.home, self.label)
-        self.runner = self.client.runner(store=self.store, brief=False, comparison=True)
-        members = self.runner.services().members
-        self._models = list(
-            dict.fromkeys([*(model.name for model in members.models), members.lead.summarizer])
-        )
+    def __init__(self, client: CommandClient, label: str, use_price: bool) -> None:
+        self.client, self.label, self.use_price = client, label, use_price
+        self.store = labels.store_of(client.home, label)
+        self.runner = client.runner(store=self.store, brief=False, comparison=True)
+        self.notes: list[str] = []
+        self._from_rounds: list[RoundQuestion] = []
+        services = self.runner.services()
+        names = (model.name for model in services.members.models)
+        self._models = list(dict.fromkeys([*names, services.members.lead.summarizer]))
         self._own = self.store.query(quiet=True).runs
-        every = (
-            run for path in labels.folders(self.client.home) for run in RunStore(path).query(quiet=True).runs
+        self._own_keys = set(map(labels.key_of, self._own))
+        stores = map(RunStore, labels.folders(client.home))
+        self._asked_before = labels.latest_runs(
+            run for store in stores for run in store.query(quiet=True).runs
         )
-        self._asked_before = labels.latest_runs(every)
         priced = [claim for run in self._own for claim in run.claims if claim.market_price is not None]
-        if any((claim.prior is not None) != self.use_price for claim in priced):
-            was = "without" if self.use_price else "with"
+        if any((claim.prior is not None) != use_price for claim in priced):
+            was = "without" if use_price else "with"
+            raise InputError(f"{label} was run {was} the price: keep that, or choose a new label.")
+        if others := {run.settings.get("trials") for run in self._own} - {services.trials}:
             raise InputError(
-                f"{self.label} was run {was} the price: leave that as it was, or choose a new label."
+                f"{label} was run with `trials={others.pop()}`: keep that, or choose a new label."
             )
-        if others := {run.settings.get("trials") for run in self._own} - {self.runner.services().trials}:
+        if client.config.explicit.get("prior") == "market":
             raise InputError(
-                f"{self.label} was run with `trials={others.pop()}`: keep that, or choose a new label."
-            )
-        if self.client.config.explicit.get("prior") == "market":
-            raise InputError(
-                "A test looks for no market: for each question's own price, pass `use_market_prior`."
+                "A test looks for no market: for each question's price, pass `use_market_prior`."
             )
 
     async def choose(
@@ -89,9 +114,8 @@ class AccuracyTest:
             jobs = await self._closing_soon(limit)
         elif source and file:
             folder = Path(source).absolute().parent
-            jobs = await self._of_rounds(
-                rounds or (folder.parent if folder.name == "question_sets" else folder), file.due, first_day
-            )
+            repository = folder.parent if folder.name == "question_sets" else folder
+            jobs = await self._of_rounds(rounds or repository, file.due, first_day)
         elif source and not parse_day(source):
             jobs = await self._of_table(Path(source), first_day)
         else:
@@ -108,10 +132,6 @@ class AccuracyTest:
         """The label's own questions come first, then those of other labels, then the rest. Each part is shuffled."""
         key = labels.key_of(question)
         return key not in self._own_keys, key not in self._asked_before, draw_order(question, 0)
-
-    @cached_property
-    def _own_keys(self) -> set[Hashable]:
-        return set(map(labels.key_of, self._own))
 
     def _priced(self, question: Question) -> Question:
         """The question with any price recorded, and shown to the model only if that is wanted."""
@@ -132,9 +152,8 @@ class AccuracyTest:
         ]
         dated = (as_backtest(question, DEFAULT_OFFSET_DAYS) for question in resolved)
         found = [q for q in dated if isinstance(q, Question) and q.date > (after or date.min)]
-        needs = "an outcome, and a close or an `as_of` before which it was open" + (
-            f", after {after}" if after else ""
-        )
+        when = f", after {after}" if after else ""
+        needs = f"an outcome, and a close or an `as_of` before which it was open{when}"
         if not found:
             raise InputError(f"No row of {path} can be backtested: each needs {needs}.")
         if left := len(jobs) - len(found):
@@ -142,21 +161,24 @@ class AccuracyTest:
         return [Job(self._priced(question)) for question in sorted(found, key=self._rank)]
 
     async def _of_rounds(self, folder: Path | None, due: date | None, after: date | None) -> list[Job]:
-        """The questions of the round `due`, or else of all that are late enough. One that recurs is asked once."""
+        """The questions of the round `due`, or else of all that are late enough. One that recurs is asked once.
+
+        A question is late enough if its day follows `after`, or follows `least` and some label has asked it.
+        By default both follow every known release, and where the main model's is not known `after` is recent too.
+        """
         async with open_rounds(folder) as rounds:
             dates = [due] if due else await rounds.resolved_dates()
-            after, least = (
-                (after or date.min,) * 2 if after or due or not dates else self._training_end(dates[-1])
-            )
+            least = after or date.min
+            if dates and not (after or due):
+                least = max(filter(None, map(released_on, self._models)), default=date.min)
+                after = least if released_on(self._models[0]) else max(least, dates[-1] - _RECENT)
+            after = after or least
             shared = (run.as_of for run in self._asked_before.values() if run.as_of and run.as_of > least)
             first = min([after, *shared])
             asked = [each for day in dates if day >= first for each in await round_questions(rounds, day)]
-        late_enough = (
-            each
-            for each in asked
-            if each.question.date > (least if labels.key_of(each.question) in self._asked_before else after)
-        )
-        self._from_rounds = sorted(late_enough, key=lambda each: self._rank(each.question))
+        for each in sorted(asked, key=lambda each: self._rank(each.question)):
+            if each.question.date > (least if labels.key_of(each.question) in self._asked_before else after):
+                self._from_rounds.append(each)
         if not self._from_rounds:
             when = f" from after {after}" if after > date.min else ""
             raise InputError(
@@ -170,26 +192,16 @@ class AccuracyTest:
         once = [own[0] for own in grouped(self._from_rounds, lambda each: each.item.key).values()]
         return [Job(self._priced(each.question)) for each in once]
 
-    def _training_end(self, newest_round: date) -> tuple[date, date]:
-        """The day after which new questions are asked, and that after which another label's are.
-
-        Both follow every known release. Where the main model's is not known, only recent rounds give new ones.
-        """
-        known = max(filter(None, map(released_on, self._models)), default=date.min)
-        return known if released_on(self._models[0]) else max(known, newest_round - RECENT), known
-
     async def _closing_soon(self, limit: int | None) -> list[Job]:
         """One market of each event that closes within days. Once its day is over, only a higher `limit` adds any."""
-        own = [run for run in self._own if not run.as_of]
-        if any(is_resolved(run) or clock.now() - run.created_at > labels.SAME_DAY for run in own):
+        own, yesterday = [run for run in self._own if not run.as_of], clock.now() - labels.SAME_DAY
+        if any(is_resolved(run) or run.created_at < yesterday for run in own):
             if (limit or 0) <= len(own):
                 return []
             self.notes.append("This adds markets, which the other labels must also be given today.")
-        elif any(
-            not r.as_of and clock.now() - r.created_at > labels.SAME_DAY for r in self._asked_before.values()
-        ):
+        elif any(not run.as_of and run.created_at < yesterday for run in self._asked_before.values()):
             self.notes.append(
-                "A label that was run on an earlier day had less news, and cannot be compared with this."
+                "A label run on an earlier day had less news, and cannot be compared with this."
             )
         async with Gamma() as gamma:
             events, _ = await _SOON.events(gamma)
@@ -200,9 +212,8 @@ class AccuracyTest:
         if not (found or self._own):
             raise InputError("No liquid market closes within a week: try again later.")
         gone = len(self._own_keys - set(map(labels.key_of, found)))  # they count towards the limit
-        return [market_job(q, self.use_price) for q in sorted(found, key=self._rank)][
-            : limit and limit - gone
-        ]
+        jobs = [market_job(question, self.use_price) for question in sorted(found, key=self._rank)]
+        return jobs[: limit - gone] if limit else jobs
 
     def _bought(self, jobs: Sequence[Job], limit: int | None, with_no_cap: int) -> list[Job]:
         """The first jobs, as far as the cap goes. It counts all that the label has cost, so a repeat buys no more."""
@@ -232,14 +243,26 @@ class AccuracyTest:
             )
         return chosen
 
-    def result(self, jobs: Sequence[Job]) -> Accuracy:
-        """The scores of these jobs' runs, or for a forward test of all the label's live runs."""
-        runs, wanted = (
-            labels.latest_runs(self.store.query().runs),
-            {labels.key_of(job.question) for job in jobs},
-        )
+    def result(self, jobs: Sequence[Job]) -> tuple[Accuracy, Counter[str]]:
+        """The scores of these jobs' runs, or for a forward test of all the label's live runs; and their warnings."""
+        runs = labels.latest_runs(self.store.query().runs)
+        wanted = {labels.key_of(job.question) for job in jobs}
         is_forward = not any(job.question.as_of for job in jobs)
-        own = [run for key, run in runs.items() if key in wanted or (is_forward and not run.as_of)]
+        own = {key: run for key, run in runs.items() if key in wanted or (is_forward and not run.as_of)}
         # The risk of memory was stated before paying.
-        self.warnings.update(text for run in own for text in run.warnings if "may remember" not in text)
-        return accuracy_of(self.label, own, outside_view_of(own, self._from_rounds, self.client.home))
+        warnings = Counter(
+            text for run in own.values() for text in run.warnings if "may remember" not in text
+        )
+        return accuracy_of(self.label, list(own.values()), self._outside_view(own)), warnings
+
+    def _outside_view(self, runs: Mapping[Hashable, RunHead]) -> Baseline:
+        """What ForecastBench's entry would be with no model: the library's estimates, and for a market its price."""
+        answered = (each for each in self._from_rounds if labels.key_of(each.question) in runs)
+        found = {}
+        with open_library(self.client.home) or nullcontext() as library:
+            for due, own in grouped(answered, lambda each: each.due).items():
+                view = OutsideView(library, due, own[0].round_items)
+                for each in own:
+                    estimates = sorted(view.estimate(each.item).items(), key=lambda pair: pair[0] or due)
+                    found[runs[labels.key_of(each.question)].id] = [e.probability for _, e in estimates]
+        return found

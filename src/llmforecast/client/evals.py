@@ -14,7 +14,8 @@ from llmforecast.core.run import Run
 from llmforecast.evals import labels
 from llmforecast.evals.accuracy import worst_first
 from llmforecast.evals.champs import scorecards, summarize
-from llmforecast.evals.contest import ContestRunner, Mode, arms_of, choose_sample
+from llmforecast.evals.contest import ContestRunner, Mode
+from llmforecast.evals.contest_questions import choose_sample
 from llmforecast.evals.leaks import audit
 from llmforecast.evals.postmortem import Postmortem, examine
 from llmforecast.jobs.matching import Job
@@ -43,10 +44,9 @@ async def label_jobs(
 
 
 def contest(client: CommandClient, label: str, engines: str | None, modes: tuple[Mode, ...]) -> ContestRunner:
-    runner = client.runner(
-        store=labels.store_of(client.home, label), brief=False, needs_search=False, comparison=True
-    )
-    return ContestRunner(arms_of(engines, modes), runner)
+    store = labels.store_of(client.home, label)
+    runner = client.runner(store=store, brief=False, needs_search=False, comparison=True)
+    return ContestRunner(runner, engines, modes)
 
 
 async def compare(
@@ -102,9 +102,8 @@ def open_judge(client: CommandClient, config: ModelConfig, runs: Sequence[Run] =
     refuse_saved_runs(config, (run.path for run in runs))
     if (judge := choose_judge(config, client.home, client.limits, client.emit)) is None:
         raise ConfigError("This needs a model to judge with: set DEEPSEEK_API_KEY, or choose a `provider`.")
-    client.emit(
-        Notice(f"Judge: {judge.model.summarizer or 'the served model'} ({judge.model.provider.name}).")
-    )
+    model = judge.model
+    client.emit(Notice(f"Judge: {model.summarizer or 'the served model'} ({model.provider.name})."))
     return judge
 
 

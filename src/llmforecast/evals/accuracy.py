@@ -132,16 +132,15 @@ def accuracy_of(label: str, runs: Sequence[RunHead], outside_view: Baseline) -> 
         scores=mean_scores(scores),
         baselines=list(filter(None, baselines)),
         cost_per_question=mean_cost(runs),
-        worst=[Miss(run.id, run.question, *_worst_claim(run)) for run in worst_first(runs)[:_WORST]],
+        worst=[_miss(run) for run in worst_first(runs)[:_WORST]],
     )
 
 
-def _worst_claim(run: RunHead) -> tuple[str, str]:
+def _miss(run: RunHead) -> Miss:
     """The forecast and the outcome of the claim that a run missed by most, in words."""
     claim = max(scored_claims(run).values(), key=lambda c: abs((c.final_probability or 0) - (c.outcome == 1)))
-    return claim.final_words + (f" ({label_of(claim)})" if label_of(claim) else ""), outcome_in_words(
-        claim.outcome
-    )
+    target = f" ({label_of(claim)})" if label_of(claim) else ""
+    return Miss(run.id, run.question, claim.final_words + target, outcome_in_words(claim.outcome))
 
 
 def _beside(name: str, runs: Sequence[RunHead], baseline: Baseline) -> Beside | None:

@@ -29,6 +29,8 @@ PRINCIPLES = {
 }
 Marks = dict[str, float | None]
 """By letter. None is missing, which is not zero."""
+Verdicts = Mapping[tuple[str, str], Marks | None]
+"""A judge's marks, by question and statement."""
 
 # What earns full marks.
 CLASS_WORDS, CASES, SEARCHES, PAGES, UPDATES = 6, 3, 4, 3, 3
@@ -133,11 +135,15 @@ def telemetry(trial: Trial, question: str) -> Marks:
     }
 
 
-def scorecard(run: Run, judged: Sequence[Mapping[str, float]] = ()) -> Scorecard:
-    """A run's card. `judged` holds a judge's marks for each answering trial, in order."""
+def scorecard(run: Run, verdicts: Verdicts | None = None) -> Scorecard:
+    """A run's card, with any marks of a judge. Where there is a judge, a blank statement earns zeros unasked."""
     trials = [telemetry(trial, run.question) for trial in run.answering]
-    for marks, more in zip(trials, judged, strict=False):
-        marks.update(more)
+    if verdicts is not None:
+        for marks, text in zip(trials, map(_statement, run.answering), strict=True):
+            if text:
+                marks |= verdicts.get((run.question, text)) or {}
+            elif text == "":
+                marks |= dict.fromkeys(_LETTERS.values(), 0.0)
     scores = _means(trials)
     fabricated = sum(max(t.stats.citations.fabricated, _invented_cases(t)) for t in run.answering)
     return Scorecard(
@@ -207,33 +213,21 @@ async def scorecards(runs: Sequence[Run], judge: JudgeModel | None) -> list[Scor
     """A card for each run. If the judge fails, its marks are missing and no error is raised."""
     if judge is None:
         return [scorecard(run) for run in runs]
-    wanted = list(dict.fromkeys(statement for run in runs for statement in _statements(run)))
-    verdicts = await judge.judge_all([_request(*statement) for statement in wanted])
-    marks = dict(zip(wanted, verdicts, strict=True))
-    return [_card(run, marks) for run in runs]
+    requests = _requests(runs)
+    marks = await judge.judge_all(list(requests.values()))
+    verdicts = dict(zip(requests, marks, strict=True))
+    return [scorecard(run, verdicts) for run in runs]
 
 
 def saved_scorecard(run: Run, home: Path) -> tuple[Scorecard, str | None]:
     """The card with the marks already paid for, and their judge: of several, the one that marked most."""
-    requests = {asked: _request(*asked) for asked in _statements(run)}
+    requests = _requests([run])
     found = {
         judge: {key: marks for key in requests if (marks := saved_verdict(home, judge, requests[key]))}
         for judge in saved_judges(home)
     }
     judge = max((name for name in found if found[name]), key=lambda name: len(found[name]), default=None)
-    return (_card(run, found[judge]) if judge else scorecard(run)), judge
-
-
-def _statements(run: Run) -> list[tuple[str, str]]:
-    return [(run.question, text) for text in map(_statement, run.answering) if text]
-
-
-def _card(run: Run, marks: Mapping[tuple[str, str], dict[str, float] | None]) -> Scorecard:
-    """A run's card with the judge's marks. A blank statement earns zeros without a judge."""
-    blank = dict.fromkeys(_LETTERS.values(), 0.0)
-    texts = map(_statement, run.answering)
-    judged = [blank if text == "" else marks.get((run.question, text or "")) or {} for text in texts]
-    return scorecard(run, judged)
+    return scorecard(run, found[judge] if judge else None), judge
 
 
 def _statement(trial: Trial) -> str | None:
@@ -242,17 +236,20 @@ def _statement(trial: Trial) -> str | None:
     return belief.action_input if belief and belief.action == SUBMIT else None
 
 
-def _request(question: str, statement: str) -> JudgeRequest[dict[str, float]]:
-    prompts = Prompts.beside(__file__)
-    prompt = prompts.render("champs_judge", question=question, statement=statement)
-    return JudgeRequest(prompts.render("champs_judge_system"), prompt, _SCHEMA, _marks)
+def _requests(runs: Sequence[Run]) -> dict[tuple[str, str], JudgeRequest[Marks]]:
+    """What a judge is asked about these runs, by question and statement."""
+    prompts, requests = Prompts.beside(__file__), {}
+    for run in runs:
+        for text in filter(None, map(_statement, run.answering)):
+            prompt = prompts.render("champs_judge", question=run.question, statement=text)
+            requests[run.question, text] = JudgeRequest(
+                prompts.render("champs_judge_system"), prompt, _SCHEMA, _marks
+            )
+    return requests
 
 
-def _marks(reply: dict[str, Any]) -> dict[str, float]:
-    texts = {name: str(reply.get(name)).strip().removesuffix(".0") for name in _LETTERS}
-    for name, text in texts.items():
-        if name not in reply:
-            raise ReplyError(f"{name} is missing")
-        if text not in ("0", "1", "2"):
-            raise ReplyError(f"{name} should be 0, 1 or 2, not {text[:20]!r}")
-    return {_LETTERS[name]: int(text) / 2 for name, text in texts.items()}
+def _marks(reply: dict[str, Any]) -> Marks:
+    texts = {letter: str(reply.get(name)).strip().removesuffix(".0") for name, letter in _LETTERS.items()}
+    if not set(texts.values()) <= {"0", "1", "2"}:
+        raise ReplyError(f"each of {', '.join(_LETTERS)} should be 0, 1 or 2")
+    return {letter: int(text) / 2 for letter, text in texts.items()}

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from datetime import date, datetime
 from functools import partial
 from itertools import combinations
-from pathlib import Path
 from statistics import fmean
 from typing import Any, Literal
 
@@ -18,28 +17,18 @@ from pydantic import BaseModel
 from llmforecast.common import clock
 from llmforecast.common.errors import InputError
 from llmforecast.common.grouping import grouped
-from llmforecast.common.text import count, slug
+from llmforecast.common.text import count
 from llmforecast.common.usage import ZERO_USAGE
 from llmforecast.core.events import Progress
 from llmforecast.core.question import Question
 from llmforecast.core.run import Run
 from llmforecast.core.trial import Trial
 from llmforecast.evals.accuracy import MIN_QUESTIONS
-from llmforecast.evals.contest_questions import (
-    DEFAULT_OFFSET_DAYS,
-    DEFAULT_SIZE,
-    QuestionSample,
-    RoundPart,
-    cached_sample,
-    from_file,
-    from_polymarket,
-    from_round,
-)
+from llmforecast.evals.contest_questions import QuestionSample
 from llmforecast.jobs.matching import Job
-from llmforecast.jobs.runner import JobResult, JobRunner, Plan
+from llmforecast.jobs.runner import JobRunner
 from llmforecast.search.registry import split_engines
 from llmforecast.settings.config import Config
-from llmforecast.sources.forecastbench_rounds import open_rounds
 from llmforecast.spending import Spent
 from llmforecast.stats.bootstrap import Interval, Verdict, mean_interval, verdict_of
 from llmforecast.stats.power import questions_needed
@@ -52,37 +41,10 @@ COIN, PRICE = "always 0.5", "market price"
 NO_SEARCH = "none"
 
 Mode = Literal["single", "agentic"]
-
-Runs = list[list[Run | None]]
-"""For each arm, its run of each question."""
 UNSURE = (0.3, 0.7)
 WORTH_FINDING = 0.02
 _UNRECORDED_SETTINGS = ("search", "mode", "max_steps", "prompts_dir")
 DEFAULT_ENGINES = "exa,tavily"
-
-
-@dataclass(frozen=True)
-class SearchArm:
-    engine: str
-    mode: Mode
-
-    @property
-    def name(self) -> str:
-        return "no search" if self.engine == NO_SEARCH else f"{self.engine} {self.mode}"
-
-    def config(self, shared: Config) -> Config:
-        """The arm's settings. Other tools are off: only agentic arms have them, and the engine would get the credit."""
-        return shared.choosing(search=self.engine, mode=self.mode, library=False, series=False)
-
-
-def arms_of(search: str | None, modes: Sequence[Mode]) -> list[SearchArm]:
-    """An arm for each engine and mode, after the arm with no search."""
-    named = split_engines(DEFAULT_ENGINES if search is None else search)
-    engines = [engine for engine in dict.fromkeys(named) if engine != NO_SEARCH]
-    if not engines:
-        raise InputError("Name an engine to set against no search, such as `search=tavily,wikipedia`.")
-    searching = [SearchArm(engine, mode) for engine in engines for mode in modes]
-    return [SearchArm(NO_SEARCH, "single"), *searching]
 
 
 @dataclass(frozen=True)
@@ -182,45 +144,101 @@ class Contest(BaseModel):
     rows: list[ContestRow]
 
 
-def score_contest(
-    sample: QuestionSample, arms: Sequence[SearchArm], runs: Runs, settings: dict[str, Any]
-) -> Contest:
-    """Score the arms, the first having no search. Outcomes are the sample's, so a corrected one counts at once."""
-    records = [_arm_record(arm, arm_runs) for arm, arm_runs in zip(arms, runs, strict=True)]
-    rows = [
-        row
-        for index, question in enumerate(sample.questions)
-        for row in _rows(index + 1, question, [arm_runs[index] for arm_runs in runs])
-    ]
-    paired = [row for row in rows if None not in row.forecasts]
-    priced = [row for row in paired if row.market_price is not None]
-    overall = _group("all", paired, records) if paired else None
-    return Contest(
-        created_at=clock.now().replace(microsecond=0),
-        origin=sample.origin,
-        questions=len(sample.questions),
-        left_out=sample.left_out,
-        settings={name: value for name, value in settings.items() if name not in _UNRECORDED_SETTINGS},
-        arms=records,
-        overall=overall,
-        priced=_group("with a price", priced, records) if 0 < len(priced) < len(paired) else None,
-        by_category=_split(paired, records, lambda row: row.category),
-        by_confidence=_split(paired, records, _confidence),
-        duels=_head_to_heads(paired, records) if paired else [],
-        notes=_notes(overall, records, len(sample.questions)),
-        rows=rows,
-    )
+class ContestRunner:
+    """The arms of a contest, which take each question in turn, so that a cap on cost leaves pairs.
+
+    `arms` has the settings of each by name: first the arm with no search, then one for each engine and mode.
+    """
+
+    def __init__(self, runner: JobRunner, search: str | None, modes: Sequence[Mode]) -> None:
+        named = split_engines(DEFAULT_ENGINES if search is None else search)
+        if not (engines := [engine for engine in named if engine != NO_SEARCH]):
+            raise InputError("Name an engine to set against no search, such as `search=tavily,wikipedia`.")
+        # Other tools are off: only agentic arms have them, and the engine would get the credit.
+        arm = partial(runner.config.choosing, library=False, series=False)
+        self.arms = {"no search": arm(search=NO_SEARCH, mode="single")}
+        self.arms |= {f"{name} {mode}": arm(search=name, mode=mode) for name in engines for mode in modes}
+        assert runner.store is not None
+        self._runner, self.folder = runner, runner.store.folder
+        self.result_path = self.folder / "results" / "contest.json"
+
+    def plan(self, sample: QuestionSample) -> dict[str, Any]:
+        """A dry run, as `--json` gives it: the questions, and the trials that each arm has left with their cost."""
+        arms, costs = [], []
+        for name, config in self.arms.items():
+            plan = self._runner.plan([Job(question, config=config) for question in sample.questions])
+            trials = plan.trials and sum(plan.trials)
+            arms.append(
+                {"name": name, "trials": trials, "estimated_cost_usd": plan.cost_usd, "basis": plan.basis}
+            )
+            costs.append(plan.cost_usd)
+        return {
+            "questions": [q.model_dump(mode="json") | {"question": q.text} for q in sample.questions],
+            "left_out": sample.left_out,
+            "arms": arms,
+            "estimated_cost_usd": None if None in costs else sum(cost or 0.0 for cost in costs),
+        }
+
+    async def run(self, sample: QuestionSample) -> tuple[Contest, Spent[Progress]]:
+        """Make the runs, score them and save the result."""
+        jobs = [
+            Job(question, config=config) for question in sample.questions for config in self.arms.values()
+        ]
+        done = await self._runner.run(jobs, lambda _: None)
+        contest = self.score(sample)
+        if not any(arm.answered for arm in contest.arms):
+            done.budget.check()  # a bad key needs no tables
+        write_atomically(self.result_path, to_json(contest.model_dump(mode="json")))
+        return contest, done
+
+    def score(self, sample: QuestionSample) -> Contest:
+        """Score the runs that have been made. Outcomes are the sample's, so a corrected one counts at once."""
+        runs = [[self._saved_run(q, config) for q in sample.questions] for config in self.arms.values()]
+        records = [
+            _arm_record(name, config, own)
+            for (name, config), own in zip(self.arms.items(), runs, strict=True)
+        ]
+        rows = [
+            row
+            for index, question in enumerate(sample.questions)
+            for row in _rows(index + 1, question, [own[index] for own in runs])
+        ]
+        # The settings that the runs were made with need not be today's defaults.
+        settings = next((run.settings for run in runs[0] if run and run.answering), None)
+        settings = settings or self._runner.services(self.arms["no search"]).describe()
+        paired = [row for row in rows if None not in row.forecasts]
+        priced = [row for row in paired if row.market_price is not None]
+        overall = _group("all", paired, records) if paired else None
+        return Contest(
+            created_at=clock.now().replace(microsecond=0),
+            origin=sample.origin,
+            questions=len(sample.questions),
+            left_out=sample.left_out,
+            settings={name: value for name, value in settings.items() if name not in _UNRECORDED_SETTINGS},
+            arms=records,
+            overall=overall,
+            priced=_group("with a price", priced, records) if 0 < len(priced) < len(paired) else None,
+            by_category=_split(paired, records, lambda row: row.category),
+            by_confidence=_split(paired, records, _confidence),
+            duels=_head_to_heads(paired, records) if paired else [],
+            notes=_notes(overall, records, len(sample.questions)),
+            rows=rows,
+        )
+
+    def _saved_run(self, question: Question, config: Config) -> Run | None:
+        head = self._runner.find(Job(question, config=config)).run
+        return load_run(head) if head else None
 
 
-def _arm_record(arm: SearchArm, runs: Sequence[Run | None]) -> ArmRecord:
+def _arm_record(name: str, config: Config, runs: Sequence[Run | None]) -> ArmRecord:
     made = [run for run in runs if run]
     answered = [run for run in made if run.answering]
     results = [fmean(map(_usable_results, run.answering)) for run in answered]
     searches = [fmean(trial.stats.n_searches for trial in run.answering) for run in answered]
     return ArmRecord(
-        name=arm.name,
-        engine=arm.engine,
-        mode=arm.mode,
+        name=name,
+        engine=str(config.search),
+        mode=str(config.mode),
         answered=len(answered),
         partial=sum(run.status == "partial" for run in answered),
         failed=len(made) - len(answered),
@@ -250,7 +268,7 @@ def _rows(number: int, question: Question, runs: Sequence[Run | None]) -> list[C
             outcome=1 if claim.outcome == 1 else 0,
             market_price=claim.market_price,
             forecasts=[run.claims[index].probability if run and run.answering else None for run in runs],
-            run_ids=[run.id if run and run.path else None for run in runs],
+            run_ids=[run.id if run else None for run in runs],
         )
         for index, claim in enumerate(question.claims)
     ]
@@ -347,85 +365,3 @@ def _sample_size(overall: ContestGroup, arms: int) -> list[str]:
         names = ", ".join(level)
         notes.append(f"No difference from no search was found for {names}, within a narrow interval.")
     return notes
-
-
-async def choose_sample(
-    runs: Path,
-    file: Path | None,
-    which_round: str | None,
-    folder: Path | None,
-    kind: RoundPart | None,
-    offset_days: int | None,
-    limit: int | None,
-    seed: int,
-) -> QuestionSample:
-    """The questions. Those from a service are saved beside the runs, named after the settings that chose them."""
-    samples = runs / "samples"
-    if which_round is None:
-        if folder or kind:
-            raise InputError("`rounds` and `kind` are for a ForecastBench round: add `round=DATE`.")
-        offset = DEFAULT_OFFSET_DAYS if offset_days is None else offset_days
-        if file:
-            return from_file(file, offset, limit, seed)
-        size = limit or DEFAULT_SIZE
-        path = samples / f"polymarket-{size}-offset{offset}-seed{seed}.json"
-        return await cached_sample(path, partial(from_polymarket, offset, size, seed))
-    if file:
-        raise InputError("Give a file of questions or `round`, not both.")
-    if offset_days is not None:
-        raise InputError(
-            "A round is asked as of its freeze date, to match its prices: leave out `offset_days`."
-        )
-    kind = kind or "market"
-    draw = partial(from_round, open_rounds(folder), which_round, kind, limit, seed)
-    path = samples / f"forecastbench-{slug(which_round)}-{kind}-{limit or 'all'}-seed{seed}.json"
-    return await (draw() if folder else cached_sample(path, draw))
-
-
-class ContestRunner:
-    """The arms of a contest, which take each question in turn, so that a cap on cost leaves pairs."""
-
-    def __init__(self, arms: Sequence[SearchArm], runner: JobRunner) -> None:
-        assert runner.store is not None
-        self.arms, self._runner = arms, runner
-        self._configs = [arm.config(runner.config) for arm in arms]
-        self.folder = runner.store.folder
-        self.result_path = self.folder / "results" / "contest.json"
-
-    def check_settings(self) -> None:
-        for config in self._configs:
-            self._runner.services(config)
-
-    def plans(self, sample: QuestionSample) -> dict[str, Plan]:
-        return {
-            arm.name: self._runner.plan([Job(question, config=config) for question in sample.questions])
-            for arm, config in zip(self.arms, self._configs, strict=True)
-        }
-
-    async def run(self, sample: QuestionSample) -> tuple[Contest, Spent[Progress]]:
-        """Make the runs, score them and save the result."""
-        jobs = [Job(question, config=config) for question in sample.questions for config in self._configs]
-        runs: Runs = [[None] * len(sample.questions) for _ in self.arms]
-
-        def keep(result: JobResult) -> None:
-            question, arm = divmod(result.index, len(self.arms))
-            runs[arm][question] = load_run(result.run) if result.run else None
-
-        done = await self._runner.run(jobs, keep)
-        if not any(run and run.answering for arm_runs in runs for run in arm_runs):
-            done.budget.check()  # a bad key needs no tables
-        contest = self._score(sample, runs)
-        write_atomically(self.result_path, to_json(contest.model_dump(mode="json")))
-        return contest, done
-
-    def so_far(self, sample: QuestionSample) -> Contest:
-        """The scores of the runs that have been made."""
-        found = ([self._runner.find(Job(q, config=c)).run for q in sample.questions] for c in self._configs)
-        return self._score(sample, [[load_run(run) if run else None for run in own] for own in found])
-
-    def _score(self, sample: QuestionSample, runs: Runs) -> Contest:
-        """Score under the settings that the runs were made with, which need not be today's defaults."""
-        made = next((run.settings for run in runs[0] if run and run.answering), None)
-        return score_contest(
-            sample, self.arms, runs, made or self._runner.services(self._configs[0]).describe()
-        )

@@ -1,12 +1,11 @@
-"""The resolved questions of a search contest, from a file, a round or Polymarket, each with its date."""
-
-from __future__ import annotations
+"""Resolved questions as backtests, each with its date: from a file, a ForecastBench round or Polymarket."""
 
 import hashlib
 import re
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from datetime import date, timedelta
+from functools import partial
 from pathlib import Path
 from typing import Literal
 from urllib.parse import urlsplit
@@ -17,11 +16,12 @@ from llmforecast.common import clock
 from llmforecast.common.errors import InputError, ServiceError
 from llmforecast.common.fields import build
 from llmforecast.common.tasks import gather_or_cancel
+from llmforecast.common.text import count, slug
 from llmforecast.core.claims import DEFAULT_CATEGORY
 from llmforecast.core.question import Question
 from llmforecast.library.outside_view import without_blank_averages
 from llmforecast.sources.forecastbench import to_question
-from llmforecast.sources.forecastbench_rounds import LATEST, Rounds
+from llmforecast.sources.forecastbench_rounds import LATEST, Rounds, open_rounds
 from llmforecast.sources.gamma import Gamma
 from llmforecast.sources.market import Market
 from llmforecast.store.files import read_versioned, to_json, write_atomically
@@ -58,29 +58,18 @@ class QuestionSample(BaseModel):
     questions: list[Question]
     left_out: dict[str, int] = {}
 
-    def describe_left_out(self) -> str:
-        """A sentence to append on what was left out. Empty if nothing was."""
+    def describe(self) -> str:
+        """Its size and origin, and what was left out."""
         reasons = ", ".join(f"{reason} ({n:,})" for reason, n in self.left_out.items())
-        return f" Left out: {reasons}." if reasons else ""
-
-    @classmethod
-    def of(cls, origin: str, questions: list[Question], left_out: Counter[str]) -> QuestionSample:
-        return cls(origin=origin, questions=questions, left_out=dict(left_out.most_common())).required()
-
-    def required(self) -> QuestionSample:
-        """This sample, unless it is empty, which is an error."""
-        if not self.questions:
-            why = self.describe_left_out()
-            raise InputError(f"{self.origin} has no resolved question that was open at its cutoff.{why}")
-        return self
+        size = f"{count(len(self.questions), 'question')} from {self.origin}."
+        return f"{size} Left out: {reasons}." if reasons else size
 
 
-def cutoff_of(question: Question, offset_days: int) -> date | None:
-    """The day to ask as of, counted from the scheduled close if any: the day of resolution depends on the outcome."""
-    if question.as_of:
-        return question.as_of
-    anchor = question.closes_at.date() if question.closes_at else question.resolved_on
-    return anchor - min(timedelta(days=offset_days), anchor - date.min) if anchor else None
+def _sample(origin: str, questions: list[Question], left_out: Counter[str]) -> QuestionSample:
+    sample = QuestionSample(origin=origin, questions=questions, left_out=dict(left_out.most_common()))
+    if not questions:
+        raise InputError(f"No resolved question was open at its cutoff: {sample.describe()}")
+    return sample
 
 
 def dated(question: Question, offset_days: int) -> Question | str:
@@ -92,8 +81,12 @@ def dated(question: Question, offset_days: int) -> Question | str:
 
 
 def as_backtest(question: Question, offset_days: int) -> Question | str:
-    """The question as of its cutoff, or the reason why it was not open then."""
-    cutoff = cutoff_of(question, offset_days)
+    """The question as of its cutoff, or the reason why it was not open then.
+
+    The cutoff is counted from the scheduled close if there is one: the day of resolution depends on the outcome.
+    """
+    end = question.closes_at.date() if question.closes_at else question.resolved_on
+    cutoff = question.as_of or (end and end - min(timedelta(days=offset_days), end - date.min))
     if cutoff is None:
         return NO_DATE
     # A result is often known some hours before it is booked, so the cutoff's own day counts as settled.
@@ -124,12 +117,36 @@ def sample_of(
             left_out["given twice"] += 1
         questions.setdefault(key, found)
     drawn = sorted(questions.values(), key=lambda question: draw_order(question, seed))
-    return QuestionSample.of(origin, drawn[:limit], left_out)
+    return _sample(origin, drawn[:limit], left_out)
 
 
-def from_file(path: Path, offset_days: int, limit: int | None, seed: int) -> QuestionSample:
-    rows = read_rows(path)  # no kind need be asked for, as only an outcome of yes or no is scored
-    return sample_of(str(path), (dated(row.question, offset_days) for row in rows), limit, seed)
+async def choose_sample(
+    runs: Path,
+    file: Path | None,
+    which_round: str | None,
+    folder: Path | None,
+    kind: RoundPart | None,
+    offset_days: int | None,
+    limit: int | None,
+    seed: int,
+) -> QuestionSample:
+    """A contest's questions. A download is saved beside the `runs`, named after the settings that chose it."""
+    if which_round is None:
+        if folder or kind:
+            raise InputError("`rounds` and `kind` are for a ForecastBench round: add `round=DATE`.")
+        offset, size = offset_days or DEFAULT_OFFSET_DAYS, limit or DEFAULT_SIZE
+        if file:
+            return sample_of(str(file), (dated(row.question, offset) for row in read_rows(file)), limit, seed)
+        path = runs / "samples" / f"polymarket-{size}-offset{offset}-seed{seed}.json"
+        return await cached_sample(path, partial(from_polymarket, offset, size, seed))
+    if file:
+        raise InputError("Give a file of questions or `round`, not both.")
+    if offset_days:
+        raise InputError("A round is asked as of its freeze date: leave out `offset_days`.")
+    kind = kind or "market"
+    draw = partial(from_round, open_rounds(folder), which_round, kind, limit, seed)
+    path = runs / "samples" / f"forecastbench-{slug(which_round)}-{kind}-{limit or 'all'}-seed{seed}.json"
+    return await (draw() if folder else cached_sample(path, draw))
 
 
 async def from_round(
@@ -137,7 +154,8 @@ async def from_round(
 ) -> QuestionSample:
     """A round's sample, as of the freeze, the date of its prices. A dataset question keeps its resolved horizons."""
     async with rounds:
-        due = await _last_resolved(rounds) if which.strip().lower() == LATEST else await rounds.due(which)
+        resolved = await rounds.resolved_dates() if which.strip().lower() == LATEST else []
+        due = resolved[-1] if resolved else await rounds.due(which)
         items = (await rounds.question_set(due)).questions
         rows = (await rounds.resolution_set(due)).by_question()
     candidates: list[Question | str] = []
@@ -154,13 +172,6 @@ async def from_round(
     return sample_of(f"ForecastBench {due}", candidates, limit, seed)
 
 
-async def _last_resolved(rounds: Rounds) -> date:
-    dates = await rounds.resolved_dates()
-    if not dates:
-        raise InputError(f"{rounds.origin} has no round with both its question set and its resolutions.")
-    return max(dates)
-
-
 async def cached_sample(path: Path, draw: Callable[[], Awaitable[QuestionSample]]) -> QuestionSample:
     """The sample saved at `path`, drawn on first use. A service's answer changes, and a resume must not."""
     if not path.exists():
@@ -168,7 +179,7 @@ async def cached_sample(path: Path, draw: Callable[[], Awaitable[QuestionSample]
         if not path.exists():  # another process may have drawn meanwhile
             write_atomically(path, to_json(sample.model_dump(mode="json")))
     try:
-        return read_versioned(path, QuestionSample, SAMPLE_FORMAT).required()
+        return read_versioned(path, QuestionSample, SAMPLE_FORMAT)
     except InputError as error:
         raise InputError(f"{error}\nDelete {path} to draw the questions again.") from None
 
@@ -184,7 +195,7 @@ async def from_polymarket(offset_days: int, limit: int, seed: int) -> QuestionSa
                 break
         categories = await gather_or_cancel(_category(gamma, market) for market, _ in chosen)
     questions = [q.model_copy(update={"category": c}) for (_, q), c in zip(chosen, categories, strict=True)]
-    return QuestionSample.of("Polymarket", questions, left_out)
+    return _sample("Polymarket", questions, left_out)
 
 
 def choose(

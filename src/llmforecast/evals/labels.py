@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import date, timedelta
 from pathlib import Path
 from statistics import fmean
@@ -77,9 +77,8 @@ def sides_of(home: Path, name: str) -> dict[str, dict[Hashable, RunHead]]:
     arms = grouped(runs, lambda run: f"{label}/{run.settings.get('search')}-{run.settings.get('mode')}")
     if arm and name not in arms:
         raise InputError(f"{label} has no arm {arm!r}: choose from {', '.join(sorted(arms))}.")
-    if not arm and not any(
-        run.settings.get("mode") == "single" for run in runs
-    ):  # as a contest's first arm is
+    is_contest = any(run.settings.get("mode") == "single" for run in runs)  # as a contest's first arm is
+    if not (arm or is_contest):
         return {label: latest_runs(runs)}
     order = sorted([name] if arm else arms, key=lambda each: (not each.endswith("/none-single"), each))
     return {each: latest_runs(arms[each]) for each in order}
@@ -177,11 +176,10 @@ def compare(
 ) -> LabelComparison:
     """Compare paired runs. `cards` has each side's scorecards for the same few questions."""
     (first, base), *others = sides.items()
-    scores = {label: list(map(scores_of, runs)) for label, runs in sides.items()}
     return LabelComparison(
-        [_verdict(label, scores[first], scores[label], [*base, *runs]) for label, runs in others],
+        [_verdict(label, base, runs) for label, runs in others],
         [f"As of {run.as_of}: {run.question}" if run.as_of else run.question for run in base],
-        [_side(label, runs, base, scores[label], cards[label]) for label, runs in sides.items()],
+        [_side(label, runs, base, cards[label]) for label, runs in sides.items()],
         _differences(list(sides.values())),
         {label: paired_interval(list(map(_champs_gain, cards[first], cards[label]))) for label, _ in others},
     )
@@ -201,28 +199,22 @@ def gains_of(before: Sequence[Scores], after: Sequence[Scores]) -> list[Gain]:
     return gains
 
 
-def _verdict(
-    label: str, before: Sequence[Scores], after: Sequence[Scores], runs: Sequence[RunHead]
-) -> AccuracyVerdict:
-    if not (gains := gains_of(before, after)):
+def _verdict(label: str, base: Sequence[RunHead], runs: Sequence[RunHead]) -> AccuracyVerdict:
+    """The verdict on a label's `runs`, against the first label's runs of the same questions."""
+    if not (gains := gains_of(list(map(scores_of, base)), list(map(scores_of, runs)))):
         return AccuracyVerdict(label, None, "too few", [])
-    lead = gains[0]
-    found = AccuracyVerdict(
-        label, next((g.gain for g in gains if g.measure == BRIER), None), lead.verdict, gains
-    )
-    if lead.verdict in ("better", "worse"):
-        return found
-    is_measured = lead.verdict == "cannot tell"
-    gap = max(abs(lead.gain.mean) if is_measured else 0.0, _WORTH_FINDING[lead.measure])
-    if not is_measured and lead.measure != BRIER:  # no usual spread is known
-        return found
-    usual = USUAL_SPREAD if lead.measure == BRIER else None
-    spread = lead.gain if is_measured else Interval(0.0, None, None)
-    more, cost = (
-        max(questions_needed(spread, lead.questions, gap, usual) - lead.questions, 0),
-        mean_cost(runs),
-    )
-    return replace(found, gap=gap, more_questions=more, more_usd=cost and 2 * cost * more)
+    lead, brier = gains[0], next((each.gain for each in gains if each.measure == BRIER), None)
+    usual_spread = USUAL_SPREAD if lead.measure == BRIER else None
+    if lead.verdict == "cannot tell":
+        seen = lead.gain
+    elif lead.verdict == "too few" and usual_spread:
+        seen = Interval(0.0, None, None)
+    else:
+        return AccuracyVerdict(label, brier, lead.verdict, gains)
+    gap = max(abs(seen.mean), _WORTH_FINDING[lead.measure])
+    more = max(questions_needed(seen, lead.questions, gap, usual_spread) - lead.questions, 0)
+    cost = mean_cost([*base, *runs])
+    return AccuracyVerdict(label, brier, lead.verdict, gains, gap, more, cost and 2 * cost * more)
 
 
 def _differences(sides: Sequence[Sequence[RunHead]]) -> dict[str, list[Any]]:
@@ -243,26 +235,11 @@ def _champs_gain(before: Scorecard, after: Scorecard) -> float:
     return fmean(b - a for a, b in pairs if a is not None and b is not None)
 
 
-def _side(
-    label: str,
-    runs: Sequence[RunHead],
-    base: Sequence[RunHead],
-    scores: Sequence[Scores],
-    cards: Sequence[Scorecard],
-) -> Side:
+def _side(label: str, runs: Sequence[RunHead], base: Sequence[RunHead], cards: Sequence[Scorecard]) -> Side:
     probabilities = [
         [run.main_claims_by_label[name].final_probability for name in first.main_claims_by_label]
         for run, first in zip(runs, base, strict=True)
     ]
-    usage, means = sum((run.usage for run in runs), ZERO_USAGE), mean_scores(scores)
-    forecasts = [run.final.in_words(2) for run in runs]
-    return Side(
-        label,
-        forecasts,
-        probabilities,
-        means.get(BRIER),
-        means,
-        summarize(cards),
-        usage.cost_usd,
-        usage.unconfirmed_usd,
-    )
+    usage, means = sum((run.usage for run in runs), ZERO_USAGE), mean_scores(list(map(scores_of, runs)))
+    forecasts, cost = [run.final.in_words(2) for run in runs], (usage.cost_usd, usage.unconfirmed_usd)
+    return Side(label, forecasts, probabilities, means.get(BRIER), means, summarize(cards), *cost)

@@ -90,15 +90,20 @@ async def audit(runs: Sequence[Run], judge: JudgeModel) -> Audit:
     return Audit(results, n, len(leaked), rate, interval, *briers)
 
 
-def _has_resolved(run: Run) -> bool:
-    return any(claim.answered and claim.outcome not in (None, "void") for claim in run.claims)
+def _outcomes(run: Run) -> list[str]:
+    """The outcomes that a run has, in words."""
+    return [
+        (f"{claim.label}: " if isinstance(claim, Target) else "") + outcome_in_words(claim.outcome).upper()
+        for claim in run.claims
+        if claim.outcome not in (None, "void")
+    ]
 
 
 def _auditable(runs: Sequence[Run], meter: Meter) -> list[Run]:
-    resolved = [run for run in runs if _has_resolved(run) and not run.info.conflict]
+    resolved = [run for run in runs if run.has_answer and _outcomes(run) and not run.info.conflict]
     if not resolved:
         raise InputError(
-            "None of these runs has a forecast and an outcome: add outcomes with `llmforecast resolve`."
+            "No run here has a forecast and an outcome: add outcomes with `llmforecast resolve`."
         )
     if left := len(runs) - len(resolved):
         meter.warn(f"Left out: {count(left, 'run')} with no forecast or no outcome.")
@@ -109,14 +114,11 @@ def _auditable(runs: Sequence[Run], meter: Meter) -> list[Run]:
 
 def _request(run: Run, passages: Sequence[Passage], max_chars: int) -> JudgeRequest[list[bool]]:
     names = [f"item_{n}" for n in range(1, len(passages) + 1)]
-    outcomes = [
-        (f"{claim.label}: " if isinstance(claim, Target) else "") + outcome_in_words(claim.outcome).upper()
-        for claim in run.claims
-        if claim.outcome not in (None, "void")
-    ]
     items = [f"{passage.url or '(the forecaster wrote)'}\n{passage.text[:max_chars]}" for passage in passages]
     prompts = Prompts.beside(__file__)
-    prompt = prompts.render("leaks", question=run.question, day=run.date, outcomes=outcomes, items=items)
+    prompt = prompts.render(
+        "leaks", question=run.question, day=run.date, outcomes=_outcomes(run), items=items
+    )
     schema = record(explanation=TEXT, **dict.fromkeys(names, choice("clean", "leak")))
     return JudgeRequest(prompts.render("leaks_system"), prompt, schema, partial(_verdicts, names))
 

@@ -12,7 +12,7 @@ from llmforecast.common.replies import TEXT, choice, list_of, record
 from llmforecast.common.text import one_line
 from llmforecast.core.claims import label_of
 from llmforecast.core.run import Run
-from llmforecast.evals.accuracy import scored_claims
+from llmforecast.evals.accuracy import Miss, scored_claims
 from llmforecast.net.values import array
 from llmforecast.providers.judge import JudgeModel, JudgeRequest
 from llmforecast.providers.prompts import Prompts
@@ -27,13 +27,9 @@ _MAX_TRIALS, _MAX_LESSONS = 3, 5
 
 
 @dataclass(frozen=True)
-class Finding:
+class Finding(Miss):
     """One miss. `cause` is one of `CAUSES`, and is model-labelled."""
 
-    id: str
-    question: str
-    forecast: str
-    outcome: str
     cause: str
     explanation: str
 
@@ -65,9 +61,8 @@ async def examine(runs: Sequence[Run], judge: JudgeModel) -> Postmortem:
     if telling:
         prompt = prompts.render("lessons", findings=[found for _, found in telling], causes=CAUSES)
         system = prompts.render("lessons_system", most=_MAX_LESSONS)
-        (lessons,) = await judge.judge_all(
-            [JudgeRequest(system, prompt, record(lessons=list_of(TEXT)), _lessons)]
-        )
+        request = JudgeRequest(system, prompt, record(lessons=list_of(TEXT)), _lessons)
+        (lessons,) = await judge.judge_all([request])
     days = (c.resolved_on or clock.today() for run, _ in telling for c in run.claims if c.outcome is not None)
     is_whole = len(read) == len(runs) and bool(lessons or not telling)
     return Postmortem([found for _, found in read], lessons or [], max(days, default=clock.today()), is_whole)

@@ -22,7 +22,6 @@ from llmforecast.evals.contest_questions import QuestionSample
 from llmforecast.evals.labels import AccuracyVerdict, LabelComparison
 from llmforecast.evals.leaks import Audit
 from llmforecast.evals.postmortem import CAUSES, Postmortem
-from llmforecast.jobs.runner import Plan
 from llmforecast.report.html import render_page
 from llmforecast.report.runs import commonest
 from llmforecast.report.terminal import MISSING, figure, say, show_section, show_table, span
@@ -239,10 +238,6 @@ def show_audit(audit: Audit) -> None:
         say(f"Brier score: {audit.brier_leaked:.4f} with a leak, {audit.brier_clean:.4f} without.")
 
 
-def describe_sample(sample: QuestionSample) -> str:
-    return f"{count(len(sample.questions), 'question')} from {sample.origin}.{sample.describe_left_out()}"
-
-
 def verdict(contest: Contest) -> tuple[str, str]:
     """Whether search helped, and the grounds."""
     scores = contest.overall.scores[1 : len(contest.arms)] if contest.overall else []
@@ -336,15 +331,8 @@ def _gain(gain: ContestGain | None) -> tuple[str, str, str]:
 
 def _work(arm: ArmRecord) -> tuple[object, ...]:
     means = (figure(mean, ".1f") for mean in (arm.searches, arm.results))
-    counts = (arm.answered, arm.failed, arm.not_run)
-    return (
-        arm.name,
-        *counts,
-        *means,
-        arm.blind,
-        sum(arm.dropped.values()),
-        dollars(arm.cost_usd, arm.unconfirmed_usd),
-    )
+    dropped, cost = sum(arm.dropped.values()), dollars(arm.cost_usd, arm.unconfirmed_usd)
+    return arm.name, arm.answered, arm.failed, arm.not_run, *means, arm.blind, dropped, cost
 
 
 def contest_page(contest: Contest) -> str:
@@ -359,36 +347,9 @@ def contest_page(contest: Contest) -> str:
     )
 
 
-def _total(plans: dict[str, Plan]) -> float | None:
-    costs = [plan.cost_usd for plan in plans.values()]
-    return None if None in costs else sum(cost or 0.0 for cost in costs)
-
-
-def plans_as_json(sample: QuestionSample, plans: dict[str, Plan]) -> dict[str, Any]:
-    arms = [
-        {
-            "name": name,
-            "trials": p.trials and sum(p.trials),
-            "estimated_cost_usd": p.cost_usd,
-            "basis": p.basis,
-        }
-        for name, p in plans.items()
-    ]
-    questions = [q.model_dump(mode="json") | {"question": q.text} for q in sample.questions]
-    return {
-        "questions": questions,
-        "left_out": sample.left_out,
-        "arms": arms,
-        "estimated_cost_usd": _total(plans),
-    }
-
-
-def show_plans(sample: QuestionSample, plans: dict[str, Plan]) -> None:
+def show_contest_plan(sample: QuestionSample, plan: dict[str, Any]) -> None:
     questions = [(q.as_of, q.category, one_line(q.text, 160)) for q in sample.questions]
     show_table(("As of", "Category", "Question"), questions)
-    rows = [
-        (name, None if plan.trials is None else sum(plan.trials), dollars(plan.cost_usd), plan.basis)
-        for name, plan in plans.items()
-    ]
+    rows = [(a["name"], a["trials"], dollars(a["estimated_cost_usd"]), a["basis"]) for a in plan["arms"]]
     show_section(("Arm", "Trials to do", "Cost", "Basis"), rows)
-    say(f"{describe_sample(sample)} Cost: {dollars(_total(plans))}.")
+    say(f"{sample.describe()} Cost: {dollars(plan['estimated_cost_usd'])}.")
