@@ -9,10 +9,7 @@ from hypothesis import strategies as st
 
 from llmforecast.common.errors import InputError, ServiceError
 from llmforecast.library.series import SeriesCache, describe
-from llmforecast.sources import series_sources as dbnomics
-from llmforecast.sources import series_sources as fred
-from llmforecast.sources import series_sources as yahoo
-from llmforecast.sources.series import NoSeriesError, SeriesSource, Split
+from llmforecast.sources.series import NoSeriesError, SeriesSource, Split, parse_chart, parse_csv, parse_doc
 from tests.servers.base import Response, Server
 from tests.servers.series import (
     TODAYS_NAME,
@@ -49,7 +46,7 @@ def get(reference, known_on=None, series_cache=None):
 @pytest.fixture(params=["keyless", "keyed"])
 def fred_server(request, serve, monkeypatch):
     rates = daily("2026-06-01", [4.1, None, 4.2, 4.3, 4.4, 4.5])
-    server = FredServer({"JOBS": JOBS, "SP500": rates, "DGS10": rates}, unarchived=["SP500"], page=2)
+    server = FredServer({"JOBS": JOBS, "SP500": rates, "DGS10": rates}, unarchived=["SP500"])
     for service in server.SERVICES:
         serve(server, service)
     if request.param == "keyed":
@@ -103,10 +100,17 @@ def test_keyless_fred_gets_a_fuller_user_agent_and_its_outage_names_the_key(serv
     assert " python-httpx2/" in server.requests[0].headers["user-agent"]
 
 
+def test_a_series_that_fred_cuts_short_is_refused(serve, monkeypatch):
+    server = serve(FredServer({"JOBS": JOBS}, page=2), "FRED_API")
+    monkeypatch.setenv("FRED_API_KEY", server.key)
+    with pytest.raises(ServiceError, match="only some"):
+        get("fred:JOBS")
+
+
 def test_fred_csv_is_read_by_position():
     rows = {day("2020-01-01"): None, day("2020-01-02"): 1.5}
-    assert fred.parse_csv(b"\xef\xbb\xbfDATE,X\r\n2020-01-01,.\r\n2020-01-02,1.5\r\n") == ("X", rows)
-    assert [fred.parse_csv(body) for body in (b"", b"PK\x03\x04", b"Sorry,friend\nno,data")] == [None] * 3
+    assert parse_csv(b"\xef\xbb\xbfDATE,X\r\n2020-01-01,.\r\n2020-01-02,1.5\r\n") == ("X", rows)
+    assert [parse_csv(body) for body in (b"", b"PK\x03\x04", b"Sorry,friend\nno,data")] == [None] * 3
 
 
 def test_fred_recordings(serve, monkeypatch, recorded):
@@ -208,7 +212,7 @@ def test_a_source_that_is_down_gets_a_rest(serve, set_clock, reference, reply):
 def test_many_trials_cause_one_download_and_the_cache_is_bounded(serve, monkeypatch, set_clock):
     server = serve(YahooServer(dict.fromkeys("AB", daily("2026-06-01", [1, 2]))), "YAHOO")
     server.script = [TOO_MANY]
-    monkeypatch.setattr("llmforecast.library.series.MAX_VALUES", 3)
+    monkeypatch.setattr("llmforecast.library.series.MAX_SERIES", 1)
     series_cache = SeriesCache()
 
     async def trials():
@@ -270,5 +274,5 @@ def test_odd_cells_never_give_a_value_from_the_future(rows):
     chart = {"meta": {"exchangeTimezoneName": "Asia/Tokyo"}, "timestamp": keys}
     chart["indicators"] = {"quote": [{"close": values}]}
     doc = {"period_start_day": keys, "value": values}
-    for series in (yahoo.parse_chart(chart, "X", known_on), dbnomics.parse_doc(doc, "a/b/c", known_on)):
+    for series in (parse_chart(chart, "X", known_on), parse_doc(doc, "a/b/c", known_on)):
         assert all(series.period_end(dated) < known_on for dated in series.dates)

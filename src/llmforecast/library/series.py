@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
-from urllib.parse import parse_qsl, unquote, urlsplit
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,13 +14,20 @@ from llmforecast.common import clock
 from llmforecast.common.errors import InputError
 from llmforecast.common.text import count, one_line, percent
 from llmforecast.net.services import Connected
-from llmforecast.sources.series import DAYS, MONTHS, NoSeriesError, Series, SeriesSource
-from llmforecast.sources.series_sources import DBnomics, Fred, Yahoo
+from llmforecast.sources.series import (
+    DAYS,
+    MONTHS,
+    DBnomics,
+    Fred,
+    NoSeriesError,
+    Series,
+    SeriesSource,
+    Yahoo,
+)
 from llmforecast.stats.scores import Floats
 from llmforecast.stats.series_models import EXPLANATIONS, MIN_VALUES, YEARS, choose
 
-SOURCES: tuple[type[SeriesSource], ...] = (Fred, Yahoo, DBnomics)
-MAX_VALUES = 1_000_000
+MAX_SERIES = 128  # of about 8,000 values each, where daily
 CACHE_TTL = timedelta(hours=1)
 _Key = tuple[str, str, date | None]
 _PERCENTILES = (5, 10, 25, 50, 75, 90, 95)
@@ -33,72 +39,52 @@ class SeriesCache(Connected):
     """Fetches each series once, however many trials ask for it."""
 
     def __init__(self) -> None:
-        self._sources = [source() for source in SOURCES]
-        self._cache: dict[_Key, tuple[datetime, Series | NoSeriesError]] = {}  # the latest used is last
+        self._sources = (Fred(), Yahoo(), DBnomics())
+        self._cache: dict[_Key, tuple[datetime, Series | str]] = {}  # the latest used is last
         self._locks: defaultdict[_Key, asyncio.Lock] = defaultdict(asyncio.Lock)
 
-    async def get(self, reference: str, as_of: date) -> Series:
-        """What was known at 00:00 UTC of `as_of`. For a day still to come, that is all known so far."""
-        return await self._get(reference, as_of if as_of <= clock.today() else None)
-
-    async def latest(self, reference: str) -> Series:
-        """The series as it stands now, revisions included: for resolving questions, not for backtests."""
-        return await self._get(reference, None)
-
-    def locate(self, reference: str) -> tuple[SeriesSource, str]:
-        """The source and id that a reference or a page's address names. Raises InputError otherwise."""
-        prefix, _, name = reference.strip().partition(":")
-        host, path, query = _link(reference.strip())
-        for source in self._sources:
-            if prefix.strip().lower() in (source.prefix, *source.aliases):
-                return source, source.checked_id(name.strip())
-            if f".{host}".endswith(f".{source.domain}") and (found := source.id_in_link(path, query)):
-                return source, source.checked_id(found)
-        raise InputError(
-            f"{one_line(reference, 80)!r} names no series: "
-            "write fred:DGS10, yahoo:AAPL, dbnomics:PROVIDER/DATASET/CODE, or the address of its page."
-        )
-
-    async def _get(self, reference: str, as_of: date | None) -> Series:
+    async def get(self, reference: str, as_of: date | None) -> Series:
+        """What was known at 00:00 UTC of `as_of`. With None, or a day still to come, that is all known so far."""
         source, series_id = self.locate(reference)
-        if as_of == date.min:
-            raise InputError(f"Nothing was known on {as_of}: give a later day.")
+        if as_of and as_of > clock.today():
+            as_of = None
         key = source.prefix, series_id, as_of
         async with self._locks[key]:
             entry = self._cache.pop(key, None)
             if entry is None or clock.now() - entry[0] >= CACHE_TTL:
                 entry = clock.now(), await _fetch(source, series_id, as_of)
             self._cache[key] = entry
-        while len(self._cache) > 1 and self._size() > MAX_VALUES:
+        if len(self._cache) > MAX_SERIES:
             del self._cache[next(iter(self._cache))]
         _, found = entry
-        if isinstance(found, NoSeriesError):
-            raise type(found)(str(found))
+        if isinstance(found, str):
+            raise NoSeriesError(found)
         return found
 
-    def _size(self) -> int:
-        return sum(len(entry.values) for _, entry in self._cache.values() if isinstance(entry, Series))
+    async def latest(self, reference: str) -> Series:
+        """The series as it stands now, revisions included: for resolving questions, not for backtests."""
+        return await self.get(reference, None)
+
+    def locate(self, reference: str) -> tuple[SeriesSource, str]:
+        """The source and id that a reference or a page's address names. Raises InputError otherwise."""
+        for source in self._sources:
+            if series_id := source.id_in(reference):
+                return source, series_id
+        raise InputError(
+            f"{one_line(reference, 80)!r} names no series: "
+            "write fred:DGS10, yahoo:AAPL, dbnomics:PROVIDER/DATASET/CODE, or the address of its page."
+        )
 
 
-async def _fetch(source: SeriesSource, series_id: str, as_of: date | None) -> Series | NoSeriesError:
+async def _fetch(source: SeriesSource, series_id: str, as_of: date | None) -> Series | str:
+    """The series, or why there is none."""
     try:
         async with source:
             series = await source.fetch(series_id, as_of)
     except NoSeriesError as error:
-        return type(error)(str(error))  # without the traceback, which holds the whole reply
-    if not series.values:
-        when = f" known on {as_of}" if as_of else ""
-        return NoSeriesError(f"{source.name} has no values of {series_id!r}{when}.")
-    return series
-
-
-def _link(reference: str) -> tuple[str, list[str], dict[str, str]]:
-    try:
-        link = urlsplit(reference if "://" in reference else f"//{reference}")
-    except ValueError:
-        return "", [], {}
-    path = [unquote(part) for part in link.path.split("/") if part]
-    return link.hostname or "", path, dict(parse_qsl(link.query))
+        return str(error)
+    when = f" known on {as_of}" if as_of else ""
+    return series if series.values else f"{source.name} has no values of {series_id!r}{when}."
 
 
 @dataclass(frozen=True)
