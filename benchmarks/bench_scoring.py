@@ -12,10 +12,9 @@ from pathlib import Path
 import numpy as np
 from scipy.stats import spearmanr
 
-from llmforecast.bench.draft import Entrant
 from llmforecast.bench.leaderboard import Standing, TeamSubmission, build_leaderboard, rank
-from llmforecast.bench.scoring import AnswerKey, score_file
-from llmforecast.bench.submission import ValidSubmission
+from llmforecast.bench.scoring import AnswerKey, ValidSubmission, score_file
+from llmforecast.sources.forecastbench import Entrant
 from llmforecast.stats.scores import brier_index
 
 HALVES = ("dataset", "market", "overall")
@@ -77,9 +76,7 @@ def league(
                     row: p + sign * steps[t] for (row, p), sign in zip(chances.items(), signs, strict=True)
                 }
                 team = Entrant("team", str(t), "team")
-                sheets.append(
-                    TeamSubmission(team, ValidSubmission(Path(), *team, due, False, said), key, False)
-                )
+                sheets.append(TeamSubmission(ValidSubmission(Path(), team, due, False, said), key, False))
     return sheets, {str(t): np.mean(sure * (1 - sure)) + step**2 for t, step in enumerate(steps)}
 
 

@@ -13,6 +13,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from datetime import date
 from pathlib import Path
 from statistics import fmean, median
+from unittest.mock import patch
 
 from benchmarks import calibration, recorded
 from benchmarks.calibration import verdict
@@ -121,7 +122,7 @@ def show_lags(files: Files, outcomes: dict[Slot, int], home: Path) -> None:
         print(f"{name:20}{brier_index(fmean(errors)):8.2f}")
 
     for days in (0, 30):
-        with Library(home / "library.sqlite", lags=dict.fromkeys(LAGS, days)) as library:
+        with patch.dict(LAGS, dict.fromkeys(LAGS, days)), Library(home / "library.sqlite") as library:
             show(f"every lag {days} days", library)
     show("no library", None)
 

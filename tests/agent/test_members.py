@@ -1,12 +1,11 @@
 """Several models in one forecast: dealing, escalating, standing in, supervising and scoring."""
 
 import json
-from types import SimpleNamespace
 
 import pytest
 
 from llmforecast import ConfigError, InputError, QuotaError, SearchResult, TransientError, aggregate_forecasts
-from llmforecast.bench.draft import SubmissionDraft
+from llmforecast.bench.run_round import agent_estimates
 from llmforecast.common.errors import RefusalError
 from llmforecast.evals.champs import scorecard
 from llmforecast.evals.leaks import passages_of
@@ -255,9 +254,7 @@ def test_a_supervisor_is_audited_and_quoted_and_is_no_failed_or_outlying_trial(h
     assert scorecard(run).failed_trials == 0
     assert any("Approved" in passage.text for passage in passages_of(run))
     assert "20–80%" in run_page(run, home)
-    draft = SimpleNamespace(agent={})
-    SubmissionDraft.add_run(draft, "key", run)
-    assert "The minutes settle it." in str(draft.agent)
+    assert "The minutes settle it." in str(agent_estimates(run))
 
 
 def test_a_member_that_only_limits_its_rate_is_passed_over(monkeypatch):

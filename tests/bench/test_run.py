@@ -3,12 +3,10 @@ import re
 import shutil
 import threading
 import time
-from types import SimpleNamespace
 
 import pytest
 
-from llmforecast.bench.draft import SubmissionDraft
-from llmforecast.bench.run_round import runs_of_round
+from llmforecast.bench.run_round import agent_estimates, runs_of_round
 from llmforecast.store.runs import load_run
 from llmforecast.testing import belief
 from tests.bench.made_rounds import write
@@ -267,13 +265,10 @@ def test_nearly_certain_markets_cost_nothing_unless_asked_for(cli, home, model):
 def test_a_fit_that_moved_the_forecast_is_not_blended(home, cli, model):
     cli(*AGENT)
     runs = runs_of_round(home, DUE).query().runs
-    run, draft = next(load_run(r) for r in runs if r.category == "manifold"), SimpleNamespace(agent={})
+    run = next(load_run(r) for r in runs if r.category == "manifold")
     run.calibrated_probability = 0.7
-    SubmissionDraft.add_run(draft, "key", run, 0.4)
-    assert (draft.agent["key"][None].probability, "log-odds" in draft.agent["key"][None].reason) == (
-        0.7,
-        False,
-    )
+    estimate = agent_estimates(run, 0.4)[None]
+    assert (estimate.probability, "log-odds" in estimate.reason) == (0.7, False)
 
 
 def test_questions_of_no_known_family_are_counted(cli):

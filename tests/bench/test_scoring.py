@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
 
-from llmforecast.bench.submission import read_submission
+from llmforecast.bench.scoring import read_submission
 from llmforecast.common.errors import InputError
 from tests.bench.made_rounds import JUNE, MAY, forecasts, make_round, submit, week_after, write
 

@@ -138,18 +138,6 @@ def test_a_value_frozen_after_the_cutoff_is_left_out():
     assert to_question(item(market()), DUE, as_of=early).market_price is None
 
 
-def test_a_pair_is_asked_in_one_direction():
-    fields = market(id=["a", "b"], question="N/A", combination_of=[market("a"), market("b")])
-    rows = [
-        fb.ResolutionRow.model_validate(row(fields, float(d == (1, -1)), direction=d)) for d in fb.DIRECTIONS
-    ]
-    question = to_question(item(fields), DUE, as_of=DUE, direction=(1, -1), resolutions=rows)
-    assert question.text.startswith("Will question 1 resolve Yes and question 2 resolve No?")
-    assert ("Question 2: Will b happen?" in question.text, question.outcome) == (True, 1)
-    with pytest.raises(InputError, match="takes a direction"):
-        to_question(item(fields), DUE, as_of=DUE)
-
-
 @pytest.fixture(params=["repository", "datasets", "flat", "github"])
 def rounds(request, home, serve):
     if request.param == "github":

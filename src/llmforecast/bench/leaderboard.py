@@ -2,32 +2,24 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import date, datetime
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtr, stdtrit
 
-from llmforecast.bench.draft import Entrant
-from llmforecast.bench.scoring import (
-    IMPUTED,
-    MAX_MISSING,
-    AnswerKey,
-    answer_key,
-    mismatches,
-    rounds_near,
-    score_submission,
-)
-from llmforecast.bench.submission import RowKey, ValidSubmission, read_submission
+from llmforecast.bench import scoring
+from llmforecast.bench.scoring import IMPUTED, MAX_MISSING, AnswerKey, ValidSubmission
 from llmforecast.common import clock
 from llmforecast.common.errors import InputError, ServiceError
 from llmforecast.common.tasks import gather_or_cancel
 from llmforecast.common.text import count, one_line
-from llmforecast.sources.forecastbench import is_market
+from llmforecast.sources.forecastbench import Entrant, RowKey, is_market
 from llmforecast.sources.forecastbench_rounds import RoundFile, Rounds, open_rounds
 from llmforecast.stats import fixed_effects
 from llmforecast.stats.bootstrap import MIN_CLUSTERS, codes
@@ -44,14 +36,13 @@ PRICE_CAVEAT = (
     "Markets are adjusted by the frozen price, which is some days older than the due date. The official "
     "leaderboard uses due-date prices, which are not public, so its market and overall scores differ."
 )
+_NO_ROUND = "It names no round: set question_set, as in 2026-04-26-llm.json."
 _TREATMENTS = {"impute": f"count as {IMPUTED}", "answered": "are not scored"}
 
 
-@dataclass(frozen=True)
-class TeamSubmission:
+class TeamSubmission(NamedTuple):
     """One team's submission for one round."""
 
-    team: Entrant
     file: ValidSubmission
     key: AnswerKey
     flagged: bool
@@ -102,13 +93,13 @@ def rank(submissions: Sequence[TeamSubmission], *, impute: bool = True, seed: in
     """The standings, best first. Without `impute`, a team is scored only on the rows that it answered."""
     if not submissions:
         return []
-    teams = sorted({s.team for s in submissions})
+    teams = sorted({s.file.team for s in submissions})
     halves = [_half(submissions, teams, market, impute, seed) for market in (False, True)]
     dataset, market = halves
     names = [*teams, *(Entrant(BASELINE, model, BASELINE) for model in (*CONSTANTS, PRICE))]
     standings = []
     for n, team in enumerate(names):
-        own = [s for s in submissions if s.team == team] if n < len(teams) else []
+        own = [s for s in submissions if s.file.team == team] if n < len(teams) else []
         standing = Standing(
             None,
             *team,
@@ -159,25 +150,19 @@ def _losses(
 ) -> tuple[list[RowKey], Floats]:
     """The squared errors on each row that some team is scored on, in an order that no file's order changes."""
     columns = {team: n for n, team in enumerate(teams)}
-    all_rows, blocks = [], []
-    for due in sorted({s.key.due for s in submissions}):
-        of_round = [s for s in submissions if s.key.due == due]
-        keys = {id(s.key): s.key for s in of_round}.values()
-        outcomes = {row: y for key in keys for row, y in key.outcomes.items() if is_market(row[0]) == market}
-        prices = {row: price for key in keys for row, price in key.prices.items()}
-        rows = sorted(outcomes, key=str)
-        predicted = np.full((len(rows), len(teams) + len(CONSTANTS) + 1), np.nan)
-        for s in of_round:
-            forecasts, blank = s.file.forecasts, IMPUTED if impute else np.nan
-            predicted[:, columns[s.team]] = [
-                forecasts.get(row, blank) if row in s.key.outcomes else np.nan for row in rows
-            ]
-        answered = ~np.isnan(predicted).all(axis=1)
-        predicted[:, len(teams) : -1] = list(CONSTANTS.values())
-        predicted[:, -1] = [prices.get(row, np.nan) if market else IMPUTED for row in rows]
-        blocks.append(((predicted - np.array([outcomes[row] for row in rows])[:, None]) ** 2)[answered])
-        all_rows += [row for row, kept in zip(rows, answered, strict=True) if kept]
-    return all_rows, np.concatenate(blocks)
+    unanswered = [*[np.nan] * len(teams), *CONSTANTS.values(), np.nan if market else IMPUTED]
+    losses: dict[tuple[date, RowKey], Floats] = {}
+    for file, key, _ in submissions:
+        for row, outcome in key.outcomes.items():
+            if is_market(row[0]) != market or not (impute or row in file.forecasts):
+                continue
+            if (key.due, row) not in losses:
+                losses[key.due, row] = (np.array(unanswered) - outcome) ** 2
+            losses[key.due, row][columns[file.team]] = (file.forecasts.get(row, IMPUTED) - outcome) ** 2
+            if row in key.prices:
+                losses[key.due, row][-1] = (key.prices[row] - outcome) ** 2
+    order = sorted(losses, key=lambda pair: (pair[0], str(pair[1])))
+    return [row for _, row in order], np.reshape([losses[pair] for pair in order], (-1, len(unanswered)))
 
 
 def _adjusted(halves: Sequence[_Half], column: int) -> AdjustedScore:
@@ -224,6 +209,11 @@ class Leaderboard:
     def groups(self) -> int:
         return len({standing.group for standing in self.standings if standing.group})
 
+    @property
+    def problems(self) -> list[str]:
+        """All that a terminal warns of."""
+        return [*(f"{s.file} is left out. {s.reason}" for s in self.skipped), *self.warnings, *self.cautions]
+
 
 async def build_leaderboard(
     folder: Path, rounds: Path | None = None, *, incomplete: Incomplete = "impute", seed: int = 0
@@ -233,20 +223,21 @@ async def build_leaderboard(
     The rounds are those in `rounds`, else those in or beside `folder`, else the published ones.
     """
     if not folder.is_dir():
-        remedy = "score one file with `bench score`" if folder.exists() else "check the path"
-        raise InputError(f"{folder} is not a folder of submissions: {remedy}.")
-    async with open_rounds(rounds or rounds_near(folder)) as source:
+        raise InputError(f"{folder} is not a folder of submissions. For one file, use `bench score`.")
+    async with open_rounds(rounds or scoring.rounds_near(folder)) as source:
         board = Leaderboard(clock.now(), source.origin, incomplete)
-        builder = _Builder(folder, board)
-        by_round = builder.read()
-        keys = await gather_or_cancel(builder.key(source, *which) for which in by_round)
-    for key, submissions in zip(keys, by_round.values(), strict=True):
-        for submission in submissions:
-            try:
-                builder.admit(submission, key)
-            except InputError as error:
-                builder.skip(submission.path, error)
-    admitted = list(builder.admitted.values())
+        files = []
+        for path in submission_files(folder):
+            with _skipping(board, folder, path):
+                files.append(scoring.read_submission(path))
+        wanted = sorted({(file.due, file.for_humans) for file in files if file.due})
+        found = await gather_or_cancel(_find_key(source, *which, board.warnings) for which in wanted)
+    keys: dict[object, AnswerKey | str] = dict(zip(wanted, found, strict=True))
+    admitted: list[TeamSubmission] = []
+    for file in files:
+        with _skipping(board, folder, file.path):
+            key = keys.get((file.due, file.for_humans), _NO_ROUND)
+            admitted.append(_admit(board, folder, file, key, admitted))
     board.standings = rank(admitted, impute=incomplete != "answered", seed=seed)
     board.rounds = sorted({s.key.due for s in admitted})
     board.submissions = len(admitted)
@@ -268,70 +259,61 @@ def submission_files(folder: Path) -> list[Path]:
     return sorted(found, key=lambda path: re.sub(r"\d+", lambda n: n[0].zfill(12), str(path.with_suffix(""))))
 
 
-class _Builder:
-    def __init__(self, folder: Path, board: Leaderboard) -> None:
-        self.folder, self.board = folder, board
-        self.admitted: dict[tuple[Entrant, date], TeamSubmission] = {}
+def _name(folder: Path, path: Path) -> str:
+    """A file's name on the page, which may be published and so does not show where the folder is."""
+    return one_line(path.relative_to(folder).as_posix())
 
-    def name(self, path: Path) -> str:
-        return one_line(path.relative_to(self.folder).as_posix())
 
-    def skip(self, path: Path, reason: object) -> None:
-        """Record why a file is left out. The page may be published, so it does not show where the folder is."""
-        message = str(reason).replace(f"{path}, row", "Row").replace(str(path), "the file")
-        self.board.skipped.append(Skipped(self.name(path), one_line(message[:1].upper() + message[1:], 400)))
+@contextmanager
+def _skipping(board: Leaderboard, folder: Path, path: Path) -> Iterator[None]:
+    """Record an `InputError` as the reason why a file is left out."""
+    try:
+        yield
+    except InputError as error:
+        reason = str(error).replace(f"{path}, row", "Row").replace(str(path), "the file")
+        board.skipped.append(Skipped(_name(folder, path), one_line(reason[:1].upper() + reason[1:], 400)))
 
-    def read(self) -> dict[tuple[date, bool], list[ValidSubmission]]:
-        by_round: dict[tuple[date, bool], list[ValidSubmission]] = {}
-        for path in submission_files(self.folder):
-            try:
-                submission = read_submission(path)
-            except InputError as error:
-                self.skip(path, error)
-                continue
-            if submission.due:
-                by_round.setdefault((submission.due, submission.for_humans), []).append(submission)
-            else:
-                self.skip(path, "It names no round: set question_set, as in 2026-04-26-llm.json.")
-        return by_round
 
-    async def key(self, source: Rounds, due: date, for_humans: bool) -> AnswerKey | str:
-        """The round's key, or why there is none."""
+async def _find_key(source: Rounds, due: date, for_humans: bool, warnings: list[str]) -> AnswerKey | str:
+    """The round's key, or why there is none."""
+    try:
+        if (resolutions := await source.find_resolutions(due)) is None:
+            return f"There is no resolution set for {due} yet."
         try:
-            if (resolutions := await source.find_resolutions(due)) is None:
-                return f"There is no resolution set for {due} yet."
-            try:
-                questions = await source.find_questions(due, for_humans=for_humans)
-            except InputError as error:
-                self.board.warnings.append(str(error))
-                questions = None
-            if for_humans and not questions:
-                return f"It answers the set for humans, and {due}-human.json is not among the rounds."
-            key = answer_key(due, resolutions, questions, only_asked=for_humans)
-        except (InputError, ServiceError) as error:
-            return f"The round of {due} cannot be read. {error}"
-        return key if key.outcomes else f"No question of {due} has resolved yet."
+            questions = await source.find_questions(due, for_humans=for_humans)
+        except InputError as error:
+            warnings.append(str(error))
+            questions = None
+        key = scoring.answer_key(due, resolutions, questions, for_humans=for_humans)
+    except (InputError, ServiceError) as error:
+        return f"The round of {due} cannot be read. {error}"
+    return key if key.outcomes else f"No question of {due} has resolved yet."
 
-    def admit(self, submission: ValidSubmission, key: AnswerKey | str) -> None:
-        """Add a submission to those that are ranked, or raise an `InputError` that says why it is left out."""
-        if isinstance(key, str):
-            raise InputError(key)
-        card, name = score_submission(submission, key), self.name(submission.path)
-        if card.overall.missing == card.overall.n:
-            raise InputError("It has no forecast for any resolved row.")
-        if card.flagged and self.board.incomplete == "exclude":
-            lacks = f"{card.overall.missing:,} of {card.overall.n:,} scored rows"
-            raise InputError(f"It lacks {lacks}: over {MAX_MISSING:.0%} of a half.")
-        team = Entrant(submission.organization, submission.model, submission.model_organization)
-        warnings = [*submission.warnings, *mismatches(submission, key)]
-        if first := self.admitted.get((team, key.due)):
-            twin = self.name(first.file.path)
-            if first.file.forecasts == submission.forecasts:
-                raise InputError(f"It is a copy of {twin}.")
-            team = team._replace(model=f"{team.model} ({name})")
-            warnings.insert(0, f"{twin} has the same model and round, so it is ranked apart.")
-        self.board.warnings += [f"{name}: {warning}" for warning in warnings]
-        self.admitted[team, key.due] = TeamSubmission(team, submission, key, card.flagged)
+
+def _admit(
+    board: Leaderboard,
+    folder: Path,
+    file: ValidSubmission,
+    key: AnswerKey | str,
+    earlier: Sequence[TeamSubmission],
+) -> TeamSubmission:
+    """Check a submission for ranking, and record its warnings. An `InputError` says why it is left out."""
+    if isinstance(key, str):
+        raise InputError(key)
+    card, name = scoring.score_submission(file, key), _name(folder, file.path)
+    if card.overall.missing == card.overall.n:
+        raise InputError("It has no forecast for any resolved row.")
+    if card.flagged and board.incomplete == "exclude":
+        lacks = f"{card.overall.missing:,} of {card.overall.n:,} scored rows"
+        raise InputError(f"It lacks {lacks}: over {MAX_MISSING:.0%} of a half.")
+    if first := next((s.file for s in earlier if (s.file.team, s.file.due) == (file.team, file.due)), None):
+        twin = _name(folder, first.path)
+        if first.forecasts == file.forecasts:
+            raise InputError(f"It is a copy of {twin}.")
+        file.team = file.team._replace(model=f"{file.team.model} ({name})")
+        board.warnings.append(f"{name}: {twin} has the same model and round, so it is ranked apart.")
+    board.warnings += [f"{name}: {warning}" for warning in (*file.warnings, *scoring.mismatches(file, key))]
+    return TeamSubmission(file, key, card.flagged)
 
 
 def _cautions(board: Leaderboard, admitted: Sequence[TeamSubmission]) -> list[str]:
@@ -349,7 +331,7 @@ def _cautions(board: Leaderboard, admitted: Sequence[TeamSubmission]) -> list[st
         )
     unpriced = {
         (key.due, row)
-        for key in {id(s.key): s.key for s in admitted}.values()
+        for _, key, _ in admitted
         for row in key.outcomes
         if is_market(row[0]) and row not in key.prices
     }

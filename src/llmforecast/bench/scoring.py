@@ -1,37 +1,168 @@
-"""One submission's raw scores by ForecastBench's rules, and the answer key that it is marked against."""
+"""Checking a submission, which anyone may have written, and scoring it by ForecastBench's rules."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
 from datetime import date
+from functools import cache
 from pathlib import Path
 from statistics import fmean
+from typing import Any, TypeVar
 
-from llmforecast.bench.submission import (
-    RowKey,
-    ValidSubmission,
-    joint,
-    parts_of,
-    read_submission,
-    row_of,
-    row_warning,
-    rows_of,
-)
 from llmforecast.common.errors import InputError
-from llmforecast.common.text import count
+from llmforecast.common.text import count, decode, one_line
+from llmforecast.net.values import mapping, parse_day
+from llmforecast.sources import forecastbench
 from llmforecast.sources.forecastbench import (
     Direction,
+    Entrant,
     Item,
     QuestionSet,
     ResolutionSet,
+    RowKey,
     is_market,
-    read_question_set,
-    read_resolution_set,
 )
 from llmforecast.sources.forecastbench_rounds import FolderRounds, are_own, open_rounds
 from llmforecast.stats.scores import brier, brier_index
+from llmforecast.store.files import parse_json
+from llmforecast.tables import cells
 
 IMPUTED = 0.5
 MAX_MISSING = 0.05
+_MAX_NAMED = 3
+T = TypeVar("T")
+Fields = dict[str, Any]
+
+
+@dataclass
+class ValidSubmission:
+    """A checked submission. `rows` numbers its rows from 1, and `forecasts` leaves out the blank ones."""
+
+    path: Path
+    team: Entrant
+    due: date | None
+    for_humans: bool
+    forecasts: dict[RowKey, float] = field(default_factory=dict)
+    rows: dict[RowKey, int] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+
+
+def read_submission(path: Path) -> ValidSubmission:
+    """Read and check a file. Whatever would make a score a guess is an `InputError`, and the rest are warnings."""
+    top = _fields(parse_json(decode(forecastbench.read_bytes(path)), path))
+    forecastbench.check_kind(top, "forecasts", path)
+    names = {name: one_line(str(top.get(name) or ""), 120) for name in Entrant._fields}
+    organization, model = (names[name] or one_line(path.stem, 120) for name in ("organization", "model"))
+    team = Entrant(organization, model, names["model_organization"] or organization)
+    question_set = str(top.get("question_set"))
+    stated, filed = _date_in(question_set), _date_in(path.name)
+    due = stated or _date_in(top.get("forecast_due_date")) or filed
+    submission = ValidSubmission(path, team, due, for_humans="-human" in question_set.lower())
+    warn = submission.warnings.append
+    if absent := [name for name, value in names.items() if not value]:
+        warn(f"The file gives no {' or '.join(absent)}, which ForecastBench requires.")
+    if not stated:
+        warn("question_set names no round: write it as 2026-04-26-llm.json.")
+    elif filed and filed != stated:
+        warn(f"The file's name says {filed}, but question_set says {stated}, which is used.")
+    _add_rows(submission, [_fields(row) for row in top["forecasts"]])
+    return submission
+
+
+def _date_in(text: object) -> date | None:
+    found = re.search(r"\d{4}-\d\d-\d\d", str(text))
+    return parse_day(found[0]) if found else None
+
+
+def _fields(item: object) -> Fields:
+    """A JSON object's fields, with their names in snake case."""
+    return {
+        re.sub(r"[\s_-]+|(?<=[a-z])(?=[A-Z])", "_", name.strip()).lower(): value
+        for name, value in mapping(item).items()
+    }
+
+
+def _add_rows(submission: ValidSubmission, rows: Sequence[Fields]) -> None:
+    if rows and not any("forecast" in row for row in rows):
+        raise InputError(
+            f"{submission.path}: no row has a field named 'forecast'. Give the probability that name."
+        )
+    read_day = cache(cells.DAY.parser_for("", [row.get("resolution_date") for row in rows]))
+    blank, repeated, dated = [], [], []
+    for n, row in enumerate(rows, 1):
+        try:
+            key, value = _key(row, read_day), _optional(row, "forecast", cells.probability)
+            if value is not None and (earlier := submission.forecasts.get(key, value)) != value:
+                raise ValueError(
+                    f"gives {value:g} where row {submission.rows[key]} gives {earlier:g}: keep one"
+                )
+        except ValueError as error:
+            name = f" ({one_line(str(row['id']), 24)})" if row.get("id") else ""
+            raise InputError(f"{submission.path}, row {n}{name}: {error}.") from None
+        if key[2] is None and not cells.DAY.is_missing(row.get("resolution_date")):
+            dated.append(n)
+        if key in submission.forecasts:
+            repeated.append(n)
+        elif value is None:
+            blank.append(n)
+            submission.rows.setdefault(key, n)
+        else:
+            submission.forecasts[key], submission.rows[key] = value, n
+    submission.warnings += [
+        *_row_warning(blank, "no forecast is given"),
+        *_row_warning(repeated, "an earlier row is repeated, and counts once"),
+        *_row_warning(dated, "a market's resolution_date should be null, and is ignored"),
+    ]
+
+
+def _row_warning(numbers: Iterable[int], problem: str) -> list[str]:
+    """One warning for all the rows with the same problem, or none."""
+    rows = sorted(numbers)
+    named = ", ".join(map(str, rows[:_MAX_NAMED]))
+    more = f" and {len(rows) - _MAX_NAMED:,} more" if len(rows) > _MAX_NAMED else ""
+    return [f"Row{'s' if len(rows) > 1 else ''} {named}{more}: {problem}."] if rows else []
+
+
+def _optional(row: Fields, name: str, parse: Callable[[Any], T]) -> T | None:
+    value = row.get(name)
+    try:
+        return None if cells.PROBABILITY.is_missing(value) else parse(value)
+    except ValueError as error:
+        raise ValueError(f"{name} {error}") from None
+
+
+def _key(row: Fields, read_day: Callable[[str], date]) -> RowKey:
+    source = row.get("source")
+    if not isinstance(source, str) or not (source := source.strip().lower()):
+        raise ValueError("source should be the question's own, such as fred or polymarket")
+    ids = row.get("id")
+    question = (_id(ids[0]), _id(ids[1])) if isinstance(ids, list) and len(ids) == 2 else _id(ids)
+    direction = _optional(row, "direction", _direction)
+    if isinstance(question, tuple) and direction is None:
+        raise ValueError("a pair of ids needs a direction, such as [1, -1]")
+    if isinstance(question, str) and direction is not None:
+        raise ValueError("direction should be null, since id is not a pair")
+    if is_market(source):
+        return source, question, None, direction
+    if (day := _optional(row, "resolution_date", lambda value: read_day(str(value)))) is None:
+        raise ValueError(f"resolution_date is missing, and {one_line(source, 24)!r} has no markets")
+    return source, question, day, direction
+
+
+def _id(value: object) -> str:
+    """One id, as text. Metaculus's ids are digits, which a data frame turns into numbers."""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    if type(value) not in (str, int) or not str(value).strip():
+        raise ValueError(f"id should be a question's id or a pair of ids, not {cells.shown(value)}")
+    return str(value).strip()
+
+
+def _direction(value: object) -> Direction:
+    for direction in forecastbench.DIRECTIONS:
+        if value in (list(direction), [str(sign) for sign in direction]):
+            return direction
+    raise ValueError(f"should be two of 1 and -1, such as [1, -1], not {one_line(str(value), 40)}")
 
 
 @dataclass(frozen=True)
@@ -46,9 +177,11 @@ class AnswerKey:
 
 
 def answer_key(
-    due: date, resolutions: ResolutionSet | None, questions: QuestionSet | None, *, only_asked: bool = False
+    due: date, resolutions: ResolutionSet | None, questions: QuestionSet | None, *, for_humans: bool
 ) -> AnswerKey:
-    """Build a round's key. The set for humans shares the full set's resolutions, so it takes `only_asked`."""
+    """Build a round's key. The set for humans shares the full set's resolutions, and takes only its own rows."""
+    if for_humans and not questions:
+        raise InputError(f"The submission answers the set for humans, but {due}-human.json was not found.")
     for kind, given in (("resolution", resolutions), ("question", questions)):
         if given and given.forecast_due_date != due:
             raise InputError(
@@ -56,9 +189,9 @@ def answer_key(
                 f"{given.forecast_due_date}: give that of {due}."
             )
     items = questions.questions if questions else ()
-    asked = {row: _price(item, row[3]) for item in items for row in rows_of(item)}
+    asked = {row: _price(item, row[3]) for item in items for row in item.rows()}
     listed = sorted(resolutions.resolutions if resolutions else (), key=lambda r: r.resolution_date)
-    rows = [(row_of(r), r.outcome) for r in listed if not only_asked or not questions or row_of(r) in asked]
+    rows = [(r.row, r.outcome) for r in listed if not for_humans or r.row in asked]
     outcomes: dict[RowKey, int] = {row: outcome for row, outcome in rows if outcome is not None}
     prices = {row: price for row, price in asked.items() if price is not None}
     pending = {row for row, _ in rows if row not in outcomes}
@@ -66,8 +199,8 @@ def answer_key(
 
 
 def _price(item: Item, direction: Direction | None) -> float | None:
-    prices = [part.price for part in parts_of(item) if part.price is not None]
-    return joint(prices, direction) if len(prices) == len(parts_of(item)) else None
+    prices = [part.price for part in item.parts if part.price is not None]
+    return forecastbench.joint(prices, direction) if len(prices) == len(item.parts) else None
 
 
 def rounds_near(folder: Path) -> Path | None:
@@ -131,8 +264,8 @@ def score_submission(submission: ValidSubmission, key: AnswerKey) -> SubmissionS
         warnings.append(f"No forecast is given for {count(later, 'row')} that may be scored later.")
     sources = sorted({row[0] for row in key.outcomes})
     return SubmissionScores(
-        submission.organization,
-        submission.model,
+        submission.team.organization,
+        submission.team.model,
         key.due,
         dataset,
         market,
@@ -174,8 +307,8 @@ def mismatches(submission: ValidSubmission, key: AnswerKey) -> list[str]:
     absent = "question set" if key.asked else "resolution set"
     no_id, no_date = ([submission.rows[row] for row in rows] for rows in (unknown, misdated))
     return [
-        *row_warning(no_id, f"not scored, as the {absent} has no such source and id"),
-        *row_warning(no_date, "not scored, as the question has no such resolution_date"),
+        *_row_warning(no_id, f"not scored, as the {absent} has no such source and id"),
+        *_row_warning(no_date, "not scored, as the question has no such resolution_date"),
     ]
 
 
@@ -187,12 +320,14 @@ async def score_file(
     Nothing is downloaded when a set is named.
     """
     submission = read_submission(path)
-    resolved = read_resolution_set(resolutions) if resolutions else None
-    asked = read_question_set(questions) if questions else None
+    resolved = forecastbench.read_resolution_set(resolutions) if resolutions else None
+    asked = forecastbench.read_question_set(questions) if questions else None
     named = resolved or asked
     if (due := submission.due or (named.forecast_due_date if named else None)) is None:
         raise InputError(f"{path} names no round: set its question_set, or give `resolutions`.")
-    folder = rounds or _folder_near(resolutions or questions or path)
+    here = (resolutions or questions or path).resolve().parent
+    # From `resolution_sets/`, the folder above also reaches `question_sets/`.
+    folder = rounds or rounds_near(here.parent if here.name.endswith("_sets") else here)
     if folder or not named:
         async with open_rounds(folder) as source:
             resolved = resolved or await source.find_resolutions(due)
@@ -204,12 +339,4 @@ async def score_file(
                 raise InputError(
                     f"{source.origin} has no round due on {due}: give `resolutions` or `rounds`."
                 )
-    if submission.for_humans and not asked:
-        raise InputError(f"{path} answers the set for humans, a part of the round: give it with `questions`.")
-    return score_submission(submission, answer_key(due, resolved, asked, only_asked=submission.for_humans))
-
-
-def _folder_near(file: Path) -> Path | None:
-    """The rounds near a file. From `resolution_sets/`, the folder above also reaches `question_sets/`."""
-    folder = file.resolve().parent
-    return rounds_near(folder.parent if folder.name.endswith("_sets") else folder)
+    return score_submission(submission, answer_key(due, resolved, asked, for_humans=submission.for_humans))

@@ -118,7 +118,7 @@ def run(
     )
     if limits.dry_run:
         show_plan(entry.plan(), as_json)
-        _note_skipped(len(entry.agent.skipped()) if entry.agent else 0, "frozen price")
+        _note_skipped(len(entry.skipped()), "frozen price")
         return
     result, budget = run_with_progress(client, entry.run(until))
     ended, spent = budget.ended, budget.usage
@@ -126,7 +126,7 @@ def run(
         print_json(asdict(result) | {"usage": spent.model_dump(), "stopped": ended and str(ended)})
     else:
         agent = f"{result.by_agent:,} of {count(result.questions, 'question')} have the agent's number"
-        cost = f" {spent.in_words()}" if entry.agent else ""
+        cost = f" {spent.in_words()}" if entry.has_agent else ""
         say(f"{result.path}: {count(result.rows, 'forecast')}; {agent}.{cost}")
     _note_skipped(0 if all_markets else result.skipped_markets, "latest price")
     if isinstance(ended, LimitError):  # an ending that was asked for: the submission is whole
@@ -202,8 +202,7 @@ def leaderboard(
     if not board.standings and not board.skipped:
         raise InputError(f"{folder} holds no submission: add .json files, such as those of `bench run`.")
     note(f"Rounds from {board.origin}.")
-    warn(f"{skipped.file} is left out. {skipped.reason}" for skipped in board.skipped)
-    warn([*board.warnings, *board.cautions])
+    warn(board.problems)
     # An earlier leaderboard is worth more than an empty one.
     table, page = (
         write_leaderboard(board, out or default_home(), overwrite or not out)
@@ -244,7 +243,7 @@ def update(sources: Sources = None, markets: Markets = 500, as_json: Json = Fals
     else:
         show_updated(done)
     warn(warning for source in done for warning in source.warnings)
-    _fail_on([f"{source.source} keeps its old data. {source.error}" for source in done if source.error])
+    _fail_on([source.failure for source in done if source.error])
 
 
 @bank_app.command("import")
@@ -366,10 +365,8 @@ def nightly(
     from llmforecast.client.bench import SampleOptions, run_night
     from llmforecast.report.bench import show_night, write_leaderboard
 
-    client, options = (
-        open_client(limits=limits),
-        SampleOptions(seed, size, combos, allow_unresolvable, current_design),
-    )
+    client = open_client(limits=limits)
+    options = SampleOptions(seed, size, combos, allow_unresolvable, current_design)
     if not (night := run_sync(run_night(client, sources or (), markets, options, config))):
         note("Another process is working on the bank, so this night is left to it or to the next run.")
         if as_json:
@@ -415,15 +412,13 @@ def sync(
         syncing = sync_library(
             open_client(), folder, lambda name: status.set("file", f"Reading {name}"), runs_only=runs_only
         )
-        path, held, files, runs = run_sync(syncing)
+        done = run_sync(syncing)
+    files = done.forecastbench
     if as_json:
-        print_json(
-            {"path": path, **asdict(held), "runs": asdict(runs)}
-            | {"forecastbench": files and asdict(files) | {"credit": CREDIT}}
-        )
+        print_json(asdict(done) | {"forecastbench": files and asdict(files) | {"credit": CREDIT}})
     else:
-        show_synced(path, held, files, runs)
-    warn(f"Skipped a run. {reason}" for reason in runs.skipped)
+        show_synced(done)
+    warn(f"Skipped a run. {reason}" for reason in done.runs.skipped)
     if files and files.skipped:
         warn(files.skipped)
         raise ForecastError(

@@ -1,17 +1,15 @@
 """Entering ForecastBench, running a benchmark of one's own, and the library of resolved questions."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from datetime import timedelta
 from pathlib import Path
 
 from llmforecast.bench import run_round
-from llmforecast.bench.bank import resolve, sample, update
-from llmforecast.bench.bank.feeds import FeedRequest
-from llmforecast.bench.bank.files import open_bank, rounds_folder
-from llmforecast.bench.bank.nightly import Nightly, NightlyResult
+from llmforecast.bench.bank import nightly, resolve, sample, update
+from llmforecast.bench.bank.files import open_bank
 from llmforecast.bench.bank.sample import SampleOptions, existing
 from llmforecast.bench.bank.update import import_rounds, tag
-from llmforecast.bench.draft import Entrant, SubmissionDraft
 from llmforecast.bench.leaderboard import build_leaderboard
 from llmforecast.bench.scoring import score_file
 from llmforecast.client.clients import CommandClient
@@ -21,10 +19,11 @@ from llmforecast.common.errors import InputError
 from llmforecast.core.events import Notice
 from llmforecast.jobs.runner import JobRunner
 from llmforecast.library.similar import SimilarQuestions, similar
-from llmforecast.library.store import Library, library_path, open_library
-from llmforecast.library.sync import LibrarySize, SyncResult, holdings, sync_rounds, sync_runs
+from llmforecast.library.store import library_path, open_library
+from llmforecast.library.sync import SyncReport, sync
 from llmforecast.providers.judge import choose_judge
 from llmforecast.settings.config import ModelConfig
+from llmforecast.sources.forecastbench import Entrant
 from llmforecast.sources.forecastbench_rounds import CREDIT, open_rounds
 from llmforecast.store.files import BusyError
 from llmforecast.store.outputs import refuse_replacing
@@ -59,14 +58,15 @@ async def open_round(
     if path.exists() and Path(which).exists() and path.samefile(which):
         raise InputError("`out` would replace the question set: give it another name.")
     refuse_replacing(path, overwrite)
-    draft = SubmissionDraft(questions, entrant, path, overwrite=overwrite)
+    draft = run_round.SubmissionDraft(questions, entrant, path, overwrite=overwrite)
     config = run_round.agent_config(client.config, offline=offline)
     store = run_round.runs_of_round(client.home, questions.forecast_due_date)
     runner = JobRunner(client.home, store, config or client.config, client.limits, client.emit, brief=False)
     if config:
         runner.services()  # so that a bad setting stops the command before anything is written
-    agent = run_round.AgentStage(draft, runner, all_markets=all_markets) if config else None
-    return run_round.RoundEntry(draft, runner, agent, offline)
+    return run_round.RoundEntry(
+        draft, runner, has_agent=bool(config), offline=offline, all_markets=all_markets
+    )
 
 
 async def update_bank(
@@ -83,9 +83,8 @@ async def update_bank(
         client.emit(Notice(f"Updating {', '.join(feed.source for feed in feeds)}.{listed}"))
         for feed in feeds:
             on_source(feed.source, None)
-        request = FeedRequest(markets, series)
         return bank.folder, await update.update(
-            bank, feeds, request, lambda done: on_source(done.source, done)
+            bank, feeds, markets, series, lambda done: on_source(done.source, done)
         )
 
 
@@ -94,12 +93,12 @@ def sample_round(
 ) -> sample.SampleResult:
     day = day_setting("due", due)
     with open_bank(client.home) as bank:
-        return sample.sample(bank, day, options, out or rounds_folder(client.home), replace=replace)
+        return sample.sample(bank, day, options, out or bank.rounds, replace=replace)
 
 
 def resolve_rounds(client: CommandClient, rounds: Path | None, *, revise: bool) -> resolve.ResolveResult:
-    folder = rounds or rounds_folder(client.home)
     with open_bank(client.home) as bank:
+        folder = rounds or bank.rounds
         if all(file.kind == "resolutions" for file in existing(folder)):
             raise InputError(
                 f"{folder} holds no question set: run `llmforecast bench sample`, or give `rounds`."
@@ -109,30 +108,24 @@ def resolve_rounds(client: CommandClient, rounds: Path | None, *, revise: bool) 
 
 async def run_night(
     client: CommandClient, sources: Sequence[str], markets: int, options: SampleOptions, judge: ModelConfig
-) -> NightlyResult | None:
+) -> nightly.NightlyResult | None:
     """One night's work on the bank, or None if another process has it."""
     home, feeds = client.home, update.choose_feeds(sources)
     try:
         with open_bank(home, create=True) as bank:
             client.emit(Notice(f"Night of {clock.now():%Y-%m-%d %H:%M} UTC."))
-            return await Nightly(
-                home, bank, feeds, markets, options, lambda: choose_judge(judge, home, client.limits)
-            ).run()
+            return await nightly.run_night(
+                bank, feeds, markets, options, lambda: choose_judge(judge, home, client.limits)
+            )
     except BusyError:
         return None
 
 
 async def sync_library(
     client: CommandClient, folder: Path | None, on_file: Callable[[str], None], *, runs_only: bool
-) -> tuple[Path, LibrarySize, SyncResult | None, SyncResult]:
-    """The library's file and size, what was read of ForecastBench's rounds, and what of the home's runs."""
-    rounds, files = None if runs_only else open_rounds(folder), None
-    with Library(library_path(client.home)) as library:
-        runs = sync_runs(library, client.store)
-        if rounds:
-            async with rounds:
-                files = await sync_rounds(library, rounds, on_file)
-        return library.path, holdings(library), files, runs
+) -> SyncReport:
+    async with nullcontext() if runs_only else open_rounds(folder) as rounds:
+        return await sync(library_path(client.home), client.store, rounds, on_file)
 
 
 def search_library(client: CommandClient, text: str, as_of: str | None, limit: int) -> SimilarQuestions:

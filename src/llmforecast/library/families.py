@@ -14,7 +14,6 @@ from llmforecast.common.grouping import grouped
 from llmforecast.core.probability import logit
 from llmforecast.library.store import LibraryOutcome, LibraryQuestion
 from llmforecast.net.values import parse_day
-from llmforecast.sources.forecastbench import tickers_of
 from llmforecast.stats.ridge import Prior
 
 _DELAY = re.compile(r"(\d{4}-\d\d-\d\d): *([-+−]?\d{1,5}(?:\.\d{1,9})?)(?![\d:-])")
@@ -316,9 +315,14 @@ _AMAZON = Family("Amazon prices", _sticky, _sticky_priors(0.12, 0.42))
 _WALMART = Family("Walmart prices", _sticky, _sticky_priors(0.05, 0.42))
 _POLICY_RATE = Family("Policy rates", _sticky, _sticky_priors(0.02, 0.33), series_weight=0.5)
 _ACCRUING = Family("Compounded indexes", _accruing, {"base": Prior(3.5, 1)}, series_weight=0.5)
+_TENFOLD = Family("Tenfold rises in conflict", _conflict, _conflict_priors(-4))
+_ABOVE_AVERAGE = Family("Conflict above average", _conflict, _conflict_priors(-1))
+_RATING = Family("Gains in chess rating", _lasting, _lasting_priors(-3))
+_RANKING = Family("Chess rankings", _ranking, _lasting_priors(1))
 _EXCEEDS = r"(?:be higher on \{resolution_date\} than|will exceed its value) on \{forecast_due_date\}"
 
-_ID_RULES = (
+_RULES = (
+    ("yfinance", r"[^_]+_[^_]+$", r"higher rate of return than", STOCK_PAIR),
     ("serpapi", r"amazon_\w*price__", r"be higher on", _AMAZON),
     ("serpapi", r"walmart_\w*price__", r"be higher on", _WALMART),
     ("serpapi", r"flight_departure_delay__", r"greater than its median", FLIGHT),
@@ -326,20 +330,18 @@ _ID_RULES = (
     ("dbnomics", r"ECB_EST_.*\.CI$", _EXCEEDS, _ACCRUING),
     ("dbnomics", r"ECB_", _EXCEEDS, _ECONOMIC),
     ("dbnomics", r".*TEMPERATURE", r"(?i)temperature.* higher on \{", _TEMPERATURE),
+    ("yfinance", r".", r"be higher than its market close price", _STOCK),
+    ("fred", r".", r"have increased by \{", _ECONOMIC),
+    ("dbnomics", "", r"(?i)temperature.* higher on \{", _TEMPERATURE),
+    ("dbnomics", "", _EXCEEDS, _ECONOMIC),
+    ("acled", "", r"more than ten times", _TENFOLD),
+    ("acled", "", r"there be more (?!than)", _ABOVE_AVERAGE),
+    ("wikipedia", "", r"vaccine have been developed", Family("New vaccines", _lasting, _lasting_priors(-4))),
+    ("wikipedia", "", r"Elo rating .* 1% higher", _RATING),
+    ("wikipedia", "", r"ranking .* as high or higher", _RANKING),
+    ("wikipedia", "", r"still hold the world record", Family("World records", _lasting, _lasting_priors(3))),
 )
-"""Source, the start of the id, and the wording. The id is enough for an outcome whose text is unknown."""
-_RULES = (
-    ("yfinance", r"^$|be higher than its market close price", _STOCK),
-    ("fred", r"^$|have increased by \{", _ECONOMIC),
-    ("dbnomics", r"(?i)temperature.* higher on \{", _TEMPERATURE),
-    ("dbnomics", _EXCEEDS, _ECONOMIC),
-    ("acled", r"more than ten times", Family("Tenfold rises in conflict", _conflict, _conflict_priors(-4))),
-    ("acled", r"there be more (?!than)", Family("Conflict above average", _conflict, _conflict_priors(-1))),
-    ("wikipedia", r"vaccine have been developed", Family("New vaccines", _lasting, _lasting_priors(-4))),
-    ("wikipedia", r"Elo rating .* 1% higher", Family("Gains in chess rating", _lasting, _lasting_priors(-3))),
-    ("wikipedia", r"ranking .* as high or higher", Family("Chess rankings", _ranking, _lasting_priors(1))),
-    ("wikipedia", r"still hold the world record", Family("World records", _lasting, _lasting_priors(3))),
-)
+"""Source, the start of the id, and the wording. Where the text is unknown, a rule that names a start needs no more."""
 OTHER = Family(
     "Questions of no known family",
     _other,
@@ -350,16 +352,8 @@ OTHER = Family(
 def family_of(question: LibraryQuestion) -> Family | None:
     """A question's family. None if the text is unknown and the id does not tell its source's families apart."""
     text = question.headline[:_MAX_HEADLINE_CHARS]
-    if tickers_of(question.source, question.id) and (not text or "higher rate of return than" in text):
-        return STOCK_PAIR
-    for source, start, pattern, family in _ID_RULES:
-        if (
-            source == question.source
-            and re.match(start, question.id)
-            and (not text or re.search(pattern, text))
-        ):
-            return family
-    for source, pattern, family in _RULES:
-        if source == question.source and re.search(pattern, text):
+    for source, start, wording, family in _RULES:
+        is_like = source == question.source and re.match(start, question.id)
+        if is_like and (re.search(wording, text) if text else start):
             return family
     return OTHER if text or _id_prefix(question.id) else None

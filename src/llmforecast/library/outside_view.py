@@ -90,7 +90,6 @@ class OutsideView:
         self._due = due
         questions, outcomes = _known(library, due)
         questions += [self._question(item) for item in round_items]
-        outcomes = [outcome for outcome in outcomes if not is_market(outcome.source)]
         self._history = SeriesHistory(questions, outcomes)
         groups: dict[tuple[str, Family], list[tuple[Horizon, int]]] = defaultdict(list)
         for outcome in outcomes:
@@ -148,12 +147,12 @@ def _market(item: Item) -> Estimate:
 
 
 def _known(library: Library | None, due: date) -> tuple[list[LibraryQuestion], list[LibraryOutcome]]:
-    """The questions and outcomes known before `due`, without the user's own runs, which belong to no family."""
+    """The questions and outcomes known before `due`. Outcomes of markets and of the user's runs have no family."""
     if library is None:
         return [], []
     with library.transaction():
         questions, outcomes = library.askings(due).values(), library.outcomes(due)
-    return [q for q in questions if q.source != OWN], [o for o in outcomes if o.source != OWN]
+    return list(questions), [o for o in outcomes if o.source != OWN and not is_market(o.source)]
 
 
 def _horizon(question: LibraryQuestion, day: date) -> Horizon:

@@ -1,23 +1,23 @@
 """The library's entries and its SQLite file. Every read takes a date and sees only what was known before it."""
 
-from __future__ import annotations
-
 import sqlite3
 import threading
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from datetime import date, timedelta
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+from pydantic import TypeAdapter
+
 from llmforecast.common.errors import InputError, StoreError
 from llmforecast.common.text import printable
-from llmforecast.store.files import cannot_write, check_format
+from llmforecast.store.files import check_format
 
 OWN = "run"
 """The source of the user's own runs."""
 
-LAGS: Mapping[str, int] = {
+LAGS = {
     OWN: 0,
     "yfinance": 1,
     "wikipedia": 1,
@@ -84,9 +84,12 @@ class LibraryOutcome(NamedTuple):
     closes_on: date | None = None
 
 
-def known_on(source: str, resolved_on: date, lags: Mapping[str, int] = LAGS, id_: str = "") -> date:
+_QUESTIONS, _OUTCOMES = TypeAdapter(list[LibraryQuestion]), TypeAdapter(list[LibraryOutcome])
+
+
+def known_on(source: str, resolved_on: date, id_: str = "") -> date:
     """The day on which an outcome becomes public: its resolution date plus its lag."""
-    lag = timedelta(lags.get(f"{source}/{id_.partition('__')[0]}", lags.get(source, OTHER_LAG)))
+    lag = timedelta(LAGS.get(f"{source}/{id_.partition('__')[0]}", LAGS.get(source, OTHER_LAG)))
     return min(resolved_on, date.max - lag) + lag
 
 
@@ -94,29 +97,14 @@ def library_path(home: Path) -> Path:
     return home / "library.sqlite"
 
 
-def open_library(home: Path) -> Library | None:
-    """The home's library, or None if there is none or it is empty."""
-    path = library_path(home)
-    if not path.is_file() or not path.stat().st_size:
-        return None
-    library = Library(path)
-    if library.is_empty():  # as a failed first sync leaves it
-        library.close()
-        return None
-    return library
-
-
 class Library:
     """The library's file, which it opens or makes. Threads may share one, and processes may share the file."""
 
-    def __init__(self, path: Path, *, lags: Mapping[str, int] = LAGS) -> None:
+    def __init__(self, path: Path) -> None:
         self.path = path
-        self.lags = lags
         self._lock = threading.RLock()
-        try:
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise cannot_write(self.path, error) from None
+        with suppress(OSError):  # connecting then fails, and says so
+            path.parent.mkdir(parents=True, exist_ok=True)
         with self._guarded():
             self._db = sqlite3.connect(
                 self.path, timeout=_BUSY_TIMEOUT_SECONDS, isolation_level=None, check_same_thread=False
@@ -144,12 +132,8 @@ class Library:
             "FROM askings WHERE known_on < ? ORDER BY asked_on, source, id, origin",
             str(as_of),
         )
-        return {
-            serial: LibraryQuestion(
-                source, id_, _day(asked), _day(known), text, url, _day_or_none(on), value, _day_or_none(close)
-            )
-            for serial, source, id_, asked, known, text, url, on, value, close in rows
-        }
+        questions = _QUESTIONS.validate_python([row[1:] for row in rows])
+        return {row[0]: question for row, question in zip(rows, questions, strict=True)}
 
     def outcomes(self, as_of: date) -> list[LibraryOutcome]:
         """Outcomes known before `as_of`, oldest question first. One in a published round and a user's counts once."""
@@ -159,9 +143,10 @@ class Library:
             str(as_of),
         )
         return [
-            LibraryOutcome(source, id_, _day(asked), _day(resolved), known, yes, _day_or_none(close))
-            for source, id_, asked, resolved, floor, yes, close in rows
-            if (known := max(_day(floor), known_on(source, _day(resolved), self.lags, id_))) < as_of
+            outcome._replace(known_on=known)
+            for outcome in _OUTCOMES.validate_python(rows)
+            if (known := max(outcome.known_on, known_on(outcome.source, outcome.resolved_on, outcome.id)))
+            < as_of
         ]
 
     def containing(self, word: str, as_of: date) -> set[int]:
@@ -248,10 +233,7 @@ class Library:
             with self._lock:
                 yield
         except sqlite3.OperationalError as error:
-            busy = "locked" in str(error)
-            remedy = (
-                "Wait for the other command to end" if busy else "Check its permissions and the free space"
-            )
+            remedy = "Wait for any other command to end, and check its permissions and the free space"
             raise StoreError(f"Cannot use {self.path}: {error}. {remedy}.") from None
         except sqlite3.ProgrammingError:
             raise
@@ -261,11 +243,16 @@ class Library:
             ) from None
 
 
-_day = date.fromisoformat
-
-
-def _day_or_none(text: str | None) -> date | None:
-    return _day(text) if text else None
+def open_library(home: Path) -> Library | None:
+    """The home's library, or None if there is none or it is empty."""
+    path = library_path(home)
+    if not path.is_file() or not path.stat().st_size:
+        return None
+    library = Library(path)
+    if library.is_empty():  # as a failed first sync leaves it
+        library.close()
+        return None
+    return library
 
 
 def _sql_values(*row: object) -> list[object]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime
+from pathlib import Path
 
 from llmforecast.common import clock
 from llmforecast.common.errors import InputError
@@ -10,13 +11,7 @@ from llmforecast.common.text import digest, normalised
 from llmforecast.core.claims import Claim, Target
 from llmforecast.core.run import RunHead
 from llmforecast.library.store import OWN, Library, LibraryOutcome, LibraryQuestion, known_on
-from llmforecast.sources.forecastbench import (
-    Item,
-    QuestionSet,
-    ResolutionSet,
-    parse_question_set,
-    parse_resolution_set,
-)
+from llmforecast.sources.forecastbench import Item, parse_question_set, parse_resolution_set
 from llmforecast.sources.forecastbench_rounds import RoundFile, Rounds, are_own, content_hash
 from llmforecast.store.runs import RunStore, conflicts
 
@@ -34,15 +29,25 @@ class SyncResult:
 
 
 @dataclass(frozen=True)
-class LibrarySize:
+class SyncReport:
+    """What the library now holds, and what was read. `forecastbench` is None if only the runs were."""
+
+    path: Path
     questions: int
     outcomes: int
+    runs: SyncResult
+    forecastbench: SyncResult | None
 
 
-def holdings(library: Library) -> LibrarySize:
-    with library.transaction():
+async def sync(
+    path: Path, store: RunStore, rounds: Rounds | None, on_file: Callable[[str], None]
+) -> SyncReport:
+    """Take the saved runs, and the rounds if any are given, into the library at `path`."""
+    with Library(path) as library:
+        runs = sync_runs(library, store)
+        files = await sync_rounds(library, rounds, on_file) if rounds else None
         questions = {(question.source, question.id) for question in library.askings(date.max).values()}
-        return LibrarySize(len(questions), len(library.outcomes(date.max)))
+        return SyncReport(path, len(questions), len(library.outcomes(date.max)), runs, files)
 
 
 async def sync_rounds(
@@ -53,7 +58,7 @@ async def sync_rounds(
     if not files:
         raise InputError(f"{rounds.origin} holds no file of ForecastBench, such as 2026-04-26-llm.json.")
     prefix = _OWN_ROUNDS if are_own(rounds) else ""
-    for file in sorted(files, key=lambda file: file.name):
+    for file in sorted(files):
         origin = prefix + file.name
         if stored.get(origin) == files[file]:
             synced.unchanged += 1
@@ -68,12 +73,24 @@ async def sync_rounds(
 
 
 def _import_file(library: Library, origin: str, file: RoundFile, data: bytes | None) -> None:
+    """Import a set's questions or outcomes. Combinations are left out, since they repeat their parts."""
     if data is None:
         raise InputError(f"{file.name} is listed but could not be fetched.")
     if file.kind == "resolutions":
-        library.put(origin, content_hash(data), outcomes=outcomes_of(parse_resolution_set(data, file.name)))
+        resolved = parse_resolution_set(data, file.name)
+        due = resolved.forecast_due_date
+        outcomes = [
+            LibraryOutcome(row.source, row.id, due, row.resolution_date, due, row.outcome)
+            for row in resolved.resolutions
+            if isinstance(row.id, str) and row.outcome is not None
+        ]
+        library.put(origin, content_hash(data), outcomes=outcomes)
     else:
-        library.put(origin, content_hash(data), questions_of(parse_question_set(data, file.name)))
+        asked = parse_question_set(data, file.name)
+        questions = [
+            question_of(item, asked.forecast_due_date) for item in asked.questions if not item.is_pair
+        ]
+        library.put(origin, content_hash(data), questions)
 
 
 def question_of(item: Item, due: date) -> LibraryQuestion:
@@ -90,21 +107,6 @@ def question_of(item: Item, due: date) -> LibraryQuestion:
         item.freeze_value,
         close.date() if close and item.is_market else None,
     )
-
-
-def questions_of(question_set: QuestionSet) -> list[LibraryQuestion]:
-    """A set's questions. Combinations are left out, since they repeat their parts."""
-    due = question_set.forecast_due_date
-    return [question_of(item, due) for item in question_set.questions if not item.is_pair]
-
-
-def outcomes_of(resolutions: ResolutionSet) -> list[LibraryOutcome]:
-    due = resolutions.forecast_due_date
-    return [
-        LibraryOutcome(row.source, row.id, due, row.resolution_date, due, row.outcome)
-        for row in resolutions.resolutions
-        if isinstance(row.id, str) and row.outcome is not None
-    ]
 
 
 def sync_runs(library: Library, store: RunStore) -> SyncResult:

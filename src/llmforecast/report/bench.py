@@ -1,31 +1,26 @@
 """ForecastBench for a terminal, a table and a page: submissions, leaderboards, the bank and the library."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from llmforecast.bench.bank.nightly import NightlyResult
+from llmforecast.bench.bank.resolve import ResolveResult
+from llmforecast.bench.bank.sample import SampleResult
+from llmforecast.bench.bank.update import TagResult, UpdateResult
+from llmforecast.bench.leaderboard import AdjustedScore, Leaderboard, Standing
 from llmforecast.bench.scoring import RoundScore, SubmissionScores
 from llmforecast.common.text import count, one_line
 from llmforecast.library.similar import SimilarQuestion, SimilarQuestions
 from llmforecast.library.store import OWN
-from llmforecast.library.sync import LibrarySize, SyncResult
+from llmforecast.library.sync import SyncReport
 from llmforecast.report.html import render_page
 from llmforecast.report.progress import StatusLines
 from llmforecast.report.terminal import figure, say, show_section, show_table
 from llmforecast.sources.forecastbench_rounds import CREDIT
 from llmforecast.store.outputs import refuse_replacing, write_output
 from llmforecast.tables.writer import write_table
-
-if TYPE_CHECKING:  # so that scoring one file loads no scipy
-    from llmforecast.bench.bank.nightly import NightlyResult
-    from llmforecast.bench.bank.resolve import ResolveResult
-    from llmforecast.bench.bank.sample import SampleResult
-    from llmforecast.bench.bank.update import TagResult, UpdateResult
-    from llmforecast.bench.leaderboard import AdjustedScore, Leaderboard, Standing
 
 _HALVES = ("overall", "dataset", "market")
 _FIGURES = ("brier_index", "low", "high", "brier", "raw_brier", "n")
@@ -58,17 +53,8 @@ def _cells(score: RoundScore) -> tuple[str, ...]:
 
 def show_leaderboard(board: Leaderboard) -> None:
     grouped = board.groups > 1
-    header = [
-        "#",
-        "Overall",
-        "95%",
-        "Dataset",
-        "Market",
-        "Rows",
-        "Missing",
-        *(["Group"] if grouped else []),
-        "Model",
-    ]
+    header = ["#", "Overall", "95%", "Dataset", "Market", "Rows", "Missing"]
+    header += ["Group", "Model"] if grouped else ["Model"]
     rows = [
         (
             row.rank,
@@ -90,11 +76,8 @@ def show_leaderboard(board: Leaderboard) -> None:
 
 
 def write_leaderboard(board: Leaderboard, out: Path, overwrite: bool) -> tuple[Path, Path]:
-    """Write `leaderboard.csv` and `leaderboard.html` in the folder `out`. A name with a suffix names both."""
-    suffix = out.suffix.lower()
-    stem = out if suffix in (".csv", ".xlsx", ".html") else out / "leaderboard"
-    table = stem.with_suffix(".xlsx" if suffix == ".xlsx" else ".csv")
-    page = stem.with_suffix(".html")
+    """Write `leaderboard.csv` and `leaderboard.html` in the folder `out`."""
+    table, page = out / "leaderboard.csv", out / "leaderboard.html"
     refuse_replacing(page, overwrite)
     write_table(table, COLUMNS, map(_flat, board.standings), overwrite=overwrite)
     write_output(page, render_page("leaderboard.html", board=board, bars=_bars(board.standings)), overwrite)
@@ -187,11 +170,11 @@ def show_night(night: NightlyResult, pages: Sequence[Path]) -> None:
     say(f"Wrote {' and '.join(map(str, pages))}." if pages else "No submission can be ranked yet.")
 
 
-def show_synced(path: Path, size: LibrarySize, files: SyncResult | None, runs: SyncResult) -> None:
-    if files:
+def show_synced(done: SyncReport) -> None:
+    if files := done.forecastbench:
         say(f"{CREDIT}: {count(files.read, 'file')} read, {files.unchanged} unchanged.")
-    say(f"Your runs: {runs.read} read, {runs.unchanged} unchanged, {runs.removed} removed.")
-    say(f"{path} holds {count(size.questions, 'question')} and {count(size.outcomes, 'outcome')}.")
+    say(f"Your runs: {done.runs.read} read, {done.runs.unchanged} unchanged, {done.runs.removed} removed.")
+    say(f"{done.path} holds {count(done.questions, 'question')} and {count(done.outcomes, 'outcome')}.")
 
 
 def show_similar(found: SimilarQuestions) -> None:

@@ -1,13 +1,13 @@
-"""ForecastBench's question sets and resolution sets, as published by the Forecasting Research Institute."""
+"""ForecastBench's question sets, resolution sets and submissions, in the benchmark's own formats."""
 
 from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import date
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, NamedTuple, Self, TypeVar
 
 import pydantic_core
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
@@ -21,7 +21,6 @@ from llmforecast.core.claims import MarketRef, Target
 from llmforecast.core.question import Question
 from llmforecast.net.values import mapping, number, probability
 from llmforecast.store import files
-from llmforecast.store.files import parse_json
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -37,9 +36,10 @@ Direction = tuple[Literal[1, -1], Literal[1, -1]]
 """For each part of a pair, 1 if it happens and -1 if it does not."""
 Key = tuple[str, Id]
 """Source and id, since an id is unique only within its source."""
+RowKey = tuple[str, Id, date | None, Direction | None]
+"""Source, id, resolution date (None for a market) and direction (None except for a pair)."""
 DIRECTIONS: tuple[Direction, ...] = ((1, 1), (1, -1), (-1, 1), (-1, -1))
 _RULES_IN_BACKGROUND = ("polymarket", "manifold", "kalshi")
-_EACH_DATE = "the resolution date"
 
 Prior = float | Mapping[date, float] | None
 
@@ -52,6 +52,11 @@ def tickers_of(source: str, name: Id) -> tuple[str, str] | None:
     """The two stocks that an id such as `BRK-B_KO` compares. It is one question, and no combination."""
     found = re.fullmatch(r"([^_]+)_([^_]+)", name) if source == "yfinance" and isinstance(name, str) else None
     return (found[1], found[2]) if found else None
+
+
+def joint(chances: Iterable[float], direction: Sequence[int] | None) -> float:
+    """The chance that independent parts all go their directions. A single question has no direction."""
+    return math.prod(p if sign == 1 else 1 - p for p, sign in zip(chances, direction or (1,), strict=True))
 
 
 def present(fields: dict[str, Any]) -> dict[str, Any]:
@@ -71,6 +76,10 @@ def fill_dates(text: str, due: date, resolution: date | str | None = None) -> st
 def _opening(value: object) -> object:
     """Parse an opening time. A bare day, as Polymarket's are, opens at its start."""
     return clock.parse_time(value) or value
+
+
+def _none_if_absent(value: object) -> object:
+    return None if value in (ABSENT, []) or (isinstance(value, float) and math.isnan(value)) else value
 
 
 class _Frozen(BaseModel):
@@ -140,9 +149,23 @@ class Item(_Keyed):
         return number(self.freeze_datetime_value)
 
     @property
+    def parts(self) -> tuple[Item, ...]:
+        """The two questions of a pair, or else the question itself."""
+        return self.combination_of or (self,)
+
+    @property
     def price(self) -> float | None:
         """A market's probability at the freeze."""
         return probability(self.freeze_datetime_value) if self.is_market else None
+
+    def rows(self, otherwise: Sequence[date] = ()) -> list[RowKey]:
+        """The rows to forecast. A pair with no dates takes its first part's, and failing those `otherwise`."""
+        days = self.resolution_dates or self.parts[0].resolution_dates or otherwise
+        return [
+            (self.source, self.id, day, direction)
+            for day in ((None,) if self.is_market else days)
+            for direction in (DIRECTIONS if self.is_pair else (None,))
+        ]
 
 
 class QuestionSet(_Frozen):
@@ -154,28 +177,14 @@ class QuestionSet(_Frozen):
 class ResolutionRow(_Keyed):
     """One row of a resolution set. Where `resolved` is false, `resolved_to` is a market's price."""
 
-    direction: Direction | None = None
+    direction: Annotated[Direction | None, BeforeValidator(_none_if_absent)] = None
     resolution_date: date
-    resolved_to: Probability | None
+    resolved_to: Annotated[Probability | None, BeforeValidator(_none_if_absent)]
     resolved: bool
 
-    @model_validator(mode="before")
-    @classmethod
-    def _without_absent(cls, data: Any) -> Any:
-        if not isinstance(data, dict):
-            return data
-        if data.get("direction") in (ABSENT, []):
-            data = data | {"direction": None}
-        value = data.get("resolved_to")
-        if value == ABSENT or (isinstance(value, float) and math.isnan(value)):
-            data = data | {"resolved_to": None}
-        return data
-
-    @model_validator(mode="after")
-    def _pair_has_direction(self) -> Self:
-        if self.is_pair != (self.direction is not None):
-            raise ValueError("should have a pair as its id and a direction, or neither")
-        return self
+    @property
+    def row(self) -> RowKey:
+        return self.source, self.id, None if self.is_market else self.resolution_date, self.direction
 
     @property
     def outcome(self) -> Literal[0, 1] | None:
@@ -191,6 +200,12 @@ class ResolutionSet(_Frozen):
 
     def by_question(self) -> dict[Key, list[ResolutionRow]]:
         return grouped(self.resolutions, lambda row: row.key)
+
+
+class Entrant(NamedTuple):
+    organization: str
+    model: str
+    model_organization: str
 
 
 def parse_question_set(data: bytes, origin: object) -> QuestionSet:
@@ -222,15 +237,22 @@ def read_bytes(path: Path) -> bytes:
     return data
 
 
+def check_kind(document: Mapping[str, object], rows: str, origin: object) -> None:
+    """Refuse a file that has no list named `rows`, and say which of ForecastBench's files it is instead."""
+    if not isinstance(document.get(rows), list):
+        other = next((name for name in _KINDS if name in document and name != rows), None)
+        cause = f"it is {_KINDS[other]}" if other else f"it has no list named {rows!r}"
+        raise InputError(f"{origin} is not {_KINDS[rows]} of ForecastBench: {cause}.")
+
+
 def _parse(data: bytes, origin: object, model: type[M], rows: str) -> M:
     try:
         document = pydantic_core.from_json(data)
     except ValueError:
-        document = parse_json(decode(data), origin)  # slower, but takes any encoding and says what is wrong
-    if rows not in mapping(document):
-        other = next((name for name in _KINDS if name in mapping(document)), None)
-        cause = f"it is {_KINDS[other]}" if other else f"it has no list named {rows!r}"
-        raise InputError(f"{origin} is not {_KINDS[rows]} of ForecastBench: {cause}.")
+        document = files.parse_json(
+            decode(data), origin
+        )  # slower, but takes any encoding and says what is wrong
+    check_kind(mapping(document), rows, origin)
     try:
         return model.model_validate(document)
     except ValidationError as error:
@@ -244,25 +266,22 @@ def to_question(
     as_of: date | None,
     prior: Prior = None,
     dates: Iterable[date] | None = None,
-    direction: Direction | None = None,
     resolutions: Iterable[ResolutionRow] = (),
 ) -> Question:
-    """The question of `item`, in the round due on `due`. Its category is its source.
+    """The question of `item`, which is no pair, in the round due on `due`. Its category is its source.
 
     A dataset question has a target for each resolution date, or for each of `dates`, with the ISO date
-    as its id; `prior` is one number for all or one by date. A pair is asked in one `direction`.
+    as its id; `prior` is one number for all or one by date.
     A market's frozen price is recorded as `market_price`, and is shown only if it is given as `prior`.
     `resolutions` are the item's rows, which give the outcomes.
     """
-    if item.is_pair != (direction is not None):
-        raise InputError(f"Question {item.id}: a combination takes a direction, and no other question does.")
     days = [] if item.is_market else sorted(set(item.resolution_dates if dates is None else dates))
     if not item.is_market and not days:
         raise InputError(f"Question {item.id} of {item.source} has no resolution dates.")
-    settled = [row for row in resolutions if row.direction == direction and row.outcome is not None]
-    fields = _wording(item, direction, as_of)
-    when = days[0] if len(days) == 1 else _EACH_DATE
-    fields = {name: fill_dates(text, due, when).strip()[:MAX_TEXT_CHARS] for name, text in fields.items()}
+    settled = [row for row in resolutions if row.outcome is not None]
+    when = days[0] if len(days) == 1 else "the resolution date"
+    wording = _wording(item, as_of)
+    fields = {name: fill_dates(text, due, when).strip()[:MAX_TEXT_CHARS] for name, text in wording.items()}
     claims = _targets(days, prior, settled) if days else _market(item, prior, settled, as_of)
     return build(Question, category=item.source, as_of=as_of, **fields, **claims)
 
@@ -285,12 +304,13 @@ def _targets(days: list[date], prior: Prior, settled: list[ResolutionRow]) -> di
 
 
 def _market(item: Item, prior: Prior, settled: list[ResolutionRow], as_of: date | None) -> dict[str, Any]:
-    closes = [part.market_info_close_datetime for part in item.combination_of or (item,)]
-    fields: dict[str, Any] = {"prior": prior, "closes_at": max(filter(None, closes), default=None)}
-    if isinstance(item.id, str):
-        condition = item.id if item.source == "polymarket" else None
-        fields["market"] = MarketRef(platform=item.source, id=item.id, condition_id=condition)
-        fields["market_price"] = item.price if _frozen_by(item, as_of) else None
+    condition = str(item.id) if item.source == "polymarket" else None
+    fields: dict[str, Any] = {
+        "prior": prior,
+        "closes_at": item.market_info_close_datetime,
+        "market": MarketRef(platform=item.source, id=str(item.id), condition_id=condition),
+        "market_price": item.price if _frozen_by(item, as_of) else None,
+    }
     if settled:
         first = min(settled, key=lambda row: row.resolution_date)
         fields |= {"outcome": first.outcome, "resolved_on": first.resolution_date}
@@ -301,9 +321,7 @@ def _frozen_by(item: Item, as_of: date | None) -> bool:
     return as_of is None or (item.frozen_on is not None and item.frozen_on <= as_of)
 
 
-def _wording(item: Item, direction: Direction | None, as_of: date | None) -> dict[str, str]:
-    if item.combination_of and direction:
-        return _joined([_wording(part, None, as_of) for part in item.combination_of], direction)
+def _wording(item: Item, as_of: date | None) -> dict[str, str]:
     rules, background = item.market_info_resolution_criteria, item.background
     if not rules and item.source in _RULES_IN_BACKGROUND:
         rules, background = background, None
@@ -315,16 +333,6 @@ def _wording(item: Item, direction: Direction | None, as_of: date | None) -> dic
         value = f"Value{when}: {item.freeze_datetime_value}. {item.freeze_datetime_value_explanation or ''}"
         background = _paragraphs(value, background)
     return {"text": item.question, "resolution_criteria": criteria, "background": background or ""}
-
-
-def _joined(parts: list[dict[str, str]], direction: Direction) -> dict[str, str]:
-    first, second = ("Yes" if sign == 1 else "No" for sign in direction)
-    joined = {
-        name: _paragraphs(*(f"Question {n}: {part[name]}" for n, part in enumerate(parts, 1) if part[name]))
-        for name in parts[0]
-    }
-    ask = f"Will question 1 resolve {first} and question 2 resolve {second}?"
-    return joined | {"text": _paragraphs(ask, joined["text"])}
 
 
 def _paragraphs(*texts: str | None) -> str:

@@ -6,10 +6,9 @@ import asyncio
 import hashlib
 import re
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from llmforecast.common.errors import InputError, ServiceError
 from llmforecast.common.text import one_line
@@ -38,8 +37,7 @@ _MARKER_FILE = ".own-rounds"
 Kind = Literal["llm", "human", "resolutions"]
 
 
-@dataclass(frozen=True)
-class RoundFile:
+class RoundFile(NamedTuple):
     due: date
     kind: Kind
 
@@ -85,9 +83,8 @@ class Rounds(Connected, ABC):
     async def resolved_dates(self) -> list[date]:
         """The rounds that have their resolutions too, oldest first."""
         files = await self.files()
-        return sorted(
-            {f.due for f in files if f.kind != "resolutions" and RoundFile(f.due, "resolutions") in files}
-        )
+        asked = {file.due for file in files if file.kind != "resolutions"}
+        return sorted(due for due in asked if RoundFile(due, "resolutions") in files)
 
     async def latest(self) -> date:
         if not (dates := await self.dates()):
@@ -152,22 +149,15 @@ class FolderRounds(Rounds):
         path = self.paths().get(file)
         return read_bytes(path) if path else None
 
-    async def dates(self) -> list[date]:
-        return sorted({file.due for file in self.paths() if file.kind != "resolutions"})
-
 
 class GitHubRounds(Rounds):
     """The published rounds, as plain downloads. Only `files` calls GitHub's API, which allows few keyless calls."""
 
     origin = REPOSITORY
 
-    def __init__(self) -> None:
-        self._api = service_origin("FORECASTBENCH", "https://api.github.com")
-        self._raw = service_origin("FORECASTBENCH", "https://raw.githubusercontent.com")
-
     async def files(self) -> dict[RoundFile, str]:
-        answer = await self._get(f"{self._api}/repos/{REPOSITORY}/git/trees/main?recursive=1")
-        listing = answer.json()
+        api = service_origin("FORECASTBENCH", "https://api.github.com")
+        listing = (await self._get(f"{api}/repos/{REPOSITORY}/git/trees/main?recursive=1")).json()
         tree = field(listing, "tree")
         if not isinstance(tree, list) or field(listing, "truncated"):
             raise ServiceError(f"{_SERVICE} did not list all of {REPOSITORY}: clone it and name its folder.")
@@ -185,7 +175,8 @@ class GitHubRounds(Rounds):
         return file.due if file else await super().latest()
 
     async def _download(self, path: str) -> bytes | None:
-        answer = await self._get(f"{self._raw}/{REPOSITORY}/main/{path}")
+        raw = service_origin("FORECASTBENCH", "https://raw.githubusercontent.com")
+        answer = await self._get(f"{raw}/{REPOSITORY}/main/{path}")
         return answer.body if answer.status == 200 else None
 
     async def _get(self, url: str) -> HttpResponse:

@@ -187,9 +187,16 @@ def test_a_night_with_no_source_puts_the_set_off(stocked, on, home):
 
 def test_it_finishes_a_round_that_a_crash_left_half_written(stocked, on, home):
     on("2027-01-07", "nightly", "--combos")
-    whole = snapshot(home / "rounds")
-    for name in ("2027-01-17-human.json", "latest-llm.json"):
-        (home / "rounds" / name).unlink()
+    rounds = home / "rounds"
+    whole = snapshot(rounds)
+    (rounds / "latest-llm.json").unlink()
     stocked.gamma.loose[0] = gamma_market(1, 0.9)
     on("2027-01-08", "nightly", "--combos")
-    assert snapshot(home / "rounds") == whole
+    assert snapshot(rounds) == whole
+    for name in ("2027-01-17-llm.json", "latest-llm.json"):
+        (rounds / name).unlink()
+    assert on("2027-01-09", "nightly", "--combos").code == 0
+    asked, human = (
+        document(rounds / name)["questions"] for name in ("latest-llm.json", "2027-01-17-human.json")
+    )
+    assert human and all(item | {"combination_of": "N/A"} in asked for item in human)

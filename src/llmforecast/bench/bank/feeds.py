@@ -1,11 +1,10 @@
 """The bank's feeds: questions and values from the market platforms, and from the user's list of series."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from llmforecast.bench.bank.files import HORIZONS, BankQuestion, SourceData
 from llmforecast.common import clock
@@ -59,33 +58,24 @@ def read_series_list(path: Path) -> list[ListedSeries]:
     return list(dict.fromkeys(read_table(path, _COLUMNS, listed, required=[["series"]])))
 
 
-@dataclass(frozen=True)
-class FeedRequest:
-    """How many of a platform's most liquid markets to take in, and which series."""
-
-    markets: int
-    series: Sequence[ListedSeries]
-
-
-class Feed(ABC):
+class Feed(Protocol):
     """Updates one source of the bank. `source` is the name that questions and files carry."""
 
     source: str
 
-    @abstractmethod
-    async def pull(self, data: SourceData, request: FeedRequest) -> list[str]:
-        """Bring `data` up to date, and return warnings. If this raises, it is not saved."""
+    async def pull(self, data: SourceData, limit: int, series: Sequence[ListedSeries]) -> list[str]:
+        """Bring `data` up to date, and return warnings. `limit` caps a listing. If this raises, nothing is saved."""
 
 
-class MarketFeed(Feed):
-    """Takes in a platform's listing, and looks up every market that has left it without a result."""
+@dataclass(eq=False)
+class MarketFeed:
+    """Takes in a platform's most liquid markets, and looks up each that has left its listing without a result."""
 
-    def __init__(self, source: str) -> None:
-        self.source = source
+    source: str
 
-    async def pull(self, data: SourceData, request: FeedRequest) -> list[str]:
+    async def pull(self, data: SourceData, limit: int, series: Sequence[ListedSeries]) -> list[str]:
         async with PLATFORMS[self.source]() as platform:
-            listing = await platform.open_markets(request.markets)
+            listing = await platform.open_markets(limit)
             # The published rounds know a market of Polymarket by its condition id.
             markets = {market.condition_id or market.id: market for market in listing if market.question}
             unlisted = [name for name, q in data.questions.items() if name not in markets and _is_followed(q)]
@@ -114,8 +104,7 @@ def _record(data: SourceData, name: str, market: Market, now: datetime) -> None:
     settled_at, outcome = question.market_info_resolution_datetime, market.resolution.outcome
     if outcome is not None:
         at = min(market.resolution.at or settled_at or now, now)
-        question.resolved, question.market_info_resolution_datetime = True, at
-        data.settle(name, at.date(), None if outcome == "void" else float(outcome))
+        data.settle(name, at, None if outcome == "void" else int(outcome))
         return
     if question.resolved and (values := data.values.get(name)):
         del values[max(values)]  # the result was taken back
@@ -139,38 +128,38 @@ def _copy_details(question: BankQuestion, market: Market) -> None:
     question.market_info_close_datetime = market.closes_at or question.market_info_close_datetime
 
 
-class SeriesFeed(Feed):
+@dataclass(eq=False)
+class SeriesFeed:
     """Fetches the listed series, and every other that the bank holds, since a round may still ask about it.
 
     With `ends`, a series that falls silent has ended, and its last value stands for all later days.
     """
 
-    prefix: ClassVar[str]
-    template: ClassVar[str]
-    criteria: ClassVar[str] = _CRITERIA
-    ends: ClassVar[bool] = False
+    source: str
+    prefix: str
+    template: str
+    criteria: str = _CRITERIA
+    ends: bool = False
 
-    def id_of(self, series_id: str) -> str:
-        return series_id
+    def _reference(self, question: BankQuestion) -> str:
+        """What to fetch. An id of DBnomics cannot always be taken apart, since its codes may hold `_` too."""
+        return question.url if question.url and self.prefix == "dbnomics" else f"{self.prefix}:{question.id}"
 
-    def reference(self, question: BankQuestion) -> str:
-        return f"{self.prefix}:{question.id}"
-
-    async def pull(self, data: SourceData, request: FeedRequest) -> list[str]:
-        listed = {self.id_of(row.id): row for row in request.series if row.prefix == self.prefix}
-        references = {name: self.reference(question) for name, question in data.questions.items()}
+    async def pull(self, data: SourceData, limit: int, series: Sequence[ListedSeries]) -> list[str]:
+        # A question's id has `_` for `/`, as in the published rounds.
+        listed = {row.id.replace("/", "_"): row for row in series if row.prefix == self.prefix}
+        references = {name: self._reference(question) for name, question in data.questions.items()}
         references |= {name: f"{self.prefix}:{row.id}" for name, row in listed.items()}
-        queue, missing = iter(references.items()), dict[str, str]()
+        cache, queue, missing = SeriesCache(), iter(references.items()), dict[str, str]()
 
-        async def worker(cache: SeriesCache) -> None:
+        async def worker() -> None:
             for name, reference in queue:
                 try:
                     self._record(data, name, await cache.latest(reference), listed.get(name))
                 except (NoSeriesError, InputError) as error:
                     missing[name] = str(error)
 
-        async with SeriesCache() as cache:
-            await gather_or_cancel(worker(cache) for _ in range(_MAX_CONCURRENT_DOWNLOADS))
+        await gather_or_cancel(worker() for _ in range(_MAX_CONCURRENT_DOWNLOADS))
         if len(missing) == len(references) > 1:
             raise ServiceError(f"None of its {len(missing):,} series was found. {missing[min(missing)]}")
         for name in missing.keys() & data.questions.keys():
@@ -220,39 +209,26 @@ class SeriesFeed(Feed):
         )
 
 
-class FredFeed(SeriesFeed):
-    source = prefix = "fred"
-    template = (
-        "Will {name} have increased by {resolution_date}, compared with its value on {forecast_due_date}?"
-    )
+_FRED = SeriesFeed(
+    "fred",
+    "fred",
+    "Will {name} have increased by {resolution_date}, compared with its value on {forecast_due_date}?",
+)
+YAHOO = SeriesFeed(
+    "yfinance",
+    "yahoo",
+    "Will the closing price of {name} on {resolution_date} "
+    "be higher than its market close price on {forecast_due_date}?",
+    f"{_CRITERIA} Closes are adjusted for splits, and a delisted symbol keeps its final close.",
+    ends=True,
+)
+_DBNOMICS = SeriesFeed(
+    "dbnomics", "dbnomics", "Will {name} be higher on {resolution_date} than on {forecast_due_date}?"
+)
 
-
-class YahooFeed(SeriesFeed):
-    source, prefix, ends = "yfinance", "yahoo", True
-    template = (
-        "Will the closing price of {name} on {resolution_date} "
-        "be higher than its market close price on {forecast_due_date}?"
-    )
-    criteria = f"{_CRITERIA} Closes are adjusted for splits, and a delisted symbol keeps its final close."
-
-
-class DBnomicsFeed(SeriesFeed):
-    source = prefix = "dbnomics"
-    template = "Will {name} be higher on {resolution_date} than on {forecast_due_date}?"
-
-    def id_of(self, series_id: str) -> str:
-        """The id with `_` for `/`, as in the published rounds."""
-        return series_id.replace("/", "_")
-
-    def reference(self, question: BankQuestion) -> str:
-        """The series' address. The id cannot always be taken apart, since codes may hold `_` themselves."""
-        return question.url or super().reference(question)
-
-
-FEEDS: dict[str, Feed] = {
-    feed.source: feed for feed in (*map(MarketFeed, PLATFORMS), FredFeed(), YahooFeed(), DBnomicsFeed())
-}
+FEEDS: dict[str, Feed] = {name: MarketFeed(name) for name in PLATFORMS}
 """The sources that the bank can follow, and so resolve."""
+FEEDS |= {feed.source: feed for feed in (_FRED, YAHOO, _DBNOMICS)}
 
 
 def _period(series: Series) -> int:

@@ -1,7 +1,6 @@
 """The bank on disk, and its rows: three files for each source, the tags, and a manifest with the format."""
 
 import json
-import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -34,6 +33,7 @@ from llmforecast.store.files import (
 
 CURRENT_HORIZONS = (7, 30, 90, 180, 365)
 HORIZONS = (*CURRENT_HORIZONS, 1095, 1825, 3650)
+_OLD_DATE = "{forecast_evaluation_date}"  # as the first rounds named the resolution date
 
 Category = Literal[
     "Science & Tech",
@@ -47,7 +47,6 @@ Category = Literal[
     "Other",
 ]
 CATEGORIES: tuple[Category, ...] = get_args(Category)
-OTHER: Category = "Other"
 
 
 def _parse_category(value: object) -> object:
@@ -56,10 +55,6 @@ def _parse_category(value: object) -> object:
 
 
 LenientCategory = Annotated[Category, BeforeValidator(_parse_category)]
-
-
-def _normalize_template(template: str) -> str:
-    return template.replace("{forecast_evaluation_date}", "{resolution_date}")
 
 
 def serialized(value: object) -> object:
@@ -90,7 +85,7 @@ class BankRow(BaseModel):
 class BankQuestion(BankRow):
     """A market or series, in ForecastBench's fields. A resolved series is one that has ended."""
 
-    question: Annotated[str, AfterValidator(_normalize_template)]
+    question: Annotated[str, AfterValidator(lambda text: text.replace(_OLD_DATE, "{resolution_date}"))]
     background: str | None = None
     url: str | None = None
     resolved: bool = False
@@ -133,15 +128,11 @@ class Tag(BankRow):
     category: LenientCategory
     valid_question: bool
 
-    def line(self) -> dict[str, object]:
-        return {"source": self.source} | super().line()
-
 
 R = TypeVar("R", bound=BankRow)
 Tags = dict[tuple[str, str], Tag]
 
 BANK_FORMAT = 1
-SOURCE_NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,39}")
 FILL_HINT = "run `llmforecast bench bank update` or `llmforecast bench bank import DIR`"
 _QUESTIONS = "_questions.jsonl"
 
@@ -163,18 +154,12 @@ class SourceData:
     def notes_on(self, name: str) -> Notes:
         return self.notes.setdefault(name, Notes(id=name))
 
-    def resolved_by_id(self) -> dict[str, bool]:
-        """Whether each question has resolved."""
-        return {name: question.resolved for name, question in self.questions.items()}
-
-    def settle(self, name: str, day: date, result: float | None) -> None:
-        """Make `result` the market's last value."""
-        earlier = {when: price for when, price in self.values.get(name, {}).items() if when < day}
-        self.values[name] = earlier | {day: result}
-
-
-def rounds_folder(home: Path) -> Path:
-    return home / "rounds"
+    def settle(self, name: str, at: datetime, outcome: int | None) -> None:
+        """Resolve a market, and make its outcome its last value. None is void."""
+        question = self.questions[name]
+        question.resolved, question.market_info_resolution_datetime = True, at
+        earlier = {day: price for day, price in self.values.get(name, {}).items() if day < at.date()}
+        self.values[name] = earlier | {at.date(): None if outcome is None else float(outcome)}
 
 
 class Bank:
@@ -182,7 +167,7 @@ class Bank:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.series_list = folder / "series.csv"
+        self.series_list, self.rounds = folder / "series.csv", folder.with_name("rounds")
         self._manifest, self._tags = folder / "manifest.json", folder / "question_metadata.jsonl"
 
     def manifest(self) -> Manifest:
@@ -230,7 +215,7 @@ class Bank:
         return {(tag.source, tag.id): tag for tag in _read(self._tags, Tag)}
 
     def save_tags(self, tags: Tags) -> None:
-        _write(self._tags, (tags[key].line() for key in sorted(tags)))
+        _write(self._tags, ({"source": key[0]} | tags[key].line() for key in sorted(tags)))
 
 
 @contextmanager
@@ -253,9 +238,7 @@ def _read(path: Path, model: type[R]) -> Iterator[R]:
         try:
             yield model.model_validate_json(line)
         except ValidationError as error:
-            malformed = error.errors()[0]["type"] in ("json_invalid", "model_type")
-            cause = "it is not a JSON object" if malformed else explain(error)
-            raise InputError(f"{path}, line {number}: {cause}. Mend or delete that line.") from None
+            raise InputError(f"{path}, line {number}: {explain(error)}. Mend or delete that line.") from None
 
 
 def _write(path: Path, rows: Iterable[dict[str, object]]) -> None:

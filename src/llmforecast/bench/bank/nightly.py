@@ -4,19 +4,11 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import date, timedelta
-from pathlib import Path
 
-from llmforecast.bench.bank.feeds import Feed, FeedRequest, ListedSeries, SeriesFeed
-from llmforecast.bench.bank.files import Bank, rounds_folder
+from llmforecast.bench.bank.feeds import Feed, ListedSeries, SeriesFeed
+from llmforecast.bench.bank.files import Bank
 from llmforecast.bench.bank.resolve import ResolveResult, resolve
-from llmforecast.bench.bank.sample import (
-    FREEZE,
-    SampleOptions,
-    SampleResult,
-    existing,
-    finish_publishing,
-    sample,
-)
+from llmforecast.bench.bank.sample import SampleOptions, SampleResult, existing, link_latest, sample
 from llmforecast.bench.bank.update import TagResult, UpdateResult, listed_series, tag, update
 from llmforecast.bench.leaderboard import Leaderboard, build_leaderboard
 from llmforecast.common import clock
@@ -28,6 +20,7 @@ from llmforecast.store.files import ensure_writable
 
 _A_DUE_DATE = date(2026, 4, 26)  # ForecastBench's own Sundays
 _FORTNIGHT = 14
+_FREEZE = timedelta(days=10)
 
 
 def next_due(day: date) -> date:
@@ -48,92 +41,72 @@ class NightlyResult:
     errors: list[str] = field(default_factory=list)
     usage: Usage = ZERO_USAGE
 
-
-@dataclass
-class Nightly:
-    """Updates, tags, samples, resolves and ranks. `choose_judge` gives None where there is no model to tag with."""
-
-    home: Path
-    bank: Bank
-    feeds: Sequence[Feed]
-    markets: int
-    options: SampleOptions
-    choose_judge: Callable[[], JudgeModel | None]
-    result: NightlyResult = field(default_factory=NightlyResult)
-
-    async def run(self) -> NightlyResult:
-        await self._update()
-        with self._step("Tagging"):
-            await self._tag()
-        with self._step("Sampling"):
-            self._sample()
-        with self._step("Resolving"):
-            self._resolve()
-        with self._step("The leaderboard"):
-            await self._rank()
-        return self.result
-
     @contextmanager
-    def _step(self, name: str) -> Iterator[None]:
+    def step(self, name: str) -> Iterator[None]:
         """Record a step's failure, so that it does not keep the later ones from their work."""
         try:
             yield
         except ForecastError as error:
-            self.result.errors.append(f"{name} failed. {error}")
+            self.errors.append(f"{name} failed. {error}")
 
-    async def _update(self) -> None:
-        feeds = [feed for feed in self.feeds if not isinstance(feed, SeriesFeed)]
-        series: list[ListedSeries] = []
-        with self._step("Updating the series"):
-            series, feeds = listed_series(self.bank, self.feeds), list(self.feeds)
-        self.result.updated = await update(self.bank, feeds, FeedRequest(self.markets, series))
-        for done in self.result.updated:
-            self.result.warnings += done.warnings
-            if done.error:
-                self.result.errors.append(f"{done.source} keeps its old data. {done.error}")
 
-    async def _tag(self) -> None:
-        if (judge := self.choose_judge()) is None:
-            self.result.warnings.append("No model's key is set, so new questions stay untagged.")
-            return
-        self.result.tagged = await tag(self.bank, judge)
-        self.result.warnings += judge.meter.warnings
-        self.result.usage = judge.meter.usage
-        if not isinstance(judge.meter.budget.ended, LimitError):  # the cap is an ending that was asked for
-            judge.meter.budget.check()
+async def run_night(
+    bank: Bank,
+    feeds: Sequence[Feed],
+    markets: int,
+    options: SampleOptions,
+    choose_judge: Callable[[], JudgeModel | None],
+) -> NightlyResult:
+    """Update, tag, sample, resolve and rank. `choose_judge` gives None where there is no model to tag with."""
+    night, series = NightlyResult(), list[ListedSeries]()
+    usable: Sequence[Feed] = [feed for feed in feeds if not isinstance(feed, SeriesFeed)]
+    with night.step("Updating the series"):
+        series, usable = listed_series(bank, feeds), feeds
+    night.updated = await update(bank, usable, markets, series)
+    night.warnings += [warning for done in night.updated for warning in done.warnings]
+    night.errors += [done.failure for done in night.updated if done.error]
+    with night.step("Tagging"):
+        await _tag(night, bank, choose_judge())
+    with night.step("Sampling"):
+        _sample(night, bank, options)
+    with night.step("Resolving"):
+        night.resolved = resolve(bank, bank.rounds)
+        night.warnings += night.resolved.warnings
+        night.errors += night.resolved.skipped
+    with night.step("The leaderboard"):
+        ensure_writable(submissions := bank.folder.with_name("submissions"))
+        if existing(bank.rounds):
+            board = await build_leaderboard(submissions, bank.rounds)
+            night.warnings += board.problems
+            night.board = board if board.standings else None
+    return night
 
-    def _sample(self) -> None:
-        """Make the next set. A late one is frozen now and dated now. One whose due date has passed is not made."""
-        today, folder, manifest = clock.today(), rounds_folder(self.home), self.bank.manifest()
-        due, stored = next_due(today), existing(folder)
-        last = next_due(manifest.nightly_on or today)
-        passed = (last + timedelta(days) for days in range(0, (due - last).days, _FORTNIGHT))
-        if missed := [str(day) for day in passed if RoundFile(day, "llm") not in stored]:
-            self.result.warnings.append(f"No set was made for {', '.join(missed)}, and it is now too late.")
-        self.bank.save_manifest(manifest.model_copy(update={"nightly_on": today}))
-        if RoundFile(due, "llm") in stored:
-            finish_publishing(self.bank, due, self.options, folder)
-        elif due - today > FREEZE:
-            return
-        elif today < due and all(done.error for done in self.result.updated):
-            self.result.warnings.append(
-                f"No source was updated, so the set for {due} waits for another night."
-            )
-        else:
-            self.result.sampled = sample(self.bank, due, self.options, folder)
-            self.result.warnings += self.result.sampled.warnings
 
-    def _resolve(self) -> None:
-        self.result.resolved = resolve(self.bank, rounds_folder(self.home))
-        self.result.warnings += self.result.resolved.warnings
-        self.result.errors += self.result.resolved.skipped
+async def _tag(night: NightlyResult, bank: Bank, judge: JudgeModel | None) -> None:
+    if judge is None:
+        night.warnings.append("No model's key is set, so new questions stay untagged.")
+        return
+    night.tagged = await tag(bank, judge)
+    night.warnings += judge.meter.warnings
+    night.usage = judge.meter.usage
+    if not isinstance(judge.meter.budget.ended, LimitError):  # the cap is an ending that was asked for
+        judge.meter.budget.check()
 
-    async def _rank(self) -> None:
-        folder = self.home / "submissions"
-        ensure_writable(folder)
-        if not existing(rounds_folder(self.home)):
-            return
-        board = await build_leaderboard(folder, rounds_folder(self.home))
-        self.result.warnings += [f"{skipped.file} is left out. {skipped.reason}" for skipped in board.skipped]
-        self.result.warnings += [*board.warnings, *board.cautions]
-        self.result.board = board if board.standings else None
+
+def _sample(night: NightlyResult, bank: Bank, options: SampleOptions) -> None:
+    """Make the next set. A late one is frozen now and dated now. One whose due date has passed is not made."""
+    today, manifest, stored = clock.today(), bank.manifest(), existing(bank.rounds)
+    due, last = next_due(today), next_due(manifest.nightly_on or today)
+    passed = (last + timedelta(days) for days in range(0, (due - last).days, _FORTNIGHT))
+    if missed := [str(day) for day in passed if RoundFile(day, "llm") not in stored]:
+        night.warnings.append(f"No set was made for {', '.join(missed)}, and it is now too late.")
+    bank.save_manifest(manifest.model_copy(update={"nightly_on": today}))
+    if made := stored.get(RoundFile(due, "llm")):
+        link_latest(made.parent)  # in case of a crash before the link was made
+    elif due - today > _FREEZE:
+        return
+    elif today < due and all(done.error for done in night.updated):
+        night.warnings.append(f"No source was updated, so the set for {due} waits for another night.")
+    else:  # all that can be replaced is a set for people that a crash left on its own
+        night.sampled = sample(bank, due, options, bank.rounds, replace=True)
+        night.warnings += night.sampled.warnings

@@ -14,13 +14,13 @@ from typing import Literal, NamedTuple
 from llmforecast.bench.bank.feeds import FEEDS
 from llmforecast.bench.bank.files import Bank, SourceData
 from llmforecast.bench.bank.sample import existing
-from llmforecast.bench.submission import RowKey, row_of, rows_of
 from llmforecast.common import clock
 from llmforecast.common.errors import InputError
 from llmforecast.common.text import count, one_line
 from llmforecast.sources.forecastbench import (
     QuestionSet,
     ResolutionRow,
+    RowKey,
     read_question_set,
     read_resolution_set,
     tickers_of,
@@ -181,7 +181,7 @@ class _Resolver:
     def readings(self, questions: QuestionSet) -> Iterator[tuple[RowKey, RowReading]]:
         due = questions.forecast_due_date
         for item in questions.questions:
-            for row in rows_of(item):
+            for row in item.rows():
                 source, id_, day, direction = row
                 if day is None or day < clock.today():
                     names = (id_,) if isinstance(id_, str) else id_
@@ -210,19 +210,27 @@ def _resolve(resolver: _Resolver, asked: Path, due: date, path: Path, revise: bo
     questions = read_question_set(asked)
     if questions.forecast_due_date != due:
         raise InputError(f"{asked} holds the round of {questions.forecast_due_date}: rename it.")
-    earlier = {row_of(row): row for row in read_resolution_set(path).resolutions} if path.exists() else {}
+    earlier = {row.row: row for row in read_resolution_set(path).resolutions} if path.exists() else {}
     rows, result = dict(earlier), ResolvedRound(due, path)
     for key, reading in resolver.readings(questions):
-        old, new = earlier.get(key), _row(key, reading) if isinstance(reading, RowState) else None
+        old, new = earlier.get(key), reading if isinstance(reading, RowState) else None
         if old and old.resolved:
-            outcome = new.resolved_to if new and new.resolved else None
+            outcome = new.value if new and new.resolved else None
             if outcome == old.resolved_to or reading == "waiting":
                 continue
             result.disputes.append(Dispute(_row_name(key), old.resolved_to, outcome))
             if not revise:
                 continue
         if new:
-            rows[key] = new
+            source, name, _, direction = key
+            rows[key] = ResolutionRow(
+                id=name,
+                source=source,
+                direction=direction,
+                resolution_date=new.day,
+                resolved_to=new.value,
+                resolved=new.resolved,
+            )
             result.new += new.resolved and not (old and old.resolved)
         elif reading == "void":
             rows.pop(key, None)
@@ -235,18 +243,6 @@ def _resolve(resolver: _Resolver, asked: Path, due: date, path: Path, revise: bo
         ordered = sorted(rows, key=lambda key: (key[0], not isinstance(key[1], str), str(key[1]), key[2:]))
         write_atomically(path, to_json(head | {"resolutions": [rows[key].model_dump() for key in ordered]}))
     return result
-
-
-def _row(key: RowKey, state: RowState) -> ResolutionRow:
-    source, name, _, direction = key
-    return ResolutionRow(
-        id=name,
-        source=source,
-        direction=direction,
-        resolution_date=state.day,
-        resolved_to=state.value,
-        resolved=state.resolved,
-    )
 
 
 def _row_name(key: RowKey) -> str:

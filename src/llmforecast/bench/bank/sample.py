@@ -3,24 +3,20 @@
 import hashlib
 import math
 import re
-import secrets
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from llmforecast.bench.bank.feeds import FEEDS, YahooFeed
+from llmforecast.bench.bank.feeds import FEEDS, YAHOO
 from llmforecast.bench.bank.files import (
     CATEGORIES,
     CURRENT_HORIZONS,
     FILL_HINT,
     HORIZONS,
-    OTHER,
     Bank,
-    BankQuestion,
     SourceData,
     Tags,
     serialized,
@@ -30,14 +26,7 @@ from llmforecast.common.errors import InputError
 from llmforecast.common.grouping import grouped
 from llmforecast.common.text import count
 from llmforecast.net.values import probability
-from llmforecast.sources.forecastbench import (
-    ABSENT,
-    Item,
-    is_market,
-    read_bytes,
-    read_question_set,
-    tickers_of,
-)
+from llmforecast.sources.forecastbench import ABSENT, Item, is_market, read_bytes, tickers_of
 from llmforecast.sources.forecastbench_rounds import FolderRounds, RoundFile, mark_as_own
 from llmforecast.sources.series import MONTHS, Frequency
 from llmforecast.store.files import to_json, write_atomically
@@ -57,7 +46,6 @@ _MARKET_INTRO = "This question is a market on {}. Give the probability that it r
 _DATASET_INTRO = "This question is settled by data from {}. Give its probability for each resolution date."
 T = TypeVar("T")
 UNRESOLVABLE = "from a source that this bank cannot resolve"
-FREEZE = timedelta(days=10)
 _MAX_AGE = timedelta(days=14)  # of a frozen value on the due date
 
 
@@ -68,6 +56,8 @@ def frozen_at(data: SourceData, name: str) -> datetime | None:
 
 
 def single_item(data: SourceData, name: str, due: date, *, current_design: bool = False) -> Item:
+    if current_design and (tickers := tickers_of(data.source, name)):
+        return stock_pair_item(data, tickers, due)
     question, notes, market = data.questions[name], data.notes_on(name), is_market(data.source)
     horizons = [] if market else sorted(set(question.forecast_horizons or HORIZONS))
     if horizons and current_design:
@@ -148,9 +138,10 @@ def set_json(file: RoundFile, items: Sequence[Item]) -> str:
 
 def _row(item: Item, has_pairs: bool) -> dict[str, Any]:
     """A question as JSON. As published, only a set with pairs has `combination_of`."""
-    row: dict[str, Any] = {name: serialized(value) for name, value in item}
-    row["combination_of"] = [_row(part, True) for part in item.combination_of or ()] or ABSENT
-    return row if has_pairs else {name: value for name, value in row.items() if name != "combination_of"}
+    row = {name: serialized(value) for name, value in item if has_pairs or name != "combination_of"}
+    if item.combination_of:
+        row["combination_of"] = [_row(part, has_pairs) for part in item.combination_of]
+    return row
 
 
 def existing(folder: Path) -> dict[RoundFile, Path]:
@@ -184,13 +175,10 @@ def publish(folder: Path, texts: Mapping[RoundFile, str], *, replace: bool) -> l
 def link_latest(folder: Path) -> None:
     """Point the link at the newest set. Where links cannot be made it is a line of text, which readers follow."""
     target = max(path.name for path in folder.glob("*-llm.json") if RoundFile.named(path.name))
-    draft = folder / f".{LINK}.{secrets.token_hex(4)}"
     try:
-        draft.symlink_to(target)
-        draft.replace(folder / LINK)
+        (folder / LINK).unlink(missing_ok=True)
+        (folder / LINK).symlink_to(target)
     except OSError:
-        with suppress(OSError):
-            draft.unlink()
         write_atomically(folder / LINK, target)
 
 
@@ -239,11 +227,11 @@ class Sampler:
     def with_stock_pairs(self, pool: Sequence[Candidate]) -> list[Candidate]:
         """The pool with pairs of stocks in place of single ones. They form a ring, so a stock is in at most two."""
         # A pair's id joins its tickers with `_`, so a ticker may hold none.
-        usable = (c for c in pool if c.source == YahooFeed.source and "_" not in c.id)
+        usable = (c for c in pool if c.source == YAHOO.source and "_" not in c.id)
         stocks = self.shuffled(usable, lambda c: f"pair {c.id}")
         ring = list(zip(stocks, stocks[1:] + stocks[:1], strict=True))[: _max_pairs(len(stocks))]
         pairs = [first._replace(id=f"{first.id}_{second.id}") for first, second in ring]
-        return [c for c in pool if c.source != YahooFeed.source] + pairs
+        return [c for c in pool if c.source != YAHOO.source] + pairs
 
     def _by_category(self, own: Sequence[Candidate], share: int) -> list[Candidate]:
         groups = self._grouped(own, lambda c: f"{c.source} {c.category}")
@@ -267,40 +255,35 @@ def _count_singles(share: int) -> int:
 
 
 def candidate_of(source: str, name: str, tags: Tags) -> Candidate:
-    return Candidate(source, name, tags[source, name].category if (source, name) in tags else OTHER)
+    return Candidate(source, name, tags[source, name].category if (source, name) in tags else "Other")
 
 
 def askable(
-    data_by_source: dict[str, SourceData], tags: Tags, due: date, *, allow_unresolvable: bool
+    sources: Iterable[SourceData], tags: Tags, due: date, *, allow_unresolvable: bool
 ) -> tuple[list[Candidate], Counter[str]]:
+    """The questions that can be asked, and how many of the others are left out for each reason."""
     pool, left_out = [], Counter[str]()
-    for source, data in data_by_source.items():
+    for data in sources:
         for name, question in data.questions.items():
-            if reason := _exclusion_reason(data, question, tags, due):
-                left_out[reason] += 1
-            elif source not in FEEDS and not allow_unresolvable:
+            notes, tag = data.notes_on(name), tags.get((data.source, name))
+            ends = (question.market_info_close_datetime, notes.starts_at)
+            if question.resolved:
+                left_out["resolved"] += 1
+            elif tag and not tag.valid_question:
+                left_out["not fit to ask"] += 1
+            elif any(end and end.date() <= due for end in ends):
+                left_out["closing by the due date"] += 1
+            elif not notes.askable:
+                left_out["no longer traded, published or listed"] += 1
+            elif is_market(data.source) and probability(question.freeze_datetime_value) is None:
+                left_out["without a price"] += 1
+            elif (frozen := frozen_at(data, name)) and frozen.date() > due:
+                left_out["with a value read after the due date"] += 1
+            elif data.source not in FEEDS and not allow_unresolvable:
                 left_out[UNRESOLVABLE] += 1
             else:
-                pool.append(candidate_of(source, name, tags))
+                pool.append(candidate_of(data.source, name, tags))
     return pool, left_out
-
-
-def _exclusion_reason(data: SourceData, question: BankQuestion, tags: Tags, due: date) -> str | None:
-    """Why a question is left out, in words that follow a count."""
-    notes, tag = data.notes_on(question.id), tags.get((data.source, question.id))
-    if question.resolved:
-        return "resolved"
-    if tag and not tag.valid_question:
-        return "not fit to ask"
-    if any(end and end.date() <= due for end in (question.market_info_close_datetime, notes.starts_at)):
-        return "closing by the due date"
-    if not notes.askable:
-        return "no longer traded, published or listed"
-    if is_market(data.source) and probability(question.freeze_datetime_value) is None:
-        return "without a price"
-    if (frozen := frozen_at(data, question.id)) and frozen.date() > due:
-        return "with a value read after the due date"
-    return None
 
 
 @dataclass(frozen=True)
@@ -352,47 +335,37 @@ def sample(
     if not 2000 <= due.year < 9800:
         raise InputError(f"{due} cannot be a due date: check its year.")
     tags, (data_by_source, warnings) = bank.tags(), bank.load_all()
-    pool, left_out = askable(data_by_source, tags, due, allow_unresolvable=options.allow_unresolvable)
+    pool, left_out = askable(
+        data_by_source.values(), tags, due, allow_unresolvable=options.allow_unresolvable
+    )
     sampler = Sampler(f"{options.seed} {due}")
     if options.current_design:
-        pool, stocks = sampler.with_stock_pairs(pool), sum(c.source == YahooFeed.source for c in pool)
-        if stocks and all(c.source != YahooFeed.source for c in pool):
+        pool, stocks = sampler.with_stock_pairs(pool), sum(c.source == YAHOO.source for c in pool)
+        if stocks and all(c.source != YAHOO.source for c in pool):
             left_out["with no other stock to pair with"] = stocks
     if not pool:
         reasons = "; ".join(f"{n:,} {reason}" for reason, n in left_out.most_common())
         why = " ".join(warnings) or f"Left out: {reasons or 'none'}."
         raise InputError(f"No question can be asked on {due}: choose another date, or {FILL_HINT}.\n{why}")
     chosen, joined = sampler.pick(pool, options.size, pairs=options.combos)
-    singles = {c: _item(data_by_source[c.source], c.id, due, options) for c in sorted(chosen)}
+    singles = {
+        c: single_item(data_by_source[c.source], c.id, due, current_design=options.current_design)
+        for c in sorted(chosen)
+    }
     items = [*singles.values(), *(pair_item(singles[a], singles[b]) for a, b in sorted(joined))]
     items.sort(key=lambda item: (not item.is_market, item.source))
     human = _for_humans(items, tags, due, options)
-    sets = {RoundFile(due, "llm"): items, RoundFile(due, "human"): human}
+    # The set for models goes last, since it marks the round as made.
+    sets = {RoundFile(due, "human"): human, RoundFile(due, "llm"): items}
     paths = publish(out, {file: set_json(file, rows) for file, rows in sets.items()}, replace=replace)
     warnings += _shortfalls(items, human, options, left_out) + _cautions(list(singles.values()), tags, due)
     shares = [_share(source, pool, chosen, items, human) for source in dict.fromkeys(i.source for i in items)]
-    return SampleResult(due, paths[0], paths[1], len(items), len(human), shares, dict(left_out), warnings)
-
-
-def _item(data: SourceData, name: str, due: date, options: SampleOptions) -> Item:
-    if options.current_design and (tickers := tickers_of(data.source, name)):
-        return stock_pair_item(data, tickers, due)
-    return single_item(data, name, due, current_design=options.current_design)
+    return SampleResult(due, paths[1], paths[0], len(items), len(human), shares, dict(left_out), warnings)
 
 
 def _is_tagged(item: Item, tags: Tags) -> bool:
     tickers = tickers_of(item.source, item.id)
     return item.key in tags or (tickers is not None and all((item.source, name) in tags for name in tickers))
-
-
-def finish_publishing(bank: Bank, due: date, options: SampleOptions, out: Path) -> None:
-    """Add what a crash may have kept from following the round's set for models."""
-    stored, file = existing(out), RoundFile(due, "human")
-    path = stored[RoundFile(due, "llm")]
-    if file not in stored:
-        human = _for_humans(read_question_set(path).questions, bank.tags(), due, options)
-        write_atomically(path.with_name(file.name), set_json(file, human))
-    link_latest(path.parent)
 
 
 def _for_humans(items: Sequence[Item], tags: Tags, due: date, options: SampleOptions) -> list[Item]:

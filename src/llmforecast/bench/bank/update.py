@@ -1,11 +1,9 @@
 """Filling the bank: from every source side by side, from published rounds, and with a cheap model's tags."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from functools import partial
@@ -15,24 +13,21 @@ from pydantic import BaseModel
 
 from llmforecast.bench.bank.feeds import (
     FEEDS,
+    YAHOO,
     Feed,
-    FeedRequest,
     ListedSeries,
     SeriesFeed,
-    YahooFeed,
     read_series_list,
 )
 from llmforecast.bench.bank.files import (
     CATEGORIES,
     HORIZONS,
-    SOURCE_NAME,
     Bank,
     BankQuestion,
     LenientCategory,
     SourceData,
     Tag,
 )
-from llmforecast.bench.submission import parts_of
 from llmforecast.common import clock
 from llmforecast.common.errors import ForecastError, InputError, describe_exception
 from llmforecast.common.replies import TEXT, choice, record, validated
@@ -45,6 +40,7 @@ from llmforecast.providers.judge import JudgeModel, JudgeRequest
 from llmforecast.providers.prompts import Prompts
 from llmforecast.sources.forecastbench import (
     Item,
+    QuestionSet,
     ResolutionRow,
     read_question_set,
     read_resolution_set,
@@ -54,6 +50,7 @@ from llmforecast.sources.forecastbench_rounds import FolderRounds
 
 log = logging.getLogger(__name__)
 _SCHEMA = record(explanation=TEXT, category=choice(*CATEGORIES), fit=choice("yes", "no"))
+_SOURCE_NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,39}")  # it becomes part of a file's name
 _MAX_CHARS = 1000  # characters of each part of a question
 
 
@@ -68,12 +65,20 @@ class UpdateResult:
     error: str | None = None
     warnings: list[str] = field(default_factory=list)
 
-    @classmethod
-    def since(cls, before: dict[str, bool], data: SourceData, warnings: Sequence[str] = ()) -> UpdateResult:
-        """What has changed since `before`, the source's earlier `resolved_by_id`."""
-        now = data.resolved_by_id()
-        resolved = sum(done and not before.get(name) for name, done in now.items())
-        return cls(data.source, len(now), len(now) - len(before), resolved, warnings=list(warnings))
+    @property
+    def failure(self) -> str:
+        return f"{self.source} keeps its old data. {self.error}"
+
+
+def _resolved_by_id(data: SourceData) -> dict[str, bool]:
+    return {name: question.resolved for name, question in data.questions.items()}
+
+
+def _changes(before: dict[str, bool], data: SourceData, warnings: Sequence[str] = ()) -> UpdateResult:
+    """What has changed since `before`, the source's earlier `_resolved_by_id`."""
+    now = _resolved_by_id(data)
+    resolved = sum(done and not before.get(name) for name, done in now.items())
+    return UpdateResult(data.source, len(now), len(now) - len(before), resolved, warnings=list(warnings))
 
 
 def choose_feeds(names: Sequence[str]) -> list[Feed]:
@@ -90,30 +95,33 @@ def listed_series(bank: Bank, feeds: Sequence[Feed]) -> list[ListedSeries]:
 
 
 async def update(
-    bank: Bank, feeds: Sequence[Feed], request: FeedRequest, on_done: Callable[[UpdateResult], None] = ignore
+    bank: Bank,
+    feeds: Sequence[Feed],
+    markets: int,
+    series: Sequence[ListedSeries],
+    on_done: Callable[[UpdateResult], None] = ignore,
 ) -> list[UpdateResult]:
-    async def one(feed: Feed) -> UpdateResult:
-        on_done(done := await _update(bank, feed, request))
+    """Pull the feeds side by side, with `markets` from each platform. One that fails keeps its files."""
+
+    async def pull(feed: Feed) -> UpdateResult:
+        before: dict[str, bool] = {}
+        try:
+            data = await asyncio.to_thread(bank.load, feed.source)
+            before = _resolved_by_id(data)
+            warnings = await feed.pull(data, markets, series)
+            if data.questions:
+                await asyncio.to_thread(bank.save, data)
+            done = _changes(before, data, warnings)
+        except Exception as error:  # a fault in one source must not cost the others their night
+            log.debug("Updating %s failed.", feed.source, exc_info=True)
+            cause = (
+                str(error) if isinstance(error, ForecastError) else f"Unexpected {describe_exception(error)}"
+            )
+            done = UpdateResult(feed.source, len(before), error=cause)
+        on_done(done)
         return done
 
-    return await gather_or_cancel(map(one, feeds))
-
-
-async def _update(bank: Bank, feed: Feed, request: FeedRequest) -> UpdateResult:
-    before: dict[str, bool] = {}
-    try:
-        data = await asyncio.to_thread(bank.load, feed.source)
-        before = data.resolved_by_id()
-        warnings = await feed.pull(data, request)
-        if data.questions:
-            await asyncio.to_thread(bank.save, data)
-        return UpdateResult.since(before, data, warnings)
-    except ForecastError as error:
-        cause = str(error)
-    except Exception as error:  # a fault in one source must not cost the others their night
-        log.debug("Updating %s failed.", feed.source, exc_info=True)
-        cause = f"Unexpected {describe_exception(error)}"
-    return UpdateResult(feed.source, len(before), error=cause)
+    return await gather_or_cancel(map(pull, feeds))
 
 
 @dataclass
@@ -126,54 +134,36 @@ class ImportResult:
     skipped: list[str] = field(default_factory=list)
 
 
-@dataclass
-class _Published:
-    asked: list[tuple[Item, date]] = field(default_factory=list)
-    rows: list[ResolutionRow] = field(default_factory=list)
-
-
 def import_rounds(bank: Bank, folder: Path) -> ImportResult:
     """Import a folder of rounds. A question takes its newest asking. What was read from the source itself stays."""
-    result = ImportResult()
-    for source, published in sorted(_read(folder, result).items()):
-        if not published.asked and source not in bank.sources():
-            continue
+    result, paths = ImportResult(), FolderRounds(folder).paths()
+    if not paths:
+        raise InputError(f"{folder} holds no file of ForecastBench, such as 2026-04-26-llm.json.")
+    asked: list[tuple[Item, date]] = []
+    rows: list[ResolutionRow] = []
+    for file in sorted(paths):
         try:
-            if not SOURCE_NAME.fullmatch(source):
-                raise InputError("A source's name may hold only lower-case letters, digits, - and _.")
-            result.sources.append(_import(bank, bank.load(source), published))
+            if file.kind == "resolutions":
+                rows += read_resolution_set(paths[file]).resolutions
+            else:
+                asked += _asked_singles(read_question_set(paths[file]))
+            result.files += 1
+        except InputError as error:
+            result.skipped.append(str(error))
+    rows.sort(key=lambda row: row.resolution_date)
+    known = {row.source for row in rows}.intersection(bank.sources())
+    for source in sorted(known | {item.source for item, _ in asked}):
+        try:
+            result.sources.append(_import(bank, source, asked, rows))
         except InputError as error:
             result.skipped.append(f"The source {one_line(source, 40)!r} is left out. {error}")
     result.unresolvable = [done.source for done in result.sources if done.source not in FEEDS]
     return result
 
 
-def _read(folder: Path, result: ImportResult) -> dict[str, _Published]:
-    paths = FolderRounds(folder).paths()
-    if not paths:
-        raise InputError(f"{folder} holds no file of ForecastBench, such as 2026-04-26-llm.json.")
-    found: dict[str, _Published] = {}
-    for file in sorted(paths, key=lambda file: file.name):
-        try:
-            if file.kind == "resolutions":
-                for row in read_resolution_set(paths[file]).resolutions:
-                    found.setdefault(row.source, _Published()).rows.append(row)
-            else:
-                for item, due in _asked_singles(paths[file]):
-                    found.setdefault(item.source, _Published()).asked.append((item, due))
-            result.files += 1
-        except InputError as error:
-            result.skipped.append(str(error))
-    return found
-
-
-def _asked_singles(path: Path) -> Iterator[tuple[Item, date]]:
-    questions = read_question_set(path)
-    for item in questions.questions:
-        for part in parts_of(item):
-            if part.id and not part.is_pair:
-                due = questions.forecast_due_date
-                yield from ((single, due) for single in _stocks(part, due) or [part])
+def _asked_singles(questions: QuestionSet) -> list[tuple[Item, date]]:
+    due, parts = questions.forecast_due_date, (part for item in questions.questions for part in item.parts)
+    return [(single, due) for part in parts if part.id for single in _stocks(part, due) or [part]]
 
 
 def _stocks(item: Item, due: date) -> list[Item]:
@@ -184,9 +174,9 @@ def _stocks(item: Item, due: date) -> list[Item]:
         Item(
             id=ticker,
             source=item.source,
-            question=YahooFeed.template.replace("{name}", ticker),
+            question=YAHOO.template.replace("{name}", ticker),
             url=(url := f"https://finance.yahoo.com/quote/{ticker}"),
-            resolution_criteria=YahooFeed.criteria.format(url=url),
+            resolution_criteria=YAHOO.criteria.format(url=url),
             freeze_datetime=item.freeze_datetime,
             freeze_datetime_value=closes.get(ticker),
             freeze_datetime_value_explanation="The latest close.",
@@ -197,14 +187,21 @@ def _stocks(item: Item, due: date) -> list[Item]:
     ]
 
 
-def _import(bank: Bank, data: SourceData, published: _Published) -> UpdateResult:
-    before = data.resolved_by_id()
-    for item, due in published.asked:
-        _import_question(data, item, due)
-    for row in sorted(published.rows, key=lambda row: row.resolution_date):
-        _import_row(data, row)
+def _import(
+    bank: Bank, source: str, asked: list[tuple[Item, date]], rows: list[ResolutionRow]
+) -> UpdateResult:
+    """Import one source's part of the questions and rows."""
+    if not _SOURCE_NAME.fullmatch(source):
+        raise InputError("A source's name may hold only lower-case letters, digits, - and _.")
+    before = _resolved_by_id(data := bank.load(source))
+    for item, due in asked:
+        if item.source == source:
+            _import_question(data, item, due)
+    for row in rows:
+        if row.source == source:
+            _import_row(data, row)
     bank.save(data)
-    return UpdateResult.since(before, data)
+    return _changes(before, data)
 
 
 def _import_question(data: SourceData, item: Item, due: date) -> None:
@@ -230,9 +227,7 @@ def _import_row(data: SourceData, row: ResolutionRow) -> None:
     if question is None or question.resolved:
         return
     if row.resolved:
-        question.resolved = True
-        question.market_info_resolution_datetime = clock.start_of(row.resolution_date)
-        data.settle(question.id, row.resolution_date, None if row.outcome is None else float(row.outcome))
+        data.settle(question.id, clock.start_of(row.resolution_date), row.outcome)
     elif row.resolved_to is not None:
         data.values.setdefault(question.id, {}).setdefault(row.resolution_date, row.resolved_to)
 
