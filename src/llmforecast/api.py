@@ -2,6 +2,7 @@
 
 import datetime as dt
 from collections.abc import Sequence
+from inspect import signature
 from typing import Any, Literal
 
 from llmforecast.agent.own_tools import Tool
@@ -20,7 +21,7 @@ from llmforecast.common.usage import Usage
 from llmforecast.core.belief import Belief
 from llmforecast.core.claims import Target
 from llmforecast.core.distribution import Distribution
-from llmforecast.core.question import KIND_KEYWORDS, Question
+from llmforecast.core.question import Question
 from llmforecast.core.run import Run
 from llmforecast.core.trial import Trial
 from llmforecast.markets.selection import fetch_markets, fetch_markets_async
@@ -28,8 +29,9 @@ from llmforecast.providers.base import Message, Provider, Reply, Request
 from llmforecast.report.events import ProgressEvent
 from llmforecast.search.base import Page, SearchEngine, SearchQuery, SearchResult
 from llmforecast.sources.market import Event, Market
+from llmforecast.version import VERSION as __version__
 
-__all__ = [  # or a strict type checker takes each of them for an `object`
+__all__ = [
     "AsyncClient",
     "Belief",
     "Client",
@@ -57,6 +59,7 @@ __all__ = [  # or a strict type checker takes each of them for an `object`
     "TransientError",
     "Trial",
     "Usage",
+    "__version__",
     "aggregate_forecasts",
     "aggregate_forecasts_async",
     "fetch_markets",
@@ -64,17 +67,6 @@ __all__ = [  # or a strict type checker takes each of them for an `object`
     "run_agent",
     "run_agent_async",
 ]
-_ABOUT_THE_QUESTION = (
-    "background",
-    "resolution_criteria",
-    "category",
-    "closes_at",
-    "as_of",
-    "by",
-    "options",
-    "use_market_prior",
-    *KIND_KEYWORDS,
-)
 
 
 async def aggregate_forecasts_async(
@@ -129,9 +121,10 @@ async def run_agent_async(
     """
     if settings.keys() & {"trials", "save", "ensemble", "escalate", "supervise"}:
         raise InputError("run_agent makes one trial and saves nothing: for more, use aggregate_forecasts.")
-    client, details = AsyncClient(), {name: settings.pop(name, None) for name in _ABOUT_THE_QUESTION}
+    keywords = signature(AsyncClient.forecast).parameters
+    details = {name: settings.pop(name) for name in list(settings) if name in keywords}
     settings |= {"provider": provider, "search": search, "max_cost": max_cost}
-    return await client.trial(question, details | {"prior": prior}, settings)
+    return await AsyncClient().trial(question, details | {"prior": prior}, settings)
 
 
 aggregate_forecasts = blocking(aggregate_forecasts_async)

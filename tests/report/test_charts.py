@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from llmforecast.report.charts import Scale, downsample, range_styles, round_values
+from llmforecast.report.charts import Scale, range_styles, round_values
 from llmforecast.stats.bootstrap import Interval
 
 
@@ -27,13 +27,6 @@ def test_ticks_are_few_even_and_inside_and_take_in_zero(low, high):
     assert 0 in values and len(values) <= 6
     assert low - 1e-4 <= values[0] and values[-1] <= high + 1e-4
     assert gaps == pytest.approx(gaps[:1] * len(gaps))
-
-
-@given(st.integers(1, 3000), st.integers(2, 400))
-def test_thinning_keeps_the_ends_and_the_order(n, most):
-    kept = downsample(range(n), most)
-    assert (kept[0], kept[-1], len(kept)) == (0, n - 1, min(n, most))
-    assert kept == sorted(set(kept))
 
 
 def test_bars_share_a_scale_that_marks_zero():

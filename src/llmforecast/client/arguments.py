@@ -104,12 +104,12 @@ def key_variables(keys: Mapping[str, str]) -> dict[str, str]:
     """Keys under their variables' names. A missing or misspelt one is refused, or the environment's would be billed."""
     found = {}
     for name, key in keys.items():
-        if not (isinstance(key, str) and re.fullmatch(r"[\w-]{1,60}", name)):
-            raise InputError('`keys` should map a service or a variable to text, as in {"deepseek": "..."}.')
         is_variable = re.search("_KEY$|_TOKEN|^LLMFORECAST_", name.upper())
-        found[variable := name.upper() if is_variable else key_variable(name)] = key
-        if variable not in map(key_variable, _SERVICES) and not variable.startswith("LLMFORECAST_"):
-            raise InputError(f"`keys` names a service that is not known: choose from {', '.join(_SERVICES)}.")
+        variable = name.upper() if is_variable else key_variable(name)
+        is_known = variable in map(key_variable, _SERVICES) or variable.startswith("LLMFORECAST_")
+        if not (is_known and isinstance(key, str)):
+            raise InputError(f"`keys` should map services to text: choose from {', '.join(_SERVICES)}.")
+        found[variable] = key
         if re.search("_KEY$|_TOKEN", variable):
             hide_secret(key.strip())
     return found

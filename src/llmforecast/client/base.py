@@ -17,12 +17,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
 from llmforecast.client import arguments
-from llmforecast.client.arguments import (
-    Day,
-    PathLike,
-    Settings,
-    reference_of,
-)
+from llmforecast.client.arguments import Day, PathLike, Settings, reference_of
 from llmforecast.common.dates import parse_duration
 from llmforecast.common.errors import ConfigError, ForecastError, InputError, LimitError
 from llmforecast.common.tasks import in_daemon_thread
@@ -124,7 +119,8 @@ class BaseClient:
         from llmforecast.jobs.classifier import BY_FLAG, with_kinds
         from llmforecast.markets.links import question_from_link
 
-        given = {name: value for name, value in details.items() if value is not None}
+        plain: dict[str, Any] = {name: arguments.keyword_value(value) for name, value in details.items()}
+        given = {name: value for name, value in plain.items() if value is not None}
         if isinstance(question, Question):
             if given:
                 raise InputError(f"A Question carries its own details: leave out {', '.join(given)}.")
@@ -135,10 +131,10 @@ class BaseClient:
             if row.skipped:
                 raise InputError(row.skipped)
             return row.question
-        if given.keys() & {"by", "options"}:
-            raise InputError("A market sets its own dates and options: leave out `by` and `options`.")
-        if own := [name for name in KIND_KEYWORDS if name in given]:
-            raise InputError(f"A market sets its own kind of question: leave out `{own[0]}`.")
+        if own := [name for name in ("by", "options", *KIND_KEYWORDS) if name in given]:
+            raise InputError(
+                f"A market sets its own kind of question, dates and options: leave out `{own[0]}`."
+            )
         if "as_of" in given:
             raise InputError(
                 "A link gives today's price and rules, which a backtest must not see: write the question out."
@@ -414,20 +410,14 @@ class BaseClient:
 
 async def _answered(job: Job, runner: JobRunner) -> Spent[Run]:
     """A job's run. If no trial answers, the reason is raised, with the run if something was paid for."""
-    run, config = load_run(await runner.run_one(job)), job.config or runner.config
+    run = load_run(await runner.run_one(job))
     if run.answering:
         return Spent(run, runner.budget)
     reason = runner.budget.ended or ForecastError(f"No trial gave an answer. {run.trials[0].error}")
-    lost = run.usage.unconfirmed_usd and not isinstance(reason, LimitError)  # which gives the sum itself
-    cause = (
-        f"{reason} With the replies that were lost, this run cost {run.usage.dollars}."
-        if lost
-        else str(reason)
-    )
-    members = [*config.members, *filter(None, [config.escalation])]
-    given = [*(member.provider for member in members), *(config.tools or ())]
-    is_named = all(isinstance(each, str | None) for each in given)  # the command cannot load an object
-    advice = f": `llmforecast runs resume {run.id}` goes on." if is_named else "."
-    error = type(reason)(f"{cause}\nWhat was paid for is in {run.path}{advice}" if run.path else cause)
+    cause = str(reason)
+    if run.usage.unconfirmed_usd and not isinstance(reason, LimitError):  # which gives the sum itself
+        cause += f" With the replies that were lost, this run cost {run.usage.dollars}."
+    advice = f"What was paid for is in {run.path}: `llmforecast runs resume {run.id}` goes on."
+    error = type(reason)(f"{cause}\n{advice}" if run.path else cause)
     error.cause, error.run_id = cause, run.id if run.path else None
     raise error

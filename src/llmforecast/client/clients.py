@@ -65,6 +65,7 @@ __all__ = [
 
 P = ParamSpec("P")
 T = TypeVar("T")
+_NOTEBOOK_ROWS = 60
 
 
 class Runs(list[Run]):
@@ -75,9 +76,9 @@ class Runs(list[Run]):
         return [row | {"row": number} for number, run in enumerate(self, 1) for row in run.rows()]
 
     def _repr_html_(self) -> str:
-        from llmforecast.report.html import runs_table
+        from llmforecast.report.html import render_page
 
-        return runs_table(self)
+        return render_page("runs_table.html", shown=self[:_NOTEBOOK_ROWS], total=len(self))
 
 
 class AsyncClient(BaseClient):
@@ -116,10 +117,8 @@ class AsyncClient(BaseClient):
         with self._own():
             details, chosen = arguments.split_prior(details, settings)
             runner = self.single_runner(chosen, self.store if save else None)
-            given_here = {name: arguments.keyword_value(value) for name, value in details.items()}
-            return (
-                await self.forecast_one(await self.question(question, runner, **given_here), runner)
-            ).value
+            asked = await self.question(question, runner, **details)
+            return (await self.forecast_one(asked, runner)).value
 
     async def forecast_many(
         self, questions: Questions, *, label: str = "", **settings: Unpack[Settings]
@@ -139,9 +138,8 @@ class AsyncClient(BaseClient):
             runs = [
                 load_run(made.get(n) or _not_made(job.question, job.skipped)) for n, job in enumerate(jobs)
             ]
-            return self._ended(
-                runs, [run.status == "complete" for run in runs], runner.budget, "It is unfinished."
-            )
+            done = [run.status == "complete" for run in runs]
+            return self._ended(runs, done, runner.budget, "It is unfinished.")
 
     async def update(
         self,
@@ -294,10 +292,10 @@ class AsyncClient(BaseClient):
 
         def fit(path: Path | None) -> Fit:
             options = {"early": False, "backtests": include_backtests, "small_models": False}
-            is_table = path and not path.is_dir()
-            ledger = (
-                read_rows(path, **options) if path and is_table else from_runs(self.heads(path), **options)
-            )
+            if path and not path.is_dir():
+                ledger = read_rows(path, **options)
+            else:
+                ledger = from_runs(self.heads(path), **options)
             return add_fit(self.home, make_fit(ledger, path.name if path else "runs", method, lam), self.emit)
 
         return await self._in_thread(lambda: fit(path_of(table)))
@@ -319,39 +317,28 @@ class AsyncClient(BaseClient):
         from llmforecast.client import pages
 
         path, named = path_of(out), None if run is None else reference_of(run)
+        folder = Path(named) if named and os.path.isdir(named) else None  # noqa: PTH112
+        one_run, scope = None if folder else named, pages.Scope(category, path_of(watch_list), where)
         suffixes = (".html", ".htm") if changes is None else (".html", ".htm", ".md")
         if path and (path.suffix.lower() not in suffixes or os.path.isdir(path)):  # noqa: PTH112
             raise InputError("`out` should be a file's name that ends in .html, or with `changes` in .md.")
-        overwrite = overwrite or path is None  # the names in reports/ are ours
-        await self._in_thread(lambda: refuse_replacing(path, overwrite))
-        folder = Path(named) if named and os.path.isdir(named) else None  # noqa: PTH112
-        if changes is None and (category or watch_list or where):
+        if sum(map(bool, (one_run, backtests, changes is not None))) > 1:
+            raise InputError(
+                "Give only one of a run, `changes` and `backtests`, which is for the track record."
+            )
+        if changes is None and str(scope):
             raise InputError("`category`, `watch_list` and `where` are for the page of `changes`.")
-        if changes is not None:
-            if backtests or (named and not folder):
-                raise InputError(
-                    "`changes` is for the live forecasts of a folder: leave out the run and `backtests`."
-                )
-            span, store = parse_duration("changes", changes), self.store_at(folder)
-            scope = pages.Scope(category, path_of(watch_list), where)
-            return await self._in_thread(
-                lambda: pages.write_changes(store, span, scope, self.home, path, overwrite, include_private)
-            )
-        if named and not folder:
-            if backtests:
-                raise InputError(
-                    "`backtests` is for the track record: leave it out, or name a folder of runs."
-                )
-            return await self._in_thread(
-                lambda: pages.write_run(
-                    self.load(named), self.history_heads(named), self.home, path, overwrite
-                )
-            )
-        return await self._in_thread(
-            lambda: pages.write_record(
-                self.store_at(folder), self.home, path, overwrite, self.emit, backtests
-            )
-        )
+
+        def write() -> Path:
+            refuse_replacing(path, overwrite)
+            writer, store = pages.ReportWriter(self.home, path, overwrite, self.emit), self.store_at(folder)
+            if changes is not None:
+                return writer.changes(store, parse_duration("changes", changes), scope, include_private)
+            if one_run:
+                return writer.run(self.load(one_run), self.history_heads(one_run))
+            return writer.track_record(store, backtests)
+
+        return await self._in_thread(write)
 
     def _ended(self, runs: list[Run], done: Sequence[bool], budget: Budget, shortfall: str) -> Runs:
         """The runs, with a warning on each that is not done. A wrong key or setting that left nothing is raised."""
@@ -360,12 +347,9 @@ class AsyncClient(BaseClient):
         warning = f"{shortfall} {budget.ended or 'Call this again to go on.'}"
         for run in (run for run, is_done in zip(runs, done, strict=True) if not is_done):
             run.warnings = list(dict.fromkeys([*run.warnings, warning]))
-        if not all(done):
-            self.emit(
-                Notice(
-                    f"Warning: {done.count(False)} of {len(done)} are unfinished. {budget.ended or ''}".strip()
-                )
-            )
+        if unfinished := done.count(False):
+            why = budget.ended or ""
+            self.emit(Notice(f"Warning: {unfinished} of {len(done)} are unfinished. {why}".strip()))
         return Runs(runs)
 
 

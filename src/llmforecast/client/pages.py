@@ -20,7 +20,7 @@ from llmforecast.common.text import digest, normalised, slug
 from llmforecast.core.events import Listener, Notice
 from llmforecast.core.run import Run, RunHead, Watched
 from llmforecast.providers.judge import judgements_stamp
-from llmforecast.report.record_page import ranked_runs, record_page
+from llmforecast.report.record_page import PageKey, linked_histories, record_page
 from llmforecast.report.run_page import run_page
 from llmforecast.report.watch import changes_markdown, changes_page
 from llmforecast.store.files import write_atomically
@@ -30,17 +30,11 @@ from llmforecast.store.runs import RunStore, file_stamp, load_run
 from llmforecast.tables.questions import QuestionRow, read_rows
 from llmforecast.tables.xlsx import split_sheet
 from llmforecast.version import VERSION
-from llmforecast.watch.history import QuestionKey, answered, by_question, changes, latest_of, link_id
+from llmforecast.watch.history import answered, changes, latest_of, link_id
 
 _MARK = "<!-- llmforecast wrote {} from {}, and may replace or delete it. -->\n"
 _MARK_PATTERN = re.compile(_MARK.format(r"(\S+)", r"(\w+)").encode())
 _MANY_PAGES = 200
-
-
-def write_run(run: Run, history: Sequence[RunHead], home: Path, out: Path | None, overwrite: bool) -> Path:
-    path = _place(home, out, slug(run.question) or "question", slug(run.id))
-    write_output(path, run_page(run, home, history), overwrite)
-    return path
 
 
 @dataclass(frozen=True)
@@ -94,102 +88,85 @@ class Scope:
         ]
 
 
-def write_changes(
-    store: RunStore,
-    span: timedelta,
-    scope: Scope,
-    home: Path,
-    out: Path | None,
-    overwrite: bool,
-    include_private: bool,
-) -> Path:
-    """Write what has changed as a web page, or as Markdown if `out` ends in .md."""
-    path = _place(home, out, "changes", str(clock.today()), slug(str(scope)))
-    render = changes_markdown if path.suffix.lower() == ".md" else changes_page
-    write_output(
-        path, render(changes(scope.of(store.query().runs), span), include_private, str(scope)), overwrite
-    )
-    return path
+@dataclass(frozen=True)
+class ReportWriter:
+    """Writes a report to `out`, or else to the home's reports/. Each method returns the path."""
 
+    home: Path
+    out: Path | None
+    overwrite: bool
+    emit: Listener
 
-def write_record(
-    store: RunStore, home: Path, out: Path | None, overwrite: bool, emit: Listener, backtests: bool
-) -> Path:
-    """Write the track record of a folder of runs, with a page for each question."""
-    found = store.query()
-    if not found.runs:
-        emit(Notice(f"No runs in {store}. Make one with `llmforecast forecast`."))
-    backtests = backtests or (bool(found.runs) and all(run.as_of for run in found.runs))
-    unreadable = [why.replace(str(store.folder / name), name) for name, why in found.unreadable.items()]
-    folder = "" if store.folder == home / "runs" else slug(store.folder.resolve().name)
-    path = _place(home, out, "backtests" if backtests else "track-record", folder)
-    links = _write_question_pages(
-        [run for run in found.runs if bool(run.as_of) == backtests],
-        ranked_runs(found.runs, backtests=backtests),
-        path,
-        home,
-        emit,
-    )
-    page = record_page(
-        found.runs, backtests=backtests, unreadable=unreadable, links=links, people=load_people(home)
-    )
-    write_output(path, page, overwrite)
-    return path
+    def run(self, run: Run, history: Sequence[RunHead]) -> Path:
+        path = self._path(slug(run.question) or "question", slug(run.id))
+        return self._write(path, run_page(run, self.home, history))
 
+    def changes(self, store: RunStore, span: timedelta, scope: Scope, include_private: bool) -> Path:
+        """Write what has changed as a web page, or as Markdown if `out` ends in .md."""
+        path = self._path("changes", str(clock.today()), slug(str(scope)))
+        render = changes_markdown if path.suffix.lower() == ".md" else changes_page
+        found = changes(scope.of(store.query().runs), span)
+        return self._write(path, render(found, include_private, str(scope)))
 
-def _place(home: Path, out: Path | None, *parts: str) -> Path:
-    return (out or home / "reports" / f"{'-'.join(filter(None, parts))}.html").absolute()
+    def track_record(self, store: RunStore, backtests: bool) -> Path:
+        """Write the track record of a folder of runs, with a page for each question."""
+        found = store.query()
+        if not (runs := found.runs):
+            self.emit(Notice(f"No runs in {store}. Make one with `llmforecast forecast`."))
+        backtests = backtests or (bool(runs) and all(run.as_of for run in runs))
+        unreadable = [why.replace(str(store.folder / name), name) for name, why in found.unreadable.items()]
+        folder = "" if store.folder == self.home / "runs" else slug(store.folder.resolve().name)
+        path = self._path("backtests" if backtests else "track-record", folder)
+        links = self._write_question_pages(linked_histories(runs, backtests=backtests), path)
+        people = load_people(self.home)
+        page = record_page(runs, backtests=backtests, unreadable=unreadable, links=links, people=people)
+        return self._write(path, page)
 
+    def _path(self, *parts: str) -> Path:
+        return (self.out or self.home / "reports" / f"{'-'.join(filter(None, parts))}.html").absolute()
 
-def _write_question_pages(
-    runs: Sequence[RunHead], ranked: set[str], record: Path, home: Path, emit: Listener
-) -> dict[QuestionKey | str, str]:
-    """Bring the folder beside the page `record` up to date, and return the address of each page from there.
+    def _write(self, path: Path, page: str) -> Path:
+        write_output(path, page, self.overwrite or self.out is None)  # the names in reports/ are ours
+        return path
 
-    Each question has a page, and so has each earlier run that is `ranked`, with the history up to it.
-    """
-    folder, back = record.with_name(f"{record.stem}-questions"), f"../{quote(os.fsencode(record.name))}"
-    templates = sorted(files("llmforecast.report").joinpath("templates").iterdir(), key=str)
-    shared = [VERSION, back, digest([file.read_text("utf-8") for file in templates]), judgements_stamp(home)]
-    present, links, stale = _stamps_in(folder), {}, []
-    wanted: dict[QuestionKey | str, list[RunHead]] = dict(by_question(runs).items())
-    for own in list(wanted.values()):
-        wanted |= {
-            run.id: own[: n + 1]
-            for n, run in enumerate(own)
-            if run.id in ranked and run is not latest_of(own)
-        }
-    for key, history in wanted.items():
-        first, run_id = history[0], [key] if isinstance(key, str) else []
-        name = f"{slug(first.question) or 'question'}-{digest([first.question_id, first.id, *run_id])}.html"
-        stamp, old = _stamp(history, shared), present.pop(name, "")
-        if old is None:
-            emit(
-                Notice(
-                    f"Warning: {folder / name} is not llmforecast's, so its question has no page. Move it."
-                )
+    def _write_question_pages(
+        self, histories: dict[PageKey, list[RunHead]], record: Path
+    ) -> dict[PageKey, str]:
+        """Bring the folder beside the page `record` up to date, and return the address of each page from there."""
+        folder, back = record.with_name(f"{record.stem}-questions"), f"../{quote(os.fsencode(record.name))}"
+        templates = sorted(files("llmforecast.report").joinpath("templates").iterdir(), key=str)
+        look = digest([file.read_text("utf-8") for file in templates])
+        shared = [VERSION, back, look, judgements_stamp(self.home)]
+        present, links, stale = {path.name: _stamp_of(path) for path in folder.glob("*")}, {}, []
+        for key, history in histories.items():
+            first, run_id = history[0], [key] if isinstance(key, str) else []
+            name = (
+                f"{slug(first.question) or 'question'}-{digest([first.question_id, first.id, *run_id])}.html"
             )
-            continue
-        links[key] = f"{quote(os.fsencode(folder.name))}/{name}"
-        if not stamp or stamp != old:
-            stale.append((key, name, stamp, history))
-    if len(stale) > _MANY_PAGES:
-        wait = "which takes about half a minute a thousand. Later reports write only those that changed"
-        emit(Notice(f"Writing the pages of {len(stale):,} questions, {wait}."))
-    for key, name, stamp, history in stale:
-        try:
-            run = load_run(latest_of(history))
-        except InputError as error:
-            emit(Notice(f"Warning: a question has no page. {error}"))
-            del links[key]
-            present[name] = _stamp_of(folder / name)
-            continue
-        page = run_page(run, home, answered(history), back=back)
-        write_atomically(folder / name, _MARK.format(name, stamp or "new") + page)
-    for name in (name for name, stamp in present.items() if stamp):
-        with suppress(OSError):
-            (folder / name).unlink()
-    return links
+            stamp, old = _stamp(history, shared), present.pop(name, "")
+            if old is None:
+                self.emit(Notice(f"Warning: {folder / name} is not llmforecast's. Move it to get that page."))
+                continue
+            links[key] = f"{quote(os.fsencode(folder.name))}/{name}"
+            if not stamp or stamp != old:
+                stale.append((key, name, stamp, history))
+        if len(stale) > _MANY_PAGES:
+            wait = "which takes about half a minute a thousand. Later reports write only those that changed"
+            self.emit(Notice(f"Writing the pages of {len(stale):,} questions, {wait}."))
+        for key, name, stamp, history in stale:
+            try:
+                run = load_run(latest_of(history))
+            except InputError as error:
+                self.emit(Notice(f"Warning: a question has no page. {error}"))
+                del links[key]
+                present[name] = _stamp_of(folder / name)
+                continue
+            page = run_page(run, self.home, answered(history), back=back)
+            write_atomically(folder / name, _MARK.format(name, stamp or "new") + page)
+        for name in (name for name, stamp in present.items() if stamp):
+            with suppress(OSError):
+                (folder / name).unlink()
+        return links
 
 
 def _stamp(history: Sequence[RunHead], shared: Sequence[str]) -> str:
@@ -199,13 +176,6 @@ def _stamp(history: Sequence[RunHead], shared: Sequence[str]) -> str:
     stamps = [*shared, *(file_stamp(str(path)) for path in paths)]
     closed = [close <= now for claim in (run, *run.targets) if (close := run.close_of(claim))]
     return digest([stamps, closed]) if all(stamps) else ""
-
-
-def _stamps_in(folder: Path) -> dict[str, str | None]:
-    try:
-        return {path.name: _stamp_of(path) for path in folder.iterdir()}
-    except OSError:
-        return {}
 
 
 def _stamp_of(path: Path) -> str | None:

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from datetime import date
 from functools import partial
 from itertools import pairwise
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple
 
 from llmforecast.core.claims import Claim
 from llmforecast.core.distribution import Distribution
@@ -22,7 +22,6 @@ from llmforecast.core.quantity import LAST_DAY, show, value_of
 if TYPE_CHECKING:  # so that a chart loads no scipy
     from llmforecast.stats.bootstrap import Interval
 
-T = TypeVar("T")
 _BLOCKS, _PLAIN_BLOCKS = " ▁▂▃▄▅▆▇█", "    ..:|#"
 _SPIKE = 3  # times the height of its neighbours
 _LONG_TAIL = 40  # a range of this many quarters of the middle half
@@ -101,13 +100,6 @@ def axis_labels(values: Sequence[float]) -> list[str]:
     largest = max(map(abs, values), default=0)
     unit, suffix = next(((n, s) for n, s in _SUFFIXES if largest >= max(n, 10_000)), (1, ""))
     return [f"{value / unit:z,.10f}".rstrip("0").rstrip(".") + (suffix if value else "") for value in values]
-
-
-def downsample(items: Sequence[T], max_count: int) -> list[T]:
-    """At most `max_count` items at even distances, the first and the last among them."""
-    if len(items) <= max_count:
-        return list(items)
-    return [items[round(n * (len(items) - 1) / (max_count - 1))] for n in range(max_count)]
 
 
 def range_styles(gains: Sequence[Interval | None]) -> list[str]:

@@ -5,7 +5,6 @@ A page extends `base.html` and fills its blocks: `title`, `kicker`, `lede`, `con
 """
 
 import re
-from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
@@ -16,7 +15,6 @@ from llmforecast.common.fields import outcome_in_words
 from llmforecast.common.markdown import http_url
 from llmforecast.common.text import count, one_line, percent, printable
 from llmforecast.common.usage import dollars
-from llmforecast.core.run import RunHead
 from llmforecast.report.charts import range_styles
 from llmforecast.report.prose import as_flags, note
 from llmforecast.store.outputs import refuse_replacing, write_output
@@ -24,7 +22,6 @@ from llmforecast.version import VERSION
 
 POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; base-uri 'none'; form-action 'none'"
 MISSING = "–"
-_MAX_ROWS = 60
 # A date in running text goes into <time>, which no line breaks. All else that this matches is passed over.
 _DATE_IN_TEXT = re.compile(
     r"<(title|style|script|svg|time|pre|code)\b.*?</\1>|<[^>]*>|(?<![\w/=-])(?P<date>\d{4}-\d\d-\d\d)(?![\w/-])",
@@ -89,28 +86,3 @@ def _environment() -> Environment:
     environment.filters["outcome"] = lambda value: outcome_in_words(value).capitalize()
     environment.globals.update(policy=Markup(POLICY), version=VERSION, range_styles=range_styles)
     return environment
-
-
-def runs_table(runs: Sequence[RunHead]) -> str:
-    """Runs as a table for a notebook."""
-
-    def row(tag: str, cells: Sequence[object]) -> Markup:
-        cell = Markup('<{0} style="text-align: left">{1}</{0}>')
-        return Markup("<tr>{}</tr>").format(
-            Markup().join(cell.format(tag, one_line(str(c), 300)) for c in cells)
-        )
-
-    rows = [row("th", ("Question", "Forecast", "Outcome", "Date", "Status", "Warnings", "Id"))]
-    for run in runs[:_MAX_ROWS]:
-        cells = (
-            run.question,
-            run.short_answer,
-            run.short_outcome,
-            run.date,
-            run.status,
-            " ".join(run.warnings),
-            run.id,
-        )
-        rows.append(row("td", cells))
-    more = Markup("<p>And {:,} more.</p>").format(len(runs) - _MAX_ROWS) if runs[_MAX_ROWS:] else ""
-    return str(Markup("<table>{}</table>{}").format(Markup().join(rows), more))

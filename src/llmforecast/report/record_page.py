@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from datetime import date, datetime
 from functools import cached_property
 from importlib.resources import files
-from itertools import accumulate
+from itertools import accumulate, chain
 from statistics import fmean
 from typing import NamedTuple
 
@@ -19,7 +19,7 @@ from llmforecast.common.text import count
 from llmforecast.core.claims import CONDITION, Claim, label_of
 from llmforecast.core.fit import ForecastRow, QuantityRow
 from llmforecast.core.run import RunHead
-from llmforecast.report.charts import QUARTERS, Chart, ChartSeries, Dot, Scale, downsample, round_values
+from llmforecast.report.charts import QUARTERS, Chart, ChartSeries, Dot, Scale, round_values
 from llmforecast.report.html import POLICY, render_page
 from llmforecast.report.scores import (
     MEMBER_HEADER,
@@ -38,9 +38,9 @@ from llmforecast.scoring.score import MIN_QUESTIONS, Assessment, score_runs
 from llmforecast.store.people import PeoplesForecasts
 from llmforecast.watch.history import QuestionKey, by_question, latest_of, question_key
 
-_MAX_POINTS = 400
 _EXTREMES = 5
 _COIN_BRIER = 0.25
+PageKey = QuestionKey | str  # a question, or the id of an earlier run that has a page of its own
 
 
 @dataclass(frozen=True)
@@ -175,13 +175,12 @@ def record_page(
     *,
     backtests: bool,
     unreadable: Sequence[str] = (),
-    links: Mapping[QuestionKey | str, str] | None = None,
+    links: Mapping[PageKey, str] | None = None,
     people: Sequence[PeoplesForecasts] = (),
 ) -> str:
     """The page of live forecasts or backtests, never both.
 
-    `unreadable` says why each file was left out, and `links` gives the address of each question's page, and by its
-    id that of each earlier run which has its own.
+    `unreadable` says why each file was left out, and `links` has the address of each page that it links to.
     """
     own = [run for run in runs if bool(run.as_of) == backtests]
     report = score_runs(runs, backtests=backtests, people=people)
@@ -190,7 +189,6 @@ def record_page(
     waiting = sorted((q for q in questions if q.status in ("due", "open")), key=lambda q: _close(q.shown))
     costs = [run.usage.cost_usd for run in own]
     kinds = {name: kind for name, kind in (("Raw", report.raw), ("Calibrated", report.calibrated)) if kind}
-    worst, best = worst_and_best(questions)
     script = files("llmforecast.report").joinpath("templates/record.js").read_text(encoding="utf-8")
     script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     return render_page(
@@ -215,11 +213,7 @@ def record_page(
         reliability=reliability_chart(kinds),
         running=running_chart(leads, RIVALS[rival]) if leads else None,
         leads=leads,
-        worst=worst,
-        best=best,
-        losses=[call for call in _ranked(questions, "gain", lowest=True) if call.value < 0],
-        gains=[call for call in _ranked(questions, "gain", lowest=False) if call.value > 0],
-        surprises=_ranked(questions, "tail", lowest=True),
+        **_rankings(questions),
         questions=questions,
         scored=[len(q.scored) for q in questions if q.scored],
         waiting=waiting,
@@ -235,16 +229,18 @@ def record_page(
     )
 
 
-def ranked_runs(runs: Sequence[RunHead], *, backtests: bool) -> set[str]:
-    """The ids of the runs that the page names for their own score."""
+def linked_histories(runs: Sequence[RunHead], *, backtests: bool) -> dict[PageKey, list[RunHead]]:
+    """The history on each page that the record links to: a question's, or that up to an earlier run in a ranking."""
     questions = question_records(runs, backtests=backtests)
-    rankings = (("brier", False), ("brier", True), ("gain", False), ("gain", True), ("tail", True))
-    calls = [call for figure, lowest in rankings for call in _ranked(questions, figure, lowest=lowest)]
-    return {call.forecast.run.id for call in (*calls, *worst_and_best(questions)[1])}
+    found: dict[PageKey, list[RunHead]] = {question_key(each.runs[0]): each.runs for each in questions}
+    for question, forecast, _ in chain(*_rankings(questions).values()):
+        if (run := forecast.run) is not latest_of(question.runs):
+            found[run.id] = question.runs[: question.runs.index(run) + 1]
+    return found
 
 
 def question_records(
-    runs: Sequence[RunHead], *, backtests: bool = False, links: Mapping[QuestionKey | str, str] | None = None
+    runs: Sequence[RunHead], *, backtests: bool = False, links: Mapping[PageKey, str] | None = None
 ) -> list[QuestionRecord]:
     """Each question, the one last forecast first. What counts as scored is what `score` counts."""
     found = by_question([run for run in runs if bool(run.as_of) == backtests])
@@ -287,6 +283,17 @@ def _ranked(questions: Sequence[QuestionRecord], figure: str, *, lowest: bool) -
     return list(found.values())[:_EXTREMES]
 
 
+def _rankings(questions: Sequence[QuestionRecord]) -> dict[str, list[Call]]:
+    worst, best = worst_and_best(questions)
+    return {
+        "worst": worst,
+        "best": best,
+        "losses": [call for call in _ranked(questions, "gain", lowest=True) if call.value < 0],
+        "gains": [call for call in _ranked(questions, "gain", lowest=False) if call.value > 0],
+        "surprises": _ranked(questions, "tail", lowest=True),
+    }
+
+
 def worst_and_best(questions: Sequence[QuestionRecord]) -> tuple[list[Call], list[Call]]:
     """By Brier score. No question is in both lists, so a short record is split between them."""
     half = sum(bool(question.calls) for question in questions) // 2
@@ -327,7 +334,7 @@ def running_chart(leads: Sequence[Lead], rival: str) -> Chart:
         ChartSeries(
             name,
             style,
-            [(x(n), y(total)) for n, total in downsample(list(enumerate(sums)), _MAX_POINTS)],
+            [(x(n), y(total)) for n, total in enumerate(sums)],
             [Dot(100, y(sums[-1]), f"{name}: {sums[-1]:+z.2f}")],
         )
         for (name, style), sums in totals.items()
