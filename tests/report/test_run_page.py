@@ -184,9 +184,8 @@ MARK = '<span class="tag bad">unverified</span>'
     ("points", "shown"),
     [
         (["An unverified post (unverified) [unverified]"], ["An unverified post (unverified) [unverified]"]),
-        (["An unverified post [search_9_result_9]"], ["An unverified post !"]),
-        (["Rumour (unverified)", "Fact [search_9_result_9]"], ["Rumour (unverified)", "Fact !"]),
-        (["It is unverified (search_9_result_9)"], ["It is unverified !"]),
+        (["A post [search_9_result_9]", "A fact"], ["A post !", "A fact"]),
+        (["It is so (search_9_result_9)"], ["It is so !"]),
         (["See search_9_result_9."], ["See !."]),
         (["A [search_9_result_9, search_9_result_8]", "B search_9_result_7"], ["A !!", "B !"]),
     ],

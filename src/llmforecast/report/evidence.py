@@ -4,17 +4,14 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import product
 from urllib.parse import quote as percent_encode
 from urllib.parse import unquote, urlsplit
 
 from markupsafe import Markup
 
-from llmforecast.agent.briefing import (
-    argument_of,
-    case_source_ids,
-    numbered_sources,
-)
+from llmforecast.agent.briefing import argument_of, case_source_ids, numbered_sources
 from llmforecast.agent.citations import MISSING_QUOTE, quoted_spans
 from llmforecast.common.markdown import http_url, render_markdown
 from llmforecast.common.text import normalised, one_line, printable
@@ -27,24 +24,14 @@ _UNVERIFIED = Markup('<span class="tag bad">unverified</span>')
 _NOT_FOUND = Markup('<span class="tag bad">quote not found</span>')
 _FOUND = Markup('<span class="quote" title="These words are in the source">{}</span>')
 _ANCHOR_WORDS = 4
-_FoundQuotes = dict[str, tuple[str, str]]  # by a quote's text: its source's address, and its anchor there
 _RECALLED = Markup('<span class="tag">from memory</span>')
-_ONE = rf"(?:{RESULT_ID.pattern}|{UNVERIFIED})"
-_IDS = rf"{_ONE}(?:[,; ]+{_ONE}){{0,50}}"
-# Citations, by where the word that replaces an invented id is taken for one: in square brackets or beside an id,
-# in any brackets, or anywhere. The look-behind keeps a long word from being tried at each of its letters.
-_CITED = [
-    re.compile(rf"{marks}|{RESULT_ID.pattern}", re.IGNORECASE)
-    for marks in (
-        rf"\[{_IDS}\]|\((?!{UNVERIFIED}\)){_IDS}\)",
-        rf"[\[(]{_IDS}[\])]",
-        rf"[\[(]{_IDS}[\])]|(?<![a-z]){UNVERIFIED}(?![a-z]| quote\])",
-    )
-]
-_ONLY_IDS = re.compile(
-    rf"[\[(]{RESULT_ID.pattern}(?:[,; ]+{RESULT_ID.pattern}){{0,50}}[\])]|{RESULT_ID.pattern}", re.IGNORECASE
+# An invented id is saved as the word "unverified". A model may also use that word, so it counts as a citation only in a
+# belief that invented some id. The look-behind keeps a long word from being tried at each of its letters.
+_ID_OR_INVENTED = rf"(?:{RESULT_ID.pattern}|(?<![a-z]){UNVERIFIED}(?![a-z]| quote\]))"
+_ONLY_IDS, _WITH_INVENTED = (
+    re.compile(rf"[\[(]{one}(?:[,; ]+{one}){{0,50}}[\])]|{one}", re.IGNORECASE)
+    for one in (RESULT_ID.pattern, _ID_OR_INVENTED)
 )
-
 _NUMBERED = re.compile(rf"\[(\d{{1,3}}|{UNVERIFIED})\]")
 _SOURCES_HEADING = "\n\n**Sources**\n\n"
 _KINDS = {
@@ -139,14 +126,15 @@ class Footnotes:
 
     def cite(self, text: str, trial: Trial, step: Step | None = None) -> Markup:
         """Text of a trial's final belief, or of a step's, with each id as a link and each invented one marked."""
-        cited = _citations(trial, step)
+        is_final = step is None or (trial.belief and step is trial.steps[-1])
+        invented = step.n_invented if step and not is_final else trial.stats.citations.fabricated
+        cited = _WITH_INVENTED if invented else _ONLY_IDS
 
         def markers(match: re.Match[str]) -> Markup:
-            names = re.findall(_ONE, match[0], re.IGNORECASE)
+            names = re.findall(_ID_OR_INVENTED, match[0], re.IGNORECASE)
             return Markup("").join(self.marker(name, trial) for name in names)
 
-        found = self._found_quotes([trial])
-        return _with_quotes(printable(text), found, lambda plain: _replace(cited, markers, plain))
+        return self._with_quotes(printable(text), [trial], partial(_replace, cited, markers))
 
     def is_flawed(self, text: str, trial: Trial) -> bool:
         """Whether text of a final belief has an invented citation, or a quote that is not in its source."""
@@ -176,20 +164,26 @@ class Footnotes:
         if self._list.link(body) != text:  # edited, or numbered otherwise
             return render_markdown(text)
         notes = {str(note.number): note for note in self.all}
-        found = self._found_quotes(self._run.pooled)
+        numbered = partial(_replace, _NUMBERED, lambda match: _marker(notes.get(match[1])))
+        return render_markdown(body, lambda plain: self._with_quotes(plain, self._run.pooled, numbered))
 
-        def numbered(plain: str) -> Markup:
-            return _replace(_NUMBERED, lambda match: _marker(notes.get(match[1])), plain)
-
-        return render_markdown(body, lambda plain: _with_quotes(plain, found, numbered))
-
-    def _found_quotes(self, trials: Iterable[Trial]) -> _FoundQuotes:
-        found: _FoundQuotes = {}
+    def _with_quotes(self, text: str, trials: Iterable[Trial], rest: Callable[[str], Markup]) -> Markup:
+        """The text with the quotes that were found linked, and the missing ones tagged. `rest` renders all else."""
+        found: dict[str, tuple[str, str]] = {}
         for trial in trials:
             for quote in trial.stats.citations.quotes:
                 if quote.found and (note := self.of(quote.source_id, trial)):
                     found.setdefault(quote.text, (note.source.url, quote.anchor))
-        return found
+        parts, done = [], 0
+        for start, end in quoted_spans(text):
+            words = text[start:end]
+            if text.startswith(MISSING_QUOTE, end):
+                parts += [rest(text[done:start]), Markup.escape(words), Markup(" "), _NOT_FOUND]
+                done = end + len(MISSING_QUOTE)
+            elif place := found.get(words[1:-1]):
+                parts += [rest(text[done:start]), _FOUND.format(link(_quote_address(*place), words))]
+                done = end
+        return Markup("").join([*parts, rest(text[done:])])
 
 
 def _prose(belief: Belief) -> list[str]:
@@ -202,39 +196,6 @@ def _prose(belief: Belief) -> list[str]:
         belief.update_reasoning,
         *([belief.action_input] if belief.action == SUBMIT else []),
     ]
-
-
-def _citations(trial: Trial, step: Step | None) -> re.Pattern[str]:
-    """What counts as a citation in a belief.
-
-    An invented id is saved as the word "unverified", which a model may also use. So the word is a mark only
-    where the record says that ids were invented, and in the fewest places that account for their number.
-    """
-    belief, invented = trial.belief, trial.stats.citations.fabricated
-    if step and not (belief and step is trial.steps[-1]):
-        belief, invented = step.belief, step.n_invented
-    if not (belief and invented):
-        return _ONLY_IDS
-    invented -= sum(case.source_id == UNVERIFIED for case in belief.reference_cases)
-    text = "\n".join(_prose(belief))
-    counts = [sum(match[0].count(UNVERIFIED) for match in each.finditer(text)) for each in _CITED]
-    if counts[0] >= invented:
-        return _CITED[0]
-    return _CITED[2] if counts[1] < counts[2] <= invented else _CITED[1]
-
-
-def _with_quotes(text: str, found: _FoundQuotes, rest: Callable[[str], Markup]) -> Markup:
-    """The text with each found quote linked to its place, and each missing one tagged. `rest` renders all else."""
-    parts, done = [], 0
-    for start, end in quoted_spans(text):
-        words = text[start:end]
-        if text.startswith(MISSING_QUOTE, end):
-            parts += [rest(text[done:start]), Markup.escape(words), Markup(" "), _NOT_FOUND]
-            done = end + len(MISSING_QUOTE)
-        elif place := found.get(words[1:-1]):
-            parts += [rest(text[done:start]), _FOUND.format(link(_quote_address(*place), words))]
-            done = end
-    return Markup("").join([*parts, rest(text[done:])])
 
 
 def _quote_address(url: str, anchor: str) -> str:
@@ -253,28 +214,23 @@ def _marker(note: Footnote | None) -> Markup:
 
 def _replace(pattern: re.Pattern[str], markup: Callable[[re.Match[str]], Markup], text: str) -> Markup:
     """The text escaped, with markup in place of each match."""
-    parts: list[str] = []
-    end = 0
-    for match in pattern.finditer(text):
-        parts += [text[end : match.start()], markup(match)]
-        end = match.end()
-    return Markup("").join([*parts, text[end:]])
+    return Markup(pattern.sub(markup, Markup.escape(text)))
 
 
-@dataclass(frozen=True)
 class Wording:
-    """A point as one trial put it. `rank` is its place in that trial's list.
+    """A point as the trial of this `number` put it. `rank` is its place in that trial's list."""
 
-    `words` is its text without case or citations, and `quotes` are those that were found in their sources.
-    """
-
-    trial: int
-    rank: int
-    html: Markup
-    sources: list[Footnote]
-    is_flawed: bool
-    words: str
-    quotes: list[tuple[Footnote, str]]
+    def __init__(self, text: str, number: int, rank: int, trial: Trial, notes: Footnotes) -> None:
+        self.trial, self.rank = number, rank
+        self.html, self.is_flawed = notes.cite(text, trial), notes.is_flawed(text, trial)
+        self.sources = [note for name in ids_in(text) if (note := notes.of(name, trial))]
+        self.words = normalised(_ONLY_IDS.sub("", text)).rstrip(" .")  # without case or citations
+        self.quotes = [  # those that were found in their sources
+            (note, normalised(quote.anchor))
+            for quote in trial.stats.citations.quotes
+            if quote.text in text and len(quote.anchor.split()) >= _MIN_QUOTE_WORDS
+            if (note := notes.of(quote.source_id, trial))
+        ]
 
     @property
     def is_cited(self) -> bool:
@@ -330,29 +286,13 @@ def merged_evidence(run: Run, notes: Footnotes) -> list[Point]:
     for number, trial in enumerate(run.trials, 1):
         for side in SIDES if trial.answered and trial.belief else ():
             for rank, text in enumerate(filter(None, getattr(trial.belief, f"evidence_{side}"))):
-                new = _wording(text, number, rank, trial, notes)
-                targets = _named(text, patterns)
-                point = next(
-                    (p for p in points if (p.side, p.targets) == (side, targets) and p.takes(new)), None
-                )
+                new, targets = Wording(text, number, rank, trial, notes), _named(text, patterns)
+                alike = (point for point in points if (point.side, point.targets) == (side, targets))
+                point = next((each for each in alike if each.takes(new)), None)
                 if point is None:
                     points.append(point := Point(side, targets))
                 point.wordings.append(new)
     return sorted(points, key=lambda p: (-len(p.trials), p.lead.is_flawed, min(w.rank for w in p.wordings)))
-
-
-def _wording(text: str, number: int, rank: int, trial: Trial, notes: Footnotes) -> Wording:
-    sources = list(filter(None, (notes.of(name, trial) for name in ids_in(text))))
-    words = normalised(_ONLY_IDS.sub("", text)).rstrip(" .")
-    quotes = [
-        (note, normalised(quote.anchor))
-        for quote in trial.stats.citations.quotes
-        if quote.text in text and len(quote.anchor.split()) >= _MIN_QUOTE_WORDS
-        if (note := notes.of(quote.source_id, trial))
-    ]
-    return Wording(
-        number, rank, notes.cite(text, trial), sources, notes.is_flawed(text, trial), words, quotes
-    )
 
 
 def _target_patterns(run: Run) -> dict[str, re.Pattern[str]]:
