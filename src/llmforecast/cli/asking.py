@@ -1,13 +1,12 @@
 """`llmforecast draft` and `ask`: before there is a question, and after there is a forecast."""
 
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
 from llmforecast.cli.flags import CONFIG, COST, Json, Overwrite, RunName, with_flags
-from llmforecast.cli.output import open_client, print_json, run_sync
+from llmforecast.cli.output import open_client, print_json, run_sync, show_result
 from llmforecast.common.text import count
 from llmforecast.report.prose import note, warn
 from llmforecast.settings.config import Config, Limits
@@ -74,12 +73,5 @@ def ask(
     from llmforecast.report.runs import show_follow_up
 
     found = run_sync(open_client(config, limits).ask(run, text))
-    if as_json:
-        records = {
-            "answer": found.answer and found.answer.model_dump(mode="json"),
-            "usage": found.usage.model_dump(),
-        }
-        print_json(asdict(found) | records)
-    else:
-        show_follow_up(found)
+    show_result(found, as_json, show_follow_up)
     warn(found.warnings)

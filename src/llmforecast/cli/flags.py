@@ -4,17 +4,16 @@ It imports little, since `--help` and each key press wait for it.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import Field, dataclass, field, replace
 from functools import wraps
 from inspect import Parameter, Signature, signature
-from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any, get_args
 
 from typer import Argument, Context, Option
 
-from llmforecast.report.prose import FLAGS, note
-from llmforecast.settings.config import Config, Limits, ModelConfig, Settings
+from llmforecast.report.prose import flag_of, note
+from llmforecast.settings.config import Config, Limits, ModelConfig, Settings, flagged
 from llmforecast.settings.env import default_home
 
 
@@ -40,14 +39,6 @@ def tasks() -> list[str]:
 
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace a file that llmforecast did not write.")]
-AsOf = Annotated[
-    str | None,
-    Option(
-        metavar="DATE",
-        help="Backtest: forecast as of the start of this day, in UTC.",
-        rich_help_panel="More about the question",
-    ),
-]
 Runs = Annotated[
     str | None,
     Argument(
@@ -84,27 +75,21 @@ class Flags:
 
     def parameters(self) -> list[Parameter]:
         """The flags as parameters. Each defaults to None, which leaves the choice to the library."""
-        found = []
-        for each in fields(self.settings):
-            name, about = each.name, each.metadata
-            if (
-                about
-                and "no_flag" not in about
-                and name in (self.only or [name])
-                and name not in self.without
-            ):
-                kind, flag = about.get("flag_type", each.type), FLAGS[name]
-                negatable = bool in (kind, *get_args(kind)) and each.default is not False
-                option = Option(
-                    f"{flag}/--no{flag[1:]}" if negatable else flag,
-                    metavar=about["metavar"],
-                    help=self.help.get(name, about["help"]),
-                    autocompletion=words(about["values"]) if "values" in about else None,
-                    rich_help_panel=_section(name),
-                )
-                annotation = Annotated[kind | None, option]  # type: ignore[valid-type]
-                found.append(Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=annotation))
-        return found
+        names = set(self.only or self.settings.__dataclass_fields__) - set(self.without)
+        return [self._parameter(each) for each in flagged(self.settings) if each.name in names]
+
+    def _parameter(self, setting: Field[Any]) -> Parameter:
+        name, about = setting.name, setting.metadata
+        kind, flag = about.get("flag_type", setting.type), flag_of(name)
+        negatable = bool in (kind, *get_args(kind)) and setting.default is not False
+        option = Option(
+            f"{flag}/--no{flag[1:]}" if negatable else flag,
+            metavar=about["metavar"],
+            help=self.help.get(name, about["help"]),
+            autocompletion=words(about["values"]) if "values" in about else None,
+            rich_help_panel=about.get("section", _section(name)),
+        )
+        return _keyword(name, Annotated[kind | None, option])
 
 
 COST, LIMITS, CONFIG = Flags(Limits, only=("max_cost",)), Flags(Limits), Flags(Config)
@@ -118,15 +103,13 @@ JUDGE = Flags(
     },
     defaults=False,
 )
-_CONTEXT = Parameter("context", Parameter.KEYWORD_ONLY, annotation=Context)
-_PROFILE = Parameter(
-    "profile",
-    Parameter.KEYWORD_ONLY,
-    default=None,
-    annotation=Annotated[
-        str | None, Option(metavar="NAME", help="Take defaults from [profiles.NAME] in llmforecast.toml.")
-    ],
-)
+Profile = Annotated[
+    str | None, Option(metavar="NAME", help="Take defaults from [profiles.NAME] in llmforecast.toml.")
+]
+
+
+def _keyword(name: str, annotation: Any, default: Any = None) -> Parameter:
+    return Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
 
 
 def _section(name: str) -> str | None:
@@ -159,18 +142,16 @@ def with_flags(**groups: Flags) -> Callable[[Callable[..., None]], Callable[...,
         added = {name: group.parameters() for name, group in groups.items()}
 
         @wraps(command)
-        def run(**values: Any) -> None:
-            profile, called = values.pop("profile"), values.pop("context").command_path.partition(" ")[2]
-            given = {
-                name: _settings(
-                    groups[name], {p.name: values.pop(p.name) for p in added[name]}, profile, called
-                )
-                for name in added
-            }
-            command(**values, **given)
+        def run(profile: str | None, context: Context, **values: Any) -> None:
+            for name, group in groups.items():
+                typed = {flag.name: values.pop(flag.name) for flag in added[name]}
+                values[name] = _settings(group, typed, profile, context.command_path.partition(" ")[2])
+            command(**values)
 
-        own = [p for p in signature(command).parameters.values() if p.name not in groups]
-        parameters = [*own, *chain(*added.values()), _PROFILE, _CONTEXT]
+        parameters = []
+        for own in signature(command).parameters.values():
+            parameters += added.get(own.name, [_keyword(own.name, own.annotation, own.default)])
+        parameters += [_keyword("profile", Profile), _keyword("context", Context)]
         run.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
         run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
         return run

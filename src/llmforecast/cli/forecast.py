@@ -1,22 +1,13 @@
 """`llmforecast forecast`, `batch`, `update` and `history`."""
 
 from collections.abc import Coroutine, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from llmforecast.cli.flags import (
-    COST,
-    LIMITS,
-    AsOf,
-    Flags,
-    Json,
-    Overwrite,
-    RunName,
-    run_ids,
-    with_flags,
-)
+from llmforecast.cli.flags import COST, LIMITS, Flags, Json, Overwrite, RunName, run_ids, with_flags
 from llmforecast.cli.output import (
     conclude,
     only_faults,
@@ -31,16 +22,59 @@ from llmforecast.common import clock
 from llmforecast.common.errors import InputError, StoreError
 from llmforecast.common.text import count
 from llmforecast.report.prose import note, warn
-from llmforecast.settings.config import PRIOR_WORDS, Config, Limits
+from llmforecast.settings.config import PRIOR_WORDS, Config, Limits, Settings, setting
 
 if TYPE_CHECKING:
     from llmforecast.client.clients import CommandClient, Job, JobRunner, Run, Spent
 
-_KINDS, _MORE = "Other kinds of question", "More about the question"
+_BACKTEST = "Backtest: forecast as of the start of this day, in UTC."
 _OF_A_LIST = Flags(Config, unflagged=("coherence",))
+_KINDS, _MORE = "Other kinds of question", "More about the question"
 
 
-@with_flags(limits=COST, config=Flags(Config, without=("prior",), unflagged=("prior",)))
+@dataclass(frozen=True, kw_only=True)
+class QuestionFlags(Settings):
+    """What `forecast` is told about its question, under the names of the client's keywords."""
+
+    prior: list[str] | None = setting(
+        "P|market",
+        "The starting anchor, from 0 to 1, one per date or option; or the price of the same market.",
+        section=None,
+    )
+    background: str | None = setting("TEXT", "Context for the forecaster.", section=_MORE)
+    resolution_criteria: str | None = setting("TEXT", "Exactly what counts as YES.", section=None)
+    category: str = setting(
+        "NAME", "The group it is calibrated and scored in. Default: general.", "general", section=_MORE
+    )
+    closes_at: str | None = setting("DATE", "When the question closes.", section=None)
+    by: list[str] | None = setting("DATE", "Ask for this date; repeat for several.", section=_KINDS)
+    options: list[str] | None = setting("TEXT", "One exclusive option; repeat for each.", section=_KINDS)
+    number: bool = setting("", "The answer is a number.", False, section=_KINDS)
+    date: bool = setting("", "The answer is a date, which may never come.", False, section=_KINDS)
+    unit: str | None = setting("TEXT", "The number's unit.", section=_KINDS)
+    min: str | None = setting("X", "The least that the answer can be.", section=_KINDS)
+    max: str | None = setting(
+        "X", 'The most that a number can be. After such a date comes "later, or never".', section=_KINDS
+    )
+    integer: bool = setting("", "The number is a whole one.", False, section=_KINDS)
+    given: str | None = setting(
+        "TEXT", "A condition: forecast it, and the answer with and without it.", section=_KINDS
+    )
+    decisions: list[str] | None = setting(
+        "TEXT", "A choice to forecast under; repeat for each.", section=_KINDS
+    )
+    yes_no: bool = setting("", "The answer is yes or no, whatever the wording.", False, section=_KINDS)
+    as_of: str | None = setting("DATE", _BACKTEST, section=_MORE)
+    use_market_prior: bool = setting(
+        "", "With a link: give the forecaster the price as its prior. Default: on.", True, section=_MORE
+    )
+
+
+@with_flags(
+    about=Flags(QuestionFlags, defaults=False),
+    limits=COST,
+    config=Flags(Config, without=("prior",), unflagged=("prior",)),
+)
 def forecast(
     question: Annotated[
         str | None,
@@ -49,76 +83,9 @@ def forecast(
             help="The question, or a Polymarket, Manifold, Kalshi or Metaculus link. With none, an example runs.",
         ),
     ] = None,
-    prior: Annotated[
-        list[str] | None,
-        Option(
-            metavar="P|market",
-            help="The starting anchor, from 0 to 1, one per date or option; or the price of the same market.",
-        ),
-    ] = None,
-    background: Annotated[
-        str, Option(metavar="TEXT", help="Context for the forecaster.", rich_help_panel=_MORE)
-    ] = "",
-    resolution_criteria: Annotated[str, Option(metavar="TEXT", help="Exactly what counts as YES.")] = "",
-    category: Annotated[
-        str, Option(metavar="NAME", help="The group it is calibrated and scored in.", rich_help_panel=_MORE)
-    ] = "general",
-    closes: Annotated[str | None, Option(metavar="DATE", help="When the question closes.")] = None,
-    by: Annotated[
-        list[str] | None,
-        Option(metavar="DATE", help="Ask for this date; repeat for several.", rich_help_panel=_KINDS),
-    ] = None,
-    option: Annotated[
-        list[str] | None,
-        Option(metavar="TEXT", help="One exclusive option; repeat for each.", rich_help_panel=_KINDS),
-    ] = None,
-    number: Annotated[
-        bool, Option("--number", help="The answer is a number.", rich_help_panel=_KINDS)
-    ] = False,
-    date: Annotated[
-        bool, Option("--date", help="The answer is a date, which may never come.", rich_help_panel=_KINDS)
-    ] = False,
-    unit: Annotated[
-        str | None, Option(metavar="TEXT", help="The number's unit.", rich_help_panel=_KINDS)
-    ] = None,
-    least: Annotated[
-        str | None,
-        Option("--min", metavar="X", help="The least that the answer can be.", rich_help_panel=_KINDS),
-    ] = None,
-    most: Annotated[
-        str | None,
-        Option(
-            "--max",
-            metavar="X",
-            help='The most that a number can be. After such a date comes "later, or never".',
-            rich_help_panel=_KINDS,
-        ),
-    ] = None,
-    integer: Annotated[
-        bool, Option("--integer", help="The number is a whole one.", rich_help_panel=_KINDS)
-    ] = False,
-    given: Annotated[
-        str | None,
-        Option(
-            metavar="TEXT",
-            help="A condition: forecast it, and the answer with and without it.",
-            rich_help_panel=_KINDS,
-        ),
-    ] = None,
-    decision: Annotated[
-        list[str] | None,
-        Option(metavar="TEXT", help="A choice to forecast under; repeat for each.", rich_help_panel=_KINDS),
-    ] = None,
-    yes_no: Annotated[
-        bool,
-        Option("--yes-no", help="The answer is yes or no, whatever the wording.", rich_help_panel=_KINDS),
-    ] = False,
-    as_of: AsOf = None,
-    use_market_prior: Annotated[
-        bool, Option(help="With a link: give the forecaster the price as its prior.", rich_help_panel=_MORE)
-    ] = True,
-    as_json: Json = False,
     *,
+    about: QuestionFlags,
+    as_json: Json = False,
     limits: Limits,
     config: Config,
 ) -> None:
@@ -135,33 +102,12 @@ def forecast(
     if question is None:
         question = f"Will a crewed spacecraft land on the Moon before {clock.today().year + 3}?"
         note(f"No question was given, so here is an example: {question}")
-    if prior and (word := " ".join(prior).lower()) in PRIOR_WORDS:
-        prior, config = None, config.choosing(prior=word)
+    details = about.values() | {"category": about.category}
+    if (word := " ".join(about.prior or ()).lower()) in PRIOR_WORDS:
+        details["prior"], config = None, config.choosing(prior=word)
     client = open_client(config, limits)
     runner = client.single_runner({}, client.store)
-    asking = client.question(
-        question,
-        runner,
-        prior=prior or None,
-        background=background,
-        resolution_criteria=resolution_criteria,
-        category=category,
-        closes_at=closes,
-        as_of=as_of,
-        by=by or None,
-        options=option or None,
-        use_market_prior=use_market_prior,
-        number=number or None,
-        date=date or None,
-        unit=unit,
-        min=least,
-        max=most,
-        integer=integer or None,
-        given=given,
-        decisions=decision or None,
-        yes_no=yes_no or None,
-    )
-    asked = run_sync(asking)
+    asked = run_sync(client.question(question, runner, **details))
     if asked.market or any(target.market for target in asked.targets):
         note(f"The market asks: {asked.text}")
     run_one(client, client.forecast_one(asked, runner), as_json)
@@ -178,9 +124,8 @@ def run_one(client: "CommandClient", work: "Coroutine[Any, Any, Spent[Run]]", as
             run, budget = run_sync(work)
     except KeyboardInterrupt:
         if kept := display.saved:
-            note(
-                f"Interrupted. Kept {count(len(kept.answering), 'finished trial')} and every paid step in {kept.path}."
-            )
+            trials = count(len(kept.answering), "finished trial")
+            note(f"Interrupted. Kept {trials} and every paid step in {kept.path}.")
             note(f"To go on: llmforecast runs resume {kept.id}{cap}")
         else:
             note("Interrupted before there was anything to keep.")
@@ -235,7 +180,7 @@ def batch(
     label: Annotated[
         str, Option(metavar="NAME", help="With a new label, questions that are done are forecast afresh.")
     ] = "",
-    as_of: AsOf = None,
+    as_of: Annotated[str | None, Option(metavar="DATE", help=_BACKTEST)] = None,
     overwrite: Overwrite = False,
     as_json: Json = False,
     *,

@@ -8,8 +8,8 @@ import json
 import logging
 import os
 import sys
-from collections.abc import Callable, Coroutine, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from dataclasses import asdict, is_dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO, TypeVar
@@ -64,16 +64,15 @@ def never_failing(stream: TextIO | None, number: int) -> TextIO:
 
 
 def print_json(data: Any) -> None:
-    print(json.dumps(_plain(data), indent=2, allow_nan=False, default=str))
+    print(json.dumps(data, indent=2, allow_nan=False, default=_plain))
     STDOUT.has_json = True
 
 
-def _plain(data: Any) -> Any:
-    if isinstance(data, list):
-        return list(map(_plain, data))
-    if hasattr(data, "model_dump"):
-        return data.model_dump(mode="json")
-    return asdict(data) if is_dataclass(data) and not isinstance(data, type) else data
+def _plain(value: Any) -> Any:
+    """A model or a dataclass as a dict, and any other value that JSON lacks as text."""
+    if hasattr(value, "model_dump"):
+        return value.model_dump(mode="json")
+    return asdict(value) if is_dataclass(value) and not isinstance(value, type) else str(value)
 
 
 def show_result(result: T, as_json: bool, show: Callable[[T], object]) -> None:
@@ -106,7 +105,7 @@ def configure_logging() -> None:
 
 
 def open_client(config: Config | None = None, limits: Limits | None = None) -> CommandClient:
-    """A command's client. Of what happens it shows only notices, except within `showing_progress`."""
+    """A command's client. Of what happens it shows only notices, except within `run_with_progress`."""
     from llmforecast.client.clients import CommandClient
     from llmforecast.report.events import show_notice
 
@@ -125,19 +124,17 @@ def only_faults(client: CommandClient) -> None:
     )
 
 
-@contextmanager
-def showing_progress(client: CommandClient) -> Iterator[None]:
-    """Show how far a batch has come. The whole process is tuned for it, which no library should do."""
+def run_with_progress(client: CommandClient, work: Coroutine[Any, Any, T]) -> T:
+    """Run a batch, and show how far it has come. The whole process is tuned for it, which no library should do."""
     from llmforecast.report.progress import EventDisplay
 
     _allow_open_files()
     thresholds, quiet = gc.get_threshold(), client.listener
     gc.set_threshold(_YOUNG_OBJECTS, 2, 2)
     try:
-        with EventDisplay(
-            on_start=gc.freeze
-        ) as client.listener:  # the SDK need not be scanned for garbage again
-            yield
+        # Once the SDK is loaded, it need not be scanned for garbage again.
+        with EventDisplay(on_start=gc.freeze) as client.listener:
+            return run_sync(work)
     except KeyboardInterrupt:
         note("Interrupted. What was paid for is saved: run the same command to go on.")
         raise
@@ -145,11 +142,6 @@ def showing_progress(client: CommandClient) -> Iterator[None]:
         client.listener = quiet
         gc.set_threshold(*thresholds)
         gc.unfreeze()
-
-
-def run_with_progress(client: CommandClient, work: Coroutine[Any, Any, T]) -> T:
-    with showing_progress(client):
-        return run_sync(work)
 
 
 def conclude(done: Spent[Progress], where: str) -> None:

@@ -157,11 +157,8 @@ def _resolve_one(
     done = open_client().record_outcome(reference, outcome, target, on)
     warn(done.warnings())
     if as_json:
-        changes = [asdict(change) for change in done.changes]
-        print_json(
-            done.run.model_dump(mode="json")
-            | {"path": done.run.path, "changes": changes, "runs": done.run_ids}
-        )
+        what_changed = {"path": done.run.path, "changes": done.changes, "runs": done.run_ids}
+        print_json(done.run.model_dump(mode="json") | what_changed)
     else:
         show_resolution(done)
 

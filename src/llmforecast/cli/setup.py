@@ -89,9 +89,7 @@ def init(
         if removed := save_user_config(settings | {"home": str(folder)}, keys):
             note(f"Removed, as set for another provider or model: {', '.join(removed)}.")
     if as_json:
-        print_json(
-            {"path": user_file() if is_saved else None, "home": folder, "checks": [vars(c) for c in checks]}
-        )
+        print_json({"path": user_file() if is_saved else None, "home": folder, "checks": checks})
     if not is_saved:
         note("Nothing was saved. Mend what failed, and run `llmforecast init` again.")
         raise Exit(1)

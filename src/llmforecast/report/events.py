@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Literal
 
 from llmforecast.common.text import count, one_line, redact
 from llmforecast.common.usage import dollars
@@ -70,7 +70,10 @@ class _Warnings(logging.Handler):
 def progress_event(event: Event) -> ProgressEvent:
     match event:
         case Started(settings):
-            return ProgressEvent("started", describe_setup(settings))
+            who = "Models: {models}" if "models" in settings else "Model: {model} ({provider})"
+            return ProgressEvent(
+                "started", (who + ". Search: {search}. Trials: {trials}.").format_map(settings)
+            )
         case Notice(text) | Estimated(text):
             return ProgressEvent("notice", text)
         case Progress(total, done):
@@ -106,11 +109,6 @@ def show_notice(event: Event) -> None:
     """The listener of a command that shows no progress."""
     if isinstance(event, Notice | Estimated):
         note(event.text)
-
-
-def describe_setup(settings: dict[str, Any]) -> str:
-    who = "Models: {models}" if "models" in settings else "Model: {model} ({provider})"
-    return (who + ". Search: {search}. Trials: {trials}.").format_map(settings)
 
 
 def describe_trial(trial: Trial, words: Callable[[Answer], str] = Answer.in_words) -> str:

@@ -4,11 +4,10 @@ import re
 import shutil
 import sys
 from collections.abc import Iterable
-from dataclasses import fields
 from typing import TextIO
 
 from llmforecast.common.text import printable
-from llmforecast.settings.config import Config, Limits, RolesConfig
+from llmforecast.settings.config import Config, Limits, RolesConfig, flagged
 
 NO_PROVEN_EDGE = "In the longest recorded test, a frontier model did not beat the price significantly."
 _WORD = re.compile(r"\s*(?:`[^`]*`|\S)+")  # a command in backticks is one word
@@ -19,17 +18,15 @@ _OTHER_SETTINGS = """after allow_unresolvable as_of backtests by days deadline d
     unsafe_exec date given integer max min number on unit yes_no
     overwrite changes older_than text platform profile outcome no_judge due set forward
     use_market_prior where withdraw_note"""
-_FIELDS = (*fields(Config), *fields(Limits), *fields(RolesConfig))
-_SETTINGS = [
-    *(each.name for each in _FIELDS if each.metadata and "no_flag" not in each.metadata),
-    *_OTHER_SETTINGS.split(),
-]
-FLAGS = {name: "--" + name.replace("_", "-") for name in _SETTINGS} | {
-    "closes_at": "--closes",
-    "options": "--option",
-    "decisions": "--decision",
-    "watch_list": "--list",
-}
+_RENAMED = {"closes_at": "closes", "options": "option", "decisions": "decision", "watch_list": "list"}
+
+
+def flag_of(setting: str) -> str:
+    return "--" + _RENAMED.get(setting, setting).replace("_", "-")
+
+
+_FIELDS = [each.name for group in (Config, Limits, RolesConfig) for each in flagged(group)]
+FLAGS = {name: flag_of(name) for name in (*_FIELDS, *_OTHER_SETTINGS.split(), *_RENAMED)}
 _SETTING = re.compile(rf"`({'|'.join(FLAGS)})(?:=([^`]+))?`")
 
 

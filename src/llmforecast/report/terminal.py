@@ -82,8 +82,3 @@ def span(low: float | None, high: float | None, form: str) -> str:
 
 def chance(probability: float | None) -> str:
     return MISSING if probability is None else percent(probability)
-
-
-def chances(probabilities: Sequence[float | None], limit: int = 4) -> str:
-    more = ["…"] if len(probabilities) > limit else []
-    return " / ".join([*map(chance, probabilities[:limit]), *more]) or MISSING

@@ -6,7 +6,7 @@ They are plain dataclasses, since `--help` must not wait for pydantic.
 import math
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import Field, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -20,7 +20,9 @@ _NOT_SERVED: dict[str, Any] = {"base_url": None, "token_price": None, "small_mod
 
 
 def setting(metavar: str, text: str, default: Any = None, **more: Any) -> Any:
-    """A field with a flag. `more` may hold pydantic's limits, the `flag_type`, `values` to complete, and `no_flag`."""
+    """A field with a flag. `more` may hold pydantic's limits, and the `flag_type`, `values` to complete,
+    `section` of the help, or `no_flag`.
+    """
     return field(default=default, metadata={"metavar": metavar, "help": text, **more})
 
 
@@ -72,6 +74,11 @@ class Settings:
         """The same, with these chosen too. The others keep their origins."""
         inherited = {name: origin for name, origin in self.inherited.items() if name not in values}
         return replace(self.of(**self.values() | values), inherited=inherited)
+
+
+def flagged(group: type[Settings]) -> list[Field[Any]]:
+    """The fields of a group that have a flag."""
+    return [each for each in fields(group) if each.metadata and "no_flag" not in each.metadata]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -284,7 +291,7 @@ class Config(ModelConfig):
     @property
     def members(self) -> tuple[ModelConfig, ...]:
         """The models that take the trials in turn. The first one's provider also serves the summarizer."""
-        own = ModelConfig(**{each.name: getattr(self, each.name) for each in fields(ModelConfig)})
+        own = ModelConfig(**ModelConfig.among(vars(self)))
         is_elsewhere = self.provider and not _is_served(str(self.provider).strip().lower())
         if is_elsewhere and any(map(_is_served, self.escalate or ())):  # its key must not go to that server
             own = replace(own, **_NOT_SERVED)
@@ -296,10 +303,9 @@ class Config(ModelConfig):
 
     def _member(self, named: Any) -> ModelConfig:
         provider, _, model = named.partition(":") if isinstance(named, str) else (named, "", "")
-        values: dict[str, Any] = {each.name: getattr(self, each.name) for each in fields(ModelConfig)}
+        values = ModelConfig.among({**vars(self), "provider": provider, "model": model or None})
         values |= {} if _is_served(named) else _NOT_SERVED
         values |= {} if self.ensemble and named == self.ensemble[0] else {"summarizer_model": None}
-        values.update(provider=provider, model=model or None)
         return ModelConfig(**values)
 
 

@@ -173,32 +173,27 @@ def _layers(profile: str | None, local: bool) -> Iterator[Layer]:
     profile = profile or next(
         (str(file.values["profile"]) for file in files if "profile" in file.values), None
     )
-    known = [(file.origin, _profiles(file)) for file in files]
-    if local and profile and not any(profile in profiles for _, profiles in known):
-        names = ", ".join(sorted({name for _, profiles in known for name in profiles}))
-        remedy = (
-            f"choose from {names}" if names else f"add [profiles.{profile[:40]}] to {files[0].origin.name}"
-        )
+    known = sorted({name for file in files for name in _profile_names(file)})
+    if local and profile and profile not in known:
+        remedy = f"choose from {', '.join(known)}" if known else f"add it to {files[0].origin.name}"
         raise ConfigError(f"There is no profile {profile[:40]!r}: {remedy}.")
-    for origin, profiles in known:
-        if profile and profile in profiles:
+    for origin, values in files:
+        if own := values.get("profiles", {}).get(profile):
             yield _checked(
-                profiles[profile],
-                origin._replace(name=f"profile {profile} in {origin.name}", explicit=is_asked_for),
+                own, origin._replace(name=f"profile {profile} in {origin.name}", explicit=is_asked_for)
             )
     for file in files:
         reserved = ("env", "profiles", "profile", *(["home"] if file is files[-1] else []))
-        yield _checked(
-            {name: value for name, value in file.values.items() if name not in reserved}, file.origin
-        )
+        own = {name: value for name, value in file.values.items() if name not in reserved}
+        yield _checked(own, file.origin)
 
 
-def _profiles(file: SettingsFile) -> Mapping[str, Mapping[str, Any]]:
+def _profile_names(file: SettingsFile) -> list[str]:
+    """The names of a file's profiles. A section that is misspelt or misused raises a `ConfigError`."""
     profiles = file.values.get("profiles", {})
-    if not isinstance(profiles, dict) or not all(isinstance(each, dict) for each in profiles.values()):
+    is_nested = isinstance(profiles, dict) and all(isinstance(each, dict) for each in profiles.values())
+    if not is_nested or isinstance(file.values.get("profile"), dict):
         raise ConfigError(f"{file.origin.name}: begin each profile with a line such as [profiles.cheap].")
-    if isinstance(file.values.get("profile"), dict):
-        raise ConfigError(f"{file.origin.name}: write [profiles.NAME], with an s.")
     for name in file.values.get("env", {}):  # where a line that is added at the end of the file lands
         is_setting = name.removeprefix("LLMFORECAST_").lower() in (*_GROUP_OF, "profile")
         if is_setting or name == HOME_VARIABLE or not re.fullmatch(r"[A-Z\d_]+", name):
@@ -206,7 +201,7 @@ def _profiles(file: SettingsFile) -> Mapping[str, Mapping[str, Any]]:
                 f"{file.origin.name}: {name[:40]} does nothing under [env], which is for variables such as "
                 "DEEPSEEK_API_KEY. Write a setting above [env], in lower case."
             )
-    return profiles
+    return list(profiles)
 
 
 def _checked(values: Mapping[str, Any], origin: Origin) -> Layer:
@@ -215,17 +210,11 @@ def _checked(values: Mapping[str, Any], origin: Origin) -> Layer:
         if (name := written.replace("-", "_")) not in _GROUP_OF:
             raise ConfigError(f"{origin.name}: {_why_unknown(written)}.")
         try:
-            if isinstance(value, bool) and "flag_type" not in (about := _about(name)) and about["metavar"]:
-                raise InputError(f"{name} should be a number or text, not {str(value).lower()}.")
             _GROUP_OF[name].of(**{name: value})
         except InputError as error:
             raise ConfigError(f"{origin.name}: {error}") from None
         layer[name] = Value(_anchored(name, value, origin.folder) if origin.folder else value, origin)
     return layer
-
-
-def _about(name: str) -> Mapping[str, Any]:
-    return next(each.metadata for each in fields(_GROUP_OF[name]) if each.name == name)
 
 
 def _why_unknown(name: str) -> str:
@@ -234,9 +223,8 @@ def _why_unknown(name: str) -> str:
     if name == "home":
         return "only the user's own file names the home, at its top: see `llmforecast init`"
     near = get_close_matches(name.replace("-", "_"), [*_GROUP_OF, "profiles", "env"], 1)
-    return f"{name[:40]} is not a setting" + (
-        f". Did you mean {near[0]}" if near else ": see `llmforecast forecast --help`"
-    )
+    hint = f"Did you mean {near[0]}" if near else "See `llmforecast forecast --help`"
+    return f"{name[:40]} is not a setting. {hint}"
 
 
 def _anchored(name: str, value: Any, folder: Path) -> Any:
