@@ -61,6 +61,10 @@ class Check:
     origin: str = ""  # where a setting came from
 
 
+class _NotSetError(Exception):
+    """A service that is not in use lacks its key or package. The message says how to set it up."""
+
+
 async def examine(config: Config, home: Path, *, in_use_only: bool = False) -> list[Check]:
     """Check what these settings choose, and unless `in_use_only` every service that has a key or needs none."""
     members, no_model = {}, []
@@ -72,112 +76,103 @@ async def examine(config: Config, home: Path, *, in_use_only: bool = False) -> l
             no_model = [Check("model", "failed", " ".join(str(error).split()))]
     given = config.search if isinstance(config.search, list) else [config.search or ""]
     engines = split_engines(",".join(given)) or [default_engine()]
-    work = [_outcome("home", _home(home), in_use=False)]
+    work = [_outcome("home", _check_home(home))]
     for name in members if in_use_only else dict.fromkeys([*HOSTED, "local", *members]):
-        settings = replace(members.get(name, ModelConfig()), provider=name)
-        work.append(_provider_check(name, settings, in_use=name in members))
+        work.append(_outcome(name, _check_provider(name, members.get(name)), in_use=name in members))
     for name in dict.fromkeys([*(KEYED if not in_use_only else []), *engines]) if engines != ["none"] else ():
-        work.append(_engine_check(name, home, in_use=name in engines))
-    work += [] if in_use_only else [_metaculus_check()]
+        title, in_use = f"{name} search" if name in HOSTED else name, name in engines
+        work.append(_outcome(title, _check_engine(name, home, in_use), in_use=in_use))
+    work += [] if in_use_only else [_outcome("metaculus", _check_metaculus())]
     return await gather_or_cancel(work) + no_model
 
 
 def origins(*groups: Settings) -> list[Check]:
     """Each value that is not a default, with where it came from. A key itself is never shown."""
     home, origin = home_and_origin()
-    found = [
-        Check("home folder", "ok", str(home.absolute()), origin=origin.name if origin else "the default")
-    ]
+    found = [_setting("home folder", str(home.absolute()), origin.name if origin else "the default")]
     for group in groups:
         for name, value in sorted(group.values().items()):
-            shown = ",".join(map(str, value)) if isinstance(value, list) else str(value)
-            place = group.inherited[name].name if name in group.inherited else "a flag"
+            text = ",".join(map(str, value)) if isinstance(value, list) else str(value)
             found.append(
-                Check(name, "ok", without_secrets(shown) or "" if name == "base_url" else shown, origin=place)
+                _setting(name, text, group.inherited[name].name if name in group.inherited else "a flag")
             )
     names = {name for _, values in variable_sources() for name in values if _VARIABLE.fullmatch(name)}
     for name in sorted(names - {HOME_VARIABLE, *(f"LLMFORECAST_{check.name.upper()}" for check in found)}):
         if variable := look_up(name):
-            text = "set" if name.endswith(("_KEY", "_TOKEN")) else variable[0]
-            found.append(
-                Check(
-                    name,
-                    "ok",
-                    without_secrets(text) or "" if "://" in text else text,
-                    origin=variable[1].name,
-                )
-            )
+            found.append(_setting(name, variable[0], variable[1].name))
     for file in settings_files():
         path = Path(file.origin.name)
         has_keys = any(name.endswith(("_KEY", "_TOKEN")) for name in file.values.get("env", {}))
         if has_keys and os.name == "posix" and path.stat().st_mode & 0o077:
-            found.append(
-                Check("permissions", "failed", f"Others can read the keys in {path}: run chmod 600 on it.")
-            )
+            advice = f"Others can read the keys in {path}: run chmod 600 on it."
+            found.append(Check("permissions", "failed", advice))
     return found
 
 
-async def _metaculus_check() -> Check:
-    async def reach() -> str:
-        async with Metaculus() as site:
-            return await site.check()
+def _setting(name: str, text: str, origin: str) -> Check:
+    """A setting's row, with no key and no address's password."""
+    if name.endswith(("_KEY", "_TOKEN")):
+        text = "set"
+    elif name == "base_url" or "://" in text:
+        text = without_secrets(text) or ""
+    return Check(name, "ok", text, origin=origin)
 
-    if not find_key(TOKEN):
-        return Check("metaculus", "not set", f"set {TOKEN} to enter its tournaments")
-    return await _outcome("metaculus", reach(), in_use=False)
 
-
-async def _outcome(name: str, check: Coroutine[Any, Any, str], *, in_use: bool) -> Check:
+async def _outcome(name: str, check: Coroutine[Any, Any, str], *, in_use: bool = False) -> Check:
     on_disk = name.startswith(("folder:", "frozen:"))  # many files take long, and that is no fault
     try:
         async with deadline(name, None if on_disk else _SECONDS):
             return Check(name, "ok", await check, in_use)
+    except _NotSetError as advice:
+        return Check(name, "not set", str(advice))
     except ForecastError as error:
         return Check(name, "failed", " ".join(str(error).split()), in_use)
 
 
-async def _home(home: Path) -> str:
+async def _check_home(home: Path) -> str:
     store = RunStore(home / "runs")
     ensure_writable(store.folder)
     return f"{count(len(store.names()), 'run')} in {store.folder.absolute()}"
 
 
-async def _provider_check(name: str, settings: ModelConfig, *, in_use: bool) -> Check:
-    async def reach() -> str:
-        model = registry.choose_model(settings)
-        async with model.provider as provider:
-            return await provider.check(model.name)
-
-    if not in_use and name == "local" and not registry.local_installed():
-        return Check(name, "not set", "install the `local` extra to run a model with no key")
-    if not in_use and name != "local" and not find_key(key_variable(name)):
-        return Check(name, "not set", f"set {key_variable(name)} to use it")
-    return await _outcome(name, reach(), in_use=in_use)
+async def _check_provider(name: str, member: ModelConfig | None) -> str:
+    """Reach a provider, with the settings of the `member` that uses it if there is one."""
+    if not member and name == "local" and not registry.local_installed():
+        raise _NotSetError("install the `local` extra to run a model with no key")
+    if not member and name != "local" and not find_key(key_variable(name)):
+        raise _NotSetError(f"set {key_variable(name)} to use it")
+    model = registry.choose_model(replace(member or ModelConfig(), provider=name))
+    async with model.provider as provider:
+        return await provider.check(model.name)
 
 
-async def _engine_check(name: str, home: Path, *, in_use: bool) -> Check:
-    async def reach() -> str:
-        if name == "none":
-            raise ConfigError("`none` cannot be combined with other engines: leave it out.")
-        (engine,) = choose_engines(name, home)
-        async with engine:
-            if isinstance(engine, OfflineSearch):
-                documents = (await engine.index()).documents
-                dated = sum(document.known is not None for document in documents)
-                return f"{count(len(documents), 'document')}, {dated:,} with a date"
-            if isinstance(engine, VendorSearch):  # a search would pay for tokens
-                async with engine.provider as provider:
-                    return f"{await provider.check(engine.model)}; no search was tried"
-            query = SearchQuery("weather forecast", max_results=1)
-            attempt: Callable[[], Awaitable[object]]
-            attempt = engine.check if isinstance(engine, AskNewsSearch) else partial(engine.search, query)
-            await with_retries(attempt, engine.pacer, at_most=2)
-        return "a search worked" + (" (keyless mode)" if engine.keyless else "")
-
-    if not in_use and not find_key(variable := f"{name.upper()}_API_KEY"):
+async def _check_engine(name: str, home: Path, in_use: bool) -> str:
+    if not in_use and not find_key(key_variable(name)):
         keyless = "; `search=tavily` also works without one" if name == "tavily" else ""
-        return Check(name, "not set", f"set {variable} to use it{keyless}")
-    return await _outcome(f"{name} search" if name in HOSTED else name, reach(), in_use=in_use)
+        raise _NotSetError(f"set {key_variable(name)} to use it{keyless}")
+    if name == "none":
+        raise ConfigError("`none` cannot be combined with other engines: leave it out.")
+    (engine,) = choose_engines(name, home)
+    async with engine:
+        if isinstance(engine, OfflineSearch):
+            documents = (await engine.index()).documents
+            dated = sum(document.known is not None for document in documents)
+            return f"{count(len(documents), 'document')}, {dated:,} with a date"
+        if isinstance(engine, VendorSearch):  # a search would pay for tokens
+            async with engine.provider as provider:
+                return f"{await provider.check(engine.model)}; no search was tried"
+        query = SearchQuery("weather forecast", max_results=1)
+        attempt: Callable[[], Awaitable[object]]
+        attempt = engine.check if isinstance(engine, AskNewsSearch) else partial(engine.search, query)
+        await with_retries(attempt, engine.pacer, at_most=2)
+    return "a search worked" + (" (keyless mode)" if engine.keyless else "")
+
+
+async def _check_metaculus() -> str:
+    if not find_key(TOKEN):
+        raise _NotSetError(f"set {TOKEN} to enter its tournaments")
+    async with Metaculus() as site:
+        return await site.check()
 
 
 def save_user_config(settings: Mapping[str, Any], keys: Mapping[str, str]) -> list[str]:
