@@ -94,6 +94,7 @@ class Footnotes:
         self._notes = {source.key: Footnote(n, source) for n, source in enumerate(self._list.sources, 1)}
         for number, trial in enumerate(run.trials, 1):
             self._add_trial(number, trial)
+        self.all = list(self._notes.values())
 
     def _add_trial(self, number: int, trial: Trial) -> None:
         cited = {*case_source_ids(trial), *ids_in(" ".join(argument_of(trial)))} if trial.answered else set()
@@ -111,10 +112,6 @@ class Footnotes:
     def knows_reads(self) -> bool:
         """Whether the run says which sources were read. Some runs only count them."""
         return all(any(s.read for s in t.sources.values()) or not t.stats.n_pages for t in self._run.trials)
-
-    @property
-    def all(self) -> list[Footnote]:
-        return list(self._notes.values())
 
     def of(self, name: str, trial: Trial) -> Footnote | None:
         source = trial.sources.get(name) or trial.sources.get(name.lower())

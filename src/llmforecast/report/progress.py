@@ -3,7 +3,6 @@
 import sys
 import time
 from collections.abc import Callable
-from typing import Self
 
 from rich.console import RenderableType
 from rich.constrain import Constrain
@@ -12,14 +11,7 @@ from rich.progress import SpinnerColumn, TaskID, TextColumn
 from rich.table import Column
 
 from llmforecast.common.text import one_line
-from llmforecast.core.events import (
-    Estimated,
-    Event,
-    Notice,
-    Progress,
-    RunSaved,
-    Started,
-)
+from llmforecast.core.events import Estimated, Event, Notice, Progress, RunSaved, Started
 from llmforecast.core.run import Run
 from llmforecast.report.events import describe_progress, progress_event
 from llmforecast.report.prose import as_flags, note
@@ -28,43 +20,32 @@ from llmforecast.report.terminal import console
 _PIPE_SECONDS = 2.0
 
 
-class _Display(RichProgress):
-    def get_renderable(self) -> RenderableType:
-        """The lines, with room for the terminal's echo of ^C, which on a new line would strand the first."""
-        return Constrain(super().get_renderable(), console(stderr=True).width - len("^C "))
-
-
-class StatusLines:
+class StatusLines(RichProgress):
     """Named lines that a terminal redraws in place, and a pipe gets one after another."""
 
     def __init__(self) -> None:
-        self._live = sys.stderr.isatty()
         text = TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True, ratio=1))
-        self._display = _Display(
+        super().__init__(
             SpinnerColumn(finished_text="·"),
             text,
             console=console(stderr=True),
             transient=True,
             expand=True,
             redirect_stdout=False,
+            disable=not sys.stderr.isatty(),
         )
         self._lines: dict[object, TaskID] = {}
 
-    def __enter__(self) -> Self:
-        if self._live:
-            self._display.start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if self._live:
-            self._display.stop()
+    def get_renderable(self) -> RenderableType:
+        """The lines, with room for the terminal's echo of ^C, which on a new line would strand the first."""
+        return Constrain(super().get_renderable(), console(stderr=True).width - len("^C "))
 
     def set(self, name: object, text: str, *, done: bool = False, in_pipe: bool = True) -> None:
         text = one_line(text)
-        if self._live:
+        if not self.disable:
             if name not in self._lines:
-                self._lines[name] = self._display.add_task(text, total=1)
-            self._display.update(self._lines[name], description=text, completed=int(done))
+                self._lines[name] = self.add_task(text, total=1)
+            self.update(self._lines[name], description=text, completed=int(done))
         elif in_pipe:
             print(text, file=sys.stderr, flush=True)
 

@@ -271,16 +271,14 @@ def _mean(weighted: Sequence[tuple[float, float]]) -> float | None:
 
 def _ranked(questions: Sequence[QuestionRecord], figure: str, *, lowest: bool) -> list[Call]:
     """The forecasts with the lowest or the highest of one of `ClaimForecast`'s figures, a question at most once."""
-    calls = [
-        Call(question, forecast, value)
-        for question in questions
-        for forecast in (question.scored if figure == "tail" else question.calls)
-        if (value := getattr(forecast, figure)) is not None
-    ]
-    found: dict[int, Call] = {}
-    for call in sorted(calls, key=lambda call: call.value, reverse=not lowest):
-        found.setdefault(id(call.question), call)
-    return list(found.values())[:_EXTREMES]
+    found = []
+    for question in questions:
+        forecasts = question.scored if figure == "tail" else question.calls
+        if calls := [
+            Call(question, f, value) for f in forecasts if (value := getattr(f, figure)) is not None
+        ]:
+            found.append((min if lowest else max)(calls, key=lambda call: call.value))
+    return sorted(found, key=lambda call: call.value, reverse=not lowest)[:_EXTREMES]
 
 
 def _rankings(questions: Sequence[QuestionRecord]) -> dict[str, list[Call]]:

@@ -252,14 +252,10 @@ def _densities(run: Run) -> list[tuple[str, Claim, Chart | None]]:
 
 
 def _claim_view(run: Run, index: int) -> ClaimView:
-    answers = {
-        n: (trial if run.targets else trial.said).numbers
-        for n, trial in enumerate(run.trials, 1)
-        if trial.role == "member"
-    }
+    members = ((n, trial) for n, trial in enumerate(run.trials, 1) if trial.role == "member")
+    answers = {n: (trial if run.targets else trial.said).numbers for n, trial in members}
     trials = {n: numbers[index] for n, numbers in answers.items() if index < len(numbers)}
-    label = run.targets[index].label if run.targets else ""
-    return ClaimView(run.claims[index], label, trials, belief_chart(run, index))
+    return ClaimView(run.claims[index], label_of(run.claims[index]), trials, belief_chart(run, index))
 
 
 def _extremes(run: Run, points: Sequence[Point]) -> list[Extreme]:
