@@ -105,7 +105,7 @@ def test_the_order_of_rows_does_not_matter():
 def test_what_is_validated_is_what_is_applied():
     rows = demo_ledger().rows
     sample = fit_data(rows)
-    assert np.allclose(calibration.choose(sample, 1).fitted.predict(sample), calibrate_rows(DEMO, rows))
+    assert np.allclose(calibration.predict(DEMO.parameters, sample), calibrate_rows(DEMO, rows))
 
 
 def test_lam_holds_the_offsets_of_the_default_method_too():

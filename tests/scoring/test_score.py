@@ -22,7 +22,7 @@ def rows(n, hit, price_hit):
 
 
 def against_price(some):
-    return compare(some, lambda row: row.probability, "market_price", lambda row: row.market_price)
+    return compare(some, "market_price", [row.market_price for row in some])
 
 
 @pytest.mark.parametrize(

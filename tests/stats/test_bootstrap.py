@@ -21,11 +21,10 @@ def test_copies_within_a_cluster_are_no_more_evidence():
     assert (copied.low, copied.high) == approx((once.low, once.high))
 
 
-def test_the_seed_matters_and_the_order_does_not():
+def test_the_order_does_not_matter():
     names = [f"q{n % 37}" for n in range(400)]
     forwards, backwards = mean_interval(VALUES, names), mean_interval(VALUES[::-1], names[::-1])
     assert (forwards.low, forwards.high) == approx((backwards.low, backwards.high))
-    assert mean_interval(VALUES, names, seed=1).low != forwards.low
 
 
 def test_few_clusters_give_no_interval():

@@ -212,11 +212,6 @@ def test_the_same_words_may_ask_two_questions(column, caplog):
     assert ([question.outcome for question in found], caplog.messages) == ([1, 0], [])
 
 
-def test_categories_that_look_alike_get_a_warning(caplog):
-    read("question,category\nA?,Sport\nB?,sport\n")
-    assert "'Sport' and 'sport'" in caplog.text
-
-
 @pytest.mark.parametrize(
     "row",
     [{"question": "Wettest town?", "type": "multiple_choice"}, {"question": "Who wins?", "outcome": "Elm"}],

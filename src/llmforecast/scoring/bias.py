@@ -1,7 +1,7 @@
 """Whether forecasts were too sure, too timid or tilted to one side, by more than luck explains."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import date
 from typing import Literal, NamedTuple
@@ -12,7 +12,7 @@ from scipy.special import ndtri
 from llmforecast.common import clock
 from llmforecast.common.grouping import grouped
 from llmforecast.core.fit import ForecastRow
-from llmforecast.scoring.ledger import claims_of, split_options
+from llmforecast.scoring.ledger import claim_key, split_options
 
 SURE = 0.9
 _TAIL = 0.05 / 6  # three tests, each with two sides
@@ -70,12 +70,7 @@ def bias(rows: Sequence[ForecastRow], min_questions: int) -> Bias:
     plain, options = split_options(rows)
     # Of options, only the favourite counts, and only once one has won.
     picks = (max(own, key=lambda row: row.probability) for own in options if any(row.outcome for row in own))
-    first_picks = [_first(own) for own in grouped(picks, lambda row: (row.question, row.model)).values()]
-    first_claims = [
-        _first(own)
-        for group in claims_of(plain)
-        for own in grouped((plain[n] for n in group), _model).values()
-    ]
+    first_picks, first_claims = _firsts(picks, lambda row: row.question), _firsts(plain, claim_key)
     yeses = _bets(first_claims)
     favourites = _bets(first_picks) + [bet for bet in yeses if bet.chance > 0.5]
     favourites += [_Bet(bet.event, 1 - bet.chance, not bet.won) for bet in yeses if bet.chance < 0.5]
@@ -99,12 +94,10 @@ def bias(rows: Sequence[ForecastRow], min_questions: int) -> Bias:
     return Bias(verdict, questions, len(early), basis, gaps)
 
 
-def _first(rows: Iterable[ForecastRow]) -> ForecastRow:
-    return min(rows, key=lambda row: row.date or date.min)
-
-
-def _model(row: ForecastRow) -> str | None:
-    return row.model
+def _firsts(rows: Iterable[ForecastRow], key: Callable[[ForecastRow], Hashable]) -> list[ForecastRow]:
+    """Each forecaster's earliest row for each key."""
+    groups = grouped(rows, lambda row: (key(row), row.model))
+    return [min(own, key=lambda row: row.date or date.min) for own in groups.values()]
 
 
 def _has_closed(row: ForecastRow) -> bool:

@@ -10,7 +10,6 @@ from typing import Literal, NamedTuple
 
 from llmforecast.common.errors import InputError
 from llmforecast.common.grouping import grouped
-from llmforecast.core.distribution import Distribution
 from llmforecast.core.fit import MARGIN, ForecastRow, QuantityRow
 from llmforecast.core.kinds import KINDS
 from llmforecast.core.run import Run, RunHead
@@ -58,7 +57,7 @@ class KindScores:
 
 
 def by_kind(ledger: Ledger) -> list[KindScores]:
-    plain, options = split_options([row for row in ledger.rows if row.outcome is not None])
+    plain, options = split_options(ledger.rows)
     found = [_of_claims(kind, own) for kind, own in grouped(plain, lambda row: row.kind).items()]
     if won := [own for own in options if sum(row.outcome == 1 for row in own) == 1]:
         found.append(_of_options(won))
@@ -109,33 +108,30 @@ def _of_choices(
     )
 
 
-def _of_quantities(kind: str, rows: Sequence[QuantityRow], *, calibrated: bool = False) -> KindScores:
-    """With `calibrated`, a row counts as it was calibrated when made, or else raw."""
+def _of_quantities(kind: str, rows: Sequence[QuantityRow]) -> KindScores:
+    """Score the raw distributions, and again with those that were calibrated when made in their place."""
 
-    def each(own: Sequence[QuantityRow], score: Callable[[Distribution, QuantityRow], float]) -> list[float]:
-        return [score((calibrated and row.calibrated) or row.distribution, row) for row in own]
+    def coverage(level: float) -> float:
+        return fmean(_once_each(rows, [r.distribution.covers(r.outcome or 0.0, level, r.side) for r in rows]))
 
-    def mean(own: Sequence[QuantityRow], score: Callable[[Distribution, QuantityRow], float]) -> float:
-        return fmean(_once_each(own, each(own, score)))
+    def crps(own: Sequence[QuantityRow]) -> float:
+        return fmean(_once_each(own, [r.distribution.crps(r.outcome or 0.0, r.horizon) for r in own]))
 
-    logs = each(rows, lambda found, row: found.log_score(row.outcome or 0.0, row.side))
-    units, firsts = grouped(rows, lambda row: row.unit), first_forecasts(rows)
+    logs = [row.distribution.log_score(row.outcome or 0.0, row.side) for row in rows]
+    firsts = first_forecasts(rows)
     gains = _once_each([rows[n] for n in firsts], [logs[n] - logs[first] for n, first in firsts.items()])
-    again = not calibrated and any(row.calibrated for row in rows)
+    calibrated = [replace(r, distribution=r.calibrated or r.distribution, calibrated=None) for r in rows]
     return KindScores(
         kind,
         questions=len({row.question for row in rows}),
         forecasts=len(rows),
         log_score=_interval(_once_each(rows, logs)),
-        crps={
-            u: mean(own, lambda found, row: found.crps(row.outcome or 0.0, row.horizon))
-            for u, own in units.items()
-        },
-        coverage_50=mean(rows, lambda found, row: found.covers(row.outcome or 0.0, 0.5, row.side)),
-        coverage_90=mean(rows, lambda found, row: found.covers(row.outcome or 0.0, 0.9, row.side)),
+        crps={unit: crps(own) for unit, own in grouped(rows, lambda row: row.unit).items()},
+        coverage_50=coverage(0.5),
+        coverage_90=coverage(0.9),
         update_gain=_interval(gains) if gains else None,
         updated=len(gains),
-        calibrated=_of_quantities(kind, rows, calibrated=True) if again else None,
+        calibrated=_of_quantities(kind, calibrated) if any(row.calibrated for row in rows) else None,
     )
 
 
@@ -212,7 +208,7 @@ def _scores(run: Run, entries: list[LedgerEntry]) -> dict[str, float]:
             row = replace(row, probability=claim.probability)
         elif isinstance(row, QuantityRow) and claim.distribution:
             row = replace(row, distribution=claim.distribution, calibrated=None)
-        changed.append(entry._replace(row=row))
+        changed.append(replace(entry, row=row))
     return {each.kind: (each.brier or each.log_score).mean for each in by_kind(from_entries(changed))}
 
 

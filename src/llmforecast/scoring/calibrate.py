@@ -5,18 +5,23 @@ import random
 import secrets
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 
 from llmforecast.common import clock
 from llmforecast.common.errors import InputError
 from llmforecast.common.grouping import grouped
 from llmforecast.common.text import count
-from llmforecast.core.fit import Counts, Fit, FitStep, ForecastRow, Method, Parameters, Validation
+from llmforecast.core.fit import Counts, Fit, ForecastRow, Method, Parameters
 from llmforecast.core.probability import sigmoid
-from llmforecast.scoring.ledger import HINDSIGHT, Ledger, longest_standing
-from llmforecast.stats import calibration
-from llmforecast.stats.calibration import FitData, fit_data, fit_width
-from llmforecast.tables.questions import lookalikes
+from llmforecast.scoring.ledger import HINDSIGHT, Ledger, longest_standing, lookalikes
+from llmforecast.stats.calibration import (
+    MIN_QUESTIONS,
+    FitData,
+    choose,
+    fit_data,
+    fit_platt,
+    fit_width,
+    separated,
+)
 
 LAM = 1.0
 MIN_LAM, MAX_LAM = 1e-6, 1e12
@@ -31,44 +36,41 @@ DESCRIPTION = (
 )
 
 
-@dataclass(frozen=True)
-class _Result:
-    parameters: Parameters
-    reason: str
-    validation: Validation | None = None
-    steps: list[FitStep] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-
-
 def make_fit(ledger: Ledger, source: str, method: Method = "auto", lam: float = LAM) -> Fit:
     """A fit on the raw forecasts of the ledger's rows. It is not saved."""
     if not MIN_LAM <= lam <= MAX_LAM:
         raise InputError(f"`lam` should be a number from {MIN_LAM:g} to {MAX_LAM:g}, not {lam:g}.")
     if not ledger.every:
         raise InputError(_nothing_to_fit(ledger))
-    rows, now = ledger.rows, clock.now()
-    if not rows:
-        result = _Result(Parameters(), f"{_UNCHANGED}: none has resolved.")
-    elif method == "platt":
-        result = _platt(fit_data(longest_standing(rows)), lam)
-    else:
-        result = _auto(fit_data(rows), lam)
-    quantities = grouped(ledger.quantities, lambda row: row.kind)
-    if result.parameters.slope <= 0:
-        result.warnings.append("The slope is not positive: check that an outcome of 1 means yes.")
-    result.warnings.extend(ledger.warnings)
-    return Fit(
+    rows, quantities = ledger.rows, grouped(ledger.quantities, lambda row: row.kind)
+    fit = Fit(
         id=secrets.token_hex(6),
-        created_at=now,
+        created_at=clock.now(),
         method=method,
         lam=lam,
-        counts=_counts(ledger),
+        parameters=Parameters(),
+        reason=f"{_UNCHANGED}: none has resolved.",
+        counts=Counts(
+            rows=len(rows),
+            questions=len({row.question for row in rows}),
+            dates=len({row.date for row in rows if row.date}),
+            yes=sum(row.outcome == 1 for row in rows),
+            with_prior=sum(row.prior is not None for row in rows),
+            left_out=dict(ledger.left_out.most_common()),
+        ),
         models=dict(Counter(row.model for row in rows if row.model).most_common()),
         source=source,
-        outcomes_until=max(row.resolved_on or now.date() for row in rows or ledger.quantities),
+        outcomes_until=max(row.resolved_on or clock.today() for row in rows or ledger.quantities),
         widths={kind: fit_width(quantities[kind], source) for kind in sorted(quantities)},
-        **vars(result),
     )
+    if rows and method == "platt":
+        _fit_platt(fit, fit_data(longest_standing(rows)))
+    elif rows:
+        _fit_auto(fit, fit_data(rows))
+    if fit.parameters.slope <= 0:
+        fit.warnings.append("The slope is not positive: check that an outcome of 1 means yes.")
+    fit.warnings += ledger.warnings
+    return fit
 
 
 def calibrate_rows(fit: Fit, rows: Sequence[ForecastRow]) -> list[float]:
@@ -101,61 +103,44 @@ def _nothing_to_fit(ledger: Ledger) -> str:
     return f"There is no resolved forecast to fit on{detail}.\n{remedy}"
 
 
-def _counts(ledger: Ledger) -> Counts:
-    rows = ledger.rows
-    return Counts(
-        rows=len(rows),
-        questions=len({row.question for row in rows}),
-        dates=len({row.date for row in rows if row.date}),
-        yes=sum(row.outcome == 1 for row in rows),
-        with_prior=sum(row.prior is not None for row in rows),
-        left_out=dict(ledger.left_out.most_common()),
-    )
-
-
 def _one_class(sample: FitData) -> str | None:
     return f"every outcome is {'yes' if sample.y[0] else 'no'}" if sample.y.min() == sample.y.max() else None
 
 
-def _auto(sample: FitData, lam: float) -> _Result:
-    if (questions := calibration.count_questions(sample)) < calibration.MIN_QUESTIONS:
-        need = f"a fit needs {calibration.MIN_QUESTIONS} resolved questions, and has {questions}"
-        return _Result(Parameters(), f"{_UNCHANGED}: {need}.")
-    if problem := _one_class(sample):
-        return _Result(Parameters(), f"{_UNCHANGED}: {problem}, and a fit needs some of each.")
-    choice = calibration.choose(sample, lam)
-    test = f"passed the test on held-out {choice.validation.held_out}"
-    kept = "; ".join(step.name for step in choice.steps if step.kept)
-    reason = f"What {test}: {kept}." if kept else f"{_UNCHANGED}: nothing {test}."
-    reason += " A weight must lower the Brier score, and a curve must do so by over one standard error."
-    return _Result(choice.fitted.parameters(sample), reason, choice.validation, choice.steps)
-
-
-def _platt(sample: FitData, lam: float) -> _Result:
-    if calibration.separated(sample):
-        problem = _one_class(sample) or (
-            "every probability is the same"
-            if sample.z.min() == sample.z.max()
-            else "a threshold on the probability separates yes from no"
+def _fit_auto(fit: Fit, sample: FitData) -> None:
+    """Give a fit the parameters that pass the test on held-out rows, and the reason for them."""
+    if fit.counts.questions < MIN_QUESTIONS:
+        need = f"a fit needs {MIN_QUESTIONS} resolved questions, and has {fit.counts.questions}"
+        fit.reason = f"{_UNCHANGED}: {need}."
+    elif problem := _one_class(sample):
+        fit.reason = f"{_UNCHANGED}: {problem}, and a fit needs some of each."
+    else:
+        fit.parameters, fit.steps, fit.validation = choose(sample, fit.lam)
+        test = f"passed the test on held-out {fit.validation.held_out}"
+        kept = "; ".join(step.name for step in fit.steps if step.kept)
+        fit.reason = f"What {test}: {kept}." if kept else f"{_UNCHANGED}: nothing {test}."
+        fit.reason += (
+            " A weight must lower the Brier score, and a curve must do so by over one standard error."
         )
+
+
+def _fit_platt(fit: Fit, sample: FitData) -> None:
+    """Give a fit the parameters of Platt scaling, with a warning if they may do harm."""
+    if separated(sample):
+        overlap = "every probability is the same, or a threshold on it separates yes from no"
         raise InputError(
-            f"Platt scaling has no best fit on {count(len(sample.y), 'row')} where {problem}.\n"
+            f"Platt scaling has no best fit on {count(len(sample.y), 'row')} where {_one_class(sample) or overlap}.\n"
             "Add more resolved forecasts, or leave out `method=platt`."
         )
-    penalty = calibration.Penalty(curve=0.0, offsets=lam)
-    curve = calibration.fit_curve(sample, penalty)
-    validation = calibration.validate_by_row(sample, calibration.leave_one_out(sample, penalty, curve))
-    warnings = []
-    if validation.gain.mean < 0 or validation.after.log_loss > validation.before.log_loss:
-        warnings.append("This fit makes left-out forecasts worse. The default method is safer.")
-    elif (questions := calibration.count_questions(sample)) < calibration.MIN_QUESTIONS:
-        warnings.append(
-            f"This fit rests on only {count(questions, 'question')}. The default method is safer."
-        )
-    reason = (
+    fit.parameters, fit.validation = fit_platt(sample, fit.lam)
+    fit.reason = (
         "Hierarchical Platt scaling, as asked. Leaving out one row flatters it where rows share their luck."
     )
-    return _Result(calibration.Fitted(curve).parameters(sample), reason, validation, warnings=warnings)
+    if fit.validation.gain.mean < 0 or fit.validation.after.log_loss > fit.validation.before.log_loss:
+        fit.warnings.append("This fit makes left-out forecasts worse. The default method is safer.")
+    elif fit.counts.questions < MIN_QUESTIONS:
+        questions = count(fit.counts.questions, "question")
+        fit.warnings.append(f"This fit rests on only {questions}. The default method is safer.")
 
 
 def demo_ledger(seed: int = 0) -> Ledger:

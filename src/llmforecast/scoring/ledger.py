@@ -2,12 +2,13 @@
 
 import itertools
 import math
+import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date, datetime
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from llmforecast.common import clock
 from llmforecast.common.dates import day_of
@@ -20,17 +21,13 @@ from llmforecast.core.fit import ForecastRow, QuantityRow
 from llmforecast.core.probability import logit_mean
 from llmforecast.core.quantity import Quantity, side_of, value_of
 from llmforecast.core.run import FINAL_CELLS, OUTCOME_CELLS, QUANTITY_CELLS, RunHead
-from llmforecast.tables.questions import (
-    FORECAST_COLUMNS,
-    distributions_of,
-    kind_named,
-    lookalikes,
-    read_outcome,
-)
+from llmforecast.tables.cells import shown
+from llmforecast.tables.questions import FORECAST_COLUMNS, distributions_of, kind_named, read_outcome
 from llmforecast.tables.reader import Values, listed, read_table
 
 HINDSIGHT = "made after the outcome"
 AFTER_CLOSE = "made after the close"
+_EARLY = "resolved before a close that is still ahead"
 _HORIZON_DAYS = 3653
 
 COLUMNS = (
@@ -75,7 +72,8 @@ class Ledger:
         return [*self.rows, *self.quantities]
 
 
-class LedgerEntry(NamedTuple):
+@dataclass
+class LedgerEntry:
     """A row, or None where there is no forecast, with what decides whether it counts."""
 
     row: ForecastRow | QuantityRow | None
@@ -84,10 +82,14 @@ class LedgerEntry(NamedTuple):
     backtest: bool
     hindsight: bool | None  # as `in_hindsight` gives it
     in_conflict: bool = False
-    has_question: bool = True
-    warning: str = ""
     labelled: bool = False
     small_model: bool = False
+    disagreement: str = ""  # the rows of a table that give its question different outcomes
+
+
+@dataclass(kw_only=True)
+class _TableEntry(LedgerEntry):
+    cells: Values
 
 
 def in_hindsight(made: date | None, resolved: date | None) -> bool | None:
@@ -140,79 +142,106 @@ def from_entries(
     entries: Iterable[LedgerEntry], *, early: bool = True, backtests: bool = True, small_models: bool = True
 ) -> Ledger:
     """The entries that count. `early` keeps questions that resolved before a close still ahead, which skew to YES."""
-    ledger, now, open_dates = Ledger(), clock.now(), 0
-    closes: list[date] = []
-    doubtful = unnamed = labelled = small = 0
-    for entry in entries:
-        row, closes_at = entry.row, entry.closes_at
-        if entry.warning and entry.warning not in ledger.warnings:
-            ledger.warnings.append(entry.warning)
-        if row is None:
-            ledger.left_out["failed"] += 1
-        elif entry.in_conflict:
-            ledger.left_out["with conflicting outcomes"] += 1
-        elif row.outcome is None:
-            ledger.left_out["void" if entry.void else "unresolved"] += 1
-            open_dates += row.kind == "date" and not entry.void
-        elif entry.backtest and not backtests:
-            ledger.left_out["backtest"] += 1
-        elif entry.small_model and not small_models:
-            ledger.left_out["by a small model"] += 1
-        elif entry.hindsight:
-            ledger.left_out[HINDSIGHT] += 1
-        elif in_hindsight(row.date, closes_at):
-            ledger.left_out[AFTER_CLOSE] += 1
-        elif closes_at and closes_at > now and not early:
-            ledger.left_out["resolved before a close that is still ahead"] += 1
-            closes.append(closes_at.date())
-        else:
-            if isinstance(row, QuantityRow):
-                ledger.quantities.append(row)
-            else:
-                ledger.rows.append(row)
-            doubtful += entry.hindsight is None and not entry.backtest  # a backtest sees nothing of its day
-            unnamed += not entry.has_question
-            labelled += entry.labelled
-            small += entry.small_model
-    if closes:
+
+    def why_left_out(entry: LedgerEntry) -> str:
+        if entry.row is None:
+            return "failed"
+        if entry.in_conflict:
+            return "with conflicting outcomes"
+        if entry.row.outcome is None:
+            return "void" if entry.void else "unresolved"
+        if entry.backtest and not backtests:
+            return "backtest"
+        if entry.small_model and not small_models:
+            return "by a small model"
+        if entry.hindsight:
+            return HINDSIGHT
+        if in_hindsight(entry.row.date, entry.closes_at):
+            return AFTER_CLOSE
+        return _EARLY if not early and _closes_later(entry) else ""
+
+    entries = list(entries)
+    left_out = grouped(entries, why_left_out)
+    counted = left_out.pop("", [])
+    ledger = Ledger(
+        rows=[entry.row for entry in counted if isinstance(entry.row, ForecastRow)],
+        quantities=[entry.row for entry in counted if isinstance(entry.row, QuantityRow)],
+        left_out=Counter({why: len(own) for why, own in left_out.items()}),
+    )
+    if places := list(dict.fromkeys(entry.disagreement for entry in entries if entry.disagreement)):
+        ledger.warnings.append(
+            f"The outcomes of {count(len(places), 'question')} conflict ({listed(places, separator='; ')}). "
+            "Rows that differ in nothing else are left out: correct them, or tell them apart by a target, "
+            "horizon or closes_at column."
+        )
+    ledger.warnings += _warnings(ledger, counted, left_out)
+    return ledger
+
+
+def _closes_later(entry: LedgerEntry) -> bool:
+    return entry.closes_at is not None and entry.closes_at > clock.now()
+
+
+def _warnings(
+    ledger: Ledger, counted: Sequence[LedgerEntry], left_out: dict[str, list[LedgerEntry]]
+) -> Iterator[str]:
+    """What may flatter or skew the scores of a ledger."""
+    if closes := [entry.closes_at.date() for entry in left_out.get(_EARLY, ()) if entry.closes_at]:
         first, last = min(closes), max(closes)
         when = f"on {first}" if first == last else f"the first on {first}, and the last on {last}"
-        ledger.warnings.append(
+        yield (
             f"Questions that resolve early skew to yes, so {count(len(closes), 'forecast')} will count only at the "
             f"question's close: {when}. Calibrate again after that."
         )
-    if small:
-        ledger.warnings.append(
-            f"This takes in {count(small, 'forecast')} by a small model, which says nothing of another model."
-        )
-    if labelled:
-        ledger.warnings.append(
-            f"This takes in {count(labelled, 'forecast')} whose outcome is model-labelled, and may be wrong."
-        )
-    if doubtful:
-        ledger.warnings.append(
-            f"This takes in {count(doubtful, 'forecast')} made on the day of the outcome. "
-            "The answer may have been known, so they may show no skill. "
-            "An earlier resolved_on leaves such a forecast out."
-        )
+    early = sum(map(_closes_later, counted))
+    small = sum(entry.small_model for entry in counted)
+    labelled = sum(entry.labelled for entry in counted)
+    same_day = sum(
+        e.hindsight is None and not e.backtest for e in counted
+    )  # a backtest sees nothing of its day
+    beyond = sum(not row.distribution.allows(row.outcome or 0.0) for row in ledger.quantities)
+    for n, which in (
+        (early, f"{_EARLY}. Those skew to YES until the rest close."),
+        (small, "by a small model, which says nothing of another model."),
+        (labelled, "whose outcome is model-labelled, and may be wrong."),
+        (
+            same_day,
+            "made on the day of the outcome. The answer may have been known, so they may show no skill. "
+            "An earlier resolved_on leaves such a forecast out.",
+        ),
+        (
+            beyond,
+            "whose bounds rule out the outcome, which gets the worst log score. "
+            "Check the unit, and give only true limits.",
+        ),
+    ):
+        if n:
+            yield f"This takes in {count(n, 'forecast')} {which}"
+    open_dates = sum(entry.row.kind == "date" for entry in left_out.get("unresolved", ()) if entry.row)
     if open_dates and any(row.kind == "date" for row in ledger.quantities):
-        ledger.warnings.append(
+        yield (
             f"With {count(open_dates, 'forecast')} of a date still open, those that count are the ones that came "
             "early. Their scores and widths skew that way."
         )
-    if beyond := sum(not row.distribution.allows(row.outcome or 0.0) for row in ledger.quantities):
-        ledger.warnings.append(
-            f"This takes in {count(beyond, 'forecast')} whose bounds rule out the outcome, which gets the "
-            "worst log score. Check the unit, and give only true limits."
-        )
-    if unnamed > 1:
-        ledger.warnings.append(
+    if (unnamed := sum(isinstance(e, _TableEntry) and not _question_of(e.cells) for e in counted)) > 1:
+        yield (
             f"{unnamed:,} rows name no question, so the intervals assume that they are independent. "
             "If some share a question, the intervals are too narrow: add a question or question_id column."
         )
-    ledger.warnings += lookalikes(row.category for row in ledger.rows)
-    ledger.warnings += lookalikes((row.model for row in ledger.rows if row.model), "models")
-    return ledger
+    yield from lookalikes(row.category for row in ledger.rows)
+    yield from lookalikes((row.model for row in ledger.rows if row.model), "models")
+
+
+def lookalikes(names: Iterable[str], noun: str = "categories") -> list[str]:
+    """A warning if some names differ only by case, spacing, a full stop or width. They stay apart."""
+    spellings: dict[str, list[str]] = {}
+    for name in dict.fromkeys(names):
+        key = normalised(unicodedata.normalize("NFKC", name)).rstrip(".。 ")
+        spellings.setdefault(key, []).append(shown(name))
+    alike = [" and ".join(some[:5]) for some in spellings.values() if len(some) > 1]
+    if not alike:
+        return []
+    return [f"The {noun} {listed(alike, separator='; ')} count apart: spell them alike if they are one."]
 
 
 def _row(run: RunHead, claim: Claim, resolved_on: date | None) -> ForecastRow | QuantityRow | None:
@@ -275,123 +304,102 @@ def read_rows(path: Path, need_outcome: bool = True, **options: bool) -> Ledger:
     return Ledger([entry.row for entry in entries if isinstance(entry.row, ForecastRow)])
 
 
-def read_entries(path: Path, need_outcome: bool = True) -> list[LedgerEntry]:
+def read_entries(path: Path, need_outcome: bool = True) -> Sequence[LedgerEntry]:
     numbers = itertools.count(1)
 
-    def read(values: Values) -> tuple[LedgerEntry, Values]:
+    def read(values: Values) -> _TableEntry:
         row = _table_row(values, next(numbers))
         if not (need_outcome or isinstance(row, ForecastRow)):
             raise InputError("there is no probability: give one, or delete the row")
-        entry = LedgerEntry(
+        return _TableEntry(
             row,
             void=values.get("outcome") == "void",
             closes_at=values.get("closes_at"),
             backtest="as_of" in values,
             hindsight=values.get("outcome_known") or in_hindsight(_made(values), values.get("resolved_on")),
             labelled=values.get("model_labelled", False),
-            has_question="question" in values or "question_id" in values,
             small_model=values.get("small_model", False),
+            cells=values,
         )
-        return entry, values
 
     required: list[tuple[str, ...]] = [("probability", "trials")]
     if need_outcome:
         required = [("probability", "trials", "percentiles", "p50"), ("outcome",)]
-    table = read_table(
+    entries = read_table(
         path,
         FORECAST_COLUMNS,
         read,
         required=required,
         expected=lambda found: COLUMNS if set(found) <= set(COLUMNS) else (),
     )
-    entries, rows = [entry for entry, _ in table], [values for _, values in table]
-    _mark_conflicts(entries, rows)
-    _share_resolutions(entries, rows)
-    _group_targets(entries, rows)
+    named = [entry for entry in entries if _question_of(entry.cells)]
+    claims = grouped(named, lambda e: (_question_of(e.cells), e.cells.get("target"), e.cells.get("horizon")))
+    for same_claim in claims.values():
+        _mark_conflicts(same_claim)
+        _share_resolution(same_claim)
+    _group_targets(entries)
     return entries
 
 
-def _group_targets(entries: list[LedgerEntry], rows: Sequence[Values]) -> None:
+def _group_targets(entries: Sequence[_TableEntry]) -> None:
     """Say which rows make one forecast. With no type, targets whose probabilities sum to 1 are options."""
-    found = {
-        n: e.row for n, e in enumerate(entries) if isinstance(e.row, ForecastRow) and "target" in rows[n]
-    }
-    seen, keys = Counter[object](), {}
-    for n, row in found.items():
-        named = kind_named(rows[n].get("type", ""))
-        key = row.question, row.date, row.model, rows[n].get("horizon"), named
-        seen[key, rows[n]["target"]] += 1  # a target that comes again belongs to another forecast
-        keys[n] = key, seen[key, rows[n]["target"]], named == "options" and entries[n].void
-    for group in grouped(found, keys.get).values():
-        own = [found[n] for n in group]
-        rivals = abs(sum(row.probability for row in own) - 1) <= 0.02 and sum(r.outcome == 1 for r in own) < 2
-        dated = all(rows[n]["target"].startswith("by ") for n in group)
-        kind = kind_named(rows[group[0]].get("type", ""))
-        if kind in (None, "number", "date"):
+    seen = Counter[object]()
+    forecasts: dict[tuple[str | None, object], list[tuple[_TableEntry, ForecastRow]]] = {}
+    for entry in entries:
+        if isinstance(row := entry.row, ForecastRow) and (target := entry.cells.get("target")):
+            kind = kind_named(entry.cells.get("type", ""))
+            key = row.question, row.date, row.model, entry.cells.get("horizon"), kind
+            seen[key, target] += 1  # a target that comes again belongs to another forecast
+            forecast = key, seen[key, target], kind == "options" and entry.void
+            forecasts.setdefault((kind, forecast), []).append((entry, row))
+    for number, ((kind, _), group) in enumerate(forecasts.items()):
+        if kind is None or kind in ("number", "date"):
+            own = [row for _, row in group]
+            rivals = abs(sum(r.probability for r in own) - 1) <= 0.02 and sum(r.outcome == 1 for r in own) < 2
+            dated = all(entry.cells["target"].startswith("by ") for entry, _ in group)
             kind = "by_date" if dated else "options" if rivals and len(own) > 1 else "separate"
-        for n in group:
-            entries[n] = entries[n]._replace(row=replace(found[n], kind=str(kind), forecast=str(group[0])))
+        for entry, row in group:
+            entry.row = replace(row, kind=kind, forecast=str(number))
 
 
-def _share_resolutions(entries: list[LedgerEntry], rows: Sequence[Values]) -> None:
+def _share_resolution(same_claim: Sequence[_TableEntry]) -> None:
     """A row with no resolved_on is as late as its question's other rows show. Words alone can be asked anew."""
-    named = [
-        n for n, row in enumerate(rows) if _question_of(row) and row.keys() & {"question_id", "closes_at"}
-    ]
-    for group in grouped(named, lambda n: _claim_key(rows[n], "closes_at")).values():
-        if days := [day_of(rows[n]["resolved_on"]) for n in group if "resolved_on" in rows[n]]:
-            for n in (n for n in group if "resolved_on" not in rows[n]):
-                entries[n] = entries[n]._replace(hindsight=in_hindsight(_day(_made(rows[n])), max(days)))
+    certain = (entry for entry in same_claim if entry.closes_at or "question_id" in entry.cells)
+    for group in grouped(certain, lambda entry: entry.closes_at).values():
+        days = [day_of(entry.cells["resolved_on"]) for entry in group if "resolved_on" in entry.cells]
+        for entry in group:
+            if days and "resolved_on" not in entry.cells:
+                entry.hindsight = in_hindsight(_day(_made(entry.cells)), max(days))
 
 
-def _mark_conflicts(entries: list[LedgerEntry], rows: Sequence[Values]) -> None:
+def _mark_conflicts(same_claim: Sequence[_TableEntry]) -> None:
     """Mark the rows that give one question both outcomes.
 
     They are in conflict, unless some other cell may make them different questions. Then they only get a warning.
     """
-    found: dict[bool, list[list[int]]] = {}
-    for group in _with_both_outcomes(rows):
-        parts = grouped(group, lambda n: _context(rows[n])).values()
-        certain = [part for part in parts if _disagree(part, rows)]
-        found.setdefault(bool(certain), []).extend(certain or [group])
-    for in_conflict, groups in found.items():
-        places = []
-        for group in groups:
-            first = {outcome_in_words(rows[n]["outcome"]): rows[n].where for n in reversed(group)}
-            places.append(" and ".join(f"{y} in {first[y]}" for y in sorted(first, reverse=True)[:2]))
-        rows_of = "Their rows are left out" if in_conflict else "They count, since their other cells differ"
-        warning = (
-            f"The outcomes of {count(len(groups), 'question')} conflict ({listed(places, separator='; ')}). "
-            f"{rows_of}: correct them, or tell them apart by a target, horizon or closes_at column."
-        )
-        for n in itertools.chain.from_iterable(groups):
-            entries[n] = entries[n]._replace(in_conflict=in_conflict, warning=warning)
+    settled = [entry for entry in same_claim if entry.cells.get("outcome", "void") != "void"]
+    dates = [name for name in ("closes_at", "resolved_on") if all(name in e.cells for e in settled)]
+    dates += [] if "closes_at" in dates else ["as_of"]
+    for group in _disagreeing(settled, lambda values: tuple(map(values.get, dates))):
+        for entry in itertools.chain.from_iterable(_disagreeing(group, _context)):
+            entry.in_conflict = True
+        first = {outcome_in_words(e.cells["outcome"]): e.cells.where for e in reversed(group)}
+        for entry in group:
+            entry.disagreement = " and ".join(f"{y} in {first[y]}" for y in sorted(first, reverse=True)[:2])
 
 
-def _with_both_outcomes(rows: Sequence[Values]) -> Iterator[list[int]]:
-    """The positions of each set of rows that have one question, target and horizon, and disagree."""
-    settled = [n for n, row in enumerate(rows) if row.get("outcome", "void") != "void" and _question_of(row)]
-    for group in grouped(settled, lambda n: _claim_key(rows[n])).values():
-        if _disagree(group, rows):
-            names = [name for name in ("closes_at", "resolved_on") if all(name in rows[n] for n in group)]
-            names += [] if "closes_at" in names else ["as_of"]
-            keys = {n: _claim_key(rows[n], *names) for n in group}
-            yield from (part for part in grouped(group, keys.get).values() if _disagree(part, rows))
+def _disagreeing(
+    entries: Sequence[_TableEntry], key: Callable[[Values], Hashable]
+) -> list[list[_TableEntry]]:
+    """The groups of entries whose cells give one key, but more than one outcome."""
+    groups = grouped(entries, lambda entry: key(entry.cells)).values()
+    return [group for group in groups if len({entry.cells["outcome"] for entry in group}) > 1]
 
 
 def _context(values: Values) -> tuple[object, ...]:
     """What else may say which question a row means. Words with no date of their own can be asked anew."""
     asked_on = None if values.keys() & {"closes_at", "resolved_on"} else _day(_made(values))
     return normalised(values.get("question", "")), values.get("category"), asked_on, repr(values.ignored())
-
-
-def _claim_key(values: Values, *columns: str) -> tuple[object, ...]:
-    """A row's question, target and horizon, and its cells in any further `columns`."""
-    return _question_of(values), *map(values.get, ("target", "horizon", *columns))
-
-
-def _disagree(positions: Sequence[int], rows: Sequence[Values]) -> bool:
-    return len({rows[n]["outcome"] for n in positions}) > 1
 
 
 def _question_of(values: Values) -> str:
@@ -408,14 +416,10 @@ def _day(when: date | None) -> date | None:
 
 
 def _table_row(values: Values, number: int) -> ForecastRow | QuantityRow | None:
+    ends = _day(values.get("resolved_on") or values.get("closes_at"))
     shared: dict[str, Any] = {
         "question": _question_of(values) or f"Row {number}",  # no other has a capital
-        "claim": repr(
-            [
-                *map(values.get, ("target", "horizon")),
-                _day(values.get("resolved_on") or values.get("closes_at")),
-            ]
-        ),
+        "claim": repr([values.get("target"), values.get("horizon"), ends]),
         "closes_on": _day(values.get("closes_at")),
         "category": values.get("category", DEFAULT_CATEGORY),
         "date": _day(_made(values)),
@@ -465,17 +469,15 @@ def split_options(rows: Sequence[ForecastRow]) -> tuple[list[ForecastRow], list[
     return [row for row in rows if row.kind != "options"], list(options.values())
 
 
-def claims_of(rows: Rows) -> list[list[int]]:
-    """The positions of the forecasts of each question, or of each of its targets."""
-    return list(
-        grouped(range(len(rows)), lambda n: (rows[n].question, rows[n].claim, rows[n].outcome)).values()
-    )
+def claim_key(row: ForecastRow | QuantityRow) -> Hashable:
+    """What the forecasts of one question, or of one of its targets, have in common."""
+    return row.question, row.claim, row.outcome
 
 
 def weights(rows: Rows) -> list[float]:
     """Weights that sum to 1 within each claim. Forecasts of one day share its time, and undated ones weigh the same."""
-    found = [1.0] * len(rows)
-    for group in (group for group in claims_of(rows) if len(group) > 1):
+    found, claims = [1.0] * len(rows), grouped(range(len(rows)), lambda n: claim_key(rows[n]))
+    for group in (group for group in claims.values() if len(group) > 1):
         own = [rows[n] for n in group]
         close = max(own, key=lambda row: row.date or date.min).closes_on  # it may have been put off
         ends = [day for day in (close, *(row.resolved_on for row in own)) if day]
@@ -497,19 +499,15 @@ def _days_stood(made: list[date], end: date | None) -> dict[date | None, float]:
 
 def first_forecasts(rows: Rows) -> dict[int, int]:
     """For each forecast of a claim that one model has updated, the position of its first."""
-    found: dict[int, int] = {}
-    for group in (group for group in claims_of(rows) if len(group) > 1):
-        for model in {rows[n].model for n in group}:
-            own = [n for n in group if rows[n].model == model and rows[n].date]
-            if len({rows[n].date for n in own}) > 1:
-                found |= dict.fromkeys(own, min(own, key=lambda n: rows[n].date or date.min))
+    days, found = {n: row.date for n, row in enumerate(rows) if row.date}, dict[int, int]()
+    for own in grouped(days, lambda n: (claim_key(rows[n]), rows[n].model)).values():
+        if len({days[n] for n in own}) > 1:
+            found |= dict.fromkeys(own, min(own, key=days.__getitem__))
     return found
 
 
 def longest_standing(rows: Sequence[ForecastRow]) -> list[ForecastRow]:
     """The rows, with only one forecast of each claim that was updated."""
     firsts, shares = first_forecasts(rows), weights(rows)
-    best: dict[int, int] = {}
-    for n, first in firsts.items():
-        best[first] = max(best.get(first, n), n, key=shares.__getitem__)
-    return [row for n, row in enumerate(rows) if n not in firsts or best[firsts[n]] == n]
+    longest = {max(own, key=shares.__getitem__) for own in grouped(firsts, firsts.get).values()}
+    return [row for n, row in enumerate(rows) if n not in firsts or n in longest]

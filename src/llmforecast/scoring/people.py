@@ -1,7 +1,7 @@
 """People, the tool and their pool, lined up on the same questions and days."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import date
 
@@ -52,23 +52,14 @@ def _end(rows: Sequence[ForecastRow]) -> date:
     return min(filter(None, (rows[-1].resolved_on, rows[-1].closes_on)), default=date.max)
 
 
-def _rows(tool: Sequence[ForecastRow], people: Mapping[str, Timeline]) -> list[ForecastRow]:
+def _rows(tool: Sequence[ForecastRow], people: Mapping[str, Timeline]) -> Iterator[ForecastRow]:
     ours = {
         row.date or date.min: row.probability if row.calibrated is None else row.calibrated for row in tool
     }
-    timelines, found = {TOOL: ours, **people}, list[ForecastRow]()
+    timelines = {TOOL: ours, **people}
     start = max(map(min, timelines.values()))
     for day in sorted({day for days in timelines.values() for day in days if day >= start}):
         standing = {name: days[max(d for d in days if d <= day)] for name, days in timelines.items()}
-        for name, probability in (standing | {POOL: logit_mean(list(standing.values()))}).items():
-            found.append(
-                replace(
-                    tool[-1],
-                    model=name,
-                    date=day,
-                    probability=probability,
-                    prior=standing[TOOL],
-                    calibrated=None,
-                )
-            )
-    return found
+        standing[POOL] = logit_mean(list(standing.values()))
+        for name, probability in standing.items():
+            yield replace(tool[-1], model=name, date=day, probability=probability, prior=standing[TOOL])

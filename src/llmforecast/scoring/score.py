@@ -1,7 +1,6 @@
 """How good resolved forecasts were, and whether they beat the price."""
 
 import math
-from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -39,13 +38,11 @@ from llmforecast.store.runs import conflicts
 _Z = 1.96
 MIN_QUESTIONS = 20
 
-_BACKTESTS = "These are backtests: a model may have learned the answers in training."
 
 Verdict = Literal["better", "worse", "unclear", "too_few"]
 Rival = Literal[
     "coin", "base_rate", "market_price", "prior", "prior_or_price", "raw", "first_forecast", "tool"
 ]
-Pick = Callable[[ForecastRow], float | None]
 
 
 @dataclass(frozen=True)
@@ -152,24 +149,23 @@ class ScoreReport:
 
 
 def score(ledger: Ledger) -> ScoreReport:
-    rows = [row for row in ledger.rows if row.outcome is not None]
-    left_out = ledger.left_out + Counter(unresolved=len(ledger.rows) - len(rows))
-    raw, every = _assess(rows, _raw), Ledger(rows, quantities=ledger.quantities).every
+    rows, raw = ledger.rows, _assess(ledger.rows)
     plain, options = split_options(rows)
-    skill = _assess(plain, _raw) if options else raw
+    skill = _assess(plain) if options else raw
     corrected = [replace(row, probability=row.calibrated) for row in rows if row.calibrated is not None]
     return ScoreReport(
         by_kind=by_kind(ledger),
         skill=[c for c in skill.comparisons if c.against in ("coin", "base_rate")] if skill else [],
         has_options=bool(options),
         raw=raw,
-        calibrated=_assess(rows, lambda row: row.calibrated, ("raw", _raw)),
+        calibrated=_assess(corrected, raw=[row.probability for row in rows if row.calibrated is not None]),
         by_category=_groups(rows, lambda row: row.category),
         by_model=_groups(rows, lambda row: row.model or "unknown") if any(r.model for r in rows) else [],
-        cost_per_forecast_usd=_mean_cost(every),
-        cost_is_upper_bound=_has_unconfirmed(every),
-        forecasts_of_unknown_cost=sum(row.cost_usd is None for row in every),
-        left_out=dict(left_out),
+        cost_per_forecast_usd=_mean_cost(ledger.every),
+        cost_is_upper_bound=any(row.unconfirmed_usd for row in ledger.every),
+        forecasts_of_unknown_cost=sum(row.cost_usd is None for row in ledger.every),
+        left_out={why: n for why, n in ledger.left_out.items() if n},
+        warnings=list(ledger.warnings),
         paper_stakes=paper_stakes(rows),
         bias=bias(rows, MIN_QUESTIONS) if rows else None,
         calibrated_bias=bias(corrected, MIN_QUESTIONS) if corrected else None,
@@ -184,13 +180,14 @@ def score_runs(
     if backtests is None:
         backtests = bool(every) and all(run.as_of for run in every)
     chosen = [run for run in every if bool(run.as_of) == backtests]
-    report = _score_entries(list(entries_of(every)), backtests=backtests)
+    ledger = _ledger(list(entries_of(every)), backtests=backtests)
+    report = score(ledger)
     report.kind = "backtest" if backtests else "live"
     report.by_member = by_member(every, backtests=backtests)
     report.metaculus = _baseline(chosen)
     report.warnings += conflicts(chosen)
     if people and not backtests:
-        _add_people(report, from_entries(entries_of(chosen)).rows, people)
+        _add_people(report, ledger.rows, people)
     if ids := [run.id for run in chosen if implications(run)]:
         report.warnings.append(
             f"In {count(len(ids), 'run')} ({', '.join(ids[:3])}), one target's outcome implies another's "
@@ -202,8 +199,8 @@ def score_runs(
 def _add_people(report: ScoreReport, rows: Sequence[ForecastRow], people: Sequence[PeoplesForecasts]) -> None:
     rows, left_out = lined_up(rows, people)
     for name, own in grouped(rows, lambda row: str(row.model)).items():
-        against_tool = None if name == TOOL else compare(own, _raw, "tool", lambda row: row.prior)
-        report.by_person.append(Group(name, _scores(own, _raw), against_tool, None))
+        against_tool = None if name == TOOL else compare(own, "tool", [row.prior for row in own])
+        report.by_person.append(Group(name, _scores(own), against_tool, None))
         if name not in (TOOL, POOL):
             report.biases[name] = bias(own, MIN_QUESTIONS)
     if left_out:
@@ -231,29 +228,21 @@ def score_table(path: Path, *, backtests: bool | None = None) -> ScoreReport:
     if backtests is None:
         resolved = [entry for entry in entries if entry.row and entry.row.outcome is not None]
         backtests = bool(resolved) and all(entry.backtest for entry in resolved)
-    report = _score_entries(entries, backtests=backtests)
+    ledger = _ledger(entries, backtests=backtests)
+    report = score(ledger)
     report.kind = "backtest" if backtests else None
-    rows = from_entries(entry for entry in entries if entry.backtest == backtests).rows
-    if len(forecasters := grouped(rows, lambda row: row.model or "unknown")) > 1:
+    if len(forecasters := grouped(ledger.rows, lambda row: row.model or "unknown")) > 1:
         report.biases = {name: bias(forecasters[name], MIN_QUESTIONS) for name in sorted(forecasters)}
     return report
 
 
-def _score_entries(entries: Sequence[LedgerEntry], *, backtests: bool) -> ScoreReport:
-    """Score either the backtests or the live forecasts, and count the others as left out."""
-    chosen = [entry for entry in entries if entry.backtest == backtests]
-    ledger, closed = from_entries(chosen), from_entries(chosen, early=False)
-    ledger.left_out["live" if backtests else "backtest"] += len(entries) - len(chosen)
-    report = score(ledger)
+def _ledger(entries: Sequence[LedgerEntry], *, backtests: bool) -> Ledger:
+    """The ledger of either the backtests or the live forecasts, which counts the others as left out."""
+    ledger = from_entries(entry for entry in entries if entry.backtest == backtests)
+    ledger.left_out["live" if backtests else "backtest"] += sum(e.backtest != backtests for e in entries)
     if backtests and ledger.every:
-        report.warnings.append(_BACKTESTS)
-    if early := len(ledger.every) - len(closed.every):
-        report.warnings.append(
-            f"This takes in {count(early, 'forecast')} resolved before a close that is still ahead. "
-            "Those skew to YES until the rest close."
-        )
-    report.warnings += ledger.warnings
-    return report
+        ledger.warnings.insert(0, "These are backtests: a model may have learned the answers in training.")
+    return ledger
 
 
 def paper_stakes(rows: Sequence[ForecastRow]) -> PaperStakes | None:
@@ -283,26 +272,22 @@ def paper_stakes(rows: Sequence[ForecastRow]) -> PaperStakes | None:
     return PaperStakes(len(quoted), unknown, len(stakes), len(events), won, math.fsum(returns), found)
 
 
-def compare(rows: Sequence[ForecastRow], mine: Pick, against: Rival, rival: Pick) -> Comparison | None:
-    """A paired comparison on the resolved rows where both have a number, or None if there is no such row."""
-    both = [row for row in rows if None not in (row.outcome, mine(row), rival(row))]
+def compare(rows: Sequence[ForecastRow], against: Rival, rival: Sequence[float | None]) -> Comparison | None:
+    """A paired comparison on the rows for which the rival has a probability, or None if there is no such row."""
+    both = [row for row, theirs in zip(rows, rival, strict=True) if theirs is not None]
     if not both:
         return None
-    p, q, y = (_column(both, pick) for pick in (mine, rival, _outcome))
-    questions = [row.question for row in both]
-    gains = scores.squared_errors(q, y) - scores.squared_errors(p, y)
-    w = np.array(weights(both))
-    gain, n = mean_interval(gains, questions, weights=w), len(set(questions))
-    verdict = _verdict(gain, n, _null_sd(p, q, questions, w))
+    p, y, w = _columns(both)
+    q, questions = np.array([each for each in rival if each is not None]), [row.question for row in both]
+    gain = mean_interval(scores.squared_errors(q, y) - scores.squared_errors(p, y), questions, weights=w)
+    verdict: Verdict
+    if (n := len(set(questions))) < MIN_QUESTIONS or gain.low is None or gain.high is None:
+        verdict = "too_few"
+    elif gain.low <= 0 <= gain.high or abs(gain.mean) <= _Z * _null_sd(p, q, questions, w):
+        verdict = "unclear"
+    else:
+        verdict = "better" if gain.mean > 0 else "worse"
     return Comparison(against, len(both), n, scores.brier(p, y, w), scores.brier(q, y, w), gain, verdict)
-
-
-def _verdict(gain: Interval, questions: int, null_sd: float) -> Verdict:
-    if questions < MIN_QUESTIONS or gain.low is None or gain.high is None:
-        return "too_few"
-    if gain.low <= 0 <= gain.high or abs(gain.mean) <= _Z * null_sd:
-        return "unclear"
-    return "better" if gain.mean > 0 else "worse"
 
 
 def _null_sd(p: scores.Floats, q: scores.Floats, questions: Sequence[str], w: scores.Floats) -> float:
@@ -316,30 +301,28 @@ def _null_sd(p: scores.Floats, q: scores.Floats, questions: Sequence[str], w: sc
     return float(np.linalg.norm(np.bincount(codes(questions), spreads))) / float(w.sum())
 
 
-def _assess(every: Sequence[ForecastRow], pick: Pick, *more: tuple[Rival, Pick]) -> Assessment | None:
-    rows = [row for row in every if pick(row) is not None]
+def _assess(rows: Sequence[ForecastRow], raw: Sequence[float] = ()) -> Assessment | None:
+    """Score rows against each rival. Calibrated rows come with their `raw` probabilities, which are one more."""
     if not rows:
         return None
-    p, y = _column(rows, pick), _column(rows, _outcome)
-    w = np.array(weights(rows))
-    rate = float(np.average(y, weights=w))
-    firsts = {id(rows[n]): pick(rows[first]) for n, first in first_forecasts(rows).items()}
-    rivals: list[tuple[Rival, Pick]] = [
-        ("coin", lambda _: 0.5),
-        ("base_rate", lambda _: rate if 0 < rate < 1 else None),
-        ("market_price", lambda row: row.market_price),
-        ("prior", lambda row: None if row.prior == row.market_price else row.prior),
-        ("first_forecast", lambda row: firsts.get(id(row))),
-        *more,
-    ]
-    comparisons = [found for name, rival in rivals if (found := compare(rows, pick, name, rival))]
-    return Assessment(_scores(rows, pick), comparisons, scores.reliability_table(p, y, w))
+    p, y, w = _columns(rows)
+    rate, firsts = float(np.average(y, weights=w)), first_forecasts(rows)
+    rivals: dict[Rival, Sequence[float | None]] = {
+        "coin": [0.5] * len(rows),
+        "base_rate": [rate if 0 < rate < 1 else None] * len(rows),
+        "market_price": [row.market_price for row in rows],
+        "prior": [None if row.prior == row.market_price else row.prior for row in rows],
+        "first_forecast": [p[firsts[n]] if n in firsts else None for n in range(len(rows))],
+        "raw": raw or [None] * len(rows),
+    }
+    comparisons = [found for name, rival in rivals.items() if (found := compare(rows, name, rival))]
+    return Assessment(_scores(rows), comparisons, scores.reliability_table(p, y, w))
 
 
-def _scores(rows: Sequence[ForecastRow], pick: Pick) -> Scores:
-    p, y, questions = _column(rows, pick), _column(rows, _outcome), [row.question for row in rows]
-    w = np.array(weights(rows))
-    brier, parts = mean_interval(scores.squared_errors(p, y), questions, weights=w), scores.murphy(p, y, w)
+def _scores(rows: Sequence[ForecastRow]) -> Scores:
+    (p, y, w), questions = _columns(rows), [row.question for row in rows]
+    brier = mean_interval(scores.squared_errors(p, y), questions, weights=w)
+    reliability, resolution, uncertainty = scores.murphy(p, y, w)
     low, high = (None if end is None else scores.brier_index(end) for end in (brier.high, brier.low))
     index = scores.brier_index(brier.mean)
     return Scores(
@@ -351,29 +334,23 @@ def _scores(rows: Sequence[ForecastRow], pick: Pick) -> Scores:
         brier_index_interval=Interval(index, low, high),
         log_loss=scores.log_loss(p, y, w),
         ece=scores.ece(p, y, w),
-        reliability=parts.reliability,
-        resolution=parts.resolution,
-        uncertainty=parts.uncertainty,
+        reliability=reliability,
+        resolution=resolution,
+        uncertainty=uncertainty,
     )
 
 
 def _groups(rows: Sequence[ForecastRow], name_of: Callable[[ForecastRow], str]) -> list[Group]:
-    """The scores of each group of rows, the largest first."""
-    members = grouped(rows, name_of)
-    return [
-        Group(
-            name,
-            _scores(own, _raw),
-            compare(own, _raw, "prior_or_price", _rival),
-            _mean_cost(own),
-            _has_unconfirmed(own),
+    """The scores of each group of rows, the largest first. The rival is the price, or else the prior."""
+    groups = []
+    for name, own in sorted(grouped(rows, name_of).items(), key=lambda item: (-len(item[1]), item[0])):
+        rival = [row.prior if row.market_price is None else row.market_price for row in own]
+        comparison, is_upper_bound = (
+            compare(own, "prior_or_price", rival),
+            any(r.unconfirmed_usd for r in own),
         )
-        for name, own in sorted(members.items(), key=lambda item: (-len(item[1]), item[0]))
-    ]
-
-
-def _has_unconfirmed(rows: Rows) -> bool:
-    return any(row.unconfirmed_usd for row in rows)
+        groups.append(Group(name, _scores(own), comparison, _mean_cost(own), is_upper_bound))
+    return groups
 
 
 def _mean_cost(rows: Rows) -> float | None:
@@ -381,18 +358,7 @@ def _mean_cost(rows: Rows) -> float | None:
     return sum(known) / len(known) if known else None
 
 
-def _column(rows: Sequence[ForecastRow], pick: Pick) -> scores.Floats:
-    return np.array([pick(row) for row in rows], dtype=np.float64)
-
-
-def _raw(row: ForecastRow) -> float:
-    return row.probability
-
-
-def _outcome(row: ForecastRow) -> int | None:
-    return row.outcome
-
-
-def _rival(row: ForecastRow) -> float | None:
-    """The price, else the prior."""
-    return row.prior if row.market_price is None else row.market_price
+def _columns(rows: Sequence[ForecastRow]) -> tuple[scores.Floats, scores.Floats, scores.Floats]:
+    """The probabilities, outcomes and weights of resolved rows."""
+    p, y = np.array([(row.probability, row.outcome) for row in rows], dtype=np.float64).T
+    return p, y, np.array(weights(rows))

@@ -39,12 +39,7 @@ def codes(names: Iterable[Hashable]) -> NDArray[np.intp]:
 
 
 def mean_interval(
-    values: ArrayLike,
-    clusters: Iterable[Hashable],
-    *,
-    level: float = 0.95,
-    seed: int = 0,
-    weights: ArrayLike | None = None,
+    values: ArrayLike, clusters: Iterable[Hashable], *, level: float = 0.95, weights: ArrayLike | None = None
 ) -> Interval:
     """The mean of `values`, with an interval from resampling whole clusters (Field and Welsh 2007).
 
@@ -59,16 +54,16 @@ def mean_interval(
     mean, n = float((numbers * shares).sum() / shares.sum()), int(index.max()) + 1
     if n < MIN_CLUSTERS:
         return Interval(mean, None, None)
-    means = _resampled_means(np.bincount(index, numbers * shares), np.bincount(index, shares), seed)
+    means = _resampled_means(np.bincount(index, numbers * shares), np.bincount(index, shares))
     tail = float(ndtr(math.sqrt(n / (n - 1)) * stdtrit(n - 1, (1 - level) / 2)))
     low, high = np.quantile(means, [tail, 1 - tail]).tolist()
     return Interval(mean, min(low, mean), max(high, mean))
 
 
-def _resampled_means(sums: NDArray[Any], sizes: NDArray[Any], seed: int) -> NDArray[np.float64]:
+def _resampled_means(sums: NDArray[Any], sizes: NDArray[Any]) -> NDArray[np.float64]:
     order = np.lexsort((sums, sizes))  # so that the order of the rows does not change the draws
     sums, sizes = sums[order], sizes[order]
-    random, n = np.random.default_rng(seed), len(sums)
+    random, n = np.random.default_rng(0), len(sums)
     batch = max(1, _DRAWS_PER_BATCH // n)
     means = np.empty(RESAMPLES)
     for start in range(0, RESAMPLES, batch):

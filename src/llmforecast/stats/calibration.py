@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 from scipy.special import expit
 
 from llmforecast.common import clock
+from llmforecast.common.grouping import grouped
 from llmforecast.core.fit import (
     MARGIN,
     FitStep,
@@ -72,15 +74,14 @@ class FitData:
 
 
 def fit_data(rows: Sequence[ForecastRow]) -> FitData:
-    categories, category = _coded([row.category for row in rows])
-    _, question = _coded([row.question for row in rows])
-    first: dict[str, int] = {}
-    for row in rows:
-        if row.date:
-            day = row.date.toordinal()
-            first[row.question] = min(day, first.get(row.question, day))
+    categories, category = np.unique(np.array([row.category for row in rows], object), return_inverse=True)
+    _, question = np.unique(np.array([row.question for row in rows], object), return_inverse=True)
+    first_days = {
+        name: min((row.date.toordinal() for row in own if row.date), default=0)
+        for name, own in grouped(rows, lambda row: row.question).items()
+    }
     return FitData(
-        categories,
+        categories.tolist(),
         p=np.array([row.probability for row in rows], dtype=np.float64),
         z=np.array([logit(row.probability) for row in rows]),
         y=np.array([row.outcome for row in rows], dtype=np.float64),
@@ -88,14 +89,8 @@ def fit_data(rows: Sequence[ForecastRow]) -> FitData:
         saw_prior=np.array([row.saw_prior for row in rows]),
         category=category,
         question=question,
-        date=np.array([first.get(row.question, 0) for row in rows], dtype=np.intp),
+        date=np.array([first_days[row.question] for row in rows], dtype=np.intp),
     )
-
-
-def _coded(values: Sequence[str]) -> tuple[list[str], Codes]:
-    names = sorted(set(values))
-    code = {name: number for number, name in enumerate(names)}
-    return names, np.array([code[value] for value in values], dtype=np.intp)
 
 
 def _first_rows(sample: FitData) -> Codes:
@@ -134,30 +129,8 @@ def _mean_gain(sample: FitData, gains: Floats, *, by_date: bool, level: float) -
     return Gain(**vars(found))
 
 
-def _validate_by_group(sample: FitData, held_out: Floats, *, by_date: bool) -> Validation:
-    """The scores and the gain on held-out questions or dates. Each question counts once."""
-    shares = sample.shares()
-    return Validation(
-        held_out="dates" if by_date else "questions",
-        before=_scores(sample.p, sample.y, shares),
-        after=_scores(held_out, sample.y, shares),
-        gain=gain(sample, sample.p, held_out, by_date=by_date),
-    )
-
-
-def validate_by_row(sample: FitData, held_out: Floats) -> Validation:
-    """The scores and the gain on held-out rows. Each row counts once, and the interval resamples questions."""
-    gains = squared_errors(sample.p, sample.y) - squared_errors(held_out, sample.y)
-    return Validation(
-        held_out="rows",
-        before=_scores(sample.p, sample.y),
-        after=_scores(held_out, sample.y),
-        gain=Gain(**vars(mean_interval(gains, sample.question.tolist()))),
-    )
-
-
-def _scores(p: Floats, y: Floats, weights: Floats | None = None) -> HeldOutScores:
-    return HeldOutScores(brier=brier(p, y, weights), log_loss=log_loss(p, y, weights))
+def _scores(sample: FitData, p: Floats, weights: Floats | None = None) -> HeldOutScores:
+    return HeldOutScores(brier=brier(p, sample.y, weights), log_loss=log_loss(p, sample.y, weights))
 
 
 @dataclass(frozen=True)
@@ -166,10 +139,6 @@ class Penalty:
 
     curve: float
     offsets: float
-
-
-def identity(sample: FitData) -> Floats:
-    return np.concatenate([[1.0], np.zeros(1 + len(sample.categories))])
 
 
 def logits(curve: Floats, sample: FitData) -> Floats:
@@ -214,7 +183,8 @@ def fit_curve(
 ) -> Floats:
     """The curve that minimises the weighted log loss plus the penalty, by damped Newton steps."""
     w = np.ones_like(sample.y) if weights is None else weights
-    centre, size = identity(sample), len(sample.categories)
+    size = len(sample.categories)
+    centre = np.concatenate([[1.0], np.zeros(1 + size)])  # the identity
     ridge = np.concatenate([[penalty.curve] * 2, np.full(size, penalty.offsets)])
 
     def objective(curve: Floats) -> float:
@@ -268,47 +238,37 @@ def leave_one_out(sample: FitData, penalty: Penalty, curve: Floats, budget: int 
     return result
 
 
-@dataclass(frozen=True)
-class FitPlan:
-    """What is fitted. `spread` is the prior's on the curve, and None leaves the curve at the identity."""
-
-    seen: bool = False
-    unseen: bool = False
-    spread: float | None = None
+def _parameters(curve: Floats, sample: FitData) -> Parameters:
+    slope, intercept, *offsets = curve.tolist()
+    named = {name: offset for name, offset in zip(sample.categories, offsets, strict=True) if offset}
+    return Parameters(slope=slope, intercept=intercept, offsets=named)
 
 
-@dataclass(frozen=True)
-class Fitted:
-    curve: Floats | None
-    weight_seen: float = 0.0
-    weight_unseen: float = 0.0
+def fit_platt(sample: FitData, lam: float) -> tuple[Parameters, Validation]:
+    """Hierarchical Platt scaling, scored on left-out rows. Each counts once, and the interval resamples questions."""
+    penalty = Penalty(curve=0.0, offsets=lam)
+    curve = fit_curve(sample, penalty)
+    held_out = leave_one_out(sample, penalty, curve)
+    gains = squared_errors(sample.p, sample.y) - squared_errors(held_out, sample.y)
+    return _parameters(curve, sample), Validation(
+        held_out="rows",
+        before=_scores(sample, sample.p),
+        after=_scores(sample, held_out),
+        gain=Gain(**vars(mean_interval(gains, sample.question.tolist()))),
+    )
 
-    def predict(self, sample: FitData) -> Floats:
-        """The calibrated probabilities: as `Fit.apply`, for many rows at once."""
-        q = sample.p if self.curve is None else _clip(expit(logits(self.curve, sample)))
-        weight = np.where(sample.saw_prior, self.weight_seen, self.weight_unseen)
-        return np.where(np.isnan(sample.prior) | (weight == 0), q, _clip(q + weight * (sample.prior - q)))
 
-    def parameters(self, sample: FitData) -> Parameters:
-        slope, intercept, *offsets = (identity(sample) if self.curve is None else self.curve).tolist()
-        return Parameters(
-            slope=slope,
-            intercept=intercept,
-            offsets={name: x for name, x in zip(sample.categories, offsets, strict=True) if x},
-            weight_seen=self.weight_seen,
-            weight_unseen=self.weight_unseen,
+def predict(fit: Parameters, sample: FitData) -> Floats:
+    """The calibrated probabilities: as `Fit.apply`, for many rows at once."""
+    q = sample.p
+    if fit.slope != 1 or fit.intercept or fit.offsets:
+        curve = np.array(
+            [fit.slope, fit.intercept, *(fit.offsets.get(name, 0) for name in sample.categories)]
         )
-
-
-@dataclass(frozen=True)
-class FitChoice:
-    fitted: Fitted
-    steps: list[FitStep]
-    validation: Validation
-
-
-def _clip(q: Floats) -> Floats:
-    return np.clip(q, MARGIN, 1 - MARGIN)
+        q = expit(logits(curve, sample)).clip(MARGIN, 1 - MARGIN)
+    weight = np.where(sample.saw_prior, fit.weight_seen, fit.weight_unseen)
+    mixed = np.clip(q + weight * (sample.prior - q), MARGIN, 1 - MARGIN)
+    return np.where(np.isnan(sample.prior) | (weight == 0), q, mixed)
 
 
 def prior_weight(sample: FitData, q: Floats) -> float:
@@ -321,30 +281,33 @@ def prior_weight(sample: FitData, q: Floats) -> float:
     return float(np.clip(best, 0, 1))
 
 
-def fit_plan(sample: FitData, plan: FitPlan, lam: float) -> Fitted:
-    """Fit the curve first, and then the weights on what the curve gives."""
-    curve = None
-    if plan.spread:
-        ridge = 1 / (2 * plan.spread**2)
-        curve = fit_curve(sample, Penalty(ridge, lam * ridge), sample.shares())
-    q = Fitted(curve).predict(sample)
+def _fit_steps(
+    sample: FitData, lam: float, *, seen: bool = False, unseen: bool = False, spread: float | None = None
+) -> Parameters:
+    """Fit a curve if it has a prior's `spread`, and then the weights on `seen` and `unseen` priors where asked."""
+    fit = Parameters()
+    if spread:
+        ridge = 1 / (2 * spread**2)
+        fit = _parameters(fit_curve(sample, Penalty(ridge, lam * ridge), sample.shares()), sample)
+    q = predict(fit, sample)
 
     def weight(wanted: bool, *, seen: bool) -> float:
         rows = sample.with_prior(seen=seen)
         return prior_weight(sample.take(rows), q[rows]) if wanted and rows.any() else 0.0
 
-    return Fitted(curve, weight(plan.seen, seen=True), weight(plan.unseen, seen=False))
+    weights = {"weight_seen": weight(seen, seen=True), "weight_unseen": weight(unseen, seen=False)}
+    return fit.model_copy(update=weights)
 
 
-def cross_validate(sample: FitData, plan: FitPlan, lam: float, *, by_date: bool) -> Floats:
+def cross_validate(sample: FitData, plan: dict[str, Any], lam: float, *, by_date: bool) -> Floats:
     fold, result = folds(sample, by_date=by_date), np.empty_like(sample.p)
     for number in np.unique(fold):
         out = fold == number
-        result[out] = fit_plan(sample.take(~out), plan, lam).predict(sample.take(out))
+        result[out] = predict(_fit_steps(sample.take(~out), lam, **plan), sample.take(out))
     return result
 
 
-def choose(sample: FitData, lam: float) -> FitChoice:
+def choose(sample: FitData, lam: float) -> tuple[Parameters, list[FitStep], Validation]:
     """Keep each step that lowers the held-out Brier score.
 
     A weight is one bounded number, so any gain will do. A curve has many numbers with which to fit
@@ -358,37 +321,36 @@ def choose(sample: FitData, lam: float) -> FitChoice:
     ]
     if by_date:  # held-out questions cannot tell a lasting bias from the luck of their round
         candidates.append(("loosely shrunk curve", everything, {"spread": LOOSE}))
-    plan, best, steps = FitPlan(), sample.p, []
+    plan, best, steps = dict[str, Any](), sample.p, []
     for name, rows, change in candidates:
         affected = sample.take(rows)
         step = FitStep(name=name, questions=count_questions(affected))
         if step.questions >= MIN_QUESTIONS:
-            tried = replace(plan, **change)
-            held_out = cross_validate(sample, tried, lam, by_date=by_date)
+            held_out = cross_validate(sample, plan | change, lam, by_date=by_date)
             dated = by_date and enough_dates(affected)
             step.gain = gain(affected, best[rows], held_out[rows], by_date=dated, level=ONE_STANDARD_ERROR)
             step.kept = ((step.gain.low or 0) if "spread" in change else step.gain.mean) > NOISE
             if step.kept:
-                plan, best = tried, held_out
+                plan, best = plan | change, held_out
         if step.questions:
             steps.append(step)
-    return FitChoice(fit_plan(sample, plan, lam), steps, _validate_by_group(sample, best, by_date=by_date))
+    validation = Validation(
+        held_out="dates" if by_date else "questions",
+        before=_scores(sample, sample.p, sample.shares()),
+        after=_scores(sample, best, sample.shares()),
+        gain=gain(sample, sample.p, best, by_date=by_date),
+    )
+    return _fit_steps(sample, lam, **plan), steps, validation
 
 
 def fit_width(rows: Sequence[QuantityRow], source: str) -> Width:
     """The factor with the best log score, if choosing one gains on held-out questions with 95% confidence."""
     sample = fit_data([ForecastRow(row.question, 0.5, 0, date=row.date) for row in rows])
     questions, until = count_questions(sample), max(row.resolved_on or clock.today() for row in rows)
-
-    def width(reason: str, factor: float = 1.0, gain: Gain | None = None) -> Width:
-        return Width(
-            factor=factor, reason=reason, questions=questions, gain=gain, source=source, outcomes_until=until
-        )
-
+    width = partial(Width, questions=questions, source=source, outcomes_until=until)
     if questions < MIN_QUESTIONS:
-        return width(
-            f"They stay as they are: a fit needs {MIN_QUESTIONS} resolved questions, and has {questions}."
-        )
+        need = f"a fit needs {MIN_QUESTIONS} resolved questions, and has {questions}"
+        return width(reason=f"They stay as they are: {need}.")
     scores = np.array(
         [[r.distribution.stretched(k).log_score(r.outcome or 0.0, r.side) for k in FACTORS] for r in rows]
     )
@@ -402,6 +364,7 @@ def fit_width(rows: Sequence[QuantityRow], source: str) -> Width:
     factor = FACTORS[gains.sum(axis=0).argmax()]
     test = f"held-out {'dates' if by_date else 'questions'}"
     if factor == 1 or (gain.low or 0) <= 0:
-        return width(f"They stay as they are: no other width gained on {test}.", gain=gain)
+        return width(reason=f"They stay as they are: no other width gained on {test}.", gain=gain)
     how = "widened" if factor > 1 else "narrowed"
-    return width(f"They are {how} by a factor of {factor:g}, which gained on {test}.", factor, gain)
+    reason = f"They are {how} by a factor of {factor:g}, which gained on {test}."
+    return width(reason=reason, factor=factor, gain=gain)

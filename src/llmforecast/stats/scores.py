@@ -27,31 +27,9 @@ class Bin:
     weight: float = field(default=0.0, compare=False)  # its count, where a question's updates count once
 
 
-@dataclass(frozen=True)
-class Decomposition:
-    """Brier = reliability - resolution + uncertainty + within_bins, the last being what binning hides."""
-
-    reliability: float
-    resolution: float
-    uncertainty: float
-    within_bins: float
-
-
-def _paired(p: ArrayLike, y: ArrayLike) -> tuple[Floats, Floats]:
-    ps, ys = np.asarray(p, dtype=np.float64), np.asarray(y, dtype=np.float64)
-    if ps.shape != ys.shape or not ps.size:
-        raise ValueError("a score needs one outcome for each probability, and at least one of each")
-    if not np.all((ps >= 0) & (ps <= 1)):
-        raise ValueError("a probability is not between 0 and 1")
-    if not np.all((ys == 0) | (ys == 1)):
-        raise ValueError("an outcome is neither 0 nor 1")
-    return ps.ravel(), ys.ravel()
-
-
 def squared_errors(p: ArrayLike, y: ArrayLike) -> Floats:
     """(p - y)² for each forecast."""
-    ps, ys = _paired(p, y)
-    return (ps - ys) ** 2
+    return np.square(np.subtract(p, y, dtype=np.float64))
 
 
 def brier(p: ArrayLike, y: ArrayLike, weights: Floats | None = None) -> float:
@@ -64,9 +42,8 @@ def log_loss(p: ArrayLike, y: ArrayLike, weights: Floats | None = None) -> float
 
     That probability is kept `EPSILON` away from 0 and 1.
     """
-    ps, ys = _paired(p, y)
-    losses = -np.log(np.clip(np.where(ys == 1, ps, 1 - ps), EPSILON, 1 - EPSILON))
-    return float(np.average(losses, weights=weights))
+    given = np.where(y, p, np.subtract(1, p))
+    return float(np.average(-np.log(np.clip(given, EPSILON, 1 - EPSILON)), weights=weights))
 
 
 def brier_index(brier: float) -> float:
@@ -84,7 +61,7 @@ def wilson(rate: float, n: float) -> tuple[float, float]:
 
 def reliability_table(p: ArrayLike, y: ArrayLike, weights: Floats | None = None) -> list[Bin]:
     """Bins of equal width, the empty ones left out. The last takes in 1."""
-    ps, ys = _paired(p, y)
+    ps, ys = np.asarray(p, dtype=np.float64), np.asarray(y, dtype=np.float64)
     # The nudge keeps a forecast on an edge, such as 1 - 0.9, out of the bin below it.
     index = np.minimum((ps * BINS + 1e-9).astype(np.intp), BINS - 1)
     w = np.ones_like(ps) if weights is None else weights
@@ -102,8 +79,8 @@ def ece(p: ArrayLike, y: ArrayLike, weights: Floats | None = None) -> float:
     return sum(b.weight * abs(b.forecast - b.observed) for b in table) / sum(b.weight for b in table)
 
 
-def murphy(p: ArrayLike, y: ArrayLike, weights: Floats | None = None) -> Decomposition:
-    """Murphy's (1973) partition of the Brier score, over the bins.
+def murphy(p: ArrayLike, y: ArrayLike, weights: Floats | None = None) -> tuple[float, float, float]:
+    """Reliability, resolution and uncertainty: Murphy's (1973) partition of the Brier score, over the bins.
 
     Reliability is Σ n (forecast - observed)² / N, resolution Σ n (observed - rate)² / N, and
     uncertainty rate (1 - rate), where `rate` is the share of all outcomes that are 1.
@@ -113,6 +90,4 @@ def murphy(p: ArrayLike, y: ArrayLike, weights: Floats | None = None) -> Decompo
     rate = float(np.average(np.asarray(y, dtype=np.float64), weights=weights))
     reliability = sum(b.weight * (b.forecast - b.observed) ** 2 for b in table) / total
     resolution = sum(b.weight * (b.observed - rate) ** 2 for b in table) / total
-    uncertainty = rate * (1 - rate)
-    within_bins = brier(p, y, weights) - (reliability - resolution + uncertainty)
-    return Decomposition(reliability, resolution, uncertainty, within_bins)
+    return reliability, resolution, rate * (1 - rate)

@@ -1,9 +1,7 @@
 """A user's file of questions or forecasts, in which how a cell reads may depend on the kind of its row."""
 
 import json
-import logging
 import re
-import unicodedata
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -45,8 +43,6 @@ from llmforecast.tables.cells import (
 )
 from llmforecast.tables.reader import MissingColumnError, Values, listed, read_table
 from llmforecast.tables.xlsx import SheetRow
-
-log = logging.getLogger(__name__)
 
 _LEVELS = (1, 2.5, *range(5, 100, 5), 97.5, 99)
 _OF_A_DATE = re.compile(
@@ -397,8 +393,6 @@ def read_rows(
             f"{path} has a link in {listed(linked)}: write the question out, or use `llmforecast batch`."
         )
     _check_outcomes(path, rows)
-    for warning in lookalikes(question.category for _, question in rows):
-        log.warning("%s", warning)
     return [row for _, row in found]
 
 
@@ -515,15 +509,3 @@ def _check_outcomes(path: Path, rows: Sequence[tuple[str, Question]]) -> None:
             if outcome != question.outcome:
                 remedy = "correct one, or give each its own closes_at"
                 raise InputError(f"{path} gives one question both outcomes ({first} and {where}): {remedy}.")
-
-
-def lookalikes(names: Iterable[str], noun: str = "categories") -> list[str]:
-    """A warning if some names differ only by case, spacing, a full stop or width. They stay apart."""
-    spellings: dict[str, list[str]] = {}
-    for name in dict.fromkeys(names):
-        key = normalised(unicodedata.normalize("NFKC", name)).rstrip(".。 ")
-        spellings.setdefault(key, []).append(shown(name))
-    alike = [" and ".join(some[:5]) for some in spellings.values() if len(some) > 1]
-    if not alike:
-        return []
-    return [f"The {noun} {listed(alike, separator='; ')} count apart: spell them alike if they are one."]
