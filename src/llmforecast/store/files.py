@@ -39,21 +39,16 @@ def cannot_write(path: Path, error: OSError) -> StoreError:
 
 
 def ensure_writable(folder: Path) -> None:
-    """Fail before money is spent on results that could not be kept, and clear away old drafts."""
+    """Fail before money is spent on results that could not be kept, and delete the drafts of killed processes."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryFile(dir=folder, buffering=0) as probe:
             probe.write(b"\n")
     except OSError as error:
         raise cannot_write(folder, error) from None
-    _remove_abandoned_drafts(folder)
-
-
-def _remove_abandoned_drafts(folder: Path) -> None:
-    """Delete the drafts that killed processes left. A recent one may belong to a live process."""
     for draft in folder.glob(f".*{_DRAFT}"):
         with suppress(OSError):
-            if time.time() - draft.stat().st_mtime > _ABANDONED_SECONDS:
+            if time.time() - draft.stat().st_mtime > _ABANDONED_SECONDS:  # else its process may be alive
                 draft.unlink()
 
 

@@ -20,6 +20,7 @@ from llmforecast.store.files import cannot_write, check_format, read_bytes, to_j
 log = logging.getLogger(__name__)
 
 JOURNAL_FORMAT = 1
+_ABSENT = object()
 T = TypeVar("T")
 _adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 Place = tuple[str | int, ...]
@@ -114,13 +115,10 @@ def _diff(old: Any, new: Any, place: Place) -> Iterator[tuple[Place, Any]]:
         return
     if isinstance(old, dict) and isinstance(new, dict) and old.keys() <= new.keys() and old:
         for key, value in new.items():
-            if key not in old:
-                yield (*place, key), value
-            elif old[key] != value:
-                yield from _diff(old[key], value, (*place, key))
+            yield from _diff(old.get(key, _ABSENT), value, (*place, key))
     elif isinstance(old, list) and isinstance(new, list) and 0 < len(old) <= len(new):
         for n, value in enumerate(new):
-            yield from _diff(old[n], value, (*place, n)) if n < len(old) else [((*place, n), value)]
+            yield from _diff(old[n] if n < len(old) else _ABSENT, value, (*place, n))
     else:
         yield place, new
 

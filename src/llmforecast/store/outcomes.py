@@ -2,7 +2,6 @@
 
 import json
 import logging
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from datetime import date, timedelta
@@ -12,6 +11,7 @@ from llmforecast.common import clock
 from llmforecast.common.dates import day_setting
 from llmforecast.common.errors import InputError
 from llmforecast.common.fields import OutcomeValue, outcome_in_words
+from llmforecast.common.grouping import grouped
 from llmforecast.common.text import normalised, one_line
 from llmforecast.core.claims import Claim, Labelled, Target
 from llmforecast.core.events import Listener, Notice
@@ -88,9 +88,7 @@ def share_outcomes(runs: Sequence[RunHead]) -> None:
 
 def _settle(runs: Sequence[RunHead]) -> None:
     conflict = _share(runs) if len(runs) > 1 else None
-    parts: dict[object, list[RunHead]] = defaultdict(list)
-    for run in runs if conflict else ():
-        parts[run.info.context, None if _is_dated(run) else run.as_of].append(run)
+    parts = grouped(runs if conflict else (), lambda r: (r.info.context, None if _is_dated(r) else r.as_of))
     if len(parts) > 1:  # only a background or a date said what the words meant, and each has its own outcome
         for part in parts.values():
             _settle(part)
@@ -196,11 +194,8 @@ def _by_label(run: RunHead, answers: Mapping[str | None, NewOutcome]) -> dict[st
     labels, found = run.labels, dict[str, NewOutcome]()
     for name, answer in answers.items():
         word = normalised(str(answer.outcome)).rstrip(".")
-        if (
-            not name
-            and answer.outcome not in (None, "void")
-            and (named := run.rules.outcomes_named(run, word))
-        ):
+        may_name_winner = not name and answer.outcome not in (None, "void")
+        if may_name_winner and (named := run.rules.outcomes_named(run, word)):
             on = answer.on or (None if run.quantity else run.rules.inner.day_of(word))
             found |= {labels[n]: replace(answer, outcome=outcome, on=on) for n, outcome in named.items()}
         else:
@@ -252,12 +247,8 @@ def _claims_meant(run: RunHead, name: str | None, answer: NewOutcome) -> Sequenc
             f"Run {run.id} has several targets: give what happened, or name one with `target`.\nThey are {choices}."
         )
     wanted = name.strip().casefold()
-    by_id = [index for index, target in enumerate(run.targets) if target.id.casefold() == wanted]
-    by_label = [index for index, target in enumerate(run.targets) if target.label.casefold() == wanted]
-    if wanted.startswith(("id:", "label:")) and not (by_id or by_label):
-        field, _, value = wanted.partition(":")
-        by_id = [i for i, target in enumerate(run.targets) if getattr(target, field).casefold() == value]
-    found = sorted({*by_id, *by_label})
+    spellings = [(t.id, t.label, f"id:{t.id}", f"label:{t.label}") for t in run.targets]
+    found = [index for index, own in enumerate(spellings) if wanted in map(str.casefold, own)]
     if len(found) > 1:
         raise InputError(f"{name!r} names more than one target: write id:{name} or label:{name}.")
     if not found:
@@ -340,10 +331,8 @@ def record_row_outcomes(run: RunHead, question: Question, of_rows: Set[Path | No
         others = [path for path in run.info.question_files if path not in of_rows]
         set_outcomes([run.path, *others], answers, overwrite=True)
     for change in corrected:
-        was, now = (
-            _in_words(change.replaced, change.replaced_on),
-            _in_words(change.outcome, change.resolved_on),
-        )
+        was = _in_words(change.replaced, change.replaced_on)
+        now = _in_words(change.outcome, change.resolved_on)
         asked = one_line(f"{run.question} {change.label or ''}", 80)
         emit(Notice(f"The outcome of {asked!r} was {was}, and is now {now}, as its row says."))
     run.take_outcome(settled.run)

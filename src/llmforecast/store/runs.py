@@ -11,14 +11,14 @@ import sqlite3
 import threading
 import time
 import zlib
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from llmforecast.common.errors import InputError
+from llmforecast.common.grouping import grouped
 from llmforecast.common.text import slug
 from llmforecast.core.claims import OUTCOME_FIELDS
 from llmforecast.core.run import Run, RunHead, RunInfo
@@ -33,7 +33,7 @@ _TABLE = "runs (name TEXT PRIMARY KEY, stamp, id, question_id, created_at, categ
 _INSERT = "REPLACE INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"
 # Seeds each row's checksum, so that another release's rows fail it.
 _SEED = zlib.crc32(repr((VERSION, list(RunHead.model_fields), list(RunInfo.__annotations__))).encode())
-_FILES_PER_COMMIT = 500
+_MANY_FILES = 500
 
 
 class IndexEntry(NamedTuple):
@@ -63,6 +63,10 @@ class IndexEntry(NamedTuple):
         info.n_answers, info.context = known
         return run
 
+    def matches(self, reference: str) -> bool:
+        is_start = self.id.startswith(reference) or self.question_id.startswith(reference)
+        return is_start or self.name == reference or self.row_id == reference.casefold()
+
     def checksum(self) -> int:
         return zlib.crc32("\0".join(map(str, self)).encode(errors="replace"), _SEED)
 
@@ -72,31 +76,24 @@ def row_id(run: RunHead) -> str:
     return ((run.watched and run.watched.id) or "").casefold()
 
 
-def scan(
-    folder: Path, names: Sequence[str], read: Callable[[Path], RunHead]
-) -> tuple[list[IndexEntry], dict[str, str]]:
+def _scan(folder: Path, names: Sequence[str]) -> tuple[list[IndexEntry], dict[str, str]]:
     """An entry for each of these files, and what is wrong with the others. Only those that changed are read."""
-    cached, entries, unreadable = _load(folder / INDEX_FILE), [], {}
-    stale = []
-    for name in names:
-        entry, stamp = cached.pop(name, None), file_stamp(f"{folder}{os.sep}{name}")
-        if entry and stamp and entry.stamp == stamp:
-            entries.append(entry)
-        else:
-            stale.append((name, stamp))
-    if len(stale) > _FILES_PER_COMMIT:
+    stamps = {name: file_stamp(f"{folder}{os.sep}{name}") for name in names}
+    cached, fresh, unreadable = _load(folder / INDEX_FILE), [], {}
+    valid = {entry.name: entry for entry in cached if entry.stamp and entry.stamp == stamps.get(entry.name)}
+    stale = [name for name in names if name not in valid]
+    if len(stale) > _MANY_FILES:
         log.warning("Indexing %s runs. Later commands will be quicker.", f"{len(stale):,}")
-    for start in range(0, len(stale) or bool(cached), _FILES_PER_COMMIT):
-        fresh = []
-        for name, stamp in stale[start : start + _FILES_PER_COMMIT]:
+    try:
+        for name in stale:
             try:
-                fresh.append(IndexEntry.of(name, stamp, read(folder / name)))
+                fresh.append(IndexEntry.of(name, stamps[name], read_run(folder / name, RunHead)))
             except InputError as error:
                 unreadable[name] = str(error)
-        if fresh or cached:
-            _store(folder / INDEX_FILE, fresh, gone=list(cached))
-        entries, cached = entries + fresh, {}
-    return entries, unreadable
+    finally:  # an interrupted scan keeps what it has read
+        if (gone := [entry.name for entry in cached if entry.name not in stamps]) or fresh:
+            _store(folder / INDEX_FILE, fresh, gone)
+    return [*valid.values(), *fresh], unreadable
 
 
 def file_stamp(path: str) -> str:
@@ -111,14 +108,14 @@ def file_stamp(path: str) -> str:
     return f"{stat.st_mtime_ns} {stat.st_ctime_ns} {stat.st_size} {stat.st_ino}"
 
 
-def _load(path: Path) -> dict[str, IndexEntry]:
+def _load(path: Path) -> list[IndexEntry]:
     try:
         with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=rw", uri=True, timeout=1)) as db:
             rows = [(IndexEntry(*row[:-1]), row[-1]) for row in db.execute("SELECT * FROM runs")]
     except (sqlite3.Error, TypeError, ValueError) as error:
         _discard_if_damaged(path, error)
-        return {}
-    return {entry.name: entry for entry, checksum in rows if entry.checksum() == checksum}
+        return []
+    return [entry for entry, checksum in rows if entry.checksum() == checksum]
 
 
 def _store(path: Path, fresh: Sequence[IndexEntry], gone: Sequence[str]) -> None:
@@ -209,28 +206,22 @@ class RunStore:
 
         `reference` is a file's name, the id of a row, or the start of the id of a run or of its question.
         """
-        entries, unreadable = scan(self.folder, self.names(), lambda path: read_run(path, RunHead))
+        entries, unreadable = _scan(self.folder, self.names())
         entries.sort(key=lambda entry: (entry.created_at, entry.name))
         for problem in () if quiet else unreadable.values():
             log.warning("Skipped a run. %s", problem)
-        copies: dict[object, list[IndexEntry]] = defaultdict(list)
-        for e in entries:
-            named = e.name == reference or e.id.startswith(reference) or e.question_id.startswith(reference)
-            if (named or e.row_id == reference.casefold()) and category in (None, e.category):
-                copies[e.id, e.question_id, e.created_at].append(e)
+        matching = (e for e in entries if e.matches(reference) and category in (None, e.category))
+        copies = grouped(matching, lambda entry: (entry.id, entry.question_id, entry.created_at))
         chosen = list(copies.values())[-(newest or 0) :]
-        questions: dict[str, list[RunHead]] = {same[0].question_id: [] for same in chosen}
+        questions = {same[0].question_id for same in chosen}
         heads = {entry.name: entry.run(self.folder) for entry in entries if entry.question_id in questions}
-        for head in heads.values():
-            questions[head.question_id].append(head)
-        for runs in questions.values():
+        for runs in grouped(heads.values(), lambda run: run.question_id).values():
             share_outcomes(runs)
 
         def originality(entry: IndexEntry) -> tuple[int, bool, int]:
             return heads[entry.name].info.n_answers, _id_in(entry.name) == entry.id, -len(entry.name)
 
-        originals = (max(same, key=originality) if same[1:] else same[0] for same in chosen)
-        found = (heads[entry.name] for entry in originals)
+        found = (heads[max(same, key=originality).name] for same in chosen)
         return RunSet(sorted(found, key=lambda run: (run.created_at, run.update_number)), unreadable)
 
     def load_all(self) -> list[Run]:
