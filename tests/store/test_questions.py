@@ -148,7 +148,12 @@ def test_a_row_of_another_kind_is_read_as_that_kind(row, fields):
 
 @pytest.mark.parametrize(
     ("outcome", "problem"),
-    [("yes", "not yes or no"), ("1,200", "two readings"), ("40 million", "plain number")],
+    [
+        ("yes", "not yes or no"),
+        ("1,200", "two readings"),
+        ("1,000", "two readings"),
+        ("40 million", "plain number"),
+    ],
 )
 def test_a_numbers_outcome_is_never_guessed(outcome, problem):
     with pytest.raises(InputError, match=problem):

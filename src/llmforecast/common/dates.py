@@ -4,14 +4,13 @@ A spelling with two readings, such as 03/04/2027, is refused and never guessed.
 """
 
 import re
-import unicodedata
 from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta
 
 from llmforecast.common import clock
 from llmforecast.common.errors import InputError
-from llmforecast.common.text import one_line, printable
+from llmforecast.common.text import one_line, plain_word
 
 _MAX_CHARS = 80
 _ISO_TIME = re.compile(r"\d{4}-\d\d-\d\dT")
@@ -69,7 +68,7 @@ def date_orders(values: Iterable[object]) -> frozenset[str]:
     """The orders that fit every date of a column."""
     orders = _ORDERS
     for value in {value for value in values if isinstance(value, str) and len(value) <= _MAX_CHARS}:
-        if readings := _readings(_split_time(_word(value))[0]):
+        if readings := _readings(_split_time(plain_word(value))[0]):
             orders = orders.intersection(readings)
     return orders
 
@@ -92,7 +91,7 @@ def parse_when(value: object, orders: frozenset[str] = _ORDERS) -> date | dateti
     if isinstance(value, str) and _ISO_TIME.match(value):  # as every stored time is
         with suppress(ValueError, OverflowError):
             return clock.in_utc(datetime.fromisoformat(value))
-    written = _word(value)
+    written = plain_word(value)
     if re.fullmatch(r"\d{5}(?:[.,]\d+)?", written):
         raise ValueError(
             f"is {_shown(value)}, which looks like a spreadsheet's day count: format it as a date such as 2027-06-30"
@@ -145,7 +144,7 @@ def parse_duration(name: str, value: timedelta | str) -> timedelta:
     """A span such as 90m, 12h, 7d or 2w, or an `InputError` that names the flag or keyword."""
     if isinstance(value, timedelta):
         return value
-    if not (found := re.fullmatch(r"(\d{1,4}(?:\.\d+)?) ?([smhdw])|0", _word(value))):
+    if not (found := re.fullmatch(r"(\d{1,4}(?:\.\d+)?) ?([smhdw])|0", plain_word(value))):
         raise InputError(f"`{name}` should be a span such as 30m, 12h, 7d or 2w, not {_shown(value)}.")
     return timedelta(**{_UNITS[found[2]]: float(found[1])}) if found[1] else timedelta()
 
@@ -160,10 +159,6 @@ def parse_deadline(text: str) -> datetime:
         raise InputError(
             f"`deadline` should be a span such as 90m or 2d, or a time such as 2027-01-03T23:00Z, not {_shown(text)}."
         ) from None
-
-
-def _word(value: object) -> str:
-    return unicodedata.normalize("NFKC", printable(str(value))).strip().lower()
 
 
 def _shown(value: object) -> str:

@@ -76,13 +76,9 @@ def _is_mentioned(text: str, mark: re.Match[str]) -> bool:
     return bool((in_sentence and not text.startswith("```", mark.end()) and mark.start()) or in_object)
 
 
-def _unfenced(text: str) -> str:
-    return text.strip().rstrip("`").strip()
-
-
 def final_object(text: str) -> str | None:
     """The JSON object that a text ends with, if it ends with one."""
-    text, decoder = _unfenced(text), json.JSONDecoder(strict=False)
+    text, decoder = text.strip().rstrip("`").strip(), json.JSONDecoder(strict=False)
     for start in islice(re.finditer(r'\{\s*"', text), _MAX_OBJECTS if text.endswith("}") else 0):
         with suppress(ValueError, RecursionError):
             if decoder.raw_decode(text, start.start())[1] == len(text):

@@ -34,6 +34,11 @@ def normalised(text: str) -> str:
     return " ".join(unicodedata.normalize("NFC", printable(text)).casefold().split())
 
 
+def plain_word(value: object) -> str:
+    """A typed value in lower case, with full-width characters and odd spaces made plain."""
+    return unicodedata.normalize("NFKC", printable(str(value))).strip().lower()
+
+
 def untrusted(text: str) -> str:
     """Outside text for a prompt, inside tags that it cannot close."""
     return f"<untrusted>\n{_UNTRUSTED_TAG.sub('&lt;', printable(text))}\n</untrusted>"

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from statistics import fmean
@@ -29,7 +29,6 @@ from llmforecast.store.runs import load_run
 
 _KIND_ORDER = list(KINDS)
 _SUPERVISOR = "supervisor"
-_Choice = list[tuple[float, bool]]  # each answer's probability, and whether it came true
 
 
 @dataclass(frozen=True)
@@ -58,9 +57,8 @@ class KindScores:
 
 def by_kind(ledger: Ledger) -> list[KindScores]:
     plain, options = split_options(ledger.rows)
-    found = [_of_claims(kind, own) for kind, own in grouped(plain, lambda row: row.kind).items()]
-    if won := [own for own in options if sum(row.outcome == 1 for row in own) == 1]:
-        found.append(_of_options(won))
+    choices = [[row] for row in plain] + [own for own in options if sum(r.outcome == 1 for r in own) == 1]
+    found = [_of_choices(kind, own) for kind, own in grouped(choices, lambda rows: rows[0].kind).items()]
     found += [_of_quantities(kind, own) for kind, own in grouped(ledger.quantities, lambda r: r.kind).items()]
     return sorted(found, key=lambda scores: _KIND_ORDER.index(scores.kind))
 
@@ -75,35 +73,21 @@ def _interval(values: Sequence[float]) -> Interval:
     return mean_interval(values, range(len(values)))
 
 
-def _of_claims(kind: str, rows: Sequence[ForecastRow]) -> KindScores:
-    """Score each row as a choice between yes and no, of which the usual Brier score counts one side."""
-    choices = [[(row.probability, row.outcome == 1), (1 - row.probability, row.outcome == 0)] for row in rows]
-    return _of_choices(kind, rows, choices, len({row.forecast or id(row) for row in rows}), share=0.5)
-
-
-def _of_options(forecasts: Sequence[Sequence[ForecastRow]]) -> KindScores:
-    """Score the options of each forecast together. Each forecast has one winner."""
-    choices = [[(row.probability, row.outcome == 1) for row in own] for own in forecasts]
-    winners = [row for own in forecasts for row in own if row.outcome == 1]
-    return _of_choices("options", winners, choices, len(forecasts), share=1.0)
-
-
-def _of_choices(
-    kind: str, rows: Rows, choices: Sequence[_Choice], forecasts: int, share: float
-) -> KindScores:
-    def each(score: Callable[[_Choice], float]) -> list[float]:
-        return _once_each(rows, list(map(score, choices)))
-
-    brier = each(lambda choice: share * sum((p - y) ** 2 for p, y in choice))
-    guess = each(lambda choice: share * (1 - 1 / len(choice)))
+def _of_choices(kind: str, choices: Sequence[Sequence[ForecastRow]]) -> KindScores:
+    """Score choices, each being the options of one forecast, with one winner, or else a row of yes or no."""
+    rows = [max(own, key=lambda row: row.outcome == 1) for own in choices]
+    given = [row.probability if row.outcome else 1 - row.probability for row in rows]
+    sizes = [len(own) if kind == "options" else 2 for own in choices]
+    brier = _once_each(rows, [sum((r.probability - (r.outcome == 1)) ** 2 for r in own) for own in choices])
+    guess = _once_each(rows, [1 - 1 / size if kind == "options" else 0.25 for size in sizes])
     return KindScores(
         kind,
         questions=len(brier),
-        forecasts=forecasts,
-        log_score=_interval(each(lambda choice: math.log(max(MARGIN, *(p for p, y in choice if y))))),
+        forecasts=len({row.forecast or id(row) for row in rows}),
+        log_score=_interval(_once_each(rows, [math.log(max(MARGIN, p)) for p in given])),
         brier=_interval(brier),
         guess_brier=fmean(guess),
-        guess_log_score=fmean(each(lambda choice: -math.log(len(choice)))),
+        guess_log_score=fmean(_once_each(rows, [-math.log(size) for size in sizes])),
         gain=_interval([theirs - ours for theirs, ours in zip(guess, brier, strict=True)]),
     )
 

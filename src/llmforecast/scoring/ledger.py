@@ -21,9 +21,9 @@ from llmforecast.core.fit import ForecastRow, QuantityRow
 from llmforecast.core.probability import logit_mean
 from llmforecast.core.quantity import Quantity, side_of, value_of
 from llmforecast.core.run import FINAL_CELLS, OUTCOME_CELLS, QUANTITY_CELLS, RunHead
-from llmforecast.tables.cells import shown
+from llmforecast.tables.cells import Row, shown
 from llmforecast.tables.questions import FORECAST_COLUMNS, distributions_of, kind_named, read_outcome
-from llmforecast.tables.reader import Values, listed, read_table
+from llmforecast.tables.reader import listed, read_table
 
 HINDSIGHT = "made after the outcome"
 AFTER_CLOSE = "made after the close"
@@ -89,7 +89,7 @@ class LedgerEntry:
 
 @dataclass(kw_only=True)
 class _TableEntry(LedgerEntry):
-    cells: Values
+    cells: Row
 
 
 def in_hindsight(made: date | None, resolved: date | None) -> bool | None:
@@ -307,7 +307,7 @@ def read_rows(path: Path, need_outcome: bool = True, **options: bool) -> Ledger:
 def read_entries(path: Path, need_outcome: bool = True) -> Sequence[LedgerEntry]:
     numbers = itertools.count(1)
 
-    def read(values: Values) -> _TableEntry:
+    def read(values: Row) -> _TableEntry:
         row = _table_row(values, next(numbers))
         if not (need_outcome or isinstance(row, ForecastRow)):
             raise InputError("there is no probability: give one, or delete the row")
@@ -322,16 +322,12 @@ def read_entries(path: Path, need_outcome: bool = True) -> Sequence[LedgerEntry]
             cells=values,
         )
 
-    required: list[tuple[str, ...]] = [("probability", "trials")]
-    if need_outcome:
-        required = [("probability", "trials", "percentiles", "p50"), ("outcome",)]
-    entries = read_table(
-        path,
-        FORECAST_COLUMNS,
-        read,
-        required=required,
-        expected=lambda found: COLUMNS if set(found) <= set(COLUMNS) else (),
-    )
+    def exported(headers: Sequence[str]) -> Sequence[str]:
+        return COLUMNS if set(headers) <= set(COLUMNS) else ()
+
+    forecast = ["probability", "trials"]
+    required = [[*forecast, "percentiles", "p50"], ["outcome"]] if need_outcome else [forecast]
+    entries = read_table(path, FORECAST_COLUMNS, read, required=required, expected=exported)
     named = [entry for entry in entries if _question_of(entry.cells)]
     claims = grouped(named, lambda e: (_question_of(e.cells), e.cells.get("target"), e.cells.get("horizon")))
     for same_claim in claims.values():
@@ -388,25 +384,24 @@ def _mark_conflicts(same_claim: Sequence[_TableEntry]) -> None:
             entry.disagreement = " and ".join(f"{y} in {first[y]}" for y in sorted(first, reverse=True)[:2])
 
 
-def _disagreeing(
-    entries: Sequence[_TableEntry], key: Callable[[Values], Hashable]
-) -> list[list[_TableEntry]]:
+def _disagreeing(entries: Sequence[_TableEntry], key: Callable[[Row], Hashable]) -> list[list[_TableEntry]]:
     """The groups of entries whose cells give one key, but more than one outcome."""
     groups = grouped(entries, lambda entry: key(entry.cells)).values()
     return [group for group in groups if len({entry.cells["outcome"] for entry in group}) > 1]
 
 
-def _context(values: Values) -> tuple[object, ...]:
+def _context(values: Row) -> tuple[object, ...]:
     """What else may say which question a row means. Words with no date of their own can be asked anew."""
     asked_on = None if values.keys() & {"closes_at", "resolved_on"} else _day(_made(values))
-    return normalised(values.get("question", "")), values.get("category"), asked_on, repr(values.ignored())
+    unread = [cell for n, cell in enumerate(values.cells) if n not in values.read and cell != ""]
+    return normalised(values.get("question", "")), values.get("category"), asked_on, repr(unread)
 
 
-def _question_of(values: Values) -> str:
+def _question_of(values: Row) -> str:
     return normalised(values.get("question_id") or values.get("question", ""))
 
 
-def _made(values: Values) -> date | None:
+def _made(values: Row) -> date | None:
     """When a row's forecast counts as made, which for a backtest is its `as_of`."""
     return values.get("as_of") or values.get("date")
 
@@ -415,7 +410,7 @@ def _day(when: date | None) -> date | None:
     return when and day_of(when)
 
 
-def _table_row(values: Values, number: int) -> ForecastRow | QuantityRow | None:
+def _table_row(values: Row, number: int) -> ForecastRow | QuantityRow | None:
     ends = _day(values.get("resolved_on") or values.get("closes_at"))
     shared: dict[str, Any] = {
         "question": _question_of(values) or f"Row {number}",  # no other has a capital

@@ -1,8 +1,10 @@
 """How good resolved forecasts were, and whether they beat the price."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import date
 from pathlib import Path
 from typing import Literal
 
@@ -11,6 +13,7 @@ import numpy as np
 from llmforecast.common.grouping import grouped
 from llmforecast.common.text import count
 from llmforecast.core.fit import ForecastRow
+from llmforecast.core.probability import logit_mean
 from llmforecast.core.run import RunHead
 from llmforecast.scoring.bias import Bias, bias
 from llmforecast.scoring.breakdown import KindScores, MemberScores, by_kind, by_member
@@ -26,7 +29,6 @@ from llmforecast.scoring.ledger import (
     split_options,
     weights,
 )
-from llmforecast.scoring.people import POOL, TOOL, lined_up
 from llmforecast.sources.metaculus import baseline_of, site_claims
 from llmforecast.stats import scores
 from llmforecast.stats.bootstrap import Interval, codes, mean_interval
@@ -37,6 +39,7 @@ from llmforecast.store.runs import conflicts
 
 _Z = 1.96
 MIN_QUESTIONS = 20
+_TOOL, _POOL = "llmforecast", "The pool of all"
 
 
 Verdict = Literal["better", "worse", "unclear", "too_few"]
@@ -197,16 +200,50 @@ def score_runs(
 
 
 def _add_people(report: ScoreReport, rows: Sequence[ForecastRow], people: Sequence[PeoplesForecasts]) -> None:
-    rows, left_out = lined_up(rows, people)
-    for name, own in grouped(rows, lambda row: str(row.model)).items():
-        against_tool = None if name == TOOL else compare(own, "tool", [row.prior for row in own])
+    """Score people, the tool and their pool on the same questions and days.
+
+    Someone who would cost the others over half of their questions is left out.
+    """
+    tool = grouped((row for row in rows if row.date and row.kind == "yes_no"), lambda row: row.question)
+    said = {p.question_id: _in_time(p, tool[p.question_id][-1]) for p in people if p.question_id in tool}
+    counts = Counter(name for own in said.values() for name in own).most_common()
+    names: set[str] = set()
+    for name, _ in counts:
+        if 2 * sum(own.keys() >= {*names, name} for own in said.values()) >= counts[0][1]:
+            names.add(name)
+    lined_up: list[ForecastRow] = []
+    for question, timelines in said.items():
+        if names and timelines.keys() >= names:
+            lined_up += _lined_up(tool[question], {name: timelines[name] for name in sorted(names)})
+    for name, own in grouped(lined_up, lambda row: str(row.model)).items():
+        against_tool = None if name == _TOOL else compare(own, "tool", [row.prior for row in own])
         report.by_person.append(Group(name, _scores(own), against_tool, None))
-        if name not in (TOOL, POOL):
+        if name not in (_TOOL, _POOL):
             report.biases[name] = bias(own, MIN_QUESTIONS)
-    if left_out:
-        report.warnings.append(
-            f"Too few resolved questions are shared with the others by: {', '.join(left_out)}."
-        )
+    if left_out := ", ".join(name for name, _ in counts if name not in names):
+        report.warnings.append(f"Too few resolved questions are shared with the others by: {left_out}.")
+
+
+def _in_time(said: PeoplesForecasts, latest: ForecastRow) -> dict[str, dict[date, float]]:
+    """Each person's probabilities by day, up to the outcome or the close of the tool's latest forecast."""
+    end = min(filter(None, (latest.resolved_on, latest.closes_on)), default=date.max)
+    timelines = {name: {d: p for d, p in days.items() if d <= end} for name, days in said.people.items()}
+    return {name: days for name, days in timelines.items() if days}
+
+
+def _lined_up(tool: Sequence[ForecastRow], people: dict[str, dict[date, float]]) -> Iterator[ForecastRow]:
+    """A row for each forecaster on every day when anyone changed their mind, from the day when all had spoken.
+
+    Its `model` is the forecaster, and its `prior` is the tool's figure.
+    """
+    ours = {r.date: r.probability if r.calibrated is None else r.calibrated for r in tool if r.date}
+    timelines = {_TOOL: ours, **people}
+    start = max(map(min, timelines.values()))
+    for day in sorted({day for days in timelines.values() for day in days if day >= start}):
+        standing = {name: days[max(d for d in days if d <= day)] for name, days in timelines.items()}
+        standing[_POOL] = logit_mean(list(standing.values()))
+        for name, probability in standing.items():
+            yield replace(tool[-1], model=name, date=day, probability=probability, prior=standing[_TOOL])
 
 
 def _baseline(runs: Sequence[RunHead]) -> Baseline | None:

@@ -6,18 +6,19 @@ import math
 import re
 import unicodedata
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, datetime
 from decimal import Decimal
 from functools import lru_cache
-from typing import Any, Literal, NamedTuple
+from itertools import zip_longest
+from typing import Any, Literal
 
 from llmforecast.common import clock
 from llmforecast.common.dates import date_orders, day_of, moment_of, parse_when
 from llmforecast.common.fields import MAX_TEXT_CHARS
-from llmforecast.common.text import one_line, printable
+from llmforecast.common.text import one_line, plain_word, printable
 
 Parser = Callable[[object], Any]
 
@@ -75,7 +76,7 @@ def word(value: object) -> str:
     """A cell in lower case, with full-width characters and odd spaces made plain."""
     if isinstance(value, list | tuple):
         raise ValueError(f"should be one value, not {shown(value)}")
-    return unicodedata.normalize("NFKC", printable(str(value))).strip().lower()
+    return plain_word(value)
 
 
 def text(value: object) -> str:
@@ -168,25 +169,20 @@ def dollars(value: object) -> float:
     return amount
 
 
-def _parse_bool(written: str) -> bool | None:
-    if written in _YES or written in _NO:
-        return written in _YES
-    number = _number(written)
-    return number == 1 if number in (0, 1) else None
-
-
 def boolean(value: object) -> bool:
-    if (truth := _parse_bool(word(value).removesuffix("."))) is None:
-        raise ValueError(f"should be true, false, yes, no, 1 or 0, not {shown(value)}")
-    return truth
+    written = word(value).removesuffix(".")
+    if written in _YES or _number(written) == 1:
+        return True
+    if written in _NO or _number(written) == 0:
+        return False
+    raise ValueError(f"should be true, false, yes, no, 1 or 0, not {shown(value)}")
 
 
 def outcome(value: object) -> Literal[0, 1, "void"] | None:
-    written = word(value).removesuffix(".")
-    if (truth := _parse_bool(written)) is not None:
-        return 1 if truth else 0
-    if written in _VOID or written in _OPEN:
+    if (written := word(value).removesuffix(".")) in _VOID or written in _OPEN:
         return "void" if written in _VOID else None
+    with suppress(ValueError):
+        return 1 if boolean(value) else 0
     raise ValueError(f"should be 1, 0, yes, no, void or blank, not {shown(value)}")
 
 
@@ -202,10 +198,8 @@ def items(value: object, split: Callable[[str], list[str]]) -> list[object]:
             return list(json.loads(written))
         if "[" not in written[1:]:
             written = written[1:-1].strip()
-    separator = next((separator for separator in "|;\n" if separator in written), None)
-    return [
-        part.strip() for part in (written.split(separator) if separator else split(written)) if part.strip()
-    ]
+    parts = next((written.split(mark) for mark in "|;\n" if mark in written), None) or split(written)
+    return [part.strip() for part in parts if part.strip()]
 
 
 def _quoted_items(written: str) -> list[object]:
@@ -247,10 +241,6 @@ def texts(value: object) -> list[str]:
     return ["" if part is None else text(part) for part in parts]
 
 
-def _always(parser: Parser) -> Callable[[str, Sequence[object]], Parser]:
-    return lambda header, values: parser
-
-
 def _dated(convert: Callable[[date | datetime], object]) -> CellType:
     """A column of dates, whose cells together settle the order of day and month."""
 
@@ -279,15 +269,15 @@ def _days_for(header: str, values: Sequence[object]) -> Parser:
     return lambda value: [parse(item) for item in _days(value)]
 
 
-TEXT = CellType(_always(text), is_text=True)
-LABEL = CellType(_always(label))
-TEXTS = CellType(_always(texts))
+TEXT = CellType(lambda *_: text, is_text=True)
+LABEL = CellType(lambda *_: label)
+TEXTS = CellType(lambda *_: texts)
 PROBABILITY = CellType(_probability_for)
 TRIALS = CellType(_trials_for)
 PROBABILITIES = CellType(_probabilities_for)
 PRICE = CellType(_price_for)
-DOLLARS = CellType(_always(dollars))
-BOOLEAN = CellType(_always(boolean))
+DOLLARS = CellType(lambda *_: dollars)
+BOOLEAN = CellType(lambda *_: boolean)
 DAY = _dated(day_of)
 DAYS = CellType(_days_for)
 DAY_OR_MOMENT = _dated(_day_if_midnight)
@@ -305,22 +295,34 @@ class Column:
     aliases: tuple[str, ...] = ()
 
 
-class RawRow(NamedTuple):
-    """A row as the file has it. `where` is how an error names it, and `problem` says why it is unusable.
+@dataclass(eq=False)
+class Row(dict[str, Any]):
+    """A row as the file has it. The reader fills it with its values by column, without the missing ones."""
 
-    A workbook's `cells` are text, as in CSV, and `typed` has them as numbers, dates and so on.
-    """
-
-    where: str
+    where: str  # how an error names the row
     headers: tuple[str, ...]
-    cells: Sequence[object]
-    problem: str = ""
-    typed: Sequence[object] = ()
+    cells: Sequence[object]  # a workbook's are text, as in CSV
+    problem: str = ""  # why the row is unusable
+    typed: Sequence[object] = ()  # a workbook's cells as numbers, dates and so on
     place: Any = None  # an `xlsx.SheetRow`
+    read: Container[int] = ()  # the positions of the cells that belong to a column
+
+    def by_header(self) -> dict[str, object]:
+        """All its cells as the file has them, with None for a blank. A blank or repeated header is numbered."""
+        found: dict[str, object] = {}
+        for number, (header, cell) in enumerate(zip_longest(self.headers, self.typed or self.cells), 1):
+            value = None if cell == "" else plain_json(cell)
+            if (name := (header or "").strip()) or value is not None:
+                while not name or name in found:
+                    name = f"{name} column {number}".strip()
+                found[name] = value
+        return found
 
 
 @lru_cache(maxsize=4096)
 def _key(header: str) -> str:
+    if len(header) > _MAX_HEADER_CHARS:
+        return header
     plain = unicodedata.normalize("NFKC", header).casefold().strip()
     plain = re.sub(r"(?<=\d)[.,](?=\d)", "d", _UNIT.sub("", plain))  # p2.5 is not p25
     return "".join(filter(str.isalnum, plain))
@@ -341,18 +343,15 @@ class Layout:
             for rank, spelling in enumerate((column.name, *column.aliases))
         }
 
-    def _lookup(self, header: str) -> tuple[str, int] | None:
-        return self._known.get(_key(header)) if len(header) <= _MAX_HEADER_CHARS else None
-
     def name_of(self, header: str) -> str | None:
-        found = self._lookup(header)
+        found = self._known.get(_key(header))
         return found[0] if found else None
 
     def match(self, headers: Sequence[str]) -> dict[str, list[int]]:
         """The positions of each column that is there. A header that is repeated has several."""
         best: dict[str, tuple[int, list[int]]] = {}
         for position, header in enumerate(headers):
-            if found := self._lookup(header):
+            if found := self._known.get(_key(header)):
                 name, rank = found
                 if name not in best or rank < best[name][0]:
                     best[name] = rank, [position]

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from llmforecast.common.text import is_link
-from llmforecast.tables.cells import Layout, RawRow
+from llmforecast.tables.cells import Layout, Row
 
 log = logging.getLogger(__name__)
 
@@ -74,16 +74,14 @@ def first_rows(text: str) -> Iterator[tuple[str, Line]]:
             yield delimiter, line
 
 
-def _rank(line: Line, layout: Layout) -> tuple[bool, bool, int, int]:
-    fit = layout.fit(line.cells)
-    return fit > 1, sum(bool(cell.strip()) for cell in line.cells) > 1, -line.line, fit
-
-
 def best_header(lines: Iterable[Line], layout: Layout) -> Line | None:
     """The first row that names two columns, or else the first that names one."""
-    return max(
-        (line for line in lines if layout.fit(line.cells)), key=lambda line: _rank(line, layout), default=None
-    )
+
+    def rank(line: Line) -> tuple[bool, bool, int, int]:
+        fit = layout.fit(line.cells)
+        return fit > 1, sum(bool(cell.strip()) for cell in line.cells) > 1, -line.line, fit
+
+    return max((line for line in lines if layout.fit(line.cells)), key=rank, default=None)
 
 
 def find_header(text: str, layout: Layout) -> tuple[str, Line] | None:
@@ -100,12 +98,10 @@ def find_header(text: str, layout: Layout) -> tuple[str, Line] | None:
     return _NO_DELIMITER, header  # with one column, a comma is part of the value
 
 
-def delimited_rows(
-    text: str, delimiter: str, header: Line, layout: Layout, origin: object
-) -> Iterator[RawRow]:
+def delimited_rows(text: str, delimiter: str, header: Line, layout: Layout, origin: object) -> Iterator[Row]:
     for line, headers in body(split(text, delimiter), header, layout, origin):
         problem = _fault(line, delimiter, headers, layout)
-        yield RawRow(line.where, headers, [unguard(cell) for cell in line.cells], problem)
+        yield Row(line.where, headers, [unguard(cell) for cell in line.cells], problem)
 
 
 def body(
@@ -117,23 +113,18 @@ def body(
         filled = [cell.strip() for cell in line.cells if cell.strip()]
         if line.line <= header.line or not filled:
             continue
+        may_be_header = filled[0] in headers or layout.name_of(filled[0])
         if (len(filled) == 1 and _COMMENT.match(filled[0])) or _RULE.fullmatch("|".join(line.cells)):
             if origin and layout.plain and "?" in filled[0]:
                 log.warning(
                     "Skipped %s of %s as a comment. If it is a question, take out its #.", line.where, origin
                 )
-        elif _is_header(filled[0], line.cells, headers, layout):  # of a second table, pasted below the first
-            headers = tuple(line.cells)
+        elif may_be_header and layout.fit(line.cells) >= min(2, layout.fit(headers)):
+            headers = tuple(line.cells)  # of a second table, pasted below the first
         elif origin and _TOTAL.fullmatch(filled[0]) and len(filled) < max(len(line.cells), 2):
             log.warning("Skipped %s of %s, which holds totals.", line.where, origin)  # a full row is data
         else:
             yield line, headers
-
-
-def _is_header(first: str, cells: Sequence[str], headers: Sequence[str], layout: Layout) -> bool:
-    if first not in headers and not layout.name_of(first):
-        return False
-    return layout.fit(cells) >= min(2, layout.fit(headers))
 
 
 def _fault(line: Line, delimiter: str, headers: Sequence[str], layout: Layout) -> str:
@@ -165,14 +156,14 @@ def _is_cut(cells: Sequence[str], headers: Sequence[str], layout: Layout) -> boo
     )
 
 
-def plain_rows(text: str, layout: Layout, origin: object = None) -> Iterator[RawRow]:
+def plain_rows(text: str, layout: Layout, origin: object = None) -> Iterator[Row]:
     """The rows of a plain list, one value a line. With no `origin` nothing is logged."""
     lines = (Line(number, number, [line]) for number, line in enumerate(text.split("\n"), 1))
     for line, _ in body(lines, Line(0, 0, [str(layout.plain)]), layout, origin):
         value = line.cells[0].strip()
         if whole := re.fullmatch(r'"((?:[^"]++|"")*+)"', value):
             value = whole[1].replace('""', '"')
-        yield RawRow(f"line {line.line}", (str(layout.plain),), [_BULLET.sub("", value)])
+        yield Row(f"line {line.line}", (str(layout.plain),), [_BULLET.sub("", value)])
 
 
 def is_plain(text: str, layout: Layout, *, named_as_table: bool) -> bool:

@@ -7,7 +7,7 @@ from datetime import date, datetime, time
 from typing import Any
 
 from llmforecast.common.errors import InputError
-from llmforecast.tables.cells import Layout, RawRow, plain_json, shown
+from llmforecast.tables.cells import Layout, Row, plain_json, shown
 
 _VALUE_START = re.compile(r"^[^\S\n]*#.*|([^\s\ufeff])", re.M)  # or a comment
 _OPENING = re.compile(r"""(?:\s++|(?://|#)[^\n]*+)*+(?:\{\s*(?:["'}]|//|$)|\[\s*(?:[\[{"\]]|//|$))""")
@@ -19,7 +19,7 @@ def looks_like_json(text: str) -> bool:
     return bool(_OPENING.match(text))
 
 
-def json_rows(text: str, layout: Layout, origin: object) -> Iterator[RawRow]:
+def json_rows(text: str, layout: Layout, origin: object) -> Iterator[Row]:
     for line, value in _values(text, origin):
         if (listed := _listed(value, layout, origin)) is None:
             yield _row(f"line {line}", value, layout)
@@ -61,13 +61,13 @@ def _holds_rows(key: str, items: list[Any], layout: Layout) -> bool:
     return bool(items) and type(items[0]) is tuple and layout.fit([name for name, _ in items[0]]) > 0
 
 
-def _row(where: str, value: Any, layout: Layout) -> RawRow:
+def _row(where: str, value: Any, layout: Layout) -> Row:
     if isinstance(value, tuple):
         headers, cells = zip(*value, strict=True) if value else ((), ())
-        return RawRow(where, headers, cells)
+        return Row(where, headers, cells)
     if isinstance(value, str) and layout.plain:
-        return RawRow(where, (layout.plain,), [value])
-    return RawRow(where, (), (), f"a row should be an object with named fields, not {shown(value)}")
+        return Row(where, (layout.plain,), [value])
+    return Row(where, (), (), f"a row should be an object with named fields, not {shown(value)}")
 
 
 def is_table(value: object) -> bool:

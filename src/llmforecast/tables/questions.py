@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import takewhile
@@ -38,10 +39,11 @@ from llmforecast.tables.cells import (
     Column,
     Layout,
     Parser,
+    Row,
     shown,
     text,
 )
-from llmforecast.tables.reader import MissingColumnError, Values, listed, read_table
+from llmforecast.tables.reader import MissingColumnError, listed, read_table
 from llmforecast.tables.xlsx import SheetRow
 
 _LEVELS = (1, 2.5, *range(5, 100, 5), 97.5, 99)
@@ -94,15 +96,15 @@ def _value_for(header: str, values: Sequence[object]) -> Parser:
 
 
 def _outcome_for(header: str, values: Sequence[object]) -> Parser:
-    """The parser of outcomes. Yes and no become booleans, while 1 and 0 stay integers, as they may be numbers."""
+    """The parser of outcomes. Yes and no become booleans, while 1 and 0 stay unread, as they may be numbers."""
     unread = _value_for(header, values)
 
     def parse(value: object) -> object:
-        try:
-            outcome = cells.outcome(value)
-        except ValueError:
-            return unread(value)
-        return bool(outcome) if outcome in (0, 1) and not str(value).strip()[0].isdigit() else outcome
+        with suppress(ValueError):
+            if not str(value).strip()[0].isdigit():
+                outcome = cells.outcome(value)
+                return bool(outcome) if outcome in (0, 1) else outcome
+        return unread(value)
 
     return parse
 
@@ -243,20 +245,16 @@ def kind_named(label: str) -> str | None:
 
 def read_outcome(values: dict[str, Any], kind: str) -> None:
     """Put a row's outcome in the form of its kind: `number`, `date` or any other."""
-    outcome = values.get("outcome")
-    if not isinstance(outcome, _Unread | int):  # void or open
-        return
-    if kind not in _QUANTITIES:
-        values["outcome"] = outcome.read(kind) if isinstance(outcome, _Unread) else int(outcome)
-    elif isinstance(outcome, int):
-        if kind == "date" or isinstance(outcome, bool):
+    if isinstance(outcome := values.get("outcome"), bool):
+        if kind in _QUANTITIES:
             raise InputError(f"outcome should be a {kind}, not yes or no")
-        values["outcome"] = float(outcome)
-    elif side_of(written := str(outcome.cell).strip()):  # such as >100
-        bound = replace(outcome, cell=written[1:]).read(kind)
-        values["outcome"] = f"{written[0]}{bound}".removesuffix(".0")
-    else:
-        values["outcome"] = outcome.read(kind)
+        values["outcome"] = int(outcome)
+    elif isinstance(outcome, _Unread):
+        if kind in _QUANTITIES and side_of(written := str(outcome.cell).strip()):  # such as >100
+            bound = replace(outcome, cell=written[1:]).read(kind)
+            values["outcome"] = f"{written[0]}{bound}".removesuffix(".0")
+        else:
+            values["outcome"] = outcome.read(kind)
 
 
 def _number_or_date(values: dict[str, Any], names: Iterable[str]) -> str:
@@ -401,7 +399,7 @@ def _read(
 ) -> list[tuple[str, QuestionRow]]:
     places: dict[str, tuple[str, object]] = {}
 
-    def make(values: Values) -> tuple[str, QuestionRow] | None:
+    def make(values: Row) -> tuple[str, QuestionRow] | None:
         cells, wording = values.by_header(), values.get("question")
         if id := values.pop("id", None):
             where, first = places.setdefault(id, (values.where, wording))
@@ -426,7 +424,7 @@ def _read(
     return list(filter(None, rows))
 
 
-def _answer(values: Values) -> NewOutcome | None:
+def _answer(values: Row) -> NewOutcome | None:
     """Take the outcome out of a row with targets, which only the question's kind can read."""
     if "outcome" not in values or not values.keys() & _TARGETS:
         return None
@@ -440,20 +438,21 @@ def _answer(values: Values) -> NewOutcome | None:
     return NewOutcome(word, when and day_of(when), undated=True)
 
 
-def _row(values: Values) -> QuestionRow:
-    kind = _kind_of(values)
-    if kind and kind != "options":
-        return QuestionRow(_question(values, kind))
-    try:
-        if kind is None:
+def _row(values: Row) -> QuestionRow:
+    if (kind := _kind_of(values)) is None:
+        try:
             return QuestionRow.of_unclear_kind(partial(_question, values))
-    except InputError:
-        if not isinstance(values.get("outcome"), _Unread):  # else it may be the name of what won
-            raise
-    wording = build(Question, text=values.get("question", ""))
-    return QuestionRow(
-        wording, skipped="Its answer is neither yes or no, a number nor a date: give it options."
-    )
+        except InputError:
+            outcome = values.get("outcome")
+            if not isinstance(outcome, _Unread) or str(outcome.cell) in (
+                "0",
+                "1",
+            ):  # else it may name what won
+                raise
+    elif kind != "options":
+        return QuestionRow(_question(values, kind))
+    why = "Its answer is neither yes or no, a number nor a date: give it options."
+    return QuestionRow(build(Question, text=values.get("question", "")), skipped=why)
 
 
 def _kind_of(values: dict[str, Any]) -> str | None:
@@ -491,10 +490,9 @@ def _question(cells: Mapping[str, Any], kind: str) -> Question:
             values.setdefault("closes_at", when)  # nothing has resolved, so this is when it is due to
         else:
             values["resolved_on"] = day_of(when)
-    if has_targets:
-        if "market_price" in values:
-            raise InputError("market_price is for yes/no questions: leave it blank beside dates or options")
-    elif len(priors) > 1:
+    if has_targets and "market_price" in values:
+        raise InputError("market_price is for yes/no questions: leave it blank beside dates or options")
+    if not has_targets and len(priors) > 1:
         raise InputError(f"prior has {len(priors)} numbers: give one, or add options or by")
     return make_question(values.pop("question", ""), prior=priors or None, **values)
 

@@ -2,26 +2,19 @@
 
 import logging
 import re
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import cache
-from itertools import islice, zip_longest
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from llmforecast.common.errors import InputError
+from llmforecast.common.grouping import grouped
 from llmforecast.common.text import count, decode, one_line
 from llmforecast.store.files import read_bytes
 from llmforecast.tables import delimited, xlsx
-from llmforecast.tables.cells import (
-    MAX_COLUMNS,
-    CellType,
-    Column,
-    Layout,
-    Parser,
-    RawRow,
-    plain_json,
-    shown,
-)
+from llmforecast.tables.cells import MAX_COLUMNS, Column, Layout, Row, shown
 from llmforecast.tables.json_rows import json_rows, looks_like_json
 from llmforecast.tables.sheets import OFFICE_SIGNATURES
 
@@ -34,9 +27,6 @@ MAX_LINES = 5_000_000
 MAX_REPORTED = 5
 MAX_NAMED = 40
 
-Match = dict[str, int]  # the position of each column
-Matches = dict[tuple[str, ...], Match]
-
 _NOT_A_TABLE = re.compile(r"\s*(?:<(?:\?xml|!doctype|html|table)|%PDF-|\{\\rtf)", re.IGNORECASE)
 
 
@@ -44,33 +34,10 @@ class MissingColumnError(InputError):
     """A table lacks a column that is required."""
 
 
-class Values(dict[str, Any]):
-    """A row's values by name, without the missing ones."""
-
-    def __init__(self, row: RawRow, match: Match) -> None:
-        self.where, self.place, self._row, self._match = row.where, row.place, row, match
-
-    def ignored(self) -> list[object]:
-        """Its cells in the columns that are not read."""
-        return [self._row.cells[n] for n in _unread(self._row.cells, self._match) if self._row.cells[n] != ""]
-
-    def by_header(self) -> dict[str, object]:
-        """All its cells as the file has them, with None for a blank. A blank or repeated header is numbered."""
-        found: dict[str, object] = {}
-        cells = self._row.typed or self._row.cells
-        for number, (header, cell) in enumerate(zip_longest(self._row.headers, cells), 1):
-            value = None if cell == "" else plain_json(cell)
-            if (name := (header or "").strip()) or value is not None:
-                while not name or name in found:
-                    name = f"{name} column {number}".strip()
-                found[name] = value
-        return found
-
-
 def read_table(
     path: Path,
     columns: Sequence[Column],
-    make: Callable[[Values], T],
+    make: Callable[[Row], T],
     *,
     required: Sequence[Sequence[str]],
     plain: str | None = None,
@@ -93,20 +60,23 @@ def read_table(
         raise InputError(f"{path} has no rows.")
     if len(rows) > MAX_ROWS:
         raise InputError(f"{path} has more than {MAX_ROWS:,} rows: split it.")
-    matches = _match(path, rows, layout)
-    ignored = {
-        headers[n].strip(): None for headers, match in matches.items() for n in _unread(headers, match)
-    }
-    usual = expected(list(dict.fromkeys(header.strip() for headers in matches for header in headers)))
+    headers = list(dict.fromkeys(chain.from_iterable(row.headers for row in rows)))
+    if len(headers) > MAX_COLUMNS:
+        raise InputError(f"{path} has more than {MAX_COLUMNS:,} columns: drop those that are not needed.")
+    if not layout.fit(headers) and not all(row.problem for row in rows):
+        raise _no_column(path, [headers], layout)
+    _parse(path, rows, layout)
+    usual = expected(list(dict.fromkeys(map(str.strip, headers))))
+    ignored = dict.fromkeys(h.strip() for row in rows for n, h in enumerate(row.headers) if n not in row.read)
     if names := [shown(name) for name in ignored if name and name not in usual]:
         log.warning("Ignored %s of %s: %s.", count(len(names), "column"), path, listed(names, MAX_NAMED))
-    parsers = _parsers(rows, matches, layout)
-    made, problems = [], []
-    for row in rows:
+    made = []
+    for row in (row for row in rows if not row.problem):
         try:
-            made.append(make(_values(row, matches[row.headers], parsers)))
+            made.append(make(row))
         except InputError as error:
-            problems.append(f"{row.where}: {str(error).removesuffix('.')}.")
+            row.problem = str(error)
+    problems = [f"{row.where}: {row.problem.removesuffix('.')}." for row in rows if row.problem]
     if len(problems) == 1:
         raise InputError(f"{path}, {problems[0]}")
     if problems:
@@ -116,7 +86,7 @@ def read_table(
     return made
 
 
-def _raw_rows(path: Path, layout: Layout) -> Iterator[RawRow]:
+def _raw_rows(path: Path, layout: Layout) -> Iterator[Row]:
     file, name = xlsx.split_sheet(path)
     data = read_bytes(file, MAX_FILE_MB * 10**6 + 1)
     if len(data) > MAX_FILE_MB * 10**6:
@@ -147,7 +117,7 @@ def _text(path: Path, data: bytes) -> str:
     return text
 
 
-def _text_rows(path: Path, text: str, layout: Layout) -> Iterator[RawRow]:
+def _text_rows(path: Path, text: str, layout: Layout) -> Iterator[Row]:
     """The rows of a file. The content decides the format. The suffix counts only where the content leaves it open."""
     suffix = path.suffix.lower()
     if looks_like_json(text):
@@ -170,63 +140,32 @@ def _no_column(path: Path, rows: Iterable[Sequence[str]], layout: Layout) -> Inp
     return MissingColumnError(f"{lack}. Found: {found}" if found else f"{lack}.")
 
 
-def _match(path: Path, rows: Sequence[RawRow], layout: Layout) -> Matches:
-    """The columns under each set of headers: objects in JSON need not all have the same keys."""
-    shapes = dict.fromkeys(row.headers for row in rows)
-    headers = list(dict.fromkeys(header for shape in shapes for header in shape))
-    if len(headers) > MAX_COLUMNS:
-        raise InputError(f"{path} has more than {MAX_COLUMNS:,} columns: drop those that are not needed.")
-    if not layout.fit(headers) and not all(row.problem for row in rows):
-        raise _no_column(path, [headers], layout)
-    found = {shape: layout.match(shape) for shape in shapes}
-    if twice := [name for match in found.values() for name, positions in match.items() if positions[1:]]:
-        raise InputError(f"{path} gives {twice[0]} twice: keep one column.")
-    return {shape: {name: positions[0] for name, positions in found[shape].items()} for shape in shapes}
-
-
-def _unread(row: Sequence[object], match: Match) -> list[int]:
-    """The positions in a row that belong to no column of the layout."""
-    return sorted(set(range(len(row))).difference(match.values()))
-
-
 def listed(names: Sequence[str], limit: int = MAX_REPORTED, separator: str = ", ") -> str:
     """The first few names, and how many more there are."""
     return separator.join(names[:limit]) + (f" and {len(names) - limit:,} more" if len(names) > limit else "")
 
 
-def _parsers(rows: Sequence[RawRow], matches: Matches, layout: Layout) -> dict[str, Parser]:
-    """A parser for each header that is used."""
-    cells: dict[str, list[object]] = {}
-    for row in rows:
-        for position in matches[row.headers].values():
-            if position < len(row.cells) and not row.problem:
-                cells.setdefault(row.headers[position], []).append(row.cells[position])
-    return {
-        header: _parser(layout.columns[str(layout.name_of(header))].kind, header, values)
-        for header, values in cells.items()
-    }
-
-
-def _parser(kind: CellType, header: str, values: Sequence[object]) -> Parser:
-    parse = kind.parser_for(header, values)
-
-    def read(value: object) -> Any:
-        return None if kind.is_missing(value) else parse(value)
-
-    cached = cache(read)  # dates, categories and round numbers recur
-    return lambda value: cached(value) if type(value) is str else read(value)
-
-
-def _values(row: RawRow, match: Match, parsers: dict[str, Parser]) -> Values:
-    if row.problem:
-        raise InputError(row.problem)
-    values = Values(row, match)
-    for name, position in match.items():
-        header = row.headers[position]
-        try:
-            value = parsers[header](row.cells[position]) if position < len(row.cells) else None
-        except ValueError as error:
-            raise InputError(f"{one_line(header)} {error}") from None
-        if value not in (None, "", []):
-            values[name] = value
-    return values
+def _parse(path: Path, rows: Sequence[Row], layout: Layout) -> None:
+    """Give each row its values, or else its problem. Objects in JSON need not all have the same keys."""
+    columns: dict[tuple[str, str], list[tuple[Row, object]]] = defaultdict(list)
+    for headers, alike in grouped(rows, lambda row: row.headers).items():
+        match = layout.match(headers)
+        read = {positions[0] for positions in match.values()}
+        for row in alike:
+            row.read = read
+        for name, (n, *again) in match.items():
+            if again:
+                raise InputError(f"{path} gives {name} twice: keep one column.")
+            columns[name, headers[n]] += [
+                (r, r.cells[n]) for r in alike if n < len(r.cells) and not r.problem
+            ]
+    for (name, header), cells in columns.items():
+        kind = layout.columns[name].kind
+        parse = kind.parser_for(header, [cell for _, cell in cells])
+        parse_text = cache(parse)  # dates, categories and round numbers recur
+        for row, cell in (pair for pair in cells if not kind.is_missing(pair[1])):
+            try:
+                if (value := parse_text(cell) if type(cell) is str else parse(cell)) not in (None, "", []):
+                    row[name] = value
+            except ValueError as error:
+                row.problem = row.problem or f"{one_line(header)} {error}"

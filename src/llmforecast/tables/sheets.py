@@ -147,27 +147,15 @@ def _read_cell(cell: Any, formula: str | None, zero_is_unset: bool) -> Cell:
             return Cell()
         case bool():
             return Cell(str(value).upper(), value)
-        case int() | float() if _is_percent(number_format):
-            return Cell(_number_text(value, number_format), Percent(value))
-        case int() | float():
-            value = int(value) if value % 1 == 0 else value
-            return Cell(_number_text(value, number_format), value, number_format=number_format)
+        case int() | float() if "%" in _LITERAL.sub("", number_format.partition(";")[0]):
+            return Cell(f"{value * 100:.15g}%", Percent(value))
+        case int() | float():  # to Excel's 15 digits, however its format rounds it
+            value, digits = (int(value), str(int(value))) if value % 1 == 0 else (value, f"{value:.15g}")
+            sign = "%" if "%" in number_format.partition(";")[0] else ""  # in quotes, it does not scale
+            return Cell(digits + sign, value, number_format=number_format)
         case datetime() if value.time() == time.min and "h" not in _LITERAL.sub("", number_format).lower():
             return Cell(str(value.date()), value.date())
         case date() | time() | timedelta():
             return Cell(str(value), value)
     text = _ESCAPE.sub(lambda code: chr(int(code[1], 16)), str(value)).replace("\r\n", "\n")
     return Cell(text, text)
-
-
-def _is_percent(number_format: str) -> bool:
-    return "%" in _LITERAL.sub("", number_format.partition(";")[0])
-
-
-def _number_text(value: float, number_format: str) -> str:
-    """The number to Excel's 15 digits, unrounded by its format but with that format's percent sign."""
-    if _is_percent(number_format):
-        return f"{value * 100:.15g}%"
-    digits = str(value) if isinstance(value, int) else f"{value:.15g}"
-    has_label = "%" in number_format.partition(";")[0]  # in quotes, the sign does not scale the number
-    return f"{digits}%" if has_label else digits

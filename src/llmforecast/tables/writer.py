@@ -26,19 +26,14 @@ _NEGATIVE = re.compile(r"-\d[\d.,]*%?")
 def table_format(path: Path | None, format: str | None = None) -> str:
     """`format`, or else what the suffix says, or else CSV. Call it early to refuse before work is done."""
     suffix = path.suffix.lower().removeprefix(".").replace("ndjson", "jsonl") if path else ""
-    if format and format.lower() not in FORMATS:
+    chosen = format.lower() if format else suffix if suffix in FORMATS else "csv"
+    if chosen not in FORMATS:
         raise InputError(f"The format should be one of {', '.join(FORMATS)}, not {format!r}.")
-    if suffix in _SPREADSHEETS:
-        raise InputError(f"Cannot write a .{suffix} file: end the name in .xlsx or .csv.")
-    if path and ".xlsx#" in path.name.lower():
-        raise InputError(f"Cannot write one sheet of a workbook ({path}): give the name of a new file.")
-    if format and (format.lower() == "xlsx") != (suffix == "xlsx"):
-        raise InputError(
-            "A workbook needs both the format xlsx and a file whose name ends in .xlsx: give only `out`."
-        )
-    if path and path.is_dir():
-        raise InputError(f"{path} is a folder: give the name of a file.")
-    return format.lower() if format else suffix if suffix in FORMATS else "csv"
+    if path and (suffix in _SPREADSHEETS or ".xlsx#" in path.name.lower() or path.is_dir()):
+        raise InputError(f"Cannot write a table to {path}: name a file that ends in .xlsx or .csv.")
+    if (chosen == "xlsx") != (suffix == "xlsx"):
+        raise InputError("The format xlsx goes with a file whose name ends in .xlsx: give only `out`.")
+    return chosen
 
 
 def refuse_overwrite(out: Path | None, table: Path) -> None:
@@ -63,7 +58,10 @@ def write_table(
         write_output(path, xlsx.workbook_of(columns, [list(map(_flat, cells)) for cells in table]), overwrite)
         return
     if format in ("csv", "tsv"):
-        text = _delimited(columns, table, "," if format == "csv" else "\t")
+        out = io.StringIO()
+        writer = csv.writer(out, delimiter="," if format == "csv" else "\t", lineterminator="\n")
+        writer.writerows(map(_cell, cells) for cells in (columns, *table))
+        text = out.getvalue()
     else:
         lines = [_json(dict(zip(columns, cells, strict=True)), in_ascii=path is None) for cells in table]
         text = (
@@ -89,29 +87,22 @@ def with_own_columns(
     A header that could be taken for one of ours, or for any in a table of forecasts, gets `user_` before it.
     A column that only repeats ours of the same name is left out.
     """
-    ours = Layout([Column(name, TEXT) for name in columns], (), None)
-    scored = Layout(FORECAST_COLUMNS, (), None)
-    pairs = list(zip(rows, cells, strict=True))
-    headers = dict.fromkeys(header for own in cells for header in own)
-    names: dict[str, str] = {}
+    our_columns = [Column(name, TEXT) for name in columns]
+    ours, reserved = Layout(our_columns, (), None), Layout([*our_columns, *FORECAST_COLUMNS], (), None)
+    table = [dict(row) for row in rows]
+    headers, names = dict.fromkeys(header for own in cells for header in own), list(columns)
     for header in headers:
-        if (same := ours.name_of(header)) and all(
-            own.get(header) is None or _cell(own[header]).split() == _cell(row.get(same)).split()
-            for row, own in pairs
-        ):
+        pairs = [(row, own.get(header)) for row, own in zip(table, cells, strict=True)]
+        same = ours.name_of(header)
+        if same and all(c is None or _cell(c).split() == _cell(row.get(same)).split() for row, c in pairs):
             continue
         name = header
-        while (
-            ours.name_of(name)
-            or scored.name_of(name)
-            or name in names
-            or (name != header and name in headers)
-        ):
+        while reserved.name_of(name) or name in names or (name != header and name in headers):
             name = f"user_{name}"
-        names[name] = header
-    return [*columns, *names], [
-        {**row, **{name: own.get(header) for name, header in names.items()}} for row, own in pairs
-    ]
+        names.append(name)
+        for row, cell in pairs:
+            row[name] = cell
+    return names, table
 
 
 def _as_text(value: object) -> str:
@@ -133,11 +124,3 @@ def _cell(value: object) -> str:
         return _json(value)
     text = printable(_as_text(_flat(value)))
     return text if _NEGATIVE.fullmatch(text) else guard(text)
-
-
-def _delimited(columns: Sequence[str], table: Iterable[Sequence[object]], delimiter: str) -> str:
-    out = io.StringIO()
-    writer = csv.writer(out, delimiter=delimiter, lineterminator="\n")
-    writer.writerow(map(_cell, columns))
-    writer.writerows(map(_cell, cells) for cells in table)
-    return out.getvalue()

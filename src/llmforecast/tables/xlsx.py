@@ -6,15 +6,16 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import date, datetime, time, timedelta
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from llmforecast.common import clock
 from llmforecast.common.errors import InputError
 from llmforecast.common.text import count, is_link, normalised, printable
 from llmforecast.tables import delimited
-from llmforecast.tables.cells import MAX_COLUMNS, Layout, RawRow, shown
+from llmforecast.tables.cells import MAX_COLUMNS, Layout, Row, shown
 from llmforecast.tables.delimited import Line
 from llmforecast.tables.sheets import (
     Cell,
@@ -82,7 +83,7 @@ def chosen_sheets(body: bytes, path: Path, name: str | None) -> list[Sheet]:
     return sheets
 
 
-def sheet_rows(sheets: Sequence[Sheet], layout: Layout, path: Path) -> Iterator[RawRow] | None:
+def sheet_rows(sheets: Sequence[Sheet], layout: Layout, path: Path) -> Iterator[Row] | None:
     """The rows of the one sheet that has the required columns, or of a lone plain list. None if there is neither."""
     headed = [
         (sheet, line) for sheet in sheets if (line := delimited.best_header(first_lines(sheet), layout))
@@ -104,7 +105,7 @@ def sheet_rows(sheets: Sequence[Sheet], layout: Layout, path: Path) -> Iterator[
     return None
 
 
-def _rows(sheet: Sheet, header: Line, layout: Layout, path: Path) -> Iterator[RawRow]:
+def _rows(sheet: Sheet, header: Line, layout: Layout, path: Path) -> Iterator[Row]:
     if max(map(max, sheet.cells.values())) > MAX_COLUMNS:
         raise InputError(f"{path} has more than {MAX_COLUMNS:,} columns: drop those that are not needed.")
     hidden = []
@@ -119,14 +120,8 @@ def _rows(sheet: Sheet, header: Line, layout: Layout, path: Path) -> Iterator[Ra
                 if kind.is_link and isinstance(cell.value, Hyperlink):
                     texts[position] = cell.value.target
         hidden += [line.where] if line.row in sheet.hidden_rows else []
-        yield RawRow(
-            line.where,
-            headers,
-            texts,
-            problem,
-            [cell.value for cell in cells],
-            SheetRow(sheet, header, line.row),
-        )
+        typed = [cell.value for cell in cells]
+        yield Row(line.where, headers, texts, problem, typed, SheetRow(sheet, header, line.row))
     if hidden:
         log.warning("Read %s of %s too, from %s on.", count(len(hidden), "hidden row"), path, hidden[0])
 
@@ -146,6 +141,8 @@ def workbook_of(columns: Sequence[str], table: Sequence[Sequence[object]]) -> by
             if (value := cells[number - 1]) is not None:
                 if isinstance(value, float) and _PERCENT_COLUMN.fullmatch(name):
                     value = Percent(value)
+                elif isinstance(value, str):
+                    value = _typed(value)
                 width = max(width, _write_cell(sheet.cell(row, number), value))
         sheet.column_dimensions[head.column_letter].width = min(width + 2, 60)
     sheet.freeze_panes = "A2"
@@ -155,24 +152,21 @@ def workbook_of(columns: Sequence[str], table: Sequence[Sequence[object]]) -> by
 
 def _write_cell(cell: Any, value: object) -> int:
     """Fill a cell, and give about how many characters it shows."""
-    if isinstance(value, str):
-        value = _typed(value)
     if isinstance(value, datetime):  # a cell has no zone, and would round 23:59:59.999999 to the next day
-        value = (value.astimezone(UTC) if value.tzinfo else value).replace(tzinfo=None, microsecond=0)
-    match value:
-        case date() if str(value) >= _FIRST_DAY:
-            cell.number_format = "yyyy-mm-dd hh:mm:ss" if isinstance(value, datetime) else "yyyy-mm-dd"
-        case Percent():
-            cell.number_format = "0.0%"
-        case int() | float() if abs(value) < 1e15 or isinstance(value, float):
-            pass
-        case time() | timedelta():
-            pass
-        case _:
-            _write_text(cell, value if isinstance(value, str) else str(value))
-            return len(cell.value)
-    cell.value = value
-    return min(len(str(value)), 12 if isinstance(value, float) else 20)
+        value = clock.in_utc(value).replace(tzinfo=None, microsecond=0)
+        cell.number_format = "yyyy-mm-dd hh:mm:ss"
+    elif isinstance(value, Percent):
+        cell.number_format = "0.0%"
+    is_day = isinstance(value, date) and str(value) >= _FIRST_DAY
+    if (
+        is_day
+        or isinstance(value, float | time | timedelta)
+        or (isinstance(value, int) and abs(value) < 1e15)
+    ):
+        cell.value = value
+        return min(len(str(value)), 12 if isinstance(value, float) else 20)
+    _write_text(cell, value if isinstance(value, str) else str(value))
+    return len(cell.value)
 
 
 def _typed(text: str) -> object:
