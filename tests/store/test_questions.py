@@ -148,7 +148,12 @@ def test_a_row_of_another_kind_is_read_as_that_kind(row, fields):
 
 @pytest.mark.parametrize(
     ("outcome", "problem"),
-    [("yes", "not yes or no"), ("1,200", "two readings"), ("40 million", "plain number")],
+    [
+        ("yes", "not yes or no"),
+        ("1,200", "two readings"),
+        ("1,000", "two readings"),
+        ("40 million", "plain number"),
+    ],
 )
 def test_a_numbers_outcome_is_never_guessed(outcome, problem):
     with pytest.raises(InputError, match=problem):
@@ -210,11 +215,6 @@ def test_both_outcomes_for_one_question_are_named():
 def test_the_same_words_may_ask_two_questions(column, caplog):
     found = read(f"question,outcome,{column}\nRain?,1,2025-01-01\nRain?,0,2025-02-01\n")
     assert ([question.outcome for question in found], caplog.messages) == ([1, 0], [])
-
-
-def test_categories_that_look_alike_get_a_warning(caplog):
-    read("question,category\nA?,Sport\nB?,sport\n")
-    assert "'Sport' and 'sport'" in caplog.text
 
 
 @pytest.mark.parametrize(

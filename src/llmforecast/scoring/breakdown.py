@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from statistics import fmean
@@ -10,7 +10,6 @@ from typing import Literal, NamedTuple
 
 from llmforecast.common.errors import InputError
 from llmforecast.common.grouping import grouped
-from llmforecast.core.distribution import Distribution
 from llmforecast.core.fit import MARGIN, ForecastRow, QuantityRow
 from llmforecast.core.kinds import KINDS
 from llmforecast.core.run import Run, RunHead
@@ -30,7 +29,6 @@ from llmforecast.store.runs import load_run
 
 _KIND_ORDER = list(KINDS)
 _SUPERVISOR = "supervisor"
-_Choice = list[tuple[float, bool]]  # each answer's probability, and whether it came true
 
 
 @dataclass(frozen=True)
@@ -58,10 +56,9 @@ class KindScores:
 
 
 def by_kind(ledger: Ledger) -> list[KindScores]:
-    plain, options = split_options([row for row in ledger.rows if row.outcome is not None])
-    found = [_of_claims(kind, own) for kind, own in grouped(plain, lambda row: row.kind).items()]
-    if won := [own for own in options if sum(row.outcome == 1 for row in own) == 1]:
-        found.append(_of_options(won))
+    plain, options = split_options(ledger.rows)
+    choices = [[row] for row in plain] + [own for own in options if sum(r.outcome == 1 for r in own) == 1]
+    found = [_of_choices(kind, own) for kind, own in grouped(choices, lambda rows: rows[0].kind).items()]
     found += [_of_quantities(kind, own) for kind, own in grouped(ledger.quantities, lambda r: r.kind).items()]
     return sorted(found, key=lambda scores: _KIND_ORDER.index(scores.kind))
 
@@ -76,66 +73,49 @@ def _interval(values: Sequence[float]) -> Interval:
     return mean_interval(values, range(len(values)))
 
 
-def _of_claims(kind: str, rows: Sequence[ForecastRow]) -> KindScores:
-    """Score each row as a choice between yes and no, of which the usual Brier score counts one side."""
-    choices = [[(row.probability, row.outcome == 1), (1 - row.probability, row.outcome == 0)] for row in rows]
-    return _of_choices(kind, rows, choices, len({row.forecast or id(row) for row in rows}), share=0.5)
-
-
-def _of_options(forecasts: Sequence[Sequence[ForecastRow]]) -> KindScores:
-    """Score the options of each forecast together. Each forecast has one winner."""
-    choices = [[(row.probability, row.outcome == 1) for row in own] for own in forecasts]
-    winners = [row for own in forecasts for row in own if row.outcome == 1]
-    return _of_choices("options", winners, choices, len(forecasts), share=1.0)
-
-
-def _of_choices(
-    kind: str, rows: Rows, choices: Sequence[_Choice], forecasts: int, share: float
-) -> KindScores:
-    def each(score: Callable[[_Choice], float]) -> list[float]:
-        return _once_each(rows, list(map(score, choices)))
-
-    brier = each(lambda choice: share * sum((p - y) ** 2 for p, y in choice))
-    guess = each(lambda choice: share * (1 - 1 / len(choice)))
+def _of_choices(kind: str, choices: Sequence[Sequence[ForecastRow]]) -> KindScores:
+    """Score choices, each being the options of one forecast, with one winner, or else a row of yes or no."""
+    rows = [max(own, key=lambda row: row.outcome == 1) for own in choices]
+    given = [row.probability if row.outcome else 1 - row.probability for row in rows]
+    sizes = [len(own) if kind == "options" else 2 for own in choices]
+    brier = _once_each(rows, [sum((r.probability - (r.outcome == 1)) ** 2 for r in own) for own in choices])
+    guess = _once_each(rows, [1 - 1 / size if kind == "options" else 0.25 for size in sizes])
     return KindScores(
         kind,
         questions=len(brier),
-        forecasts=forecasts,
-        log_score=_interval(each(lambda choice: math.log(max(MARGIN, *(p for p, y in choice if y))))),
+        forecasts=len({row.forecast or id(row) for row in rows}),
+        log_score=_interval(_once_each(rows, [math.log(max(MARGIN, p)) for p in given])),
         brier=_interval(brier),
         guess_brier=fmean(guess),
-        guess_log_score=fmean(each(lambda choice: -math.log(len(choice)))),
+        guess_log_score=fmean(_once_each(rows, [-math.log(size) for size in sizes])),
         gain=_interval([theirs - ours for theirs, ours in zip(guess, brier, strict=True)]),
     )
 
 
-def _of_quantities(kind: str, rows: Sequence[QuantityRow], *, calibrated: bool = False) -> KindScores:
-    """With `calibrated`, a row counts as it was calibrated when made, or else raw."""
+def _of_quantities(kind: str, rows: Sequence[QuantityRow]) -> KindScores:
+    """Score the raw distributions, and again with those that were calibrated when made in their place."""
 
-    def each(own: Sequence[QuantityRow], score: Callable[[Distribution, QuantityRow], float]) -> list[float]:
-        return [score((calibrated and row.calibrated) or row.distribution, row) for row in own]
+    def coverage(level: float) -> float:
+        return fmean(_once_each(rows, [r.distribution.covers(r.outcome or 0.0, level, r.side) for r in rows]))
 
-    def mean(own: Sequence[QuantityRow], score: Callable[[Distribution, QuantityRow], float]) -> float:
-        return fmean(_once_each(own, each(own, score)))
+    def crps(own: Sequence[QuantityRow]) -> float:
+        return fmean(_once_each(own, [r.distribution.crps(r.outcome or 0.0, r.horizon) for r in own]))
 
-    logs = each(rows, lambda found, row: found.log_score(row.outcome or 0.0, row.side))
-    units, firsts = grouped(rows, lambda row: row.unit), first_forecasts(rows)
+    logs = [row.distribution.log_score(row.outcome or 0.0, row.side) for row in rows]
+    firsts = first_forecasts(rows)
     gains = _once_each([rows[n] for n in firsts], [logs[n] - logs[first] for n, first in firsts.items()])
-    again = not calibrated and any(row.calibrated for row in rows)
+    calibrated = [replace(r, distribution=r.calibrated or r.distribution, calibrated=None) for r in rows]
     return KindScores(
         kind,
         questions=len({row.question for row in rows}),
         forecasts=len(rows),
         log_score=_interval(_once_each(rows, logs)),
-        crps={
-            u: mean(own, lambda found, row: found.crps(row.outcome or 0.0, row.horizon))
-            for u, own in units.items()
-        },
-        coverage_50=mean(rows, lambda found, row: found.covers(row.outcome or 0.0, 0.5, row.side)),
-        coverage_90=mean(rows, lambda found, row: found.covers(row.outcome or 0.0, 0.9, row.side)),
+        crps={unit: crps(own) for unit, own in grouped(rows, lambda row: row.unit).items()},
+        coverage_50=coverage(0.5),
+        coverage_90=coverage(0.9),
         update_gain=_interval(gains) if gains else None,
         updated=len(gains),
-        calibrated=_of_quantities(kind, rows, calibrated=True) if again else None,
+        calibrated=_of_quantities(kind, calibrated) if any(row.calibrated for row in rows) else None,
     )
 
 
@@ -212,7 +192,7 @@ def _scores(run: Run, entries: list[LedgerEntry]) -> dict[str, float]:
             row = replace(row, probability=claim.probability)
         elif isinstance(row, QuantityRow) and claim.distribution:
             row = replace(row, distribution=claim.distribution, calibrated=None)
-        changed.append(entry._replace(row=row))
+        changed.append(replace(entry, row=row))
     return {each.kind: (each.brier or each.log_score).mean for each in by_kind(from_entries(changed))}
 
 
