@@ -198,6 +198,7 @@ def test_a_flag_displaces_what_was_set_for_another_choice(saved, typed, kept):
         ("trails = 2", "Did you mean trials"),
         ("trials = 0", "trials should be"),
         ("max_cost = true", "max_cost should be"),
+        ("max_steps = true", "max_steps should be a number"),
         ("provider = deepseek", "cannot be read as TOML"),
         ("DEEPSEEK_API_KEY = 'secret-key'", "under a line [env]"),
         ("deepseek_api_key = 'secret-key'", "DEEPSEEK_API_KEY under"),

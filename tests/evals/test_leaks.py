@@ -53,3 +53,14 @@ def test_a_run_that_could_not_be_judged_is_not_called_clean(cli, judge):
 def test_it_needs_outcomes(cli, judge):
     backtest("A?", "Red won", 0.9, outcome=None)
     assert (cli("eval", "leaks", "runs").code, judge.calls) == (2, [])
+
+
+def test_a_number_does_not_count_as_a_perfect_brier_score(cli, judge):
+    backtest("B?", "Polls are close", 0.5)
+    hit = SearchResult("News", "https://example.org/a", "Polls are close", datetime(2025, 1, 1, tzinfo=UTC))
+    spread = {5: 1.0, 50: 2.0, 95: 3.0}
+    provider = ScriptedProvider([belief(spread, "web_search"), belief(spread)])
+    question = Question(text="How many?", as_of="2025-06-01", outcome=2.0, quantity={"type": "number"})
+    aggregate_forecasts(question, provider=provider, search=FixedSearch([hit]), trials=1, leak_screen=False)
+    found = cli("eval", "leaks", "runs", "--json").json
+    assert (len(found["runs"]), found["brier_clean"]) == (2, 0.25)

@@ -138,3 +138,11 @@ def test_a_table_warns_of_early_resolutions_as_runs_do(cli, home):
     report = cli("score", "--from", "t.csv", "--json").json
     assert report["raw"]["scores"]["forecasts"] == 2
     assert "1 forecast resolved before a close" in report["warnings"][0]
+
+
+def test_a_row_whose_outcome_was_known_stays_out_beside_a_dated_one(cli, home):
+    (home / "t.csv").write_text(
+        "question_id,date,probability,outcome,resolved_on,outcome_known\n"
+        "a,2025-01-01,0.99,1,,true\na,2025-01-02,0.5,1,2025-03-01,false\n"
+    )
+    assert cli("score", "--from", "t.csv", "--json").json["raw"]["scores"]["brier"] == approx(0.25)

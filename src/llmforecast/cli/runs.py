@@ -93,10 +93,7 @@ def delete(run: RunName, as_json: Json = False) -> None:
     paths = run_sync(open_client().delete(run))
     if as_json:
         print_json({"paths": paths})
-    note(
-        f"Moved {count(len(paths), 'run')} to {paths[0].parent}. "
-        "To undo this, move back any journal or evidence there, and:"
-    )
+    note(f"Moved {count(len(paths), 'run')} to {paths[0].parent}. To undo this, move these files back:")
     note("\n".join(path.name for path in paths))
 
 

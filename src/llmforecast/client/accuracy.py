@@ -213,7 +213,7 @@ class AccuracyTest:
             raise InputError("No liquid market closes within a week: try again later.")
         gone = len(self._own_keys - set(map(labels.key_of, found)))  # they count towards the limit
         jobs = [market_job(question, self.use_price) for question in sorted(found, key=self._rank)]
-        return jobs[: limit - gone] if limit else jobs
+        return jobs[: max(limit - gone, 0)] if limit else jobs
 
     def _bought(self, jobs: Sequence[Job], limit: int | None, with_no_cap: int) -> list[Job]:
         """The first jobs, as far as the cap goes. It counts all that the label has cost, so a repeat buys no more."""

@@ -376,7 +376,7 @@ class BaseClient:
         self, reference: str, outcome: object, target: str | None, on: Day | None
     ) -> Resolution:
         """Settle a question, or one of its targets, in every one of its runs."""
-        answer, run = NewOutcome.typed(outcome, on), self.store.find(reference)
+        run, answer = self.store.find(reference), NewOutcome.typed(outcome, on)
         assert run.path is not None
         return set_outcomes([run.path, *run.info.question_files], {target: answer}, overwrite=True)
 

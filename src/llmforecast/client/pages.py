@@ -79,7 +79,7 @@ class Scope:
 
     def _rows(self, path: Path) -> list[QuestionRow]:
         column, _, value = map(normalised, (self.where or "").partition("="))
-        rows = read_rows(path, links=True, ids=True, known=[column])
+        rows = read_rows(path, links=True, ids=True, known=None)
         cells = [{normalised(header): cell for header, cell in row.cells.items()} for row in rows]
         if self.where and not (value and any(column in each for each in cells)):
             raise InputError(f"`where` should be a column of {path.name} and a value, as in Owner=Ann.")

@@ -37,7 +37,7 @@ class AuditedRun:
     id: str
     question: str
     as_of: date
-    brier: float
+    brier: float | None  # None for a number or a date
     passages: int
     leaked: bool | None = False
     leaks: list[Passage] = field(default_factory=list)
@@ -82,11 +82,11 @@ async def audit(runs: Sequence[Run], judge: JudgeModel) -> Audit:
     for (result, batch, _), verdict in zip(parts, verdicts, strict=True):
         result.leaks += [passage for passage, leak in zip(batch, verdict or (), strict=False) if leak]
         result.leaked = True if result.leaks else None if verdict is None else result.leaked
-    leaked, clean = ([result.brier for result in results if result.leaked is side] for side in (True, False))
+    leaked, clean = ([result for result in results if result.leaked is side] for side in (True, False))
     n = len(leaked) + len(clean)
     rate = len(leaked) / n if n else None
     interval = None if rate is None else wilson(rate, n)
-    briers = (fmean(side) if side else None for side in (leaked, clean))
+    briers = (_mean([run.brier for run in side if run.brier is not None]) for side in (leaked, clean))
     return Audit(results, n, len(leaked), rate, interval, *briers)
 
 
@@ -130,6 +130,10 @@ def _verdicts(names: Sequence[str], reply: dict[str, Any]) -> list[bool]:
     return [word == "leak" for word in words]
 
 
-def _brier(run: Run) -> float:
+def _brier(run: Run) -> float | None:
     pairs = ((claim.final_probability, claim.outcome) for claim in run.main_claims)
-    return fmean([(p - y) ** 2 for p, y in pairs if p is not None and isinstance(y, int)] or [0.0])
+    return _mean([(p - y) ** 2 for p, y in pairs if p is not None and isinstance(y, int)])
+
+
+def _mean(scores: Sequence[float]) -> float | None:
+    return fmean(scores) if scores else None

@@ -364,7 +364,7 @@ def _share_resolution(same_claim: Sequence[_TableEntry]) -> None:
     for group in grouped(certain, lambda entry: entry.closes_at).values():
         days = [day_of(entry.cells["resolved_on"]) for entry in group if "resolved_on" in entry.cells]
         for entry in group:
-            if days and "resolved_on" not in entry.cells:
+            if days and "resolved_on" not in entry.cells and not entry.hindsight:
                 entry.hindsight = in_hindsight(_day(_made(entry.cells)), max(days))
 
 

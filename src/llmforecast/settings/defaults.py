@@ -210,7 +210,9 @@ def _checked(values: Mapping[str, Any], origin: Origin) -> Layer:
         if (name := written.replace("-", "_")) not in _GROUP_OF:
             raise ConfigError(f"{origin.name}: {_why_unknown(written)}.")
         try:
-            _GROUP_OF[name].of(**{name: value})
+            checked = _GROUP_OF[name].of(**{name: value})
+            if isinstance(value, bool) and not isinstance(getattr(checked, name), bool):
+                raise InputError(f"{name} should be a number or text, not {str(value).lower()}.")
         except InputError as error:
             raise ConfigError(f"{origin.name}: {error}") from None
         layer[name] = Value(_anchored(name, value, origin.folder) if origin.folder else value, origin)

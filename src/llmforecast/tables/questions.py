@@ -368,13 +368,13 @@ def read_rows(
     links: bool = False,
     ids: bool = False,
     text: str | None = None,
-    known: Collection[str] = (),
+    known: Collection[str] | None = (),
 ) -> list[QuestionRow]:
     """The questions of a table, or of plain text with one a line, in order.
 
     Any bad row refuses the file. A link is refused, unless the caller looks `links` up. A column of ids is read
     only with `ids`. With `text`, that is the table.
-    No warning names the columns that are `known` to the caller.
+    No warning names the columns that are `known` to the caller, and with None there is no such warning.
     """
     try:
         found = _read(path, _QUESTION, ids, text, known)
@@ -395,7 +395,7 @@ def read_rows(
 
 
 def _read(
-    path: Path, asked: Column, ids: bool, text: str | None, known: Collection[str]
+    path: Path, asked: Column, ids: bool, text: str | None, known: Collection[str] | None
 ) -> list[tuple[str, QuestionRow]]:
     places: dict[str, tuple[str, object]] = {}
 
@@ -414,7 +414,9 @@ def _read(
 
     def expected(headers: Sequence[str]) -> list[str]:
         is_draft = set(DRAFT_COLUMNS) <= set(headers)
-        theirs = (header for header in headers if normalised(header) in map(normalised, known))
+        theirs = (
+            header for header in headers if known is None or normalised(header) in map(normalised, known)
+        )
         return [*update_columns_in(headers).values(), *theirs, *(DRAFT_COLUMNS if is_draft else ())]
 
     columns = (asked, *_DETAILS, *([_ID] if ids else []))
