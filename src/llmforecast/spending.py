@@ -10,8 +10,7 @@ import math
 import time
 from collections import defaultdict, deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import asynccontextmanager
-from dataclasses import dataclass, field
+from contextlib import asynccontextmanager, suppress
 from typing import Generic, Literal, NamedTuple, Protocol, TypeVar
 
 from llmforecast.common.errors import (
@@ -62,12 +61,14 @@ class Budget:
         ledger: SpendLedger | None = None,
     ) -> None:
         self.cap = min(cap, within.left if within else math.inf)
+        self.setting = "max_cost"  # the name of the setting that the cap comes from
         self._is_firm: bool = (firm and cap < math.inf) or bool(within and within._is_firm)
-        self._within, self._ledger = within, ledger
-        self._is_monthly = False  # what is left of the month's budget is the cap
+        self._outer: list[Budget] = [within, *within._outer] if within else []
+        self._ledger = ledger
         if ledger and ledger.monthly_budget < math.inf:
             left = max(ledger.monthly_budget - ledger.spent(), 0.0)
-            self.cap, self._is_monthly = min(self.cap, left), left < self.cap
+            if left < self.cap:
+                self.cap, self.setting = left, "monthly_budget"
         self.usage = ZERO_USAGE
         self.charged: float = 0.0  # against the cap: a call whose bill never came counts in full
         self.max_call_cost = 0.0
@@ -109,13 +110,8 @@ class Budget:
         self._unpriced.add(unpriced)
         log.warning("There is no cost cap on %s, as its price is unknown: give `token_price`.", unpriced)
 
-    @property
-    def setting(self) -> str:
-        """The name of the setting that the cap comes from."""
-        return "monthly_budget" if self._is_monthly else "max_cost"
-
     def short_of(self, what: str) -> LimitError:
-        if self._is_monthly:
+        if self.setting == "monthly_budget":
             return self._over_the_month(what)
         lost = self.usage.unconfirmed_usd
         charged = dollars(self.charged, lost or self.usage.cost_usd is None)
@@ -135,23 +131,36 @@ class Budget:
         if worst_case is None and self._is_firm:
             raise ConfigError(_UNKNOWN_PRICE.format(model))
         call, amount = Reservation(this_month(), model, worst_case), worst_case or 0.0
+        budgets = [self, *self._outer]
+        self.max_call_cost = max(self.max_call_cost, amount)
         while True:
-            await self._hold(amount)
-            is_recorded = False
-            try:
-                if is_recorded := self._record(call):
-                    return call
-            finally:
-                if not is_recorded:
-                    self._charge(amount, 0.0)
-            if not any(self._reserved):  # else their bills may leave room
-                raise self._over_the_month(_ONE_CALL.format(dollars(amount)))
-            await asyncio.sleep(_POLL_SECONDS)
+            if all(budget._has_room(amount) for budget in budgets):
+                if self._record(call):
+                    break
+                if not any(self._reserved):  # else their bills may leave room
+                    raise self._over_the_month(_ONE_CALL.format(dollars(amount)))
+            self._settled.clear()
+            with suppress(TimeoutError):  # the calls of other budgets and processes give no signal
+                async with asyncio.timeout(_POLL_SECONDS):
+                    await self._settled.wait()
+        for budget in budgets:
+            budget._reserved.append(amount)
+        return call
+
+    def _has_room(self, amount: float) -> bool:
+        """Whether the cap covers an amount beside the calls under way. Raises `LimitError` if it never can."""
+        self.check_calls()
+        if amount and self.charged + amount > self.cap:
+            raise self.short_of(_ONE_CALL.format(dollars(amount)))
+        return not amount or self.charged + sum(self._reserved) + amount <= self.cap
 
     def settle(self, call: Reservation, billed: Usage | None) -> None:
         """End a call. One that was refused has no bill, and a bill with no cost counts at the worst case."""
         reserved, cost = call.amount or 0.0, billed.cost_usd if billed else 0.0
-        self._charge(reserved, reserved if cost is None else cost)
+        for budget in (self, *self._outer):
+            budget.charged += reserved if cost is None else cost
+            budget._reserved.remove(reserved)
+        self._settled.set()
         try:
             if self._ledger:
                 self._ledger.settle(call, billed)
@@ -169,35 +178,6 @@ class Budget:
             self._ledger = None
             return True
 
-    async def _hold(self, amount: float) -> None:
-        """Wait until this cap, and the one that it is within, have room for an amount."""
-        self.max_call_cost = max(self.max_call_cost, amount)
-        while True:
-            self.check_calls()
-            if amount and self.charged + amount > self.cap:
-                raise self.short_of(_ONE_CALL.format(dollars(amount)))
-            if not amount or self.charged + sum(self._reserved) + amount <= self.cap:
-                break
-            self._settled.clear()
-            await self._settled.wait()
-        self._reserved.append(amount)
-        try:
-            if self._within:
-                await self._within._hold(amount)
-        except BaseException:
-            self._release(amount)
-            raise
-
-    def _charge(self, reserved: float, cost: float) -> None:
-        self.charged += cost
-        self._release(reserved)
-        if self._within:
-            self._within._charge(reserved, cost)
-
-    def _release(self, reserved: float) -> None:
-        self._reserved.remove(reserved)
-        self._settled.set()
-
 
 class Spent(NamedTuple, Generic[T]):
     """What paid work gave, with the budget that says what it cost and why it stopped early, if it did."""
@@ -210,8 +190,8 @@ class Meter:
     """The usage of one piece of work. It also counts towards the work that piece belongs to."""
 
     def __init__(self, parent: Meter | Budget | None = None, usage: Usage = ZERO_USAGE) -> None:
-        self._parent = parent or Budget()
-        self.budget: Budget = self._parent.budget if isinstance(self._parent, Meter) else self._parent
+        self.budget: Budget = parent.budget if isinstance(parent, Meter) else parent or Budget()
+        self.parents: list[Meter] = [parent, *parent.parents] if isinstance(parent, Meter) else []
         self.usage = usage
         self.warnings: list[str] = []
         self.cut_off = False  # the last belief ran out of room, so the same step is due again with more
@@ -221,13 +201,6 @@ class Meter:
         """Note something about these calls that the user should see."""
         if warning not in self.warnings:
             self.warnings.append(warning)
-
-    def _add(self, usage: Usage) -> None:
-        self.usage += usage
-        if isinstance(self._parent, Meter):
-            self._parent._add(usage)
-        else:
-            self._parent.usage += usage
 
     @asynccontextmanager
     async def call(self, model: str, worst_case: float | None) -> AsyncIterator[Callable[[Usage], None]]:
@@ -241,7 +214,9 @@ class Meter:
         def bill(usage: Usage) -> None:
             nonlocal billed
             billed = usage
-            self._add(usage)
+            for meter in (self, *self.parents):
+                meter.usage += usage
+            self.budget.usage += usage
             self.on_bill()
 
         try:
@@ -267,13 +242,12 @@ def unpriced(error: ConfigError) -> str:
     return f"as a real run would stop here: {one_line(str(error), 400).removesuffix('.')}"
 
 
-@dataclass(order=True)
-class _Waiter:
+class _Waiter(NamedTuple):
     priority: int
-    serial: int
-    n_trials: int = field(compare=False)
-    estimate: float = field(compare=False)
-    admitted: asyncio.Future[bool] = field(compare=False)
+    serial: int  # unique, so that no later field is ever compared
+    n_trials: int
+    estimate: float
+    admitted: asyncio.Future[bool]
 
 
 class Scheduler:
@@ -289,7 +263,7 @@ class Scheduler:
         self._serials = itertools.count()
         self._running = 0
         self._measured, self._measured_cost = 0, 0.0
-        self._seconds: defaultdict[int, float] = defaultdict(float)
+        self.seconds: defaultdict[int, float] = defaultdict(float)  # how long each job's units have run
 
     @asynccontextmanager
     async def slot(
@@ -310,7 +284,7 @@ class Scheduler:
             yield None if started is None else meter
         finally:
             if started is not None:
-                self._seconds[priority] += time.monotonic() - started
+                self.seconds[priority] += time.monotonic() - started
             if admitted.done() and not admitted.cancelled() and admitted.result():
                 self._running -= 1
             if meter.usage.cost_usd:
@@ -319,53 +293,24 @@ class Scheduler:
             # Later, so that a job which now wants more units is in the queue by then.
             asyncio.get_running_loop().call_soon(self._admit)
 
-    def take_seconds(self, priority: int) -> float:
-        """How long a job's units have run, added up. The count then starts afresh."""
-        return self._seconds.pop(priority, 0.0)
-
     def _admit(self) -> None:
+        """Start the waiting units in order, while there is room. Once the budget has ended, turn them all away."""
+        budget = self._budget
         while self._waiting:
             first = self._waiting[0]
-            if not (first.admitted.done() or self._budget.ended):
-                if self._running >= self.concurrency or not self._affordable(first):
-                    if self._running:
-                        return
-                    need = dollars(first.n_trials * self._expected(first) + self._budget.max_call_cost)
-                    self._budget.stop(self._budget.short_of(f"the next piece of work needs about {need}"))
-                else:
+            if not (first.admitted.done() or budget.ended):
+                each = self._measured_cost / self._measured if self._measured else first.estimate
+                need = (self._running + first.n_trials) * each + budget.max_call_cost
+                is_first = not (self._running or self._measured)  # an estimate alone never refuses all work
+                if self._running < self.concurrency and (is_first or budget.charged + need <= budget.cap):
                     self._running += 1
+                elif self._running:
+                    return
+                else:
+                    budget.stop(budget.short_of(f"the next piece of work needs about {dollars(need)}"))
             heapq.heappop(self._waiting)
             if not first.admitted.done():
-                first.admitted.set_result(not self._budget.ended)
-
-    def _expected(self, waiter: _Waiter) -> float:
-        return self._measured_cost / self._measured if self._measured else waiter.estimate
-
-    def _affordable(self, waiter: _Waiter) -> bool:
-        budget = self._budget
-        if not (self._running or self._measured):
-            return True  # an estimate alone never refuses all work
-        units = self._running + waiter.n_trials
-        return budget.charged + units * self._expected(waiter) + budget.max_call_cost <= budget.cap
-
-
-@dataclass
-class _Pace:
-    """An estimate of the time left, from the time spent in slots.
-
-    Jobs done so far would mislead, since many are nearly done when the first is.
-    """
-
-    concurrency: int
-    jobs: int = 0
-    seconds: float = 0.0
-
-    def add(self, seconds: float) -> None:
-        self.jobs += seconds > 0
-        self.seconds += seconds
-
-    def seconds_for(self, jobs: int) -> float | None:
-        return jobs * self.seconds / self.jobs / self.concurrency if self.jobs else None
+                first.admitted.set_result(not budget.ended)
 
 
 class Limited(Protocol):
@@ -403,16 +348,30 @@ class WorkPool:
         called even after the budget has ended, to report what was done before.
         """
         at_once = self.scheduler.concurrency
-        progress, queue, pace = Progress(len(jobs)), deque(enumerate(jobs)), _Pace(at_once)
+        progress, queue = Progress(len(jobs)), deque(enumerate(jobs))
         seen_busy: set[int] = set()
+        seconds_each: list[float] = []
+
+        def report(priority: int, ending: JobStatus) -> None:
+            if seconds := self.scheduler.seconds.pop(priority, 0.0):
+                seconds_each.append(seconds)
+            if ending == "unfinished":
+                return
+            progress.done += ending != "failed"
+            progress.reused += ending == "reused"
+            progress.failed += ending == "failed"
+            self._count_cost(progress)
+            if (
+                seconds_each
+            ):  # the count of jobs done would mislead, since many are nearly done when the first is
+                progress.seconds_left = progress.unfinished * sum(seconds_each) / len(seconds_each) / at_once
+            self._on_progress(progress)
 
         async def worker() -> None:
             while queue:
                 priority, job = queue.popleft()
                 try:
-                    ending = await work(priority, job)
-                    pace.add(self.scheduler.take_seconds(priority))
-                    self._count(progress, ending, pace)
+                    report(priority, await work(priority, job))
                 except StopError as error:
                     self.budget.stop(error)
                 except BusyError:
@@ -427,16 +386,6 @@ class WorkPool:
         self._count_cost(progress)
         progress.seconds_left = None
         return progress
-
-    def _count(self, progress: Progress, ending: JobStatus, pace: _Pace) -> None:
-        if ending == "unfinished":
-            return
-        progress.done += ending != "failed"
-        progress.reused += ending == "reused"
-        progress.failed += ending == "failed"
-        self._count_cost(progress)
-        progress.seconds_left = pace.seconds_for(progress.unfinished)
-        self._on_progress(progress)
 
     def _count_cost(self, progress: Progress) -> None:
         usage = self.budget.usage
