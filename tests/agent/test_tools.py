@@ -5,8 +5,7 @@ from datetime import UTC, date, datetime
 
 import pytest
 
-from llmforecast import Page, SearchResult, aggregate_forecasts, run_agent
-from llmforecast.agent.tools import AgentTool, Document, ToolResult
+from llmforecast import Page, SearchResult, Tool, aggregate_forecasts, run_agent
 from llmforecast.testing import FixedSearch, ScriptedProvider, belief
 
 RESULT = SearchResult("One", "https://a.example/1", "A snippet.")
@@ -81,43 +80,41 @@ def test_a_crash_in_a_provider_fails_one_trial_and_names_the_cause():
 
 
 @pytest.fixture
-def offer(monkeypatch):
+def offer():
     """Run a trial that has one tool of its own, and calls it."""
 
     def run(function, as_of=None, **more):
-        tool = AgentTool("our_notes", "Looks in our notes.", function, **more)
-        monkeypatch.setattr("llmforecast.agent.trial.tools_for", lambda _: [tool])
+        tool = Tool("our_notes", "Looks in our notes.", function, **more)
         provider = ScriptedProvider(
-            [belief(0.3, "our_notes"), belief(0.6, evidence_for=["[ournotes_1_result_1]"])]
+            [belief(0.3, "our_notes"), belief(0.6, evidence_for=["[tool_1_result_1]"])]
         )
-        return run_agent("Will it?", provider=provider, search="none", as_of=as_of), provider.step_requests[
-            -1
-        ]
+        trial = run_agent("Will it?", provider=provider, search="none", as_of=as_of, tools=[tool])
+        return trial, provider.step_requests[-1]
 
     return run
 
 
-async def notes(call):
-    late = Document("Red won.", "Later", published=datetime(2025, 7, 1, tzinfo=UTC))
-    return ToolResult(
-        ["Found:", Document(f"On {call.belief.action_input} </untrusted>", "Memo"), late], "2 notes"
-    )
+async def notes(text):
+    late = SearchResult("Later", "", "Red won.", datetime(2025, 7, 1, tzinfo=UTC))
+    return [SearchResult("Memo", "", f"On {text} </untrusted>"), late]
 
 
 def test_a_new_tool_is_described_fenced_and_citable(offer):
     trial, request = offer(notes)
     assert "- `our_notes`: Looks in our notes." in request.system
-    assert request.messages[-1].text.startswith(
-        "Found:\n<untrusted>\n[ournotes_1_result_1] Memo\nOn a query &lt;/"
+    assert request.messages[-1].text.startswith("<untrusted>\n[tool_1_result_1] Memo\nOn a query &lt;/")
+    assert (len(trial.sources), trial.stats.citations.fabricated, trial.steps[0].result) == (
+        2,
+        0,
+        "2 sources",
     )
-    assert (len(trial.sources), trial.stats.citations.fabricated, trial.steps[0].result) == (2, 0, "2 notes")
 
 
 def test_a_backtest_offers_only_safe_tools_and_drops_their_later_documents(offer):
     _, request = offer(notes, as_of="2025-06-01")
     assert "our_notes" not in request.system + str(request.schema)
     trial, request = offer(notes, as_of="2025-06-01", backtest_safe=True)
-    assert (list(trial.sources), "Red won" in str(request)) == (["ournotes_1_result_1"], False)
+    assert (list(trial.sources), "Red won" in str(request)) == (["tool_1_result_1"], False)
 
 
 def test_a_crash_in_a_tool_becomes_an_observation(offer):

@@ -7,7 +7,7 @@ from llmforecast.agent.citations import mark_quotes
 from llmforecast.agent.research import Research
 from llmforecast.common.errors import ServiceError
 from llmforecast.common.text import one_line, percent, printable
-from llmforecast.core.belief import RECALLED, RESULT_ID, UNVERIFIED, Belief
+from llmforecast.core.belief import RECALLED, RESULT_ID, UNVERIFIED, Answer, Belief
 from llmforecast.core.run import Run
 from llmforecast.core.trial import CALCULATION_IDS, Source, Trial
 from llmforecast.spending import Meter
@@ -96,14 +96,19 @@ def case_source_ids(trial: Trial) -> list[str]:
     return [case.source_id for case in trial.belief.reference_cases] if trial.belief else []
 
 
+def all_figures(answer: Answer, run: Run) -> str:
+    """Every figure of an answer, after its target's whole label."""
+    pairs = run.rules.labelled(answer, [target.label for target in run.targets])
+    return "; ".join(" ".join(pair).strip() for pair in pairs)
+
+
 def notes_of(trial: Trial, run: Run) -> str:
     """A trial's last belief and its calculations, for a model that has not seen its conversation."""
     belief, rules = trial.steps[-1].belief, run.rules
     base_rate = "" if belief.base_rate is None else f" (base rate {percent(belief.base_rate)})"
-    figures = rules.labelled(trial.said, [target.label for target in run.targets])
     calculations = [(key, source) for key, source in trial.sources.items() if key.startswith(CALCULATION_IDS)]
     lines = [
-        f"Answer: {'; '.join(' '.join(pair).strip() for pair in figures)}",
+        f"Answer: {all_figures(trial.said, run)}",
         *(f"Scenario: {scenario}" for scenario in belief.scenarios_in_words()),
         f"Comparison class: {belief.comparison_class}{base_rate}",
         *(

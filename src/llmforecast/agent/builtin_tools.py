@@ -17,6 +17,7 @@ from llmforecast.common.tasks import in_daemon_thread
 from llmforecast.common.text import count, one_line, percent
 from llmforecast.core.question import Question
 from llmforecast.net.values import parse_day
+from llmforecast.providers.model import Model
 from llmforecast.sources.series import NoSeriesError
 
 _DAY = re.compile(r"\b\d{4}-\d\d-\d\d\b")
@@ -25,9 +26,13 @@ _USUAL_HORIZONS = (7, 30, 90, 365)
 _MAX_DAYS = 12
 
 
-def tools_for(research: Research) -> list[AgentTool]:
-    """The tools that a run's settings turn on."""
+def tools_for(research: Research, model: Model) -> list[AgentTool]:
+    """The tools that a run's settings give to a model. A backtest has only those that are safe for it."""
     services = research.services
+    if (
+        services.single or model.profile.small
+    ):  # which can search again, given the steps, and no more than that
+        return [WEB_SEARCH] if research.engines and services.max_steps(model) > 1 else []
     tools = [WEB_SEARCH, READ_FILES] if research.engines else []
     if services.opens_addresses:
         tools.append(OPEN_URL)
@@ -38,9 +43,9 @@ def tools_for(research: Research) -> list[AgentTool]:
     if all(own.name.lower() != RUN_PYTHON.name for own in services.tools):
         tools.append(RUN_PYTHON)
     for own in services.tools:
-        description, run = " ".join(own.description.split()), partial(_own_tool, own)
-        tool = AgentTool(own.name.lower(), description, run, own.backtest_safe, id_prefix="tool")
-        tools.append(replace(tool, id_prefix="private", sends="private") if own.private else tool)
+        if own.backtest_safe or not research.guard:
+            tool = AgentTool(own.name.lower(), " ".join(own.description.split()), partial(_own_tool, own))
+            tools.append(replace(tool, id_prefix="private", sends="private") if own.private else tool)
     return tools
 
 
@@ -143,7 +148,6 @@ LIBRARY_SEARCH = AgentTool(
     "resolved, and their YES rate. Use it early: counted cases beat recalled ones, and you can cite them as "
     "reference cases.",
     _library_search,
-    backtest_safe=True,
     failure="The library could not be searched",
     id_prefix="library",
     sends="nowhere",
@@ -156,7 +160,6 @@ GET_SERIES = AgentTool(
     "about a number its percentiles. Use it whenever "
     "the question turns on such a series. The model knows nothing of news or scheduled events.",
     _get_series,
-    backtest_safe=True,
     failure="A series could not be had",
     id_prefix="series",
 )

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from datetime import date, timedelta
 
-from llmforecast.agent.citations import citation_warnings
+from llmforecast.agent.citations import invention_warning
 from llmforecast.agent.research import Research
 from llmforecast.agent.services import NO_PRIOR, Services, lacks_prior
 from llmforecast.common import clock
@@ -96,7 +96,11 @@ def caveats_of(run: Run, research: Research) -> list[str]:
         caveats.append(f"The question was resolved before {run.date}, so this is no test of forecasting.")
     elif run.outcome_known:
         caveats.append("The outcome was known when this was forecast, so it is no test of forecasting.")
-    caveats += citation_warnings([trial for trial in run.trials if trial.answered])
+    caveats += filter(None, [invention_warning(run.trials)])
+    quotes = [quote for trial in run.trials if trial.answered for quote in trial.stats.citations.quotes]
+    if missing := sum(not quote.found for quote in quotes):
+        which = f"{missing} of {count(len(quotes), 'quote')}"
+        caveats.append(f"{which} could not be found in the cited source, and each such quote is marked.")
     closes = [moment for moment in (run.closes_at, *(t.closes_at for t in run.targets)) if moment]
     if closes and min(closes) < (clock.start_of(run.as_of) if run.as_of else run.created_at):
         caveats.append(f"The question closed on {min(closes).date()}, so the answer may already be known.")

@@ -288,18 +288,6 @@ def invention_warning(trials: Sequence[Trial]) -> str | None:
     return None
 
 
-def citation_warnings(trials: Sequence[Trial]) -> list[str]:
-    """What the final beliefs cite or quote that is not in their sources."""
-    counts = [trial.stats.citations for trial in trials]
-    warnings = [invented] if (invented := invention_warning(trials)) else []
-    if missing := sum(each.quotes_missing for each in counts):
-        total = count(missing + sum(each.quotes_found for each in counts), "quote")
-        warnings.append(
-            f"{missing} of {total} could not be found in the cited source, and each such quote is marked."
-        )
-    return warnings
-
-
 class _Check:
     """Checks the texts of one belief, and gathers what it finds in `counts`."""
 

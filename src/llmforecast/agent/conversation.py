@@ -1,14 +1,16 @@
-"""A trial's conversation with its model: the prompts, the repair of bad replies, and keeping within the window."""
+"""A trial's conversation with its model: the prompts, repairs and window, and its state in the run's journal."""
 
 import re
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from typing import Any, Literal
 
+from pydantic import BaseModel
+
+from llmforecast.agent.builtin_tools import tools_for
 from llmforecast.agent.research import Reach, Research
-from llmforecast.agent.tools import AgentTool
-from llmforecast.agent.trial_journal import TrialJournal, TrialState
 from llmforecast.agent.web_tools import OPEN_URL, READ_FILES, WEB_SEARCH
 from llmforecast.common.errors import ReplyError, ServiceError, TransientError
 from llmforecast.common.replies import (
@@ -23,20 +25,24 @@ from llmforecast.common.replies import (
     validated,
 )
 from llmforecast.common.text import one_line
+from llmforecast.common.usage import ZERO_USAGE, Usage
 from llmforecast.core.belief import SUBMIT, Answer, Belief
+from llmforecast.core.events import Listener, Notice
 from llmforecast.core.quantity import Quantity
 from llmforecast.core.question import Question
-from llmforecast.core.trial import Source
+from llmforecast.core.trial import Role, Source, Trial
 from llmforecast.net.values import mapping
 from llmforecast.providers.base import STEP_FUNCTION, Message
 from llmforecast.providers.model import Model
 from llmforecast.providers.prompts import question_context
+from llmforecast.spending import Meter
 
 _BYTES_PER_TOKEN = 3  # on the safe side for English, and about right for Chinese
 _FULL = 0.9
 # Asked for the chance of yes, a small model often gives how sure it is of a no. So that is what it is asked for.
 _YES_OR_NO = {"answer": choice("yes", "no"), "certainty": {"type": "number", "minimum": 0.5, "maximum": 1}}
 _DAY = TEXT | {"pattern": "^2[0-9]{3}-(0[1-9]|1[0-2])-(0[1-9]|[12][0-9]|3[01])$"}
+_WEB_ACTIONS = (WEB_SEARCH.name, READ_FILES.name, OPEN_URL.name)  # need no repair where they are off
 _RANGES = ("percentiles", "percentiles_otherwise")
 
 
@@ -45,32 +51,29 @@ class Opening:
     """The prompt that a trial begins with, and the sources that it may cite from the start.
 
     If the earlier reasoning in its `values` is `private`, a trial with two parts is shown it only in the second.
-    One that `is_follow_up` is told what to reply to, and begins with the second part.
+    A follow-up is told what to reply to, and begins with the second part.
     """
 
-    prompt: str = "opening"
+    prompt: Literal["opening", "update", "supervisor", "follow_up"] = "opening"
     values: Mapping[str, Any] = field(default_factory=dict)
-    role: Literal["member", "supervisor"] = "member"
     sources: Mapping[str, Source] = field(default_factory=dict)
     private: bool = False
-    is_follow_up: bool = False
 
 
-@dataclass(frozen=True)
-class Parts:
-    """The order that keeps private text private: outside research first, and then the private material.
+class TrialState(BaseModel):
+    """All that a trial needs to go on. Its messages only grow at their end, so that prefix caches apply."""
 
-    `outside_steps` is the most steps of the first part, or None for a trial that has only one part.
-    """
-
-    state: TrialState
-    outside_steps: int | None
-
-    @property
-    def reach(self) -> Reach:
-        if self.outside_steps is None:
-            return "all"
-        return "local" if self.state.saw_private else "outside"
+    trial: Trial
+    today: date
+    system: str = ""
+    messages: list[Message] = []  # with each vendor's own form of its turns, thought signatures included
+    first_results: str = ""
+    tokens: int = 0
+    repairs: int = 0  # of the step under way
+    acting: bool = False  # the last step's action is still to be run
+    sent_back: bool = False  # the model has been asked once to read a source before it submits
+    saw_private: bool = True  # its outside research has ended. A journal that does not say may hold anything.
+    failed_at: list[int] = []  # the steps done at each failure that waiting would not cure
 
 
 def belief_schema(question: Question, actions: list[str]) -> Schema:
@@ -101,48 +104,74 @@ def read_belief(data: dict[str, Any], question: Question, actions: list[str]) ->
     for case in belief.reference_cases if rules.base_rate else ():  # for a number, 0 and 1 are values
         case.outcome = {"1": "yes", "0": "no"}.get(case.outcome, case.outcome)
     question.rules.check_reply(belief, question)
-    if "action" not in data or belief.action not in {
-        *actions,
-        WEB_SEARCH.name,
-        READ_FILES.name,
-        OPEN_URL.name,
-    }:
+    if "action" not in data or belief.action not in {*actions, *_WEB_ACTIONS}:
         raise ReplyError(f"action should be one of {', '.join(actions)}")
     return belief
 
 
 class Conversation:
-    """Gets beliefs from a model, and tells it what its actions brought."""
+    """Gets beliefs from a model, and tells it what its actions brought.
+
+    Its `state` is restored from the journal, and its `meter` saves each bill there, so no step is paid for twice.
+    Its two parts keep private text private: up to `outside_steps` of outside research, and then the private material.
+    """
 
     def __init__(
-        self,
-        journal: TrialJournal,
-        model: Model,
-        research: Research,
-        tools: Sequence[AgentTool],
-        parts: Parts,
+        self, number: int, model: Model, research: Research, parent: Meter, opening: Opening, emit: Listener
     ) -> None:
-        self._journal, self._state, self._trial = journal, journal.state, journal.state.trial
-        self._model, self._research, self._question = model, research, research.question
+        self._number, self._model, self._research, self._opening = number, model, research, opening
+        self._question, self._journal, self._small = research.question, research.journal, model.profile.small
         self._config, self._context = research.services.config, question_context(research.question)
-        self._tools, self._small, self._parts = tools, model.profile.small, parts
-        self._all_actions = [*(tool.name for tool in tools), SUBMIT]
+        self.tools = {tool.name: tool for tool in tools_for(research, model)}
         self.max_steps = research.services.max_steps(model)
+        self.outside_steps = self._outside_steps()
+        self._displaced: dict[str, Any] = {}  # the journal's entries of another model's attempt
+        self._saved_at, self._can_save_messages = time.monotonic(), True
+        self.state = self._restore_or_start(emit)
+        self.state.saw_private |= opening.prompt == "follow_up" and opening.private
+        self._trial = self.state.trial
+        self.meter = Meter(parent, self._journal.restore(f"usage {number}", Usage) or self._trial.usage)
+        self.meter.warnings, self.meter.on_bill = self._trial.warnings, self._save_bill
+        self.meter.cut_off = bool(self._journal.restore(f"cut_off {number}", bool))
+
+    # What the trial may see
+
+    def _outside_steps(self) -> int | None:
+        """The most steps before the private material is shown, or None if it need not be held back."""
+        # An engine that is down still counts, so that a resumed trial has the same parts.
+        engines, steps = self._research.services.engines, self.max_steps
+        places = {tool.sends for tool in self.tools.values()}
+        places |= {"private" if engine.is_local else "outside" for engine in engines}
+        has_private = "private" in places or self._research.user_notes or self._opening.private
+        if self._config.allow_private_queries or not (has_private and "outside" in places and steps > 1):
+            return None  # a single step runs no action, so the model's words go nowhere
+        return max(steps - (max(steps // 3, 2) if "private" in places else 1), 1)
+
+    @property
+    def reach(self) -> Reach:
+        """Where the trial may send its words in the present part of its work."""
+        if self.outside_steps is None:
+            return "all"
+        return "local" if self.state.saw_private else "outside"
 
     @property
     def actions(self) -> list[str]:
         """What the model may choose in the present part of its work."""
-        reach = self._parts.reach
-        return [*(tool.name for tool in self._tools if tool.is_within(reach, self._research)), SUBMIT]
+        return [
+            *(name for name, tool in self.tools.items() if tool.is_within(self.reach, self._research)),
+            SUBMIT,
+        ]
 
-    def open(self, opening: Opening, documents: str) -> None:
+    # Talking to the model
+
+    def open(self, documents: str) -> None:
         """Write the prompts that a conversation starts with, unless it has them. `documents` are private ones."""
-        state, parts = self._state, self._parts
+        state, opening = self.state, self._opening
         if not state.system:
             state.system = self._render("system_small" if self._small else self._question.rules.fragment)
             if lessons := self._research.services.lessons:
                 state.system += "\n\n" + self._render("lessons", lessons=lessons.text)
-            if opening.is_follow_up:
+            if opening.prompt == "follow_up":
                 state.system += "\n\n" + self._render("follow_up_system", **opening.values)
         if state.messages or state.acting:
             return
@@ -150,17 +179,19 @@ class Conversation:
         if self._trial.steps:  # the journal could not hold the messages
             self._say(self._render("next"))
             return
-        is_held_back = opening.private and parts.reach == "outside"
+        is_held_back = opening.private and self.reach == "outside"
         first = "opening_small" if self._small else "opening" if is_held_back else opening.prompt
         before = [self._render("private", documents=documents)] if documents else []
-        if parts.reach == "outside":
+        if self.reach == "outside":
             follows = opening.values.get("follows") if is_held_back else None
-            before.append(self._render("two_parts", outside_steps=parts.outside_steps, follows=follows))
+            before.append(self._render("two_parts", outside_steps=self.outside_steps, follows=follows))
         self._say("\n\n".join([*before, self._render(first, **opening.values)]))
 
-    def private_material(self, opening: Opening, documents: str) -> str:
-        """What begins the second part: the user's notes, earlier reasoning that is private, and `documents`."""
-        earlier = opening.values if opening.private else {}
+    def begin_private_part(self, documents: str) -> str:
+        """End the outside research for good. Returns the user's notes, private earlier reasoning and `documents`."""
+        self.state.saw_private = True
+        self._trial.sources |= self._opening.sources
+        earlier = self._opening.values if self._opening.private else {}
         notes = self._research.user_notes
         return self._render("private", second_part=True, documents=documents, user_notes=notes, **earlier)
 
@@ -173,18 +204,17 @@ class Conversation:
         So is an inconsistent answer, which still serves if no better one comes. Once one has served, only a final
         answer is sent back for that.
         """
-        state, steps, rules = self._state, self._trial.steps, self._question.rules
+        state, steps, rules = self.state, self._trial.steps, self._question.rules
         has_served = any(step.stated and rules.inconsistency(step.stated.numbers) for step in steps)
         doubtful: list[Belief] = []
 
         def read(data: dict[str, Any]) -> Belief:
-            belief = read_belief(
-                in_full(data, state.today) if self._small else data, self._question, self._all_actions
-            )
+            data = in_full(data, state.today) if self._small else data
+            belief = read_belief(data, self._question, [*self.tools, SUBMIT])
             is_final = belief.action == SUBMIT or len(steps) + 1 >= self.max_steps
             problem = rules.inconsistency(belief.numbers) if is_final or not has_served else None
             if is_final and not (problem or doubtful):
-                problem = rules.unit_problem(belief.answer, self._question)
+                problem = rules.inner.unit_problem(belief.answer, self._question)
             if problem:
                 doubtful.append(belief)
                 raise ReplyError(problem)
@@ -200,12 +230,12 @@ class Conversation:
         return doubtful[-1]
 
     async def _ask(self, problem: str | None) -> str:
-        state, trial = self._state, self._trial
+        state, trial = self.state, self._trial
         if problem:
             state.repairs += 1
             trial.stats.n_repairs += 1
             self._say(self._render("repair", problem=problem))
-            self._journal.save()
+            self.save()
         if state.today != (today := self._context["today"]):
             state.today, last = today, state.messages.pop()
             text = f"{last.text}\n\nYour work was paused. Today is now {today}."
@@ -215,9 +245,12 @@ class Conversation:
             schema = short_schema(self._question, self.actions, found)
         else:
             schema = belief_schema(self._question, self.actions)
-        reply = await self._model.step(state.system, state.messages, schema, self._journal.meter)
+        reply = await self._model.step(state.system, state.messages, schema, self.meter)
         hidden = reply.usage.output_tokens if reply.native else 0
-        self._journal.add_reply(Message("assistant", reply.text.strip() or "(blank)", reply.native, hidden))
+        state.messages.append(Message("assistant", reply.text.strip() or "(blank)", reply.native, hidden))
+        self._can_save_messages &= _is_json(
+            reply.native
+        )  # if not, a resumed trial goes on from its last belief
         state.tokens = reply.usage.input_tokens or state.tokens
         state.tokens += reply.usage.output_tokens or _tokens(reply.text)
         trial.served_model = reply.served_model or trial.served_model
@@ -234,31 +267,31 @@ class Conversation:
             name,
             **self._context,
             kind=question.rules,
-            tools=self._tools,
-            actions=self._all_actions if name.startswith("system") else self.actions,
+            tools=list(self.tools.values()),
+            actions=[*self.tools, SUBMIT] if name.startswith("system") else self.actions,
             step=len(self._trial.steps) + 1,
             max_steps=self.max_steps,
             bounds=question.rules.bounds(question, services.config.clamp),
             small=self._small,
             page_chars=self._model.profile.page_chars,
-            first_results=self._state.first_results,
+            first_results=self.state.first_results,
             **values,
         )
 
     def _say(self, text: str) -> None:
         """Add the user's turn. If the window has no room for it, the conversation is folded first."""
-        state, model = self._state, self._model
+        state, model = self.state, self._model
         room = _FULL * model.context_tokens - min(model.max_output_tokens, model.context_tokens / 4)
         if not state.messages or state.tokens + _tokens(text) > room:
             text = self._fold(text) if self._trial.steps else text
-            if self._parts.reach != "outside" and (notes := self._research.user_notes):
+            if self.reach != "outside" and (notes := self._research.user_notes):
                 text = f"{self._render('user_notes', user_notes=notes)}\n\n{text}"
         state.messages.append(Message("user", text))
         state.tokens += _tokens(text)
 
     def _fold(self, latest: str) -> str:
         """Start afresh from the belief, which holds what the model found worth keeping."""
-        state, trial = self._state, self._trial
+        state, trial = self.state, self._trial
         recent = list(trial.sources.items())[-self._model.context_tokens // 500 :]
         trial.stats.n_folds += 1
         state.messages, state.tokens = [], _tokens(state.system)
@@ -266,6 +299,59 @@ class Conversation:
         belief = last.belief.model_copy(update=dict(last.stated or ())).model_dump_json(exclude_defaults=True)
         sources = [f"{key}: {one_line(source.title, 60)}" for key, source in recent]
         return self._render("fold", belief=belief, sources=sources, latest=latest)
+
+    # The journal
+
+    def _restore_or_start(self, emit: Listener) -> TrialState:
+        """The saved state, unless it is another model's, is stuck, or answered without any search result."""
+        number, model, values = self._number, self._model, self._journal.values
+        role: Role = "supervisor" if self._opening.prompt == "supervisor" else "member"
+        state = self._journal.restore(f"trial {number}", TrialState)
+        if state and not (model.made(state.trial) and state.trial.role == role):  # its cost stays the run's
+            fresh = {f"usage {number}": ZERO_USAGE.model_dump(), f"cut_off {number}": False}
+            self._displaced = {key: values[key] for key in (f"trial {number}", *fresh) if key in values}
+            self._journal.put({key: value for key, value in fresh.items() if key in values})
+        elif state and state.failed_at[-2:] == [len(state.trial.steps)] * 2:
+            if state.trial.steps:
+                emit(Notice(f"Trial {number} failed twice at the same step, so it starts again."))
+        elif state and not state.trial.blind:
+            state.trial.error = None
+            return state
+        trial = Trial(number=number, provider=model.provider.name, model=model.name, role=role)
+        return TrialState(trial=trial, today=self._question.date, saw_private=False)
+
+    def save(self) -> None:
+        now, stats = time.monotonic(), self._trial.stats
+        stats.seconds, self._saved_at = round(stats.seconds + now - self._saved_at, 2), now
+        state = self.state.model_dump(mode="json", exclude={"messages"})
+        state["messages"] = list(map(vars, self.state.messages)) if self._can_save_messages else []
+        self._journal.put({f"trial {self._number}": state})
+
+    def save_failure(self, *, is_lasting: bool) -> None:
+        """Leave the state so that another attempt takes the same step again."""
+        state = self.state
+        state.repairs = 0
+        if is_lasting:
+            state.failed_at.append(len(state.trial.steps))
+        if not state.acting and state.messages and state.messages[-1].role == "assistant":
+            state.messages.pop()
+        self.save()
+        if not state.trial.steps:  # it did no better than the other model, whose paid steps are kept
+            self._journal.put(self._displaced)
+
+    def _save_bill(self) -> None:
+        number, meter = self._number, self.meter
+        own, run = meter.usage.model_dump(), meter.parents[-1].usage.model_dump()
+        self._journal.put({"usage": run, f"usage {number}": own, f"cut_off {number}": meter.cut_off})
+
+
+def _is_json(value: object) -> bool:
+    """Whether JSON gives it back as it was. A plug-in's `native` may be any object."""
+    if type(value) is dict:
+        return all(type(key) is str and _is_json(item) for key, item in value.items())
+    if type(value) is list:
+        return all(map(_is_json, value))
+    return type(value) in (str, int, float, bool, type(None))
 
 
 def _tokens(text: str) -> int:

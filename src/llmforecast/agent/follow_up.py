@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from llmforecast.agent.briefing import SourceList
-from llmforecast.agent.conversation import Opening
+from llmforecast.agent.citations import invention_warning
 from llmforecast.agent.forecaster import apply_fit
-from llmforecast.agent.handover import carried_from, listed_sources
+from llmforecast.agent.handover import carried_from, carried_opening
 from llmforecast.agent.research import Research
 from llmforecast.agent.services import Services
 from llmforecast.agent.trial import TrialRunner
@@ -13,10 +13,9 @@ from llmforecast.common.errors import ConfigError, ForecastError
 from llmforecast.common.usage import Usage
 from llmforecast.core.claims import FinalAnswer
 from llmforecast.core.events import Listener
-from llmforecast.core.run import GuardState, Run
+from llmforecast.core.run import Run
 from llmforecast.spending import Meter
 from llmforecast.store.fits import load_fit
-from llmforecast.store.journal import Journal
 
 MAX_STEPS, _ROUNDING = 4, 0.005
 
@@ -35,25 +34,16 @@ class FollowUp:
 
 async def follow_up(run: Run, text: str, services: Services, meter: Meter, emit: Listener) -> FollowUp:
     """Answer `text` from a run's evidence. If that is private, no outside source is asked."""
-    model, carried = services.members.lead, carried_from(run)
+    model = services.members.lead
     if model.profile.small:
         raise ConfigError("A small model cannot answer a follow-up: name a larger one with `provider`.")
-    research = Research(run.asked(), services, Journal(), run.leak_guard or GuardState())
+    research = Research(run.asked(), services, guard=run.leak_guard)
     research.user_notes = run.user_notes
     if run.as_of:  # which also refuses an engine that cannot search by date
         await research.probe(meter)
     answer = run.answer.model_dump_json(exclude_defaults=True)
-    values = {
-        "text": text,
-        "run": run,
-        "answer": answer,
-        "carried": carried,
-        "listed": listed_sources(carried),
-    }
-    opening = Opening(
-        "follow_up", values, sources=carried.sources, private=carried.private, is_follow_up=True
-    )
-    trial = await TrialRunner(1, model, research, meter, meter, emit, opening).run()
+    opening = carried_opening("follow_up", carried_from(run), text=text, run=run, answer=answer)
+    trial = await TrialRunner(1, model, research, meter, opening, emit).run()
     if not trial.belief:
         meter.budget.check()
         raise ForecastError(f"The model gave no reply. {trial.error}")
@@ -63,16 +53,13 @@ async def follow_up(run: Run, text: str, services: Services, meter: Meter, emit:
     has_moved |= then.figures()[len(then.numbers) :] != now.figures()[len(now.numbers) :]
     if run.calibration and (fit := load_fit(services.home)):
         apply_fit(supposed, fit)
-    supposed.warnings, warnings = [], [*trial.warnings, *meter.warnings]
-    if invented := trial.stats.citations.invented_ids:
-        warnings.append(
-            f"The model cited what it never retrieved, now marked unverified: {', '.join(invented)}."
-        )
+    supposed.warnings = []  # or a conflict of the run's would mark this answer
+    warnings = [*trial.warnings, *meter.warnings, invention_warning([trial])]
     return FollowUp(
         reply=sources.link(sources.renumber(trial.belief.update_reasoning, trial)),
         forecast=run.short_answer,
         would_be=supposed.short_answer if has_moved else None,
         answer=supposed.final if has_moved else None,
-        warnings=list(dict.fromkeys(warnings)),
+        warnings=list(dict.fromkeys(filter(None, warnings))),
         usage=meter.usage,
     )

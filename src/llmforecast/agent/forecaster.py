@@ -8,21 +8,20 @@ from itertools import islice
 
 from llmforecast.agent.briefing import plain_briefing, write_briefing
 from llmforecast.agent.caveats import caveats_of, late_warnings, losses_of, unread_pages, why_no_evidence
-from llmforecast.agent.conversation import Opening
+from llmforecast.agent.conversation import Opening, TrialState
 from llmforecast.agent.handover import (
     explain,
     final_has_moved,
     has_moved,
     is_quiet,
-    listed_sources,
-    notes_for_supervisor,
+    member_opening,
+    supervisor_opening,
     why_not_followed,
 )
 from llmforecast.agent.related_markets import anchored, find_markets, mark_priors
 from llmforecast.agent.research import Research
 from llmforecast.agent.services import AUTO_LATER, Services, auto_trials
 from llmforecast.agent.trial import TrialRunner
-from llmforecast.agent.trial_journal import TrialState
 from llmforecast.common.errors import (
     ConfigError,
     ForecastError,
@@ -37,7 +36,7 @@ from llmforecast.common.usage import Usage
 from llmforecast.core.events import BriefingStarted, Listener, RunSaved, TrialEnded, TrialStarted, ignore
 from llmforecast.core.fit import Fit
 from llmforecast.core.question import Question
-from llmforecast.core.run import GuardState, Run
+from llmforecast.core.run import Run
 from llmforecast.core.trial import Trial
 from llmforecast.providers.model import Model
 from llmforecast.spending import Meter, WorkPool
@@ -124,11 +123,11 @@ class Forecaster:
             )
 
     async def one_trial(self, question: Question) -> Trial:
-        research, meter = Research(question, self.services, Journal(), GuardState()), Meter(self.budget)
+        research, meter = Research(question, self.services), Meter(self.budget)
         await research.probe(meter)
         if self.services.anchors_on_markets:
             research.question = anchored(question, mark_priors(question, await find_markets(research, meter)))
-        trial = await TrialRunner(1, self.services.members.lead, research, meter, meter, self.emit).run()
+        trial = await TrialRunner(1, self.services.members.lead, research, meter, Opening(), self.emit).run()
         trial.usage = meter.usage
         if not trial.has_evidence:
             trial.warnings.append(f"This trial had no web evidence. {why_no_evidence([trial], research)}")
@@ -146,12 +145,11 @@ class _Forecast:
         if path and not run.path:  # its run was deleted, to be made afresh
             path.unlink(missing_ok=True)
         self._journal = Journal(path, lambda error: self._not_saved("journal", error))
-        guard = run.leak_guard or GuardState()
         self._research = Research(
-            question, owner.services, self._journal, guard, needs_search=owner.needs_search
+            question, owner.services, self._journal, run.leak_guard, needs_search=owner.needs_search
         )
         self._research.user_notes = run.user_notes
-        billed = self._research.journal.restore("usage", Usage) or run.usage
+        billed = self._journal.restore("usage", Usage) or run.usage
         spent = max(billed, run.usage, key=lambda usage: (usage.input_tokens, usage.cost_usd or 0))
         self._meter = Meter(owner.budget, spent)
         self._meter.on_bill = lambda: self._journal.put({"usage": self._meter.usage.model_dump()})
@@ -208,15 +206,13 @@ class _Forecast:
             return 1
         if wanted == "auto":
             members = self._owner.services.members
-            first, settles_nothing = (
-                members.auto_first,
-                bool(members.escalation) and members.lead.profile.small,
-            )
+            first = members.auto_first
             later = self._journal.values.get(f"trial {first + 1}")
             went_on = later and later.get("trial", {}).get("role") != "supervisor"
-            wanted = (
-                first + AUTO_LATER if went_on or settles_nothing else auto_trials(self._run, trials, first)
-            )
+            must_escalate = (
+                members.escalation and members.lead.profile.small
+            )  # whose agreement settles nothing
+            wanted = first + AUTO_LATER if went_on or must_escalate else auto_trials(self._run, trials, first)
         return max(wanted, len(trials))
 
     def _wants_supervisor(self) -> bool:
@@ -237,9 +233,8 @@ class _Forecast:
         while not self._owner.budget.ended and (missing := self._wanted() - len(self._trials)):
             if not await self._may_start():
                 return
-            await self._run_together(
-                list(islice((n for n in count_from(1) if n not in self._trials), missing))
-            )
+            free = (n for n in count_from(1) if n not in self._trials)
+            await self._run_together(list(islice(free, missing)))
 
     async def _run_together(self, numbers: list[int]) -> None:
         """The first asks the scheduler for the money of all, so that a cap leaves whole runs."""
@@ -269,17 +264,15 @@ class _Forecast:
             owner.emit(TrialStarted(number))
             trial = await self._by_any_member(number, meter, supervises)
         trial.warnings += self._late_warnings
+        self._run.has_briefing &= not trial.answered
         if supervises:
             trial.left_out = why_not_followed(trial) if trial.answered else None
             self._supervisor = trial
-            self._run.has_briefing &= not trial.answered
-        elif (
-            trial.error and number in self._trials
-        ):  # the blind answer that it was to replace is better than none
+        elif trial.error and number in self._trials:
+            # The blind answer that it was to replace is better than none.
             self._meter.warn(f"A trial could not be made again. {trial.error}")
         else:
             self._trials[number] = trial
-            self._run.has_briefing &= not trial.answered
             self._supervisor = None if trial.answered else self._supervisor  # it has not seen this one
         self._pool_and_calibrate()
         await self._save()
@@ -298,38 +291,18 @@ class _Forecast:
             for claim, asked in zip(run.claims, research.question.claims, strict=True):
                 claim.prior = asked.prior
 
-    def _opening(self, supervises: bool) -> Opening:
-        run, carried = self._run, self._run.carried
-        if supervises:
-            figures = run.rules.labelled(run.answer, [target.label for target in run.targets])
-            pooled = "; ".join(" ".join(pair).strip() for pair in figures)
-            values = {"notes": notes_for_supervisor(run), "pooled": pooled}
-            return Opening("supervisor", values, "supervisor", private=run.drew_on_private_sources)
-        if not (run.follows and carried) or run.follows.fresh:
-            return Opening()
-        priced = run.is_anchored or any(
-            c.market_price is not None and (c.market or c.prior == c.market_price) for c in run.claims
-        )
-        told = {
-            "follows": run.follows,
-            "carried": carried,
-            "listed": listed_sources(carried),
-            "priced": priced,
-        }
-        return Opening("update", told, sources=carried.sources, private=carried.private)
-
     async def _by_any_member(self, number: int, meter: Meter, supervises: bool) -> Trial:
         """A trial by the model that began it or is dealt it, or else by one whose vendor works and agrees."""
         members, research = self._owner.services.members, self._research
         dealt = (members.escalation or members.lead) if supervises else members.dealt(number)
         begun = research.journal.restore(f"trial {number}", TrialState)
         first = (members.named(begun.trial) if begun and begun.trial.steps else None) or dealt
-        opening = self._opening(supervises)
+        opening = supervisor_opening(self._run) if supervises else member_opening(self._run)
         tried: list[Model] = []
         refusal = None
         while model := next((m for m in members.stand_ins(first, number) if m not in tried), None):
             tried.append(model)
-            runner = TrialRunner(number, model, research, self._meter, meter, self._owner.emit, opening)
+            runner = TrialRunner(number, model, research, meter, opening, self._owner.emit)
             trial = await runner.run()
             if runner.refused and model is dealt:
                 refusal = f"{dealt.id} refused a trial, so another member took it. {trial.error}"
@@ -379,23 +352,20 @@ class _Forecast:
             )
 
     async def _brief(self) -> None:
-        run = self._run
+        run, research, meter = self._run, self._research, self._meter
         self._owner.emit(BriefingStarted())
         try:
             with contained("The briefing"):
-                write = partial(write_briefing, run, self._research, self._meter)
-                if run.follows:
-                    reason = await explain(run, self._research, self._meter)
-                    if is_quiet(run):  # that is all there is to say
-                        run.summary, run.has_briefing = f"{run.rules.headline(run)}\n\n{reason}", True
-                        return
-                if self._owner.services.summarizer.profile.small:
-                    run.summary, run.has_briefing = plain_briefing(run), True
-                    return
-                seen = [n for n, trial in sorted(self._trials.items()) if not trial.blind]
-                key = f"briefing {seen} {run.summary}"
-                run.summary = await self._research.journal.cached(key, str, write)
-                run.has_briefing = True
+                reason = await explain(run, research, meter) if run.follows else ""
+                if is_quiet(run):  # that is all there is to say
+                    run.summary = f"{run.rules.headline(run)}\n\n{reason}"
+                elif research.services.summarizer.profile.small:
+                    run.summary = plain_briefing(run)
+                else:
+                    seen = [n for n, trial in sorted(self._trials.items()) if not trial.blind]
+                    write = partial(write_briefing, run, research, meter)
+                    run.summary = await self._journal.cached(f"briefing {seen} {run.summary}", str, write)
+            run.has_briefing = True
         except ForecastError as error:
             self._meter.warn(f"The briefing could not be written. {error}")
         self._pool_and_calibrate()

@@ -149,13 +149,13 @@ class Guard:
     def __init__(
         self,
         cutoff: Cutoff,
-        saved: GuardState,
+        saved: GuardState | None,
         journal: Journal,
         services: Services,
         summarize: Callable[..., Awaitable[Reply]],
     ) -> None:
         self.cutoff, self._journal, self._services, self._summarize = cutoff, journal, services, summarize
-        self.state = journal.restore("guard", GuardState) or saved
+        self.state = journal.restore("guard", GuardState) or saved or GuardState()
 
     @property
     def dropped(self) -> Counter[str]:

@@ -2,10 +2,11 @@
 
 import re
 from contextlib import suppress
-from typing import Any
+from typing import Any, Literal
 
-from llmforecast.agent.briefing import SourceList, notes_of
+from llmforecast.agent.briefing import SourceList, all_figures, notes_of
 from llmforecast.agent.citations import mark_quotes
+from llmforecast.agent.conversation import Opening
 from llmforecast.agent.research import Research
 from llmforecast.common.errors import ForecastError
 from llmforecast.common.text import markdown_literal, one_line
@@ -16,6 +17,25 @@ from llmforecast.spending import Meter
 
 _MAX_TRIALS, _MAX_REASON_CHARS = 3, 500
 _SENTENCE_END = re.compile(r"(?<=[a-z0-9%)\]\"”]{2}[.!?]) (?=[A-Z])")
+
+
+def member_opening(run: Run) -> Opening:
+    """How a run's trials begin: from the last forecast, if it is an update that is not made afresh."""
+    if not (run.follows and run.carried) or run.follows.fresh:
+        return Opening()
+    priced = any(c.market_price is not None and (c.market or c.prior == c.market_price) for c in run.claims)
+    return carried_opening("update", run.carried, follows=run.follows, priced=priced or run.is_anchored)
+
+
+def carried_opening(prompt: Literal["update", "follow_up"], carried: Carried, **values: Any) -> Opening:
+    """An opening that shows an earlier forecast's notes, and lets the trial cite their sources."""
+    listed = [f"[{key}] {s.title} ({s.published or 'undated'}) {s.url}" for key, s in carried.sources.items()]
+    return Opening(prompt, values | {"carried": carried, "listed": listed}, carried.sources, carried.private)
+
+
+def supervisor_opening(run: Run) -> Opening:
+    values = {"notes": notes_for_supervisor(run), "pooled": all_figures(run.answer, run)}
+    return Opening("supervisor", values, private=run.drew_on_private_sources)
 
 
 def notes_for_supervisor(run: Run) -> list[str]:
@@ -70,10 +90,6 @@ def carried_from(last: Run) -> Carried:
     own = f"**The briefing of {last.date}, when the forecast was {markdown_literal(last.short_answer)}**\n\n"
     briefing = last.earlier_briefing or (last.briefing and own + last.briefing)
     return Carried(notes=notes, sources=sources, private=last.drew_on_private_sources, briefing=briefing)
-
-
-def listed_sources(carried: Carried) -> list[str]:
-    return [f"[{key}] {s.title} ({s.published or 'undated'}) {s.url}" for key, s in carried.sources.items()]
 
 
 def has_moved(run: Run, answer: Answer) -> bool:

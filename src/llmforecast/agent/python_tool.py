@@ -146,7 +146,6 @@ RUN_PYTHON = AgentTool(
     f"It may run for {MAX_SECONDS:g} s, about five "
     "million random draws. Nothing is kept between calls.",
     _run_python,
-    backtest_safe=True,
     id_prefix=CALCULATION_IDS.removesuffix("_"),
     sends="nowhere",
 )

@@ -4,12 +4,12 @@ import logging
 import math
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from itertools import chain, zip_longest
 from typing import Any, Literal, get_args
 
 from llmforecast.agent.guard import NO_OLD_COPY, Cutoff, Guard, WithheldError, is_wikipedia
-from llmforecast.agent.services import SearchHealth, Services
+from llmforecast.agent.services import Services
 from llmforecast.common import clock
 from llmforecast.common.errors import (
     ConfigError,
@@ -52,14 +52,6 @@ Reach = Literal["all", "outside", "local"]
 WEB_IDS = ("search_", "page_")
 
 
-@dataclass(frozen=True)
-class Retrieved:
-    """The text and the links that a trial got from one source."""
-
-    texts: list[str]
-    links: list[str] = field(default_factory=list)
-
-
 def _search_key(query: SearchQuery, reach: Reach) -> str:
     return f"{'' if reach == 'all' else f'{reach} '}search {query.text.casefold()}"
 
@@ -75,17 +67,19 @@ class Research:
         self,
         question: Question,
         services: Services,
-        journal: Journal,
-        guard: GuardState,
+        journal: Journal | None = None,
+        guard: GuardState | None = None,
         *,
         needs_search: bool = False,
     ) -> None:
-        self.question, self.services, self.journal = question, services, journal
-        self.engines = list(services.engines)
+        self.question, self.services, self.journal = question, services, journal or Journal()
+        self.engines, self._health = list(services.engines), services.search_health
         self.outage: str | None = None
         self._needs_search = needs_search
         cutoff = Cutoff(question, question.as_of) if question.as_of else None
-        self.guard = Guard(cutoff, guard, journal, services, self.summarize) if cutoff else None
+        self.guard = Guard(cutoff, guard, self.journal, services, self.summarize) if cutoff else None
+        # An audit needs what the model was shown, but some engines' terms limit storing it.
+        self.keeps_web_text = bool(self.guard or services.config.keep_evidence)
         self._results: AsyncCache[Sequence[SearchResult]] = AsyncCache()
         self._pages: AsyncCache[Page | ServiceError] = AsyncCache()
         self._searched: set[str] = set()
@@ -127,7 +121,7 @@ class Research:
                 f"{undated[0]} cannot search by date, as a backtest must: choose another `search`."
             )
         for engine in list(self.engines):
-            health = self._health(engine)
+            health = self._health[engine.name]
             async with health.lock:
                 if not health.probed or (health.error and not health.outage):
                     await self._probe(engine, meter)
@@ -135,7 +129,7 @@ class Research:
             if health.outage and (engine.keyless or health.is_spent):
                 self.engines.remove(engine)
                 self.outage = health.error
-        if self.is_down and all(self._health(engine).is_spent for engine in self.services.engines):
+        if self.is_down and all(self._health[engine.name].is_spent for engine in self.services.engines):
             raise SearchQuotaError(f"Stopped, since search is down. {self.outage}\n{_WITHOUT_SEARCH}")
 
     async def _probe(self, engine: SearchEngine, meter: Meter) -> None:
@@ -144,7 +138,7 @@ class Research:
         except CrashError as error:  # which says nothing of the next query
             meter.warn(f"A search failed. {error}")
         except ServiceError as error:
-            health, cause = self._health(engine), error.__cause__
+            health, cause = self._health[engine.name], error.__cause__
             if not health.probed and isinstance(cause, ConfigError):
                 raise cause from None
             if not (health.probed or health.is_spent or engine.keyless or isinstance(error, TransientError)):
@@ -152,18 +146,15 @@ class Research:
             log.warning("Search is failing. %s", error)
             health.mark_down(str(error))
 
-    def _health(self, engine: SearchEngine) -> SearchHealth:
-        return self.services.search_health[engine.name]
-
     @property
     def is_down(self) -> bool:
         engines = self.services.engines
-        return bool(engines) and all(self._health(engine).outage for engine in engines)
+        return bool(engines) and all(self._health[engine.name].outage for engine in engines)
 
     def check_not_blind(self) -> None:
         """Where a forecast made blind would only have to be paid for again, stop if every engine is down."""
         if self._needs_search and self.is_down:
-            cause = self._health(self.services.engines[0]).error
+            cause = self._health[self.services.engines[0].name].error
             raise OutageError(f"Stopped, since search is down. {cause}\n{_WITHOUT_SEARCH}")
 
     async def search(self, text: str, meter: Meter, reach: Reach = "all") -> list[SearchResult]:
@@ -181,22 +172,15 @@ class Research:
                     return found
         return None
 
-    async def retrieved(self, trial: Trial, source_id: str, meter: Meter) -> Retrieved:
+    async def retrieved(self, trial: Trial, source_id: str, meter: Meter) -> list[str]:
         """What a trial was given under an id, in the source's own words: no extract is among it."""
         source = trial.sources[source_id]
         if not source_id.startswith(WEB_IDS):
-            return Retrieved([*source.shown, source.title])
-        hit, reads = await self.hit(source, meter), self._reads(trial, source)
+            return [*source.shown, source.title]
+        hit = await self.hit(source, meter)
+        passages = [read["passages"] for read in self.reads(trial, source_id)]
         snippets = self.kept_text(f"{trial.number} {source_id}")  # of all the searches that found it
-        return Retrieved(
-            [
-                *(read["passages"] for read in reads),
-                hit[1].snippet if hit else "",
-                source.title,
-                snippets or "",
-            ],
-            [link for read in reads for link in read["links"]],
-        )
+        return [*passages, hit[1].snippet if hit else "", source.title, snippets or ""]
 
     def keep_whole_text(self, name: str, text: str) -> None:
         """Keep a source's text for as long as the journal, so that it is loaded or quoted with no other request."""
@@ -208,18 +192,17 @@ class Research:
 
     def whole_text(self, trial: Trial, source_id: str) -> str | None:
         """All that code may load of a source. None for an unread search result, or one of an earlier forecast."""
-        source = trial.sources[source_id]
         if not source_id.startswith(WEB_IDS):
             return self.kept_text(f"{trial.number} {source_id}")
-        reads = self._reads(trial, source)
-        return (self.kept_text(source.url) or reads[-1]["passages"]) if reads else None
+        reads = self.reads(trial, source_id)
+        return (self.kept_text(reads[-1]["url"]) or reads[-1]["passages"]) if reads else None
 
-    def _reads(self, trial: Trial, source: Source) -> list[dict[str, Any]]:
-        """The journal's record of each time that a trial read a page."""
-        extracts = (
-            value for key, value in self.journal.values.items() if key.startswith(f"extract {trial.number} ")
-        )
-        return [extract for extract in extracts if extract["url"] == source.url]
+    def reads(self, trial: Trial, source_id: str) -> list[dict[str, Any]]:
+        """The journal's record of each time that a trial read a page, with its `passages` and `links`."""
+        prefix, url = f"extract {trial.number} ", trial.sources[source_id].url
+        return [
+            read for key, read in self.journal.values.items() if key.startswith(prefix) and read["url"] == url
+        ]
 
     def within(self, reach: Reach) -> list[SearchEngine]:
         return [
@@ -271,7 +254,7 @@ class Research:
         return list(merged.values())
 
     async def _ask(self, engine: SearchEngine, query: SearchQuery, meter: Meter) -> Sequence[SearchResult]:
-        health = self._health(engine)
+        health = self._health[engine.name]
 
         async def attempt() -> Sequence[SearchResult]:
             async with self._paid_call(engine, engine.cost_per_search, meter) as bill:
@@ -303,11 +286,11 @@ class Research:
             try:
                 yield bill
             except (QuotaError, ConfigError) as error:
-                self._health(engine).mark_down(str(error), math.inf)
+                self._health[engine.name].mark_down(str(error), math.inf)
                 raise ServiceError(str(error)) from error
 
     async def _own_copy(self, engine: SearchEngine, url: str, meter: Meter) -> Page | None:
-        if self._health(engine).is_spent:
+        if self._health[engine.name].is_spent:
             return None
         async with self._paid_call(engine, engine.cost_per_read, meter) as bill:
             page = await engine.read(url, self.question.as_of)

@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 from datetime import date, datetime, timedelta
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel
 
 from llmforecast.agent.citations import gives_value, is_quotation, locate
 from llmforecast.agent.research import Reach, Research
-from llmforecast.agent.services import PROMPTS, Services
+from llmforecast.agent.services import Services
 from llmforecast.common import clock
 from llmforecast.common.dates import parse_day
 from llmforecast.common.errors import (
@@ -25,14 +25,23 @@ from llmforecast.common.errors import (
     contained,
 )
 from llmforecast.common.fields import Moment, OutcomeValue, Text
-from llmforecast.common.replies import TEXT, ask_json, choice, list_of, record, validated, with_problem
+from llmforecast.common.replies import (
+    TEXT,
+    Schema,
+    ask_json,
+    choice,
+    list_of,
+    record,
+    validated,
+    with_problem,
+)
 from llmforecast.common.tasks import gather_or_cancel
 from llmforecast.common.text import digest, one_line
 from llmforecast.common.usage import Usage
 from llmforecast.core.claims import Labelled
 from llmforecast.core.quantity import NEVER, Quantity
 from llmforecast.core.question import Question
-from llmforecast.core.run import GuardState, Run, RunHead
+from llmforecast.core.run import Run, RunHead
 from llmforecast.core.trial import Source
 from llmforecast.providers.base import Message
 from llmforecast.providers.prompts import Prompts
@@ -41,12 +50,12 @@ from llmforecast.settings.config import Config
 from llmforecast.settings.defaults import refuse_saved_runs
 from llmforecast.spending import JobStatus, Meter, WorkPool
 from llmforecast.store.files import ensure_writable, read_versioned, to_json, write_atomically
-from llmforecast.store.journal import Journal
 from llmforecast.store.outcomes import NewOutcome, set_outcomes, with_outcomes
 from llmforecast.store.runs import RunStore, load_run
 
 log = logging.getLogger(__name__)
 
+M = TypeVar("M", bound=BaseModel)
 PROPOSAL_FORMAT = 1
 _FOLDER = "proposals"
 _KEEP_FINDINGS, _KEEP_CANNOT_TELL = timedelta(days=7), timedelta(days=1)
@@ -65,19 +74,15 @@ _CHECK = record(
 )
 
 
-class _Reading(BaseModel):
+class _Reading(BaseModel, coerce_numbers_to_str=True):
     """What the second call makes of one source."""
-
-    model_config = ConfigDict(coerce_numbers_to_str=True)
 
     source_reports: Text
     outcome: Text | bool = ""
 
 
-class _Said(BaseModel):
+class _Said(BaseModel, coerce_numbers_to_str=True):
     """One finding as the model gave it."""
-
-    model_config = ConfigDict(coerce_numbers_to_str=True)
 
     item: int
     source: int
@@ -273,7 +278,6 @@ async def propose_all(cases: Sequence[Case], config: Config, home: Path, runner:
     services.require_prices(runner.budget)
     runner.serve(services.members.lead)
     ensure_writable(home / _FOLDER)
-    prompts = Prompts(PROMPTS / "resolver")  # apart, so that the forecasts' `prompt_hash` does not cover them
 
     async def one(priority: int, case: Case) -> JobStatus:
         async with runner.scheduler.slot(priority, Meter(runner.budget)) as meter:
@@ -282,7 +286,7 @@ async def propose_all(cases: Sequence[Case], config: Config, home: Path, runner:
             case.warnings = meter.warnings
             try:
                 with contained("Researching an outcome"):
-                    findings, reasons = await _Inquiry(case, services, prompts, meter).run()
+                    findings, reasons = await _Inquiry(case, services, meter).run()
             except StopError:
                 raise
             except ForecastError as error:
@@ -305,100 +309,84 @@ async def propose_all(cases: Sequence[Case], config: Config, home: Path, runner:
         await runner.run(due, one)
 
 
-@dataclass
-class _Evidence:
-    """A source with the texts of it that the model is shown."""
-
-    source: Source
-    texts: list[str]
-
-    @property
-    def shown(self) -> str:
-        source = self.source
-        heading = f"{source.title}\n{source.published or 'undated'} | {one_line(source.url, 120)}"
-        return "\n".join([heading, *self.texts])
+def _as_shown(source: Source) -> str:
+    heading = f"{source.title}\n{source.published or 'undated'} | {one_line(source.url, 120)}"
+    return "\n".join([heading, *source.shown])
 
 
 class _Inquiry:
     """The research of one question: search, read and ask, again if the model names another query."""
 
-    def __init__(self, case: Case, services: Services, prompts: Prompts, meter: Meter) -> None:
-        self.case, self.services, self.prompts, self.meter = case, services, prompts, meter
-        self.model = services.members.lead
+    def __init__(self, case: Case, services: Services, meter: Meter) -> None:
+        self.case, self.services, self.meter, self.model = case, services, meter, services.members.lead
         # With no `as_of`, since a backtest's outcome lies after that day.
-        self.research = Research(Question(text=case.run.question), services, Journal(), GuardState())
-        run = case.run
-        self.asked = [run.question, run.resolution_criteria, run.background, *(t.label for t in run.targets)]
-        self.evidence: dict[str, _Evidence] = {}
-        self.queries: list[str] = []  # of the present part
+        self.research = Research(Question(text=case.run.question), services)
+        self.sources: dict[str, Source] = {}  # by address
         self.reply = _Reply(findings=[])
-        self.readings: dict[str, _Reading] = {}  # the second reader's, by prompt
+        self.readings: dict[tuple[str, str], _Reading] = {}  # the second reader's, by item and source
 
     async def run(self) -> tuple[list[Finding], list[str]]:
         """The findings, and why the rest cannot be told."""
         await self.research.probe(self.meter)
         if not self.research.engines:
             raise ServiceError(f"Search is down. {self.research.outage}")
-        await self._open_named_sources()
-        for reach, query in self._searches():
-            await self._search(query, reach)
-            self.reply = await ask_json(self._ask, partial(validated, _Reply), repairs=1)
+        if self.services.opens_addresses:
+            await self._open_named_sources()
+        items = self.case.items
+        for reach, queries in self._searches():
+            await self._search(queries[-1], reach)
+            shown = map(_as_shown, self.sources.values())
+            self.reply = await self._ask(
+                "system", _SCHEMA, _Reply, items=items, sources=shown, queries=queries
+            )
             findings, refused = await self._checked_all(self.reply.findings)
             try:
                 after = with_outcomes(self.case.run, _answers(findings))
             except InputError as error:
                 return [], [f"The findings do not fit the question: {str(error).splitlines()[0]}"]
-            left = [i for i in self.case.items if any(after.claims[n].outcome is None for n in i.places)]
+            left = [i for i in items if any(after.claims[n].outcome is None for n in i.places)]
             if not left:
                 break
-        reasons = [
-            f"{label}: {refused[label]}" if label else refused[label]
-            for item in left
-            if (label := item.label) in refused
-        ]
+        reasons = [f"{i.label}: {refused[i.label]}".removeprefix(": ") for i in left if i.label in refused]
         if unsaid := [item.label for item in left if item.label not in refused]:
             why = one_line(self.reply.explanation, 600) or "The sources do not settle it."
             reasons.append(f"{one_line('; '.join(filter(None, unsaid)))}: {why}" if any(unsaid) else why)
         return findings, reasons
 
-    def _searches(self) -> Iterator[tuple[Reach, str]]:
-        """The question, and then the model's queries. No query goes outside once private documents have been shown."""
-        parts: tuple[Reach, ...] = (
-            ("all",) if self.services.config.allow_private_queries else ("outside", "local")
-        )
+    def _searches(self) -> Iterator[tuple[Reach, list[str]]]:
+        """Each round's reach, and its part's queries so far: the question, and then the model's own.
+
+        No query goes outside once private documents have been shown.
+        """
+        parts: list[Reach] = ["all"] if self.services.config.allow_private_queries else ["outside", "local"]
         for reach in filter(self.research.within, parts):
-            self.queries, query = [], self.case.run.question
-            while query and query not in self.queries and len(self.queries) < _MAX_ROUNDS:
-                self.queries.append(query)
-                yield reach, query
+            queries, query = list[str](), self.case.run.question
+            while query and query not in queries and len(queries) < _MAX_ROUNDS:
+                queries.append(query)
+                yield reach, queries
                 query = one_line(self.reply.query, 400)
 
     async def _open_named_sources(self) -> None:
-        named = (
-            [url for text in self.asked[:2] for url in addresses_in(text)]
-            if self.services.opens_addresses
-            else []
-        )
+        named = [*addresses_in(self.case.run.question), *addresses_in(self.case.run.resolution_criteria)]
         urls = list(dict.fromkeys(filter(None, (known_address(url, named) for url in named))))
         for url in urls[:_MAX_ADDRESSES]:
-            if await self._read(found := _Evidence(Source(url=url), [])):
-                self.evidence[url] = found
+            if await self._read(source := Source(url=url)):
+                self.sources[url] = source
 
     async def _search(self, query: str, reach: Reach) -> None:
         results = await self.research.search(query, self.meter, reach)
         for result in results:
-            if result.url not in self.evidence:
-                source = Source(
-                    title=one_line(result.title), url=result.url, query=query, published=result.published
-                )
-                snippet = one_line(result.snippet, self.model.profile.snippet_chars)
-                self.evidence[result.url] = _Evidence(source, [snippet])
-        unread = [found for result in results if not (found := self.evidence[result.url]).source.read]
+            source = Source(
+                title=one_line(result.title), url=result.url, query=query, published=result.published
+            )
+            source.shown.append(one_line(result.snippet, self.model.profile.snippet_chars))
+            self.sources.setdefault(result.url, source)
+        unread = [source for result in results if not (source := self.sources[result.url]).read]
         await gather_or_cancel(map(self._read, unread[:_MAX_READS]))
 
-    async def _read(self, found: _Evidence) -> bool:
+    async def _read(self, source: Source) -> bool:
         """Add the page's passages. One that cannot be read keeps its snippet, and is not tried again."""
-        source, focus = found.source, f"{self.asked[0]} {found.source.query}"
+        focus = f"{self.case.run.question} {source.query}"
         source.read, limit = True, min(_MAX_PAGE_CHARS, self.model.context_tokens // 8)
         try:
             with contained("Reading a page"):
@@ -409,21 +397,20 @@ class _Inquiry:
             return False
         source.title = source.title or one_line(page.title)
         source.published = source.published or (page.published.date() if page.published else None)
-        found.texts.append(page.text)
+        source.shown.append(page.text)
         return True
 
-    async def _ask(self, problem: str | None) -> str:
-        prompt = self.prompts.render(
-            "question",
-            run=self.case.run,
-            items=self.case.items,
-            today=clock.today(),
-            sources=self.evidence.values(),
-            queries=self.queries,
-            last=len(self.queries) == _MAX_ROUNDS,
-        )
-        messages = [Message("user", with_problem(prompt, problem))]
-        return (await self.model.chat(self.prompts.render("system"), messages, self.meter, _SCHEMA)).text
+    async def _ask(self, system: str, schema: Schema, shape: type[M], **values: Any) -> M:
+        """The model's reply, under the system prompt of this name, about some `items` and `sources`."""
+        prompts = Prompts.beside(__file__, "prompts/resolver")  # apart from those that `prompt_hash` covers
+        is_last = len(values["queries"]) == _MAX_ROUNDS
+        prompt = prompts.render("question", run=self.case.run, today=clock.today(), last=is_last, **values)
+
+        async def ask(problem: str | None) -> str:
+            messages = [Message("user", with_problem(prompt, problem))]
+            return (await self.model.chat(prompts.render(system), messages, self.meter, schema)).text
+
+        return await ask_json(ask, partial(validated, shape), repairs=1)
 
     async def _checked_all(self, all_said: Sequence[_Said]) -> tuple[list[Finding], dict[str, str]]:
         """The findings that pass, and by label why the others do not."""
@@ -435,26 +422,18 @@ class _Inquiry:
                     found = self._checked(said, item)
                     if outcomes.setdefault(item.label, found.outcome) != found.outcome:
                         return [], {item.label: "The model gave two outcomes."}
-                    await self._confirm(found, item, list(self.evidence.values())[said.source - 1])
+                    await self._confirm(found, item, list(self.sources.values())[said.source - 1])
                     findings.setdefault(item.label, found)
                 except InputError as error:
                     refused[item.label] = f"The model said {one_line(str(said.outcome), 40)!r}, but {error}."
         return list(findings.values()), refused
 
-    async def _confirm(self, found: Finding, item: Item, evidence: _Evidence) -> None:
+    async def _confirm(self, found: Finding, item: Item, source: Source) -> None:
         """Raise `InputError` unless a second call, which sees the source but not the finding, reads it the same way."""
-        run = self.case.run
-        prompt = self.prompts.render(
-            "question", run=run, items=[item], today=clock.today(), sources=[evidence], queries=[], last=False
-        )
-
-        async def ask(problem: str | None) -> str:
-            messages = [Message("user", with_problem(prompt, problem))]
-            return (await self.model.chat(self.prompts.render("check"), messages, self.meter, _CHECK)).text
-
-        if prompt not in self.readings:
-            self.readings[prompt] = await ask_json(ask, partial(validated, _Reading), repairs=1)
-        reading = self.readings[prompt]
+        run, shown = self.case.run, _as_shown(source)
+        if not (reading := self.readings.get((item.label, shown))):
+            reading = await self._ask("check", _CHECK, _Reading, items=[item], sources=[shown], queries=[])
+            self.readings[item.label, shown] = reading
         if reading.source_reports != "what happened":
             raise InputError("a second reading found that its source does not report what happened")
         with suppress(InputError):
@@ -464,18 +443,18 @@ class _Inquiry:
 
     def _checked(self, said: _Said, item: Item) -> Finding:
         """A finding, or an `InputError` that says why it is none."""
-        run, found = self.case.run, dict(enumerate(self.evidence.values(), 1)).get(said.source)
-        if not (found and any(locate(said.quote, text) for text in (*found.texts, found.source.title))):
+        run, source = self.case.run, dict(enumerate(self.sources.values(), 1)).get(said.source)
+        if not (source and any(locate(said.quote, text) for text in (*source.shown, source.title))):
             raise InputError("its quote is not in the source that it named")
         if not is_quotation(said.quote):
             raise InputError("its quote is too short to show that")
-        outcome, published = _outcome(said, item, run), found.source.published
+        outcome, published = _outcome(said, item, run), source.published
         close = item.close.date() if item.close else None
         is_no = outcome == NEVER or (isinstance(outcome, int) and outcome == 0)
         if is_no and not (published and published > (close or run.date)):
             dated = f"is from {published}" if published else "has no date"
             raise InputError(f"its source {dated}, and only one from after {close or run.date} can show that")
-        known = _known_on(said, found) or close or published or clock.today()
+        known = _known_on(said, source) or close or published or clock.today()
         if is_no and close and run.rules.kind_of_claim(item.places[0]) == "by_date":
             known = min(known, close)  # a date is missed when it passes, whenever the event comes
         return Finding(
@@ -483,7 +462,7 @@ class _Inquiry:
             targets=[run.targets[n].id for n in item.places if run.targets],
             outcome=outcome,
             resolved_on=min(known, clock.today()),
-            labelled=Labelled(model=self.model.name, quote=said.quote, url=found.source.url),
+            labelled=Labelled(model=self.model.name, quote=said.quote, url=source.url),
             published=published,
         )
 
@@ -504,14 +483,14 @@ def _outcome(said: _Said, item: Item, run: Run) -> OutcomeValue:
     return outcome
 
 
-def _known_on(said: _Said, found: _Evidence) -> date | None:
+def _known_on(said: _Said, source: Source) -> date | None:
     """The model's day, if the source names it or appeared within a week after it."""
     try:
         day = parse_day(said.known_on)
     except ValueError:
         return None
-    month, published = clock.MONTHS[day.month - 1], found.source.published
+    month, published = clock.MONTHS[day.month - 1], source.published
     forms = [f"{day.day} {month}", f"{month} {day.day}", f"{day.day} {month[:3]}", f"{month[:3]} {day.day}"]
-    is_named = str(day) in found.shown or any(locate(form, found.shown) for form in forms)
+    is_named = str(day) in _as_shown(source) or any(locate(form, _as_shown(source)) for form in forms)
     is_recent = published is not None and 0 <= (published - day).days <= 7
     return day if day <= clock.today() and (is_named or is_recent) else None

@@ -173,9 +173,8 @@ class Services:
         self.trials: int | Literal["auto"] = trials if trials == "auto" else max(trials, len(config.members))
         self.single = config.mode == "single"
         self.max_results = config.max_results or lead.profile.max_results or lead.provider.max_results
-        is_exposed = untrusted_address(config) and not is_inside(
-            home
-        )  # a library holds the user's own questions
+        # A library holds the user's own questions.
+        is_exposed = untrusted_address(config) and not is_inside(home)
         self.library = None if self.single or is_exposed else _library(home, config.library)
         online = any(not engine.offline for engine in self.engines) and not lead.profile.small
         self.series = not self.single and (online if config.series is None else config.series)
@@ -193,9 +192,8 @@ class Services:
         self._connections = AsyncExitStack()
 
     def _leave_out_private_sources(self) -> None:
-        names = [e.name for e in self.engines if e.is_local] + [
-            tool.name for tool in self.tools if tool.private
-        ]
+        names = [engine.name for engine in self.engines if engine.is_local]
+        names += [tool.name for tool in self.tools if tool.private]
         if names:
             log.warning(
                 "A tournament's reasoning is read by others, so this is left out: %s.", ", ".join(names)
@@ -208,16 +206,10 @@ class Services:
         config = self.config
         local = {name: origin for name, origin in config.inherited.items() if origin.local}
         chooser, outlet = local.get("search"), untrusted_address(config)
-        if (origin := local.get("prompts")) and config.prompts:
-            files = (config.prompts / name for name in self.prompts.own)
-            if not all(is_inside(file, origin.folder) for file in files):
-                raise untrusted(origin, f"read the prompts in {config.prompts}, outside its folder")
-        if (
-            (origin := local.get("lessons"))
-            and config.lessons
-            and not is_inside(config.lessons, origin.folder)
-        ):
-            raise untrusted(origin, f"read the lessons in {config.lessons}, outside its folder")
+        prompts = [config.prompts / name for name in self.prompts.own] if config.prompts else []
+        for name, files in (("prompts", prompts), ("lessons", [config.lessons] if config.lessons else [])):
+            if (origin := local.get(name)) and not all(is_inside(file, origin.folder) for file in files):
+                raise untrusted(origin, f"read the {name} in {getattr(config, name)}, outside its folder")
         if not (chooser or outlet):
             return
         others = [tool.name for tool in self.tools if tool.private]
@@ -245,11 +237,8 @@ class Services:
 
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as stack:
-            for adapter in (
-                *{id(m.provider): m.provider for m in self.members.models}.values(),
-                *self.engines,
-                self.pages,
-            ):
+            providers = {id(model.provider): model.provider for model in self.members.models}
+            for adapter in (*providers.values(), *self.engines, self.pages):
                 await stack.enter_async_context(adapter)
             if self.library:
                 stack.callback(self.library.close)

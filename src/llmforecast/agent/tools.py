@@ -1,9 +1,9 @@
-"""What a tool is, and the one dispatcher that runs a trial's tools."""
+"""What a tool is, and the one function that runs a trial's tools."""
 
 import logging
 import re
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from itertools import count, groupby
 from typing import Literal
@@ -54,7 +54,7 @@ class ToolResult:
 
 @dataclass(frozen=True)
 class ToolCall:
-    """What a tool is given. It changes nothing in `trial`, so a call that is cut short can be made again."""
+    """What a tool is given. A tool changes nothing in `trial`, so a call that is cut short can be made again."""
 
     belief: Belief
     trial: Trial
@@ -71,9 +71,8 @@ class AgentTool:
     name: str
     description: str
     run: Callable[[ToolCall], Awaitable[ToolResult]]
-    backtest_safe: bool = False
     failure: str = ""  # how the warning about a failed call opens
-    id_prefix: str = ""  # of its sources, as in search_1_result_2
+    id_prefix: str = "tool"  # of its sources, as in search_1_result_2
     counter: Literal["n_searches", "n_reads", "n_lookups"] = "n_lookups"
     web: bool = False  # its sources are shown with date and address, and their text is kept only on request
     max_lines: int = 1  # with more, each line of its input is a call of its own
@@ -104,125 +103,109 @@ def input_lines(belief: Belief) -> list[str]:
     return list(dict.fromkeys(filter(None, lines)))
 
 
-class Dispatcher:
-    """Runs the tools of one trial. It gives source ids, fences outside text, and contains every fault."""
+async def run_tool(tool: AgentTool, call: ToolCall) -> tuple[str, str]:
+    """Take a belief's action, and return the observation for the model and its summary for the record.
 
-    def __init__(
-        self, tools: Sequence[AgentTool], trial: Trial, model: Model, research: Research, meter: Meter
-    ) -> None:
-        self.tools = {tool.name: tool for tool in tools if tool.backtest_safe or not research.guard}
-        self._trial, self._model, self._research, self._meter = trial, model, research, meter
+    Sources get their ids, outside text is fenced, and every fault is contained.
+    """
+    engines = call.research.within(call.reach) if tool.sends == "engines" else ()
+    call.trial.private |= tool.sends == "private" or any(engine.private for engine in engines)
+    lines = input_lines(call.belief) if tool.max_lines > 1 else []
+    if len(lines) < 2:
+        return _outcome(tool, call, await _attempt(tool, call))
+    beliefs = (call.belief.model_copy(update={"action_input": line}) for line in lines[: tool.max_lines])
+    results = await gather_or_cancel(_attempt(tool, replace(call, belief=belief)) for belief in beliefs)
+    outcomes = [_outcome(tool, call, result) for result in results]  # in order, so that the ids are too
+    texts = [f"For line {n}:\n{text}" for n, (text, _) in enumerate(outcomes, 1)]
+    if len(lines) > tool.max_lines:
+        texts.append(f"Only the first {tool.max_lines} lines were used.")
+    return "\n\n".join(texts), "; ".join(summary for _, summary in outcomes)
 
-    @property
-    def _keeps_web_text(self) -> bool:
-        """An audit needs what the model was shown, but some engines' terms limit storing it."""
-        return bool(self._research.guard or self._research.services.config.keep_evidence)
 
-    def within(self, reach: Reach) -> list[AgentTool]:
-        return [tool for tool in self.tools.values() if tool.is_within(reach, self._research)]
+async def _attempt(tool: AgentTool, call: ToolCall) -> ToolResult | InputError | ServiceError:
+    try:
+        with contained(tool.name):
+            return await tool.run(call)
+    except (InputError, ServiceError) as error:
+        return error
 
-    async def call(self, belief: Belief, reach: Reach) -> tuple[str, str]:
-        """The observation for the model, and its summary for the record."""
-        if (tool := self.tools.get(belief.action)) is None:
-            return (refusal := f"{belief.action} is not available in this run."), refusal
-        if tool not in self.within(reach):
-            return (refusal := f"{belief.action} is not available in this part of your work."), refusal
-        engines = self._research.within(reach) if tool.sends == "engines" else ()
-        self._trial.private |= tool.sends == "private" or any(engine.private for engine in engines)
-        inputs = input_lines(belief) if tool.max_lines > 1 else []
-        if len(inputs) < 2:
-            return self._outcome(tool, await self._run(tool, belief, reach))
-        made, left = inputs[: tool.max_lines], inputs[tool.max_lines :]
-        runs = (self._run(tool, belief.model_copy(update={"action_input": line}), reach) for line in made)
-        outcomes = [self._outcome(tool, result) for result in await gather_or_cancel(runs)]
-        texts = [f"For line {n}:\n{text}" for n, (text, _) in enumerate(outcomes, 1)]
-        texts += [f"Only the first {tool.max_lines} lines were used."] if left else []
-        return "\n\n".join(texts), "; ".join(summary for _, summary in outcomes)
 
-    async def _run(
-        self, tool: AgentTool, belief: Belief, reach: Reach
-    ) -> ToolResult | InputError | ServiceError:
-        try:
-            with contained(tool.name):
-                return await tool.run(
-                    ToolCall(belief, self._trial, self._model, self._research, self._meter, reach)
-                )
-        except (InputError, ServiceError) as error:
-            return error
+def _outcome(
+    tool: AgentTool, call: ToolCall, result: ToolResult | InputError | ServiceError
+) -> tuple[str, str]:
+    if isinstance(result, InputError):
+        return str(result), str(result)
+    stats = call.trial.stats
+    setattr(stats, tool.counter, number := getattr(stats, tool.counter) + 1)
+    try:
+        if isinstance(result, ServiceError):
+            raise result
+        with contained(tool.name):
+            return _observation(tool, call, result, number), result.summary
+    except ServiceError as error:
+        stats.n_failed_searches += tool.counter == "n_searches"
+        failure = tool.failure or f"The tool {tool.name} failed"
+        call.meter.warn(f"{failure}. {error}")
+        advice = " Search is down, so work with what you have." if call.research.is_down else ""
+        # A search engine's error has passed no guard, so the model is not shown it.
+        cause = advice if tool.web else f"\n{untrusted(str(error))}\nMend the call, or go on without it."
+        return f"{failure}, which says nothing about the question.{cause}", f"failed: {error}"
 
-    def _outcome(self, tool: AgentTool, result: ToolResult | InputError | ServiceError) -> tuple[str, str]:
-        if isinstance(result, InputError):
-            return str(result), str(result)
-        stats = self._trial.stats
-        setattr(stats, tool.counter, number := getattr(stats, tool.counter) + 1)
-        try:
-            if isinstance(result, ServiceError):
-                raise result
-            with contained(tool.name):
-                return self._observation(tool, result, number), result.summary
-        except ServiceError as error:
-            stats.n_failed_searches += tool.counter == "n_searches"
-            failure = tool.failure or f"The tool {tool.name} failed"
-            self._meter.warn(f"{failure}. {error}")
-            advice = " Search is down, so work with what you have." if self._research.is_down else ""
-            # A search engine's error has passed no guard, so the model is not shown it.
-            cause = advice if tool.web else f"\n{untrusted(str(error))}\nMend the call, or go on without it."
-            return f"{failure}, which says nothing about the question.{cause}", f"failed: {error}"
 
-    def _observation(self, tool: AgentTool, result: ToolResult, number: int) -> str:
-        guard, prefix = self._research.guard, tool.id_prefix or re.sub("[^a-z]", "", tool.name.lower())
-        new_ids = (f"{prefix}_{number}_result_{rank}" for rank in count(1))
-        blocks, repeated = [], []
-        for outside, parts in groupby(result.parts, lambda part: isinstance(part, Document)):
-            texts = []
-            for part in parts:
-                if isinstance(part, str):
-                    texts.append(part)
-                elif tool.web and not part.id and (known := page_id(self._trial, part.url)):
-                    if news := self._unseen(known, part.text):
-                        texts.append(f"[{known}] again, with more of its text:\n{news}")
-                    else:
-                        repeated.append(known)
-                # The web's documents have met the whole guard already.
-                elif tool.web or not (guard and guard.cutoff.is_late(part.published)):
-                    texts.append(self._record(tool, part, part.id or next(new_ids)))
-            if texts:
-                blocks.append(untrusted("\n\n".join(texts)) if outside else "\n".join(texts))
-        if repeated:
-            blocks.append(f"Found again, and shown before: {', '.join(dict.fromkeys(repeated))}.")
-        return "\n".join(blocks)
+def _observation(tool: AgentTool, call: ToolCall, result: ToolResult, number: int) -> str:
+    guard, new_ids = call.research.guard, (f"{tool.id_prefix}_{number}_result_{rank}" for rank in count(1))
+    blocks, repeated = [], []
+    for outside, parts in groupby(result.parts, lambda part: isinstance(part, Document)):
+        texts = []
+        for part in parts:
+            if isinstance(part, str):
+                texts.append(part)
+            elif tool.web and not part.id and (known := page_id(call.trial, part.url)):
+                if news := _unseen(call, known, part.text):
+                    texts.append(f"[{known}] again, with more of its text:\n{news}")
+                else:
+                    repeated.append(known)
+            # The web's documents have met the whole guard already.
+            elif tool.web or not (guard and guard.cutoff.is_late(part.published)):
+                texts.append(_record(tool, call, part, part.id or next(new_ids)))
+        if texts:
+            blocks.append(untrusted("\n\n".join(texts)) if outside else "\n".join(texts))
+    if repeated:
+        blocks.append(f"Found again, and shown before: {', '.join(dict.fromkeys(repeated))}.")
+    return "\n".join(blocks)
 
-    def _unseen(self, source_id: str, snippet: str) -> str:
-        """The sentences of another snippet of a known page that the trial has not been shown, which it now is."""
-        name, source = f"{self._trial.number} {source_id}", self._trial.sources[source_id]
-        seen = self._research.kept_text(name) or ""
-        if news := " … ".join(
-            part for part in _SENTENCE_BREAK.split(snippet) if part.strip(" …") not in seen
-        ):
-            self._research.keep_whole_text(name, f"{seen}\n\n{snippet}")
-            if self._keeps_web_text:
-                self._trial.sources[source_id] = source.model_copy(update={"shown": [*source.shown, news]})
-        return news
 
-    def _record(self, tool: AgentTool, document: Document, source_id: str) -> str:
-        trial, research, text = self._trial, self._research, document.text
-        if document.id is None:
-            title = one_line(document.title)
-            source = Source(title=title, url=document.url, query=document.query, published=document.published)
-            log.info("trial %s: %s %s %s", trial.number, source_id, title, document.url)
-        else:
-            source = trial.sources[source_id].model_copy(deep=True)
-        if document.id is None and not document.is_page:
-            research.keep_whole_text(f"{trial.number} {source_id}", document.whole or text)
-        if document.is_page:
-            trial.stats.n_pages += 1
-            source.read, source.read_as = True, document.read_as
-            source.unverified = list(dict.fromkeys([*source.unverified, *document.unverified]))
-        if document.id:
-            source.read_error = document.read_error
-        if (self._keeps_web_text or not tool.web) and text not in ("", *source.shown):
-            source.shown.append(text)
+def _unseen(call: ToolCall, source_id: str, snippet: str) -> str:
+    """The sentences of another snippet of a known page that the trial has not been shown, which it now is."""
+    research, name = call.research, f"{call.trial.number} {source_id}"
+    seen = research.kept_text(name) or ""
+    news = " … ".join(part for part in _SENTENCE_BREAK.split(snippet) if part.strip(" …") not in seen)
+    if news:
+        research.keep_whole_text(name, f"{seen}\n\n{snippet}")
+        if research.keeps_web_text:
+            call.trial.sources[source_id].shown.append(news)
+    return news
+
+
+def _record(tool: AgentTool, call: ToolCall, document: Document, source_id: str) -> str:
+    """Add a document to the trial's sources, and return it as the model is shown it."""
+    trial, text = call.trial, document.text
+    if document.id:
+        source = trial.sources[source_id]
+        source.read_error = document.read_error
+    else:
+        title = one_line(document.title)
+        source = Source(title=title, url=document.url, query=document.query, published=document.published)
+        log.info("trial %s: %s %s %s", trial.number, source_id, title, document.url)
         trial.sources[source_id] = source
-        if self._model.profile.small:  # an address costs it seconds, and it opens none
-            return f"[{source_id}] {source.title} ({source.published or 'undated'})\n{text}"
-        return (heading(source_id, source) if tool.web else f"[{source_id}] {source.title}") + f"\n{text}"
+    if document.is_page:
+        trial.stats.n_pages += 1
+        source.read, source.read_as = True, document.read_as
+        source.unverified = list(dict.fromkeys([*source.unverified, *document.unverified]))
+    elif not document.id:
+        call.research.keep_whole_text(f"{trial.number} {source_id}", document.whole or text)
+    if (call.research.keeps_web_text or not tool.web) and text not in ("", *source.shown):
+        source.shown.append(text)
+    if call.model.profile.small:  # an address costs it seconds, and it opens none
+        return f"[{source_id}] {source.title} ({source.published or 'undated'})\n{text}"
+    return (heading(source_id, source) if tool.web else f"[{source_id}] {source.title}") + f"\n{text}"

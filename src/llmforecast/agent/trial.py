@@ -3,13 +3,12 @@
 import logging
 import time
 from contextlib import suppress
+from functools import partial
 
-from llmforecast.agent.builtin_tools import tools_for
 from llmforecast.agent.citations import verify
-from llmforecast.agent.conversation import Conversation, Opening, Parts
+from llmforecast.agent.conversation import Conversation, Opening
 from llmforecast.agent.research import Reach, Research
-from llmforecast.agent.tools import Dispatcher
-from llmforecast.agent.trial_journal import TrialJournal
+from llmforecast.agent.tools import AgentTool, ToolCall, run_tool
 from llmforecast.agent.web_tools import READ_FILES, WEB_SEARCH
 from llmforecast.common.errors import (
     ForecastError,
@@ -39,32 +38,12 @@ class TrialRunner:
     """Takes one trial from where the journal has it to its end."""
 
     def __init__(
-        self,
-        number: int,
-        model: Model,
-        research: Research,
-        run_meter: Meter,
-        slot_meter: Meter,
-        emit: Listener,
-        opening: Opening | None = None,
+        self, number: int, model: Model, research: Research, meter: Meter, opening: Opening, emit: Listener
     ) -> None:
         self._number, self._model, self._research, self._emit = number, model, research, emit
-        self._question, self._services = research.question, research.services
-        self._opening = opening or Opening()
-        new = Trial(number=number, provider=model.provider.name, model=model.name, role=self._opening.role)
-        self._journal = TrialJournal(new, model, research, run_meter, slot_meter, emit)
-        self._state, self._meter = self._journal.state, self._journal.meter
-        self._state.saw_private |= self._opening.is_follow_up and self._opening.private
-        self._trial, self._max_steps = self._state.trial, self._services.max_steps(model)
-        tools = [] if self._services.single else tools_for(research)
-        if model.profile.small:  # which can search again, given the steps, and no more than that
-            tools = [tool for tool in tools if tool is WEB_SEARCH and self._max_steps > 1]
-        self._dispatcher = Dispatcher(tools, self._trial, model, research, self._meter)
-        self._own_search = Dispatcher([WEB_SEARCH], self._trial, model, research, self._meter)
-        self._parts = Parts(self._state, self._outside_steps())
-        self._conversation = Conversation(
-            self._journal, model, research, list(self._dispatcher.tools.values()), self._parts
-        )
+        self._question, self._services, self._opening = research.question, research.services, opening
+        self._conversation = chat = Conversation(number, model, research, meter, opening, emit)
+        self._state, self._trial, self._meter = chat.state, chat.state.trial, chat.meter
         self.vendor_failed = self.refused = False  # so that another model may do better
 
     async def run(self) -> Trial:
@@ -83,22 +62,9 @@ class TrialRunner:
         trial.usage = self._meter.usage
         return trial
 
-    def _outside_steps(self) -> int | None:
-        """The most steps before the private material is shown, or None if it need not be held back."""
-        services, tools, steps = self._services, self._dispatcher.tools.values(), self._max_steps
-        # An engine that is down still counts, so that a resumed trial has the same parts.
-        has_sources = any(e.is_local for e in services.engines) or any(t.sends == "private" for t in tools)
-        has_private = has_sources or self._research.user_notes or self._opening.private
-        has_outside = any(not e.is_local for e in services.engines) or any(
-            t.sends == "outside" for t in tools
-        )
-        if services.config.allow_private_queries or not (has_private and has_outside and steps > 1):
-            return None  # a single step runs no action, so the model's words go nowhere
-        return max(steps - (max(steps // 3, 2) if has_sources else 1), 1)
-
     async def _open(self) -> None:
         """Begin the conversation. Code makes the first search for a model that will not, and of private documents."""
-        state, research, reach, documents = self._state, self._research, self._parts.reach, ""
+        state, research, reach, documents = self._state, self._research, self._conversation.reach, ""
         if not (self._opening.private and reach == "outside"):
             self._trial.sources = dict(self._opening.sources) | self._trial.sources
         if not state.system:
@@ -106,11 +72,16 @@ class TrialRunner:
                 state.first_results = await self._search_for_the_question(reach)
             elif reach == "all" and any(engine.private for engine in research.engines):
                 documents = await self._search_for_the_question("local")
-        self._conversation.open(self._opening, documents)
+        self._conversation.open(documents)
 
     async def _search_for_the_question(self, reach: Reach) -> str:
         search = Belief(action=WEB_SEARCH.name, action_input=one_line(self._question.text, 400))
-        return (await self._own_search.call(search, reach))[0]
+        return (await self._call(WEB_SEARCH, search, reach))[0]
+
+    async def _call(self, tool: AgentTool, belief: Belief, reach: Reach) -> tuple[str, str]:
+        return await run_tool(
+            tool, ToolCall(belief, self._trial, self._model, self._research, self._meter, reach)
+        )
 
     async def _believe(self) -> None:
         """Take one step. A submission that moved far on snippets alone is sent back once, and stands if that fails."""
@@ -118,34 +89,33 @@ class TrialRunner:
         if belief.action == SUBMIT and not self._state.sent_back and (advice := self._advice_to_read(belief)):
             self._state.sent_back = True
             self._conversation.observe("Not submitted yet.", [advice])
-            self._journal.save()
+            self._conversation.save()
             with suppress(ForecastError):
                 belief = await self._conversation.next_belief()
         await self._record(belief, started)
-        self._journal.save()
-        self._emit(StepTaken(self._number, len(self._trial.steps), self._max_steps, belief))
+        self._conversation.save()
+        self._emit(StepTaken(self._number, len(self._trial.steps), self._conversation.max_steps, belief))
 
     async def _act(self) -> None:
         """Run the last belief's action, and show the model what came of it. The first part may end with that."""
-        step, parts = self._trial.steps[-1], self._parts
-        observation, result = "", "not final, as the private material was still to be shown"
-        if step.belief.action != SUBMIT:
-            observation, result = await self._dispatcher.call(step.belief, parts.reach)
-        is_last = step.belief.action == SUBMIT or len(self._trial.steps) >= (parts.outside_steps or 0)
-        if parts.reach == "outside" and is_last:
-            observation = f"{observation}\n\n{await self._begin_private_part()}".strip()
-        self._trial.steps[-1] = step.model_copy(update={"result": result})
+        step, chat = self._trial.steps[-1], self._conversation
+        action = step.belief.action
+        if action == SUBMIT:
+            observation, step.result = "", "not final, as the private material was still to be shown"
+        elif action in chat.actions:
+            observation, step.result = await self._call(chat.tools[action], step.belief, chat.reach)
+        else:
+            where = "this part of your work" if action in chat.tools else "this run"
+            observation = step.result = f"{action} is not available in {where}."
+        if chat.reach == "outside" and (
+            action == SUBMIT or len(self._trial.steps) >= (chat.outside_steps or 0)
+        ):
+            documents = await self._search_for_the_question("local") if self._research.within("local") else ""
+            observation = f"{observation}\n\n{chat.begin_private_part(documents)}".strip()
         implied = self._question.rules.implications(step.belief.answer, self._question)
         self._conversation.observe(observation, step.notes + ([] if self._model.profile.small else implied))
         self._state.acting = False
-        self._journal.save()
-
-    async def _begin_private_part(self) -> str:
-        """End the outside research for good, and return the private material."""
-        documents = await self._search_for_the_question("local") if self._research.within("local") else ""
-        self._state.saw_private = True
-        self._trial.sources |= self._opening.sources
-        return self._conversation.private_material(self._opening, documents)
+        self._conversation.save()
 
     async def _record(self, belief: Belief, started: float) -> None:
         """Hold a belief to the rules, check its citations and add it as a step, which may end the trial."""
@@ -155,20 +125,17 @@ class TrialRunner:
         if belief.action != SUBMIT and (advice := self._advice_to_read(belief)):
             notes.append(advice)
         seconds = round(time.monotonic() - started, 2)
-        moved = stated != belief.answer
-        trial.steps.append(
-            Step(
-                belief=belief,
-                stated=stated if moved else None,
-                notes=notes,
-                seconds=seconds,
-                n_invented=len(trial.stats.citations.invented_ids),
-            )
+        taken = Step(
+            belief=belief, notes=notes, seconds=seconds, n_invented=len(trial.stats.citations.invented_ids)
         )
+        taken.stated = stated if stated != belief.answer else None
+        trial.steps.append(taken)
         step = trial.stats.steps_used = len(trial.steps)
         state.repairs, state.acting = 0, True
-        if (belief.action == SUBMIT and self._parts.reach != "outside") or step >= self._max_steps:
-            trial.belief, trial.stated = belief, trial.steps[-1].stated
+        if (
+            belief.action == SUBMIT and self._conversation.reach != "outside"
+        ) or step >= self._conversation.max_steps:
+            trial.belief, trial.stated = belief, taken.stated
             cut_off = bool(self._services.engines and not self._research.engines)
             trial.blind = not trial.has_searched and (
                 cut_off or 0 < trial.stats.n_searches == trial.stats.n_failed_searches
@@ -184,10 +151,7 @@ class TrialRunner:
     async def _check_citations(self, belief: Belief) -> list[str]:
         """Mark and count what is not in the sources, and return what the model should be told."""
         trial, notes = self._trial, []
-
-        async def texts(source_id: str) -> list[str]:
-            return (await self._research.retrieved(trial, source_id, self._meter)).texts
-
+        texts = partial(self._research.retrieved, trial, meter=self._meter)
         counts = trial.stats.citations = await verify(belief, trial.sources, texts, trial.stats.citations)
         if counts.invented_ids:
             notes.append(f"These sources were never retrieved: {', '.join(counts.invented_ids)}.")
@@ -201,7 +165,9 @@ class TrialRunner:
     def _advice_to_read(self, belief: Belief) -> str | None:
         """What to tell a trial that has just moved far on snippets which it could still read."""
         trial, steps = self._trial, self._trial.steps
-        can_read = READ_FILES.name in self._conversation.actions and len(steps) + 1 < self._max_steps
+        can_read = (
+            READ_FILES.name in self._conversation.actions and len(steps) + 1 < self._conversation.max_steps
+        )
         if not (steps and can_read and (move := large_move(steps[-1].belief, belief))):
             return None
         earlier = ids_in(steps[-1].belief.model_dump_json())
@@ -210,7 +176,7 @@ class TrialRunner:
         if not cited and belief.action == WEB_SEARCH.name == steps[-1].belief.action and trial.has_searched:
             return _READ_IT.format(move, "the results that moved you")
         to_read = [key for key in unread(cited, trial.sources) if not trial.sources[key].read_error]
-        if self._parts.reach == "local":  # the web is out of reach
+        if self._conversation.reach == "local":  # the web is out of reach
             to_read = [key for key in to_read if trial.sources[key].is_private(key)]
         reading = belief.action == READ_FILES.name and set(to_read) & set(ids_in(str(belief.source_ids)))
         if not to_read or reading or len(unread(cited, trial.sources)) < len(cited):
@@ -219,11 +185,10 @@ class TrialRunner:
 
     def _fail(self, error: ForecastError) -> None:
         self._trial.error = str(error)
-        is_outage = isinstance(error, ServiceError) and bool(
-            self._model.ended or isinstance(error, TransientError)
-        )
+        has_ended = isinstance(error, ServiceError) and self._model.ended
+        is_outage = has_ended or isinstance(error, TransientError)
         self.refused = isinstance(error, RefusalError | ReplyError)
         self.vendor_failed = is_outage or self.refused
         if isinstance(error, StopError):
             self._meter.budget.stop(error)
-        self._journal.save_failure(is_lasting=not (is_outage or isinstance(error, StopError)))
+        self._conversation.save_failure(is_lasting=not (is_outage or isinstance(error, StopError)))

@@ -14,7 +14,7 @@ from llmforecast.common.errors import InputError, ServiceError, contained
 from llmforecast.common.tasks import gather_or_cancel, in_daemon_thread
 from llmforecast.common.text import count, digest, one_line
 from llmforecast.core.belief import ids_in
-from llmforecast.core.trial import ReadAs, Source
+from llmforecast.core.trial import Source
 from llmforecast.search.domains import addresses_in, known_address, shows_odds
 from llmforecast.search.offline import keywords
 from llmforecast.search.passages import relevant_passages
@@ -24,13 +24,6 @@ log = logging.getLogger(__name__)
 MAX_READS, MAX_QUERIES, _MAX_LINKS = 5, 3, 8
 NOT_A_PAGE = "NOT_A_PAGE"  # the summarizer's whole reply to a wall
 _NOT_ARCHIVED = " (not an archived copy, so it may have been edited since its date)"
-
-
-def _question_texts(call: ToolCall) -> list[str]:
-    question = call.research.question
-    labels = [target.label for target in question.targets]
-    notes = [note.text for note in call.research.user_notes] if call.reach == "all" else []
-    return [question.text, question.resolution_criteria, question.background, *labels, *notes]
 
 
 async def _web_search(call: ToolCall) -> ToolResult:
@@ -76,10 +69,14 @@ async def _open_url(call: ToolCall) -> ToolResult:
     research, trial = call.research, call.trial
     asked, _, instruction = one_line(call.belief.action_input, 3000).partition(" ")
     asked = re.sub(r"^\[.*\]\((.*)\)$", r"\1", asked).strip("<>\"'`,")
-    known = [address for text in _question_texts(call) for address in addresses_in(text)]
+    question, notes = research.question, research.user_notes if call.reach == "all" else ()
+    given = [question.text, question.resolution_criteria, question.background]
+    given += [*(target.label for target in question.targets), *(note.text for note in notes)]
+    known = [address for text in given for address in addresses_in(text)]
     for key, source in trial.sources.items():
-        found = await research.retrieved(trial, key, call.meter)
-        known += [source.url, *found.links, *(a for text in found.texts for a in addresses_in(text))]
+        texts = await research.retrieved(trial, key, call.meter)
+        links = [link for read in research.reads(trial, key) for link in read["links"]]
+        known += [source.url, *links, *(address for text in texts for address in addresses_in(text))]
     if not (url := known_address(asked, known)):
         raise InputError(
             "Nothing was opened: begin action_input with an address exactly as it stands in the question or in "
@@ -139,14 +136,15 @@ async def _extract(call: ToolCall, key: str | None, source: Source, instruction:
     if wall and text.lstrip("*`\"' ").upper().startswith(wall):
         raise ServiceError("The site showed a bot check, a wall or an empty shell in place of the page.")
     text, quotes = mark_quotes(text, [page.text, source.title])
-    read_as: ReadAs = ("current" if current else "archived") if research.guard else None
-    document = Document(text, source.title, source.url, published=page.published, id=key, read_as=read_as)
     links = [] if current else [link for link in page.links if not shows_odds(link[1])]  # no screen saw them
-    return replace(
-        document,
-        text=text
-        + tables
-        + (_links_worth_opening(links, wanted) if research.services.opens_addresses else ""),
+    leads = _links_worth_opening(links, wanted) if research.services.opens_addresses else ""
+    return Document(
+        text + tables + leads,
+        source.title,
+        source.url,
+        published=page.published,
+        id=key,
+        read_as=("current" if current else "archived") if research.guard else None,
         is_page=True,
         unverified=tuple(quotes),
         passages=page.text,
@@ -167,7 +165,6 @@ WEB_SEARCH = AgentTool(
     f"`action_input` is up to {MAX_QUERIES} short, specific queries, a line each. You get results as ids, "
     "titles, dates and snippets.",
     _web_search,
-    backtest_safe=True,
     failure="A search failed",
     id_prefix="search",
     counter="n_searches",
@@ -180,7 +177,6 @@ READ_FILES = AgentTool(
     f"`source_ids` lists up to {MAX_READS} results to read in full, and `action_input` says what to extract "
     "from them. Read the sources that your forecast will rest on: snippets mislead.",
     _read_files,
-    backtest_safe=True,
     counter="n_reads",
     web=True,
     sends="engines",
@@ -190,7 +186,6 @@ OPEN_URL = AgentTool(
     "`action_input` is an address, then what to extract from its page. The address must stand in the question "
     "or in something that you retrieved.",
     _open_url,
-    backtest_safe=True,
     id_prefix="page",
     counter="n_reads",
     web=True,

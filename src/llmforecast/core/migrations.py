@@ -6,8 +6,8 @@ from contextlib import suppress
 from typing import Any
 
 from llmforecast.core.belief import Answer
-from llmforecast.core.kinds import KINDS
 from llmforecast.core.kinds.base import without_headline
+from llmforecast.core.kinds.chances import YesNo
 
 RUN_FORMAT = 3
 RETIRED_PROMPTS = ("small.md", "stance.md", "stance_system.md", "system_small_quantity.md")
@@ -58,7 +58,7 @@ def _add_what_was_stated(data: Json) -> None:
             trial["stated"] = {"probability": float(note[1])}
     if any("stated" in trial for trial in answering):
         said = [Answer(probability=trial.get("stated", trial)["probability"]) for trial in answering]
-        data["stated_probability"] = KINDS["yes_no"].stated(said, data["probability"])
+        data["stated_probability"] = YesNo().stated(said, data["probability"])
 
 
 def _from_format_2(data: Json) -> Json:

@@ -205,8 +205,6 @@ def make_question(
     """A question of the kind that is named, or a plain yes/no one. `prior` has a number for each target."""
     if isinstance(by, str | dt.date) or isinstance(options, str) or isinstance(decisions, str):
         raise InputError("Give dates, options or decisions as a list.")
-    if by and options:
-        raise InputError("Give dates or options, not both.")
     details = {
         name: value
         for name in KIND_KEYWORDS[2:6]

@@ -35,6 +35,15 @@ _ANSWERS = {"probability", "calibrated_probability", "distribution", "calibrated
 
 CONFLICT = "This conflicts with another forecast."  # opens the warning that marks a run
 
+_RUN_CELLS = ("id", "question_id", "question", "category", "date", "as_of")
+_CLAIM_CELLS = (
+    "probability",
+    "calibrated_probability",
+    "final_probability",
+    "prior",
+    "market_price",
+    "resolved_on",
+)
 QUANTITY_CELLS = (
     "kind",
     "unit",
@@ -232,7 +241,7 @@ class RunHead(Claim):
     @property
     def final(self) -> FinalAnswer:
         """The one answer that is shown, posted, exported and compared. A file holds it only for its readers."""
-        return self.rules.final(self.main_claims)
+        return self.rules.inner.final(self.main_claims)
 
     @property
     def main_claims(self) -> Sequence[Claim]:
@@ -264,7 +273,7 @@ class RunHead(Claim):
     @property
     def short_outcome(self) -> str:
         """The outcome in a line. It is empty while the question is open."""
-        words = self.rules.short_outcome(self.main_claims)
+        words = self.rules.inner.short_outcome(self.main_claims)
         return f"{words} (model-labelled)" if any(claim.labelled for claim in self.main_claims) else words
 
     def describe(self, answer: Answer) -> str:
@@ -336,23 +345,14 @@ class RunHead(Claim):
     def claim_cells(self, index: int) -> dict[str, Any]:
         """What any table says of one claim, by column. The run's cost is shared out among its claims."""
         claim, n, cost = self.claims[index], len(self.claims), self.usage.cost_usd
-        cells = {
-            name: getattr(self, name)
-            for name in ("id", "question_id", "question", "category", "date", "as_of")
-        }
-        own = (
-            "probability",
-            "calibrated_probability",
-            "final_probability",
-            "prior",
-            "market_price",
-            "resolved_on",
-        )
-        cells |= {name: getattr(claim, name) for name in own} | dict.fromkeys(QUANTITY_CELLS)
+        cells = {name: getattr(self, name) for name in _RUN_CELLS}
+        cells |= {name: getattr(claim, name) for name in _CLAIM_CELLS} | dict.fromkeys(QUANTITY_CELLS)
         for name in ("distribution", "calibrated_distribution"):
             if found := getattr(claim, name):
                 cells[name] = found.model_dump(mode="json", exclude={"percentiles"}, exclude_defaults=True)
-        cells |= self.rules.inner.table_cells(claim, self)
+        if self.quantity and (final := claim.final_distribution):
+            cells |= {f"p{level}": final.at(level) for level in (5, 25, 50, 75, 95)}
+            cells |= {"unit": self.unit or None, "max": self.quantity.max}
         return cells | {
             "target": label_of(claim) or None,
             "kind": self.rules.kind_of_claim(index),

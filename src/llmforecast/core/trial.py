@@ -14,6 +14,7 @@ from llmforecast.core.probability import clip, logit
 from llmforecast.core.quantity import nearest, summary, value_of
 
 ReadAs = Literal["archived", "current"] | None  # which copy of a page a backtest read
+Role = Literal["member", "supervisor"]
 CALCULATION_IDS = "python_"  # how the ids of `run_python`'s results begin
 _LARGE, _LARGE_IN_LOGITS, _TAIL = 0.35, 2.0, 0.02
 
@@ -96,7 +97,7 @@ class Trial(Answer):
     number: int | None = None
     provider: str | None = None
     model: str | None = None
-    role: Literal["member", "supervisor"] = "member"
+    role: Role = "member"
     stated: Answer | None = None  # what the model said, where code moved it
     private: bool = False  # it asked a private engine or tool
     blind: bool = False  # search failed it, so it answered with no result and is due again

@@ -333,18 +333,18 @@ class JobRunner:
                 run.chosen = sorted({*run.chosen, *services.config.chosen & now.keys()})
                 run.resume_key, run.settings = job.resume_key, now | run.settings
             run.settings["trials"] = services.trials
-            in_time = await _in_time(job, run, lambda: forecaster.finish(run, priority))
+            in_time = await _in_time(job, run, forecaster.finish(run, priority))
         if run.status == "complete" and not isinstance(self.budget.ended, StoreError):
             return run, "done"
         return run, "unfinished" if self.budget.ended or not in_time else "failed"
 
 
-async def _in_time(job: Job, run: Run, finish: Callable[[], Awaitable[object]]) -> bool:
+async def _in_time(job: Job, run: Run, finish: Awaitable[object]) -> bool:
     """Finish a run, unless the job's time runs out first. Returns whether it ended by itself."""
     if job.deadline is None:
-        await finish()
+        await finish
         return True
-    work = asyncio.ensure_future(finish())
+    work = asyncio.ensure_future(finish)
     try:
         while clock.now() < (job.last_call if job.last_call and run.answering else job.deadline):
             if (await asyncio.wait([work], timeout=_POLL_SECONDS))[0]:

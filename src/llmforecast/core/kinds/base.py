@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Collection, Sequence
 from datetime import date
+from functools import cached_property
 from typing import Any, Literal, Protocol
 
 from llmforecast.common.errors import ReplyError
@@ -96,8 +97,9 @@ class Kind:
     sides = {"for": "for", "against": "against"}  # each follows "Evidence"
     ends = ("Highest", "Lowest")
     evidence_note = untagged = ""  # under the evidence, and on a point that names no target
+    evidence_names_targets = True
 
-    @property
+    @cached_property
     def inner(self) -> Kind:
         """The kind of the final answer, which is another only under a condition."""
         return self
@@ -164,7 +166,6 @@ class Kind:
         for claim, probability in zip(run.claims, self.pool(run.pooled), strict=True):
             if probability != claim.probability:  # a calibration holds only for what it was made of
                 claim.probability, claim.calibrated_probability, run.calibration = probability, None, None
-        run.stated_probability = self.stated([trial.said for trial in run.pooled], run.probability)
 
     def raw_answer(self, run: Answered) -> Answer:
         """A run's raw pool, as a trial would state it."""
@@ -174,10 +175,6 @@ class Kind:
         is_single = len(chances) == 1 and (found or not run.targets)
         numbers = {"probability": chances[0]} if is_single else {"probabilities": chances}
         return Answer.model_validate({**numbers, **percentiles})
-
-    def stated(self, said: Sequence[Answer], answer: float | None) -> float | None:
-        """The pool of what the trials said, where a clamp has made the answer another."""
-        return None
 
     def calibrate(self, run: Answered, fit: Fit) -> list[str]:
         """Give each claim of a pooled run its calibrated figure. Returns a warning if the fit may not be used."""
@@ -231,11 +228,9 @@ class Kind:
     def labelled(self, answer: Answer, labels: Sequence[str]) -> list[tuple[str, str]]:
         """Each figure of an answer after its label, in the order of display."""
         pairs = list(zip(labels or [""], answer.figures(), strict=False))
-        return (
-            [pairs[n] for n in self.display_order(answer.numbers)]
-            if len(pairs) == len(answer.numbers)
-            else pairs
-        )
+        if len(pairs) != len(answer.numbers):  # some are distributions
+            return pairs
+        return [pairs[n] for n in self.display_order(answer.numbers)]
 
     def leaders(self, parts: Sequence[str], limit: int) -> Sequence[str]:
         """The few figures that stand for many. `parts` are in the order of display."""
@@ -252,7 +247,7 @@ class Kind:
     def short_answer(self, run: Answered) -> str:
         """The final answer in a line."""
         claims = self.main_claims(run)
-        return self.inner.describe(self.final(claims), self.inner.short_labels(claims))
+        return self.inner.describe(self.inner.final(claims), self.inner.short_labels(claims))
 
     def short_outcome(self, claims: Sequence[Claim]) -> str:
         """What has become of these main claims, in a line. It is empty while all are open."""
@@ -291,13 +286,9 @@ class Kind:
         said = ((trial, (trial if run.targets else trial.said).numbers) for trial in run.answering)
         return [(t, each[index], percent(each[index])) for t, each in said if each[index:] and not t.left_out]
 
-    def table_cells(self, claim: Claim, asked: Asked) -> dict[str, object]:
-        """What a table's row has for one claim, beside the cells of every kind."""
-        return {}
-
     def nameable_targets(self, targets: Sequence[Target]) -> list[str]:
         """The labels by which a point of evidence may say which target it is about."""
-        return [target.label for target in targets]
+        return [target.label for target in targets] if self.evidence_names_targets else []
 
     def warnings(self, run: WithTrials) -> dict[str, str]:
         """What speaks against the pooled answer: a few words for the headline, each with its warning."""

@@ -39,6 +39,7 @@ class YesNo(Kind):
     evidence_subject = " YES"
     hints = {"probability": "<the probability of YES, from 0 to 1 and never a percentage>"}
     partial, title = "answer_yes_no.html", "Yes or no"
+    evidence_names_targets = False
 
     def schema(self, question: Asked) -> dict[str, Schema]:
         return {"probability": PROBABILITY}
@@ -56,7 +57,12 @@ class YesNo(Kind):
         held = belief.probability = clip(stated, *self.bounds(question, clamp))
         return [] if held == stated else [f"The probability {stated:g} was held to {held:g}."]
 
+    def aggregate(self, run: WithTrials) -> None:
+        super().aggregate(run)
+        run.stated_probability = self.stated([trial.said for trial in run.pooled], run.probability)
+
     def stated(self, said: Sequence[Answer], answer: float | None) -> float | None:
+        """The pool of what the trials said, where the clamp has made the answer another."""
         (pooled,) = self.pool(said)
         return None if percent(pooled) == percent(answer or 0) else pooled
 
@@ -73,9 +79,6 @@ class YesNo(Kind):
                 f"; the {'trials' if len(said) > 1 else 'trial'} said {percent(run.stated_probability or 0)}"
             )
         return f"Forecast: {chance_words(run.claims[0], said, self.warnings(run), suffix)}"
-
-    def nameable_targets(self, targets: Sequence[Target]) -> list[str]:
-        return []
 
 
 class Options(Kind):
@@ -171,6 +174,7 @@ class ByDate(Kind):
     settling = "Each date asks whether it had happened by the end of that day."
     caption, noun, title = "The chance that it has happened by each date.", "Date", "By date"
     evidence_note = "The evidence and the base rates are about the last date, {}."
+    evidence_names_targets = False
 
     def check_question(self, targets: Sequence[Target], prior: float | None) -> None:
         deadlines = list(filter(None, map(_deadline, targets)))
@@ -214,9 +218,6 @@ class ByDate(Kind):
     def leaders(self, parts: Sequence[str], limit: int) -> Sequence[str]:
         """Dates at even steps, the last among them."""
         return [parts[round((len(parts) - 1) * (1 - n / max(limit - 1, 1)))] for n in reversed(range(limit))]
-
-    def nameable_targets(self, targets: Sequence[Target]) -> list[str]:
-        return []
 
     def outcome_warning(self, target: Target) -> str | None:
         early = target.outcome == 0 and target.closes_at and target.closes_at.date() > clock.today()

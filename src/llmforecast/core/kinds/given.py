@@ -9,7 +9,7 @@ from llmforecast.common.fields import OutcomeValue, parse_outcome
 from llmforecast.common.replies import PROBABILITY, Schema
 from llmforecast.common.text import markdown_literal, one_line
 from llmforecast.core.belief import Answer, Belief, Span
-from llmforecast.core.claims import CONDITION, Claim, FinalAnswer, Target, label_of
+from llmforecast.core.claims import CONDITION, Claim, Target, label_of
 from llmforecast.core.distribution import Distribution
 from llmforecast.core.fit import Fit
 from llmforecast.core.kinds.base import FLOOR, Answered, Asked, Kind, WithTrials
@@ -74,7 +74,7 @@ class Given(Kind):
     )
 
     def __init__(self, inner: Kind) -> None:
-        self._inner, self.name, self.base = inner, f"given_{inner.name}", inner.name
+        self.inner, self.name, self.base = inner, f"given_{inner.name}", inner.name
         self.rule = f"{inner.rule} in each branch"
         within = f"Within each branch: {inner.instructions}" if inner.instructions else ""
         self.instructions = (
@@ -85,10 +85,6 @@ class Given(Kind):
         self.fragment, self.case_outcome, self.base_rate = inner.fragment, inner.case_outcome, inner.base_rate
         self.sides, self.ends, self.untagged = inner.sides, inner.ends, inner.untagged
         self.bottom_line = inner.bottom_line
-
-    @property
-    def inner(self) -> Kind:
-        return self._inner
 
     def check_question(self, targets: Sequence[Target], prior: float | None) -> None:
         if not _has_two_branches(targets):
@@ -134,9 +130,6 @@ class Given(Kind):
     def plain_claims(self, run: Answered) -> Sequence[Claim]:
         return [run.targets[0], *self.main_claims(run)]
 
-    def final(self, claims: Sequence[Claim]) -> FinalAnswer:
-        return self.inner.final(claims)
-
     def short_labels(self, claims: Sequence[Claim]) -> list[str]:
         labels, targets = ["Condition"], [claim for claim in claims if isinstance(claim, Target)]
         for case, branch in zip(("true", "false"), branches(targets), strict=True):
@@ -153,9 +146,6 @@ class Given(Kind):
     def leaders(self, parts: Sequence[str], limit: int) -> Sequence[str]:
         """The condition, and each branch's favourite or its last date."""
         return [parts[0], *(self.inner.leaders(branch, 1)[0] for branch in branches(parts))]
-
-    def short_outcome(self, claims: Sequence[Claim]) -> str:
-        return self.inner.short_outcome(claims)
 
     def headline(self, run: WithTrials) -> str:
         said = [_overall(trial.numbers) for trial in run.pooled]
@@ -234,7 +224,7 @@ class Given(Kind):
 class GivenQuantity(Given):
     """The condition has a probability, and each branch a distribution."""
 
-    _inner: QuantityKind
+    inner: QuantityKind
     partial = QuantityKind.partial
 
     def __init__(self, inner: QuantityKind) -> None:
@@ -247,7 +237,7 @@ class GivenQuantity(Given):
         )
 
     def schema(self, question: Asked) -> dict[str, Schema]:
-        own = self._inner.schema(question)
+        own = self.inner.schema(question)
         return {
             "probability": PROBABILITY,
             **own,
@@ -257,17 +247,14 @@ class GivenQuantity(Given):
     def check_reply(self, belief: Belief, question: Asked) -> None:
         if belief.probability is None:
             raise ReplyError("probability, the chance of the condition, is missing")
-        self._inner.check_reply(belief, question)
+        self.inner.check_reply(belief, question)
         stated = Span(percentiles=belief.percentiles_otherwise, scenarios=belief.scenarios_otherwise)
-        fails = self._inner.checked(stated, question, "{}_otherwise")
+        fails = self.inner.checked(stated, question, "{}_otherwise")
         belief.percentiles_otherwise, belief.scenarios_otherwise = fails.percentiles, fails.scenarios
-
-    def unit_problem(self, answer: Answer, question: Asked) -> str | None:
-        return self._inner.unit_problem(answer, question)
 
     def implications(self, answer: Answer, question: Asked) -> list[str]:
         return [
-            f"If the condition {case}: {self._inner.implication(answer, question, span)}"
+            f"If the condition {case}: {self.inner.implication(answer, question, span)}"
             for span, case in enumerate(("holds", "fails"))
         ]
 
@@ -276,8 +263,8 @@ class GivenQuantity(Given):
 
     def aggregate(self, run: WithTrials) -> None:
         condition, holds, fails = run.targets
-        self._inner.leave_out_other_units(run)
-        self._inner.pool_into((holds, fails), run)
+        self.inner.leave_out_other_units(run)
+        self.inner.pool_into((holds, fails), run)
         chances = [Answer(probability=clip(trial.numbers[0], FLOOR, 1 - FLOOR)) for trial in run.pooled]
         (condition.probability,) = _SEPARATE.pool(chances)
         run.distribution = _mixture(condition.probability, holds.distribution, fails.distribution)
@@ -287,10 +274,10 @@ class GivenQuantity(Given):
         if not (run.as_of and fit.knows_the_future_of(run.as_of)):
             chance = condition.probability or 0
             condition.calibrated_probability = fit.apply(chance, run.category, condition.prior, True)
-        return self._inner.calibrate(run, fit)
+        return self.inner.calibrate(run, fit)
 
     def disagree(self, answers: Sequence[Answer], asked: Asked | None = None) -> bool:
-        return super().disagree(answers) or self._inner.disagree(answers, asked)
+        return super().disagree(answers) or self.inner.disagree(answers, asked)
 
     def main_claims(self, run: Answered) -> Sequence[Claim]:
         (claim,), (condition, holds, fails) = super().main_claims(run), run.targets
@@ -303,10 +290,10 @@ class GivenQuantity(Given):
         return [claim]
 
     def short_answer(self, run: Answered) -> str:
-        return self._inner.words_with_unit(self.main_claims(run)[0], run)
+        return self.inner.words_with_unit(self.main_claims(run)[0], run)
 
     def headline(self, run: WithTrials) -> str:
-        doubts, (condition, *cases), words = self.warnings(run), run.targets, self._inner.claim_words
+        doubts, (condition, *cases), words = self.warnings(run), run.targets, self.inner.claim_words
         lines = [
             f"- Overall: {words(run, self.main_claims(run)[0], None, doubts)}",
             self.claim_lines([condition], [trial.numbers for trial in run.pooled], doubts),
@@ -316,7 +303,7 @@ class GivenQuantity(Given):
         return "\n".join(lines)
 
     def trial_figures(self, run: WithTrials, index: int) -> list[tuple[Trial, float, str]]:
-        return self._inner.trial_figures(run, index - 1) if index else super().trial_figures(run, 0)
+        return self.inner.trial_figures(run, index - 1) if index else super().trial_figures(run, 0)
 
     def warnings(self, run: WithTrials) -> dict[str, str]:
-        return self._inner.warnings(run)
+        return self.inner.warnings(run)

@@ -47,6 +47,7 @@ class QuantityKind(Kind):
         "what makes the range as wide as it is"
     )
     briefing_note = evidence_subject = ""
+    evidence_names_targets = False
     value_schema: Schema
 
     def check_question(self, targets: Sequence[Target], prior: float | None) -> None:
@@ -88,9 +89,6 @@ class QuantityKind(Kind):
                 "percentiles lie far outside the question's range: check the unit, and repeat them if right"
             )
         return None
-
-    def constrain(self, belief: Belief, question: Asked, clamp: float) -> list[str]:
-        return []
 
     def read_outcome(self, value: object, index: int, quantity: Quantity | None) -> OutcomeValue:
         word = "" if value is None else str(value).strip().lower()
@@ -189,15 +187,6 @@ class QuantityKind(Kind):
     def trial_figures(self, run: WithTrials, index: int) -> list[tuple[Trial, float, str]]:
         said = ((t, t.spans[index].percentiles) for t in run.answering if t.spans[index:] and not t.left_out)
         return [(trial, _middle(percentiles), summary(percentiles)) for trial, percentiles in said]
-
-    def table_cells(self, claim: Claim, asked: Asked) -> dict[str, object]:
-        if not (found := claim.final_distribution):
-            return {}
-        percentiles = {f"p{level}": found.at(level) for level in (5, 25, 50, 75, 95)}
-        return {"unit": _quantity(asked).unit or None, "max": _quantity(asked).max, **percentiles}
-
-    def nameable_targets(self, targets: Sequence[Target]) -> list[str]:
-        return []
 
     def payload(
         self, run: Answered, claims: Sequence[Claim], cdf: Callable[[Distribution], list[float]]
