@@ -22,7 +22,7 @@ from llmforecast.common.errors import (
     UnreachableError,
     contained,
 )
-from llmforecast.common.replies import Schema, with_problem
+from llmforecast.common.replies import Schema
 from llmforecast.common.tasks import AsyncCache, gather_or_cancel, in_daemon_thread
 from llmforecast.common.text import digest
 from llmforecast.common.usage import Usage
@@ -31,7 +31,6 @@ from llmforecast.core.run import GuardState, UserNote
 from llmforecast.core.trial import Source, Trial
 from llmforecast.net.retry import deadline, with_retries
 from llmforecast.providers.base import Reply
-from llmforecast.providers.model import Model
 from llmforecast.providers.prompts import question_context
 from llmforecast.search.base import BilledResults, Page, SearchEngine, SearchQuery, SearchResult
 from llmforecast.search.domains import ODDS_DOMAINS, refuse_odds, shows_odds
@@ -87,32 +86,23 @@ class Research:
         self._unreachable: set[str] = set()
 
     async def summarize(
-        self,
-        prompt: str,
-        meter: Meter,
-        schema: Schema | None = None,
-        problem: str | None = None,
-        **values: Any,
+        self, prompt: str, meter: Meter, schema: Schema | None = None, **values: Any
     ) -> Reply:
         """The summarizer's reply to the template of this name, under its `<name>_system`."""
         members, prompts = self.services.members, self.services.prompts
-
-        async def by(model: Model) -> Reply:
+        models = members.stand_ins(members.lead)
+        for model in models:
             given = values | question_context(self.question) | {"small": model.profile.small}
             system, text = (prompts.render(name, **given) for name in (f"{prompt}_system", prompt))
-            reply = await model.summarize(system, with_problem(text, problem), meter, schema)
-            if model is not members.lead:
-                meter.warn(f"{model.summarizer} stood in as the summarizer. {members.lead.fault}")
-            return reply
-
-        *earlier, last = members.stand_ins(members.lead)
-        for model in earlier:
             try:
-                return await by(model)
+                reply = await model.summarize(system, text, meter, schema)
+                break
             except ServiceError as error:
-                if not (model.ended or isinstance(error, TransientError)):
+                if model is models[-1] or not (model.ended or isinstance(error, TransientError)):
                     raise
-        return await by(last)
+        if model is not members.lead:
+            meter.warn(f"{model.summarizer} stood in as the summarizer. {members.lead.fault}")
+        return reply
 
     async def probe(self, meter: Meter) -> None:
         """Search before any model is paid, so that a bad key stops the run. Runs share the finding."""
