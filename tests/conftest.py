@@ -21,7 +21,6 @@ from llmforecast.cli import main
 from llmforecast.common import clock
 from llmforecast.common.text import decode
 from llmforecast.net import retry as pacing
-from llmforecast.search import asknews
 
 SHARED = Path(__file__).parents[2] / "shared"
 SERVICES = (
@@ -87,7 +86,6 @@ def home(request, tmp_path, monkeypatch, closed_url):
         monkeypatch.setenv(name, value)
     monkeypatch.setenv("LLMFORECAST_CONFIG", str(tmp_path / ".config" / "config.toml"))
     monkeypatch.setattr(pacing, "_pacers", {})
-    asknews.account_pacer.cache_clear()
     monkeypatch.chdir(tmp_path)
     return tmp_path
 

@@ -120,6 +120,6 @@ def test_a_busy_client_overflows_with_its_hooks_and_closes_every_pool(serve):
         client.event_hooks["request"].append(mark)
         replies = await asyncio.gather(*(client.get(server.url) for _ in range(25)))
         await client.aclose()
-        return sorted(reply.json() for reply in replies), [pool.is_closed for pool in client._overflow]
+        return sorted(reply.json() for reply in replies), [pool.is_closed for pool in client._in_flight]
 
-    assert asyncio.run(main()) == ([[n, "hooked"] for n in range(25)], [True, True])
+    assert asyncio.run(main()) == ([[n, "hooked"] for n in range(25)], [True] * 3)

@@ -122,7 +122,7 @@ def test_openrouter_drops_the_temperature_before_the_guarantee(start):
 
 def test_openrouter_settles_for_any_route_when_none_takes_every_parameter(start):
     provider, server = start(OpenRouterProvider, NO_ROUTE, NO_ROUTE)
-    assert "guarantees the reply's schema" in step(provider, thinking="low").warning
+    step(provider, thinking="low")
     step(provider)
     sent = [("provider" in seen.json, "temperature" in seen.json) for seen in server.requests]
     assert sent == [(True, True), (True, False), (False, True), (False, True)]

@@ -155,9 +155,9 @@ def test_only_connecting_has_a_timeout_of_its_own(kind, server):
     assert (timeouts[0]["connect"], timeouts[0]["read"]) == (10, None)
 
 
-def test_importing_the_adapters_loads_no_sdk():
+def test_no_sdk_is_loaded_before_a_provider_is_chosen():
     code = (
-        "import sys; from llmforecast.providers import anthropic, chat, gemini;"
+        "import sys; from llmforecast.providers import judge, model, registry;"
         "print({'pydantic_ai', 'anthropic', 'openai', 'google.genai', 'genai_prices', 'httpx2'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

@@ -1,4 +1,3 @@
-import asyncio
 import threading
 from datetime import UTC, date, datetime
 
@@ -7,10 +6,9 @@ import pytest
 from llmforecast import aggregate_forecasts
 from llmforecast.common.errors import ConfigError, LostReplyError, QuotaError, ServiceError, TransientError
 from llmforecast.common.tasks import gather_or_cancel
-from llmforecast.net.http import HttpResponse
 from llmforecast.net.retry import with_retries
 from llmforecast.search import asknews
-from llmforecast.search.asknews import AskNewsSearch, PlanPacer
+from llmforecast.search.asknews import AskNewsSearch
 from llmforecast.search.base import SearchQuery, SearchResult
 from llmforecast.testing import ScriptedProvider, belief
 from tests.search.asking import search, within
@@ -72,26 +70,25 @@ def test_faults(server, reply, kind):
     server.script, engine = [reply], AskNewsSearch()
     with pytest.raises(kind) as caught:
         search(engine)
-    assert (caught.type, KEY in str(caught.value), engine.pacer.running) == (kind, False, 0)
+    assert (caught.type, KEY in str(caught.value)) == (kind, False)
 
 
 @pytest.mark.parametrize(
-    ("status", "code", "headers", "gap"),
+    ("refusal", "gap"),
     [
-        (200, 0, {}, 1.1),
-        (200, 0, {"x-concurrency-limit": "1"}, 10.5),
-        (429, 429000, {"retry-after": "9"}, 10.5),
-        (429, 429000, {}, 10.5),
-        (429, 429000, {"retry-after": "1"}, 1.1),
-        (429, 429001, {"x-concurrency-limit": "1"}, 10.5),
-        (429, 429001, {"x-concurrency-limit": "5"}, 1.1),
+        (asknews_error(503000), 1.1),
+        (asknews_error(429000, headers={"Retry-After": "9"}), 10.5),
+        (asknews_error(429000), 10.5),
+        (asknews_error(429000, headers={"Retry-After": "1"}), 1.1),
+        (asknews_error(429001), 1.1),
     ],
 )
-def test_the_plan_is_learnt_and_kept(status, code, headers, gap):
-    pacer = PlanPacer()
-    pacer.learn(HttpResponse("AskNews", status, headers, b'{"code": %d}' % code))
-    pacer.learn(HttpResponse("AskNews", 200, {}, b"{}"))
-    assert pacer.floor == gap
+def test_the_plan_is_learnt_and_kept(server, refusal, gap):
+    server.script = [refusal]
+    with pytest.raises(TransientError):
+        search(AskNewsSearch())
+    search(AskNewsSearch())
+    assert AskNewsSearch().pacer.floor == gap
 
 
 def searches(engine, n):
@@ -101,14 +98,13 @@ def searches(engine, n):
     return within(engine, lambda: gather_or_cancel(one() for _ in range(n)))
 
 
-def test_on_the_free_plan_calls_wait_their_turn_outside_the_search(server, monkeypatch):
-    monkeypatch.setattr(asknews, "PAID_GAP_SECONDS", 0)
-    monkeypatch.setattr(asknews, "FREE_GAP_SECONDS", 0.001)
-    server.script = [asknews_error(429001, headers={"X-Concurrency-Limit": "1"})]
-    engine, running = AskNewsSearch(), []
-    server.while_running = lambda: threading.Event().wait(0.05) or running.append(engine.pacer.running)
-    assert list(map(len, searches(engine, 3))) == [3] * 3
-    assert (running, server.most_running) == ([1] * 3, 1)
+def test_on_the_free_plan_calls_made_together_all_get_through(server, monkeypatch):
+    monkeypatch.setattr(asknews, "PAID_GAP_SECONDS", 0.02)
+    monkeypatch.setattr(asknews, "FREE_GAP_SECONDS", 0.25)
+    server.gap = 0.2
+    server.while_running = lambda: threading.Event().wait(0.05)
+    assert list(map(len, searches(AskNewsSearch(), 3))) == [3] * 3
+    assert (server.most_running, server.credits) == (1, 985)
 
 
 def test_on_a_paid_plan_calls_overlap(server, monkeypatch):
@@ -117,13 +113,6 @@ def test_on_a_paid_plan_calls_overlap(server, monkeypatch):
     server.while_running = threading.Barrier(5, timeout=20).wait
     searches(AskNewsSearch(), 5)
     assert (server.most_running, server.refusals) == (5, 0)
-
-
-def test_a_cancelled_call_frees_its_place(server):
-    server.script, engine = [Response({}, trickle=5)], AskNewsSearch()
-    with pytest.raises(TimeoutError):
-        within(engine, lambda: asyncio.wait_for(engine.search(SearchQuery("rates")), 0.05))
-    assert engine.pacer.running == 0
 
 
 @pytest.mark.parametrize(("price", "cap", "cost"), [("", 0.2, 0.15), ("0", 0.01, 0)])

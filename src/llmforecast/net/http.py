@@ -10,7 +10,6 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
-from http.cookiejar import CookieJar, DefaultCookiePolicy
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 from typing import Any
 from urllib.parse import urlsplit
@@ -27,9 +26,9 @@ from llmforecast.common.errors import (
     TransientError,
     UnreachableError,
 )
-from llmforecast.common.text import one_line
+from llmforecast.common.text import one_line, redact
 from llmforecast.net.retry import deadline
-from llmforecast.net.values import number
+from llmforecast.net.values import field, number
 from llmforecast.settings.env import enabled
 from llmforecast.version import VERSION
 
@@ -56,33 +55,29 @@ class SplitClient(httpx2.AsyncClient):
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
         self._options = options
-        self._overflow: list[httpx2.AsyncClient] = []
-        self._in_flight = [0]
+        self._in_flight: dict[httpx2.AsyncClient, int] = {self: 0}
 
     async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
-        index = self._pool_with_room()
-        self._in_flight[index] += 1
+        pool = self._pool_with_room()
+        self._in_flight[pool] += 1
         try:
-            return await (self._overflow[index - 1].send if index else super().send)(request, **options)
+            return await httpx2.AsyncClient.send(pool, request, **options)
         except SOCKSError as error:  # which httpcore lets through
             raise httpx2.ProxyError(f"the proxy speaks no SOCKS5: {error}", request=request) from error
         finally:
-            self._in_flight[index] -= 1
+            self._in_flight[pool] -= 1
 
-    def _pool_with_room(self) -> int:
-        for index, busy in enumerate(self._in_flight):
+    def _pool_with_room(self) -> httpx2.AsyncClient:
+        for pool, busy in self._in_flight.items():
             if busy < _MAX_REQUESTS_PER_POOL:
-                return index
-        client = httpx2.AsyncClient(**self._options)
-        client.event_hooks = self.event_hooks
-        self._overflow.append(client)
-        self._in_flight.append(0)
-        return len(self._overflow)
+                return pool
+        pool = httpx2.AsyncClient(**self._options)
+        pool.event_hooks, self._in_flight[pool] = self.event_hooks, 0
+        return pool
 
     async def aclose(self) -> None:
-        for client in self._overflow:
-            await client.aclose()
-        await super().aclose()
+        for pool in list(self._in_flight):
+            await httpx2.AsyncClient.aclose(pool)
 
 
 @cache
@@ -91,10 +86,9 @@ def _tls(file: str | None, folder: str | None) -> ssl.SSLContext:
     try:
         return httpx2.create_ssl_context()
     except OSError as error:
-        name, why = "SSL_CERT_FILE" if file else "SSL_CERT_DIR", error.strerror or error
-        why = "it holds no certificate" if isinstance(error, ssl.SSLError) else why
+        name = "SSL_CERT_FILE" if file else "SSL_CERT_DIR"
         raise ConfigError(
-            f"{name} ({file or folder}) cannot be used ({why}): name a PEM file, or unset it."
+            f"{name} cannot be used ({error.strerror}): name a PEM file, or unset it."
         ) from None
 
 
@@ -146,16 +140,10 @@ def new_client(**options: Any) -> httpx2.AsyncClient:
         raise
 
 
-def _is_untrusted(error: BaseException | None) -> bool:
-    while error and not isinstance(error, ssl.SSLCertVerificationError):
-        error = error.__cause__ or error.__context__
-    return error is not None
-
-
 def transport_fault(service: str, error: BaseException) -> TransientError:
     """The error to raise for a failed or broken connection."""
     cause = one_line(str(error), 100) or type(error).__name__
-    if _is_untrusted(error):
+    if "certificate" in str(error).lower():  # as OpenSSL, macOS and Windows all say
         why = re.sub(r"certificate verify failed: | \(_ssl.*", "", one_line(str(error)))
         return UnreachableError(
             f"The certificate of {service} is not trusted ({why}). If a proxy or your own server signs it, "
@@ -204,6 +192,18 @@ class HttpResponse:
             return json.loads(self.body)
         except (ValueError, RecursionError):
             return None
+
+    def says(self, pattern: str) -> re.Match[str] | None:
+        """Search the whole body of an error, in any case: a part may be missing, and a proxy's has another shape."""
+        return re.search(pattern, self.body.decode(errors="replace"), re.IGNORECASE)
+
+    @property
+    def detail(self) -> str:
+        """The service's own words on an error, without keys. Empty if the body is not JSON."""
+        found = self.json_or_none()
+        for name in ("detail", "error", "detail", "message"):  # in the order in which services nest them
+            found = field(found, name) or found
+        return one_line(redact(str(found or "")))
 
     def fault(self, detail: str = "", wait: float | None = None) -> ServiceError:
         wait = retry_after(self.headers) if wait is None else wait
@@ -288,12 +288,6 @@ async def public_addresses(host: str) -> list[Address]:
             f"{host} is not a public address: set {ALLOW_PRIVATE}=1 in the environment to read it."
         )
     return sorted(addresses, key=lambda address: address.version)
-
-
-def anonymous_client() -> httpx2.AsyncClient:
-    """A client for `open_public`. It keeps no cookies."""
-    no_cookies = CookieJar(DefaultCookiePolicy(allowed_domains=[]))
-    return new_client(cookies=no_cookies, timeout=httpx2.Timeout(None, connect=7.0))
 
 
 async def open_public(

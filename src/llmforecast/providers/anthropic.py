@@ -1,19 +1,19 @@
 """Anthropic's Claude."""
 
-from __future__ import annotations
-
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import quote
+
+import httpx2
+from anthropic import AsyncAnthropic
+from pydantic_ai.models.anthropic import AnthropicModel
+from pydantic_ai.providers.anthropic import AnthropicProvider as Vendor
 
 from llmforecast.common.errors import ConfigError, ServiceError
 from llmforecast.net.values import field
 from llmforecast.providers.base import Reply, Request
 from llmforecast.providers.hosted import HostedProvider
-
-if TYPE_CHECKING:
-    import httpx2
-    from pydantic_ai.models import Model as LibraryModel
+from llmforecast.providers.translate import rejection_in
 
 
 class AnthropicProvider(HostedProvider):
@@ -24,7 +24,6 @@ class AnthropicProvider(HostedProvider):
     key_env = "ANTHROPIC_API_KEY"
     origin = "https://api.anthropic.com"
     path = "/v1"
-    sdk = "pydantic_ai.models.anthropic"
     streams = True  # networks drop a connection that is silent for minutes
     model = "claude-sonnet-5-6"
     summarizer_model = "claude-haiku-5-5"
@@ -44,11 +43,7 @@ class AnthropicProvider(HostedProvider):
             raise ConfigError(f"Anthropic has retired {model}: name a current model, such as {self.model}.")
         return f"key accepted, {model} is served"
 
-    def _new_model(self, name: str) -> LibraryModel:
-        from anthropic import AsyncAnthropic
-        from pydantic_ai.models.anthropic import AnthropicModel
-        from pydantic_ai.providers.anthropic import AnthropicProvider as Vendor
-
+    def _new_model(self, name: str) -> AnthropicModel:
         client = AsyncAnthropic(
             api_key=self._key,
             default_headers={"Authorization": f"Bearer {self._key}"},  # outranks ANTHROPIC_CUSTOM_HEADERS
@@ -77,8 +72,6 @@ class AnthropicProvider(HostedProvider):
 
     async def _generate(self, request: Request, *, is_step: bool) -> Reply:
         """Generate. Earlier thinking whose signature is refused is left out: the replies' text holds the beliefs."""
-        from llmforecast.providers.translate import rejection_in
-
         try:
             return await super()._generate(request, is_step=is_step)
         except ServiceError as error:

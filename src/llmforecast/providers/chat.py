@@ -1,23 +1,27 @@
 """The providers that speak Chat Completions: what they share, then OpenAI, DeepSeek, OpenRouter and any server."""
 
-from __future__ import annotations
-
 import os
 import re
 from dataclasses import asdict, dataclass, replace
-from typing import TYPE_CHECKING, Any
+from decimal import Decimal
+from typing import Any
+
+import httpx2
+from openai import AsyncOpenAI
+from openai.types.chat import ChatCompletion
+from pydantic_ai.models.openai import LenientChatCompletion, OpenAIChatModel
+from pydantic_ai.profiles.openai import OpenAIModelProfile
+from pydantic_ai.providers.openai_compatible import OpenAICompatibleProvider
+from pydantic_ai.usage import RequestUsage
 
 from llmforecast.common.errors import ConfigError, ForecastError, ServiceError
 from llmforecast.common.usage import Usage
 from llmforecast.net.retry import with_retries
-from llmforecast.net.values import field
+from llmforecast.net.values import amount, field
 from llmforecast.providers.base import OutputMode, Reply, Request, quoted
 from llmforecast.providers.hosted import HostedProvider
+from llmforecast.providers.translate import LateError, rejection_in
 from llmforecast.settings.env import find_key
-
-if TYPE_CHECKING:
-    import httpx2
-    from pydantic_ai.models import Model as LibraryModel
 
 LEVELS = ("off", "minimal", "low", "medium", "high", "xhigh", "max")
 # What a call can go without, the least missed first, and the words by which a server refuses it.
@@ -33,6 +37,51 @@ _MIN_CHARACTERS_TO_JUDGE = 2000
 _USUAL_WINDOWS = (2048, 4096, 8192, 16_384, 32_768)
 _RUN = re.compile(r"(.)\1{2,}", re.DOTALL)  # rules and indentation, of which one token holds dozens
 _REMEDY = "widen the server's window (OLLAMA_CONTEXT_LENGTH for Ollama), and set `context_tokens` to match."
+_PROFILE = OpenAIModelProfile(
+    supports_json_schema_output=True,
+    supports_json_object_output=True,
+    # No tag is read as reasoning here. `without_reasoning` does that, and knows a tag that is only mentioned.
+    thinking_tags=("\0", "\0"),
+)
+
+
+class _LenientModel(OpenAIChatModel):
+    """The library's model, for the protocol as servers other than OpenAI speak it."""
+
+    def validate_completion(self, response: ChatCompletion) -> Any:
+        """Raise an error that came under HTTP 200, and do without the fields that only label a reply."""
+        body = response.model_dump(warnings=False, exclude_none=True, exclude={"usage"})
+        choice = next(iter(body.get("choices") or [{}]))
+        if error := body.get("error") or field(choice, "error"):
+            code = str(field(error, "code"))
+            status = int(code) if re.fullmatch(r"[45]\d\d", code) else 502
+            raise LateError(status, self.model_name, error, self._map_usage(response))
+        body = {"id": "", "model": self.model_name, **body, "object": "chat.completion"}
+        if isinstance(choice, dict) and choice:
+            message = (choice.get("message") or {}) | {"role": "assistant"}
+            body["choices"] = [choice | {"index": 0, "message": message}]
+        completion = LenientChatCompletion.model_validate(body)
+        completion.usage = response.usage
+        return completion
+
+    def _map_usage(self, response: ChatCompletion) -> RequestUsage:
+        """The usage, in which any count may be missing, with the cost that a router reports."""
+        given = response.model_dump(warnings=False, include={"usage"})["usage"]
+        details, cost = field(given, "prompt_tokens_details"), amount(field(given, "cost"))
+        if field(given, "is_byok") is True:  # the vendor bills the user's own key, and `cost` is only the fee
+            upstream = amount(field(field(given, "cost_details"), "upstream_inference_cost"))
+            cost = None if upstream is None else upstream + (cost or 0)
+        return RequestUsage(
+            input_tokens=_count(given, "prompt_tokens"),
+            cache_read_tokens=_count(given, "prompt_cache_hit_tokens") or _count(details, "cached_tokens"),
+            cache_write_tokens=_count(details, "cache_write_tokens"),
+            output_tokens=_count(given, "completion_tokens"),
+            cost=None if cost is None else Decimal(cost),
+        )
+
+
+def _count(counts: object, name: str) -> int:
+    return int(amount(field(counts, name)) or 0)
 
 
 def drop_openai_headers(request: httpx2.Request) -> None:
@@ -47,8 +96,8 @@ def drop_openai_headers(request: httpx2.Request) -> None:
 class ChatProvider(HostedProvider):
     """A server of Chat Completions. A parameter that it refuses is left out from then on."""
 
-    sdk = "llmforecast.providers.chat_model"
     resends_turns = False
+    reached = "key accepted"  # what it shows that the server lists its models
     unsupported: frozenset[str] = frozenset()  # keys of `_OPTIONAL` that are known to be refused
 
     def __init__(self, base_url: str | None = None) -> None:
@@ -60,9 +109,9 @@ class ChatProvider(HostedProvider):
 
     async def check(self, model: str) -> str:
         names = await self._model_names()
-        if model not in names:  # aliases are served without being listed
-            return f"key accepted, but {model} is not among the models listed ({quoted(', '.join(names))})"
-        return f"key accepted, {model} is served"
+        if (model := model or _only_model(names)) not in names:  # aliases are served without being listed
+            return f"{self.reached}, but {model} is not among the models listed ({quoted(', '.join(names))})"
+        return f"{self.reached}, {quoted(model)} is served"
 
     async def _model_names(self) -> list[str]:
         listing = await self._get("/models", {"Authorization": f"Bearer {self._key}"})
@@ -70,10 +119,17 @@ class ChatProvider(HostedProvider):
             raise ConfigError(f"{self.title} sent no list of models: check the address.")
         return [str(field(model, "id")) for model in listing["data"] or []]  # Ollama's starts as null
 
-    def _new_model(self, name: str) -> LibraryModel:
-        from llmforecast.providers.chat_model import chat_model
-
-        return chat_model(name, self.name, self._key, self._url_of(name), self.http)
+    def _new_model(self, name: str) -> OpenAIChatModel:
+        client = AsyncOpenAI(
+            api_key=self._key,
+            default_headers={"Authorization": f"Bearer {self._key}"},  # outranks OPENAI_CUSTOM_HEADERS
+            base_url=self._url_of(name),
+            http_client=self.http,
+            timeout=self.http.timeout,
+            max_retries=0,
+        )
+        provider = OpenAICompatibleProvider(self.name, openai_client=client, profile=lambda _: _PROFILE)
+        return _LenientModel(name, provider=provider)
 
     def _url_of(self, model: str) -> str:
         return self._base_url
@@ -104,33 +160,22 @@ class ChatProvider(HostedProvider):
         return "text" if "json_object" in refused else "prompted"
 
     async def _generate(self, request: Request, *, is_step: bool) -> Reply:
-        from llmforecast.providers.translate import rejection_in
-
         # JSON mode insists on the word "JSON" in the prompt.
         if request.schema is not None and "json" not in request.system.lower():
             request = replace(request, system=f"{request.system}\n\nReply with one JSON object.".lstrip())
         while True:  # refusals are free, and each round drops one more of a few parameters
-            sent = self._optional_parameters(request, is_step)
+            left = [name for name in _OPTIONAL if name not in self._refused(request)]
             try:
                 return await super()._generate(request, is_step=is_step)
             except ForecastError as error:
                 rejection = rejection_in(error)
                 if not (rejection and rejection.status in (400, 404, 422, 501)):
                     raise
-                if not (parameter := next((name for name in sent if rejection.says(_OPTIONAL[name])), None)):
+                if not (parameter := next((name for name in left if rejection.says(_OPTIONAL[name])), None)):
                     raise
             self._refused(request).add(parameter)
             if parameter == "provider":  # so the temperature was not to blame
                 self._refused(request).discard("temperature")
-
-    def _optional_parameters(self, request: Request, is_step: bool) -> list[str]:
-        """The keys of `_OPTIONAL` that this call would carry now."""
-        settings = self._settings(request, is_step)
-        sent = {*settings["extra_body"], *settings.keys() & {"temperature"}}
-        if request.schema is not None:
-            formats = {"native": "json_schema", "prompted": "json_object"}
-            sent.add(formats.get(self._json_mode(request, is_step), ""))
-        return [name for name in _OPTIONAL if name in sent]
 
 
 class OpenAIProvider(ChatProvider):
@@ -207,13 +252,6 @@ class OpenRouterProvider(ChatProvider):
     def _thinking(self, level: str) -> dict[str, Any]:
         return {"reasoning": {"effort": "none" if level == "off" else level}}
 
-    async def _generate(self, request: Request, *, is_step: bool) -> Reply:
-        reply = await super()._generate(request, is_step=is_step)
-        if request.schema is None or "provider" not in self._refused(request):
-            return reply
-        no_route = f"OpenRouter has no route to {request.model} that guarantees the reply's schema"
-        return replace(reply, warning=f"{no_route}, so more replies may need repair.")
-
 
 @dataclass(frozen=True)
 class _PromptSize:
@@ -230,6 +268,7 @@ class CompatibleProvider(ChatProvider):
     name = "compatible"
     title = "The model server"
     key_env = "LLMFORECAST_API_KEY"
+    reached = "reached"
     model = ""
     max_output_tokens = 4096
     output_limit = 16_384
@@ -248,13 +287,7 @@ class CompatibleProvider(ChatProvider):
         return None
 
     async def prepare(self, model: str) -> str:
-        return await super().prepare(model or _only_model(await with_retries(self._model_names)))
-
-    async def check(self, model: str) -> str:
-        names = await self._model_names()
-        if model and model not in names:
-            return f"reached, but {model} is not among the models listed ({quoted(', '.join(names))})"
-        return f"reached, {model or quoted(_only_model(names))} is served"
+        return model or _only_model(await with_retries(self._model_names))
 
     async def _generate(self, request: Request, *, is_step: bool) -> Reply:
         """Generate, and check the count of tokens, which shows when Ollama has silently cut a long prompt."""

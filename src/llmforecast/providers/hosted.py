@@ -1,26 +1,23 @@
-"""The one adapter for models behind an API. It calls pydantic-ai, and a provider adds its defaults and quirks.
+"""The one adapter for models behind an API. It calls pydantic-ai, and a provider adds its defaults and quirks."""
 
-The library and the vendors' SDKs are slow to import, so no provider loads them before it is prepared.
-"""
-
-from __future__ import annotations
-
-import importlib
 from abc import abstractmethod
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import httpx2
+from pydantic_ai.direct import model_request, model_request_stream
+from pydantic_ai.exceptions import ModelHTTPError
+from pydantic_ai.messages import ModelResponse
+from pydantic_ai.models import Model as LibraryModel
 
 from llmforecast.common.errors import ForecastError
 from llmforecast.common.usage import Usage
+from llmforecast.net.http import proxy_hint
 from llmforecast.net.retry import deadline
-from llmforecast.net.services import checked_url, require_key, service_origin
+from llmforecast.net.services import require_key, service_origin
+from llmforecast.providers import translate
 from llmforecast.providers.base import OutputMode, Provider, Reply, Request
 from llmforecast.providers.catalog import list_price
-
-if TYPE_CHECKING:
-    import httpx2
-    from pydantic_ai.messages import ModelResponse
-    from pydantic_ai.models import Model as LibraryModel
 
 
 class HostedProvider(Provider):
@@ -30,16 +27,14 @@ class HostedProvider(Provider):
     key_env: str
     origin: str
     path = ""
-    sdk: str  # the module to import
     streams = False
     resends_turns = True  # the model's own turns go back as they came, for their signatures
 
     def __init__(self, base_url: str | None = None) -> None:
         self._key = self._find_key()
-        if base_url:
-            self._base_url = checked_url(base_url, "`base_url`")
-        else:
-            self._base_url = service_origin(self.name, self.origin) + self.path
+        self._base_url = (
+            base_url.rstrip("/") if base_url else service_origin(self.name, self.origin) + self.path
+        )
 
     def _find_key(self) -> str:
         return require_key(self.title, self.key_env)
@@ -50,11 +45,6 @@ class HostedProvider(Provider):
 
     def price(self, model: str, usage: Usage) -> float | None:
         return list_price(self.name, model, usage)
-
-    async def prepare(self, model: str) -> str:
-        for module in (self.sdk, "llmforecast.providers.translate"):
-            importlib.import_module(module)  # here, so that it is outside the first call's deadline
-        return model
 
     async def complete(self, request: Request) -> Reply:
         return await self._generate(request, is_step=False)
@@ -89,8 +79,6 @@ class HostedProvider(Provider):
         return model
 
     async def _generate(self, request: Request, *, is_step: bool) -> Reply:
-        from llmforecast.providers import translate
-
         settings = self._settings(request, is_step)
         mode = "text" if request.schema is None else self._json_mode(request, is_step)
         response = await self._send(request, settings, mode)
@@ -98,18 +86,11 @@ class HostedProvider(Provider):
         if not self.resends_turns:
             reply = replace(reply, native=None)
         if "temperature" not in settings and request.temperature not in (None, 1):  # 1 is models' default
-            unused = (
-                f"{request.model} takes no temperature with these settings, so `temperature` had no effect."
-            )
-            reply = replace(reply, warning=unused)
+            unused = f"{request.model} takes no temperature with these settings"
+            reply = replace(reply, warning=f"{unused}, so `temperature` had no effect.")
         return reply
 
     async def _send(self, request: Request, settings: Any, mode: OutputMode) -> ModelResponse:
-        from pydantic_ai.direct import model_request, model_request_stream
-        from pydantic_ai.exceptions import ModelHTTPError
-
-        from llmforecast.providers import translate
-
         model, messages = self._model(request.model), translate.messages(request)
         options: dict[str, Any] = {
             "model_settings": settings,
@@ -132,8 +113,6 @@ class HostedProvider(Provider):
 
     async def _get(self, path: str, headers: dict[str, str], model: str | None = None) -> Any:
         """The JSON at one of the service's addresses that cost nothing, or None if it sends other text."""
-        import httpx2
-
         try:
             async with deadline(self.title, 20):
                 response = (await self.http.get(self._base_url + path, headers=headers)).raise_for_status()
@@ -144,10 +123,7 @@ class HostedProvider(Provider):
             return None
 
     def _fault(self, error: Exception, model: str | None) -> ForecastError:
-        from llmforecast.net.http import proxy_hint
-        from llmforecast.providers.translate import sorted_fault
-
-        fault = sorted_fault(error, self.title, self.key_env, model)
+        fault = translate.sorted_fault(error, self.title, self.key_env, model)
         hint = proxy_hint(self._base_url)
         # Over plain HTTP a proxy's own refusal looks like the server's.
         if self._base_url.lower().startswith("http:") and hint not in str(fault):

@@ -53,7 +53,7 @@ class LocalProvider(ChatProvider):
 
     async def prepare(self, model: str) -> str:
         await in_daemon_thread(lambda: _address(model))
-        return await super().prepare(model)
+        return model
 
     def _url_of(self, model: str) -> str:
         return _address(model)

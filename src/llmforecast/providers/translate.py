@@ -1,10 +1,8 @@
-"""Our requests, replies and faults in pydantic-ai's terms. Importing this module loads the library."""
+"""Our requests, replies and faults in pydantic-ai's terms."""
 
 import json
-import re
 import warnings
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 
 import httpx2
@@ -37,20 +35,23 @@ from llmforecast.common.errors import (
 )
 from llmforecast.common.replies import final_object
 from llmforecast.common.usage import Usage
-from llmforecast.net.http import HttpResponse, retry_after, status_fault, transport_fault
+from llmforecast.net.http import HttpResponse, transport_fault
 from llmforecast.providers.base import STEP_FUNCTION, Message, OutputMode, Reply, Request, quoted
 
 # Vendors give these under several statuses, so their words decide.
 _NO_CREDIT = (
     "insufficient_quota|key limit exceeded|billing_error|spend_limit_reached|credit balance|api usage limits"
 )
-_DAILY_QUOTA = r'per[- ]day|"quotaid": "[^"]*perday'
+_DAILY_QUOTA = r'per[- ]day|"quotaid":\s*"[^"]*perday'
 _ZERO_QUOTA = r"limit: 0(?!\.?\d)"
 _UNKNOWN_MODEL = (
     r"model_not_found|not a valid model|supported api model names|model\b.{0,80}\bnot (exist|found)"
 )
 _TOO_LARGE = "context.(length|size|window)|request too large|prompt is too long|input token count"
-_BAD_THINKING = "effort|reasoning is mandatory|support thinking|thinking.?(level|config)|thinking is not"
+_BAD_SETTINGS = {
+    "thinking": "effort|reasoning is mandatory|support thinking|thinking.?(level|config)|thinking is not",
+    "max_output_tokens": "max_tokens|max_completion_tokens",
+}
 # A retired model is reported in our own words, once its service has answered for it.
 warnings.filterwarnings("ignore", "Model .* is deprecated by its provider")
 warnings.filterwarnings("ignore", "Failed to extract usage")  # such a call has an unknown cost
@@ -70,44 +71,19 @@ class LateError(library.ModelHTTPError):
         self.usage = usage
 
 
-@dataclass(frozen=True)
-class Rejection:
-    """A server's answer that is an error. `began` says that it came under HTTP 200, once work had started."""
-
-    status: int
-    body: Any
-    wait: float | None = None
-    began: bool = False
-
-    def says(self, pattern: str) -> re.Match[str] | None:
-        """Search the whole body in lower case: any part of it may be missing, and a proxy's has another shape."""
-        return re.search(pattern, json.dumps(self.body, default=str).lower())
-
-    @property
-    def detail(self) -> str:
-        inner = self.body
-        for name in ("error", "message"):
-            if isinstance(inner, dict):
-                inner = inner.get(name) or inner
-        return quoted(inner)
-
-
 def _causes(error: BaseException) -> list[BaseException]:
     return [error, *(_causes(error.__cause__) if error.__cause__ else ())]
 
 
-def rejection_in(error: BaseException) -> Rejection | None:
+def rejection_in(error: BaseException, service: str = "") -> HttpResponse | None:
     """The server's answer behind an error, if it was a rejection."""
     for cause in _causes(error):
         if isinstance(cause, library.ModelHTTPError):
-            return Rejection(cause.status_code, cause.body, retry_after(cause.headers or {}), cause.in_stream)
+            body = json.dumps(cause.body, default=str).encode()
+            return HttpResponse(service, cause.status_code, cause.headers or {}, body)
         response = getattr(cause, "response", None)
         if isinstance(response, httpx2.Response) and not response.is_success:
-            try:
-                body = response.json()
-            except ValueError:
-                body = response.text
-            return Rejection(response.status_code, body, retry_after(response.headers))
+            return HttpResponse(service, response.status_code, response.headers, response.content)
     return None
 
 
@@ -115,12 +91,8 @@ def sorted_fault(error: Exception, service: str, key_env: str, model: str | None
     """Our error for whatever the library, an SDK or the connection raised."""
     if isinstance(error, ForecastError):
         return error
-    if rejection := rejection_in(error):
-        fault = (
-            _account_fault(error, rejection, service, key_env)
-            or (_request_fault(error, rejection, service, model) if model else None)
-            or _status_fault(rejection, service)
-        )
+    if rejection := rejection_in(error, service):
+        fault = rejection_fault(rejection, key_env, model, error)
         if isinstance(error, LateError) and isinstance(fault, ServiceError):
             fault.usage = usage_of(error.usage)
         return fault
@@ -148,30 +120,32 @@ def usage_of(counts: RequestUsage) -> Usage | None:
     )
 
 
-def usage_in(reply: object, vendor: str, layout: str) -> Usage | None:
-    """The token counts in a vendor's raw reply, or None if it has none. `layout` is genai-prices' API flavor."""
-    return usage_of(
-        RequestUsage.extract(
-            reply, provider=vendor, provider_url="", provider_fallback=vendor, api_flavor=layout
-        )
-    )
-
-
-def response_fault(answer: HttpResponse, key_env: str) -> ForecastError:
-    """Our error for a vendor's rejection of a request that was sent without the library."""
-    error = library.ModelHTTPError(answer.status, "", answer.json_or_none() or "", headers=answer.headers)
-    return sorted_fault(error, answer.service, key_env, None)
-
-
 def too_large(model: str | None, detail: str, usage: Usage | None = None) -> ServiceError:
     remedy = "lower `context_tokens` or `max_output_tokens`"
     return ServiceError(f"The call is too large for {model} ({detail}): {remedy}.", usage=usage)
 
 
-def _account_fault(
-    error: Exception, rejection: Rejection, service: str, key_env: str
-) -> ForecastError | None:
-    status, detail = rejection.status, rejection.detail
+def rejection_fault(
+    rejection: HttpResponse, key_env: str, model: str | None = None, error: Exception | None = None
+) -> ForecastError:
+    """Our error for a vendor's rejection. `error` is the library's, where the request went through it."""
+    if fault := _account_fault(rejection, key_env, error) or (
+        model and _request_fault(rejection, model, error)
+    ):
+        return fault
+    if rejection.status in (404, 405):
+        remedy = "check the address, which for most servers ends in /v1"
+        return ConfigError(
+            f"{rejection.service} answered HTTP {rejection.status} ({rejection.detail}): {remedy}."
+        )
+    delay = rejection.says(r'"retrydelay":\s*"(\d+(?:\.\d+)?)s"')
+    fault = rejection.fault(rejection.detail, float(delay[1]) if delay else None)
+    has_begun = getattr(error, "in_stream", False)  # the error came under HTTP 200, once work had started
+    return LostReplyError(str(fault)) if has_begun and rejection.status >= 500 else fault
+
+
+def _account_fault(rejection: HttpResponse, key_env: str, error: Exception | None) -> ForecastError | None:
+    service, status, detail = rejection.service, rejection.status, rejection.detail
     if status == 401 or rejection.says("api_key_invalid"):
         return ConfigError(f"{service} refused the key: check {key_env}.")
     # Gemini names a delay of under a minute with these too, but no such wait will help.
@@ -192,8 +166,8 @@ def _account_fault(
     return None
 
 
-def _request_fault(error: Exception, rejection: Rejection, service: str, model: str) -> ForecastError | None:
-    status, detail = rejection.status, rejection.detail
+def _request_fault(rejection: HttpResponse, model: str, error: Exception | None) -> ForecastError | None:
+    service, status, detail = rejection.service, rejection.status, rejection.detail
     if status >= 500:
         if rejection.says("context size has been exceeded"):  # llama.cpp, whose calls share one window
             return CrowdedError(f"{service}'s window is full: widen it, or lower `context_tokens`.")
@@ -209,23 +183,10 @@ def _request_fault(error: Exception, rejection: Rejection, service: str, model: 
         or rejection.says(_TOO_LARGE)
     ):
         return too_large(model, detail)
-    if status in (400, 422) and rejection.says(_BAD_THINKING):
-        return ConfigError(
-            f"{service} refused the thinking level for {model} ({detail}): choose another with `thinking`."
-        )
-    if status in (400, 422) and rejection.says("max_tokens|max_completion_tokens"):
-        return ConfigError(f"{service} refused the output cap ({detail}): set `max_output_tokens`.")
+    for setting, words in _BAD_SETTINGS.items():
+        if status in (400, 422) and rejection.says(words):
+            return ConfigError(f"{service} refused a setting for {model} ({detail}): change `{setting}`.")
     return None
-
-
-def _status_fault(rejection: Rejection, service: str) -> ForecastError:
-    status, detail = rejection.status, rejection.detail
-    if status in (404, 405):
-        remedy = "check the address, which for most servers ends in /v1"
-        return ConfigError(f"{service} answered HTTP {status} ({detail}): {remedy}.")
-    delay = rejection.says(r'"retrydelay": "(\d+(?:\.\d+)?)s"')
-    fault = status_fault(service, status, detail, float(delay[1]) if delay else rejection.wait)
-    return LostReplyError(str(fault)) if rejection.began and status >= 500 else fault
 
 
 def messages(request: Request) -> list[ModelMessage]:

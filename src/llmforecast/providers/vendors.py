@@ -1,20 +1,19 @@
 """The other vendors that pydantic-ai knows. It builds their clients, from our key and address."""
 
-from __future__ import annotations
-
 import inspect
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import urlsplit
+
+import httpx2
+from pydantic_ai.models import Model as LibraryModel
+from pydantic_ai.models import infer_model
+from pydantic_ai.providers import infer_provider_class
 
 from llmforecast.common.errors import ConfigError
 from llmforecast.providers.base import OutputMode, Request, quoted
 from llmforecast.providers.chat import LEVELS, drop_openai_headers
 from llmforecast.providers.hosted import HostedProvider
 from llmforecast.settings.env import find_key, key_variable
-
-if TYPE_CHECKING:
-    import httpx2
-    from pydantic_ai.models import Model as LibraryModel
 
 _SIGNED_IN = ("bedrock", "bedrock-mantle", "google-cloud")  # with no key, the cloud's own credentials serve
 _OWN_HTTP = ("cohere", "groq", "huggingface")  # their SDKs cannot use our client
@@ -24,12 +23,9 @@ class VendorProvider(HostedProvider):
     """A vendor by the library's name for it. It has no default model, and the main model also summarizes."""
 
     origin = model = ""
-    sdk = "pydantic_ai.direct"
     thinking_levels = LEVELS
 
     def __init__(self, name: str, base_url: str | None = None) -> None:
-        from pydantic_ai.providers import infer_provider_class
-
         self.name = self.title = name
         self.key_env = key_variable(name)
         try:
@@ -57,7 +53,7 @@ class VendorProvider(HostedProvider):
             self._model(model)
         except Exception as error:  # each SDK has its own, for a missing region or endpoint
             raise ConfigError(f"{self.name} cannot be called: {quoted(error)}") from error
-        return await super().prepare(model)
+        return model
 
     async def check(self, model: str) -> str:
         await self.prepare(model)
@@ -67,8 +63,6 @@ class VendorProvider(HostedProvider):
         drop_openai_headers(request)
 
     def _new_model(self, name: str) -> LibraryModel:
-        from pydantic_ai.models import infer_model
-
         return infer_model(f"{self.name}:{name}", lambda _: self._new_vendor())
 
     def _new_vendor(self) -> Any:

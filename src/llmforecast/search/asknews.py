@@ -3,18 +3,16 @@
 import logging
 import math
 from datetime import datetime, timedelta
-from functools import cache
+from itertools import islice
 from typing import Any
 
 from llmforecast.common import clock
-from llmforecast.common.errors import ConfigError, ForecastError, LostReplyError, QuotaError
-from llmforecast.common.text import one_line, redact
-from llmforecast.net.http import HttpResponse, retry_after, send
-from llmforecast.net.retry import Pacer
+from llmforecast.common.errors import ConfigError, LostReplyError
+from llmforecast.net.http import retry_after, send
 from llmforecast.net.services import require_key, service_origin
 from llmforecast.net.values import Item, amount, array, field, objects, text
 from llmforecast.search.base import BilledResults, SearchEngine, SearchQuery, SearchResult
-from llmforecast.search.markup import clean_result, truncate_query
+from llmforecast.search.markup import NO_CREDIT, clean_result, search_fault, truncate_query
 from llmforecast.settings.env import trusted_setting
 
 log = logging.getLogger(__name__)
@@ -22,41 +20,10 @@ log = logging.getLogger(__name__)
 MAX_RESULTS = 10
 WINDOW = timedelta(days=150)
 FREE_GAP_SECONDS, PAID_GAP_SECONDS = 10.5, 1.1  # each with a margin
-_PAID_CONCURRENCY = 5
 _KEY, _PRICE = "ASKNEWS_API_KEY", "LLMFORECAST_ASKNEWS_PRICE"
 _ARCHIVE_CREDITS = 5
 _CREDIT_USD = "0.03"  # the list price of one beyond the smallest paid plan's allowance
-_USAGE_LIMIT, _RATE_LIMIT = "403012", "429000"
-
-
-class PlanPacer(Pacer):
-    """A pacer that also limits the calls under way, so that a call waits before its deadline starts.
-
-    It assumes a paid plan until a reply shows the free one, which costs at most a refused call.
-    """
-
-    def __init__(self) -> None:
-        super().__init__(PAID_GAP_SECONDS)
-        self.running, self._concurrency = 0, 1
-
-    def _ready(self) -> float:
-        return math.inf if self.running >= self._concurrency else super()._ready()
-
-    def learn(self, answer: HttpResponse) -> None:
-        free = self.floor == FREE_GAP_SECONDS
-        if stated := amount(answer.headers.get("x-concurrency-limit")):
-            free = stated < 2
-        elif answer.status == 429:  # a paid plan's rate limit is over within a second
-            wait = retry_after(answer.headers)
-            brief = _code(answer) == _RATE_LIMIT and wait is not None and wait <= PAID_GAP_SECONDS
-            free = free or not brief
-        self.floor = FREE_GAP_SECONDS if free else PAID_GAP_SECONDS
-        self._concurrency = 1 if free else _PAID_CONCURRENCY
-
-
-@cache
-def account_pacer(url: str, key: str) -> PlanPacer:
-    return PlanPacer()
+_RATE_LIMIT = 429000
 
 
 class AskNewsSearch(SearchEngine):
@@ -65,6 +32,7 @@ class AskNewsSearch(SearchEngine):
     name = "asknews"
 
     def __init__(self) -> None:
+        self.seconds_apart = PAID_GAP_SECONDS  # until a refusal shows that the plan is the free one
         self._key = require_key("AskNews", _KEY)
         self._url = service_origin("asknews", "https://api.asknews.app") + "/v1/news/search"
         price = amount(trusted_setting(_PRICE) or _CREDIT_USD)
@@ -72,10 +40,6 @@ class AskNewsSearch(SearchEngine):
             raise ConfigError(f"{_PRICE} must be the dollars that a credit costs, such as 0.03 or 0.")
         self._credit_usd = price
         self.cost_per_search = _ARCHIVE_CREDITS * price
-
-    @property
-    def pacer(self) -> PlanPacer:
-        return account_pacer(self._url, self._key)
 
     async def search(self, query: SearchQuery) -> BilledResults:
         now = clock.now()
@@ -96,11 +60,9 @@ class AskNewsSearch(SearchEngine):
         in_time = [article for article in articles if cutoff is None or _is_before(article, cutoff)]
         if articles and not in_time:
             log.warning("AskNews gave only articles that are undated or too late for %s.", query.before)
-        results = BilledResults(filter(None, map(_result, in_time)))
-        del results[query.max_results :]
-        if (used := amount(field(reply, "usage", "credits"))) is not None:
-            results.cost_usd = used * self._credit_usd
-        return results
+        used = amount(field(reply, "usage", "credits"))
+        hits = islice(filter(None, map(_result, in_time)), query.max_results)
+        return BilledResults(hits, None if used is None else used * self._credit_usd)
 
     async def check(self) -> None:
         """Try the key on the last day's news, for one credit in place of five."""
@@ -109,16 +71,18 @@ class AskNewsSearch(SearchEngine):
     async def _get(self, **params: Any) -> Item:
         params |= {"return_type": "dicts", "method": "kw", "strategy": "default"}
         headers = {"Authorization": f"Bearer {self._key}", "Accept": "application/json"}
-        self.pacer.running += 1
-        try:
-            answer = await send(
-                self.http, "AskNews", "GET", self._url, seconds=60, params=params, headers=headers
-            )
-        finally:
-            self.pacer.running -= 1
-        self.pacer.learn(answer)
+        answer = await send(
+            self.http, "AskNews", "GET", self._url, seconds=60, params=params, headers=headers
+        )
+        code = field(answer.json_or_none(), "code")
+        # A paid plan's rate limit is over within a second.
+        if code == _RATE_LIMIT and (retry_after(answer.headers) or math.inf) > PAID_GAP_SECONDS:
+            self.pacer.floor = FREE_GAP_SECONDS
+        if answer.status == 403 and code and not answer.says(NO_CREDIT):  # with no code, it may be a proxy's
+            remedy = "check its plan, or choose another `search`"
+            raise ConfigError(f"AskNews does not let this key search ({answer.detail}): {remedy}.")
         if answer.status != 200:
-            raise _fault(answer)
+            raise search_fault(answer, _KEY)
         reply = answer.json()
         if not isinstance(reply, dict) or not isinstance(reply.get("as_dicts", ""), list | None):
             raise LostReplyError("AskNews answered with something other than search results.")
@@ -141,20 +105,3 @@ def _result(article: Item) -> SearchResult | None:
         [summary and f"Summary by AskNews: {summary}"],
         clock.parse_time(article.get("pub_date")),
     )
-
-
-def _code(answer: HttpResponse) -> str:
-    return text(field(answer.json_or_none(), "code"))
-
-
-def _fault(answer: HttpResponse) -> ForecastError:
-    detail = one_line(redact(str(field(answer.json_or_none(), "detail") or "")))
-    if answer.status == 401:
-        return ConfigError(f"AskNews refused the key: check {_KEY}, or choose another `search`.")
-    if answer.status == 402 or _code(answer) == _USAGE_LIMIT:
-        return QuotaError("AskNews's allowance is spent: raise it, or choose another `search`.")
-    if answer.status == 403 and _code(answer):  # with no code, it may be a proxy's
-        return ConfigError(
-            f"AskNews does not let this key search ({detail}): check its plan, or choose another `search`."
-        )
-    return answer.fault(detail)

@@ -1,7 +1,7 @@
 """What an adapter for a search engine owes, and what it is given."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 
@@ -58,7 +58,9 @@ class Page:
 class BilledResults(list[SearchResult]):
     """Hits, with the cost that the service reported for them."""
 
-    cost_usd: float | None = None
+    def __init__(self, hits: Iterable[SearchResult], cost_usd: float | None) -> None:
+        super().__init__(hits)
+        self.cost_usd = cost_usd
 
 
 class SearchEngine(Connected, ABC):

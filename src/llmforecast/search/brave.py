@@ -1,17 +1,12 @@
 """Brave's web search."""
 
-import logging
-
 from llmforecast.common import clock
-from llmforecast.common.errors import ConfigError, ForecastError, LostReplyError, QuotaError, TransientError
-from llmforecast.common.text import redact
+from llmforecast.common.errors import LostReplyError, TransientError
 from llmforecast.net.http import HttpResponse, send
 from llmforecast.net.services import require_key, service_origin
-from llmforecast.net.values import Item, amount, array, field, mapping, objects
+from llmforecast.net.values import Item, amount, array, field, objects
 from llmforecast.search.base import SearchEngine, SearchQuery, SearchResult
-from llmforecast.search.markup import clean_result, displayed_age, truncate_query
-
-log = logging.getLogger(__name__)
+from llmforecast.search.markup import clean_result, displayed_age, search_fault, truncate_query
 
 MAX_WORDS = 50
 MAX_RESULTS = 20
@@ -36,14 +31,18 @@ class BraveSearch(SearchEngine):
         answer = await send(self.http, "Brave", "GET", self._url, params=params, headers=headers)
         if calls_a_second := _first_number(answer, "x-ratelimit-limit"):
             self.pacer.floor = _MARGIN / max(calls_a_second, 1)
-        error = mapping(field(answer.json_or_none(), "error"))
-        if answer.status == 200 and not error:
+        if answer.status == 200 and not field(answer.json(), "error"):
             return parse_results(answer.json())[: query.max_results]
-        if option := _refused_option(answer, error, params):
-            log.info("searching Brave without %s, which this plan lacks", option)
-            self._not_in_plan.add(option)
-            raise TransientError(f"This Brave plan does not include {option}.")
-        raise _fault(answer, error)
+        for option in _PLAN_OPTIONS:  # how a plan refuses one is undocumented, so its name counts as well
+            if (
+                answer.status in (400, 403, 422)
+                and option in params
+                and answer.says(f"OPTION_NOT_IN_PLAN|{option}")
+            ):
+                self._not_in_plan.add(option)
+                raise TransientError(f"This Brave plan does not include {option}.")
+        wait = _first_number(answer, "x-ratelimit-reset") if answer.status == 429 else None
+        raise search_fault(answer, "BRAVE_API_KEY", wait)
 
     def _params(self, query: SearchQuery) -> dict[str, str]:
         params = {
@@ -72,27 +71,6 @@ def _result(item: Item) -> SearchResult | None:
     snippets = [item.get("description"), *array(item.get("extra_snippets"))]
     published = clock.parse_time(item.get("page_age")) or displayed_age(item.get("age"))
     return clean_result(item.get("title"), item.get("url"), snippets, published)
-
-
-def _refused_option(answer: HttpResponse, error: Item, params: dict[str, str]) -> str | None:
-    """An option to do without. How a plan refuses one is undocumented, so its name counts as well."""
-    if answer.status not in (400, 403, 422):
-        return None
-    sent = [option for option in _PLAN_OPTIONS if option in params]
-    named = [option for option in sent if option in str(error)]
-    suspects = named or (sent if error.get("code") == "OPTION_NOT_IN_PLAN" else [])
-    return suspects[0] if suspects else None
-
-
-def _fault(answer: HttpResponse, error: Item) -> ForecastError:
-    code = str(error.get("code") or "")
-    if code == "SUBSCRIPTION_TOKEN_INVALID" or answer.status == 401:
-        return ConfigError("Brave refused the key: check BRAVE_API_KEY, or choose another `search`.")
-    if code in ("QUOTA_LIMITED", "USAGE_LIMIT_EXCEEDED") or answer.status == 402:
-        return QuotaError("Brave's quota or credit is spent: raise it, or choose another `search`.")
-    if answer.status == 429:
-        return answer.fault(code, _first_number(answer, "x-ratelimit-reset"))
-    return answer.fault(redact(f"{code} {error.get('detail') or ''}"))
 
 
 def _first_number(answer: HttpResponse, header: str) -> float | None:

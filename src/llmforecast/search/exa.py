@@ -7,15 +7,21 @@ from itertools import islice
 from typing import Any
 
 from llmforecast.common import clock
-from llmforecast.common.errors import ConfigError, QuotaError
-from llmforecast.common.text import one_line, printable, redact
+from llmforecast.common.text import one_line, printable
 from llmforecast.net.http import HttpResponse, send
 from llmforecast.net.services import require_key, service_origin
 from llmforecast.net.values import Item, amount, array, field
 from llmforecast.readers.content import MAX_TITLE_CHARS
 from llmforecast.readers.html import plain_text
 from llmforecast.search.base import BilledResults, Page, SearchEngine, SearchQuery, SearchResult
-from llmforecast.search.markup import MAX_SNIPPET_CHARS, clean_result, result_items, truncate_query
+from llmforecast.search.markup import (
+    MAX_SNIPPET_CHARS,
+    NO_CREDIT,
+    clean_result,
+    result_items,
+    search_fault,
+    truncate_query,
+)
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +30,6 @@ MAX_PAGE_CHARS = 200_000
 MAX_SNAPSHOT_AGE = timedelta(days=150)
 _KEY = "EXA_API_KEY"
 _SEARCH_USD, _PAGE_USD = 0.007, 0.001
-_QUOTA_TAGS = ("NO_MORE_CREDITS", "API_KEY_BUDGET_EXCEEDED")
 _INVALID = (400, 422)
 
 
@@ -60,11 +65,8 @@ class ExaSearch(SearchEngine):
                     self._disable_snapshots(refusal, query.before)
         else:
             answer = await self._post("/search", body)
-        reply = _reply(answer)
-        hits = filter(None, map(_result, result_items("Exa", reply)))
-        results = BilledResults(islice(hits, query.max_results))
-        results.cost_usd = amount(field(reply, "costDollars", "total"))
-        return results
+        hits = islice(filter(None, map(_result, _items(answer))), query.max_results)
+        return BilledResults(hits, amount(field(answer.json(), "costDollars", "total")))
 
     async def read(self, url: str, before: date | None) -> Page | None:
         """A page's snapshot, and never today's text, which is free from the site itself."""
@@ -78,10 +80,10 @@ class ExaSearch(SearchEngine):
         await self.pacer.turn()
         answer = await self._post("/contents", body)
         if _may_refuse_snapshots(answer):
-            if "snapshot" in _message(answer).lower():
+            if answer.says("snapshot"):
                 self._disable_snapshots(answer, before)
             return None
-        pages = (_page(item, url, before) for item in result_items("Exa", _reply(answer)))
+        pages = (_page(item, url, before) for item in _items(answer))
         return next(filter(None, pages), None)
 
     async def _post(self, path: str, body: dict[str, Any]) -> HttpResponse:
@@ -92,7 +94,7 @@ class ExaSearch(SearchEngine):
 
     def _disable_snapshots(self, refusal: HttpResponse, as_of: date) -> None:
         if self._refused_until == date.min:
-            cause = one_line(_message(refusal), 100) or f"HTTP {refusal.status}"
+            cause = one_line(refusal.detail, 100) or f"HTTP {refusal.status}"
             log.warning("Exa refused a snapshot (%s), so its results hold today's text.", cause)
         self._refused_until = max(self._refused_until, as_of if refusal.status in _INVALID else date.max)
 
@@ -117,27 +119,15 @@ def _last_instant(as_of: date) -> str:
     return f"{as_of - timedelta(days=1)}T23:59:59.999Z"
 
 
-def _message(answer: HttpResponse) -> str:
-    reply = answer.json_or_none()
-    parts = [field(reply, name) for name in ("tag", "error", "message")]
-    return redact(" ".join(str(part) for part in parts if part))
-
-
 def _may_refuse_snapshots(answer: HttpResponse) -> bool:
     """Whether a reply may refuse snapshots. How is undocumented, so any refusal with no other plain cause counts."""
-    message = _message(answer)
     if answer.status == 429:
-        return any(word in message.lower() for word in ("snapshot", "quota"))
-    return answer.status in (402, 403, *_INVALID) and not any(tag in message for tag in _QUOTA_TAGS)
+        return bool(answer.says("snapshot|quota"))
+    return answer.status in (402, 403, *_INVALID) and not answer.says(NO_CREDIT)
 
 
-def _reply(answer: HttpResponse) -> object:
-    """The body of a successful reply. Any other raises its fault."""
-    if answer.status == 200:
-        return answer.json()
-    message = _message(answer)
-    if answer.status == 401:
-        raise ConfigError(f"Exa refused the key: check {_KEY}, or choose another `search`.")
-    if answer.status == 402 or any(tag in message for tag in _QUOTA_TAGS):
-        raise QuotaError("Exa's credit or this key's budget is spent: raise it, or choose another `search`.")
-    raise answer.fault(message)
+def _items(answer: HttpResponse) -> list[Item]:
+    """The results of a successful reply. Any other raises its fault."""
+    if answer.status != 200:
+        raise search_fault(answer, _KEY)
+    return result_items("Exa", answer.json())

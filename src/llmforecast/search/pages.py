@@ -5,6 +5,7 @@ import time
 from contextlib import aclosing
 from dataclasses import replace
 from datetime import UTC, date, datetime, timedelta
+from http.cookiejar import CookieJar, DefaultCookiePolicy
 from urllib.parse import urljoin
 
 import httpx2
@@ -12,18 +13,10 @@ import httpx2
 from llmforecast.common import clock
 from llmforecast.common.errors import ServiceError, TransientError
 from llmforecast.common.tasks import in_daemon_thread
-from llmforecast.net.http import (
-    HttpResponse,
-    anonymous_client,
-    open_public,
-    read_body,
-    retry_after,
-    send,
-    status_fault,
-    transport_fault,
-)
+from llmforecast.net import http
 from llmforecast.net.retry import deadline, paced, pacer_for
 from llmforecast.net.services import Connected, service_origin
+from llmforecast.net.values import field, text
 from llmforecast.readers.read import check_type, read_document
 from llmforecast.search.base import Page
 from llmforecast.search.domains import refuse_odds
@@ -48,7 +41,8 @@ class PageFetcher(Connected):
     parse_seconds = 20.0
 
     def _new_client(self) -> httpx2.AsyncClient:
-        return anonymous_client()
+        no_cookies = CookieJar(DefaultCookiePolicy(allowed_domains=[]))
+        return http.new_client(cookies=no_cookies, timeout=httpx2.Timeout(None, connect=7.0))
 
     async def fetch(self, url: str) -> Page:
         passed: list[Page] = []
@@ -60,7 +54,7 @@ class PageFetcher(Connected):
             if isinstance(error, ServiceError):
                 raise
             if isinstance(error, httpx2.RequestError):
-                raise transport_fault("the site", error) from error
+                raise http.transport_fault("the site", error) from error
             raise ServiceError("The page's address is malformed.") from error
 
     async def _follow(self, url: httpx2.URL, passed: list[Page]) -> Page:
@@ -71,7 +65,7 @@ class PageFetcher(Connected):
             started = time.monotonic()
             async with (
                 deadline(_SITE, download_seconds),
-                aclosing(await open_public(self.http, url, _HEADERS)) as response,
+                aclosing(await http.open_public(self.http, url, _HEADERS)) as response,
             ):
                 body = None if response.has_redirect_location else await self._body(response)
             download_seconds -= time.monotonic() - started
@@ -89,9 +83,9 @@ class PageFetcher(Connected):
 
     async def _body(self, response: httpx2.Response) -> bytes:
         if response.status_code not in (200, 203):
-            raise status_fault(_SITE, response.status_code, "", retry_after(response.headers))
+            raise http.status_fault(_SITE, response.status_code, "", http.retry_after(response.headers))
         check_type(response.headers.get("content-type", ""))
-        body = await read_body(response, self.max_bytes)
+        body = await http.read_body(response, self.max_bytes)
         if body is None:
             raise ServiceError(f"The page is larger than {self.max_bytes / 1e6:g} MB.")
         return body
@@ -156,52 +150,42 @@ class Wayback(Connected):
             "limit": "-3",  # the last three; -1 implies a shortcut that looks at the newest captures only
             "output": "json",
         }
-        answer = await send(self.http, _WAYBACK, "GET", f"{self._origin}/cdx/search/cdx", params=params)
+        answer = await http.send(self.http, _WAYBACK, "GET", f"{self._origin}/cdx/search/cdx", params=params)
         if answer.status in _WITHHELD or (answer.status == 200 and not answer.body.strip()):
             return None
         rows = answer.json()
         if not isinstance(rows, list):
             raise TransientError(f"{_WAYBACK} answered with something other than a list of snapshots.")
-        stamps = [str(row[0]) for row in rows if isinstance(row, list) and row]
-        return max((stamp for stamp in stamps if (_parse_stamp(stamp) or cutoff) < cutoff), default=None)
+        stamps = [text(field(row, 0)) for row in rows]  # the first row is a heading
+        return max((stamp for stamp in stamps if stamp.isdigit() and _time_of(stamp) < cutoff), default=None)
 
     async def _replay(self, stamp: str, url: str, cutoff: datetime) -> Page | None:
         """Download a snapshot. The archive redirects to the nearest that it can serve, which may be a later one."""
         for _ in range(PageFetcher.max_redirects + 1):
             refuse_odds(url)
             address = f"{self._origin}/web/{stamp}id_/{url}"
-            answer = await send(self.http, _WAYBACK, "GET", address, max_bytes=PageFetcher.max_bytes)
-            if answer.status not in _REDIRECTS:
-                if not isinstance(read := await _page(answer, stamp, url, cutoff), str):
-                    return read
-                if web_url(url := read) is None:
+            answer = await http.send(self.http, _WAYBACK, "GET", address, max_bytes=PageFetcher.max_bytes)
+            if answer.status in _REDIRECTS:
+                # Only the time and the page are taken from it, so no redirect leads away from the archive.
+                location = httpx2.URL(address).join(answer.headers.get("location", ""))
+                if not (snapshot := _SNAPSHOT.search(location.raw_path.decode())):
                     return None
+                stamp, url = snapshot[1], re.sub(r"^(https?):/+", r"\1://", snapshot[2])
                 continue
-            # Only the time and the page are taken from it, so no redirect leads away from the archive.
-            target = httpx2.URL(address).join(answer.headers.get("location", ""))
-            snapshot = _SNAPSHOT.search(target.raw_path.decode())
-            if snapshot is None:
+            if answer.status not in (200, *_WITHHELD):
+                raise answer.fault()
+            # Without this header it is a page of the archive's own.
+            stated = clock.parse_time(answer.headers.get("memento-datetime"))
+            if answer.status != 200 or not stated or (captured := max(stated, _time_of(stamp))) >= cutoff:
                 return None
-            stamp, url = snapshot[1], re.sub(r"^(https?):/+", r"\1://", snapshot[2])
+            content_type = answer.headers.get("content-type", "")
+            page, url = await _read_page(answer.body, content_type, PageFetcher.parse_seconds, url)
+            if not url:
+                return replace(page, captured=captured)
+            if web_url(url) is None:
+                return None
         raise ServiceError(f"The snapshot redirects more than {PageFetcher.max_redirects} times.")
 
 
-async def _page(answer: HttpResponse, stamp: str, url: str, cutoff: datetime) -> Page | str | None:
-    if answer.status in _WITHHELD:
-        return None
-    if answer.status != 200:
-        raise answer.fault()
-    stated = clock.parse_time(answer.headers.get("memento-datetime"))
-    captured = max(filter(None, (_parse_stamp(stamp), stated)), default=cutoff)
-    if stated is None or captured >= cutoff:  # without that header it is a page of the archive's own
-        return None
-    content_type = answer.headers.get("content-type", "")
-    page, target = await _read_page(answer.body, content_type, PageFetcher.parse_seconds, url)
-    return target or replace(page, captured=captured)
-
-
-def _parse_stamp(stamp: str) -> datetime | None:
-    try:
-        return datetime.strptime(stamp, _STAMP).replace(tzinfo=UTC) if len(stamp) == 14 else None
-    except ValueError:
-        return None
+def _time_of(stamp: str) -> datetime:
+    return datetime.strptime(stamp, _STAMP).replace(tzinfo=UTC)

@@ -4,17 +4,17 @@ import re
 from abc import abstractmethod
 from collections.abc import Iterator
 from itertools import islice
+from typing import ClassVar
 
-from llmforecast.common.errors import ConfigError, ForecastError, LostReplyError, ServiceError, TransientError
+from llmforecast.common.errors import ConfigError, LostReplyError, ServiceError, TransientError
 from llmforecast.common.usage import Usage
-from llmforecast.net.http import HttpResponse, send
+from llmforecast.net.http import send
 from llmforecast.net.services import require_key
 from llmforecast.net.values import Item, amount, field, objects, text
-from llmforecast.providers.anthropic import AnthropicProvider
-from llmforecast.providers.chat import OpenAIProvider
-from llmforecast.providers.hosted import HostedProvider
+from llmforecast.providers.registry import make_provider
 from llmforecast.search.base import BilledResults, SearchEngine, SearchQuery, SearchResult
 from llmforecast.search.markup import clean_result, displayed_age, truncate_query
+from llmforecast.settings.env import key_variable
 
 MAX_EXCLUSIONS = 100  # OpenAI's limit. Anthropic states none, but refuses a list that is too long.
 MAX_OUTPUT_TOKENS = 1024
@@ -32,14 +32,18 @@ class VendorSearch(SearchEngine):
     """A search tool behind a model's API. The key, address and prices are those of the vendor's provider."""
 
     backtest_safe = False
+    title: str
     path: str
+    headers: ClassVar[dict[str, str]] = {}
+    most: Usage  # the most tokens that one call is taken to use
     usage_format: str  # genai-prices' name for the layout of the reply's token counts
 
-    def __init__(self, provider: HostedProvider, most: Usage, headers: dict[str, str]) -> None:
-        """`most` holds the most tokens that one call is taken to use."""
-        self.name, self.provider, self.model = provider.name, provider, str(provider.summarizer_model)
-        self.cost_per_search = self._cost(most, searches=1)
-        self._headers = headers | {"Authorization": f"Bearer {require_key(provider.title, provider.key_env)}"}
+    def __init__(self) -> None:
+        self.provider = make_provider(self.name)
+        self.model = str(self.provider.summarizer_model)
+        self.cost_per_search = self._cost(self.most, searches=1)
+        self._key_env = key_variable(self.name)
+        self._headers = self.headers | {"Authorization": f"Bearer {require_key(self.title, self._key_env)}"}
 
     @abstractmethod
     def _request(self, words: str, blocked: tuple[str, ...]) -> Item:
@@ -54,22 +58,30 @@ class VendorSearch(SearchEngine):
         """Yield the hits, from the search tool's own output and never from the model's text."""
 
     async def search(self, query: SearchQuery) -> BilledResults:
-        from llmforecast.providers.translate import usage_in
+        from pydantic_ai.usage import RequestUsage
 
-        title, url = self.provider.title, self.provider.address + self.path
+        from llmforecast.providers.translate import rejection_fault, usage_of
+
+        title, url = self.title, self.provider.address + self.path
         body = self._request(truncate_query(query.text), query.exclude_domains[:MAX_EXCLUSIONS])
         body["model"] = self.model
         answer = await send(self.http, title, "POST", url, json=body, headers=self._headers, seconds=90)
+        if answer.status == 400 and answer.says("web.search.{0,40}(not enabled|disabled)"):
+            raise ConfigError(f"Web search is off for this {title} account: turn it on, or change `search`.")
         if answer.status != 200:
-            raise self._refusal(answer)
+            raise rejection_fault(answer, self._key_env)
         reply = answer.json()
         searches, error = self._outcome(reply)
-        tokens = usage_in(reply, self.name, self.usage_format)
-        cost = self._cost(tokens, searches) if tokens else None
+        counts = RequestUsage.extract(
+            reply,
+            provider=self.name,
+            provider_url="",
+            provider_fallback=self.name,
+            api_flavor=self.usage_format,
+        )
+        cost = self._cost(tokens, searches) if (tokens := usage_of(counts)) else None
         if error is None:
-            results = BilledResults(islice(filter(None, self._results(reply)), query.max_results))
-            results.cost_usd = cost
-            return results
+            return BilledResults(islice(filter(None, self._results(reply)), query.max_results), cost)
         message, bill = f"{title}'s web search failed ({error}).", Usage(cost_usd=cost)
         if cost is None:
             raise LostReplyError(message)
@@ -85,22 +97,12 @@ class VendorSearch(SearchEngine):
         price = self.provider.price(self.model, tokens)
         return None if price is None else price + searches * _SEARCH_USD
 
-    def _refusal(self, answer: HttpResponse) -> ForecastError:
-        from llmforecast.providers.translate import response_fault
-
-        title = self.provider.title
-        if answer.status == 400 and re.search(rb"(?i)web.search.{0,40}(not enabled|disabled)", answer.body):
-            return ConfigError(f"Web search is off for this {title} account: turn it on, or change `search`.")
-        return response_fault(answer, self.provider.key_env)
-
 
 class OpenAISearch(VendorSearch):
+    name, title = "openai", "OpenAI"
     path, usage_format = "/responses", "responses"
-
-    def __init__(self) -> None:
-        # OpenAI limits a search's context to 128,000 tokens. The rest is for the turn that asks for the search.
-        most = Usage(input_tokens=140_000, cache_write_tokens=140_000, output_tokens=MAX_OUTPUT_TOKENS)
-        super().__init__(OpenAIProvider(), most, {})
+    # OpenAI limits a search's context to 128,000 tokens. The rest is for the turn that asks for the search.
+    most = Usage(input_tokens=140_000, cache_write_tokens=140_000, output_tokens=MAX_OUTPUT_TOKENS)
 
     def _request(self, words: str, blocked: tuple[str, ...]) -> Item:
         filters = {"filters": {"blocked_domains": blocked}} if blocked else {}
@@ -138,12 +140,11 @@ class OpenAISearch(VendorSearch):
 class AnthropicSearch(VendorSearch):
     """Anthropic encrypts the text of its results. A snippet holds the passages that it copies into citations."""
 
+    name, title = "anthropic", "Anthropic"
     path, usage_format = "/messages", "default"
-
-    def __init__(self) -> None:
-        # Anthropic states no limit. This allows for ten turns of the model that each read 20,000 tokens of results.
-        most = Usage(input_tokens=200_000, output_tokens=MAX_OUTPUT_TOKENS)
-        super().__init__(AnthropicProvider(), most, {"anthropic-version": "2026-10-21"})
+    headers: ClassVar[dict[str, str]] = {"anthropic-version": "2026-10-21"}
+    # Anthropic states no limit. This allows for ten turns of the model that each read 20,000 tokens of results.
+    most = Usage(input_tokens=200_000, output_tokens=MAX_OUTPUT_TOKENS)
 
     def _request(self, words: str, blocked: tuple[str, ...]) -> Item:
         filters = {"blocked_domains": blocked} if blocked else {}
