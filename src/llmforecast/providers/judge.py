@@ -104,8 +104,18 @@ class JudgeModel:
 
     async def judge_all(self, requests: Sequence[JudgeRequest[T]]) -> list[T | None]:
         """A verdict for each request, or None where the judge failed."""
+        if not requests:
+            return []
         try:
-            await self._run(list({(r.system, r.prompt): r for r in requests}.values()))
+            self.meter.budget.require_prices(self.model.unpriced())
+            ensure_writable(self._home / _FOLDER)
+            async with self.model.provider:
+                await self.model.prepare()  # a server may only now say which model it runs
+                if self.model.profile.small:
+                    self.meter.warn(
+                        f"The judge is a small model ({self.model.summarizer}): do not rely on it."
+                    )
+                await self._runner.run(list({(r.system, r.prompt): r for r in requests}.values()), self._one)
         except ForecastError as error:
             self._failed(error)
         verdicts = [self._verdicts.get((request.system, request.prompt)) for request in requests]
@@ -115,17 +125,6 @@ class JudgeModel:
                 f"{missing} of {count(len(requests), 'judgement')} failed (counted as missing).{why}"
             )
         return verdicts
-
-    async def _run(self, requests: Sequence[JudgeRequest[T]]) -> None:
-        if not requests:
-            return
-        self.meter.budget.require_prices(self.model.unpriced())
-        ensure_writable(self._home / _FOLDER)
-        async with self.model.provider:
-            await self.model.prepare()  # a server may only now say which model it runs
-            if self.model.profile.small:
-                self.meter.warn(f"The judge is a small model ({self.model.summarizer}): do not rely on it.")
-            await self._runner.run(requests, self._one)
 
     def _failed(self, error: ForecastError) -> None:
         self._failures += 1

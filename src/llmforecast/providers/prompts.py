@@ -16,10 +16,11 @@ from jinja2.sandbox import SandboxedEnvironment
 from llmforecast.common import clock
 from llmforecast.common.dates import day_of, parse_day
 from llmforecast.common.errors import ConfigError
-from llmforecast.common.text import count, decode, untrusted
+from llmforecast.common.text import count, untrusted
 from llmforecast.core.migrations import RETIRED_PROMPTS
 from llmforecast.core.quantity import show
 from llmforecast.core.question import Question
+from llmforecast.store.files import read_text
 
 _DATE = re.compile(r"\b(?:20\d\d-\d\d-\d\d|(?:[A-Z][a-z]+ \d\d?,?|\d\d? [A-Z][a-z]+) 20\d\d)\b")
 _YEAR = re.compile(r"(?<![\d$.,])20\d\d(?![\d%]|[.,]\d)")
@@ -55,20 +56,13 @@ def question_context(question: Question) -> dict[str, Any]:
     }
 
 
-def _read(path: Path) -> str:
-    try:
-        return decode(path.read_bytes())
-    except OSError as error:
-        raise ConfigError(f"Cannot read {path}: {error.strerror or error}.") from None
-
-
 class Prompts:
     """The templates in `packaged`, each replaced by its namesake in the user's `folder` if there is one."""
 
     def __init__(self, packaged: Path, folder: Path | None = None) -> None:
         texts = {path.name: path.read_text("utf-8") for path in sorted(packaged.glob("*.md"))}
         names = sorted([*texts, *RETIRED_PROMPTS])
-        self.own = {name: _read(folder / name) for name in names if folder and (folder / name).is_file()}
+        self.own = {name: read_text(folder / name) for name in names if folder and (folder / name).is_file()}
         if folder and not self.own:
             raise ConfigError(f"{folder} holds no prompt: copy those you want to change from {packaged}.")
         texts |= self.own

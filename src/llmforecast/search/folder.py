@@ -5,7 +5,6 @@ import os
 import sqlite3
 import zlib
 from contextlib import closing, suppress
-from datetime import date
 from functools import cache
 from pathlib import Path
 
@@ -134,11 +133,6 @@ class FolderSearch(OfflineSearch):
             if found := sorted((name, r.detail) for name, r in readings.items() if r.problem == problem):
                 some = listed([one_line(f"{name} ({why})" if why else name) for name, why in found], 3)
                 log.warning(message, count(len(found), "file"), self.path, some)
-
-    def warn_none_usable(self, index: Index, as_of: date) -> None:
-        log.warning(
-            "No document in %s is dated before %s: add some, or use a later `as_of`.", self.path, as_of
-        )
 
 
 def _warn_of_folder(error: OSError) -> None:

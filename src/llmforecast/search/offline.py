@@ -38,6 +38,7 @@ _COMMON = (
 _STOP_WORDS = frozenset(_COMMON.split())
 _SEARCH = f"SELECT rowid FROM words WHERE words MATCH ? ORDER BY bm25(words, {_TITLE_WEIGHT}, 1.0), rowid"
 _EVIDENCE_GLOBS = (FOLDER, f"runs/**/{FOLDER}", f"eval_runs/**/{FOLDER}")
+_NO_EVIDENCE = "There is no stored evidence for {}: forecast with `keep_evidence` first."
 _INSTANT = timedelta(milliseconds=1)
 _UNDATED = clock.start_of(date.min)
 
@@ -145,10 +146,6 @@ class OfflineSearch(SearchEngine):
     def build(self, files: list[Path]) -> Index:
         """The index of these files. Raises `ConfigError` if none can be read."""
 
-    @abstractmethod
-    def warn_none_usable(self, index: Index, as_of: date) -> None:
-        """Say why `as_of` leaves no document, and what to do."""
-
     async def __aenter__(self) -> Self:
         await in_daemon_thread(self._refresh)  # here, so that no search's deadline cuts it short
         return await super().__aenter__()
@@ -168,7 +165,9 @@ class OfflineSearch(SearchEngine):
         index, as_of = await self.index(), query.before
         if as_of and not self._warned and not any(document.usable(as_of) for document in index.documents):
             self._warned = True
-            self.warn_none_usable(index, as_of)
+            first = min((document.known for document in index.documents if document.known), default=None)
+            remedy = f": use `as_of={first.date() + timedelta(days=1)}` or later" if first else ""
+            log.warning("No document in %s is dated before %s%s.", self.path, as_of, remedy)
         return await in_daemon_thread(lambda: index.search(query))
 
     async def read(self, url: str, before: date | None) -> Page | None:
@@ -197,24 +196,18 @@ class FrozenSearch(OfflineSearch):
             if not folders and self.path.name == FOLDER:
                 folders = [self.path]
             found = [path for folder in folders for path in folder.glob("[!.]*.json")]
+        elif self.path.parent.name == FOLDER or not self.path.is_file():
+            found = [self.path]
         else:
-            found = [self._evidence_of_run()]
+            try:
+                found = [evidence_path(self.path.parent, read_run(self.path, RunHead).id)]
+            except InputError as error:
+                raise ConfigError(
+                    f"{error}\nGive frozen: a run's file, a folder of runs or a home."
+                ) from None
         if files := sorted(path for path in found if path.is_file()):
             return files
-        raise self._no_evidence()
-
-    def _evidence_of_run(self) -> Path:
-        if self.path.parent.name == FOLDER or not self.path.is_file():
-            return self.path
-        try:
-            return evidence_path(self.path.parent, read_run(self.path, RunHead).id)
-        except InputError as error:
-            raise ConfigError(f"{error}\nGive frozen: a run's file, a folder of runs or a home.") from None
-
-    def _no_evidence(self) -> ConfigError:
-        return ConfigError(
-            f"There is no stored evidence for {self.path}: forecast with `keep_evidence` first."
-        )
+        raise ConfigError(_NO_EVIDENCE.format(self.path))
 
     def build(self, files: list[Path]) -> Index:
         found: list[Document] = []
@@ -224,18 +217,8 @@ class FrozenSearch(OfflineSearch):
             except InputError as error:
                 log.warning("Skipped some evidence. %s", error)
         if not found:
-            raise self._no_evidence()
+            raise ConfigError(_NO_EVIDENCE.format(self.path))
         return Index(dict.fromkeys(found))
-
-    def warn_none_usable(self, index: Index, as_of: date) -> None:
-        first = min(document.known for document in index.documents if document.known)
-        log.warning(
-            "All the evidence in %s is too late for `as_of=%s`.\n"
-            "A run made on one day is replayed as of the next: use `as_of=%s` or later.",
-            self.path,
-            as_of,
-            first.date() + timedelta(days=1),
-        )
 
 
 def _documents(evidence: Evidence) -> Iterator[Document]:

@@ -14,11 +14,12 @@ from llmforecast.common.text import one_line
 from llmforecast.net.http import USER_AGENT, retry_after, send
 from llmforecast.net.retry import Pacer, paced, pacer_for
 from llmforecast.net.services import service_origin
-from llmforecast.net.values import Item, mapping, objects, text
+from llmforecast.net.values import Item, field, mapping, objects, text
 from llmforecast.readers.content import MAX_TITLE_CHARS
 from llmforecast.search.base import Page, SearchEngine, SearchQuery, SearchResult
 from llmforecast.search.markup import clean_result, truncate_query, web_url
 from llmforecast.search.offline import Document, Index, keywords
+from llmforecast.search.wikitext import redirect_target, subject, to_text
 from llmforecast.settings.env import setting
 
 log = logging.getLogger(__name__)
@@ -45,25 +46,17 @@ class Revision:
     wikitext: str
 
 
-def _parse_revisions(found: Item) -> list[Revision]:
-    """Each article's revision, in either version of the format. A hidden one has no text."""
-    revisions = []
-    for page in objects(found.get("pages")):
-        for item in objects(page.get("revisions"))[:1] if page.get("ns") == 0 else ():
-            slot = next(iter(objects(item.get("slots"))), item)
-            wikitext, saved = slot.get("content", slot.get("*")), clock.parse_time(item.get("timestamp"))
-            if isinstance(wikitext, str) and saved:
-                ids = str(item.get("revid")), str(page.get("pageid"))
-                revisions.append(Revision(*ids, str(page.get("title") or ""), saved, wikitext))
-    return revisions
-
-
-def _api_fault(error: Item, wait: float | None) -> ServiceError:
-    code = str(error.get("code"))
-    message = f"Wikipedia refused the call: {one_line(str(error.get('info') or code))}"
-    if _TRANSIENT_CODES.fullmatch(code):
-        return TransientError(message, retry_after=wait, rate_limited=code == "ratelimited")
-    return ServiceError(message)
+def _parse_revision(found: Item) -> Revision | None:
+    """The revision of the first article, in either version of the format. A hidden one has no text."""
+    page = next(iter(objects(found.get("pages"))), {})
+    item = mapping(field(page, "revisions", 0))
+    slot = mapping(field(item, "slots", "main")) or item
+    wikitext, saved = slot.get("content", slot.get("*")), clock.parse_time(item.get("timestamp"))
+    if not (page.get("ns") == 0 and isinstance(wikitext, str) and saved):
+        return None
+    return Revision(
+        text(item.get("revid")), text(page.get("pageid")), text(page.get("title")), saved, wikitext
+    )
 
 
 def site(language: str) -> str:
@@ -81,24 +74,17 @@ def locate(url: str) -> tuple[str, Selector] | None:
     if host is None:
         return None
     language, fields = host[1] or "en", {name: values[0] for name, values in parse_qs(parts.query).items()}
-    for field, parameter in (("oldid", "revids"), ("curid", "pageids")):
-        if re.fullmatch("[0-9]{1,12}", fields.get(field, "")):
-            return language, (parameter, fields[field])
+    for name, parameter in (("oldid", "revids"), ("curid", "pageids")):
+        if re.fullmatch("[0-9]{1,12}", fields.get(name, "")):
+            return language, (parameter, fields[name])
     title = unquote(parts.path[6:]) if parts.path.startswith("/wiki/") else fields.get("title", "")
     is_title = title and title.isprintable() and "|" not in title  # a bar would ask for several
     return (language, ("titles", title.replace("_", " "))) if is_title else None
 
 
-def _selector_of(hit: Item) -> Selector | None:
-    if page_id := text(hit.get("pageid")):
-        return "pageids", page_id
-    return ("titles", title) if (title := text(hit.get("title"))) else None
-
-
-def _parse_hit(hit: Item) -> SearchResult | None:
-    title = hit.get("title")
-    url = article_url("en", title) if isinstance(title, str) else None
-    return clean_result(title, url, [hit.get("snippet")], clock.parse_time(hit.get("timestamp")))
+def _result(hit: Item) -> SearchResult | None:
+    url = article_url("en", hit["title"])
+    return clean_result(hit["title"], url, [hit.get("snippet")], clock.parse_time(hit.get("timestamp")))
 
 
 class WikipediaSearch(SearchEngine):
@@ -115,11 +101,6 @@ class WikipediaSearch(SearchEngine):
         self._revisions: dict[object, Revision | None] = {}
         self._warned = False
 
-    @property
-    def _call_pacer(self) -> Pacer:
-        """The pacer of single API calls. The caller paces searches, but one search can take several calls."""
-        return pacer_for("wikipedia calls", floor=self.seconds_apart)
-
     async def search(self, query: SearchQuery) -> list[SearchResult]:
         words = keywords(truncate_query(query.text))  # so that nothing is read as an operator
         limit = min(max(query.max_results, 1), self.max_revisions if query.before else MAX_RESULTS)
@@ -127,12 +108,11 @@ class WikipediaSearch(SearchEngine):
         if not hits and len(words) > 1:  # by default every word must be found
             hits = await self._find(words, " OR ", limit)
         if query.before is None:
-            return [result for hit in hits if (result := _parse_hit(hit))]
+            return [result for hit in hits if (result := _result(hit))]
         if not self._contact and not self._warned:
             self._warned = True
             log.warning("Wikipedia allows 10 calls a minute: set %s to your e-mail address for 200.", CONTACT)
-        selectors = filter(None, map(_selector_of, hits))
-        pages = [await self._article("en", selector, query.before) for selector in selectors]
+        pages = [await self._article("en", ("titles", hit["title"]), query.before) for hit in hits]
         return await in_daemon_thread(lambda: _ranked(list(filter(None, pages)), words, query))
 
     async def read(self, url: str, before: date | None) -> Page | None:
@@ -145,16 +125,15 @@ class WikipediaSearch(SearchEngine):
             words = words[:-1]
         if not words:
             return []
-        text = separator.join(words)[:MAX_QUERY_CHARS]
-        params = {"list": "search", "srsearch": text, "srlimit": str(limit), "srprop": "snippet|timestamp"}
-        return objects((await self._query("en", params)).get("search"))[:limit]
+        terms = separator.join(words)[:MAX_QUERY_CHARS]
+        params = {"list": "search", "srsearch": terms, "srlimit": str(limit), "srprop": "snippet|timestamp"}
+        hits = objects((await self._query("en", params)).get("search"))
+        return [hit for hit in hits if isinstance(hit.get("title"), str)][:limit]
 
     async def _article(
         self, language: str, selector: Selector, as_of: date | None, *, follow: bool = False
     ) -> Page | None:
         """An article as of a day. Redirects are followed as they stood then: today's may point at the winner."""
-        from llmforecast.search.wikitext import redirect_target
-
         for _ in range(_MAX_REDIRECT_HOPS if follow else 1):
             revision = await self._revision(language, selector, as_of)
             if revision is None:
@@ -175,7 +154,7 @@ class WikipediaSearch(SearchEngine):
         params = dict([selector], prop="revisions", rvprop="ids|timestamp|content", rvslots="main")
         if as_of and selector[0] != "revids":
             params |= {"rvlimit": "1", "rvdir": "older", "rvstart": f"{as_of - timedelta(days=1)}T23:59:59Z"}
-        revision = next(iter(_parse_revisions(await self._query(language, params))), None)
+        revision = _parse_revision(await self._query(language, params))
         if as_of and as_of <= clock.today():  # the past does not change
             self._revisions[language, selector, as_of] = revision
             if revision:
@@ -185,9 +164,11 @@ class WikipediaSearch(SearchEngine):
         return revision
 
     async def _query(self, language: str, params: dict[str, str]) -> Item:
-        return await paced(lambda: self._call(language, params), self._call_pacer)
+        """One API call in its turn. The caller paces searches, but one search can take several calls."""
+        pacer = pacer_for("wikipedia calls", floor=self.seconds_apart)
+        return await paced(lambda: self._call(language, params, pacer), pacer)
 
-    async def _call(self, language: str, params: dict[str, str]) -> Item:
+    async def _call(self, language: str, params: dict[str, str], pacer: Pacer) -> Item:
         url = service_origin("wikipedia", site(language)) + "/w/api.php"
         params = {"action": "query", "format": "json", "formatversion": "2"} | params
         gap = self.seconds_apart
@@ -197,21 +178,25 @@ class WikipediaSearch(SearchEngine):
             gap = 0.0  # a call that never arrived uses none of the allowance
             raise
         finally:
-            self.pacer.floor = self._call_pacer.floor = gap
+            self.pacer.floor = pacer.floor = gap
         if answer.status in (403, 429) and not self._contact:
             raise answer.fault(f"set {CONTACT} to your e-mail address.")
         reply = answer.json()
         if not isinstance(reply, dict):
             raise TransientError("Wikipedia answered with something other than results.")
-        if error := reply.get("error"):
-            raise _api_fault(mapping(error) or {"info": error}, retry_after(answer.headers))
+        if reply.get("error"):
+            code = text(field(reply, "error", "code"))
+            message = f"Wikipedia refused the call: {one_line(text(field(reply, 'error', 'info')) or code)}"
+            if not _TRANSIENT_CODES.fullmatch(code):
+                raise ServiceError(message)
+            raise TransientError(
+                message, retry_after=retry_after(answer.headers), rate_limited=code == "ratelimited"
+            )
         return mapping(reply.get("query"))
 
 
 def _page(language: str, revision: Revision, as_of: date | None) -> Page | None:
     """A revision's page. With `as_of`, title and address say no more than the old text: news renames articles."""
-    from llmforecast.search.wikitext import subject, to_text
-
     text = to_text(revision.wikitext)
     if not text:
         return None
