@@ -42,7 +42,7 @@ def test_no_snapshot(archive):
 
 
 def test_an_index_that_ignores_the_cutoff_is_not_believed(archive):
-    archive.script = [Response([["timestamp"], [EARLY], [LATE], ["junk"], []])]
+    archive.script = [Response([["timestamp"], [EARLY], [LATE], ["junk"], ["20260200000000"], []])]
     assert EARLY in fetch().text
 
 

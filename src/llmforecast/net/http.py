@@ -199,8 +199,9 @@ class HttpResponse:
 
     @property
     def detail(self) -> str:
-        """The service's own words on an error, without keys. Empty if the body is not JSON."""
-        found = self.json_or_none()
+        """The service's own words on an error, without keys. Empty for a web page."""
+        if (found := self.json_or_none()) is None and b"</" not in self.body:
+            found = self.body.decode(errors="replace")
         for name in ("detail", "error", "detail", "message"):  # in the order in which services nest them
             found = field(found, name) or found
         return one_line(redact(str(found or "")))

@@ -79,7 +79,7 @@ def rejection_in(error: BaseException, service: str = "") -> HttpResponse | None
     """The server's answer behind an error, if it was a rejection."""
     for cause in _causes(error):
         if isinstance(cause, library.ModelHTTPError):
-            body = json.dumps(cause.body, default=str).encode()
+            body = json.dumps(cause.body or "", default=str).encode()
             return HttpResponse(service, cause.status_code, cause.headers or {}, body)
         response = getattr(cause, "response", None)
         if isinstance(response, httpx2.Response) and not response.is_success:
@@ -135,9 +135,7 @@ def rejection_fault(
         return fault
     if rejection.status in (404, 405):
         remedy = "check the address, which for most servers ends in /v1"
-        return ConfigError(
-            f"{rejection.service} answered HTTP {rejection.status} ({rejection.detail}): {remedy}."
-        )
+        return ConfigError(f"{rejection.service} answered HTTP {rejection.status}: {remedy}.")
     delay = rejection.says(r'"retrydelay":\s*"(\d+(?:\.\d+)?)s"')
     fault = rejection.fault(rejection.detail, float(delay[1]) if delay else None)
     has_begun = getattr(error, "in_stream", False)  # the error came under HTTP 200, once work had started

@@ -4,7 +4,7 @@ import re
 import time
 from contextlib import aclosing
 from dataclasses import replace
-from datetime import UTC, date, datetime, timedelta
+from datetime import date, datetime, timedelta
 from http.cookiejar import CookieJar, DefaultCookiePolicy
 from urllib.parse import urljoin
 
@@ -157,7 +157,7 @@ class Wayback(Connected):
         if not isinstance(rows, list):
             raise TransientError(f"{_WAYBACK} answered with something other than a list of snapshots.")
         stamps = [text(field(row, 0)) for row in rows]  # the first row is a heading
-        return max((stamp for stamp in stamps if stamp.isdigit() and _time_of(stamp) < cutoff), default=None)
+        return max((stamp for stamp in stamps if _time_of(stamp) < cutoff), default=None)
 
     async def _replay(self, stamp: str, url: str, cutoff: datetime) -> Page | None:
         """Download a snapshot. The archive redirects to the nearest that it can serve, which may be a later one."""
@@ -188,4 +188,5 @@ class Wayback(Connected):
 
 
 def _time_of(stamp: str) -> datetime:
-    return datetime.strptime(stamp, _STAMP).replace(tzinfo=UTC)
+    """A snapshot's time. A stamp that cannot be read is later than any cutoff."""
+    return clock.parse_time(f"{stamp[:8]}T{stamp[8:]}") or clock.end_of(date.max)
