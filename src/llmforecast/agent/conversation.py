@@ -234,6 +234,8 @@ class Conversation:
         if problem:
             state.repairs += 1
             trial.stats.n_repairs += 1
+            if self._small:  # shown its own reply, a small model copies it at any temperature
+                state.messages[-1] = Message("assistant", "(left out)")
             self._say(self._render("repair", problem=problem))
             self.save()
         if state.today != (today := self._context["today"]):
