@@ -44,6 +44,21 @@ def test_only_final_results_become_outcomes(gamma, cli, home, command):
     assert (done.code, [reason for reason in reasons if reason not in done.out]) == (0, [])
 
 
+def test_a_question_with_several_runs_gets_one_line(gamma, cli, home):
+    gamma.loose = [gamma_market(1), gamma_market(2)]
+    for day, number in enumerate([1, 2, 1, 2, 1], 1):
+        fields = {"question": f"Will {number} happen?", "created_at": f"2027-01-0{day}T00:00:00Z"}
+        save(record(f"run{day}", market=ref(number), **fields))
+    rows = cli("resolve", "--json").json
+    assert [row["id"] for row in rows] == ["run1", "run2", "run3", "run4", "run5"]
+    assert list(rows[0]) == ["id", "path", "question", "target", "outcome", "resolved_on", "reason"]
+    gamma.loose[0].update(resolved(1))
+    _, *lines, summary = cli("resolve").out.splitlines()
+    assert [line.split()[:2] for line in lines] == [["run5", "yes"], ["run4", "pending"]]
+    assert summary == "3 runs settled, 2 still pending."
+    assert [run.get("outcome") for run in saved(home)].count(1) == 3
+
+
 def test_many_runs_take_few_requests(gamma, cli):
     gamma.loose = [gamma_market(n, **resolved(1) if n < 30 else {}) for n in range(120)]
     for n in range(120):

@@ -6,6 +6,8 @@ from datetime import date, datetime
 from pathlib import Path
 from typing import Any
 
+from pydantic import BaseModel, Field
+
 from llmforecast.common import clock
 from llmforecast.common.errors import ForecastError, InputError
 from llmforecast.common.fields import OutcomeValue
@@ -26,8 +28,7 @@ Lookup = dict[str, Market] | ForecastError
 """A platform's markets by id, or why it could not be asked."""
 
 
-@dataclass(frozen=True)
-class Verdict:
+class Verdict(BaseModel):
     """What became of a question or target that was pending. With no outcome it still is, for `reason`."""
 
     id: str
@@ -37,6 +38,7 @@ class Verdict:
     outcome: OutcomeValue
     resolved_on: date | None
     reason: str
+    question_id: str = Field(exclude=True)
 
 
 @dataclass
@@ -166,7 +168,16 @@ def settle_run(run: RunHead, results: Mapping[int, MarketResult | SiteResult], d
         claim = run.claims[n]
         label = claim.label if isinstance(claim, Target) else None
         reason = failure if claim.outcome is None and result.outcome is not None else result.reason
-        verdict = Verdict(run.id, path, run.question, label, claim.outcome, claim.resolved_on, reason)
+        verdict = Verdict(
+            id=run.id,
+            path=path,
+            question=run.question,
+            target=label,
+            outcome=claim.outcome,
+            resolved_on=claim.resolved_on,
+            reason=reason,
+            question_id=run.question_id,
+        )
         done.verdicts.append(verdict)
 
 

@@ -2,11 +2,11 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 from llmforecast.common.fields import outcome_in_words
+from llmforecast.common.grouping import grouped
 from llmforecast.common.text import count, one_line
 from llmforecast.core.claims import Claim, Target
 from llmforecast.core.run import Run
@@ -134,12 +134,11 @@ def write_scan(path: Path, rows: Sequence[ScanRow], overwrite: bool) -> None:
 
 
 def show_verdicts(verdicts: Sequence[Verdict]) -> None:
-    """Show how each market run settled. A run's targets that wait for the same reason share a row."""
+    """Show how each question settled, by its latest run. Targets that wait for the same reason share a row."""
     rows = []
-    for _, of_run in groupby(verdicts, key=lambda verdict: verdict.path):
-        alike: dict[object, list[Verdict]] = {}
-        for verdict in of_run:
-            alike.setdefault(verdict.reason if verdict.outcome is None else verdict, []).append(verdict)
+    for of_question in grouped(verdicts, lambda verdict: verdict.question_id).values():
+        latest = [verdict for verdict in of_question if verdict.path == of_question[-1].path]
+        alike = grouped(latest, lambda each: each.reason if each.outcome is None else (each.target,))
         for first, *rest in alike.values():
             target = count(len(rest) + 1, "target") if rest else first.target
             asked = one_line(first.question, 120) + (f" [{target}]" if target else "")
