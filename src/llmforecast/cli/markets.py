@@ -41,6 +41,7 @@ MarketPrior = Annotated[
 ]
 Resolve = Annotated[bool, Option("--resolve", help="Settle every pending market run, and forecast nothing.")]
 _MARKETS_AT_ONCE, _TAGS_SHOWN = 10, 50
+_NOT_FILTERS = ("limit", "list_tags", "resolve", "as_json", "limits", "config")  # of `train_markets`
 _PAUSE_SECONDS, _MISSED_SHOWN = 600, 5
 _ENDS_PASSES = (ConfigError, InputError, LimitError, StoreError)  # waiting cures none of these
 metaculus_app = group("Enter Metaculus's tournaments for bots.")
@@ -92,14 +93,8 @@ def scan(
     runner = client.runner()
     updater = client.updater(runner, older_than)
     check_out(out, overwrite, dry_run=limits.dry_run)
-    filters = {
-        "platform": platform,
-        "text": text,
-        "min_liquidity": min_liquidity,
-        "days": days,
-        "limit": limit,
-    }
-    chosen = run_sync(choose_markets(client, updater, tag, **filters))
+    filters = {"tags": tag, "text": text, "min_liquidity": min_liquidity, "days": days, "limit": limit}
+    chosen = run_sync(choose_markets(client, updater, platform=platform, **filters))
     note(f"Chose {count(len(chosen.markets), 'market')}.{describe_left_out(chosen.left_out)}")
     if limits.dry_run:
         show_plan(runner.plan(list(map(updater.job_of, chosen.questions))), as_json)
@@ -190,33 +185,15 @@ def train_markets(
     \b
     llmforecast train-markets --tags politics,geopolitics --limit 20 --max-cost 10
     """
-    from llmforecast.client.markets import split_tags
-
+    filters = {name: value for name, value in locals().items() if name not in _NOT_FILTERS}
     if resolve and list_tags:
         raise InputError("Give --resolve or --list-tags, not both.")
     if resolve:
         settle_markets(as_json, dry_run=limits.dry_run)
-        return
-    wanted = split_tags(tags)
-    if list_tags:
-        _list_tags(wanted, min_liquidity, _TAGS_SHOWN if limit is None else limit, as_json)
-        return
-    _train(
-        open_client(config, limits),
-        as_json,
-        tags=wanted,
-        category=category.strip() or next(iter(wanted), ""),
-        limit=_MARKETS_AT_ONCE if limit is None else limit,
-        per_event=per_event,
-        min_price=min_price,
-        max_price=max_price,
-        min_liquidity=min_liquidity,
-        max_liquidity=max_liquidity,
-        days=days,
-        exclude_tags=split_tags(exclude_tags),
-        exclude_pattern=exclude_pattern,
-        use_market_prior=use_market_prior,
-    )
+    elif list_tags:
+        _list_tags(tags, min_liquidity, limit or _TAGS_SHOWN, as_json)
+    else:
+        _train(open_client(config, limits), as_json, limit=limit or _MARKETS_AT_ONCE, **filters)
 
 
 @with_flags(limits=LIMITS, config=CONFIG)
@@ -238,15 +215,13 @@ def train_worldcup(
     \b
     llmforecast train-worldcup --days 3 --limit 4
     """
-    from llmforecast.client.markets import split_tags
-
     if resolve:
         settle_markets(as_json, dry_run=limits.dry_run)
         return
-    if not (tags := split_tags(tag)):
+    if not tag.replace(",", " ").strip():
         raise InputError("--tag is empty: name a competition, such as epl.")
     filters = {"category": "sports", "days": days, "limit": limit, "use_market_prior": use_market_prior}
-    _train(open_client(config, limits), as_json, matches=True, tags=tags, **filters)
+    _train(open_client(config, limits), as_json, matches=True, tags=tag, **filters)
 
 
 def _train(client: "CommandClient", as_json: bool, **filters: Any) -> None:
@@ -262,7 +237,7 @@ def _train(client: "CommandClient", as_json: bool, **filters: Any) -> None:
         print_json([])
 
 
-def _list_tags(tags: tuple[str, ...], min_liquidity: float, limit: int, as_json: bool) -> None:
+def _list_tags(tags: str, min_liquidity: float, limit: int, as_json: bool) -> None:
     from llmforecast.client.markets import count_tags
     from llmforecast.report.terminal import show_table
 

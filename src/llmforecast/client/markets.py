@@ -15,7 +15,6 @@ from llmforecast.markets.selection import (
     count_tags,
     fetch_markets,
     find_work,
-    split_tags,
 )
 from llmforecast.markets.tournament import CLAMP, Entry, Poster, entries_of, run_tournament
 from llmforecast.sources.metaculus import Metaculus, SiteQuestion
@@ -24,13 +23,11 @@ from llmforecast.store.fits import load_fit
 from llmforecast.watch.scan import Chosen, Scan, ScanRow, choose, ranked
 from llmforecast.watch.update import Updater
 
-__all__ = ["count_tags", "fetch_markets", "split_tags"]
+__all__ = ["count_tags", "fetch_markets"]
 
 
-async def choose_markets(client: CommandClient, updater: Updater, tag: str, **filters: Any) -> Chosen:
-    tags = split_tags(tag)
-    scan = build(Scan, tags=tags, category=next(iter(tags), ""), **filters)
-    return await choose(scan, updater, client.store, client.emit)
+async def choose_markets(client: CommandClient, updater: Updater, **filters: Any) -> Chosen:
+    return await choose(build(Scan, **filters), updater, client.store, client.emit)
 
 
 async def rank_markets(client: CommandClient, chosen: Chosen) -> list[ScanRow]:

@@ -131,7 +131,8 @@ def market_question(market: Market, event: Event | None = None, **fields: Any) -
 
 def quote(market: Market, outcome: str = "") -> dict[str, Any]:
     """The fields that a market gives a claim: those of Yes, or else of the named outcome."""
-    price, book = market.price, market.book_to_trade
+    # The traders of a game that is under way see the score, and a forecast does not.
+    price, book = market.price, None if market.has_started else market.book
     if outcome and not market.is_yes_no:
         price = dict(zip(market.outcomes, market.outcome_prices, strict=False)).get(outcome)
         if outcome not in market.outcomes[:1]:

@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
-from functools import partial
-from typing import Annotated, Any, Self
+from itertools import chain
+from typing import Annotated, Self
 
 import regex
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, field_validator, model_validator
@@ -16,7 +16,6 @@ from llmforecast.common import clock
 from llmforecast.common.errors import InputError
 from llmforecast.common.fields import Probability, build
 from llmforecast.common.tasks import blocking, gather_or_cancel
-from llmforecast.common.text import one_line
 from llmforecast.core.claims import DEFAULT_CATEGORY, MarketRef
 from llmforecast.core.question import Question
 from llmforecast.core.run import Run, RunHead
@@ -29,19 +28,10 @@ from llmforecast.store.runs import RunStore
 
 Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Days = Annotated[float, Field(gt=0, le=36_500, allow_inf_nan=False)]
-_CUP_TAG, _CUP_SERIES, _CUP_SLUG = "fifa-world-cup", "11433", "fifwc-"
-_PATTERN_SECONDS = 1.0
 _WIN = re.compile(r"Will (.+?) win(?: on \d{4}-\d\d-\d\d)?\?")
 _SIDE_EVENTS = ("-more-markets", "-exact-score", "-halftime-result", "-player-props")
 _END_AFTER_KICK_OFF = timedelta(days=14)
 _NINETY_MINUTES = "Only the first 90 minutes plus stoppage time count: a draw is No, whoever wins afterwards."
-
-
-class _Query(BaseModel):
-    min_liquidity: Dollars
-    days: Days | None
-    tag: str | None
-    limit: PositiveInt | None
 
 
 async def fetch_markets_async(
@@ -52,38 +42,23 @@ async def fetch_markets_async(
     limit: int | None = None,
 ) -> list[Event]:
     """Polymarket's open events, most liquid first. With `within_days`, those that end between now and then."""
-    query = build(_Query, min_liquidity=min_liquidity, days=within_days, tag=tag_slug, limit=limit)
-    now, tags = clock.now(), split_tags(query.tag or "")
-    ends = {"ends_after": now, "ends_before": now + timedelta(days=query.days)} if query.days else {}
+    query = build(Selection, min_liquidity=min_liquidity, days=within_days, tags=tag_slug or "", limit=limit)
+    within = timedelta(days=query.days) if query.days else None
     async with Gamma() as gamma:
-        events, _ = await tagged_events(gamma, tags, query.min_liquidity, limit=query.limit, **ends)
+        events, _ = await query.events(gamma, query.limit, within)
     return events[: query.limit]
 
 
 fetch_markets = blocking(fetch_markets_async)
 
 
-def split_tags(text: str) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(tag for part in text.split(",") if (tag := part.strip().lower())))
-
-
-async def tagged_events(
-    gamma: Gamma, tags: Sequence[str], min_liquidity: float, **filters: Any
-) -> tuple[list[Event], list[str]]:
-    """The events with any of the tags, or all if none is given; and the tags that matched nothing."""
-    asked: Sequence[str | None] = tags or [None]
-    listed = partial(gamma.open_events, min_liquidity=min_liquidity, **filters)
-    found = await gather_or_cancel(listed(tag=tag) for tag in asked)
-    unmatched = [tag for tag, events in zip(asked, found, strict=True) if tag and not events]
-    return most_liquid_first(event for events in found for event in events), unmatched
-
-
-async def count_tags(tags: Sequence[str], min_liquidity: float) -> list[tuple[str, int]]:
+async def count_tags(tags: str, min_liquidity: float) -> list[tuple[str, int]]:
     """How many events with an open market carry each tag. With `tags`, the others that occur with them."""
+    query = build(Selection, tags=tags, min_liquidity=min_liquidity)
     async with Gamma() as gamma:
-        events, _ = await tagged_events(gamma, tags, min_liquidity)
+        events, _ = await query.events(gamma)
     active = [event for event in events if any(market.status == "open" for market in event.markets)]
-    counts = Counter(tag for event in active for tag in set(event.tags) if tag not in tags)
+    counts = Counter(tag for event in active for tag in set(event.tags) if tag not in query.tags)
     return sorted(counts.items(), key=lambda pair: (-pair[1], pair[0]))
 
 
@@ -102,8 +77,16 @@ class Selection(BaseModel):
     exclude_tags: tuple[str, ...] = ()
     exclude_pattern: str = ""
     per_event: PositiveInt = 2
-    limit: PositiveInt = 10
+    limit: PositiveInt | None = 10
     use_market_prior: bool = True
+
+    @field_validator("tags", "exclude_tags", mode="before")
+    @classmethod
+    def _split(cls, tags: object) -> object:
+        """Read a list that is joined with commas."""
+        if not isinstance(tags, str):
+            return tags
+        return tuple(dict.fromkeys(tag for part in tags.split(",") if (tag := part.strip().lower())))
 
     @field_validator("exclude_pattern")
     @classmethod
@@ -122,18 +105,35 @@ class Selection(BaseModel):
             raise ValueError(f"`min_liquidity` ({self.min_liquidity:g}) is above `max_liquidity`")
         return self
 
-    async def events(self, gamma: Gamma) -> tuple[list[Event], list[str]]:
-        """The events to choose from, and notes for the user."""
+    @property
+    def run_category(self) -> str:
+        return self.category.strip() or next(iter(self.tags), DEFAULT_CATEGORY)
+
+    async def events(
+        self, gamma: Gamma, limit: int | None = None, within: timedelta | None = None
+    ) -> tuple[list[Event], list[str]]:
+        """The events with any of the tags, or all if there is none; and notes for the user."""
         # An event is at least as liquid as each of its markets, so only the lower bound can be sent.
-        events, unmatched = await tagged_events(gamma, self.tags, self.min_liquidity)
-        remedy = "see `llmforecast train-markets --list-tags`"
-        return events, [f"No open, liquid event has the tag {tag!r}: {remedy}." for tag in unmatched]
+        tags = self.tags or ("",)
+        found = await gather_or_cancel(
+            gamma.open_events(t or None, self.min_liquidity, limit, within) for t in tags
+        )
+        notes = [
+            f"No open, liquid event has the tag {tag!r}: see `llmforecast train-markets --list-tags`."
+            for tag, events in zip(tags, found, strict=True)
+            if tag and not events
+        ]
+        return most_liquid_first(chain(*found)), notes
+
+    def ranked(self, events: Sequence[Event]) -> list[tuple[Market, Event]]:
+        """Each of the events' markets once, in the order of `rank`."""
+        pairs = {market.id: (market, event) for event in events for market in event.markets}
+        return sorted(pairs.values(), key=lambda pair: self.rank(pair[0]))
 
     def rank(self, market: Market) -> tuple[float, ...]:
         """Those that close within a month come first, then the next month's, as a fit counts each at its close."""
-        return (
-            (market.closes_at - clock.now()).days // 30 if market.closes_at else math.inf
-        ), -market.liquidity
+        months = (market.closes_at - clock.now()).days // 30 if market.closes_at else math.inf
+        return months, -market.liquidity
 
     def exclusion_reason(self, market: Market, event: Event) -> str | None:
         """Why a market is left out, in words that follow a count."""
@@ -143,7 +143,9 @@ class Selection(BaseModel):
             return "not open or past their date"
         if not market.stands_alone:
             return "not plain yes/no"
-        if self._is_excluded(market, event):
+        texts = (market.question, event.title) if self.exclude_pattern else ()
+        has_pattern = any(regex.search(self.exclude_pattern, text, regex.IGNORECASE) for text in texts)
+        if has_pattern or any(tag.lower() in self.exclude_tags for tag in event.tags):
             return "excluded by tag or pattern"
         if not self.min_price <= (market.price or 0) <= self.max_price:
             return "outside the price range"
@@ -156,21 +158,7 @@ class Selection(BaseModel):
         return None
 
     def question(self, market: Market, event: Event) -> Question:
-        return market_question(market, event, category=self.category)
-
-    def _is_excluded(self, market: Market, event: Event) -> bool:
-        if any(tag.lower() in self.exclude_tags for tag in event.tags):
-            return True
-        texts = (market.question, event.title) if self.exclude_pattern else ()
-        try:
-            return any(
-                regex.search(self.exclude_pattern, t, regex.I, timeout=_PATTERN_SECONDS) for t in texts
-            )
-        except TimeoutError:
-            raise InputError(
-                f"`exclude_pattern` takes too long on {one_line(market.question, 60)!r}: "
-                "simplify it, above all a repeat within a repeat such as (a+)+."
-            ) from None
+        return market_question(market, event, category=self.run_category)
 
 
 def sides(market: Market, event: Event) -> tuple[str, str] | None:
@@ -190,21 +178,17 @@ def sides(market: Market, event: Event) -> tuple[str, str] | None:
 class Matches(Selection):
     """The preset for a team's win in a match, the soonest kick-off first. `days` counts to the kick-off."""
 
-    async def events(self, gamma: Gamma) -> tuple[list[Event], list[str]]:
-        now = clock.now()
-        last = now + timedelta(days=self.days) + _END_AFTER_KICK_OFF if self.days else None
-        listed = partial(gamma.open_events, ends_after=now, ends_before=last)
-        events = [event for tag in self.tags for event in await listed(tag=tag)]
-        if _CUP_TAG in self.tags:  # the tag has been seen to miss a match
-            events += [e for e in await listed(series_id=_CUP_SERIES) if e.slug.startswith(_CUP_SLUG)]
+    days: Days
+
+    async def events(
+        self, gamma: Gamma, limit: int | None = None, within: timedelta | None = None
+    ) -> tuple[list[Event], list[str]]:
+        events, _ = await super().events(gamma, within=timedelta(days=self.days) + _END_AFTER_KICK_OFF)
         if any(sides(market, event) for event in events for market in event.markets):
-            return most_liquid_first(events), []
-        over = "The 2026 World Cup is over. " if _CUP_TAG in self.tags else ""
-        soon = f" in the next {self.days:g} days" if self.days and not over else ""
-        remedy = "Raise `days`, or choose" if soon else "Choose"
+            return events, []
         return [], [
-            f"No match{soon or ' to come'} has the tag {', '.join(self.tags)}. {over}"
-            f"{remedy} another competition with `tag`:\n"
+            f"No match in the next {self.days:g} days has the tag {', '.join(self.tags)}. "
+            "Raise `days`, or choose another competition with `tag`:\n"
             "`llmforecast train-markets --list-tags --tags soccer` lists them."
         ]
 
@@ -221,8 +205,7 @@ class Matches(Selection):
         assert teams and market.starts_at
         text = f"Will {teams[0]} beat {teams[1]} in the match that starts on {market.starts_at:%Y-%m-%d at %H:%M} UTC"
         rules = asked.resolution_criteria
-        is_soccer = {"soccer", _CUP_TAG} & set(event.tags) or event.slug.startswith(_CUP_SLUG)
-        if is_soccer or "90 minutes" in rules:
+        if "soccer" in event.tags or "90 minutes" in rules:
             text += ", within 90 minutes plus stoppage time"
             rules = f"{rules}\n\n{_NINETY_MINUTES}".strip()
         return asked.model_copy(update={"text": f"{text}?", "resolution_criteria": rules})
@@ -253,11 +236,16 @@ async def find_work(
     unfinished = {
         run.id: job for run in runs if (job := _unfinished_job(run, selection)) and run_of(job) == run.id
     }
-    category = selection.category.strip() or DEFAULT_CATEGORY
+    ours = {
+        job.question.market.id: job
+        for job in unfinished.values()
+        if job.question.market and job.question.category == selection.run_category
+    }
     async with Gamma() as gamma:
-        ours = [job for job in unfinished.values() if job.question.category == category]
-        resumed = await _still_live(gamma, ours)
+        markets = await gamma.lookup(ours)
         events, notes = await selection.events(gamma)
+    # A trial made after the event would know the answer.
+    resumed = [job for name, job in ours.items() if name in markets and markets[name].is_live]
     if stale := len(ours) - len(resumed):
         notes.append(f"Unfinished runs left as they are, since their markets are no longer open: {stale}.")
     resumed = resumed[: selection.limit]
@@ -276,21 +264,13 @@ def _unfinished_job(run: RunHead, selection: Selection) -> Job | None:
         return None
 
 
-async def _still_live(gamma: Gamma, jobs: Sequence[Job]) -> list[Job]:
-    """The jobs whose markets are still live. A trial made after the event would know the answer."""
-    by_id = {job.question.market.id: job for job in jobs if job.question.market}
-    markets = await gamma.lookup(by_id)
-    return [job for name, job in by_id.items() if name in markets and markets[name].is_live]
-
-
 def _add_new(
     work: TrainingJobs, selection: Selection, events: Sequence[Event], earlier: Sequence[RunHead]
 ) -> None:
     refs = [claim.market for run in earlier for claim in run.claims if claim.market]
     taken = {ref.question_id: ref for ref in refs if ref.platform == Gamma.platform}
     per_event = Counter(ref.event_slug for ref in taken.values())
-    candidates = {market.id: (market, event) for event in events for market in event.markets}
-    for market, event in sorted(candidates.values(), key=lambda pair: selection.rank(pair[0])):
+    for market, event in selection.ranked(events):
         bare_ref = MarketRef(platform=market.platform, id=market.id)
         if market.ref.question_id in taken or bare_ref.question_id in taken:
             work.left_out["already in runs/"] += 1
@@ -298,7 +278,7 @@ def _add_new(
             work.left_out[reason] += 1
         elif per_event[event.slug] >= selection.per_event:
             work.left_out["over the cap per event"] += 1
-        elif len(work.jobs) >= selection.limit:
+        elif len(work.jobs) == selection.limit:
             work.left_out["beyond `limit`"] += 1
         else:
             per_event[event.slug] += 1

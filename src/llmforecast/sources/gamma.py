@@ -1,8 +1,8 @@
 """Polymarket, through its Gamma service."""
 
 import re
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
-from datetime import datetime
+from collections.abc import AsyncIterator, Callable, Iterable
+from datetime import datetime, timedelta
 from typing import Any
 from urllib.parse import SplitResult
 
@@ -10,8 +10,8 @@ from llmforecast.common import clock
 from llmforecast.core.claims import Book, book_of
 from llmforecast.net.values import Item, array, field, items, number, probability, text
 from llmforecast.sources.market import (
+    BadRequestError,
     Event,
-    InvalidRequestError,
     LinkedEvent,
     Market,
     MarketResult,
@@ -32,9 +32,7 @@ _TOLERANCE = 1e-4  # old markets end at 0.9999992, and the finest tick of a trad
 _VERSUS = re.compile(r" vs\.? ")
 _ISO_DAY = re.compile(r"20\d\d-\d\d-\d\d")
 PAGE_SIZE = 100
-_MAX_CONDITION_IDS = 40  # a longer address has drawn a 403
-_BASE_PARAMS = {"limit": PAGE_SIZE, "version": ["v1", "v2"]}
-_CURSOR = ("next_cursor", "after_cursor")
+_MAX_CONDITIONS = 40  # a longer address has drawn a 403
 
 
 def parse_event(item: Item) -> Event:
@@ -169,33 +167,22 @@ class Gamma(MarketSource):
     example_link = "https://polymarket.com/event/NAME"
     service, origin = "gamma", "https://gamma-api.polymarket.com"
     seconds_between_calls = 1 / 30
+    cursor_names = ("next_cursor", "after_cursor")
 
     async def search(self, words: str) -> list[Market]:
         found = await self._get("/public-search", q=words, events_status="active", limit_per_type=10)
         return [market for event in items(field(found, "events")) for market in parse_event(event).markets]
 
     async def open_events(
-        self,
-        *,
-        tag: str | None = None,
-        series_id: str | None = None,
-        min_liquidity: float = 0.0,
-        ends_after: datetime | None = None,
-        ends_before: datetime | None = None,
-        limit: int | None = None,
+        self, tag: str | None, min_liquidity: float, limit: int | None = None, within: timedelta | None = None
     ) -> list[Event]:
-        """The open events, most liquid first. One may hold closed and inactive markets."""
-        filters = {
-            "closed": False,
-            "tag_slug": tag,
-            "series_id": series_id,
-            "liquidity_min": _amount(min_liquidity),
-            "end_date_min": _timestamp(ends_after),
-            "end_date_max": _timestamp(ends_before),
-        }
+        """The open events, most liquid first, or those that end `within` a time. One may hold closed markets."""
+        filters: Item = {"closed": False, "tag_slug": tag, "liquidity_min": min_liquidity or None}
+        if within:
+            filters |= _ending_between(clock.now(), clock.now() + within)
         try:
             events = await self._events(filters | {"order": "liquidity", "ascending": False}, limit)
-        except InvalidRequestError:  # this order is not documented
+        except BadRequestError:  # this order is not documented
             events = await self._events(filters, None)
         return most_liquid_first(event for event in events if event.liquidity >= min_liquidity)[:limit]
 
@@ -210,44 +197,24 @@ class Gamma(MarketSource):
                     break
         return events
 
-    async def open_markets(self, limit: int, *, min_liquidity: float = 0.0) -> list[Market]:
-        found = await self._take_markets(
-            limit,
-            lambda market: market.is_live and market.stands_alone and market.liquidity >= min_liquidity,
-            closed=False,
-            order="liquidityNum",
-            liquidity_num_min=_amount(min_liquidity),
-            end_date_min=_timestamp(clock.now()),
-        )
-        return most_liquid_first(found)[:limit]
+    async def open_markets(self, limit: int) -> list[Market]:
+        filters = {"closed": False, "order": "liquidityNum"} | _ending_between(clock.now(), None)
+        return most_liquid_first(await self._markets(limit, lambda market: market.is_live, filters))[:limit]
 
     async def resolved_markets(
-        self,
-        limit: int,
-        *,
-        ends_after: datetime | None = None,
-        ends_before: datetime | None = None,
-        min_volume: float = 0.0,
+        self, limit: int, *, ends_after: datetime | None = None, ends_before: datetime | None = None
     ) -> list[Market]:
         """Yes/no markets that stand alone and resolved Yes or No, largest volume first."""
-        found = await self._take_markets(
-            limit,
-            lambda market: market.resolution.outcome in (0, 1) and market.stands_alone,
-            closed=True,
-            order="volumeNum",
-            volume_num_min=_amount(min_volume),
-            end_date_min=_timestamp(ends_after),
-            end_date_max=_timestamp(ends_before),
-        )
+        filters = {"closed": True, "order": "volumeNum"} | _ending_between(ends_after, ends_before)
+        found = await self._markets(limit, lambda market: market.resolution.outcome in (0, 1), filters)
         return sorted(found, key=lambda market: -market.volume)[:limit]
 
-    async def _take_markets(
-        self, limit: int, wanted: Callable[[Market], bool], **filters: Any
-    ) -> list[Market]:
+    async def _markets(self, enough: int, wanted: Callable[[Market], bool], filters: Item) -> list[Market]:
+        """The `wanted` markets that stand alone, from as many pages as it takes to find `enough`."""
         found: dict[str, Market] = {}
         async for page in self._list("markets", ascending=False, **filters):
-            found |= {market.id: market for market in map(parse_market, page) if wanted(market)}
-            if len(found) >= limit:
+            found |= {m.id: m for m in map(parse_market, page) if m.stands_alone and wanted(m)}
+            if len(found) >= enough:
                 break
         return list(found.values())
 
@@ -257,31 +224,19 @@ class Gamma(MarketSource):
         numbers = [name for name in unique if name.isascii() and name.isdecimal()]
         conditions = [name for name in unique if name.startswith("0x")]
         found: dict[str, Market] = {}
-        for parameter, names, size in (
-            ("id", numbers, PAGE_SIZE),
-            ("condition_ids", conditions, _MAX_CONDITION_IDS),
-        ):
+        for key, names, size in (("id", numbers, PAGE_SIZE), ("condition_ids", conditions, _MAX_CONDITIONS)):
             for closed in (True, False):  # a list never holds both kinds
                 for chunk in chunks([name for name in names if name not in found], size):
-                    found |= await self._matching(parameter, chunk, closed)
+                    page = await anext(self._list("markets", closed=closed, **{key: list(chunk)}))
+                    # The service ignores a filter that it does not know, so each answer is checked.
+                    listed = {
+                        str(n).lower(): m for m in map(parse_market, page) for n in (m.id, m.condition_id)
+                    }
+                    found |= {name: listed[name.lower()] for name in chunk if name.lower() in listed}
         for name in numbers:  # lists leave out inactive markets
             item = None if name in found else await self._get_object("/markets", name)
             if item and (market := parse_market(item)).id == name:
                 found[name] = market
-        return found
-
-    async def _matching(self, parameter: str, names: Sequence[str], closed: bool) -> dict[str, Market]:
-        """The markets with these ids. The service ignores a filter it does not know, so every answer is checked."""
-        wanted = {name.lower(): name for name in names}
-        found: dict[str, Market] = {}
-        async for page in self._list("markets", closed=closed, **{parameter: list(names)}):
-            markets = {
-                (market.id if parameter == "id" else market.condition_id or "").lower(): market
-                for market in map(parse_market, page)
-            }
-            found |= {wanted[key]: market for key, market in markets.items() if key in wanted}
-            if len(found) == len(wanted) or not markets.keys() <= wanted.keys():
-                break
         return found
 
     async def at_link(self, link: SplitResult) -> LinkedEvent:
@@ -313,12 +268,10 @@ class Gamma(MarketSource):
         return LinkedEvent(event_of(market), market)
 
     def _list(self, kind: str, **filters: Any) -> AsyncIterator[list[Item]]:
-        return self._pages(f"/{kind}/keyset", _BASE_PARAMS | filters, list_key=kind, cursor=_CURSOR)
+        return self._pages(f"/{kind}/keyset", kind, limit=PAGE_SIZE, version=["v1", "v2"], **filters)
 
 
-def _timestamp(moment: datetime | None) -> str | None:
-    return f"{clock.in_utc(moment):%Y-%m-%dT%H:%M:%SZ}" if moment else None
-
-
-def _amount(dollars: float) -> str | None:
-    return f"{dollars:f}".rstrip("0").rstrip(".") if dollars else None
+def _ending_between(first: datetime | None, last: datetime | None) -> Item:
+    """The filters for an end date within these times."""
+    ends = {"end_date_min": first, "end_date_max": last}
+    return {name: f"{clock.in_utc(end):%Y-%m-%dT%H:%M:%SZ}" for name, end in ends.items() if end}

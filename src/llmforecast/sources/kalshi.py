@@ -15,8 +15,8 @@ from llmforecast.common.text import one_line
 from llmforecast.core.claims import book_of
 from llmforecast.net.values import Item, array, items, mapping, number, probability, text
 from llmforecast.sources.market import (
+    BadRequestError,
     Event,
-    InvalidRequestError,
     LinkedEvent,
     Market,
     MarketResult,
@@ -57,12 +57,13 @@ class Kalshi(MarketSource):
     example_link = "https://kalshi.com/markets/SERIES/NAME/TICKER"
     service, origin, root = "kalshi", "https://api.elections.kalshi.com", "/trade-api/v2"
     seconds_between_calls = 0.06
+    id_key = "ticker"
 
     def __init__(self) -> None:
         self._details: dict[tuple[str, str], Item] = {}
 
-    async def open_markets(self, limit: int, *, min_liquidity: float = 0.0) -> list[Market]:
-        return await self.with_titles([m for m in await self.trading(min_liquidity) if m.is_live][:limit])
+    async def open_markets(self, limit: int) -> list[Market]:
+        return await self.with_titles([m for m in await self.trading(0) if m.is_live][:limit])
 
     async def trading(self, min_liquidity: float) -> list[Market]:
         """The open markets, most liquid first. Kalshi cannot sort, so this reads them all."""
@@ -87,6 +88,9 @@ class Kalshi(MarketSource):
         event = parse_event(await self._about("events", market.event_slug or ""))
         if not event.exclusive:
             event = event_of(*await self.with_titles([market]))
+        return await self._event_with_fees(event)
+
+    async def _event_with_fees(self, event: Event) -> Event:
         return event.model_copy(update={"markets": tuple(await self.with_fees(event.markets))})
 
     async def tags_of(self, market: Market) -> set[str]:
@@ -115,35 +119,31 @@ class Kalshi(MarketSource):
         wanted = list(dict.fromkeys(ids))
         found: dict[str, Market] = {}
         for chunk in chunks(wanted, _TICKER_BATCH_SIZE):
-            with suppress(InvalidRequestError):  # this filter may be refused, or ignored
-                async for page in self._list(tickers=",".join(chunk)):
-                    found |= {market.id: market for market in page if market.id in chunk}
-                    if any(market.id not in chunk for market in page):
-                        break
+            with suppress(BadRequestError):  # this filter may be refused, or ignored
+                page = await anext(self._list(tickers=",".join(chunk)))
+                found |= {market.id: market for market in page if market.id in chunk}
         for ticker in wanted:
             if ticker not in found and (market := await self._market(ticker)):
                 found[ticker] = market
         return {market.id: market for market in await self.with_titles(found.values())}
 
     async def at_link(self, link: SplitResult) -> LinkedEvent:
-        event, market = await self._at_link(link)
-        markets = tuple(await self.with_fees(event.markets))
-        return LinkedEvent(event.model_copy(update={"markets": markets}), market and markets[0])
+        return LinkedEvent(await self._event_with_fees(await self._at_link(link)))
 
-    async def _at_link(self, link: SplitResult) -> LinkedEvent:
+    async def _at_link(self, link: SplitResult) -> Event:
+        """The event that a page shows. That of a market's page holds no other market."""
         parts, query = path_parts(link), parse_qs(link.query)
         if len(parts) < 2 or parts[0] not in ("markets", "events"):
             raise self._not_a_market()
         chosen = query.get("marketTicker") or query.get("op_market_ticker")
         ticker = (chosen[0] if chosen else parts[-1]).upper()
         if not chosen and (event := await self._event(ticker)):
-            return LinkedEvent(event)
+            return event
         if market := await self._market(ticker):
-            (market,) = await self.with_titles([market])
-            return LinkedEvent(event_of(market), market)
+            return event_of(*await self.with_titles([market]))
         if chosen or len(parts) > 3:
             raise self._unknown(ticker)
-        return LinkedEvent(await self._only_event(parts[1].upper()))
+        return await self._only_event(parts[1].upper())
 
     async def _only_event(self, series: str) -> Event:
         """The event that a series' page shows: its open one, if it has just one."""
@@ -172,10 +172,7 @@ class Kalshi(MarketSource):
         return None
 
     async def _list(self, **filters: Any) -> AsyncIterator[list[Market]]:
-        params = filters | {"limit": _PAGE_SIZE}
-        async for page in self._pages(
-            "/markets", params, list_key="markets", cursor=("cursor", "cursor"), key="ticker"
-        ):
+        async for page in self._pages("/markets", "markets", limit=_PAGE_SIZE, **filters):
             yield [parse_market(item) for item in page]
 
 
@@ -212,11 +209,12 @@ def parse_market(item: Item) -> Market:
     rule = text(item.get("rules_primary"))
     is_game = _GAME.search(f"{ticker} {title[:300]} {rule[:600]}")
     day, starts_at = _scheduled(rule) if is_game else (None, None)
+    untitled = f"Will Kalshi's market {ticker} resolve Yes? {one_line(rule, 600)}".strip()
     fee_rate = 0.0 if free_until and free_until > clock.now() else None
     return Market(
         platform=PLATFORM,
         id=ticker,
-        question=_question(title, label) if title else _from_rule(rule, ticker),
+        question=_question(title, label) if title else untitled,
         url=_link(ticker),
         slug=ticker,
         label=label,
@@ -290,11 +288,6 @@ def _title_of(event: Item) -> str:
 def _titled(market: Market, title: str) -> Market:
     update = {"question": _question(title, market.label), "event_title": title}
     return market.model_copy(update=update) if title else market
-
-
-def _from_rule(rule: str, ticker: str) -> str:
-    """The question of a market that has no title."""
-    return f"Will Kalshi's market {ticker} resolve Yes? {one_line(rule, 600)}".strip()
 
 
 def _question(title: str, label: str) -> str:

@@ -34,23 +34,15 @@ class Manifold(MarketSource):
     service, origin, root = "manifold", "https://api.manifold.markets", "/v0"
     seconds_between_calls = 60 / 480
 
-    async def open_markets(self, limit: int, *, min_liquidity: float = 0.0) -> list[Market]:
+    async def open_markets(self, limit: int) -> list[Market]:
         """The most liquid live markets, at most 2,000. The list has no rules, so each takes a request of its own."""
         live: list[Market] = []
+        filters = {"term": "", "filter": "open", "contractType": "BINARY", "sort": "liquidity"}
         for offset in (0, _PAGE_SIZE):
-            page = await self._get(
-                "/search-markets",
-                term="",
-                filter="open",
-                contractType="BINARY",
-                sort="liquidity",
-                limit=_PAGE_SIZE,
-                offset=offset,
-            )
+            page = await self._get("/search-markets", **filters, limit=_PAGE_SIZE, offset=offset)
             if not isinstance(page, list):
                 raise self._unreadable()
-            listed = [market for item in items(page) for market in parse_event(item).markets]
-            live += [market for market in listed if market.is_live and market.liquidity >= min_liquidity]
+            live += [market for item in items(page) for market in parse_event(item).markets if market.is_live]
             if len(live) >= limit or len(page) < _PAGE_SIZE:
                 break
         whole = await self.lookup(market.id for market in most_liquid_first(live)[:limit])

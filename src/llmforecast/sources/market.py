@@ -108,11 +108,6 @@ class Market(BaseModel, frozen=True):
         return self.earliest_start is not None and self.earliest_start <= clock.now()
 
     @property
-    def book_to_trade(self) -> Book | None:
-        """The book, unless a game may be under way: its traders see the score, and a forecast does not."""
-        return None if self.has_started else self.book
-
-    @property
     def is_live(self) -> bool:
         """Whether it trades at a price, and its answer still lies ahead."""
         ahead = self.closes_at is not None and self.closes_at > clock.now()
@@ -252,12 +247,8 @@ def trusted_close(
     return listed
 
 
-class InvalidRequestError(ServiceError):
-    """The service does not accept a parameter."""
-
-
-class NotFoundError(ServiceError):
-    """The service has nothing at that path."""
+class BadRequestError(ServiceError):
+    """The service does not accept a parameter, or has nothing at that path."""
 
 
 class LinkedEvent(NamedTuple):
@@ -278,9 +269,11 @@ class MarketSource(Connected, ABC):
     origin: ClassVar[str]
     root: ClassVar[str] = ""
     seconds_between_calls: ClassVar[float]
+    id_key: ClassVar[str] = "id"
+    cursor_names: ClassVar[tuple[str, str]] = ("cursor", "cursor")  # in a reply, and in a request
 
     @abstractmethod
-    async def open_markets(self, limit: int, *, min_liquidity: float = 0.0) -> list[Market]:
+    async def open_markets(self, limit: int) -> list[Market]:
         """Live yes/no markets that stand alone, most liquid first."""
 
     @abstractmethod
@@ -307,9 +300,9 @@ class MarketSource(Connected, ABC):
             answer = await send(self.http, self.name, "GET", url, params=given, seconds=60)
             if answer.status == 200:
                 return answer.json()
-            fault = answer.fault(_detail(answer.json_or_none()))
-            kinds = {400: InvalidRequestError, 404: NotFoundError, 422: InvalidRequestError}
-            raise kinds[answer.status](str(fault)) if answer.status in kinds else fault
+            error = field(reply := answer.json_or_none(), "error") or field(reply, "message")
+            fault = answer.fault(text(field(error, "message") or error))
+            raise BadRequestError(str(fault)) if answer.status in (400, 404, 422) else fault
 
         return await with_retries(attempt, pacer_for(self.service, self.seconds_between_calls))
 
@@ -319,23 +312,22 @@ class MarketSource(Connected, ABC):
             return None
         try:
             found = await self._get(f"{folder}/{quote(name, safe='', errors='replace')}", **params)
-        except (NotFoundError, InvalidRequestError):
+        except BadRequestError:
             return None
         if not isinstance(found, dict):
             raise self._unreadable()
         return found
 
-    async def _pages(
-        self, path: str, params: Item, *, list_key: str, cursor: tuple[str, str], key: str = "id"
-    ) -> AsyncIterator[list[Item]]:
-        """Each page of a list, until the cursor ends. `cursor` is its name in a reply, and in a request."""
+    async def _pages(self, path: str, list_key: str, **params: Any) -> AsyncIterator[list[Item]]:
+        """Each page of a list, until the cursor ends or repeats."""
+        in_reply, in_request = self.cursor_names
         seen: list[str] = []
         while len(seen) < _MAX_PAGES:
-            reply = await self._get(path, **params, **{cursor[1]: seen[-1] if seen else None})
+            reply = await self._get(path, **params, **{in_request: seen[-1] if seen else None})
             if not isinstance(reply, dict) or not isinstance(reply.get(list_key, 0), list | None):
                 raise self._unreadable()
-            yield items(reply[list_key], key)
-            next_cursor = text(reply.get(cursor[0]))
+            yield items(reply[list_key], self.id_key)
+            next_cursor = text(reply.get(in_reply))
             if not next_cursor or next_cursor in seen:
                 return
             seen.append(next_cursor)
@@ -349,11 +341,6 @@ class MarketSource(Connected, ABC):
 
     def _unknown(self, name: str) -> InputError:
         return InputError(f"{self.name} has no market or event {one_line(name, 100)!r}: check the link.")
-
-
-def _detail(reply: object) -> str:
-    error = field(reply, "error") or field(reply, "message")
-    return text(field(error, "message") or error)
 
 
 def path_parts(link: SplitResult) -> list[str]:

@@ -58,7 +58,9 @@ class Scan(Selection):
         """An exclusive event is one question. Forecast apart, its markets' chances would not sum to 1."""
         if not event.exclusive:
             return super().question(market, event)
-        return build(Question, **dict(linked_question(LinkedEvent(event))[0]) | {"category": self.category})
+        return build(
+            Question, **dict(linked_question(LinkedEvent(event))[0]) | {"category": self.run_category}
+        )
 
 
 class EarlierEdge(BaseModel):
@@ -123,9 +125,16 @@ async def choose(scan: Scan, updater: Updater, store: RunStore, emit: Listener) 
         chosen.earlier = read_versioned(chosen.record, _LastScan, SCAN_FORMAT).edges
     items: dict[str, WatchedQuestion] = {}
     async with Kalshi() if scan.platform == "kalshi" else Gamma() as source:
-        for market, event in await _fitting(scan, source, chosen, emit):
-            if len(chosen.markets) == scan.limit:
-                chosen.left_out["beyond `limit`"] += 1
+        if isinstance(source, Kalshi):
+            events = list(map(event_of, await source.trading(scan.min_liquidity)))
+        else:
+            events, notes = await scan.events(source)
+            for note in notes:
+                emit(Notice(note))
+        for market, event in scan.ranked(events):
+            reason = scan.exclusion_reason(market, event)
+            if reason or len(chosen.markets) == scan.limit:
+                chosen.left_out[reason or "beyond `limit`"] += 1
                 continue
             if isinstance(source, Kalshi):  # tags and events take calls of their own, so they come last
                 if scan.tags and not await source.tags_of(market) & set(scan.tags):
@@ -143,21 +152,6 @@ async def choose(scan: Scan, updater: Updater, store: RunStore, emit: Listener) 
             chosen.asked_in[market.id] = items.setdefault(question.question_id, item)
             chosen.markets.append(market)
     return chosen
-
-
-async def _fitting(
-    scan: Scan, source: Gamma | Kalshi, chosen: Chosen, emit: Listener
-) -> list[tuple[Market, Event]]:
-    if isinstance(source, Kalshi):
-        events = list(map(event_of, await source.trading(scan.min_liquidity)))
-    else:
-        events, notes = await scan.events(source)
-        for note in notes:
-            emit(Notice(note))
-    pairs = {market.id: (market, event) for event in events for market in event.markets}.values()
-    reasons = [(pair, scan.exclusion_reason(*pair)) for pair in pairs]
-    chosen.left_out.update(reason for _, reason in reasons if reason)
-    return sorted((pair for pair, reason in reasons if not reason), key=lambda pair: scan.rank(pair[0]))
 
 
 def _watched(question: Question, history: list[RunHead], updater: Updater) -> WatchedQuestion:
