@@ -28,7 +28,7 @@ from llmforecast.store.files import read_run, read_versioned
 from llmforecast.store.fits import require_fit
 from llmforecast.store.people import PeoplesForecasts
 from llmforecast.testing import belief
-from llmforecast.watch.relations import _Saved
+from llmforecast.watch.coherence import _Saved
 from llmforecast.watch.scan import _LastScan
 from tests.servers.models import ChatServer
 from tests.servers.search import TavilyServer

@@ -1,37 +1,93 @@
-"""Checking that related forecasts agree. Those that do not are forecast again or marked: code moves no number."""
+"""Checking that related forecasts agree.
 
+A cheap model says, once for each wording, which open questions imply, exclude or repeat each other. Forecasts that
+break a relation are made again or marked: code moves no number.
+"""
+
+import asyncio
+import math
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
+
+from pydantic import BaseModel
 
 from llmforecast.agent.handover import notes_for_supervisor
-from llmforecast.common.errors import ForecastError
+from llmforecast.common import clock
+from llmforecast.common.errors import ForecastError, InputError, ReplyError
 from llmforecast.common.grouping import grouped
-from llmforecast.common.text import count, one_line, percent
+from llmforecast.common.replies import ask_json, choice, list_of, record, validated, with_problem
+from llmforecast.common.tasks import gather_or_cancel
+from llmforecast.common.text import count, digest, normalised, one_line, percent
+from llmforecast.core.claims import label_of
 from llmforecast.core.events import Notice, Progress
 from llmforecast.core.run import CONFLICT, RunHead
 from llmforecast.jobs.matching import config_to_update
 from llmforecast.jobs.runner import JobRunner
-from llmforecast.store.files import edit_json
+from llmforecast.providers.model import Model
+from llmforecast.providers.prompts import Prompts
+from llmforecast.search.offline import keywords
+from llmforecast.spending import Meter
+from llmforecast.store.files import edit_json, read_versioned, to_json, write_atomically
 from llmforecast.store.runs import RunStore, load_run
 from llmforecast.watch.history import answered, histories, is_closed, latest_of
-from llmforecast.watch.relations import (
-    Statement,
-    Word,
-    read_relations,
-    saved_relations,
-    statements_of,
-    unread,
-)
 from llmforecast.watch.update import Updater, WatchedQuestion
 
+RELATIONS_FORMAT = 1
+_PER_CALL, _NEIGHBOURS, _ALL_UP_TO = 10, 6, 40
+_MAX_TARGETS, _AT_ONCE = 12, 8
+_NUMBER = {"type": "integer"}
+_SCHEMA = record(
+    pairs=list_of(record(first=_NUMBER, relation=choice("implies", "excludes", "same"), second=_NUMBER))
+)
 _TRIED_WITHIN = 4  # runs, after which a conflict that has lasted is forecast again
 _SLACK = {"implies": 0.02, "excludes": 0.02, "same": 0.05}
 _SAYS = {"implies": "implies", "excludes": "rules out", "same": "asks the same as"}
+Word = Literal["implies", "excludes", "same"]
 Histories = dict[str, list[RunHead]]
+
+
+@dataclass(frozen=True, eq=False)
+class Statement:
+    """Something with a probability that will be true or false: a question, one of its targets, or its condition."""
+
+    run: RunHead
+    text: str
+    probability: float
+    is_condition: bool = False
+
+    @cached_property
+    def key(self) -> str:
+        return digest([self.run.question_id, normalised(self.text)])
+
+    def in_full(self) -> str:
+        if self.is_condition:  # the close and the criteria are the question's
+            return one_line(self.text, 400)
+        close = f" It closes on {self.run.closes_at.date()}." if self.run.closes_at else ""
+        return f"{one_line(self.text, 400)}{close} {one_line(load_run(self.run).resolution_criteria, 400)}".strip()
+
+
+class _Saved(BaseModel):
+    """A statement's relations, each between two keys, and the keys of the statements that it was read `beside`."""
+
+    format: int = RELATIONS_FORMAT
+    relations: list[tuple[str, Word, str]] = []
+    beside: list[str] = []
+
+
+class _Pair(BaseModel):
+    first: int
+    relation: Word
+    second: int
+
+
+class _Reply(BaseModel):
+    pairs: list[_Pair]
 
 
 @dataclass(frozen=True)
@@ -78,16 +134,37 @@ async def make_coherent(
                 raise
             runner.emit(Notice(f"Warning: not all questions were checked against each other. {error}"))
     if after:
-        after.cost_usd, after.unconfirmed_usd = (
-            runner.budget.usage.cost_usd,
-            runner.budget.usage.unconfirmed_usd,
-        )
+        after.cost_usd = runner.budget.usage.cost_usd
+        after.unconfirmed_usd = runner.budget.usage.unconfirmed_usd
     return mark_conflicts(store, runner.home)
 
 
 def _statements(known: Histories) -> list[Statement]:
     latest = (run for run in map(latest_of, known.values()) if not (run.small_model or is_closed(run)))
-    return [statement for run in latest for statement in statements_of(run)]
+    return [statement for run in latest for statement in _statements_of(run)]
+
+
+def _statements_of(run: RunHead) -> list[Statement]:
+    """A run's open statements. Of many targets, these are the likeliest."""
+    found = []
+    for claim in run.rules.plain_claims(run):
+        if claim.outcome is not None or claim.final_probability is None:
+            continue
+        label = label_of(claim)
+        is_condition = run.rules.has_condition and claim is run.targets[0]
+        text = label if is_condition else f"{run.question} [{label}]" if label else run.question
+        found.append(Statement(run, text, claim.final_probability, is_condition))
+    return sorted(found, key=lambda each: -each.probability)[:_MAX_TARGETS]
+
+
+def _path(home: Path, statement: Statement) -> Path:
+    return home / "relations" / f"{statement.key}.json"
+
+
+def _saved(home: Path, statement: Statement) -> _Saved:
+    with suppress(InputError):  # absent or damaged
+        return read_versioned(_path(home, statement), _Saved, RELATIONS_FORMAT)
+    return _Saved()
 
 
 def _vendor(settings: Mapping[str, Any]) -> tuple[object, object]:
@@ -97,16 +174,78 @@ def _vendor(settings: Mapping[str, Any]) -> tuple[object, object]:
 async def _read_new(statements: Sequence[Statement], updater: Updater, runner: JobRunner) -> None:
     """Relate new wordings. Each goes only to the vendor or the server that forecast it."""
     for vendor, group in grouped(statements, lambda each: _vendor(each.run.settings)).items():
-        if due := unread(runner.home, group):
+        if due := _unread(runner.home, group):
             config = config_to_update(group[0].run, updater.config, is_trusted=updater.is_trusted)
             if _vendor(runner.services(config).describe()) == vendor:
                 async with runner.connected(config) as (services, meter):
-                    await read_relations(due, services.members.lead, meter, runner.home)
+                    await _read_relations(due, services.members.lead, meter, runner.home)
+
+
+def _unread(home: Path, statements: Sequence[Statement]) -> dict[Statement, list[Statement]]:
+    """Each statement that has yet to be read beside some of its neighbours, with those."""
+    read = {frozenset((each.key, key)) for each in statements for key in _saved(home, each).beside}
+    neighbours, found = _neighbours(statements), {}
+    for each in sorted(statements, key=lambda each: (each.run.question, each.key)):
+        others = (other for other in neighbours[each] if other.run is not each.run)
+        if unread := [other for other in others if frozenset((each.key, other.key)) not in read]:
+            found[each] = unread
+    return found
+
+
+def _neighbours(statements: Sequence[Statement]) -> dict[Statement, Sequence[Statement]]:
+    """The statements that share the rarest words with each, so that a call does not grow with the list."""
+    found = dict.fromkeys(statements, statements)
+    if len(statements) <= _ALL_UP_TO:
+        return found
+    with_word = defaultdict(list)
+    for each in sorted(statements, key=lambda each: each.key):  # so that ties always fall alike
+        for word in keywords(each.text):
+            with_word[word].append(each)
+    for each in statements:
+        scores = Counter[Statement]()
+        for word in keywords(each.text):
+            weight = round(1000 * math.log(len(statements) / len(with_word[word])))
+            scores.update({other: weight for other in with_word[word] if other.run is not each.run})
+        found[each] = [other for other, _ in scores.most_common(_NEIGHBOURS)]
+    return found
+
+
+async def _read_relations(
+    due: Mapping[Statement, list[Statement]], model: Model, meter: Meter, home: Path
+) -> None:
+    """Have the model relate each statement that is `due` to its neighbours, and save what it says."""
+    prompts, new = Prompts.beside(__file__), list(due)
+    turns = asyncio.Semaphore(min(_AT_ONCE, model.max_concurrency))
+
+    async def relate(some: Sequence[Statement]) -> None:
+        shown = list(dict.fromkeys([*some, *(other for each in some for other in due[each])]))
+
+        async def ask(problem: str | None) -> str:
+            lines = [f"{n}. {each.in_full()}" for n, each in enumerate(shown, 1)]
+            prompt = prompts.render("relations", lines=lines, n_new=len(some), today=clock.today())
+            system = prompts.render("relations_system")
+            return (await model.summarize(system, with_problem(prompt, problem), meter, _SCHEMA)).text
+
+        def read(data: dict[str, Any]) -> list[tuple[str, Word, str]]:
+            keys, pairs = {n: each.key for n, each in enumerate(shown, 1)}, validated(_Reply, data).pairs
+            if not all(pair.first in keys and pair.second in keys for pair in pairs):
+                raise ReplyError(f"the numbers should be from 1 to {len(shown)}")
+            return [(keys[pair.first], pair.relation, keys[pair.second]) for pair in pairs]
+
+        async with turns:
+            found = await ask_json(ask, read, repairs=1)
+        for each in some:
+            saved = _saved(home, each)
+            saved.relations += [relation for relation in found if each.key in relation]
+            saved.beside = sorted({*saved.beside, *(other.key for other in shown)})
+            write_atomically(_path(home, each), to_json(saved.model_dump()))
+
+    await gather_or_cancel(relate(new[n : n + _PER_CALL]) for n in range(0, len(new), _PER_CALL))
 
 
 def _conflicts(statements: Sequence[Statement], home: Path) -> list[Conflict]:
     by_key, found = {each.key: each for each in statements}, {}
-    for first, relation, second in saved_relations(home, statements):
+    for first, relation, second in (r for each in statements for r in _saved(home, each).relations):
         if first in by_key and second in by_key and by_key[first].run is not by_key[second].run:
             conflict = Conflict(by_key[first], relation, by_key[second])
             if conflict.excess > _SLACK[relation]:
@@ -123,17 +262,15 @@ async def _forecast_again(
         for run, other in conflict.sides:
             history = known[run.question_id]
             is_tried = any(other.question_id in each.reconciles for each in history[-_TRIED_WITHIN:])
-            if not is_tried and _vendor(run.settings) == _vendor(other.settings):
-                if run.question_id not in items:
-                    items[run.question_id] = WatchedQuestion(
-                        load_run(run).asked(), history, run.watched, "update"
-                    )
-                item, rival = items[run.question_id], load_run(other)
-                is_private = rival.drew_on_private_sources or "folder:" in str(rival.settings.get("search"))
-                notes = [] if is_private else notes_for_supervisor(rival)[:2]
-                told = [str(conflict), *(f"Notes behind the other forecast:\n{note}" for note in notes)]
-                item.rivals[other.question_id] = "\n".join(told)
-                item.has_private_rival |= is_private
+            if is_tried or _vendor(run.settings) != _vendor(other.settings):
+                continue
+            new = WatchedQuestion(load_run(run).asked(), history, run.watched, "update")
+            item, rival = items.setdefault(run.question_id, new), load_run(other)
+            is_private = rival.drew_on_private_sources or "folder:" in str(rival.settings.get("search"))
+            notes = [] if is_private else notes_for_supervisor(rival)[:2]
+            told = [str(conflict), *(f"Notes behind the other forecast:\n{note}" for note in notes)]
+            item.rivals[other.question_id] = "\n".join(told)
+            item.has_private_rival |= is_private
     if items:
         runner.emit(Notice(f"Forecasting {count(len(items), 'question')} again, for conflicts with others."))
         again = Updater(updater.config, updater.is_trusted, timedelta())

@@ -93,7 +93,7 @@ class Chosen:
 
     @property
     def questions(self) -> list[WatchedQuestion]:
-        return list({item.question_id: item for item in self.asked_in.values()}.values())
+        return list(dict.fromkeys(self.asked_in.values()))
 
 
 class ScanRow(BaseModel):

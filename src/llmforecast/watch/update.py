@@ -43,7 +43,7 @@ DUE = ("new", "update", "resume")
 OPEN = (*DUE, "recent")
 
 
-@dataclass
+@dataclass(eq=False)
 class WatchedQuestion:
     """A question as it is asked now, with its runs so far and what is to be done."""
 
@@ -56,9 +56,7 @@ class WatchedQuestion:
     predecessor: RunHead | None = None  # the last run of the question that its row asked before
     skipped: str = ""  # why it cannot be forecast
     is_made: bool = False  # the last of its history is this command's
-    rivals: dict[str, str] = field(
-        default_factory=dict
-    )  # by question id, the forecasts that it conflicts with
+    rivals: dict[str, str] = field(default_factory=dict)  # the forecasts in conflict with it, by question id
     has_private_rival: bool = False
 
     @property
@@ -108,9 +106,9 @@ class WatchedQuestion:
     def question_id(self) -> str:
         if self.history:
             return self.history[-1].question_id
-        return (
-            self.question.question_id if not self.watched or _is_link(self.watched) else self.watched.asked_as
-        )
+        if self.watched and not self.watched.asked_as.startswith("link"):
+            return self.watched.asked_as
+        return self.question.question_id
 
 
 @dataclass(frozen=True)
@@ -135,14 +133,13 @@ class Updater:
         by_id = {run.watched.id: run for run in runs if run.watched and run.watched.id}
         ours = {(run.question_id, normalised(run.question)) for run in runs if run.targets}
         for n, row in enumerate(rows):
-            if (row.id, normalised(row.question.text)) in ours:  # its history will give its targets
+            text = normalised(row.question.text)
+            last = by_text.get(text) or by_id.get(row.id or "")
+            if (row.id, text) in ours:  # its history will give its targets
                 rows[n] = replace(row, build=None)
-            elif row.build and (
-                last := by_text.get(normalised(row.question.text)) or by_id.get(row.id or "")
-            ):
-                if last.quantity and normalised(last.question) == normalised(row.question.text):
-                    rows[n] = row.as_kind(last.quantity.type)
-                    continue
+            elif row.build and last and last.quantity and normalised(last.question) == text:
+                rows[n] = row.as_kind(last.quantity.type)
+            elif row.build and last:
                 try:
                     config = config_to_update(last, self.config, is_trusted=self.is_trusted)
                     (rows[n],) = await with_kinds([row], runner, config)
@@ -197,8 +194,9 @@ class Updater:
 
     async def update_all(self, questions: Sequence[WatchedQuestion], runner: JobRunner) -> Spent[Progress]:
         """Record the outcomes that rows give, make each run that is due, and add it to its question's history."""
-        record_rows(questions, runner.emit)
-        distinct = list({id(each): each for each in questions}.values())
+        distinct = list(dict.fromkeys(questions))
+        for each in distinct:
+            _record_outcome(each, runner.emit)
 
         def deliver(result: JobResult) -> None:
             item, run = distinct[result.index], result.run
@@ -209,28 +207,19 @@ class Updater:
         return await runner.run([self.job_of(each) for each in distinct], deliver)
 
 
-def _is_link(watched: Watched) -> bool:
-    return watched.asked_as.startswith("link")
-
-
-def _asked_again(question: Question) -> Question:
-    """Without its outcomes, and without a price that was typed in, which is no longer today's."""
-    blank = {"outcome": None, "resolved_on": None}
-    targets = tuple(target.model_copy(update=blank) for target in question.targets)
-    price = question.market_price if question.market else None
-    return question.model_copy(update={**blank, "targets": targets, "market_price": price})
-
-
 def _watched(history: list[RunHead]) -> Watched | None:
     return next((run.watched for run in reversed(history) if run.watched), None)
 
 
 def from_history(history: list[RunHead]) -> WatchedQuestion:
-    """The question as it was last asked. A run that could not get its price lost its prior too, and is passed over."""
+    """The question as it was last asked, without its outcomes or a typed price, which is no longer today's."""
+    # A run that could not get its price lost its prior too, and is passed over.
     priced = [run for run in history if all(c.market_price is not None for c in run.claims if c.market)]
-    return WatchedQuestion(
-        _asked_again(load_run((priced or history)[-1]).asked()), history, _watched(history)
-    )
+    asked, blank = load_run((priced or history)[-1]).asked(), {"outcome": None, "resolved_on": None}
+    targets = tuple(target.model_copy(update=blank) for target in asked.targets)
+    price = asked.market_price if asked.market else None
+    question = asked.model_copy(update={**blank, "targets": targets, "market_price": price})
+    return WatchedQuestion(question, history, _watched(history))
 
 
 def from_ids(question_ids: Sequence[str] | None, store: RunStore) -> list[WatchedQuestion]:
@@ -263,7 +252,7 @@ async def from_rows(
     taken = {by_wording[wording] for wording in wordings if wording in by_wording}
     by_id = _by_own_id(known)
     found: dict[str, WatchedQuestion] = {}
-    keys = []
+    items = []
     for row, wording in zip(rows, wordings, strict=True):
         question, key = row.question, by_wording.get(wording)
         copied = _watched(known.get(str(row.cells.get("question_id")), []))  # a copy is still the same list
@@ -285,9 +274,8 @@ async def from_rows(
             except InputError as error:
                 item = replace(item, action="skipped", skipped=f"Its outcome is not recorded. {error}")
         taken.add(item.question_id)
-        keys.append(item.question_id)
-        found.setdefault(item.question_id, item)
-    return [found[key] for key in keys]
+        items.append(found.setdefault(item.question_id, item))
+    return items
 
 
 async def _linked(
@@ -350,10 +338,9 @@ def _edited(now: Question, watched: Watched, history: list[RunHead], emit: Liste
         return from_history(history)  # the table of an update by ids has only the wording
     labels = [normalised(target.label) for target in now.targets] or [""]
     units = {normalised(quantity.unit) if quantity else "" for quantity in (last.quantity, now.quantity)}
+    is_same_kind = last.kind == now.kind and set(last.labels) == set(labels) and len(units) == 1
     edits = {
-        "its kind, unit or options": last.kind != now.kind
-        or set(last.labels) != set(labels)
-        or len(units) > 1,
+        "its kind, unit or options": not is_same_kind,
         "its criteria": normalised(last.resolution_criteria) != normalised(now.resolution_criteria),
         "its close": last.closes_at != now.closes_at,
         "its wording": not _alike(last.question, now.text),
@@ -372,21 +359,19 @@ def _edited(now: Question, watched: Watched, history: list[RunHead], emit: Liste
 
 async def decide(questions: Sequence[WatchedQuestion], updater: Updater, emit: Listener) -> None:
     """Set each one's action, and give those that are due their markets' prices."""
-    if (
-        updater.withdraw_note
-        and len(found := {text for s in questions for text in updater.withdrawn(s)}) != 1
-    ):
+    found = {text for each in questions for text in updater.withdrawn(each)}
+    if updater.withdraw_note and len(found) != 1:
         notes = found or {note.text for s in questions if s.latest for note in s.latest.user_notes}
         listed = "".join(f"\n- {one_line(text, 200)}" for text in sorted(notes)[:10]) or " There is none."
         raise InputError(f"`withdraw_note` should be words that just one of the notes has.{listed}")
-    for each in questions:
-        if not each.skipped:
-            each.action = action_of(each, updater)
-    on_markets = (s for s in questions if s.action == "closed" and any(c.market for c in s.question.claims))
-    priced = list({id(s): s for s in (*(s for s in questions if s.action == "update"), *on_markets)}.values())
-    for each, (question, problem) in zip(
-        priced, await with_fresh_prices([s.question for s in priced]), strict=True
-    ):
+    priced = []
+    for each in dict.fromkeys(questions):
+        each.action = "skipped" if each.skipped else action_of(each, updater)
+        has_market = any(claim.market for claim in each.question.claims)
+        if has_market and each.action in ("update", "closed"):  # a market may trade past the stored close
+            priced.append(each)
+    fresh = await with_fresh_prices([each.question for each in priced])
+    for each, (question, problem) in zip(priced, fresh, strict=True):
         if question and _closes(question) != _closes(each.question):  # the stored close was not to be trusted
             each.edit, each.starts_over = "its close changed", True
         each.question = question or each.question
@@ -408,10 +393,8 @@ def action_of(item: WatchedQuestion, updater: Updater) -> Action:
     if updater.withdrawn(item):
         return "update"
     if item.history and not is_finished(last := item.history[-1], brief=bool(last.follows)):
-        same = last.watched == item.watched and updater.note in (
-            "",
-            *(note.text for note in last.user_notes),
-        )
+        has_note = not updater.note or any(note.text == updater.note for note in last.user_notes)
+        same = last.watched == item.watched and has_note
         if same and now - last.created_at < max(updater.older_than, _RESUMABLE):
             return "resume"
     if not latest:
@@ -427,19 +410,15 @@ def action_of(item: WatchedQuestion, updater: Updater) -> Action:
     return "recent" if is_recent and not item.edit and (is_fresh or not updater.fresh) else "update"
 
 
-def record_rows(questions: Sequence[WatchedQuestion], emit: Listener) -> None:
-    """Record the outcomes that rows give. One that repeats a model's, as our own table does, keeps its mark."""
-    for each in questions:
-        given, latest = each.question.outcome, each.latest
-        if latest and not each.skipped and not (latest.labelled and latest.outcome == given):
-            try:
-                record_row_outcomes(latest, each.question, set(), emit)
-            except InputError as error:
-                emit(
-                    Notice(
-                        f"Warning: the outcome of {one_line(latest.question, 80)!r} is not recorded. {error}"
-                    )
-                )
+def _record_outcome(item: WatchedQuestion, emit: Listener) -> None:
+    """Record the outcome that a row gives. One that repeats a model's, as our own table does, keeps its mark."""
+    latest = item.latest
+    if latest and not item.skipped and not (latest.labelled and latest.outcome == item.question.outcome):
+        try:
+            record_row_outcomes(latest, item.question, set(), emit)
+        except InputError as error:
+            asked = one_line(latest.question, 80)
+            emit(Notice(f"Warning: the outcome of {asked!r} is not recorded. {error}"))
 
 
 def own_machine(run: RunHead) -> str | None:
@@ -461,28 +440,23 @@ def _follow_on(item: WatchedQuestion, updater: Updater, run: Run) -> None:
     run.update_number = history[-1].update_number + 1 if history else 0
     run.user_notes, run.withdrawn_notes = updater.notes_for(item), updater.withdrawn(item)
     run.reconciles = list(item.rivals)
-    if latest := item.latest:
-        recent = answered(history)[-ANCHORED_IN_A_ROW:]
-        drifts = len(recent) == ANCHORED_IN_A_ROW and all(r.follows and not r.follows.fresh for r in recent)
-        full = updater.starts_afresh(item)
-        earlier, base = (
-            _baseline(run, each) for each in (latest, answered(history)[last_full(answered(history))])
-        )
-        edits = {
-            item.edit: item.edit,
-            "a note was withdrawn": run.withdrawn_notes,
-            "it was found to conflict with another": item.rivals,
-        }
-        run.follows = Follows(
-            run=latest.id,
-            date=latest.date,
-            answer=earlier.answer,
-            final=earlier.final,
-            baseline=None if latest.is_full else base,
-            fresh=full or (drifts and not item.rivals),
-            full=full or bool(item.rivals),
-            edit=" and ".join(edit for edit, applies in edits.items() if applies),
-        )
-        run.carried = Carried() if run.withdrawn_notes else carried_from(load_run(latest))
-        run.carried.rivals = list(item.rivals.values())
-        run.carried.private |= item.has_private_rival
+    if not (latest := item.latest):
+        return
+    runs, full = answered(history), updater.starts_afresh(item)
+    anchored = [each for each in runs[-ANCHORED_IN_A_ROW:] if each.follows and not each.follows.fresh]
+    edits = {
+        item.edit: item.edit,
+        "a note was withdrawn": run.withdrawn_notes,
+        "it was found to conflict with another": item.rivals,
+    }
+    run.follows = Follows(
+        run=latest.id,
+        **dict(_baseline(run, latest)),
+        baseline=None if latest.is_full else _baseline(run, runs[last_full(runs)]),
+        fresh=full or (len(anchored) == ANCHORED_IN_A_ROW and not item.rivals),
+        full=full or bool(item.rivals),
+        edit=" and ".join(edit for edit, applies in edits.items() if applies),
+    )
+    run.carried = Carried() if run.withdrawn_notes else carried_from(load_run(latest))
+    run.carried.rivals = list(item.rivals.values())
+    run.carried.private |= item.has_private_rival
