@@ -1,6 +1,5 @@
 """`llmforecast scan`, `markets`, `train-markets`, `train-worldcup` and `metaculus`."""
 
-from collections import Counter
 from pathlib import Path
 from time import sleep
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -86,7 +85,7 @@ def scan(
     llmforecast scan --platform kalshi --text "fed rate" --out edges.csv
     """
     from llmforecast.client.markets import choose_markets, rank_markets
-    from llmforecast.report.markets import describe_left_out, show_earlier, show_scan, write_scan
+    from llmforecast.report.markets import show_earlier, show_scan, write_scan
     from llmforecast.report.runs import check_out, commonest
 
     client = open_client(config, limits)
@@ -95,7 +94,6 @@ def scan(
     check_out(out, overwrite, dry_run=limits.dry_run)
     filters = {"tags": tag, "text": text, "min_liquidity": min_liquidity, "days": days, "limit": limit}
     chosen = run_sync(choose_markets(client, updater, platform=platform, **filters))
-    note(f"Chose {count(len(chosen.markets), 'market')}.{describe_left_out(chosen.left_out)}")
     if limits.dry_run:
         show_plan(runner.plan(list(map(updater.job_of, chosen.questions))), as_json)
         return
@@ -226,13 +224,10 @@ def train_worldcup(
 
 def _train(client: "CommandClient", as_json: bool, **filters: Any) -> None:
     from llmforecast.client.markets import training_jobs
-    from llmforecast.report.markets import describe_work
 
-    work = run_sync(training_jobs(client, **filters))
-    for line in (*work.notes, describe_work(work)):
-        note(line)
-    if work.jobs or (client.limits.dry_run and as_json):
-        run_batch(client, client.runner(), work.jobs, as_json)
+    jobs = run_sync(training_jobs(client, **filters))
+    if jobs or (client.limits.dry_run and as_json):
+        run_batch(client, client.runner(), jobs, as_json)
     elif as_json:
         print_json([])
 
@@ -347,8 +342,8 @@ def _make_pass(
     if rows and not as_json:
         cells = [(r["post"], r["forecast"], r["status"], one_line(r["question"], 160)) for r in rows]
         show_table(("Post", "Forecast", "Status", "Question"), cells)
-    warnings = Counter(warning for e in entries if e.run for warning in e.run.warnings)
-    warn(commonest(warnings, "run"))
+    warnings = [warning for e in entries if e.run for warning in e.run.warnings]
+    warn(commonest(warnings))
     untold = (e for e in entries if e.detail and e.detail not in (*warnings, e.job.skipped))
     warn(f"Post {e.due[0].post}: {e.detail}" for e in untold)
     try:

@@ -8,14 +8,7 @@ from llmforecast.common.errors import ConfigError
 from llmforecast.common.fields import build
 from llmforecast.core.events import Progress
 from llmforecast.jobs.matching import Job
-from llmforecast.markets.selection import (
-    Matches,
-    Selection,
-    TrainingJobs,
-    count_tags,
-    fetch_markets,
-    find_work,
-)
+from llmforecast.markets.selection import Matches, Selection, count_tags, fetch_markets, find_work
 from llmforecast.markets.tournament import CLAMP, Entry, Poster, entries_of, run_tournament
 from llmforecast.sources.metaculus import Metaculus, SiteQuestion
 from llmforecast.spending import Budget, Spent
@@ -34,7 +27,7 @@ async def rank_markets(client: CommandClient, chosen: Chosen) -> list[ScanRow]:
     return await ranked(chosen, load_fit(client.home, quiet=True), client.emit)
 
 
-async def training_jobs(client: CommandClient, *, matches: bool = False, **filters: Any) -> TrainingJobs:
+async def training_jobs(client: CommandClient, *, matches: bool = False, **filters: Any) -> list[Job]:
     """The markets, or the football `matches`, to forecast next for a calibration set. Unfinished runs come first."""
     selection, runner = build(Matches if matches else Selection, **filters), client.runner()
 
@@ -46,7 +39,7 @@ async def training_jobs(client: CommandClient, *, matches: bool = False, **filte
                 raise
         return None
 
-    return await find_work(selection, client.store, run_of)
+    return await find_work(selection, client.store, run_of, client.emit)
 
 
 async def tournament_entries(client: CommandClient, names: Sequence[str], *, update: bool) -> list[Entry]:

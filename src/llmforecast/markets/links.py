@@ -19,7 +19,7 @@ from llmforecast.markets.questions import (
 )
 from llmforecast.search.domains import in_domains
 from llmforecast.sources import metaculus
-from llmforecast.sources.market import Event, LinkedEvent, Market, MarketSource, most_liquid_first
+from llmforecast.sources.market import Event, LinkedEvent, Market, most_liquid_first
 from llmforecast.sources.registry import PLATFORMS
 
 _REMEDY = "To forecast it anyway, write the question out."
@@ -35,7 +35,13 @@ async def question_from_link(
     if in_domains(link, [metaculus.DOMAIN]):
         question = await question_at(link, **given)
         return build(Question, **dict(question) | _priors(question, prior or ())), []
-    async with _source(link) as source:
+    platform = next((each for each in PLATFORMS.values() if in_domains(link, [each.domain])), None)
+    if not platform:
+        raise InputError(
+            "That link is not a Polymarket, Manifold or Kalshi market, nor a Metaculus question: "
+            "paste one that is, or write the question out."
+        )
+    async with platform() as source:
         question, warnings = linked_question(await source.at_link(urlsplit(link)))
     if not use_market_prior:
         question = question.without_prior()
@@ -45,16 +51,6 @@ async def question_from_link(
         )
     given |= _priors(question, prior or ())
     return build(Question, **dict(question) | given), warnings
-
-
-def _source(link: str) -> MarketSource:
-    for source in PLATFORMS.values():
-        if in_domains(link, [source.domain]):
-            return source()
-    raise InputError(
-        "That link is not a Polymarket, Manifold or Kalshi market, nor a Metaculus question: "
-        "paste one that is, or write the question out."
-    )
 
 
 def linked_question(linked: LinkedEvent) -> tuple[Question, list[str]]:

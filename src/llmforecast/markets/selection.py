@@ -4,7 +4,6 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from datetime import timedelta
 from itertools import chain
 from typing import Annotated, Self
@@ -16,7 +15,9 @@ from llmforecast.common import clock
 from llmforecast.common.errors import InputError
 from llmforecast.common.fields import Probability, build
 from llmforecast.common.tasks import blocking, gather_or_cancel
+from llmforecast.common.text import count
 from llmforecast.core.claims import DEFAULT_CATEGORY, MarketRef
+from llmforecast.core.events import Listener, Notice
 from llmforecast.core.question import Question
 from llmforecast.core.run import Run, RunHead
 from llmforecast.jobs.matching import Job
@@ -211,14 +212,9 @@ class Matches(Selection):
         return asked.model_copy(update={"text": f"{text}?", "resolution_criteria": rules})
 
 
-@dataclass
-class TrainingJobs:
-    """The jobs to run, of which the first `resumed` have a run already. `left_out` counts other markets by reason."""
-
-    jobs: list[Job] = field(default_factory=list)
-    resumed: int = 0
-    left_out: Counter[str] = field(default_factory=Counter)
-    notes: list[str] = field(default_factory=list)
+def describe_left_out(reasons: Counter[str]) -> str:
+    listed = ", ".join(f"{n:,} {reason}" for reason, n in reasons.most_common())
+    return f" Left out: {listed}." if listed else ""
 
 
 def market_job(question: Question, use_market_prior: bool) -> Job:
@@ -229,8 +225,8 @@ def market_job(question: Question, use_market_prior: bool) -> Job:
 
 
 async def find_work(
-    selection: Selection, store: RunStore, run_of: Callable[[Job], str | None]
-) -> TrainingJobs:
+    selection: Selection, store: RunStore, run_of: Callable[[Job], str | None], emit: Listener
+) -> list[Job]:
     """The jobs to resume, then new ones. `run_of` gives a job's run id under the present settings, if known."""
     runs = [run for run in store.query().runs if any(claim.market for claim in run.claims)]
     unfinished = {
@@ -249,10 +245,13 @@ async def find_work(
     if stale := len(ours) - len(resumed):
         notes.append(f"Unfinished runs left as they are, since their markets are no longer open: {stale}.")
     resumed = resumed[: selection.limit]
-    work = TrainingJobs(resumed, len(resumed), notes=notes)
     # A run with no answer that cannot be resumed holds nothing, so its market counts as new.
-    _add_new(work, selection, events, [run for run in runs if run.status != "failed" or run.id in unfinished])
-    return work
+    earlier = [run for run in runs if run.status != "failed" or run.id in unfinished]
+    new, left_out = _new_jobs(selection, events, earlier, len(resumed))
+    more = f" and {count(len(resumed), 'unfinished run')}" if resumed else ""
+    for note in (*notes, f"To forecast: {count(len(new), 'new market')}{more}.{describe_left_out(left_out)}"):
+        emit(Notice(note))
+    return resumed + new
 
 
 def _unfinished_job(run: RunHead, selection: Selection) -> Job | None:
@@ -264,22 +263,25 @@ def _unfinished_job(run: RunHead, selection: Selection) -> Job | None:
         return None
 
 
-def _add_new(
-    work: TrainingJobs, selection: Selection, events: Sequence[Event], earlier: Sequence[RunHead]
-) -> None:
+def _new_jobs(
+    selection: Selection, events: Sequence[Event], earlier: Sequence[RunHead], resumed: int
+) -> tuple[list[Job], Counter[str]]:
+    """The jobs that fit beside the `resumed` ones, and a count of the other markets by why they are left out."""
+    jobs, left_out = list[Job](), Counter[str]()
     refs = [claim.market for run in earlier for claim in run.claims if claim.market]
     taken = {ref.question_id: ref for ref in refs if ref.platform == Gamma.platform}
     per_event = Counter(ref.event_slug for ref in taken.values())
     for market, event in selection.ranked(events):
         bare_ref = MarketRef(platform=market.platform, id=market.id)
         if market.ref.question_id in taken or bare_ref.question_id in taken:
-            work.left_out["already in runs/"] += 1
+            left_out["already in runs/"] += 1
         elif reason := selection.exclusion_reason(market, event):
-            work.left_out[reason] += 1
+            left_out[reason] += 1
         elif per_event[event.slug] >= selection.per_event:
-            work.left_out["over the cap per event"] += 1
-        elif len(work.jobs) == selection.limit:
-            work.left_out["beyond `limit`"] += 1
+            left_out["over the cap per event"] += 1
+        elif resumed + len(jobs) == selection.limit:
+            left_out["beyond `limit`"] += 1
         else:
             per_event[event.slug] += 1
-            work.jobs.append(market_job(selection.question(market, event), selection.use_market_prior))
+            jobs.append(market_job(selection.question(market, event), selection.use_market_prior))
+    return jobs, left_out

@@ -83,11 +83,6 @@ def _reasoning(run: Run) -> str:
     return run.final_summary
 
 
-def _comment(run: Run, question: SiteQuestion, mark: str) -> str:
-    head = f"**{question.label}**\n\n" if question.label else ""
-    return f"{(head + _reasoning(run))[: MAX_COMMENT_CHARS - 200]}\n\n{mark}"
-
-
 class Poster:
     """Posts a forecast and its comment in one call if the site allows, and otherwise saves the comment first."""
 
@@ -122,10 +117,9 @@ class Poster:
                 spelt = {normalised(option): option for option in question.options}
                 forecast[OPTIONS] = {spelt.get(normalised(k), k): p for k, p in forecast[OPTIONS].items()}
             mark = f"llmforecast run {run.id}, question {question.id}."
-            text = _comment(run, question, mark)
-            owed = Owed(
-                post=question.post, question=question.id, before=question.forecast_at, mark=mark, text=text
-            )
+            head = f"**{question.label}**\n\n" if question.label else ""
+            text = f"{(head + _reasoning(run))[: MAX_COMMENT_CHARS - 200]}\n\n{mark}"
+            owed = Owed(post=listed.post, question=listed.id, before=listed.forecast_at, mark=mark, text=text)
             await self._send([{"question": question.id, **forecast}], owed)
             return True
 

@@ -1,6 +1,5 @@
 """Markets, and forecasts of them, as a terminal shows them."""
 
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,6 @@ from llmforecast.common.grouping import grouped
 from llmforecast.common.text import count, one_line
 from llmforecast.core.claims import Claim, Target
 from llmforecast.core.run import Run
-from llmforecast.markets.selection import TrainingJobs
 from llmforecast.markets.settling import Verdict
 from llmforecast.markets.tournament import Entry
 from llmforecast.report.prose import NO_PROVEN_EDGE
@@ -21,7 +19,6 @@ from llmforecast.tables.writer import write_table
 from llmforecast.watch.scan import EarlierEdge, ScanRow
 
 _TRADE_HEADER = ("Ours", "Bid", "Ask", "Side", "Edge")
-_UNKNOWN = "unknown"
 _EDGE_NOTE = (
     "Ours is the calibrated probability of Yes or, with no fit, the mean of forecast and price in log-odds. "
     f"Edge is what a share of that side should gain, after its ask and fee. {NO_PROVEN_EDGE}"
@@ -49,17 +46,6 @@ def _favourite(event: Event) -> str:
     best = max(priced, key=lambda market: market.price or 0)
     name = (best.label or "Yes") if best.is_yes_no else best.outcomes[0]
     return f" [{one_line(name, 40)}: {chance(best.price)}]"
-
-
-def describe_work(work: TrainingJobs) -> str:
-    parts = [count(len(work.jobs) - work.resumed, "new market")]
-    parts += [count(work.resumed, "unfinished run")] if work.resumed else []
-    return f"To forecast: {' and '.join(parts)}.{describe_left_out(work.left_out)}"
-
-
-def describe_left_out(reasons: Counter[str]) -> str:
-    listed = ", ".join(f"{n:,} {reason}" for reason, n in reasons.most_common())
-    return f" Left out: {listed}." if listed else ""
 
 
 def show_beside_price(run: Run, *, steps: bool = False) -> None:
@@ -104,7 +90,7 @@ def _trade_cells(
 
 
 def _cents(dollars: float | None, style: str = ".4g") -> str:
-    return _UNKNOWN if dollars is None else f"{100 * dollars:{style}}¢"
+    return "unknown" if dollars is None else f"{100 * dollars:{style}}¢"
 
 
 def show_scan(rows: Sequence[ScanRow]) -> None:
@@ -135,6 +121,9 @@ def write_scan(path: Path, rows: Sequence[ScanRow], overwrite: bool) -> None:
 
 def show_verdicts(verdicts: Sequence[Verdict]) -> None:
     """Show how each question settled, by its latest run. Targets that wait for the same reason share a row."""
+    if not verdicts:
+        say("No market run is pending.")
+        return
     rows = []
     for of_question in grouped(verdicts, lambda verdict: verdict.question_id).values():
         latest = [verdict for verdict in of_question if verdict.path == of_question[-1].path]
@@ -144,17 +133,10 @@ def show_verdicts(verdicts: Sequence[Verdict]) -> None:
             asked = one_line(first.question, 120) + (f" [{target}]" if target else "")
             state = "pending" if first.outcome is None else outcome_in_words(first.outcome)
             rows.append((first.id[:8], state, first.resolved_on, asked, first.reason))
-    if rows:
-        show_table(("Id", "Outcome", "On", "Question", "Reason"), rows)
-    say(_summary(verdicts))
-
-
-def _summary(verdicts: Sequence[Verdict]) -> str:
-    if not verdicts:
-        return "No market run is pending."
+    show_table(("Id", "Outcome", "On", "Question", "Reason"), rows)
     pending = {verdict.path for verdict in verdicts if verdict.outcome is None}
     settled = {verdict.path for verdict in verdicts} - pending
-    return f"{count(len(settled), 'run')} settled, {len(pending):,} still pending."
+    say(f"{count(len(settled), 'run')} settled, {len(pending):,} still pending.")
 
 
 def entry_row(entry: Entry) -> dict[str, Any]:

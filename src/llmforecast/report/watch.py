@@ -41,11 +41,9 @@ def show_history(history: Sequence[RunHead]) -> None:
     say(latest.question, "bold")
     for before, run in zip([None, *history], history, strict=False):
         move = move_of(before, [run]) if before else None
-        change = (
-            f", from {move.start}{f' for {move.label}' if move.label else ''}"
-            if move and move.is_notable
-            else ""
-        )
+        change = ""
+        if move and move.is_notable:
+            change = f", from {move.start}" + (f" for {move.label}" if move.label else "")
         say(f"\n{run.date}  {run.short_answer}{change}  (run {run.id[:8]})")
         if before and before.question != run.question:
             say(f"  It was asked as: {one_line(before.question, 300)}", "dim")
@@ -62,38 +60,39 @@ def show_history(history: Sequence[RunHead]) -> None:
         say(f"\nOutcome: {latest.short_outcome}.")
 
 
+def _line(history: Sequence[RunHead], key: str, level: int = 50) -> list[tuple[RunHead, float]]:
+    """Each run's chance for a claim, or its percentile at `level`. A date that never comes has no point."""
+    points = []
+    for run in history:
+        if claim := run.main_claims_by_label.get(key):
+            found = claim.final_distribution
+            value = value_of(found.at(level)) if found else claim.final_probability or 0.0
+            if not (found and found.is_date and value > LAST_DAY):
+                points.append((run, value))
+    return points
+
+
 def history_chart(history: Sequence[RunHead]) -> Chart | None:
     """The forecast by date: each target's chance, or a quantity's median and 90% interval."""
-    latest, lines = history[-1], dict[str, list[tuple[RunHead, float]]]()
-    if len(history) < 2:
-        return None
-    found = latest.main_claims[0].final_distribution
-    if found:
-        named = [(one_line(label_of(c), 40), key, 50) for key, c in latest.main_claims_by_label.items()]
-        alone = [("Median", "", 50), ("5th percentile", "", 5), ("95th percentile", "", 95)]
-        for name, key, level in named[:_MAX_LINES] if named[1:] else alone:
-            own = ((run, run.main_claims_by_label.get(key)) for run in history)
-            values = ((run, value_of(d.at(level))) for run, c in own if c and (d := c.final_distribution))
-            lines[name] = [(run, value) for run, value in values if value <= LAST_DAY or not found.is_date]
+    latest = history[-1]
+    claims, found = latest.main_claims_by_label, latest.main_claims[0].final_distribution
+    if found and len(claims) == 1:
+        levels = {"Median": 50, "5th percentile": 5, "95th percentile": 95}
+        lines = {name: _line(history, "", level) for name, level in levels.items()}
     else:
-        claims = sorted(
-            latest.main_claims_by_label.items(), key=lambda pair: -(pair[1].final_probability or 0)
-        )
-        for key, claim in claims[:_MAX_LINES]:
-            earlier = ((run, run.main_claims_by_label.get(key)) for run in history)
-            name = one_line(label_of(claim) or "Forecast", 40)
-            lines[name] = [(run, then.final_probability or 0.0) for run, then in earlier if then]
-        if prices := [(run, run.market_price) for run in history if run.market_price is not None]:
-            lines["Price"] = prices
-    values_ = [value for line in lines.values() for _, value in line]
-    if not values_:
+        keys = sorted(claims, key=lambda key: -(claims[key].final_probability or 0))[:_MAX_LINES]
+        lines = {one_line(label_of(claims[key]) or "Forecast", 40): _line(history, key) for key in keys}
+    if not found and (prices := [(run, run.market_price) for run in history if run.market_price is not None]):
+        lines["Price"] = prices
+    values = [value for line in lines.values() for _, value in line]
+    if len(history) < 2 or not values:
         return None
     x = Scale(history[0].created_at.timestamp(), latest.created_at.timestamp())
     y, ticks = Scale(1, 0), Scale(1, 0).ticks(QUARTERS, ".0%")
     if found:
-        margin = (max(values_) - min(values_) or 1.0) / 20
-        y = Scale(max(values_) + margin, min(values_) - margin)
-        marks = round_values(min(values_), max(values_), 5, margin)
+        margin = (max(values) - min(values) or 1.0) / 20
+        y = Scale(max(values) + margin, min(values) - margin)
+        marks = round_values(min(values), max(values), 5, margin)
         ticks = [
             Tick(y(at), str(date.fromordinal(max(round(at), 1))) if found.is_date else label)
             for at, label in zip(marks, axis_labels(marks), strict=True)
@@ -151,21 +150,15 @@ def changes_markdown(changes: Changes, include_private: bool, scope: str = "") -
         """What the first sheet has no room for: the sources, any reason that was cut short, and the user's notes."""
         lines = []
         for run in move.reasons:
-            if run.follows and not is_withheld(run):
-                reason = reason_words(run.follows)
-                parts = (
-                    [markdown_literal(reason, 1000)]
-                    if len(reason) > _REASON_CHARS // len(move.reasons)
-                    else []
-                )
-                parts += [
-                    f"\\[{n}\\] {_source(s.title, s.url)}" for n, s in enumerate(run.follows.sources, 1)
-                ]
-                lines += [f"{run.date}: {' '.join(parts)}"] if parts else []
-        notes = [] if is_withheld(move.run) else move.run.user_notes
-        return lines + [
-            f"The user's note of {n.on}, not checked: {markdown_literal(n.text, 1000)}" for n in notes
-        ]
+            if not run.follows or is_withheld(run):
+                continue
+            parts = [f"\\[{n}\\] {_source(s.title, s.url)}" for n, s in enumerate(run.follows.sources, 1)]
+            if len(reason := reason_words(run.follows)) > _REASON_CHARS // len(move.reasons):
+                parts.insert(0, markdown_literal(reason, 1000))
+            lines += [f"{run.date}: {' '.join(parts)}"] if parts else []
+        for note in [] if is_withheld(move.run) else move.run.user_notes:
+            lines.append(f"The user's note of {note.on}, not checked: {markdown_literal(note.text, 1000)}")
+        return lines
 
     values = {
         "changes": changes,

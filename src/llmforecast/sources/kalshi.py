@@ -27,7 +27,6 @@ from llmforecast.sources.market import (
     game_day,
     most_liquid_first,
     path_parts,
-    yes_no_prices,
     yes_or_no,
 )
 
@@ -181,19 +180,9 @@ def parse_event(reply: Item) -> Event:
     item = mapping(reply.get("event"))
     ticker = text(item.get("event_ticker"))
     listed = map(parse_market, items(item.get("markets") or reply.get("markets"), "ticker"))
-    markets = tuple(market if market.event_title else _titled(market, _title_of(item)) for market in listed)
-    return Event(
-        platform=PLATFORM,
-        id=ticker,
-        slug=ticker,
-        title=_title_of(item),
-        url=_link(ticker),
-        end_date=max((market.closes_at for market in markets if market.closes_at), default=None),
-        liquidity=sum(market.liquidity for market in markets),
-        volume=sum(market.volume for market in markets),
-        exclusive=item.get("mutually_exclusive") is True,
-        markets=markets,
-    )
+    title, exclusive = _title_of(item), item.get("mutually_exclusive") is True
+    markets = tuple(market if market.event_title else _titled(market, title) for market in listed)
+    return Event(platform=PLATFORM, id=ticker, slug=ticker, title=title, exclusive=exclusive, markets=markets)
 
 
 def parse_market(item: Item) -> Market:
@@ -201,7 +190,6 @@ def parse_market(item: Item) -> Market:
     label = text(item.get("yes_sub_title")) or text(item.get("subtitle"))
     rules = (text(item.get(name)) for name in ("rules_primary", "rules_secondary", "early_close_condition"))
     bid, ask = probability(item.get("yes_bid_dollars")), probability(item.get("yes_ask_dollars"))
-    price = _price(bid or 0.0, ask or 1.0, probability(item.get("last_price_dollars")))
     status = _STATUSES.get(text(item.get("status")), "closed")
     # `close_time` leaves room for a postponement: days for a game, and years for a final.
     times = ("close_time", "expected_expiration_time", "occurrence_datetime", "fee_waiver_expiration_time")
@@ -215,17 +203,14 @@ def parse_market(item: Item) -> Market:
         platform=PLATFORM,
         id=ticker,
         question=_question(title, label) if title else untitled,
-        url=_link(ticker),
-        slug=ticker,
+        url=f"{_SITE}/{ticker.partition('-')[0]}/{ticker}".lower(),
         label=label,
         rules="\n\n".join(filter(None, rules)),
-        outcome_prices=yes_no_prices(price),
-        price=price,
+        price=_price(bid or 0.0, ask or 1.0, probability(item.get("last_price_dollars"))),
         status=status,
         book=book_of(bid, ask, fee_rate) if status == "open" else None,
         resolution=_resolution(item),
         liquidity=number(item.get("open_interest_fp")) or 0.0,
-        volume=number(item.get("volume_fp")) or 0.0,
         opens_at=clock.parse_time(item.get("open_time")),
         closes_at=min(filter(None, (close, expected)), default=None),
         doubted_close=close if close and expected and expected < close else None,
@@ -300,7 +285,3 @@ def _question(title: str, label: str) -> str:
 def _joined(title: str, detail: str) -> str:
     said = not detail or re.search(rf"(?<!\w){re.escape(detail)}(?!\w)", title, re.IGNORECASE)
     return title if said else f"{title} ({detail})"
-
-
-def _link(ticker: str) -> str:
-    return f"{_SITE}/{ticker.partition('-')[0]}/{ticker}".lower()

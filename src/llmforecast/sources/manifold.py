@@ -8,7 +8,7 @@ from llmforecast.common import clock
 from llmforecast.common.errors import InputError
 from llmforecast.common.tasks import gather_or_cancel
 from llmforecast.common.text import one_line
-from llmforecast.net.values import Item, array, epoch_time, items, number, probability, text
+from llmforecast.net.values import Item, epoch_time, items, number, probability, text
 from llmforecast.sources.market import (
     MIN_TRADERS,
     Event,
@@ -18,7 +18,6 @@ from llmforecast.sources.market import (
     MarketSource,
     most_liquid_first,
     path_parts,
-    yes_no_prices,
     yes_or_no,
 )
 
@@ -86,12 +85,6 @@ def parse_event(item: Item) -> Event:
         id=text(item.get("id")),
         slug=text(item.get("slug")),
         title=text(item.get("question")),
-        url=text(item.get("url")),
-        description=_rules(item),
-        tags=tuple(map(text, array(item.get("groupSlugs")))),
-        end_date=_from_epoch_ms(item.get("closeTime")),
-        liquidity=number(item.get("totalLiquidity")) or 0.0,
-        volume=number(item.get("volume")) or 0.0,
         exclusive=bool(answers) and item.get("shouldAnswersSumToOne") is not False,
         may_grow=item.get("addAnswersMode") in ("ANYONE", "ONLY_CREATOR"),
         markets=(_market(item),) if kind == "BINARY" else tuple(_market(item, one) for one in answers),
@@ -99,8 +92,8 @@ def parse_event(item: Item) -> Event:
 
 
 def _market(item: Item, answer: Item | None = None) -> Market:
-    title, label = text(item.get("question")), text((answer or {}).get("text"))
-    price = probability((answer or item).get("probability"))
+    own, title = answer or item, text(item.get("question"))
+    label = text(answer.get("text")) if answer else ""
     closes_at = _from_epoch_ms(item.get("closeTime"))
     ended = closes_at is not None and closes_at <= clock.now()
     result, start = _resolution(item, answer), item.get("sportsStartTimestamp")
@@ -109,20 +102,17 @@ def _market(item: Item, answer: Item | None = None) -> Market:
         id=text(item.get("id")) + (f":{text(answer['id'])}" if answer else ""),
         question=f"{title} ({label})" if label else title,
         url=text(item.get("url")),
-        slug=text(item.get("slug")),
         label=label,
-        rules=_rules(item),
-        outcome_prices=yes_no_prices(price),
-        price=price,
+        rules=text(item.get("textDescription")) or text(item.get("description")),
+        price=probability(own.get("probability")),
         status="closed" if ended or result else "open",
         resolution=result or MarketResult(reason="closed, but not resolved yet" if ended else "still open"),
-        liquidity=number((answer or item).get("totalLiquidity")) or 0.0,
-        volume=number((answer or item).get("volume")) or 0.0,
+        liquidity=number(own.get("totalLiquidity")) or 0.0,
         traders=int(number(item.get("uniqueBettorCount")) or 0),
         opens_at=_from_epoch_ms(item.get("createdTime")),
         closes_at=closes_at,
         starts_at=clock.parse_time(start) or _from_epoch_ms(start),
-        catch_all=(answer or {}).get("isOther") is True,
+        catch_all=own.get("isOther") is True,
         event_slug=text(item.get("slug")) or None,
         event_title=title,
     )
@@ -142,10 +132,6 @@ def _resolution(item: Item, answer: Item | None) -> MarketResult | None:
     if answer and result in [text(other["id"]) for other in items(item.get("answers"))]:
         return yes_or_no(result == text(answer["id"]), at)
     return MarketResult(reason="resolved, but its result cannot be read")
-
-
-def _rules(item: Item) -> str:
-    return text(item.get("textDescription")) or text(item.get("description"))
 
 
 def _from_epoch_ms(milliseconds: object) -> datetime | None:

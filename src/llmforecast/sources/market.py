@@ -59,6 +59,7 @@ class Market(BaseModel, frozen=True):
 
     `label` is its short name within its event. `starts_at` is the kick-off of a game, and `game_day` stands in
     where that is unknown. `doubted_close` is an end date that the platform lists and that gave way to `closes_at`.
+    Only Polymarket gives `slug`, `outcomes`, `outcome_prices` and `volume`.
     """
 
     platform: str
@@ -154,10 +155,6 @@ def most_liquid_first(items: Iterable[Traded]) -> list[Traded]:
     return sorted({item.id: item for item in items}.values(), key=lambda item: -item.liquidity)
 
 
-def yes_no_prices(price: float | None) -> tuple[float, ...]:
-    return () if price is None else (price, round(1 - price, 10))
-
-
 def yes_or_no(won: bool, at: datetime | None) -> MarketResult:
     return MarketResult(outcome=1 if won else 0, winner="Yes" if won else "No", at=at)
 
@@ -170,9 +167,9 @@ def game_day(stated: datetime | None, *ends: datetime | None) -> date | None:
 
 def event_of(market: Market) -> Event:
     """The event of a market whose siblings are not known."""
-    slug = market.event_slug or market.slug
+    slug = market.event_slug or market.slug or market.id
     title = market.event_title or market.question
-    return Event(platform=market.platform, id=slug, slug=slug, title=title, url=market.url, markets=(market,))
+    return Event(platform=market.platform, id=slug, slug=slug, title=title, markets=(market,))
 
 
 class Deadline(NamedTuple):

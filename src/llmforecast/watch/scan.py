@@ -21,7 +21,7 @@ from llmforecast.core.question import Question
 from llmforecast.core.run import RunHead
 from llmforecast.markets.links import linked_question
 from llmforecast.markets.questions import ladders
-from llmforecast.markets.selection import Selection
+from llmforecast.markets.selection import Selection, describe_left_out
 from llmforecast.markets.settling import look_up_all
 from llmforecast.sources.gamma import Gamma
 from llmforecast.sources.kalshi import Kalshi
@@ -75,6 +75,15 @@ class EarlierEdge(BaseModel):
     now: float | None = None
     status: Literal["open", "closed", "won", "lost", "void", "unknown"] = "unknown"
 
+    def follow_up(self, market: Market) -> None:
+        self.now, outcome = market.price, market.resolution.outcome
+        if outcome is None:
+            self.status = "open" if market.status == "open" else "closed"
+        else:
+            self.status = (
+                "void" if outcome == "void" else "won" if outcome == (self.side == "yes") else "lost"
+            )
+
 
 class _LastScan(BaseModel):
     format: int = SCAN_FORMAT
@@ -83,13 +92,12 @@ class _LastScan(BaseModel):
 
 @dataclass
 class Chosen:
-    """A scan's markets, and by their ids the questions that they are `asked_in`. `left_out` counts the others."""
+    """A scan's markets, and by their ids the questions that they are `asked_in`."""
 
     record: Path  # of the last scan's edges
     earlier: list[EarlierEdge] = field(default_factory=list)
     markets: list[Market] = field(default_factory=list)
     asked_in: dict[str, WatchedQuestion] = field(default_factory=dict)
-    left_out: Counter[str] = field(default_factory=Counter)
 
     @property
     def questions(self) -> list[WatchedQuestion]:
@@ -117,9 +125,8 @@ class ScanRow(BaseModel):
 
 
 async def choose(scan: Scan, updater: Updater, store: RunStore, emit: Listener) -> Chosen:
-    chosen = Chosen(
-        store.folder.parent / "scans" / f"{scan.platform}-{digest([sorted(scan.tags), scan.text])}.json"
-    )
+    name = f"{scan.platform}-{digest([sorted(scan.tags), scan.text])}.json"
+    chosen, left_out = Chosen(store.folder.parent / "scans" / name), Counter[str]()
     known = histories(store.query().runs)
     with suppress(InputError):  # there was no scan, or its file is damaged
         chosen.earlier = read_versioned(chosen.record, _LastScan, SCAN_FORMAT).edges
@@ -134,11 +141,11 @@ async def choose(scan: Scan, updater: Updater, store: RunStore, emit: Listener) 
         for market, event in scan.ranked(events):
             reason = scan.exclusion_reason(market, event)
             if reason or len(chosen.markets) == scan.limit:
-                chosen.left_out[reason or "beyond `limit`"] += 1
+                left_out[reason or "beyond `limit`"] += 1
                 continue
             if isinstance(source, Kalshi):  # tags and events take calls of their own, so they come last
                 if scan.tags and not await source.tags_of(market) & set(scan.tags):
-                    chosen.left_out["without the tag"] += 1
+                    left_out["without the tag"] += 1
                     continue
                 event = await source.event_with(market)
                 market = next((each for each in event.markets if each.id == market.id), market)
@@ -146,11 +153,12 @@ async def choose(scan: Scan, updater: Updater, store: RunStore, emit: Listener) 
             with suppress(InputError):  # a rival has won
                 question = scan.question(market, event)
             if not question or market.id not in _prices(question):
-                chosen.left_out["out of their race"] += 1
+                left_out["out of their race"] += 1
                 continue
             item = _watched(question, known.get(question.question_id, []), updater)
             chosen.asked_in[market.id] = items.setdefault(question.question_id, item)
             chosen.markets.append(market)
+    emit(Notice(f"Chose {count(len(chosen.markets), 'market')}.{describe_left_out(left_out)}"))
     return chosen
 
 
@@ -204,7 +212,9 @@ async def ranked(chosen: Chosen, fit: Fit | None, emit: Listener) -> list[ScanRo
         moved = count(len(stale), "market")
         emit(Notice(f"Warning: prices moved by over 5 cents during the scan. Scan again for {moved}."))
     rows = [_row(m, chosen.asked_in[m.id], ours.get(m.id), m.id in stale) for m in markets]
-    chosen.earlier = [_followed_up(edge, found.get(edge.market.id)) for edge in chosen.earlier]
+    for edge in chosen.earlier:
+        if now := found.get(edge.market.id):
+            edge.follow_up(now)
     edges = [
         EarlierEdge(market=market.ref, then=row.price, **row.model_dump(exclude={"status"}))
         for market, row in zip(markets, rows, strict=True)
@@ -241,15 +251,6 @@ async def _read_again(chosen: Chosen, emit: Listener) -> dict[str, Market]:
         emit(Notice(f"Warning: these prices are from the start of the scan. {found}"))
         return {}
     return found
-
-
-def _followed_up(edge: EarlierEdge, market: Market | None) -> EarlierEdge:
-    if not market:
-        return edge
-    outcome, status = market.resolution.outcome, "open" if market.status == "open" else "closed"
-    if outcome is not None:
-        status = "void" if outcome == "void" else "won" if outcome == (edge.side == "yes") else "lost"
-    return edge.model_copy(update={"now": market.price, "status": status})
 
 
 def _current(item: WatchedQuestion) -> RunHead | None:
