@@ -367,7 +367,7 @@ def test_the_sites_real_replies_become_questions(recorded):
         for n in ("binary", "choice", "numeric", "date", "discrete", "conditional")
     ]
     read = [read_post(post) for post in [*posts, *recorded("metaculus/metaculus-posts-page.json")["results"]]]
-    asked = [question_of(post, together(post)[0]) for post in read]
+    asked = [question_of(together(post)[0]) for post in read]
     assert [each.kind for each in asked[:6]] == [
         "yes_no",
         "options",
@@ -380,7 +380,7 @@ def test_the_sites_real_replies_become_questions(recorded):
     assert all(each.resolution_criteria for each in asked)
     for post, reply in ((read[2], posts[2]), (read[4], posts[4])):
         accepted = reply["question"]["my_forecasts"]["latest"]["forecast_values"]
-        assert len(accepted) == post.questions[0].scale.bins + 1
+        assert len(accepted) == post[0].scale.bins + 1
 
 
 def test_trials_are_checked_against_the_sites_range(site, model, cli):

@@ -48,14 +48,14 @@ async def tournament_entries(client: CommandClient, names: Sequence[str], *, upd
     clamp = client.config.clamp if "clamp" in client.config.chosen else CLAMP
     config = client.config.choosing(clamp=clamp, public=True, prior=client.config.prior or "market")
     async with Metaculus() as site:
-        return entries_of(await site.posts(names, "open"), config, client.home, update=update)
+        return entries_of(await site.questions(names, "open"), config, client.home, update=update)
 
 
 async def closed_unanswered(names: Sequence[str]) -> list[SiteQuestion]:
     """The questions that closed with no forecast of the account's and are not yet resolved, the latest first."""
     async with Metaculus() as site:
-        posts = await site.posts(names, "closed")
-    missed = (q for post in posts for q in post.questions if q.status == "closed" and not q.has_forecast)
+        listed = await site.questions(names, "closed")
+    missed = (each for each in listed if each.status == "closed" and not each.has_forecast)
     return sorted(missed, key=lambda question: str(question.closes_at), reverse=True)
 
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from llmforecast.common import clock
 from llmforecast.common.errors import InputError
 from llmforecast.common.fields import MAX_TEXT_CHARS, OutcomeValue, build
+from llmforecast.common.grouping import grouped
 from llmforecast.common.text import normalised, one_line
 from llmforecast.core.claims import Claim, MarketRef
 from llmforecast.core.quantity import Value, show
@@ -17,7 +18,6 @@ from llmforecast.net.values import number
 from llmforecast.sources.metaculus import (
     PLATFORM,
     Metaculus,
-    Post,
     RefusedError,
     Scale,
     SiteQuestion,
@@ -36,14 +36,14 @@ class SiteResult(NamedTuple):
     reason: str = ""
 
 
-def together(post: Post) -> list[list[SiteQuestion]]:
+def together(questions: Sequence[SiteQuestion]) -> list[list[SiteQuestion]]:
     """The site's questions that one run answers: a conditional's two, or else each alone."""
-    return [post.questions] if post.condition else [[each] for each in post.questions]
+    return list(grouped(questions, lambda each: (each.post, None if each.condition else each.id)).values())
 
 
-def question_of(post: Post, asked: Sequence[SiteQuestion]) -> Question:
+def question_of(asked: Sequence[SiteQuestion]) -> Question:
     """Make a question that closes when the site's resolves. The site's own close says nothing of the event."""
-    site, condition = asked[0], post.condition
+    site, condition = asked[0], asked[0].condition
     kind, about_range = _kind(site)
     criteria = site.criteria
     if condition:
@@ -128,26 +128,28 @@ async def question_at(link: str, **fields: Any) -> Question:
         raise InputError(
             f"That is a group of questions: add ?sub-question=ID to the link.\nThe ids are {listed}."
         )
-    return build(Question, **dict(question_of(post, choices[0])) | fields)
+    return build(Question, **dict(question_of(choices[0])) | fields)
 
 
-def results_of(run: RunHead, post: Post) -> dict[int, SiteResult]:
+def results_of(run: RunHead, post: Sequence[SiteQuestion]) -> dict[int, SiteResult]:
     """What the site says of each of a run's claims, by position."""
+    by_id = {str(each.id): each for each in post}
     results = {
-        run.position_of(claim): _result(run, claim, post.question(question_id))
+        run.position_of(claim): _result(run, claim, by_id.get(question_id))
         for question_id, claims in site_claims(run).items()
         for claim in claims
     }
     if results and 0 not in results:
-        results[0] = _condition_result(post, results[1], results[len(run.claims) - 1])
+        condition = post[0].condition if post else None
+        results[0] = _condition_result(condition, results[1], results[len(run.claims) - 1])
     return {n: result for n, result in results.items() if run.claims[n].outcome is None}
 
 
-def _condition_result(post: Post, yes: SiteResult, no: SiteResult) -> SiteResult:
+def _condition_result(condition: SiteQuestion | None, yes: SiteResult, no: SiteResult) -> SiteResult:
     """A condition's own resolution may be hidden, but the branch that is annulled shows it."""
     at = yes.at or no.at
-    if post.condition and post.condition.resolution in ("yes", "no"):
-        return SiteResult(int(post.condition.resolution == "yes"), at)
+    if condition and condition.resolution in ("yes", "no"):
+        return SiteResult(int(condition.resolution == "yes"), at)
     if no.outcome == "void":
         return SiteResult("void" if yes.outcome == "void" else 1, at)
     return SiteResult(0, at) if yes.outcome == "void" else SiteResult(None, at, "still open")

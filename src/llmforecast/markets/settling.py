@@ -19,7 +19,7 @@ from llmforecast.core.run import RunHead
 from llmforecast.markets.metaculus import SiteResult, results_of
 from llmforecast.markets.questions import REST, STARTED, quote, summing_to_one
 from llmforecast.sources.market import Market, MarketResult
-from llmforecast.sources.metaculus import Metaculus, Post, RefusedError, site_claims
+from llmforecast.sources.metaculus import Metaculus, RefusedError, SiteQuestion, site_claims
 from llmforecast.sources.registry import PLATFORMS
 from llmforecast.store.outcomes import NewOutcome, set_outcomes
 from llmforecast.store.runs import RunStore
@@ -68,7 +68,7 @@ async def settle(store: RunStore, done: Settlement) -> Settlement:
 async def _settle_metaculus(runs: Sequence[RunHead], done: Settlement) -> None:
     if not runs:  # and then no token is needed
         return
-    posts: dict[str, Post] = {}
+    posts: dict[str, list[SiteQuestion]] = {}
     async with Metaculus() as site:
         for run in runs:
             post_id = next(str(claim.market.event_slug) for claim in run.claims if claim.market)

@@ -40,7 +40,6 @@ from llmforecast.sources.metaculus import (
     MAX_COMMENT_CHARS,
     OPTIONS,
     Metaculus,
-    Post,
     RefusedError,
     SiteQuestion,
     forecast_of,
@@ -105,7 +104,7 @@ class Poster:
     async def post(self, run: Run, listed: SiteQuestion) -> bool:
         """Send one question's forecast. False if the account has made one since it was listed."""
         async with self._lock():
-            question = (await self._site.post(listed.post)).question(listed.id)
+            question = await self._site.question(listed.post, listed.id)
             if question and question.forecast_at != listed.forecast_at:
                 return False
             if not (question and question.is_open):
@@ -145,7 +144,7 @@ class Poster:
             ) from None
 
     async def _has_landed(self, owed: Owed) -> bool:
-        question = (await self._site.post(owed.post)).question(owed.question)
+        question = await self._site.question(owed.post, owed.question)
         return question is not None and question.forecast_at != owed.before
 
     async def _post_comment(self, owed: Owed, path: Path, *, in_doubt: bool = False) -> None:
@@ -231,25 +230,22 @@ class Entry:
         write_atomically(self.path, to_json(self.failures.model_dump()))
 
 
-def entries_of(posts: Sequence[Post], config: Config, home: Path, *, update: bool) -> list[Entry]:
+def entries_of(listed: Sequence[SiteQuestion], config: Config, home: Path, *, update: bool) -> list[Entry]:
     """What is to be forecast, the earliest close first."""
     entries = []
-    for post in posts:
-        for asked in together(post):
-            if due := [each for each in asked if each.is_open and (update or not each.has_forecast)]:
-                entries.append(_entry(post, asked, due, config, home))
+    for asked in together(listed):
+        if due := [each for each in asked if each.is_open and (update or not each.has_forecast)]:
+            entries.append(_entry(asked, due, config, home))
     entries.sort(key=lambda entry: entry.closes_at.timestamp() if entry.closes_at else float("inf"))
     # Of updates the oldest goes first, or under a cap every pass would renew the same few.
     entries.sort(key=lambda entry: min((each.has_forecast and each.forecast_at) or 0 for each in entry.due))
     return entries
 
 
-def _entry(
-    post: Post, asked: list[SiteQuestion], due: list[SiteQuestion], config: Config, home: Path
-) -> Entry:
+def _entry(asked: list[SiteQuestion], due: list[SiteQuestion], config: Config, home: Path) -> Entry:
     """A run and its failures are found again until its forecast is posted, or the question changes."""
     try:
-        question = question_of(post, asked)
+        question = question_of(asked)
         shape = [[each.id, each.options, each.scale and each.scale.model_dump()] for each in asked]
         terms = [question.text, question.resolution_criteria, question.background, str(question.closes_at)]
         key = digest([shape, min(each.forecast_at or 0 for each in due), terms])

@@ -5,13 +5,12 @@ import math
 import re
 from bisect import bisect_left
 from collections.abc import Sequence
-from dataclasses import dataclass
 from datetime import date, datetime
 from itertools import accumulate, pairwise
 from typing import Annotated, Any, Self
 from urllib.parse import parse_qs, urlsplit
 
-from pydantic import BaseModel, Field, ValidationError, model_validator
+from pydantic import AliasPath, BaseModel, BeforeValidator, Field, ValidationError, model_validator
 
 from llmforecast.common import clock
 from llmforecast.common.errors import ConfigError, InputError, ServiceError, TransientError
@@ -23,7 +22,7 @@ from llmforecast.core.run import RunHead
 from llmforecast.net.http import retry_after, send
 from llmforecast.net.retry import paced, pacer_for, with_retries
 from llmforecast.net.services import Connected, require_key, service_origin
-from llmforecast.net.values import Item, array, field, items, mapping, number, text
+from llmforecast.net.values import Item, array, items, mapping, number, text
 
 PLATFORM = "metaculus"
 log = logging.getLogger(__name__)
@@ -34,7 +33,10 @@ YES, OPTIONS, CDF = "probability_yes", "probability_yes_per_category", "continuo
 _LEAST, _MARGIN, _TAIL_SHARE = 0.001, 1.002, 0.05
 _DAY, _EPOCH = 86_400, date(1970, 1, 1).toordinal()
 _PAGE, _MAX_PAGES = 100, 100
-_SCALED = ("numeric", "discrete", "date")
+_SHARED = ("description", "resolution_criteria", "fine_print")  # by a group's or a conditional's questions
+_Text = Annotated[str, BeforeValidator(text)]
+_Number = Annotated[float | None, BeforeValidator(number)]
+_Time = Annotated[datetime | None, BeforeValidator(clock.parse_time)]
 
 
 class Scale(BaseModel, frozen=True, allow_inf_nan=False):
@@ -154,28 +156,31 @@ class RefusedError(ServiceError):
         self.status = status
 
 
-@dataclass(frozen=True)
-class SiteQuestion:
-    """One question that takes forecasts. `forecast_at` is when the account's latest began, in seconds since 1970."""
+class SiteQuestion(BaseModel, frozen=True):
+    """One question that takes forecasts. A conditional's questions, for its yes and its no, have a `condition`.
+
+    `forecast_at` is when the account's latest forecast began, in seconds since 1970.
+    """
 
     id: int
     post: int
-    type: str
-    title: str
-    label: str
-    description: str
-    criteria: str
-    unit: str
-    options: tuple[str, ...]
-    scale: Scale | None
-    status: str
-    closes_at: datetime | None
-    scored_at: datetime | None
-    resolves_at: datetime | None
-    resolution: str
-    resolved_at: datetime | None
-    forecast_at: float | None
-    forecast_ends_at: float | None
+    condition: "SiteQuestion | None" = None
+    type: _Text = ""
+    title: _Text = ""
+    label: _Text = ""
+    description: _Text = ""
+    criteria: str = ""
+    unit: _Text = ""
+    options: Annotated[tuple[str, ...], BeforeValidator(array)] = ()
+    scale: Scale | None = None
+    status: _Text = ""
+    closes_at: _Time = Field(None, alias="scheduled_close_time")
+    scored_at: _Time = Field(None, alias="spot_scoring_time")
+    resolves_at: _Time = Field(None, alias="scheduled_resolve_time")
+    resolution: _Text = ""
+    resolved_at: _Time = Field(None, alias="actual_resolve_time")
+    forecast_at: _Number = Field(None, validation_alias=AliasPath("my_forecasts", "latest", "start_time"))
+    forecast_ends_at: _Number = Field(None, validation_alias=AliasPath("my_forecasts", "latest", "end_time"))
 
     @property
     def is_open(self) -> bool:
@@ -194,72 +199,45 @@ class SiteQuestion:
         return min(filter(None, (self.closes_at, ahead)), default=None)
 
 
-@dataclass(frozen=True)
-class Post:
-    """One question, a group of them, or under a `condition` the questions for its yes and its no."""
-
-    questions: list[SiteQuestion]
-    condition: SiteQuestion | None = None
-
-    def question(self, question_id: int | str) -> SiteQuestion | None:
-        return next((each for each in self.questions if str(each.id) == str(question_id)), None)
-
-
-def read_post(item: Item) -> Post:
-    post, conditional = int(number(item.get("id")) or 0), mapping(item.get("conditional"))
-    shared = mapping(item.get("group_of_questions")) or mapping(conditional.get("condition_child"))
-    raw = [
-        item.get("question"),
-        *array(shared.get("questions")),
-        *map(conditional.get, ("question_yes", "question_no")),
+def read_post(post: Item) -> list[SiteQuestion]:
+    """A post's questions: just one, a group's, or a conditional's two."""
+    group, conditional = mapping(post.get("group_of_questions")), mapping(post.get("conditional"))
+    shared = group or mapping(conditional.get("condition_child"))
+    title = text(shared.get("title") if conditional else post.get("title"))
+    post_id, condition = int(number(post.get("id")) or 0), mapping(conditional.get("condition"))
+    branches = map(conditional.get, ("question_yes", "question_no"))
+    return [
+        _question(
+            item | {name: shared[name] for name in _SHARED if text(shared.get(name))},
+            post=post_id,
+            condition=_question(condition, post=post_id) if condition else None,
+            title=title if shared and title else text(item.get("title")) or title,
+            label=item.get("label") if group else "",
+            unit=text(item.get("unit")) or shared.get("unit"),
+        )
+        for item in items([post.get("question"), *array(group.get("questions")), *branches])
     ]
-    title = text(shared.get("title") if conditional else item.get("title"))
-    questions = [_question(each, post, title, shared) for each in items(raw)]
-    condition = mapping(conditional.get("condition"))
-    return Post(questions, _question(condition, post, "", {}) if condition else None)
 
 
-def _question(item: Item, post: int, title: str, shared: Item) -> SiteQuestion:
-    def words(name: str) -> str:
-        return text(shared.get(name)) or text(item.get(name))
-
-    kind, latest = text(item.get("type")), field(item, "my_forecasts", "latest")
-    return SiteQuestion(
-        id=int(number(item.get("id")) or 0),
-        post=post,
-        type=kind,
-        title=title if shared and title else text(item.get("title")) or title,
-        label=text(item.get("label")) if "questions" in shared else "",
-        description=words("description"),
-        criteria="\n\n".join(filter(None, (words("resolution_criteria"), words("fine_print")))),
-        unit=text(item.get("unit")) or text(shared.get("unit")),
-        options=tuple(option for option in array(item.get("options")) if isinstance(option, str)),
-        scale=_scale(item, kind) if kind in _SCALED else None,
-        status=text(item.get("status")),
-        closes_at=clock.parse_time(item.get("scheduled_close_time")),
-        scored_at=clock.parse_time(item.get("spot_scoring_time")),
-        resolves_at=clock.parse_time(item.get("scheduled_resolve_time")),
-        resolution=text(item.get("resolution"))
-        or ("" if item.get("resolution") is None else str(item["resolution"])),
-        resolved_at=clock.parse_time(item.get("actual_resolve_time")),
-        forecast_at=(number(field(latest, "start_time")) or 0.0) if latest else None,
-        forecast_ends_at=number(field(latest, "end_time")),
-    )
+def _question(item: Item, **fields: Any) -> SiteQuestion:
+    criteria = "\n\n".join(filter(None, map(text, (item.get("resolution_criteria"), item.get("fine_print")))))
+    return SiteQuestion.model_validate(item | fields | {"criteria": criteria, "scale": _scale(item)})
 
 
-def _scale(item: Item, kind: str) -> Scale | None:
-    def given(name: str) -> Any:
-        return field(item, "scaling", name) if item.get(name) is None else item[name]
-
+def _scale(item: Item) -> Scale | None:
+    """The bins of a question that has a usable range."""
+    given = mapping(item.get("scaling")) | {name: value for name, value in item.items() if value is not None}
+    if item.get("type") not in ("numeric", "discrete", "date"):
+        return None
     try:
         return Scale(
-            low=given("range_min"),
-            high=given("range_max"),
-            zero_point=given("zero_point"),
-            open_low=bool(given("open_lower_bound")),
-            open_high=bool(given("open_upper_bound")),
-            bins=given("inbound_outcome_count") or 200,
-            is_date=kind == "date",
+            low=given.get("range_min", math.nan),
+            high=given.get("range_max", math.nan),
+            zero_point=given.get("zero_point"),
+            open_low=bool(given.get("open_lower_bound")),
+            open_high=bool(given.get("open_upper_bound")),
+            bins=given.get("inbound_outcome_count") or 200,
+            is_date=item["type"] == "date",
         )
     except ValidationError:
         return None
@@ -319,7 +297,7 @@ class Metaculus(Connected):
         await self._get("/posts/", limit=1)
         return "token accepted"
 
-    async def post(self, post_id: int | str) -> Post:
+    async def post(self, post_id: int | str) -> list[SiteQuestion]:
         try:
             return read_post(await self._get(f"/posts/{int(post_id)}/"))
         except RefusedError as error:
@@ -327,11 +305,14 @@ class Metaculus(Connected):
                 await self.check()
             raise
 
-    async def posts(self, tournaments: Sequence[str], status: str) -> list[Post]:
-        """List each post once. The site's `next` link never ends and is not secure, so pages are counted."""
+    async def question(self, post_id: int, question_id: int) -> SiteQuestion | None:
+        return next((each for each in await self.post(post_id) if each.id == question_id), None)
+
+    async def questions(self, tournaments: Sequence[str], status: str) -> list[SiteQuestion]:
+        """List each question once. The site's `next` link never ends and is not secure, so pages are counted."""
         # Only `with_cp` gives `my_forecasts`.
         filters = {"statuses": status, "with_cp": "true", "include_descriptions": "true", "limit": _PAGE}
-        found, unknown = dict[str, Post](), list[str]()
+        found, unknown = dict[int, SiteQuestion](), list[str]()
         for name in tournaments:
             offset = 0
             for _ in range(_MAX_PAGES):
@@ -345,7 +326,7 @@ class Metaculus(Connected):
                 if not (results := items(page.get("results"))):
                     break
                 offset += len(results)
-                found |= {text(item["id"]): read_post(item) for item in results}
+                found |= {each.id: each for post in results for each in read_post(post)}
         if len(unknown) == len(tournaments):
             raise InputError(unknown[0])
         for message in unknown if status == "open" else ():

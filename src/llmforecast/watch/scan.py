@@ -58,9 +58,8 @@ class Scan(Selection):
         """An exclusive event is one question. Forecast apart, its markets' chances would not sum to 1."""
         if not event.exclusive:
             return super().question(market, event)
-        return build(
-            Question, **dict(linked_question(LinkedEvent(event))[0]) | {"category": self.run_category}
-        )
+        question, _ = linked_question(LinkedEvent(event))
+        return build(Question, **dict(question) | {"category": self.run_category})
 
 
 class EarlierEdge(BaseModel):
@@ -79,10 +78,10 @@ class EarlierEdge(BaseModel):
         self.now, outcome = market.price, market.resolution.outcome
         if outcome is None:
             self.status = "open" if market.status == "open" else "closed"
+        elif outcome == "void":
+            self.status = "void"
         else:
-            self.status = (
-                "void" if outcome == "void" else "won" if outcome == (self.side == "yes") else "lost"
-            )
+            self.status = "won" if outcome == (self.side == "yes") else "lost"
 
 
 class _LastScan(BaseModel):
