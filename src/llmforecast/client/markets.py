@@ -8,15 +8,7 @@ from llmforecast.common.errors import ConfigError
 from llmforecast.common.fields import build
 from llmforecast.core.events import Progress
 from llmforecast.jobs.matching import Job
-from llmforecast.markets.selection import (
-    Matches,
-    Selection,
-    TrainingJobs,
-    count_tags,
-    fetch_markets,
-    find_work,
-    split_tags,
-)
+from llmforecast.markets.selection import Matches, Selection, count_tags, fetch_markets, find_work
 from llmforecast.markets.tournament import CLAMP, Entry, Poster, entries_of, run_tournament
 from llmforecast.sources.metaculus import Metaculus, SiteQuestion
 from llmforecast.spending import Budget, Spent
@@ -24,20 +16,18 @@ from llmforecast.store.fits import load_fit
 from llmforecast.watch.scan import Chosen, Scan, ScanRow, choose, ranked
 from llmforecast.watch.update import Updater
 
-__all__ = ["count_tags", "fetch_markets", "split_tags"]
+__all__ = ["count_tags", "fetch_markets"]
 
 
-async def choose_markets(client: CommandClient, updater: Updater, tag: str, **filters: Any) -> Chosen:
-    tags = split_tags(tag)
-    scan = build(Scan, tags=tags, category=next(iter(tags), ""), **filters)
-    return await choose(scan, updater, client.store, client.emit)
+async def choose_markets(client: CommandClient, updater: Updater, **filters: Any) -> Chosen:
+    return await choose(build(Scan, **filters), updater, client.store, client.emit)
 
 
 async def rank_markets(client: CommandClient, chosen: Chosen) -> list[ScanRow]:
     return await ranked(chosen, load_fit(client.home, quiet=True), client.emit)
 
 
-async def training_jobs(client: CommandClient, *, matches: bool = False, **filters: Any) -> TrainingJobs:
+async def training_jobs(client: CommandClient, *, matches: bool = False, **filters: Any) -> list[Job]:
     """The markets, or the football `matches`, to forecast next for a calibration set. Unfinished runs come first."""
     selection, runner = build(Matches if matches else Selection, **filters), client.runner()
 
@@ -49,7 +39,7 @@ async def training_jobs(client: CommandClient, *, matches: bool = False, **filte
                 raise
         return None
 
-    return await find_work(selection, client.store, run_of)
+    return await find_work(selection, client.store, run_of, client.emit)
 
 
 async def tournament_entries(client: CommandClient, names: Sequence[str], *, update: bool) -> list[Entry]:
@@ -58,14 +48,14 @@ async def tournament_entries(client: CommandClient, names: Sequence[str], *, upd
     clamp = client.config.clamp if "clamp" in client.config.chosen else CLAMP
     config = client.config.choosing(clamp=clamp, public=True, prior=client.config.prior or "market")
     async with Metaculus() as site:
-        return entries_of(await site.posts(names, "open"), config, client.home, update=update)
+        return entries_of(await site.questions(names, "open"), config, client.home, update=update)
 
 
 async def closed_unanswered(names: Sequence[str]) -> list[SiteQuestion]:
     """The questions that closed with no forecast of the account's and are not yet resolved, the latest first."""
     async with Metaculus() as site:
-        posts = await site.posts(names, "closed")
-    missed = (q for post in posts for q in post.questions if q.status == "closed" and not q.has_forecast)
+        listed = await site.questions(names, "closed")
+    missed = (each for each in listed if each.status == "closed" and not each.has_forecast)
     return sorted(missed, key=lambda question: str(question.closes_at), reverse=True)
 
 

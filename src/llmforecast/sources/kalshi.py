@@ -15,8 +15,8 @@ from llmforecast.common.text import one_line
 from llmforecast.core.claims import book_of
 from llmforecast.net.values import Item, array, items, mapping, number, probability, text
 from llmforecast.sources.market import (
+    BadRequestError,
     Event,
-    InvalidRequestError,
     LinkedEvent,
     Market,
     MarketResult,
@@ -27,7 +27,6 @@ from llmforecast.sources.market import (
     game_day,
     most_liquid_first,
     path_parts,
-    yes_no_prices,
     yes_or_no,
 )
 
@@ -57,12 +56,13 @@ class Kalshi(MarketSource):
     example_link = "https://kalshi.com/markets/SERIES/NAME/TICKER"
     service, origin, root = "kalshi", "https://api.elections.kalshi.com", "/trade-api/v2"
     seconds_between_calls = 0.06
+    id_key = "ticker"
 
     def __init__(self) -> None:
         self._details: dict[tuple[str, str], Item] = {}
 
-    async def open_markets(self, limit: int, *, min_liquidity: float = 0.0) -> list[Market]:
-        return await self.with_titles([m for m in await self.trading(min_liquidity) if m.is_live][:limit])
+    async def open_markets(self, limit: int) -> list[Market]:
+        return await self.with_titles([m for m in await self.trading(0) if m.is_live][:limit])
 
     async def trading(self, min_liquidity: float) -> list[Market]:
         """The open markets, most liquid first. Kalshi cannot sort, so this reads them all."""
@@ -87,6 +87,9 @@ class Kalshi(MarketSource):
         event = parse_event(await self._about("events", market.event_slug or ""))
         if not event.exclusive:
             event = event_of(*await self.with_titles([market]))
+        return await self._event_with_fees(event)
+
+    async def _event_with_fees(self, event: Event) -> Event:
         return event.model_copy(update={"markets": tuple(await self.with_fees(event.markets))})
 
     async def tags_of(self, market: Market) -> set[str]:
@@ -115,35 +118,31 @@ class Kalshi(MarketSource):
         wanted = list(dict.fromkeys(ids))
         found: dict[str, Market] = {}
         for chunk in chunks(wanted, _TICKER_BATCH_SIZE):
-            with suppress(InvalidRequestError):  # this filter may be refused, or ignored
-                async for page in self._list(tickers=",".join(chunk)):
-                    found |= {market.id: market for market in page if market.id in chunk}
-                    if any(market.id not in chunk for market in page):
-                        break
+            with suppress(BadRequestError):  # this filter may be refused, or ignored
+                page = await anext(self._list(tickers=",".join(chunk)))
+                found |= {market.id: market for market in page if market.id in chunk}
         for ticker in wanted:
             if ticker not in found and (market := await self._market(ticker)):
                 found[ticker] = market
         return {market.id: market for market in await self.with_titles(found.values())}
 
     async def at_link(self, link: SplitResult) -> LinkedEvent:
-        event, market = await self._at_link(link)
-        markets = tuple(await self.with_fees(event.markets))
-        return LinkedEvent(event.model_copy(update={"markets": markets}), market and markets[0])
+        return LinkedEvent(await self._event_with_fees(await self._at_link(link)))
 
-    async def _at_link(self, link: SplitResult) -> LinkedEvent:
+    async def _at_link(self, link: SplitResult) -> Event:
+        """The event that a page shows. That of a market's page holds no other market."""
         parts, query = path_parts(link), parse_qs(link.query)
         if len(parts) < 2 or parts[0] not in ("markets", "events"):
             raise self._not_a_market()
         chosen = query.get("marketTicker") or query.get("op_market_ticker")
         ticker = (chosen[0] if chosen else parts[-1]).upper()
         if not chosen and (event := await self._event(ticker)):
-            return LinkedEvent(event)
+            return event
         if market := await self._market(ticker):
-            (market,) = await self.with_titles([market])
-            return LinkedEvent(event_of(market), market)
+            return event_of(*await self.with_titles([market]))
         if chosen or len(parts) > 3:
             raise self._unknown(ticker)
-        return LinkedEvent(await self._only_event(parts[1].upper()))
+        return await self._only_event(parts[1].upper())
 
     async def _only_event(self, series: str) -> Event:
         """The event that a series' page shows: its open one, if it has just one."""
@@ -172,10 +171,7 @@ class Kalshi(MarketSource):
         return None
 
     async def _list(self, **filters: Any) -> AsyncIterator[list[Market]]:
-        params = filters | {"limit": _PAGE_SIZE}
-        async for page in self._pages(
-            "/markets", params, list_key="markets", cursor=("cursor", "cursor"), key="ticker"
-        ):
+        async for page in self._pages("/markets", "markets", limit=_PAGE_SIZE, **filters):
             yield [parse_market(item) for item in page]
 
 
@@ -184,19 +180,9 @@ def parse_event(reply: Item) -> Event:
     item = mapping(reply.get("event"))
     ticker = text(item.get("event_ticker"))
     listed = map(parse_market, items(item.get("markets") or reply.get("markets"), "ticker"))
-    markets = tuple(market if market.event_title else _titled(market, _title_of(item)) for market in listed)
-    return Event(
-        platform=PLATFORM,
-        id=ticker,
-        slug=ticker,
-        title=_title_of(item),
-        url=_link(ticker),
-        end_date=max((market.closes_at for market in markets if market.closes_at), default=None),
-        liquidity=sum(market.liquidity for market in markets),
-        volume=sum(market.volume for market in markets),
-        exclusive=item.get("mutually_exclusive") is True,
-        markets=markets,
-    )
+    title, exclusive = _title_of(item), item.get("mutually_exclusive") is True
+    markets = tuple(market if market.event_title else _titled(market, title) for market in listed)
+    return Event(platform=PLATFORM, id=ticker, slug=ticker, title=title, exclusive=exclusive, markets=markets)
 
 
 def parse_market(item: Item) -> Market:
@@ -204,7 +190,6 @@ def parse_market(item: Item) -> Market:
     label = text(item.get("yes_sub_title")) or text(item.get("subtitle"))
     rules = (text(item.get(name)) for name in ("rules_primary", "rules_secondary", "early_close_condition"))
     bid, ask = probability(item.get("yes_bid_dollars")), probability(item.get("yes_ask_dollars"))
-    price = _price(bid or 0.0, ask or 1.0, probability(item.get("last_price_dollars")))
     status = _STATUSES.get(text(item.get("status")), "closed")
     # `close_time` leaves room for a postponement: days for a game, and years for a final.
     times = ("close_time", "expected_expiration_time", "occurrence_datetime", "fee_waiver_expiration_time")
@@ -212,22 +197,20 @@ def parse_market(item: Item) -> Market:
     rule = text(item.get("rules_primary"))
     is_game = _GAME.search(f"{ticker} {title[:300]} {rule[:600]}")
     day, starts_at = _scheduled(rule) if is_game else (None, None)
+    untitled = f"Will Kalshi's market {ticker} resolve Yes? {one_line(rule, 600)}".strip()
     fee_rate = 0.0 if free_until and free_until > clock.now() else None
     return Market(
         platform=PLATFORM,
         id=ticker,
-        question=_question(title, label) if title else _from_rule(rule, ticker),
-        url=_link(ticker),
-        slug=ticker,
+        question=_question(title, label) if title else untitled,
+        url=f"{_SITE}/{ticker.partition('-')[0]}/{ticker}".lower(),
         label=label,
         rules="\n\n".join(filter(None, rules)),
-        outcome_prices=yes_no_prices(price),
-        price=price,
+        price=_price(bid or 0.0, ask or 1.0, probability(item.get("last_price_dollars"))),
         status=status,
         book=book_of(bid, ask, fee_rate) if status == "open" else None,
         resolution=_resolution(item),
         liquidity=number(item.get("open_interest_fp")) or 0.0,
-        volume=number(item.get("volume_fp")) or 0.0,
         opens_at=clock.parse_time(item.get("open_time")),
         closes_at=min(filter(None, (close, expected)), default=None),
         doubted_close=close if close and expected and expected < close else None,
@@ -292,11 +275,6 @@ def _titled(market: Market, title: str) -> Market:
     return market.model_copy(update=update) if title else market
 
 
-def _from_rule(rule: str, ticker: str) -> str:
-    """The question of a market that has no title."""
-    return f"Will Kalshi's market {ticker} resolve Yes? {one_line(rule, 600)}".strip()
-
-
 def _question(title: str, label: str) -> str:
     """The title with its label. "Miami vs Boston Winner?" holds the label, yet does not say which side is Yes."""
     if title.startswith("Will ") or label in ("", title):
@@ -307,7 +285,3 @@ def _question(title: str, label: str) -> str:
 def _joined(title: str, detail: str) -> str:
     said = not detail or re.search(rf"(?<!\w){re.escape(detail)}(?!\w)", title, re.IGNORECASE)
     return title if said else f"{title} ({detail})"
-
-
-def _link(ticker: str) -> str:
-    return f"{_SITE}/{ticker.partition('-')[0]}/{ticker}".lower()
