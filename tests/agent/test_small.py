@@ -252,9 +252,7 @@ def test_a_batch_does_not_keep_the_embedded_models_run_once_there_is_a_key(serve
 
 
 def test_a_repair_does_not_show_the_reply_that_it_would_copy():
-    provider = model(
-        {"reason": "A flat one.", "low": 5, "likeliest": 5, "high": 5},
-        {"reason": "Wider.", "low": 1, "likeliest": 5, "high": 9},
-    )
+    flat = {"reason": "A flat one.", "percentiles": {"likeliest": 5, "low": 5, "high": 5}}
+    provider = model(flat, {"percentiles": {"likeliest": 5, "low": 1, "high": 9}})
     assert forecast(provider, number=True).final.distribution.quantile(0.5) == pytest.approx(5)
     assert "A flat one." not in str(provider.step_requests[1].messages)

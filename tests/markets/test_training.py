@@ -62,10 +62,13 @@ def test_what_is_chosen(gamma, cli):
     assert "2 excluded by tag or pattern" in cli(*both, "--dry-run").err
 
 
-def test_a_pattern_that_backtracks_ends(gamma, cli):
+@pytest.mark.parametrize(("pattern", "code"), [(r"(\w+\s?)+insult", 0), (r"(\w|\w\w|\W)+\d\d", 2)])
+def test_a_pattern_that_backtracks_ends(gamma, cli, monkeypatch, pattern, code):
+    monkeypatch.setattr("llmforecast.markets.selection._PATTERN_SECONDS", 0.3)
     asked = "Will the international harbour commission reconsider its extraordinary recommendation this year?"
     gamma.events = [gamma_event("e", gamma_market(1, question=asked))]
-    assert chosen(cli, "train-markets", "--exclude-pattern", r"(\w+\s?)+insult") == [1]
+    done = cli("train-markets", "--tags", "politics", "--dry-run", "--exclude-pattern", pattern)
+    assert done.code == code and ("--exclude-pattern takes too long" in done.err) == bool(code)
 
 
 def test_tags_are_counted(gamma, cli):

@@ -32,6 +32,7 @@ Days = Annotated[float, Field(gt=0, le=36_500, allow_inf_nan=False)]
 _WIN = re.compile(r"Will (.+?) win(?: on \d{4}-\d\d-\d\d)?\?")
 _SIDE_EVENTS = ("-more-markets", "-exact-score", "-halftime-result", "-player-props")
 _END_AFTER_KICK_OFF = timedelta(days=14)
+_PATTERN_SECONDS = 1.0
 _NINETY_MINUTES = "Only the first 90 minutes plus stoppage time count: a draw is No, whoever wins afterwards."
 
 
@@ -144,9 +145,7 @@ class Selection(BaseModel):
             return "not open or past their date"
         if not market.stands_alone:
             return "not plain yes/no"
-        texts = (market.question, event.title) if self.exclude_pattern else ()
-        has_pattern = any(regex.search(self.exclude_pattern, text, regex.IGNORECASE) for text in texts)
-        if has_pattern or any(tag.lower() in self.exclude_tags for tag in event.tags):
+        if self._has_pattern(market, event) or any(tag.lower() in self.exclude_tags for tag in event.tags):
             return "excluded by tag or pattern"
         if not self.min_price <= (market.price or 0) <= self.max_price:
             return "outside the price range"
@@ -160,6 +159,15 @@ class Selection(BaseModel):
 
     def question(self, market: Market, event: Event) -> Question:
         return market_question(market, event, category=self.run_category)
+
+    def _has_pattern(self, market: Market, event: Event) -> bool:
+        texts = (market.question, event.title) if self.exclude_pattern else ()
+        try:
+            return any(
+                regex.search(self.exclude_pattern, t, regex.I, timeout=_PATTERN_SECONDS) for t in texts
+            )
+        except TimeoutError:
+            raise InputError("`exclude_pattern` takes too long: avoid a repeat within a repeat.") from None
 
 
 def sides(market: Market, event: Event) -> tuple[str, str] | None:
