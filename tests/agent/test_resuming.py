@@ -12,9 +12,8 @@ from llmforecast.core.question import Question
 from llmforecast.jobs.matching import Job
 from llmforecast.jobs.runner import JobRunner
 from llmforecast.settings.config import Config, Limits
-from llmforecast.store.evidence import evidence_path
 from llmforecast.store.fits import save_fit
-from llmforecast.store.runs import RunStore
+from llmforecast.store.runs import RunStore, evidence_path
 from llmforecast.testing import FixedSearch, ScriptedProvider, belief
 from tests.agent.test_calibrating import fit
 

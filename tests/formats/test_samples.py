@@ -23,10 +23,10 @@ from llmforecast.library.store import Library
 from llmforecast.markets.tournament import FAILURES_FORMAT, OWED_FORMAT, Failures, Owed
 from llmforecast.selfcast.records import read_episode
 from llmforecast.selfcast.summary import REPORT_FORMAT, Report
-from llmforecast.store.evidence import read_evidence
 from llmforecast.store.files import read_run, read_versioned
 from llmforecast.store.fits import require_fit
 from llmforecast.store.people import PeoplesForecasts
+from llmforecast.store.runs import read_evidence
 from llmforecast.testing import belief
 from llmforecast.watch.coherence import _Saved
 from llmforecast.watch.scan import _LastScan

@@ -75,9 +75,10 @@ def test_a_batch_lifts_a_low_limit_on_open_files():
     script = """
 import os, resource
 resource.setrlimit(resource.RLIMIT_NOFILE, (64, 500))
-from llmforecast.cli.output import open_client, showing_progress
+from llmforecast.cli.output import open_client, run_with_progress
 assert resource.getrlimit(resource.RLIMIT_NOFILE)[0] == 64
-with showing_progress(open_client()):
+async def open_many():
     print(len([os.dup(1) for _ in range(400)]))
+run_with_progress(open_client(), open_many())
 """
     assert subprocess.check_output([sys.executable, "-c", script]).strip() == b"400"

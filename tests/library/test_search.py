@@ -7,8 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from llmforecast.library.similar import similar
-from llmforecast.library.store import open_library
+from llmforecast.library.store import open_library, similar
 from llmforecast.sources.forecastbench_rounds import RoundFile
 from tests.library import rounds
 from tests.library.rounds import DUES, market, resolution, write_round

@@ -10,6 +10,7 @@ from llmforecast import run_agent_async
 from llmforecast.common import clock
 from llmforecast.common.errors import ForecastError
 from llmforecast.library.series import SeriesCache
+from llmforecast.markets.links import PLATFORMS
 from llmforecast.net.retry import with_retries
 from llmforecast.providers.registry import HOSTED, key_variable, make_provider
 from llmforecast.search.base import SearchEngine, SearchQuery, SearchResult
@@ -19,7 +20,6 @@ from llmforecast.search.registry import choose_engines
 from llmforecast.search.wikipedia import WikipediaSearch
 from llmforecast.settings.env import enabled, find_key
 from llmforecast.sources.forecastbench_rounds import open_rounds
-from llmforecast.sources.registry import PLATFORMS
 
 pytestmark = pytest.mark.live
 

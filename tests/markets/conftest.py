@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from llmforecast.sources.registry import PLATFORMS
+from llmforecast.markets.links import PLATFORMS
 from llmforecast.testing import belief
 from tests.servers.markets import NOW, GammaServer, KalshiServer, ManifoldServer
 from tests.servers.models import ChatServer

@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from llmforecast import InputError, ServiceError, fetch_markets, fetch_markets_async
+from llmforecast.markets.links import PLATFORMS
 from llmforecast.sources import gamma as gamma_wire
 from llmforecast.sources import kalshi as kalshi_source
 from llmforecast.sources import manifold as manifold_source
-from llmforecast.sources.registry import PLATFORMS
 from tests.servers.base import Response
 from tests.servers.markets import gamma_event, gamma_market, kalshi_market, manifold_market, resolved
 

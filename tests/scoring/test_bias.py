@@ -7,9 +7,8 @@ from scipy.special import expit, logit
 
 from llmforecast.core.fit import ForecastRow
 from llmforecast.report.scores import answers
-from llmforecast.scoring.bias import bias
 from llmforecast.scoring.ledger import Ledger
-from llmforecast.scoring.score import MIN_QUESTIONS, score
+from llmforecast.scoring.score import MIN_QUESTIONS, bias, score
 from tests.scoring.saved_runs import record, save
 
 START = date(2024, 1, 1)

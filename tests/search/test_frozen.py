@@ -5,7 +5,7 @@ import pytest
 from llmforecast import aggregate_forecasts
 from llmforecast.common.errors import ConfigError
 from llmforecast.search.offline import FrozenSearch
-from llmforecast.store.evidence import Evidence, EvidenceItem, write_evidence
+from llmforecast.store.runs import Evidence, EvidenceItem, write_evidence
 from llmforecast.testing import ScriptedProvider, belief
 from tests.search.asking import read, search
 

@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from llmforecast.report import progress
+from llmforecast.report import events
 from tests.selfcast.stage import AGENT, OTHER, USUAL, saved, text_of
 from tests.servers.models import ChatServer, chat_error, chat_reply
 
@@ -158,7 +158,7 @@ def test_a_cap_is_spent_on_finished_conversations(cli, stage, home):
 
 
 def test_the_count_does_not_restart_for_the_controls(cli, stage, monkeypatch):
-    monkeypatch.setattr(progress, "_PIPE_SECONDS", 0)
+    monkeypatch.setattr(events, "_PIPE_SECONDS", 0)
     done = cli(*ONE, "--problem-index", 1)
     assert re.findall(r"(\d) of 2 done", done.err) == ["0", "1", "2", "2"]
     assert "against the conversation of another persona" in done.err

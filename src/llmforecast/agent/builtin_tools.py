@@ -72,7 +72,7 @@ async def _own_tool(tool: Tool, call: ToolCall) -> ToolResult:
 
 
 async def _library_search(call: ToolCall) -> ToolResult:
-    from llmforecast.library.similar import similar
+    from llmforecast.library.store import similar
 
     question, services = call.research.question, call.research.services
     library = services.library

@@ -40,11 +40,10 @@ from llmforecast.core.run import Run
 from llmforecast.core.trial import Trial
 from llmforecast.providers.model import Model
 from llmforecast.spending import Meter, WorkPool
-from llmforecast.store.evidence import Evidence, add_evidence
 from llmforecast.store.files import ensure_writable
 from llmforecast.store.fits import load_fit
 from llmforecast.store.journal import Journal
-from llmforecast.store.runs import RunStore, RunWriter
+from llmforecast.store.runs import Evidence, RunStore, RunWriter, add_evidence
 from llmforecast.version import VERSION
 
 

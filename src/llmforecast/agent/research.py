@@ -36,8 +36,8 @@ from llmforecast.search.base import BilledResults, Page, SearchEngine, SearchQue
 from llmforecast.search.domains import ODDS_DOMAINS, refuse_odds, shows_odds
 from llmforecast.search.passages import relevant_passages
 from llmforecast.spending import Meter
-from llmforecast.store.evidence import EvidenceItem
 from llmforecast.store.journal import Journal
+from llmforecast.store.runs import EvidenceItem
 
 log = logging.getLogger(__name__)
 

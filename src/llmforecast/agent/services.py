@@ -3,18 +3,19 @@
 import asyncio
 import logging
 import math
+import re
 import time
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
+from datetime import date
 from pathlib import Path
 from typing import Any, Literal, Self, TypeVar
 
-from llmforecast.agent.lessons import Lessons
 from llmforecast.agent.own_tools import choose_tools
 from llmforecast.common.errors import ConfigError, ForecastError
-from llmforecast.common.text import digest
+from llmforecast.common.text import digest, one_line
 from llmforecast.common.usage import Usage
 from llmforecast.core.claims import Claim
 from llmforecast.core.question import Question
@@ -22,6 +23,7 @@ from llmforecast.core.run import RunHead
 from llmforecast.core.trial import Trial
 from llmforecast.library.store import Library, open_library
 from llmforecast.net.services import Connected
+from llmforecast.net.values import parse_day
 from llmforecast.providers.model import Model
 from llmforecast.providers.prompts import Prompts
 from llmforecast.providers.registry import choose_model
@@ -32,6 +34,7 @@ from llmforecast.settings.config import Config
 from llmforecast.settings.defaults import untrusted_address
 from llmforecast.settings.env import is_inside, untrusted
 from llmforecast.spending import Budget
+from llmforecast.store.files import read_text
 
 AUTO_FIRST, AUTO_LATER = 2, 3
 NO_PRIOR = (
@@ -357,3 +360,40 @@ def _library(home: Path, wanted: bool | None) -> Library | None:
     if wanted and library is None:
         raise ConfigError("There is no library yet: make one with `llmforecast library sync`.")
     return library
+
+
+MAX_CHARS = 8000
+_DATED = "Drawn from outcomes known by"
+_DATE_LINE = re.compile(rf"(?im)^.*{_DATED} (\d{{4}}-\d\d-\d\d).*$")
+
+
+def lessons_file(lessons: Sequence[str], model: str, known_by: date) -> str:
+    points = "".join(f"- {one_line(lesson, 600)}\n" for lesson in lessons)
+    return (
+        f"# Lessons\n\nModel-written, by {model}: edit them as you see fit. {_DATED} {known_by}.\n\n{points}"
+    )
+
+
+class Lessons:
+    """`text` is what the model is shown. `known_by` is the last day that the file says it drew on."""
+
+    def __init__(self, path: Path) -> None:
+        if not path.is_file():
+            raise ConfigError(f"There is no file {path}: put it back, or give its new place as `lessons`.")
+        self._path, written = path, read_text(path)
+        self.text = _DATE_LINE.sub("", written).strip()
+        self.known_by = max(filter(None, map(parse_day, _DATE_LINE.findall(written))), default=None)
+        if not 0 < len(self.text) <= MAX_CHARS:
+            raise ConfigError(f"{path} should hold a few lessons, in at most {MAX_CHARS:,} characters.")
+
+    def check(self, as_of: date) -> None:
+        """Raise `ConfigError` unless the lessons were known before a backtest's day."""
+        if self.known_by is None:
+            raise ConfigError(
+                f"A backtest must know when {self._path} was learned: add the line “{_DATED} YYYY-MM-DD.”"
+            )
+        if self.known_by >= as_of:
+            raise ConfigError(
+                f"{self._path} draws on outcomes up to {self.known_by}, which a backtest of {as_of} must not see. "
+                f"Ask later questions, as `llmforecast eval accuracy --after {self.known_by}` does."
+            )

@@ -29,6 +29,7 @@ from llmforecast.library import outside_view
 from llmforecast.library.outside_view import Estimate, Origin
 from llmforecast.library.series import SeriesCache
 from llmforecast.library.store import open_library
+from llmforecast.markets.links import PLATFORMS
 from llmforecast.markets.metaculus import SiteResult
 from llmforecast.markets.settling import Settlement, settle_run
 from llmforecast.providers.registry import has_key
@@ -43,10 +44,8 @@ from llmforecast.sources.forecastbench import (
     to_question,
 )
 from llmforecast.sources.forecastbench_rounds import LATEST, open_rounds
-from llmforecast.sources.registry import PLATFORMS
 from llmforecast.spending import Spent
-from llmforecast.store.files import to_json
-from llmforecast.store.outputs import write_output
+from llmforecast.store.files import to_json, write_output
 from llmforecast.store.runs import RunStore, load_run
 
 log = logging.getLogger(__name__)

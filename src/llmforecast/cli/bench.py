@@ -8,8 +8,7 @@ from typing import Annotated, Literal
 from typer import Argument, Exit, Option
 
 from llmforecast.cli.evals import conclude_judging
-from llmforecast.cli.flags import CONFIG, COST, JUDGE, LIMITS, Json, Overwrite, with_flags, words
-from llmforecast.cli.groups import group
+from llmforecast.cli.flags import CONFIG, COST, JUDGE, LIMITS, Json, Overwrite, group, with_flags, words
 from llmforecast.cli.output import (
     open_client,
     print_json,
@@ -404,7 +403,7 @@ def sync(
     """
     from llmforecast.client.bench import CREDIT, sync_library
     from llmforecast.report.bench import show_synced
-    from llmforecast.report.progress import StatusLines
+    from llmforecast.report.events import StatusLines
 
     if folder and runs_only:
         raise InputError("Give a folder of rounds or --runs-only, not both.")

@@ -19,10 +19,10 @@ from llmforecast.cli.flags import (
     NoJudge,
     Overwrite,
     Runs,
+    group,
     with_flags,
 )
 from llmforecast.cli.forecast import run_batch
-from llmforecast.cli.groups import group
 from llmforecast.cli.output import (
     conclude,
     open_client,

@@ -1,4 +1,4 @@
-"""`llmforecast forecast`, `batch`, `update` and `history`."""
+"""`llmforecast forecast`, `batch`, `update`, `history`, `draft` and `ask`."""
 
 from collections.abc import Coroutine, Mapping, Sequence
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from llmforecast.cli.flags import COST, LIMITS, Flags, Json, Overwrite, RunName, run_ids, with_flags
+from llmforecast.cli.flags import CONFIG, COST, LIMITS, Flags, Json, Overwrite, RunName, run_ids, with_flags
 from llmforecast.cli.output import (
     conclude,
     only_faults,
@@ -17,6 +17,7 @@ from llmforecast.cli.output import (
     run_with_progress,
     saved_in,
     show_plan,
+    show_result,
 )
 from llmforecast.common import clock
 from llmforecast.common.errors import InputError, StoreError
@@ -115,7 +116,7 @@ def forecast(
 
 def run_one(client: "CommandClient", work: "Coroutine[Any, Any, Spent[Run]]", as_json: bool) -> None:
     """Make or resume one run, and show it. If it is cut short, say how to go on."""
-    from llmforecast.report.progress import EventDisplay
+    from llmforecast.report.events import EventDisplay
 
     display = client.listener = EventDisplay(trials=True)
     cap = "" if client.limits.max_cost is None else f" --max-cost {client.limits.max_cost}".removesuffix(".0")
@@ -283,7 +284,7 @@ def update(
     llmforecast update 3f9a --note "The minister resigned this morning"
     llmforecast update --all --max-cost 5
     """
-    from llmforecast.report import update_table
+    from llmforecast.report import watch
     from llmforecast.report.runs import check_out, commonest
 
     if bool(what) == every:
@@ -308,15 +309,15 @@ def update(
     work = client.update_all(questions, updater, runner)
     done = run_sync(work) if quiet else run_with_progress(client, work)
     shown = [each for each in questions if min_change is None or each.has_passed(min_change / 100)]
-    table = [row for each in shown for row in update_table.update_rows(each)]
+    table = [row for each in shown for row in watch.update_rows(each)]
     if as_json:
         print_json(table)
     elif table and (quiet or not out):
-        update_table.show_updates(table)
+        watch.show_updates(table)
     made = (each.history[-1] for each in shown if each.is_made or (each.latest and each.latest.conflicts))
     warn(commonest(warning for run in made for warning in run.warnings))
     if out:
-        update_table.write_updates(out, list(map(update_table.one_row, questions)), rows, file, overwrite)
+        watch.write_updates(out, list(map(watch.one_row, questions)), rows, file, overwrite)
     if not quiet or done.value.done < done.value.total:
         conclude(done, saved_in(client.store, out))
 
@@ -338,3 +339,68 @@ def history(run: RunName, as_json: Json = False) -> None:
         raise InputError(
             f"This question has no forecast yet: `llmforecast runs resume {run}` goes on with it."
         )
+
+
+@with_flags(limits=COST, config=CONFIG)
+def draft(
+    topic: Annotated[str, Argument(metavar="TOPIC", help="A topic, a worry or one vague question.")],
+    out: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Write a watch-list (.xlsx, .csv or .json), or add to an earlier draft."),
+    ] = None,
+    watch_list: Annotated[
+        Path | None,
+        Option(
+            "--list",
+            metavar="FILE",
+            help="Leave out this list's questions, as well as those already forecast.",
+        ),
+    ] = None,
+    overwrite: Overwrite = False,
+    as_json: Json = False,
+    *,
+    limits: Limits,
+    config: Config,
+) -> None:
+    """Turn a topic into questions that can be forecast.
+
+    \b
+    llmforecast draft "Taiwan supply risk" --out watch.xlsx
+    """
+    from llmforecast.report.runs import show_draft
+
+    drafted = run_sync(
+        open_client(config, limits).draft(topic, out=out, watch_list=watch_list, overwrite=overwrite)
+    )
+    if as_json:
+        print_json(drafted.rows())
+    else:
+        show_draft(drafted)
+    warn(drafted.warnings)
+    note(f"Drafted {count(len(drafted.questions), 'new question')}. {drafted.usage.in_words()}")
+    if out and drafted.questions:
+        note(f"Read and edit {out}, then forecast it with `llmforecast update {out}`.")
+
+
+@with_flags(limits=COST, config=CONFIG)
+def ask(
+    run: RunName,
+    text: Annotated[
+        str, Argument(metavar="TEXT", help="A question about the forecast, a challenge or a supposition.")
+    ],
+    as_json: Json = False,
+    *,
+    limits: Limits,
+    config: Config,
+) -> None:
+    """Ask about a forecast, without changing it.
+
+    \b
+    llmforecast ask 3f9a "Why so high?"
+    llmforecast ask 3f9a "Suppose that Germany enters recession"
+    """
+    from llmforecast.report.runs import show_follow_up
+
+    found = run_sync(open_client(config, limits).ask(run, text))
+    show_result(found, as_json, show_follow_up)
+    warn(found.warnings)

@@ -14,7 +14,7 @@ from typing import Any
 
 import typer
 
-from llmforecast.cli.groups import Command, CommandGroup, example_in, help_of, write_commands
+from llmforecast.cli.flags import Command, CommandGroup, example_in, help_of, write_commands
 from llmforecast.cli.output import STDOUT, configure_logging, never_failing, print_json
 from llmforecast.common.errors import ForecastError, describe_exception
 from llmforecast.common.text import printable, redact
@@ -27,8 +27,8 @@ INTERRUPTED = 130
 SECTIONS = {
     "Forecast": {
         "forecast": "forecast:forecast",
-        "draft": "asking:draft",
-        "ask": "asking:ask",
+        "draft": "forecast:draft",
+        "ask": "forecast:ask",
         "batch": "forecast:batch",
     },
     "Keep a watch-list": {

@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Exit, Option
 
-from llmforecast.cli.flags import CONFIG, LIMITS, Flags, Json, Overwrite, with_flags
+from llmforecast.cli.flags import CONFIG, LIMITS, Flags, Json, Overwrite, group, with_flags
 from llmforecast.cli.forecast import run_batch
-from llmforecast.cli.groups import group
 from llmforecast.cli.output import (
     conclude,
     open_client,

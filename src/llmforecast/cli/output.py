@@ -126,7 +126,7 @@ def only_faults(client: CommandClient) -> None:
 
 def run_with_progress(client: CommandClient, work: Coroutine[Any, Any, T]) -> T:
     """Run a batch, and show how far it has come. The whole process is tuned for it, which no library should do."""
-    from llmforecast.report.progress import EventDisplay
+    from llmforecast.report.events import EventDisplay
 
     _allow_open_files()
     thresholds, quiet = gc.get_threshold(), client.listener

@@ -6,9 +6,19 @@ from typing import Annotated, Any
 
 from typer import BadParameter, Option
 
-from llmforecast.cli.flags import COST, Flags, Folder, Json, Overwrite, RunName, Runs, with_flags, words
+from llmforecast.cli.flags import (
+    COST,
+    Flags,
+    Folder,
+    Json,
+    Overwrite,
+    RunName,
+    Runs,
+    group,
+    with_flags,
+    words,
+)
 from llmforecast.cli.forecast import print_run, run_one
-from llmforecast.cli.groups import group
 from llmforecast.cli.output import (
     open_client,
     print_json,

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from llmforecast.cli import flags
-from llmforecast.cli.flags import Flags, Json, Overwrite, with_flags
-from llmforecast.cli.groups import group
+from llmforecast.cli.flags import Flags, Json, Overwrite, group, with_flags
 from llmforecast.cli.output import conclude, open_client, print_json, run_with_progress
 from llmforecast.cli.runs import Html
 from llmforecast.common.text import count

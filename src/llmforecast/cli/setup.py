@@ -206,7 +206,7 @@ def mcp(*, limits: Limits, config: Config) -> None:
     """
     if not find_spec("mcp"):
         raise ConfigError("The MCP server needs the extra `mcp`: in a clone, run `uv tool install '.[mcp]'`.")
-    from llmforecast.mcp_server.server import make_server
+    from llmforecast.mcp_server import make_server
 
     home = default_home().absolute()
     note(f"Serving MCP on stdin and stdout. Runs go to {home / 'runs'}.")

@@ -317,7 +317,7 @@ class BaseClient:
         """
         from llmforecast.tables.xlsx import split_sheet
         from llmforecast.watch import update
-        from llmforecast.watch.people import people_of, record_rows_of_people
+        from llmforecast.watch.update import people_of, record_rows_of_people
 
         def is_reference(item: object) -> bool:
             return isinstance(item, Run) or (

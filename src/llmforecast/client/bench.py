@@ -18,15 +18,13 @@ from llmforecast.common.dates import day_setting
 from llmforecast.common.errors import InputError
 from llmforecast.core.events import Notice
 from llmforecast.jobs.runner import JobRunner
-from llmforecast.library.similar import SimilarQuestions, similar
-from llmforecast.library.store import library_path, open_library
+from llmforecast.library.store import SimilarQuestions, library_path, open_library, similar
 from llmforecast.library.sync import SyncReport, sync
 from llmforecast.providers.judge import choose_judge
 from llmforecast.settings.config import ModelConfig
 from llmforecast.sources.forecastbench import Entrant
 from llmforecast.sources.forecastbench_rounds import CREDIT, open_rounds
-from llmforecast.store.files import BusyError
-from llmforecast.store.outputs import refuse_replacing
+from llmforecast.store.files import BusyError, refuse_replacing
 
 __all__ = [
     "CREDIT",

@@ -37,10 +37,9 @@ from llmforecast.report.events import ProgressEvent
 from llmforecast.settings.config import Config, Limits
 from llmforecast.settings.env import default_home
 from llmforecast.spending import Budget, Spent
-from llmforecast.store.outputs import refuse_replacing
+from llmforecast.store.files import refuse_replacing
 from llmforecast.store.people import load_people
-from llmforecast.store.runs import load_readable, load_run
-from llmforecast.store.trash import delete_runs
+from llmforecast.store.runs import delete_runs, load_readable, load_run
 
 if TYPE_CHECKING:
     from llmforecast.agent.follow_up import FollowUp

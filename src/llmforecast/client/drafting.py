@@ -6,7 +6,7 @@ from pathlib import Path
 from llmforecast.common.errors import InputError
 from llmforecast.jobs.runner import JobRunner
 from llmforecast.report.runs import check_out
-from llmforecast.store.outputs import is_ours
+from llmforecast.store.files import is_ours
 from llmforecast.tables.questions import DRAFT_COLUMNS, QuestionRow, read_rows
 from llmforecast.tables.writer import table_format, write_table
 from llmforecast.watch.draft import Draft, draft

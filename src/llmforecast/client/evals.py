@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from llmforecast.agent.lessons import lessons_file
+from llmforecast.agent.services import lessons_file
 from llmforecast.client.clients import CommandClient
 from llmforecast.common.errors import ConfigError, InputError
 from llmforecast.common.grouping import grouped
@@ -24,7 +24,7 @@ from llmforecast.providers.judge import JudgeModel, choose_judge
 from llmforecast.providers.registry import has_key
 from llmforecast.settings.config import ModelConfig
 from llmforecast.settings.defaults import refuse_saved_runs
-from llmforecast.store.outputs import refuse_replacing, write_output
+from llmforecast.store.files import refuse_replacing, write_output
 from llmforecast.store.runs import load_readable, load_run
 from llmforecast.tables.questions import read_rows
 

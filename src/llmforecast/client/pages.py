@@ -23,8 +23,7 @@ from llmforecast.providers.judge import judgements_stamp
 from llmforecast.report.record_page import PageKey, linked_histories, record_page
 from llmforecast.report.run_page import run_page
 from llmforecast.report.watch import changes_markdown, changes_page
-from llmforecast.store.files import write_atomically
-from llmforecast.store.outputs import write_output
+from llmforecast.store.files import write_atomically, write_output
 from llmforecast.store.people import load_people
 from llmforecast.store.runs import RunStore, file_stamp, load_run
 from llmforecast.tables.questions import QuestionRow, read_rows

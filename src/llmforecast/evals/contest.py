@@ -163,7 +163,7 @@ class ContestRunner:
         self.result_path = self.folder / "results" / "contest.json"
 
     def plan(self, sample: QuestionSample) -> dict[str, Any]:
-        """A dry run, as `--json` gives it: the questions, and the trials that each arm has left with their cost."""
+        """A dry run, as plain data: the questions, and the trials that each arm has left with their cost."""
         arms, costs = [], []
         for name, config in self.arms.items():
             plan = self._runner.plan([Job(question, config=config) for question in sample.questions])

@@ -19,8 +19,13 @@ from llmforecast.markets.questions import (
 )
 from llmforecast.search.domains import in_domains
 from llmforecast.sources import metaculus
-from llmforecast.sources.market import Event, LinkedEvent, Market, most_liquid_first
-from llmforecast.sources.registry import PLATFORMS
+from llmforecast.sources.gamma import Gamma
+from llmforecast.sources.kalshi import Kalshi
+from llmforecast.sources.manifold import Manifold
+from llmforecast.sources.market import Event, LinkedEvent, Market, MarketSource, most_liquid_first
+
+PLATFORMS: dict[str, type[MarketSource]] = {source.platform: source for source in (Gamma, Manifold, Kalshi)}
+
 
 _REMEDY = "To forecast it anyway, write the question out."
 

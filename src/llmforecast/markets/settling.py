@@ -16,11 +16,11 @@ from llmforecast.common.tasks import gather_or_cancel
 from llmforecast.core.claims import Claim, MarketRef, Target
 from llmforecast.core.question import Question
 from llmforecast.core.run import RunHead
+from llmforecast.markets.links import PLATFORMS
 from llmforecast.markets.metaculus import SiteResult, results_of
 from llmforecast.markets.questions import REST, STARTED, quote, summing_to_one
 from llmforecast.sources.market import Market, MarketResult
 from llmforecast.sources.metaculus import Metaculus, RefusedError, SiteQuestion, site_claims
-from llmforecast.sources.registry import PLATFORMS
 from llmforecast.store.outcomes import NewOutcome, set_outcomes
 from llmforecast.store.runs import RunStore
 

@@ -1,5 +1,8 @@
-"""The text of Word and Excel files, with the title and dates in their metadata."""
+"""The text of Word files, workbooks and e-mails, with the title and dates in their metadata."""
 
+import codecs
+import email
+import email.policy
 import io
 import re
 import zipfile
@@ -7,14 +10,18 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, date, datetime, timedelta
+from email.headerregistry import HeaderRegistry
+from typing import Any
 
 import mammoth
 from lxml import etree
+from w3lib.encoding import html_to_unicode
 
 from llmforecast.common import clock
 from llmforecast.common.errors import ServiceError
+from llmforecast.common.text import one_line
 from llmforecast.readers.content import Content
-from llmforecast.readers.html import Element, parse, to_text
+from llmforecast.readers.html import Element, drop_unseen, parse, to_text
 from llmforecast.readers.notation import table_row
 from llmforecast.tables.sheets import Cell, Sheet, UnreadableError, open_archive, read_sheets
 
@@ -140,3 +147,47 @@ def _cell_text(cell: Cell) -> str:
         return f"[not calculated: {cell.text}]"
     currency = type(cell.value) in (int, float) and _CURRENCY.search(cell.number_format.partition(";")[0])
     return f"{currency[1] or currency[2]}{cell.text}" if currency else cell.text
+
+
+_HEADERS = ("Subject", "From", "To", "Cc", "Date")
+_ENCRYPTED = ("multipart/encrypted", "application/pkcs7-mime", "application/x-pkcs7-mime")
+# Headers stay as written. Parsed as addresses, `Lee, Ann <a@b.c>` or a malformed one would lose words.
+_POLICY = email.policy.default.clone(header_factory=HeaderRegistry(use_default_map=False))
+
+
+def read_mail(body: bytes) -> Content:
+    message = email.message_from_bytes(body.removeprefix(codecs.BOM_UTF8).lstrip(), policy=_POLICY)
+    if message.get_content_type() in _ENCRYPTED:
+        raise ServiceError("encrypted")
+    if not any(name in message for name in _HEADERS):
+        raise ServiceError("not an e-mail")
+    stated = tuple(map(str, message.get_all("Date", []) + message.get_all("Resent-Date", [])))
+    # The servers' times, for a sender whose clock is behind.
+    received = (clock.parse_time(value.rpartition(";")[2]) for value in message.get_all("Received", []))
+    arrived = max(filter(None, received), default=None)
+    return Content(_message(message), one_line(message.get("Subject", "")), modified=arrived, stated=stated)
+
+
+def _message(message: Any) -> str:
+    headers = [f"{name}: {one_line(value, 1000)}" for name in _HEADERS for value in message.get_all(name, [])]
+    return "\n".join([*headers, "", _body(message)])
+
+
+def _body(part: Any) -> str:
+    kind = part.get_content_type()
+    if kind == "message/rfc822" and part.is_multipart():
+        return "[Forwarded message]\n" + _message(part.get_payload(0))
+    if (
+        kind == "multipart/alternative" and part.is_multipart()
+    ):  # a plain part may only say to read the HTML one
+        return max(map(_body, part.get_payload()), key=len, default="")
+    if part.is_multipart():
+        return "\n\n".join(filter(None, map(_body, part.get_payload())))
+    if part.get_content_disposition() == "attachment" or not re.match("text/(?:plain|html)|multipart/", kind):
+        name = part.get_filename()
+        return f"[Attachment, not read: {one_line(name)}]" if name else ""
+    text = html_to_unicode(f"charset={part.get_content_charset('')}", part.get_payload(decode=True))[1]
+    if kind != "text/html":
+        return text.strip()
+    drop_unseen(root := parse(text))
+    return to_text(root)

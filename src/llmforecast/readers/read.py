@@ -64,7 +64,7 @@ def _read(body: bytes, content_type: str, seconds: float) -> Content:
 
         return read_office(body)
     if kind == MAIL:
-        from llmforecast.readers.mail import read_mail
+        from llmforecast.readers.office import read_mail
 
         return read_mail(body)
     is_feed = bool(_STARTS_AS_FEED.match(start))

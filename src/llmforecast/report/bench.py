@@ -12,14 +12,13 @@ from llmforecast.bench.bank.update import TagResult, UpdateResult
 from llmforecast.bench.leaderboard import AdjustedScore, Leaderboard, Standing
 from llmforecast.bench.scoring import RoundScore, SubmissionScores
 from llmforecast.common.text import count, one_line
-from llmforecast.library.similar import SimilarQuestion, SimilarQuestions
-from llmforecast.library.store import OWN
+from llmforecast.library.store import OWN, SimilarQuestion, SimilarQuestions
 from llmforecast.library.sync import SyncReport
+from llmforecast.report.events import StatusLines
 from llmforecast.report.html import render_page
-from llmforecast.report.progress import StatusLines
 from llmforecast.report.terminal import figure, say, show_section, show_table
 from llmforecast.sources.forecastbench_rounds import CREDIT
-from llmforecast.store.outputs import refuse_replacing, write_output
+from llmforecast.store.files import refuse_replacing, write_output
 from llmforecast.tables.writer import write_table
 
 _HALVES = ("overall", "dataset", "market")

@@ -17,7 +17,7 @@ from llmforecast.common.text import count, one_line, percent, printable
 from llmforecast.common.usage import dollars
 from llmforecast.report.charts import range_styles
 from llmforecast.report.prose import as_flags, note
-from llmforecast.store.outputs import refuse_replacing, write_output
+from llmforecast.store.files import refuse_replacing, write_output
 from llmforecast.version import VERSION
 
 POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; base-uri 'none'; form-action 'none'"

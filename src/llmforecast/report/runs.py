@@ -20,9 +20,8 @@ from llmforecast.report.charts import text_plot
 from llmforecast.report.events import describe_trial
 from llmforecast.report.prose import as_flags
 from llmforecast.report.terminal import chance, say, show_markdown, show_table
-from llmforecast.store.files import ensure_writable
+from llmforecast.store.files import ensure_writable, refuse_replacing
 from llmforecast.store.outcomes import Resolution
-from llmforecast.store.outputs import refuse_replacing
 from llmforecast.store.runs import has_journal
 from llmforecast.store.spend import Spending, SpendRow
 from llmforecast.tables.writer import refuse_overwrite, table_format, with_own_columns, write_table

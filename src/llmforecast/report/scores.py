@@ -11,12 +11,13 @@ from llmforecast.core.kinds import KINDS
 from llmforecast.core.quantity import show
 from llmforecast.report.prose import NO_PROVEN_EDGE
 from llmforecast.report.terminal import MISSING, figure, say, show_section, show_table, span
-from llmforecast.scoring.bias import SURE, Bias
 from llmforecast.scoring.breakdown import KindScores
 from llmforecast.scoring.ledger import AFTER_CLOSE, HINDSIGHT
 from llmforecast.scoring.score import (
     MIN_QUESTIONS,
+    SURE,
     Assessment,
+    Bias,
     Comparison,
     Group,
     PaperStakes,

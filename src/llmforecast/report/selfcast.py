@@ -23,7 +23,7 @@ from llmforecast.selfcast.summary import (
     Report,
     Study,
 )
-from llmforecast.store.outputs import write_output
+from llmforecast.store.files import write_output
 
 _SCORE = ("Measure", "Mean", "95% interval", "N", "Missing")
 _MEASURES = {

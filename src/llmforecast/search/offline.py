@@ -24,8 +24,8 @@ from llmforecast.search.base import Page, SearchEngine, SearchQuery, SearchResul
 from llmforecast.search.domains import in_domains
 from llmforecast.search.markup import MAX_SNIPPET_CHARS, truncate_query
 from llmforecast.search.passages import UNSPACED, relevant_passages
-from llmforecast.store.evidence import FOLDER, Evidence, evidence_path, read_evidence
 from llmforecast.store.files import read_run
+from llmforecast.store.runs import FOLDER, Evidence, evidence_path, read_evidence
 
 log = logging.getLogger(__name__)
 

@@ -1,6 +1,10 @@
-"""Atomic writes, versioned JSON files, and locks between processes, which the system frees when a holder dies."""
+"""Atomic writes, versioned JSON files, and locks between processes, which the system frees when a holder dies.
+
+The home keeps a hash of each file written to a path that the user named. Only one that still matches is replaced.
+"""
 
 import errno
+import hashlib
 import json
 import os
 import secrets
@@ -18,9 +22,10 @@ from pydantic import BaseModel, ValidationError
 
 from llmforecast.common.errors import ForecastError, InputError, StoreError
 from llmforecast.common.fields import explain
-from llmforecast.common.text import decode
+from llmforecast.common.text import decode, digest
 from llmforecast.core.migrations import RUN_FORMAT
 from llmforecast.core.run import RunHead
+from llmforecast.settings.env import default_home
 
 M = TypeVar("M", bound=BaseModel)
 R = TypeVar("R", bound=RunHead)
@@ -185,3 +190,36 @@ def claim(folder: Path, name: str) -> Iterator[bool]:
         except OSError as error:
             raise cannot_write(mark, error) from None
         yield before
+
+
+def _hash(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def _record_of(path: Path) -> Path:
+    return default_home() / ".written" / digest(str(path.resolve()))
+
+
+def is_ours(path: Path) -> bool:
+    with suppress(InputError):
+        return _hash(read_bytes(path)) in read_text(_record_of(path)).split()
+    return False
+
+
+def refuse_replacing(path: Path | None, overwrite: bool) -> None:
+    """Raise if writing to a path would lose a file that llmforecast did not write, or that was changed since."""
+    if path and not overwrite and path.is_file() and path.stat().st_size and not is_ours(path):
+        raise InputError(
+            f"{path} exists, and is not as llmforecast wrote it. Give another name, or `overwrite` to replace it."
+        )
+
+
+def write_output(path: Path, content: str | bytes, overwrite: bool) -> None:
+    """Write a file, unless that would lose one of the user's. It is checked again, as work may have taken hours."""
+    refuse_replacing(path, overwrite)
+    data = content if isinstance(content, bytes) else content.encode("utf-8", "replace")
+    # The old hash stays too, in case of a kill before the new file is in place.
+    hashes = [_hash(data), *([_hash(read_bytes(path))] if is_ours(path) else [])]
+    with suppress(StoreError):  # with a read-only home, the next time will ask for `overwrite`
+        write_atomically(_record_of(path), " ".join(hashes))
+    write_atomically(path, data)

@@ -1,4 +1,4 @@
-"""A folder of runs: the one query over it, its index, which is only a cache, and the writer of a run in the making."""
+"""A folder of runs, with their evidence and its trash. One query reads it, through an index that is only a cache."""
 
 from __future__ import annotations
 
@@ -7,22 +7,34 @@ import json
 import logging
 import math
 import os
+import secrets
 import sqlite3
 import threading
 import time
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from llmforecast.common.errors import InputError
+from pydantic import BaseModel
+
+from llmforecast.common.errors import InputError, StoreError
+from llmforecast.common.fields import Day, Moment
 from llmforecast.common.grouping import grouped
 from llmforecast.common.text import slug
 from llmforecast.core.claims import OUTCOME_FIELDS
 from llmforecast.core.run import Run, RunHead, RunInfo
-from llmforecast.store.files import claim, read_run, run_lock, to_json, write_atomically
+from llmforecast.store.files import (
+    cannot_write,
+    claim,
+    read_run,
+    read_versioned,
+    run_lock,
+    to_json,
+    write_atomically,
+)
 from llmforecast.store.outcomes import share_outcomes
 from llmforecast.version import VERSION
 
@@ -343,3 +355,85 @@ def _stamp(path: Path) -> tuple[int, int] | None:
     except OSError:
         return None
     return stat.st_mtime_ns, stat.st_size
+
+
+def delete_runs(store: RunStore, reference: str) -> list[Path]:
+    """Move a run to the trash, or all the runs of a question given its id or its row's, and return their new paths.
+
+    Raises `BusyError`, and moves nothing, while one of them is being made.
+    """
+    named = store.find(reference)
+    assert named.path is not None
+    is_row = named.watched is not None and row_id(named) == reference.casefold()
+    store, is_question = RunStore(named.path.parent), is_row or named.question_id.startswith(reference)
+    runs = store.query(named.question_id, quiet=True).runs
+    copies = dict.fromkeys(path for run in runs for path in run.info.question_files)
+    ids = {path: read_run(path, RunHead).id for path in copies}
+    ids = {path: each for path, each in ids.items() if is_question or each == named.id}
+    with ExitStack() as claims:
+        for run_id in set(ids.values()):
+            claims.enter_context(store.claim(run_id))
+        moved = [_to_trash(path, store.folder) for path in ids]
+        for run_id in ids.values():
+            for path in filter(Path.exists, (store.journal_of(run_id), evidence_path(store.folder, run_id))):
+                _to_trash(path, store.folder)
+    return moved
+
+
+def _to_trash(path: Path, folder: Path) -> Path:
+    new = folder / "trash" / path.relative_to(folder)
+    if new.exists():  # a run that is made again has the same name
+        new = new.with_name(f"{secrets.token_hex(2)}-{new.name}")
+    try:
+        new.parent.mkdir(parents=True, exist_ok=True)
+        return path.rename(new)
+    except OSError as error:
+        raise cannot_write(new, error) from None
+
+
+EVIDENCE_FORMAT = 1
+FOLDER = "evidence"
+
+
+class EvidenceItem(BaseModel):
+    """A search result, or with `text` a page. `retrieved_at` is the real time, also in a backtest."""
+
+    url: str
+    title: str = ""
+    snippet: str = ""
+    text: str | None = None
+    published: Moment | None = None
+    captured: Moment | None = None
+    retrieved_at: Moment
+
+
+class Evidence(BaseModel):
+    format: int = EVIDENCE_FORMAT
+    run_id: str
+    question: str
+    as_of: Day | None = None
+    items: list[EvidenceItem] = []
+
+
+def evidence_path(runs: Path, run_id: str) -> Path:
+    """A run's evidence file. It is apart from the run's own, which stays quick to read."""
+    return runs / FOLDER / f"{run_id}.json"
+
+
+def read_evidence(path: Path) -> Evidence:
+    return read_versioned(path, Evidence, EVIDENCE_FORMAT)
+
+
+def write_evidence(runs: Path, evidence: Evidence) -> None:
+    write_atomically(evidence_path(runs, evidence.run_id), to_json(evidence.model_dump(mode="json")))
+
+
+def add_evidence(runs: Path, more: Evidence) -> None:
+    """Join evidence to what an earlier attempt at the run stored. An item is kept once."""
+    path = evidence_path(runs, more.run_id)
+    try:
+        earlier = read_evidence(path).items if path.exists() else []
+    except InputError as error:
+        raise StoreError(f"{error} Mend or delete it.") from None
+    items = {(item.url, item.snippet, item.text): item for item in reversed(earlier + more.items)}
+    write_evidence(runs, more.model_copy(update={"items": list(items.values())[::-1]}))

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from llmforecast.common.errors import InputError
 from llmforecast.common.text import printable
-from llmforecast.store.outputs import write_output
+from llmforecast.store.files import write_output
 from llmforecast.tables import xlsx
 from llmforecast.tables.cells import TEXT, Column, Layout
 from llmforecast.tables.delimited import guard

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from llmforecast.sources.registry import PLATFORMS
+from llmforecast.markets.links import PLATFORMS
 from llmforecast.sources.series import SeriesSource
 from tests.servers.markets import GammaServer, KalshiServer, ManifoldServer
 from tests.servers.models import ChatServer

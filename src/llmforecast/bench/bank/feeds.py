@@ -12,8 +12,8 @@ from llmforecast.common.errors import InputError, ServiceError
 from llmforecast.common.tasks import gather_or_cancel
 from llmforecast.common.text import count, one_line
 from llmforecast.library.series import SeriesCache
+from llmforecast.markets.links import PLATFORMS
 from llmforecast.sources.market import Market
-from llmforecast.sources.registry import PLATFORMS
 from llmforecast.sources.series import DAYS, MONTHS, NoSeriesError, Series
 from llmforecast.store.files import read_text, write_atomically
 from llmforecast.tables.cells import TEXT, Column
