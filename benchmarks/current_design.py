@@ -44,15 +44,11 @@ def write_rounds(rows: list[dict], texts: dict[str, str], folder: Path) -> list[
     return sorted(folder.glob("*-llm.json"))
 
 
-def errors(rows: list[dict], texts: dict[str, str], older: Path | None, source: Path | None) -> list[float]:
-    """Each row's squared error under the package in `source`. With no `older` rounds there is no library at all."""
+def errors(rows: list[dict], texts: dict[str, str], older: Path | None) -> list[float]:
+    """Each row's squared error. With no `older` rounds there is no library at all."""
     with tempfile.TemporaryDirectory() as name:
         home, found = Path(name), {}
-        env = (
-            os.environ
-            | {"LLMFORECAST_HOME": name}
-            | ({"PYTHONPATH": str(source.resolve())} if source else {})
-        )
+        env = os.environ | {"LLMFORECAST_HOME": name}
 
         def command(*args: object) -> None:
             line = [sys.executable, "-m", "llmforecast", *map(str, args)]
@@ -82,7 +78,7 @@ def gain(new: Sequence[float], old: Sequence[float], clusters: Sequence[str]) ->
     return f"{mean:+.2f} ({low:+.2f} to {high:+.2f})"
 
 
-def show_families(data: Path, release: Path | None) -> None:
+def show_families(data: Path) -> None:
     older = data / "forecastbench"
     autumn = older / "autumn-2026"
     rows = list(map(json.loads, (autumn / "outcomes-new-families.jsonl").read_bytes().splitlines()))
@@ -92,12 +88,10 @@ def show_families(data: Path, release: Path | None) -> None:
     sources = {row["source"] for row in rows}
     texts = {family(q): q["question"] for q in samples if q["source"] in sources}
     columns = {"always 50%": [0.25] * len(rows)}
-    if release:
-        columns["release"] = errors(rows, texts, older, release)
-    baseline = list(columns)[-1]
-    columns["unseen"] = errors([row | {"source": "unseen"} for row in rows], texts, older, None)
-    columns["no library"] = errors(rows, texts, None, None)
-    columns["now"] = errors(rows, texts, older, None)
+    baseline = "always 50%"
+    columns["unseen"] = errors([row | {"source": "unseen"} for row in rows], texts, older)
+    columns["no library"] = errors(rows, texts, None)
+    columns["now"] = errors(rows, texts, older)
     print(
         f"{'Brier Index':12}{'rows':>6}"
         + "".join(f"{name:>12}" for name in columns)
@@ -141,15 +135,10 @@ def show_markets(data: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder that holds forecastbench/ and trials/")
-    parser.add_argument(
-        "--release", type=Path, metavar="SRC", help="the src folder of a version to compare with"
-    )
     parser.add_argument("--only", choices=("families", "markets"))
     args = parser.parse_args()
-    if args.release and not (args.release / "llmforecast").is_dir():
-        parser.error(f"{args.release} holds no llmforecast package")
     if args.only != "markets":
-        show_families(args.data, args.release)
+        show_families(args.data)
     if args.only != "families":
         show_markets(args.data)
 
