@@ -71,7 +71,7 @@ def test_faults_are_retried_and_junk_is_no_empty_list(gamma):
     gamma.script = [Response("", 429), Response("", 503), Response("<html>"), Response(drop=True)]
     assert len(fetch_markets(0)) == 1
     gamma.script = [Response({"surprise": 1})]
-    with pytest.raises(ServiceError, match="other than markets"):
+    with pytest.raises(ServiceError, match="other than the expected data"):
         fetch_markets(0)
 
 

@@ -14,8 +14,8 @@ from llmforecast.common.errors import (
 )
 from llmforecast.net.retry import with_retries
 from llmforecast.search.base import SearchQuery, SearchResult
-from llmforecast.search.brave import BraveSearch, parse_results
 from llmforecast.search.domains import ODDS_DOMAINS
+from llmforecast.search.web import BraveSearch
 from tests.servers.base import Response
 from tests.servers.search import BraveServer, brave_error
 
@@ -43,8 +43,13 @@ def search_together(n, **options):
     return asyncio.run(search_all())
 
 
-def parsed(*items):
-    return parse_results({"web": {"results": list(items)}})
+@pytest.fixture
+def results_of(brave):
+    def results(reply):
+        brave.script = [Response(reply)]
+        return search(max_results=20)
+
+    return results
 
 
 def test_hits_are_plain_text_with_dates(brave):
@@ -149,40 +154,38 @@ def test_an_older_plan_searches_without_extra_snippets(brave, code, detail):
     assert "goggles" in brave.requests[1].query
 
 
-def test_malformed_items_are_skipped():
+def test_malformed_items_are_skipped(results_of):
     good = {"url": "https://a.example/", "title": None, "description": 7, "extra_snippets": "x", "age": []}
-    results = parsed(None, "text", {"title": "No address"}, {"url": "javascript:alert(1)"}, good)
+    items = [None, "text", {"title": "No address"}, {"url": "javascript:alert(1)"}, good]
+    results = results_of({"web": {"results": items}})
     assert results == [SearchResult("https://a.example/", "https://a.example/")]
 
 
 @pytest.mark.parametrize(("age", "day"), [("July 25, 2024", 25), ("2 days ago", 28), ("1 week ago", 23)])
-def test_the_displayed_age_stands_in_for_a_missing_date(monkeypatch, age, day):
+def test_the_displayed_age_stands_in_for_a_missing_date(results_of, monkeypatch, age, day):
     monkeypatch.setattr(clock, "now", lambda: datetime(2024, 7, 30, tzinfo=UTC))
-    assert parsed({"url": "https://a.example/", "age": age})[0].published == datetime(
-        2024, 7, day, tzinfo=UTC
-    )
+    (result,) = results_of({"web": {"results": [{"url": "https://a.example/", "age": age}]}})
+    assert result.published == datetime(2024, 7, day, tzinfo=UTC)
 
 
 @pytest.mark.parametrize(
     ("name", "hits", "undated"),
     [("brave_web", 10, 3), ("brave_web_with_videos", 20, 4), ("brave_web_extra_snippets", 6, 3)],
 )
-def test_recorded_replies(recorded, name, hits, undated):
-    results = parse_results(recorded(f"{name}.json"))
+def test_recorded_replies(results_of, recorded, name, hits, undated):
+    results = results_of(recorded(f"{name}.json"))
     assert (len(results), sum(result.published is None for result in results)) == (hits, undated)
     text = " ".join(result.title + result.snippet for result in results)
     assert not any(markup in text for markup in ("<strong>", "&#x27;", "&quot;", "&amp;"))
 
 
-def test_recorded_page_age_wins_over_the_displayed_age(recorded):
-    assert parse_results(recorded("brave_web.json"))[3].published == datetime(
-        2025, 4, 5, 6, 44, 24, tzinfo=UTC
-    )
+def test_recorded_page_age_wins_over_the_displayed_age(results_of, recorded):
+    assert results_of(recorded("brave_web.json"))[3].published == datetime(2025, 4, 5, 6, 44, 24, tzinfo=UTC)
 
 
-def test_recorded_extra_snippets_are_joined(recorded):
+def test_recorded_extra_snippets_are_joined(results_of, recorded):
     reply = recorded("brave_web_extra_snippets.json")
-    assert reply["web"]["results"][2]["extra_snippets"][0][:25] in parse_results(reply)[2].snippet
+    assert reply["web"]["results"][2]["extra_snippets"][0][:25] in results_of(reply)[2].snippet
 
 
 def test_a_cutoff_is_sent_as_a_range_that_ends_the_day_before(brave):

@@ -3,7 +3,7 @@ from datetime import UTC, date, datetime
 import pytest
 
 from llmforecast.common.errors import ConfigError, LostReplyError, QuotaError, ServiceError, TransientError
-from llmforecast.search.exa import ExaSearch
+from llmforecast.search.web import ExaSearch
 from tests.search.asking import read, search
 from tests.servers.base import Response
 from tests.servers.search import ExaServer, exa_error

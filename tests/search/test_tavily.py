@@ -12,7 +12,7 @@ from llmforecast.common.errors import (
     UnreachableError,
 )
 from llmforecast.search.base import SearchQuery, SearchResult
-from llmforecast.search.tavily import TavilySearch, parse_results
+from llmforecast.search.web import TavilySearch
 from tests.servers.base import Response
 from tests.servers.search import TavilyServer, keyless_error, tavily_error
 
@@ -81,8 +81,8 @@ def test_a_bad_key_is_a_configuration_error(keyed, monkeypatch):
         (tavily_error(434, "No live fetching"), ServiceError, "No live fetching"),
         (tavily_error(200, "Something broke"), ServiceError, "Something broke"),
         (Response("<h1>Down</h1>", 503), TransientError, "503"),
-        (Response("<h1>Sign in</h1>"), LostReplyError, "JSON"),
-        (Response({"query": "rates"}), LostReplyError, "search results"),
+        (Response("<h1>Sign in</h1>"), LostReplyError, "expected data"),
+        (Response({"query": "rates"}), LostReplyError, "expected data"),
         (Response(drop=True), LostReplyError, "broke"),
     ],
 )
@@ -126,17 +126,19 @@ def test_an_unreachable_service():
         search()
 
 
-def test_both_forms_of_date_are_read_and_malformed_items_skipped():
+def test_both_forms_of_date_are_read_and_malformed_items_skipped(keyed):
     dates = ["Tue, 11 Mar 2025 17:00:00 GMT", "2025-03-11T18:00:00+01:00", "last week", 5]
     items = [{"url": "https://a.example/", "published_date": date} for date in dates]
-    results = parse_results({"results": [None, {"url": "ftp://a.example/"}, *items]})
+    keyed.script = [Response({"results": [None, {"url": "ftp://a.example/"}, *items]})]
+    results = search()
     moment = datetime(2025, 3, 11, 17, tzinfo=UTC)
     assert [result.published for result in results] == [moment, moment, None, None]
 
 
-def test_the_recorded_reply(recorded):
+def test_the_recorded_reply(keyed, recorded):
     reply = recorded("tavily_search.json")
-    results = parse_results(reply)
+    keyed.script = [Response(reply)]
+    results = search()
     assert [result.url for result in results] == [item["url"] for item in reply["results"]]
     assert all(result.title and result.snippet and result.published is None for result in results)
 

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from llmforecast.common.errors import ConfigError, ServiceError, TransientError
+from llmforecast.common.errors import ConfigError, LostReplyError, ServiceError, TransientError
 from llmforecast.net.retry import pacer_for
 from llmforecast.search.wikipedia import WikipediaSearch
 from llmforecast.search.wikitext import subject, to_text
@@ -112,7 +112,7 @@ def test_a_contact_is_sent_and_quickens_the_pace(wiki, monkeypatch):
         (Response({"error": {"code": "cirrussearch-too-busy-error"}}), TransientError),
         (Response({"error": {"code": "badvalue"}}), ServiceError),
         (Response("", 429), TransientError),
-        (Response([]), TransientError),
+        (Response([]), LostReplyError),
     ],
 )
 def test_faults(engine, wiki, response, kind):

@@ -9,7 +9,7 @@ import ssl
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 from typing import Any
 from urllib.parse import urlsplit
@@ -28,7 +28,7 @@ from llmforecast.common.errors import (
 )
 from llmforecast.common.text import one_line, redact
 from llmforecast.net.retry import deadline
-from llmforecast.net.values import field, number
+from llmforecast.net.values import field, mapping, number
 from llmforecast.settings.env import enabled
 from llmforecast.version import VERSION
 
@@ -97,19 +97,6 @@ def _proxy_variable(kind: str) -> str:
     return name if os.environ.get(name) else name.upper()
 
 
-def _check_proxies() -> None:
-    """Name a proxy that cannot be used. Its address may hold a password, and is not shown."""
-    for kind, address in getproxies().items():
-        try:
-            if kind in ("http", "https", "all"):
-                httpx2.Proxy(address if "://" in address else f"http://{address}")
-        except (ValueError, httpx2.InvalidURL):
-            raise ConfigError(
-                f"{_proxy_variable(kind)} is not a proxy that can be used: write it as http://HOST:PORT or "
-                "socks5://HOST:PORT, or unset it."
-            ) from None
-
-
 def proxy_hint(url: str) -> str:
     """A sentence to follow an error, if calls to this address go through a proxy."""
     parts, proxies = urlsplit(url), getproxies()
@@ -136,11 +123,13 @@ def new_client(**options: Any) -> httpx2.AsyncClient:
     try:
         return SplitClient(**defaults | options)
     except (ValueError, httpx2.InvalidURL):
-        _check_proxies()
-        raise
+        # The error is not quoted, since a proxy's address may hold a password.
+        variables = " or ".join(map(_proxy_variable, getproxies()))
+        remedy = "write a proxy as http://HOST:PORT or socks5://HOST:PORT, or unset it"
+        raise ConfigError(f"{variables} cannot be used: {remedy}.") from None
 
 
-def transport_fault(service: str, error: BaseException) -> TransientError:
+def transport_fault(service: str, error: httpx2.RequestError) -> TransientError:
     """The error to raise for a failed or broken connection."""
     cause = one_line(str(error), 100) or type(error).__name__
     if "certificate" in str(error).lower():  # as OpenSSL, macOS and Windows all say
@@ -151,31 +140,12 @@ def transport_fault(service: str, error: BaseException) -> TransientError:
         )
     hint = ""
     with suppress(RuntimeError):  # not every error knows its request
-        hint = proxy_hint(str(error.request.url)) if isinstance(error, httpx2.RequestError) else ""
+        hint = proxy_hint(str(error.request.url))
     if isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError):
         return UnreachableError(
             f"{service} cannot be reached ({cause}): check the network and the address.{hint}"
         )
     return LostReplyError(f"The connection to {service} broke ({cause}).{hint}")
-
-
-def retry_after(headers: Mapping[str, str]) -> float | None:
-    """The seconds that a `Retry-After` header asks for."""
-    value = headers.get("retry-after", "")
-    seconds = number(value)
-    if seconds is None and (moment := clock.parse_time(value)):
-        seconds = (moment - clock.now()).total_seconds()
-    return None if seconds is None else max(seconds, 0.0)
-
-
-def status_fault(service: str, status: int, detail: str, wait: float | None = None) -> ServiceError:
-    """The error for an HTTP status that the adapter has no more to say about."""
-    message = f"{service} answered HTTP {status}" + (f": {one_line(detail)}" if detail.strip() else ".")
-    if status in _GATEWAY_TIMEOUTS:
-        return LostReplyError(message, retry_after=wait)
-    if status in (408, 409, 425, 429) or status >= 500:
-        return TransientError(message, retry_after=wait, rate_limited=status == 429)
-    return ServiceError(message)
 
 
 @dataclass(frozen=True)
@@ -187,7 +157,9 @@ class HttpResponse:
     headers: Mapping[str, str]
     body: bytes
 
-    def json_or_none(self) -> Any:
+    @cached_property
+    def data(self) -> Any:
+        """The body as JSON, or None if it is something else."""
         try:
             return json.loads(self.body)
         except (ValueError, RecursionError):
@@ -200,34 +172,60 @@ class HttpResponse:
     @property
     def detail(self) -> str:
         """The service's own words on an error, without keys. Empty for a web page."""
-        if (found := self.json_or_none()) is None and b"</" not in self.body:
+        if (found := self.data) is None and b"</" not in self.body:
             found = self.body.decode(errors="replace")
-        for name in ("detail", "error", "detail", "message"):  # in the order in which services nest them
+        for name in ("detail", "error", "detail", "message", "error_message"):  # as services nest them
             found = field(found, name) or found
         return one_line(redact(str(found or "")))
 
-    def fault(self, detail: str = "", wait: float | None = None) -> ServiceError:
-        wait = retry_after(self.headers) if wait is None else wait
-        return status_fault(self.service, self.status, detail, wait)
+    @property
+    def retry_after(self) -> float | None:
+        """The seconds that a `Retry-After` header asks for."""
+        value = self.headers.get("retry-after", "")
+        seconds = number(value)
+        if seconds is None and (moment := clock.parse_time(value)):
+            seconds = (moment - clock.now()).total_seconds()
+        return None if seconds is None else max(seconds, 0.0)
 
-    def json(self) -> Any:
-        """The body of a successful reply. Anything else raises."""
+    def fault(self, detail: str | None = None, wait: float | None = None) -> ServiceError:
+        """The error for this status. `detail` replaces the service's words, and `wait` its `Retry-After`."""
+        detail, wait = self.detail if detail is None else detail, wait or self.retry_after
+        message = f"{self.service} answered HTTP {self.status}" + (f": {detail}" if detail else ".")
+        if self.status in _GATEWAY_TIMEOUTS:
+            return LostReplyError(message, retry_after=wait)
+        if self.status in (408, 409, 425, 429) or self.status >= 500:
+            return TransientError(message, retry_after=wait, rate_limited=self.status == 429)
+        return ServiceError(message)
+
+    def json(self, shape: type = dict) -> Any:
+        """The JSON of a successful reply, which must be of this type. Anything else raises."""
         if self.status != 200:
             raise self.fault()
-        data = self.json_or_none()
-        if data is None:
-            raise LostReplyError(f"{self.service} answered with something other than JSON.")
-        return data
+        if not isinstance(self.data, shape):
+            raise unreadable(self.service)
+        return self.data
+
+    def list_at(self, *path: str, nullable: bool = False) -> list[Any]:
+        """The list at `path` in a successful reply. A reply without it raises, and is never taken for empty."""
+        found = mapping(field(self.json(), *path[:-1])).get(path[-1], "missing")
+        if not (isinstance(found, list) or (nullable and found is None)):
+            raise unreadable(self.service)
+        return found or []
 
 
-async def read_body(response: httpx2.Response, max_bytes: int) -> bytes | None:
-    """The body after decompression, or None as soon as it proves too large."""
+def unreadable(service: str) -> LostReplyError:
+    """The error for a reply that claims success but is not what was asked for, such as an outage's web page."""
+    return LostReplyError(f"{service} answered with something other than the expected data.")
+
+
+async def receive(service: str, response: httpx2.Response, max_bytes: int) -> HttpResponse:
+    """Read a reply to its end. It is given up as soon as it proves too large after decompression."""
     body = bytearray()
     async for chunk in response.aiter_bytes():
         body += chunk
         if len(body) > max_bytes:
-            return None
-    return bytes(body)
+            raise ServiceError(f"{service}'s reply is larger than {max_bytes / 1e6:g} MB.")
+    return HttpResponse(service, response.status_code, response.headers, bytes(body))
 
 
 async def send(
@@ -243,10 +241,7 @@ async def send(
     """One attempt, limited in total time and in size after decompression."""
     try:
         async with deadline(service, seconds), client.stream(method, url, **request) as response:
-            body = await read_body(response, max_bytes)
-            if body is None:
-                raise ServiceError(f"{service} sent more than {max_bytes / 1e6:g} MB.")
-            return HttpResponse(service, response.status_code, response.headers, body)
+            return await receive(service, response, max_bytes)
     except httpx2.RequestError as error:
         raise transport_fault(service, error) from error
 

@@ -97,26 +97,9 @@ def _initial_backoff() -> float:
 
 
 def _allowed_attempts(error: TransientError) -> int:
-    if (error.retry_after or 0) > MAX_WAIT_SECONDS:
-        return 1
     if isinstance(error, UnreachableError):
         return UNREACHABLE_ATTEMPTS
     return RATE_LIMITED_ATTEMPTS if error.rate_limited else ATTEMPTS
-
-
-async def paced(
-    attempt: Callable[[], Awaitable[T]], pacer: Pacer, check: Callable[[], None] | None = None
-) -> T:
-    """One attempt in its turn. The pacer learns how it went."""
-    started = await pacer.turn(check)
-    try:
-        result = await attempt()
-    except TransientError as error:
-        if error.rate_limited and (error.retry_after or 0) <= MAX_WAIT_SECONDS:
-            pacer.refused(started, error.retry_after)
-        raise
-    pacer.succeeded()
-    return result
 
 
 async def with_retries(
@@ -128,14 +111,22 @@ async def with_retries(
 ) -> T:
     """Call `attempt` until it stops raising `TransientError`, a bounded number of times.
 
-    `check` is called during every wait, and raises to give up.
+    Each attempt waits its turn at the `pacer`, which learns how it went. `check` is called during every
+    wait, and raises to give up.
     """
-    number = 0
+    pacer, number = pacer or Pacer(), 0
     while True:
         number += 1
+        started = await pacer.turn(check)
         try:
-            return await (paced(attempt, pacer, check) if pacer else attempt())
+            result = await attempt()
+            pacer.succeeded()
+            return result
         except TransientError as error:
+            if (error.retry_after or 0) > MAX_WAIT_SECONDS:
+                raise
+            if error.rate_limited:
+                pacer.refused(started, error.retry_after)
             if number >= min(_allowed_attempts(error), at_most or 99):
                 raise
             log.info("retrying after attempt %d: %s", number, error)

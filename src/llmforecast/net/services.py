@@ -54,7 +54,7 @@ def without_secrets(url: str | None) -> str | None:
 class _LoopState:
     users: int = 0
     client: httpx2.AsyncClient | None = None
-    cache: dict[str, Any] = field(default_factory=dict)
+    built_on_client: dict[str, Any] = field(default_factory=dict)  # such as an SDK's own client
 
 
 class Connected:
@@ -79,11 +79,6 @@ class Connected:
         if state.client is None:
             state.client = self._new_client()
         return state.client
-
-    @property
-    def _client_cache(self) -> dict[str, Any]:
-        """A place for objects built on `http`, such as an SDK's client. It is emptied with it."""
-        return self._loop_state().cache
 
     async def __aenter__(self) -> Self:
         self._loop_state().users += 1

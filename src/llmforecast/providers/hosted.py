@@ -12,8 +12,7 @@ from pydantic_ai.models import Model as LibraryModel
 
 from llmforecast.common.errors import ForecastError
 from llmforecast.common.usage import Usage
-from llmforecast.net.http import proxy_hint
-from llmforecast.net.retry import deadline
+from llmforecast.net.http import proxy_hint, send
 from llmforecast.net.services import require_key, service_origin
 from llmforecast.providers import translate
 from llmforecast.providers.base import OutputMode, Provider, Reply, Request
@@ -73,10 +72,10 @@ class HostedProvider(Provider):
         return client
 
     def _model(self, name: str) -> LibraryModel:
-        if name not in self._client_cache:
-            self._client_cache[name] = self._new_model(name)
-        model: LibraryModel = self._client_cache[name]
-        return model
+        models: dict[str, LibraryModel] = self._loop_state().built_on_client
+        if name not in models:
+            models[name] = self._new_model(name)
+        return models[name]
 
     async def _generate(self, request: Request, *, is_step: bool) -> Reply:
         settings = self._settings(request, is_step)
@@ -109,21 +108,17 @@ class HostedProvider(Provider):
             if self.streams and stream is None and isinstance(error, ModelHTTPError):
                 # It was the stream's first event, so no work had begun and none is billed.
                 error.in_stream = False
-            raise self._fault(error, request.model) from error
+            fault = translate.sorted_fault(error, self.title, self.key_env, request.model)
+            raise self._with_proxy_hint(fault) from error
 
     async def _get(self, path: str, headers: dict[str, str], model: str | None = None) -> Any:
         """The JSON at one of the service's addresses that cost nothing, or None if it sends other text."""
-        try:
-            async with deadline(self.title, 20):
-                response = (await self.http.get(self._base_url + path, headers=headers)).raise_for_status()
-            return response.json()
-        except httpx2.HTTPError as error:
-            raise self._fault(error, model) from error
-        except ValueError:
-            return None
+        answer = await send(self.http, self.title, "GET", self._base_url + path, headers=headers, seconds=20)
+        if answer.status != 200:
+            raise self._with_proxy_hint(translate.rejection_fault(answer, self.key_env, model))
+        return answer.data
 
-    def _fault(self, error: Exception, model: str | None) -> ForecastError:
-        fault = translate.sorted_fault(error, self.title, self.key_env, model)
+    def _with_proxy_hint(self, fault: ForecastError) -> ForecastError:
         hint = proxy_hint(self._base_url)
         # Over plain HTTP a proxy's own refusal looks like the server's.
         if self._base_url.lower().startswith("http:") and hint not in str(fault):

@@ -89,8 +89,6 @@ def rejection_in(error: BaseException, service: str = "") -> HttpResponse | None
 
 def sorted_fault(error: Exception, service: str, key_env: str, model: str | None) -> ForecastError:
     """Our error for whatever the library, an SDK or the connection raised."""
-    if isinstance(error, ForecastError):
-        return error
     if rejection := rejection_in(error, service):
         fault = rejection_fault(rejection, key_env, model, error)
         if isinstance(error, LateError) and isinstance(fault, ServiceError):
@@ -137,7 +135,7 @@ def rejection_fault(
         remedy = "check the address, which for most servers ends in /v1"
         return ConfigError(f"{rejection.service} answered HTTP {rejection.status}: {remedy}.")
     delay = rejection.says(r'"retrydelay":\s*"(\d+(?:\.\d+)?)s"')
-    fault = rejection.fault(rejection.detail, float(delay[1]) if delay else None)
+    fault = rejection.fault(wait=float(delay[1]) if delay else None)
     has_begun = getattr(error, "in_stream", False)  # the error came under HTTP 200, once work had started
     return LostReplyError(str(fault)) if has_begun and rejection.status >= 500 else fault
 

@@ -3,38 +3,36 @@
 import logging
 import math
 from datetime import datetime, timedelta
-from itertools import islice
 from typing import Any
 
 from llmforecast.common import clock
-from llmforecast.common.errors import ConfigError, LostReplyError
-from llmforecast.net.http import retry_after, send
-from llmforecast.net.services import require_key, service_origin
+from llmforecast.common.errors import ConfigError
+from llmforecast.net.http import HttpResponse
 from llmforecast.net.values import Item, amount, array, field, objects, text
-from llmforecast.search.base import BilledResults, SearchEngine, SearchQuery, SearchResult
-from llmforecast.search.markup import NO_CREDIT, clean_result, search_fault, truncate_query
+from llmforecast.search.base import BilledResults, SearchQuery, SearchResult
+from llmforecast.search.markup import clean_result, truncate_query
+from llmforecast.search.web import NO_CREDIT, WebSearch
 from llmforecast.settings.env import trusted_setting
 
 log = logging.getLogger(__name__)
 
-MAX_RESULTS = 10
 WINDOW = timedelta(days=150)
 FREE_GAP_SECONDS, PAID_GAP_SECONDS = 10.5, 1.1  # each with a margin
-_KEY, _PRICE = "ASKNEWS_API_KEY", "LLMFORECAST_ASKNEWS_PRICE"
+_PRICE = "LLMFORECAST_ASKNEWS_PRICE"
 _ARCHIVE_CREDITS = 5
 _CREDIT_USD = "0.03"  # the list price of one beyond the smallest paid plan's allowance
 _RATE_LIMIT = 429000
 
 
-class AskNewsSearch(SearchEngine):
+class AskNewsSearch(WebSearch):
     """Each search is one call to the archive, since the cheaper kind of call sees only the last 48 hours."""
 
-    name = "asknews"
+    name, title, origin = "asknews", "AskNews", "https://api.asknews.app"
+    most_results, timeout = 10, 60.0
 
     def __init__(self) -> None:
         self.seconds_apart = PAID_GAP_SECONDS  # until a refusal shows that the plan is the free one
-        self._key = require_key("AskNews", _KEY)
-        self._url = service_origin("asknews", "https://api.asknews.app") + "/v1/news/search"
+        super().__init__()
         price = amount(trusted_setting(_PRICE) or _CREDIT_USD)
         if price is None:
             raise ConfigError(f"{_PRICE} must be the dollars that a credit costs, such as 0.03 or 0.")
@@ -46,9 +44,9 @@ class AskNewsSearch(SearchEngine):
         cutoff = clock.start_of(query.before) if query.before else None
         end = min(cutoff or now, now).timestamp()
         start = end - WINDOW.total_seconds()
-        reply = await self._get(
+        answer = await self._get(
             query=truncate_query(query.text),
-            n_articles=min(max(query.max_results, 1), MAX_RESULTS),
+            n_articles=self._count(query),
             historical=True,
             time_filter="crawl_date",
             start_timestamp=int(start),
@@ -56,37 +54,28 @@ class AskNewsSearch(SearchEngine):
             hours_back=math.ceil((now.timestamp() - start) / 3600),  # lest its default of 24 prevail
             bad_domain_url=list(query.exclude_domains),
         )
-        articles = objects(reply["as_dicts"])
+        articles = objects(answer.list_at("as_dicts", nullable=True))
         in_time = [article for article in articles if cutoff is None or _is_before(article, cutoff)]
         if articles and not in_time:
             log.warning("AskNews gave only articles that are undated or too late for %s.", query.before)
-        used = amount(field(reply, "usage", "credits"))
-        hits = islice(filter(None, map(_result, in_time)), query.max_results)
-        return BilledResults(hits, None if used is None else used * self._credit_usd)
+        used = amount(field(answer.data, "usage", "credits"))
+        return BilledResults(map(_result, in_time), query, None if used is None else used * self._credit_usd)
 
     async def check(self) -> None:
         """Try the key on the last day's news, for one credit in place of five."""
-        await self._get(query="weather forecast", n_articles=1)
+        (await self._get(query="weather forecast", n_articles=1)).json()
 
-    async def _get(self, **params: Any) -> Item:
+    async def _get(self, **params: Any) -> HttpResponse:
         params |= {"return_type": "dicts", "method": "kw", "strategy": "default"}
-        headers = {"Authorization": f"Bearer {self._key}", "Accept": "application/json"}
-        answer = await send(
-            self.http, "AskNews", "GET", self._url, seconds=60, params=params, headers=headers
-        )
-        code = field(answer.json_or_none(), "code")
+        answer = await self._send("GET", "/v1/news/search", params=params)
+        code = field(answer.data, "code")
         # A paid plan's rate limit is over within a second.
-        if code == _RATE_LIMIT and (retry_after(answer.headers) or math.inf) > PAID_GAP_SECONDS:
+        if code == _RATE_LIMIT and (answer.retry_after or math.inf) > PAID_GAP_SECONDS:
             self.pacer.floor = FREE_GAP_SECONDS
         if answer.status == 403 and code and not answer.says(NO_CREDIT):  # with no code, it may be a proxy's
             remedy = "check its plan, or choose another `search`"
             raise ConfigError(f"AskNews does not let this key search ({answer.detail}): {remedy}.")
-        if answer.status != 200:
-            raise search_fault(answer, _KEY)
-        reply = answer.json()
-        if not isinstance(reply, dict) or not isinstance(reply.get("as_dicts", ""), list | None):
-            raise LostReplyError("AskNews answered with something other than search results.")
-        return reply
+        return self._reply(answer)
 
 
 def _is_before(article: Item, cutoff: datetime) -> bool:

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
+from itertools import islice
 
 from llmforecast.net.retry import Pacer, pacer_for
 from llmforecast.net.services import Connected
@@ -56,10 +57,12 @@ class Page:
 
 
 class BilledResults(list[SearchResult]):
-    """Hits, with the cost that the service reported for them."""
+    """As many usable hits as the query asks for, with the cost that the service reported, if any."""
 
-    def __init__(self, hits: Iterable[SearchResult], cost_usd: float | None) -> None:
-        super().__init__(hits)
+    def __init__(
+        self, hits: Iterable[SearchResult | None], query: SearchQuery, cost_usd: float | None = None
+    ):
+        super().__init__(islice(filter(None, hits), query.max_results))
         self.cost_usd = cost_usd
 
 

@@ -1,4 +1,4 @@
-"""Turning what goes to and comes from a search engine into plain, bounded text, and its refusals into errors."""
+"""Turning what goes to and comes from a search engine into plain, bounded text."""
 
 import re
 from collections.abc import Iterable
@@ -8,10 +8,8 @@ from urllib.parse import urljoin
 
 from llmforecast.common import clock
 from llmforecast.common.dates import parse_day
-from llmforecast.common.errors import ConfigError, ForecastError, LostReplyError, QuotaError, ServiceError
+from llmforecast.common.errors import ServiceError
 from llmforecast.common.text import is_web_address, one_line, printable
-from llmforecast.net.http import HttpResponse
-from llmforecast.net.values import Item, field, objects
 from llmforecast.readers.content import MAX_TITLE_CHARS, Links
 from llmforecast.readers.html import plain_text
 from llmforecast.search.base import SearchResult
@@ -20,9 +18,6 @@ MAX_QUERY_CHARS = 400
 MAX_SNIPPET_CHARS = 1200
 MAX_URL_CHARS = 2000
 MAX_LINKS = 200
-# Brave, Exa and AskNews give these codes under several statuses. Tavily has statuses of its own.
-NO_CREDIT = r"QUOTA_LIMITED|USAGE_LIMIT_EXCEEDED|NO_MORE_CREDITS|API_KEY_BUDGET_EXCEEDED|\b403012\b"
-NO_CREDIT_STATUSES = (402, 432, 433)
 _AGO = re.compile(r"(\d{1,3}(?:\.\d)?) (minute|hour|day|week|month|year)s? ago")
 _DAYS = {"minute": 1 / 1440, "hour": 1 / 24, "day": 1, "week": 7, "month": 30, "year": 365}
 _NAMED_AGES = {"today": "0 days ago", "yesterday": "1 day ago", "last week": "1 week ago"}
@@ -44,25 +39,6 @@ def web_url(value: object) -> str | None:
         return None
     url = value.strip().replace(" ", "%20")
     return url if is_web_address(url) and url.isprintable() else None
-
-
-def search_fault(answer: HttpResponse, key_env: str, wait: float | None = None) -> ForecastError:
-    """The error for a search that was refused. `wait` replaces the `Retry-After` header."""
-    if answer.status == 401 or answer.says("SUBSCRIPTION_TOKEN_INVALID"):  # Brave's comes under 422
-        return ConfigError(f"{answer.service} refused the key: check {key_env}, or choose another `search`.")
-    if answer.status in NO_CREDIT_STATUSES or answer.says(NO_CREDIT):
-        return QuotaError(
-            f"{answer.service}'s quota or credit is spent: raise it, or choose another `search`."
-        )
-    return answer.fault(answer.detail, wait)
-
-
-def result_items(service: str, reply: object) -> list[Item]:
-    """The objects under a reply's `results`."""
-    found = field(reply, "results")
-    if not isinstance(found, list):
-        raise LostReplyError(f"{service} answered with something other than search results.")
-    return objects(found)
 
 
 def clean_result(

@@ -36,6 +36,10 @@ _COMMON = (
     "into is it its more not of on or s than that the their there this to was were what when which who will with"
 )
 _STOP_WORDS = frozenset(_COMMON.split())
+_NEW_TABLE = (
+    "CREATE VIRTUAL TABLE words USING fts5"
+    "(title, text, content='', tokenize='porter unicode61 remove_diacritics 2')"
+)
 _SEARCH = f"SELECT rowid FROM words WHERE words MATCH ? ORDER BY bm25(words, {_TITLE_WEIGHT}, 1.0), rowid"
 _EVIDENCE_GLOBS = (FOLDER, f"runs/**/{FOLDER}", f"eval_runs/**/{FOLDER}")
 _NO_EVIDENCE = "There is no stored evidence for {}: forecast with `keep_evidence` first."
@@ -64,13 +68,7 @@ class Index:
         self._lock = threading.Lock()
         self._db = sqlite3.connect(":memory:", check_same_thread=False)
         weakref.finalize(self, self._db.close).atexit = False  # a daemon thread may still be searching
-        try:
-            self._db.execute(
-                "CREATE VIRTUAL TABLE words USING fts5"
-                "(title, text, content='', tokenize='porter unicode61 remove_diacritics 2')"
-            )
-        except sqlite3.OperationalError as error:
-            raise ConfigError(f"This Python's SQLite lacks FTS5 ({error}): use another build.") from None
+        self._db.execute(_NEW_TABLE)
         for number, document in enumerate(self.documents):
             row = number, _segmented(document.page.title), _segmented(document.page.text)
             self._db.execute("INSERT INTO words (rowid, title, text) VALUES (?, ?, ?)", row)
@@ -199,12 +197,7 @@ class FrozenSearch(OfflineSearch):
         elif self.path.parent.name == FOLDER or not self.path.is_file():
             found = [self.path]
         else:
-            try:
-                found = [evidence_path(self.path.parent, read_run(self.path, RunHead).id)]
-            except InputError as error:
-                raise ConfigError(
-                    f"{error}\nGive frozen: a run's file, a folder of runs or a home."
-                ) from None
+            found = [evidence_path(self.path.parent, read_run(self.path, RunHead).id)]
         if files := sorted(path for path in found if path.is_file()):
             return files
         raise ConfigError(_NO_EVIDENCE.format(self.path))

@@ -14,7 +14,7 @@ from llmforecast.common import clock
 from llmforecast.common.errors import ServiceError, TransientError
 from llmforecast.common.tasks import in_daemon_thread
 from llmforecast.net import http
-from llmforecast.net.retry import deadline, paced, pacer_for
+from llmforecast.net.retry import deadline, pacer_for, with_retries
 from llmforecast.net.services import Connected, service_origin
 from llmforecast.net.values import field, text
 from llmforecast.readers.read import check_type, read_document
@@ -67,13 +67,12 @@ class PageFetcher(Connected):
                 deadline(_SITE, download_seconds),
                 aclosing(await http.open_public(self.http, url, _HEADERS)) as response,
             ):
-                body = None if response.has_redirect_location else await self._body(response)
+                answer = None if response.has_redirect_location else await self._receive(response)
             download_seconds -= time.monotonic() - started
-            if body is None:
+            if answer is None:
                 url = url.join(response.headers["location"])
                 continue
-            kind = response.headers.get("content-type", "")
-            page, target = await _read_page(body, kind, self.parse_seconds, str(url))
+            page, target = await _read_page(answer, str(url))
             if not target:
                 return page
             if page.text:
@@ -81,19 +80,19 @@ class PageFetcher(Connected):
             url = httpx2.URL(target)
         raise ServiceError(f"The page redirects more than {self.max_redirects} times.")
 
-    async def _body(self, response: httpx2.Response) -> bytes:
+    async def _receive(self, response: httpx2.Response) -> http.HttpResponse:
         if response.status_code not in (200, 203):
-            raise http.status_fault(_SITE, response.status_code, "", http.retry_after(response.headers))
+            raise http.HttpResponse(_SITE, response.status_code, response.headers, b"").fault()
         check_type(response.headers.get("content-type", ""))
-        body = await http.read_body(response, self.max_bytes)
-        if body is None:
-            raise ServiceError(f"The page is larger than {self.max_bytes / 1e6:g} MB.")
-        return body
+        return await http.receive(_SITE, response, self.max_bytes)
 
 
-async def _read_page(body: bytes, content_type: str, seconds: float, url: str) -> tuple[Page, str]:
+async def _read_page(answer: http.HttpResponse, url: str) -> tuple[Page, str]:
     """The page, and the other address that its meta refresh names, if any."""
-    content = await in_daemon_thread(lambda: read_document(body, content_type, seconds))
+    content_type = answer.headers.get("content-type", "")
+    content = await in_daemon_thread(
+        lambda: read_document(answer.body, content_type, PageFetcher.parse_seconds)
+    )
     target = urljoin(url, content.redirect).partition("#")[0]
     if target == url.partition("#")[0]:
         target = ""
@@ -124,17 +123,16 @@ class Wayback(Connected):
         """The latest snapshot from before that day began, or None if there is none."""
         if web_url(url) is None:
             return None
-        try:
-            address = str(httpx2.URL(url).copy_with(userinfo=b"", fragment=None))
-            pacer = pacer_for("wayback", floor=self.seconds_apart)
-            return await paced(lambda: self._snapshot(address, clock.start_of(as_of)), pacer)
-        except (httpx2.InvalidURL, ValueError) as error:
-            raise ServiceError("The page's address is malformed.") from error
+        pacer = pacer_for("wayback", floor=self.seconds_apart)
+        return await with_retries(lambda: self._snapshot(url, clock.start_of(as_of)), pacer, at_most=1)
 
     async def _snapshot(self, url: str, cutoff: datetime) -> Page | None:
         try:
+            url = str(httpx2.URL(url).copy_with(userinfo=b"", fragment=None))
             stamp = await self._latest(url, cutoff)
             return await self._replay(stamp, url, cutoff) if stamp else None
+        except (httpx2.InvalidURL, ValueError) as error:
+            raise ServiceError("The page's address is malformed.") from error
         except TransientError as error:
             if error.rate_limited and not error.retry_after:
                 error.retry_after = self.seconds_after_refusal
@@ -153,10 +151,7 @@ class Wayback(Connected):
         answer = await http.send(self.http, _WAYBACK, "GET", f"{self._origin}/cdx/search/cdx", params=params)
         if answer.status in _WITHHELD or (answer.status == 200 and not answer.body.strip()):
             return None
-        rows = answer.json()
-        if not isinstance(rows, list):
-            raise TransientError(f"{_WAYBACK} answered with something other than a list of snapshots.")
-        stamps = [text(field(row, 0)) for row in rows]  # the first row is a heading
+        stamps = [text(field(row, 0)) for row in answer.json(list)]  # the first row is a heading
         return max((stamp for stamp in stamps if _time_of(stamp) < cutoff), default=None)
 
     async def _replay(self, stamp: str, url: str, cutoff: datetime) -> Page | None:
@@ -173,13 +168,12 @@ class Wayback(Connected):
                 stamp, url = snapshot[1], re.sub(r"^(https?):/+", r"\1://", snapshot[2])
                 continue
             if answer.status not in (200, *_WITHHELD):
-                raise answer.fault()
+                raise answer.fault(detail="")  # the body may be that of a later snapshot
             # Without this header it is a page of the archive's own.
             stated = clock.parse_time(answer.headers.get("memento-datetime"))
             if answer.status != 200 or not stated or (captured := max(stated, _time_of(stamp))) >= cutoff:
                 return None
-            content_type = answer.headers.get("content-type", "")
-            page, url = await _read_page(answer.body, content_type, PageFetcher.parse_seconds, url)
+            page, url = await _read_page(answer, url)
             if not url:
                 return replace(page, captured=captured)
             if web_url(url) is None:

@@ -13,9 +13,9 @@ PLUGINS = "llmforecast.engines"
 KEYED = ("brave", "tavily", "exa", "asknews")
 WEB_ENGINES = (*KEYED, "openai", "anthropic")
 _CLASSES = {
-    "brave": "llmforecast.search.brave:BraveSearch",
-    "tavily": "llmforecast.search.tavily:TavilySearch",
-    "exa": "llmforecast.search.exa:ExaSearch",
+    "brave": "llmforecast.search.web:BraveSearch",
+    "tavily": "llmforecast.search.web:TavilySearch",
+    "exa": "llmforecast.search.web:ExaSearch",
     "asknews": "llmforecast.search.asknews:AskNewsSearch",
     "openai": "llmforecast.search.vendors:OpenAISearch",
     "anthropic": "llmforecast.search.vendors:AnthropicSearch",

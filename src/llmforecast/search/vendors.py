@@ -3,7 +3,6 @@
 import re
 from abc import abstractmethod
 from collections.abc import Iterator
-from itertools import islice
 from typing import ClassVar
 
 from llmforecast.common.errors import ConfigError, LostReplyError, ServiceError, TransientError
@@ -81,7 +80,7 @@ class VendorSearch(SearchEngine):
         )
         cost = self._cost(tokens, searches) if (tokens := usage_of(counts)) else None
         if error is None:
-            return BilledResults(islice(filter(None, self._results(reply)), query.max_results), cost)
+            return BilledResults(self._results(reply), query, cost)
         message, bill = f"{title}'s web search failed ({error}).", Usage(cost_usd=cost)
         if cost is None:
             raise LostReplyError(message)

@@ -11,8 +11,8 @@ from llmforecast.common import clock
 from llmforecast.common.errors import ConfigError, ServiceError, TransientError, UnreachableError
 from llmforecast.common.tasks import in_daemon_thread
 from llmforecast.common.text import one_line
-from llmforecast.net.http import USER_AGENT, retry_after, send
-from llmforecast.net.retry import Pacer, paced, pacer_for
+from llmforecast.net.http import USER_AGENT, send
+from llmforecast.net.retry import Pacer, pacer_for, with_retries
 from llmforecast.net.services import service_origin
 from llmforecast.net.values import Item, field, mapping, objects, text
 from llmforecast.readers.content import MAX_TITLE_CHARS
@@ -166,7 +166,7 @@ class WikipediaSearch(SearchEngine):
     async def _query(self, language: str, params: dict[str, str]) -> Item:
         """One API call in its turn. The caller paces searches, but one search can take several calls."""
         pacer = pacer_for("wikipedia calls", floor=self.seconds_apart)
-        return await paced(lambda: self._call(language, params, pacer), pacer)
+        return await with_retries(lambda: self._call(language, params, pacer), pacer, at_most=1)
 
     async def _call(self, language: str, params: dict[str, str], pacer: Pacer) -> Item:
         url = service_origin("wikipedia", site(language)) + "/w/api.php"
@@ -182,16 +182,12 @@ class WikipediaSearch(SearchEngine):
         if answer.status in (403, 429) and not self._contact:
             raise answer.fault(f"set {CONTACT} to your e-mail address.")
         reply = answer.json()
-        if not isinstance(reply, dict):
-            raise TransientError("Wikipedia answered with something other than results.")
         if reply.get("error"):
             code = text(field(reply, "error", "code"))
             message = f"Wikipedia refused the call: {one_line(text(field(reply, 'error', 'info')) or code)}"
             if not _TRANSIENT_CODES.fullmatch(code):
                 raise ServiceError(message)
-            raise TransientError(
-                message, retry_after=retry_after(answer.headers), rate_limited=code == "ratelimited"
-            )
+            raise TransientError(message, retry_after=answer.retry_after, rate_limited=code == "ratelimited")
         return mapping(reply.get("query"))
 
 

@@ -249,9 +249,8 @@ def _parse(data: bytes, origin: object, model: type[M], rows: str) -> M:
     try:
         document = pydantic_core.from_json(data)
     except ValueError:
-        document = files.parse_json(
-            decode(data), origin
-        )  # slower, but takes any encoding and says what is wrong
+        # This is slower, but takes any encoding and says what is wrong.
+        document = files.parse_json(decode(data), origin)
     check_kind(mapping(document), rows, origin)
     try:
         return model.model_validate(document)

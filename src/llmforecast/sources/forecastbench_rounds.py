@@ -15,7 +15,7 @@ from llmforecast.common.text import one_line
 from llmforecast.net.http import HttpResponse, send
 from llmforecast.net.retry import pacer_for, with_retries
 from llmforecast.net.services import Connected, service_origin
-from llmforecast.net.values import field, objects, parse_day
+from llmforecast.net.values import objects, parse_day
 from llmforecast.sources.forecastbench import (
     MAX_FILE_BYTES,
     QuestionSet,
@@ -157,11 +157,10 @@ class GitHubRounds(Rounds):
 
     async def files(self) -> dict[RoundFile, str]:
         api = service_origin("FORECASTBENCH", "https://api.github.com")
-        listing = (await self._get(f"{api}/repos/{REPOSITORY}/git/trees/main?recursive=1")).json()
-        tree = field(listing, "tree")
-        if not isinstance(tree, list) or field(listing, "truncated"):
+        answer = await self._get(f"{api}/repos/{REPOSITORY}/git/trees/main?recursive=1")
+        if answer.json().get("truncated"):
             raise ServiceError(f"{_SERVICE} did not list all of {REPOSITORY}: clone it and name its folder.")
-        hashes = {str(entry.get("path")): str(entry.get("sha")) for entry in objects(tree)}
+        hashes = {str(entry.get("path")): str(entry.get("sha")) for entry in objects(answer.list_at("tree"))}
         named = {path: RoundFile.named(path.rpartition("/")[2]) for path in hashes}
         return {file: hashes[path] for path, file in named.items() if file and file.path == path}
 

@@ -171,7 +171,7 @@ class Gamma(MarketSource):
 
     async def search(self, words: str) -> list[Market]:
         found = await self._get("/public-search", q=words, events_status="active", limit_per_type=10)
-        return [market for event in items(field(found, "events")) for market in parse_event(event).markets]
+        return [market for event in items(found.data.get("events")) for market in parse_event(event).markets]
 
     async def open_events(
         self, tag: str | None, min_liquidity: float, limit: int | None = None, within: timedelta | None = None

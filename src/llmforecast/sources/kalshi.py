@@ -108,7 +108,7 @@ class Kalshi(MarketSource):
         """The reply about a series or an event, asked for once. A market can do without it, so a fault gives {}."""
         if (folder, ticker) not in self._details:
             try:
-                self._details[folder, ticker] = await self._get_object(f"/{folder}", ticker) or {}
+                self._details[folder, ticker] = await self._get_object(f"/{folder}", ticker)
             except ServiceError as error:
                 log.warning("Warning: Kalshi's %s/%s could not be read. %s", folder, one_line(ticker), error)
                 self._details[folder, ticker] = {}
@@ -158,13 +158,13 @@ class Kalshi(MarketSource):
         raise self._unknown(series)
 
     async def _event(self, ticker: str) -> Event | None:
-        reply = await self._get_object("/events", ticker, with_nested_markets=True) or {}
+        reply = await self._get_object("/events", ticker, with_nested_markets=True)
         self._details["events", ticker] = reply
         return parse_event(reply) if isinstance(reply.get("event"), dict) else None
 
     async def _market(self, ticker: str) -> Market | None:
         for folder in ("/markets", "/historical/markets"):  # old settled markets move
-            reply = await self._get_object(folder, ticker) or {}
+            reply = await self._get_object(folder, ticker)
             item = reply.get("market", reply)
             if isinstance(item, dict) and item.get("ticker") == ticker:
                 return parse_market(item)

@@ -12,13 +12,13 @@ from urllib.parse import SplitResult, quote, unquote
 from pydantic import BaseModel
 
 from llmforecast.common import clock
-from llmforecast.common.errors import InputError, ServiceError, TransientError
+from llmforecast.common.errors import InputError, ServiceError
 from llmforecast.common.text import one_line
 from llmforecast.core.claims import Book, MarketRef
-from llmforecast.net.http import send
+from llmforecast.net.http import HttpResponse, send
 from llmforecast.net.retry import pacer_for, with_retries
 from llmforecast.net.services import Connected, service_origin
-from llmforecast.net.values import Item, field, items, text
+from llmforecast.net.values import Item, items, mapping, text
 
 Status = Literal["open", "inactive", "resolving", "closed"]
 """Trading; a spare or paused slot; a result is proposed or disputed; trading is over."""
@@ -289,49 +289,40 @@ class MarketSource(Connected, ABC):
         """The markets with their fees, where those take a call of their own."""
         return list(markets)
 
-    async def _get(self, path: str, **params: Any) -> Any:
+    async def _get(self, path: str, shape: type = dict, **params: Any) -> HttpResponse:
+        """A reply whose JSON is of this shape, with pacing and retries."""
         url = service_origin(self.service, self.origin) + self.root + path
         given = {name: value for name, value in params.items() if value is not None}
 
-        async def attempt() -> Any:
+        async def attempt() -> HttpResponse:
             answer = await send(self.http, self.name, "GET", url, params=given, seconds=60)
-            if answer.status == 200:
-                return answer.json()
-            error = field(reply := answer.json_or_none(), "error") or field(reply, "message")
-            fault = answer.fault(text(field(error, "message") or error))
-            raise BadRequestError(str(fault)) if answer.status in (400, 404, 422) else fault
+            if answer.status in (400, 404, 422):
+                raise BadRequestError(str(answer.fault()))
+            answer.json(shape)
+            return answer
 
         return await with_retries(attempt, pacer_for(self.service, self.seconds_between_calls))
 
-    async def _get_object(self, folder: str, name: str, **params: Any) -> Item | None:
-        """The object at `folder/name`, or None if there is none."""
-        if not name.strip("."):
-            return None
-        try:
-            found = await self._get(f"{folder}/{quote(name, safe='', errors='replace')}", **params)
-        except BadRequestError:
-            return None
-        if not isinstance(found, dict):
-            raise self._unreadable()
-        return found
+    async def _get_object(self, folder: str, name: str, **params: Any) -> Item:
+        """The object at `folder/name`, which is empty if there is none."""
+        with suppress(BadRequestError):
+            if name.strip("."):
+                answer = await self._get(f"{folder}/{quote(name, safe='', errors='replace')}", **params)
+                return mapping(answer.data)
+        return {}
 
     async def _pages(self, path: str, list_key: str, **params: Any) -> AsyncIterator[list[Item]]:
         """Each page of a list, until the cursor ends or repeats."""
         in_reply, in_request = self.cursor_names
-        seen: list[str] = []
+        seen: set[str] = set()
         while len(seen) < _MAX_PAGES:
-            reply = await self._get(path, **params, **{in_request: seen[-1] if seen else None})
-            if not isinstance(reply, dict) or not isinstance(reply.get(list_key, 0), list | None):
-                raise self._unreadable()
-            yield items(reply[list_key], self.id_key)
-            next_cursor = text(reply.get(in_reply))
-            if not next_cursor or next_cursor in seen:
+            answer = await self._get(path, **params)
+            yield items(answer.list_at(list_key, nullable=True), self.id_key)
+            params[in_request] = cursor = text(answer.data.get(in_reply))
+            if not cursor or cursor in seen:
                 return
-            seen.append(next_cursor)
+            seen.add(cursor)
         raise ServiceError(f"{self.name}'s list did not end within {_MAX_PAGES:,} pages: narrow it.")
-
-    def _unreadable(self) -> ServiceError:
-        return TransientError(f"{self.name} answered with something other than markets: try again later.")
 
     def _not_a_market(self) -> InputError:
         return InputError(f"That {self.name} page is not a market: paste a link like {self.example_link}")

@@ -14,13 +14,12 @@ from pydantic import AliasPath, BaseModel, BeforeValidator, Field, ValidationErr
 
 from llmforecast.common import clock
 from llmforecast.common.errors import ConfigError, InputError, ServiceError, TransientError
-from llmforecast.common.text import one_line
 from llmforecast.core.claims import Claim
 from llmforecast.core.distribution import Distribution
 from llmforecast.core.quantity import side_of, value_of
 from llmforecast.core.run import RunHead
-from llmforecast.net.http import retry_after, send
-from llmforecast.net.retry import paced, pacer_for, with_retries
+from llmforecast.net.http import send
+from llmforecast.net.retry import pacer_for, with_retries
 from llmforecast.net.services import Connected, require_key, service_origin
 from llmforecast.net.values import Item, array, items, mapping, number, text
 
@@ -269,8 +268,7 @@ class Metaculus(Connected):
         answer = await send(self.http, "Metaculus", method, url, headers=headers, seconds=60, **request)
         if answer.status in (200, 201):
             return answer.json() if method == "GET" else None
-        detail = one_line(str(answer.json_or_none() or ""), 300)
-        if "api_forecasting_not_enabled" in detail:
+        if answer.says("api_forecasting_not_enabled"):
             raise ConfigError(
                 f"This Metaculus account may not forecast by API: put a bot's token in {TOKEN}."
             )
@@ -278,20 +276,15 @@ class Metaculus(Connected):
             raise TransientError("Metaculus turned this machine away for now (HTTP 403): try again later.")
         if answer.status == 401 or (answer.status == 403 and path == "/posts/"):
             raise ConfigError(f"Metaculus refused the token: copy {TOKEN} again from the bot's settings.")
-        wait = (
-            max(retry_after(answer.headers) or 0, self.pause_after_refusal) if answer.status == 429 else None
-        )
-        fault = answer.fault(detail, wait)
+        wait = max(answer.retry_after or 0, self.pause_after_refusal) if answer.status == 429 else None
+        fault = answer.fault(wait=wait)
         raise fault if isinstance(fault, TransientError) else RefusedError(str(fault), answer.status)
 
     async def _get(self, path: str, **params: Any) -> Item:
-        found = await with_retries(lambda: self._attempt("GET", path, params=params), self._pacer)
-        if not isinstance(found, dict):
-            raise TransientError("Metaculus answered with something other than posts: try again later.")
-        return found
+        return mapping(await with_retries(lambda: self._attempt("GET", path, params=params), self._pacer))
 
     async def write(self, path: str, body: Any) -> None:
-        await paced(lambda: self._attempt("POST", path, json=body), self._pacer)
+        await with_retries(lambda: self._attempt("POST", path, json=body), self._pacer, at_most=1)
 
     async def check(self) -> str:
         await self._get("/posts/", limit=1)

@@ -5,20 +5,21 @@ import math
 import re
 from abc import ABC, abstractmethod
 from bisect import bisect_right
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import date, datetime, time, timedelta, tzinfo
+from functools import partial
 from itertools import pairwise
 from statistics import median
-from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
+from typing import Any, ClassVar, Literal, NamedTuple
 from urllib.parse import quote, unquote
 from zoneinfo import ZoneInfo
 
 from llmforecast.common import clock
 from llmforecast.common.errors import InputError, ServiceError, TransientError
 from llmforecast.common.text import count, decode, one_line, redact
-from llmforecast.net.http import LIBRARY_USER_AGENT, HttpResponse, send
+from llmforecast.net.http import LIBRARY_USER_AGENT, HttpResponse, send, unreadable
 from llmforecast.net.retry import pacer_for, with_retries
 from llmforecast.net.services import Connected, service_origin
 from llmforecast.net.values import array, epoch_time, field, number, objects, parse_day, text
@@ -31,7 +32,6 @@ Frequency = Literal[
 DAY = timedelta(days=1)
 DAYS: dict[Frequency, int] = {"daily": 1, "weekly": 7, "biweekly": 14}
 MONTHS: dict[Frequency, int] = {"monthly": 1, "quarterly": 3, "semiannual": 6, "annual": 12}
-T = TypeVar("T")
 
 COOLDOWN = timedelta(minutes=5)
 MAY_HOLD_TODAY = "These are the current values, and may include a release made earlier today."
@@ -57,11 +57,6 @@ _HISTORY = timedelta(days=30 * 365)
 
 class NoSeriesError(ServiceError):
     """The source works, but has no such series, or no values in it."""
-
-
-class _UnreadableError(TransientError):
-    def __init__(self) -> None:
-        super().__init__("It answered with something other than a series.")
 
 
 class Split(NamedTuple):
@@ -147,7 +142,7 @@ class SeriesSource(Connected, ABC):
     id_pattern: ClassVar[str]
     link_pattern: ClassVar[str]  # a page's address from its domain on, with the id as its group
     example: ClassVar[str]
-    origins: ClassVar[dict[str, str]]
+    origins: ClassVar[dict[str, str]]  # by service
     seconds_between_calls: ClassVar[float] = 0.5
     headers: ClassVar[dict[str, str]] = {}
     remedies: ClassVar[dict[str, str]] = {}  # by service, another way on when it is down
@@ -171,25 +166,23 @@ class SeriesSource(Connected, ABC):
         """An id in its usual spelling."""
         return name.upper()
 
+    def _service(self, as_of: date | None) -> str:
+        """Which of `origins` serves that day's values."""
+        return self.prefix.upper()
+
     @abstractmethod
+    async def _download(self, service: str, series_id: str, as_of: date | None) -> Series:
+        """Make one attempt at `fetch`."""
+
     async def fetch(self, series_id: str, as_of: date | None = None) -> Series:
         """Fetch a series as known at 00:00 UTC of a day that has begun, or with None as it stands now."""
-
-    async def _get(
-        self, service: str, path: str, params: dict[str, Any], read: Callable[[HttpResponse], Awaitable[T]]
-    ) -> T:
-        """A GET with pacing and retries. `read` raises TransientError for a reply that is worth asking for again."""
+        service = self._service(as_of)
 
         def check() -> None:
             if service in self._outages and clock.now() < self._outages[service][0]:
                 raise ServiceError(self._outages[service][1])
 
-        async def attempt() -> T:
-            answer = await self._send(service, path, params)
-            if answer.status in (401, 403):
-                raise TransientError(str(answer.fault()))
-            return await read(answer)
-
+        attempt = partial(self._download, service, series_id, as_of)
         pacer = pacer_for(service, self.seconds_between_calls)
         try:
             return await with_retries(attempt, pacer, at_most=_MAX_ATTEMPTS, check=check)
@@ -200,9 +193,12 @@ class SeriesSource(Connected, ABC):
             self._outages[service] = clock.now() + cooldown, message
             raise ServiceError(message) from None
 
-    async def _send(self, service: str, path: str, params: dict[str, Any]) -> HttpResponse:
+    async def _get(self, service: str, path: str, **params: Any) -> HttpResponse:
         url = service_origin(service, self.origins[service]) + path
-        return await send(self.http, self.name, "GET", url, params=params, headers=self.headers, seconds=20)
+        answer = await send(self.http, self.name, "GET", url, params=params, headers=self.headers, seconds=20)
+        if answer.status in (401, 403):  # these services take anyone's call, so this is an outage too
+            raise TransientError(str(answer.fault()))
+        return answer
 
     def _unknown(self, series_id: str, vintage: date | None = None) -> NoSeriesError:
         when = f" as it stood on {vintage}, and later values would leak" if vintage else ""
@@ -223,27 +219,32 @@ class Fred(SeriesSource):
     headers = {"User-Agent": LIBRARY_USER_AGENT}  # the chart downloads are reported to stall on a bare name
     remedies = dict.fromkeys(("FRED", "ALFRED"), f"set {KEY} (it is free) to use its API, ")
 
+    def _service(self, as_of: date | None) -> str:
+        # fredgraph.csv ignores a vintage without saying so.
+        return "FRED_API" if find_key(KEY) else "ALFRED" if as_of else "FRED"
+
     async def fetch(self, series_id: str, as_of: date | None = None) -> Series:
         if as_of is None:
-            return await self._download(series_id, None)
+            return await super().fetch(series_id)
         try:
             # A vintage has no hour. The day before is also never later than FRED's own today, in Chicago.
-            series = await self._download(series_id, as_of - DAY)
+            series = await super().fetch(series_id, as_of - DAY)
         except ServiceError:
             if as_of < clock.today():
                 raise
-            series = replace(await self._download(series_id, None), caveats=(MAY_HOLD_TODAY,))
+            series = replace(await super().fetch(series_id), caveats=(MAY_HOLD_TODAY,))
         kept = sum(day < as_of for day in series.dates)
         return replace(series, dates=series.dates[:kept], values=series.values[:kept], as_of=as_of)
 
-    async def _download(self, series_id: str, vintage: date | None) -> Series:
+    async def _download(self, service: str, series_id: str, as_of: date | None) -> Series:
         metadata = None
-        if find_key(KEY) is None:
-            rows = await self._from_chart(series_id, vintage)
-        else:
-            rows = await self._from_api(series_id, vintage)
+        if service == "FRED_API":
+            rows = await self._from_api(series_id, as_of)
+            await pacer_for(service).turn()
             with suppress(ServiceError):  # the values are of use without their title
-                metadata = field(await self._api("", "seriess", series_id, vintage), "seriess", 0)
+                metadata = field((await self._api("", series_id, as_of)).json(), "seriess", 0)
+        else:
+            rows = await self._from_chart(service, series_id, as_of)
         present = {day: value for day, value in sorted(rows.items()) if value is not None}
         frequency = infer_frequency(sorted(rows))
         return Series(
@@ -257,58 +258,43 @@ class Fred(SeriesSource):
             dated_by_end=frequency in DAYS,  # FRED's weeks go by their last day
         )
 
-    async def _from_chart(self, series_id: str, vintage: date | None) -> Rows:
-        service = "ALFRED" if vintage else "FRED"  # fredgraph.csv ignores a vintage without saying so
+    async def _from_chart(self, service: str, series_id: str, vintage: date | None) -> Rows:
         path = f"/graph/{service.lower()}graph.csv"
-        params = {"id": series_id} | ({"vintage_date": vintage.isoformat()} if vintage else {})
-
-        async def read(answer: HttpResponse) -> Rows:
-            if answer.status not in (200, 400, 404):
-                raise answer.fault()
-            table = parse_csv(answer.body) if answer.status == 200 else None
-            if table is None:
-                # An unknown id and an outage can both give a web page. A known id tells them apart.
-                if answer.status == 200:
-                    probe = await self._send(service, path, {"id": _PROBE_SERIES})
-                    if parse_csv(probe.body) is None:
-                        raise _UnreadableError
-                raise self._unknown(series_id, vintage)
-            column, rows = table
-            if column.upper() != (f"{series_id}_{vintage:%Y%m%d}" if vintage else series_id):
-                raise self._unknown(series_id, vintage)
-            return rows
-
-        return await self._get(service, path, params, read)
+        dated = {"vintage_date": vintage.isoformat()} if vintage else {}
+        answer = await self._get(service, path, id=series_id, **dated)
+        if answer.status not in (200, 400, 404):
+            raise answer.fault()
+        table = parse_csv(answer.body) if answer.status == 200 else None
+        if table and table[0].upper() == (f"{series_id}_{vintage:%Y%m%d}" if vintage else series_id):
+            return table[1]
+        # An unknown id and an outage can both give a web page. A known id tells them apart.
+        is_page = answer.status == 200 and table is None
+        if is_page and parse_csv((await self._get(service, path, id=_PROBE_SERIES)).body) is None:
+            raise unreadable(self.name)
+        raise self._unknown(series_id, vintage)
 
     async def _from_api(self, series_id: str, vintage: date | None) -> Rows:
-        reply = await self._api("/observations", "observations", series_id, vintage)
-        found = reply["observations"]
-        if len(found) < (number(reply.get("count")) or 0):  # a page holds 100,000, which is 270 years of days
+        answer = await self._api("/observations", series_id, vintage)
+        found = answer.list_at("observations")
+        # A page holds 100,000 values, which is 270 years of days.
+        if len(found) < (number(answer.data.get("count")) or 0):
             raise ServiceError(f"FRED sent only some of the values of {series_id}.")
         rows = parse_observations(found, vintage)
         if vintage and found and not rows:
             raise self._unknown(series_id, vintage)
         return rows
 
-    async def _api(self, path: str, list_key: str, series_id: str, vintage: date | None) -> Any:
+    async def _api(self, path: str, series_id: str, vintage: date | None) -> HttpResponse:
         logging.getLogger("httpx2").addFilter(_hide_keys)
         params = {"series_id": series_id, "api_key": find_key(KEY), "file_type": "json"}
         if vintage:
             params |= dict.fromkeys(("realtime_start", "realtime_end"), vintage.isoformat())
-
-        async def read(answer: HttpResponse) -> Any:
-            detail = redact(text(field(answer.json_or_none(), "error_message")))
-            if answer.status == 400 and "api_key" in detail:
-                raise ServiceError(f"FRED refused the key: correct {KEY}, or unset it to do without one.")
-            if answer.status == 400 and "does not exist" in detail:
-                raise self._unknown(series_id, vintage)
-            if answer.status != 200:
-                raise answer.fault(one_line(detail))
-            if not isinstance(field(reply := answer.json(), list_key), list):
-                raise _UnreadableError
-            return reply
-
-        return await self._get("FRED_API", f"/fred/series{path}", params, read)
+        answer = await self._get("FRED_API", f"/fred/series{path}", **params)
+        if answer.status == 400 and answer.says("api_key"):
+            raise ServiceError(f"FRED refused the key: correct {KEY}, or unset it to do without one.")
+        if answer.status == 400 and answer.says("does not exist"):
+            raise self._unknown(series_id, vintage)
+        return answer
 
 
 def _hide_keys(record: logging.LogRecord) -> bool:
@@ -346,47 +332,42 @@ class DBnomics(SeriesSource):
     def _spelled(self, name: str) -> str:
         return name if "/" in name else name.replace("_", "/", 2)  # ForecastBench writes `_` for `/`
 
-    async def fetch(self, series_id: str, as_of: date | None = None) -> Series:
-        async def read(answer: HttpResponse) -> Series:
-            if answer.status in (400, 404):
-                raise self._unknown(series_id) if answer.json_or_none() else _UnreadableError
-            docs = field(answer.json(), "series", "docs")
-            if not isinstance(docs, list):
-                raise _UnreadableError
-            code = series_id.rpartition("/")[2]
-            doc = next((doc for doc in docs if field(doc, "series_code") == code), None)
-            if doc is None:
-                raise self._unknown(series_id)
-            return parse_doc(doc, series_id, as_of)
-
-        params = {"observations": "true", "metadata": "false"}
-        return await self._get("DBNOMICS", f"/v22/series/{quote(series_id)}", params, read)
+    async def _download(self, service: str, series_id: str, as_of: date | None) -> Series:
+        answer = await self._get(
+            service, f"/v22/series/{quote(series_id)}", observations=True, metadata=False
+        )
+        if answer.status in (400, 404):
+            raise self._unknown(series_id) if answer.data else unreadable(self.name)
+        for doc in answer.list_at("series", "docs"):
+            if field(doc, "series_code") == series_id.rpartition("/")[2]:
+                return parse_doc(doc, series_id, as_of)
+        raise self._unknown(series_id)
 
 
 def parse_doc(doc: object, series_id: str, as_of: date | None) -> Series:
     """A series of the periods that were over and published."""
     days, values = array(field(doc, "period_start_day")), array(field(doc, "value"))
     if len(days) != len(values):
-        raise _UnreadableError
+        raise unreadable(DBnomics.name)
     rows = {day: number(value) for day, value in zip(map(parse_day, days), values, strict=True) if day}
     frequency = _FREQUENCIES.get(text(field(doc, "@frequency"))) or infer_frequency(sorted(rows))
     names = (text(field(doc, key)) for key in ("dataset_name", "series_name"))
-    series = Series(
-        reference=f"dbnomics:{series_id}",
-        title=": ".join(filter(None, names)) or series_id,
-        url=f"https://db.nomics.world/{quote(series_id)}",
-        frequency=frequency,
-        dates=(),
-        values=(),
-        as_of=as_of,
-    )
     lag, caveats = _lag(frequency, as_of, field(doc, "indexed_at"))
     kept = {
         day: value
         for day, value in sorted(rows.items())
-        if value is not None and ((as_of or clock.today()) - series.period_end(day)).days > lag
+        if value is not None and ((as_of or clock.today()) - next_period(day, frequency)).days >= lag
     }
-    return replace(series, dates=tuple(kept), values=tuple(kept.values()), caveats=caveats)
+    return Series(
+        reference=f"dbnomics:{series_id}",
+        title=": ".join(filter(None, names)) or series_id,
+        url=f"https://db.nomics.world/{quote(series_id)}",
+        frequency=frequency,
+        dates=tuple(kept),
+        values=tuple(kept.values()),
+        as_of=as_of,
+        caveats=caveats,
+    )
 
 
 def _lag(frequency: Frequency, as_of: date | None, indexed_at: object) -> tuple[int, tuple[str, ...]]:
@@ -410,7 +391,7 @@ class Yahoo(SeriesSource):
     aliases = ("yfinance",)
     origins = {"YAHOO": "https://query2.finance.yahoo.com"}
 
-    async def fetch(self, series_id: str, as_of: date | None = None) -> Series:
+    async def _download(self, service: str, series_id: str, as_of: date | None) -> Series:
         cutoff = clock.start_of(as_of) if as_of else clock.now()
         params = {
             "period1": max(0, int(cutoff.timestamp() - _HISTORY.total_seconds())),
@@ -419,16 +400,13 @@ class Yahoo(SeriesSource):
             "interval": "1d",
             "events": "div|split",
         }
-
-        async def read(answer: HttpResponse) -> Series:
-            refusal = field(answer.json_or_none(), "chart", "error", "code")
-            if refusal == "Not Found" or (refusal and answer.status in (400, 404)):
-                raise self._unknown(series_id)
-            if answer.status == 404:
-                raise _UnreadableError
-            return parse_chart(field(answer.json(), "chart", "result", 0), series_id, as_of)
-
-        return await self._get("YAHOO", f"/v8/finance/chart/{quote(series_id, safe='')}", params, read)
+        answer = await self._get(service, f"/v8/finance/chart/{quote(series_id, safe='')}", **params)
+        refusal = field(answer.data, "chart", "error", "code")
+        if refusal == "Not Found" or (refusal and answer.status in (400, 404)):
+            raise self._unknown(series_id)
+        if answer.status == 404:
+            raise unreadable(self.name)
+        return parse_chart(field(answer.json(), "chart", "result", 0), series_id, as_of)
 
 
 def parse_chart(chart: object, symbol: str, as_of: date | None) -> Series:
@@ -439,9 +417,9 @@ def parse_chart(chart: object, symbol: str, as_of: date | None) -> Series:
     try:
         zone = ZoneInfo(text(field(meta, "exchangeTimezoneName")))
     except (KeyError, ValueError, OSError):
-        raise _UnreadableError from None
+        raise unreadable(Yahoo.name) from None
     if len(stamps) != len(closes):
-        raise _UnreadableError
+        raise unreadable(Yahoo.name)
     cutoff = clock.start_of(as_of) if as_of else clock.now()
     ending = epoch_time(field(meta, "currentTradingPeriod", "regular", "end"), zone=zone)
     # A bar is stamped at the opening of trade, yet holds the close.
