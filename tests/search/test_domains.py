@@ -41,4 +41,4 @@ def test_domains_match_in_any_case_and_an_empty_one_matches_nothing():
 
 
 def test_the_list_fits_in_one_request():
-    assert len(set(ODDS_DOMAINS)) == len(ODDS_DOMAINS) <= TavilySearch.most_exclusions
+    assert len(set(ODDS_DOMAINS)) == len(ODDS_DOMAINS) <= TavilySearch.max_exclusions

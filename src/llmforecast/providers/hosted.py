@@ -40,7 +40,7 @@ class HostedProvider(Provider):
 
     @property
     def address(self) -> str:
-        return self._base_url
+        return self._base_url or self.name  # a vendor's own address is known only to its SDK
 
     def price(self, model: str, usage: Usage) -> float | None:
         return list_price(self.name, model, usage)

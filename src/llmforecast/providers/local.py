@@ -52,11 +52,12 @@ class LocalProvider(ChatProvider):
         return "installed; the weights are downloaded on first use"
 
     async def prepare(self, model: str) -> str:
-        await in_daemon_thread(lambda: _address(model))
+        await in_daemon_thread(lambda: self._url_of(model))
         return model
 
     def _url_of(self, model: str) -> str:
-        return _address(model)
+        with _starting:
+            return f"{_server(model).listening_address}/v1"
 
     async def _generate(self, request: Request, *, is_step: bool) -> Reply:
         await self.prepare(request.model)  # a summarizer may be another model
@@ -86,11 +87,6 @@ def bounded(schema: Mapping[str, Any]) -> dict[str, Any]:
             # llama.cpp enforces a range only for integers
             return {"enum": [n / 100 for n in range(1, 100) if n / 100 > schema["minimum"]]}
     return dict(schema)
-
-
-def _address(model: str) -> str:
-    with _starting:
-        return f"{_server(model).listening_address}/v1"
 
 
 @cache

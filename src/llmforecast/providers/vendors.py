@@ -42,10 +42,6 @@ class VendorProvider(HostedProvider):
     def _find_key(self) -> str:
         return "" if self.name in _SIGNED_IN and not find_key(self.key_env) else super()._find_key()
 
-    @property
-    def address(self) -> str:
-        return self._base_url or self.name
-
     async def prepare(self, model: str) -> str:
         if not model:
             raise ConfigError(f"{self.name} has no default model: name one with `model`.")

@@ -28,7 +28,7 @@ class AskNewsSearch(WebSearch):
     """Each search is one call to the archive, since the cheaper kind of call sees only the last 48 hours."""
 
     name, title, origin = "asknews", "AskNews", "https://api.asknews.app"
-    most_results, timeout = 10, 60.0
+    max_results, timeout = 10, 60.0
 
     def __init__(self) -> None:
         self.seconds_apart = PAID_GAP_SECONDS  # until a refusal shows that the plan is the free one
@@ -75,7 +75,7 @@ class AskNewsSearch(WebSearch):
         if answer.status == 403 and code and not answer.says(NO_CREDIT):  # with no code, it may be a proxy's
             remedy = "check its plan, or choose another `search`"
             raise ConfigError(f"AskNews does not let this key search ({answer.detail}): {remedy}.")
-        return self._reply(answer)
+        return self._accepted(answer)
 
 
 def _is_before(article: Item, cutoff: datetime) -> bool:

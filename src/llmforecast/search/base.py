@@ -61,7 +61,7 @@ class BilledResults(list[SearchResult]):
 
     def __init__(
         self, hits: Iterable[SearchResult | None], query: SearchQuery, cost_usd: float | None = None
-    ):
+    ) -> None:
         super().__init__(islice(filter(None, hits), query.max_results))
         self.cost_usd = cost_usd
 

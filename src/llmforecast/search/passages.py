@@ -5,8 +5,8 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from itertools import chain, zip_longest
+from typing import NamedTuple
 
 Span = tuple[int, int]
 
@@ -49,10 +49,13 @@ _WORD = re.compile(rf"([{UNSPACED}]+)|([^\W_{UNSPACED}]+)")
 _ENDING = re.compile(r"(?<=[a-z]{3})(?:ing|ed|es|e|(?<!s)s)$")
 
 
-@dataclass(frozen=True)
-class Table:
+class Table(NamedTuple):
     heading: Span
     rows: list[Span]
+
+    @property
+    def chars(self) -> int:
+        return self.rows[-1][1] - self.heading[0] if self.rows else 0
 
 
 def tables(text: str) -> Iterator[Table]:
@@ -137,10 +140,8 @@ def relevant_passages(text: str, query: str, limit_chars: int) -> str:
     first_piece = {span[0]: span for span in spans}
     headings = {row[0]: first_piece[table.heading[0]] for table in found for row in table.rows}
     scores = _scores(text, spans, headings, query)
-    long = [table for table in found if _chars(table) > min(limit_chars / 2, len(text) / 10)]
-    long.sort(
-        key=lambda table: (-max(scores[row[0]] for row in [table.heading, *table.rows]), -_chars(table))
-    )
+    long = [table for table in found if table.chars > min(limit_chars / 2, len(text) / 10)]
+    long.sort(key=lambda table: (-max(scores[row[0]] for row in [table.heading, *table.rows]), -table.chars))
     queues = list(filter(None, (_by_recency(text, table) for table in long)))[:_MAX_NEWEST_TABLES]
     newest = [first_piece[row[0]] for row in _in_turn(queues)]
     age = {span: rank for rank, span in enumerate(newest)}
@@ -187,15 +188,11 @@ class _Selection:
         self._ends.add(span[1])
 
 
-def _chars(table: Table) -> int:
-    return table.rows[-1][1] - table.heading[0] if table.rows else 0
-
-
 def _by_recency(text: str, table: Table) -> list[Span]:
     """A table's rows, newest first. A data file without dates may have its newest at either end."""
     if dated := newest_first(text, table.rows):
         return dated
-    is_data = 2 * _chars(table) > len(text)
+    is_data = 2 * table.chars > len(text)
     return list(dict.fromkeys(_in_turn([table.rows[::-1], table.rows]))) if is_data else []
 
 

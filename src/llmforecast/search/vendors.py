@@ -7,13 +7,11 @@ from typing import ClassVar
 
 from llmforecast.common.errors import ConfigError, LostReplyError, ServiceError, TransientError
 from llmforecast.common.usage import Usage
-from llmforecast.net.http import send
-from llmforecast.net.services import require_key
 from llmforecast.net.values import Item, amount, field, objects, text
 from llmforecast.providers.registry import make_provider
-from llmforecast.search.base import BilledResults, SearchEngine, SearchQuery, SearchResult
+from llmforecast.search.base import BilledResults, SearchQuery, SearchResult
 from llmforecast.search.markup import clean_result, displayed_age, truncate_query
-from llmforecast.settings.env import key_variable
+from llmforecast.search.web import WebSearch
 
 MAX_EXCLUSIONS = 100  # OpenAI's limit. Anthropic states none, but refuses a list that is too long.
 MAX_OUTPUT_TOKENS = 1024
@@ -27,11 +25,11 @@ _LABELS = re.compile(r"\s*(?:(?:\ue200.*?\ue201|\[wordlim: \d+\]|Published: (.*?
 _CUT_WORD = re.compile(r"[\w.,]*\.\.\.$", re.ASCII)
 
 
-class VendorSearch(SearchEngine):
+class VendorSearch(WebSearch):
     """A search tool behind a model's API. The key, address and prices are those of the vendor's provider."""
 
     backtest_safe = False
-    title: str
+    origin, timeout = "", 90.0
     path: str
     headers: ClassVar[dict[str, str]] = {}
     most: Usage  # the most tokens that one call is taken to use
@@ -39,10 +37,10 @@ class VendorSearch(SearchEngine):
 
     def __init__(self) -> None:
         self.provider = make_provider(self.name)
-        self.model = str(self.provider.summarizer_model)
+        super().__init__()
+        self._origin, self.model = self.provider.address, str(self.provider.summarizer_model)
+        self._headers |= self.headers
         self.cost_per_search = self._cost(self.most, searches=1)
-        self._key_env = key_variable(self.name)
-        self._headers = self.headers | {"Authorization": f"Bearer {require_key(self.title, self._key_env)}"}
 
     @abstractmethod
     def _request(self, words: str, blocked: tuple[str, ...]) -> Item:
@@ -61,12 +59,12 @@ class VendorSearch(SearchEngine):
 
         from llmforecast.providers.translate import rejection_fault, usage_of
 
-        title, url = self.title, self.provider.address + self.path
         body = self._request(truncate_query(query.text), query.exclude_domains[:MAX_EXCLUSIONS])
-        body["model"] = self.model
-        answer = await send(self.http, title, "POST", url, json=body, headers=self._headers, seconds=90)
+        answer = await self._send("POST", self.path, json=body | {"model": self.model})
         if answer.status == 400 and answer.says("web.search.{0,40}(not enabled|disabled)"):
-            raise ConfigError(f"Web search is off for this {title} account: turn it on, or change `search`.")
+            raise ConfigError(
+                f"Web search is off for this {self.title} account: turn it on, or change `search`."
+            )
         if answer.status != 200:
             raise rejection_fault(answer, self._key_env)
         reply = answer.json()
@@ -81,7 +79,7 @@ class VendorSearch(SearchEngine):
         cost = self._cost(tokens, searches) if (tokens := usage_of(counts)) else None
         if error is None:
             return BilledResults(self._results(reply), query, cost)
-        message, bill = f"{title}'s web search failed ({error}).", Usage(cost_usd=cost)
+        message, bill = f"{self.title}'s web search failed ({error}).", Usage(cost_usd=cost)
         if cost is None:
             raise LostReplyError(message)
         if error in (*_RATE_LIMITS, *_OUTAGES):

@@ -31,7 +31,7 @@ class WebSearch(SearchEngine):
     title: str  # the service's name in messages
     origin: str
     key_header, key_format = "Authorization", "Bearer {}"
-    most_results = 20
+    max_results = 20
     timeout = 30.0
 
     def __init__(self) -> None:
@@ -41,16 +41,14 @@ class WebSearch(SearchEngine):
         self._origin = service_origin(self.name, self.origin)
 
     def _count(self, query: SearchQuery) -> int:
-        return min(max(query.max_results, 1), self.most_results)
+        return min(max(query.max_results, 1), self.max_results)
 
     async def _send(self, method: str, path: str, **request: Any) -> HttpResponse:
-        url, headers = self._origin + path, self._headers
-        return await send(
-            self.http, self.title, method, url, headers=headers, seconds=self.timeout, **request
-        )
+        request |= {"headers": self._headers, "seconds": self.timeout}
+        return await send(self.http, self.title, method, self._origin + path, **request)
 
-    def _reply(self, answer: HttpResponse, wait: float | None = None) -> HttpResponse:
-        """The reply, unless it is a refusal, which can come under HTTP 200. `wait` replaces `Retry-After`."""
+    def _accepted(self, answer: HttpResponse, wait: float | None = None) -> HttpResponse:
+        """Return the reply, or raise its refusal, which can come under HTTP 200. `wait` replaces `Retry-After`."""
         if answer.status != 200 or field(answer.data, "error") or field(answer.data, "detail"):
             raise self._fault(answer, wait)
         return answer
@@ -68,9 +66,7 @@ class BraveSearch(WebSearch):
     name, title, origin = "brave", "Brave", "https://api.search.brave.com"
     key_header, key_format = "X-Subscription-Token", "{}"
     cost_per_search = 0.005
-    seconds_apart = (
-        1.1  # a call a second with a margin, as on the slowest plan, until a reply states the limit
-    )
+    seconds_apart = 1.1  # the slowest plan's limit with a margin, until a reply states this key's
     _not_in_plan: frozenset[str] = frozenset()
 
     async def search(self, query: SearchQuery) -> BilledResults:
@@ -95,9 +91,8 @@ class BraveSearch(WebSearch):
                 self._not_in_plan |= {option}
                 raise TransientError(f"This Brave plan does not include {option}.")
         wait = self._rate_header(answer, "reset") if answer.status == 429 else None
-        found = field(
-            self._reply(answer, wait).json(), "web", "results"
-        )  # with no hits, `web` is absent or null
+        # With no hits, `web` is absent or null.
+        found = field(self._accepted(answer, wait).json(), "web", "results")
         return BilledResults(map(self._result, objects(found)), query)
 
     def _result(self, item: Item) -> SearchResult | None:
@@ -115,7 +110,8 @@ class TavilySearch(WebSearch):
 
     name, title, origin = "tavily", "Tavily", "https://api.tavily.com"
     cost_per_search = 0.008
-    most_exclusions = 150
+    max_exclusions = 150
+    max_wait = 60.0  # in seconds, for the keyless limit
 
     def __init__(self) -> None:
         self.keyless = find_key(key_variable(self.name)) is None
@@ -128,12 +124,12 @@ class TavilySearch(WebSearch):
             "query": truncate_query(query.text),
             "search_depth": "basic",
             "max_results": self._count(query),
-            "exclude_domains": query.exclude_domains[: self.most_exclusions],
+            "exclude_domains": query.exclude_domains[: self.max_exclusions],
             "include_published_date": True,
         }
         if query.last_day:  # undated pages would take places, only to be dropped by the caller
             body |= {"end_date": query.last_day.isoformat(), "filter_by_published_date": True}
-        answer = self._reply(await self._send("POST", "/search", json=body))
+        answer = self._accepted(await self._send("POST", "/search", json=body))
         return BilledResults(map(self._result, objects(answer.list_at("results"))), query)
 
     def _result(self, item: Item) -> SearchResult | None:
@@ -151,12 +147,10 @@ class TavilySearch(WebSearch):
             f"Tavily refused a search without a key ({_cause(answer)}): set {self._key_env} or BRAVE_API_KEY."
         )
         wait = amount(error.get("retry_after_seconds")) or answer.retry_after
-        is_brief = error.get("window") in ("second", "minute") if wait is None else wait <= 60
-        return (
-            TransientError(message, retry_after=wait, rate_limited=True)
-            if is_brief
-            else ServiceError(message)
-        )
+        is_brief = error.get("window") in ("second", "minute") if wait is None else wait <= self.max_wait
+        if is_brief:
+            return TransientError(message, retry_after=wait, rate_limited=True)
+        return ServiceError(message)
 
 
 class ExaSearch(WebSearch):
@@ -164,11 +158,11 @@ class ExaSearch(WebSearch):
 
     name, title, origin = "exa", "Exa", "https://api.exa.ai"
     key_header, key_format = "x-api-key", "{}"
-    most_results = 10  # more would raise the price of a search
+    max_results = 10  # more would raise the price of a search
     cost_per_read = 0.001
-    cost_per_search = 0.007 + most_results * cost_per_read
+    cost_per_search = 0.007 + max_results * cost_per_read
     seconds_apart = 0.11
-    most_page_chars = 200_000
+    max_page_chars = 200_000
     snapshot_reach = timedelta(days=150)
     _refused_until = date.min  # snapshots are refused for this `as_of` and earlier ones
 
@@ -183,9 +177,9 @@ class ExaSearch(WebSearch):
         answer = await self._send("POST", "/search", json=body | {"contents": contents | snapshot})
         if query.before and snapshot and _may_refuse_snapshots(answer):
             await self.pacer.turn()
-            refusal, answer = answer, self._reply(await self._send("POST", "/search", json=body))
+            refusal, answer = answer, self._accepted(await self._send("POST", "/search", json=body))
             self._disable_snapshots(refusal, query.before)  # since it worked without
-        hits = map(self._result, objects(self._reply(answer).list_at("results")))
+        hits = map(self._result, objects(self._accepted(answer).list_at("results")))
         return BilledResults(hits, query, amount(field(answer.data, "costDollars", "total")))
 
     async def read(self, url: str, before: date | None) -> Page | None:
@@ -193,13 +187,13 @@ class ExaSearch(WebSearch):
         if not (before and (snapshot := self._snapshot_option(before))):
             return None
         await self.pacer.turn()
-        body = {"urls": [url], "text": {"maxCharacters": self.most_page_chars}} | snapshot
+        body = {"urls": [url], "text": {"maxCharacters": self.max_page_chars}} | snapshot
         answer = await self._send("POST", "/contents", json=body)
         if _may_refuse_snapshots(answer):
             if answer.says("snapshot"):
                 self._disable_snapshots(answer, before)
             return None
-        for item in objects(self._reply(answer).list_at("results")):
+        for item in objects(self._accepted(answer).list_at("results")):
             captured, words = clock.parse_time(item.get("snapshotAt")), text(item.get("text"))
             if words and captured and captured < clock.start_of(before):
                 title = plain_text(item.get("title"), MAX_TITLE_CHARS)

@@ -4,12 +4,13 @@ import logging
 import re
 from collections.abc import AsyncIterator, Iterable
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any
 from urllib.parse import SplitResult, parse_qs
 from zoneinfo import ZoneInfo
 
 from llmforecast.common import clock
+from llmforecast.common.dates import parse_day
 from llmforecast.common.errors import InputError, ServiceError
 from llmforecast.common.text import one_line
 from llmforecast.core.claims import book_of
@@ -40,7 +41,7 @@ _GAME = re.compile(
     r"(?:GAME|MATCH|FIGHT)-|\b(?:vs|at)\b.* [Ww]inner\?|\b(?:game|match|fight|race)\b.* scheduled"
 )
 _SCHEDULED = re.compile(
-    r"scheduled for (?P<month>\w{3})\w*\.? (?P<day>\d\d?), (?P<year>20\d\d)"
+    r"scheduled for (?P<day>\w{3,}\.? \d\d?, 20\d\d)"
     r"(?:,? at (?P<hour>\d\d?)(?::(?P<minute>\d\d))? ?(?P<half>[AP])M (?P<zone>[ECMP](?=[SD]?T\b)|UTC|GMT))?"
 )
 _ZONES = {"E": "America/New_York", "C": "America/Chicago", "M": "America/Denver", "P": "America/Los_Angeles"}
@@ -127,24 +128,22 @@ class Kalshi(MarketSource):
         return {market.id: market for market in await self.with_titles(found.values())}
 
     async def at_link(self, link: SplitResult) -> LinkedEvent:
-        return LinkedEvent(await self._event_with_fees(await self._at_link(link)))
-
-    async def _at_link(self, link: SplitResult) -> Event:
         """The event that a page shows. That of a market's page holds no other market."""
         parts, query = path_parts(link), parse_qs(link.query)
         if len(parts) < 2 or parts[0] not in ("markets", "events"):
             raise self._not_a_market()
         chosen = query.get("marketTicker") or query.get("op_market_ticker")
         ticker = (chosen[0] if chosen else parts[-1]).upper()
-        if not chosen and (event := await self._event(ticker)):
-            return event
-        if market := await self._market(ticker):
-            return event_of(*await self.with_titles([market]))
-        if chosen or len(parts) > 3:
+        event = None if chosen else await self._event(ticker)
+        if not event and (market := await self._market(ticker)):
+            event = event_of(*await self.with_titles([market]))
+        if not event and not chosen and len(parts) <= 3:
+            event = await self._only_event(parts[1].upper())
+        if not event:
             raise self._unknown(ticker)
-        return await self._only_event(parts[1].upper())
+        return LinkedEvent(await self._event_with_fees(event))
 
-    async def _only_event(self, series: str) -> Event:
+    async def _only_event(self, series: str) -> Event | None:
         """The event that a series' page shows: its open one, if it has just one."""
         markets = [m async for page in self._list(series_ticker=series, status="open") for m in page]
         tickers = sorted({market.event_slug for market in markets if market.event_slug})
@@ -153,9 +152,7 @@ class Kalshi(MarketSource):
                 f"This Kalshi series has {len(tickers)} open events: paste the link of one, such as\n"
                 + one_line(f"{_SITE}/{series}/{tickers[0]}".lower())
             )
-        if tickers and (event := await self._event(tickers[0])):
-            return event
-        raise self._unknown(series)
+        return await self._event(tickers[0]) if tickers else None
 
     async def _event(self, ticker: str) -> Event | None:
         reply = await self._get_object("/events", ticker, with_nested_markets=True)
@@ -225,8 +222,7 @@ def _scheduled(rule: str) -> tuple[datetime | None, datetime | None]:
     """The day of a game and its start, as far as the rule gives them. No field does."""
     with suppress(ValueError):
         if found := _SCHEDULED.search(rule):
-            month = [name[:3] for name in clock.MONTHS].index(found["month"].lower()) + 1
-            day = datetime(int(found["year"]), month, int(found["day"]), tzinfo=UTC)
+            day = clock.start_of(parse_day(found["day"]))
             if not found["zone"]:
                 return day, None
             hour = int(found["hour"]) % 12 + (12 if found["half"] == "P" else 0)

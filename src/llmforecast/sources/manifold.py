@@ -38,7 +38,8 @@ class Manifold(MarketSource):
         live: list[Market] = []
         filters = {"term": "", "filter": "open", "contractType": "BINARY", "sort": "liquidity"}
         for offset in (0, _PAGE_SIZE):
-            page = (await self._get("/search-markets", list, **filters, limit=_PAGE_SIZE, offset=offset)).data
+            answer = await self._get("/search-markets", list, **filters, limit=_PAGE_SIZE, offset=offset)
+            page = answer.data
             live += [market for item in items(page) for market in parse_event(item).markets if market.is_live]
             if len(live) >= limit or len(page) < _PAGE_SIZE:
                 break
@@ -47,7 +48,8 @@ class Manifold(MarketSource):
 
     async def search(self, words: str) -> list[Market]:
         """The list has neither rules nor answers, so its first few that are not thin each take a request."""
-        found = items((await self._get("/search-markets", list, term=words, filter="open", limit=20)).data)
+        answer = await self._get("/search-markets", list, term=words, filter="open", limit=20)
+        found = items(answer.data)
         busy = [item for item in found if (number(item.get("uniqueBettorCount")) or 0) >= MIN_TRADERS]
         whole = await gather_or_cancel(self._get_object("/market", text(item["id"])) for item in busy[:5])
         return [market for item in whole if item for market in parse_event(item).markets]

@@ -51,9 +51,8 @@ class Scale(BaseModel, frozen=True, allow_inf_nan=False):
 
     @model_validator(mode="after")
     def _coherent(self) -> Self:
-        if self.low >= self.high or (
-            self.zero_point is not None and self.low <= self.zero_point <= self.high
-        ):
+        holds_zero = self.zero_point is not None and self.low <= self.zero_point <= self.high
+        if self.low >= self.high or holds_zero:
             raise ValueError("its range is empty, or holds its zero point")
         return self
 
