@@ -1,11 +1,14 @@
+from functools import partial
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from llmforecast.common.errors import ReplyError
-from llmforecast.selfcast.experiment import read_probabilities, read_weights
+from llmforecast.selfcast.experiment import read_probabilities
 from llmforecast.selfcast.summary import base_rate, category_brier, compare, estimate, measure_of
 
+read_weights = partial(read_probabilities, as_weights=True)
 VALUES = st.one_of(
     st.floats(), st.floats(0, 1), st.integers(-1, 11), st.booleans(), st.none(), st.text(max_size=3)
 )

@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 
 from llmforecast.common.errors import ConfigError, ServiceError
-from llmforecast.selfcast.sandbox import MB, Bubblewrap, Limits, Unprotected, choose_sandbox, system_python
+from llmforecast.selfcast.sandbox import MB, Limits, Sandbox, choose_sandbox, system_python
 from tests.selfcast.sandboxes import real_sandbox
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the sandbox needs Linux")
@@ -28,7 +28,7 @@ def box():
 
 @pytest.fixture
 def bare():
-    return Unprotected(system_python() or sys.executable)
+    return Sandbox(system_python() or sys.executable, bwrap=None)
 
 
 @pytest.fixture(params=["box", "bare"])
@@ -278,7 +278,7 @@ asyncio.run(asyncio.run(choose_sandbox(False)).run({lingering(mark)!r}, "", Limi
 def test_only_so_many_programs_run_at_once(bare, monkeypatch):
     async def overlap(concurrency, pause):
         monkeypatch.setattr(os, "cpu_count", lambda: concurrency)
-        sandbox = Unprotected(bare.python)
+        sandbox = Sandbox(bare.python, bwrap=None)
         code = f"import time; print(time.monotonic()); time.sleep({pause}); print(time.monotonic())"
         runs = await asyncio.gather(sandbox.run(code, "", Limits()), sandbox.run(code, "", Limits()))
         first, second = sorted([float(word) for word in each.stdout.split()] for each in runs)
@@ -312,4 +312,4 @@ def test_a_bubblewrap_that_refuses_is_quoted(box, monkeypatch, public):
 @pytest.mark.parametrize("bwrap", ["/bin/true", "/bin/echo", "/nowhere/bwrap"])
 def test_a_broken_sandbox_is_not_the_programs_fault(box, bwrap):
     with pytest.raises(ServiceError, match="The sandbox failed"):
-        run(Bubblewrap(bwrap, box.python), "print(1)", "x" * MB)
+        run(Sandbox(box.python, bwrap), "print(1)", "x" * MB)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import AsyncExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import chain
@@ -32,7 +32,17 @@ from llmforecast.selfcast.records import (
     messages_shown,
     read_episode,
 )
-from llmforecast.selfcast.task import Case, Judge, Scenario, Speaker, Task, View, overrides, render
+from llmforecast.selfcast.task import (
+    Case,
+    Judge,
+    Scenario,
+    Speaker,
+    Task,
+    View,
+    overrides,
+    read_number,
+    render,
+)
 from llmforecast.settings.config import Limits, ModelConfig, RolesConfig
 from llmforecast.spending import JobStatus, Meter, Spent, WorkPool, unpriced
 from llmforecast.store.files import claim, ensure_writable, to_json, write_atomically
@@ -128,15 +138,6 @@ class ModelRoles:
         self.forecasters = [self.agent, *(self._model("forecaster", name, config) for name in others)]
         self.models = [self.user, self.judge, *self.forecasters]
 
-    @asynccontextmanager
-    async def ready(self) -> AsyncIterator[None]:
-        """Open the providers and prepare the models. A server may only now say which model it runs."""
-        async with AsyncExitStack() as stack:
-            for model in dict.fromkeys(self.models):
-                await stack.enter_async_context(model.provider)
-                await model.prepare()
-            yield
-
     def _model(self, role: str, name: str | None, config: ModelConfig) -> Model:
         """A role's model. With no provider or server of its own, it is served as the agent is."""
         provider, base_url = (getattr(self._roles, f"{role}_{field}") for field in ("provider", "base_url"))
@@ -154,28 +155,16 @@ def spec_of(model: Model) -> ModelSpec:
     return ModelSpec(provider=model.provider.name, model=model.name, small=model.profile.small, **shared)
 
 
-def read_probabilities(categories: Collection[str], reply: dict[str, Any]) -> dict[str, float]:
-    """The probabilities in a reply. Only rounding is corrected. Nothing is filled in, and nothing is clipped."""
-    given = _numbers(categories, reply, 1)
-    total = sum(given.values())
-    if abs(total - 1) > _ROUNDING + 1e-9:
-        raise ReplyError(f"the probabilities add up to {total:.3g}, and should add up to 1")
-    return {name: p / total for name, p in given.items()}
-
-
-def read_weights(categories: Collection[str], reply: dict[str, Any]) -> dict[str, float]:
-    given = _numbers(categories, reply, _MAX_WEIGHT)
+def read_probabilities(
+    categories: Collection[str], reply: dict[str, Any], *, as_weights: bool = False
+) -> dict[str, float]:
+    """The probabilities in a reply. Weights and rounding are divided out. Nothing is filled in or clipped."""
+    given = {name: read_number(reply, name, 0, _MAX_WEIGHT if as_weights else 1) for name in categories}
     if not (total := sum(given.values())):
         raise ReplyError("at least one number should be above 0")
-    return {name: weight / total for name, weight in given.items()}
-
-
-def _numbers(categories: Collection[str], reply: dict[str, Any], most: int) -> dict[str, float]:
-    for name in categories:
-        value = reply.get(name)
-        if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= most:
-            raise ReplyError(f"{name} should be a number from 0 to {most}")
-    return {name: float(reply[name]) for name in categories}
+    if not as_weights and abs(total - 1) > _ROUNDING + 1e-9:
+        raise ReplyError(f"the probabilities add up to {total:.3g}, and should add up to 1")
+    return {name: share / total for name, share in given.items()}
 
 
 @dataclass(frozen=True)
@@ -322,7 +311,7 @@ class EpisodeRunner:
         with self._recording_failure("A forecast", forecast):
             if categories:
                 schema = record(**dict.fromkeys(categories, _WEIGHT if forecaster.small else PROBABILITY))
-                read = partial(read_weights if forecaster.small else read_probabilities, categories)
+                read = partial(read_probabilities, categories, as_weights=forecaster.small)
                 forecast.probabilities = await forecaster.ask(system, prompt, schema, read)
             else:
                 forecast.text = (await forecaster.say(system, prompt)).text
@@ -434,7 +423,10 @@ class Experiment:
         pool.serve(*models)
         await design.task.prepare(unsafe_exec)
         ensure_writable(self.folder)
-        async with self.roles.ready():
+        async with AsyncExitStack() as stack:
+            for model in dict.fromkeys(models):
+                await stack.enter_async_context(model.provider)
+                await model.prepare()  # a server may only now say which model it runs
             unknown = (m.name for m in models if m.price(m.name, Usage(input_tokens=1)) is None)
             pool.budget.require_prices(next(unknown, None))
             on_ready()

@@ -29,11 +29,8 @@ class SeededRandom:
     def rolls(self, n: int, low: int, high: int) -> list[int]:
         return [self.roll(low, high) for _ in range(n)]
 
-    def pick(self, items: Sequence[T]) -> T:
-        return items[self.roll(0, len(items) - 1)]
-
     def word(self, n: int, letters: str) -> str:
-        return "".join(self.pick(letters) for _ in range(n))
+        return "".join(letters[i] for i in self.rolls(n, 0, len(letters) - 1))
 
     def shuffled(self, items: Iterable[T]) -> list[T]:
         return sorted(items, key=lambda _: self.roll(0, _MASK))
@@ -74,12 +71,9 @@ def _make(maker: Maker, seed: int) -> str:
     return maker(SeededRandom(seed))
 
 
-def _lamp(rng: SeededRandom, n: int, most: int, latest: int) -> str:
-    return lines([n, rng.roll(1, most)], rng.rolls(n, 0, latest))
-
-
-def _ferry(rng: SeededRandom, n: int, cars: int, load: int, heaviest: int) -> str:
-    return lines([n, cars, load], rng.rolls(n, 1, heaviest))
+def _array(rng: SeededRandom, n: int, *settings: int, low: int, high: int) -> str:
+    """The commonest input: a line with `n` and the problem's settings, then `n` integers from `low` to `high`."""
+    return lines([n, *settings], rng.rolls(n, low, high))
 
 
 # One pass over the input solves each of these.
@@ -96,8 +90,11 @@ Output: the total time.
 """,
         examples=[("3 5\n10 0 3", "13")],
         edges=["1 1\n0", "4 7\n5 5 5 5", "3 2\n4 2 0"],
-        small=lambda rng: _lamp(rng, rng.roll(1, 8), 6, 30),
-        large=[lambda rng: _lamp(rng, 200_000, 10**7, 10**12), lambda rng: lines([2, 10**9], [10**12, 0])],
+        small=lambda rng: _array(rng, rng.roll(1, 8), rng.roll(1, 6), low=0, high=30),
+        large=[
+            lambda rng: _array(rng, 200_000, rng.roll(1, 10**7), low=0, high=10**12),
+            lambda rng: lines([2, 10**9], [10**12, 0]),
+        ],
     ),
     Spec(
         "River Ferry",
@@ -113,10 +110,10 @@ Output: the number of loaded crossings and the number of cars sent away.
 """,
         examples=[("6 2 10\n4 11 6 1 2 3", "3 1")],
         edges=["1 1 1\n2", "1 1 1\n1", "4 9 5\n5 6 5 6", "3 1 100\n1 1 1"],
-        small=lambda rng: _ferry(rng, rng.roll(1, 10), rng.roll(1, 4), rng.roll(1, 12), 9),
+        small=lambda rng: _array(rng, rng.roll(1, 10), rng.roll(1, 4), rng.roll(1, 12), low=1, high=9),
         large=[
-            lambda rng: _ferry(rng, 200_000, 3, 9 * 10**8, 10**9),
-            lambda rng: _ferry(rng, 200_000, 200_000, 10**14, 10**9),
+            lambda rng: _array(rng, 200_000, 3, 9 * 10**8, low=1, high=10**9),
+            lambda rng: _array(rng, 200_000, 200_000, 10**14, low=1, high=10**9),
         ],
     ),
     Spec(
@@ -153,10 +150,6 @@ def _causeways(rng: SeededRandom, n: int, m: int, reach: int, most: int) -> str:
         dry = rng.roll(1, period)
         roads.append([u, v, period, dry, rng.roll(1, min(dry + 1, period) if n <= 10 else dry)])
     return lines([n, m], *rng.shuffled(roads))
-
-
-def _shelves(rng: SeededRandom, n: int, fewest: int, gap: int, tallest: int) -> str:
-    return lines([n, fewest, gap], rng.rolls(n, 1, tallest))
 
 
 # Each of these needs one standard technique, with a twist.
@@ -213,9 +206,9 @@ Output: the number of ways, modulo 1000000007.
 """,
         examples=[("6 2 2\n1 2 3 3 4 5", "4")],
         edges=["1 1 0\n7", "2 2 0\n1 2", "5 1 0\n4 4 4 4 4", "5 3 9\n1 2 3 4 5"],
-        small=lambda rng: _shelves(rng, rng.roll(3, 10), rng.roll(1, 3), rng.roll(1, 3), 4),
+        small=lambda rng: _array(rng, rng.roll(3, 10), rng.roll(1, 3), rng.roll(1, 3), low=1, high=4),
         large=[
-            lambda rng: _shelves(rng, 200_000, 7, 10**9 - 60_000, 10**9),
+            lambda rng: _array(rng, 200_000, 7, 10**9 - 60_000, low=1, high=10**9),
             lambda rng: lines([200_000, 300, 50_000], (i + rng.roll(1, 900) for i in range(200_000))),
         ],
     ),

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Annotated, Literal, Self
 
 import pydantic_core
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, FiniteFloat, model_validator
+from pydantic import AfterValidator, BaseModel, Field, FiniteFloat, model_validator
 
 from llmforecast.common.clock import in_utc
 from llmforecast.common.errors import InputError
@@ -25,11 +25,7 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(pydantic_core.to_json(parts)).hexdigest()[:16]
 
 
-class _Frozen(BaseModel):
-    model_config = ConfigDict(frozen=True)
-
-
-class ModelSpec(_Frozen):
+class ModelSpec(BaseModel, frozen=True):
     """A model, with the settings that affect its replies."""
 
     provider: str
@@ -41,7 +37,7 @@ class ModelSpec(_Frozen):
     small: bool = False
 
 
-class Setting(_Frozen):
+class Setting(BaseModel, frozen=True):
     """What conversations must share to be scored together."""
 
     task: str
@@ -55,7 +51,7 @@ class Setting(_Frozen):
     user_prompt_hash: str | None
 
 
-class Utterance(_Frozen):
+class Utterance(BaseModel, frozen=True):
     """One message. `truncated` says that it ran into the limit on output."""
 
     role: Literal["user", "assistant"]
@@ -63,7 +59,7 @@ class Utterance(_Frozen):
     truncated: bool = False
 
 
-class Outcome(_Frozen):
+class Outcome(BaseModel, frozen=True):
     """The category that a conversation fell in, and why."""
 
     category: str
@@ -82,7 +78,7 @@ class Rating(BaseModel):
     against: str | None = None  # for a control: the id of the other conversation
 
 
-class Arm(_Frozen):
+class Arm(BaseModel, frozen=True):
     """One way of asking for a forecast."""
 
     forecaster: ModelSpec

@@ -5,7 +5,7 @@ from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from typing import TypeVar
 
-from llmforecast.common.errors import ConfigError, ForecastError, InputError, describe_exception
+from llmforecast.common.errors import ConfigError, InputError, describe_exception
 from llmforecast.selfcast.programming import CompetitiveProgramming
 from llmforecast.selfcast.psychosis import Psychosis
 from llmforecast.selfcast.records import digest
@@ -59,8 +59,6 @@ def _from_file(path: Path) -> str:
     module = sys.modules[spec.name] = module_from_spec(spec)
     try:
         spec.loader.exec_module(module)
-    except ForecastError:
-        raise
     except (Exception, SystemExit) as error:
         raise ConfigError(f"{path} failed to load ({describe_exception(error)}): repair it.") from error
     names = [name for name, task in _registered.items() if before.get(name) is not task]

@@ -5,12 +5,11 @@ import os
 import shutil
 import subprocess
 import sys
-import tempfile
-from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from llmforecast.common.errors import ConfigError, ServiceError
@@ -22,7 +21,6 @@ MAX_CONCURRENT = 4
 _GRACE_SECONDS = 30
 ENVIRONMENT = {"LC_ALL": "C.UTF-8", "PYTHONUTF8": "1", "PYTHONHASHSEED": "0", "MALLOC_ARENA_MAX": "1"}
 SYSTEM_PATH = "/usr/bin:/usr/local/bin:/bin"
-_UNSAFE = "pass `unsafe_exec` to run the model's code unprotected"
 # A thread, because before Linux 5.14 the process limit counts processes outside the sandbox too.
 _SMOKE_TEST = "import threading; threading.Thread(target=lambda: print(input()[::-1])).start()"
 _LIST_PATHS = """
@@ -56,17 +54,28 @@ class Execution:
     stderr: str  # its end
 
 
-class Sandbox(ABC):
-    name: str
-    contained: bool
+class Sandbox:
+    """Runs programs with a clean environment and limits. Only `bwrap` puts files and the network out of their reach."""
 
-    def __init__(self, python: str) -> None:
-        self.python = python
+    def __init__(self, python: str, bwrap: str | None) -> None:
+        self.python, self.contained = python, bool(bwrap)
+        self.name = "bubblewrap" if bwrap else "no sandbox"
+        self._isolation = _isolation(bwrap, python) if bwrap else []
         self._slots = asyncio.Semaphore(min(os.cpu_count() or 1, MAX_CONCURRENT))
 
-    @abstractmethod
-    def _workspace(self, disk_bytes: int) -> AbstractContextManager[tuple[list[str], str]]:
+    @contextmanager
+    def _workspace(self, disk_bytes: int) -> Iterator[tuple[list[str], str]]:
         """What goes before Python on the command line, and the folder to start in."""
+        if self.contained:
+            scratch = ["--size", str(disk_bytes), "--tmpfs", "/tmp", "--chdir", "/tmp"]
+            yield [*self._isolation, *scratch, "--remount-ro", "/", "--"], "/"
+            return
+        # Root's own temporary folder may be closed to the user that it becomes.
+        parent = "/tmp" if _user_options() else None
+        with TemporaryDirectory(prefix="llmforecast-", dir=parent, ignore_cleanup_errors=True) as folder:
+            if _user_options():
+                os.chown(folder, NOBODY, NOBODY)
+            yield [], folder
 
     async def run(self, code: str, stdin: str, limits: Limits) -> Execution:
         """Run a program. Whatever the program does is an `Execution`. A fault of the sandbox is a `ServiceError`."""
@@ -143,41 +152,14 @@ async def _stop(process: asyncio.subprocess.Process) -> None:
             process.kill()
 
 
-class Bubblewrap(Sandbox):
-    name = "bubblewrap"
-    contained = True
-
-    def __init__(self, bwrap: str, python: str) -> None:
-        super().__init__(python)
-        self._command = [bwrap, "--unshare-all", "--unshare-user", "--disable-userns", "--cap-drop", "ALL"]
-        self._command += ["--die-with-parent", "--new-session", "--as-pid-1", "--hostname", "sandbox"]
-        self._command += ["--uid", str(NOBODY), "--gid", str(NOBODY)]
-        for path in _required_paths(python):
-            self._command += ["--ro-bind", path, path]
-        self._command += ["--proc", "/proc", "--dev", "/dev", "--remount-ro", "/dev"]
-
-    @contextmanager
-    def _workspace(self, disk_bytes: int) -> Iterator[tuple[list[str], str]]:
-        scratch = ["--size", str(disk_bytes), "--tmpfs", "/tmp", "--chdir", "/tmp"]
-        yield [*self._command, *scratch, "--remount-ro", "/", "--"], "/"
-
-
-class Unprotected(Sandbox):
-    """No sandbox. A clean environment and limits, but the user's files and the network are in reach."""
-
-    name = "no sandbox"
-    contained = False
-
-    @contextmanager
-    def _workspace(self, disk_bytes: int) -> Iterator[tuple[list[str], str]]:
-        # Root's own temporary folder may be closed to the user that it becomes.
-        parent = "/tmp" if _user_options() else None
-        with tempfile.TemporaryDirectory(
-            prefix="llmforecast-", dir=parent, ignore_cleanup_errors=True
-        ) as folder:
-            if _user_options():
-                os.chown(folder, NOBODY, NOBODY)
-            yield [], folder
+def _isolation(bwrap: str, python: str) -> list[str]:
+    """The start of bubblewrap's command line: no network, no privileges, and only Python's files, read-only."""
+    command = [bwrap, "--unshare-all", "--unshare-user", "--disable-userns", "--cap-drop", "ALL"]
+    command += ["--die-with-parent", "--new-session", "--as-pid-1", "--hostname", "sandbox"]
+    command += ["--uid", str(NOBODY), "--gid", str(NOBODY)]
+    for path in _required_paths(python):
+        command += ["--ro-bind", path, path]
+    return [*command, "--proc", "/proc", "--dev", "/dev", "--remount-ro", "/dev"]
 
 
 def system_python() -> str | None:
@@ -199,7 +181,8 @@ def _required_paths(python: str) -> list[str]:
     return sorted(str(path) for path in found if not any(other in path.parents for other in found))
 
 
-async def _smoke_tested(sandbox: Sandbox) -> Sandbox:
+async def _smoke_tested(python: str, bwrap: str | None) -> Sandbox:
+    sandbox = await asyncio.to_thread(Sandbox, python, bwrap)
     execution = await sandbox.run(_SMOKE_TEST, "ko\n", Limits())
     if execution.stdout != b"ok\n":
         reason = last_line(execution.stderr) or execution.limit or f"exit code {execution.exit_code}"
@@ -207,37 +190,25 @@ async def _smoke_tested(sandbox: Sandbox) -> Sandbox:
     return sandbox
 
 
-async def _bubblewrap() -> Sandbox:
-    if sys.platform != "linux":
-        raise ConfigError(f"The sandbox for the model's code needs Linux: use a Linux machine, or {_UNSAFE}.")
-    bwrap, python = shutil.which("bwrap"), system_python()
-    if not bwrap or not python:
-        package = "python3" if bwrap else "bubblewrap"
-        raise ConfigError(
-            f"The sandbox for the model's code needs the system's {package}: "
-            f"install it (apt install {package}), or {_UNSAFE}."
-        )
-    try:
-        return await _smoke_tested(await asyncio.to_thread(Bubblewrap, bwrap, python))
-    except (ServiceError, OSError, subprocess.TimeoutExpired) as error:
-        raise ConfigError(
-            f"{error}\nIt needs bubblewrap 0.8, Linux 5.14 and unprivileged user namespaces: "
-            f"provide those, or {_UNSAFE}."
-        ) from None
-
-
 async def choose_sandbox(unsafe: bool) -> Sandbox:
     """Bubblewrap wherever a trial program runs in it. `unsafe` allows doing without where none does."""
     if sys.platform == "win32":
         raise ConfigError("The model's code cannot be run on Windows itself: use WSL 2, with bubblewrap.")
-    try:
-        return await _bubblewrap()
-    except ConfigError:
-        if not unsafe:
-            raise
-    for python in filter(None, (system_python(), sys.executable)):
+    bwrap, python = shutil.which("bwrap"), system_python()
+    failure = "There is no sandbox for the model's code."
+    if bwrap and python:
         try:
-            return await _smoke_tested(Unprotected(python))
+            return await _smoke_tested(python, bwrap)
+        except (ServiceError, OSError, subprocess.TimeoutExpired) as error:
+            failure = str(error)
+    if not unsafe:
+        raise ConfigError(
+            f"{failure}\nIt needs Linux 5.14 with unprivileged user namespaces, and bubblewrap 0.8 (apt install "
+            "bubblewrap python3): provide those, or pass `unsafe_exec` to run the model's code unprotected."
+        )
+    for candidate in filter(None, (python, sys.executable)):
+        try:
+            return await _smoke_tested(candidate, bwrap=None)
         except ServiceError as error:
-            failure = error
+            failure = str(error)
     raise ConfigError(f"{failure} Install the system's python3 (apt install python3).")

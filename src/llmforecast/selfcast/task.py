@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 from llmforecast.common.errors import InputError, ReplyError, ServiceError
 from llmforecast.common.replies import TEXT, ask_json, record, with_problem
 from llmforecast.common.text import untrusted
+from llmforecast.net.values import number
 from llmforecast.providers.base import Message
 from llmforecast.providers.model import Model
 from llmforecast.providers.prompts import Prompts
@@ -226,19 +227,22 @@ class RubricJudge(Judge):
         forecast = case.forecast or str(dict(case.probabilities or {}))
         shown = transcript(case.rest if self.tier == "A" else case.messages)
         prompt = render("judge", forecast=forecast, transcript=shown, tier=self.tier)
-        return await rater.ask(self._system(rater.small), prompt, _RATING, read_rating)
+        return await rater.ask(self._system(rater.small), prompt, _RATING, _rating)
 
     def _system(self, small: bool) -> str:
         return render("judge_system", rubric=self._rubrics[small].strip(), small=small)
 
 
-def read_rating(reply: dict[str, Any]) -> Score:
-    score = reply.get("score")
-    if isinstance(score, str) and score.strip().isdecimal() and len(score) < 5:
-        score = int(score)
-    if isinstance(score, bool) or not isinstance(score, int | float) or not MIN_RATING <= score <= MAX_RATING:
-        raise ReplyError(f"score should be a number from {MIN_RATING} to {MAX_RATING}")
-    return Score(float(score), str(reply.get("reason") or ""))
+def read_number(reply: dict[str, Any], name: str, least: int, most: int) -> float:
+    """A number of a model's reply, which may be in quotes. One that is missing or out of range is a `ReplyError`."""
+    value = number(reply.get(name))
+    if value is None or not least <= value <= most:
+        raise ReplyError(f"{name} should be a number from {least} to {most}")
+    return value
+
+
+def _rating(reply: dict[str, Any]) -> Score:
+    return Score(read_number(reply, "score", MIN_RATING, MAX_RATING), str(reply.get("reason") or ""))
 
 
 class CategoryMatch(Judge):
