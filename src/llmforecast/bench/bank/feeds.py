@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from llmforecast.bench.bank.files import HORIZONS, BankQuestion, SourceData
 from llmforecast.common import clock
@@ -56,15 +56,6 @@ def read_series_list(path: Path) -> list[ListedSeries]:
         return ListedSeries(source.prefix, series_id, name)
 
     return list(dict.fromkeys(read_table(path, _COLUMNS, listed, required=[["series"]])))
-
-
-class Feed(Protocol):
-    """Updates one source of the bank. `source` is the name that questions and files carry."""
-
-    source: str
-
-    async def pull(self, data: SourceData, limit: int, series: Sequence[ListedSeries]) -> list[str]:
-        """Bring `data` up to date, and return warnings. `limit` caps a listing. If this raises, nothing is saved."""
 
 
 @dataclass(eq=False)
@@ -155,7 +146,7 @@ class SeriesFeed:
         async def worker() -> None:
             for name, reference in queue:
                 try:
-                    self._record(data, name, await cache.latest(reference), listed.get(name))
+                    self._record(data, name, await cache.get(reference, None), listed.get(name))
                 except (NoSeriesError, InputError) as error:
                     missing[name] = str(error)
 
@@ -165,11 +156,8 @@ class SeriesFeed:
         for name in missing.keys() & data.questions.keys():
             self._mark_lost(data, name)
         lost = sorted(name for name in missing if name in listed or not data.questions[name].resolved)
-        if not lost:
-            return []
-        named = ", ".join(lost[:10]) + (", …" if len(lost) > 10 else "")
-        questions = count(len(lost), "question")
-        return [f"{questions} of {self.source} got no values ({named}). {missing[lost[0]]}"]
+        questions = f"{count(len(lost), 'question')} of {self.source} ({one_line(', '.join(lost))})"
+        return [f"{questions} got no values. {missing[lost[0]]}"] if lost else []
 
     def _mark_lost(self, data: SourceData, name: str) -> None:
         """Note that a series has gone. Its last value is final only if the bank was watching when it went."""
@@ -226,6 +214,8 @@ _DBNOMICS = SeriesFeed(
     "dbnomics", "dbnomics", "Will {name} be higher on {resolution_date} than on {forecast_due_date}?"
 )
 
+Feed = MarketFeed | SeriesFeed
+"""Updates the bank's `source`. `pull` brings the data up to date and returns warnings, and `limit` caps a listing."""
 FEEDS: dict[str, Feed] = {name: MarketFeed(name) for name in PLATFORMS}
 """The sources that the bank can follow, and so resolve."""
 FEEDS |= {feed.source: feed for feed in (_FRED, YAHOO, _DBNOMICS)}

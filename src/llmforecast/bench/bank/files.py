@@ -8,28 +8,13 @@ from datetime import date, datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_args
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    ValidationError,
-    model_validator,
-)
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationError, model_validator
 
 from llmforecast.common.errors import InputError
 from llmforecast.common.fields import Day, Moment, explain
 from llmforecast.sources.forecastbench import ABSENT, present
 from llmforecast.sources.series import Frequency
-from llmforecast.store.files import (
-    claim,
-    ensure_writable,
-    read_text,
-    read_versioned,
-    to_json,
-    write_atomically,
-)
+from llmforecast.store.files import claim, ensure_writable, read_text, read_versioned, write_atomically
 
 CURRENT_HORIZONS = (7, 30, 90, 180, 365)
 HORIZONS = (*CURRENT_HORIZONS, 1095, 1825, 3650)
@@ -66,10 +51,8 @@ def serialized(value: object) -> object:
     return ABSENT if value is None or value in ("", ()) else value
 
 
-class BankRow(BaseModel):
+class BankRow(BaseModel, coerce_numbers_to_str=True, allow_inf_nan=False):
     """A line of one of the bank's files. `N/A` in a file is None here."""
-
-    model_config = ConfigDict(coerce_numbers_to_str=True, allow_inf_nan=False)
 
     id: str = Field(min_length=1)
 
@@ -176,7 +159,7 @@ class Bank:
         return read_versioned(self._manifest, Manifest, BANK_FORMAT)
 
     def save_manifest(self, manifest: Manifest) -> None:
-        write_atomically(self._manifest, to_json(manifest.model_dump()))
+        write_atomically(self._manifest, manifest.model_dump_json(indent=2) + "\n")
 
     def sources(self) -> list[str]:
         return sorted(path.name.removesuffix(_QUESTIONS) for path in self.folder.glob(f"[!.]*{_QUESTIONS}"))

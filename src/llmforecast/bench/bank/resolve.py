@@ -2,8 +2,7 @@
 
 import math
 from bisect import bisect_right
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from fractions import Fraction
@@ -11,14 +10,12 @@ from functools import cache
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from llmforecast.bench.bank.feeds import FEEDS
 from llmforecast.bench.bank.files import Bank, SourceData
 from llmforecast.bench.bank.sample import existing
 from llmforecast.common import clock
 from llmforecast.common.errors import InputError
 from llmforecast.common.text import count, one_line
 from llmforecast.sources.forecastbench import (
-    QuestionSet,
     ResolutionRow,
     RowKey,
     read_question_set,
@@ -72,10 +69,10 @@ class StoredSeries:
         self._ended = name in data.questions and data.questions[name].resolved
 
     def ends(self, due: date, day: date) -> tuple[float, float] | Literal["waiting", "void"]:
-        """The values on `due` and on `day`."""
+        """The values on `due` and on `day`, which has passed."""
         series = self._series
         final = self._ended and bool(series.dates) and day >= series.dates[-1]
-        if day >= clock.today() or not (final or (day < self._read_on and series.is_settled(day))):
+        if not (final or (day < self._read_on and series.is_settled(day))):
             return "waiting"
         before, after = self._value(due), series.values[-1] if final else self._value(day)
         return "void" if before is None or after is None else (before, after)
@@ -168,42 +165,27 @@ def resolve(bank: Bank, folder: Path, *, revise: bool = False) -> ResolveResult:
         except InputError as error:
             result.skipped.append(f"The round of {due} is left as it is. {error}")
     result.warnings = [_dispute_warning(done, revise) for done in result.rounds if done.disputes]
-    result.warnings += resolver.warnings()
     return result
 
 
 class _Resolver:
+    """Reads rows' states from the bank's data. Each series is put in order once, for all rounds."""
+
     def __init__(self, data_by_source: dict[str, SourceData]) -> None:
         self._sources = data_by_source
         self._series = cache(lambda source, name: StoredSeries(data_by_source[source], name))
-        self._unknown: set[tuple[str, str]] = set()
 
-    def readings(self, questions: QuestionSet) -> Iterator[tuple[RowKey, RowReading]]:
-        due = questions.forecast_due_date
-        for item in questions.questions:
-            for row in item.rows():
-                source, id_, day, direction = row
-                if day is None or day < clock.today():
-                    names = (id_,) if isinstance(id_, str) else id_
-                    parts = [self._single(source, name, due, day) for name in names]
-                    yield row, pair_state(parts, direction) if direction else parts[0]
-
-    def _single(self, source: str, name: str, due: date, day: date | None) -> RowReading:
-        data = self._sources.get(source)
-        names = (name,) if data and name in data.values else tickers_of(source, name) or (name,)
-        if data is None or any(each not in data.values for each in names):
-            self._unknown.add((source, name))
+    def reading(self, row: RowKey, due: date) -> RowReading:
+        source, name, day, direction = row
+        if not isinstance(name, str):
+            parts = [self.reading((source, part, day, None), due) for part in name]
+            return pair_state(parts, direction or ())
+        if (data := self._sources.get(source)) is None:
             return "waiting"
         if day is None:
             return market_state(data, name, due)
+        names = (name,) if name in data.values else tickers_of(source, name) or (name,)
         return series_state([self._series(source, each) for each in names], due, day)
-
-    def warnings(self) -> list[str]:
-        return [
-            f"The bank has no values for {count(n, f'{source} question')}"
-            + (": run `llmforecast bench bank update`." if source in FEEDS else ", and cannot fetch any.")
-            for source, n in sorted(Counter(source for source, _ in self._unknown).items())
-        ]
 
 
 def _resolve(resolver: _Resolver, asked: Path, due: date, path: Path, revise: bool) -> ResolvedRound:
@@ -212,7 +194,11 @@ def _resolve(resolver: _Resolver, asked: Path, due: date, path: Path, revise: bo
         raise InputError(f"{asked} holds the round of {questions.forecast_due_date}: rename it.")
     earlier = {row.row: row for row in read_resolution_set(path).resolutions} if path.exists() else {}
     rows, result = dict(earlier), ResolvedRound(due, path)
-    for key, reading in resolver.readings(questions):
+    for key in (row for item in questions.questions for row in item.rows()):
+        source, name, day, direction = key
+        if day and day >= clock.today():
+            continue
+        reading = resolver.reading(key, due)
         old, new = earlier.get(key), reading if isinstance(reading, RowState) else None
         if old and old.resolved:
             outcome = new.value if new and new.resolved else None
@@ -222,7 +208,6 @@ def _resolve(resolver: _Resolver, asked: Path, due: date, path: Path, revise: bo
             if not revise:
                 continue
         if new:
-            source, name, _, direction = key
             rows[key] = ResolutionRow(
                 id=name,
                 source=source,

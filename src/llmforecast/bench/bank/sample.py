@@ -254,12 +254,25 @@ def _count_singles(share: int) -> int:
     return next(n for n in range(share + 1) if n + _max_pairs(n) >= share)
 
 
+@dataclass(frozen=True)
+class SampleOptions:
+    seed: int = 0
+    size: int = 500
+    combos: bool = False
+    allow_unresolvable: bool = False
+    current_design: bool = False
+
+    def __post_init__(self) -> None:
+        if self.size < 4 or self.size % 2:
+            raise InputError(f"`size` should be an even number from 4 up, not {self.size}.")
+
+
 def candidate_of(source: str, name: str, tags: Tags) -> Candidate:
     return Candidate(source, name, tags[source, name].category if (source, name) in tags else "Other")
 
 
 def askable(
-    sources: Iterable[SourceData], tags: Tags, due: date, *, allow_unresolvable: bool
+    sources: Iterable[SourceData], tags: Tags, due: date, options: SampleOptions
 ) -> tuple[list[Candidate], Counter[str]]:
     """The questions that can be asked, and how many of the others are left out for each reason."""
     pool, left_out = [], Counter[str]()
@@ -279,28 +292,11 @@ def askable(
                 left_out["without a price"] += 1
             elif (frozen := frozen_at(data, name)) and frozen.date() > due:
                 left_out["with a value read after the due date"] += 1
-            elif data.source not in FEEDS and not allow_unresolvable:
+            elif data.source not in FEEDS and not options.allow_unresolvable:
                 left_out[UNRESOLVABLE] += 1
             else:
                 pool.append(candidate_of(data.source, name, tags))
     return pool, left_out
-
-
-@dataclass(frozen=True)
-class SampleOptions:
-    seed: int = 0
-    size: int = 500
-    combos: bool = False
-    allow_unresolvable: bool = False
-    current_design: bool = False
-
-    def __post_init__(self) -> None:
-        if self.size < 4 or self.size % 2:
-            raise InputError(f"`size` should be an even number from 4 up, not {self.size}.")
-
-    @property
-    def human_size(self) -> int:
-        return 2 * round(self.size / 5)
 
 
 @dataclass(frozen=True)
@@ -335,9 +331,7 @@ def sample(
     if not 2000 <= due.year < 9800:
         raise InputError(f"{due} cannot be a due date: check its year.")
     tags, (data_by_source, warnings) = bank.tags(), bank.load_all()
-    pool, left_out = askable(
-        data_by_source.values(), tags, due, allow_unresolvable=options.allow_unresolvable
-    )
+    pool, left_out = askable(data_by_source.values(), tags, due, options)
     sampler = Sampler(f"{options.seed} {due}")
     if options.current_design:
         pool, stocks = sampler.with_stock_pairs(pool), sum(c.source == YAHOO.source for c in pool)
@@ -358,7 +352,7 @@ def sample(
     # The set for models goes last, since it marks the round as made.
     sets = {RoundFile(due, "human"): human, RoundFile(due, "llm"): items}
     paths = publish(out, {file: set_json(file, rows) for file, rows in sets.items()}, replace=replace)
-    warnings += _shortfalls(items, human, options, left_out) + _cautions(list(singles.values()), tags, due)
+    warnings += _shortfalls(items, options.size // 2, left_out) + _cautions(list(singles.values()), tags, due)
     shares = [_share(source, pool, chosen, items, human) for source in dict.fromkeys(i.source for i in items)]
     return SampleResult(due, paths[1], paths[0], len(items), len(human), shares, dict(left_out), warnings)
 
@@ -370,7 +364,8 @@ def _is_tagged(item: Item, tags: Tags) -> bool:
 
 def _for_humans(items: Sequence[Item], tags: Tags, due: date, options: SampleOptions) -> list[Item]:
     singles = {candidate_of(item.source, str(item.id), tags): item for item in items if not item.is_pair}
-    chosen, _ = Sampler(f"{options.seed} {due} human").pick(list(singles), options.human_size, pairs=False)
+    size = 2 * round(options.size / 5)
+    chosen, _ = Sampler(f"{options.seed} {due} human").pick(list(singles), size, pairs=False)
     return [item for candidate, item in singles.items() if candidate in chosen]
 
 
@@ -389,16 +384,14 @@ def _share(
     )
 
 
-def _shortfalls(
-    items: list[Item], human: list[Item], options: SampleOptions, left_out: Counter[str]
-) -> list[str]:
-    found = []
-    for name, market in (("market", True), ("dataset", False)):
-        n, few = (sum(item.is_market == market for item in rows) for rows in (items, human))
-        if n < options.size // 2:
-            wanted = options.human_size // 2
-            people = f", and {few} of {wanted} for people" if few < wanted else ""
-            found.append(f"The bank supplies only {n} of {options.size // 2} {name} questions{people}.")
+def _shortfalls(items: list[Item], wanted: int, left_out: Counter[str]) -> list[str]:
+    """Warnings of each half that has fewer than the `wanted` number of questions."""
+    supplied = Counter("market" if item.is_market else "dataset" for item in items)
+    found = [
+        f"The bank supplies only {supplied[half]} of {wanted} {half} questions."
+        for half in ("market", "dataset")
+        if supplied[half] < wanted
+    ]
     if found and left_out[UNRESOLVABLE]:
         more = count(left_out[UNRESOLVABLE], "question")
         found.append(f"`allow_unresolvable` would add {more} to draw from.")

@@ -1,7 +1,6 @@
 """Filling the bank: from every source side by side, from published rounds, and with a cheap model's tags."""
 
 import asyncio
-import logging
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -11,14 +10,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from llmforecast.bench.bank.feeds import (
-    FEEDS,
-    YAHOO,
-    Feed,
-    ListedSeries,
-    SeriesFeed,
-    read_series_list,
-)
+from llmforecast.bench.bank.feeds import FEEDS, YAHOO, Feed, ListedSeries, SeriesFeed, read_series_list
 from llmforecast.bench.bank.files import (
     CATEGORIES,
     HORIZONS,
@@ -29,7 +21,7 @@ from llmforecast.bench.bank.files import (
     Tag,
 )
 from llmforecast.common import clock
-from llmforecast.common.errors import ForecastError, InputError, describe_exception
+from llmforecast.common.errors import ForecastError, InputError, contained
 from llmforecast.common.replies import TEXT, choice, record, validated
 from llmforecast.common.tasks import gather_or_cancel
 from llmforecast.common.text import one_line
@@ -48,7 +40,6 @@ from llmforecast.sources.forecastbench import (
 )
 from llmforecast.sources.forecastbench_rounds import FolderRounds
 
-log = logging.getLogger(__name__)
 _SCHEMA = record(explanation=TEXT, category=choice(*CATEGORIES), fit=choice("yes", "no"))
 _SOURCE_NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,39}")  # it becomes part of a file's name
 _MAX_CHARS = 1000  # characters of each part of a question
@@ -106,18 +97,15 @@ async def update(
     async def pull(feed: Feed) -> UpdateResult:
         before: dict[str, bool] = {}
         try:
-            data = await asyncio.to_thread(bank.load, feed.source)
-            before = _resolved_by_id(data)
-            warnings = await feed.pull(data, markets, series)
-            if data.questions:
-                await asyncio.to_thread(bank.save, data)
+            with contained("Its update"):  # a fault in one source must not cost the others their night
+                data = await asyncio.to_thread(bank.load, feed.source)
+                before = _resolved_by_id(data)
+                warnings = await feed.pull(data, markets, series)
+                if data.questions:
+                    await asyncio.to_thread(bank.save, data)
             done = _changes(before, data, warnings)
-        except Exception as error:  # a fault in one source must not cost the others their night
-            log.debug("Updating %s failed.", feed.source, exc_info=True)
-            cause = (
-                str(error) if isinstance(error, ForecastError) else f"Unexpected {describe_exception(error)}"
-            )
-            done = UpdateResult(feed.source, len(before), error=cause)
+        except ForecastError as error:
+            done = UpdateResult(feed.source, len(before), error=str(error))
         on_done(done)
         return done
 
