@@ -36,7 +36,6 @@ PRICE_CAVEAT = (
     "Markets are adjusted by the frozen price, which is some days older than the due date. The official "
     "leaderboard uses due-date prices, which are not public, so its market and overall scores differ."
 )
-_NO_ROUND = "It names no round: set question_set, as in 2026-04-26-llm.json."
 _TREATMENTS = {"impute": f"count as {IMPUTED}", "answered": "are not scored"}
 
 
@@ -94,8 +93,7 @@ def rank(submissions: Sequence[TeamSubmission], *, impute: bool = True, seed: in
     if not submissions:
         return []
     teams = sorted({s.file.team for s in submissions})
-    halves = [_half(submissions, teams, market, impute, seed) for market in (False, True)]
-    dataset, market = halves
+    dataset, market = (_half(submissions, teams, of_markets, impute, seed) for of_markets in (False, True))
     names = [*teams, *(Entrant(BASELINE, model, BASELINE) for model in (*CONSTANTS, PRICE))]
     standings = []
     for n, team in enumerate(names):
@@ -103,7 +101,7 @@ def rank(submissions: Sequence[TeamSubmission], *, impute: bool = True, seed: in
         standing = Standing(
             None,
             *team,
-            overall=_adjusted([half for half in halves if any(half.n)], n),
+            overall=_adjusted([half for half in (dataset, market) if any(half.n)], n),
             dataset=_adjusted([dataset], n),
             market=_adjusted([market], n),
             baseline=not own,
@@ -230,14 +228,13 @@ async def build_leaderboard(
         for path in submission_files(folder):
             with _skipping(board, folder, path):
                 files.append(scoring.read_submission(path))
-        wanted = sorted({(file.due, file.for_humans) for file in files if file.due})
-        found = await gather_or_cancel(_find_key(source, *which, board.warnings) for which in wanted)
-    keys: dict[object, AnswerKey | str] = dict(zip(wanted, found, strict=True))
+        one_of_each = {(file.due, file.for_humans): file for file in files}
+        found = await gather_or_cancel(_find_key(file, source) for file in one_of_each.values())
+    keys = dict(zip(one_of_each, found, strict=True))
     admitted: list[TeamSubmission] = []
     for file in files:
         with _skipping(board, folder, file.path):
-            key = keys.get((file.due, file.for_humans), _NO_ROUND)
-            admitted.append(_admit(board, folder, file, key, admitted))
+            admitted.append(_admit(board, folder, file, keys[file.due, file.for_humans], admitted))
     board.standings = rank(admitted, impute=incomplete != "answered", seed=seed)
     board.rounds = sorted({s.key.due for s in admitted})
     board.submissions = len(admitted)
@@ -274,20 +271,13 @@ def _skipping(board: Leaderboard, folder: Path, path: Path) -> Iterator[None]:
         board.skipped.append(Skipped(_name(folder, path), one_line(reason[:1].upper() + reason[1:], 400)))
 
 
-async def _find_key(source: Rounds, due: date, for_humans: bool, warnings: list[str]) -> AnswerKey | str:
-    """The round's key, or why there is none."""
+async def _find_key(file: ValidSubmission, source: Rounds) -> AnswerKey | str:
+    """The key of a submission's round, or why there is none."""
     try:
-        if (resolutions := await source.find_resolutions(due)) is None:
-            return f"There is no resolution set for {due} yet."
-        try:
-            questions = await source.find_questions(due, for_humans=for_humans)
-        except InputError as error:
-            warnings.append(str(error))
-            questions = None
-        key = scoring.answer_key(due, resolutions, questions, for_humans=for_humans)
+        key = await scoring.find_key(file, source)
     except (InputError, ServiceError) as error:
-        return f"The round of {due} cannot be read. {error}"
-    return key if key.outcomes else f"No question of {due} has resolved yet."
+        return f"Its round cannot be read. {error}"
+    return key if key.outcomes else f"There is no resolution set for {key.due} yet, or it has no outcome."
 
 
 def _admit(
@@ -329,18 +319,14 @@ def _cautions(board: Leaderboard, admitted: Sequence[TeamSubmission]) -> list[st
             f"The teams fall into {board.groups} groups that share no dataset question. Between groups, "
             "a gap may come from easier questions, and the intervals do not allow for that."
         )
-    unpriced = {
-        (key.due, row)
+    unpriced = [
+        key.due
         for _, key, _ in admitted
-        for row in key.outcomes
-        if is_market(row[0]) and row not in key.prices
-    }
-    if unpriced:
-        rounds = ", ".join(map(str, sorted({due for due, _ in unpriced})))
-        found.append(
-            f"No question set gives a frozen price for {count(len(unpriced), 'market row')} of {rounds}, "
-            "so those count as of average difficulty."
-        )
+        for row in key.outcomes.keys() - key.prices.keys()
+        if is_market(row[0])
+    ]
+    if rounds := ", ".join(map(str, sorted(set(unpriced)))):
+        found.append(f"Markets of {rounds} that have no frozen price count as of average difficulty.")
     for half in ("dataset", "market"):
         if board.standings and not any(getattr(standing, half).n for standing in board.standings):
             found.append(f"No {half} row is scored yet, so the overall score is that of the other half.")

@@ -46,7 +46,7 @@ from llmforecast.sources.forecastbench import (
 from llmforecast.sources.forecastbench_rounds import LATEST, open_rounds
 from llmforecast.spending import Spent
 from llmforecast.store.files import to_json, write_output
-from llmforecast.store.runs import RunStore, load_run
+from llmforecast.store.runs import RunStore, load_readable
 
 log = logging.getLogger(__name__)
 _RUNS_FOLDER = "bench_runs"
@@ -305,7 +305,7 @@ class RoundEntry:
 
     async def _refresh(self) -> None:
         """Fetch the series and, for a live round only, today's prices. What cannot be fetched keeps its number."""
-        platforms = PLATFORMS if self._is_live else ()
+        platforms = {source for source, _ in self._draft.singles if source in PLATFORMS and self._is_live}
         try:
             await gather_or_cancel([self._fetch_series(), *map(self._fetch_prices, platforms)])
         finally:  # what has come by a deadline or Ctrl-C is worth keeping
@@ -316,8 +316,6 @@ class RoundEntry:
 
     async def _fetch_prices(self, platform: str) -> None:
         names = [str(name) for source, name in self._draft.singles if source == platform]
-        if not names:
-            return
         try:
             async with PLATFORMS[platform]() as source:
                 markets = await source.lookup(names)
@@ -353,9 +351,7 @@ class RoundEntry:
         await gather_or_cancel(worker() for _ in range(_MAX_CONCURRENT_DOWNLOADS))
         for source, errors in failures.items():
             questions = count(len(errors), f"{source} question")
-            log.warning(
-                "The series of %s could not be had, so the earlier number stands. %s", questions, errors[0]
-            )
+            log.warning("%s got no series, so the earlier number stands. %s", questions, errors[0])
 
     def _jobs(self) -> dict[Key, Job]:
         """The jobs, in order of expected gain. After the due date, a run that was finished on time still serves."""
@@ -390,7 +386,8 @@ class RoundEntry:
         self._warn_of_replaced(sum(key not in draft.agent and not draft.is_settled(key) for key in in_file))
 
         def deliver(result: JobResult) -> None:
-            if result.run and self._use_run(keys[result.index], result.run):
+            if result.run:
+                self._use_run(keys[result.index], result.run)
                 changed.set()
 
         writer = asyncio.create_task(self._autosave(changed))
@@ -407,18 +404,11 @@ class RoundEntry:
                 self._use_run(key, run)
         self._draft.write()
 
-    def _use_run(self, key: Key, head: RunHead) -> bool:
-        """Put a run's numbers in the draft, and return whether that changed it."""
-        try:
-            run = load_run(head)
-        except InputError as error:
-            log.warning("Skipped a run. %s", error)
-            return False
-        estimates = agent_estimates(run, self._draft.price(key, run.prior))
-        if not estimates or estimates == self._draft.agent.get(key):
-            return False
-        self._draft.agent[key] = estimates
-        return True
+    def _use_run(self, key: Key, head: RunHead) -> None:
+        """Put a run's numbers in the draft, if it can be read and has them all."""
+        for run in load_readable([head]):
+            if estimates := agent_estimates(run, self._draft.price(key, run.prior)):
+                self._draft.agent[key] = estimates
 
     async def _autosave(self, changed: asyncio.Event) -> None:
         while await changed.wait():

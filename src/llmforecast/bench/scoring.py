@@ -1,7 +1,8 @@
 """Checking a submission, which anyone may have written, and scoring it by ForecastBench's rules."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from functools import cache
@@ -22,7 +23,7 @@ from llmforecast.sources.forecastbench import (
     RowKey,
     is_market,
 )
-from llmforecast.sources.forecastbench_rounds import FolderRounds, are_own, open_rounds
+from llmforecast.sources.forecastbench_rounds import FolderRounds, Rounds, are_own, open_rounds
 from llmforecast.stats.scores import brier, brier_index
 from llmforecast.store.files import parse_json
 from llmforecast.tables import cells
@@ -88,7 +89,7 @@ def _add_rows(submission: ValidSubmission, rows: Sequence[Fields]) -> None:
             f"{submission.path}: no row has a field named 'forecast'. Give the probability that name."
         )
     read_day = cache(cells.DAY.parser_for("", [row.get("resolution_date") for row in rows]))
-    blank, repeated, dated = [], [], []
+    problems: dict[str, list[int]] = defaultdict(list)
     for n, row in enumerate(rows, 1):
         try:
             key, value = _key(row, read_day), _optional(row, "forecast", cells.probability)
@@ -100,27 +101,22 @@ def _add_rows(submission: ValidSubmission, rows: Sequence[Fields]) -> None:
             name = f" ({one_line(str(row['id']), 24)})" if row.get("id") else ""
             raise InputError(f"{submission.path}, row {n}{name}: {error}.") from None
         if key[2] is None and not cells.DAY.is_missing(row.get("resolution_date")):
-            dated.append(n)
+            problems["a market's resolution_date should be null, and is ignored"].append(n)
         if key in submission.forecasts:
-            repeated.append(n)
+            problems["an earlier row is repeated, and counts once"].append(n)
         elif value is None:
-            blank.append(n)
+            problems["no forecast is given"].append(n)
             submission.rows.setdefault(key, n)
         else:
             submission.forecasts[key], submission.rows[key] = value, n
-    submission.warnings += [
-        *_row_warning(blank, "no forecast is given"),
-        *_row_warning(repeated, "an earlier row is repeated, and counts once"),
-        *_row_warning(dated, "a market's resolution_date should be null, and is ignored"),
-    ]
+    submission.warnings += [_row_warning(*each) for each in problems.items()]
 
 
-def _row_warning(numbers: Iterable[int], problem: str) -> list[str]:
-    """One warning for all the rows with the same problem, or none."""
-    rows = sorted(numbers)
+def _row_warning(problem: str, rows: Sequence[int]) -> str:
+    """One warning for all the rows with the same problem."""
     named = ", ".join(map(str, rows[:_MAX_NAMED]))
     more = f" and {len(rows) - _MAX_NAMED:,} more" if len(rows) > _MAX_NAMED else ""
-    return [f"Row{'s' if len(rows) > 1 else ''} {named}{more}: {problem}."] if rows else []
+    return f"Row{'s' if len(rows) > 1 else ''} {named}{more}: {problem}."
 
 
 def _optional(row: Fields, name: str, parse: Callable[[Any], T]) -> T | None:
@@ -176,10 +172,24 @@ class AnswerKey:
     asked: set[RowKey] | None
 
 
-def answer_key(
-    due: date, resolutions: ResolutionSet | None, questions: QuestionSet | None, *, for_humans: bool
+async def find_key(
+    submission: ValidSubmission,
+    source: Rounds,
+    resolutions: ResolutionSet | None = None,
+    questions: QuestionSet | None = None,
 ) -> AnswerKey:
-    """Build a round's key. The set for humans shares the full set's resolutions, and takes only its own rows."""
+    """The key of a submission's round. The sets that are not given come from `source`.
+
+    The set for humans shares the full set's resolutions, and takes only its own rows.
+    """
+    named, for_humans = resolutions or questions, submission.for_humans
+    if (due := submission.due or (named.forecast_due_date if named else None)) is None:
+        raise InputError("The submission names no round: set question_set, as in 2026-04-26-llm.json.")
+    resolutions = resolutions or await source.find_resolutions(due)
+    try:
+        questions = questions or await source.find_questions(due, for_humans=for_humans)
+    except InputError as error:
+        submission.warnings.append(f"The rows are not checked against the question set. {error}")
     if for_humans and not questions:
         raise InputError(f"The submission answers the set for humans, but {due}-human.json was not found.")
     for kind, given in (("resolution", resolutions), ("question", questions)):
@@ -292,24 +302,20 @@ def mismatches(submission: ValidSubmission, key: AnswerKey) -> list[str]:
     known = {*key.outcomes, *key.pending, *(key.asked or ())}
     questions = {row[:2] for row in known}
     days = {row[2] for row in known if row[2]}
-    unknown = {row for row in submission.rows if row[:2] not in questions}
     # A resolution set lacks the later dates and some whole questions, so alone it proves less.
     last = date.max if key.asked else max(days, default=date.min)
-    misdated = {
-        row
-        for row in submission.rows.keys() - unknown - known
-        if row[2] and row[2] <= last and (key.asked or row[2] not in days)
-    }
-    if known and submission.rows and len(unknown) + len(misdated) == len(submission.rows):
+    listing = "question set" if key.asked else "resolution set"
+    problems: dict[str, list[int]] = defaultdict(list)
+    for row, n in submission.rows.items():
+        if row[:2] not in questions:
+            problems[f"the {listing} has no such source and id"].append(n)
+        elif row not in known and row[2] and row[2] <= last and (key.asked or row[2] not in days):
+            problems["the question has no such resolution_date"].append(n)
+    if known and submission.rows and sum(map(len, problems.values())) == len(submission.rows):
         raise InputError(
             f"No row of {submission.path} belongs to the round of {key.due}: check its question_set, ids and dates."
         )
-    absent = "question set" if key.asked else "resolution set"
-    no_id, no_date = ([submission.rows[row] for row in rows] for rows in (unknown, misdated))
-    return [
-        *_row_warning(no_id, f"not scored, as the {absent} has no such source and id"),
-        *_row_warning(no_date, "not scored, as the question has no such resolution_date"),
-    ]
+    return [_row_warning(f"not scored, as {why}", rows) for why, rows in problems.items()]
 
 
 async def score_file(
@@ -323,20 +329,11 @@ async def score_file(
     resolved = forecastbench.read_resolution_set(resolutions) if resolutions else None
     asked = forecastbench.read_question_set(questions) if questions else None
     named = resolved or asked
-    if (due := submission.due or (named.forecast_due_date if named else None)) is None:
-        raise InputError(f"{path} names no round: set its question_set, or give `resolutions`.")
     here = (resolutions or questions or path).resolve().parent
     # From `resolution_sets/`, the folder above also reaches `question_sets/`.
     folder = rounds or rounds_near(here.parent if here.name.endswith("_sets") else here)
-    if folder or not named:
-        async with open_rounds(folder) as source:
-            resolved = resolved or await source.find_resolutions(due)
-            try:
-                asked = asked or await source.find_questions(due, for_humans=submission.for_humans)
-            except InputError as error:
-                submission.warnings.append(f"The rows are not checked against the question set. {error}")
-            if not resolved and not asked:
-                raise InputError(
-                    f"{source.origin} has no round due on {due}: give `resolutions` or `rounds`."
-                )
-    return score_submission(submission, answer_key(due, resolved, asked, for_humans=submission.for_humans))
+    async with open_rounds(folder or (here if named else None)) as source:
+        key = await find_key(submission, source, resolved, asked)
+    if not (named or key.asked or key.outcomes or key.pending):
+        raise InputError(f"{source.origin} has no round due on {key.due}: give `resolutions` or `rounds`.")
+    return score_submission(submission, key)
