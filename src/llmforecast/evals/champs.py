@@ -151,7 +151,7 @@ def scorecard(run: Run, verdicts: Verdicts | None = None) -> Scorecard:
         question=run.question,
         path=run.path,
         scores=scores,
-        overall=_mean(scores.values()),
+        overall=mean_of_known(scores.values()),
         trials=trials,
         failed_trials=sum(not trial.answered for trial in run.trials),
         fabricated_citations=fabricated,
@@ -167,7 +167,7 @@ def summarize(cards: Sequence[Scorecard]) -> Summary:
         runs=len(cards),
         means=means,
         counts={letter: sum(card.scores[letter] is not None for card in cards) for letter in PRINCIPLES},
-        overall=_mean(means.values()),
+        overall=mean_of_known(means.values()),
         weakest=min(known, key=known.__getitem__, default=None),
         fabricated=[card.id for card in cards if card.fabricated_citations],
         failed=[card.id for card in cards if not card.trials],
@@ -200,13 +200,13 @@ def _share(amount: float, enough: float) -> float:
     return min(1.0, max(0.0, amount / enough))
 
 
-def _mean(values: Iterable[float | None]) -> float | None:
+def mean_of_known(values: Iterable[float | None]) -> float | None:
     known = [value for value in values if value is not None]
     return fmean(known) if known else None
 
 
 def _means(many: Sequence[Marks]) -> Marks:
-    return {letter: _mean(marks[letter] for marks in many) for letter in PRINCIPLES}
+    return {letter: mean_of_known(marks[letter] for marks in many) for letter in PRINCIPLES}
 
 
 async def scorecards(runs: Sequence[Run], judge: JudgeModel | None) -> list[Scorecard]:

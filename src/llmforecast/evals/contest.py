@@ -343,25 +343,16 @@ def _notes(overall: ContestGroup | None, arms: Sequence[ArmRecord], asked: int) 
         notes.append(f"The scores leave out {count(missing, 'question')} that not every arm answered.")
     if partial := sum(arm.partial for arm in arms):
         notes.append(f"Fewer trials than were asked for stand behind {count(partial, 'answer')}.")
-    return notes + _sample_size(overall, len(arms))
-
-
-def _sample_size(overall: ContestGroup, arms: int) -> list[str]:
-    n = overall.questions
-    if n < MIN_QUESTIONS:
-        return [f"The sample is too small to tell the arms apart: it has {count(n, 'question')}."]
+    if (n := overall.questions) < MIN_QUESTIONS:
+        return [*notes, f"The sample is too small to tell the arms apart: it has {count(n, 'question')}."]
     needed = {
         score.name: questions_needed(score.gain, n, WORTH_FINDING)
-        for score in overall.scores[:arms]
+        for score in overall.scores[: len(arms)]
         if score.gain and score.gain.verdict == "cannot tell"
     }
-    notes = []
     if short := [name for name in needed if needed[name] > n]:
         notes.append(
             f"The sample is too small to tell {', '.join(short)} from no search. A gain of {WORTH_FINDING} "
             f"would take about {int(float(f'{max(needed.values()):.2g}')):,} questions to show."
         )
-    if level := [name for name in needed if needed[name] <= n]:
-        names = ", ".join(level)
-        notes.append(f"No difference from no search was found for {names}, within a narrow interval.")
     return notes

@@ -65,13 +65,6 @@ class QuestionSample(BaseModel):
         return f"{size} Left out: {reasons}." if reasons else size
 
 
-def _sample(origin: str, questions: list[Question], left_out: Counter[str]) -> QuestionSample:
-    sample = QuestionSample(origin=origin, questions=questions, left_out=dict(left_out.most_common()))
-    if not questions:
-        raise InputError(f"No resolved question was open at its cutoff: {sample.describe()}")
-    return sample
-
-
 def dated(question: Question, offset_days: int) -> Question | str:
     """The question as of its cutoff and without its prior, or the reason why it cannot be used."""
     if not all(isinstance(claim.outcome, int) for claim in question.claims):
@@ -117,7 +110,10 @@ def sample_of(
             left_out["given twice"] += 1
         questions.setdefault(key, found)
     drawn = sorted(questions.values(), key=lambda question: draw_order(question, seed))
-    return _sample(origin, drawn[:limit], left_out)
+    sample = QuestionSample(origin=origin, questions=drawn[:limit], left_out=dict(left_out.most_common()))
+    if not drawn:
+        raise InputError(f"No resolved question was open at its cutoff: {sample.describe()}")
+    return sample
 
 
 async def choose_sample(
@@ -195,7 +191,7 @@ async def from_polymarket(offset_days: int, limit: int, seed: int) -> QuestionSa
                 break
         categories = await gather_or_cancel(_category(gamma, market) for market, _ in chosen)
     questions = [q.model_copy(update={"category": c}) for (_, q), c in zip(chosen, categories, strict=True)]
-    return _sample("Polymarket", questions, left_out)
+    return sample_of("Polymarket", [*questions, *left_out.elements()], limit, seed)
 
 
 def choose(
@@ -226,7 +222,7 @@ def choose(
         left_out["of the same event"] += len(siblings) - 1
         chosen.append((market, question))
         wordings.append(words)
-    return sorted(chosen, key=lambda pair: draw_order(pair[1], seed)), +left_out
+    return chosen, +left_out
 
 
 def _question(market: Market, offset_days: int) -> Question | str:
@@ -237,7 +233,6 @@ def _question(market: Market, offset_days: int) -> Question | str:
             text=market.question,
             background="" if event in ("", market.question) else f"Event: {event}",
             resolution_criteria=market.rules,
-            category="sports" if market.sports_type else DEFAULT_CATEGORY,
             closes_at=market.closes_at,
             market=market.ref,
             outcome=resolution.outcome,

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from functools import partial
-from statistics import fmean
 from typing import Any, Literal
 
 from llmforecast.common.errors import InputError, ReplyError
@@ -13,6 +12,7 @@ from llmforecast.common.replies import TEXT, choice, record
 from llmforecast.common.text import count
 from llmforecast.core.claims import Target
 from llmforecast.core.run import Run
+from llmforecast.evals.champs import mean_of_known
 from llmforecast.providers.judge import JudgeModel, JudgeRequest
 from llmforecast.providers.prompts import Prompts
 from llmforecast.spending import Meter
@@ -86,7 +86,7 @@ async def audit(runs: Sequence[Run], judge: JudgeModel) -> Audit:
     n = len(leaked) + len(clean)
     rate = len(leaked) / n if n else None
     interval = None if rate is None else wilson(rate, n)
-    briers = (_mean([run.brier for run in side if run.brier is not None]) for side in (leaked, clean))
+    briers = (mean_of_known(run.brier for run in side) for side in (leaked, clean))
     return Audit(results, n, len(leaked), rate, interval, *briers)
 
 
@@ -132,8 +132,4 @@ def _verdicts(names: Sequence[str], reply: dict[str, Any]) -> list[bool]:
 
 def _brier(run: Run) -> float | None:
     pairs = ((claim.final_probability, claim.outcome) for claim in run.main_claims)
-    return _mean([(p - y) ** 2 for p, y in pairs if p is not None and isinstance(y, int)])
-
-
-def _mean(scores: Sequence[float]) -> float | None:
-    return fmean(scores) if scores else None
+    return mean_of_known((p - y) ** 2 for p, y in pairs if p is not None and isinstance(y, int))

@@ -88,7 +88,12 @@ class OutsideView:
 
     def __init__(self, library: Library | None, due: date, round_items: Sequence[Item] = ()) -> None:
         self._due = due
-        questions, outcomes = _known(library, due)
+        questions, outcomes = list[LibraryQuestion](), list[LibraryOutcome]()
+        if library:
+            with library.transaction():
+                questions += library.askings(due).values()
+                # Outcomes of markets and of the user's runs have no family.
+                outcomes += (o for o in library.outcomes(due) if o.source != OWN and not is_market(o.source))
         questions += [self._question(item) for item in round_items]
         self._history = SeriesHistory(questions, outcomes)
         groups: dict[tuple[str, Family], list[tuple[Horizon, int]]] = defaultdict(list)
@@ -144,15 +149,6 @@ def _market(item: Item) -> Estimate:
         return Estimate(0.5, "Even odds: no price is given.")
     when = f" on {item.frozen_on}" if item.frozen_on else ""
     return Estimate(price, f"The market's price{when}.")
-
-
-def _known(library: Library | None, due: date) -> tuple[list[LibraryQuestion], list[LibraryOutcome]]:
-    """The questions and outcomes known before `due`. Outcomes of markets and of the user's runs have no family."""
-    if library is None:
-        return [], []
-    with library.transaction():
-        questions, outcomes = library.askings(due).values(), library.outcomes(due)
-    return list(questions), [o for o in outcomes if o.source != OWN and not is_market(o.source)]
 
 
 def _horizon(question: LibraryQuestion, day: date) -> Horizon:
