@@ -170,18 +170,18 @@ class TrialRunner:
         )
         if not (steps and can_read and (move := large_move(steps[-1].belief, belief))):
             return None
-        earlier = ids_in(steps[-1].belief.model_dump_json())
-        cited = [key for key in move.cited if key in trial.sources]
+        (moved, cited), earlier = move, ids_in(steps[-1].belief.model_dump_json())
+        cited = [key for key in cited if key in trial.sources]
         cited = [key for key in cited if key not in earlier] or cited
         if not cited and belief.action == WEB_SEARCH.name == steps[-1].belief.action and trial.has_searched:
-            return _READ_IT.format(move, "the results that moved you")
+            return _READ_IT.format(moved, "the results that moved you")
         to_read = [key for key in unread(cited, trial.sources) if not trial.sources[key].read_error]
         if self._conversation.reach == "local":  # the web is out of reach
             to_read = [key for key in to_read if trial.sources[key].is_private(key)]
         reading = belief.action == READ_FILES.name and set(to_read) & set(ids_in(str(belief.source_ids)))
         if not to_read or reading or len(unread(cited, trial.sources)) < len(cited):
             return None
-        return _READ_IT.format(move, ", ".join(to_read))
+        return _READ_IT.format(moved, ", ".join(to_read))
 
     def _fail(self, error: ForecastError) -> None:
         self._trial.error = str(error)

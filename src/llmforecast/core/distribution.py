@@ -218,9 +218,8 @@ class Distribution(BaseModel, allow_inf_nan=False):
         """The chance of each range between the stated values, of each exact value, and of never. They sum to 1."""
         exact = {a for part in self.components for a, b in pairwise(part.values) if a == b}
         knots = sorted({*self.knots[:: len(self.knots) // _RANGES + 1], *self.knots[-1:], *exact})
-        halves = [
-            (a + b) / 2 for a, b in pairwise(knots) if b - a > (knots[-1] - knots[0]) / 4
-        ]  # of wide gaps
+        # The middles of wide gaps.
+        halves = [(a + b) / 2 for a, b in pairwise(knots) if b - a > (knots[-1] - knots[0]) / 4]
         parts, last, since = [], 0.0, ""
         for x in sorted({math.floor(x) if self.integer else x for x in (*knots, *halves)}):
             words, level = show(self.value(x)), self.below(x)

@@ -49,14 +49,9 @@ def value_of(value: Value) -> float:
     """A checked value on one scale: a date is its ordinal, and never is infinite."""
     if not isinstance(value, str):
         return value
-    value = value.lstrip("<>")
-    return (
-        math.inf
-        if value == NEVER
-        else float(value)
-        if _NUMBER.fullmatch(value)
-        else date.fromisoformat(value).toordinal()
-    )
+    if (value := value.lstrip("<>")) == NEVER:
+        return math.inf
+    return float(value) if _NUMBER.fullmatch(value) else date.fromisoformat(value).toordinal()
 
 
 def side_of(outcome: object) -> int:

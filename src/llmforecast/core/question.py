@@ -217,34 +217,28 @@ def make_question(
     kind = named[0] if named else _implied_kind(text, details)
     if kind in ("number", "date"):
         fields["quantity"] = build(Quantity, type=kind, **details)
-    targets = _date_targets(by) or [
-        build(Target, id=str(n), label=label) for n, label in enumerate(options, 1)
-    ]
-    kind = "by_date" if by else kind
-    if by:
-        fields["closes_at"] = fields.get("closes_at") or max(day_setting("by", day) for day in by)
+    targets = [build(Target, id=str(n), label=label) for n, label in enumerate(options, 1)]
+    if days := [day_setting("by", day) for day in by]:
+        targets = [build(Target, id=str(day), label=f"by {day}", closes_at=day) for day in days]
+        kind, fields["closes_at"] = "by_date", fields.get("closes_at") or max(days)
     several = isinstance(prior, Sequence) and not isinstance(prior, str)
     priors: list[Any] = list(prior) if several else [] if prior is None else [prior]  # type: ignore[arg-type]
-    if decisions:
-        if targets or priors or given is not None:
-            raise InputError(
-                "With `decisions`, ask yes or no, a number or a date, with no `prior` or `given`."
-            )
-        targets, kind = choices(decisions), f"decision_{kind}"
-    if given is not None:
-        if priors:
-            raise InputError(
-                "A question with `given` takes no `prior`: put what you expect in its background."
-            )
-        targets, kind = _under(given, sorted(targets, key=lambda t: t.id) if by else targets), f"given_{kind}"
+    if priors and (decisions or given is not None):
+        raise InputError("`given` and `decisions` take no `prior`: put what you expect in the background.")
     if len(priors) not in (0, len(targets) or 1):
         raise InputError(f"Give one prior for each date or option ({len(targets) or 1} in all), or none.")
+    if priors and targets:
+        targets = [build(Target, **dict(t) | {"prior": p}) for t, p in zip(targets, priors, strict=True)]
+    if days:
+        targets.sort(key=lambda target: target.id)
+    if decisions:
+        if targets or given is not None:
+            raise InputError("With `decisions`, ask yes or no, a number or a date, with no `given`.")
+        targets, kind = choices(decisions), f"decision_{kind}"
+    if given is not None:
+        targets, kind = _under(given, targets), f"given_{kind}"
     if not targets:
         return build(Question, text=text, prior=priors[0] if priors else None, **fields)
-    if priors:
-        targets = [build(Target, **dict(t) | {"prior": p}) for t, p in zip(targets, priors, strict=True)]
-    if kind == "by_date":
-        targets.sort(key=lambda target: target.id)
     return build(Question, text=text, targets=targets, target_kind=kind, **fields)
 
 
@@ -258,11 +252,6 @@ def _implied_kind(text: str, details: dict[str, Any]) -> str:
     if isinstance(text, str) and text.strip() and not is_plainly_yes_no(text):
         raise UnclearKindError("Name the kind of question.")
     return "yes_no"
-
-
-def _date_targets(by: Sequence[dt.date | str]) -> list[Target]:
-    days = (day_setting("by", day) for day in by)
-    return [build(Target, id=str(day), label=f"by {day}", closes_at=day) for day in days]
 
 
 def _under(given: str, targets: list[Target]) -> list[Target]:

@@ -259,7 +259,9 @@ class RunHead(Claim):
     @property
     def short_answer(self) -> str:
         """The final answer in a line, with its unit or its likeliest targets. It is empty if there is none."""
-        return self.rules.short_answer(self) + self.conflict_mark if self.has_answer else ""
+        if not self.has_answer:
+            return ""
+        return self.rules.inner.short_answer(self.main_claims, self) + self.or_beyond + self.conflict_mark
 
     @property
     def conflicts(self) -> list[str]:
@@ -516,13 +518,12 @@ class Run(RunHead):
         own = self.without_model_label()  # a question's outcome is the user's word
         fields = {name: getattr(own, name) for name in Question.model_fields if name != "text"}
         fields["targets"] = [target.without_model_label() for target in self.targets]
-        if self.is_anchored:  # a price that was found is no part of the question, and an update finds today's
-            fields["prior"] = None
-            fields["targets"] = [target.model_copy(update={"prior": None}) for target in fields["targets"]]
         try:
-            return build(Question, text=self.question, **fields)
+            question = build(Question, text=self.question, **fields)
         except InputError as error:
             raise InputError(f"{self.path or self.id}: {error}") from None
+        # A price that was found is no part of the question, and an update finds today's.
+        return question.without_prior() if self.is_anchored else question
 
     def as_json(self) -> dict[str, Any]:
         """The record, with what people look for first."""

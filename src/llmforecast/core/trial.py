@@ -1,7 +1,6 @@
 """The record of one trial, and what a large move of its belief rests on."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Literal
 
 from pydantic import Field
@@ -126,40 +125,25 @@ class Trial(Answer):
         return any(not key.startswith(("library_", "earlier_", CALCULATION_IDS)) for key in self.sources)
 
 
-@dataclass(frozen=True)
-class LargeMove:
-    """A move on the claim that moved most, with the ids that the later belief cites for it."""
-
-    start: str
-    end: str
-    cited: list[str]
-
-    def __str__(self) -> str:
-        return f"from {self.start} to {self.end}"
-
-
-def large_move(before: Belief, after: Belief) -> LargeMove | None:
-    """The move between two beliefs, if it is large."""
+def large_move(before: Belief, after: Belief) -> tuple[str, list[str]] | None:
+    """A large move between two beliefs, as in "from 20% to 70%", and the ids that the later cites for it."""
 
     def size(pair: tuple[float, float]) -> float:
         start, end = (logit(clip(p, _TAIL, 1 - _TAIL)) for p in pair)
         return max(abs(pair[1] - pair[0]) / _LARGE, abs(end - start) / _LARGE_IN_LOGITS)
 
     start, end = largest = max(zip(before.numbers, after.numbers, strict=False), key=size, default=(0, 0))
-    sides = (after.evidence_for, after.evidence_against)
-    points = (
-        sides[end < start]
-        if after.probability is not None and not after.percentiles
-        else [*sides[0], *sides[1]]
-    )
     if size(largest) >= 1:
-        ends = percent(start), percent(end)
+        words = f"from {percent(start)} to {percent(end)}"
     elif _has_left_its_range(before, after):
-        ends = summary(before.percentiles), summary(after.percentiles)
+        words = f"from {summary(before.percentiles)} to {summary(after.percentiles)}"
     else:
         return None
+    points = [*after.evidence_for, *after.evidence_against]
+    if after.probability is not None and not after.percentiles:
+        points = after.evidence_against if end < start else after.evidence_for
     cited = ids_in(" ".join(points)) or ids_in(f"{after.update_reasoning} {after.action_input}")
-    return LargeMove(*ends, list(dict.fromkeys(cited)))
+    return words, list(dict.fromkeys(cited))
 
 
 def _has_left_its_range(before: Belief, after: Belief) -> bool:
@@ -179,12 +163,12 @@ def unread(ids: Sequence[str], sources: Mapping[str, Source]) -> list[str]:
 def thin_support(trials: Sequence[Trial]) -> dict[str, str]:
     """A label and its warning, if half of the trials or more moved far on one source or on unread ones."""
     moves = [
-        (t, move) for t in trials if t.steps and (move := large_move(t.steps[0].belief, t.steps[-1].belief))
+        (t, *move) for t in trials if t.steps and (move := large_move(t.steps[0].belief, t.steps[-1].belief))
     ]
     support: dict[str, Source] = {}
     any_read = False
-    for trial, move in moves:
-        ids = [key for key in move.cited if key in trial.sources] or list(trial.sources)
+    for trial, _, cited in moves:
+        ids = [key for key in cited if key in trial.sources] or list(trial.sources)
         support |= {trial.sources[key].key: trial.sources[key] for key in ids}
         any_read |= len(unread(ids, trial.sources)) < len(ids)
     if not support or 2 * len(moves) < len(trials) or (any_read and len(support) > 1):
@@ -195,8 +179,7 @@ def thin_support(trials: Sequence[Trial]) -> dict[str, str]:
         return {"on unread snippets": f"{moved} on search snippets whose pages were not read."}
     (source,) = support.values()
     which = f"one source{'' if any_read else ', of which only a snippet was read'}"
-    address = (
-        source.url.rpartition("/")[2] if source.url.startswith("file:") else source.url
-    )  # reports get passed on
+    # Reports get passed on, so a file's folder is left out.
+    address = source.url.rpartition("/")[2] if source.url.startswith("file:") else source.url
     named = f"{one_line(source.title, 80)} {one_line(address, 200)}".strip()
     return {"on one source" if any_read else "on one unread source": f"{moved} on {which}. Check it: {named}"}

@@ -244,10 +244,9 @@ class Kind:
             parts = [*shown, f"{len(parts) - len(shown)} more"]
         return " · ".join(parts)
 
-    def short_answer(self, run: Answered) -> str:
-        """The final answer in a line."""
-        claims = self.main_claims(run)
-        return self.inner.describe(self.inner.final(claims), self.inner.short_labels(claims))
+    def short_answer(self, claims: Sequence[Claim], asked: Asked) -> str:
+        """The final answer that these main claims make, in a line."""
+        return self.describe(self.final(claims), self.short_labels(claims))
 
     def short_outcome(self, claims: Sequence[Claim]) -> str:
         """What has become of these main claims, in a line. It is empty while all are open."""
@@ -261,25 +260,18 @@ class Kind:
 
     def headline(self, run: WithTrials) -> str:
         """The final answer and the spread of the trials, in Markdown."""
-        return self.claim_lines(run.targets, [trial.numbers for trial in run.pooled], self.warnings(run))
+        doubts = self.warnings(run)
+        words = [self.claim_words(run, claim, n, doubts) for n, claim in enumerate(run.claims)]
+        lines = [f"- {markdown_literal(target.label)}: {words[n]}" for n, target in enumerate(run.targets)]
+        return "\n".join([*lines, *self.differences(run)]) if lines else f"Forecast: {words[0]}"
 
     def differences(self, run: WithTrials) -> list[str]:
         """The lines of the headline that set one target against another."""
         return []
 
-    def claim_lines(
-        self,
-        claims: Sequence[Claim],
-        said: Sequence[Sequence[float]],
-        doubts: Collection[str],
-        prefix: str = "",
-    ) -> str:
-        """A line of a headline for each claim. `said` has each trial's probabilities for those claims."""
-        lines = []
-        for n, claim in enumerate(claims):
-            label = ", ".join(filter(None, (prefix, markdown_literal(label_of(claim)))))
-            lines.append(f"- {label}: {chance_words(claim, [each[n] for each in said if each[n:]], doubts)}")
-        return "\n".join(lines)
+    def claim_words(self, run: WithTrials, claim: Claim, index: int, doubts: Collection[str]) -> str:
+        """What a headline says of the claim at this position: its final figure, and how the trials differed."""
+        return chance_words(claim, [t.numbers[index] for t in run.pooled if t.numbers[index:]], doubts)
 
     def trial_figures(self, run: WithTrials, index: int) -> list[tuple[Trial, float, str]]:
         """Each pooled trial with its figure for one claim, as a number and in words."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from datetime import date, datetime
 from itertools import accumulate
@@ -69,16 +69,12 @@ class YesNo(Kind):
     def final(self, claims: Sequence[Claim]) -> FinalAnswer:
         return FinalAnswer(probability=claims[0].final_probability)
 
-    def short_answer(self, run: Answered) -> str:
-        return super().short_answer(run) + run.or_beyond
-
-    def headline(self, run: WithTrials) -> str:
+    def claim_words(self, run: WithTrials, claim: Claim, index: int, doubts: Collection[str]) -> str:
         said, suffix = [trial.said.numbers[0] for trial in run.pooled], run.or_beyond
         if suffix:
-            suffix += (
-                f"; the {'trials' if len(said) > 1 else 'trial'} said {percent(run.stated_probability or 0)}"
-            )
-        return f"Forecast: {chance_words(run.claims[0], said, self.warnings(run), suffix)}"
+            who = "trials" if len(said) > 1 else "trial"
+            suffix += f"; the {who} said {percent(run.stated_probability or 0)}"
+        return chance_words(claim, said, doubts, suffix)
 
 
 class Options(Kind):

@@ -1,7 +1,7 @@
 """A question under each of the choices of a decision. A choice is brought about, so it has no probability."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 
 from llmforecast.common.errors import InputError, ReplyError
@@ -9,11 +9,12 @@ from llmforecast.common.fields import OutcomeValue
 from llmforecast.common.replies import Schema, list_of, record
 from llmforecast.common.text import count, markdown_literal, normalised, one_line
 from llmforecast.core.belief import Answer, Belief, Span
-from llmforecast.core.claims import CHOICE, Claim, FinalAnswer, Target, label_of
+from llmforecast.core.claims import Claim, FinalAnswer, Target, label_of
 from llmforecast.core.kinds.base import Answered, Asked, Kind, WithTrials
 from llmforecast.core.kinds.quantity import DateKind, NumberKind, QuantityKind, distribution_of
 from llmforecast.core.quantity import value_of
 
+_CHOICE = "do:"  # how the ids of a decision's targets begin
 _HOW = (
     "Each target is a choice that the user may make. For each, suppose that the user makes it, and no other,\n"
     "whatever they would otherwise have done. Count only what the choice causes: that it was made tells you\n"
@@ -28,7 +29,7 @@ def choices(decisions: Sequence[str]) -> list[Target]:
     if not all(labels):
         raise InputError("A choice in `decisions` is empty.")
     labels = [f"Not: {labels[0]}", *labels] if len(labels) == 1 else labels
-    return [Target(id=f"{CHOICE}{n}", label=label) for n, label in enumerate(labels, 1)]
+    return [Target(id=f"{_CHOICE}{n}", label=label) for n, label in enumerate(labels, 1)]
 
 
 def _open(targets: Sequence[Target]) -> list[int]:
@@ -45,18 +46,12 @@ class Decision(Kind):
     caption, noun = "The answer if each choice is made.", "Choice"
 
     def check_question(self, targets: Sequence[Target], prior: float | None) -> None:
-        if len(targets) < 2 or not all(target.id.startswith(CHOICE) for target in targets):
+        if len(targets) < 2 or not all(target.id.startswith(_CHOICE) for target in targets):
             raise ValueError("The targets of a decision are made by `decisions`: use that")
 
     def check_outcomes(self, targets: Sequence[Target]) -> None:
         if sum(target.outcome not in (None, "void") for target in targets) > 1:
             raise ValueError("two of its choices have an outcome, and only one can be made")
-
-    def headline(self, run: WithTrials) -> str:
-        return "\n".join([self.choice_lines(run, self.warnings(run)), *self.differences(run)])
-
-    def choice_lines(self, run: WithTrials, doubts: Collection[str]) -> str:
-        return self.claim_lines(run.targets, [trial.numbers for trial in run.pooled], doubts)
 
     def differences(self, run: WithTrials) -> list[str]:
         """Each later choice against the first. A trial's own difference is steadier than its two figures."""
@@ -149,8 +144,7 @@ class _OfQuantity(Decision, QuantityKind):
 
     def implications(self, answer: Answer, question: Asked) -> list[str]:
         return [
-            f"Under choice {n + 1}: {self.implication(answer, question, n)}"
-            for n in range(len(answer.branches))
+            f"Under choice {n}: {each}" for n, each in enumerate(super().implications(answer, question), 1)
         ]
 
     def raw_answer(self, run: Answered) -> Answer:
@@ -159,15 +153,6 @@ class _OfQuantity(Decision, QuantityKind):
     def final(self, claims: Sequence[Claim]) -> FinalAnswer:
         found = filter(None, (claim.final_distribution for claim in claims))
         return FinalAnswer(branches=[Span(percentiles=each.percentiles) for each in found])
-
-    def short_answer(self, run: Answered) -> str:
-        return " · ".join(f"{one_line(t.label, 60)} {self.words_with_unit(t, run)}" for t in run.targets)
-
-    def choice_lines(self, run: WithTrials, doubts: Collection[str]) -> str:
-        return "\n".join(
-            f"- {markdown_literal(target.label)}: {self.claim_words(run, target, n, doubts)}"
-            for n, target in enumerate(run.targets)
-        )
 
     def middles(self, answer: Answer, asked: Asked) -> list[float]:
         return [value_of(distribution_of([answer], asked, n).at(50)) for n in range(len(answer.branches))]

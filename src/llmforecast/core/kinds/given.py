@@ -1,6 +1,6 @@
 """A question of any kind under a condition: the condition's chance, and the answer with it and without it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from types import SimpleNamespace
 from typing import Any, TypeVar
 
@@ -12,7 +12,7 @@ from llmforecast.core.belief import Answer, Belief, Span
 from llmforecast.core.claims import CONDITION, Claim, Target, label_of
 from llmforecast.core.distribution import Distribution
 from llmforecast.core.fit import Fit
-from llmforecast.core.kinds.base import FLOOR, Answered, Asked, Kind, WithTrials
+from llmforecast.core.kinds.base import FLOOR, Answered, Asked, Kind, WithTrials, chance_words
 from llmforecast.core.kinds.quantity import QuantityKind
 from llmforecast.core.probability import clip
 from llmforecast.core.quantity import Quantity
@@ -32,10 +32,6 @@ def branches(items: Sequence[T]) -> tuple[Sequence[T], Sequence[T]]:
     """Of what there is for each target, the part with the condition and the part without it."""
     half = len(items) // 2
     return items[1 : half + 1], items[half + 1 :]
-
-
-def _has_two_branches(targets: Sequence[Target]) -> bool:
-    return len(targets) >= 3 and len(targets) % 2 == 1 and targets[0].id == CONDITION
 
 
 def branch_label(condition: str, holds: bool, label: str = "") -> str:
@@ -87,13 +83,12 @@ class Given(Kind):
         self.bottom_line = inner.bottom_line
 
     def check_question(self, targets: Sequence[Target], prior: float | None) -> None:
-        if not _has_two_branches(targets):
-            raise ValueError("The targets of a conditional question are made by `given`: use that")
         for branch in branches(targets):
             self.inner.check_question(branch, prior)
 
     def check_outcomes(self, targets: Sequence[Target]) -> None:
-        if not _has_two_branches(targets) or len({target.answered for target in targets}) > 1:
+        has_two_branches = len(targets) >= 3 and len(targets) % 2 == 1 and targets[0].id == CONDITION
+        if not has_two_branches or len({target.answered for target in targets}) > 1:
             raise ValueError("its targets should be a condition and two like branches, all answered or none")
         for branch in branches(targets):
             self.inner.check_outcomes(branch)
@@ -103,7 +98,8 @@ class Given(Kind):
         return problem and f"in each branch {problem}"
 
     def coherent(self, probabilities: Sequence[float]) -> list[float]:
-        return [probabilities[0], *(p for part in branches(probabilities) for p in self.inner.coherent(part))]
+        holds, fails = map(self.inner.coherent, branches(probabilities))
+        return [*probabilities[:1], *holds, *fails]
 
     def pool(self, answers: Sequence[Answer]) -> list[float]:
         parts = zip(*((each.numbers[:1], *branches(each.numbers)) for each in answers), strict=True)
@@ -148,9 +144,16 @@ class Given(Kind):
         return [parts[0], *(self.inner.leaders(branch, 1)[0] for branch in branches(parts))]
 
     def headline(self, run: WithTrials) -> str:
-        said = [_overall(trial.numbers) for trial in run.pooled]
-        overall = self.claim_lines(self.main_claims(run), said, self.warnings(run), "Overall")
-        return f"{overall}\n{super().headline(run)}"
+        doubts, lines = self.warnings(run), []
+        for n, claim in enumerate(self.main_claims(run)):
+            label = f"Overall, {markdown_literal(label_of(claim))}".removesuffix(", ")
+            lines.append(f"- {label}: {self.overall_words(run, claim, n, doubts)}")
+        return "\n".join([*lines, super().headline(run)])
+
+    def overall_words(self, run: WithTrials, claim: Claim, index: int, doubts: Collection[str]) -> str:
+        """What the headline says of the main claim at this position."""
+        said = (_overall(trial.numbers) for trial in run.pooled)
+        return chance_words(claim, [each[index] for each in said if each[index:]], doubts)
 
     def nameable_targets(self, targets: Sequence[Target]) -> list[str]:
         own = [t.model_copy(update={"label": _own_label(targets, t)}) for t in branches(targets)[0]]
@@ -253,18 +256,12 @@ class GivenQuantity(Given):
         belief.percentiles_otherwise, belief.scenarios_otherwise = fails.percentiles, fails.scenarios
 
     def implications(self, answer: Answer, question: Asked) -> list[str]:
-        return [
-            f"If the condition {case}: {self.inner.implication(answer, question, span)}"
-            for span, case in enumerate(("holds", "fails"))
-        ]
-
-    def constrain(self, belief: Belief, question: Asked, clamp: float) -> list[str]:
-        return []
+        holds, fails = self.inner.implications(answer, question)
+        return [f"If the condition holds: {holds}", f"If the condition fails: {fails}"]
 
     def aggregate(self, run: WithTrials) -> None:
         condition, holds, fails = run.targets
-        self.inner.leave_out_other_units(run)
-        self.inner.pool_into((holds, fails), run)
+        self.inner.aggregate(run)
         chances = [Answer(probability=clip(trial.numbers[0], FLOOR, 1 - FLOOR)) for trial in run.pooled]
         (condition.probability,) = _SEPARATE.pool(chances)
         run.distribution = _mixture(condition.probability, holds.distribution, fails.distribution)
@@ -289,18 +286,13 @@ class GivenQuantity(Given):
             )
         return [claim]
 
-    def short_answer(self, run: Answered) -> str:
-        return self.inner.words_with_unit(self.main_claims(run)[0], run)
+    def overall_words(self, run: WithTrials, claim: Claim, index: int, doubts: Collection[str]) -> str:
+        return self.inner.claim_words(run, claim, None, doubts)
 
-    def headline(self, run: WithTrials) -> str:
-        doubts, (condition, *cases), words = self.warnings(run), run.targets, self.inner.claim_words
-        lines = [
-            f"- Overall: {words(run, self.main_claims(run)[0], None, doubts)}",
-            self.claim_lines([condition], [trial.numbers for trial in run.pooled], doubts),
-        ]
-        for span, case in enumerate(cases):
-            lines.append(f"- {markdown_literal(case.label)}: {words(run, case, span, doubts)}")
-        return "\n".join(lines)
+    def claim_words(self, run: WithTrials, claim: Claim, index: int, doubts: Collection[str]) -> str:
+        if index:
+            return self.inner.claim_words(run, claim, index - 1, doubts)
+        return super().claim_words(run, claim, 0, doubts)
 
     def trial_figures(self, run: WithTrials, index: int) -> list[tuple[Trial, float, str]]:
         return self.inner.trial_figures(run, index - 1) if index else super().trial_figures(run, 0)

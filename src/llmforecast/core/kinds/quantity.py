@@ -14,7 +14,7 @@ from llmforecast.common.fields import OutcomeValue
 from llmforecast.common.replies import PROBABILITY, TEXT, Schema, list_of, record
 from llmforecast.common.text import count, markdown_literal
 from llmforecast.core.belief import Answer, Belief, Scenario, Span
-from llmforecast.core.claims import Claim, FinalAnswer, Target
+from llmforecast.core.claims import CONDITION, Claim, FinalAnswer, Target
 from llmforecast.core.distribution import LEVELS, Distribution
 from llmforecast.core.fit import Fit
 from llmforecast.core.kinds.base import Answered, Asked, Kind, WithTrials
@@ -32,6 +32,7 @@ from llmforecast.core.quantity import (
 from llmforecast.core.trial import Trial
 
 _HINT = '[{"percentile": 1, "value": %s}, ... and so for ' + ", ".join(map(str, LEVELS[1:])) + "]"
+_IMPLIES = "Your answer implies these chances. Mend any that you do not believe."
 _MAX_SCENARIOS, _WEIGHT_SLACK = 12, 0.05
 _EXACT_LEVELS = (0.1, 50, 99.9)  # of a scenario with one value, so that no other value is impossible
 
@@ -70,18 +71,14 @@ class QuantityKind(Kind):
                 return Span(percentiles=_quantity(question).checked(span.percentiles))
             scenarios = _checked_scenarios(_quantity(question), span.scenarios)
         except InputError as error:
-            raise ReplyError(
-                f"{field.format('scenarios' if span.scenarios else 'percentiles')} {error}"
-            ) from None
+            name = "scenarios" if span.scenarios else "percentiles"
+            raise ReplyError(f"{field.format(name)} {error}") from None
         found = distribution_of([Answer(scenarios=scenarios)], question)
         return Span(percentiles=found.percentiles, scenarios=scenarios)
 
     def implications(self, answer: Answer, question: Asked) -> list[str]:
-        return [self.implication(answer, question, 0)]
-
-    def implication(self, answer: Answer, question: Asked, span: int) -> str:
-        chances = distribution_of([answer], question, span).chances_in_words()
-        return f"Your answer implies these chances. Mend any that you do not believe. {chances}."
+        found = (distribution_of([answer], question, span) for span in range(len(answer.spans)))
+        return [f"{_IMPLIES} {each.chances_in_words()}." for each in found]
 
     def unit_problem(self, answer: Answer, question: Asked) -> str | None:
         if _quantity(question).off_scale(answer.percentiles):
@@ -112,16 +109,13 @@ class QuantityKind(Kind):
         return date.fromisoformat(str(outcome)) if is_day else None
 
     def aggregate(self, run: WithTrials) -> None:
-        self.leave_out_other_units(run)
-        self.pool_into(run.claims, run)
-
-    def pool_into(self, claims: Sequence[Claim], run: WithTrials) -> None:
-        """Give each of the claims that have a distribution the pool of the trials' answers."""
+        self._leave_out_other_units(run)
+        claims = [target for target in run.targets if target.id != CONDITION] or run.claims
         for span, claim in enumerate(claims):
             if (pooled := distribution_of(run.pooled, run, span)) != claim.distribution:
                 claim.distribution, claim.calibrated_distribution, run.calibration = pooled, None, None
 
-    def leave_out_other_units(self, run: WithTrials) -> None:
+    def _leave_out_other_units(self, run: WithTrials) -> None:
         trials = run.answering
         for n, trial in enumerate(trials):
             others = [*trials[:n], *trials[n + 1 :]]
@@ -157,14 +151,12 @@ class QuantityKind(Kind):
         found = claims[0].final_distribution
         return FinalAnswer(distribution=found, percentiles=found.percentiles if found else [])
 
-    def short_answer(self, run: Answered) -> str:
-        return self.words_with_unit(run.claims[0], run)
-
-    def words_with_unit(self, claim: Claim, asked: Asked) -> str:
-        return claim.final_words.replace(" (", f" {_quantity(asked).unit}".rstrip() + " (", 1)
-
-    def headline(self, run: WithTrials) -> str:
-        return f"Forecast: {self.claim_words(run, run.claims[0], 0, self.warnings(run))}"
+    def short_answer(self, claims: Sequence[Claim], asked: Asked) -> str:
+        unit = f" {_quantity(asked).unit}".rstrip()
+        figures = (claim.final_words.replace(" (", f"{unit} (", 1) for claim in claims)
+        return " · ".join(
+            " ".join(pair).lstrip() for pair in zip(self.short_labels(claims), figures, strict=True)
+        )
 
     def claim_words(self, run: WithTrials, claim: Claim, span: int | None, doubts: Collection[str]) -> str:
         """A claim's final distribution in Markdown. The trials' medians for its `span` give the spread."""
