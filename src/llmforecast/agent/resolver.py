@@ -25,16 +25,7 @@ from llmforecast.common.errors import (
     contained,
 )
 from llmforecast.common.fields import Moment, OutcomeValue, Text
-from llmforecast.common.replies import (
-    TEXT,
-    Schema,
-    ask_json,
-    choice,
-    list_of,
-    record,
-    validated,
-    with_problem,
-)
+from llmforecast.common.replies import TEXT, Schema, choice, list_of, record, validated
 from llmforecast.common.tasks import gather_or_cancel
 from llmforecast.common.text import digest, one_line
 from llmforecast.common.usage import Usage
@@ -43,7 +34,6 @@ from llmforecast.core.quantity import NEVER, Quantity
 from llmforecast.core.question import Question
 from llmforecast.core.run import Run, RunHead
 from llmforecast.core.trial import Source
-from llmforecast.providers.base import Message
 from llmforecast.providers.prompts import Prompts
 from llmforecast.search.domains import addresses_in, known_address
 from llmforecast.settings.config import Config
@@ -405,12 +395,9 @@ class _Inquiry:
         prompts = Prompts.beside(__file__, "prompts/resolver")  # apart from those that `prompt_hash` covers
         is_last = len(values["queries"]) == _MAX_ROUNDS
         prompt = prompts.render("question", run=self.case.run, today=clock.today(), last=is_last, **values)
-
-        async def ask(problem: str | None) -> str:
-            messages = [Message("user", with_problem(prompt, problem))]
-            return (await self.model.chat(prompts.render(system), messages, self.meter, schema)).text
-
-        return await ask_json(ask, partial(validated, shape), repairs=1)
+        return await self.model.ask(
+            prompts.render(system), prompt, self.meter, schema, partial(validated, shape)
+        )
 
     async def _checked_all(self, all_said: Sequence[_Said]) -> tuple[list[Finding], dict[str, str]]:
         """The findings that pass, and by label why the others do not."""

@@ -19,6 +19,7 @@ TEXT: Schema = {"type": "string"}
 PROBABILITY: Schema = {"type": "number", "minimum": 0, "maximum": 1}
 T = TypeVar("T")
 M = TypeVar("M", bound=BaseModel)
+Reader = Callable[[dict[str, Any]], T]  # of a reply's object. It raises `ReplyError` with what to mend.
 _MAX_OBJECTS, _MAX_BLOCKS = 200, 10
 _OBJECT_START = re.compile(r'\{(?=\s*"|\s*\}\s*\Z)')
 _MORE_OF_AN_OBJECT = re.compile(r"\A[^{]*\}|\{[^{}]*:")
@@ -125,9 +126,7 @@ def validated(model: type[M], data: dict[str, Any]) -> M:
         raise ReplyError(explain(error)) from None
 
 
-async def ask_json(
-    ask: Callable[[str | None], Awaitable[str]], read: Callable[[dict[str, Any]], T], repairs: int
-) -> T:
+async def ask_json(ask: Callable[[str | None], Awaitable[str]], read: Reader[T], repairs: int) -> T:
     """What `read` makes of a reply's object. An unusable reply is sent back, up to `repairs` times.
 
     `ask` is given what was wrong with the last reply, or None at first.

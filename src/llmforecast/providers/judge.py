@@ -5,17 +5,17 @@ from __future__ import annotations
 import asyncio
 import hashlib
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from pydantic import BaseModel
 
 from llmforecast.common.errors import ForecastError, InputError, ReplyError, StopError
-from llmforecast.common.replies import Schema, ask_json, with_problem
+from llmforecast.common.replies import Reader, Schema
 from llmforecast.common.text import count
 from llmforecast.core.events import Listener, ignore
 from llmforecast.providers.model import Model
@@ -38,7 +38,7 @@ class JudgeRequest(Generic[T]):
     system: str
     prompt: str
     schema: Schema
-    read: Callable[[dict[str, Any]], T]
+    read: Reader[T]
 
 
 class _Judgement(BaseModel):
@@ -137,17 +137,12 @@ class JudgeModel:
         if (saved := saved_verdict(self._home, name, request)) is not None:
             self._verdicts[key] = saved
             return "reused"
-
-        async def ask(meter: Meter, problem: str | None) -> str:
-            prompt = with_problem(request.prompt, problem)
-            return (await self.model.summarize(request.system, prompt, meter, request.schema)).text
-
         try:
             async with self._runner.scheduler.slot(priority, self.meter) as meter:
                 if meter is None or self._failures >= _MAX_FAILURES:
                     return "unfinished"
-                self._verdicts[key], reply = await ask_json(
-                    partial(ask, meter), lambda data: (request.read(data), data), repairs=1
+                self._verdicts[key], reply = await self.model.ask(
+                    *key, meter, request.schema, lambda data: (request.read(data), data), cheap=True
                 )
             self._failures = 0
             text = to_json(_Judgement(judge=name, reply=reply).model_dump())

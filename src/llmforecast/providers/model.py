@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from llmforecast.common.errors import (
     ConfigError,
@@ -21,7 +21,7 @@ from llmforecast.common.errors import (
     UnreachableError,
     contained,
 )
-from llmforecast.common.replies import without_reasoning
+from llmforecast.common.replies import Reader, Schema, ask_json, with_problem, without_reasoning
 from llmforecast.common.usage import Usage
 from llmforecast.core.trial import Trial
 from llmforecast.net.retry import deadline, pacer_for, with_retries
@@ -31,6 +31,7 @@ from llmforecast.providers.catalog import price_at
 from llmforecast.settings.config import MAX_CONCURRENCY, ModelConfig
 from llmforecast.spending import Meter
 
+T = TypeVar("T")
 _MAX_UNREACHABLE = 20  # calls in a row, each after its retries; then a batch stops
 _MAX_FAILURES, _OUTAGE_SECONDS = 3, 60.0
 _MAX_LOST, _MAX_LOST_ROUNDS = 10, 3
@@ -167,9 +168,7 @@ class Model:
         with contained(self.provider.name):
             self.name = await self.provider.prepare(self.name)
 
-    async def step(
-        self, system: str, messages: Sequence[Message], schema: Mapping[str, Any], meter: Meter
-    ) -> Reply:
+    async def step(self, system: str, messages: Sequence[Message], schema: Schema, meter: Meter) -> Reply:
         """A belief step by the main model."""
         return await self._call(self._request(system, messages, schema), meter, is_step=True)
 
@@ -190,6 +189,19 @@ class Model:
             temperature=None,
         )
         return await self._call(request, meter, is_step=False)
+
+    async def ask(
+        self, system: str, prompt: str, meter: Meter, schema: Schema, read: Reader[T], *, cheap: bool = False
+    ) -> T:
+        """What `read` makes of a JSON reply by the main model, or the `cheap` one, with at most one repair."""
+
+        async def reply(problem: str | None) -> str:
+            text = with_problem(prompt, problem)
+            if cheap:
+                return (await self.summarize(system, text, meter, schema)).text
+            return (await self.chat(system, [Message("user", text)], meter, schema)).text
+
+        return await ask_json(reply, read, repairs=1)
 
     def _request(self, system: str, messages: Sequence[Message], schema: Mapping[str, Any] | None) -> Request:
         limit = self.max_output_tokens

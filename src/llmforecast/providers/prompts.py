@@ -78,7 +78,12 @@ class Prompts:
             untrusted=untrusted, from_today=from_today, number="{:.6g}".format, value=show
         )
         for name in self.own:
-            self._template(name)
+            try:
+                self._templates.get_template(name)
+            except jinja2.TemplateSyntaxError as error:
+                raise ConfigError(
+                    f"The prompt {name} has an error on line {error.lineno}: {error.message}"
+                ) from None
 
     @classmethod
     @cache
@@ -88,14 +93,6 @@ class Prompts:
 
     def render(self, name: str, /, **values: Any) -> str:
         try:
-            return self._template(f"{name}.md").render(values).strip()
+            return self._templates.get_template(f"{name}.md").render(values).strip()
         except jinja2.TemplateError as error:
             raise ConfigError(f"The prompt {name}.md cannot be filled in: {error}.") from None
-
-    def _template(self, file: str) -> jinja2.Template:
-        try:
-            return self._templates.get_template(file)
-        except jinja2.TemplateSyntaxError as error:
-            raise ConfigError(
-                f"The prompt {file} has an error on line {error.lineno}: {error.message}"
-            ) from None
