@@ -5,7 +5,6 @@ from urllib.parse import quote
 
 from llmforecast.agent.citations import mark_quotes
 from llmforecast.agent.research import Research
-from llmforecast.common.errors import ServiceError
 from llmforecast.common.text import one_line, percent, printable
 from llmforecast.core.belief import RECALLED, RESULT_ID, UNVERIFIED, Answer, Belief
 from llmforecast.core.run import Run
@@ -154,9 +153,7 @@ async def write_briefing(run: Run, research: Research, meter: Meter) -> str:
         if any(f"[{n}]" in note for note in notes)
     ]
     reply = await research.summarize("briefing", meter, headline=headline, notes=notes, sources=listed)
-    if not (text := _FENCE.sub("", printable(reply.text)).strip()):
-        raise ServiceError("Its reply ran past the output limit.")
-    text += " …" if reply.truncated else ""
+    text = _FENCE.sub("", printable(reply.text)).strip() + (" …" if reply.truncated else "")
     quotable = [q.text for trial in run.pooled for q in trial.stats.citations.quotes if q.found]
     quotable += [run.question, run.resolution_criteria, run.background, *(s.title for s in sources.sources)]
     text, _ = mark_quotes(text, [*quotable, *(target.label for target in run.targets)])

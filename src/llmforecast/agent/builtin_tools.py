@@ -29,9 +29,8 @@ _MAX_DAYS = 12
 def tools_for(research: Research, model: Model) -> list[AgentTool]:
     """The tools that a run's settings give to a model. A backtest has only those that are safe for it."""
     services = research.services
-    if (
-        services.single or model.profile.small
-    ):  # which can search again, given the steps, and no more than that
+    # Such a trial can search again, given the steps, and no more than that.
+    if services.single or model.profile.small:
         return [WEB_SEARCH] if research.engines and services.max_steps(model) > 1 else []
     tools = [WEB_SEARCH, READ_FILES] if research.engines else []
     if services.opens_addresses:

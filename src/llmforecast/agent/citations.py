@@ -240,17 +240,13 @@ def gives_value(text: str, value: float, unit: str = "") -> bool:
     )
 
 
-def _readings(number: str, unit: str | None) -> set[Decimal | str]:
+def _readings(number: str, unit: str | None) -> Iterator[Decimal]:
     """A number's value with a decimal point or a decimal comma, in the scale that follows it."""
     scale = _SCALES.get((unit or "").strip().lower(), 0)
-    found: set[Decimal | str] = set()
     for group, point in (",.", ".,"):
-        if (
-            re.fullmatch(rf"(?:\d{{1,3}}(?:\{group}\d{{3}})+|\d*)(?:\{point}\d+)?", number)
-            and len(number) < 30
-        ):
-            found.add(Decimal(number.replace(group, "").replace(point, ".")).scaleb(scale))
-    return found or {number}
+        form = rf"(?:\d{{1,3}}(?:\{group}\d{{3}})+|\d*)(?:\{point}\d+)?"
+        if len(number) < 30 and re.fullmatch(form, number):
+            yield Decimal(number.replace(group, "").replace(point, ".")).scaleb(scale)
 
 
 async def verify(belief: Belief, sources: Mapping[str, Source], texts: Texts, before: Citations) -> Citations:

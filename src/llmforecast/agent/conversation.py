@@ -250,9 +250,8 @@ class Conversation:
         reply = await self._model.step(state.system, state.messages, schema, self.meter)
         hidden = reply.usage.output_tokens if reply.native else 0
         state.messages.append(Message("assistant", reply.text.strip() or "(blank)", reply.native, hidden))
-        self._can_save_messages &= _is_json(
-            reply.native
-        )  # if not, a resumed trial goes on from its last belief
+        # Without its messages, a resumed trial goes on from its last belief.
+        self._can_save_messages &= _is_json(reply.native)
         state.tokens = reply.usage.input_tokens or state.tokens
         state.tokens += reply.usage.output_tokens or _tokens(reply.text)
         trial.served_model = reply.served_model or trial.served_model

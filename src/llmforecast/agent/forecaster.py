@@ -18,9 +18,9 @@ from llmforecast.agent.handover import (
     supervisor_opening,
     why_not_followed,
 )
-from llmforecast.agent.related_markets import anchored, find_markets, mark_priors
+from llmforecast.agent.related_markets import anchor, anchored, find_markets
 from llmforecast.agent.research import Research
-from llmforecast.agent.services import AUTO_LATER, Services, auto_trials
+from llmforecast.agent.services import AUTO_LATER, Services
 from llmforecast.agent.trial import TrialRunner
 from llmforecast.common.errors import (
     ConfigError,
@@ -125,7 +125,7 @@ class Forecaster:
         research, meter = Research(question, self.services), Meter(self.budget)
         await research.probe(meter)
         if self.services.anchors_on_markets:
-            research.question = anchored(question, mark_priors(question, await find_markets(research, meter)))
+            anchor(research, await find_markets(research, meter))
         trial = await TrialRunner(1, self.services.members.lead, research, meter, Opening(), self.emit).run()
         trial.usage = meter.usage
         if not trial.has_evidence:
@@ -208,10 +208,13 @@ class _Forecast:
             first = members.auto_first
             later = self._journal.values.get(f"trial {first + 1}")
             went_on = later and later.get("trial", {}).get("role") != "supervisor"
-            must_escalate = (
-                members.escalation and members.lead.profile.small
-            )  # whose agreement settles nothing
-            wanted = first + AUTO_LATER if went_on or must_escalate else auto_trials(self._run, trials, first)
+            # A small model's agreement settles nothing.
+            must_escalate = members.escalation and members.lead.profile.small
+            early = trials[:first]
+            is_unsettled = len(early) == first and (
+                not all(trial.answered for trial in early) or self._run.rules.disagree(early, self._run)
+            )
+            wanted = first + AUTO_LATER if went_on or must_escalate or is_unsettled else first
         return max(wanted, len(trials))
 
     def _wants_supervisor(self) -> bool:
@@ -285,8 +288,7 @@ class _Forecast:
         has_begun = self._trials or any(key.startswith("trial ") for key in self._journal.values)
         run.related_markets = await find_markets(research, self._meter)
         if services.anchors_on_markets and not has_begun:
-            run.related_markets = mark_priors(research.question, run.related_markets)
-            research.question = anchored(research.question, run.related_markets)
+            run.related_markets = anchor(research, run.related_markets)
             for claim, asked in zip(run.claims, research.question.claims, strict=True):
                 claim.prior = asked.prior
 

@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from functools import partial
 from typing import Any, Literal
 
 from llmforecast.agent.briefing import SourceList, all_figures, notes_of
@@ -16,6 +17,7 @@ from llmforecast.core.trial import CALCULATION_IDS, Source, Trial
 from llmforecast.spending import Meter
 
 _MAX_TRIALS, _MAX_REASON_CHARS = 3, 500
+_NUMBERED = re.compile(r"\[(\d{1,3})\]")  # a citation, as `SourceList.link` leaves it
 _SENTENCE_END = re.compile(r"(?<=[a-z0-9%)\]\"”]{2}[.!?]) (?=[A-Z])")
 
 
@@ -41,18 +43,15 @@ def supervisor_opening(run: Run) -> Opening:
 def notes_for_supervisor(run: Run) -> list[str]:
     """Each trial's notes. Its ids would mean other sources to the supervisor, so each is written out."""
 
-    def written_out(trial: Trial) -> str:
-        def source(key: str) -> str:
-            if not (found := trial.sources.get(key.lower())):
-                return "a source that was never retrieved"
-            if key.lower().startswith(CALCULATION_IDS):
-                return one_line(found.title, 80)
-            how = "read" if found.read else "snippet only"
-            return f"{one_line(found.title, 80)}, {found.published or 'undated'}, {how}, query: {found.query}"
+    def written_out(trial: Trial, match: re.Match[str]) -> str:
+        if not (source := trial.sources.get(key := match[0].lower())):
+            return "a source that was never retrieved"
+        if key.startswith(CALCULATION_IDS):
+            return one_line(source.title, 80)
+        how = "read" if source.read else "snippet only"
+        return f"{one_line(source.title, 80)}, {source.published or 'undated'}, {how}, query: {source.query}"
 
-        return RESULT_ID.sub(lambda match: source(match[0]), notes_of(trial, run))
-
-    return list(map(written_out, run.pooled))
+    return [RESULT_ID.sub(partial(written_out, trial), notes_of(trial, run)) for trial in run.pooled]
 
 
 def why_not_followed(trial: Trial) -> str | None:
@@ -73,20 +72,16 @@ def carried_from(last: Run) -> Carried:
     keys: dict[str, str] = {}
     sources: dict[str, Source] = {}
 
-    def renamed(trial: Trial) -> str:
-        def new_id(match: re.Match[str]) -> str:
-            if not (source := trial.sources.get(old := match[0].lower())):
-                return UNVERIFIED
-            key = keys.setdefault(source.key, f"earlier_1_result_{len(keys) + 1}")
-            kept = sources.setdefault(
-                key, Source(title=source.title, url=source.url, published=source.published)
-            )
-            kept.shown += [q.text for q in trial.stats.citations.quotes if q.found and q.source_id == old]
-            return key
+    def new_id(trial: Trial, match: re.Match[str]) -> str:
+        if not (source := trial.sources.get(old := match[0].lower())):
+            return UNVERIFIED
+        key = keys.setdefault(source.key, f"earlier_1_result_{len(keys) + 1}")
+        kept = sources.setdefault(key, Source(title=source.title, url=source.url, published=source.published))
+        kept.shown += [q.text for q in trial.stats.citations.quotes if q.found and q.source_id == old]
+        return key
 
-        return RESULT_ID.sub(new_id, notes_of(trial, last))
-
-    notes = [renamed(trial) for trial in last.pooled[:_MAX_TRIALS] if trial.steps]
+    trials = [trial for trial in last.pooled[:_MAX_TRIALS] if trial.steps]
+    notes = [RESULT_ID.sub(partial(new_id, trial), notes_of(trial, last)) for trial in trials]
     own = f"**The briefing of {last.date}, when the forecast was {markdown_literal(last.short_answer)}**\n\n"
     briefing = last.earlier_briefing or (last.briefing and own + last.briefing)
     return Carried(notes=notes, sources=sources, private=last.drew_on_private_sources, briefing=briefing)
@@ -148,12 +143,8 @@ async def explain(run: Run, research: Research, meter: Meter) -> str:
         reason = f"Forecast afresh, without the last forecast. {reason}"
     linked = sources.link(reason)
     text = linked.partition("\n")[0]
-    cited = list(dict.fromkeys(map(int, re.findall(r"\[(\d+)\]", text))))
-    cited = [n for n in cited if 0 < n <= len(sources.sources)]
-    follows.reason = re.sub(
-        r"\[(\d+)\]", lambda m: f"[{cited.index(int(m[1])) + 1}]" if int(m[1]) in cited else m[0], text
-    )
-    follows.sources = [
-        Link(title=sources.sources[n - 1].title, url=sources.sources[n - 1].url) for n in cited
-    ]
+    cited = list(dict.fromkeys(_NUMBERED.findall(text)))
+    follows.reason = _NUMBERED.sub(lambda match: f"[{cited.index(match[1]) + 1}]", text)
+    listed = (sources.sources[int(number) - 1] for number in cited)
+    follows.sources = [Link(title=source.title, url=source.url) for source in listed]
     return linked

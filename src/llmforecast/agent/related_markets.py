@@ -128,18 +128,20 @@ def _related(
     return [market for market in found if market.relation == "same"] + related[:_MAX_RELATED]
 
 
-def mark_priors(question: Question, markets: Sequence[RelatedMarket]) -> list[RelatedMarket]:
-    """The markets, with `is_prior` set on one that asks the same as each claim, real money before play money.
+def anchor(research: Research, markets: list[RelatedMarket]) -> list[RelatedMarket]:
+    """Make the price of a market that asks the same the prior of each claim, real money before play money.
 
-    None is marked if the question has a prior of its own, or if the prices break the rules of its kind.
+    Returns the markets, with `is_prior` set on those. Nothing changes if the question has a prior of its own, or if
+    the prices break the rules of its kind.
     """
     same = sorted((m for m in markets if m.relation == "same"), key=lambda m: m.platform != Gamma.platform)
     best = {market.target: market for market in reversed(same)}
     marked = [m.model_copy(update={"is_prior": best.get(m.target) is m}) for m in markets]
     with suppress(InputError):
-        if all(claim.prior is None for claim in question.claims) and anchored(question, marked):
+        if all(claim.prior is None for claim in research.question.claims):
+            research.question = anchored(research.question, marked)
             return marked
-    return list(markets)
+    return markets
 
 
 def anchored(question: Question, markets: Sequence[RelatedMarket]) -> Question:

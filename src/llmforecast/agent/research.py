@@ -102,6 +102,8 @@ class Research:
                     raise
         if model is not members.lead:
             meter.warn(f"{model.summarizer} stood in as the summarizer. {members.lead.fault}")
+        if not reply.text.strip():
+            raise ServiceError("Its reply ran past the output limit.")
         return reply
 
     async def probe(self, meter: Meter) -> None:

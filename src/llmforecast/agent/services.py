@@ -19,7 +19,6 @@ from llmforecast.common.text import digest, one_line
 from llmforecast.common.usage import Usage
 from llmforecast.core.claims import Claim
 from llmforecast.core.question import Question
-from llmforecast.core.run import RunHead
 from llmforecast.core.trial import Trial
 from llmforecast.library.store import Library, open_library
 from llmforecast.net.services import Connected
@@ -55,15 +54,6 @@ _PAGES, _PAGE = 6, Usage(input_tokens=6_000, output_tokens=500)
 
 def lacks_prior(claims: Sequence[Claim | Question], config: Config) -> bool:
     return bool(config.escalate) and all(claim.prior is None for claim in claims)
-
-
-def auto_trials(asked: RunHead, trials: Sequence[Trial], first: int = AUTO_FIRST) -> int:
-    """How many trials `auto` wants, given those that have ended: more if the first fail or disagree."""
-    early = trials[:first]
-    unsettled = len(early) == first and (
-        not all(trial.answered for trial in early) or asked.rules.disagree(early, asked)
-    )
-    return first + AUTO_LATER * unsettled
 
 
 class Members:

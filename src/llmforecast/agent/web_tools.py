@@ -128,11 +128,10 @@ async def _extract(call: ToolCall, key: str | None, source: Source, instruction:
         reply = await research.summarize(
             "extract", call.meter, page=shown, instruction=instruction, wall=wall
         )
-        if not (text := reply.text.strip()[: limit // 4]):
-            raise ServiceError("Its reply ran past the output limit.")
     except ServiceError as error:
         call.meter.warn(f"The summarizer failed on a page. {error}")
         raise
+    text = reply.text.strip()[: limit // 4]
     if wall and text.lstrip("*`\"' ").upper().startswith(wall):
         raise ServiceError("The site showed a bot check, a wall or an empty shell in place of the page.")
     text, quotes = mark_quotes(text, [page.text, source.title])
