@@ -6,7 +6,17 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
-from llmforecast.common.fields import Day, Moment, Outcome, Probability, Record, Text, outcome_in_words
+from llmforecast.common.errors import InputError
+from llmforecast.common.fields import (
+    Day,
+    Moment,
+    Outcome,
+    Probability,
+    Record,
+    Text,
+    outcome_in_words,
+    parse_outcome,
+)
 from llmforecast.common.text import digest, one_line, percent
 from llmforecast.core.belief import Answer
 from llmforecast.core.distribution import Distribution
@@ -16,6 +26,7 @@ Side = Literal["yes", "no"]
 DEFAULT_CATEGORY = "general"
 OUTCOME_FIELDS = ("outcome", "resolved_on", "labelled")
 CONDITION, BRANCHES = "condition", ("if", "if-not")  # the ids of a conditional question's targets
+CHOICE = "do:"  # how the ids of a decision's targets begin
 
 
 class Book(Record):
@@ -194,6 +205,16 @@ class Target(Claim):
     label: Text
     closes_at: Moment | None = None
     ladder: int | None = None
+
+    @model_validator(mode="after")
+    def _yes_or_no(self) -> Self:
+        # A branch's or a choice's outcome may be a number or a date.
+        if self.id not in BRANCHES and not self.id.startswith(CHOICE):
+            try:
+                self.outcome = parse_outcome(self.outcome)
+            except InputError as error:
+                raise ValueError(f"outcome {error}") from None
+        return self
 
 
 class FinalAnswer(Answer):

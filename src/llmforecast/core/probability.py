@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from statistics import fmean, median
+from statistics import NormalDist, fmean, median
 
 EPSILON = 1e-4
 _OUTLIER_SHARE, _NEVER_AN_OUTLIER = 0.2, 0.05
@@ -50,3 +50,11 @@ def move_size(before: float, after: float) -> float:
     """A change as a multiple of the least that counts: 5 points, or over 1 point that changes the odds by half."""
     points, in_odds = abs(after - before), abs(logit(clip(after)) - logit(clip(before))) / math.log(1.5)
     return round(max(points / 0.05, min(in_odds, points / 0.01)), 9)
+
+
+def wilson(rate: float, n: float) -> tuple[float, float]:
+    """The 95% score interval of a rate seen in `n` independent cases (Wilson 1927)."""
+    z2 = NormalDist().inv_cdf(0.975) ** 2
+    centre = (rate + z2 / (2 * n)) / (1 + z2 / n)
+    half = math.sqrt(z2 * (rate * (1 - rate) / n + z2 / (4 * n * n))) / (1 + z2 / n)
+    return max(0.0, min(centre - half, rate)), min(1.0, max(centre + half, rate))

@@ -11,12 +11,12 @@ from llmforecast.common.fields import outcome_in_words
 from llmforecast.common.replies import TEXT, choice, record
 from llmforecast.common.text import count
 from llmforecast.core.claims import Target
+from llmforecast.core.probability import wilson
 from llmforecast.core.run import Run
 from llmforecast.evals.champs import mean_of_known
 from llmforecast.providers.judge import JudgeModel, JudgeRequest
 from llmforecast.providers.prompts import Prompts
 from llmforecast.spending import Meter
-from llmforecast.stats.scores import wilson
 
 _BATCH_SIZE = 8
 

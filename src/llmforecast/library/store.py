@@ -18,8 +18,8 @@ from pydantic import TypeAdapter
 
 from llmforecast.common.errors import InputError, StoreError
 from llmforecast.common.text import printable
+from llmforecast.core.probability import wilson
 from llmforecast.sources.forecastbench import fill_dates, is_market
-from llmforecast.stats.scores import wilson
 from llmforecast.store.files import check_format
 
 OWN = "run"

@@ -2,12 +2,11 @@
 
 import math
 from dataclasses import dataclass, field
-from statistics import NormalDist
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from llmforecast.core.probability import EPSILON
+from llmforecast.core.probability import EPSILON, wilson
 
 BINS = 10
 Floats = NDArray[np.float64]
@@ -49,14 +48,6 @@ def log_loss(p: ArrayLike, y: ArrayLike, weights: Floats | None = None) -> float
 def brier_index(brier: float) -> float:
     """100 (1 - √Brier), as on ForecastBench: 100 is perfect, and always saying 50% scores 50."""
     return 100 * (1 - math.sqrt(brier))
-
-
-def wilson(rate: float, n: float) -> tuple[float, float]:
-    """The 95% score interval of a rate seen in `n` independent cases (Wilson 1927)."""
-    z2 = NormalDist().inv_cdf(0.975) ** 2
-    centre = (rate + z2 / (2 * n)) / (1 + z2 / n)
-    half = math.sqrt(z2 * (rate * (1 - rate) / n + z2 / (4 * n * n))) / (1 + z2 / n)
-    return max(0.0, min(centre - half, rate)), min(1.0, max(centre + half, rate))
 
 
 def reliability_table(p: ArrayLike, y: ArrayLike, weights: Floats | None = None) -> list[Bin]:

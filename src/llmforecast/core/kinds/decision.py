@@ -9,12 +9,11 @@ from llmforecast.common.fields import OutcomeValue
 from llmforecast.common.replies import Schema, list_of, record
 from llmforecast.common.text import count, markdown_literal, normalised, one_line
 from llmforecast.core.belief import Answer, Belief, Span
-from llmforecast.core.claims import Claim, FinalAnswer, Target, label_of
+from llmforecast.core.claims import CHOICE, Claim, FinalAnswer, Target, label_of
 from llmforecast.core.kinds.base import Answered, Asked, Kind, WithTrials
 from llmforecast.core.kinds.quantity import DateKind, NumberKind, QuantityKind, distribution_of
 from llmforecast.core.quantity import value_of
 
-_CHOICE = "do:"  # how the ids of a decision's targets begin
 _HOW = (
     "Each target is a choice that the user may make. For each, suppose that the user makes it, and no other,\n"
     "whatever they would otherwise have done. Count only what the choice causes: that it was made tells you\n"
@@ -29,7 +28,7 @@ def choices(decisions: Sequence[str]) -> list[Target]:
     if not all(labels):
         raise InputError("A choice in `decisions` is empty.")
     labels = [f"Not: {labels[0]}", *labels] if len(labels) == 1 else labels
-    return [Target(id=f"{_CHOICE}{n}", label=label) for n, label in enumerate(labels, 1)]
+    return [Target(id=f"{CHOICE}{n}", label=label) for n, label in enumerate(labels, 1)]
 
 
 def _open(targets: Sequence[Target]) -> list[int]:
@@ -46,7 +45,7 @@ class Decision(Kind):
     caption, noun = "The answer if each choice is made.", "Choice"
 
     def check_question(self, targets: Sequence[Target], prior: float | None) -> None:
-        if len(targets) < 2 or not all(target.id.startswith(_CHOICE) for target in targets):
+        if len(targets) < 2 or not all(target.id.startswith(CHOICE) for target in targets):
             raise ValueError("The targets of a decision are made by `decisions`: use that")
 
     def check_outcomes(self, targets: Sequence[Target]) -> None:
