@@ -1,5 +1,4 @@
 import asyncio
-import os
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -8,7 +7,7 @@ import pytest
 
 from llmforecast.settings.config import Limits
 from llmforecast.spending import Meter, WorkPool
-from llmforecast.store.files import LOCKS, ensure_writable, write_atomically
+from llmforecast.store.files import LOCKS
 from llmforecast.store.runs import RunStore
 
 
@@ -54,20 +53,6 @@ def test_another_process_run_is_found_where_lock_files_vanish_on_release(tmp_pat
     (tmp_path / LOCKS / "abc.lock").unlink(missing_ok=True)
     with mine.claim("abc") as found:
         assert found == path
-
-
-def test_only_our_own_old_drafts_are_cleared_away(tmp_path, monkeypatch):
-    with monkeypatch.context() as killed:
-        for step in ("replace", "unlink"):
-            killed.setattr(type(tmp_path), step, lambda *_: None)
-        for name in ("old", "new"):
-            write_atomically(tmp_path / name, "{}")
-    (old,), (new,), foreign = tmp_path.glob(".old*"), tmp_path.glob(".new*"), tmp_path / ".notes.1234abcd.tmp"
-    foreign.touch()
-    for path in (old, foreign):
-        os.utime(path, (0, 0))
-    ensure_writable(tmp_path)
-    assert [path.exists() for path in (old, new, foreign)] == [False, True, True]
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows has no such limit")

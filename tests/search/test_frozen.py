@@ -5,7 +5,7 @@ import pytest
 from llmforecast import aggregate_forecasts
 from llmforecast.common.errors import ConfigError
 from llmforecast.search.offline import FrozenSearch
-from llmforecast.store.runs import Evidence, EvidenceItem, write_evidence
+from llmforecast.store.runs import Evidence, EvidenceItem, add_evidence
 from llmforecast.testing import ScriptedProvider, belief
 from tests.search.asking import read, search
 
@@ -17,7 +17,7 @@ MARCH, APRIL = datetime(2026, 3, 5, 12, tzinfo=UTC), datetime(2026, 4, 5, 12, tz
 def store(home):
     def write(run_id, retrieved_at, *items, as_of=None):
         items = [EvidenceItem(**{"url": URL, "retrieved_at": retrieved_at} | item) for item in items]
-        write_evidence(home / "runs", Evidence(run_id=run_id, question="Q?", as_of=as_of, items=items))
+        add_evidence(home / "runs", Evidence(run_id=run_id, question="Q?", as_of=as_of, items=items))
         return FrozenSearch(home)
 
     return write

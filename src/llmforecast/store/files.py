@@ -9,7 +9,6 @@ import json
 import os
 import secrets
 import tempfile
-import time
 import zlib
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -29,8 +28,6 @@ from llmforecast.settings.env import default_home
 
 M = TypeVar("M", bound=BaseModel)
 R = TypeVar("R", bound=RunHead)
-_DRAFT = ".llmforecast.tmp"
-_ABANDONED_SECONDS = 3600
 LOCKS = ".locks"
 _STRIPES = 64
 
@@ -43,32 +40,34 @@ def cannot_write(path: Path, error: OSError) -> StoreError:
     return StoreError(f"Cannot write {path}: {error.strerror or error}. {remedy}.")
 
 
-def ensure_writable(folder: Path) -> None:
-    """Fail before money is spent on results that could not be kept, and delete the drafts of killed processes."""
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Surround the making of a file. Its folder is made first, and any failure is raised as a `StoreError`."""
     try:
-        folder.mkdir(parents=True, exist_ok=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield
+    except OSError as error:
+        raise cannot_write(path, error) from None
+
+
+def ensure_writable(folder: Path) -> None:
+    """Fail before money is spent on results that could not be kept."""
+    with writing(folder):
+        folder.mkdir(exist_ok=True)
         with tempfile.TemporaryFile(dir=folder, buffering=0) as probe:
             probe.write(b"\n")
-    except OSError as error:
-        raise cannot_write(folder, error) from None
-    for draft in folder.glob(f".*{_DRAFT}"):
-        with suppress(OSError):
-            if time.time() - draft.stat().st_mtime > _ABANDONED_SECONDS:  # else its process may be alive
-                draft.unlink()
 
 
 def write_atomically(path: Path, text: str | bytes, mode: int = 0o666) -> None:
     """Write a file so that after any crash it holds either its old content or all of the new."""
-    draft = path.with_name(f".{path.name[:100]}.{secrets.token_hex(4)}{_DRAFT}")
+    draft = path.with_name(f".{path.name[:100]}.{secrets.token_hex(4)}.llmforecast.tmp")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
-            file.write(text if isinstance(text, bytes) else text.encode("utf-8", "replace"))
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    except OSError as error:
-        raise cannot_write(path, error) from None
+        with writing(path):
+            with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+                file.write(text if isinstance(text, bytes) else text.encode("utf-8", "replace"))
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(path)
     finally:
         with suppress(OSError):
             draft.unlink()
@@ -101,21 +100,24 @@ def _merged(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
             if data[name] is None:
                 data[name] = value
             elif value not in (None, data[name]):
-                raise InputError(f"gives {name!r} twice with different values: keep one.")
+                raise ValueError(f"it gives {name!r} twice with different values, so keep one")
     return data
 
 
-def parse_json(text: str, origin: object) -> Any:
-    """The data in JSON text. `origin` names the text in the message of an error."""
+@contextmanager
+def parsing_json(origin: object) -> Iterator[None]:
+    """Surround the parsing of JSON, so that a failure is raised as an `InputError` that names `origin`."""
     try:
+        yield
+    except RecursionError:
+        raise InputError(f"{origin} is nested too deeply to be read.") from None
+    except ValueError as error:
+        raise InputError(f"{origin} is not valid JSON: {error}.") from None
+
+
+def parse_json(text: str, origin: object) -> Any:
+    with parsing_json(origin):
         return json.loads(text, object_pairs_hook=_merged)
-    except InputError as error:
-        raise InputError(f"{origin} {error}") from None
-    except json.JSONDecodeError as error:
-        where = f"line {error.lineno}, column {error.colno}"
-        raise InputError(f"{origin} is not valid JSON ({where}: {error.msg}).") from None
-    except (RecursionError, ValueError):
-        raise InputError(f"{origin} is nested too deeply, or holds a number too long, to be read.") from None
 
 
 def check_format(path: Path, found: int, newest: int) -> None:
@@ -127,8 +129,6 @@ def read_versioned(path: Path, model: type[M], newest: int) -> M:
     """A stored record of format `newest` or older."""
     data = parse_json(read_text(path), path)
     version = data.get("format") if isinstance(data, dict) else None
-    if isinstance(version, str) and version.isdecimal():
-        version = int(version[:9])
     if not isinstance(version, int):
         raise InputError(f"{path} has no format number, so llmforecast did not write it.")
     check_format(path, version, newest)
@@ -149,23 +149,16 @@ class BusyError(ForecastError):
     """Another process, or another task of this one, is doing this work."""
 
 
-@contextmanager
-def _held(path: Path, timeout: float) -> Iterator[None]:
-    lock = FileLock(path, thread_local=False)
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        lock.acquire(timeout, poll_interval=0.005)
-    except Timeout:
-        raise BusyError(f"Another process is working on {path.stem}: wait for it, or stop it.") from None
-    except OSError as error:
-        raise cannot_write(path, error) from None
-    try:
-        yield
-    finally:
-        lock.release()
+def _held(path: Path, timeout: float) -> AbstractContextManager[object]:
+    """Take a lock, which is released when the result's block ends."""
+    with writing(path):
+        try:
+            return FileLock(path, thread_local=False).acquire(timeout, poll_interval=0.005)
+        except Timeout:
+            raise BusyError(f"Another process is working on {path.stem}: wait for it, or stop it.") from None
 
 
-def run_lock(path: Path) -> AbstractContextManager[None]:
+def run_lock(path: Path) -> AbstractContextManager[object]:
     """Wait for the right to make a short edit to one file. Files share locks, so hold one at a time."""
     return _held(path.parent / LOCKS / f"edit-{zlib.crc32(path.name.encode()) % _STRIPES}.lock", -1)
 
@@ -174,8 +167,12 @@ def run_lock(path: Path) -> AbstractContextManager[None]:
 def edit_json(path: Path) -> Iterator[dict[str, Any]]:
     """Edit a run's JSON itself, in its own format: the record types would drop what they do not know."""
     with run_lock(path):
-        yield (data := parse_json(read_text(path), path))
-        write_atomically(path, to_json(data))
+        text = read_text(path)
+        yield (data := parse_json(text, path))
+        if data != parse_json(text, path):
+            # Unlike `to_json`, this keeps the infinities and lone surrogates that the file may hold.
+            edited = json.dumps(data, indent=2, ensure_ascii=False) + "\n"
+            write_atomically(path, edited.encode("utf-8", "backslashreplace"))
 
 
 @contextmanager
@@ -184,11 +181,9 @@ def claim(folder: Path, name: str) -> Iterator[bool]:
     path = folder / LOCKS / f"{name}.lock"
     mark = path.with_suffix(".taken")  # not the lock's own file, which some systems delete on release
     with _held(path, 0):
-        try:
-            if not (before := mark.exists()):
+        if not (before := mark.exists()):
+            with writing(mark):
                 mark.touch()
-        except OSError as error:
-            raise cannot_write(mark, error) from None
         yield before
 
 

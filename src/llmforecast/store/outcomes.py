@@ -1,11 +1,11 @@
 """A question's one resolution: how its runs share it, and the one function that writes it."""
 
-import json
 import logging
 from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from datetime import date, timedelta
 from pathlib import Path
+from typing import Any
 
 from llmforecast.common import clock
 from llmforecast.common.dates import day_setting
@@ -13,12 +13,12 @@ from llmforecast.common.errors import InputError
 from llmforecast.common.fields import OutcomeValue, outcome_in_words
 from llmforecast.common.grouping import grouped
 from llmforecast.common.text import normalised, one_line
-from llmforecast.core.claims import Claim, Labelled, Target
+from llmforecast.core.claims import OUTCOME_FIELDS, Claim, Labelled, Target
 from llmforecast.core.events import Listener, Notice
 from llmforecast.core.migrations import migrate
 from llmforecast.core.question import Question
 from llmforecast.core.run import RunHead
-from llmforecast.store.files import parse_json, read_run, read_text, run_lock, write_atomically
+from llmforecast.store.files import edit_json, read_run
 
 log = logging.getLogger(__name__)
 
@@ -161,25 +161,25 @@ def set_outcomes(
     """
     paths = list(dict.fromkeys(path.resolve() for path in paths))  # a link stays a link
     runs = [read_run(path, RunHead) for path in paths]
-    labels = runs[0].labels
-    asked = _by_label(runs[0], answers)
-    _apply(first := runs[0], asked, overwrite)
+    first = runs[0]
+    asked = _by_label(first, answers)
+    _apply(first, asked, overwrite)
     same = {run.path for group in _askings(runs) if any(run is first for run in group) for run in group}
-    paths, runs = [path for path in paths if path in same], [run for run in runs if run.path in same]
     for run in runs[1:]:
-        _apply(run, asked, overwrite)  # so that any contradiction is raised before the first write
-    changes: dict[str, Change] = {}
-    for place, path in enumerate(paths):
-        with run_lock(path):
-            run = runs[place] = read_run(path, RunHead)
-            if made := _apply(run, asked, overwrite):
-                _save(path, {index: run.claims[index] for index in made})
+        if run.path in same:
+            _apply(run, asked, overwrite)  # so that any contradiction is raised before the first write
+    written, changes = list[RunHead](), dict[str, Change]()
+    for path in (path for path in paths if path in same):
+        with edit_json(path) as data:
+            written.append(run := read_run(path, RunHead))
+            made = _apply(run, asked, overwrite)
+            _write_outcomes(data, {index: run.claims[index] for index in made})
         for change in made.values():
             label = normalised(change.label or "")
             if label not in changes or (changes[label].replaced is None and change.replaced is not None):
                 changes[label] = change
-    in_order = [changes[label] for label in labels if label in changes]
-    return Resolution(runs[0], in_order, list(dict.fromkeys(run.id for run in runs)))
+    in_order = [changes[label] for label in first.labels if label in changes]
+    return Resolution(written[0], in_order, list(dict.fromkeys(run.id for run in written)))
 
 
 def with_outcomes(
@@ -241,18 +241,15 @@ def _claims_meant(run: RunHead, name: str | None, answer: NewOutcome) -> Sequenc
         )
     if meant := run.rules.match_targets(run.targets, name):
         return meant
-    choices = one_line(", ".join(f"{target.id} ({target.label})" for target in run.targets), 400)
-    if name is None:
-        raise InputError(
-            f"Run {run.id} has several targets: give what happened, or name one with `target`.\nThey are {choices}."
-        )
-    wanted = name.strip().casefold()
+    wanted = (name or "").strip().casefold()
     spellings = [(t.id, t.label, f"id:{t.id}", f"label:{t.label}") for t in run.targets]
     found = [index for index, own in enumerate(spellings) if wanted in map(str.casefold, own)]
     if len(found) > 1:
         raise InputError(f"{name!r} names more than one target: write id:{name} or label:{name}.")
     if not found:
-        raise InputError(f"Run {run.id} has no target {one_line(name, 60)!r}.\nChoose from {choices}.")
+        fault = f"no target {one_line(name, 60)!r}" if name else "several targets"
+        choices = one_line(", ".join(f"{target.id} ({target.label})" for target in run.targets), 400)
+        raise InputError(f"Run {run.id} has {fault}: give what happened, or a `target` among {choices}.")
     return found
 
 
@@ -294,21 +291,18 @@ def _change(run: RunHead, index: int, answer: NewOutcome, implied_by: str | None
     return change
 
 
-def _save(path: Path, changed: Mapping[int, Claim]) -> None:
-    """Edit the JSON itself, in its own format: the record types would drop what they do not know."""
-    data = parse_json(read_text(path), path)
+def _write_outcomes(data: dict[str, Any], changed: Mapping[int, Claim]) -> None:
+    """Put the outcomes of these claims, by position, in a run's JSON."""
     current = migrate(data)
     claims = current.get("targets") or [current]
-    marks = {n: claim.labelled for n, claim in changed.items() if claim.labelled or claims[n].get("labelled")}
-    if marks:  # which only today's format can be trusted to hold
-        data = current
-    claims = data.get("targets") or [data]
+    marked = {n for n, claim in changed.items() if claim.labelled or claims[n].get("labelled")}
+    # Only today's format can be trusted to hold a mark.
+    if marked and current is not data:
+        data.clear()
+        data |= current
     for index, claim in changed.items():
-        claims[index] |= {"outcome": claim.outcome, "resolved_on": claim.resolved_on}
-    for index, mark in marks.items():
-        claims[index]["labelled"] = mark and mark.model_dump()
-    text = json.dumps(data, indent=2, ensure_ascii=False, default=date.isoformat) + "\n"
-    write_atomically(path, text.encode("utf-8", "backslashreplace").decode())  # keeps lone surrogates
+        fields = set(OUTCOME_FIELDS) if index in marked else {"outcome", "resolved_on"}
+        (data.get("targets") or [data])[index] |= claim.model_dump(mode="json", include=fields)
 
 
 def record_row_outcomes(run: RunHead, question: Question, of_rows: Set[Path | None], emit: Listener) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import itertools
 import json
 import logging
 import math
@@ -27,13 +28,13 @@ from llmforecast.common.text import slug
 from llmforecast.core.claims import OUTCOME_FIELDS
 from llmforecast.core.run import Run, RunHead, RunInfo
 from llmforecast.store.files import (
-    cannot_write,
     claim,
     read_run,
     read_versioned,
     run_lock,
     to_json,
     write_atomically,
+    writing,
 )
 from llmforecast.store.outcomes import share_outcomes
 from llmforecast.version import VERSION
@@ -108,46 +109,45 @@ def _scan(folder: Path, names: Sequence[str]) -> tuple[list[IndexEntry], dict[st
     return [*valid.values(), *fresh], unreadable
 
 
-def file_stamp(path: str) -> str:
-    """What changes with every edit. Empty for a file so new that a second edit could get the same time."""
+def file_stamp(path: str | Path, *, even_if_new: bool = False) -> str:
+    """What changes with every edit. By default it is empty for a file so new that two edits could get one time."""
     try:
         stat = os.stat(path)  # noqa: PTH116, since a Path for each of many files is slow
     except OSError:
         return ""
     tick = 0.02 if stat.st_mtime_ns % 10**9 else 2.0  # some file systems count in seconds
-    if abs(time.time() - stat.st_mtime) < tick:
+    if abs(time.time() - stat.st_mtime) < tick and not even_if_new:
         return ""
     return f"{stat.st_mtime_ns} {stat.st_ctime_ns} {stat.st_size} {stat.st_ino}"
 
 
 def _load(path: Path) -> list[IndexEntry]:
-    try:
-        with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=rw", uri=True, timeout=1)) as db:
-            rows = [(IndexEntry(*row[:-1]), row[-1]) for row in db.execute("SELECT * FROM runs")]
-    except (sqlite3.Error, TypeError, ValueError) as error:
-        _discard_if_damaged(path, error)
-        return []
+    uri, rows = f"{path.absolute().as_uri()}?mode=rw", []
+    with _as_cache(path), closing(sqlite3.connect(uri, uri=True, timeout=1)) as db:
+        rows = [(IndexEntry(*row[:-1]), row[-1]) for row in db.execute("SELECT * FROM runs")]
     return [entry for entry, checksum in rows if entry.checksum() == checksum]
 
 
 def _store(path: Path, fresh: Sequence[IndexEntry], gone: Sequence[str]) -> None:
+    with _as_cache(path), closing(sqlite3.connect(path, timeout=1)) as db, db:
+        db.execute("PRAGMA synchronous = OFF")
+        db.execute(f"CREATE TABLE IF NOT EXISTS {_TABLE}")
+        db.executemany("DELETE FROM runs WHERE name = ?", zip(gone))
+        for entry in fresh:
+            with suppress(UnicodeEncodeError):  # a name that is not text
+                db.execute(_INSERT, (*entry, entry.checksum()))
+
+
+@contextmanager
+def _as_cache(path: Path) -> Iterator[None]:
+    """Surround a use of the index. A failure is passed over, and a damaged index is deleted."""
     try:
-        with closing(sqlite3.connect(path, timeout=1)) as db, db:
-            db.execute("PRAGMA synchronous = OFF")
-            db.execute(f"CREATE TABLE IF NOT EXISTS {_TABLE}")
-            db.executemany("DELETE FROM runs WHERE name = ?", zip(gone))
-            for entry in fresh:
-                with suppress(UnicodeEncodeError):  # a name that is not text
-                    db.execute(_INSERT, (*entry, entry.checksum()))
-    except sqlite3.Error as error:
-        _discard_if_damaged(path, error)
-
-
-def _discard_if_damaged(path: Path, error: Exception) -> None:
-    log.debug("the index %s is not used: %r", path, error)
-    if getattr(error, "sqlite_errorcode", None) not in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_CANTOPEN):
-        with suppress(OSError):
-            path.unlink()
+        yield
+    except (sqlite3.Error, TypeError, ValueError) as error:
+        log.debug("the index %s is not used: %r", path, error)
+        if getattr(error, "sqlite_errorcode", None) not in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_CANTOPEN):
+            with suppress(OSError):
+                path.unlink()
 
 
 @dataclass(frozen=True)
@@ -236,9 +236,6 @@ class RunStore:
         found = (heads[max(same, key=originality).name] for same in chosen)
         return RunSet(sorted(found, key=lambda run: (run.created_at, run.update_number)), unreadable)
 
-    def load_all(self) -> list[Run]:
-        return load_readable(self.query().runs)
-
     def find(self, reference: str) -> RunHead:
         """A run by its path, its file name or the start of its id. A question's id gives its latest answer."""
         for path in (Path(reference), self.folder / reference):
@@ -310,17 +307,17 @@ class RunWriter:
         self._run = run
         self._path = store.path_for(run)
         self._lock = threading.Lock()
-        self._taken = 0
+        self._serials = itertools.count(1)
         self._written = 0.0
-        self._stamp: tuple[int, int] | None = None
+        self._stamp = ""
         self._edits: list[dict[str, Any]] = []
 
     def save(self) -> None:
-        self._write(*self._snapshot())
+        self._write(next(self._serials), self._run.as_json())
 
     async def save_in_background(self) -> None:
         """As `save`, without holding up other tasks while the disk works."""
-        await asyncio.to_thread(self._write, *self._snapshot())
+        await asyncio.to_thread(self._write, next(self._serials), self._run.as_json())
 
     def discard(self) -> None:
         """Delete the file of a run that holds nothing, and write it no more."""
@@ -328,33 +325,22 @@ class RunWriter:
             self._written, self._run.path = math.inf, None
             self._path.unlink()
 
-    def _snapshot(self) -> tuple[int, dict[str, Any]]:
-        self._taken += 1
-        return self._taken, self._run.as_json()
-
     def _write(self, serial: int, record: dict[str, Any]) -> None:
         with self._lock, run_lock(self._path):
             if serial > self._written:
                 self._keep_outcomes(record)
                 write_atomically(self._path, to_json(record))
-                self._written, self._stamp, self._run.path = serial, _stamp(self._path), self._path
+                self._written, self._run.path = serial, self._path
+                self._stamp = file_stamp(self._path, even_if_new=True)
 
     def _keep_outcomes(self, record: dict[str, Any]) -> None:
         """Carry over the file's outcomes, since someone may resolve the run while it is being made."""
-        if _stamp(self._path) != self._stamp:
+        if file_stamp(self._path, even_if_new=True) != self._stamp:
             with suppress(InputError):
                 claims = read_run(self._path, RunHead).claims
                 self._edits = [c.model_dump(mode="json", include=set(OUTCOME_FIELDS)) for c in claims]
         for part, edit in zip(record["targets"] or [record], self._edits, strict=False):
             part.update(edit)
-
-
-def _stamp(path: Path) -> tuple[int, int] | None:
-    try:
-        stat = path.stat()
-    except OSError:
-        return None
-    return stat.st_mtime_ns, stat.st_size
 
 
 def delete_runs(store: RunStore, reference: str) -> list[Path]:
@@ -384,11 +370,8 @@ def _to_trash(path: Path, folder: Path) -> Path:
     new = folder / "trash" / path.relative_to(folder)
     if new.exists():  # a run that is made again has the same name
         new = new.with_name(f"{secrets.token_hex(2)}-{new.name}")
-    try:
-        new.parent.mkdir(parents=True, exist_ok=True)
+    with writing(new):
         return path.rename(new)
-    except OSError as error:
-        raise cannot_write(new, error) from None
 
 
 EVIDENCE_FORMAT = 1
@@ -424,10 +407,6 @@ def read_evidence(path: Path) -> Evidence:
     return read_versioned(path, Evidence, EVIDENCE_FORMAT)
 
 
-def write_evidence(runs: Path, evidence: Evidence) -> None:
-    write_atomically(evidence_path(runs, evidence.run_id), to_json(evidence.model_dump(mode="json")))
-
-
 def add_evidence(runs: Path, more: Evidence) -> None:
     """Join evidence to what an earlier attempt at the run stored. An item is kept once."""
     path = evidence_path(runs, more.run_id)
@@ -436,4 +415,5 @@ def add_evidence(runs: Path, more: Evidence) -> None:
     except InputError as error:
         raise StoreError(f"{error} Mend or delete it.") from None
     items = {(item.url, item.snippet, item.text): item for item in reversed(earlier + more.items)}
-    write_evidence(runs, more.model_copy(update={"items": list(items.values())[::-1]}))
+    joined = more.model_copy(update={"items": list(items.values())[::-1]})
+    write_atomically(path, to_json(joined.model_dump(mode="json")))

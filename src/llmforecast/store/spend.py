@@ -8,9 +8,11 @@ import secrets
 import sqlite3
 import weakref
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from llmforecast.common import clock
 from llmforecast.common.errors import StoreError
@@ -20,7 +22,8 @@ from llmforecast.store.files import check_format, run_lock
 
 SPEND_FORMAT = 1
 _WAIT_SECONDS = 30
-_TABLE = """
+_SETUP = f"""
+    PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA user_version = {SPEND_FORMAT};
     CREATE TABLE IF NOT EXISTS spend (
         month TEXT, session TEXT, model TEXT, command TEXT,
         calls INTEGER, unpriced_calls INTEGER, cost_usd REAL, unconfirmed_usd REAL,
@@ -83,30 +86,8 @@ def ledger_path() -> Path:
     return ((users_home() or home) if origin and origin.local else home).absolute() / "spend.sqlite"
 
 
-def _connect(path: Path) -> sqlite3.Connection:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with run_lock(path):  # SQLite does not wait for another process that is changing the journal's mode
-        database = sqlite3.connect(path, _WAIT_SECONDS, isolation_level=None, check_same_thread=False)
-        check_format(path, database.execute("PRAGMA user_version").fetchone()[0], SPEND_FORMAT)
-        database.executescript(
-            f"PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; {_TABLE}; PRAGMA user_version = {SPEND_FORMAT}"
-        )
-    return database
-
-
-@contextmanager
-def _faults_of(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, sqlite3.Error) as error:
-        raise StoreError(f"Cannot use the ledger {path}: {error}. If it is damaged, move it away.") from None
-
-
 def spending(monthly_budget: float) -> Spending:
-    rows = []
-    if (path := ledger_path()).exists():
-        with _faults_of(path), closing(_connect(path)) as database:
-            rows = [SpendRow(*row) for row in database.execute(_TOTALS)]
+    rows = SpendLedger("spend", monthly_budget).rows()
     spent = round(sum(row.cost_usd for row in rows if row.month == this_month()), 10)
     return Spending(this_month(), spent, monthly_budget if monthly_budget < math.inf else None, rows)
 
@@ -117,26 +98,23 @@ class SpendLedger:
     def __init__(self, command: str, monthly_budget: float) -> None:
         self.monthly_budget, self._command = monthly_budget, command
         self._path, self._session = ledger_path(), secrets.token_hex(8)
-        self._database: sqlite3.Connection | None = None
+
+    def rows(self) -> list[SpendRow]:
+        return [SpendRow(*row) for row in self._select(_TOTALS)]
 
     def spent(self) -> float:
         """This month's total over all commands, with the calls that are under way at their worst case."""
-        if not self._path.exists():
-            return 0.0
-        with _faults_of(self._path):
-            rows = self._open().execute("SELECT total(cost_usd) FROM spend WHERE month = ?", [this_month()])
-            return float(rows.fetchone()[0])
+        rows = self._select("SELECT total(cost_usd) FROM spend WHERE month = ?", this_month())
+        return float(rows[0][0]) if rows else 0.0
 
     def reserve(self, call: Reservation) -> bool:
         """Record a call before it is sent. Returns False, and records nothing, if it could pass the monthly budget."""
         if call.amount == 0:
             return True
-        with self._transaction():
-            if (
-                call.amount
-                and self.monthly_budget < math.inf
-                and self.spent() + call.amount > self.monthly_budget
-            ):
+        with self._faults(), self._database:
+            self._database.execute("BEGIN IMMEDIATE")
+            budget = self.monthly_budget
+            if call.amount and budget < math.inf and self.spent() + call.amount > budget:
                 return False
             self._add(call, _unconfirmed(call.amount), 1)
         return True
@@ -145,7 +123,7 @@ class SpendLedger:
         """Replace a reservation by its bill. A call that was refused has none."""
         if call.amount == 0 and not (billed and billed.cost_usd):
             return
-        with self._transaction():
+        with self._faults(), self._database:
             if call.amount != 0:
                 self._add(call, _unconfirmed(call.amount), -1)
             if billed:
@@ -154,19 +132,30 @@ class SpendLedger:
     def _add(self, call: Reservation, usage: Usage, sign: int) -> None:
         figures = (1, usage.cost_usd is None, usage.cost_usd or 0.0, usage.unconfirmed_usd)
         key = (call.month, self._session, call.model, self._command)
-        self._open().execute(_ADD, [*key, *(sign * figure for figure in figures)])
+        self._database.execute(_ADD, [*key, *(sign * figure for figure in figures)])
 
-    def _open(self) -> sqlite3.Connection:
-        if self._database is None:
-            self._database = _connect(self._path)
-            weakref.finalize(self, self._database.close)
-        return self._database
+    def _select(self, query: str, *values: str) -> list[Any]:
+        with self._faults():
+            return self._database.execute(query, values).fetchall() if self._path.exists() else []
+
+    @cached_property
+    def _database(self) -> sqlite3.Connection:
+        # SQLite does not wait for another process that is changing the journal's mode.
+        with run_lock(self._path):
+            database = sqlite3.connect(self._path, _WAIT_SECONDS, check_same_thread=False)
+            weakref.finalize(self, database.close)
+            check_format(self._path, database.execute("PRAGMA user_version").fetchone()[0], SPEND_FORMAT)
+            database.executescript(_SETUP)
+        return database
 
     @contextmanager
-    def _transaction(self) -> Iterator[None]:
-        with _faults_of(self._path), self._open() as database:
-            database.execute("BEGIN IMMEDIATE")
+    def _faults(self) -> Iterator[None]:
+        try:
             yield
+        except (OSError, sqlite3.Error) as error:
+            raise StoreError(
+                f"Cannot use the ledger {self._path}: {error}. If it is damaged, move it away."
+            ) from None
 
 
 def _unconfirmed(amount: float | None) -> Usage:

@@ -7,6 +7,7 @@ from datetime import date, datetime, time
 from typing import Any
 
 from llmforecast.common.errors import InputError
+from llmforecast.store.files import parsing_json
 from llmforecast.tables.cells import Layout, Row, plain_json, shown
 
 _VALUE_START = re.compile(r"^[^\S\n]*#.*|([^\s\ufeff])", re.M)  # or a comment
@@ -35,13 +36,9 @@ def _values(text: str, origin: object) -> Iterator[tuple[int, Any]]:
         if not found[1]:
             continue
         line, previous = line + text.count("\n", previous, start), start
-        try:
+        with parsing_json(origin):
             value, end = _DECODER.raw_decode(text, start)
             plain_json(value)  # so that a value too deep to be copied is refused here
-        except RecursionError:
-            raise InputError(f"{origin} is nested too deeply: give a flat table.") from None
-        except ValueError as error:
-            raise InputError(f"{origin} is not valid JSON: {error}.") from None
         yield line, value
 
 
