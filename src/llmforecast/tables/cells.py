@@ -47,7 +47,6 @@ class CellType:
 
     parser_for: Callable[[str, Sequence[object]], Parser]
     is_text: bool = False
-    is_link: bool = False  # a workbook's cell then stands for where it leads
 
     def is_missing(self, value: object) -> bool:
         """Whether a cell has no value. In text, `N/A` and `None` are words like any other."""

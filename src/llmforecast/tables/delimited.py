@@ -37,6 +37,7 @@ class Line(NamedTuple):
     row: int
     line: int
     cells: list[str]
+    delimiter: str = _NO_DELIMITER
     open_quote: bool = False
 
     @property
@@ -53,7 +54,7 @@ def split(text: str, delimiter: str) -> Iterator[Line]:
         end = text.find("\n", start)
         end = len(text) if end < 0 else end
         if text.find('"', start, end) < 0:
-            yield Line(row, line, text[start:end].split(delimiter))
+            yield Line(row, line, text[start:end].split(delimiter), delimiter)
         else:
             cells, open_quote, end = [], False, start - 1
             while match := cell.match(text, end + 1):
@@ -63,15 +64,14 @@ def split(text: str, delimiter: str) -> Iterator[Line]:
                 end = match.end()
                 if not text.startswith(delimiter, end):
                     break
-            yield Line(row, line, cells, open_quote)
+            yield Line(row, line, cells, delimiter, open_quote)
         start, row, line = end + 1, row + 1, line + 1 + text.count("\n", start, end)
 
 
-def first_rows(text: str) -> Iterator[tuple[str, Line]]:
+def first_rows(text: str) -> Iterator[Line]:
     """The rows that could be the header, under each delimiter that the file could have."""
     for delimiter in _DELIMITERS:
-        for line in islice(split(text[:1_000_000], delimiter), HEADER_SEARCH_ROWS):
-            yield delimiter, line
+        yield from islice(split(text[:1_000_000], delimiter), HEADER_SEARCH_ROWS)
 
 
 def best_header(lines: Iterable[Line], layout: Layout) -> Line | None:
@@ -84,24 +84,19 @@ def best_header(lines: Iterable[Line], layout: Layout) -> Line | None:
     return max((line for line in lines if layout.fit(line.cells)), key=rank, default=None)
 
 
-def find_header(text: str, layout: Layout) -> tuple[str, Line] | None:
-    """The delimiter and the header."""
-    rows = list(first_rows(text))
-    if not (header := best_header((line for _, line in rows), layout)):
-        return None
-    delimiter = next(delimiter for delimiter, line in rows if line is header)
-    if len(header.cells) > 1:
-        return delimiter, header
+def find_header(text: str, layout: Layout) -> Line | None:
+    header = best_header(first_rows(text), layout)
+    if not header or len(header.cells) > 1:
+        return header
     above = text.split("\n", header.line - 1)[:-1]
     if layout.plain and any(line.rstrip().endswith("?") for line in above):
         return None  # a heading in the middle of a list
-    return _NO_DELIMITER, header  # with one column, a comma is part of the value
+    return header._replace(delimiter=_NO_DELIMITER)  # with one column, a comma is part of the value
 
 
-def delimited_rows(text: str, delimiter: str, header: Line, layout: Layout, origin: object) -> Iterator[Row]:
-    for line, headers in body(split(text, delimiter), header, layout, origin):
-        problem = _fault(line, delimiter, headers, layout)
-        yield Row(line.where, headers, [unguard(cell) for cell in line.cells], problem)
+def delimited_rows(text: str, header: Line, layout: Layout, origin: object) -> Iterator[Row]:
+    for line, headers in body(split(text, header.delimiter), header, layout, origin):
+        yield Row(line.where, headers, [unguard(cell) for cell in line.cells], _fault(line, headers, layout))
 
 
 def body(
@@ -127,10 +122,10 @@ def body(
             yield line, headers
 
 
-def _fault(line: Line, delimiter: str, headers: Sequence[str], layout: Layout) -> str:
+def _fault(line: Line, headers: Sequence[str], layout: Layout) -> str:
     if line.open_quote:
         return 'a cell opens with a quote that does not close it: put the whole cell in quotes, and write "" inside'
-    if delimiter == _NO_DELIMITER:
+    if (delimiter := line.delimiter) == _NO_DELIMITER:
         if layout.plain and _CELLS_AFTER_QUESTION.search(line.cells[0]):
             return "there seem to be several cells under one header: name every column"
         return ""

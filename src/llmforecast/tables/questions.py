@@ -43,7 +43,8 @@ from llmforecast.tables.cells import (
     shown,
     text,
 )
-from llmforecast.tables.reader import MissingColumnError, listed, read_table
+from llmforecast.tables.reader import MissingColumnError, read_table
+from llmforecast.tables.sheets import Hyperlink
 from llmforecast.tables.xlsx import SheetRow
 
 _LEVELS = (1, 2.5, *range(5, 100, 5), 97.5, 99)
@@ -123,7 +124,8 @@ def _choices(value: object) -> list[str]:
 
 
 def _link(value: object) -> str:
-    if not is_link(written := text(value)) and not written.endswith("?"):
+    written = text(value.target if isinstance(value, Hyperlink) else value)
+    if not is_link(written) and not written.endswith("?"):
         raise ValueError(f"should be a market's link, not {shown(value)}: or add a column named question")
     return written
 
@@ -207,7 +209,7 @@ PREFIXED = ("target", "market_price", "outcome")  # ours begin with `forecast_`,
 _ID = Column("id", TEXT, ("question_id",))
 _QUESTION = Column("question", TEXT, ("question_text", "questions", "title", "text", "question_title"))
 _LINK_HEADERS = ("market_url", "market_link", "url", "link", "market")
-_LINK = Column("question", CellType(lambda *_: _link, is_link=True), _LINK_HEADERS)
+_LINK = Column("question", CellType(lambda *_: _link), _LINK_HEADERS)
 _DETAILS = (
     Column("prior", PROBABILITIES, ("priors", "prior_probability")),
     Column("background", TEXT, ("context", "description", "background_info")),
@@ -281,8 +283,6 @@ def distributions_of(values: dict[str, Any]) -> tuple[Quantity, Distribution, Di
     if _STATES_PERCENTILES.isdisjoint(values):
         return None
     given = values.get("percentiles")
-    if not isinstance(given, dict | list | None):
-        raise InputError('percentiles should be JSON such as {"5": 2.4, "50": 3.1, "95": 3.9}')
     if isinstance(given, dict) and "components" in given:  # as exported
         calibrated = values.get("calibrated_distribution")
         found = build(Distribution, **given)
@@ -310,7 +310,7 @@ def _percentiles(given: Any) -> list[Percentile]:
     try:
         found = [Percentile.model_validate(entry) for entry in as_percentiles(given)]
     except (ValueError, TypeError):
-        raise InputError("should each have a percentile between 0 and 100, and a value") from None
+        raise InputError('should be JSON such as {"5": 2.4, "50": 3.1, "95": 3.9}') from None
     if all(entry.percentile < 1 for entry in found):
         return [Percentile(percentile=round(100 * p.percentile, 9), value=p.value) for p in found]
     return found
@@ -376,41 +376,26 @@ def read_rows(
     only with `ids`. With `text`, that is the table.
     No warning names the columns that are `known` to the caller, and with None there is no such warning.
     """
-    try:
-        found = _read(path, _QUESTION, ids, text, known)
-    except MissingColumnError as error:
-        try:
-            found = _read(path, _LINK, ids, text, known)
-        except MissingColumnError:
-            raise error from None
-    if len(found) > 1 and found[0][1].question.text.lower() in _LINK_HEADERS:  # the heading of a plain list
-        del found[0]
-    rows = [(where, row.question) for where, row in found]
-    if not links and (linked := [where for where, question in rows if is_link(question.text)]):
-        raise InputError(
-            f"{path} has a link in {listed(linked)}: write the question out, or use `llmforecast batch`."
-        )
-    _check_outcomes(path, rows)
-    return [row for _, row in found]
+    seen_ids: dict[str, Row] = {}
+    seen_outcomes: dict[tuple[str, str], tuple[str, object]] = {}
 
-
-def _read(
-    path: Path, asked: Column, ids: bool, text: str | None, known: Collection[str] | None
-) -> list[tuple[str, QuestionRow]]:
-    places: dict[str, tuple[str, object]] = {}
-
-    def make(values: Row) -> tuple[str, QuestionRow] | None:
-        cells, wording = values.by_header(), values.get("question")
-        if id := values.pop("id", None):
-            where, first = places.setdefault(id, (values.where, wording))
-            if where != values.where:
-                if first == wording and (cells.get("target") or cells.get("forecast_target")):
-                    return None  # the table of an update has a row for each target
-                if first == wording or not re.fullmatch("q[0-9a-f]{12}", id):  # else a row of ours was copied
-                    raise InputError(f"{where} also has the id {shown(id)}: give each question its own")
-                id = None
+    def make(values: Row) -> QuestionRow | None:
+        cells, id = values.by_header(), values.pop("id", None)
+        if id and (first := seen_ids.setdefault(id, values)) is not values:
+            is_same = first.get("question") == values.get("question")
+            if is_same and (cells.get("target") or cells.get("forecast_target")):
+                return None  # the table of an update has a row for each target
+            if is_same or not re.fullmatch("q[0-9a-f]{12}", id):  # else a row of ours was copied
+                raise InputError(f"{first.where} also has the id {shown(id)}: give each question its own")
+            id = None
         answer = _answer(values)
-        return values.where, replace(_row(values), id=id, cells=cells, answer=answer, place=values.place)
+        row = replace(_row(values), id=id, cells=cells, answer=answer, place=values.place)
+        if not links and is_link(row.question.text):
+            raise InputError(
+                "it has a link in place of a question: write that out, or use `llmforecast batch`"
+            )
+        _check_outcome(row.question, values.where, seen_outcomes)
+        return row
 
     def expected(headers: Sequence[str]) -> list[str]:
         is_draft = set(DRAFT_COLUMNS) <= set(headers)
@@ -419,11 +404,18 @@ def _read(
         )
         return [*update_columns_in(headers).values(), *theirs, *(DRAFT_COLUMNS if is_draft else ())]
 
-    columns = (asked, *_DETAILS, *([_ID] if ids else []))
-    rows = read_table(
-        path, columns, make, required=[("question",)], plain="question", expected=expected, text=text
-    )
-    return list(filter(None, rows))
+    others = (*_DETAILS, _ID) if ids else _DETAILS
+    read = partial(read_table, required=[("question",)], plain="question", expected=expected, text=text)
+    try:
+        made = read(path, (_QUESTION, *others), make)
+    except MissingColumnError as error:
+        try:
+            made = read(path, (_LINK, *others), make)
+        except MissingColumnError:
+            raise error from None
+    rows = list(filter(None, made))
+    has_heading = len(rows) > 1 and rows[0].question.text.lower() in _LINK_HEADERS  # above a plain list
+    return rows[1:] if has_heading else rows
 
 
 def _answer(values: Row) -> NewOutcome | None:
@@ -446,10 +438,8 @@ def _row(values: Row) -> QuestionRow:
             return QuestionRow.of_unclear_kind(partial(_question, values))
         except InputError:
             outcome = values.get("outcome")
-            if not isinstance(outcome, _Unread) or str(outcome.cell) in (
-                "0",
-                "1",
-            ):  # else it may name what won
+            # Any other outcome may name what won.
+            if not isinstance(outcome, _Unread) or str(outcome.cell) in ("0", "1"):
                 raise
     elif kind != "options":
         return QuestionRow(_question(values, kind))
@@ -494,18 +484,14 @@ def _question(cells: Mapping[str, Any], kind: str) -> Question:
             values["resolved_on"] = day_of(when)
     if has_targets and "market_price" in values:
         raise InputError("market_price is for yes/no questions: leave it blank beside dates or options")
-    if not has_targets and len(priors) > 1:
-        raise InputError(f"prior has {len(priors)} numbers: give one, or add options or by")
     return make_question(values.pop("question", ""), prior=priors or None, **values)
 
 
-def _check_outcomes(path: Path, rows: Sequence[tuple[str, Question]]) -> None:
-    """Refuse rows that give one question both outcomes, and differ in nothing else."""
-    seen: dict[tuple[str, str], tuple[str, object]] = {}
-    for where, question in rows:
-        if question.outcome not in (None, "void"):
-            key = normalised(question.text), question.model_dump_json(exclude={"text", "outcome"})
-            first, outcome = seen.setdefault(key, (where, question.outcome))
-            if outcome != question.outcome:
-                remedy = "correct one, or give each its own closes_at"
-                raise InputError(f"{path} gives one question both outcomes ({first} and {where}): {remedy}.")
+def _check_outcome(question: Question, where: str, seen: dict[tuple[str, str], tuple[str, object]]) -> None:
+    """Refuse a row that differs from one already `seen` only in its outcome."""
+    if question.outcome not in (None, "void"):
+        key = normalised(question.text), question.model_dump_json(exclude={"text", "outcome"})
+        first, outcome = seen.setdefault(key, (where, question.outcome))
+        if outcome != question.outcome:
+            remedy = "correct one, or give each its own closes_at"
+            raise InputError(f"one question has both outcomes ({first} and {where}): {remedy}")

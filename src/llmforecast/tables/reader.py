@@ -122,13 +122,13 @@ def _text_rows(path: Path, text: str, layout: Layout) -> Iterator[Row]:
     suffix = path.suffix.lower()
     if looks_like_json(text):
         return json_rows(text, layout, path)
-    if found := delimited.find_header(text, layout):
-        return delimited.delimited_rows(text, *found, layout, path)
+    if header := delimited.find_header(text, layout):
+        return delimited.delimited_rows(text, header, layout, path)
     if suffix in (".json", ".jsonl", ".ndjson"):
         return json_rows(text, layout, path)
     if layout.plain and delimited.is_plain(text, layout, named_as_table=suffix in (".csv", ".tsv")):
         return delimited.plain_rows(text, layout, path)
-    raise _no_column(path, (line.cells for _, line in delimited.first_rows(text)), layout)
+    raise _no_column(path, (line.cells for line in delimited.first_rows(text)), layout)
 
 
 def _no_column(path: Path, rows: Iterable[Sequence[str]], layout: Layout) -> InputError:

@@ -127,7 +127,7 @@ def _read_sheet(source: Any, book: Any, zero_is_unset: bool) -> Sheet:
 def _linked(text: str, target: str) -> Cell:
     value = Hyperlink(text)
     value.target = target
-    return Cell(text, value)
+    return Cell(value, value)
 
 
 def _read_cell(cell: Any, formula: str | None, zero_is_unset: bool) -> Cell:
@@ -136,10 +136,8 @@ def _read_cell(cell: Any, formula: str | None, zero_is_unset: bool) -> Cell:
     if formula and (link := _HYPERLINK.match(f"={formula}")):
         return _linked(link[1] if is_unset else str(value), link[1])
     if formula is not None and is_unset:
-        remedy = "open the file in a spreadsheet and save it"
-        return Cell(
-            f"={formula}", f"={formula}", f"is a formula with no saved value ({cell.coordinate}): {remedy}"
-        )
+        remedy, text = "open the file in a spreadsheet and save it", f"={formula}"
+        return Cell(text, text, f"is a formula with no saved value ({cell.coordinate}): {remedy}")
     if cell.data_type == "e" and value:
         return Cell(value, value, f"is the error {value} ({cell.coordinate}): mend the cell, or clear it")
     match value:

@@ -71,12 +71,10 @@ def write_table(
         )
     if path:
         write_output(path, text, overwrite)
-    elif hasattr(sys.stdout, "buffer"):  # UTF-8 whatever the locale, as in a file
+    else:  # UTF-8 whatever the locale, as in a file
         sys.stdout.flush()
         sys.stdout.buffer.write(text.encode("utf-8", "replace"))
         sys.stdout.buffer.flush()
-    else:
-        sys.stdout.write(text)
 
 
 def with_own_columns(

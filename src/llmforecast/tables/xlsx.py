@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 
 import openpyxl
 from lxml import etree
+from openpyxl.styles import Font
 from openpyxl.utils import coordinate_to_tuple, get_column_letter
 from openpyxl.utils.datetime import to_excel
 
@@ -119,40 +120,28 @@ def _rows(sheet: Sheet, header: Line, layout: Layout, path: Path) -> Iterator[Ro
         raise InputError(f"{path} has more than {MAX_COLUMNS:,} columns: drop those that are not needed.")
     hidden = []
     for line, headers in delimited.body(_lines(sheet, len(header.cells)), header, layout, path):
-        cells, texts, problem = _row(sheet, line.row, len(headers)), line.cells, ""
-        for name, positions in layout.match(headers).items():
-            kind = layout.columns[name].kind
-            for position in positions:
-                cell = cells[position]
-                if cell.problem and not kind.is_missing(cell.text):
-                    problem = problem or f"{headers[position].strip()} {cell.problem}"
-                if kind.is_link and isinstance(cell.value, Hyperlink):
-                    texts[position] = cell.value.target
+        cells, problem = _row(sheet, line.row, len(headers)), ""
+        for name, (n, *_) in layout.match(headers).items():
+            if cells[n].problem and not layout.columns[name].kind.is_missing(cells[n].text):
+                problem = problem or f"{headers[n].strip()} {cells[n].problem}"
         hidden += [line.where] if line.row in sheet.hidden_rows else []
         typed = [cell.value for cell in cells]
-        yield Row(line.where, headers, texts, problem, typed, SheetRow(sheet, header, line.row))
+        yield Row(line.where, headers, line.cells, problem, typed, SheetRow(sheet, header, line.row))
     if hidden:
         log.warning("Read %s of %s too, from %s on.", count(len(hidden), "hidden row"), path, hidden[0])
 
 
 def workbook_of(columns: Sequence[str], table: Sequence[Sequence[object]]) -> bytes:
     """A workbook of one sheet. No text in it is a formula."""
-    import openpyxl
-    from openpyxl.styles import Font
-
     book = openpyxl.Workbook()
     sheet = book.active
     for number, name in enumerate(columns, 1):
-        head = sheet.cell(1, number)
-        _write_text(head, name)
-        head.font, width = Font(name="Calibri", size=11, bold=True), len(name) + 2
+        head, width = sheet.cell(1, number), len(name) + 2
+        _write_cell(head, name)
+        head.font = Font(name="Calibri", size=11, bold=True)
         for row, cells in enumerate(table, 2):
             if (value := cells[number - 1]) is not None:
-                if isinstance(value, float) and _PERCENT_COLUMN.fullmatch(name):
-                    value = Percent(value)
-                elif isinstance(value, str):
-                    value = _typed(value)
-                width = max(width, _write_cell(sheet.cell(row, number), value))
+                width = max(width, _write_cell(sheet.cell(row, number), _typed(value, name)))
         sheet.column_dimensions[head.column_letter].width = min(width + 2, 60)
     sheet.freeze_panes = "A2"
     book.save(out := io.BytesIO())
@@ -167,25 +156,30 @@ def _write_cell(cell: Any, value: object) -> int:
     elif isinstance(value, Percent):
         cell.number_format = "0.0%"
     is_day = isinstance(value, date) and str(value) >= _FIRST_DAY
-    if (
-        is_day
-        or isinstance(value, float | time | timedelta)
-        or (isinstance(value, int) and abs(value) < 1e15)
-    ):
+    is_short_integer = isinstance(value, int) and abs(value) < 1e15
+    if is_day or is_short_integer or isinstance(value, float | time | timedelta):
         cell.value = value
         return min(len(str(value)), 12 if isinstance(value, float) else 20)
-    _write_text(cell, value if isinstance(value, str) else str(value))
-    return len(cell.value)
+    text = cell_text(str(value), cell.coordinate)
+    cell.value, cell.data_type = text, "s"
+    if delimited.guard(text) != text:
+        cell.quotePrefix = True  # so that it stays text when it is edited
+    if isinstance(value, Hyperlink) and value.target.isprintable():
+        cell.hyperlink, cell.style = value.target, "Hyperlink"
+    return len(text)
 
 
-def _typed(text: str) -> object:
-    """Text as a number or a date, where that reads back as the same text."""
-    if re.fullmatch(r"-?\d{1,9}(?:\.\d+)?", text) and f"{float(text) + 0:.15g}" == text:
-        return float(text)
-    with suppress(ValueError):
-        if str(day := date.fromisoformat(text)) == text:
-            return day
-    return text
+def _typed(value: object, column: str) -> object:
+    """A probability as a `Percent`, and text as a number or a date where that reads back as the same text."""
+    if isinstance(value, float) and _PERCENT_COLUMN.fullmatch(column):
+        return Percent(value)
+    if isinstance(value, str):
+        if re.fullmatch(r"-?\d{1,9}(?:\.\d+)?", value) and f"{float(value) + 0:.15g}" == value:
+            return float(value)
+        with suppress(ValueError):
+            if str(day := date.fromisoformat(value)) == value:
+                return day
+    return value
 
 
 def cell_text(value: str, coordinate: str) -> str:
@@ -196,15 +190,6 @@ def cell_text(value: str, coordinate: str) -> str:
         log.warning("Cell %s is cut to what a workbook holds. CSV would keep all of it.", coordinate)
         text = units[: 2 * MAX_CELL_CHARS - 2].decode("utf-16-le", "ignore") + "…"
     return text
-
-
-def _write_text(cell: Any, value: str) -> None:
-    text = cell_text(value, cell.coordinate)
-    cell.value, cell.data_type = text, "s"
-    if delimited.guard(text) != text:
-        cell.quotePrefix = True  # so that it stays text when it is edited
-    if isinstance(value, Hyperlink) and value.target.isprintable():
-        cell.hyperlink, cell.style = value.target, "Hyperlink"
 
 
 _NS = "{http://schemas.openxmlformats.org/spreadsheetml/2006/main}"
@@ -242,9 +227,10 @@ def with_cells(body: bytes, sheet_name: str, header_row: int, cells: Cells) -> b
 
 def _add_styles(styles: Any) -> dict[type, str]:
     """The index of a style for dates and one for percentages, each added unless an earlier copy has it."""
-    formats, found = None if styles is None else styles.find(f"{_NS}cellXfs"), dict[type, str]()
-    for kind, number in _NUMBER_FORMATS.items() if formats is not None else ():
-        assert formats is not None
+    if styles is None or (formats := styles.find(f"{_NS}cellXfs")) is None:
+        return {}
+    found = {}
+    for kind, number in _NUMBER_FORMATS.items():
         wanted = {"numFmtId": number, "fontId": "0", "fillId": "0", "borderId": "0", "applyNumberFormat": "1"}
         if wanted not in [dict(each.attrib) for each in formats]:
             etree.SubElement(formats, f"{_NS}xf", wanted)
