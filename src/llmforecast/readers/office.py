@@ -177,9 +177,8 @@ def _body(part: Any) -> str:
     kind = part.get_content_type()
     if kind == "message/rfc822" and part.is_multipart():
         return "[Forwarded message]\n" + _message(part.get_payload(0))
-    if (
-        kind == "multipart/alternative" and part.is_multipart()
-    ):  # a plain part may only say to read the HTML one
+    # A plain part may only say to read the HTML one.
+    if kind == "multipart/alternative" and part.is_multipart():
         return max(map(_body, part.get_payload()), key=len, default="")
     if part.is_multipart():
         return "\n\n".join(filter(None, map(_body, part.get_payload())))

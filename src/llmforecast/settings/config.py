@@ -252,9 +252,8 @@ class Config(ModelConfig):
         "", "Show private material from the start, while the model can still search the web.", False
     )
     mode: Literal["agentic", "single"] = "agentic"  # the search contest's own
-    public: bool = (
-        False  # others will read the reasoning, as in a tournament, so private sources are left out
-    )
+    # Others will read the reasoning, as in a tournament, so private sources are left out.
+    public: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -234,11 +234,7 @@ def home_and_origin() -> tuple[Path, Origin | None]:
     if not (found := look_up(HOME_VARIABLE, files=False)):
         home = users_home()
         return (home, user_settings().origin) if home else (Path(), None)
-    if any(character < " " for character in found[0]):
-        raise ConfigError(
-            f"{HOME_VARIABLE} holds an escape such as \\n: in .env, write it without double quotes."
-        )
-    return Path(found[0]).expanduser(), found[1]
+    return _home_folder(*found), found[1]
 
 
 def default_home() -> Path:
@@ -248,11 +244,14 @@ def default_home() -> Path:
 
 def users_home() -> Path | None:
     origin, values = user_settings()
-    if (folder := values.get("home")) is None:
-        return None
-    if not isinstance(folder, str) or any(character < " " for character in folder):
+    return user_file().parent.absolute() / _home_folder(values["home"], origin) if "home" in values else None
+
+
+def _home_folder(written: object, origin: Origin) -> Path:
+    # In double quotes, the backslashes of a Windows path become control characters.
+    if not isinstance(written, str) or any(character < " " for character in written):
         raise ConfigError(f"{origin.name}: home should be a folder in single quotes, such as '~/forecasts'.")
-    return user_file().parent.absolute() / Path(folder).expanduser()
+    return Path(written).expanduser()
 
 
 def home_is_local() -> bool:

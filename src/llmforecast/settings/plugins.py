@@ -1,14 +1,10 @@
 """Adapters that other packages offer through entry points. One is imported only when it is chosen."""
 
-from __future__ import annotations
-
 import logging
-from typing import TYPE_CHECKING, TypeVar
+from importlib.metadata import EntryPoint, distributions
+from typing import TypeVar
 
 from llmforecast.common.errors import ConfigError, ForecastError, describe_exception
-
-if TYPE_CHECKING:
-    from importlib.metadata import EntryPoint
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -16,8 +12,6 @@ log = logging.getLogger(__name__)
 
 def installed(group: str) -> dict[str, EntryPoint]:
     """The entry points of a group, by lower-case name. The first on `sys.path` wins."""
-    from importlib.metadata import distributions
-
     found: dict[str, EntryPoint] = {}
     for package in distributions():
         try:
