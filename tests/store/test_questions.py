@@ -224,3 +224,8 @@ def test_the_same_words_may_ask_two_questions(column, caplog):
 def test_a_row_that_lacks_its_options_is_kept_as_skipped(row):
     Path("q.json").write_text(json.dumps([{"question": "Will it rain?"}, row]))
     assert ["give it options" in each.skipped for each in read_rows(Path("q.json"))] == [False, True]
+
+
+def test_a_questions_own_list_of_objects_is_no_table(home):
+    (home / "q.jsonl").write_text('{"question": "Will it rain?", "sources": [{"title": "A report"}]}')
+    assert [row.question.text for row in read_rows(home / "q.jsonl")] == ["Will it rain?"]

@@ -46,6 +46,8 @@ def _listed(value: Any, layout: Layout, origin: object) -> list[Any] | None:
     """The rows of a list, or of an object that holds one. None for a value that is itself a row."""
     if not isinstance(value, tuple):
         return value if isinstance(value, list) else None
+    if any(key.lower() == layout.plain and isinstance(inner, str) for key, inner in value):
+        return None  # a question's own lists, such as its sources, are no table
     lists = [inner for key, inner in value if type(inner) is list and _holds_rows(key, inner, layout)]
     if len(lists) > 1:
         raise InputError(f"{origin} holds more than one table: keep one.")
