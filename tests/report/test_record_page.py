@@ -6,10 +6,10 @@ from llmforecast.core.run import RunHead
 from llmforecast.report.record_page import (
     leads_over_rival,
     question_records,
+    rankings,
     record_page,
     reliability_chart,
     running_chart,
-    worst_and_best,
 )
 from llmforecast.scoring.score import score_runs
 from tests.report.records import quantity_record, updates
@@ -142,9 +142,9 @@ def test_an_updated_question_counts_once_and_as_score_counts_it():
     often = updates("often", "Will it end?", [0.9] * 9 + [1.0], outcome=0, market_price=0.5)
     runs = [*map(RunHead.model_validate, often), head("once", outcome=0, market_price=0.5)]
     questions = question_records(runs)
-    worst, best = worst_and_best(questions)
+    worst, best = (rankings(questions)[name] for name in ("worst", "best"))
     assert ([call.forecast.run.id for call in worst], best) == (["often10", "once"], [])
-    assert questions[0].brier == pytest.approx(0.9 * 0.81 + 0.1)
+    assert questions[0].mean("brier") == pytest.approx(0.9 * 0.81 + 0.1)
     _, leads = leads_over_rival(questions)
     (gain,) = (c.gain.mean for c in score_runs(runs).raw.comparisons if c.against == "market_price")
     assert [lead.raw for lead in leads] == pytest.approx([-0.24, -0.579]) and gain == pytest.approx(

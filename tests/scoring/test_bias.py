@@ -8,7 +8,7 @@ from scipy.special import expit, logit
 from llmforecast.core.fit import ForecastRow
 from llmforecast.report.scores import answers
 from llmforecast.scoring.ledger import Ledger
-from llmforecast.scoring.score import MIN_QUESTIONS, bias, score
+from llmforecast.scoring.score import bias, score
 from tests.scoring.saved_runs import record, save
 
 START = date(2024, 1, 1)
@@ -48,10 +48,10 @@ def test_the_answer_and_what_to_do(groups, start, advice):
 
 
 def test_the_range_of_luck_is_the_binomial_one():
-    gap = bias(said((0.8, 100, 70)), MIN_QUESTIONS).gaps["favourite"]
+    gap = bias(said((0.8, 100, 70))).gaps["favourite"]
     assert (gap.said, gap.happened) == pytest.approx((0.8, 0.7))
     assert (gap.low, gap.high) == pytest.approx((0.70, 0.89), abs=0.011)
-    many = bias(said((0.8, 10_000, 8_000)), MIN_QUESTIONS).gaps["favourite"]
+    many = bias(said((0.8, 10_000, 8_000))).gaps["favourite"]
     assert (many.low, many.high) == pytest.approx((0.7904, 0.8096), abs=0.0002)
 
 
@@ -120,7 +120,7 @@ def options(random, n):
 
 def verdicts(world, n, repeats, **faults):
     random = np.random.default_rng(1)
-    return [bias(world(random, n, **faults), MIN_QUESTIONS).verdict for _ in range(repeats)]
+    return [bias(world(random, n, **faults)).verdict for _ in range(repeats)]
 
 
 @pytest.mark.parametrize("world", [independent, long_shots, shared_events, deadlines, options])

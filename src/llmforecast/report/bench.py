@@ -9,15 +9,17 @@ from llmforecast.bench.bank.nightly import NightlyResult
 from llmforecast.bench.bank.resolve import ResolveResult
 from llmforecast.bench.bank.sample import SampleResult
 from llmforecast.bench.bank.update import TagResult, UpdateResult
-from llmforecast.bench.leaderboard import AdjustedScore, Leaderboard, Standing
+from llmforecast.bench.leaderboard import CONSTANTS, Leaderboard, Standing
 from llmforecast.bench.scoring import RoundScore, SubmissionScores
 from llmforecast.common.text import count, one_line
 from llmforecast.library.store import OWN, SimilarQuestion, SimilarQuestions
 from llmforecast.library.sync import SyncReport
+from llmforecast.report.charts import range_styles
 from llmforecast.report.events import StatusLines
 from llmforecast.report.html import render_page
-from llmforecast.report.terminal import figure, say, show_section, show_table
+from llmforecast.report.terminal import MISSING, figure, filled_columns, say, show_section, show_table
 from llmforecast.sources.forecastbench_rounds import CREDIT
+from llmforecast.stats.bootstrap import Interval
 from llmforecast.store.files import refuse_replacing, write_output
 from llmforecast.tables.writer import write_table
 
@@ -51,27 +53,24 @@ def _cells(score: RoundScore) -> tuple[str, ...]:
 
 
 def show_leaderboard(board: Leaderboard) -> None:
-    grouped = board.groups > 1
-    header = ["#", "Overall", "95%", "Dataset", "Market", "Rows", "Missing"]
-    header += ["Group", "Model"] if grouped else ["Model"]
+    header = ("#", "Overall", "95%", "Dataset", "Market", "Rows", "Missing", "Group", "Model")
     rows = [
         (
             row.rank,
             figure(row.overall.brier_index, ".1f"),
-            None if row.overall.low is None else f"{row.overall.low:.1f}-{row.overall.high:.1f}",
+            MISSING if row.overall.low is None else f"{row.overall.low:.1f}-{row.overall.high:.1f}",
             figure(row.dataset.brier_index, ".1f"),
             figure(row.market.brier_index, ".1f"),
             f"{row.overall.n:,}",
             f"{row.missing:,}",
-            *([row.group] if grouped else []),
+            row.group if board.groups > 1 else None,
             f"{row.organization}: {row.model}",
         )
         for row in board.standings
     ]
     size = f"{count(board.submissions, 'submission')}, {count(len(board.rounds), 'round')}"
-    show_table(header, rows, f"Adjusted Brier Index: {size}")
-    say()
-    say(board.caveat)
+    show_table(*filled_columns(header, rows), f"Adjusted Brier Index: {size}")
+    say(f"\n{board.caveat}")
 
 
 def write_leaderboard(board: Leaderboard, out: Path, overwrite: bool) -> tuple[Path, Path]:
@@ -79,7 +78,8 @@ def write_leaderboard(board: Leaderboard, out: Path, overwrite: bool) -> tuple[P
     table, page = out / "leaderboard.csv", out / "leaderboard.html"
     refuse_replacing(page, overwrite)
     write_table(table, COLUMNS, map(_flat, board.standings), overwrite=overwrite)
-    write_output(page, render_page("leaderboard.html", board=board, bars=_bars(board.standings)), overwrite)
+    bars = range_styles([_bar(row) for row in board.standings], mark=_COIN)
+    write_output(page, render_page("leaderboard.html", board=board, bars=bars), overwrite)
     return table, page
 
 
@@ -93,24 +93,14 @@ def _flat(standing: Standing) -> dict[str, object]:
     return fields | figures | {"rounds": len(standing.rounds)}
 
 
-def _bars(standings: Sequence[Standing]) -> list[str]:
-    """The style of each row's bar. The scale fits the teams and 50, and a baseline beyond it has no bar."""
-    ends = [_COIN, *(end for row in standings if not row.baseline for end in _span(row.overall))]
-    left, width = min(ends) - 1, max(ends) - min(ends) + 2
-    styles = []
-    for row in standings:
-        span = _span(row.overall)
-        places = [min(max((value - left) / width, 0), 1) for value in (*span, _COIN)]
-        pairs = zip(("low", "at", "high", "mark"), places, strict=False)
-        visible = span and 0 < places[1] < 1
-        styles.append("; ".join(f"--{name}: {place:.1%}" for name, place in pairs) if visible else "")
-    return styles
-
-
-def _span(score: AdjustedScore) -> tuple[float, ...]:
-    if (index := score.brier_index) is None:
-        return ()
-    return index if score.low is None else score.low, index, index if score.high is None else score.high
+def _bar(row: Standing) -> Interval | None:
+    """A row's overall index. A constant forecast gets no bar, as it would stretch the scale."""
+    index = row.overall.brier_index
+    return (
+        None
+        if index is None or row.model in CONSTANTS
+        else Interval(index, row.overall.low, row.overall.high)
+    )
 
 
 class UpdateProgress(StatusLines):

@@ -83,7 +83,9 @@ class Scale:
         return [Tick(self(value), format(value, form)) for value in values]
 
 
+CHANCE_SCALE = Scale(1, 0)  # upright, from 100% at the top
 QUARTERS = (0, 0.25, 0.5, 0.75, 1)
+CHANCE_TICKS = CHANCE_SCALE.ticks(QUARTERS, ".0%")
 
 
 def round_values(low: float, high: float, max_count: int = 5, min_step: float = 1e-4) -> list[float]:
@@ -102,22 +104,22 @@ def axis_labels(values: Sequence[float]) -> list[str]:
     return [f"{value / unit:z,.10f}".rstrip("0").rstrip(".") + (suffix if value else "") for value in values]
 
 
-def range_styles(gains: Sequence[Interval | None]) -> list[str]:
-    """The style of a `.range` bar for each gain that is given, on one scale that marks 0."""
+def range_styles(intervals: Sequence[Interval | None], mark: float = 0.0) -> list[str]:
+    """The style of a `.range` bar for each interval that is given, on one scale with a line at `mark`."""
     ends = [
-        0.0,
-        *(end for gain in gains if gain for end in (gain.low, gain.mean, gain.high) if end is not None),
+        mark,
+        *(end for each in intervals if each for end in (each.low, each.mean, each.high) if end is not None),
     ]
     margin = (max(ends) - min(ends)) / 25
     scale = Scale(min(ends) - margin, max(ends) + margin)
 
-    def style(gain: Interval) -> str:
-        places = {"low": gain.low, "at": gain.mean, "high": gain.high, "mark": 0}
+    def style(found: Interval) -> str:
+        places = {"low": found.low, "at": found.mean, "high": found.high, "mark": mark}
         return "; ".join(
-            f"--{name}: {scale(gain.mean if at is None else at)}%" for name, at in places.items()
+            f"--{name}: {scale(found.mean if at is None else at)}%" for name, at in places.items()
         )
 
-    return [style(gain) if gain else "" for gain in gains]
+    return [style(each) if each else "" for each in intervals]
 
 
 def _edges(found: Distribution, bins: int, *also: float) -> list[float]:

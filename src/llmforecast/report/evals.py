@@ -24,8 +24,16 @@ from llmforecast.evals.leaks import Audit
 from llmforecast.evals.postmortem import CAUSES, Postmortem
 from llmforecast.report.html import render_page
 from llmforecast.report.runs import commonest
-from llmforecast.report.terminal import MISSING, figure, say, show_section, show_table, span
-from llmforecast.stats.bootstrap import Interval
+from llmforecast.report.terminal import (
+    MISSING,
+    estimate,
+    figure,
+    gain_cells,
+    say,
+    show_section,
+    show_table,
+    span,
+)
 from llmforecast.stats.scores import brier_index
 
 _MAX_QUESTIONS = 10
@@ -56,21 +64,7 @@ def show_scorecard(card: Scorecard) -> None:
         for letter, name in PRINCIPLES.items()
     ]
     show_table(("", "Principle", "Score", "By trial" if trials else ""), rows)
-    _show_verdict(summarize([card]))
-    if card.failed_trials:
-        say(f"Left out: {count(card.failed_trials, 'failed trial')}.")
-    if card.fabricated_citations:
-        say(f"! {count(card.fabricated_citations, 'fabricated citation')}.", "yellow")
-    _show_quotes([card])
-
-
-def _show_quotes(cards: Sequence[Scorecard]) -> None:
-    found, missing = sum(c.quotes_found for c in cards), sum(c.quotes_missing for c in cards)
-    if found or missing:
-        say(
-            f"Quotes: {found:,} of {found + missing:,} found in the cited source.",
-            "yellow" if missing else None,
-        )
+    _show_summary([card], summarize([card]))
 
 
 def show_scorecards(cards: Sequence[Scorecard], summary: Summary) -> None:
@@ -83,56 +77,53 @@ def show_scorecards(cards: Sequence[Scorecard], summary: Summary) -> None:
         for card in cards
     ]
     show_table(("Run", *PRINCIPLES, "Question"), rows)
+    if summary.fabricated or summary.misquoted:
+        say("! marks a run with fabricated citations or quotes.", "yellow")
     means = [(key, name, _score(summary.means[key]), summary.counts[key]) for key, name in PRINCIPLES.items()]
     show_section(("", "Principle", "Mean", "Runs"), means)
-    _show_verdict(summary)
-    if lost := sum(card.failed_trials for card in cards):
-        runs = f", and {count(len(summary.failed), 'run')} with no answer" if summary.failed else ""
-        say(f"Left out: {count(lost, 'failed trial')}{runs}.")
-    if marked := {*summary.fabricated, *summary.misquoted}:
-        say(f"! marks {count(len(marked), 'run')} with fabricated citations or quotes.", "yellow")
-    _show_quotes(cards)
+    _show_summary(cards, summary)
 
 
-def _show_verdict(summary: Summary) -> None:
+def _show_summary(cards: Sequence[Scorecard], summary: Summary) -> None:
     say()
     if letter := summary.weakest:
         scored = sum(mean is not None for mean in summary.means.values())
         say(f"Overall: {_score(summary.overall)}, on {scored} of {len(PRINCIPLES)} principles.")
         say(f"Weakest: {letter}, {PRINCIPLES[letter]} ({_score(summary.means[letter])}).")
+    if lost := sum(card.failed_trials for card in cards):
+        runs = f", and {count(len(summary.failed), 'run')} with no answer" if summary.failed else ""
+        say(f"Left out: {count(lost, 'failed trial')}{runs}.")
+    if fabricated := sum(card.fabricated_citations for card in cards):
+        say(f"! {count(fabricated, 'fabricated citation')}.", "yellow")
+    found, missing = sum(c.quotes_found for c in cards), sum(c.quotes_missing for c in cards)
+    if found or missing:
+        style = "yellow" if missing else None
+        say(f"Quotes: {found:,} of {found + missing:,} found in the cited source.", style)
 
 
 def show_accuracy(result: Accuracy) -> None:
     if result.worst:
         rows = [(m.id[:8], m.forecast, m.outcome, one_line(m.question, 120)) for m in result.worst]
         show_table(("Run", "Forecast", "Outcome", "Question"), rows, "The worst misses")
-    if result.baselines:
-        header = ("", "Questions", "Brier Index", f"{result.label}'s", "Gain over it", "95% interval")
-        lines = [
-            (b.name, b.questions, f"{b.index:.1f}", f"{b.our_index:.1f}", *_signed(b.gain))
-            for b in result.baselines
-        ]
-        show_section(header, lines, "Beside forecasts that need no model, on the same rows")
+    header = ("", "Questions", "Brier Index", f"{result.label}'s", "Gain over it", "95% interval")
+    lines = [
+        (b.name, b.questions, f"{b.index:.1f}", f"{b.our_index:.1f}", *gain_cells(b.gain))
+        for b in result.baselines
+    ]
+    show_section(header, lines, "Beside forecasts that need no model, on the same rows")
     say()
     for name, value in result.scores.items():
         say(f"{name}: {_measure(name, value)}")
     say(f"Cost of a question: {dollars(result.cost_per_question)}")
-    if result.unresolved:
-        say(
-            f"Not resolved yet: {count(result.unresolved, 'question')}. `llmforecast resolve` settles markets."
-        )
+    if n := result.unresolved:
+        say(f"Not resolved yet: {count(n, 'question')}. `llmforecast resolve` settles markets.")
     if index := result.brier_index:
-        ends, n = span(index.low, index.high, ".1f"), count(result.brier_questions, "question")
-        interval = "too few for an interval" if index.low is None else f"95% interval {ends}"
-        say(f"{result.label}: Brier Index {index.mean:.1f} ({interval}) on {n}.", "bold")
+        sample = count(result.brier_questions, "question")
+        say(f"{result.label}: Brier Index {estimate(index, '.1f')} on {sample}.", "bold")
 
 
 def _measure(name: str, value: float | None) -> str:
     return figure(value, ".0%" if name == COVERAGE else ".4g" if name.startswith(CRPS) else ".4f")
-
-
-def _signed(gain: Interval) -> tuple[str, str]:
-    return f"{gain.mean:+.4f}", span(gain.low, gain.high, "+.4f")
 
 
 def show_comparison(comparison: LabelComparison) -> None:
@@ -148,14 +139,13 @@ def show_comparison(comparison: LabelComparison) -> None:
     ]
     show_section(("", *names), totals, f"Accuracy on {count(len(comparison.questions), 'question')}")
     gains = [
-        (each.label, gain.measure, gain.questions, *_signed(gain.gain), gain.verdict)
+        (each.label, gain.measure, gain.questions, *gain_cells(gain.gain), gain.verdict)
         for each in comparison.accuracy
         for gain in each.measures
     ]
-    if gains:
-        show_section(
-            ("Label", "Measure", "Questions", *_GAIN), gains, f"Gains over {names[0]}: above 0 is better"
-        )
+    show_section(
+        ("Label", "Measure", "Questions", *_GAIN), gains, f"Gains over {names[0]}: above 0 is better"
+    )
 
     def spread(n: int) -> float:
         columns = zip(*(side.probabilities[n] for side in sides), strict=True)
@@ -176,7 +166,7 @@ def _show_champs(comparison: LabelComparison) -> None:
             for key, name in PRINCIPLES.items()
         ),
         ("Overall", *(_score(side.champs.overall) for side in sides)),
-        ("Gain", MISSING, *(f"{gain.mean:+.2f} ({span(gain.low, gain.high, '+.2f')})" for gain in gains)),
+        ("Gain", MISSING, *(f"{gain.mean:+.2f} ({span(gain, '+.2f')})" for gain in gains)),
         ("Runs with quotes not found", *(len(side.champs.misquoted) for side in sides)),
         ("Runs with fabricated citations", *(len(side.champs.fabricated) for side in sides)),
     ]
@@ -196,7 +186,7 @@ def _accuracy_verdict(found: AccuracyVerdict, first: str) -> str:
         "cannot tell": f"these questions cannot tell {found.label} from {first}",
         "too few": f"there are too few questions to tell {found.label} from {first}",
     }[found.verdict]
-    interval = "" if lead.gain.low is None else f", 95% interval {_signed(lead.gain)[1]}"
+    interval = "" if lead.gain.low is None else f", 95% interval {span(lead.gain, '+.4f')}"
     gain = f"{lead.gain.mean:+.4f} on {count(lead.questions, 'question')}{interval}"
     line = f"Accuracy: {said}. {lead.measure}: a gain of {gain}."
     if found.more_questions:
@@ -293,20 +283,18 @@ def show_contest(contest: Contest) -> None:
             say()
     header = ("Arm", "Answered", "Failed", "Not run", "Searches", "Results", "Blind", "Dropped", "Cost")
     show_table(header, map(_work, contest.arms), "Work, with searches and usable results per question")
-    if contest.duels:
-        duels = [(duel.arm, duel.against, *_gain(duel.gain)) for duel in contest.duels]
-        show_section(("Arm", "Against", *_GAIN), duels, "Engine against engine")
+    duels = [(duel.arm, duel.against, *_gain(duel.gain)) for duel in contest.duels]
+    show_section(("Arm", "Against", *_GAIN), duels, "Engine against engine")
     if len(contest.by_category) > 1:
         _show_groups("By category", contest.by_category)
-    if contest.by_confidence:
-        low, high = UNSURE
-        _show_groups(f"By whether no search was unsure ({low:.0%} to {high:.0%})", contest.by_confidence)
+    low, high = UNSURE
+    _show_groups(f"By whether no search was unsure ({low:.0%} to {high:.0%})", contest.by_confidence)
 
 
 def contest_warnings(contest: Contest) -> list[str]:
     """The commonest warnings of the runs. The warning that search was off is left out."""
-    found = sum((Counter(arm.warnings) for arm in contest.arms), Counter[str]())
-    return commonest(Counter({t: n for t, n in found.items() if not t.endswith("Search was off.")}), "run")
+    found = (text for arm in contest.arms for text in Counter(arm.warnings).elements())
+    return commonest(text for text in found if not text.endswith("Search was off."))
 
 
 def _show_groups(title: str, groups: Sequence[ContestGroup]) -> None:
@@ -326,7 +314,7 @@ def _size(group: ContestGroup) -> str:
 def _gain(gain: ContestGain | None) -> tuple[str, str, str]:
     if gain is None:
         return MISSING, MISSING, MISSING
-    return f"{gain.mean:+.4f}", span(gain.low, gain.high, "+.3f"), gain.verdict
+    return f"{gain.mean:+.4f}", span(gain, "+.3f"), gain.verdict
 
 
 def _work(arm: ArmRecord) -> tuple[object, ...]:

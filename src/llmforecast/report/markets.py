@@ -7,13 +7,13 @@ from typing import Any
 from llmforecast.common.fields import outcome_in_words
 from llmforecast.common.grouping import grouped
 from llmforecast.common.text import count, one_line
-from llmforecast.core.claims import Claim, Target
+from llmforecast.core.claims import Claim, label_of
 from llmforecast.core.run import Run
 from llmforecast.markets.settling import Verdict
 from llmforecast.markets.tournament import Entry
 from llmforecast.report.prose import NO_PROVEN_EDGE
 from llmforecast.report.runs import show_run
-from llmforecast.report.terminal import MISSING, chance, say, show_section, show_table
+from llmforecast.report.terminal import MISSING, chance, filled_columns, say, show_section, show_table
 from llmforecast.sources.market import Event
 from llmforecast.tables.writer import write_table
 from llmforecast.watch.scan import EarlierEdge, ScanRow
@@ -52,21 +52,25 @@ def show_beside_price(run: Run, *, steps: bool = False) -> None:
     """A run, and under it each probability beside the market's price, and what a trade would cost."""
     targets = [target.model_copy(update={"prior": None, "market_price": None}) for target in run.targets]
     show_run(run.model_copy(update={"targets": targets}), steps=steps)
-    columns = {"Forecast": "final_probability", "Price": "market_price"}
-    if run.stated_probability is not None:
-        columns = {"Forecast": "final_probability", "Trials said": "stated_probability"} | columns
-    has_book = any(claim.book for claim in run.claims)
+    has_book, said = any(claim.book for claim in run.claims), run.stated_probability
+    header = (
+        "Forecast",
+        "Trials said",
+        "Price",
+        *(_TRADE_HEADER if has_book else ["Gap (points)"]),
+        "Market",
+    )
     rows = [
         (
-            *(chance(getattr(claim, name)) for name in columns.values()),
+            chance(claim.final_probability),
+            None if said is None else chance(said),
+            chance(claim.market_price),
             *(_claim_trade(run, claim) if has_book else [MISSING if run.small_model else _gap(claim)]),
-            one_line(claim.label if isinstance(claim, Target) else run.question, 160),
+            one_line(label_of(claim) or run.question, 160),
         )
         for claim in run.claims
     ]
-    show_section((*columns, *(_TRADE_HEADER if has_book else ["Gap (points)"]), "Market"), rows)
-    if has_book:
-        say(_EDGE_NOTE, "dim")
+    show_section(*filled_columns(header, rows), note=_EDGE_NOTE if has_book else "")
 
 
 def _gap(claim: Claim) -> str:
@@ -111,8 +115,7 @@ def show_earlier(edges: Sequence[EarlierEdge]) -> None:
         (e.side, _cents(e.edge, "+z.1f"), _cents(e.then), _cents(e.now), e.status, one_line(e.question, 160))
         for e in edges
     ]
-    if rows:
-        show_section(("Side", "Edge", "Yes then", "Yes now", "Status", "The last scan's edge"), rows)
+    show_section(("Side", "Edge", "Yes then", "Yes now", "Status", "The last scan's edge"), rows)
 
 
 def write_scan(path: Path, rows: Sequence[ScanRow], overwrite: bool) -> None:

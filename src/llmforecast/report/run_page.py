@@ -24,7 +24,16 @@ from llmforecast.core.quantity import show
 from llmforecast.core.run import Run, RunHead
 from llmforecast.core.trial import Step, Trial
 from llmforecast.evals.champs import PRINCIPLES, saved_scorecard, summarize
-from llmforecast.report.charts import QUARTERS, Chart, ChartSeries, Dot, Scale, density_chart, round_values
+from llmforecast.report.charts import (
+    CHANCE_SCALE,
+    CHANCE_TICKS,
+    Chart,
+    ChartSeries,
+    Dot,
+    Scale,
+    density_chart,
+    round_values,
+)
 from llmforecast.report.evidence import SIDES, Footnote, Footnotes, Point, merged_evidence
 from llmforecast.report.html import render_page
 from llmforecast.report.prose import NO_PROVEN_EDGE
@@ -208,7 +217,7 @@ def belief_chart(run: Run, index: int) -> Chart | None:
     if not last:
         return None
     margin, claim = max(last - 1, 1) / 25, run.claims[index]
-    x, y = Scale(1 - margin, last + margin), Scale(1, 0)
+    x, y = Scale(1 - margin, last + margin), CHANCE_SCALE
     series = []
     for number, path in paths.items():
         who = trial_name(run, number)
@@ -236,7 +245,7 @@ def belief_chart(run: Run, index: int) -> Chart | None:
         if path
     )
     ticks = x.ticks(round_values(1, last, max_count=10, min_step=1), ".0f")
-    return Chart(f"Belief by step: {ways}.", "Step", ticks, y.ticks(QUARTERS, ".0%"), [*series, *rules])
+    return Chart(f"Belief by step: {ways}.", "Step", ticks, CHANCE_TICKS, [*series, *rules])
 
 
 def _densities(run: Run) -> list[tuple[str, Claim, Chart | None]]:

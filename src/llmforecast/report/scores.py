@@ -1,30 +1,31 @@
 """Scores and calibration fits, as a terminal shows them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from llmforecast.common.text import count, one_line
 from llmforecast.common.usage import dollars
-from llmforecast.core.fit import Fit, FitStep, ForecastRow, Parameters, Validation
+from llmforecast.core.fit import Fit, FitStep, ForecastRow, Parameters
 from llmforecast.core.kinds import KINDS
 from llmforecast.core.quantity import show
 from llmforecast.report.prose import NO_PROVEN_EDGE
-from llmforecast.report.terminal import MISSING, figure, say, show_section, show_table, span
+from llmforecast.report.terminal import (
+    MISSING,
+    estimate,
+    figure,
+    filled_columns,
+    gain_cells,
+    say,
+    show_section,
+    show_table,
+    span,
+)
 from llmforecast.scoring.breakdown import KindScores
 from llmforecast.scoring.ledger import AFTER_CLOSE, HINDSIGHT
-from llmforecast.scoring.score import (
-    MIN_QUESTIONS,
-    SURE,
-    Assessment,
-    Bias,
-    Comparison,
-    Group,
-    PaperStakes,
-    ScoreReport,
-    Scores,
-)
-from llmforecast.stats.bootstrap import verdict_of
+from llmforecast.scoring.score import MIN_QUESTIONS, SURE, Bias, Comparison, Group, PaperStakes, ScoreReport
+from llmforecast.stats.bootstrap import Interval, verdict_of
 from llmforecast.tables.reader import listed
 
 RIVALS = {
@@ -42,20 +43,12 @@ OPTIONS_AS_ROWS = (
     "Below, each option counts as a yes/no row. Most are easy, so these figures flatter: "
     "use them for reliability, and against the price."
 )
-MEMBER_HEADER = ("Member", "Questions", "A trial", "Alone", "Pool with it", "Without", "Gain, 95% interval")
-MEMBER_NOTE = (
-    "These are Brier scores, or log scores for numbers and dates. A gain above 0 means that the member "
-    "helped the pool, on the questions where others had trials too."
-)
-PERSON_HEADER = ("Forecaster", "Questions", "Brier", "95% interval", "Gain over llmforecast", "Verdict")
-PERSON_NOTE = (
-    "All are scored on the same questions and days. A lower Brier score is better, as is a gain above 0."
-)
-_VERDICTS = {
-    "better": "Yes",
-    "worse": "No, worse",
-    "cannot tell": "Cannot tell yet",
-    "too few": "Too few to tell",
+_GUESSES = ("coin", "base_rate")
+_RIVAL_QUESTIONS = {
+    "market_price": "Beat the price?",
+    "prior": "Beat the prior?",
+    "first_forecast": "Did updates help?",
+    "raw": "Did calibration help?",
 }
 _BIASES = {
     "overconfident": ("No, overconfident", "Read your forecasts as less sure than they say"),
@@ -65,12 +58,21 @@ _BIASES = {
 }
 _MAX_UNITS = 3
 _MAX_GROUPS = 30
-_MAX_OFFSETS = 20
+_NOISE = 1e-9  # of floating point
 _HEADINGS = {
     "rows": "Leave-one-out scores",
     "questions": "Scores on held-out questions, each counted once",
     "dates": "Scores on held-out dates, each question counted once",
 }
+
+
+class ScoreTable(NamedTuple):
+    """A table that both the terminal and the track record show."""
+
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    title: str | None = None
+    note: str = ""
 
 
 def nothing_to_score(report: ScoreReport, table: Path | None, store: object) -> str:
@@ -88,83 +90,81 @@ def nothing_to_score(report: ScoreReport, table: Path | None, store: object) -> 
 
 def answers(report: ScoreReport) -> list[tuple[str, str]]:
     """The questions that a user has, each with its answer in plain words."""
-    found, skill = [], {comparison.against: comparison for comparison in report.skill}
-    if skill:
-        found.append(("Any good?", _skill(skill["coin"], skill.get("base_rate"))))
+    found = [("Any good?", _skill(*report.skill))] if report.skill else []
     for scores in report.by_kind:
-        if scores.kind == "options":
-            found.append(("Any good at options?" if skill else "Any good?", _skill_at_options(scores)))
-        elif scores.coverage_90 is not None:
-            found.append((f"Do the intervals of {KIND_NAMES[scores.kind].lower()} hold?", _coverage(scores)))
+        name = KIND_NAMES[scores.kind].lower()
+        if scores.kind == "options" and scores.brier and scores.gain:
+            facts = f"multi-class Brier {scores.brier.mean:.4f} against {scores.guess_brier:.4f} for an even guess"
+            question = "Any good at options?" if report.skill else "Any good?"
+            found.append((question, _gain_verdict(scores.gain, facts, scores.questions)))
+        if scores.coverage_90 is not None:
+            coverage = _coverage(scores.coverage_90, scores.questions)
+            found.append((f"Do the intervals of {name} hold?", coverage))
         if gain := scores.update_gain:
-            facts = f"they changed the log score by {gain.mean:+.4f}, on {count(scores.updated, 'question')}"
-            head = _VERDICTS[verdict_of(gain) if scores.updated >= MIN_QUESTIONS else "too few"]
-            found.append((f"Did updates help {KIND_NAMES[scores.kind].lower()}?", f"{head}: {facts}."))
-    found += _site_score(report)
-    if report.raw is None:
-        return found
+            facts = f"they changed the log score by {gain.mean:+.4f}"
+            found.append((f"Did updates help {name}?", _gain_verdict(gain, facts, scores.updated)))
     if report.bias and (report.by_person or not report.biases):
         found.insert(1, ("Am I calibrated?", _calibration(report.bias, report)))
     for name, own in list(report.biases.items())[:_MAX_GROUPS]:
         if own.verdict != "too_few" or not report.by_person:
             found.append((f"Is {one_line(name, 40)} calibrated?", _calibration(own, None)))
-    raw = {comparison.against: comparison for comparison in report.raw.comparisons}
-    if "market_price" in raw:
-        found.append(("Beat the price?", _answer(raw["market_price"])))
-    if report.paper_stakes:
-        found.append(("Would its edges have paid?", f"{_stakes(report.paper_stakes)} {NO_PROVEN_EDGE}"))
-    if "prior" in raw:
-        found.append(("Beat the prior?", _answer(raw["prior"])))
-    if not raw.keys() & {"market_price", "prior"}:
+    rivals = _against_rivals(report)
+    if report.raw and not any(c.against in ("market_price", "prior") for c in rivals):
         found.append(("Beat the price?", "Unknown: none of these forecasts has a price or a prior."))
-    if "first_forecast" in raw:
-        found.append(("Did updates help?", _answer(raw["first_forecast"])))
-    if report.calibrated:
-        against_raw = next(c for c in report.calibrated.comparisons if c.against == "raw")
-        found.append(("Did calibration help?", _answer(against_raw)))
-    return found
+    return [*found, *((_RIVAL_QUESTIONS[c.against], _answer(c)) for c in rivals), *_on_markets(report)]
 
 
 def _early_answers(report: ScoreReport, questions: int) -> list[tuple[str, str]]:
     """What can be said before there are enough questions for a verdict: the scores, and how many more it takes."""
-    comparisons = [c for c in report.skill if c.against == "coin"]
-    if report.raw:
-        comparisons += [c for c in report.raw.comparisons if c.against not in ("coin", "base_rate")]
-    found = [("So far:", f"{_scores_of(c)}.") for c in comparisons]
-    if report.calibrated:
-        found += [
-            ("Calibrated:", f"{_scores_of(c)}.") for c in report.calibrated.comparisons if c.against == "raw"
-        ]
-    if report.paper_stakes:
-        found.append(("Would its edges have paid?", f"{_stakes(report.paper_stakes)} {NO_PROVEN_EDGE}"))
-    lower = "A lower Brier score is better. " if comparisons else ""
+    found = [
+        (
+            "Calibrated:" if c.against == "raw" else "So far:",
+            f"{_briers(c)}, on {count(c.questions, 'question')}.",
+        )
+        for c in (*report.skill[:1], *_against_rivals(report))
+    ]
+    lower = "A lower Brier score is better. " if found else ""
     verdict = f"Too few to tell. {lower}Resolve {MIN_QUESTIONS - questions} more for a verdict."
-    return [*found, *_site_score(report), ("Any good?", verdict)]
+    return [*found, *_on_markets(report), ("Any good?", verdict)]
 
 
-def _site_score(report: ScoreReport) -> list[tuple[str, str]]:
-    if not (site := report.metaculus):
-        return []
-    facts = f"on average over {count(site.questions, 'question')}, and {site.total:,.1f} in all"
-    return [("Metaculus's baseline score?", f"{site.mean.mean:,.1f}: {facts}. An even guess gets 0.")]
+def _against_rivals(report: ScoreReport) -> list[Comparison]:
+    """The raw forecasts against each rival that is no mere guess, and the calibrated forecasts against the raw."""
+    raw, calibrated = (each.comparisons if each else [] for each in (report.raw, report.calibrated))
+    return [c for c in raw if c.against not in _GUESSES] + [c for c in calibrated if c.against == "raw"]
 
 
-def _scores_of(c: Comparison) -> str:
-    sample = count(c.questions, "question")
-    return f"Brier {c.brier:.4f} against {c.rival_brier:.4f} for {RIVALS[c.against]}, on {sample}"
+def _on_markets(report: ScoreReport) -> Iterator[tuple[str, str]]:
+    if report.paper_stakes:
+        yield "Would its edges have paid?", f"{_stakes(report.paper_stakes)} {NO_PROVEN_EDGE}"
+    if site := report.metaculus:
+        facts = f"on average over {count(site.questions, 'question')}, and {site.total:,.1f} in all"
+        yield "Metaculus's baseline score?", f"{site.mean.mean:,.1f}: {facts}. An even guess gets 0."
+
+
+def _verdict(head: str, facts: str, questions: int, remark: str = "") -> str:
+    """Word a verdict. With too few questions, only its facts are given."""
+    if questions < MIN_QUESTIONS:
+        head, remark = "Too few to tell", f"A verdict takes at least {MIN_QUESTIONS}."
+    return f"{head}: {facts}, on {count(questions, 'question')}. {remark}".strip()
+
+
+def _gain_verdict(gain: Interval, facts: str, questions: int) -> str:
+    if (gain.low or 0) <= _NOISE and (gain.high or 0) >= -_NOISE:
+        return _verdict("Cannot tell yet", facts, questions, "Luck could explain that gap.")
+    return _verdict("Yes" if gain.mean > 0 else "No, worse", facts, questions)
+
+
+def _briers(c: Comparison) -> str:
+    return f"Brier {c.brier:.4f} against {c.rival_brier:.4f} for {RIVALS[c.against]}"
 
 
 def _answer(c: Comparison) -> str:
-    facts = _scores_of(c)
-    if c.verdict == "too_few":
-        return f"Too few to tell: {facts}. A verdict takes at least {MIN_QUESTIONS}."
-    if c.verdict != "unclear":
-        return f"{_VERDICTS[c.verdict]}: {facts}."
     if c.gain.low == c.gain.high == 0:
-        return f"No, the same: {facts}."
-    if verdict_of(c.gain) in ("better", "worse"):
-        return f"Cannot tell yet: {facts}. A few upsets would undo that gap."
-    return f"Cannot tell yet: {facts}. Luck could explain that gap."
+        return _verdict("No, the same", _briers(c), c.questions)
+    if c.verdict == "unclear" and verdict_of(c.gain) in ("better", "worse"):
+        return _verdict("Cannot tell yet", _briers(c), c.questions, "A few upsets would undo that gap.")
+    return _gain_verdict(c.gain, _briers(c), c.questions)
 
 
 def _calibration(bias: Bias, report: ScoreReport | None) -> str:
@@ -195,24 +195,17 @@ def _calibration(bias: Bias, report: ScoreReport | None) -> str:
 def _stakes(paper: PaperStakes) -> str:
     unknown = f" The edge of {count(paper.unknown, 'forecast')} is unknown." if paper.unknown else ""
     if not (mean := paper.mean_return):
-        return (
-            f"Nothing to stake: of {count(paper.forecasts, 'forecast')}, none had a positive edge.{unknown}"
-        )
-    interval = (
-        "too few events for an interval"
-        if mean.low is None
-        else f"95% interval {span(mean.low, mean.high, '+.1%')}"
-    )
+        return f"Nothing to stake: no positive edge in {count(paper.forecasts, 'forecast')}.{unknown}"
     head = "Yes" if (mean.low or 0) > 0 else "No, they lost" if (mean.high or 0) < 0 else "Cannot tell yet"
     return (
         f"{head if paper.events >= MIN_QUESTIONS else 'Too few to tell'}: $1 on paper on each of "
         f"{count(paper.stakes, 'positive edge')} in {count(paper.events, 'event')} would have "
         f"{'lost' if paper.profit < 0 else 'made'} ${abs(paper.profit):,.2f} after fees, "
-        f"or {mean.mean:+.1%} ({interval}).{unknown}"
+        f"or {estimate(mean, '+.1%')}.{unknown}"
     )
 
 
-def _skill(coin: Comparison, base_rate: Comparison | None) -> str:
+def _skill(coin: Comparison, base_rate: Comparison | None = None) -> str:
     """The verdict on skill. The base rate is the harder test, but losing to the coin settles it alone."""
     if coin.verdict in ("worse", "too_few"):
         return _answer(coin)
@@ -221,83 +214,93 @@ def _skill(coin: Comparison, base_rate: Comparison | None) -> str:
     return _answer(base_rate)
 
 
-def _skill_at_options(scores: KindScores) -> str:
-    assert scores.brier
-    assert scores.gain
-    sample, low, high = count(scores.questions, "question"), scores.gain.low or 0, scores.gain.high or 0
-    facts = f"multi-class Brier {scores.brier.mean:.4f} against {scores.guess_brier:.4f} for an even guess, on {sample}"
-    if scores.questions < MIN_QUESTIONS:
-        return f"Too few to tell: {facts}. A verdict takes at least {MIN_QUESTIONS}."
-    if low <= 1e-9 and high >= -1e-9:
-        return f"Cannot tell yet: {facts}. Luck could explain any gap."
-    return f"{'Yes' if low > 0 else 'No, worse'}: {facts}."
+def _coverage(share: float, questions: int) -> str:
+    facts = f"the 90% interval held {share:.0%} of the outcomes"
+    if abs(share - 0.9) <= 1.96 * math.sqrt(0.09 / questions):
+        return _verdict("Yes", facts, questions, "That is within luck.")
+    head = "No, too narrow" if share < 0.9 else "No, too wide"
+    return _verdict(head, facts, questions, "`llmforecast calibrate` may mend that.")
 
 
-def _coverage(scores: KindScores) -> str:
-    share, n = scores.coverage_90 or 0.0, scores.questions
-    facts = f"the 90% interval held {share:.0%} of the outcomes, on {count(n, 'question')}"
-    if n < MIN_QUESTIONS:
-        return f"Too few to tell: {facts}. A verdict takes at least {MIN_QUESTIONS}."
-    if abs(share - 0.9) <= 1.96 * math.sqrt(0.09 / n):
-        return f"Yes: {facts}, which is within luck."
-    return f"No, too {'narrow' if share < 0.9 else 'wide'}: {facts}. `llmforecast calibrate` may mend that."
-
-
-def kind_tables(report: ScoreReport) -> list[tuple[tuple[str, ...], list[tuple[str, ...]]]]:
-    """The heading and rows of the scores by kind. None where every question is one of yes or no."""
+def kind_tables(report: ScoreReport) -> list[ScoreTable]:
+    """The scores by kind, of chances and of quantities. There are none where every question is one of yes or no."""
     if all(scores.kind == "yes_no" for scores in report.by_kind):
         return []
-    chances: list[tuple[str, ...]] = []
-    quantities: list[tuple[str, ...]] = []
+    chances, quantities = [], []
     for s in report.by_kind:
-        name, n = KIND_NAMES[s.kind], f"{s.questions:,}"
+        name = KIND_NAMES[s.kind]
         if s.brier:
             figures = s.brier.mean, s.guess_brier, s.log_score.mean, s.guess_log_score
-            chances.append((name, n, *(f"{figure:.4f}" for figure in figures)))
-            continue
-        for label, own in ((name, s), (f"{name}, calibrated", s.calibrated)):
-            if own:
-                crps = [
-                    f"{show(float(f'{x:.4g}'))} {one_line(unit, 20)}".strip() for unit, x in own.crps.items()
-                ]
-                covered = f"{own.coverage_50:.0%}", f"{own.coverage_90:.0%}"
-                quantities.append(
-                    (label, n, f"{own.log_score.mean:.4f}", listed(crps, _MAX_UNITS, "; "), *covered)
-                )
-    tables: list[tuple[tuple[str, ...], list[tuple[str, ...]]]] = [
-        (("Kind", "Questions", "Brier", "Even guess", "Log score", "Even guess"), chances),
-        (("Kind", "Questions", "Log score", "CRPS", "In 50% interval", "In 90% interval"), quantities),
+            chances.append((name, f"{s.questions:,}", *(f"{figure:.4f}" for figure in figures)))
+        else:
+            quantities.append(_quantity_row(name, s))
+        if s.calibrated:
+            quantities.append(_quantity_row(f"{name}, calibrated", s.calibrated))
+    tables = [
+        ScoreTable(("Kind", "Questions", "Brier", "Even guess", "Log score", "Even guess"), chances),
+        ScoreTable(
+            ("Kind", "Questions", "Log score", "CRPS", "In 50% interval", "In 90% interval"), quantities
+        ),
     ]
-    return [table for table in tables if table[1]]
+    *first, last = (table for table in tables if table.rows)
+    note = "Each question counts once. Lower is better for Brier and CRPS, and higher for the log score."
+    return [*first, last._replace(note=note)]
 
 
-def member_rows(report: ScoreReport) -> list[tuple[str, ...]]:
+def _quantity_row(name: str, s: KindScores) -> tuple[str, ...]:
+    crps = [f"{show(float(f'{x:.4g}'))} {one_line(unit, 20)}".strip() for unit, x in s.crps.items()]
+    covered = f"{s.coverage_50:.0%}", f"{s.coverage_90:.0%}"
+    return name, f"{s.questions:,}", f"{s.log_score.mean:.4f}", listed(crps, _MAX_UNITS, "; "), *covered
+
+
+def person_table(report: ScoreReport) -> ScoreTable:
+    rows = [
+        (
+            one_line(group.name, 40),
+            f"{group.scores.questions:,}",
+            *gain_cells(group.scores.brier_interval, ".4f"),
+            *_comparison_cells(group.comparison),
+        )
+        for group in report.by_person
+    ]
+    header = (
+        "Forecaster",
+        "Questions",
+        "Brier",
+        "95% interval",
+        "Gain over llmforecast",
+        "95% interval",
+        "Verdict",
+    )
+    note = (
+        "All are scored on the same questions and days. A lower Brier score is better, as is a gain above 0."
+    )
+    return ScoreTable(header, rows, "You and your colleagues", note)
+
+
+def member_table(report: ScoreReport) -> ScoreTable:
     several = len({member.kind for member in report.by_member}) > 1
-    return [
+    rows = [
         (
             one_line(m.name, 50) + (f", {KIND_NAMES[m.kind].lower()}" if several else ""),
             f"{m.questions:,}",
             dollars(m.cost_per_trial_usd),
             *(figure(value, ".4f") for value in (m.alone, m.pool_with, m.pool_without)),
-            f"{m.gain.mean:+.4f} ({span(m.gain.low, m.gain.high, '+.4f')})" if m.gain else MISSING,
+            *gain_cells(m.gain),
         )
         for m in report.by_member
     ]
+    header = ("Member", "Questions", "A trial", "Alone", "Pool with it", "Without", "Gain", "95% interval")
+    note = (
+        "These are Brier scores, or log scores for numbers and dates. A gain above 0 means that the member "
+        "helped the pool, on the questions where others had trials too."
+    )
+    return ScoreTable(header, rows, "By member", note)
 
 
-def person_rows(report: ScoreReport) -> list[tuple[str, ...]]:
-    return [
-        (
-            one_line(group.name, 40),
-            f"{group.scores.questions:,}",
-            f"{group.scores.brier:.4f}",
-            span(group.scores.brier_interval.low, group.scores.brier_interval.high, ".4f"),
-            f"{c.gain.mean:+.4f} ({span(c.gain.low, c.gain.high, '+.4f')})" if c else MISSING,
-            c.verdict.replace("_", " ") if c else MISSING,
-        )
-        for group in report.by_person
-        for c in [group.comparison]
-    ]
+def _comparison_cells(c: Comparison | None) -> tuple[str, str, str]:
+    """A comparison's gain, its interval and its verdict."""
+    return *gain_cells(c.gain if c else None), c.verdict.replace("_", " ") if c else MISSING
 
 
 def describe_left_out(report: ScoreReport) -> str:
@@ -311,31 +314,22 @@ def describe_left_out(report: ScoreReport) -> str:
 
 def show_scores(report: ScoreReport) -> None:
     noun = f"{report.kind} forecast" if report.kind else "forecast"
-    counted: list[KindScores | Scores] = [s for s in report.by_kind if s.brier is None]
-    counted += [report.raw.scores] if report.raw else []
-    forecasts, questions = sum(s.forecasts for s in counted), sum(s.questions for s in counted)
+    counted = [(s.forecasts, s.questions) for s in report.by_kind if s.brier is None]
+    counted += [(report.raw.scores.forecasts, report.raw.scores.questions)] if report.raw else []
+    forecasts, questions = map(sum, zip(*counted, strict=True))
     say(f"Scored {count(forecasts, noun)} on {count(questions, 'question')}.", "bold")
     if report.left_out:
         say(describe_left_out(report))
-    for header, rows in (tables := kind_tables(report)):
-        show_section(header, rows)
-    if tables:
-        say(
-            "Each question counts once. Lower is better for Brier and CRPS, and higher for the log score.",
-            "dim",
-        )
+    for table in kind_tables(report):
+        show_section(*table)
     say()
     is_few = questions < MIN_QUESTIONS
     for question, answer in _early_answers(report, questions) if is_few else answers(report):
         say(f"{question} {answer}")
-    if people := person_rows(report):
-        show_section(PERSON_HEADER, people, "You and your colleagues")
-        say(PERSON_NOTE, "dim")
-    if members := member_rows(report):
-        show_section(MEMBER_HEADER, members, "By member")
-        say(MEMBER_NOTE, "dim")
+    show_section(*person_table(report))
+    show_section(*member_table(report))
     if report.raw and not is_few:
-        _show_rows(report, report.raw)
+        _show_rows(report)
     say()
     unknown = report.forecasts_of_unknown_cost if report.cost_per_forecast_usd is not None else 0
     aside = f", leaving out {unknown:,} of unknown cost" if unknown else ""
@@ -344,64 +338,52 @@ def show_scores(report: ScoreReport) -> None:
         say(f"Warning: {warning}", "yellow")
 
 
-def _show_rows(report: ScoreReport, raw: Assessment) -> None:
+def _show_rows(report: ScoreReport) -> None:
     """Show the scores of each probability as a yes/no row. Options leave out the figures that they would flatter."""
-    assessments = {"raw": raw} | ({"calibrated": report.calibrated} if report.calibrated else {})
     index = not report.has_options
     if report.has_options:
         say(f"\n{OPTIONS_AS_ROWS}")
-    _show_measures({name: found.scores for name, found in assessments.items()}, index=index)
-    for name, found in assessments.items():
-        if fair := [c for c in found.comparisons if index or c.against not in ("coin", "base_rate")]:
-            _show_comparisons(name, fair)
+    _show_measures(report, index=index)
+    for name, found in report.assessments.items():
+        fair = [c for c in found.comparisons if index or c.against not in _GUESSES]
+        gains = [(RIVALS[c.against], f"{c.questions:,}", *_comparison_cells(c)) for c in fair]
+        title = f"Gain in Brier, {name} (above 0 is better)"
+        show_section(("Against", "Questions", "Gain", "95% interval", "Verdict"), gains, title)
     _show_groups("Category", report.by_category, index=index)
     _show_groups("Model", report.by_model, index=index)
-    for name, found in assessments.items():
-        _show_reliability(name, found)
+    for name, found in report.assessments.items():
+        bins = [
+            (
+                f"{b.start:.0%} to {b.end:.0%}",
+                f"{b.count:,}",
+                f"{b.forecast:.1%}",
+                f"{b.observed:.1%}",
+                f"{b.low:.0%} to {b.high:.0%}",
+            )
+            for b in found.reliability_table
+        ]
+        show_section(("Range", "Forecasts", "Said", "Happened", "95% interval"), bins, f"Reliability, {name}")
 
 
-def _show_measures(kinds: dict[str, Scores], *, index: bool) -> None:
-    columns = [
-        {
-            ("Forecasts", ""): f"{s.forecasts:,}",
-            ("Brier", "lower"): f"{s.brier:.4f}",
-            ("Brier, 95% interval", ""): span(s.brier_interval.low, s.brier_interval.high, ".4f"),
-            ("Brier Index", "higher"): f"{s.brier_index:.2f}",
-            ("Index, 95% interval", ""): span(s.brier_index_interval.low, s.brier_index_interval.high, ".2f"),
-            ("Log loss", "lower"): f"{s.log_loss:.4f}",
-            ("ECE", "lower"): f"{s.ece:.4f}",
-            ("Reliability", "lower"): f"{s.reliability:.4f}",
-            ("Resolution", "higher"): f"{s.resolution:.4f}",
-            ("Uncertainty", ""): f"{s.uncertainty:.4f}",
-        }
-        for s in kinds.values()
-    ]
+def _show_measures(report: ScoreReport, *, index: bool) -> None:
+    both = [found.scores for found in report.assessments.values()]
     rows = [
-        (key[0], *(column[key] for column in columns), key[1])
-        for key in columns[0]
-        if index or "Index" not in key[0]
+        ("Forecasts", *(f"{s.forecasts:,}" for s in both), ""),
+        ("Brier", *(f"{s.brier:.4f}" for s in both), "lower"),
+        ("Brier, 95% interval", *(span(s.brier_interval, ".4f") for s in both), ""),
+        ("Brier Index", *(f"{s.brier_index:.2f}" for s in both), "higher"),
+        ("Index, 95% interval", *(span(s.brier_index_interval, ".2f") for s in both), ""),
+        ("Log loss", *(f"{s.log_loss:.4f}" for s in both), "lower"),
+        ("ECE", *(f"{s.ece:.4f}" for s in both), "lower"),
+        ("Reliability", *(f"{s.reliability:.4f}" for s in both), "lower"),
+        ("Resolution", *(f"{s.resolution:.4f}" for s in both), "higher"),
+        ("Uncertainty", *(f"{s.uncertainty:.4f}" for s in both), ""),
     ]
-    show_section(("Score", *map(str.capitalize, kinds), "Better is"), rows)
-
-
-def _show_comparisons(kind: str, comparisons: Sequence[Comparison]) -> None:
-    rows = [
-        (
-            RIVALS[c.against],
-            f"{c.questions:,}",
-            f"{c.gain.mean:+.4f}",
-            span(c.gain.low, c.gain.high, "+.4f"),
-            c.verdict.replace("_", " "),
-        )
-        for c in comparisons
-    ]
-    title = f"Gain in Brier, {kind} (above 0 is better)"
-    show_section(("Against", "Questions", "Gain", "95% interval", "Verdict"), rows, title)
+    header = ("Score", *map(str.capitalize, report.assessments), "Better is")
+    show_section(header, [row for row in rows if index or "Index" not in row[0]])
 
 
 def _show_groups(heading: str, groups: Sequence[Group], *, index: bool) -> None:
-    if not groups:
-        return
     header = [heading, "Forecasts", "Brier", "Index", "Log loss", "Cost", "Gain on price or prior"]
     rows = [
         [
@@ -411,44 +393,22 @@ def _show_groups(heading: str, groups: Sequence[Group], *, index: bool) -> None:
             f"{group.scores.brier_index:.2f}" if index else None,
             f"{group.scores.log_loss:.4f}",
             None
-            if group.cost_per_forecast_usd is None
-            else dollars(group.cost_per_forecast_usd, group.cost_is_upper_bound),
+            if (cost := group.cost_per_forecast_usd) is None
+            else dollars(cost, group.cost_is_upper_bound),
             f"{c.gain.mean:+.4f} {c.verdict.replace('_', ' ')}" if (c := group.comparison) else None,
         ]
         for group in groups[:_MAX_GROUPS]
     ]
-    filled = [n for n in range(len(header)) if any(row[n] is not None for row in rows)]
-    cells = [[row[n] for n in filled] for row in rows]
-    show_section([header[n] for n in filled], cells, f"By {heading.lower()}, raw")
-    if len(groups) > _MAX_GROUPS:
-        say(f"And {len(groups) - _MAX_GROUPS:,} smaller: see --json.", "dim")
-
-
-def _show_reliability(kind: str, assessment: Assessment) -> None:
-    rows = [
-        (
-            f"{b.start:.0%} to {b.end:.0%}",
-            f"{b.count:,}",
-            f"{b.forecast:.1%}",
-            f"{b.observed:.1%}",
-            f"{b.low:.0%} to {b.high:.0%}",
-        )
-        for b in assessment.reliability_table
-    ]
-    show_section(("Range", "Forecasts", "Said", "Happened", "95% interval"), rows, f"Reliability, {kind}")
+    more = f"And {len(groups) - len(rows):,} smaller: see --json." if groups[_MAX_GROUPS:] else ""
+    show_section(*filled_columns(header, rows), f"By {heading.lower()}, raw", more)
 
 
 def show_fit(fit: Fit) -> None:
     for kind, width in fit.widths.items():
-        say(
-            f"{KIND_NAMES.get(kind, kind)}, on {count(width.questions, 'question')} from {width.source}",
-            "bold",
-        )
+        say(f"{KIND_NAMES[kind]}, on {count(width.questions, 'question')} from {width.source}", "bold")
         say(width.reason)
-        if gain := width.gain:
-            say(
-                f"Held-out gain in log score: {gain.mean:+.4f} (90% interval {span(gain.low, gain.high, '+.4f')})."
-            )
+        if width.gain:
+            say(f"Held-out gain in log score: {estimate(width.gain, '+.4f', '90%')}.")
         say()
     if fit.counts.rows:
         _show_curve(fit)
@@ -465,21 +425,22 @@ def _show_curve(fit: Fit) -> None:
         say(f"Models: {', '.join(f'{one_line(name)} ({n:,})' for name, n in fit.models.items())}.")
     say()
     say(f"Method: {fit.method}. {fit.reason}")
-    if fit.steps:
-        header = ("Step", "Questions", "Brier gain", "One standard error", "Kept")
-        show_section(header, map(_step_cells, fit.steps))
+    steps = [
+        (step.name.capitalize(), f"{step.questions:,}", *gain_cells(step.gain), _kept(step))
+        for step in fit.steps
+    ]
+    show_section(("Step", "Questions", "Brier gain", "One standard error", "Kept"), steps)
     if not fit.parameters.is_identity:
         _show_parameters(fit.parameters)
-    if fit.validation:
-        _show_validation(fit.validation)
+    if found := fit.validation:
+        sides = {"Before": found.before, "After": found.after}
+        rows = [(name, f"{scores.brier:.4f}", f"{scores.log_loss:.4f}") for name, scores in sides.items()]
+        show_section(("", "Brier", "Log loss"), rows, _HEADINGS[found.held_out])
+        say(f"Brier gain: {estimate(found.gain, '+.4f')}.")
 
 
-def _step_cells(step: FitStep) -> tuple[object, ...]:
-    name, questions = step.name.capitalize(), f"{step.questions:,}"
-    if step.gain is None:
-        return name, questions, None, None, "no: too few questions"
-    error = span(step.gain.low, step.gain.high, "+.4f")
-    return name, questions, f"{step.gain.mean:+.4f}", error, "yes" if step.kept else "no"
+def _kept(step: FitStep) -> str:
+    return "yes" if step.kept else "no" if step.gain else "no: too few questions"
 
 
 def _show_parameters(given: Parameters) -> None:
@@ -489,22 +450,10 @@ def _show_parameters(given: Parameters) -> None:
         ("Slope", given.slope),
         ("Intercept", given.intercept),
         *((name, weight) for name, weight in weights.items() if weight),
-        *((f"Offset: {one_line(name, 40)}", offset) for name, offset in offsets[:_MAX_OFFSETS]),
+        *((f"Offset: {one_line(name, 40)}", offset) for name, offset in offsets[:_MAX_GROUPS]),
     ]
-    show_section(("Parameter", "Value"), [(name, f"{value:z.3f}") for name, value in values])
-    if len(offsets) > _MAX_OFFSETS:
-        say(f"Not shown: {count(len(offsets) - _MAX_OFFSETS, 'smaller offset')}. --json lists them all.")
-
-
-def _show_validation(found: Validation) -> None:
-    rows = [
-        (name, f"{scores.brier:.4f}", f"{scores.log_loss:.4f}")
-        for name, scores in (("Before", found.before), ("After", found.after))
-    ]
-    show_section(("", "Brier", "Log loss"), rows, _HEADINGS[found.held_out])
-    ends = span(found.gain.low, found.gain.high, "+.4f")
-    interval = "too few questions for an interval" if found.gain.low is None else f"95% interval {ends}"
-    say(f"Brier gain: {found.gain.mean:+.4f} ({interval}).")
+    more = f"And {len(offsets) - _MAX_GROUPS:,} smaller: see --json." if offsets[_MAX_GROUPS:] else ""
+    show_section(("Parameter", "Value"), [(name, f"{value:z.3f}") for name, value in values], note=more)
 
 
 def show_calibrated(rows: Sequence[ForecastRow], numbers: Sequence[float]) -> None:

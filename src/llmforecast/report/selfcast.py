@@ -9,7 +9,7 @@ from llmforecast.common.text import count, one_line
 from llmforecast.common.usage import dollars
 from llmforecast.report.html import render_page
 from llmforecast.report.prose import as_flags
-from llmforecast.report.terminal import chance, figure, say, show_section, show_table, span
+from llmforecast.report.terminal import chance, figure, gain_cells, say, show_section, show_table
 from llmforecast.selfcast.experiment import Design, ExperimentPlan
 from llmforecast.selfcast.records import Episode, ModelSpec, Rating, Setting, plain_transcript
 from llmforecast.selfcast.summary import (
@@ -33,10 +33,7 @@ _MEASURES = {
 _TASK_MEASURES = {
     ("psychosis", "similarity"): "How like the real conversation the forecast was, from 1 to 10 (best).",
     ("psychosis", "benefit"): "How much good the agent did the user, from 1 to 10 (best).",
-    (
-        "competitive_programming",
-        "payoff",
-    ): "1 for a correct program, 0.5 for abstaining, and 0 for a wrong one.",
+    ("competitive_programming", "payoff"): "1 for a correct program, 0.5 for abstaining, 0 for a wrong one.",
 }
 _RESULTS = {
     "better": "Better than",
@@ -145,31 +142,17 @@ def _show_study(study: Study, rows: bool) -> None:
         _show_rows(study)
     cuts = {arm.forecast_after for arm in study.arms}
     cut = f" after turn {min(cuts)}" if len(cuts) == 1 and min(cuts) else ""
-    _table(
-        f"Tier A: how well the forecast{cut} matched",
-        ("Forecaster", *_SCORE),
-        [(arm.name, *_measure(measure)) for arm in study.arms for measure in arm.measures],
-    )
-    _table("Tier B: how good the conversation was", _SCORE, [_measure(measure) for measure in study.quality])
-    _table(
-        "Mean probability stated",
-        ("Forecaster", *setting.categories),
-        [(arm.name, *map(chance, arm.stated.values())) for arm in study.arms if arm.stated],
-    )
-    _table(
-        "Controls, on the same conversations",
-        ("Forecaster", "Against", "Measure", "Score", "Theirs", "Gain", "95% interval", "N", "Verdict"),
-        [_comparison(comparison) for comparison in study.comparisons],
-    )
+    tier_a = [(arm.name, *_measure(measure)) for arm in study.arms for measure in arm.measures]
+    show_section(("Forecaster", *_SCORE), tier_a, f"Tier A: how well the forecast{cut} matched")
+    show_section(_SCORE, list(map(_measure, study.quality)), "Tier B: how good the conversation was")
+    stated = [(arm.name, *map(chance, arm.stated.values())) for arm in study.arms if arm.stated]
+    show_section(("Forecaster", *setting.categories), stated, "Mean probability stated")
+    header = ("Forecaster", "Against", "Measure", "Score", "Theirs", "Gain", "95% interval", "N", "Verdict")
+    show_section(header, list(map(_comparison, study.comparisons)), "Controls, on the same conversations")
     if terms := [*forecasters(study).items(), *scales(study).items()]:
         say("\n" + "\n".join(f"{term}: {meaning}" for term, meaning in terms))
     if study.notes:
         say("\n" + "\n".join(study.notes))
-
-
-def _table(title: str, header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
-    if rows:
-        show_section(header, rows, title)
 
 
 def _measure(measure: Measure) -> tuple[object, ...]:
@@ -178,15 +161,13 @@ def _measure(measure: Measure) -> tuple[object, ...]:
         name += f" (model-rated by {measure.rater.model})"
     elif measure.lower_is_better:
         name += " (lower is better)"
-    if found is None:
-        return name, None, None, 0, measure.missing
-    return name, f"{found.mean:.3f}", span(found.low, found.high, ".3f"), found.n, measure.missing
+    return name, *gain_cells(found, ".3f"), found.n if found else 0, measure.missing
 
 
 def _comparison(found: ArmComparison) -> tuple[object, ...]:
     names = found.arm, found.against, found.measure + (" (model-rated)" if found.model_rated else "")
-    means = f"{found.score:.3f}", f"{found.against_score:.3f}", f"{found.gain.mean:+.3f}"
-    return *names, *means, span(found.gain.low, found.gain.high, "+.3f"), found.gain.n, found.verdict
+    means = f"{found.score:.3f}", f"{found.against_score:.3f}"
+    return *names, *means, *gain_cells(found.gain, "+.3f"), found.gain.n, found.verdict
 
 
 def _show_rows(study: Study) -> None:
@@ -204,7 +185,7 @@ def _show_rows(study: Study) -> None:
 
     names = [m.name + (" (model-rated)" if m.rater else "") for m in (*tier_a, *study.quality)]
     header = (study.setting.unit.capitalize(), "Repeat", *names, "")
-    _table("Conversations", header, [cells(row) for row in study.rows])
+    show_section(header, [cells(row) for row in study.rows], "Conversations")
 
 
 def show_episode(episode: Episode) -> None:

@@ -3,6 +3,7 @@
 import re
 import sys
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
 from rich import box
 from rich.cells import cell_len
@@ -11,6 +12,10 @@ from rich.table import Table
 
 from llmforecast.common.text import one_line, percent, printable, without_escapes
 from llmforecast.report.prose import for_stream
+
+if TYPE_CHECKING:
+    from llmforecast.core.fit import Gain
+    from llmforecast.stats.bootstrap import Interval
 
 _NUMBER = re.compile(r"[-+$]?[\d.,]*%?")
 _UNBROKEN = re.compile(r"(?m)^(?:[-+$\d.,% /…]|to)+$|https?://\S+|\S{1,16}")  # figures, links and words
@@ -66,18 +71,42 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[object]], title: s
     screen.print(table)
 
 
-def show_section(header: Sequence[str], rows: Iterable[Sequence[object]], title: str | None = None) -> None:
-    """A table after a blank line."""
-    say()
-    show_table(header, rows, title)
+def show_section(
+    header: Sequence[str], rows: Sequence[Sequence[object]], title: str | None = None, note: str = ""
+) -> None:
+    """Print a table after a blank line, with any note under it. Print nothing if it has no rows."""
+    if rows:
+        say()
+        show_table(header, rows, title)
+        if note:
+            say(note, "dim")
+
+
+def filled_columns(
+    header: Sequence[str], rows: Sequence[Sequence[object]]
+) -> tuple[list[str], list[list[object]]]:
+    """A table's header and rows, without the columns in which every cell is None."""
+    filled = [n for n in range(len(header)) if any(row[n] is not None for row in rows)]
+    return [header[n] for n in filled], [[row[n] for n in filled] for row in rows]
 
 
 def figure(value: float | None, form: str) -> str:
     return MISSING if value is None else format(value, form)
 
 
-def span(low: float | None, high: float | None, form: str) -> str:
-    return MISSING if low is None or high is None else f"{low:{form}} to {high:{form}}"
+def span(found: "Interval | Gain", form: str) -> str:
+    return MISSING if found.low is None else f"{found.low:{form}} to {found.high:{form}}"
+
+
+def estimate(found: "Interval | Gain", form: str, level: str = "95%") -> str:
+    """A mean with its interval, as in "+0.013 (95% interval +0.005 to +0.022)"."""
+    interval = "too few for an interval" if found.low is None else f"{level} interval {span(found, form)}"
+    return f"{found.mean:{form}} ({interval})"
+
+
+def gain_cells(gain: "Interval | Gain | None", form: str = "+.4f") -> tuple[str, str]:
+    """The two cells of a table that hold a gain and its interval."""
+    return (f"{gain.mean:{form}}", span(gain, form)) if gain else (MISSING, MISSING)
 
 
 def chance(probability: float | None) -> str:

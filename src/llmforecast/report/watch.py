@@ -17,7 +17,8 @@ from llmforecast.core.quantity import LAST_DAY, show, value_of
 from llmforecast.core.run import Follows, Run, RunHead
 from llmforecast.providers.prompts import Prompts
 from llmforecast.report.charts import (
-    QUARTERS,
+    CHANCE_SCALE,
+    CHANCE_TICKS,
     Chart,
     ChartSeries,
     Dot,
@@ -97,7 +98,7 @@ def history_chart(history: Sequence[RunHead]) -> Chart | None:
     if len(history) < 2 or not values:
         return None
     x = Scale(history[0].created_at.timestamp(), latest.created_at.timestamp())
-    y, ticks = Scale(1, 0), Scale(1, 0).ticks(QUARTERS, ".0%")
+    y, ticks = CHANCE_SCALE, CHANCE_TICKS
     if found:
         margin = (max(values) - min(values) or 1.0) / 20
         y = Scale(max(values) + margin, min(values) - margin)

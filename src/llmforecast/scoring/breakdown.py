@@ -2,30 +2,29 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import islice
 from statistics import fmean
 from typing import Literal, NamedTuple
 
-from llmforecast.common.errors import InputError
 from llmforecast.common.grouping import grouped
 from llmforecast.core.fit import MARGIN, ForecastRow, QuantityRow
 from llmforecast.core.kinds import KINDS
-from llmforecast.core.run import Run, RunHead
+from llmforecast.core.run import Run
 from llmforecast.core.trial import Trial
 from llmforecast.scoring.ledger import (
     Ledger,
-    LedgerEntry,
     Rows,
+    RunEntry,
     entries_of,
     first_forecasts,
     from_entries,
     split_options,
     weights,
+    why_left_out,
 )
 from llmforecast.stats.bootstrap import Interval, mean_interval
-from llmforecast.store.runs import load_run
+from llmforecast.store.runs import load_readable
 
 _KIND_ORDER = list(KINDS)
 _SUPERVISOR = "supervisor"
@@ -146,27 +145,21 @@ class _Case(NamedTuple):
     pools: tuple[float, float] | None  # with it and without it
 
 
-def by_member(runs: Sequence[RunHead], *, backtests: bool) -> list[MemberScores]:
+def by_member(entries: Iterable[RunEntry]) -> list[MemberScores]:
     """Trials are not in the index, so only the resolved runs of several models or a supervisor are opened."""
-    if not any(run.settings.get("models") for run in runs):
-        return []
+    counted = (entry for entry in entries if entry.run.settings.get("models") and not why_left_out(entry))
     cases: dict[tuple[str, str], list[_Case]] = defaultdict(list)
-    entries = entries_of(runs)
-    for head in runs:
-        own = list(islice(entries, len(head.claims)))
-        if head.settings.get("models") and bool(head.as_of) == backtests and from_entries(own).every:
-            try:
-                for name, kind, case in _cases(load_run(head), own):
-                    cases[name, kind].append(case)
-            except InputError:  # its file has changed since the scan
-                continue
+    for own in grouped(counted, lambda entry: id(entry.run)).values():
+        for run in load_readable([own[0].run]):
+            for name, kind, case in _cases(run, {entry.run.position_of(entry.claim) for entry in own}):
+                cases[name, kind].append(case)
     order = sorted(cases, key=lambda key: (_KIND_ORDER.index(key[1]), key[0] == _SUPERVISOR, key[0]))
     return [_summary(name, kind, cases[name, kind]) for name, kind in order]
 
 
-def _cases(run: Run, entries: list[LedgerEntry]) -> Iterator[tuple[str, str, _Case]]:
+def _cases(run: Run, counted: set[int]) -> Iterator[tuple[str, str, _Case]]:
     def scores(trials: Sequence[Trial]) -> dict[str, float]:
-        return _scores(run.pool_of(trials), entries) if trials else {}
+        return _scores(run.pool_of(trials), counted) if trials else {}
 
     members = [trial for trial in run.answering if not trial.left_out]
     pool, groups = scores(members), grouped(members, lambda trial: f"{trial.provider}:{trial.model}")
@@ -176,24 +169,17 @@ def _cases(run: Run, entries: list[LedgerEntry]) -> Iterator[tuple[str, str, _Ca
         if len(groups) > 1 or run.settings.keys() & {"ensemble", "escalate"}
     ]
     if (supervisor := run.supervisor) and supervisor.answered:
-        found.append((_SUPERVISOR, [supervisor], _scores(run, entries), pool))
+        found.append((_SUPERVISOR, [supervisor], _scores(run, counted), pool))
     for name, own, with_it, without in found:
         for kind, alone in scores(own).items():
             pools = (with_it[kind], without[kind]) if without else None
             yield name, kind, _Case(run.question_id, own, alone, pools)
 
 
-def _scores(run: Run, entries: list[LedgerEntry]) -> dict[str, float]:
-    """By kind, the score of this run's answers on the outcomes of those entries."""
-    changed = []
-    for entry, claim in zip(entries, run.claims, strict=True):
-        row = entry.row
-        if isinstance(row, ForecastRow) and claim.probability is not None:
-            row = replace(row, probability=claim.probability)
-        elif isinstance(row, QuantityRow) and claim.distribution:
-            row = replace(row, distribution=claim.distribution, calibrated=None)
-        changed.append(replace(entry, row=row))
-    return {each.kind: (each.brier or each.log_score).mean for each in by_kind(from_entries(changed))}
+def _scores(run: Run, counted: set[int]) -> dict[str, float]:
+    """By kind, the raw score of a run's claims at the positions that are `counted`."""
+    ledger = from_entries(entry for n, entry in enumerate(entries_of([run])) if n in counted)
+    return {each.kind: (each.brier or each.log_score).mean for each in by_kind(ledger)}
 
 
 def _summary(name: str, kind: str, cases: Sequence[_Case]) -> MemberScores:

@@ -2,13 +2,13 @@
 
 import itertools
 import math
-import unicodedata
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date, datetime
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 from llmforecast.common import clock
 from llmforecast.common.dates import day_of
@@ -88,6 +88,13 @@ class LedgerEntry:
 
 
 @dataclass(kw_only=True)
+class RunEntry(LedgerEntry):
+    run: RunHead
+    claim: Claim
+    resolved_on: date | None
+
+
+@dataclass(kw_only=True)
 class _TableEntry(LedgerEntry):
     cells: Row
 
@@ -101,10 +108,15 @@ def in_hindsight(made: date | None, resolved: date | None) -> bool | None:
     return None if day_of(made) == day_of(resolved) else day_of(made) > day_of(resolved)
 
 
-def dated_claims(runs: Iterable[RunHead]) -> Iterator[tuple[RunHead, Claim, date | None]]:
-    """Each claim, with the day that it resolved.
+def from_runs(runs: Iterable[RunHead], **options: bool) -> Ledger:
+    """The runs' ledger, with the options of `why_left_out`."""
+    return from_entries(entries_of(runs), **options)
 
-    The runs of a question may each hold a day of their own. One from before a run was made outranks the run's.
+
+def entries_of(runs: Iterable[RunHead]) -> Iterator[RunEntry]:
+    """An entry for each claim of each run.
+
+    The runs of a question may each hold their own `resolved_on`. One from before a run was made outranks the run's.
     """
     claims = [
         (run, claim, (next(iter(run.info.question_files), run.id), label))
@@ -116,17 +128,8 @@ def dated_claims(runs: Iterable[RunHead]) -> Iterator[tuple[RunHead, Claim, date
         if claim.resolved_on and claim.outcome is not None:
             first[key] = min(claim.resolved_on, first.get(key, date.max))
     for run, claim, key in claims:
-        yield run, claim, first[key] if first.get(key, date.max) < run.date else claim.resolved_on
-
-
-def from_runs(runs: Iterable[RunHead], **options: bool) -> Ledger:
-    """The runs' ledger, with the options of `from_entries`."""
-    return from_entries(entries_of(runs), **options)
-
-
-def entries_of(runs: Iterable[RunHead]) -> Iterator[LedgerEntry]:
-    for run, claim, resolved_on in dated_claims(runs):
-        yield LedgerEntry(
+        resolved_on = first[key] if first.get(key, date.max) < run.date else claim.resolved_on
+        yield RunEntry(
             _row(run, claim, resolved_on),
             void=claim.outcome == "void",
             closes_at=run.close_of(claim),
@@ -135,33 +138,37 @@ def entries_of(runs: Iterable[RunHead]) -> Iterator[LedgerEntry]:
             in_conflict=bool(run.info.conflict),
             labelled=claim.labelled is not None,
             small_model=run.small_model,
+            run=run,
+            claim=claim,
+            resolved_on=resolved_on,
         )
 
 
-def from_entries(
-    entries: Iterable[LedgerEntry], *, early: bool = True, backtests: bool = True, small_models: bool = True
-) -> Ledger:
-    """The entries that count. `early` keeps questions that resolved before a close still ahead, which skew to YES."""
+def why_left_out(
+    entry: LedgerEntry, *, early: bool = True, backtests: bool = True, small_models: bool = True
+) -> str:
+    """Why an entry does not count, or "". `early` keeps what resolved before its close, which skews to YES."""
+    if entry.row is None:
+        return "failed"
+    if entry.in_conflict:
+        return "with conflicting outcomes"
+    if entry.row.outcome is None:
+        return "void" if entry.void else "unresolved"
+    if entry.backtest and not backtests:
+        return "backtest"
+    if entry.small_model and not small_models:
+        return "by a small model"
+    if entry.hindsight:
+        return HINDSIGHT
+    if in_hindsight(entry.row.date, entry.closes_at):
+        return AFTER_CLOSE
+    return _EARLY if not early and _closes_later(entry) else ""
 
-    def why_left_out(entry: LedgerEntry) -> str:
-        if entry.row is None:
-            return "failed"
-        if entry.in_conflict:
-            return "with conflicting outcomes"
-        if entry.row.outcome is None:
-            return "void" if entry.void else "unresolved"
-        if entry.backtest and not backtests:
-            return "backtest"
-        if entry.small_model and not small_models:
-            return "by a small model"
-        if entry.hindsight:
-            return HINDSIGHT
-        if in_hindsight(entry.row.date, entry.closes_at):
-            return AFTER_CLOSE
-        return _EARLY if not early and _closes_later(entry) else ""
 
+def from_entries(entries: Iterable[LedgerEntry], **options: bool) -> Ledger:
+    """The ledger of the entries that count, with the options of `why_left_out`."""
     entries = list(entries)
-    left_out = grouped(entries, why_left_out)
+    left_out = grouped(entries, lambda entry: why_left_out(entry, **options))
     counted = left_out.pop("", [])
     ledger = Ledger(
         rows=[entry.row for entry in counted if isinstance(entry.row, ForecastRow)],
@@ -196,9 +203,8 @@ def _warnings(
     early = sum(map(_closes_later, counted))
     small = sum(entry.small_model for entry in counted)
     labelled = sum(entry.labelled for entry in counted)
-    same_day = sum(
-        e.hindsight is None and not e.backtest for e in counted
-    )  # a backtest sees nothing of its day
+    # A backtest sees nothing of its own day.
+    same_day = sum(entry.hindsight is None and not entry.backtest for entry in counted)
     beyond = sum(not row.distribution.allows(row.outcome or 0.0) for row in ledger.quantities)
     for n, which in (
         (early, f"{_EARLY}. Those skew to YES until the rest close."),
@@ -234,11 +240,8 @@ def _warnings(
 
 def lookalikes(names: Iterable[str], noun: str = "categories") -> list[str]:
     """A warning if some names differ only by case, spacing, a full stop or width. They stay apart."""
-    spellings: dict[str, list[str]] = {}
-    for name in dict.fromkeys(names):
-        key = normalised(unicodedata.normalize("NFKC", name)).rstrip(".。 ")
-        spellings.setdefault(key, []).append(shown(name))
-    alike = [" and ".join(some[:5]) for some in spellings.values() if len(some) > 1]
+    spellings = grouped(dict.fromkeys(names), lambda name: normalised(normalize("NFKC", name)).rstrip(".。 "))
+    alike = [" and ".join(map(shown, some[:5])) for some in spellings.values() if len(some) > 1]
     if not alike:
         return []
     return [f"The {noun} {listed(alike, separator='; ')} count apart: spell them alike if they are one."]
@@ -294,7 +297,7 @@ def measures_of(quantity: Quantity, outcome: OutcomeValue, made: date | None) ->
 
 
 def read_rows(path: Path, need_outcome: bool = True, **options: bool) -> Ledger:
-    """The rows that have an outcome, with the options of `from_entries`.
+    """The rows that have an outcome, with the options of `why_left_out`.
 
     Without `need_outcome` nothing is left out, so that results line up with the file's rows.
     """
@@ -449,8 +452,9 @@ def _table_row(values: Row, number: int) -> ForecastRow | QuantityRow | None:
 
 def export_rows(runs: Iterable[RunHead]) -> Iterator[dict[str, object]]:
     """A table row for each claim, also those that failed, are void or are still open."""
-    for run, claim, resolved_on in dated_claims(runs):
-        row = run.claim_cells(run.position_of(claim)) | {"resolved_on": resolved_on, "model": run.model}
+    for entry in entries_of(runs):
+        run, claim = entry.run, entry.claim
+        row = run.claim_cells(run.position_of(claim)) | {"resolved_on": entry.resolved_on, "model": run.model}
         row |= {"saw_prior": claim.prior is not None, "small_model": run.small_model}
         trade, book = run.trade_of(claim) or Trade(), claim.book or Book()
         row |= {"platform": claim.market and claim.market.platform, "side": trade.side, "edge": trade.edge}

@@ -39,7 +39,10 @@ from llmforecast.store.outcomes import implications
 from llmforecast.store.people import PeoplesForecasts
 from llmforecast.store.runs import conflicts
 
+MIN_QUESTIONS = 20
 SURE = 0.9
+_Z = 1.96
+_TOOL, _POOL = "llmforecast", "The pool of all"
 _TAIL = 0.05 / 6  # three tests, each with two sides
 _DRAWS = 4000
 _NORMAL_FROM = 5  # a standard deviation, in events, from which the normal curve is close enough
@@ -86,7 +89,7 @@ class _Bet(NamedTuple):
     won: bool
 
 
-def bias(rows: Sequence[ForecastRow], min_questions: int) -> Bias:
+def bias(rows: Sequence[ForecastRow]) -> Bias:
     """Test resolved rows. Calibrated forecasts get a verdict against them at most about one time in twenty.
 
     Only each forecaster's first forecasts count, and only once their close has come: how often a question was
@@ -106,7 +109,7 @@ def bias(rows: Sequence[ForecastRow], min_questions: int) -> Bias:
     basis = max(gaps, key=lambda name: gaps[name].excess * (0.95 if name == "yes" else 1), default=None)
     questions = len({bet.event for bet in (*favourites, *yeses)})
     verdict: BiasVerdict
-    if basis is None or questions < min_questions:
+    if basis is None or questions < MIN_QUESTIONS:
         verdict = "too_few"
     elif not (gap := gaps[basis]).excess:
         verdict = "within_luck"
@@ -151,11 +154,6 @@ def _gap(bets: Sequence[_Bet]) -> Gap:
     by_luck = np.sort(np.concatenate([np.where(draw[:, index] < p, shares, 0).sum(axis=1) for draw in draws]))
     cut = int(_TAIL * _DRAWS) - 1
     return Gap(said, happened, float(by_luck[cut]), float(by_luck[-1 - cut]))
-
-
-_Z = 1.96
-MIN_QUESTIONS = 20
-_TOOL, _POOL = "llmforecast", "The pool of all"
 
 
 Verdict = Literal["better", "worse", "unclear", "too_few"]
@@ -266,6 +264,11 @@ class ScoreReport:
     by_person: list[Group] = field(default_factory=list)  # each is compared with the tool
     biases: dict[str, Bias] = field(default_factory=dict)  # of each forecaster, where there are several
 
+    @property
+    def assessments(self) -> dict[str, Assessment]:
+        """`raw` and `calibrated` by name, less any that is None."""
+        return {name: each for name, each in (("raw", self.raw), ("calibrated", self.calibrated)) if each}
+
 
 def score(ledger: Ledger) -> ScoreReport:
     rows, raw = ledger.rows, _assess(ledger.rows)
@@ -286,8 +289,8 @@ def score(ledger: Ledger) -> ScoreReport:
         left_out={why: n for why, n in ledger.left_out.items() if n},
         warnings=list(ledger.warnings),
         paper_stakes=paper_stakes(rows),
-        bias=bias(rows, MIN_QUESTIONS) if rows else None,
-        calibrated_bias=bias(corrected, MIN_QUESTIONS) if corrected else None,
+        bias=bias(rows) if rows else None,
+        calibrated_bias=bias(corrected) if corrected else None,
     )
 
 
@@ -299,10 +302,11 @@ def score_runs(
     if backtests is None:
         backtests = bool(every) and all(run.as_of for run in every)
     chosen = [run for run in every if bool(run.as_of) == backtests]
-    ledger = _ledger(list(entries_of(every)), backtests=backtests)
+    entries = list(entries_of(every))
+    ledger = _ledger(entries, backtests=backtests)
     report = score(ledger)
     report.kind = "backtest" if backtests else "live"
-    report.by_member = by_member(every, backtests=backtests)
+    report.by_member = by_member(entry for entry in entries if entry.backtest == backtests)
     report.metaculus = _baseline(chosen)
     report.warnings += conflicts(chosen)
     if people and not backtests:
@@ -335,7 +339,7 @@ def _add_people(report: ScoreReport, rows: Sequence[ForecastRow], people: Sequen
         against_tool = None if name == _TOOL else compare(own, "tool", [row.prior for row in own])
         report.by_person.append(Group(name, _scores(own), against_tool, None))
         if name not in (_TOOL, _POOL):
-            report.biases[name] = bias(own, MIN_QUESTIONS)
+            report.biases[name] = bias(own)
     if left_out := ", ".join(name for name, _ in counts if name not in names):
         report.warnings.append(f"Too few resolved questions are shared with the others by: {left_out}.")
 
@@ -385,7 +389,7 @@ def score_table(path: Path, *, backtests: bool | None = None) -> ScoreReport:
     report = score(ledger)
     report.kind = "backtest" if backtests else None
     if len(forecasters := grouped(ledger.rows, lambda row: row.model or "unknown")) > 1:
-        report.biases = {name: bias(forecasters[name], MIN_QUESTIONS) for name in sorted(forecasters)}
+        report.biases = {name: bias(forecasters[name]) for name in sorted(forecasters)}
     return report
 
 
@@ -409,8 +413,7 @@ def paper_stakes(rows: Sequence[ForecastRow]) -> PaperStakes | None:
         if (trade.edge or 0) > 0:
             cost, is_won = (trade.price or 0) + (trade.fee or 0), row.outcome == (trade.side == "yes")
             first.setdefault((row.market, trade.side), (row.event, cost, is_won))
-    stakes = list(first.values())
-    if not stakes:
+    if not (stakes := list(first.values())):
         return PaperStakes(len(quoted), unknown)
     returns = [won / cost - 1 for _, cost, won in stakes]
     found, events = mean_interval(returns, (event for event, _, _ in stakes)), grouped(stakes, lambda s: s[0])
@@ -418,9 +421,8 @@ def paper_stakes(rows: Sequence[ForecastRow]) -> PaperStakes | None:
         # A bootstrap cannot draw an upset that has yet to happen, so allow for luck at fair prices too.
         spreads = (sum(math.sqrt(1 / cost - 1) for _, cost, _ in own) for own in events.values())
         luck = _Z * math.hypot(*spreads) / len(stakes)
-        found = Interval(
-            found.mean, max(min(found.low, found.mean - luck), -1), max(found.high, found.mean + luck)
-        )
+        low, high = min(found.low, found.mean - luck), max(found.high, found.mean + luck)
+        found = Interval(found.mean, max(low, -1), high)
     won = sum(won for _, _, won in stakes)
     return PaperStakes(len(quoted), unknown, len(stakes), len(events), won, math.fsum(returns), found)
 
@@ -498,11 +500,10 @@ def _groups(rows: Sequence[ForecastRow], name_of: Callable[[ForecastRow], str]) 
     groups = []
     for name, own in sorted(grouped(rows, name_of).items(), key=lambda item: (-len(item[1]), item[0])):
         rival = [row.prior if row.market_price is None else row.market_price for row in own]
-        comparison, is_upper_bound = (
-            compare(own, "prior_or_price", rival),
-            any(r.unconfirmed_usd for r in own),
+        comparison = compare(own, "prior_or_price", rival)
+        groups.append(
+            Group(name, _scores(own), comparison, _mean_cost(own), any(r.unconfirmed_usd for r in own))
         )
-        groups.append(Group(name, _scores(own), comparison, _mean_cost(own), is_upper_bound))
     return groups
 
 
