@@ -160,6 +160,11 @@ def test_a_question_forecast_only_after_its_outcome_shows_no_figure():
     assert "Will abc123? abc123 general – late 2024-12-01" in listed and "99%" not in listed
 
 
+def test_a_forecast_made_after_its_close_is_no_more_ranked_than_scored():
+    text = text_of(head("timely", outcome=1), head("closed", outcome=0, closes_at="2024-12-01"))
+    assert "Scored questions 1" in text and text.count("Will closed?") == 1
+
+
 def test_options_are_ranked_by_the_winner_and_numbers_by_how_far_out():
     numbers = [
         RunHead.model_validate(quantity_record(name, f"{name}?", (10, 20, 30), outcome, type="number"))

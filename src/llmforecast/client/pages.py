@@ -136,32 +136,26 @@ class ReportWriter:
         templates = sorted(files("llmforecast.report").joinpath("templates").iterdir(), key=str)
         look = digest([file.read_text("utf-8") for file in templates])
         shared = [VERSION, back, look, judgements_stamp(self.home)]
-        present, links, stale = {path.name: _stamp_of(path) for path in folder.glob("*")}, {}, []
+        present, links, written = {path.name: _stamp_of(path) for path in folder.glob("*")}, {}, 0
         for key, history in histories.items():
             first, run_id = history[0], [key] if isinstance(key, str) else []
-            name = (
-                f"{slug(first.question) or 'question'}-{digest([first.question_id, first.id, *run_id])}.html"
-            )
-            stamp, old = _stamp(history, shared), present.pop(name, "")
-            if old is None:
+            identity = digest([first.question_id, first.id, *run_id])
+            name, stamp = f"{slug(first.question) or 'question'}-{identity}.html", _stamp(history, shared)
+            if (old := present.get(name, "")) is None:
                 self.emit(Notice(f"Warning: {folder / name} is not llmforecast's. Move it to get that page."))
                 continue
-            links[key] = f"{quote(os.fsencode(folder.name))}/{name}"
             if not stamp or stamp != old:
-                stale.append((key, name, stamp, history))
-        if len(stale) > _MANY_PAGES:
-            wait = "which takes about half a minute a thousand. Later reports write only those that changed"
-            self.emit(Notice(f"Writing the pages of {len(stale):,} questions, {wait}."))
-        for key, name, stamp, history in stale:
-            try:
-                run = load_run(latest_of(history))
-            except InputError as error:
-                self.emit(Notice(f"Warning: a question has no page. {error}"))
-                del links[key]
-                present[name] = _stamp_of(folder / name)
-                continue
-            page = run_page(run, self.home, answered(history), back=back)
-            write_atomically(folder / name, _MARK.format(name, stamp or "new") + page)
+                try:
+                    run = load_run(latest_of(history))
+                except InputError as error:
+                    self.emit(Notice(f"Warning: a question has no page. {error}"))
+                    continue
+                page = run_page(run, self.home, answered(history), back=back)
+                write_atomically(folder / name, _MARK.format(name, stamp or "new") + page)
+                if (written := written + 1) == _MANY_PAGES:
+                    self.emit(Notice("Writing questions' pages, which takes about half a minute a thousand."))
+            links[key] = f"{quote(os.fsencode(folder.name))}/{name}"
+            present.pop(name, None)
         for name in (name for name, stamp in present.items() if stamp):
             with suppress(OSError):
                 (folder / name).unlink()

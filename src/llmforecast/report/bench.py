@@ -95,12 +95,9 @@ def _flat(standing: Standing) -> dict[str, object]:
 
 def _bar(row: Standing) -> Interval | None:
     """A row's overall index. A constant forecast gets no bar, as it would stretch the scale."""
-    index = row.overall.brier_index
-    return (
-        None
-        if index is None or row.model in CONSTANTS
-        else Interval(index, row.overall.low, row.overall.high)
-    )
+    if row.overall.brier_index is None or row.model in CONSTANTS:
+        return None
+    return Interval(row.overall.brier_index, row.overall.low, row.overall.high)
 
 
 class UpdateProgress(StatusLines):

@@ -15,9 +15,11 @@ from functools import partial
 from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
-from llmforecast.core.claims import Claim
+from llmforecast.common.text import one_line
+from llmforecast.core.claims import Claim, label_of
 from llmforecast.core.distribution import Distribution
 from llmforecast.core.quantity import LAST_DAY, show, value_of
+from llmforecast.core.run import RunHead
 
 if TYPE_CHECKING:  # so that a chart loads no scipy
     from llmforecast.stats.bootstrap import Interval
@@ -28,6 +30,7 @@ _LONG_TAIL = 40  # a range of this many quarters of the middle half
 _UNEVEN = "on an axis that shortens the tails"
 _SUFFIXES = ((10**12, "T"), (10**9, "B"), (10**6, "M"), (10**3, "k"))
 _ROWS, _COLUMNS, _POINTS = 3, 60, 160
+_MAX_LINES = 6
 _PHONE_CHARS = 32  # of labels along an axis
 
 
@@ -83,9 +86,7 @@ class Scale:
         return [Tick(self(value), format(value, form)) for value in values]
 
 
-CHANCE_SCALE = Scale(1, 0)  # upright, from 100% at the top
 QUARTERS = (0, 0.25, 0.5, 0.75, 1)
-CHANCE_TICKS = CHANCE_SCALE.ticks(QUARTERS, ".0%")
 
 
 def round_values(low: float, high: float, max_count: int = 5, min_step: float = 1e-4) -> list[float]:
@@ -216,20 +217,17 @@ def density_chart(claim: Claim, trials: Sequence[tuple[str, str, Distribution]],
     top = min(max(map(max, heights)), _top(heights[0]) * (1 if _spikes(heights[0]) else 2.5))
     x, y = partial(_place, edges), Scale(1.05 * top, 0)
     inset = 0.0 if found.integer and len(edges) < _POINTS / 4 else 0.5  # steps, for a few whole numbers
+    places = [
+        (x(a + t * (b - a)), n)
+        for n, (a, b) in enumerate(pairwise(edges))
+        for t in sorted({inset, 1 - inset})
+    ]
     series = [
-        ChartSeries(
-            name,
-            style,
-            [
-                (x(a + t * (b - a)), y(h))
-                for (a, b), h in zip(pairwise(edges), own, strict=True)
-                for t in sorted({inset, 1 - inset})
-            ],
-        )
+        ChartSeries(name, style, [(at, y(own[n])) for at, n in places])
         for (name, style, _), own in zip(lines, heights, strict=True)
     ]
     series += [
-        ChartSeries(words, "ink", dots=[Dot(x(at), 0, words)]) for at, words in _spike_labels(found, edges)
+        ChartSeries(text, "ink", dots=[Dot(x(at), 0, text)]) for at, text in _spike_labels(found, edges)
     ]
     series += [ChartSeries("Outcome", "guide dashed", [(x(at), 0), (x(at), 100)]) for at in outcomes]
     description = f"The density of the forecast. Its median and 90% interval are {found.brief()}."
@@ -253,3 +251,50 @@ def _ticks(found: Distribution, edges: Sequence[float]) -> list[Tick]:
     labels = axis_labels(values)
     step = 1 + (sum(map(len, labels)) > _PHONE_CHARS)
     return [Tick(_place(edges, at), label) for at, label in zip(values, labels, strict=True)][::step]
+
+
+def _points_of(history: Sequence[RunHead], key: str, level: int = 50) -> list[tuple[RunHead, float]]:
+    """Each run's chance for a claim, or its percentile at `level`. A date that never comes has no point."""
+    points = []
+    for run in history:
+        if claim := run.main_claims_by_label.get(key):
+            found = claim.final_distribution
+            value = value_of(found.at(level)) if found else claim.final_probability or 0.0
+            if not (found and found.is_date and value > LAST_DAY):
+                points.append((run, value))
+    return points
+
+
+def history_chart(history: Sequence[RunHead]) -> Chart | None:
+    """The forecast by date: each target's chance, or a quantity's median and 90% interval."""
+    latest = history[-1]
+    claims, found = latest.main_claims_by_label, latest.main_claims[0].final_distribution
+    if found and len(claims) == 1:
+        levels = {"Median": 50, "5th percentile": 5, "95th percentile": 95}
+        lines = {name: _points_of(history, "", level) for name, level in levels.items()}
+    else:
+        keys = sorted(claims, key=lambda key: -(claims[key].final_probability or 0))[:_MAX_LINES]
+        lines = {one_line(label_of(claims[key]) or "Forecast", 40): _points_of(history, key) for key in keys}
+    if not found and (prices := [(run, run.market_price) for run in history if run.market_price is not None]):
+        lines["Price"] = prices
+    values = [value for line in lines.values() for _, value in line]
+    if len(history) < 2 or not values:
+        return None
+    x = Scale(history[0].created_at.timestamp(), latest.created_at.timestamp())
+    y, ticks = Scale(1, 0), Scale(1, 0).ticks(QUARTERS, ".0%")
+    if found:
+        margin = (max(values) - min(values) or 1.0) / 20
+        y = Scale(max(values) + margin, min(values) - margin)
+        marks = round_values(min(values), max(values), 5, margin)
+        ticks = [
+            Tick(y(at), str(date.fromordinal(max(round(at), 1))) if found.is_date else label)
+            for at, label in zip(marks, axis_labels(marks), strict=True)
+        ]
+    series = []
+    for n, (name, line) in enumerate(lines.items(), 1):
+        dots = [Dot(x(r.created_at.timestamp()), y(at), f"{r.date}: {r.short_answer}") for r, at in line]
+        is_guide = name == "Price" or name.endswith("th percentile")
+        style = "guide dashed" if is_guide else f"c{n}"
+        series.append(ChartSeries(name, style, [dot[:2] for dot in dots], () if is_guide else dots))
+    days = [Tick(x(run.created_at.timestamp()), f"{run.date:%d %b}") for run in (history[0], latest)]
+    return Chart(f"The forecast from {history[0].date} to {latest.date}.", "", days, ticks, series)

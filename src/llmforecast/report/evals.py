@@ -55,9 +55,6 @@ def _score(score: float | None) -> str:
 def show_scorecard(card: Scorecard) -> None:
     say(one_line(card.question, 300), "bold")
     say()
-    if not card.trials:
-        say("No trial answered, so there is nothing to score.")
-        return
     trials = card.trials if len(card.trials) > 1 else []
     rows = [
         (letter, name, _score(card.scores[letter]), " ".join(_score(t[letter]) for t in trials))

@@ -58,61 +58,46 @@ class ProgressEvent:
 @contextmanager
 def listening(scope: Scope, tell: Callable[[str], None]) -> Iterator[None]:
     """Work in a scope, and pass on the warnings that this work alone logs, less those marked `told`."""
-    logger, handler = logging.getLogger("llmforecast"), _Warnings(replace(scope), tell)
+    own = replace(scope)  # a copy, whose identity tells this work from other work in the same scope
+
+    class Warnings(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            if current_scope() is own and not hasattr(record, "told"):
+                tell(redact(record.getMessage()))
+
+    logger, handler = logging.getLogger("llmforecast"), Warnings(logging.WARNING)
     logger.addHandler(handler)
     try:
-        with scoped(handler.scope):
+        with scoped(own):
             yield
     finally:
         logger.removeHandler(handler)
-
-
-class _Warnings(logging.Handler):
-    def __init__(self, scope: Scope, tell: Callable[[str], None]) -> None:
-        super().__init__(logging.WARNING)
-        self.scope, self._tell = scope, tell
-
-    def emit(self, record: logging.LogRecord) -> None:
-        if current_scope() is self.scope and not hasattr(record, "told"):
-            self._tell(redact(record.getMessage()))
 
 
 def progress_event(event: Event) -> ProgressEvent:
     match event:
         case Started(settings):
             who = "Models: {models}" if "models" in settings else "Model: {model} ({provider})"
-            return ProgressEvent(
-                "started", (who + ". Search: {search}. Trials: {trials}.").format_map(settings)
-            )
+            message = (who + ". Search: {search}. Trials: {trials}.").format_map(settings)
+            return ProgressEvent("started", message)
         case Notice(text) | Estimated(text):
             return ProgressEvent("notice", text)
-        case Progress(total, done):
-            return ProgressEvent(
-                "progress", describe_progress(event), done=done, total=total, cost_usd=event.cost_usd
-            )
+        case Progress(total, done, cost_usd=cost):
+            return ProgressEvent("progress", describe_progress(event), done=done, total=total, cost_usd=cost)
         case TrialStarted(trial):
             return ProgressEvent("trial_started", f"Trial {trial}: thinking", trial)
         case StepTaken(trial, step, most, belief):
             doing = f"{belief.answer.in_words()}, {belief.action} {one_line(belief.action_input, 80)}"
-            return ProgressEvent(
-                "step", f"Trial {trial}, step {step}/{most}: {doing}", trial, belief.probability
-            )
+            message = f"Trial {trial}, step {step}/{most}: {doing}"
+            return ProgressEvent("step", message, trial, belief.probability)
         case TrialEnded(trial, result):
-            message = f"Trial {trial}: {describe_trial(result)}"
-            return ProgressEvent(
-                "trial_ended", message, trial, result.probability, cost_usd=result.usage.cost_usd
-            )
+            message, cost = f"Trial {trial}: {describe_trial(result)}", result.usage.cost_usd
+            return ProgressEvent("trial_ended", message, trial, result.probability, cost_usd=cost)
         case BriefingStarted():
             return ProgressEvent("briefing", "Writing the briefing")
         case RunSaved(run):
-            return ProgressEvent(
-                "saved",
-                f"Saved run {run.id}",
-                None,
-                run.final.probability,
-                run.id,
-                cost_usd=run.usage.cost_usd,
-            )
+            final, cost = run.final.probability, run.usage.cost_usd
+            return ProgressEvent("saved", f"Saved run {run.id}", None, final, run.id, cost_usd=cost)
 
 
 def show_notice(event: Event) -> None:

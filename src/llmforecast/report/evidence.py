@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import product
@@ -15,7 +15,7 @@ from llmforecast.agent.briefing import argument_of, case_source_ids, numbered_so
 from llmforecast.agent.citations import MISSING_QUOTE, quoted_spans
 from llmforecast.common.markdown import http_url, render_markdown
 from llmforecast.common.text import normalised, one_line, printable
-from llmforecast.core.belief import RECALLED, RESULT_ID, SUBMIT, UNVERIFIED, Belief, ids_in
+from llmforecast.core.belief import RECALLED, RESULT_ID, SUBMIT, UNVERIFIED, ids_in
 from llmforecast.core.run import Run
 from llmforecast.core.trial import Source, Step, Trial
 from llmforecast.report.html import link
@@ -133,26 +133,28 @@ class Footnotes:
 
         return self._with_quotes(printable(text), [trial], partial(_replace, cited, markers))
 
-    def is_flawed(self, text: str, trial: Trial) -> bool:
-        """Whether text of a final belief has an invented citation, or a quote that is not in its source."""
-        shown = self.cite(text, trial)
-        return _UNVERIFIED in shown or _NOT_FOUND in shown
-
     def flawed(self) -> dict[Markup, list[int]]:
         """The flawed statements of the trials that answered, each with the numbers of the trials that made it."""
         found: dict[Markup, list[int]] = {}
         for number, trial in enumerate(self._run.trials, 1):
-            if not (trial.answered and trial.belief):
-                continue
-            shown = [self.cite(text, trial) for text in _prose(trial.belief) if self.is_flawed(text, trial)]
-            shown += [
-                Markup("{} {}").format(self.cite(case.description, trial), _UNVERIFIED)
-                for case in trial.belief.reference_cases
-                if case.source_id == UNVERIFIED and not self.is_flawed(case.description, trial)
-            ]
-            for each in dict.fromkeys(shown):
-                found.setdefault(each, []).append(number)
+            for shown in dict.fromkeys(filter(_is_flawed, self._statements(trial))):
+                found.setdefault(shown, []).append(number)
         return found
+
+    def _statements(self, trial: Trial) -> Iterator[Markup]:
+        """The texts of a trial's answer whose citations were checked, as they are shown."""
+        if not (trial.answered and (belief := trial.belief)):
+            return
+        for text in (*belief.evidence_for, *belief.evidence_against, belief.comparison_class):
+            yield self.cite(text, trial)
+        for case in belief.reference_cases:
+            shown = self.cite(case.description, trial)
+            yield (
+                shown + " " + _UNVERIFIED if case.source_id == UNVERIFIED and not _is_flawed(shown) else shown
+            )
+        yield self.cite(belief.update_reasoning, trial)
+        if belief.action == SUBMIT:
+            yield self.cite(belief.action_input, trial)
 
     def briefing(self) -> Markup:
         """The briefing as HTML, less its headline and list of sources where the page shows them in its own way."""
@@ -183,16 +185,9 @@ class Footnotes:
         return Markup("").join([*parts, rest(text[done:])])
 
 
-def _prose(belief: Belief) -> list[str]:
-    """The texts of a belief whose citations were checked."""
-    return [
-        *belief.evidence_for,
-        *belief.evidence_against,
-        belief.comparison_class,
-        *(case.description for case in belief.reference_cases),
-        belief.update_reasoning,
-        *([belief.action_input] if belief.action == SUBMIT else []),
-    ]
+def _is_flawed(shown: Markup) -> bool:
+    """Whether a statement is tagged for an invented citation, or for a quote that is not in its source."""
+    return _UNVERIFIED in shown or _NOT_FOUND in shown
 
 
 def _quote_address(url: str, anchor: str) -> str:
@@ -219,7 +214,8 @@ class Wording:
 
     def __init__(self, text: str, number: int, rank: int, trial: Trial, notes: Footnotes) -> None:
         self.trial, self.rank = number, rank
-        self.html, self.is_flawed = notes.cite(text, trial), notes.is_flawed(text, trial)
+        self.html = notes.cite(text, trial)
+        self.is_flawed = _is_flawed(self.html)
         self.sources = [note for name in ids_in(text) if (note := notes.of(name, trial))]
         self.words = normalised(_ONLY_IDS.sub("", text)).rstrip(" .")  # without case or citations
         self.quotes = [  # those that were found in their sources

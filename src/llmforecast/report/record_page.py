@@ -20,16 +20,7 @@ from llmforecast.common.text import count
 from llmforecast.core.claims import CONDITION, Claim, label_of
 from llmforecast.core.fit import ForecastRow, QuantityRow
 from llmforecast.core.run import RunHead
-from llmforecast.report.charts import (
-    CHANCE_SCALE,
-    CHANCE_TICKS,
-    QUARTERS,
-    Chart,
-    ChartSeries,
-    Dot,
-    Scale,
-    round_values,
-)
+from llmforecast.report.charts import QUARTERS, Chart, ChartSeries, Dot, Scale, round_values
 from llmforecast.report.html import POLICY, render_page
 from llmforecast.report.scores import (
     OPTIONS_AS_ROWS,
@@ -264,12 +255,8 @@ def leads_over_rival(questions: Sequence[QuestionRecord]) -> tuple[str, list[Lea
     chances = [
         [(f.row, f.weight) for f in q.scored if isinstance(f.row, ForecastRow)] for q in reversed(questions)
     ]
-    known = (
-        name
-        for name in ("market_price", "prior")
-        for row, _ in chain(*chances)
-        if getattr(row, name) is not None
-    )
+    rows = [row for own in chances for row, _ in own]
+    known = (name for name in ("market_price", "prior") if any(getattr(r, name) is not None for r in rows))
     rival, leads = next(known, "coin"), []
     for own in chances:
         rivals = [(row, weight, 0.5 if rival == "coin" else getattr(row, rival)) for row, weight in own]
@@ -288,33 +275,29 @@ def _settled_on(row: ForecastRow) -> date:
 
 def running_chart(leads: Sequence[Lead], rival: str) -> Chart:
     """The sum of the leads so far, in the order in which the outcomes came."""
-    totals = {("Raw", "c1"): list(accumulate((lead.raw for lead in leads), initial=0.0))}
-    final = totals["Raw", "c1"][-1]
-    if any(lead.calibrated != lead.raw for lead in leads):
-        sums = accumulate((lead.calibrated for lead in leads), initial=0.0)
-        totals["Calibrated, where there was a fit", "c2"] = list(sums)
-    low, high = min(map(min, totals.values())), max(map(max, totals.values()))
+    raw = list(accumulate((lead.raw for lead in leads), initial=0.0))
+    calibrated = list(accumulate((lead.calibrated for lead in leads), initial=0.0))
+    low, high = min(raw + calibrated), max(raw + calibrated)
     margin = max(high - low, 0.1) / 15
     x, y = Scale(0, len(leads)), Scale(high + margin, low - margin)
-    series = [
-        ChartSeries(
-            name,
-            style,
-            [(x(n), y(total)) for n, total in enumerate(sums)],
-            [Dot(100, y(sums[-1]), f"{name}: {sums[-1]:+z.2f}")],
-        )
-        for (name, style), sums in totals.items()
-    ]
+
+    def line(name: str, style: str, sums: list[float]) -> ChartSeries:
+        end = Dot(100, y(sums[-1]), f"{name}: {sums[-1]:+z.2f}")
+        return ChartSeries(name, style, [(x(n), y(total)) for n, total in enumerate(sums)], [end])
+
+    series = [line("Raw", "c1", raw)]
+    if calibrated != raw:
+        series.append(line("Calibrated, where there was a fit", "c2", calibrated))
     level = ChartSeries(f"Level with {rival}", "guide dashed", [(0, y(0)), (100, y(0))])
     x_ticks = x.ticks(round_values(0, len(leads), min_step=1), ",.0f")
     y_ticks = y.ticks(round_values(low - margin, high + margin, max_count=7), "z,g")
-    description = f"The summed lead over {rival} is {final:+z.2f} after {count(len(leads), 'question')}."
+    description = f"The summed lead over {rival} is {raw[-1]:+z.2f} after {count(len(leads), 'question')}."
     return Chart(description, "Questions resolved", x_ticks, y_ticks, [*series, level])
 
 
 def reliability_chart(kinds: dict[str, Assessment]) -> Chart:
     """The reliability diagram. A dot's area grows with its count, and its whisker is the Wilson interval."""
-    x, y = Scale(0, 1), CHANCE_SCALE
+    x, y = Scale(0, 1), Scale(1, 0)
     max_count = max((b.count for kind in kinds.values() for b in kind.reliability_table), default=1)
     series = []
     for number, (name, kind) in enumerate(kinds.items(), 1):
@@ -332,4 +315,4 @@ def reliability_chart(kinds: dict[str, Assessment]) -> Chart:
         series.append(ChartSeries(f"{name} ({kind.scores.forecasts:,})", f"c{number}", dots=dots))
     perfect = ChartSeries("Perfect", "guide dashed", [(0, 100), (100, 0)])
     description = "How often things happened, by the probability given. The same figures follow in a table."
-    return Chart(description, "Said", x.ticks(QUARTERS, ".0%"), CHANCE_TICKS, [*series, perfect])
+    return Chart(description, "Said", x.ticks(QUARTERS, ".0%"), y.ticks(QUARTERS, ".0%"), [*series, perfect])

@@ -25,19 +25,19 @@ from llmforecast.core.run import Run, RunHead
 from llmforecast.core.trial import Step, Trial
 from llmforecast.evals.champs import PRINCIPLES, saved_scorecard, summarize
 from llmforecast.report.charts import (
-    CHANCE_SCALE,
-    CHANCE_TICKS,
+    QUARTERS,
     Chart,
     ChartSeries,
     Dot,
     Scale,
     density_chart,
+    history_chart,
     round_values,
 )
 from llmforecast.report.evidence import SIDES, Footnote, Footnotes, Point, merged_evidence
 from llmforecast.report.html import render_page
 from llmforecast.report.prose import NO_PROVEN_EDGE
-from llmforecast.report.watch import history_chart, reason_html
+from llmforecast.report.watch import reason_html
 from llmforecast.scoring.breakdown import by_kind
 from llmforecast.scoring.ledger import HINDSIGHT, from_runs
 from llmforecast.search.domains import known_address
@@ -52,7 +52,9 @@ _ACTIONS = {
     "run_python": "Computed",
     "submit": "Submitted",
 }
-_ID_PREFIXES = {tool.name: f"{tool.id_prefix}_" for tool in (WEB_SEARCH, LIBRARY_SEARCH, GET_SERIES)}
+_ID_PREFIXES = {
+    tool.name: f"{tool.id_prefix}_" for tool in (WEB_SEARCH, LIBRARY_SEARCH, GET_SERIES, RUN_PYTHON)
+}
 _OWN_TOOLS = ("tool_", "private_")
 
 _MAX_LEGEND_TRIALS = 10
@@ -81,24 +83,21 @@ class StepView:
 
 @dataclass(frozen=True)
 class Extreme:
-    """The highest or the lowest trial, with the evidence that it has and the other lacks."""
+    """The highest or the lowest trial, with its figure as a number and in words."""
 
     number: int
     trial: Trial
+    value: float
     figure: str
-    points: list[Point]
 
 
 def run_page(run: Run, home: Path, history: Sequence[RunHead] = (), *, back: str = "") -> str:
     """The page. `back` is the relative address of a track record that links to it."""
     notes, (card, judge) = Footnotes(run), saved_scorecard(run, home)
-    views = [_claim_view(run, index) for index in range(len(run.claims))]
-    answers = [
-        views[n] for n in run.rules.display_order([claim.final_probability or 0 for claim in run.claims])
-    ]
-    finals = [
-        (n, trial, trial.belief) for n, trial in enumerate(run.trials, 1) if trial.answered and trial.belief
-    ]
+    order = run.rules.display_order([claim.final_probability or 0 for claim in run.claims])
+    answers = [_claim_view(run, index) for index in order]
+    overall = [claim for claim in run.main_claims if all(claim is not own for own in run.claims)]
+    finals = [(n, t, t.belief) for n, t in enumerate(run.trials, 1) if t.answered and t.belief]
     rates = [belief.base_rate for _, _, belief in finals if belief.base_rate is not None]
     inventing = [final for final in finals if final[1].stats.citations.invented_ids]
     points = merged_evidence(run, notes)
@@ -108,10 +107,10 @@ def run_page(run: Run, home: Path, history: Sequence[RunHead] = (), *, back: str
         back=back,
         answers=answers,
         traded=[each for each in answers if (trade := run.trade_of(each.claim)) and trade.side],
-        densities=_densities(run),
+        densities=list(_densities(run, overall)),
         earlier_briefing=render_markdown(run.earlier_briefing),
         differences=render_markdown("\n".join(run.rules.differences(run) if run.has_answer else [])),
-        overall=[claim for claim in run.main_claims if all(claim is not own for own in run.claims)],
+        overall=overall,
         notes=notes,
         history=history,
         history_chart=history_chart(history) if history else None,
@@ -188,9 +187,7 @@ def cost_rows(run: Run) -> list[tuple[str, float]]:
     ]
     lost = round(run.usage.unconfirmed_usd, 4)
     rest = round(round(run.usage.cost_usd, 4) - lost - sum(cost for _, cost in rows), 4)
-    name = (
-        "Briefing, shared searches and any restarted trial" if rest > 0 else "Rounding, or billed elsewhere"
-    )
+    name = "Briefing, shared searches and any restarted trial" if rest > 0 else "Rounding, or paid elsewhere"
     return rows + [row for row in ((name, rest), ("Lost replies, at most", lost)) if row[1]]
 
 
@@ -205,32 +202,27 @@ def market_url(market: MarketRef) -> str:
 
 def belief_chart(run: Run, index: int) -> Chart | None:
     """Each trial's probability for one claim, step by step. None if no step has one."""
-    paths = {
-        number: [
-            (n, step.belief.numbers[index], step.belief.update_reasoning)
-            for n, step in enumerate(trial.steps, 1)
-            if index < len(step.belief.numbers)
-        ]
-        for number, trial in enumerate(run.trials, 1)
-    }
-    last = max((n for path in paths.values() for n, _, _ in path), default=0)
-    if not last:
+    paths: dict[int, list[tuple[int, float, str]]] = {}
+    for number, trial in enumerate(run.trials, 1):
+        for n, step in enumerate(trial.steps, 1):
+            if index < len(step.belief.numbers):
+                paths.setdefault(number, []).append(
+                    (n, step.belief.numbers[index], step.belief.update_reasoning)
+                )
+    if not paths:
         return None
-    margin, claim = max(last - 1, 1) / 25, run.claims[index]
-    x, y = Scale(1 - margin, last + margin), CHANCE_SCALE
-    series = []
+    last, claim = max(path[-1][0] for path in paths.values()), run.claims[index]
+    margin = max(last - 1, 1) / 25
+    x, y = Scale(1 - margin, last + margin), Scale(1, 0)
+    series, ways = [], []
     for number, path in paths.items():
-        who = trial_name(run, number)
-        dots = [
-            Dot(x(n), y(p), f"{who}, step {n}: {percent(p)}. {one_line(reasoning, 140)}")
-            for n, p, reasoning in path
-        ]
-        failed = not run.trials[number - 1].answered
-        name = who + (" (failed)" if failed else "") if len(paths) <= _MAX_LEGEND_TRIALS else ""
-        if dots:
-            style = colour(number) + (" dashed" if failed else "")
-            series.append(ChartSeries(name, style, [dot[:2] for dot in dots], dots))
-    rules = [
+        who, failed = trial_name(run, number), not run.trials[number - 1].answered
+        dots = [Dot(x(n), y(p), f"{who}, step {n}: {percent(p)}. {one_line(why, 140)}") for n, p, why in path]
+        name = who + (" (failed)" if failed else "") if len(run.trials) <= _MAX_LEGEND_TRIALS else ""
+        style = colour(number) + (" dashed" if failed else "")
+        series.append(ChartSeries(name, style, [dot[:2] for dot in dots], dots))
+        ways.append(f"{who.lower()} from {percent(path[0][1])} to {percent(path[-1][1])}")
+    series += [
         ChartSeries(f"{name} {percent(p)}", style, [(0, y(p)), (100, y(p))])
         for name, style, p in (
             ("Prior", "guide dotted", None if claim.prior == claim.market_price else claim.prior),
@@ -239,25 +231,17 @@ def belief_chart(run: Run, index: int) -> Chart | None:
         )
         if p is not None
     ]
-    ways = "; ".join(
-        f"{trial_name(run, number).lower()} from {percent(path[0][1])} to {percent(path[-1][1])}"
-        for number, path in paths.items()
-        if path
-    )
     ticks = x.ticks(round_values(1, last, max_count=10, min_step=1), ".0f")
-    return Chart(f"Belief by step: {ways}.", "Step", ticks, CHANCE_TICKS, [*series, *rules])
+    return Chart(f"Belief by step: {'; '.join(ways)}.", "Step", ticks, y.ticks(QUARTERS, ".0%"), series)
 
 
-def _densities(run: Run) -> list[tuple[str, Claim, Chart | None]]:
+def _densities(run: Run, overall: Sequence[Claim]) -> Iterator[tuple[str, Claim, Chart | None]]:
     """Each claim that has a distribution, with its label and its chart. Under a condition the overall one leads."""
-    found, own = [], [claim for claim in run.claims if claim.distribution]
-    overall = [c for c in run.main_claims if c.distribution and all(c is not each for each in own)]
+    yield from (("", claim, density_chart(claim, [], run.unit)) for claim in overall if claim.distribution)
     numbered = [(n, trial) for n, trial in enumerate(run.trials, 1) if trial.answered and not trial.left_out]
-    for span, claim in enumerate(own):
+    for span, claim in enumerate(claim for claim in run.claims if claim.distribution):
         trials = [(trial_name(run, n), colour(n), distribution_of([t], run, span)) for n, t in numbered]
-        found.append((label_of(claim), claim, density_chart(claim, trials if trials[1:] else [], run.unit)))
-    found[:0] = [("", claim, density_chart(claim, [], run.unit)) for claim in overall]
-    return found
+        yield label_of(claim), claim, density_chart(claim, trials if trials[1:] else [], run.unit)
 
 
 def _claim_view(run: Run, index: int) -> ClaimView:
@@ -267,30 +251,23 @@ def _claim_view(run: Run, index: int) -> ClaimView:
     return ClaimView(run.claims[index], label_of(run.claims[index]), trials, belief_chart(run, index))
 
 
-def _extremes(run: Run, points: Sequence[Point]) -> list[Extreme]:
-    """The highest trial and the lowest, on the claim that divides them most. None if they agree."""
-    columns = [
-        [each for each in run.rules.trial_figures(run, n) if each[0].belief] for n in range(len(run.claims))
-    ]
-    labelled = [
-        pair for pair in zip(run.rules.short_labels(run.targets) or [""], columns, strict=True) if pair[1]
-    ]
-
-    def gap(pair: tuple[str, list[tuple[Trial, float, str]]]) -> tuple[float, float]:
-        values = [value for _, value, _ in pair[1]]
-        return round(max(values) - min(values), 9), max(values)
-
-    label, column = max(labelled, key=gap, default=("", []))
-    order = sorted(column, key=lambda each: -each[1])
-    if not order or order[0][1] == order[-1][1] or order[0][2] == order[-1][2]:
+def _extremes(run: Run, points: Sequence[Point]) -> list[tuple[Extreme, list[Point]]]:
+    """The highest and the lowest trial on the claim that divides them most, with the points that the other lacks."""
+    numbers, pairs = {id(trial): n for n, trial in enumerate(run.trials, 1)}, []
+    for index, label in enumerate(run.rules.short_labels(run.targets) or [""]):
+        said = sorted(run.rules.trial_figures(run, index), key=lambda each: -each[1])
+        ends = [
+            Extreme(numbers[id(t)], t, at, f"{label} {words}".lstrip()) for t, at, words in said if t.belief
+        ]
+        if ends and ends[0].value != ends[-1].value and ends[0].figure != ends[-1].figure:
+            pairs.append((ends[0], ends[-1]))
+    if not pairs:
         return []
-    numbers = {id(trial): n for n, trial in enumerate(run.trials, 1)}
-    found = []
-    for (trial, _, figure), (rival, _, _) in ((order[0], order[-1]), (order[-1], order[0])):
-        n, other = numbers[id(trial)], numbers[id(rival)]
-        own = [point for point in points if n in point.trials and other not in point.trials]
-        found.append(Extreme(n, trial, f"{label} {figure}".lstrip(), own))
-    return found
+    high, low = max(pairs, key=lambda pair: (round(pair[0].value - pair[1].value, 9), pair[0].value))
+    return [
+        (end, [point for point in points if end.number in point.trials and other.number not in point.trials])
+        for end, other in ((high, low), (low, high))
+    ]
 
 
 def _step_views(trial: Trial, notes: Footnotes) -> Iterator[StepView]:
@@ -320,12 +297,10 @@ def _source_ids(belief: Belief, trial: Trial) -> list[str]:
         return [name for name, s in trial.sources.items() if s.read and known_address(address, [s.url])]
     if belief.action == "submit":
         return []
-    if belief.action == RUN_PYTHON.name:
-        return [name for name, s in trial.sources.items() if s.query == code_of(belief)]
     prefix = _ID_PREFIXES.get(belief.action, _OWN_TOOLS)
     asked = one_line(belief.action_input, 400)
     query = asked.partition(" ")[0].strip(",;`'\"") if prefix == "series_" else asked
-    queries = {query, *(one_line(line, 400) for line in input_lines(belief))}
+    queries = {query, code_of(belief), *(one_line(line, 400) for line in input_lines(belief))}
     return [name for name, s in trial.sources.items() if name.startswith(prefix) and s.query in queries]
 
 

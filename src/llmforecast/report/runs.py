@@ -19,7 +19,7 @@ from llmforecast.core.trial import Trial
 from llmforecast.report.charts import text_plot
 from llmforecast.report.events import describe_trial
 from llmforecast.report.prose import as_flags
-from llmforecast.report.terminal import chance, say, show_markdown, show_table
+from llmforecast.report.terminal import MISSING, chance, filled_columns, say, show_markdown, show_table
 from llmforecast.store.files import ensure_writable, refuse_replacing
 from llmforecast.store.outcomes import Resolution
 from llmforecast.store.runs import has_journal
@@ -78,9 +78,8 @@ def _show_steps(run: Run, trial: Trial) -> None:
     for number, step in enumerate(trial.steps, 1):
         belief = step.belief
         result = f" ({step.result})" if step.result else ""
-        say(
-            f"  {number}. {run.describe(step.stated or belief.answer)}: {one_line(belief.update_reasoning, 2000)}"
-        )
+        said = run.describe(step.stated or belief.answer)
+        say(f"  {number}. {said}: {one_line(belief.update_reasoning, 2000)}")
         say(f"     {belief.action}: {one_line(belief.action_input, 2000)}{result}", "dim")
 
 
@@ -118,29 +117,26 @@ def show_run_list(runs: Sequence[RunHead]) -> None:
     show_table(("Id", "Date", "Forecast", "Outcome", "Category", "Question"), rows)
 
 
-def _unstarted_rows(number: int, question: Question) -> list[dict[str, Any]]:
+def _unstarted_rows(number: int, question: Question, **cells: object) -> list[dict[str, Any]]:
     """The rows of `batch --out` for a question that has no run."""
     blank = dict.fromkeys(("trials", "cost_usd", "warnings", "id", "unconfirmed_usd", "date", "question_id"))
-    return [row | blank | {"status": "not started"} for row in Run.unanswered(question).result_rows(number)]
+    return [row | blank | cells for row in Run.unanswered(question).result_rows(number)]
 
 
-def _result_lines(question: Question, run: RunHead | None) -> list[dict[str, str | None]]:
-    """A batch's result for a terminal: a line for each figure of the final answer, by heading."""
-    lines = []
-    for claim in (run or Run.unanswered(question)).main_claims:
-        label, said = label_of(claim), run.stated_probability if run else None
-        lines.append(
-            {
-                "Id": run.id[:8] if run else None,
-                "Forecast": claim.final_words + run.conflict_mark if run and claim.answered else None,
-                "Uncalibrated": claim.raw_words if claim.is_calibrated else None,
-                "Trials said": None if said is None else chance(said),
-                "Price": None if claim.market_price is None else chance(claim.market_price),
-                "Status": run.status if run else "not started",
-                "Question": one_line(question.text, 160) + (f" [{label}]" if label else ""),
-            }
+def _result_lines(question: Question, run: RunHead | None, status: str) -> list[tuple[str | None, ...]]:
+    """A batch's result for a terminal: a line for each figure of the final answer."""
+    return [
+        (
+            run.id[:8] if run else MISSING,
+            claim.final_words + run.conflict_mark if run and claim.answered else MISSING,
+            claim.raw_words if claim.is_calibrated else None,
+            chance(run.stated_probability) if run and run.stated_probability is not None else None,
+            None if claim.market_price is None else chance(claim.market_price),
+            status,
+            one_line(question.text, 160) + (f" [{label}]" if (label := label_of(claim)) else ""),
         )
-    return lines
+        for claim in (run or Run.unanswered(question)).main_claims
+    ]
 
 
 class BatchResults:
@@ -148,28 +144,27 @@ class BatchResults:
 
     def __init__(self, questions: Sequence[Question]) -> None:
         self._questions, self.warnings = questions, dict[int, list[str]]()
-        self._rows = [_unstarted_rows(number, question) for number, question in enumerate(questions, 1)]
-        self._lines = [_result_lines(question, None) for question in questions]
+        self._rows = [_unstarted_rows(n, each, status="not started") for n, each in enumerate(questions, 1)]
+        self._lines = [_result_lines(question, None, "not started") for question in questions]
 
     def add(self, result: JobResult) -> None:
+        n, question = result.index, self._questions[result.index]
         if run := result.run:
-            n = result.index
-            self._rows[n], self._lines[n] = run.result_rows(n + 1), _result_lines(self._questions[n], run)
+            self._rows[n], self._lines[n] = run.result_rows(n + 1), _result_lines(question, run, run.status)
             self.warnings[n] = run.warnings
         elif result.error:
-            for row in self._rows[result.index]:
-                row |= {"status": "skipped", "kind": None, "warnings": result.error}
-            for line in self._lines[result.index]:
-                line["Status"] = "skipped"
+            self._rows[n] = _unstarted_rows(
+                n + 1, question, status="skipped", kind=None, warnings=result.error
+            )
+            self._lines[n] = _result_lines(question, None, "skipped")
 
     @property
     def rows(self) -> list[dict[str, Any]]:
         return [row for own in self._rows for row in own]
 
     def show(self) -> None:
-        lines = [line for own in self._lines for line in own]
-        shown = [name for name in lines[0] if name in ("Id", "Forecast") or any(line[name] for line in lines)]
-        show_table(shown, ([line[name] for name in shown] for line in lines))
+        header = ("Id", "Forecast", "Uncalibrated", "Trials said", "Price", "Status", "Question")
+        show_table(*filled_columns(header, [line for own in self._lines for line in own]))
 
     def write(self, path: Path, cells: Sequence[Mapping[str, object]], overwrite: bool) -> None:
         """Write the table. `cells` has the user's own cells for each question, if there are any."""

@@ -405,7 +405,8 @@ def _show_groups(heading: str, groups: Sequence[Group], *, index: bool) -> None:
 
 def show_fit(fit: Fit) -> None:
     for kind, width in fit.widths.items():
-        say(f"{KIND_NAMES[kind]}, on {count(width.questions, 'question')} from {width.source}", "bold")
+        sample = count(width.questions, "question")
+        say(f"{KIND_NAMES.get(kind, kind)}, on {sample} from {width.source}", "bold")
         say(width.reason)
         if width.gain:
             say(f"Held-out gain in log score: {estimate(width.gain, '+.4f', '90%')}.")

@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
-from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,20 +12,9 @@ from llmforecast.common import clock
 from llmforecast.common.markdown import http_url, render_markdown
 from llmforecast.common.text import markdown_literal, normalised, one_line, percent
 from llmforecast.core.claims import Claim, label_of
-from llmforecast.core.quantity import LAST_DAY, show, value_of
+from llmforecast.core.quantity import show, value_of
 from llmforecast.core.run import Follows, Run, RunHead
 from llmforecast.providers.prompts import Prompts
-from llmforecast.report.charts import (
-    CHANCE_SCALE,
-    CHANCE_TICKS,
-    Chart,
-    ChartSeries,
-    Dot,
-    Scale,
-    Tick,
-    axis_labels,
-    round_values,
-)
 from llmforecast.report.html import link, render_page
 from llmforecast.report.prose import warn
 from llmforecast.report.terminal import say, show_table
@@ -38,8 +26,14 @@ from llmforecast.tables.writer import table_format, write_table
 from llmforecast.tables.xlsx import split_sheet
 from llmforecast.watch.history import CLOSING_DAYS, Changes, Move, move_of, next_close
 
-_MAX_LINES = 6
+if TYPE_CHECKING:
+    from llmforecast.watch.update import WatchedQuestion
+
 _REASON_CHARS = 280  # for each move, so that eight fit on a sheet
+_ALWAYS = ("forecast", "date", "spread", "change", "reason", "sources", "status")
+_CHANCES = ("probability", "calibrated_probability", "market_price")
+_OF_ONE_CLAIM = (*_CHANCES, "p5", "p50", "p95", "outcome")
+Row = dict[str, Any]
 
 
 def reason_words(follows: Follows) -> str:
@@ -68,56 +62,6 @@ def show_history(history: Sequence[RunHead]) -> None:
                 say(f"  [{n}] {one_line(source.title, 100)} {source.url}", "dim")
     if latest.short_outcome:
         say(f"\nOutcome: {latest.short_outcome}.")
-
-
-def _line(history: Sequence[RunHead], key: str, level: int = 50) -> list[tuple[RunHead, float]]:
-    """Each run's chance for a claim, or its percentile at `level`. A date that never comes has no point."""
-    points = []
-    for run in history:
-        if claim := run.main_claims_by_label.get(key):
-            found = claim.final_distribution
-            value = value_of(found.at(level)) if found else claim.final_probability or 0.0
-            if not (found and found.is_date and value > LAST_DAY):
-                points.append((run, value))
-    return points
-
-
-def history_chart(history: Sequence[RunHead]) -> Chart | None:
-    """The forecast by date: each target's chance, or a quantity's median and 90% interval."""
-    latest = history[-1]
-    claims, found = latest.main_claims_by_label, latest.main_claims[0].final_distribution
-    if found and len(claims) == 1:
-        levels = {"Median": 50, "5th percentile": 5, "95th percentile": 95}
-        lines = {name: _line(history, "", level) for name, level in levels.items()}
-    else:
-        keys = sorted(claims, key=lambda key: -(claims[key].final_probability or 0))[:_MAX_LINES]
-        lines = {one_line(label_of(claims[key]) or "Forecast", 40): _line(history, key) for key in keys}
-    if not found and (prices := [(run, run.market_price) for run in history if run.market_price is not None]):
-        lines["Price"] = prices
-    values = [value for line in lines.values() for _, value in line]
-    if len(history) < 2 or not values:
-        return None
-    x = Scale(history[0].created_at.timestamp(), latest.created_at.timestamp())
-    y, ticks = CHANCE_SCALE, CHANCE_TICKS
-    if found:
-        margin = (max(values) - min(values) or 1.0) / 20
-        y = Scale(max(values) + margin, min(values) - margin)
-        marks = round_values(min(values), max(values), 5, margin)
-        ticks = [
-            Tick(y(at), str(date.fromordinal(max(round(at), 1))) if found.is_date else label)
-            for at, label in zip(marks, axis_labels(marks), strict=True)
-        ]
-    series = []
-    for n, (name, line) in enumerate(lines.items(), 1):
-        dots = [
-            Dot(x(r.created_at.timestamp()), y(value), f"{r.date}: {r.short_answer}") for r, value in line
-        ]
-        style = "guide dashed" if name == "Price" or name.endswith("th percentile") else f"c{n}"
-        series.append(
-            ChartSeries(name, style, [dot[:2] for dot in dots], dots if style.startswith("c") else ())
-        )
-    days = [Tick(x(run.created_at.timestamp()), f"{run.date:%d %b}") for run in (history[0], latest)]
-    return Chart(f"The forecast from {history[0].date} to {latest.date}.", "", days, ticks, series)
 
 
 def reason_html(follows: Follows) -> Markup:
@@ -187,14 +131,6 @@ def changes_page(changes: Changes, include_private: bool, scope: str = "") -> st
     return render_page("changes.html", heading=title.removeprefix("# "), body=render_markdown(body))
 
 
-if TYPE_CHECKING:
-    from llmforecast.watch.update import WatchedQuestion
-
-_ALWAYS = ("forecast", "date", "spread", "change", "reason", "sources", "status")
-_OF_ONE_CLAIM = ("probability", "calibrated_probability", "market_price", "p5", "p50", "p95", "outcome")
-Row = dict[str, Any]
-
-
 def _spread(run: Run, claim: Claim) -> str:
     """The lowest and the highest that any one trial gives for a main claim. Of a distribution, that is its median."""
     if len(run.pooled) < 2:
@@ -213,19 +149,17 @@ def update_rows(item: "WatchedQuestion") -> list[Row]:
     before, latest = item.before, item.latest
     if latest is None:
         return [shared | {"outcome": item.question.outcome, "reason": item.skipped or None}]
-    run, is_old = load_run(latest), item.status in ("not updated", "closed", "resolved", "skipped")
-    if is_old:  # its last move would pass for this week's
-        before = None
+    run = load_run(latest)
     shared |= {"date": run.date, "question_id": run.question_id, "conflicts": " ".join(run.conflicts) or None}
-    if (follows := run.follows) and not is_old:
+    if item.status in ("not updated", "closed", "resolved", "skipped"):
+        before = None  # its last move would pass for this week's
+    elif follows := run.follows:
         sources = (f"[{n}] {http_url(s.url) or s.title}" for n, s in enumerate(follows.sources, 1))
         shared |= {"reason": reason_words(follows), "sources": " ".join(sources) or None}
     shared["reason"] = item.skipped or shared["reason"]
     rows, earlier = [], before.main_claims_by_label if before else {}
     for key, claim in run.main_claims_by_label.items():
-        row = shared | claim.model_dump(
-            include={"probability", "calibrated_probability", "market_price", "outcome"}
-        )
+        row = shared | claim.model_dump(include={*_CHANCES, "outcome"})
         row |= {"target": label_of(claim) or None, "spread": _spread(run, claim)}
         row["model_labelled"] = True if claim.labelled else None
         row["forecast"] = claim.final_words + run.or_beyond + run.conflict_mark
@@ -275,11 +209,7 @@ def write_updates(
         write_output(path, _copied(rows, given, headers), overwrite)
         return
     if is_workbook:
-        warn(
-            [
-                f"{path} has the values of one sheet. Only a copy from .xlsx to .xlsx keeps formulas and formats."
-            ]
-        )
+        warn([f"{path} has one sheet's values. Only a copy from .xlsx to .xlsx keeps formulas and formats."])
     table = [
         {**theirs, **{header: row[name] for name, header in headers.items()}}
         for row, theirs in zip(rows, cells, strict=True)
@@ -292,20 +222,18 @@ def _copied(rows: Sequence[Row], given: Sequence[QuestionRow], headers: Mapping[
     from llmforecast.tables.xlsx import with_cells
 
     places = [row.place for row in given if row.place]
-    sheet, columns = (
-        places[0].sheet,
-        {header.strip(): n for n, header in enumerate(places[0].header.cells, 1)},
-    )
+    sheet, top = places[0].sheet, places[0].header
+    columns = {header.strip(): n for n, header in enumerate(top.cells, 1)}
     last = max(sheet.last_merged_column, *map(max, sheet.cells.values()))
     new = [header for header in headers.values() if header not in columns]
     columns |= {header: last + n for n, header in enumerate(new, 1)}
-    cells: dict[int, dict[int, object]] = {places[0].header.row: {columns[header]: header for header in new}}
+    cells: dict[int, dict[int, object]] = {top.row: {columns[header]: header for header in new}}
     for row, place in zip(rows, places, strict=True):
         cells[place.row] = {
-            columns[header]: Percent(row[name]) if name in _OF_ONE_CLAIM[:3] and row[name] else row[name]
+            columns[header]: Percent(row[name]) if name in _CHANCES and row[name] else row[name]
             for name, header in headers.items()
         }
-    return with_cells(sheet.workbook, sheet.name, places[0].header.row, cells)
+    return with_cells(sheet.workbook, sheet.name, top.row, cells)
 
 
 def show_updates(rows: Sequence[Row]) -> None:
