@@ -6,10 +6,10 @@ from llmforecast.core.run import RunHead
 from llmforecast.report.record_page import (
     leads_over_rival,
     question_records,
+    rankings,
     record_page,
     reliability_chart,
     running_chart,
-    worst_and_best,
 )
 from llmforecast.scoring.score import score_runs
 from tests.report.records import quantity_record, updates
@@ -142,9 +142,9 @@ def test_an_updated_question_counts_once_and_as_score_counts_it():
     often = updates("often", "Will it end?", [0.9] * 9 + [1.0], outcome=0, market_price=0.5)
     runs = [*map(RunHead.model_validate, often), head("once", outcome=0, market_price=0.5)]
     questions = question_records(runs)
-    worst, best = worst_and_best(questions)
+    worst, best = (rankings(questions)[name] for name in ("worst", "best"))
     assert ([call.forecast.run.id for call in worst], best) == (["often10", "once"], [])
-    assert questions[0].brier == pytest.approx(0.9 * 0.81 + 0.1)
+    assert questions[0].mean("brier") == pytest.approx(0.9 * 0.81 + 0.1)
     _, leads = leads_over_rival(questions)
     (gain,) = (c.gain.mean for c in score_runs(runs).raw.comparisons if c.against == "market_price")
     assert [lead.raw for lead in leads] == pytest.approx([-0.24, -0.579]) and gain == pytest.approx(
@@ -158,6 +158,11 @@ def test_a_question_forecast_only_after_its_outcome_shows_no_figure():
         2
     ]
     assert "Will abc123? abc123 general – late 2024-12-01" in listed and "99%" not in listed
+
+
+def test_a_forecast_made_after_its_close_is_no_more_ranked_than_scored():
+    text = text_of(head("timely", outcome=1), head("closed", outcome=0, closes_at="2024-12-01"))
+    assert "Scored questions 1" in text and text.count("Will closed?") == 1
 
 
 def test_options_are_ranked_by_the_winner_and_numbers_by_how_far_out():
