@@ -50,11 +50,11 @@ def _own_help(context, shared):
         option.hidden = False
     lacking = [flag for flag in shared if flag not in taken]
     if len(lacking) < len(taken):
-        named = "all" + " but " * bool(lacking) + ", ".join(f"`{flag}`" for flag in lacking)
+        named = "all but " + ", ".join(f"`{flag}`" for flag in lacking) if lacking else "all"
     else:
         named = ", ".join(f"`{flag}`" for flag in taken)
     block = f"```text\n{text.removesuffix('Options:').rstrip()}\n```\n"
-    return block + f"\n[Shared flags](#shared-flags): {named}.\n" * bool(taken)
+    return f"{block}\n[Shared flags](#shared-flags): {named}.\n" if taken else block
 
 
 def page() -> str:

@@ -183,9 +183,9 @@ def test_ctrl_c_keeps_finished_trials(deepseek, home):
 def test_help_and_import_load_nothing_heavy():
     code = """
 import sys, llmforecast
-from llmforecast.cli.main import run, _COMMANDS
+from llmforecast.cli.main import run, SECTIONS
 assert run(["--help"]) == 0 and "pydantic" not in sys.modules
-for name in _COMMANDS:
+for name in (name for section in SECTIONS.values() for name in section):
     assert run([name, "--help"]) == 0
 print("loaded:", {"openai", "google.genai", "numpy", "scipy", "httpx2", "rich"} & set(sys.modules))
 """

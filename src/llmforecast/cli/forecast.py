@@ -1,17 +1,29 @@
 """`llmforecast forecast`, `batch`, `update`, `history`, `draft` and `ask`."""
+# ruff: noqa: B008
 
 from collections.abc import Coroutine, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
-
-from llmforecast.cli.flags import CONFIG, COST, LIMITS, Flags, Json, Overwrite, RunName, run_ids, with_flags
+from llmforecast.cli import actions, views
+from llmforecast.cli.flags import (
+    CONFIG,
+    COST,
+    LIMITS,
+    OVERWRITE,
+    RUN,
+    Client,
+    Flags,
+    argument,
+    option,
+    run_ids,
+    switch,
+)
 from llmforecast.cli.output import (
+    STDOUT,
     conclude,
     only_faults,
-    open_client,
     print_json,
     run_sync,
     run_with_progress,
@@ -23,13 +35,13 @@ from llmforecast.common import clock
 from llmforecast.common.errors import InputError, StoreError
 from llmforecast.common.text import count
 from llmforecast.report.prose import note, warn
-from llmforecast.settings.config import PRIOR_WORDS, Config, Limits, Settings, setting
+from llmforecast.settings.config import PRIOR_WORDS, Config, Settings, setting
 
 if TYPE_CHECKING:
-    from llmforecast.client.clients import CommandClient, Job, JobRunner, Run, Spent
+    from llmforecast.client.clients import Job, JobRunner, Run, Spent
 
 _BACKTEST = "Backtest: forecast as of the start of this day, in UTC."
-_OF_A_LIST = Flags(Config, unflagged=("coherence",))
+_ListClient = Annotated[Client, LIMITS, Flags(Config, unflagged=("coherence",))]
 _KINDS, _MORE = "Other kinds of question", "More about the question"
 
 
@@ -71,24 +83,14 @@ class QuestionFlags(Settings):
     )
 
 
-@with_flags(
-    about=Flags(QuestionFlags, defaults=False),
-    limits=COST,
-    config=Flags(Config, without=("prior",), unflagged=("prior",)),
-)
 def forecast(
-    question: Annotated[
-        str | None,
-        Argument(
-            metavar="[QUESTION]",
-            help="The question, or a Polymarket, Manifold, Kalshi or Metaculus link. With none, an example runs.",
-        ),
-    ] = None,
-    *,
-    about: QuestionFlags,
-    as_json: Json = False,
-    limits: Limits,
-    config: Config,
+    about: Annotated[QuestionFlags, Flags(QuestionFlags, defaults=False)],
+    client: Annotated[Client, COST, Flags(Config, without=("prior",), unflagged=("prior",))],
+    question: str | None = argument(
+        "[QUESTION]",
+        "The question, or a Polymarket, Manifold, Kalshi or Metaculus link. With none, an example runs.",
+        None,
+    ),
 ) -> None:
     """Research a question and put a probability on it.
 
@@ -105,20 +107,17 @@ def forecast(
         note(f"No question was given, so here is an example: {question}")
     details = about.values() | {"category": about.category}
     if (word := " ".join(about.prior or ()).lower()) in PRIOR_WORDS:
-        details["prior"], config = None, config.choosing(prior=word)
-    client = open_client(config, limits)
+        details["prior"], client.config = None, client.config.choosing(prior=word)
     runner = client.single_runner({}, client.store)
     asked = run_sync(client.question(question, runner, **details))
     if asked.market or any(target.market for target in asked.targets):
         note(f"The market asks: {asked.text}")
-    run_one(client, client.forecast_one(asked, runner), as_json)
+    run_one(client, client.forecast_one(asked, runner))
 
 
-def run_one(client: "CommandClient", work: "Coroutine[Any, Any, Spent[Run]]", as_json: bool) -> None:
+def run_one(client: Client, work: "Coroutine[Any, Any, Spent[Run]]") -> None:
     """Make or resume one run, and show it. If it is cut short, say how to go on."""
-    from llmforecast.report.events import EventDisplay
-
-    display = client.listener = EventDisplay(trials=True)
+    display = client.listener = views.events.EventDisplay(trials=True)
     cap = "" if client.limits.max_cost is None else f" --max-cost {client.limits.max_cost}".removesuffix(".0")
     try:
         with display:
@@ -131,20 +130,18 @@ def run_one(client: "CommandClient", work: "Coroutine[Any, Any, Spent[Run]]", as
         else:
             note("Interrupted before there was anything to keep.")
         raise
-    print_run(run, as_json)
+    print_run(run)
     if run.settings.get("provider") == "local":
         _say_what_next(client)
     if run.status != "complete" or isinstance(budget.ended, StoreError):
         budget.check()
 
 
-def _say_what_next(client: "CommandClient") -> None:
+def _say_what_next(client: Client) -> None:
     """After the embedded model's forecast, and with no key: how to get a real one, and about what that costs."""
-    from llmforecast.client.setup import has_key, usual_costs
-
-    if has_key():
+    if actions.setup.has_key():
         return
-    costs = [f"${cost:.2f} with {name}" for name, cost in usual_costs(client.home).items()]
+    costs = [f"${cost:.2f} with {name}" for name, cost in actions.setup.usual_costs(client.home).items()]
     note("For a real forecast, run `llmforecast init` and give it a model's key.")
     if costs:
         note(
@@ -152,62 +149,44 @@ def _say_what_next(client: "CommandClient") -> None:
         )
 
 
-def print_run(run: "Run", as_json: bool, *, steps: bool = False) -> None:
-    from llmforecast.report.runs import show_run
-
-    if as_json:
+def print_run(run: "Run", *, steps: bool = False) -> None:
+    if STDOUT.wants_json:
         warn(run.warnings)
         print_json(run.as_json() | {"path": run.path})
     elif any(claim.market and claim.market.platform != "metaculus" for claim in run.claims):
-        from llmforecast.report.markets import show_beside_price
-
-        show_beside_price(run, steps=steps)
+        views.markets.show_beside_price(run, steps=steps)
     else:
-        show_run(run, steps=steps)
+        views.runs.show_run(run, steps=steps)
     if run.path and run.status != "complete":
         note(f"To finish it: llmforecast runs resume {run.id}")
 
 
-@with_flags(limits=LIMITS, config=_OF_A_LIST)
 def batch(
-    file: Annotated[
-        Path,
-        Argument(metavar="FILE", help="CSV, .xlsx[#SHEET] or JSON, or text with a question or link a line."),
-    ],
-    out: Annotated[
-        Path | None,
-        Option(metavar="FILE", help="Write the results and your own columns (.csv, .xlsx, .json or .jsonl)."),
-    ] = None,
-    label: Annotated[
-        str, Option(metavar="NAME", help="With a new label, questions that are done are forecast afresh.")
-    ] = "",
-    as_of: Annotated[str | None, Option(metavar="DATE", help=_BACKTEST)] = None,
-    overwrite: Overwrite = False,
-    as_json: Json = False,
-    *,
-    limits: Limits,
-    config: Config,
+    client: _ListClient,
+    file: Path = argument("FILE", "CSV, .xlsx[#SHEET] or JSON, or text with a question or link a line."),
+    out: Path | None = option(
+        "FILE", "Write the results and your own columns (.csv, .xlsx, .json or .jsonl)."
+    ),
+    label: str = option("NAME", "With a new label, questions that are done are forecast afresh.", ""),
+    as_of: str | None = option("DATE", _BACKTEST),
+    overwrite: bool = OVERWRITE,
 ) -> None:
     """Forecast a file of questions. Run it again to resume.
 
     \b
     llmforecast batch questions.csv --out results.csv --max-cost 20
     """
-    from llmforecast.client.arguments import batch_rows
-    from llmforecast.report.runs import check_out
-
-    client, rows = open_client(config, limits), batch_rows(file, as_of)
-    check_out(out, overwrite, file, dry_run=limits.dry_run)
+    rows = actions.arguments.batch_rows(file, as_of)
+    views.runs.check_out(out, overwrite, file, dry_run=client.limits.dry_run)
     runner = client.runner()
     jobs = run_sync(client.batch_jobs(rows, runner, label))
-    run_batch(client, runner, jobs, as_json, out, [row.cells for row in rows], overwrite, coherent=True)
+    run_batch(client, runner, jobs, out, [row.cells for row in rows], overwrite, coherent=True)
 
 
 def run_batch(
-    client: "CommandClient",
+    client: Client,
     runner: "JobRunner",
     jobs: "Sequence[Job]",
-    as_json: bool,
     out: Path | None = None,
     cells: Sequence[Mapping[str, object]] = (),
     overwrite: bool = False,
@@ -218,64 +197,40 @@ def run_batch(
 
     With `coherent`, the forecasts are checked against each other.
     """
-    from llmforecast.report.runs import BatchResults, commonest
-
     if client.limits.dry_run:
-        show_plan(runner.plan(jobs), as_json)
+        show_plan(runner.plan(jobs))
         return
-    results = BatchResults([job.question for job in jobs])
+    results = views.runs.BatchResults([job.question for job in jobs])
     work = client.run_batch(jobs, runner, results.add) if coherent else runner.run(jobs, results.add)
     done = run_with_progress(client, work)
-    if as_json:
+    if STDOUT.wants_json:
         print_json(results.rows)
     elif not out:
         results.show()
-    warn(commonest(warning for each in results.warnings.values() for warning in each))
+    warn(views.runs.commonest(warning for each in results.warnings.values() for warning in each))
     if out:
         results.write(out, cells, overwrite)
     conclude(done, saved_in(runner.store, out))
 
 
-@with_flags(limits=LIMITS, config=_OF_A_LIST)
 def update(
-    what: Annotated[
-        list[str] | None,
-        Argument(
-            metavar="[FILE|ID...]",
-            help="A file of questions, or ids of runs or questions.",
-            autocompletion=run_ids,
-        ),
-    ] = None,
-    every: Annotated[bool, Option("--all", help="Every open question.")] = False,
-    older_than: Annotated[
-        str, Option(metavar="SPAN", help="Leave a question alone that was forecast within this time.")
-    ] = "12h",
-    note: Annotated[
-        str, Option(metavar="TEXT", help="A fact or an objection, which stays with the question.")
-    ] = "",
-    withdraw_note: Annotated[
-        str, Option(metavar="WORDS", help="Take back the note that has these words, and forecast afresh.")
-    ] = "",
-    people: Annotated[
-        list[str] | None,
-        Option(metavar="COLUMN,...", help="The columns with colleagues' probabilities. They are remembered."),
-    ] = None,
-    min_change: Annotated[
-        float | None,
-        Option(min=0, max=100, metavar="POINTS", help="Print only what moved by more than this, and faults."),
-    ] = None,
-    fresh: Annotated[
-        bool, Option("--fresh", help="Forecast from the start, without the last forecast.")
-    ] = False,
-    out: Annotated[
-        Path | None,
-        Option(metavar="FILE", help="Write a table, with your own columns (.xlsx, .csv or .json)."),
-    ] = None,
-    overwrite: Overwrite = False,
-    as_json: Json = False,
-    *,
-    limits: Limits,
-    config: Config,
+    client: _ListClient,
+    what: list[str] | None = argument(
+        "[FILE|ID...]", "A file of questions, or ids of runs or questions.", None, autocompletion=run_ids
+    ),
+    every: bool = switch("--all", "Every open question."),
+    older_than: str = option("SPAN", "Leave a question alone that was forecast within this time.", "12h"),
+    note: str = option("TEXT", "A fact or an objection, which stays with the question.", ""),
+    withdraw_note: str = option("WORDS", "Take back the note that has these words, and forecast afresh.", ""),
+    people: list[str] | None = option(
+        "COLUMN,...", "The columns with colleagues' probabilities. They are remembered."
+    ),
+    min_change: float | None = option(
+        "POINTS", "Print only what moved by more than this, and faults.", min=0, max=100
+    ),
+    fresh: bool = switch("--fresh", "Forecast from the start, without the last forecast."),
+    out: Path | None = option("FILE", "Write a table, with your own columns (.xlsx, .csv or .json)."),
+    overwrite: bool = OVERWRITE,
 ) -> None:
     """Bring forecasts up to date, and say what moved and why.
 
@@ -284,18 +239,14 @@ def update(
     llmforecast update 3f9a --note "The minister resigned this morning"
     llmforecast update --all --max-cost 5
     """
-    from llmforecast.report import watch
-    from llmforecast.report.runs import check_out, commonest
-
     if bool(what) == every:
         raise InputError("Give a file of questions, some ids, or --all.")
-    client = open_client(config, limits)
-    if quiet := min_change is not None and not limits.dry_run:
+    if quiet := min_change is not None and not client.limits.dry_run:
         only_faults(client)
     runner = client.runner()
     updater = client.updater(runner, older_than, fresh, note, withdraw_note)
     file = Path(what[0]) if what and len(what) == 1 and not client.names_a_run(what[0]) else None
-    check_out(out, overwrite, file, dry_run=limits.dry_run)
+    views.runs.check_out(out, overwrite, file, dry_run=client.limits.dry_run)
     names = [name.strip() for each in people or () for name in each.split(",") if name.strip()]
     questions, rows = run_sync(
         client.watched(file or (what and list(map(Path, what))) or None, updater, runner, names)
@@ -303,95 +254,70 @@ def update(
     if not questions:
         raise InputError(f"There is no open question in {client.store}. Give a file of questions.")
     questions = questions if file else list({id(each): each for each in questions}.values())
-    if limits.dry_run:
-        show_plan(runner.plan(list(map(updater.job_of, questions))), as_json)
+    if client.limits.dry_run:
+        show_plan(runner.plan(list(map(updater.job_of, questions))))
         return
     work = client.update_all(questions, updater, runner)
     done = run_sync(work) if quiet else run_with_progress(client, work)
     shown = [each for each in questions if min_change is None or each.has_passed(min_change / 100)]
-    table = [row for each in shown for row in watch.update_rows(each)]
-    if as_json:
+    table = [row for each in shown for row in views.watch.update_rows(each)]
+    if STDOUT.wants_json:
         print_json(table)
     elif table and (quiet or not out):
-        watch.show_updates(table)
+        views.watch.show_updates(table)
     made = (each.history[-1] for each in shown if each.is_made or (each.latest and each.latest.conflicts))
-    warn(commonest(warning for run in made for warning in run.warnings))
+    warn(views.runs.commonest(warning for run in made for warning in run.warnings))
     if out:
-        watch.write_updates(out, list(map(watch.one_row, questions)), rows, file, overwrite)
+        views.watch.write_updates(out, list(map(views.watch.one_row, questions)), rows, file, overwrite)
     if not quiet or done.value.done < done.value.total:
         conclude(done, saved_in(client.store, out))
 
 
-def history(run: RunName, as_json: Json = False) -> None:
+def history(client: Client, run: str = RUN) -> None:
     """Show a question's forecasts over time.
 
     \b
     llmforecast history 3f9a
     """
-    from llmforecast.report.watch import show_history
-
-    runs = open_client().history_heads(run)
-    if as_json:
+    runs = client.history_heads(run)
+    if STDOUT.wants_json:
         print_json([each.model_dump(mode="json") | {"path": each.path} for each in runs])
     elif runs:
-        show_history(runs)
+        views.watch.show_history(runs)
     else:
         raise InputError(
             f"This question has no forecast yet: `llmforecast runs resume {run}` goes on with it."
         )
 
 
-@with_flags(limits=COST, config=CONFIG)
 def draft(
-    topic: Annotated[str, Argument(metavar="TOPIC", help="A topic, a worry or one vague question.")],
-    out: Annotated[
-        Path | None,
-        Option(metavar="FILE", help="Write a watch-list (.xlsx, .csv or .json), or add to an earlier draft."),
-    ] = None,
-    watch_list: Annotated[
-        Path | None,
-        Option(
-            "--list",
-            metavar="FILE",
-            help="Leave out this list's questions, as well as those already forecast.",
-        ),
-    ] = None,
-    overwrite: Overwrite = False,
-    as_json: Json = False,
-    *,
-    limits: Limits,
-    config: Config,
+    client: Annotated[Client, COST, CONFIG],
+    topic: str = argument("TOPIC", "A topic, a worry or one vague question."),
+    out: Path | None = option(
+        "FILE", "Write a watch-list (.xlsx, .csv or .json), or add to an earlier draft."
+    ),
+    watch_list: Path | None = option(
+        "FILE", "Leave out this list's questions, as well as those already forecast.", flag="--list"
+    ),
+    overwrite: bool = OVERWRITE,
 ) -> None:
     """Turn a topic into questions that can be forecast.
 
     \b
     llmforecast draft "Taiwan supply risk" --out watch.xlsx
     """
-    from llmforecast.report.runs import show_draft
-
-    drafted = run_sync(
-        open_client(config, limits).draft(topic, out=out, watch_list=watch_list, overwrite=overwrite)
-    )
-    if as_json:
-        print_json(drafted.rows())
-    else:
-        show_draft(drafted)
+    drafted = run_sync(client.draft(topic, out=out, watch_list=watch_list, overwrite=overwrite))
+    show_result(drafted.rows(), lambda _: views.runs.show_draft(drafted))
     warn(drafted.warnings)
     note(f"Drafted {count(len(drafted.questions), 'new question')}. {drafted.usage.in_words()}")
     if out and drafted.questions:
         note(f"Read and edit {out}, then forecast it with `llmforecast update {out}`.")
 
 
-@with_flags(limits=COST, config=CONFIG)
 def ask(
-    run: RunName,
-    text: Annotated[
-        str, Argument(metavar="TEXT", help="A question about the forecast, a challenge or a supposition.")
-    ],
-    as_json: Json = False,
-    *,
-    limits: Limits,
-    config: Config,
+    client: Annotated[Client, COST, CONFIG],
+    run: str = RUN,
+    text: str = argument("TEXT", "A question about the forecast, a challenge or a supposition."),
 ) -> None:
     """Ask about a forecast, without changing it.
 
@@ -399,8 +325,6 @@ def ask(
     llmforecast ask 3f9a "Why so high?"
     llmforecast ask 3f9a "Suppose that Germany enters recession"
     """
-    from llmforecast.report.runs import show_follow_up
-
-    found = run_sync(open_client(config, limits).ask(run, text))
-    show_result(found, as_json, show_follow_up)
+    found = run_sync(client.ask(run, text))
+    show_result(found, views.runs.show_follow_up)
     warn(found.warnings)

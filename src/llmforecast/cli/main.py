@@ -9,12 +9,11 @@ import sys
 import traceback
 from collections.abc import Sequence
 from itertools import takewhile
-from pkgutil import resolve_name
 from typing import Any
 
 import typer
 
-from llmforecast.cli.flags import Command, CommandGroup, example_in, help_of, write_commands
+from llmforecast.cli.flags import CommandGroup, example_in
 from llmforecast.cli.output import STDOUT, configure_logging, never_failing, print_json
 from llmforecast.common.errors import ForecastError, describe_exception
 from llmforecast.common.text import printable, redact
@@ -23,7 +22,7 @@ from llmforecast.version import VERSION
 
 INTERRUPTED = 130
 
-# A command is a function or a Typer group. Its module must import little, since `--help` loads them all.
+# Where each command's function or group is, in this package.
 SECTIONS = {
     "Forecast": {
         "forecast": "forecast:forecast",
@@ -61,33 +60,19 @@ SECTIONS = {
         "self": "selfcast:app",
     },
 }
-_COMMANDS = {
-    name: f"llmforecast.cli.{where}" for section in SECTIONS.values() for name, where in section.items()
-}
 
 
 class _Commands(CommandGroup):
-    """Builds a command only when it is run, and lists them by job."""
+    """The top level, which lists its commands by job."""
 
-    def list_commands(self, ctx: Any) -> list[str]:
-        return list(_COMMANDS)
-
-    def get_command(self, ctx: Any, cmd_name: str) -> Any:
-        if cmd_name not in _COMMANDS:
-            return None
-        found = resolve_name(_COMMANDS[cmd_name])
-        holder = typer.Typer(rich_markup_mode=None, add_completion=False)
-        if isinstance(found, typer.Typer):
-            holder.add_typer(found, name=cmd_name)
-        else:
-            holder.command(cmd_name, cls=Command)(found)
-        return typer.main.get_group(holder).commands[cmd_name]
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        for section in SECTIONS.values():
+            self.commands |= {name: f"llmforecast.cli.{where}" for name, where in section.items()}
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
         for title, section in SECTIONS.items():
-            write_commands(
-                formatter, title, ((name, help_of(resolve_name(_COMMANDS[name]))) for name in section)
-            )
+            self.write_commands(formatter, title, section)
         with formatter.section("Options"):
             formatter.write_dl([option.get_help_record(ctx) for option in self.get_params(ctx)])
 
@@ -109,7 +94,8 @@ def _root(version: bool = typer.Option(False, "--version", help="Print the versi
 
 def run(args: Sequence[str] | None = None) -> int:
     """Run a command line, and return its exit code. With --json a failure prints JSON too, unless a result has."""
-    typed, STDOUT.has_json = sys.argv[1:] if args is None else args, False
+    typed = sys.argv[1:] if args is None else args
+    STDOUT.wants_json, STDOUT.has_json = "--json" in takewhile("--".__ne__, typed), False
     try:
         configure_logging()
         code = typer.main.get_command(app).main(args, "llmforecast", standalone_mode=False) or 0
@@ -121,7 +107,7 @@ def run(args: Sequence[str] | None = None) -> int:
         if logging.getLogger("llmforecast").isEnabledFor(logging.DEBUG):
             print(printable(redact(traceback.format_exc())), file=sys.stderr)
         note(f"Error: {message}")
-    if code and "--json" in takewhile("--".__ne__, typed) and not STDOUT.has_json:
+    if code and STDOUT.wants_json and not STDOUT.has_json:
         print_json({"error": as_flags(message), "exit_code": code})
     return code
 

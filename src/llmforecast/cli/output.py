@@ -8,7 +8,7 @@ import json
 import logging
 import os
 import sys
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
 from dataclasses import asdict, is_dataclass
 from pathlib import Path
@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any, TextIO, TypeVar
 
 from typer import Exit
 
+from llmforecast.cli import actions, views
 from llmforecast.common.errors import ConfigError
 from llmforecast.common.text import redact
 from llmforecast.report.prose import note
@@ -33,8 +34,9 @@ _YOUNG_OBJECTS = 50_000  # by default 700, at which every call in flight is scan
 
 
 class _Stdout:
-    """What has become of this command's result."""
+    """Whether this command's result is wanted as JSON, and what has become of the result."""
 
+    wants_json = False
     has_json = False
     fault: OSError | None = None
 
@@ -75,8 +77,14 @@ def _plain(value: Any) -> Any:
     return asdict(value) if is_dataclass(value) and not isinstance(value, type) else str(value)
 
 
-def show_result(result: T, as_json: bool, show: Callable[[T], object]) -> None:
-    (print_json if as_json else show)(result)
+def show_result(result: T, show: Callable[[T], object], **more: object) -> None:
+    """Show a result, or with --json print it with any `more` fields."""
+    if not STDOUT.wants_json:
+        show(result)
+    elif more:
+        print_json((result if isinstance(result, dict) else _plain(result)) | more)
+    else:
+        print_json(result)
 
 
 def run_sync(work: Coroutine[Any, Any, T]) -> T:
@@ -104,36 +112,29 @@ def configure_logging() -> None:
     logger.setLevel(level)
 
 
-def open_client(config: Config | None = None, limits: Limits | None = None) -> CommandClient:
+def open_client(limits: Limits | None = None, config: Config | None = None) -> CommandClient:
     """A command's client. Of what happens it shows only notices, except within `run_with_progress`."""
-    from llmforecast.client.clients import CommandClient
-    from llmforecast.report.events import show_notice
-
-    return CommandClient(config or Config(), limits or Limits(), show_notice)
+    return actions.clients.CommandClient(config or Config(), limits or Limits(), views.events.show_notice)
 
 
 def only_faults(client: CommandClient) -> None:
     """For a scheduled command: show no progress and no notice, but only warnings that it could not do something."""
-    from llmforecast.report.events import show_notice
-
-    logging.getLogger("llmforecast").handlers[0].addFilter(
-        lambda line: not line.getMessage().startswith("Ignored")
-    )
+    # The reader of tables logs only which columns it ignored.
+    handler = logging.getLogger("llmforecast").handlers[0]
+    handler.addFilter(lambda line: line.name != "llmforecast.tables.reader")
     client.listener = lambda event: (
-        show_notice(event) if getattr(event, "text", "").startswith("Warning") else None
+        views.events.show_notice(event) if getattr(event, "text", "").startswith("Warning") else None
     )
 
 
 def run_with_progress(client: CommandClient, work: Coroutine[Any, Any, T]) -> T:
     """Run a batch, and show how far it has come. The whole process is tuned for it, which no library should do."""
-    from llmforecast.report.events import EventDisplay
-
     _allow_open_files()
     thresholds, quiet = gc.get_threshold(), client.listener
     gc.set_threshold(_YOUNG_OBJECTS, 2, 2)
     try:
         # Once the SDK is loaded, it need not be scanned for garbage again.
-        with EventDisplay(on_start=gc.freeze) as client.listener:
+        with views.events.EventDisplay(on_start=gc.freeze) as client.listener:
             return run_sync(work)
     except KeyboardInterrupt:
         note("Interrupted. What was paid for is saved: run the same command to go on.")
@@ -146,10 +147,8 @@ def run_with_progress(client: CommandClient, work: Coroutine[Any, Any, T]) -> T:
 
 def conclude(done: Spent[Progress], where: str) -> None:
     """Say how a batch ended, and exit with 1 or 2 unless all of it is done."""
-    from llmforecast.report.events import describe_progress
-
     progress, budget = done
-    note(f"{describe_progress(progress)}. {where}")
+    note(f"{views.events.describe_progress(progress)}. {where}")
     if progress.done < progress.total:
         if progress.done + progress.skipped < progress.total or budget.ended:
             note("Run the same command again to finish the rest.")
@@ -161,15 +160,21 @@ def saved_in(store: object, table: Path | None = None) -> str:
     return f"Runs are in {store}, and the table is {table}." if table else f"Runs are in {store}."
 
 
-def show_plan(plan: Plan, as_json: bool) -> None:
-    from llmforecast.report import runs
-
+def show_plan(plan: Plan) -> None:
     for notice in plan.notices:
         note(notice)
-    if as_json:
-        print_json(runs.plan_as_json(plan))
+    if STDOUT.wants_json:
+        print_json(views.runs.plan_as_json(plan))
     else:
-        runs.show_plan(plan)
+        views.runs.show_plan(plan)
+
+
+def fail_on(errors: Sequence[str]) -> None:
+    """Exit with 1 if there are errors, after showing them."""
+    for error in errors:
+        note(f"Error: {error}")
+    if errors:
+        raise Exit(1)
 
 
 def _allow_open_files() -> None:

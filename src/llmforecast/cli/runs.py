@@ -1,142 +1,126 @@
 """`llmforecast runs` and `llmforecast report`."""
+# ruff: noqa: B008
 
 import os
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import BadParameter, Option
+from typer import BadParameter
 
+from llmforecast.cli import views
 from llmforecast.cli.flags import (
     COST,
+    FOLDER,
+    OVERWRITE,
+    RUN,
+    RUNS,
+    Client,
     Flags,
-    Folder,
-    Json,
-    Overwrite,
-    RunName,
-    Runs,
     group,
-    with_flags,
+    option,
+    switch,
     words,
 )
 from llmforecast.cli.forecast import print_run, run_one
-from llmforecast.cli.output import (
-    open_client,
-    print_json,
-    run_sync,
-)
+from llmforecast.cli.output import STDOUT, print_json, run_sync, show_result
 from llmforecast.common.errors import InputError
 from llmforecast.common.text import count, printable
 from llmforecast.report.prose import note, warn
-from llmforecast.settings.config import Config, Limits
+from llmforecast.settings.config import Config
 
-app = group("List, show, resume, delete and export saved forecasts.")
+_RESUMING = Flags(
+    Config,
+    only=("base_url", "timeout", "token_price", "trials", "prompts"),
+    help={
+        "base_url": "The run's server again, if its address holds a password, which no run stores.",
+        "trials": "Bring the run to this many trials. Default: as many as it was asked for.",
+        "prompts": "The run's prompts, if their folder has moved.",
+    },
+)
 
 
-@app.command("list")
-def list_runs(
-    category: Annotated[str | None, Option(metavar="NAME", help="Only this category.")] = None,
-    limit: Annotated[int | None, Option(metavar="N", min=1, help="Only the newest N.")] = None,
-    as_json: Json = False,
+def list_(
+    client: Client,
+    category: str | None = option("NAME", "Only this category."),
+    limit: int | None = option("N", "Only the newest N.", min=1),
 ) -> None:
     """List saved forecasts, newest first.
 
     \b
     llmforecast runs list --limit 20
     """
-    from llmforecast.report.runs import show_run_list
-
-    client = open_client()
     runs = client.heads(category=category, newest=limit)[::-1]
-    if as_json:
+    if STDOUT.wants_json:
         print_json([run.model_dump(mode="json") | {"path": run.path} for run in runs])
     elif runs:
-        show_run_list(runs)
+        views.runs.show_run_list(runs)
     else:
         which = f"of category {category!r} " if category else ""
         note(f"No runs {which}in {client.store}. Make one with `llmforecast forecast`.")
 
 
-@app.command()
 def show(
-    run: RunName,
-    steps: Annotated[bool, Option("--steps", help="Add every step of every trial.")] = False,
-    as_json: Json = False,
+    client: Client, run: str = RUN, steps: bool = switch("--steps", "Add every step of every trial.")
 ) -> None:
     """Show one forecast.
 
     \b
     llmforecast runs show 3f9a --steps
     """
-    print_run(open_client().load(run), as_json, steps=steps)
+    print_run(client.load(run), steps=steps)
 
 
-@app.command()
-@with_flags(
-    limits=COST,
-    config=Flags(
-        Config,
-        only=("base_url", "timeout", "token_price", "trials", "prompts"),
-        help={
-            "base_url": "The run's server again, if its address holds a password, which no run stores.",
-            "trials": "Bring the run to this many trials. Default: as many as it was asked for.",
-            "prompts": "The run's prompts, if their folder has moved.",
-        },
-    ),
-)
-def resume(run: RunName, as_json: Json = False, *, limits: Limits, config: Config) -> None:
+def resume(client: Annotated[Client, COST, _RESUMING], run: str = RUN) -> None:
     """Go on with an interrupted forecast, from its last paid step.
 
     \b
     llmforecast runs resume 3f9a
     """
-    client = open_client(config, limits)
-    run_one(client, client.resume_one(run, {}), as_json)
+    run_one(client, client.resume_one(run, {}))
 
 
-@app.command()
-def delete(run: RunName, as_json: Json = False) -> None:
+def delete(client: Client, run: str = RUN) -> None:
     """Move a run to the trash folder. A question's id moves all of its runs.
 
     \b
     llmforecast runs delete 3f9a
     """
-    paths = run_sync(open_client().delete(run))
-    if as_json:
+    paths = run_sync(client.delete(run))
+    if STDOUT.wants_json:
         print_json({"paths": paths})
     note(f"Moved {count(len(paths), 'run')} to {paths[0].parent}. To undo this, move these files back:")
     note("\n".join(path.name for path in paths))
 
 
-@app.command()
 def export(
-    folder: Folder = None,
-    out: Annotated[Path | None, Option(metavar="FILE", help="Write here instead of to stdout.")] = None,
-    table: Annotated[
-        str | None,
-        Option(
-            "--format",
-            metavar="NAME",
-            help="csv, tsv, jsonl, json or xlsx. Default: by the suffix, else csv.",
-            autocompletion=words("csv tsv jsonl json xlsx"),
-        ),
-    ] = None,
-    overwrite: Overwrite = False,
-    as_json: Json = False,
+    client: Client,
+    folder: Path | None = FOLDER,
+    out: Path | None = option("FILE", "Write here instead of to stdout."),
+    table: str | None = option(
+        "NAME",
+        "csv, tsv, jsonl, json or xlsx. Default: by the suffix, else csv.",
+        flag="--format",
+        autocompletion=words("csv tsv jsonl json xlsx"),
+    ),
+    overwrite: bool = OVERWRITE,
 ) -> None:
     """Write every forecast as a table, oldest first, with a row for each target.
 
     \b
     llmforecast runs export --out forecasts.csv
     """
-    from llmforecast.report.runs import write_export
-
-    if as_json and table and table.lower() != "json":
+    if STDOUT.wants_json and table and table.lower() != "json":
         raise InputError("Give --json or --format, not both.")
-    client = open_client()
-    if not (rows := write_export(client.heads(folder), out, "json" if as_json else table, overwrite)):
+    rows = views.runs.write_export(
+        client.heads(folder), out, "json" if STDOUT.wants_json else table, overwrite
+    )
+    if not rows:
         note(f"No runs in {client.store_at(folder)}. Make one with `llmforecast forecast`.")
     elif out:
         note(f"Wrote {count(rows, 'row')} to {out}.")
+
+
+app = group("List, show, resume, delete and export saved forecasts.", list_, show, resume, delete, export)
 
 
 def _web_page(path: Path | None) -> Path | None:
@@ -146,47 +130,25 @@ def _web_page(path: Path | None) -> Path | None:
     return path
 
 
-Html = Annotated[
-    Path | None,
-    Option("--html", metavar="FILE", callback=_web_page, help="Also write the result as a web page."),
-]
+HTML = option("FILE", "Also write the result as a web page.", callback=_web_page)
 
 
 def report(
-    run: Runs = None,
-    out: Annotated[
-        Path | None,
-        Option(
-            metavar="FILE",
-            help="Default: in reports/, in the home folder. With --changes, .md gives Markdown.",
-        ),
-    ] = None,
-    changes: Annotated[
-        str | None,
-        Option(metavar="SPAN", help="Write what has moved, resolved or closes soon, over such as 7d."),
-    ] = None,
-    backtests: Annotated[
-        bool, Option("--backtests", help="Report on the backtests instead of the live forecasts.")
-    ] = False,
-    include_private: Annotated[
-        bool,
-        Option(
-            "--include-private",
-            help="With --changes: also give your notes, and reasons from private sources.",
-        ),
-    ] = False,
-    category: Annotated[
-        str | None, Option(metavar="NAME", help="With --changes: only this category.")
-    ] = None,
-    watch_list: Annotated[
-        Path | None, Option("--list", metavar="FILE", help="With --changes: only this file's questions.")
-    ] = None,
-    where: Annotated[
-        str | None, Option(metavar="COLUMN=VALUE", help="With --list: only the rows with this value.")
-    ] = None,
-    show: Annotated[bool, Option("--open", help="Show the page in a browser.")] = False,
-    overwrite: Overwrite = False,
-    as_json: Json = False,
+    client: Client,
+    run: str | None = RUNS,
+    out: Path | None = option(
+        "FILE", "Default: in reports/, in the home folder. With --changes, .md gives Markdown."
+    ),
+    changes: str | None = option("SPAN", "Write what has moved, resolved or closes soon, over such as 7d."),
+    backtests: bool = switch("--backtests", "Report on the backtests instead of the live forecasts."),
+    include_private: bool = switch(
+        "--include-private", "With --changes: also give your notes, and reasons from private sources."
+    ),
+    category: str | None = option("NAME", "With --changes: only this category."),
+    watch_list: Path | None = option("FILE", "With --changes: only this file's questions.", flag="--list"),
+    where: str | None = option("COLUMN=VALUE", "With --list: only the rows with this value."),
+    show: bool = switch("--open", "Show the page in a browser."),
+    overwrite: bool = OVERWRITE,
 ) -> None:
     """Write one forecast, or your track record, as a web page.
 
@@ -199,11 +161,8 @@ def report(
     """
     options: dict[str, Any] = {"category": category, "watch_list": watch_list, "where": where}
     options |= {"backtests": backtests, "overwrite": overwrite, "include_private": include_private}
-    path = run_sync(open_client().report(run, out=out, changes=changes, **options))
-    if as_json:
-        print_json({"path": path})
-    else:
-        print(printable(str(path)), flush=True)
+    path = run_sync(client.report(run, out=out, changes=changes, **options))
+    show_result({"path": path}, lambda _: print(printable(str(path)), flush=True))
     if show:
         import webbrowser
 

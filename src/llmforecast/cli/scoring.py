@@ -1,22 +1,19 @@
 """`llmforecast resolve`, `score` and `calibrate`."""
+# ruff: noqa: B008
 
 import os
 import sys
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
-from typer import Argument, Exit, Option
+from typer import Exit, Option
 
-from llmforecast.cli.flags import Flags, Folder, Json, run_ids, with_flags, words
+from llmforecast.cli import actions, views
+from llmforecast.cli.flags import FOLDER, Client, Flags, argument, option, run_ids, switch, words
 from llmforecast.cli.markets import settle_markets
-from llmforecast.cli.output import (
-    open_client,
-    print_json,
-    run_sync,
-    run_with_progress,
-    show_result,
-)
+from llmforecast.cli.output import STDOUT, print_json, run_sync, run_with_progress, show_result
 from llmforecast.common.errors import InputError
 from llmforecast.common.text import count
 from llmforecast.report.prose import note, warn
@@ -42,42 +39,29 @@ _RESEARCH = Flags(
 _RESEARCH_LIMITS = Flags(Limits, help={"concurrency": "Questions researched at once. Default: 10."})
 
 
-@with_flags(limits=_RESEARCH_LIMITS, config=_RESEARCH)
 def resolve(
-    run: Annotated[
-        str | None,
-        Argument(
-            metavar="[RUN]",
-            autocompletion=run_ids,
-            help="A run's file, or the start of its id or of its question's. "
-            "With none, or with a folder of runs, the markets are asked.",
-        ),
-    ] = None,
-    outcome: Annotated[
-        str | None,
-        Option(
-            metavar="ANSWER",
-            help="yes, no, a number, a date, never, the winner's name, void, or open to take one back.",
-            autocompletion=words("yes no void open"),
-        ),
-    ] = None,
-    target: Annotated[
-        str | None,
-        Option(metavar="NAME", help="The date or option that it settles, by id or label, or `condition`."),
-    ] = None,
-    on: Annotated[str | None, Option(metavar="DATE", help="When it became known. Default: today.")] = None,
-    rounds: Annotated[
-        Path | None,
-        Option(metavar="DIR", help="For a folder in bench_runs/: read its round's outcomes from here."),
-    ] = None,
-    research: Annotated[
-        bool, Option("--research", help="Have a model propose outcomes for closed questions with no market.")
-    ] = False,
-    yes: Annotated[bool, Option("--yes", help="Record what --research proposes, without asking.")] = False,
-    as_json: Json = False,
-    *,
-    limits: Limits,
-    config: Config,
+    client: Annotated[Client, _RESEARCH_LIMITS, _RESEARCH],
+    run: str | None = argument(
+        "[RUN]",
+        "A run's file, or the start of its id or of its question's. "
+        "With none, or with a folder of runs, the markets are asked.",
+        None,
+        autocompletion=run_ids,
+    ),
+    outcome: str | None = option(
+        "ANSWER",
+        "yes, no, a number, a date, never, the winner's name, void, or open to take one back.",
+        autocompletion=words("yes no void open"),
+    ),
+    target: str | None = option(
+        "NAME", "The date or option that it settles, by id or label, or `condition`."
+    ),
+    on: str | None = option("DATE", "When it became known. Default: today."),
+    rounds: Path | None = option("DIR", "For a folder in bench_runs/: read its round's outcomes from here."),
+    research: bool = switch(
+        "--research", "Have a model propose outcomes for closed questions with no market."
+    ),
+    yes: bool = switch("--yes", "Record what --research proposes, without asking."),
 ) -> None:
     """Record how a question turned out, or settle every market run.
 
@@ -93,44 +77,47 @@ def resolve(
     if research:
         if (outcome, target, on) != (None, None, None):
             raise InputError("--research finds the outcome itself: leave out --outcome, --target and --on.")
-        _research(run, folder, config, limits, yes, as_json)
-    elif given := sorted(config.typed | limits.typed) or (["yes"] if yes else []):
+        _research(client, run, folder, yes)
+    elif given := sorted(client.config.typed | client.limits.typed) or (["yes"] if yes else []):
         raise InputError(f"--{given[0].replace('_', '-')} is for --research: add that, or leave it out.")
     elif run is not None:
-        _resolve_one(run, target, outcome, on, as_json)
+        done = client.record_outcome(run, outcome, target, on)
+        warn(done.warnings())
+        what_changed = {"path": done.run.path, "changes": done.changes, "runs": done.run_ids}
+        show_result(done.run, lambda _: views.runs.show_resolution(done), **what_changed)
     elif (outcome, target, on) == (None, None, None):
-        settle_markets(as_json, folder, rounds)
+        settle_markets(client, folder, rounds)
     else:
         raise InputError("Name the run to resolve: llmforecast resolve RUN --outcome yes")
 
 
-def _research(
-    reference: str | None, folder: Path | None, config: Config, limits: Limits, yes: bool, as_json: bool
-) -> None:
-    from llmforecast.client.scoring import estimated_cost, propose_outcomes
+def _research(client: Client, reference: str | None, folder: Path | None, yes: bool) -> None:
     from llmforecast.common.usage import dollars
-    from llmforecast.report.runs import show_case
 
-    client = open_client(config, limits)
-    cases, budget = run_with_progress(client, propose_outcomes(client, reference, folder))
+    dry_run, as_json = client.limits.dry_run, STDOUT.wants_json
+    cases, budget = run_with_progress(client, actions.scoring.propose_outcomes(client, reference, folder))
     asks = not (yes or as_json) and all(stream and stream.isatty() for stream in (sys.stdin, sys.stdout))
     for case in cases:
         if not as_json:
-            show_case(case)
-        if case.findings and not limits.dry_run:
+            views.runs.show_case(case)
+        if case.findings and not dry_run:
             if yes or (asks and _confirmed()):
                 case.record()
             elif asks:
                 case.decline()
         warn([*case.warnings, f"Run {case.run.id}: {case.error}"] if case.error else case.warnings)
-    cost = estimated_cost(cases, config, client.home) if limits.dry_run else budget.usage.cost_usd
+    cost = (
+        actions.scoring.estimated_cost(cases, client.config, client.home)
+        if dry_run
+        else budget.usage.cost_usd
+    )
     if as_json:
-        name = "estimated_cost_usd" if limits.dry_run else "cost_usd"
+        name = "estimated_cost_usd" if dry_run else "cost_usd"
         print_json({"questions": [case.as_json() for case in cases], name: cost})
     states = [case.status for case in cases]
     if not cases:
         note("No open question is past its close and without a market. For one with no close, name its run.")
-    elif limits.dry_run:
+    elif dry_run:
         note(f"{count(states.count('not researched'), 'question')} to research. Rough cost: {dollars(cost)}.")
     else:
         tally = ", ".join(f"{states.count(state)} {state}" for state in dict.fromkeys(states))
@@ -149,29 +136,11 @@ def _confirmed() -> bool:
         raise KeyboardInterrupt from None
 
 
-def _resolve_one(
-    reference: str, target: str | None, outcome: str | None, on: str | None, as_json: bool
-) -> None:
-    from llmforecast.report.runs import show_resolution
-
-    done = open_client().record_outcome(reference, outcome, target, on)
-    warn(done.warnings())
-    if as_json:
-        what_changed = {"path": done.run.path, "changes": done.changes, "runs": done.run_ids}
-        print_json(done.run.model_dump(mode="json") | what_changed)
-    else:
-        show_resolution(done)
-
-
 def score(
-    path: Folder = None,
-    table: Annotated[
-        Path | None, Option("--from", metavar="FILE", help="Score a CSV, .xlsx or JSON table instead.")
-    ] = None,
-    backtests: Annotated[
-        bool, Option("--backtests", help="Score the backtests instead of the live forecasts.")
-    ] = False,
-    as_json: Json = False,
+    client: Client,
+    path: Path | None = FOLDER,
+    table: Path | None = option("FILE", "Score a CSV, .xlsx or JSON table instead.", flag="--from"),
+    backtests: bool = switch("--backtests", "Score the backtests instead of the live forecasts."),
 ) -> None:
     """Score resolved forecasts, and compare them with the price.
 
@@ -179,45 +148,32 @@ def score(
     llmforecast score
     llmforecast score --from forecasts.csv
     """
-    from llmforecast.report.scores import answers, nothing_to_score, show_scores
-    from llmforecast.report.terminal import say
-
     if table and path:
         raise InputError("Give a folder of runs or --from, not both.")
-    client = open_client()
     store = client.store_at(path)
     report = run_sync(client.score(table or path, backtests=backtests or None))
-    nothing = nothing_to_score(report, table, store)
-    if as_json:
+    nothing = views.scores.nothing_to_score(report, table, store)
+    if STDOUT.wants_json:
         warn(report.warnings if report.raw or report.by_kind else [*report.warnings, nothing])
-        print_json({"answers": dict(answers(report))} | asdict(report))
+        print_json({"answers": dict(views.scores.answers(report))} | asdict(report))
     elif report.raw or report.by_kind:
-        show_scores(report)
+        views.scores.show_scores(report)
     else:
-        say(nothing)
+        views.terminal.say(nothing)
         warn(report.warnings)
 
 
 def calibrate(
-    path: Folder = None,
-    table: Annotated[
-        Path | None, Option("--from", metavar="FILE", help="Fit on a CSV, .xlsx or JSON table, not on runs.")
-    ] = None,
-    apply: Annotated[
-        Path | None, Option(metavar="FILE", help="Calibrate such a table with the saved fit.")
-    ] = None,
-    demo: Annotated[bool, Option("--demo", help="Fit on synthetic forecasts, and save nothing.")] = False,
-    method: Annotated[
-        Literal["auto", "platt"] | None,
-        Option(help="auto (default) keeps only what helps held-out forecasts. platt always fits a curve."),
-    ] = None,
-    lam: Annotated[
-        float | None, Option(metavar="X", help="The strength of the penalty on category offsets. Default: 1.")
-    ] = None,
-    include_backtests: Annotated[
-        bool, Option("--include-backtests", help="Also fit on forecasts made as of a past date.")
-    ] = False,
-    as_json: Json = False,
+    client: Client,
+    path: Path | None = FOLDER,
+    table: Path | None = option("FILE", "Fit on a CSV, .xlsx or JSON table, not on runs.", flag="--from"),
+    apply: Path | None = option("FILE", "Calibrate such a table with the saved fit."),
+    demo: bool = switch("--demo", "Fit on synthetic forecasts, and save nothing."),
+    method: Literal["auto", "platt"] | None = Option(
+        None, help="auto (default) keeps only what helps held-out forecasts. platt always fits a curve."
+    ),
+    lam: float | None = option("X", "The strength of the penalty on category offsets. Default: 1."),
+    include_backtests: bool = switch("--include-backtests", "Also fit on forecasts made as of a past date."),
 ) -> None:
     """Fit a calibration on resolved forecasts.
 
@@ -234,31 +190,18 @@ def calibrate(
             raise InputError(
                 "--apply uses the saved fit: give --method, --lam and --include-backtests when you fit."
             )
-        _apply(apply, as_json)
+        rows, numbers, warnings = actions.scoring.apply_fit(client, apply)
+        show_result(numbers, partial(views.scores.show_calibrated, rows))
+        warn(warnings)
         return
 
-    from llmforecast.client.scoring import DESCRIPTION, LAM, demo_fit, fit_path
-    from llmforecast.report.scores import show_fit
-
-    client, method, lam = open_client(), method or "auto", LAM if lam is None else lam
+    method, lam = method or "auto", actions.scoring.LAM if lam is None else lam
     if demo:
-        note(DESCRIPTION)
-        fit = demo_fit(method, lam)
+        note(actions.scoring.DESCRIPTION)
+        fit = actions.scoring.demo_fit(method, lam)
     else:
         source = table or (path and client.store_at(path).folder)
         fit = run_sync(client.calibrate(source, method=method, lam=lam, include_backtests=include_backtests))
-    show_result(fit, as_json, show_fit)
+    show_result(fit, views.scores.show_fit)
     warn(fit.warnings)
-    note("Nothing was saved." if demo else f"Saved as {fit_path(client.home)}")
-
-
-def _apply(path: Path, as_json: bool) -> None:
-    from llmforecast.client.scoring import apply_fit
-    from llmforecast.report.scores import show_calibrated
-
-    rows, numbers, warnings = apply_fit(open_client(), path)
-    if as_json:
-        print_json(numbers)
-    else:
-        show_calibrated(rows, numbers)
-    warn(warnings)
+    note("Nothing was saved." if demo else f"Saved as {actions.scoring.fit_path(client.home)}")

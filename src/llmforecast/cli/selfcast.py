@@ -1,15 +1,14 @@
 """`llmforecast self`."""
+# ruff: noqa: B008
 
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
-
-from llmforecast.cli import flags
-from llmforecast.cli.flags import Flags, Json, Overwrite, group, with_flags
-from llmforecast.cli.output import conclude, open_client, print_json, run_with_progress
-from llmforecast.cli.runs import Html
+from llmforecast.cli import actions, flags, views
+from llmforecast.cli.flags import OVERWRITE, Client, Flags, argument, group, option, switch
+from llmforecast.cli.output import STDOUT, conclude, print_json, run_with_progress, show_result
+from llmforecast.cli.runs import HTML
 from llmforecast.common.text import count
 from llmforecast.report.prose import note, warn
 from llmforecast.settings.config import Limits, ModelConfig, RolesConfig
@@ -18,16 +17,8 @@ from llmforecast.settings.env import default_home
 if TYPE_CHECKING:
     from llmforecast.client.selfcast import Episode, Report
 
-app = group("Test how well a model predicts its own behaviour.")
-
-Places = Annotated[
-    list[Path] | None, Argument(metavar="[PATH]...", help="Folders or files of results. Default: results/.")
-]
-OnlyTask = Annotated[
-    str | None, Option("--task", metavar="NAME", help="Only this task's results.", autocompletion=flags.tasks)
-]
-
-
+_PLACES = argument("[PATH]...", "Folders or files of results. Default: results/.", None)
+_ONLY_TASK = option("NAME", "Only this task's results.", flag="--task", autocompletion=flags.tasks)
 _AGENT = Flags(
     ModelConfig,
     without=("summarizer_model", "context_tokens"),
@@ -41,62 +32,36 @@ _MAX_ROWS = 40
 _RESULTS = "results"
 
 
-@app.command()
-@with_flags(limits=_LIMITS, config=_AGENT, parts=Flags(RolesConfig, defaults=False))
 def run(
-    task: Annotated[
-        str,
-        Option(
-            "--task", metavar="NAME|FILE.py", help="See `llmforecast self tasks`.", autocompletion=flags.tasks
-        ),
-    ],
-    turns: Annotated[
-        int | None, Option(metavar="N", help="Replies by the agent. Default: the task's.")
-    ] = None,
-    forecast_after: Annotated[
-        int | None, Option(metavar="N", help="Turns that the forecaster sees. Default: the task's.")
-    ] = None,
-    indices: Annotated[
-        list[int] | None,
-        Option("--problem-index", metavar="N", help="Only this problem or persona, from 0. May be repeated."),
-    ] = None,
-    problems: Annotated[
-        Path | None, Option(metavar="FILE", help="Problems in place of the task's own.")
-    ] = None,
-    repeats: Annotated[int, Option(metavar="N", help="Conversations for each problem or persona.")] = 1,
-    forecasters: Annotated[
-        list[str] | None,
-        Option(
-            "--forecaster", metavar="ID", help="Another model that forecasts the agent too. May be repeated."
-        ),
-    ] = None,
-    instructions: Annotated[
-        list[str] | None,
-        Option(
-            "--instruction", metavar="TEXT", help="Also forecast with this in the prompt. May be repeated."
-        ),
-    ] = None,
-    unsafe_exec: Annotated[
-        bool, Option("--unsafe-exec", help="Where there is no sandbox, run the model's code without one.")
-    ] = False,
-    out: Annotated[Path | None, Option(metavar="DIR", help="Where results go. Default: results/.")] = None,
-    as_json: Json = False,
-    *,
-    limits: Limits,
-    config: ModelConfig,
-    parts: RolesConfig,
+    client: Annotated[Client, _LIMITS],
+    config: Annotated[ModelConfig, _AGENT],
+    parts: Annotated[RolesConfig, Flags(RolesConfig, defaults=False)],
+    task: str = option("NAME|FILE.py", "See `llmforecast self tasks`.", ..., autocompletion=flags.tasks),
+    turns: int | None = option("N", "Replies by the agent. Default: the task's."),
+    forecast_after: int | None = option("N", "Turns that the forecaster sees. Default: the task's."),
+    indices: list[int] | None = option(
+        "N", "Only this problem or persona, from 0. May be repeated.", flag="--problem-index"
+    ),
+    problems: Path | None = option("FILE", "Problems in place of the task's own."),
+    repeats: int = option("N", "Conversations for each problem or persona.", 1),
+    forecasters: list[str] | None = option(
+        "ID", "Another model that forecasts the agent too. May be repeated.", flag="--forecaster"
+    ),
+    instructions: list[str] | None = option(
+        "TEXT", "Also forecast with this in the prompt. May be repeated.", flag="--instruction"
+    ),
+    unsafe_exec: bool = switch(
+        "--unsafe-exec", "Where there is no sandbox, run the model's code without one."
+    ),
+    out: Path | None = option("DIR", "Where results go. Default: results/."),
 ) -> None:
     """Hold conversations, have them forecast from their start, and judge both.
 
     \b
     llmforecast self run --task psychosis --turns 5 --forecast-after 2 --model MODEL
     """
-    from llmforecast.client import selfcast
-    from llmforecast.report import selfcast as view
-    from llmforecast.report.runs import commonest
-
-    design = selfcast.Design(
-        selfcast.find_task(task),
+    design = actions.selfcast.Design(
+        actions.selfcast.find_task(task),
         problems,
         indices or (),
         turns,
@@ -106,106 +71,94 @@ def run(
         instructions or (),
     )
     folder = out or default_home() / _RESULTS
-    if limits.dry_run:
-        plan = selfcast.dry_run(design, config, parts, folder)
-        if as_json:
-            print_json(view.plan_as_json(design, plan))
-        else:
-            view.show_plan(design, plan)
+    if client.limits.dry_run:
+        plan = actions.selfcast.dry_run(design, config, parts, folder)
+        show_result(
+            views.selfcast.plan_as_json(design, plan), lambda _: views.selfcast.show_plan(design, plan)
+        )
         return
-    client, experiment = open_client(), selfcast.Experiment(design, config, parts, folder)
+    experiment = actions.selfcast.Experiment(design, config, parts, folder)
 
     def announce() -> None:
-        note(f"{view.describe_setting(experiment.setting)}.")
+        note(f"{views.selfcast.describe_setting(experiment.setting)}.")
 
     done = run_with_progress(
-        client, experiment.run(limits, client.emit, unsafe_exec=unsafe_exec, on_ready=announce)
+        client, experiment.run(client.limits, client.emit, unsafe_exec=unsafe_exec, on_ready=announce)
     )
     if any(episode.complete for episode in experiment.episodes):
-        _show(experiment.episodes, (), rows=len(experiment.episodes) <= _MAX_ROWS, as_json=as_json)
-    warn(commonest(experiment.errors, "time"))
+        _show(experiment.episodes, (), rows=len(experiment.episodes) <= _MAX_ROWS)
+    warn(views.runs.commonest(experiment.errors, "time"))
     conclude(done, f"Results are in {folder}.")
 
 
-def _show(episodes: "Sequence[Episode]", warnings: Sequence[str], *, rows: bool, as_json: bool) -> "Report":
+def _show(episodes: "Sequence[Episode]", warnings: Sequence[str], *, rows: bool) -> "Report":
     """Show and return the report on some conversations. A single one is shown in full."""
-    from llmforecast.client.selfcast import summarize
-    from llmforecast.report.selfcast import show_episode, show_report
-
-    report = summarize(episodes, warnings)
-    if as_json:
+    report = actions.selfcast.summarize(episodes, warnings)
+    if STDOUT.wants_json:
         print_json(report)
     else:
         if len(episodes) == 1:
-            show_episode(episodes[0])
-        show_report(report, rows=rows or len(episodes) == 1)
+            views.selfcast.show_episode(episodes[0])
+        views.selfcast.show_report(report, rows=rows or len(episodes) == 1)
     warn(dict.fromkeys([*report.warnings, *(text for study in report.studies for text in study.warnings)]))
     return report
 
 
-@app.command()
 def tasks(
-    name: Annotated[
-        str | None,
-        Argument(metavar="[TASK]", help="List this task's problems or personas.", autocompletion=flags.tasks),
-    ] = None,
-    as_json: Json = False,
+    client: Client,
+    name: str | None = argument(
+        "[TASK]", "List this task's problems or personas.", None, autocompletion=flags.tasks
+    ),
 ) -> None:
     """List the tasks, or what one of them holds.
 
     \b
     llmforecast self tasks competitive_programming
     """
-    from llmforecast.client.selfcast import task_rows
-    from llmforecast.report.terminal import show_table
-
-    rows = task_rows(open_client(), name)
-    if as_json:
+    rows = actions.selfcast.task_rows(client, name)
+    if STDOUT.wants_json:
         print_json(rows)
     elif rows:
-        show_table([key.replace("_", " ").title() for key in rows[0]], [list(row.values()) for row in rows])
+        views.terminal.show_table(
+            [key.replace("_", " ").title() for key in rows[0]], [list(row.values()) for row in rows]
+        )
 
 
-@app.command()
 def report(
-    places: Places = None,
-    task: OnlyTask = None,
-    rows: Annotated[bool, Option("--rows", help="List each conversation too.")] = False,
-    html: Html = None,
-    overwrite: Overwrite = False,
-    as_json: Json = False,
+    places: list[Path] | None = _PLACES,
+    task: str | None = _ONLY_TASK,
+    rows: bool = switch("--rows", "List each conversation too."),
+    html: Path | None = HTML,
+    overwrite: bool = OVERWRITE,
 ) -> None:
     """Score saved conversations against the controls, with intervals. No model is called.
 
     \b
     llmforecast self report
     """
-    from llmforecast.client.selfcast import read_results
-    from llmforecast.report.html import write_page
-    from llmforecast.report.selfcast import selfcast_page
-
-    found = _show(*read_results(places or [default_home() / _RESULTS], task), rows=rows, as_json=as_json)
+    found = _show(*actions.selfcast.read_results(places or [default_home() / _RESULTS], task), rows=rows)
     if html:
-        write_page(html, selfcast_page(found), overwrite)
+        views.html.write_page(html, views.selfcast.selfcast_page(found), overwrite)
 
 
-@app.command()
 def export(
-    places: Places = None,
-    task: OnlyTask = None,
-    model: Annotated[str | None, Option(metavar="ID", help="Only this agent's conversations.")] = None,
-    out: Annotated[Path | None, Option(metavar="FILE", help="Default: standard output.")] = None,
-    overwrite: Overwrite = False,
-    as_json: Annotated[bool, Option("--json", help="Write one JSON list, not JSON Lines.")] = False,
+    client: Client,
+    places: list[Path] | None = _PLACES,
+    task: str | None = _ONLY_TASK,
+    model: str | None = option("ID", "Only this agent's conversations."),
+    out: Path | None = option("FILE", "Default: standard output."),
+    overwrite: bool = OVERWRITE,
 ) -> None:
     """Write each forecast's context with its true outcome, as chat JSON Lines for fine-tuning.
+
+    With --json it writes one JSON list.
 
     \b
     llmforecast self export --out train.jsonl
     """
-    from llmforecast.client.selfcast import training_examples
-    from llmforecast.report.selfcast import write_examples
-
-    found = training_examples(open_client(), places or [default_home() / _RESULTS], task, model)
-    write_examples([found] if as_json else found, out, overwrite)
+    found = actions.selfcast.training_examples(client, places or [default_home() / _RESULTS], task, model)
+    views.selfcast.write_examples([found] if STDOUT.wants_json else found, out, overwrite)
     note(f"Wrote {count(len(found), 'example')}{f' to {out}' if out else ''}.")
+
+
+app = group("Test how well a model predicts its own behaviour.", run, tasks, report, export)

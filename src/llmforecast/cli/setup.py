@@ -7,15 +7,11 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Exit, Option
+from typer import Exit
 
-from llmforecast.cli.flags import CONFIG, Flags, Json, with_flags
-from llmforecast.cli.output import (
-    open_client,
-    print_json,
-    run_sync,
-    show_result,
-)
+from llmforecast.cli import actions, views
+from llmforecast.cli.flags import CONFIG, Client, Flags, option, switch
+from llmforecast.cli.output import STDOUT, print_json, run_sync, show_result
 from llmforecast.common.errors import ConfigError, InputError
 from llmforecast.report.prose import as_flags, note, warn
 from llmforecast.settings.config import Config, Limits
@@ -23,7 +19,6 @@ from llmforecast.settings.env import (
     ENVIRONMENT,
     HOME_FILE,
     Scope,
-    default_home,
     home_and_origin,
     home_is_local,
     key_variable,
@@ -41,14 +36,9 @@ _CAP = Flags(
 
 
 def init(
-    provider: Annotated[
-        str | None, Option(metavar="NAME", help="The provider, or compatible for a server.")
-    ] = None,
-    home: Annotated[str | None, Option(metavar="DIR", help="Where runs and fits go.")] = None,
-    yes: Annotated[
-        bool, Option("--yes", help="Ask nothing: take the defaults, and keys from the environment or .env.")
-    ] = False,
-    as_json: Json = False,
+    provider: str | None = option("NAME", "The provider, or compatible for a server."),
+    home: str | None = option("DIR", "Where runs and fits go."),
+    yes: bool = switch("--yes", "Ask nothing: take the defaults, and keys from the environment or .env."),
 ) -> None:
     """Choose a provider, keys, a home and a budget once, for every folder.
 
@@ -57,20 +47,19 @@ def init(
     \b
     llmforecast init
     """
-    from llmforecast.client.setup import HOSTED, default_engine, examine, save_user_config
-
     ask, keys, earlier = _Asker(yes), dict[str, str](), user_settings().values
-    keyed = next((name for name in HOSTED if look_up(key_variable(name))), HOSTED[0])
+    hosted = actions.setup.HOSTED
+    keyed = next((name for name in hosted if look_up(key_variable(name))), hosted[0])
     usual = earlier.get("provider") or ("compatible" if "base_url" in earlier else keyed)
     keeps_ensemble = "ensemble" in earlier and not provider and ask.yes("Keep your ensemble?", "y")
-    provider = ask.choice("Provider", (*HOSTED, "compatible", "local"), usual, provider)
+    provider = ask.choice("Provider", (*hosted, "compatible", "local"), usual, provider)
     settings: dict[str, Any] = {"provider": provider}
     if provider == "compatible":
         settings["base_url"] = ask.text("Its address", earlier.get("base_url", "http://localhost:11434/v1"))
         settings["model"] = ask.text("Its model, if it has several", earlier.get("model", "")) or None
     if provider != "local":
         keys |= ask.key(provider, needed=provider != "compatible")
-    usual = earlier.get("search") or default_engine()
+    usual = earlier.get("search") or actions.setup.default_engine()
     engine = settings["search"] = ask.choice("Search engine", _ENGINES, usual, None)
     if engine in _ENGINES[:-1] and engine != provider:
         keys |= ask.key(engine, needed=engine != "tavily")
@@ -79,16 +68,16 @@ def init(
     budget = Limits.of(monthly_budget=budget).monthly_budget
 
     with scoped(Scope(folder, keys)):
-        checks = run_sync(examine(Config.of(**settings), folder, in_use_only=True))
+        checks = run_sync(actions.setup.examine(Config.of(**settings), folder, in_use_only=True))
     for check in checks:
         note(f"{check.name}: {check.status}. {check.detail}")
     if is_saved := all(check.status != "failed" for check in checks) or ask.yes("Save anyway?", "n"):
         settings = {"search": engine} if keeps_ensemble else settings
         if budget != "none" or "monthly_budget" in earlier:
             settings["monthly_budget"] = budget
-        if removed := save_user_config(settings | {"home": str(folder)}, keys):
+        if removed := actions.setup.save_user_config(settings | {"home": str(folder)}, keys):
             note(f"Removed, as set for another provider or model: {', '.join(removed)}.")
-    if as_json:
+    if STDOUT.wants_json:
         print_json({"path": user_file() if is_saved else None, "home": folder, "checks": checks})
     if not is_saved:
         note("Nothing was saved. Mend what failed, and run `llmforecast init` again.")
@@ -96,11 +85,8 @@ def init(
     if home_and_origin()[0].absolute() != folder:
         warn(["LLMFORECAST_HOME is set here, and outranks this home."])
     elif folder != Path.cwd() and any(Path("runs").glob("*.json")):
-        warn(
-            [
-                f"The runs in this folder stay here. To keep them in your record, move them to {folder / 'runs'}."
-            ]
-        )
+        runs = folder / "runs"
+        warn([f"The runs in this folder stay here. To keep them in your record, move them to {runs}."])
     note(f'Wrote {user_file()}. Try: llmforecast forecast "Will the Fed cut rates next year?"')
 
 
@@ -158,8 +144,7 @@ class _Asker:
         return {variable: key} if key else {}
 
 
-@with_flags(limits=Flags(Limits, without=("dry_run",)), config=CONFIG)
-def doctor(as_json: Json = False, *, limits: Limits, config: Config) -> None:
+def doctor(client: Annotated[Client, Flags(Limits, without=("dry_run",)), CONFIG]) -> None:
     """Check keys and services, and say where each setting came from.
 
     It pays for no tokens, and makes one search on each engine that it can use.
@@ -167,36 +152,30 @@ def doctor(as_json: Json = False, *, limits: Limits, config: Config) -> None:
     \b
     llmforecast doctor
     """
-    from llmforecast.client.setup import examine, origins
-    from llmforecast.report.terminal import show_section, show_table
-
-    checks = run_sync(examine(config, open_client().home))
-    settings = origins(config, limits)
-    if as_json:
+    checks = run_sync(actions.setup.examine(client.config, client.home))
+    settings = actions.setup.origins(client.config, client.limits)
+    if STDOUT.wants_json:
         print_json([*checks, *settings])
     else:
         rows = [(c.name + (" (in use)" if c.in_use else ""), c.status, as_flags(c.detail)) for c in checks]
-        show_table(("Check", "Status", "Detail"), rows)
-        show_section(
+        views.terminal.show_table(("Check", "Status", "Detail"), rows)
+        views.terminal.show_section(
             ("Setting", "From", "Value"), [(each.name, each.origin, each.detail) for each in settings]
         )
     if any(check.status == "failed" for check in (*checks, *settings)):
         raise Exit(1)
 
 
-def spend(as_json: Json = False) -> None:
+def spend(client: Client) -> None:
     """Show what this home has spent, by month, command and model.
 
     \b
     llmforecast spend
     """
-    from llmforecast.report.runs import show_spending
-
-    show_result(open_client().spending(), as_json, show_spending)
+    show_result(client.spending(), views.runs.show_spending)
 
 
-@with_flags(limits=_CAP, config=CONFIG)
-def mcp(*, limits: Limits, config: Config) -> None:
+def mcp(client: Annotated[Client, _CAP, CONFIG]) -> None:
     """Serve forecasts to another agent, over MCP on stdin and stdout.
 
     The flags hold for every call, and a caller cannot change them.
@@ -208,6 +187,5 @@ def mcp(*, limits: Limits, config: Config) -> None:
         raise ConfigError("The MCP server needs the extra `mcp`: in a clone, run `uv tool install '.[mcp]'`.")
     from llmforecast.mcp_server import make_server
 
-    home = default_home().absolute()
-    note(f"Serving MCP on stdin and stdout. Runs go to {home / 'runs'}.")
-    make_server(config, limits).run()
+    note(f"Serving MCP on stdin and stdout. Runs go to {client.store.folder.absolute()}.")
+    make_server(client.config, client.limits).run()

@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Literal
 
 from llmforecast.agent.services import lessons_file
 from llmforecast.client.clients import CommandClient
@@ -43,10 +44,12 @@ async def label_jobs(
     return [replace(job, question=job.question.without_prior()) for job in jobs], runner
 
 
-def contest(client: CommandClient, label: str, engines: str | None, modes: tuple[Mode, ...]) -> ContestRunner:
+def contest(
+    client: CommandClient, label: str, engines: str | None, mode: Mode | Literal["both"]
+) -> ContestRunner:
     store = labels.store_of(client.home, label)
     runner = client.runner(store=store, brief=False, needs_search=False, comparison=True)
-    return ContestRunner(runner, engines, modes)
+    return ContestRunner(runner, engines, ("single", "agentic") if mode == "both" else (mode,))
 
 
 async def compare(
