@@ -124,7 +124,7 @@ async def run_agent_async(
     keywords = signature(AsyncClient.forecast).parameters
     details = {name: settings.pop(name) for name in list(settings) if name in keywords}
     settings |= {"provider": provider, "search": search, "max_cost": max_cost}
-    return await AsyncClient().trial(question, details | {"prior": prior}, settings)
+    return await AsyncClient().trial(details | {"question": question, "prior": prior}, settings)
 
 
 aggregate_forecasts = blocking(aggregate_forecasts_async)

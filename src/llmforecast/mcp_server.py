@@ -19,7 +19,6 @@ from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
 from pydantic import BaseModel, Field
 
-from llmforecast.client.arguments import split_prior
 from llmforecast.client.clients import CommandClient
 from llmforecast.common import clock
 from llmforecast.common.errors import ForecastError, InputError, LimitError
@@ -37,7 +36,6 @@ from llmforecast.jobs.matching import is_finished
 from llmforecast.report.events import listening, progress_event
 from llmforecast.report.evidence import Footnotes
 from llmforecast.report.scores import answers
-from llmforecast.scoring.score import ScoreReport
 from llmforecast.settings.config import Config, Limits
 from llmforecast.settings.env import Scope
 from llmforecast.spending import Budget
@@ -243,16 +241,6 @@ def listed(run: RunHead, *, running: bool) -> Listed:
     )
 
 
-def scores_of(report: ScoreReport) -> Scores:
-    return Scores(
-        answers=dict(answers(report)) or {"Any good?": "Nothing to score: no forecast has resolved."},
-        forecasts=sum(kind.forecasts for kind in report.by_kind),
-        brier=report.raw.scores.brier if report.raw else None,
-        left_out=report.left_out,
-        warnings=brief_warnings(report.warnings),
-    )
-
-
 class RunningWork(Generic[T]):
     """Paid work under way. `ids` are those of its run and question, as far as they are known."""
 
@@ -269,12 +257,9 @@ class RunningWork(Generic[T]):
             return await work(client)
 
     def _listen(self, event: Event) -> None:
-        told = progress_event(event)
         if isinstance(event, Notice):
             self.notices.append(event.text)
-        if told.run_id and told.run_id not in self.ids:
-            self.ids.insert(0, told.run_id)
-        self.latest = one_line(for_caller(told.message))
+        self.latest = one_line(for_caller(progress_event(event).message))
         awaited, self._next_event = self._next_event, self.task.get_loop().create_future()
         awaited.set_result(None)
 
@@ -362,10 +347,7 @@ class Tools:
         async def work(client: CommandClient) -> Run:
             if saved := client.store.path_of(run_id):
                 return await _resumed(client, client.store.find(str(saved)))
-            about, settings = split_prior(details, {})
-            client.config = client.config.choosing(**settings)
-            runner = client.single_runner({}, client.store)
-            asked = await client.question(runner=runner, **about)
+            asked, runner = await client.prepare(details, {}, client.store)
             ids.append(asked.question_id)
             return (await client.forecast_one(asked, runner, run_id)).value
 
@@ -394,6 +376,7 @@ class Tools:
             raise InputError(
                 f"This question is being forecast now: call get_forecast with {last.question_id}."
             )
+        ids = [last.question_id]
 
         async def work(client: CommandClient) -> Run:
             runner = client.runner()
@@ -401,14 +384,14 @@ class Tools:
             (watched,), _ = await client.watched([last.path], updater, runner)
             if watched.action not in DUE:
                 raise InputError(f"This question is {watched.action}, so it is not updated.")
+            ids.insert(0, runner.find(updater.job_of(watched)).run_id)
             _, budget = await client.update_all([watched], updater, runner)
             if watched.status == "not updated":
                 budget.check()
                 raise ForecastError(" ".join(["It was not updated.", *watched.history[-1].warnings[:2]]))
             return load_run(watched.history[-1])
 
-        job = self._start(last.question, [last.question_id], max_cost, work)
-        return await self._result(job, ctx, wait_seconds)
+        return await self._result(self._start(last.question, ids, max_cost, work), ctx, wait_seconds)
 
     async def draft(
         self,
@@ -469,7 +452,7 @@ class Tools:
         if job and (not job.task.done() or (job.has_failed and not resume)):
             return await self._result(job, ctx, wait_seconds, pays=resume)
         head = self._client.store.find_by_id(id)
-        if job := self._making(head):
+        if job := self._running(head.id):  # it was named by its row
             return await self._result(job, ctx, wait_seconds, pays=resume)
         if not resume:
             return self._shown(load_run(head))
@@ -491,7 +474,7 @@ class Tools:
             if all(word in run.question.casefold() for word in text.casefold().split())
             and not (open_only and is_resolved(run))
         ]
-        rows = [listed(run, running=bool(self._making(run))) for run in runs[:limit]]
+        rows = [listed(run, running=bool(self._running(run.id))) for run in runs[:limit]]
         return Listing(forecasts=rows, total=len(runs))
 
     async def resolve(
@@ -514,7 +497,14 @@ class Tools:
 
     async def score(self, backtests: bool | None = None) -> Scores:
         """Say how good the resolved forecasts were, and whether they beat the markets' prices."""
-        return scores_of(await self._client.score(backtests=backtests))
+        report = await self._client.score(backtests=backtests)
+        return Scores(
+            answers=dict(answers(report)) or {"Any good?": "Nothing to score: no forecast has resolved."},
+            forecasts=sum(kind.forecasts for kind in report.by_kind),
+            brier=report.raw.scores.brier if report.raw else None,
+            left_out=report.left_out,
+            warnings=brief_warnings(report.warnings),
+        )
 
     @asynccontextmanager
     async def lifespan(self, _: object) -> AsyncIterator[None]:
@@ -539,12 +529,6 @@ class Tools:
 
     def _running(self, name: str) -> RunningWork[Run] | None:
         return next((job for job in self._jobs if name in job.ids and not job.task.done()), None)
-
-    def _making(self, run: RunHead) -> RunningWork[Run] | None:
-        """The job that is making a run. An update knows only its question's id until its first trial ends."""
-        job = self._running(run.question_id)
-        is_its_update = job and job.ids == [run.question_id] and run.status != "complete"
-        return job if is_its_update else self._running(run.id)
 
     def _start(self, question: str, ids: list[str], cap: float | None, work: Work[Run]) -> RunningWork[Run]:
         self._jobs = [j for j in self._jobs if not j.task.done() or (j.has_failed and ids[0] not in j.ids)]

@@ -63,7 +63,7 @@ class Budget:
         self.cap = min(cap, within.left if within else math.inf)
         self.setting = "max_cost"  # the name of the setting that the cap comes from
         self._is_firm: bool = (firm and cap < math.inf) or bool(within and within._is_firm)
-        self._outer: list[Budget] = [within, *within._outer] if within else []
+        self._with_outer: list[Budget] = [self, *within._with_outer] if within else [self]
         self._ledger = ledger
         if ledger and ledger.monthly_budget < math.inf:
             left = max(ledger.monthly_budget - ledger.spent(), 0.0)
@@ -110,40 +110,36 @@ class Budget:
         self._unpriced.add(unpriced)
         log.warning("There is no cost cap on %s, as its price is unknown: give `token_price`.", unpriced)
 
-    def short_of(self, what: str) -> LimitError:
-        if self.setting == "monthly_budget":
-            return self._over_the_month(what)
+    def short_of(self, what: str, *, monthly: bool = False) -> LimitError:
+        """The error of a cap that cannot cover `what`. With `monthly`, the cap is the monthly budget."""
+        if (ledger := self._ledger) and (monthly or self.setting == "monthly_budget"):
+            spent = f"{dollars(ledger.spent())} of `monthly_budget` {dollars(ledger.monthly_budget)}"
+            return LimitError(
+                f"Stopped: {spent} is spent or reserved, and {what}. Raise it with `llmforecast init`."
+            )
         lost = self.usage.unconfirmed_usd
         charged = dollars(self.charged, lost or self.usage.cost_usd is None)
         spent = f"{charged} of `max_cost` {dollars(self.cap)} is spent"
         spent += f" ({dollars(lost)} on calls whose replies were lost)" if lost else ""
         return LimitError(f"Stopped: {spent}, and {what}. Raise the cap to go on.")
 
-    def _over_the_month(self, what: str) -> LimitError:
-        assert self._ledger is not None
-        spent = f"{dollars(self._ledger.spent())} of `monthly_budget` {dollars(self._ledger.monthly_budget)}"
-        return LimitError(
-            f"Stopped: {spent} is spent or reserved, and {what}. Raise it with `llmforecast init`."
-        )
-
     async def reserve(self, model: str, worst_case: float | None) -> Reservation:
         """Wait until the caps have room for a call, and record it. `settle` must follow."""
         if worst_case is None and self._is_firm:
             raise ConfigError(_UNKNOWN_PRICE.format(model))
         call, amount = Reservation(this_month(), model, worst_case), worst_case or 0.0
-        budgets = [self, *self._outer]
         self.max_call_cost = max(self.max_call_cost, amount)
         while True:
-            if all(budget._has_room(amount) for budget in budgets):
+            if all(budget._has_room(amount) for budget in self._with_outer):
                 if self._record(call):
                     break
                 if not any(self._reserved):  # else their bills may leave room
-                    raise self._over_the_month(_ONE_CALL.format(dollars(amount)))
+                    raise self.short_of(_ONE_CALL.format(dollars(amount)), monthly=True)
             self._settled.clear()
             with suppress(TimeoutError):  # the calls of other budgets and processes give no signal
                 async with asyncio.timeout(_POLL_SECONDS):
                     await self._settled.wait()
-        for budget in budgets:
+        for budget in self._with_outer:
             budget._reserved.append(amount)
         return call
 
@@ -157,7 +153,7 @@ class Budget:
     def settle(self, call: Reservation, billed: Usage | None) -> None:
         """End a call. One that was refused has no bill, and a bill with no cost counts at the worst case."""
         reserved, cost = call.amount or 0.0, billed.cost_usd if billed else 0.0
-        for budget in (self, *self._outer):
+        for budget in self._with_outer:
             budget.charged += reserved if cost is None else cost
             budget._reserved.remove(reserved)
         self._settled.set()
@@ -361,9 +357,8 @@ class WorkPool:
             progress.reused += ending == "reused"
             progress.failed += ending == "failed"
             self._count_cost(progress)
-            if (
-                seconds_each
-            ):  # the count of jobs done would mislead, since many are nearly done when the first is
+            # The count of jobs done would mislead, since many are nearly done when the first is.
+            if seconds_each:
                 progress.seconds_left = progress.unfinished * sum(seconds_each) / len(seconds_each) / at_once
             self._on_progress(progress)
 

@@ -18,7 +18,7 @@ from llmforecast.providers.base import Provider
 from llmforecast.providers.registry import HOSTED, VENDORS
 from llmforecast.search.base import SearchEngine
 from llmforecast.search.registry import KEYED
-from llmforecast.settings.config import PRIOR_WORDS, Config, Limits
+from llmforecast.settings.config import Config, Limits
 from llmforecast.settings.env import key_variable
 from llmforecast.tables.json_rows import is_table, plain_value, table_text
 from llmforecast.tables.questions import QuestionRow, read_rows
@@ -81,15 +81,6 @@ class Settings(ForecastSettings, total=False):
     """The command line's forecasting flags. None is the same as leaving one out."""
 
     prior: Literal["market", "none"] | None
-
-
-def split_prior(
-    details: Mapping[str, Any], settings: Mapping[str, Any]
-) -> tuple[dict[str, Any], dict[str, Any]]:
-    """A question's details and a call's settings, with `prior="market"` moved from the first to the second."""
-    if isinstance(prior := details.get("prior"), str) and prior in PRIOR_WORDS:
-        return {**details, "prior": None}, {**settings, "prior": prior}
-    return dict(details), dict(settings)
 
 
 def checked_settings(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -12,8 +12,7 @@ from pydantic import BaseModel
 from llmforecast.common.errors import ForecastError, InputError, LimitError, StopError, StoreError
 from llmforecast.common.replies import TEXT, ask_json, choice, record, validated, with_problem
 from llmforecast.common.tasks import gather_or_cancel
-from llmforecast.common.text import count, digest
-from llmforecast.core.events import Estimated
+from llmforecast.common.text import digest
 from llmforecast.core.question import Question
 from llmforecast.jobs.runner import JobRunner
 from llmforecast.providers.prompts import Prompts
@@ -83,9 +82,8 @@ async def _classify(
             async with turns:
                 verdict = await ask_json(partial(ask, question), partial(validated, _Verdict), repairs=1)
         except ForecastError as error:
-            is_capped_row = (
-                isinstance(error, LimitError) and len(questions) > 1
-            )  # the other rows still have results
+            # At the cap, the other rows still have results.
+            is_capped_row = isinstance(error, LimitError) and len(questions) > 1
             if isinstance(error, StopError) and not is_capped_row:
                 raise
             return error
@@ -97,10 +95,6 @@ async def _classify(
     if runner.store:
         ensure_writable(runner.store.folder)
     services.require_prices(runner.budget)
-    if len(questions) > 1:
-        runner.emit(
-            Estimated(f"First, one cheap call each tells the kind of {count(len(questions), 'question')}.")
-        )
     async with model.provider:
         await model.prepare()
         return await gather_or_cancel(map(one, questions))

@@ -1,5 +1,6 @@
 """From a pasted link to a question."""
 
+import logging
 from collections.abc import Sequence
 from typing import Any
 from urllib.parse import urlsplit
@@ -8,11 +9,12 @@ from llmforecast.common.errors import InputError
 from llmforecast.common.fields import build
 from llmforecast.common.text import bare_link, count, one_line
 from llmforecast.core.claims import Target
-from llmforecast.core.question import Question
+from llmforecast.core.question import KIND_KEYWORDS, Question
 from llmforecast.markets.metaculus import question_at
 from llmforecast.markets.questions import (
     MAX_OPTIONS,
     STARTED,
+    WRITE_IT_OUT,
     market_question,
     options_question,
     separate_question,
@@ -22,40 +24,43 @@ from llmforecast.sources import metaculus
 from llmforecast.sources.gamma import Gamma
 from llmforecast.sources.kalshi import Kalshi
 from llmforecast.sources.manifold import Manifold
-from llmforecast.sources.market import Event, LinkedEvent, Market, MarketSource, most_liquid_first
+from llmforecast.sources.market import LinkedEvent, Market, MarketSource, most_liquid_first
+
+log = logging.getLogger(__name__)
 
 PLATFORMS: dict[str, type[MarketSource]] = {source.platform: source for source in (Gamma, Manifold, Kalshi)}
 
 
-_REMEDY = "To forecast it anyway, write the question out."
-
-
 async def question_from_link(
-    link: str, *, use_market_prior: bool = True, prior: Sequence[float | str] | None = None, **fields: Any
-) -> tuple[Question, list[str]]:
-    """The market's question, and warnings about it. `prior` and `fields` outrank the market's values."""
+    link: str, *, use_market_prior: bool = True, prior: Sequence[float | str] | float = (), **fields: Any
+) -> Question:
+    """The market's question. `prior` and `fields` outrank the market's values, and any doubts are logged."""
+    fields = {name: value for name, value in fields.items() if value not in (None, "")}
+    if own := [name for name in ("by", "options", *KIND_KEYWORDS) if name in fields]:
+        raise InputError(f"A market sets its own kind of question, dates and options: leave out `{own[0]}`.")
+    if "as_of" in fields:
+        raise InputError(
+            "A link gives today's price and rules, which a backtest must not see: write the question out."
+        )
     link = bare_link(link)
     link = link if link.lower().startswith(("http://", "https://")) else f"https://{link}"
-    given = {name: value for name, value in fields.items() if value not in (None, "")}
     if in_domains(link, [metaculus.DOMAIN]):
-        question = await question_at(link, **given)
-        return build(Question, **dict(question) | _priors(question, prior or ())), []
-    platform = next((each for each in PLATFORMS.values() if in_domains(link, [each.domain])), None)
-    if not platform:
+        question = await question_at(link)
+    elif platform := next((each for each in PLATFORMS.values() if in_domains(link, [each.domain])), None):
+        async with platform() as source:
+            question, warnings = linked_question(await source.at_link(urlsplit(link)))
+        for warning in warnings:
+            log.warning("%s: %s", one_line(question.text, 80), warning)
+    else:
         raise InputError(
             "That link is not a Polymarket, Manifold or Kalshi market, nor a Metaculus question: "
             "paste one that is, or write the question out."
         )
-    async with platform() as source:
-        question, warnings = linked_question(await source.at_link(urlsplit(link)))
-    if not use_market_prior:
-        question = question.without_prior()
     if question.targets and fields.keys() & {"outcome", "market_price"}:
-        raise InputError(
-            "This link has several markets, so it takes no outcome or price: link to one of them."
-        )
-    given |= _priors(question, prior or ())
-    return build(Question, **dict(question) | given), warnings
+        raise InputError("This link has several markets, so it takes no outcome or price: link to one.")
+    question = question if use_market_prior else question.without_prior()
+    priors = [prior] if isinstance(prior, int | float | str) else prior
+    return build(Question, **dict(question) | fields | _priors(question, priors))
 
 
 def linked_question(linked: LinkedEvent) -> tuple[Question, list[str]]:
@@ -86,11 +91,12 @@ def linked_question(linked: LinkedEvent) -> tuple[Question, list[str]]:
 def _linked_markets(linked: LinkedEvent) -> list[Market]:
     event = linked.event
     markets = [linked.market] if linked.market else list(event.markets)
-    if event.exclusive and not linked.market:
-        _refuse_if_decided(event)
-    trading = [market for market in markets if market.status == "open"]
-    if not trading:
-        raise InputError(f"{_why_not_open(markets)}\n{_REMEDY}")
+    if event.exclusive and not linked.market and (winner := next(filter(_has_won, markets), None)):
+        name, result = one_line(winner.label or winner.question, 100), winner.resolution
+        how = "won" if result.outcome == 1 else f"seems to have won ({result.reason})"
+        raise InputError(f"This event is over: {name} {how}.\n{WRITE_IT_OUT}")
+    if not (trading := [market for market in markets if market.status == "open"]):
+        raise InputError(f"{_why_not_open(markets)}\n{WRITE_IT_OUT}")
     main = [market for market in trading if market.slug == event.slug and not market.is_yes_no]
     if main or len(trading) == 1:  # a game's page leads with its winner, and side bets follow
         return main[:1] or trading
@@ -102,14 +108,10 @@ def _linked_markets(linked: LinkedEvent) -> list[Market]:
     )
 
 
-def _refuse_if_decided(event: Event) -> None:
-    for market in event.markets:
-        result = market.resolution
-        leads = market.status in ("resolving", "closed") and (market.price or 0) > 0.9
-        if result.outcome == 1 or (result.outcome is None and leads):
-            name = one_line(market.label or market.question, 100)
-            how = "won" if result.outcome == 1 else f"seems to have won ({result.reason})"
-            raise InputError(f"This event is over: {name} {how}.\n{_REMEDY}")
+def _has_won(market: Market) -> bool:
+    """Whether a market has resolved as Yes, or has stopped trading at a price that says it will."""
+    leads = market.status in ("resolving", "closed") and (market.price or 0) > 0.9
+    return leads if market.resolution.outcome is None else market.resolution.outcome == 1
 
 
 def _why_not_open(markets: Sequence[Market]) -> str:

@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 
 from llmforecast.common import clock
 from llmforecast.common.errors import InputError
-from llmforecast.common.fields import MAX_TEXT_CHARS, OutcomeValue, build
+from llmforecast.common.fields import MAX_TEXT_CHARS, OutcomeValue
 from llmforecast.common.grouping import grouped
 from llmforecast.common.text import normalised, one_line
 from llmforecast.core.claims import Claim, MarketRef
 from llmforecast.core.quantity import Value, show
 from llmforecast.core.question import Question, make_question
 from llmforecast.core.run import RunHead
-from llmforecast.markets.questions import without_odds_links
+from llmforecast.markets.questions import WRITE_IT_OUT, without_odds_links
 from llmforecast.net.values import number
 from llmforecast.sources.metaculus import (
     PLATFORM,
@@ -66,10 +66,9 @@ def question_of(asked: Sequence[SiteQuestion]) -> Question:
     if not question.targets:
         return question.model_copy(update={"market": _ref(site)})
     owners = ([condition] if condition else []) + [s for s in asked for _ in range(len(site.options) or 1)]
-    targets = (
-        t.model_copy(update={"market": s and _ref(s)}) for t, s in zip(question.targets, owners, strict=True)
-    )
-    return question.model_copy(update={"targets": tuple(targets)})
+    for target, owner in zip(question.targets, owners, strict=True):
+        target.market = _ref(owner)
+    return question
 
 
 def _ref(site: SiteQuestion) -> MarketRef:
@@ -111,7 +110,7 @@ def _kind(site: SiteQuestion) -> tuple[dict[str, Any], str]:
     return {"number": True, "unit": site.unit[:100], "integer": whole, **limits}, words
 
 
-async def question_at(link: str, **fields: Any) -> Question:
+async def question_at(link: str) -> Question:
     post_id, picked = ids_in_link(link)
     async with Metaculus() as site:
         try:
@@ -120,15 +119,13 @@ async def question_at(link: str, **fields: Any) -> Question:
             raise InputError(f"Metaculus does not show post {post_id}: check the link. {error}") from None
     found = [own for own in together(post) if picked in (None, *(str(each.id) for each in own))]
     if not (choices := [own for own in found if any(each.is_open for each in own)]):
-        raise InputError(
-            "That Metaculus post has no open question.\nTo forecast it anyway, write the question out."
-        )
+        raise InputError(f"That Metaculus post has no open question.\n{WRITE_IT_OUT}")
     if len(choices) > 1:
         listed = one_line("; ".join(f"{own[0].id} ({own[0].label})" for own in choices), 600)
         raise InputError(
             f"That is a group of questions: add ?sub-question=ID to the link.\nThe ids are {listed}."
         )
-    return build(Question, **dict(question_of(choices[0])) | fields)
+    return question_of(choices[0])
 
 
 def results_of(run: RunHead, post: Sequence[SiteQuestion]) -> dict[int, SiteResult]:

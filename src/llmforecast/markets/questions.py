@@ -19,6 +19,7 @@ MAX_OPTIONS = 30
 REST = "other"
 """The id of the option that comes true when none of those with a market does."""
 STARTED = "This may have already started, so the answer may be known."
+WRITE_IT_OUT = "To forecast it anyway, write the question out."
 _MAX_RULES_CHARS = 40_000
 _MIN_PRIOR = 0.001
 _SCALES = {"k": 1e3, "m": 1e6, "b": 1e9, "t": 1e12}
@@ -82,9 +83,8 @@ def _readings(market: Market) -> Iterator[tuple[str, float]]:
             yield dated.replace(found[0], "<date>"), deadline.last.toordinal()
     for found in _NUMBER.finditer(text):
         if way := _direction(text[: found.start()], text[found.end() :], market.label):
-            value = float(found["figure"].replace(",", "")) * _SCALES.get(
-                (found["scale"] or "").strip()[:1], 1
-            )
+            scale = _SCALES.get((found["scale"] or "").strip()[:1], 1)
+            value = float(found["figure"].replace(",", "")) * scale
             wording = re.sub(rf"(?<![\w.,]){re.escape(found[0])}(?![\d.,]\d|\d)", f"<{way}>", text)
             yield wording, -way * (-value if found["sign"] else value)
 
@@ -162,8 +162,7 @@ def options_question(event: Event, markets: Sequence[Market]) -> Question:
         markets = [market for market in markets if market in likeliest]
     targets = _targets(markets, [market.label or market.question for market in markets])
     if needs_rest:
-        left = round(1 - sum(market.price or 0 for market in markets), 6)
-        targets.append(Target(id=REST, label="None of the other options", prior=max(left, _MIN_PRIOR)))
+        targets.append(Target(id=REST, label="None of the other options"))
     ends = [market.closes_at for market in markets if market.closes_at]
     return _question(
         event.title,
@@ -204,7 +203,12 @@ def _targets(markets: Sequence[Market], labels: Sequence[str]) -> list[Target]:
 
 
 def summing_to_one(targets: Sequence[Target]) -> list[Target]:
-    """Scale the priors, as thin books quote prices whose sum is far from 1. If one is missing, all are dropped."""
+    """Scale the priors, as thin books quote prices whose sum is far from 1. If one is missing, all are dropped.
+
+    The option for the rest gets what the markets' prices leave.
+    """
+    left = max(round(1 - sum(target.market_price or 0 for target in targets), 6), _MIN_PRIOR)
+    targets = [t.model_copy(update={"prior": left}) if t.id == REST else t for t in targets]
     priors = [target.prior for target in targets if target.prior is not None]
     total = sum(priors)
     if len(priors) < len(targets) or not total:

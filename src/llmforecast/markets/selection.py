@@ -4,6 +4,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from datetime import timedelta
 from itertools import chain
 from typing import Annotated, Self
@@ -19,13 +20,12 @@ from llmforecast.common.text import count
 from llmforecast.core.claims import DEFAULT_CATEGORY, MarketRef
 from llmforecast.core.events import Listener, Notice
 from llmforecast.core.question import Question
-from llmforecast.core.run import Run, RunHead
+from llmforecast.core.run import RunHead
 from llmforecast.jobs.matching import Job
 from llmforecast.markets.questions import market_question
 from llmforecast.sources.gamma import Gamma
 from llmforecast.sources.market import Event, Market, most_liquid_first
-from llmforecast.store.files import read_run
-from llmforecast.store.runs import RunStore
+from llmforecast.store.runs import RunStore, load_run
 
 Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Days = Annotated[float, Field(gt=0, le=36_500, allow_inf_nan=False)]
@@ -176,11 +176,10 @@ def sides(market: Market, event: Event) -> tuple[str, str] | None:
     if not asked or market.sports_type not in (None, "moneyline") or event.slug.endswith(_SIDE_EVENTS):
         return None
     teams = [team.strip() for team in re.split(r" vs\.? ", event.title.rpartition(": ")[2])]
-    if len(teams) != 2 or " - " in teams[1]:
-        return None
-    for team, opponent in (teams, teams[::-1]):
-        if team.casefold() in (asked[1].casefold(), market.label.casefold()):
-            return team, opponent
+    if len(teams) == 2 and " - " not in teams[1]:
+        for team, opponent in (teams, teams[::-1]):
+            if team.casefold() in (asked[1].casefold(), market.label.casefold()):
+                return team, opponent
     return None
 
 
@@ -236,49 +235,25 @@ async def find_work(
     selection: Selection, store: RunStore, run_of: Callable[[Job], str | None], emit: Listener
 ) -> list[Job]:
     """The jobs to resume, then new ones. `run_of` gives a job's run id under the present settings, if known."""
-    runs = [run for run in store.query().runs if any(claim.market for claim in run.claims)]
-    unfinished = {
-        run.id: job for run in runs if (job := _unfinished_job(run, selection)) and run_of(job) == run.id
-    }
-    ours = {
-        job.question.market.id: job
-        for job in unfinished.values()
-        if job.question.market and job.question.category == selection.run_category
-    }
+    unfinished: dict[str, Job] = {}  # by market
+    taken: dict[str, MarketRef] = {}
+    for run in store.query().runs:
+        job = _unfinished_job(run, selection)
+        can_resume = job and run_of(job) == run.id
+        if job and can_resume and run.market and run.category == selection.run_category:
+            unfinished[run.market.id] = job
+        # A run with no answer that cannot be resumed holds nothing, so its market counts as new.
+        if can_resume or run.status != "failed":
+            taken |= {claim.market.question_id: claim.market for claim in run.claims if claim.market}
     async with Gamma() as gamma:
-        markets = await gamma.lookup(ours)
+        markets = await gamma.lookup(unfinished)
         events, notes = await selection.events(gamma)
     # A trial made after the event would know the answer.
-    resumed = [job for name, job in ours.items() if name in markets and markets[name].is_live]
-    if stale := len(ours) - len(resumed):
+    jobs = [job for name, job in unfinished.items() if name in markets and markets[name].is_live]
+    if stale := len(unfinished) - len(jobs):
         notes.append(f"Unfinished runs left as they are, since their markets are no longer open: {stale}.")
-    resumed = resumed[: selection.limit]
-    # A run with no answer that cannot be resumed holds nothing, so its market counts as new.
-    earlier = [run for run in runs if run.status != "failed" or run.id in unfinished]
-    new, left_out = _new_jobs(selection, events, earlier, len(resumed))
-    more = f" and {count(len(resumed), 'unfinished run')}" if resumed else ""
-    for note in (*notes, f"To forecast: {count(len(new), 'new market')}{more}.{describe_left_out(left_out)}"):
-        emit(Notice(note))
-    return resumed + new
-
-
-def _unfinished_job(run: RunHead, selection: Selection) -> Job | None:
-    if run.status == "complete" or run.outcome is not None or not (run.market and run.path):
-        return None
-    try:
-        return market_job(read_run(run.path, Run).asked(), selection.use_market_prior)
-    except InputError:  # damaged below its head
-        return None
-
-
-def _new_jobs(
-    selection: Selection, events: Sequence[Event], earlier: Sequence[RunHead], resumed: int
-) -> tuple[list[Job], Counter[str]]:
-    """The jobs that fit beside the `resumed` ones, and a count of the other markets by why they are left out."""
-    jobs, left_out = list[Job](), Counter[str]()
-    refs = [claim.market for run in earlier for claim in run.claims if claim.market]
-    taken = {ref.question_id: ref for ref in refs if ref.platform == Gamma.platform}
-    per_event = Counter(ref.event_slug for ref in taken.values())
+    resumed, new, left_out = jobs[: selection.limit], list[Job](), Counter[str]()
+    per_event = Counter(ref.event_slug for ref in taken.values() if ref.platform == Gamma.platform)
     for market, event in selection.ranked(events):
         bare_ref = MarketRef(platform=market.platform, id=market.id)
         if market.ref.question_id in taken or bare_ref.question_id in taken:
@@ -287,9 +262,19 @@ def _new_jobs(
             left_out[reason] += 1
         elif per_event[event.slug] >= selection.per_event:
             left_out["over the cap per event"] += 1
-        elif resumed + len(jobs) == selection.limit:
+        elif len(resumed) + len(new) == selection.limit:
             left_out["beyond `limit`"] += 1
         else:
             per_event[event.slug] += 1
-            jobs.append(market_job(selection.question(market, event), selection.use_market_prior))
-    return jobs, left_out
+            new.append(market_job(selection.question(market, event), selection.use_market_prior))
+    more = f" and {count(len(resumed), 'unfinished run')}" if resumed else ""
+    for note in (*notes, f"To forecast: {count(len(new), 'new market')}{more}.{describe_left_out(left_out)}"):
+        emit(Notice(note))
+    return resumed + new
+
+
+def _unfinished_job(run: RunHead, selection: Selection) -> Job | None:
+    if run.market and run.status != "complete" and run.outcome is None:
+        with suppress(InputError):  # damaged below its head
+            return market_job(load_run(run).asked(), selection.use_market_prior)
+    return None

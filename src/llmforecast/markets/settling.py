@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date, datetime
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
@@ -24,8 +25,8 @@ from llmforecast.sources.metaculus import Metaculus, RefusedError, SiteQuestion,
 from llmforecast.store.outcomes import NewOutcome, set_outcomes
 from llmforecast.store.runs import RunStore
 
-Lookup = dict[str, Market] | ForecastError
-"""A platform's markets by id, or why it could not be asked."""
+Found = dict[str, Market]  # by the `question_id` of the reference to each
+Errors = dict[str, str]  # by platform, why it could not be asked
 
 
 class Verdict(BaseModel):
@@ -50,34 +51,29 @@ class Settlement:
 async def settle(store: RunStore, done: Settlement) -> Settlement:
     """Settle the pending runs, adding to `done`. An outage or a run that cannot be changed holds up no other."""
     pending = [run for run in store.query().runs if _is_pending(run)]
-    tournaments = [run for run in pending if site_claims(run)]
-    runs = [run for run in pending if not site_claims(run)]
-    lookups = await look_up_all(
-        c.market for run in runs for c in run.claims if c.market and c.outcome is None
-    )
-    done.errors += [str(found) for found in lookups.values() if isinstance(found, ForecastError)]
-    for run in runs:
-        settle_run(run, _claim_results(run, lookups), done)
+    claims = (claim for run in pending for claim in run.claims if claim.outcome is None)
+    markets, errors = await look_up_all(claim.market for claim in claims)
+    done.errors += errors.values()
+    for run in filterfalse(site_claims, pending):
+        settle_run(run, _market_results(run, markets, errors), done)
     try:
-        await _settle_metaculus(tournaments, done)
+        if tournaments := list(filter(site_claims, pending)):  # without any, no token is needed
+            await _settle_metaculus(tournaments, done)
     except ForecastError as error:
         done.errors.append(str(error))
     return done
 
 
 async def _settle_metaculus(runs: Sequence[RunHead], done: Settlement) -> None:
-    if not runs:  # and then no token is needed
-        return
     posts: dict[str, list[SiteQuestion]] = {}
     async with Metaculus() as site:
         for run in runs:
             post_id = next(str(claim.market.event_slug) for claim in run.claims if claim.market)
             try:
                 posts[post_id] = posts.get(post_id) or await site.post(post_id)
+                settle_run(run, results_of(run, posts[post_id]), done)
             except RefusedError as error:
                 done.errors.append(f"Run {run.id} is not settled. {error}")
-            else:
-                settle_run(run, results_of(run, posts[post_id]), done)
 
 
 def _is_pending(run: RunHead) -> bool:
@@ -89,32 +85,33 @@ def _is_rest(claim: Claim) -> bool:
     return isinstance(claim, Target) and claim.id == REST and claim.market is None
 
 
-async def look_up_all(markets: Iterable[MarketRef], *, fees: bool = False) -> dict[str, Lookup]:
-    refs = grouped(markets, lambda market: market.platform)
-    found = await gather_or_cancel(_look_up(platform, own, fees) for platform, own in refs.items())
-    return dict(zip(refs, found, strict=True))
+async def look_up_all(refs: Iterable[MarketRef | None], *, fees: bool = False) -> tuple[Found, Errors]:
+    """Ask the platforms for these markets. Those of a platform that has no adapter are left out."""
+    markets, errors = Found(), Errors()
+
+    async def look_up(platform: str, own: Sequence[MarketRef]) -> None:
+        try:
+            async with PLATFORMS[platform]() as source:
+                found = await source.lookup(ref.condition_id for ref in own if ref.condition_id)
+                names = {r.question_id: r.condition_id if r.condition_id in found else r.id for r in own}
+                found |= await source.lookup(name for name in names.values() if name not in found)
+                if fees:
+                    found = dict(zip(found, await source.with_fees(found.values()), strict=True))
+            markets.update({key: found[name] for key, name in names.items() if name in found})
+        except ForecastError as error:
+            errors[platform] = str(error)
+
+    by_platform = grouped(filter(None, refs), lambda ref: ref.platform.lower())
+    await gather_or_cancel(look_up(name, own) for name, own in by_platform.items() if name in PLATFORMS)
+    return markets, errors
 
 
-async def _look_up(platform: str, refs: Sequence[MarketRef], fees: bool) -> Lookup:
-    if platform.lower() not in PLATFORMS:
-        return {}
-    try:
-        async with PLATFORMS[platform.lower()]() as source:
-            by_condition = await source.lookup(ref.condition_id for ref in refs if ref.condition_id)
-            found = {r.id: by_condition[r.condition_id] for r in refs if r.condition_id in by_condition}
-            found |= await source.lookup(ref.id for ref in refs if ref.id not in found)
-            return dict(zip(found, await source.with_fees(found.values()), strict=True)) if fees else found
-    except ForecastError as error:
-        return error
-
-
-def _claim_result(claim: Claim, ref: MarketRef, found: Lookup) -> MarketResult:
+def _claim_result(claim: Claim, ref: MarketRef, markets: Found, errors: Errors) -> MarketResult:
     if ref.platform.lower() not in PLATFORMS:
         return MarketResult(reason=f"{ref.platform} cannot be asked: resolve it by hand")
-    if isinstance(found, ForecastError):
+    if ref.platform.lower() in errors:
         return MarketResult(reason=f"the lookup on {ref.platform} failed")
-    market = found.get(ref.id)
-    if market is None:
+    if not (market := markets.get(ref.question_id)):
         return MarketResult(reason=f"{ref.platform} has no market {ref.id}")
     result = market.resolution
     if market.is_yes_no or result.winner is None:
@@ -135,19 +132,13 @@ def _rest_result(others: Sequence[MarketResult]) -> MarketResult:
     return MarketResult(outcome="void" if "void" in outcomes else 1, at=at)
 
 
-def _claim_results(run: RunHead, lookups: dict[str, Lookup]) -> dict[int, MarketResult]:
+def _market_results(run: RunHead, markets: Found, errors: Errors) -> dict[int, MarketResult]:
     """The result of each pending claim that a market can settle, by position."""
-    results = {
-        n: _claim_result(claim, claim.market, lookups[claim.market.platform])
-        for n, claim in enumerate(run.claims)
-        if claim.market and claim.outcome is None
-    }
-    for n, claim in enumerate(run.claims):
-        if _is_rest(claim) and claim.outcome is None:
-            others = [
-                results.get(m) or MarketResult(outcome=c.outcome) for m, c in enumerate(run.claims) if m != n
-            ]
-            results[n] = _rest_result(others)
+    pending = {n: claim for n, claim in enumerate(run.claims) if claim.outcome is None}
+    results = {n: _claim_result(c, c.market, markets, errors) for n, c in pending.items() if c.market}
+    for n in (n for n, claim in pending.items() if _is_rest(claim)):
+        every = [results.get(m) or MarketResult(outcome=c.outcome) for m, c in enumerate(run.claims)]
+        results[n] = _rest_result(every[:n] + every[n + 1 :])
     return results
 
 
@@ -166,68 +157,52 @@ def settle_run(run: RunHead, results: Mapping[int, MarketResult | SiteResult], d
         failure = "its result does not fit the run" if isinstance(error, InputError) else "it cannot be saved"
     for n, result in results.items():
         claim = run.claims[n]
-        label = claim.label if isinstance(claim, Target) else None
-        reason = failure if claim.outcome is None and result.outcome is not None else result.reason
         verdict = Verdict(
             id=run.id,
             path=path,
             question=run.question,
-            target=label,
+            target=claim.label if isinstance(claim, Target) else None,
             outcome=claim.outcome,
             resolved_on=claim.resolved_on,
-            reason=reason,
+            reason=failure if claim.outcome is None and result.outcome is not None else result.reason,
             question_id=run.question_id,
         )
         done.verdicts.append(verdict)
 
 
-async def with_fresh_prices(questions: Sequence[Question]) -> list[tuple[Question | None, str]]:
-    """Each question with its markets' prices, or None if none of them trades, and any problem.
+def repriced(question: Question, found: Found) -> tuple[Question | None, str]:
+    """A question with the prices of the markets that were `found`, or None if none trades, and any problem.
 
     A price that cannot be had is dropped with its prior: an old one would pass for today's.
     """
-    lookups = await look_up_all((c.market for q in questions for c in q.claims if c.market), fees=True)
-    return [_repriced(question, lookups) for question in questions]
-
-
-def _repriced(question: Question, lookups: dict[str, Lookup]) -> tuple[Question | None, str]:
-    markets: dict[int, Market | None] = {}
-    for n, claim in enumerate(question.claims):
-        if claim.market and claim.market.platform.lower() in PLATFORMS:
-            found = lookups[claim.market.platform]
-            markets[n] = None if isinstance(found, ForecastError) else found.get(claim.market.id)
-    if not markets:
+    refs = [c.market for c in question.claims if c.market and c.market.platform.lower() in PLATFORMS]
+    if not (markets := [found.get(ref.question_id) for ref in refs]):
         return question, ""
-    if all(market and market.status != "open" for market in markets.values()):
+    if all(market and market.status != "open" for market in markets):
         return None, ""
-    problem = "" if all(markets.values()) else "its price could not be had, so it is forecast without one"
-    if any(market and market.has_started for market in markets.values()):
-        problem = STARTED.removesuffix(".")
-    fresh = [
-        _fresh_fields(claim, markets[n], claim.closes_at or question.closes_at) if n in markets else {}
-        for n, claim in enumerate(question.claims)
-    ]
+    problem = "" if all(markets) else "its price could not be had, so it is forecast without one."
+    if any(market and market.has_started for market in markets):
+        problem = STARTED
+    fresh = [_fresh_fields(claim, found, claim.closes_at or question.closes_at) for claim in question.claims]
     if not question.targets:
         return question.model_copy(update=fresh[0]), problem
     targets = [target.model_copy(update=own) for target, own in zip(question.targets, fresh, strict=True)]
     if question.kind == "options":
-        rest = max(1 - sum(own.get("market_price") or 0 for own in fresh), 0.001)
-        targets = summing_to_one(
-            [t.model_copy(update={"prior": rest}) if t.id == REST else t for t in targets]
-        )
+        targets = summing_to_one(targets)
+    close = question.closes_at
     if any("closes_at" in own for own in fresh):
         for target, own in zip(targets, fresh, strict=True):
-            target.closes_at = own.get("closes_at", target.closes_at or question.closes_at)
+            target.closes_at = own.get("closes_at", target.closes_at or close)
         closes = [target.closes_at for target in targets if target.market]
-        question = question.model_copy(
-            update={"closes_at": max(filter(None, closes)) if all(closes) else None}
-        )
-    return question.model_copy(update={"targets": tuple(targets)}), problem
+        close = max(filter(None, closes)) if all(closes) else None
+    return question.model_copy(update={"targets": tuple(targets), "closes_at": close}), problem
 
 
-def _fresh_fields(claim: Target | Question, market: Market | None, close: datetime | None) -> dict[str, Any]:
+def _fresh_fields(claim: Target | Question, found: Found, close: datetime | None) -> dict[str, Any]:
     """The fields of a claim that its market changes."""
-    if market is None:
+    if not claim.market:
+        return {}
+    if not (market := found.get(claim.market.question_id)):
         return {"market_price": None, "prior": None, "book": None}
     fields = quote(market, claim.label if isinstance(claim, Target) else "") | {"market": claim.market}
     if claim.prior is None:

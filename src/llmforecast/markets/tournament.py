@@ -32,7 +32,6 @@ from llmforecast.jobs.runner import JobResult, JobRunner
 from llmforecast.markets.metaculus import question_of, together
 from llmforecast.net.retry import with_retries
 from llmforecast.providers.base import Message
-from llmforecast.providers.model import Model
 from llmforecast.providers.prompts import Prompts
 from llmforecast.settings.config import Config
 from llmforecast.sources.metaculus import (
@@ -55,6 +54,7 @@ OWED_FORMAT = 1
 FAILURES_FORMAT = 1
 CLAMP = 0.01
 _MAX_PASSES = 3
+_UNIT_SYSTEM = "You check a forecast's unit."
 _UNIT_VERDICT = record(reason=TEXT, unit=choice("right", "wrong"))
 _POLL_SECONDS = 0.25
 _FRESH = timedelta(days=1)  # an older forecast is made again
@@ -179,9 +179,8 @@ class Poster:
                     owed = read_versioned(path, Owed, OWED_FORMAT)
                     if await self._has_landed(owed):
                         await self._post_comment(owed, path, in_doubt=True)
-                    with suppress(OSError):
-                        path.unlink()
-                except (ServiceError, InputError) as error:
+                    path.unlink(missing_ok=True)
+                except (ServiceError, InputError, OSError) as error:
                     left += 1
                     log.warning("Warning: The comment in %s is still not posted. %s", path, error)
         return left
@@ -276,86 +275,79 @@ async def run_tournament(
 
 
 async def _deliver(entry: Entry, result: JobResult, runner: JobRunner, poster: Poster | None) -> None:
+    """Say what became of an entry, post its run if that is ready, and count a pass that failed."""
     try:
-        run = entry.run = load_run(result.run) if result.run else None
+        entry.run = load_run(result.run) if result.run else None
     except InputError as error:
-        run, result.status, result.error = None, "failed", str(error)
+        result.status, result.error = "failed", str(error)
+    run, is_last_chance = entry.run, entry.is_last_pass or entry.closes_within(_ANOTHER_PASS)
     if entry.job.skipped:
         entry.status, entry.detail = "skipped", entry.job.skipped
-        return
-    if entry.closes_within(timedelta()):
+    elif entry.closes_within(timedelta()):
         entry.status, result.status = "missed", "failed"
-        return
-    if not (run and run.answering):
-        entry.status, entry.detail = result.status, next(iter(run.warnings), "") if run else result.error
-    elif not (
-        poster and (run.status == "complete" or entry.is_last_pass or entry.closes_within(_ANOTHER_PASS))
-    ):
-        entry.status = "saved" if run.status == "complete" else "partial"
-    else:
+    elif not run:
+        entry.status, entry.detail = result.status, result.error
+    elif poster and run.answering and (run.status == "complete" or is_last_chance):
         is_refused = await _post(entry, run, runner, poster)
         result.status = "done" if entry.status == "posted" else "failed"
         if is_refused:
             entry.count_failure(run)
-        return
-    if run and run.status != "complete" and not isinstance(runner.budget.ended, LimitError):
+    elif run.status == "complete":
+        entry.status = "saved"
+    else:
+        entry.status = "partial" if run.answering else result.status
+        entry.detail = "" if run.answering else next(iter(run.warnings), "")
         is_outage = all(model.fault for model in runner.services(entry.job.config).members.models)
         is_own_fault = result.status == "failed" and not (runner.budget.ended or is_outage)
-        if is_own_fault or run.usage.unconfirmed_usd > entry.failures.lost_usd:  # any other outage is free
+        has_lost_more = run.usage.unconfirmed_usd > entry.failures.lost_usd  # any other outage is free
+        if (is_own_fault or has_lost_more) and not isinstance(runner.budget.ended, LimitError):
             entry.count_failure(run)
 
 
 async def _post(entry: Entry, run: Run, runner: JobRunner, poster: Poster) -> bool:
     """Check a run's unit and send it. Returns whether it was turned down, as against kept back by an outage."""
     try:
-        doubt = await _unit_doubt(entry, run, runner)
+        await _check_unit(entry, run, runner)
     except ForecastError as error:
         entry.status = "held"
-        entry.detail = f"Most of its weight is beyond the range, and its unit could not be checked. {error}"
+        entry.detail = (
+            f"It is mostly beyond the range, and a second opinion did not confirm its unit. {error}"
+        )
         return isinstance(error, ReplyError)
-    if doubt:
-        entry.status, entry.detail = "held", doubt
-        return True
-    errors = []
+    entry.status, errors = "posted", []
     for question in entry.due:
         try:
             if not await poster.post(run, question):
                 entry.detail = "The account had forecast it meanwhile, so nothing was sent."
         except ServiceError as error:
             errors.append(error)
-    entry.status, entry.detail = (
-        ("refused", " ".join(map(str, errors))) if errors else ("posted", entry.detail)
-    )
+    if errors:
+        entry.status, entry.detail = "refused", " ".join(map(str, errors))
     return any(isinstance(error, RefusedError) and error.status == 400 for error in errors)
 
 
-async def _unit_doubt(entry: Entry, run: Run, runner: JobRunner) -> str | None:
-    """Why a number must not be posted: most of its weight is beyond the range, and no second opinion agrees."""
+async def _check_unit(entry: Entry, run: Run, runner: JobRunner) -> None:
+    """Raise a `ReplyError` if most of a number's weight is beyond the range, and no second opinion agrees."""
     cdfs = (forecast_of(run, claims).get(CDF) for claims in site_claims(run).values())
-    if not any(cdf and cdf[-1] - cdf[0] < 0.5 for cdf in cdfs) or entry.due[0].type == "date":
-        return None
-    if entry.failures.confirmed == run.id:
-        return None
-    members, prompts = runner.services(entry.job.config).members, Prompts.beside(__file__)
+    is_beyond = entry.due[0].type != "date" and any(cdf and cdf[-1] - cdf[0] < 0.5 for cdf in cdfs)
+    if not is_beyond or entry.failures.confirmed == run.id:
+        return
+    members = runner.services(entry.job.config).members
     *others, last = reversed(members.stand_ins(members.lead))
-    meter = Meter(runner.budget)
-    prompt = prompts.render("unit", question=entry.job.question, reasoning=_reasoning(run))
+    prompt = Prompts.beside(__file__).render("unit", question=entry.job.question, reasoning=_reasoning(run))
 
     async def ask(problem: str | None) -> str:
-        messages = [Message("user", with_problem(prompt, problem))]
-        chat = partial(Model.chat, system="You check a forecast's unit.", messages=messages, meter=meter)
+        messages, meter = [Message("user", with_problem(prompt, problem))], Meter(runner.budget)
         for model in others:
             with suppress(ServiceError):
-                return (await chat(model, schema=_UNIT_VERDICT)).text
-        return (await chat(last, schema=_UNIT_VERDICT)).text
+                return (await model.chat(_UNIT_SYSTEM, messages, meter, _UNIT_VERDICT)).text
+        return (await last.chat(_UNIT_SYSTEM, messages, meter, _UNIT_VERDICT)).text
 
     verdict = await ask_json(ask, dict, repairs=1)
-    if str(verdict.get("unit")).lower() == "right":
-        entry.failures.confirmed = run.id
-        entry.save_failures()
-        return None
-    reason = one_line(str(verdict.get("reason") or ""), 600)
-    entry.failures.unit_notes.append(
-        f"An earlier answer, {run.short_answer}, was in the wrong unit. {reason}"
-    )
-    return f"A second opinion did not confirm its unit, so it is not posted. {reason}"
+    if str(verdict.get("unit")).lower() != "right":
+        reason = one_line(str(verdict.get("reason") or ""), 600)
+        note = f"An earlier answer, {run.short_answer}, was in the wrong unit. {reason}"
+        entry.failures.unit_notes.append(note)
+        raise ReplyError(reason)
+    entry.failures.confirmed = run.id
+    entry.save_failures()

@@ -7,10 +7,9 @@ break a relation are made again or marked: code moves no number.
 import asyncio
 import math
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import timedelta
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -27,7 +26,6 @@ from llmforecast.common.text import count, digest, normalised, one_line, percent
 from llmforecast.core.claims import label_of
 from llmforecast.core.events import Notice, Progress
 from llmforecast.core.run import CONFLICT, RunHead
-from llmforecast.jobs.matching import config_to_update
 from llmforecast.jobs.runner import JobRunner
 from llmforecast.providers.model import Model
 from llmforecast.providers.prompts import Prompts
@@ -113,34 +111,50 @@ class Conflict:
         return f"As a model reads them, {first} {_SAYS[self.relation]} {second}."
 
 
-async def make_coherent(
-    ids: set[str], updater: Updater, runner: JobRunner, after: Progress | None
-) -> Histories:
-    """Check these questions against each other, and return all live histories with their marks.
+async def make_coherent(ids: set[str], updater: Updater, runner: JobRunner) -> None:
+    """Check these questions against each other, and forecast those that conflict again."""
+    assert runner.store is not None
+    known = histories(runner.store.query(quiet=True).runs)
+    listed = _statements(runs for key, runs in known.items() if key in ids)
+    # Each new wording goes only to the vendor or the server that forecast it.
+    for vendor, group in grouped(listed, lambda each: _vendor(each.run.settings)).items():
+        if due := _unread(runner.home, group):
+            config = updater.config_for(group[0].run)
+            if _vendor(runner.services(config).describe()) == vendor:
+                async with runner.connected(config) as (services, meter):
+                    await _read_relations(due, services.members.lead, meter, runner.home)
+    if items := _to_forecast_again(_conflicts(listed, runner.home), known):
+        runner.emit(Notice(f"Forecasting {count(len(items), 'question')} again, for conflicts with others."))
+        progress, budget = await updater.update_all(items, runner)
+        if failed := progress.total - progress.done:
+            raise budget.ended or ForecastError(f"{count(failed, 'question')} could not be forecast again.")
 
-    `after` is the batch that the check follows, if any. Then nothing is paid unless that made a forecast, a fault is
-    only a warning, and the batch's cost takes in the check's.
+
+async def check_batch(
+    ids: set[str], batch: Progress, updater: Updater, runner: JobRunner
+) -> dict[str, RunHead]:
+    """Check a batch's questions if it made a forecast, and add the cost to its own. A fault is only a warning.
+
+    Returns what stands for each run, by its id: the run with its marks, or one that was made in its place.
     """
-    store = runner.store
-    assert store is not None
-    if not runner.budget.ended and (after is None or after.done > after.reused):
-        known = histories(store.query(quiet=True).runs)
-        listed = _statements({key: runs for key, runs in known.items() if key in ids})
-        try:
-            await _read_new(listed, updater, runner)
-            await _forecast_again(_conflicts(listed, runner.home), known, updater, runner)
-        except ForecastError as error:
-            if after is None:
-                raise
-            runner.emit(Notice(f"Warning: not all questions were checked against each other. {error}"))
-    if after:
-        after.cost_usd = runner.budget.usage.cost_usd
-        after.unconfirmed_usd = runner.budget.usage.unconfirmed_usd
-    return mark_conflicts(store, runner.home)
+    assert runner.store is not None
+    try:
+        if batch.done > batch.reused and not runner.budget.ended:
+            await make_coherent(ids, updater, runner)
+    except ForecastError as error:
+        runner.emit(Notice(f"Warning: not all questions were checked against each other. {error}"))
+    batch.cost_usd, batch.unconfirmed_usd = runner.budget.usage.cost_usd, runner.budget.usage.unconfirmed_usd
+    checked: dict[str, RunHead] = {}
+    for history in mark_conflicts(runner.store, runner.home).values():
+        for run in reversed(answered(history)):
+            standing = checked.setdefault(run.id, run)
+            if run.reconciles and run.follows:
+                checked[run.follows.run] = standing
+    return checked
 
 
-def _statements(known: Histories) -> list[Statement]:
-    latest = (run for run in map(latest_of, known.values()) if not (run.small_model or is_closed(run)))
+def _statements(known: Iterable[list[RunHead]]) -> list[Statement]:
+    latest = (run for run in map(latest_of, known) if not (run.small_model or is_closed(run)))
     return [statement for run in latest for statement in _statements_of(run)]
 
 
@@ -148,12 +162,10 @@ def _statements_of(run: RunHead) -> list[Statement]:
     """A run's open statements. Of many targets, these are the likeliest."""
     found = []
     for claim in run.rules.plain_claims(run):
-        if claim.outcome is not None or claim.final_probability is None:
-            continue
-        label = label_of(claim)
-        is_condition = run.rules.has_condition and claim is run.targets[0]
-        text = label if is_condition else f"{run.question} [{label}]" if label else run.question
-        found.append(Statement(run, text, claim.final_probability, is_condition))
+        if claim.outcome is None and claim.final_probability is not None:
+            label, is_condition = label_of(claim), run.rules.has_condition and claim is run.targets[0]
+            text = label if is_condition else f"{run.question} [{label}]" if label else run.question
+            found.append(Statement(run, text, claim.final_probability, is_condition))
     return sorted(found, key=lambda each: -each.probability)[:_MAX_TARGETS]
 
 
@@ -171,16 +183,6 @@ def _vendor(settings: Mapping[str, Any]) -> tuple[object, object]:
     return settings.get("provider"), settings.get("base_url")
 
 
-async def _read_new(statements: Sequence[Statement], updater: Updater, runner: JobRunner) -> None:
-    """Relate new wordings. Each goes only to the vendor or the server that forecast it."""
-    for vendor, group in grouped(statements, lambda each: _vendor(each.run.settings)).items():
-        if due := _unread(runner.home, group):
-            config = config_to_update(group[0].run, updater.config, is_trusted=updater.is_trusted)
-            if _vendor(runner.services(config).describe()) == vendor:
-                async with runner.connected(config) as (services, meter):
-                    await _read_relations(due, services.members.lead, meter, runner.home)
-
-
 def _unread(home: Path, statements: Sequence[Statement]) -> dict[Statement, list[Statement]]:
     """Each statement that has yet to be read beside some of its neighbours, with those."""
     read = {frozenset((each.key, key)) for each in statements for key in _saved(home, each).beside}
@@ -194,10 +196,9 @@ def _unread(home: Path, statements: Sequence[Statement]) -> dict[Statement, list
 
 def _neighbours(statements: Sequence[Statement]) -> dict[Statement, Sequence[Statement]]:
     """The statements that share the rarest words with each, so that a call does not grow with the list."""
-    found = dict.fromkeys(statements, statements)
     if len(statements) <= _ALL_UP_TO:
-        return found
-    with_word = defaultdict(list)
+        return dict.fromkeys(statements, statements)
+    with_word, found = defaultdict(list), dict[Statement, Sequence[Statement]]()
     for each in sorted(statements, key=lambda each: each.key):  # so that ties always fall alike
         for word in keywords(each.text):
             with_word[word].append(each)
@@ -253,10 +254,8 @@ def _conflicts(statements: Sequence[Statement], home: Path) -> list[Conflict]:
     return list(found.values())
 
 
-async def _forecast_again(
-    conflicts: Sequence[Conflict], known: Histories, updater: Updater, runner: JobRunner
-) -> None:
-    """Forecast each side of a conflict that has not been tried. A private rival shows only its figure, and late."""
+def _to_forecast_again(conflicts: Sequence[Conflict], known: Histories) -> list[WatchedQuestion]:
+    """Each side of a conflict that has not been tried. A private rival shows only its figure, and late."""
     items: dict[str, WatchedQuestion] = {}
     for conflict in conflicts:
         for run, other in conflict.sides:
@@ -271,18 +270,13 @@ async def _forecast_again(
             told = [str(conflict), *(f"Notes behind the other forecast:\n{note}" for note in notes)]
             item.rivals[other.question_id] = "\n".join(told)
             item.has_private_rival |= is_private
-    if items:
-        runner.emit(Notice(f"Forecasting {count(len(items), 'question')} again, for conflicts with others."))
-        again = Updater(updater.config, updater.is_trusted, timedelta())
-        progress, budget = await again.update_all(list(items.values()), runner)
-        if failed := progress.total - progress.done:
-            raise budget.ended or ForecastError(f"{count(failed, 'question')} could not be forecast again.")
+    return list(items.values())
 
 
 def mark_conflicts(store: RunStore, home: Path) -> Histories:
     """Bring the warnings of conflict up to date in each question's latest forecast. This calls no model."""
     known = histories(store.query(quiet=True).runs)
-    conflicts = _conflicts(_statements(known), home) if (home / "relations").is_dir() else []
+    conflicts = _conflicts(_statements(known.values()), home) if (home / "relations").is_dir() else []
     marks = grouped(((run.id, c) for c in conflicts for run, _ in c.sides), lambda pair: pair[0])
     for run in map(latest_of, known.values()):
         warnings = [each for each in run.warnings if not each.startswith(CONFLICT)]
@@ -292,12 +286,3 @@ def mark_conflicts(store: RunStore, home: Path) -> Histories:
             with suppress(ForecastError), edit_json(run.path) as data:  # the command still shows it
                 data["warnings"] = warnings
     return known
-
-
-def as_checked(run_id: str, history: Sequence[RunHead]) -> RunHead | None:
-    """A run as the check left it: with its marks, or the run that was made in its place for a conflict."""
-    found = None
-    for each in answered(history):
-        if each.id == run_id or (each.reconciles and each.follows and each.follows.run == run_id):
-            found, run_id = each, each.id
-    return found

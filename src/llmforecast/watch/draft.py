@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain, zip_longest
+from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel
@@ -20,13 +21,19 @@ from llmforecast.common.usage import Usage
 from llmforecast.core.belief import Prose, ProseList
 from llmforecast.core.question import Question, make_question
 from llmforecast.core.run import GuardState
+from llmforecast.jobs.runner import JobRunner
 from llmforecast.providers.base import Message
 from llmforecast.providers.prompts import Prompts
 from llmforecast.search.base import SearchResult
 from llmforecast.search.offline import keywords
 from llmforecast.spending import Meter
+from llmforecast.store.files import is_ours
 from llmforecast.store.journal import Journal
-from llmforecast.tables.questions import DRAFT_COLUMNS
+from llmforecast.store.runs import RunStore
+from llmforecast.tables.questions import DRAFT_COLUMNS, QuestionRow, read_rows
+from llmforecast.tables.writer import table_format
+from llmforecast.watch.history import histories, is_resolved
+from llmforecast.watch.update import own_machine
 
 _MAX_ASKED, _MAX_RESULTS, _MAX_QUESTIONS = 100, 20, 12
 _ADDRESS = re.compile(r"https?://([^/\s]+)[^\s]*[^\s.,;)]")
@@ -64,8 +71,27 @@ class Draft:
         return [{name: value or None for name, value in question} for question in self.questions]
 
 
-async def draft(topic: str, asked: Sequence[str], services: Services, meter: Meter) -> Draft:
-    """Questions on a topic, other than those that are `asked` already."""
+def earlier_rows(out: Path) -> list[QuestionRow]:
+    """The rows of an earlier draft, which a new one is added to. A table with anything more is refused."""
+    rows = read_rows(out, links=True) if out.is_file() and out.stat().st_size else []
+    if rows:
+        is_plain = is_ours(out) or table_format(out) != "xlsx"  # a workbook may hold more than its rows
+        if not (is_plain and all(row.cells.keys() <= set(DRAFT_COLUMNS) for row in rows)):
+            raise InputError(f"{out} has work of your own: give it as `watch_list`, and name another `out`.")
+    return rows
+
+
+async def draft(topic: str, listed: Sequence[QuestionRow], store: RunStore, runner: JobRunner) -> Draft:
+    """Questions on a topic, other than those that are `listed` or open. One on the user's own machine stays there."""
+    places = (None, runner.services().members.lead.base_url)
+    latest = (history[-1] for history in histories(store.query(quiet=True).runs).values())
+    asked = [run.question for run in latest if not is_resolved(run) and own_machine(run) in places]
+    asked = list(dict.fromkeys([*asked, *(row.question.text for row in listed)]))
+    async with runner.connected() as (services, meter):
+        return await _draft(topic, asked, services, meter)
+
+
+async def _draft(topic: str, asked: Sequence[str], services: Services, meter: Meter) -> Draft:
     model, prompts = services.members.lead, Prompts.beside(__file__)
     if model.profile.small:
         raise ConfigError("A small model cannot draft questions: run `llmforecast init`, and give it a key.")
@@ -119,10 +145,8 @@ async def _search(topic: Question, services: Services, meter: Meter) -> list[Sea
 
 def _checked(row: DraftedQuestion, shown: str) -> DraftedQuestion:
     """A row that `update` will take, or a `ReplyError`. An address that was not `shown` is cut to its site."""
-    row.options, row.unit = (
-        row.options if row.type == "options" else [],
-        row.unit if row.type == "number" else "",
-    )
+    row.options = row.options if row.type == "options" else []
+    row.unit = row.unit if row.type == "number" else ""
     kind: dict[str, Any] = {"options": row.options} if row.type == "options" else {row.type: True}
     try:
         if not (row.resolution_criteria and row.source and all(kind.values())):

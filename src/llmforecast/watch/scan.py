@@ -9,7 +9,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from llmforecast.common.errors import ForecastError, InputError
+from llmforecast.common.errors import InputError
 from llmforecast.common.fields import Text, build
 from llmforecast.common.grouping import grouped
 from llmforecast.common.text import count, digest, one_line, percent
@@ -169,9 +169,7 @@ def _watched(question: Question, history: list[RunHead], updater: Updater) -> Wa
     elif item.latest and _has_news(item.latest, prices, _JUMP):
         item.edit, item.starts_over = "its price jumped", True
     item.action = action_of(item, updater)
-    if item.action == "recent" and item.latest and _has_news(item.latest, prices):
-        item.action = "update"
-    elif item.action == "resume" and _has_news(history[-1], prices):
+    if item.action in ("recent", "resume") and item.basis and _has_news(item.basis, prices):
         item.action = "update" if item.latest else "new"
     return item
 
@@ -245,11 +243,10 @@ async def _read_again(chosen: Chosen, emit: Listener) -> dict[str, Market]:
     refs = [edge.market for edge in chosen.earlier]
     if any(item.is_made for item in chosen.questions):
         refs += [claim.market for item in chosen.questions for claim in item.question.claims if claim.market]
-    found = next(iter((await look_up_all(refs, fees=True)).values()), {})
-    if isinstance(found, ForecastError):
-        emit(Notice(f"Warning: these prices are from the start of the scan. {found}"))
-        return {}
-    return found
+    found, errors = await look_up_all(refs, fees=True)
+    for error in errors.values():
+        emit(Notice(f"Warning: these prices are from the start of the scan. {error}"))
+    return {market.id: market for market in found.values()}
 
 
 def _current(item: WatchedQuestion) -> RunHead | None:

@@ -26,7 +26,7 @@ from llmforecast.jobs.classifier import with_kinds
 from llmforecast.jobs.matching import Job, config_to_update, is_finished
 from llmforecast.jobs.runner import JobResult, JobRunner
 from llmforecast.markets.links import question_from_link
-from llmforecast.markets.settling import with_fresh_prices
+from llmforecast.markets.settling import look_up_all, repriced
 from llmforecast.settings.config import Config
 from llmforecast.spending import Spent
 from llmforecast.store.outcomes import record_row_outcomes
@@ -36,13 +36,22 @@ from llmforecast.tables.cells import PROBABILITY
 from llmforecast.tables.questions import QuestionRow, is_read
 from llmforecast.tables.reader import listed
 from llmforecast.tables.sheets import Percent
-from llmforecast.watch.history import answered, histories, in_order_of, is_resolved, last_full, link_id
+from llmforecast.watch.history import (
+    answered,
+    histories,
+    in_order_of,
+    is_resolved,
+    last_full,
+    latest_of,
+    link_id,
+)
 
 ANCHORED_IN_A_ROW = 4
 _RESUMABLE = timedelta(hours=12)
 _ALIKE, _MISSPELT = 0.5, 0.8
 _WORD = re.compile(r"\d+(?:[.,]\d+)*|\w+")
 _TURNING = {"not", "no", "never", "above", "below", "over", "under", "more", "less", "before", "after"}
+_OUTRANK_A_LINK = {"background", "resolution_criteria", "category"}
 Action = Literal["new", "update", "resume", "recent", "closed", "resolved", "skipped"]
 DUE = ("new", "update", "resume")
 OPEN = (*DUE, "recent")
@@ -127,9 +136,9 @@ class Updater:
     note: str = ""
     withdraw_note: str = ""  # some of its words
 
-    def config_for(self, item: WatchedQuestion) -> Config | None:
-        """The settings of a question that has been forecast before."""
-        return config_to_update(item.basis, self.config, is_trusted=self.is_trusted) if item.basis else None
+    def config_for(self, last: RunHead | None) -> Config:
+        """The settings of the run that follows a question's `last`."""
+        return config_to_update(last, self.config, is_trusted=self.is_trusted) if last else self.config
 
     async def with_kinds(self, rows: list[QuestionRow], runner: JobRunner) -> list[QuestionRow]:
         """A watch-list's rows with their kinds. The wording of a known row goes only to the model that it keeps."""
@@ -146,18 +155,16 @@ class Updater:
                 rows[n] = row.as_kind(last.quantity.type)
             elif row.build and last:
                 try:
-                    config = config_to_update(last, self.config, is_trusted=self.is_trusted)
-                    (rows[n],) = await with_kinds([row], runner, config)
+                    (rows[n],) = await with_kinds([row], runner, self.config_for(last))
                 except ForecastError as error:
                     rows[n] = row.skip(str(error))
         return await with_kinds(rows, runner)
 
     def outgrows_small_model(self, item: WatchedQuestion) -> bool:
         """Whether a small model made the question's forecast, and only larger ones will make the next."""
-        if not (item.latest and item.latest.small_model):
-            return False
-        with suppress(ForecastError):  # it is reported if the question is due
-            return not Members(self.config_for(item) or self.config).has_small
+        if item.latest and item.latest.small_model:
+            with suppress(ForecastError):  # it is reported if the question is due
+                return not Members(self.config_for(item.basis)).has_small
         return False
 
     def starts_afresh(self, item: WatchedQuestion) -> bool:
@@ -188,7 +195,7 @@ class Updater:
         last = item.history[-1] if item.history else None
         return Job(
             item.question,
-            config=self.config_for(item),
+            config=self.config_for(item.basis) if item.basis else None,
             unfinished=last if item.action == "resume" else None,
             run_id=digest(
                 [item.question_id, last and last.id, str(clock.today()), self.note, *self.withdrawn(item)]
@@ -231,7 +238,7 @@ def from_ids(question_ids: Sequence[str] | None, store: RunStore) -> list[Watche
     """The question of each id, or with None every open question. Repeated ids share one."""
     known = histories(store.query(quiet=question_ids is not None).runs)
     if question_ids is None:
-        question_ids = [key for key, runs in known.items() if not is_resolved(runs[-1])]
+        return [from_history(runs) for runs in known.values() if not is_resolved(runs[-1])]
     if any(key not in known for key in question_ids):
         raise InputError("A backtest cannot be updated: `llmforecast forecast` asks its question today.")
     found = {key: from_history(known[key]) for key in set(question_ids)}
@@ -248,26 +255,27 @@ async def from_rows(
             "A row has an as_of, and `update` forecasts today: use `llmforecast batch` for a backtest."
         )
     known = histories(store.query().runs)
-    by_wording = {run.watched.asked_as: key for key, runs in known.items() for run in runs if run.watched}
-    by_wording |= {key: key for key in known if key not in by_wording}
+    by_wording = known | {
+        run.watched.asked_as: runs for runs in known.values() for run in runs if run.watched
+    }
     vague = own_ids(questions)
     wordings = [
         link_id(q.text) if is_link(q.text) else vague.get(n, q.question_id) for n, q in enumerate(questions)
     ]
-    taken = {by_wording[wording] for wording in wordings if wording in by_wording}
+    taken = {by_wording[wording][-1].question_id for wording in wordings if wording in by_wording}
     by_id = _by_own_id(known)
     found: dict[str, WatchedQuestion] = {}
     items = []
     for row, wording in zip(rows, wordings, strict=True):
-        question, key = row.question, by_wording.get(wording)
+        question, history = row.question, by_wording.get(wording)
         copied = _watched(known.get(str(row.cells.get("question_id")), []))  # a copy is still the same list
         watched = Watched(asked_as=wording, id=row.id, file=copied.file if copied else file)
         if row.skipped:
-            item = WatchedQuestion(question, [], watched, "skipped", skipped=row.skipped)
+            item = WatchedQuestion(question, [], watched, skipped=row.skipped)
         elif is_link(question.text):
-            item = await _linked(question, watched, known.get(key or ""), known)
-        elif key:
-            item = WatchedQuestion(question, known[key], watched)
+            item = await _linked(question, watched, history, known)
+        elif history:
+            item = WatchedQuestion(question, history, watched)
         else:
             free = (runs for runs in by_id.get(row.id or "", ()) if runs[-1].question_id not in taken)
             item = _edited(
@@ -277,7 +285,7 @@ async def from_rows(
             try:
                 item.question = row.with_answer(item.latest)
             except InputError as error:
-                item = replace(item, action="skipped", skipped=f"Its outcome is not recorded. {error}")
+                item.skipped = f"Its outcome is not recorded. {error}"
         taken.add(item.question_id)
         items.append(found.setdefault(item.question_id, item))
     return items
@@ -288,13 +296,11 @@ async def _linked(
 ) -> WatchedQuestion:
     """A link is looked up once. After that its question keeps its wording and its options."""
     if not history:
+        details = row.model_dump(exclude_defaults=True, include=_OUTRANK_A_LINK)
         try:
-            given = row.model_dump(
-                exclude_defaults=True, include={"background", "resolution_criteria", "category"}
-            )
-            question, _ = await question_from_link(row.text, **given)
+            question = await question_from_link(row.text, **details)
         except ForecastError as error:
-            return WatchedQuestion(row, [], watched, "skipped", skipped=one_line(str(error), 300))
+            return WatchedQuestion(row, [], watched, skipped=one_line(str(error), 300))
         if not (history := known.get(question.question_id)):
             return WatchedQuestion(question, [], watched)
     return replace(from_history(history), watched=watched)
@@ -339,7 +345,8 @@ def _edited(now: Question, watched: Watched, history: list[RunHead], emit: Liste
         return WatchedQuestion(now, [], watched)
     last = load_run(history[-1])
     is_bare = now.model_dump(exclude_defaults=True).keys() <= {"text", "market_price", "quantity"}
-    if is_bare and (watched.id, normalised(now.text)) == (last.question_id, normalised(last.question)):
+    is_reworded = normalised(last.question) != normalised(now.text)
+    if is_bare and watched.id == last.question_id and not is_reworded:
         return from_history(history)  # the table of an update by ids has only the wording
     labels = [normalised(target.label) for target in now.targets] or [""]
     units = {normalised(quantity.unit) if quantity else "" for quantity in (last.quantity, now.quantity)}
@@ -351,7 +358,6 @@ def _edited(now: Question, watched: Watched, history: list[RunHead], emit: Liste
         "its wording": not _alike(last.question, now.text),
     }
     if not (changed := [edit for edit, happened in edits.items() if happened]):
-        is_reworded = normalised(last.question) != normalised(now.text)
         return WatchedQuestion(now, history, watched, edit="it was reworded" if is_reworded else "")
     emit(
         Notice(
@@ -359,7 +365,7 @@ def _edited(now: Question, watched: Watched, history: list[RunHead], emit: Liste
             f"The earlier one, {last.question_id}, keeps its forecasts and has its own outcome."
         )
     )
-    return WatchedQuestion(now, [], watched, predecessor=(answered(history) or history)[-1])
+    return WatchedQuestion(now, [], watched, predecessor=latest_of(history))
 
 
 async def decide(questions: Sequence[WatchedQuestion], updater: Updater, emit: Listener) -> None:
@@ -369,20 +375,19 @@ async def decide(questions: Sequence[WatchedQuestion], updater: Updater, emit: L
         notes = found or {note.text for s in questions if s.latest for note in s.latest.user_notes}
         listed = "".join(f"\n- {one_line(text, 200)}" for text in sorted(notes)[:10]) or " There is none."
         raise InputError(f"`withdraw_note` should be words that just one of the notes has.{listed}")
-    priced = []
-    for each in dict.fromkeys(questions):
-        each.action = "skipped" if each.skipped else action_of(each, updater)
-        has_market = any(claim.market for claim in each.question.claims)
-        if has_market and each.action in ("update", "closed"):  # a market may trade past the stored close
-            priced.append(each)
-    fresh = await with_fresh_prices([each.question for each in priced])
-    for each, (question, problem) in zip(priced, fresh, strict=True):
+    for each in questions:
+        each.action = action_of(each, updater)
+    # A market may trade past the stored close.
+    due = [each for each in dict.fromkeys(questions) if each.action in ("update", "closed")]
+    markets, _ = await look_up_all((c.market for each in due for c in each.question.claims), fees=True)
+    for each in due:
+        question, problem = repriced(each.question, markets)
         if question and _closes(question) != _closes(each.question):  # the stored close was not to be trusted
             each.edit, each.starts_over = "its close changed", True
         each.question = question or each.question
         each.action = action_of(each, updater) if question else "closed"
         if problem and each.action in DUE:
-            emit(Notice(f"Warning: {one_line(each.question.text, 80)!r}: {problem}."))
+            emit(Notice(f"Warning: {one_line(each.question.text, 80)!r}: {problem}"))
     if updater.note and (done := next((s for s in questions if s.action not in OPEN), None)):
         emit(Notice(f"Warning: {one_line(done.question.text, 80)!r} is {done.action}, so it takes no note."))
 
@@ -393,6 +398,8 @@ def _closes(question: Question) -> list[datetime | None]:
 
 def action_of(item: WatchedQuestion, updater: Updater) -> Action:
     question, latest, now = item.question, item.latest, clock.now()
+    if item.skipped:
+        return "skipped"
     if all(claim.outcome is not None for claim in question.claims) or (latest and is_resolved(latest)):
         return "resolved"
     if updater.withdrawn(item):
@@ -483,9 +490,7 @@ def people_of(
             )
         if is_read(name):
             raise InputError(f"The column {name!r} is part of the question, which the model sees: rename it.")
-    ids = (
-        each.predecessor.question_id if each.predecessor else each.question_id for each in questions if rows
-    )
+    ids = ((each.predecessor or each).question_id for each in questions if rows)
     known = [*(name for key in ids for name in people_on(home, key).people), *named]
     names = {normalised(name): name for name in reversed(known)}
     return {name: headers[key] for key, name in names.items() if key in headers}
