@@ -159,17 +159,13 @@ def batch_rows(file: Path, as_of: str | None) -> list[QuestionRow]:
     """The rows of a file of questions. `as_of` is for those that have no date of their own."""
 
     def dated(question: Question) -> Question:
-        return (
-            build(Question, **dict(question) | {"as_of": as_of}) if as_of and not question.as_of else question
-        )
+        return question if question.as_of else build(Question, **dict(question) | {"as_of": as_of})
 
     def dated_row(row: QuestionRow) -> QuestionRow:
         make = row.build
-        return replace(
-            row, question=dated(row.question), build=(lambda kind: dated(make(kind))) if make else None
-        )
+        return replace(row, question=dated(row.question), build=make and (lambda kind: dated(make(kind))))
 
-    return list(map(dated_row, read_rows(file, links=True)))
+    return [dated_row(row) if as_of else row for row in read_rows(file, links=True)]
 
 
 def _row(given: object, number: int) -> QuestionRow:

@@ -1,8 +1,8 @@
 """A job, whether it is done, which saved run it goes on with, and under which settings."""
 
 import re
-from collections import defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from datetime import datetime
 from pathlib import Path
@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 
 from llmforecast.agent.services import AUTO_FIRST, AUTO_LATER, Members, Services
 from llmforecast.common.errors import ConfigError
+from llmforecast.common.grouping import grouped
 from llmforecast.common.text import digest, normalised, slug
 from llmforecast.core.question import Question
 from llmforecast.core.run import Run, RunHead
@@ -82,10 +83,9 @@ def config_to_update(last: RunHead, present: Config, *, is_trusted: bool) -> Con
     saved, today, named = _saved(last, present), present.values(), present.explicit
     if not saved.get("provider") and not saved.get("ensemble"):  # the run was written by hand
         return present
-    if "token_price" not in saved and last.usage.cost_usd is not None and not _names_a_model(named):
-        named = _without(
-            named, {"token_price"}
-        )  # it is meant for the questions whose model has no list price
+    has_list_price = "token_price" not in saved and last.usage.cost_usd is not None
+    if has_list_price and not named.keys() & {"provider", "model", "base_url", *_MORE_MODELS}:
+        named = _without(named, {"token_price"})  # which is meant for the questions whose model has none
     kept = _OF_THE_MODEL | _OF_THE_SOURCES
     layers = (
         _without(saved, kept),
@@ -112,10 +112,6 @@ def _model_to_update(last: RunHead, saved: dict[str, Any], present: Config) -> d
     return _only(saved, _OF_THE_MODEL)
 
 
-def _names_a_model(values: dict[str, Any]) -> bool:
-    return bool(values.keys() & {"provider", "model", "base_url", *_MORE_MODELS})
-
-
 def _only(values: dict[str, Any], names: set[str]) -> dict[str, Any]:
     return {name: value for name, value in values.items() if name in names}
 
@@ -126,14 +122,15 @@ def _without(values: dict[str, Any], names: set[str]) -> dict[str, Any]:
 
 def _outgrows_embedded_model(last: RunHead, present: Config) -> bool:
     """Whether the embedded model made a run from nothing private, and a larger model is now the default."""
-    if last.settings.get("provider") != "local" or not last.small_model:
-        return False
-    if "folder:" in str(last.settings.get("search")):
-        return False
-    try:
-        return not Members(present).has_small and not load_run(last).drew_on_private_sources
-    except ConfigError:  # there is no key
-        return False
+    if last.settings.get("provider") == "local" and last.small_model:
+        with suppress(ConfigError):  # there is no key
+            return not Members(present).has_small and not is_private(last)
+    return False
+
+
+def is_private(run: RunHead) -> bool:
+    """Whether a run could search the user's documents, or drew on any other private source."""
+    return "folder:" in str(run.settings.get("search")) or load_run(run).drew_on_private_sources
 
 
 def _saved(run: RunHead, present: Config) -> dict[str, Any]:
@@ -235,13 +232,8 @@ class SavedRuns:
         self._services, self._brief = services, brief
         found = store.query(quiet=True)
         self._now, self.runs = services.describe(), found.runs
-        self._by_key: dict[str | None, list[RunHead]] = defaultdict(list)
-        self._by_text: dict[str, set[str]] = defaultdict(set)
-        self._closes: dict[str, set[datetime]] = defaultdict(set)
-        for run in self.runs:
-            self._closes[run.question] |= {run.closes_at} if run.closes_at else set()
-            self._by_key[run.resume_key].append(run)
-            self._by_text[normalised(run.question)] |= {run.id} if run.info.n_answers else set()
+        self._by_key = grouped(self.runs, lambda run: run.resume_key)
+        self._by_text = grouped(self.runs, lambda run: normalised(run.question))
         # A file that cannot be read may be a job's run, if it is named after its question.
         names = filter(None, (re.fullmatch(r"\w+-(.+)-(\w+)\.json", name) for name in found.unreadable))
         self._damaged = {name[1]: name[2] for name in names}
@@ -251,7 +243,8 @@ class SavedRuns:
         question = job.question
         if question.closes_at or (day := question.resolved_on) is None:
             return []
-        for close in sorted(self._closes.get(question.text, ()), key=lambda close: abs(close.date() - day)):
+        closes = {run.closes_at for run in self._by_text.get(normalised(question.text), ()) if run.closes_at}
+        for close in sorted(closes, key=lambda close: abs(close.date() - day)):
             then_job = replace(job, question=question.model_copy(update={"closes_at": close}))
             if then := [run for run in self._by_key.get(then_job.resume_key, ()) if run.date <= day]:
                 return then
@@ -278,7 +271,7 @@ class SavedRuns:
             else:
                 more = run.status == "complete" and trials not in (None, before := run.settings.get("trials"))
                 return Match(run.id, run, False, _MORE.format(before, trials) if more else None)
-        same_text = self._by_text.get(normalised(job.question.text), set())
+        same_text = {r.id for r in self._by_text.get(normalised(job.question.text), ()) if r.info.n_answers}
         if same_text and not job.recurs:
             reasons.append("no batch has asked it with this label, prior, fine print and other details")
         mine = {name: now[name] for name in (chosen | {"provider", "model"}) & now.keys() - NO_PART_OF_KEY}

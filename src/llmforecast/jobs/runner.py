@@ -5,7 +5,7 @@ import logging
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, nullcontext, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import fmean
 from typing import Self
@@ -116,9 +116,7 @@ class JobRunner:
                 return Match(run.id, run)
             if not job.run_id:
                 why = next(iter(changed.values()))
-                raise InputError(
-                    f"Run {run.id} cannot go on, since {why}: give the settings that it began with."
-                )
+                raise InputError(f"Run {run.id} cannot go on, since {why}: give its own settings.")
         return Match(job.run_id) if job.run_id else self._saved_runs(services).find(job)
 
     def _saved_runs(self, services: Services) -> SavedRuns:
@@ -129,48 +127,41 @@ class JobRunner:
 
     def plan(self, jobs: Sequence[Job]) -> Plan:
         """What `run` would do and cost, found with no call. The work can be listed without a key."""
-        faults = {n: error for n, job in enumerate(jobs) if (error := self._why_unusable(job))}
+        faults = {}
+        for n, job in enumerate(jobs):
+            try:
+                if not job.status:
+                    self.services(job.config)
+            except ConfigError as error:  # such as a missing key
+                faults[n] = error
         if faults and all(job.status or n in faults for n, job in enumerate(jobs)):
             return Plan(jobs, None, None, unpriced(faults[min(faults)]))
         skipped = {n: why for n, job in enumerate(jobs) if (why := job.skipped or faults.get(n))}
-        notices = [_not_forecast(jobs[n], why) for n, why in skipped.items()]
-        jobs = [job for n, job in enumerate(jobs) if n not in skipped]
-        due = {n: job for n, job in enumerate(jobs) if not job.status}
-        matches = {n: self.find(job) for n, job in due.items()}
-        trials, cost, basis = self._estimate(due, matches)
-        to_do = [trials.get(n, 0) for n in range(len(jobs))]
-        return Plan(jobs, to_do, cost, basis, notices + _notices(due, matches))
+        usable = [job for n, job in enumerate(jobs) if n not in skipped]
+        plan = self._plan(usable, {n: self.find(job) for n, job in enumerate(usable) if not job.status})
+        return replace(
+            plan, notices=[*(_not_forecast(jobs[n], why) for n, why in skipped.items()), *plan.notices]
+        )
 
-    def _estimate(
-        self, due: dict[int, Job], matches: dict[int, Match]
-    ) -> tuple[dict[int, int], float | None, str]:
-        """The trials that each job still needs, what they should cost, and where that figure comes from."""
-        trials, by_services, counted = dict.fromkeys(due, 0), Counter[Services](), set()
+    def _plan(self, jobs: Sequence[Job], matches: dict[int, Match]) -> Plan:
+        """The plan of some jobs, given the match of each that is due."""
+        trials, by_services, counted = [0] * len(jobs), Counter[Services](), set()
         for n, match in matches.items():
-            services, run = self.services(due[n].config), match.run
+            services, run = self.services(jobs[n].config), match.run
             if not (match.finished or match.run_id in counted):
-                wanted = due[n].least_trials or services.usual_trials
+                wanted = jobs[n].least_trials or services.usual_trials
                 trials[n] = max(wanted - run.info.n_answers, int(run.status != "complete")) if run else wanted
             by_services[services] += trials[n]
             counted.add(match.run_id)
-        cost, basis = 0.0, "as there is nothing to do"
+        cost, basis, notices = 0.0, "as there is nothing to do", _notices(jobs, matches)
         for services, n in by_services.items():
             each, basis = self._trial_cost(services)
             if each is None:
-                return trials, None, basis
+                return Plan(jobs, trials, None, basis, notices)
             cost += each * n
-        if any(job.least_trials for job in due.values()):
+        if any(jobs[n].least_trials for n in matches):
             basis += ", if nothing moves"
-        return trials, cost, basis
-
-    def _why_unusable(self, job: Job) -> ConfigError | None:
-        """What is wrong with the settings of a job that is due, such as a missing key."""
-        try:
-            if not job.status:
-                self.services(job.config)
-        except ConfigError as error:
-            return error
-        return None
+        return Plan(jobs, trials, cost, basis, notices)
 
     def question_cost(self) -> tuple[float | None, str]:
         """What a question should cost under the command's settings, and where that figure comes from."""
@@ -196,20 +187,19 @@ class JobRunner:
         async with self:
             due = {n: job for n, job in enumerate(jobs) if not job.status}
             faults = await self._open(due)
-            due = {n: job for n, job in due.items() if n not in faults}
-            matches = {n: self.find(job) for n, job in due.items()}
-            self._check_and_announce(due, matches)
-            trials, cost, basis = self._estimate(due, matches)
-            self._pool.announce(sum(map(bool, trials.values())), "question", cost, basis)
+            matches = {n: self.find(job) for n, job in due.items() if n not in faults}
+            if self._comparison:
+                self._refuse_mixed(jobs, matches)
+            self._announce(self._plan(jobs, matches), matches)
+            settled = (n for n in matches if any(c.outcome is not None for c in jobs[n].question.claims))
+            self._runs_of_rows = {run.path for n in settled if (run := matches[n].run)}
             ids = own_ids([job.question for job in jobs])
 
             async def work(index: int, job: Job) -> JobStatus:
                 result = JobResult(index, job.status or "failed", error=faults.get(index, job.skipped))
                 try:
-                    if index in matches:
-                        result.run, result.status = await self._finish(
-                            job, matches[index], index, ids.get(index)
-                        )
+                    if match := matches.get(index):
+                        result.run, result.status = await self._finish(job, match, index, ids.get(index))
                 except InputError as error:
                     result.error = f"{error} Mend or delete it, and run this again."
                 if result.error:
@@ -262,47 +252,47 @@ class JobRunner:
 
     async def _open(self, jobs: dict[int, Job]) -> dict[int, str]:
         """Connect to what the jobs need. Returns why some cannot be run, unless none can, which is raised."""
-        faults: list[tuple[Config | None, ForecastError]] = []
+        faults: dict[int, ForecastError] = {}
         for job in jobs.values():
             if (job.config or self.config).lessons:
                 self.services(job.config).check_lessons(job.question)
-        for job in jobs.values():
-            if any(job.config == config for config, _ in faults):
-                continue
+        for job in (job for n, job in jobs.items() if n not in faults):
             try:
                 await self.connect(job.config)
             except ForecastError as error:
                 if self._comparison or not (job.config and job.run_id):
                     raise
-                faults.append((job.config, type(error)(f"{error} {_KEPT}")))
+                fault = type(error)(f"{error} {_KEPT}")
+                faults |= {n: fault for n, other in jobs.items() if other.config == job.config}
         if faults and not self._forecasters:
-            raise faults[0][1]
+            raise faults[min(faults)]
         teams = [services.members for services in self._forecasters]
         if len({team.lead.id for team in teams}) > 1 and not self._comparison:
             for model in (model for team in teams for model in team.models):
                 model.ends_alone = True
-        return {n: str(error) for config, error in faults for n, job in jobs.items() if job.config == config}
+        return {n: str(fault) for n, fault in faults.items()}
 
-    def _check_and_announce(self, jobs: dict[int, Job], matches: dict[int, Match]) -> None:
+    def _refuse_mixed(self, jobs: Sequence[Job], matches: dict[int, Match]) -> None:
+        """Refuse a comparison whose runs would not all have the same model and settings."""
         other = next(filter(None, (match.other_model for match in matches.values())), None)
-        if self._comparison and other and not all(match.finished for match in matches.values()):
+        if other and not all(match.finished for match in matches.values()):
             raise InputError(
                 f"These runs would mix models, since {other}: name the earlier one, or give a new `label`."
             )
-        if self._comparison and not any(job.config for job in jobs.values()):
+        if not any(jobs[n].config for n in matches):
             for saved in self._saved_runs(self.services()).runs:
-                if saved.info.n_answers and (changed := chosen_changes(saved, self.services())):
-                    differing = ", ".join(changed)
+                if saved.info.n_answers and (names := ", ".join(chosen_changes(saved, self.services()))):
                     raise InputError(
-                        f"{self.store} holds runs that differ in {differing}: choose a new label, or delete it."
+                        f"{self.store} holds runs that differ in {names}: choose a new label, or delete it."
                     )
-        for notice in _notices(jobs, matches):
+
+    def _announce(self, plan: Plan, matches: dict[int, Match]) -> None:
+        for notice in plan.notices:
             self.emit(Notice(notice))
-        due = (job for n, job in jobs.items() if not matches[n].finished)
+        due = (plan.jobs[n] for n, match in matches.items() if not match.finished)
         if any(lacks_prior(job.question.claims, job.config or self.config) for job in due):
             self.emit(Notice(f"Warning: {NO_PRIOR}"))
-        settled = (n for n, job in jobs.items() if any(c.outcome is not None for c in job.question.claims))
-        self._runs_of_rows = {run.path for n in settled if (run := matches[n].run)}
+        self._pool.announce(sum(map(bool, plan.trials or ())), "question", plan.cost_usd, plan.basis)
 
     async def _finish(
         self, job: Job, match: Match, priority: int, own_id: str | None
@@ -361,7 +351,7 @@ def _not_forecast(job: Job, error: object) -> str:
     return f"{one_line(job.question.text, 80)!r} is not forecast. {error}"
 
 
-def _notices(jobs: dict[int, Job], matches: dict[int, Match]) -> list[str]:
+def _notices(jobs: Sequence[Job], matches: dict[int, Match]) -> list[str]:
     """What the user should know first. A run that another job of the same work uses is not being replaced."""
     used = {match.run_id: match for match in matches.values()}
     counts = Counter(

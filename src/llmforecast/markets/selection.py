@@ -250,8 +250,6 @@ async def find_work(
         events, notes = await selection.events(gamma)
     # A trial made after the event would know the answer.
     jobs = [job for name, job in unfinished.items() if name in markets and markets[name].is_live]
-    if stale := len(unfinished) - len(jobs):
-        notes.append(f"Unfinished runs left as they are, since their markets are no longer open: {stale}.")
     resumed, new, left_out = jobs[: selection.limit], list[Job](), Counter[str]()
     per_event = Counter(ref.event_slug for ref in taken.values() if ref.platform == Gamma.platform)
     for market, event in selection.ranked(events):

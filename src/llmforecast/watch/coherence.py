@@ -26,6 +26,7 @@ from llmforecast.common.text import count, digest, normalised, one_line, percent
 from llmforecast.core.claims import label_of
 from llmforecast.core.events import Notice, Progress
 from llmforecast.core.run import CONFLICT, RunHead
+from llmforecast.jobs.matching import is_private
 from llmforecast.jobs.runner import JobRunner
 from llmforecast.providers.model import Model
 from llmforecast.providers.prompts import Prompts
@@ -265,11 +266,10 @@ def _to_forecast_again(conflicts: Sequence[Conflict], known: Histories) -> list[
                 continue
             new = WatchedQuestion(load_run(run).asked(), history, run.watched, "update")
             item, rival = items.setdefault(run.question_id, new), load_run(other)
-            is_private = rival.drew_on_private_sources or "folder:" in str(rival.settings.get("search"))
-            notes = [] if is_private else notes_for_supervisor(rival)[:2]
+            notes = [] if is_private(rival) else notes_for_supervisor(rival)[:2]
             told = [str(conflict), *(f"Notes behind the other forecast:\n{note}" for note in notes)]
             item.rivals[other.question_id] = "\n".join(told)
-            item.has_private_rival |= is_private
+            item.has_private_rival |= is_private(rival)
     return list(items.values())
 
 
