@@ -51,6 +51,7 @@ _MAX_JOBS = 10
 _MAX_SOURCES, _MAX_WARNINGS = 20, 12
 _FOLDERS = re.compile(r"""(?<![^\s'"(`=])(?:folder:|frozen:)?(?:/|[A-Za-z]:\\)(?:[^\s/\\]+[/\\])+""")
 _WAIT = 45.0  # many clients give up after a minute
+_RESUME = "To go on, call get_forecast with {} and resume."
 _INSTRUCTIONS = (
     "Forecasts questions about the future by researching them. Each forecast or update spends the user's money "
     "and takes minutes, so look in list_forecasts first. While the status is `running`, call get_forecast."
@@ -206,9 +207,8 @@ def for_caller(message: str) -> str:
 
 def brief_warnings(warnings: Sequence[str]) -> list[str]:
     kept = [one_line(for_caller(warning), 600) for warning in dict.fromkeys(warnings)]
-    return kept[:_MAX_WARNINGS] + (
-        [f"And {len(kept) - _MAX_WARNINGS} more."] if len(kept) > _MAX_WARNINGS else []
-    )
+    more = len(kept) - _MAX_WARNINGS
+    return [*kept[:_MAX_WARNINGS], f"And {more} more."] if more > 0 else kept
 
 
 def _spread(found: Distribution | None, run: RunHead) -> Spread | None:
@@ -558,15 +558,13 @@ class Tools:
             return Forecast(id=job.ids[0], question=job.question, status="running", next=advice)
         self._jobs = [each for each in self._jobs if each is not job]  # a failure is told once
         if job.task.cancelled():
-            raise ForecastError(
-                f"It was cancelled. To go on, call get_forecast with {job.ids[0]} and resume."
-            )
+            raise ForecastError(f"It was cancelled. {_RESUME.format(job.ids[0])}")
         if isinstance(error := job.task.exception(), ForecastError):
             cause = error.cause or str(error)
             if isinstance(error, LimitError) and (left := self._cap_left()) is not None:
                 cause += f" Only the user can raise the server's cap, of which {dollars(left)} is left."
             if error.run_id:
-                cause += f" To go on, call get_forecast with {error.run_id} and resume."
+                cause += f" {_RESUME.format(error.run_id)}"
             raise ForecastError(cause)
         return self._shown(job.task.result())
 

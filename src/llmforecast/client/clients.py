@@ -476,16 +476,14 @@ class AsyncClient:
         """Go on with a run from its last paid step, with its own settings. One that is finished costs nothing."""
         from llmforecast.jobs.matching import Job, config_to_resume, is_finished
 
-        run = load_run(self.store.find(reference))
+        run = load_run(head := self.store.find(reference))
         assert run.path is not None
         runner = self.single_runner(settings, RunStore(run.path.parent))
         config = config_to_resume(run, runner.config, is_trusted=self._is_trusted(run.path.parent))
         if is_finished(run, config.trials):
             self.emit(Notice("This run is finished. With a higher `trials` it gets more."))
             return Spent(run, runner.budget)
-        return await _answered(
-            Job(run.asked(), config=config, unfinished=self.store.find(str(run.path))), runner
-        )
+        return await _answered(Job(run.asked(), config=config, unfinished=head), runner)
 
     async def trial(self, details: dict[str, Any], settings: Mapping[str, Any]) -> Trial:
         with self._own():

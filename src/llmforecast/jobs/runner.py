@@ -224,8 +224,9 @@ class JobRunner:
     async def trial(self, question: Question) -> Trial:
         """One trial, which is not saved. A failed one is returned, but what stops all work is raised."""
         self.services().check_lessons(question)
-        async with self.services() as services:
-            trial = await self._forecaster(services).one_trial(question)
+        async with self:
+            await self.connect()
+            trial = await self._forecasters[self.services()].one_trial(question)
         self.budget.check()
         return trial
 
@@ -236,15 +237,17 @@ class JobRunner:
         async with self.services(config) as services:
             yield services, Meter(self.budget)
 
-    def _forecaster(self, services: Services) -> Forecaster:
-        return Forecaster(
-            services, self.store, self._pool, self.emit, brief=self._brief, needs_search=self._needs_search
-        )
-
     async def connect(self, config: Config | None = None) -> None:
         """Get the models and engines of these settings ready, until `run` or an `async with` ends."""
         if (services := self.services(config)) not in self._forecasters:
-            forecaster = self._forecaster(services)
+            forecaster = Forecaster(
+                services,
+                self.store,
+                self._pool,
+                self.emit,
+                brief=self._brief,
+                needs_search=self._needs_search,
+            )
             await self._connections.enter_async_context(services)
             self._forecasters[services] = forecaster
             self._saved.pop(services, None)  # a server may only now have said which model it runs
