@@ -62,7 +62,7 @@ class Season:
             asked.append(
                 question(number, open_time=opens.isoformat(), scheduled_close_time=closes.isoformat())
             )
-        self.site = MetaculusServer([{"id": q["id"], "question": q} for q in asked], bulk=False, page=100)
+        self.site = MetaculusServer([{"id": q["id"], "question": q} for q in asked], page=100)
         self.site.after, self.model = self.after, ChatServer("deepseek", self.reply)
         self.kills, self.process = dict(KILLED_AT_QUESTIONS), None
 

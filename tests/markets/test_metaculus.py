@@ -127,10 +127,9 @@ def test_a_rehearsal_is_posted_without_paying_again_and_never_twice(site, model,
     assert has_one_of_each(site, sorted(IDS * 2))
 
 
-@pytest.mark.parametrize("bulk", [True, False])
-def test_faults_before_and_after_a_write_leave_one_forecast_and_one_comment(site, cli, bulk):
-    rng, faults = random.Random(bulk), [Response(status=502), Response(drop=True)]
-    site.bulk = bulk
+@pytest.mark.parametrize("seed", [1, 0])
+def test_faults_before_and_after_a_write_leave_one_forecast_and_one_comment(site, cli, seed):
+    rng, faults = random.Random(seed), [Response(status=502), Response(drop=True)]
     site.fault = lambda _: rng.choice([*faults, Response(status=429)]) if rng.random() < 0.2 else None
     site.after = lambda _: rng.choice(faults) if rng.random() < 0.25 else None
     assert any(cli(*RUN, "--publish").code == 0 for _ in range(10))
@@ -139,7 +138,7 @@ def test_faults_before_and_after_a_write_leave_one_forecast_and_one_comment(site
 
 @pytest.mark.parametrize("path", ["forecast", "create"])
 def test_a_kill_just_after_a_write_is_mended(site, cli, path):
-    site.bulk, site.posts = False, {1: site.posts[1]}
+    site.posts = {1: site.posts[1]}
     with subprocess.Popen([sys.executable, "-m", "llmforecast", *map(str, RUN), "--publish"]) as process:
         site.after = lambda request: process.kill() if request.path.endswith(f"/{path}/") else None
     assert (process.returncode, len(site.forecasts), len(site.comments)) == (-9, 1, path == "create")
@@ -147,9 +146,8 @@ def test_a_kill_just_after_a_write_is_mended(site, cli, path):
     assert (cli(*RUN, "--publish").code, has_one_of_each(site, [11])) == (0, True)
 
 
-@pytest.mark.parametrize("bulk", [True, False])
-def test_two_passes_at_once_post_once(site, cli, bulk):
-    site.bulk, site.posts = bulk, {1: site.posts[1]}
+def test_two_passes_at_once_post_once(site, cli):
+    site.posts = {1: site.posts[1]}
     cli(*RUN)
     command = [sys.executable, "-m", "llmforecast", *map(str, RUN), "--publish"]
     with subprocess.Popen(command) as one, subprocess.Popen(command) as other:
@@ -190,16 +188,11 @@ def test_an_account_that_may_not_forecast_is_told(site, cli):
     assert (done.code, "put a bot's token" in done.err, site.forecasts) == (2, True, [])
 
 
-def test_a_broken_bulk_call_gives_way_to_the_plain_ones(site, cli):
-    site.posts = {1: site.posts[1]}
-    site.fault = lambda request: Response(status=500) if "bulk" in request.path else None
-    assert (cli(*RUN, "--publish").code, has_one_of_each(site, [11])) == (0, True)
-
-
 def test_a_lost_reply_whose_check_is_refused_is_not_posted_again(site, cli):
     site.posts, refusals = {1: site.posts[1]}, [Response(status=403)]
-    site.after = lambda request: Response(status=502) if "bulk" in request.path else None
+    site.after = lambda request: Response(status=502) if request.path.endswith("/forecast/") else None
     site.fault = lambda _: refusals.pop() if site.forecasts and refusals else None
+    assert (cli(*RUN, "--publish").code, len(site.forecasts)) == (1, 1)
     assert (cli(*RUN, "--publish").code, has_one_of_each(site, [11])) == (0, True)
 
 

@@ -75,8 +75,8 @@ def why_refused(asked, item):
 class MetaculusServer(Server):
     """It takes 8 requests in `window` seconds. `fault(request)` may give a response, before or `after` the work."""
 
-    def __init__(self, posts, *, bulk=True, window=0.0, page=4):
-        self.posts, self.bulk, self.window = {post["id"]: post for post in posts}, bulk, window
+    def __init__(self, posts, *, window=0.0, page=4):
+        self.posts, self.window = {post["id"]: post for post in posts}, window
         self.forecasts, self.comments, self.limited, self.page = [], [], 0, page
         self.may_forecast = True
         self.fault = self.after = lambda request: None
@@ -128,8 +128,6 @@ class MetaculusServer(Server):
                 return self._save(request.json, [])
             case "POST", ["comments", "create"]:
                 return self._save([], [request.json])
-            case "POST", ["questions", "bulk-forecast-comment"] if self.bulk:
-                return self._save(request.json["forecasts"], request.json["comments"])
         return Response({"detail": "Not found."}, 404)
 
     def _shown(self, post, with_mine):

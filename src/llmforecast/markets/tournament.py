@@ -71,10 +71,6 @@ class Owed(BaseModel):
     mark: str
     text: str
 
-    @property
-    def comment(self) -> dict[str, Any]:
-        return {"on_post": self.post, "text": self.text, "is_private": True, "included_forecast": True}
-
 
 def _reasoning(run: Run) -> str:
     if not run.has_briefing and (trial := run.pooled[0]).belief:
@@ -83,10 +79,10 @@ def _reasoning(run: Run) -> str:
 
 
 class Poster:
-    """Posts a forecast and its comment in one call if the site allows, and otherwise saves the comment first."""
+    """Posts forecasts and their comments. A comment is saved first, so that a later pass can make up for a crash."""
 
     def __init__(self, site: Metaculus, home: Path) -> None:
-        self._site, self._folder, self._has_bulk = site, home / "metaculus", True
+        self._site, self._folder = site, home / "metaculus"
         self._turn = asyncio.Lock()  # one question at a time, so that the earliest close is not held up
 
     @asynccontextmanager
@@ -119,38 +115,23 @@ class Poster:
             head = f"**{question.label}**\n\n" if question.label else ""
             text = f"{(head + _reasoning(run))[: MAX_COMMENT_CHARS - 200]}\n\n{mark}"
             owed = Owed(post=listed.post, question=listed.id, before=listed.forecast_at, mark=mark, text=text)
-            await self._send([{"question": question.id, **forecast}], owed)
-            return True
-
-    async def _send(self, forecasts: list[dict[str, Any]], owed: Owed) -> None:
-        has_landed = partial(self._has_landed, owed)
-        if self._has_bulk:
-            body = {"forecasts": forecasts, "comments": [owed.comment]}
+            write_atomically(path := self._folder / f"{listed.id}.json", to_json(owed.model_dump()))
+            body = [{"question": question.id, **forecast}]
+            await self._write_once("/questions/forecast/", body, partial(self._has_landed, owed))
             try:
-                await self._write_once("/questions/bulk-forecast-comment/", body, has_landed)
-                return
-            except ServiceError as error:  # the plain calls may work, or will say why not
-                self._has_bulk = not (isinstance(error, RefusedError) and error.status == 404)
-                if await has_landed():
-                    return
-        path = self._folder / f"{owed.question}.json"
-        write_atomically(path, to_json(owed.model_dump()))
-        await self._write_once("/questions/forecast/", forecasts, has_landed)
-        try:
-            await self._post_comment(owed, path)
-        except ServiceError as error:
-            raise ServiceError(
-                f"The forecast is posted, and its comment will be by the next run. {error}"
-            ) from None
+                await self._post_comment(owed, path)
+            except ServiceError as error:
+                raise ServiceError(f"It is posted, and the next pass posts its comment. {error}") from None
+            return True
 
     async def _has_landed(self, owed: Owed) -> bool:
         question = await self._site.question(owed.post, owed.question)
         return question is not None and question.forecast_at != owed.before
 
     async def _post_comment(self, owed: Owed, path: Path, *, in_doubt: bool = False) -> None:
-        await self._write_once(
-            "/comments/create/", owed.comment, lambda: self._site.has_comment(owed.post, owed.mark), in_doubt
-        )
+        body = {"on_post": owed.post, "text": owed.text, "is_private": True, "included_forecast": True}
+        has_landed = partial(self._site.has_comment, owed.post, owed.mark)
+        await self._write_once("/comments/create/", body, has_landed, in_doubt)
         path.unlink(missing_ok=True)
 
     async def _write_once(
