@@ -211,14 +211,17 @@ class AsyncClient:
         """Propose questions on a topic, other than the open ones and those of `watch_list`. `out` gains their rows."""
         from llmforecast.report.runs import check_out
         from llmforecast.tables.writer import write_table
-        from llmforecast.watch.draft import draft, earlier_rows
+        from llmforecast.watch.draft import already_asked, draft, earlier_rows
 
         with self._own():
             rows = [] if watch_list is None else arguments.question_rows(watch_list)
             runner, path = self.runner(settings), path_of(out)
             earlier = earlier_rows(path) if path and not overwrite else []
-            check_out(path, overwrite := overwrite or bool(earlier))
-            drafted = await draft(topic, [*rows, *earlier], self.store, runner)
+            overwrite = overwrite or bool(earlier)
+            check_out(path, overwrite)
+            async with runner.connected() as (services, meter):
+                asked = already_asked(self.store, [*rows, *earlier], services)
+                drafted = await draft(topic, asked, services, meter)
             if path and drafted.questions:
                 cells = [*(row.cells for row in earlier), *drafted.rows()]
                 write_table(path, DRAFT_COLUMNS, cells, overwrite=overwrite)

@@ -83,6 +83,8 @@ def linked_question(linked: LinkedEvent) -> tuple[Question, list[str]]:
         for market in markets
         if market.doubted_close and market.platform != "kalshi"  # where it is the rule
     ][:3]
+    if unpriced := sum(market.price is None for market in markets):
+        warnings.append(f"There is no price to use as a prior for {count(unpriced, 'market')}.")
     return question, warnings
 
 

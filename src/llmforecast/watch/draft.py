@@ -21,7 +21,6 @@ from llmforecast.common.usage import Usage
 from llmforecast.core.belief import Prose, ProseList
 from llmforecast.core.question import Question, make_question
 from llmforecast.core.run import GuardState
-from llmforecast.jobs.runner import JobRunner
 from llmforecast.providers.base import Message
 from llmforecast.providers.prompts import Prompts
 from llmforecast.search.base import SearchResult
@@ -81,17 +80,16 @@ def earlier_rows(out: Path) -> list[QuestionRow]:
     return rows
 
 
-async def draft(topic: str, listed: Sequence[QuestionRow], store: RunStore, runner: JobRunner) -> Draft:
-    """Questions on a topic, other than those that are `listed` or open. One on the user's own machine stays there."""
-    places = (None, runner.services().members.lead.base_url)
+def already_asked(store: RunStore, listed: Sequence[QuestionRow], services: Services) -> list[str]:
+    """The open and the `listed` questions. Any that were kept on a machine of the user's are shown only there."""
+    places = (None, services.members.lead.base_url)
     latest = (history[-1] for history in histories(store.query(quiet=True).runs).values())
     asked = [run.question for run in latest if not is_resolved(run) and own_machine(run) in places]
-    asked = list(dict.fromkeys([*asked, *(row.question.text for row in listed)]))
-    async with runner.connected() as (services, meter):
-        return await _draft(topic, asked, services, meter)
+    return list(dict.fromkeys([*asked, *(row.question.text for row in listed)]))
 
 
-async def _draft(topic: str, asked: Sequence[str], services: Services, meter: Meter) -> Draft:
+async def draft(topic: str, asked: Sequence[str], services: Services, meter: Meter) -> Draft:
+    """Questions on a topic, other than those that are `asked` already."""
     model, prompts = services.members.lead, Prompts.beside(__file__)
     if model.profile.small:
         raise ConfigError("A small model cannot draft questions: run `llmforecast init`, and give it a key.")

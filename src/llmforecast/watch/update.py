@@ -255,9 +255,8 @@ async def from_rows(
             "A row has an as_of, and `update` forecasts today: use `llmforecast batch` for a backtest."
         )
     known = histories(store.query().runs)
-    by_wording = known | {
-        run.watched.asked_as: runs for runs in known.values() for run in runs if run.watched
-    }
+    by_wording = dict(known)
+    by_wording |= {run.watched.asked_as: runs for runs in known.values() for run in runs if run.watched}
     vague = own_ids(questions)
     wordings = [
         link_id(q.text) if is_link(q.text) else vague.get(n, q.question_id) for n, q in enumerate(questions)
