@@ -132,3 +132,8 @@ def test_scenarios_mix_by_their_weights_and_a_chart_holds_all_but_2_percent(part
     slack = 1e-8 * max(abs(low), abs(high), mixed.knots[-1] - mixed.knots[0], 1)
     assert mixed.below(high + slack) - mixed.below(low - slack) >= 0.979
     assert "nan" not in mixed.chances_in_words()
+
+
+def test_the_axis_of_a_plot_keeps_to_the_questions_limits():
+    run, _ = forecast(cases(NONE, ORDER), number=True, min=0)
+    assert text_plot(run.distribution).splitlines()[-2].split()[0] == "0"

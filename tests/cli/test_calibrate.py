@@ -122,8 +122,16 @@ def test_the_default_carries_over_to_another_round(shared, name, least_gain):
     assert scores["auto"] - scores["raw"] > least_gain and scores["auto"] > scores["platt"]
 
 
+def test_too_few_forecasts_leave_a_saved_correction_as_it_is(cli, table):
+    fitted = cli("calibrate", "--from", table, "--method", "platt", "--json").json
+    save_run("a")
+    assert "the fit from history.csv stays" in cli("calibrate").err
+    assert load_fit(Path()).model_dump(mode="json")["parameters"] == fitted["parameters"]
+
+
 def test_replacing_a_fit_with_the_identity_is_pointed_out(cli, table):
     cli("calibrate", "--from", table, "--method", "platt")
-    save_run("a")
+    for n in range(20):
+        save_run(f"run{n}", probability=0.5, outcome=n % 2)
     assert "replaces the fit from history.csv" in cli("calibrate").err
     assert "replaces" not in cli("calibrate").err

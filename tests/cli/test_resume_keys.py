@@ -90,7 +90,7 @@ def test_trials_added_after_the_outcome_are_pointed_out(done, cli):
         (("--max-repairs", 1), "--max-repairs was 2 and is now 1"),
         (("--label", "short", "--prompts", "prompts"), "--max-steps was 3 and is now 24"),
         (("--label", "short", "--max-steps", 3), "the prompts differ"),
-        (("--label", "new"), "no batch has asked it with this label"),
+        (("--label", "new"), "the label, prior or fine print differs"),
     ],
 )
 def test_another_choice_is_paid_for_and_the_reason_comes_first(done, cli, deepseek, flags, why):

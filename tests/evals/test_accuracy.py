@@ -338,3 +338,23 @@ def test_train_markets_prefers_a_market_that_closes_soon(cli, model, serve):
     serve(GammaServer([gamma_event(str(n), market) for n, market in enumerate(markets)]), "GAMMA")
     cli("train-markets", "--limit", "1", *QUICK)
     assert asked(model)[:1] == [2]
+
+
+@pytest.mark.parametrize("command", ["champs", "eval leaks", "eval compare b", "postmortem"])
+@pytest.mark.parametrize(
+    "private",
+    [{"user_notes": [{"text": "A secret.", "on": "2025-01-01"}]}, {"settings": {"provider": "local"}}],
+)
+def test_a_private_run_goes_only_to_a_judge_that_is_named(cli, model, home, command, private):
+    table(home, 2)
+    for label in "ab":
+        measure(cli, label, "--set", "set.json")
+    for path in (home / "eval_runs").glob("*/*.json"):
+        run = json.loads(path.read_text())
+        path.write_text(
+            json.dumps(run | private | {"settings": run["settings"] | private.get("settings", {})})
+        )
+    paid, model.brain = len(model.calls), reviewer
+    assert "read only by a --provider that you name" in cli(*command.split(), "a").err
+    assert len(model.calls) == paid
+    assert "Judge: " in cli(*command.split(), "a", "--provider", "deepseek").err

@@ -1,5 +1,4 @@
 """`llmforecast bench` and `llmforecast library`."""
-# ruff: noqa: B008
 
 from dataclasses import asdict
 from functools import partial

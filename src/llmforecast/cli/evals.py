@@ -1,5 +1,4 @@
 """`llmforecast eval` and `llmforecast champs`."""
-# ruff: noqa: B008
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -120,7 +119,7 @@ def leaks(config: Judge, client: CappedClient, path: str | None = RUNS) -> None:
     \b
     llmforecast eval leaks
     """
-    runs, _ = actions.evals.whole_runs(client, path)
+    runs = actions.evals.readable(client, config, actions.evals.whole_runs(client, path)[0], required=True)
     judge = actions.evals.open_judge(client, config, runs)
     found = run_with_progress(client, actions.evals.audit(runs, judge))
     show_judged(found, views.evals.show_audit, judge)
@@ -184,8 +183,7 @@ def champs(config: Judge, client: CappedClient, path: str | None = RUNS, no_judg
     llmforecast champs --no-judge
     """
     runs, is_folder = actions.evals.whole_runs(client, path)
-    judge = None if no_judge else actions.evals.optional_judge(client, config, runs)
-    cards = run_sync(actions.evals.scorecards(runs, judge))
+    cards, judge = run_sync(actions.evals.mark(client, config, runs, judged=not no_judge))
     summary = actions.evals.summarize(cards)
     result = {"runs": cards, "summary": summary}
     if is_folder:

@@ -1,5 +1,4 @@
 """`llmforecast forecast`, `batch`, `update`, `history`, `draft` and `ask`."""
-# ruff: noqa: B008
 
 from collections.abc import Coroutine, Mapping, Sequence
 from dataclasses import dataclass

@@ -1,5 +1,4 @@
 """`llmforecast scan`, `markets`, `train-markets`, `train-worldcup` and `metaculus`."""
-# ruff: noqa: B008
 
 from pathlib import Path
 from time import sleep

@@ -1,5 +1,4 @@
 """`llmforecast runs` and `llmforecast report`."""
-# ruff: noqa: B008
 
 import os
 from pathlib import Path

@@ -1,5 +1,4 @@
 """`llmforecast resolve`, `score` and `calibrate`."""
-# ruff: noqa: B008
 
 import os
 import sys

@@ -1,5 +1,4 @@
 """`llmforecast self`."""
-# ruff: noqa: B008
 
 from collections.abc import Sequence
 from pathlib import Path

@@ -14,7 +14,7 @@ from llmforecast.core.events import Notice
 from llmforecast.core.run import Run
 from llmforecast.evals import labels
 from llmforecast.evals.accuracy import worst_first
-from llmforecast.evals.champs import scorecards, summarize
+from llmforecast.evals.champs import Scorecard, scorecards, summarize
 from llmforecast.evals.contest import ContestRunner, Mode
 from llmforecast.evals.contest_questions import choose_sample
 from llmforecast.evals.leaks import audit
@@ -28,10 +28,15 @@ from llmforecast.settings.defaults import refuse_saved_runs
 from llmforecast.store.files import refuse_replacing, write_output
 from llmforecast.store.runs import load_readable, load_run
 from llmforecast.tables.questions import read_rows
+from llmforecast.watch.update import own_machine
 
 CHAMPS_QUESTIONS = 20  # of a comparison, as a judge is paid for each
+_PRIVATE = (
+    "Runs from private sources or from a model of your own are read only by a `provider` that you name."
+)
+_NO_KEY = "Warning: No key is set, so P, S and N are not judged. Set DEEPSEEK_API_KEY, or pass `no_judge`."
 
-__all__ = ["JudgeModel", "audit", "choose_sample", "scorecards", "summarize"]
+__all__ = ["JudgeModel", "audit", "choose_sample", "summarize"]
 
 
 async def label_jobs(
@@ -58,8 +63,7 @@ async def compare(
     """Labels side by side, the judge if there was one, and any warnings."""
     sides, warnings = labels.paired(client.home, names)
     marked = [load_run(run) for runs in sides.values() for run in runs[:CHAMPS_QUESTIONS]]
-    judge = optional_judge(client, config, marked) if judged else None
-    cards, n = await scorecards(marked, judge), len(marked) // len(sides)
+    (cards, judge), n = await mark(client, config, marked, judged=judged), len(marked) // len(sides)
     by_side = {label: cards[place * n : (place + 1) * n] for place, label in enumerate(sides)}
     return labels.compare(sides, by_side), judge, warnings
 
@@ -69,15 +73,13 @@ async def postmortem(
 ) -> tuple[Postmortem, JudgeModel]:
     """The causes of the worst misses of a folder, or of one run, and a model's lessons, which go to `out`."""
     refuse_replacing(out, overwrite)
-    label = next((path for path in labels.folders(client.home) if path.name == reference), None)
-    ranked = worst_first(whole_runs(client, str(label) if label else reference)[0])
+    ranked = worst_first(whole_runs(client, reference)[0])
     misses = [load_run(own[0]) for own in list(grouped(ranked, labels.key_of).values())[:worst]]
-    if not (config.provider or config.base_url) and any(run.drew_on_private_sources for run in misses):
-        misses = [run for run in misses if not run.drew_on_private_sources]
-        client.emit(Notice("Runs that drew on private sources are read only by a `provider` that you name."))
     if not misses:
-        remedy = "name a `provider`" if ranked else "record an outcome with `llmforecast resolve`"
-        raise InputError(f"There is no run to read that has an outcome: {remedy}.")
+        raise InputError(
+            "There is no run to read that has an outcome: record one with `llmforecast resolve`."
+        )
+    misses = readable(client, config, misses, required=True)
     judge = open_judge(client, config, misses)
     found = await examine(misses, judge)
     if found.lessons:
@@ -86,7 +88,8 @@ async def postmortem(
 
 
 def whole_runs(client: CommandClient, reference: str | None) -> tuple[list[Run], bool]:
-    """The runs of a folder (by default the saved ones), or the one run named; and whether it was a folder."""
+    """The runs of a label or a folder (by default the saved ones), or the one run named; and whether they are many."""
+    reference = next((str(path) for path in labels.folders(client.home) if path.name == reference), reference)
     if reference is not None and not os.path.isdir(reference):  # noqa: PTH112 (Path raises on a long name)
         return [client.load(reference)], False
     folder = Path(reference) if reference else None
@@ -110,12 +113,25 @@ def open_judge(client: CommandClient, config: ModelConfig, runs: Sequence[Run] =
     return judge
 
 
-def optional_judge(client: CommandClient, config: ModelConfig, runs: Sequence[Run]) -> JudgeModel | None:
-    if config.provider or config.base_url or has_key():
-        return open_judge(client, config, runs)
-    client.emit(
-        Notice(
-            "Warning: No key is set, so P, S and N are not judged. Set DEEPSEEK_API_KEY, or pass `no_judge`."
-        )
-    )
-    return None
+def readable(client: CommandClient, config: ModelConfig, runs: list[Run], *, required: bool) -> list[Run]:
+    """The runs that the judge may read. A private one goes only to a judge that the user chose."""
+    if config.provider or config.base_url:
+        return runs
+    public = [run for run in runs if not (run.drew_on_private_sources or own_machine(run))]
+    if required and not public:
+        raise InputError(_PRIVATE)
+    if len(public) < len(runs):
+        client.emit(Notice(f"Warning: {_PRIVATE}"))
+    return public
+
+
+async def mark(
+    client: CommandClient, config: ModelConfig, runs: list[Run], *, judged: bool
+) -> tuple[list[Scorecard], JudgeModel | None]:
+    """A CHAMPS KNOW card for each run, and the judge if there was one."""
+    judge, public = None, []
+    if judged and not (config.provider or config.base_url or has_key()):
+        client.emit(Notice(_NO_KEY))
+    elif judged and (public := readable(client, config, runs, required=False)):
+        judge = open_judge(client, config, public)
+    return await scorecards(runs, judge, public), judge

@@ -209,11 +209,13 @@ def _means(many: Sequence[Marks]) -> Marks:
     return {letter: mean_of_known(marks[letter] for marks in many) for letter in PRINCIPLES}
 
 
-async def scorecards(runs: Sequence[Run], judge: JudgeModel | None) -> list[Scorecard]:
-    """A card for each run. If the judge fails, its marks are missing and no error is raised."""
+async def scorecards(
+    runs: Sequence[Run], judge: JudgeModel | None, shown: Sequence[Run] | None = None
+) -> list[Scorecard]:
+    """A card for each run. The judge reads those that are `shown`, by default all. If it fails, marks are missing."""
     if judge is None:
         return [scorecard(run) for run in runs]
-    requests = _requests(runs)
+    requests = _requests(runs if shown is None else shown)
     marks = await judge.judge_all(list(requests.values()))
     verdicts = dict(zip(requests, marks, strict=True))
     return [scorecard(run, verdicts) for run in runs]

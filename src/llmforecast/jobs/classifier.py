@@ -10,7 +10,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from llmforecast.common.errors import ForecastError, InputError, LimitError, StopError, StoreError
-from llmforecast.common.replies import TEXT, ask_json, choice, record, validated, with_problem
+from llmforecast.common.replies import TEXT, choice, record, validated
 from llmforecast.common.tasks import gather_or_cancel
 from llmforecast.common.text import digest
 from llmforecast.core.question import Question
@@ -68,19 +68,14 @@ async def _classify(
 ) -> list[str | ForecastError]:
     """Each question's kind, or why the model could not name it. What stops all work, such as a wrong key, is raised."""
     services, prompts = runner.services(config), Prompts.beside(__file__)
-    model = services.members.lead
+    model, system, read = services.members.lead, prompts.render("kind_system"), partial(validated, _Verdict)
     turns = asyncio.Semaphore(min(_AT_ONCE, model.max_concurrency))
 
-    async def ask(question: Question, problem: str | None) -> str:
-        prompt = with_problem(prompts.render("kind", question=question), problem)
-        return (
-            await model.summarize(prompts.render("kind_system"), prompt, Meter(runner.budget), _SCHEMA)
-        ).text
-
     async def one(question: Question) -> str | ForecastError:
+        prompt, meter = prompts.render("kind", question=question), Meter(runner.budget)
         try:
             async with turns:
-                verdict = await ask_json(partial(ask, question), partial(validated, _Verdict), repairs=1)
+                verdict = await model.ask(system, prompt, meter, _SCHEMA, read, cheap=True)
         except ForecastError as error:
             # At the cap, the other rows still have results.
             is_capped_row = isinstance(error, LimitError) and len(questions) > 1

@@ -50,9 +50,13 @@ def changes(run: RunHead, services: Services) -> dict[str, str]:
     then, now = dict(run.settings), services.describe()
     # A server that has yet to say which model it runs has the name "".
     names = [name for name in (*now, *_ONLY_IF_SET) if now.get(name) not in (then.get(name), "")]
-    words = {name: f"`{name}` was {then.get(name)} and is now {now.get(name)}" for name in names}
+    words = {name: f"`{name}` was {_shown(then, name)} and is now {_shown(now, name)}" for name in names}
     words |= {"prompts": "the prompts differ", "lessons": "the lessons differ"}
     return {name: words[name] for name in names if name not in NO_PART_OF_KEY}
+
+
+def _shown(settings: dict[str, Any], name: str) -> object:
+    return "not set" if settings.get(name) is None else settings[name]
 
 
 def chosen_changes(run: RunHead, services: Services) -> dict[str, str]:
@@ -273,7 +277,7 @@ class SavedRuns:
                 return Match(run.id, run, False, _MORE.format(before, trials) if more else None)
         same_text = {r.id for r in self._by_text.get(normalised(job.question.text), ()) if r.info.n_answers}
         if same_text and not job.recurs:
-            reasons.append("no batch has asked it with this label, prior, fine print and other details")
+            reasons.append("the label, prior or fine print differs from every saved batch run")
         mine = {name: now[name] for name in (chosen | {"provider", "model"}) & now.keys() - NO_PART_OF_KEY}
         run_id = self._damaged.get(slug(job.question.text) or "question") or digest([asked, mine, *stale])
         passed_over = frozenset(same_text | {run.id for run in earlier})

@@ -22,7 +22,7 @@ from llmforecast.common.errors import (
     ServiceError,
     TransientError,
 )
-from llmforecast.common.replies import TEXT, ask_json, choice, record, with_problem
+from llmforecast.common.replies import TEXT, choice, record
 from llmforecast.common.text import digest, normalised, one_line
 from llmforecast.core.events import Progress
 from llmforecast.core.question import Question
@@ -31,7 +31,6 @@ from llmforecast.jobs.matching import Job
 from llmforecast.jobs.runner import JobResult, JobRunner
 from llmforecast.markets.metaculus import question_of, together
 from llmforecast.net.retry import with_retries
-from llmforecast.providers.base import Message
 from llmforecast.providers.prompts import Prompts
 from llmforecast.settings.config import Config
 from llmforecast.sources.metaculus import (
@@ -314,17 +313,12 @@ async def _check_unit(entry: Entry, run: Run, runner: JobRunner) -> None:
     if not is_beyond or entry.failures.confirmed == run.id:
         return
     members = runner.services(entry.job.config).members
-    *others, last = reversed(members.stand_ins(members.lead))
+    models = members.stand_ins(members.lead)
     prompt = Prompts.beside(__file__).render("unit", question=entry.job.question, reasoning=_reasoning(run))
-
-    async def ask(problem: str | None) -> str:
-        messages, meter = [Message("user", with_problem(prompt, problem))], Meter(runner.budget)
-        for model in others:
-            with suppress(ServiceError):
-                return (await model.chat(_UNIT_SYSTEM, messages, meter, _UNIT_VERDICT)).text
-        return (await last.chat(_UNIT_SYSTEM, messages, meter, _UNIT_VERDICT)).text
-
-    verdict = await ask_json(ask, dict, repairs=1)
+    for model in reversed(models):
+        with suppress(*([] if model is models[0] else [ServiceError])):  # the last one's failure is raised
+            verdict = await model.ask(_UNIT_SYSTEM, prompt, Meter(runner.budget), _UNIT_VERDICT, dict)
+            break
     if str(verdict.get("unit")).lower() != "right":
         reason = one_line(str(verdict.get("reason") or ""), 600)
         note = f"An earlier answer, {run.short_answer}, was in the wrong unit. {reason}"

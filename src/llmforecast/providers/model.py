@@ -193,7 +193,7 @@ class Model:
     async def ask(
         self, system: str, prompt: str, meter: Meter, schema: Schema, read: Reader[T], *, cheap: bool = False
     ) -> T:
-        """What `read` makes of a JSON reply by the main model, or the `cheap` one, with at most one repair."""
+        """What `read` makes of a JSON reply by the `cheap` model, with one repair, or by the main one, with two."""
 
         async def reply(problem: str | None) -> str:
             text = with_problem(prompt, problem)
@@ -201,7 +201,7 @@ class Model:
                 return (await self.summarize(system, text, meter, schema)).text
             return (await self.chat(system, [Message("user", text)], meter, schema)).text
 
-        return await ask_json(reply, read, repairs=1)
+        return await ask_json(reply, read, repairs=1 if cheap else 2)
 
     def _request(self, system: str, messages: Sequence[Message], schema: Mapping[str, Any] | None) -> Request:
         limit = self.max_output_tokens

@@ -193,8 +193,9 @@ def text_plot(found: Distribution) -> str:
     eighths = [max(round(8 * _ROWS * h / top), int(h > least)) for h in heights for _ in range(wide)]
     rows = ["".join(blocks[min(max(n - 8 * row, 0), 8)] for n in eighths) for row in reversed(range(_ROWS))]
     inset, halfway = 0.5 * found.integer, (edges[len(edges) // 2] + edges[(len(edges) - 1) // 2]) / 2
-    places = edges[0] + inset, halfway, edges[-1] - inset
-    first, middle, last = (show(found.value(x), found.span or None) for x in places)
+    lowest = edges[0] + inset if found.min is None else max(edges[0] + inset, found.min)
+    highest = edges[-1] - inset if found.max is None else min(edges[-1] - inset, found.max)
+    first, middle, last = (show(found.value(x), found.span or None) for x in (lowest, halfway, highest))
     room = len(eighths) - len(first) - len(last)
     is_exact = not found.integer or edges[-1] - edges[0] > _COLUMNS or found.is_date or halfway % 1 == 0
     centred = middle.center(room) if is_exact else " " * room

@@ -17,7 +17,7 @@ _OTHER_SETTINGS = """after allow_unresolvable as_of backtests by days deadline d
     offset_days out problem_index problems questions repeats replace resolutions round rounds size tag target turns
     unsafe_exec date given integer max min number on unit yes_no
     overwrite changes older_than text platform profile outcome no_judge due set forward
-    use_market_prior where withdraw_note"""
+    people use_market_prior where withdraw_note"""
 _RENAMED = {"closes_at": "closes", "options": "option", "decisions": "decision", "watch_list": "list"}
 
 

@@ -53,12 +53,18 @@ def add_fit(home: Path, fit: Fit, emit: Listener) -> Fit:
     """Save a new fit for new forecasts, and return it. What its rows say nothing of stays as it was fitted."""
     if old := load_fit(home, quiet=True):
         renewed = {"id": fit.id, "created_at": fit.created_at, "widths": old.widths | fit.widths}
-        fit = (fit if fit.counts.rows else old).model_copy(update=renewed)
+        if keeps_curve := bool(fit.counts.rows and not fit.validation and not old.parameters.is_identity):
+            emit(
+                Notice(
+                    f"Warning: These forecasts are too few or too alike, so the fit from {old.source} stays."
+                )
+            )
+        fit = (fit if fit.counts.rows and not keeps_curve else old).model_copy(update=renewed)
     save_fit(home, fit)
     if old and fit.parameters.is_identity and not old.parameters.is_identity:
         emit(
             Notice(
-                f"Warning: This replaces the fit from {old.source}, so new forecasts are no longer corrected."
+                f"Warning: New forecasts are no longer corrected: this replaces the fit from {old.source}."
             )
         )
     return fit

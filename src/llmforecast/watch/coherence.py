@@ -20,7 +20,7 @@ from llmforecast.agent.handover import notes_for_supervisor
 from llmforecast.common import clock
 from llmforecast.common.errors import ForecastError, InputError, ReplyError
 from llmforecast.common.grouping import grouped
-from llmforecast.common.replies import ask_json, choice, list_of, record, validated, with_problem
+from llmforecast.common.replies import choice, list_of, record, validated
 from llmforecast.common.tasks import gather_or_cancel
 from llmforecast.common.text import count, digest, normalised, one_line, percent
 from llmforecast.core.claims import label_of
@@ -221,12 +221,8 @@ async def _read_relations(
 
     async def relate(some: Sequence[Statement]) -> None:
         shown = list(dict.fromkeys([*some, *(other for each in some for other in due[each])]))
-
-        async def ask(problem: str | None) -> str:
-            lines = [f"{n}. {each.in_full()}" for n, each in enumerate(shown, 1)]
-            prompt = prompts.render("relations", lines=lines, n_new=len(some), today=clock.today())
-            system = prompts.render("relations_system")
-            return (await model.summarize(system, with_problem(prompt, problem), meter, _SCHEMA)).text
+        lines = [f"{n}. {each.in_full()}" for n, each in enumerate(shown, 1)]
+        prompt = prompts.render("relations", lines=lines, n_new=len(some), today=clock.today())
 
         def read(data: dict[str, Any]) -> list[tuple[str, Word, str]]:
             keys, pairs = {n: each.key for n, each in enumerate(shown, 1)}, validated(_Reply, data).pairs
@@ -235,7 +231,9 @@ async def _read_relations(
             return [(keys[pair.first], pair.relation, keys[pair.second]) for pair in pairs]
 
         async with turns:
-            found = await ask_json(ask, read, repairs=1)
+            found = await model.ask(
+                prompts.render("relations_system"), prompt, meter, _SCHEMA, read, cheap=True
+            )
         for each in some:
             saved = _saved(home, each)
             saved.relations += [relation for relation in found if each.key in relation]

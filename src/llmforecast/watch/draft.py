@@ -15,13 +15,12 @@ from llmforecast.common import clock
 from llmforecast.common.errors import ConfigError, InputError, ReplyError, ServiceError
 from llmforecast.common.fields import Day, build
 from llmforecast.common.markdown import http_url
-from llmforecast.common.replies import TEXT, ask_json, choice, list_of, record, validated, with_problem
+from llmforecast.common.replies import TEXT, choice, list_of, record, validated
 from llmforecast.common.text import normalised, one_line
 from llmforecast.common.usage import Usage
 from llmforecast.core.belief import Prose, ProseList
 from llmforecast.core.question import Question, make_question
 from llmforecast.core.run import GuardState
-from llmforecast.providers.base import Message
 from llmforecast.providers.prompts import Prompts
 from llmforecast.search.base import SearchResult
 from llmforecast.search.offline import keywords
@@ -72,7 +71,7 @@ class Draft:
 
 def earlier_rows(out: Path) -> list[QuestionRow]:
     """The rows of an earlier draft, which a new one is added to. A table with anything more is refused."""
-    rows = read_rows(out, links=True) if out.is_file() and out.stat().st_size else []
+    rows = read_rows(out, links=True, known=None) if out.is_file() and out.stat().st_size else []
     if rows:
         is_plain = is_ours(out) or table_format(out) != "xlsx"  # a workbook may hold more than its rows
         if not (is_plain and all(row.cells.keys() <= set(DRAFT_COLUMNS) for row in rows)):
@@ -109,14 +108,11 @@ async def draft(topic: str, asked: Sequence[str], services: Services, meter: Met
         asked=[one_line(text, 300) for text in nearest],
     )
 
-    async def ask(problem: str | None) -> str:
-        messages = [Message("user", with_problem(prompt, problem))]
-        return (await model.chat(prompts.render("draft_system"), messages, meter, _SCHEMA)).text
-
     def read(data: dict[str, Any]) -> list[DraftedQuestion]:
         return [_checked(each, prompt) for each in validated(_Reply, data).questions[:_MAX_QUESTIONS]]
 
-    drafted = {normalised(each.question): each for each in await ask_json(ask, read, repairs=2)}
+    replied = await model.ask(prompts.render("draft_system"), prompt, meter, _SCHEMA, read)
+    drafted = {normalised(each.question): each for each in replied}
     if not results:
         meter.warn("No search result was found, so check that these questions are still open.")
     known = set(map(normalised, asked))
