@@ -11,7 +11,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from benchmarks.recorded import Row, brier_index, by_question, load, two_round_files
-from llmforecast.agent.services import AUTO_FIRST, AUTO_LATER, auto_trials
+from llmforecast.agent.services import AUTO_FIRST, AUTO_LATER
 from llmforecast.core.run import RunHead
 from llmforecast.core.trial import Trial
 
@@ -31,7 +31,8 @@ class Result(NamedTuple):
 
 
 def auto(trials: Trials) -> Trials:
-    return trials[: auto_trials(ASKED, trials)]
+    first = trials[:AUTO_FIRST]
+    return trials[: AUTO_FIRST + AUTO_LATER] if RULES.disagree(first, ASKED) else first
 
 
 def replay(forecasts: Sequence[Forecast], choose: Callable[[Trials], Trials], starts: Starts) -> Result:
