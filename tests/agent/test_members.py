@@ -58,13 +58,6 @@ def test_the_strong_model_is_called_only_on_disagreement(second, dealt):
     answers = iter([0.4, second])
     run = forecast(provider=member("a", lambda _: next(answers)), escalate=member("s", 0.5), prior=0.4)
     assert (models(run), run.model) == (dealt, "a, then s")
-    assert "without a prior" not in " ".join(run.warnings)
-
-
-def test_escalating_without_a_prior_is_warned_of():
-    assert "without a prior" in " ".join(
-        forecast(provider=member("a", 0.4), escalate=member("s", 0.5)).warnings
-    )
 
 
 @pytest.mark.parametrize("fault", [QuotaError("No credit."), TransientError("Overloaded.")])

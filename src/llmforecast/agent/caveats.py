@@ -6,7 +6,7 @@ from datetime import date, timedelta
 
 from llmforecast.agent.citations import invention_warning
 from llmforecast.agent.research import Research
-from llmforecast.agent.services import NO_PRIOR, Services, lacks_prior
+from llmforecast.agent.services import Services
 from llmforecast.common import clock
 from llmforecast.common.text import count
 from llmforecast.core.run import Run
@@ -83,7 +83,6 @@ def caveats_of(run: Run, research: Research) -> list[str]:
     if caveats and (services.tools or services.series):
         caveats.append("A small model cannot call tools, so `tools` and `series` were not used by it.")
     caveats += filter(None, run.rules.warnings(run).values())
-    caveats += [NO_PRIOR] if lacks_prior(run.claims, services.config) else []
     if blind := sum(not trial.has_evidence for trial in answering):
         who = "This forecast" if blind == len(answering) else f"{blind} of {count(len(answering), 'trial')}"
         caveats.append(f"{who} had no web evidence. {why_no_evidence(answering, research)}")

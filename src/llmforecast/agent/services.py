@@ -17,7 +17,6 @@ from llmforecast.agent.own_tools import choose_tools
 from llmforecast.common.errors import ConfigError, ForecastError
 from llmforecast.common.text import digest, one_line
 from llmforecast.common.usage import Usage
-from llmforecast.core.claims import Claim
 from llmforecast.core.question import Question
 from llmforecast.core.trial import Trial
 from llmforecast.library.store import Library, open_library
@@ -36,10 +35,6 @@ from llmforecast.spending import Budget
 from llmforecast.store.files import read_text
 
 AUTO_FIRST, AUTO_LATER = 2, 3
-NO_PRIOR = (
-    "`escalate` was used without a prior. On recorded trials that cost a point of Brier Index against "
-    "the strong model alone, since cheap trials can agree and be wrong."
-)
 log = logging.getLogger(__name__)
 C = TypeVar("C", bound=Connected)
 PROMPTS = Path(__file__).parent / "prompts"
@@ -50,10 +45,6 @@ _MAX_FAILURES, _OUTAGE_SECONDS = 3, 60.0
 _STEPS = 8
 _FIRST_PROMPT, _GROWTH, _REPLY = 2_000, 2_500, 1_500
 _PAGES, _PAGE = 6, Usage(input_tokens=6_000, output_tokens=500)
-
-
-def lacks_prior(claims: Sequence[Claim | Question], config: Config) -> bool:
-    return bool(config.escalate) and all(claim.prior is None for claim in claims)
 
 
 class Members:

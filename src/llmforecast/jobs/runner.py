@@ -11,7 +11,7 @@ from statistics import fmean
 from typing import Self
 
 from llmforecast.agent.forecaster import Forecaster
-from llmforecast.agent.services import NO_PRIOR, Services, lacks_prior
+from llmforecast.agent.services import Services
 from llmforecast.common import clock
 from llmforecast.common.errors import ConfigError, ForecastError, InputError, StoreError
 from llmforecast.common.text import count, one_line
@@ -190,7 +190,7 @@ class JobRunner:
             matches = {n: self.find(job) for n, job in due.items() if n not in faults}
             if self._comparison:
                 self._refuse_mixed(jobs, matches)
-            self._announce(self._plan(jobs, matches), matches)
+            self._announce(self._plan(jobs, matches))
             settled = (n for n in matches if any(c.outcome is not None for c in jobs[n].question.claims))
             self._runs_of_rows = {run.path for n in settled if (run := matches[n].run)}
             ids = own_ids([job.question for job in jobs])
@@ -289,12 +289,9 @@ class JobRunner:
                         f"{self.store} holds runs that differ in {names}: choose a new label, or delete it."
                     )
 
-    def _announce(self, plan: Plan, matches: dict[int, Match]) -> None:
+    def _announce(self, plan: Plan) -> None:
         for notice in plan.notices:
             self.emit(Notice(notice))
-        due = (plan.jobs[n] for n, match in matches.items() if not match.finished)
-        if any(lacks_prior(job.question.claims, job.config or self.config) for job in due):
-            self.emit(Notice(f"Warning: {NO_PRIOR}"))
         self._pool.announce(sum(map(bool, plan.trials or ())), "question", plan.cost_usd, plan.basis)
 
     async def _finish(
