@@ -6,11 +6,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from llmforecast import Client
 from llmforecast.common.errors import ConfigError
 from llmforecast.search.base import Page, SearchQuery
 from llmforecast.search.documents import latest, periods_in_path
 from llmforecast.search.folder import FolderSearch
 from llmforecast.search.offline import Document, Index
+from llmforecast.testing import ScriptedProvider, belief
 from tests.readers.test_extract import pdf
 from tests.search.asking import read, search
 
@@ -104,11 +106,12 @@ def test_bad_files_do_not_stop_the_rest(folder, home, caplog):
     assert "Skipped 6 files" in caplog.text
 
 
-def test_an_edit_is_seen_by_the_next_use(folder):
-    engine = folder({"a.txt": TEXT})
-    assert search(engine, "wheat") == []
-    folder({"a.txt": "Wheat is dear."})
-    assert len(search(engine, "wheat")) == 1
+def test_an_edit_is_seen_by_a_clients_next_call(folder, home):
+    client = Client(search=f"folder:{home / 'Docs'}", trials=1)
+    for text, is_found in ((TEXT, False), ("Wheat is dear.", True)):
+        folder({"a.txt": text})
+        run = client.forecast("Will wheat rise?", provider=ScriptedProvider([belief(0.5)]))
+        assert bool(run.trials[0].sources) is is_found
 
 
 def test_nothing_to_search(folder, home):

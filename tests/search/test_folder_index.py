@@ -136,7 +136,7 @@ def read_or_die(*args):
     reads.append(args)
     return os._exit(9) if str(len(reads)) == sys.argv[1] else read_file(*args)
 folder.read_file = read_or_die
-print(len(folder.FolderSearch("docs", pathlib.Path())._refresh().documents))
+print(len(folder.FolderSearch("docs", pathlib.Path())._build_once().documents))
 """
 
 

@@ -225,13 +225,6 @@ def test_a_meta_refresh_keeps_to_the_rules_of_redirects(server, site, target, ca
         fetch(f"{site.rstrip('/')}/a")
 
 
-@pytest.mark.parametrize("target", ["/missing", "myapp://story"])
-def test_a_page_stays_if_its_refresh_leads_nowhere(server, site, target):
-    server.pages["/a"] = refresh(f"3; url={target}", "Elm 52")
-    page = fetch(f"{site}/a")
-    assert (page.url, page.text) == (f"{site}/a", "Elm 52")
-
-
 def test_the_links_of_the_main_text(site, server):
     many = "".join(f"<li><a href='/n/{n}'>Note {n}</a>" for n in range(300))
     server.pages["/a/b"] = (

@@ -120,7 +120,7 @@ def _result(page: Page, words: str) -> SearchResult:
 
 
 class OfflineSearch(SearchEngine):
-    """A search of local files. Each `async with` builds its index again if a file has changed."""
+    """A search of local files. Its index is built once, on first use. Each command makes its own engines."""
 
     offline = True
 
@@ -133,7 +133,6 @@ class OfflineSearch(SearchEngine):
         self.name = f"{kind}:{self.path}"
         self._lock = threading.Lock()
         self._index: Index | None = None
-        self._fingerprints: list[object] = []
         self._warned = False
 
     @abstractmethod
@@ -145,19 +144,17 @@ class OfflineSearch(SearchEngine):
         """The index of these files. Raises `ConfigError` if none can be read."""
 
     async def __aenter__(self) -> Self:
-        await in_daemon_thread(self._refresh)  # here, so that no search's deadline cuts it short
+        await self.index()  # here, so that no search's deadline cuts it short
         return await super().__aenter__()
 
-    def _refresh(self) -> Index:
+    def _build_once(self) -> Index:
         with self._lock:
-            files = self.files()
-            fingerprints = list(map(_fingerprint, files))
-            if self._index is None or fingerprints != self._fingerprints:
-                self._index, self._fingerprints = self.build(files), fingerprints
+            if self._index is None:
+                self._index = self.build(self.files())
             return self._index
 
     async def index(self) -> Index:
-        return self._index or await in_daemon_thread(self._refresh)
+        return self._index or await in_daemon_thread(self._build_once)
 
     async def search(self, query: SearchQuery) -> list[SearchResult]:
         index, as_of = await self.index(), query.before
@@ -171,14 +168,6 @@ class OfflineSearch(SearchEngine):
     async def read(self, url: str, before: date | None) -> Page | None:
         """The indexed page. An address never opens a file."""
         return (await self.index()).page(url, before)
-
-
-def _fingerprint(path: Path) -> object:
-    try:
-        stat = path.stat()
-    except OSError:
-        return path
-    return path, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
 
 
 class FrozenSearch(OfflineSearch):

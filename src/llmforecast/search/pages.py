@@ -45,20 +45,15 @@ class PageFetcher(Connected):
         return http.new_client(cookies=no_cookies, timeout=httpx2.Timeout(None, connect=7.0))
 
     async def fetch(self, url: str) -> Page:
-        passed: list[Page] = []
         try:
-            return await self._follow(httpx2.URL(url), passed)
-        except (ServiceError, httpx2.RequestError, httpx2.InvalidURL, ValueError) as error:
-            if passed:  # a meta refresh may lead to what cannot be read, such as a download or an app
-                return passed[-1]
-            if isinstance(error, ServiceError):
-                raise
-            if isinstance(error, httpx2.RequestError):
-                raise http.transport_fault("the site", error) from error
+            return await self._follow(httpx2.URL(url))
+        except httpx2.RequestError as error:
+            raise http.transport_fault("the site", error) from error
+        except (httpx2.InvalidURL, ValueError) as error:
             raise ServiceError("The page's address is malformed.") from error
 
-    async def _follow(self, url: httpx2.URL, passed: list[Page]) -> Page:
-        """The page at the end of any redirects, in a header or in a page. `passed` gets those that have text."""
+    async def _follow(self, url: httpx2.URL) -> Page:
+        """The page at the end of any redirects, in a header or in a page."""
         download_seconds = self.download_seconds
         for _ in range(self.max_redirects + 1):
             _check_address(url)
@@ -75,8 +70,6 @@ class PageFetcher(Connected):
             page, target = await _read_page(answer, str(url))
             if not target:
                 return page
-            if page.text:
-                passed.append(page)
             url = httpx2.URL(target)
         raise ServiceError(f"The page redirects more than {self.max_redirects} times.")
 
