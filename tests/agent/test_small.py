@@ -216,6 +216,15 @@ def test_its_trials_are_escalated_and_left_out_of_a_larger_models_pool():
     assert "too small a model" not in " ".join(run.warnings)
 
 
+def test_its_trials_are_left_out_of_a_larger_models_distribution():
+    span = {"reason": "It passed.", "percentiles": {"likeliest": 50, "low": 40, "high": 60}}
+    strong = ScriptedProvider([{"percentiles": {"5": 8, "50": 10, "95": 12}, "action": "submit"}] * 3)
+    strong.model = "strong"
+    run = forecast(model(span, span), number=True, trials="auto", escalate=[strong])
+    assert [bool(trial.left_out) for trial in run.trials] == [True, True, False, False, False]
+    assert run.final.distribution.quantile(0.95) == pytest.approx(12)
+
+
 def test_a_saved_fit_on_the_embedded_models_runs_is_skipped(home, caplog):
     save_fit(home, make_fit(demo_ledger(), "demo").model_copy(update={"models": {"Qwen/Qwen3-1.7B": 40}}))
     assert forecast(ScriptedProvider([belief(0.1)])).calibrated_probability is None

@@ -116,7 +116,7 @@ class QuantityKind(Kind):
                 claim.distribution, claim.calibrated_distribution, run.calibration = pooled, None, None
 
     def _leave_out_other_units(self, run: WithTrials) -> None:
-        trials = run.answering
+        trials = [trial for trial in run.answering if not trial.left_out]  # as a small model's may be
         for n, trial in enumerate(trials):
             others = [*trials[:n], *trials[n + 1 :]]
             factor = None if _quantity(run).is_date else _unit_slip(trial.percentiles, others)
