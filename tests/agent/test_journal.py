@@ -4,14 +4,12 @@ import asyncio
 import itertools
 import json
 import re
-import shutil
 import signal
 import subprocess
 import sys
 import threading
 from collections import Counter
 from datetime import UTC, datetime
-from pathlib import Path
 
 import pytest
 
@@ -187,12 +185,6 @@ def test_a_finished_run_is_marked_unfinished_before_more_trials_are_paid_for(hom
 
     path = batch(ScriptedProvider([DONE])).path
     assert (batch(Peeking([DONE]), trials=2, timeout=30).status, seen) == ("complete", [2])
-
-
-def test_a_change_of_default_tools_within_a_run_is_pointed_out(home):
-    batch(ScriptedProvider([SEARCH, QuotaError("spent")]))
-    shutil.copy(Path(__file__).parents[1] / "formats/format_1/library.sqlite", home)
-    assert "`library` had changed from False to True" in str(batch(ScriptedProvider([DONE])).warnings)
 
 
 def test_a_deleted_run_is_made_afresh():

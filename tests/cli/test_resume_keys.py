@@ -79,9 +79,12 @@ def test_more_trials_add_to_a_run(done, cli, home, deepseek):
     assert (len(deepseek.calls), set(home.glob("runs/*.json"))) == (6, set(done))
 
 
-def test_trials_added_after_the_outcome_are_pointed_out(done, cli):
-    cli("resolve", min(path for path in done if "lock" in path.name), "--outcome", "yes")
+def test_trials_added_after_the_outcome_take_the_run_out_of_the_score(done, cli):
+    path = min(path for path in done if "lock" in path.name)
+    cli("resolve", path, "--outcome", "yes")
     assert "after the outcome was known" in cli(*BATCH, "--trials", 2).err
+    runs = [json.loads(path.read_text()) for path in done]
+    assert [len(run["trials"]) for run in runs if run["outcome_known"]] == [2]
 
 
 @pytest.mark.parametrize(

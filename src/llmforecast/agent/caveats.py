@@ -16,18 +16,13 @@ from llmforecast.providers.catalog import hindsight_warning
 _STALE = timedelta(days=2)
 
 
-def late_warnings(run: Run, services: Services) -> list[str]:
-    """What a reader should know of the steps that are added to a saved run now."""
-    now, then = services.describe(), run.settings
-    moved = [name for name in ("search", "library", "series") if then.get(name, now[name]) != now[name]]
-    warnings = [
-        f"Some steps were made after `{name}` had changed from {then[name]} to {now[name]}." for name in moved
-    ]
+def late_warnings(run: Run) -> list[str]:
+    """A warning if the trials that are added to a saved live run now may know more than its first ones did."""
     if not run.as_of and any(claim.outcome is not None for claim in run.claims):
-        warnings.append(f"Some trials were made after the outcome was known, on {clock.today()}.")
-    elif not run.as_of and clock.now() - run.created_at > _STALE:
-        warnings.append(f"Some trials were made later than the run's date, on {clock.today()}.")
-    return warnings
+        return [f"Some trials were made after the outcome was known, on {clock.today()}."]
+    if not run.as_of and clock.now() - run.created_at > _STALE:
+        return [f"Some trials were made later than the run's date, on {clock.today()}."]
+    return []
 
 
 def losses_of(run: Run, wanted: int) -> list[str]:

@@ -160,7 +160,8 @@ class _Forecast:
                 n: trial.model_copy(update={"number": n}) for n, trial in enumerate(run.trials, 1)
             }
         self._is_new = not run.path
-        self._late_warnings = late_warnings(run, owner.services) if run.path else []
+        self._is_settled = not run.as_of and all(claim.outcome is not None for claim in run.claims)
+        self._late_warnings = late_warnings(run) if run.path else []
         self._writer = RunWriter(store, run) if store else None
         self._saving, self._unsaved = asyncio.Lock(), False
         self._first_save: asyncio.Task[None] | None = None
@@ -267,6 +268,7 @@ class _Forecast:
             trial = await self._by_any_member(number, meter, supervises)
         trial.warnings += self._late_warnings
         self._run.has_briefing &= not trial.answered
+        self._run.outcome_known |= self._is_settled and trial.answered
         if supervises:
             trial.left_out = why_not_followed(trial) if trial.answered else None
             self._supervisor = trial

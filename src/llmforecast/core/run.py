@@ -179,7 +179,7 @@ class RunHead(Claim):
     quantity: Quantity | None = None
     overall: dict[str, Probability] = {}  # under a condition, what its branches imply for each date or option
     stated_probability: Probability | None = None  # the pool of what was said, where the clamp moved it
-    outcome_known: bool = False  # a live run's outcome was given with its question
+    outcome_known: bool = False  # a live run's outcome was given with its question, or before its last trial
     small_model: bool = False  # its answer is that of a model too small to act on
     has_briefing: bool = False
     calibration: dict[str, Any] | None = None
