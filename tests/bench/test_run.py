@@ -9,7 +9,7 @@ import pytest
 from llmforecast.bench.run_round import agent_estimates, runs_of_round
 from llmforecast.store.runs import load_run
 from llmforecast.testing import belief
-from tests.bench.made_rounds import write
+from tests.bench.made_rounds import MAY, make_round, submit, write
 from tests.servers.base import Response, Server
 from tests.servers.markets import KalshiServer, kalshi_market
 from tests.servers.models import ChatServer, chat_error
@@ -296,6 +296,38 @@ def test_a_new_source_of_markets_gets_its_price_and_is_counted(home, cli):
     assert cli(*RUN, "--offline", "--json").json["unrecognised"] == 1
     (row,) = json.loads((home / "out.json").read_text())["forecasts"]
     assert (row["forecast"], row["resolution_date"]) == (0.3, None)
+
+
+def test_a_new_source_of_markets_is_scored_and_ranked_as_markets(home, cli):
+    resolutions = make_round(home / "rounds", MAY, series=[1], markets=[(0.3, 1), (0.6, None)])
+    questions = home / "rounds" / "question_sets" / f"{MAY}-llm.json"
+    for path in (questions, resolutions):
+        new = '"newmarket", "market_info_close_datetime": "2026-06-01T00:00:00Z"'
+        path.write_text(path.read_text().replace('"metaculus"', new))
+    out = home / "submissions" / "ours.json"
+    assert cli("bench", "run", questions, "--offline", "--out", out).code == 0
+
+    card = cli("bench", "score", out, "--json").json
+    assert (card["dataset"]["n"], card["market"]["n"], card["unresolved"], card["warnings"]) == (1, 1, 1, [])
+    assert card["market"]["brier"] == pytest.approx(0.49)
+    standings = cli("bench", "leaderboard", out.parent, "--json").json["standings"]
+    (ours,) = (row for row in standings if not row["baseline"])
+    assert (ours["market"]["n"], ours["market"]["raw_brier"]) == (1, pytest.approx(0.49))
+
+    questions.unlink()
+    alone = cli("bench", "score", out, "--resolutions", resolutions, "--json").json
+    assert alone["market"] == card["market"]
+    assert "newmarket have no date, and are taken for markets" in alone["warnings"][0]
+
+
+def test_a_new_source_of_datasets_still_needs_its_dates(home, cli):
+    resolutions = make_round(home / "rounds", MAY, series=[1])
+    for path in (resolutions, home / "rounds" / "question_sets" / f"{MAY}-llm.json"):
+        path.write_text(path.read_text().replace('"fred"', '"newdata"'))
+    file = submit(home, "acme", MAY, forecasts=[{"id": "S0", "source": "newdata", "forecast": 0.9}])
+    done = cli("bench", "score", file)
+    assert done.code == 2
+    assert "row 1: resolution_date is missing" in done.err
 
 
 def test_a_small_model_is_left_out_of_a_submission(cli, home, model, kalshi):

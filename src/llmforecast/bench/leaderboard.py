@@ -19,7 +19,7 @@ from llmforecast.common import clock
 from llmforecast.common.errors import InputError, ServiceError
 from llmforecast.common.tasks import gather_or_cancel
 from llmforecast.common.text import count, one_line
-from llmforecast.sources.forecastbench import Entrant, RowKey, is_market
+from llmforecast.sources.forecastbench import Entrant, RowKey
 from llmforecast.sources.forecastbench_rounds import RoundFile, Rounds, open_rounds
 from llmforecast.stats import fixed_effects
 from llmforecast.stats.bootstrap import MIN_CLUSTERS, codes
@@ -152,7 +152,7 @@ def _losses(
     losses: dict[tuple[date, RowKey], Floats] = {}
     for file, key, _ in submissions:
         for row, outcome in key.outcomes.items():
-            if is_market(row[0]) != market or not (impute or row in file.forecasts):
+            if (row[2] is None) != market or not (impute or row in file.forecasts):
                 continue
             if (key.due, row) not in losses:
                 losses[key.due, row] = (np.array(unanswered) - outcome) ** 2
@@ -320,10 +320,7 @@ def _cautions(board: Leaderboard, admitted: Sequence[TeamSubmission]) -> list[st
             "a gap may come from easier questions, and the intervals do not allow for that."
         )
     unpriced = [
-        key.due
-        for _, key, _ in admitted
-        for row in key.outcomes.keys() - key.prices.keys()
-        if is_market(row[0])
+        key.due for _, key, _ in admitted for row in key.outcomes.keys() - key.prices.keys() if row[2] is None
     ]
     if rounds := ", ".join(map(str, sorted(set(unpriced)))):
         found.append(f"Markets of {rounds} that have no frozen price count as of average difficulty.")

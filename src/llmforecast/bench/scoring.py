@@ -140,7 +140,9 @@ def _key(row: Fields, read_day: Callable[[str], date]) -> RowKey:
         raise ValueError("direction should be null, since id is not a pair")
     if is_market(source):
         return source, question, None, direction
-    if (day := _optional(row, "resolution_date", lambda value: read_day(str(value)))) is None:
+    day = _optional(row, "resolution_date", lambda value: read_day(str(value)))
+    # A new source may be of markets. Its round tells, in `mismatches`.
+    if day is None and source in forecastbench.DATASET_SOURCES:
         raise ValueError(f"resolution_date is missing, and {one_line(source, 24)!r} has no markets")
     return source, question, day, direction
 
@@ -163,7 +165,10 @@ def _direction(value: object) -> Direction:
 
 @dataclass(frozen=True)
 class AnswerKey:
-    """A round's outcomes and prices. `pending` rows are listed with no outcome. `asked` needs the question set."""
+    """A round's outcomes and prices. `pending` rows are listed with no outcome. `asked` needs the question set.
+
+    A row is a market's if it has no date, which holds for a source that is new too.
+    """
 
     due: date
     outcomes: dict[RowKey, int]
@@ -201,7 +206,15 @@ async def find_key(
     items = questions.questions if questions else ()
     asked = {row: _price(item, row[3]) for item in items for row in item.rows()}
     listed = sorted(resolutions.resolutions if resolutions else (), key=lambda r: r.resolution_date)
-    rows = [(r.row, r.outcome) for r in listed if not for_humans or r.row in asked]
+    # A resolution set dates every row, so it does not show that a new source is one of markets.
+    markets = {source for source, _, day, _ in asked or submission.rows if day is None}
+    if not asked and (guessed := sorted(markets - forecastbench.MARKET_SOURCES)):
+        submission.warnings.append(
+            f"The rows of {one_line(', '.join(guessed))} have no date, and are taken for markets. "
+            "The round's question set would confirm it."
+        )
+    rows = [((*r.key, None, r.direction) if r.source in markets else r.row, r.outcome) for r in listed]
+    rows = [(row, outcome) for row, outcome in rows if not for_humans or row in asked]
     outcomes: dict[RowKey, int] = {row: outcome for row, outcome in rows if outcome is not None}
     prices = {row: price for row, price in asked.items() if price is not None}
     pending = {row for row, _ in rows if row not in outcomes}
@@ -258,8 +271,8 @@ class SubmissionScores:
 def score_submission(submission: ValidSubmission, key: AnswerKey) -> SubmissionScores:
     """Score a submission. Overall is the mean of the two halves' Brier scores, or the one half that has any."""
     warnings = [*submission.warnings, *mismatches(submission, key)]
-    dataset = _score(submission, key, [row for row in key.outcomes if not is_market(row[0])])
-    market = _score(submission, key, [row for row in key.outcomes if is_market(row[0])])
+    dataset = _score(submission, key, [row for row in key.outcomes if row[2]])
+    market = _score(submission, key, [row for row in key.outcomes if not row[2]])
     halves = [half.brier for half in (dataset, market) if half.brier is not None]
     if len(halves) == 1:
         absent, present = ("market", "dataset") if dataset.n else ("dataset", "market")
@@ -298,10 +311,13 @@ def _scored(n: int, missing: int, mean: float | None) -> RoundScore:
 
 
 def mismatches(submission: ValidSubmission, key: AnswerKey) -> list[str]:
-    """Warnings of rows that the round does not have. A file with no row of this round is an error."""
+    """Warnings of rows that the round does not have.
+
+    A dataset's row with no date is an error, and so is a file with no row of this round.
+    """
     known = {*key.outcomes, *key.pending, *(key.asked or ())}
     questions = {row[:2] for row in known}
-    days = {row[2] for row in known if row[2]}
+    days, dated = {row[2] for row in known if row[2]}, {row[:2] for row in known if row[2]}
     # A resolution set lacks the later dates and some whole questions, so alone it proves less.
     last = date.max if key.asked else max(days, default=date.min)
     listing = "question set" if key.asked else "resolution set"
@@ -309,6 +325,10 @@ def mismatches(submission: ValidSubmission, key: AnswerKey) -> list[str]:
     for row, n in submission.rows.items():
         if row[:2] not in questions:
             problems[f"the {listing} has no such source and id"].append(n)
+        elif row[2] is None and row[:2] in dated:
+            raise InputError(
+                f"{submission.path}, row {n}: resolution_date is missing, and this is no market."
+            )
         elif row not in known and row[2] and row[2] <= last and (key.asked or row[2] not in days):
             problems["the question has no such resolution_date"].append(n)
     if known and submission.rows and sum(map(len, problems.values())) == len(submission.rows):

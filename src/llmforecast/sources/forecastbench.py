@@ -27,6 +27,7 @@ M = TypeVar("M", bound=BaseModel)
 ABSENT = "N/A"
 MAX_FILE_BYTES = 200_000_000
 MARKET_SOURCES = frozenset({"infer", "kalshi", "manifold", "metaculus", "polymarket"})
+DATASET_SOURCES = frozenset({"acled", "dbnomics", "fred", "serpapi", "wikipedia", "yfinance"})
 _PLACEHOLDER = re.compile(r"\{(forecast_due_date|resolution_date|forecast_evaluation_date)\}")
 _KINDS = {"questions": "a question set", "resolutions": "a resolution set", "forecasts": "a submission"}
 
@@ -137,7 +138,8 @@ class Item(_Keyed):
     @property
     def is_market(self) -> bool:
         """A source that is new is known for a market by its close, and by having no resolution dates."""
-        return is_market(self.source) or bool(self.market_info_close_datetime and not self.resolution_dates)
+        closes = any(part.market_info_close_datetime for part in self.parts)
+        return is_market(self.source) or (closes and not self.resolution_dates)
 
     @property
     def frozen_on(self) -> date | None:
