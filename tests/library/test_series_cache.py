@@ -39,7 +39,7 @@ def _unpaced(monkeypatch, set_clock):
 def get(reference, known_on=None, series_cache=None):
     series_cache = series_cache or SeriesCache()
     return asyncio.run(
-        series_cache.get(reference, day(known_on)) if known_on else series_cache.latest(reference)
+        series_cache.get(reference, day(known_on)) if known_on else series_cache.get(reference, None)
     )
 
 
@@ -218,7 +218,7 @@ def test_many_trials_cause_one_download_and_the_cache_is_bounded(serve, monkeypa
     async def trials():
         async with series_cache:
             return await asyncio.gather(
-                *(series_cache.latest(name) for name in ["yahoo:A", "yfinance:a"] * 10)
+                *(series_cache.get(name, None) for name in ["yahoo:A", "yfinance:a"] * 10)
             )
 
     assert len(set(asyncio.run(trials()))) == 1 and len(server.requests) == 2

@@ -115,7 +115,7 @@ async def _get_series(call: ToolCall) -> ToolResult:
         raise InputError("Nothing was fetched: write the level as a plain number, such as above 4500.")
     cache = await call.research.services.adapter(SeriesCache)
     try:
-        series = await (cache.get(reference, question.as_of) if question.as_of else cache.latest(reference))
+        series = await cache.get(reference, question.as_of)
     except NoSeriesError as error:  # the model's own mistake, which is nothing to warn the user of
         raise InputError(str(error)) from error
     rows = "".join(f"\n{day},{value}" for day, value in zip(series.dates, series.values, strict=True))

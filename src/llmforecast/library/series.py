@@ -61,10 +61,6 @@ class SeriesCache(Connected):
             raise NoSeriesError(found)
         return found
 
-    async def latest(self, reference: str) -> Series:
-        """The series as it stands now, revisions included: for resolving questions, not for backtests."""
-        return await self.get(reference, None)
-
     def locate(self, reference: str) -> tuple[SeriesSource, str]:
         """The source and id that a reference or a page's address names. Raises InputError otherwise."""
         for source in self._sources:
