@@ -410,8 +410,6 @@ def _cautions(singles: list[Item], tags: Tags, due: date) -> list[str]:
             f"Read over {_MAX_AGE.days} days before the due date, and dated so: {count(len(old), 'frozen value')}, "
             f"the oldest on {min(old)}."
         )
-    if sources := sorted({item.source for item in singles} - FEEDS.keys()):
-        found.append(f"This bank cannot resolve the questions of {', '.join(sources)}.")
     if due < clock.today():
         found.append(
             f"{due} has passed, so this round is no test of the future, and it lacks the markets that resolved since."
