@@ -159,11 +159,10 @@ def test_an_engine_that_is_down_is_blind(cli, model, tavily, cases):
     assert "cannot be reached" in done.err
 
 
-def test_a_wide_interval_says_how_many_questions_it_would_take(cli, model, tavily, cases):
+def test_a_wide_interval_cannot_tell(cli, model, tavily, cases):
     tavily.hits = lambda query: omens("case 1")
     found = cli("eval", "search", cases(12), *SINGLE, "--json").json
     assert scores(found["overall"])["tavily single"]["gain"]["verdict"] == "cannot tell"
-    assert re.search(r"too small to tell tavily single .* about \d+,\d00 questions", found["notes"][0])
 
 
 def test_a_dry_run_calls_nothing_and_needs_no_search_key(cli, model, tavily, cases):
@@ -265,14 +264,14 @@ def test_one_market_of_an_event_and_of_a_series():
     ]
     draws = [choose([parse_market(each) for each in listed], 14, 33, seed) for seed in range(8)]
     chosen, left_out = draws[0]
-    assert sorted(each.event_slug for each, _ in chosen) == ["march", "vote"]
+    assert sorted(each.market.event_slug for each in chosen) == ["march", "vote"]
     assert left_out == {
         "of the same event": 5,
         "worded like another": 1,
         SETTLED: 1,
         "opened after the cutoff": 1,
     }
-    assert len({each.id for chosen, _ in draws for each, _ in chosen}) > 3  # not always the most traded
+    assert len({each.market.id for chosen, _ in draws for each in chosen}) > 3  # not always the most traded
 
 
 def test_the_default_is_33_markets_which_a_resume_asks_again(cli, model, tavily, serve):
@@ -282,9 +281,6 @@ def test_the_default_is_33_markets_which_a_resume_asks_again(cli, model, tavily,
     def gamma(request):
         if request.path == "/markets/keyset" and request.param("closed") == "true":
             return Response({"markets": listed[:100]})
-        if found := re.fullmatch(r"/events/slug/event-(\d+)", request.path):
-            markets = [listed[int(found[1])]]
-            return Response({"id": "1", "slug": "event", "tags": [{"slug": "politics"}], "markets": markets})
         return Response({}, 404)
 
     server = serve(Server(gamma), "GAMMA")
@@ -292,7 +288,7 @@ def test_the_default_is_33_markets_which_a_resume_asks_again(cli, model, tavily,
     questions = cli(*command).json["questions"]
     assert len(questions) == 33
     assert {(q["as_of"], q["category"], q["market_price"]) for q in questions} == {
-        ("2026-04-01", "politics", None)
+        ("2026-04-01", "general", None)
     }
     server.requests.clear()
     assert (cli(*command).json["questions"], server.requests) == (questions, [])

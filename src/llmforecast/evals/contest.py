@@ -31,7 +31,6 @@ from llmforecast.search.registry import split_engines
 from llmforecast.settings.config import Config
 from llmforecast.spending import Spent
 from llmforecast.stats.bootstrap import Interval, Verdict, mean_interval, verdict_of
-from llmforecast.stats.power import questions_needed
 from llmforecast.stats.scores import brier, ece, squared_errors
 from llmforecast.store.files import to_json, write_atomically
 from llmforecast.store.runs import load_run
@@ -42,7 +41,6 @@ NO_SEARCH = "none"
 
 Mode = Literal["single", "agentic"]
 UNSURE = (0.3, 0.7)
-WORTH_FINDING = 0.02
 _UNRECORDED_SETTINGS = ("search", "mode", "max_steps", "prompts_dir")
 DEFAULT_ENGINES = "exa,tavily"
 
@@ -344,15 +342,5 @@ def _notes(overall: ContestGroup | None, arms: Sequence[ArmRecord], asked: int) 
     if partial := sum(arm.partial for arm in arms):
         notes.append(f"Fewer trials than were asked for stand behind {count(partial, 'answer')}.")
     if (n := overall.questions) < MIN_QUESTIONS:
-        return [*notes, f"The sample is too small to tell the arms apart: it has {count(n, 'question')}."]
-    needed = {
-        score.name: questions_needed(score.gain, n, WORTH_FINDING)
-        for score in overall.scores[: len(arms)]
-        if score.gain and score.gain.verdict == "cannot tell"
-    }
-    if short := [name for name in needed if needed[name] > n]:
-        notes.append(
-            f"The sample is too small to tell {', '.join(short)} from no search. A gain of {WORTH_FINDING} "
-            f"would take about {int(float(f'{max(needed.values()):.2g}')):,} questions to show."
-        )
+        notes.append(f"The sample is too small to tell the arms apart: it has {count(n, 'question')}.")
     return notes

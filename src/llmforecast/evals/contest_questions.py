@@ -8,16 +8,13 @@ from datetime import date, timedelta
 from functools import partial
 from pathlib import Path
 from typing import Literal
-from urllib.parse import urlsplit
 
 from pydantic import BaseModel
 
 from llmforecast.common import clock
-from llmforecast.common.errors import InputError, ServiceError
+from llmforecast.common.errors import InputError
 from llmforecast.common.fields import build
-from llmforecast.common.tasks import gather_or_cancel
 from llmforecast.common.text import count, slug
-from llmforecast.core.claims import DEFAULT_CATEGORY
 from llmforecast.core.question import Question
 from llmforecast.library.outside_view import without_blank_averages
 from llmforecast.sources.forecastbench import to_question
@@ -36,17 +33,6 @@ DEFAULT_SIZE = 33
 _RECENT = timedelta(days=120)  # older markets are more likely to be in a model's training data
 _POOLS = (10, 40)  # markets listed for each one wanted; the second if the first is not enough
 _MAX_SIMILARITY = 0.7
-_CATEGORIES = (
-    "sports",
-    "crypto",
-    "geopolitics",
-    "economy",
-    "finance",
-    "tech",
-    "pop-culture",
-    "politics",
-    "world",
-)
 _STOP_WORDS = set(f"will the a an of in on by be to at before after end {' '.join(clock.MONTHS)}".split())
 
 
@@ -189,38 +175,36 @@ async def from_polymarket(offset_days: int, limit: int, seed: int) -> QuestionSa
             chosen, left_out = choose(markets, offset_days, limit, seed)
             if len(chosen) == limit or len(markets) < each * limit:
                 break
-        categories = await gather_or_cancel(_category(gamma, market) for market, _ in chosen)
-    questions = [q.model_copy(update={"category": c}) for (_, q), c in zip(chosen, categories, strict=True)]
-    return sample_of("Polymarket", [*questions, *left_out.elements()], limit, seed)
+    return sample_of("Polymarket", [*chosen, *left_out.elements()], limit, seed)
 
 
 def choose(
     markets: Sequence[Market], offset_days: int, limit: int, seed: int
-) -> tuple[list[tuple[Market, Question]], Counter[str]]:
+) -> tuple[list[Question], Counter[str]]:
     """One market of each event, in the order of the list, and no two that are worded alike.
 
     An event's market is drawn by lot, since its most traded one tends to be the one that won.
     """
     left_out: Counter[str] = Counter()
-    events: dict[str, list[tuple[Market, Question]]] = {}
+    events: dict[str, list[Question]] = {}
     for market in markets:
         found = _question(market, offset_days)
         if isinstance(found, str):
             left_out[found] += 1
         else:
-            events.setdefault(market.event_slug or market.id, []).append((market, found))
-    chosen: list[tuple[Market, Question]] = []
+            events.setdefault(market.event_slug or market.id, []).append(found)
+    chosen: list[Question] = []
     wordings: list[set[str]] = []
     for siblings in events.values():
         if len(chosen) == limit:
             break
-        market, question = min(siblings, key=lambda pair: draw_order(pair[1], seed))
+        question = min(siblings, key=lambda each: draw_order(each, seed))
         words = set(re.findall(r"\b[^\W\d]+\b", question.text.casefold())) - _STOP_WORDS
         if any(len(words & other) > _MAX_SIMILARITY * len(words | other) for other in wordings):
             left_out["worded like another"] += len(siblings)
             continue
         left_out["of the same event"] += len(siblings) - 1
-        chosen.append((market, question))
+        chosen.append(question)
         wordings.append(words)
     return chosen, +left_out
 
@@ -247,14 +231,3 @@ def _question(market: Market, offset_days: int) -> Question | str:
     if cutoff and market.opens_at and market.opens_at.date() >= cutoff:
         return "opened after the cutoff"  # its wording tells what had happened by then
     return found
-
-
-async def _category(gamma: Gamma, market: Market) -> str:
-    """A market's category, from its event, since only events have tags."""
-    if market.sports_type:
-        return "sports"
-    try:
-        tags = (await gamma.at_link(urlsplit(market.url))).event.tags if market.event_slug else ()
-    except (ServiceError, InputError):
-        tags = ()
-    return next((name for name in _CATEGORIES if name in tags), DEFAULT_CATEGORY)
