@@ -193,6 +193,23 @@ print("loaded:", {"openai", "google.genai", "numpy", "scipy", "httpx2", "rich"} 
     assert done.stdout.endswith("loaded: set()\n")
 
 
+def test_openpyxl_is_loaded_only_for_a_workbook(home):
+    code = """
+import sys
+from pathlib import Path
+import llmforecast.client.clients
+from llmforecast.cli.main import run
+from llmforecast.tables.questions import read_rows
+from llmforecast.tables.writer import write_table
+assert run(["runs", "list"]) == 0
+for path in (Path("t.csv"), Path("t.xlsx")):
+    assert not {"openpyxl", "numpy"} & set(sys.modules)
+    write_table(path, ["question"], [{"question": "Will it rain?"}])
+    assert read_rows(path)[0].question.text == "Will it rain?"
+"""
+    subprocess.run([sys.executable, "-c", code], cwd=home, check=True)
+
+
 def test_doctor_checks_keys_and_reach_without_paying_for_tokens(cli, deepseek, brave, monkeypatch):
     done = cli("doctor", "--json")
     status = {check["name"]: check["status"] for check in done.json}

@@ -1,6 +1,7 @@
 """Tables in Excel workbooks: reading a sheet's rows, writing a new workbook, and adding columns to a copy.
 
 In a copy, only one sheet's XML and the styles are edited, since openpyxl would lose charts and formulas' saved values.
+openpyxl is imported only where it is used, since it loads numpy and would slow every command.
 """
 
 import io
@@ -15,11 +16,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import openpyxl
 from lxml import etree
-from openpyxl.styles import Font
-from openpyxl.utils import coordinate_to_tuple, get_column_letter
-from openpyxl.utils.datetime import to_excel
 
 from llmforecast.common import clock
 from llmforecast.common.errors import InputError
@@ -133,12 +130,14 @@ def _rows(sheet: Sheet, header: Line, layout: Layout, path: Path) -> Iterator[Ro
 
 def workbook_of(columns: Sequence[str], table: Sequence[Sequence[object]]) -> bytes:
     """A workbook of one sheet. No text in it is a formula."""
+    import openpyxl
+
     book = openpyxl.Workbook()
     sheet = book.active
     for number, name in enumerate(columns, 1):
         head, width = sheet.cell(1, number), len(name) + 2
         _write_cell(head, name)
-        head.font = Font(name="Calibri", size=11, bold=True)
+        head.font = openpyxl.styles.Font(name="Calibri", size=11, bold=True)
         for row, cells in enumerate(table, 2):
             if (value := cells[number - 1]) is not None:
                 width = max(width, _write_cell(sheet.cell(row, number), _typed(value, name)))
@@ -201,6 +200,8 @@ Cells = Mapping[int, Mapping[int, object]]
 
 def with_cells(body: bytes, sheet_name: str, header_row: int, cells: Cells) -> bytes:
     """The workbook with these cells set, except where the user has a formula. No text becomes one."""
+    import openpyxl
+
     book = openpyxl.load_workbook(io.BytesIO(body), read_only=True, keep_links=False)
     source, path = zipfile.ZipFile(io.BytesIO(body)), book[sheet_name]._worksheet_path
     parser = etree.XMLParser(resolve_entities=False)
@@ -248,6 +249,9 @@ def _fill(
     *,
     is_header: bool,
 ) -> None:
+    from openpyxl.utils import coordinate_to_tuple, get_column_letter
+    from openpyxl.utils.datetime import to_excel
+
     present, column = {}, 0
     for cell in row.findall(f"{_NS}c"):
         column = coordinate_to_tuple(cell.get("r"))[1] if cell.get("r") else column + 1
