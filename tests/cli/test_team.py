@@ -145,6 +145,17 @@ def test_three_weeks_from_a_workbook(team, cli, home):
     )
 
 
+def test_a_workbook_with_no_header_gets_one_above_the_results(team, home):
+    team.chances = {"Will the quay open?": 0.2}
+    book = openpyxl.Workbook()
+    book.active.append(["Will the quay open?"])
+    book.save(home / "watch.xlsx")
+    assert team.update(0, "watch.xlsx", "--out", "1.xlsx").code == 0
+    header, row = openpyxl.load_workbook(home / "1.xlsx").active.values
+    assert (header[:2], row[:2]) == (("question", "forecast"), ("Will the quay open?", "20%"))
+    assert team.update(1, "1.xlsx").code == 0
+
+
 def test_an_outcome_in_the_sheet_is_dated_as_resolve_dates_it(team, cli, home):
     team.chances = {"Will A?": 0.2, "Will B?": 0.2}
     (home / "list.csv").write_text("id,question,outcome\na,Will A?,\nb,Will B?,\n")

@@ -204,12 +204,14 @@ def write_updates(
         if name in _ALWAYS or any(row[name] is not None for row in rows):
             headers.setdefault(name, f"forecast_{name}" if name in taken else name)
     file = split_sheet(source)[0] if source else None
-    is_workbook = given and given[0].place
-    if file and is_workbook and table_format(path) == "xlsx" and file.suffix.lower() == ".xlsx":
+    place = given[0].place if given else None
+    has_header = place and place.header.row  # a plain list has no row for our headers
+    if file and has_header and table_format(path) == "xlsx" and file.suffix.lower() == ".xlsx":
         write_output(path, _copied(rows, given, headers), overwrite)
         return
-    if is_workbook:
-        warn([f"{path} has one sheet's values. Only a copy from .xlsx to .xlsx keeps formulas and formats."])
+    if place:
+        kept = "Only a copy from .xlsx to .xlsx, of a table with a header, keeps formulas and formats."
+        warn([f"{path} has one sheet's values. {kept}"])
     table = [
         {**theirs, **{header: row[name] for name, header in headers.items()}}
         for row, theirs in zip(rows, cells, strict=True)
