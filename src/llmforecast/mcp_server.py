@@ -381,11 +381,11 @@ class Tools:
         async def work(client: CommandClient) -> Run:
             runner = client.runner()
             updater = client.updater(runner, dt.timedelta(), fresh, note, withdraw_note)
-            (watched,), _ = await client.watched([last.path], updater, runner)
+            (watched,), _ = await client.watched([last.path], updater)
             if watched.action not in DUE:
                 raise InputError(f"This question is {watched.action}, so it is not updated.")
             ids.insert(0, runner.find(updater.job_of(watched)).run_id)
-            _, budget = await client.update_all([watched], updater, runner)
+            _, budget = await client.update_all([watched], updater)
             if watched.status == "not updated":
                 budget.check()
                 raise ForecastError(" ".join(["It was not updated.", *watched.history[-1].warnings[:2]]))

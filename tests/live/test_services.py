@@ -162,7 +162,7 @@ def test_a_series_comes_as_it_stands_and_as_it_stood(reference, keyed, monkeypat
     choose_access(reference.partition(":")[0], keyed, monkeypatch)
     series_cache = SeriesCache()
     latest, then = (
-        ask(series_cache, series_cache.latest, reference),
+        ask(series_cache, series_cache.get, reference, None),
         ask(series_cache, series_cache.get, reference, PAST),
     )
     assert latest.frequency == "daily"

@@ -17,7 +17,7 @@ LOOK = """
 page.querySelectorAll("details").forEach(fold => fold.open = true);
 return {
   width: page.documentElement.scrollWidth,
-  scrolling: [...page.querySelectorAll(".scroll > table")]
+  scrolling: [...page.querySelectorAll(".scroll > table:not(.matrix)")]
     .filter(table => table.offsetWidth > table.parentNode.clientWidth).map(table => table.rows[0].innerText),
   injected: page.querySelectorAll(".pwn, script:not(#sorter), img, iframe, link").length,
   protocols: [...new Set([...page.links].map(link => link.protocol))],

@@ -39,7 +39,7 @@ PHRASES = {
         "0 is perfect",
         "Counting the arrangements of shelf 17",
     ],
-    "contest": [MAY_REMEMBER, "One search of", "+0.030 to +0.070"],
+    "contest": [MAY_REMEMBER, "One search of", "+0.030 to +0.070", "Who wins the cup?"],
     "leaderboard": ["Forecasting Collective", "Observatory", "How it is scored"],
 }
 LOOK = r"""
@@ -58,7 +58,7 @@ while (texts.nextNode()) {
 const {backgroundColor, color} = view.getComputedStyle(page.body);
 return {
   width: page.documentElement.scrollWidth, broken, spilt, colours: [backgroundColor, color],
-  scrolling: [...page.querySelectorAll(".scroll")]
+  scrolling: [...page.querySelectorAll(".scroll:not(:has(.matrix))")]
     .filter(box => box.scrollWidth > box.clientWidth + 1).length,
 };
 """

@@ -151,6 +151,7 @@ def test_what_the_experiments_pages_say():
         "exa single One search of exa single for the question's text",
         "exa single 0.150 0.080 +0.050 +0.030 to +0.070 better",
         "Dropped: 4 undated 30 1 partial 2 failed 1 not run 1.0 6.5 3 blind $1.50",
+        "as of 2026-03-01 Yes 20% 80% – 60%",
         "Slow. (6 runs)",
     ):
         assert phrase in held

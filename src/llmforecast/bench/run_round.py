@@ -30,7 +30,6 @@ from llmforecast.library.outside_view import Estimate, Origin
 from llmforecast.library.series import SeriesCache
 from llmforecast.library.store import open_library
 from llmforecast.markets.links import PLATFORMS
-from llmforecast.markets.metaculus import SiteResult
 from llmforecast.markets.settling import Settlement, settle_run
 from llmforecast.providers.registry import has_key
 from llmforecast.settings.config import Config
@@ -44,6 +43,7 @@ from llmforecast.sources.forecastbench import (
     to_question,
 )
 from llmforecast.sources.forecastbench_rounds import LATEST, open_rounds
+from llmforecast.sources.market import MarketResult
 from llmforecast.spending import Spent
 from llmforecast.store.files import to_json, write_output
 from llmforecast.store.runs import RunStore, load_readable
@@ -485,9 +485,9 @@ async def settle_round(store: RunStore, home: Path, rounds: Path | None) -> Sett
     for run in store.query(quiet=True).runs:
         claims = settled[run.resume_key].claims if run.resume_key in settled else ()
         results = {
-            n: SiteResult(reason="not published yet")
+            n: MarketResult(reason="not published yet")
             if claim.resolved_on is None
-            else SiteResult(claim.outcome, clock.end_of(claim.resolved_on))
+            else MarketResult(outcome=claim.outcome, at=clock.end_of(claim.resolved_on))
             for n, (claim, held) in enumerate(zip(claims, run.claims, strict=False))
             if held.outcome is None and (claim.outcome is not None or not held.market)
         }

@@ -248,7 +248,7 @@ def update(
     views.runs.check_out(out, overwrite, file, dry_run=client.limits.dry_run)
     names = [name.strip() for each in people or () for name in each.split(",") if name.strip()]
     questions, rows = run_sync(
-        client.watched(file or (what and list(map(Path, what))) or None, updater, runner, names)
+        client.watched(file or (what and list(map(Path, what))) or None, updater, names)
     )
     if not questions:
         raise InputError(f"There is no open question in {client.store}. Give a file of questions.")
@@ -256,7 +256,7 @@ def update(
     if client.limits.dry_run:
         show_plan(runner.plan(list(map(updater.job_of, questions))))
         return
-    work = client.update_all(questions, updater, runner)
+    work = client.update_all(questions, updater)
     done = run_sync(work) if quiet else run_with_progress(client, work)
     shown = [each for each in questions if min_change is None or each.has_passed(min_change / 100)]
     table = [row for each in shown for row in views.watch.update_rows(each)]

@@ -74,16 +74,16 @@ def scan(
     updater = client.updater(runner, older_than)
     views.runs.check_out(out, overwrite, dry_run=client.limits.dry_run)
     filters = {"tags": tag, "text": text, "min_liquidity": min_liquidity, "days": days, "limit": limit}
-    chosen = run_sync(actions.markets.choose_markets(client, updater, platform=platform, **filters))
+    chosen = run_sync(actions.markets.choose_markets(updater, platform=platform, **filters))
     if client.limits.dry_run:
         show_plan(runner.plan(list(map(updater.job_of, chosen.questions))))
         return
     done = None
     if chosen.markets:
-        done = run_with_progress(client, updater.update_all(chosen.questions, runner))
+        done = run_with_progress(client, updater.update_all(chosen.questions))
     else:
         note("No open market matches: loosen the filters.")
-    rows = run_sync(actions.markets.rank_markets(client, chosen))
+    rows = run_sync(actions.markets.rank_markets(chosen, runner))
     if STDOUT.wants_json:
         print_json({"markets": rows, "earlier": chosen.earlier, "caveat": NO_PROVEN_EDGE})
     else:

@@ -192,9 +192,9 @@ class AsyncClient:
             runner = self.runner(settings)
             updater = self.updater(runner, older_than, fresh, note, withdraw_note)
             watched, _ = await self.watched(
-                questions, updater, runner, [people] if isinstance(people, str) else people
+                questions, updater, [people] if isinstance(people, str) else people
             )
-            await self.update_all(watched, updater, runner)
+            await self.update_all(watched, updater)
             runs = [load_run(each.latest or _not_made(each.question, each.skipped)) for each in watched]
             done = [each.status not in ("not updated", "partial", "skipped") for each in watched]
             return self._ended(runs, done, runner.budget, "Its update is unfinished.")
@@ -250,7 +250,7 @@ class AsyncClient:
 
         with self._own():
             runner = self.runner(settings)
-            await make_coherent({run.question_id for run in self.heads()}, self.updater(runner), runner)
+            await make_coherent({run.question_id for run in self.heads()}, self.updater(runner))
             latest = map(latest_of, mark_conflicts(self.store, self.home).values())
             return Runs(load_readable(run for run in latest if run.conflicts))
 
@@ -569,14 +569,14 @@ class AsyncClient:
         from llmforecast.watch.update import Updater
 
         span, is_trusted = parse_duration("older_than", older_than), self._is_trusted(self.store.folder)
-        return Updater(runner.config, is_trusted, span, fresh, note.strip(), withdraw.strip())
+        return Updater(runner, self.store, is_trusted, span, fresh, note.strip(), withdraw.strip())
 
-    async def update_all(
-        self, questions: Sequence[WatchedQuestion], updater: Updater, runner: JobRunner
-    ) -> Spent[Progress]:
+    async def update_all(self, questions: Sequence[WatchedQuestion], updater: Updater) -> Spent[Progress]:
         """Make the updates that are due, and check them against each other."""
-        done = await updater.update_all(questions, runner)
-        checked = await self._check_batch({each.question_id for each in questions}, done.value, runner)
+        done = await updater.update_all(questions)
+        checked = await self._check_batch(
+            {each.question_id for each in questions}, done.value, updater.runner
+        )
         for each in questions:
             if each.history and (run := checked.get(each.history[-1].id)):
                 each.history = [*(earlier for earlier in each.history if earlier.id != run.id), run]
@@ -604,7 +604,7 @@ class AsyncClient:
         from llmforecast.watch.coherence import check_batch
 
         is_wanted = ids and runner.config.coherence is not False
-        return await check_batch(ids, done, self.updater(runner), runner) if is_wanted else {}
+        return await check_batch(ids, done, self.updater(runner)) if is_wanted else {}
 
     def names_a_run(self, text: str) -> bool:
         """Whether an argument is an id or a run's file, and not a table."""
@@ -613,7 +613,7 @@ class AsyncClient:
         return text.isalnum() or bool(text and self.store.query(text, quiet=True).runs)
 
     async def watched(
-        self, given: Any, updater: Updater, runner: JobRunner, people: Sequence[str] = ()
+        self, given: Any, updater: Updater, people: Sequence[str] = ()
     ) -> tuple[list[WatchedQuestion], list[QuestionRow]]:
         """What `update` would do with runs, ids, a list of questions or, given None, every open question.
 
@@ -637,11 +637,13 @@ class AsyncClient:
             ids = [self.store.find(reference_of(each)).question_id for each in given]
             found = update.from_ids(ids, self.store)
         else:
-            rows = await updater.with_kinds(arguments.question_rows(given, ids=True, known=names), runner)
+            rows = await updater.with_kinds(arguments.question_rows(given, ids=True, known=names))
             name = split_sheet(Path(given))[0].stem if is_file else ""
             found = await update.from_rows(rows, name, self.store, self.emit)
         await update.decide(found, updater, self.emit)
-        if (columns := update.people_of(found, rows, people, self.home)) and not runner.limits.dry_run:
+        if (
+            columns := update.people_of(found, rows, people, self.home)
+        ) and not updater.runner.limits.dry_run:
             update.record_rows_of_people(found, rows, columns, self.home, self.emit)
         return found, rows
 

@@ -12,19 +12,9 @@ from llmforecast.markets.selection import Matches, Selection, count_tags, fetch_
 from llmforecast.markets.tournament import CLAMP, Entry, Poster, entries_of, run_tournament
 from llmforecast.sources.metaculus import Metaculus, SiteQuestion
 from llmforecast.spending import Budget, Spent
-from llmforecast.store.fits import load_fit
-from llmforecast.watch.scan import Chosen, Scan, ScanRow, choose, ranked
-from llmforecast.watch.update import Updater
+from llmforecast.watch.scan import choose_markets, rank_markets
 
-__all__ = ["count_tags", "fetch_markets"]
-
-
-async def choose_markets(client: CommandClient, updater: Updater, **filters: Any) -> Chosen:
-    return await choose(build(Scan, **filters), updater, client.store, client.emit)
-
-
-async def rank_markets(client: CommandClient, chosen: Chosen) -> list[ScanRow]:
-    return await ranked(chosen, load_fit(client.home, quiet=True), client.emit)
+__all__ = ["choose_markets", "count_tags", "fetch_markets", "rank_markets"]
 
 
 async def training_jobs(client: CommandClient, *, matches: bool = False, **filters: Any) -> list[Job]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
-from typing import Any, NamedTuple
+from typing import Any
 
 from llmforecast.common import clock
 from llmforecast.common.errors import InputError
@@ -15,6 +15,7 @@ from llmforecast.core.question import Question, make_question
 from llmforecast.core.run import RunHead
 from llmforecast.markets.questions import WRITE_IT_OUT, without_odds_links
 from llmforecast.net.values import number
+from llmforecast.sources.market import MarketResult
 from llmforecast.sources.metaculus import (
     PLATFORM,
     Metaculus,
@@ -28,12 +29,6 @@ from llmforecast.sources.metaculus import (
 )
 
 _UNSCORED = ("annulled", "ambiguous")
-
-
-class SiteResult(NamedTuple):
-    outcome: OutcomeValue = None
-    at: datetime | None = None
-    reason: str = ""
 
 
 def together(questions: Sequence[SiteQuestion]) -> list[list[SiteQuestion]]:
@@ -128,7 +123,7 @@ async def question_at(link: str) -> Question:
     return question_of(choices[0])
 
 
-def results_of(run: RunHead, post: Sequence[SiteQuestion]) -> dict[int, SiteResult]:
+def results_of(run: RunHead, post: Sequence[SiteQuestion]) -> dict[int, MarketResult]:
     """What the site says of each of a run's claims, by position."""
     by_id = {str(each.id): each for each in post}
     results = {
@@ -142,22 +137,22 @@ def results_of(run: RunHead, post: Sequence[SiteQuestion]) -> dict[int, SiteResu
     return {n: result for n, result in results.items() if run.claims[n].outcome is None}
 
 
-def _condition_result(condition: SiteQuestion | None, yes: SiteResult, no: SiteResult) -> SiteResult:
+def _condition_result(condition: SiteQuestion | None, yes: MarketResult, no: MarketResult) -> MarketResult:
     """A condition's own resolution may be hidden, but the branch that is annulled shows it."""
     at = yes.at or no.at
     if condition and condition.resolution in ("yes", "no"):
-        return SiteResult(int(condition.resolution == "yes"), at)
+        return MarketResult(outcome=int(condition.resolution == "yes"), at=at)
     if no.outcome == "void":
-        return SiteResult("void" if yes.outcome == "void" else 1, at)
-    return SiteResult(0, at) if yes.outcome == "void" else SiteResult(None, at, "still open")
+        return MarketResult(outcome="void" if yes.outcome == "void" else 1, at=at)
+    return MarketResult(outcome=0, at=at) if yes.outcome == "void" else MarketResult(reason="still open")
 
 
-def _result(run: RunHead, claim: Claim, site: SiteQuestion | None) -> SiteResult:
+def _result(run: RunHead, claim: Claim, site: SiteQuestion | None) -> MarketResult:
     if site is None:
-        return SiteResult(reason="the post no longer has it")
+        return MarketResult(reason="the post no longer has it")
     if not (said := site.resolution):
         hidden = "the site shows a resolution only to an account that forecast it"
-        return SiteResult(reason=hidden if site.status == "resolved" else "still open")
+        return MarketResult(reason=hidden if site.status == "resolved" else "still open")
     outcome: OutcomeValue
     if said in _UNSCORED:
         outcome = "void"
@@ -174,6 +169,5 @@ def _result(run: RunHead, claim: Claim, site: SiteQuestion | None) -> SiteResult
         outcome = moment.date().isoformat() if (moment := clock.parse_time(said)) else None
     else:
         outcome = number(said)
-    return SiteResult(
-        outcome, site.resolved_at or clock.now(), "" if outcome is not None else f"{said!r} cannot be read"
-    )
+    reason = f"{said!r} cannot be read" if outcome is None else ""
+    return MarketResult(outcome=outcome, at=site.resolved_at or clock.now(), reason=reason)

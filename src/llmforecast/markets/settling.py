@@ -18,7 +18,7 @@ from llmforecast.core.claims import Claim, MarketRef, Target
 from llmforecast.core.question import Question
 from llmforecast.core.run import RunHead
 from llmforecast.markets.links import PLATFORMS
-from llmforecast.markets.metaculus import SiteResult, results_of
+from llmforecast.markets.metaculus import results_of
 from llmforecast.markets.questions import REST, STARTED, quote, summing_to_one
 from llmforecast.sources.market import Market, MarketResult
 from llmforecast.sources.metaculus import Metaculus, RefusedError, SiteQuestion, site_claims
@@ -142,7 +142,7 @@ def _market_results(run: RunHead, markets: Found, errors: Errors) -> dict[int, M
     return results
 
 
-def settle_run(run: RunHead, results: Mapping[int, MarketResult | SiteResult], done: Settlement) -> None:
+def settle_run(run: RunHead, results: Mapping[int, MarketResult], done: Settlement) -> None:
     assert run.path is not None
     path, failure = run.path, ""
     answers: dict[str | None, NewOutcome] = {}

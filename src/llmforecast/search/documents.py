@@ -61,6 +61,7 @@ class Period:
 
     start: datetime
     end: datetime
+    ambiguous: bool = False
 
 
 def _front_matter(text: str) -> Content:
@@ -82,7 +83,7 @@ def _front_matter(text: str) -> Content:
 
 
 def period(written: str) -> Period:
-    """What a date means, by its later reading if it has two. Raises `ValueError` if it is none."""
+    """What a date means. Raises `ValueError` if it is none."""
     text = written.strip().lower()
     if re.fullmatch(_YEAR, text):
         return _year(int(text))
@@ -93,7 +94,7 @@ def period(written: str) -> Period:
         with suppress(ValueError):
             readings.add(moment_of(parse_when(written, frozenset({order}))))
     if moment := max(readings, default=None) or clock.parse_time(written):
-        return Period(moment, moment)
+        return Period(moment, moment, ambiguous=len(readings) > 1)
     raise ValueError(f"its date {one_line(written, 40)!r} cannot be read")
 
 
@@ -118,7 +119,7 @@ def latest(periods: Iterable[Period]) -> Period | None:
         return any(outer.start <= p.start and p.end <= outer.end for p in inner)
 
     exact = (p for p in found if not holds_another(p))
-    return max(exact, key=lambda p: p.end, default=None)
+    return max(exact, key=lambda p: (p.end, not p.ambiguous), default=None)
 
 
 def _year(year: int) -> Period:
@@ -138,7 +139,7 @@ class Reading:
     title: str = ""
     text: str = ""
     published: datetime | None = None
-    problem: Literal["skipped", "undated"] | None = None
+    problem: Literal["skipped", "undated", "ambiguous"] | None = None
     detail: str = ""
     is_lasting: bool = True  # False if the file could not be opened, which may pass
 
@@ -159,7 +160,7 @@ def read_file(folder: Path, name: str) -> Reading:
         return Reading(title, content.text, None, "undated", one_line(str(error)))
     if last is None:
         return Reading(title, content.text, None, "undated")
-    return Reading(title, content.text, last.end)
+    return Reading(title, content.text, last.end, "ambiguous" if last.ambiguous else None)
 
 
 def _content(path: Path) -> Content:

@@ -36,6 +36,7 @@ _WARNINGS = {
         "No date for %s in %s, which a backtest leaves out: %s.\n"
         "Put one such as 2027-06-30 in the name or the front matter."
     ),
+    "ambiguous": "Took the later reading of an ambiguous date for %s in %s: %s. Write it as 2027-06-30.",
 }
 
 

@@ -13,6 +13,7 @@ from pydantic import BaseModel
 
 from llmforecast.common import clock
 from llmforecast.common.errors import InputError, ServiceError
+from llmforecast.common.fields import OutcomeValue
 from llmforecast.common.text import one_line
 from llmforecast.core.claims import Book, MarketRef
 from llmforecast.net.http import HttpResponse, send
@@ -48,7 +49,7 @@ class MarketResult(BaseModel, frozen=True):
     `outcome` is about Yes or, where no outcome has that name, about the first. `winner` names the one that won.
     """
 
-    outcome: Literal[0, 1, "void"] | None = None
+    outcome: OutcomeValue = None
     winner: str | None = None
     reason: str = ""
     at: datetime | None = None

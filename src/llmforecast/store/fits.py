@@ -53,18 +53,12 @@ def add_fit(home: Path, fit: Fit, emit: Listener) -> Fit:
     """Save a new fit for new forecasts, and return it. What its rows say nothing of stays as it was fitted."""
     if old := load_fit(home, quiet=True):
         renewed = {"id": fit.id, "created_at": fit.created_at, "widths": old.widths | fit.widths}
-        if keeps_curve := bool(fit.counts.rows and not fit.validation and not old.parameters.is_identity):
-            emit(
-                Notice(
-                    f"Warning: These forecasts are too few or too alike, so the fit from {old.source} stays."
-                )
-            )
-        fit = (fit if fit.counts.rows and not keeps_curve else old).model_copy(update=renewed)
+        corrects = not old.parameters.is_identity
+        is_untested = corrects and fit.counts.rows and not fit.validation
+        fit = (old if is_untested or not fit.counts.rows else fit).model_copy(update=renewed)
+        if is_untested:
+            emit(Notice(f"Warning: Too few outcomes, or all alike: the fit from {old.source} stays."))
+        elif corrects and fit.parameters.is_identity:
+            emit(Notice(f"Warning: This replaces the fit from {old.source}, and corrects nothing."))
     save_fit(home, fit)
-    if old and fit.parameters.is_identity and not old.parameters.is_identity:
-        emit(
-            Notice(
-                f"Warning: New forecasts are no longer corrected: this replaces the fit from {old.source}."
-            )
-        )
     return fit

@@ -27,7 +27,6 @@ from llmforecast.core.claims import label_of
 from llmforecast.core.events import Notice, Progress
 from llmforecast.core.run import CONFLICT, RunHead
 from llmforecast.jobs.matching import is_private
-from llmforecast.jobs.runner import JobRunner
 from llmforecast.providers.model import Model
 from llmforecast.providers.prompts import Prompts
 from llmforecast.search.offline import keywords
@@ -112,10 +111,9 @@ class Conflict:
         return f"As a model reads them, {first} {_SAYS[self.relation]} {second}."
 
 
-async def make_coherent(ids: set[str], updater: Updater, runner: JobRunner) -> None:
+async def make_coherent(ids: set[str], updater: Updater) -> None:
     """Check these questions against each other, and forecast those that conflict again."""
-    assert runner.store is not None
-    known = histories(runner.store.query(quiet=True).runs)
+    runner, known = updater.runner, histories(updater.store.query(quiet=True).runs)
     listed = _statements(runs for key, runs in known.items() if key in ids)
     # Each new wording goes only to the vendor or the server that forecast it.
     for vendor, group in grouped(listed, lambda each: _vendor(each.run.settings)).items():
@@ -126,27 +124,25 @@ async def make_coherent(ids: set[str], updater: Updater, runner: JobRunner) -> N
                     await _read_relations(due, services.members.lead, meter, runner.home)
     if items := _to_forecast_again(_conflicts(listed, runner.home), known):
         runner.emit(Notice(f"Forecasting {count(len(items), 'question')} again, for conflicts with others."))
-        progress, budget = await updater.update_all(items, runner)
+        progress, budget = await updater.update_all(items)
         if failed := progress.total - progress.done:
             raise budget.ended or ForecastError(f"{count(failed, 'question')} could not be forecast again.")
 
 
-async def check_batch(
-    ids: set[str], batch: Progress, updater: Updater, runner: JobRunner
-) -> dict[str, RunHead]:
+async def check_batch(ids: set[str], batch: Progress, updater: Updater) -> dict[str, RunHead]:
     """Check a batch's questions if it made a forecast, and add the cost to its own. A fault is only a warning.
 
     Returns what stands for each run, by its id: the run with its marks, or one that was made in its place.
     """
-    assert runner.store is not None
+    runner = updater.runner
     try:
         if batch.done > batch.reused and not runner.budget.ended:
-            await make_coherent(ids, updater, runner)
+            await make_coherent(ids, updater)
     except ForecastError as error:
         runner.emit(Notice(f"Warning: not all questions were checked against each other. {error}"))
     batch.cost_usd, batch.unconfirmed_usd = runner.budget.usage.cost_usd, runner.budget.usage.unconfirmed_usd
     checked: dict[str, RunHead] = {}
-    for history in mark_conflicts(runner.store, runner.home).values():
+    for history in mark_conflicts(updater.store, runner.home).values():
         for run in reversed(answered(history)):
             standing = checked.setdefault(run.id, run)
             if run.reconciles and run.follows:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
@@ -19,6 +19,7 @@ from llmforecast.core.fit import Fit
 from llmforecast.core.kinds.chances import never_falling
 from llmforecast.core.question import Question
 from llmforecast.core.run import RunHead
+from llmforecast.jobs.runner import JobRunner
 from llmforecast.markets.links import linked_question
 from llmforecast.markets.questions import ladders
 from llmforecast.markets.selection import Selection, describe_left_out
@@ -27,7 +28,7 @@ from llmforecast.sources.gamma import Gamma
 from llmforecast.sources.kalshi import Kalshi
 from llmforecast.sources.market import Event, LinkedEvent, Market, event_of
 from llmforecast.store.files import read_versioned, to_json, write_atomically
-from llmforecast.store.runs import RunStore
+from llmforecast.store.fits import load_fit
 from llmforecast.watch.history import histories
 from llmforecast.watch.update import Updater, WatchedQuestion, action_of
 
@@ -123,7 +124,8 @@ class ScanRow(BaseModel):
     question_id: str
 
 
-async def choose(scan: Scan, updater: Updater, store: RunStore, emit: Listener) -> Chosen:
+async def choose_markets(updater: Updater, **filters: Any) -> Chosen:
+    scan, store, emit = build(Scan, **filters), updater.store, updater.runner.emit
     name = f"{scan.platform}-{digest([sorted(scan.tags), scan.text])}.json"
     chosen, left_out = Chosen(store.folder.parent / "scans" / name), Counter[str]()
     known = histories(store.query().runs)
@@ -184,8 +186,9 @@ def _has_news(run: RunHead, prices: dict[str, float | None], gap: float = _NEWS)
     return any(a != b and (a is None or b is None or round(abs(a - b), 9) > gap) for a, b in pairs)
 
 
-async def ranked(chosen: Chosen, fit: Fit | None, emit: Listener) -> list[ScanRow]:
+async def rank_markets(chosen: Chosen, runner: JobRunner) -> list[ScanRow]:
     """The rows, the largest edge first and unknown ones last. Also follows up the last scan's edges."""
+    fit, emit = load_fit(runner.home, quiet=True), runner.emit
     found = {market.id: market for market in chosen.markets} | await _read_again(chosen, emit)
     markets = [found[market.id] for market in chosen.markets]
     prices = {name: price for item in chosen.questions for name, price in _prices(item.question).items()}

@@ -129,7 +129,8 @@ class WatchedQuestion:
 class Updater:
     """Makes the updates that a command asks for. `is_trusted` says whether the runs lie in the user's own home."""
 
-    config: Config
+    runner: JobRunner
+    store: RunStore
     is_trusted: bool
     older_than: timedelta
     fresh: bool = False
@@ -138,11 +139,12 @@ class Updater:
 
     def config_for(self, last: RunHead | None) -> Config:
         """The settings of the run that follows a question's `last`."""
-        return config_to_update(last, self.config, is_trusted=self.is_trusted) if last else self.config
+        present = self.runner.config
+        return config_to_update(last, present, is_trusted=self.is_trusted) if last else present
 
-    async def with_kinds(self, rows: list[QuestionRow], runner: JobRunner) -> list[QuestionRow]:
+    async def with_kinds(self, rows: list[QuestionRow]) -> list[QuestionRow]:
         """A watch-list's rows with their kinds. The wording of a known row goes only to the model that it keeps."""
-        runs = runner.store.query(quiet=True).runs if runner.store and any(row.build for row in rows) else []
+        runs = self.store.query(quiet=True).runs if any(row.build for row in rows) else []
         by_text = {normalised(run.question): run for run in runs}
         by_id = {run.watched.id: run for run in runs if run.watched and run.watched.id}
         ours = {(run.question_id, normalised(run.question)) for run in runs if run.targets}
@@ -155,10 +157,10 @@ class Updater:
                 rows[n] = row.as_kind(last.quantity.type)
             elif row.build and last:
                 try:
-                    (rows[n],) = await with_kinds([row], runner, self.config_for(last))
+                    (rows[n],) = await with_kinds([row], self.runner, self.config_for(last))
                 except ForecastError as error:
                     rows[n] = row.skip(str(error))
-        return await with_kinds(rows, runner)
+        return await with_kinds(rows, self.runner)
 
     def outgrows_small_model(self, item: WatchedQuestion) -> bool:
         """Whether a small model made the question's forecast, and only larger ones will make the next."""
@@ -204,11 +206,11 @@ class Updater:
             least_trials=1 if item.latest and not (item.rivals or self.starts_afresh(item)) else None,
         )
 
-    async def update_all(self, questions: Sequence[WatchedQuestion], runner: JobRunner) -> Spent[Progress]:
+    async def update_all(self, questions: Sequence[WatchedQuestion]) -> Spent[Progress]:
         """Record the outcomes that rows give, make each run that is due, and add it to its question's history."""
         distinct = list(dict.fromkeys(questions))
         for each in distinct:
-            _record_outcome(each, runner.emit)
+            _record_outcome(each, self.runner.emit)
 
         def deliver(result: JobResult) -> None:
             item, run = distinct[result.index], result.run
@@ -216,7 +218,7 @@ class Updater:
                 item.history = [*(each for each in item.history if each.id != run.id), run]
                 item.is_made = True
 
-        return await runner.run([self.job_of(each) for each in distinct], deliver)
+        return await self.runner.run([self.job_of(each) for each in distinct], deliver)
 
 
 def _watched(history: list[RunHead]) -> Watched | None:
