@@ -316,9 +316,12 @@ async def _check_unit(entry: Entry, run: Run, runner: JobRunner) -> None:
     models = members.stand_ins(members.lead)
     prompt = Prompts.beside(__file__).render("unit", question=entry.job.question, reasoning=_reasoning(run))
     for model in reversed(models):
-        with suppress(*([] if model is models[0] else [ServiceError])):  # the last one's failure is raised
+        try:
             verdict = await model.ask(_UNIT_SYSTEM, prompt, Meter(runner.budget), _UNIT_VERDICT, dict)
             break
+        except ServiceError:
+            if model is models[0]:  # there is no other to try
+                raise
     if str(verdict.get("unit")).lower() != "right":
         reason = one_line(str(verdict.get("reason") or ""), 600)
         note = f"An earlier answer, {run.short_answer}, was in the wrong unit. {reason}"
